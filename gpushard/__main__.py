@@ -1,0 +1,3 @@
+from gpushard.cli import main
+
+main()

@@ -1,0 +1,100 @@
+"""The Python API. The command line takes its flags from these signatures.
+
+Each function imports its own machinery, because every worker imports this package.
+"""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from gpushard import arguments
+from gpushard.arguments import PathLike, Paths
+from gpushard.errors import storage_errors
+from gpushard.job import DEFAULT_JOB, Job
+
+
+def split(
+    inputs: Paths,
+    *more: PathLike,
+    job: PathLike = DEFAULT_JOB,
+    shards: int | None = None,
+    shard_size: str | int | None = None,
+    group_by: str | int | None = None,
+    header: bool | None = None,
+    format: str | None = None,
+) -> int:
+    """Plan the shards of a dataset, and return how many there are."""
+    given = dict(locals())
+    from gpushard import workflow
+    from gpushard.splitter import planning
+
+    names = arguments.paths(inputs) + arguments.paths(more)
+    with storage_errors(job):
+        return len(planning.split(Job.at(job), names, workflow.split_options(given)).shards)
+
+
+def run(
+    command: Iterable[PathLike] | None = None,
+    *,
+    model: PathLike | None = None,
+    python: str | None = None,
+    input: Paths | None = None,
+    output: PathLike | None = None,
+    job: PathLike = DEFAULT_JOB,
+    gpus: str | int | Iterable[str | int] | None = None,
+    cpu: int | None = None,
+    workers_per_gpu: int = 1,
+    gpus_per_worker: int = 1,
+    batch_size: int | None = None,
+    expect: str | None = None,
+    allow_nan: bool = False,
+    output_header: int | None = None,
+    output_suffix: str | None = None,
+    scratch: PathLike | None = None,
+    track: Paths | None = None,
+    retries: int = 2,
+    stall_timeout: float | None = None,
+    restart: bool = False,
+    keep_results: bool = False,
+    accept_input: bool = False,
+    shards: int | None = None,
+    shard_size: str | int | None = None,
+    group_by: str | int | None = None,
+    header: bool | None = None,
+    format: str | None = None,
+    force: bool = False,
+    clean: bool = False,
+) -> None:
+    """Work through the unfinished shards. `input` splits first, and `output` merges after."""
+    given = dict(locals())
+    from gpushard import workflow
+
+    with storage_errors(job):
+        workflow.run(Job.at(job), given)
+
+
+def merge(
+    output: PathLike,
+    *,
+    job: PathLike = DEFAULT_JOB,
+    force: bool = False,
+    clean: bool = False,
+    partial: bool = False,
+) -> None:
+    """Verify the shards' results and join them in input order."""
+    from gpushard import plan
+    from gpushard.merger import merging
+
+    with storage_errors(job):
+        folder = Job.at(job)
+        merging.merge(
+            folder, plan.load(folder), os.fspath(output), force=force, clean=clean, partial=partial
+        )
+
+
+def status(*, job: PathLike = DEFAULT_JOB) -> dict[str, Any]:
+    """The state of a job, as `gpushard status --json` prints it."""
+    from gpushard import report
+
+    with storage_errors(job):
+        return report.gather(Job.at(job))

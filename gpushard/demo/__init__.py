@@ -1,0 +1,1 @@
+"""`gpushard demo`: the whole job on simulated nanopore features."""

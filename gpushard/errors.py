@@ -1,0 +1,66 @@
+"""Everything that gpushard raises on purpose, and the exit status of each."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """The base of gpushard's errors. The message is meant for the user as it stands."""
+
+    exit_status = 1
+
+
+class UsageError(Error):
+    """The request cannot be carried out as given."""
+
+    exit_status = 2
+
+
+class InputError(UsageError):
+    """The data are unreadable or malformed, so another attempt would fail in the same way."""
+
+
+class ChangedError(UsageError):
+    """The input or the worker is no longer the one that the job's results came from."""
+
+
+class StorageError(Error):
+    """The file system refused a read or a write."""
+
+
+class AttemptError(Error):
+    """One attempt at a shard failed; another might succeed."""
+
+
+class IncompleteError(Error):
+    """Some shards have no result."""
+
+
+class DamagedError(IncompleteError):
+    """Results failed verification. They are marked, so the next run computes them again."""
+
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space",
+    errno.EDQUOT: "Free some of your quota",
+    errno.EFBIG: "Raise the file size limit (ulimit -f) or use another file system",
+    errno.EROFS: "Use a folder that can be written",
+    errno.EACCES: "Check the permissions",
+    errno.EPERM: "Check the permissions",
+}
+
+
+@contextmanager
+def storage_errors(place: object) -> Iterator[None]:
+    """Turn an OSError into a sentence. `place` stands in where it names no file, as on write."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        remedy = _REMEDIES.get(error.errno or 0, "Check the file system")
+        raise StorageError(
+            f"{error.filename or place}: {error.strerror or error}. "
+            f"{remedy}, then repeat the command; finished shards are kept."
+        ) from error

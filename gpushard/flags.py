@@ -1,0 +1,91 @@
+"""The command line's flags: a type, a placeholder and a help text for each argument of the API."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+
+@dataclass(frozen=True)
+class Flag:
+    type: Any
+    metavar: str | None
+    help: str
+    spellings: tuple[str, ...] = ()  # by default the argument's name
+
+
+_PANELS = {
+    "Job": {
+        "input": Flag(list[str], "PATH", "Split this first. Repeat for more.", ("-i", "--input")),
+        "output": Flag(str, "PATH", "Merge into this; - is standard output.", ("-o", "--output")),
+        "job": Flag(str, "DIR", "The job folder."),
+    },
+    "Worker (or give a command after --)": {
+        "model": Flag(str, "PATH", "A deepsignal checkpoint."),
+        "python": Flag(str, "FILE.py:NAME", "A function or class to call with each batch."),
+        "batch_size": Flag(int, "N", "Records in each call of a model or Python worker."),
+        "expect": Flag(str, "rows|nonempty|any", "What a shard's output must hold to count."),
+        "allow_nan": Flag(bool, None, "Accept NaN from a model or Python worker."),
+        "output_header": Flag(int, "N", "Header lines that begin each output of a command."),
+        "output_suffix": Flag(str, "SUFFIX", "The suffix of {output}; by default the input's."),
+        "scratch": Flag(str, "DIR", "Where {input} is put; by default $TMPDIR."),
+        "track": Flag(list[str], "PATH", "A further file or folder that results depend on."),
+    },
+    "Devices": {
+        "gpus": Flag(str, "LIST", "Such as 0,1, counted within those on offer; by default all."),
+        "cpu": Flag(int, "N", "Run N workers with no GPU."),
+        "workers_per_gpu": Flag(int, "N", "Workers that share each GPU."),
+        "gpus_per_worker": Flag(int, "N", "GPUs for each worker, if it drives several."),
+    },
+    "Faults and changes": {
+        "retries": Flag(int, "N", "Further attempts at a shard that failed."),
+        "stall_timeout": Flag(
+            float, "SECONDS", "End a worker silent for this long; 0 is never. By default it adapts."
+        ),
+        "restart": Flag(bool, None, "Discard the job's results and begin again."),
+        "keep_results": Flag(bool, None, "Keep the results although the worker has changed."),
+        "accept_input": Flag(bool, None, "Go on with an input that was only touched or copied."),
+    },
+    "Splitting": {
+        "shards": Flag(int, "N", "How many shards; by default from 16 to a few hundred."),
+        "shard_size": Flag(str, "SIZE", "Or their size, such as 512MB or 2GiB."),
+        "group_by": Flag(str, "COLUMN", "Keep consecutive rows with one value here together."),
+        "header": Flag(bool, None, "Whether the first row is a header.", ("--header/--no-header",)),
+        "format": Flag(str, "FORMAT", "lines, tsv or csv; by default told from the content."),
+    },
+    "Merging": {
+        "force": Flag(bool, None, "Replace an output that this job did not write."),
+        "clean": Flag(bool, None, "Remove the shard results once they are merged."),
+        "partial": Flag(bool, None, "Merge what is done, report the gaps, and exit 1."),
+    },
+}
+_FLAGS = {name: (panel, flag) for panel, flags in _PANELS.items() for name, flag in flags.items()}
+
+
+def like(api: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Decorate a command that takes `**flags`, so that typer offers it those of `api`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = list(inspect.signature(command).parameters.values())[:-1]
+        offered = inspect.signature(api).parameters.values()
+        parameters = own + [_option(p) for p in offered if p.name in _FLAGS]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
+
+    return decorate
+
+
+def _option(parameter: inspect.Parameter) -> inspect.Parameter:
+    panel, flag = _FLAGS[parameter.name]
+    option = typer.Option(
+        *(flag.spellings or ["--" + parameter.name.replace("_", "-")]),
+        metavar=flag.metavar or "",
+        help=flag.help,
+        rich_help_panel=panel,
+        show_default=bool(parameter.default),
+    )
+    kind = flag.type | None if parameter.default is None else flag.type
+    return parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=Annotated[kind, option])

@@ -1,0 +1,131 @@
+"""Where one text record ends and the next begins."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from io import BytesIO
+
+BOM = b"\xef\xbb\xbf"
+MAX_RECORD = 1 << 30
+BLOCK = 1 << 20
+_BLANK_AFTER_FIRST = re.compile(rb"\n[ \r]*(?=\n)")
+_BLANK = re.compile(rb"(?:\xef\xbb\xbf)?[ \r]*(?:\n|\Z)")
+
+
+class FramingError(Exception):
+    """The record that begins `offset` bytes into the stream is broken."""
+
+    def __init__(self, offset: int, problem: str) -> None:
+        super().__init__(problem)
+        self.offset = offset
+
+
+def is_blank(record: bytes) -> bool:
+    return _BLANK.match(record) is not None
+
+
+def without_line_end(record: bytes) -> bytes:
+    return record.removesuffix(b"\n").removesuffix(b"\r")
+
+
+@dataclass(frozen=True)
+class Lines:
+    """One record a line. The base of the formats whose records can be longer."""
+
+    unfinished = "the record is cut off"
+
+    def boundary(self, block: bytes) -> int:
+        """The end of the last record that is surely whole, in a block that begins with one."""
+        return block.rfind(b"\n") + 1
+
+    def is_whole(self, tail: bytes) -> bool:
+        """Whether what follows the last boundary in a file is a complete record."""
+        return True
+
+    def split(self, block: bytes) -> list[bytes]:
+        """The records and blank lines of a block, line ends included."""
+        return BytesIO(block).readlines()
+
+    def count(self, block: bytes) -> tuple[int, int]:
+        """The numbers of records and of blank lines."""
+        lines = block.count(b"\n")
+        blank = len(_BLANK_AFTER_FIRST.findall(block)) + (lines > 0 and is_blank(block))
+        if tail := block[block.rfind(b"\n") + 1 :]:
+            lines += 1
+            blank += is_blank(tail)
+        return lines - blank, blank
+
+
+@dataclass(frozen=True)
+class Csv(Lines):
+    """Line ends inside quotes are data. As in Python's csv, only a cell's first quote opens one."""
+
+    delimiter: str
+    unfinished = "a quoted cell is never closed"
+
+    def boundary(self, block: bytes) -> int:
+        whole = super().boundary(block)
+        if b'"' not in block:
+            return whole
+        return whole - len(self._scan(block[:whole])[1])
+
+    def is_whole(self, tail: bytes) -> bool:
+        return not self._scan(tail)[1]
+
+    def split(self, block: bytes) -> list[bytes]:
+        if b'"' not in block:
+            return super().split(block)
+        records, unclosed = self._scan(block)
+        return [*records, unclosed] if unclosed else records
+
+    def count(self, block: bytes) -> tuple[int, int]:
+        if b'"' not in block:
+            return super().count(block)
+        records = self.split(block)
+        blank = sum(map(is_blank, records))
+        return len(records) - blank, blank
+
+    def _scan(self, block: bytes) -> tuple[list[bytes], bytes]:
+        closes = _closed_line(self.delimiter).fullmatch
+        records: list[bytes] = []
+        open_lines: list[bytes] = []
+        for line in BytesIO(block):
+            if open_lines:
+                open_lines.append(line)
+                if b'"' in line and closes(b'"' + line):
+                    records.append(b"".join(open_lines))
+                    open_lines = []
+            elif b'"' not in line or closes(line.removeprefix(BOM)):
+                records.append(line)
+            else:
+                open_lines.append(line)
+        return records, b"".join(open_lines)
+
+
+@cache
+def _closed_line(delimiter: str) -> re.Pattern[bytes]:
+    quoted = rf'(?<![^{delimiter}])"[^"]*(?:""[^"]*)*"(?!")'
+    stray = rf'(?<=[^{delimiter}])"'
+    return re.compile(rf'[^"]*(?:(?:{quoted}|{stray})[^"]*)*'.encode())
+
+
+def blocks(read: Callable[[int], bytes], framing: Lines, size: int = BLOCK) -> Iterator[bytes]:
+    """A stream in blocks of whole records. Reads grow from `size` to a MiB."""
+    offset, rest = 0, b""
+    # Reading as much again as is held keeps the time for one huge record linear.
+    while chunk := read(min(max(size, len(rest)), MAX_RECORD + 1 - len(rest))):
+        block = rest + chunk
+        del chunk
+        end = framing.boundary(block)
+        rest = block[end:]
+        if len(rest) > MAX_RECORD:
+            raise FramingError(offset + end, "a line or record is over the limit of 1 GiB")
+        if end:
+            yield block[:end]
+        offset += end
+        size = min(2 * size, BLOCK)
+    if rest:
+        if not framing.is_whole(rest):
+            raise FramingError(offset, framing.unfinished)
+        yield rest

@@ -1,0 +1,1 @@
+"""The built-in workers for --model. Only a worker process imports TensorFlow."""

@@ -1,0 +1,130 @@
+"""deepsignal's text formats: feature rows to arrays in bulk, and probabilities to call rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpushard.console import excerpt
+from gpushard.errors import InputError
+from gpushard.models.deepsignal.weights import BASES, Floats
+
+_COLUMNS = 12
+_KMER = 6
+_LISTS = {7: "means", 8: "deviations", 9: "lengths", 10: "signals"}
+_CODES = np.full(256, -1, np.int32)
+_CODES[list(BASES.encode())] = range(len(BASES))
+
+
+@dataclass(frozen=True)
+class Shape:
+    bases: int  # k
+    signals: int  # S
+
+
+def shape_of(row: bytes, place: str) -> Shape:
+    cells = _clean(row).split(b"\t")
+    if len(cells) != _COLUMNS:
+        raise _miscount(place, len(cells))
+    shape = Shape(len(cells[_KMER]), cells[10].count(b",") + 1)
+    parse([row], shape, lambda _: place, allow_nan=True)
+    return shape
+
+
+def parse(
+    rows: list[bytes], shape: Shape, locate: Callable[[int], str], *, allow_nan: bool
+) -> dict[str, Any]:
+    """The network's inputs, and under `site` and `kmer` the text that the calls repeat."""
+    split = pc.split_pattern(pa.array(map(_clean, rows), pa.large_binary()), "\t")
+    widths = pc.list_value_length(split).to_numpy()
+    if (bad := _first(widths != _COLUMNS)) is not None:
+        raise _miscount(locate(bad), widths[bad])
+    kmers = pc.list_element(split, _KMER)
+    *events, signals = (
+        _numbers(pc.list_element(split, at), at, shape, locate, allow_nan) for at in _LISTS
+    )
+    return {
+        "site": pc.binary_join(pc.list_slice(split, 0, _KMER), pa.scalar(b"\t", pa.large_binary())),
+        "kmer": kmers,
+        "bases": _bases(kmers, shape, locate),
+        "events": np.stack(events, axis=2),
+        "signals": signals,
+    }
+
+
+def calls(sites: Any, kmers: Any, probabilities: Floats) -> bytes:
+    shortest = probabilities.astype("S").tolist()
+    labels = (probabilities[:, 1] > probabilities[:, 0]).tolist()
+    return b"".join(
+        b"%b\t%b\t%b\t%d\t%b\n" % (site, *pair, label, kmer)
+        for site, pair, label, kmer in zip(
+            sites.to_pylist(), shortest, labels, kmers.to_pylist(), strict=True
+        )
+    )
+
+
+def _clean(row: bytes) -> bytes:
+    return row.rstrip().replace(b'"', b"")  # a spreadsheet quotes the cells that hold commas
+
+
+def _bases(kmers: Any, shape: Shape, locate: Callable[[int], str]) -> Any:
+    lengths = pc.binary_length(kmers).to_numpy()
+    if (bad := _first(lengths != shape.bases)) is not None:
+        raise InputError(
+            f"{locate(bad)}: the k-mer has {lengths[bad]} bases, where the first row's has "
+            f"{shape.bases}. All rows must be extracted with the same settings."
+        )
+    letters = np.frombuffer(b"".join(kmers.to_pylist()), np.uint8)
+    codes = _CODES[letters].reshape(-1, shape.bases)
+    if (bad := _first((codes < 0).any(axis=1))) is not None:
+        raise InputError(
+            f"{locate(bad)}: the k-mer {excerpt(kmers[bad].as_py())} has letters outside {BASES}."
+        )
+    return codes
+
+
+def _numbers(
+    cells: Any, column: int, shape: Shape, locate: Callable[[int], str], allow_nan: bool
+) -> Floats:
+    name = f"column {column + 1} ({_LISTS[column]})"
+    wanted = shape.signals if _LISTS[column] == "signals" else shape.bases
+    lists = pc.split_pattern(cells, ",")
+    lengths = pc.list_value_length(lists).to_numpy()
+    if (bad := _first(lengths != wanted)) is not None:
+        raise InputError(
+            f"{locate(bad)}: {name} has {lengths[bad]} values, and the model is to be given "
+            f"{wanted}. The row is damaged, or was extracted with other settings."
+        )
+    words = lists.flatten()
+    try:
+        values: Floats = pc.cast(words, pa.float32()).to_numpy()
+    except pa.ArrowInvalid:
+        values = np.array([_number(word) for word in words.to_pylist()], np.float32)
+        allow_nan = False
+    if not allow_nan and (bad := _first(~np.isfinite(values))) is not None:
+        raise InputError(
+            f"{locate(bad // wanted)}: {name} holds {excerpt(words[bad].as_py())}, "
+            "which is not a finite number."
+        )
+    return values.reshape(-1, wanted)
+
+
+def _number(word: bytes) -> float:
+    try:
+        return float(word)  # takes spaces around it, which pyarrow does not
+    except ValueError:
+        return float("nan")
+
+
+def _first(flags: Any) -> int | None:
+    return int(flags.argmax()) if flags.any() else None
+
+
+def _miscount(place: str, found: int) -> InputError:
+    return InputError(
+        f"{place}: a deepsignal feature row has {_COLUMNS} tab-separated columns, and this one "
+        f"has {found}. It is cut off, or is not such a row."
+    )

@@ -1,0 +1,38 @@
+"""Import TensorFlow in a worker, and make sure that it has the device it was given."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from gpushard.errors import AttemptError
+
+
+def has_gpu() -> bool:
+    return bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def tensorflow() -> Any:
+    import tensorflow as tf
+
+    # Memory growth is set by the run, through TF_FORCE_GPU_ALLOW_GROWTH.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    if has_gpu() and not tf.config.list_physical_devices("GPU"):
+        if tf.test.is_built_with_cuda():
+            cause = (
+                "The likely cause is missing CUDA libraries (install gpushard's `cuda` extra), "
+                "a missing or old driver, or a faulty GPU"
+            )
+        else:
+            cause = "This build of TensorFlow has no GPU support (install gpushard's `cuda` extra)"
+        raise AttemptError(
+            "TensorFlow sees no GPU, although the worker was given CUDA_VISIBLE_DEVICES="
+            f"{os.environ['CUDA_VISIBLE_DEVICES']}. {cause}. To run without one, use --cpu N"
+        )
+    return tf
+
+
+def padded(array: Any, size: int) -> Any:
+    """Filled up to `size` rows, because each new shape would be traced and tuned afresh."""
+    missing = size - len(array)
+    return np.concatenate([array, np.repeat(array[-1:], missing, axis=0)]) if missing > 0 else array

@@ -1,0 +1,77 @@
+"""Who a process is, whether it is surely dead, and what descends from it (Linux's /proc)."""
+
+import os
+import re
+import secrets
+import socket
+from collections import defaultdict
+from functools import cache
+
+import xxhash
+
+#: Matches what `owner()` returns: host digest, process id and start time.
+OWNER = r"[0-9a-f]{8}-\d+-\d+"
+_STATE, _PARENT, _START = 0, 1, 19  # proc(5)'s fields, counted from the one after the name
+
+
+def owner() -> str:
+    """A name for this process that no other has had, on any host."""
+    return _owner(os.getpid())
+
+
+def unique() -> str:
+    """A fresh name from which `owner_of` can tell who made it."""
+    return f"{owner()}-{secrets.token_hex(4)}"
+
+
+def owner_of(name: str) -> str | None:
+    found = re.search(OWNER, name)
+    return found[0] if found else None
+
+
+def is_dead(who: str) -> bool:
+    """True only on proof, which cannot be had for another host or container."""
+    host, pid, start = who.split("-")
+    if host != _host():
+        return False
+    fields = _stat(int(pid))
+    if fields is not None:
+        return fields[_STATE] == "Z" or fields[_START] != start
+    try:
+        os.kill(int(pid), 0)  # /proc may hide other users' processes
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def descendants() -> list[int]:
+    """The living processes below this one."""
+    children = defaultdict(list)
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        if fields := _stat(int(name)):
+            children[int(fields[_PARENT])].append(int(name))
+    found = children.pop(os.getpid(), [])
+    for pid in found:
+        found.extend(children.pop(pid, []))
+    return found
+
+
+@cache
+def _owner(pid: int) -> str:
+    fields = _stat(pid)
+    return f"{_host()}-{pid}-{fields[_START] if fields else 0}"
+
+
+@cache
+def _host() -> str:
+    # Containers can share a host name and still number their processes apart.
+    place = f"{socket.gethostname()} {os.stat('/proc/self/ns/pid').st_ino}"
+    return xxhash.xxh32_hexdigest(place.encode())
+
+
+def _stat(pid: int) -> list[str] | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].decode().split()
+    except OSError:
+        return None

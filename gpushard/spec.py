@@ -1,0 +1,62 @@
+"""What a worker is to run, as plain data that a job folder can hold."""
+
+import os
+import shlex
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from gpushard.errors import UsageError
+
+EXPECTATIONS = ("rows", "nonempty", "any")
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    directory: str  # where relative paths start, and where the worker runs
+    model: str | None = None
+    python: str | None = None
+    command: tuple[str, ...] = ()
+    track: tuple[str, ...] = ()
+    output_suffix: str | None = None
+    output_header: int | None = None
+    # The rest say how results are made and checked, not what they are, so they may change freely.
+    expect: str | None = None
+    allow_nan: bool = False
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if [bool(self.model), bool(self.python), bool(self.command)].count(True) != 1:
+            raise UsageError(
+                "Name exactly one worker: --model PATH, --python FILE.py:NAME, or -- COMMAND."
+            )
+        if self.python and not all(self.python.rpartition(":")):
+            raise UsageError(f"--python takes FILE.py:NAME or MODULE:NAME, not {self.python!r}.")
+        if self.expect not in (None, *EXPECTATIONS):
+            raise UsageError(f"--expect takes {', '.join(EXPECTATIONS)}, not {self.expect!r}.")
+        if self.output_suffix and os.sep in self.output_suffix:
+            raise UsageError(f"--output-suffix is like .tsv, not {self.output_suffix!r}.")
+        if not self.command and (self.output_suffix or self.output_header):
+            raise UsageError("--output-suffix and --output-header apply only to a command.")
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "WorkerSpec":
+        known = {field.name for field in fields(cls)}
+        if unknown := sorted(saved.keys() - known):
+            raise UsageError(
+                f"The job's worker was set up by a newer gpushard ({', '.join(unknown)}). Upgrade."
+            )
+        values: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()
+        }
+        return cls(**values)
+
+    def path(self, name: str) -> Path:
+        return Path(self.directory, name)
+
+    def __str__(self) -> str:
+        if self.model:
+            return shlex.join(["--model", self.model])
+        if self.python:
+            return shlex.join(["--python", self.python])
+        return shlex.join(["--", *self.command])

@@ -1,0 +1,1 @@
+"""Results to one output: one module per output kind."""

@@ -1,0 +1,101 @@
+"""Where the output may go, and whether a file already there is one that this job wrote."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from gpushard import storage
+from gpushard.errors import UsageError
+from gpushard.job import Job
+
+STDOUT = "-"
+
+
+@dataclass(frozen=True)
+class Written:
+    """Recorded before the output is renamed into place."""
+
+    path: str
+    relative: str  # to the job folder, for when the two are moved together
+    size: int
+    checksum: str
+    content: str  # a digest of the results that it was made from
+
+
+def resolve(output: str) -> Path:
+    """A link is written through, as a shell would."""
+    return Path(os.path.realpath(output))
+
+
+def check(job: Job, inputs: Sequence[str], output: str, *, force: bool) -> None:
+    """Refuse, before any computing, an output that `merge` would refuse."""
+    if output == STDOUT:
+        return
+    path = check_place(job, inputs, output)
+    # Sizes alone, as each task of an array gets here. `merge` reads the file before replacing it.
+    if path.exists() and not force and not any(_candidates(job, path)):
+        raise foreign(path)
+
+
+def check_place(job: Job, inputs: Sequence[str], output: str) -> Path:
+    path = resolve(output)
+    for name in inputs:
+        with suppress(OSError):
+            if path.samefile(name):
+                raise UsageError(f"The output {output} is an input. Name another file with -o.")
+    if path.is_relative_to(os.path.realpath(job.root)):
+        raise UsageError(f"The output {output} is inside the job folder. Name a place outside it.")
+    if not output or output.endswith(os.sep) or (path.exists() and not path.is_file()):
+        raise UsageError(
+            f"The output {output} is not a plain file. Name one, or use -o - for standard output."
+        )
+    if not path.parent.is_dir():
+        raise UsageError(f"The output's folder {path.parent} does not exist. Create it first.")
+    probe = storage.temporary(path.parent)
+    try:
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise UsageError(
+            f"The output's folder {path.parent} cannot be written: {error.strerror}. "
+            "Name another place with -o."
+        ) from error
+    return path
+
+
+def foreign(path: Path) -> UsageError:
+    return UsageError(
+        f"{path} exists, and this job did not write it or it has been changed since. "
+        "Replace it with --force, or name another file with -o."
+    )
+
+
+def contents(job: Job, path: Path) -> set[str]:
+    """The results from which this job made the file that is there now; none if it did not."""
+    candidates = list(_candidates(job, path))
+    checksum = storage.measure(path)[1] if candidates else None
+    return {written.content for written in candidates if written.checksum == checksum}
+
+
+def record(job: Job, path: Path, size: int, checksum: str, content: str) -> None:
+    written = Written(str(path), _relative(job, path), size, checksum, content)
+    job.outputs.mkdir(exist_ok=True)
+    storage.replace_json(job.output(storage.digest(asdict(written))), asdict(written))
+
+
+def _candidates(job: Job, path: Path) -> Iterator[Written]:
+    size = sum(file.stat().st_size for file in storage.files_under(path))
+    for name in storage.names(job.outputs):
+        try:
+            written = Written(**storage.read_json(job.outputs / name))
+        except (ValueError, TypeError):
+            continue
+        same_place = written.path == str(path) or written.relative == _relative(job, path)
+        if same_place and written.size == size:
+            yield written
+
+
+def _relative(job: Job, path: Path) -> str:
+    return os.path.relpath(path, os.path.realpath(job.root))

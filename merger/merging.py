@@ -1,0 +1,197 @@
+"""`merge`: verify one generation's results, and make the output appear whole or not at all."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpushard import console, generations, inputs, storage
+from gpushard.errors import (
+    ChangedError,
+    DamagedError,
+    IncompleteError,
+    UsageError,
+    storage_errors,
+)
+from gpushard.generations import Generation
+from gpushard.job import Job
+from gpushard.leases import taking_turns
+from gpushard.merger import destination, text
+from gpushard.merger.parts import Part
+from gpushard.plan import Plan
+from gpushard.results import Store
+
+_GAPS_SHOWN = 10
+
+
+def merge(
+    job: Job,
+    plan: Plan,
+    output: str,
+    *,
+    force: bool,
+    clean: bool,
+    partial: bool,
+    generation: Generation | None = None,
+) -> None:
+    """A run names its `generation`, so that it never merges another worker's results."""
+    if clean and (partial or output == destination.STDOUT):
+        raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
+    path = None
+    if output != destination.STDOUT:
+        path = destination.check_place(job, [entry.path for entry in plan.inputs], output)
+    with taking_turns(job.lock("merge"), "merging"):
+        generation = generation or generations.latest(job)
+        if generation is None:
+            raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
+        try:
+            parts = _merge(job, plan, generation, path, force, partial)
+        except DamagedError:
+            if not partial or not os.access(job.root, os.W_OK):
+                raise
+            parts = _merge(job, plan, generation, path, force, partial)  # they are gaps now
+        _remark(job, plan, generation, parts)
+        if missing := _missing(plan, parts):
+            raise IncompleteError(f"The output is partial. {_gaps(job, plan, missing)}")
+        if clean:
+            _clean(Store(job, generation.store))
+
+
+def _merge(
+    job: Job, plan: Plan, generation: Generation, path: Path | None, force: bool, partial: bool
+) -> list[Part]:
+    generations.check_current(job, generation.number)
+    store = Store(job, generation.store)
+    listing = store.list()
+    records = {shard: store.read(shard, number) for shard, number in listing.done.items()}
+    folder = store.folder
+    parts = [
+        Part(record, folder, plan.shards[at].input) for at, record in records.items() if record
+    ]
+    torn = {shard: "its record is damaged" for shard, record in records.items() if not record}
+
+    def verify() -> None:
+        problems = torn | {part.record.shard: why for part in parts if (why := part.damage())}
+        generations.check_current(job, generation.number)  # a restart removes results
+        if problems:
+            raise _mark(store, listing.done, problems)
+
+    if torn and not listing.cleaned:
+        verify()
+    if (missing := _missing(plan, parts)) and not (partial and parts):
+        raise IncompleteError(
+            f"Nothing was merged. {_gaps(job, plan, missing)}"
+            + (" To merge the rest without them, use --partial." if parts else "")
+        )
+    content = storage.digest([(p.record.checksum, p.record.header_bytes) for p in parts])
+    if path and content in _existing(job, path, force):
+        console.say(f"{path} already holds these results.")
+        return parts
+    if listing.cleaned:
+        raise IncompleteError(
+            "The shard results were removed by `merge --clean`, so no other output can be made. "
+            f"Copy the one that was written, or start over: `{job.command('run')} --restart`."
+        )
+    if path is None:
+        verify()  # what has been sent cannot be taken back
+        with storage_errors("standard output"):
+            sys.stdout.flush()
+            sys.stdout.buffer.writelines(text.joined(parts))
+            sys.stdout.buffer.flush()
+        return parts
+    try:
+        _write(job, generation, parts, path, content, force)
+    except Exception:
+        verify()  # damage explains a failure better than its symptom, and all of it is marked
+        raise
+    return parts
+
+
+def _existing(job: Job, path: Path, force: bool) -> set[str]:
+    if not path.exists():
+        return set()
+    found = destination.contents(job, path)
+    if not found and not force:
+        raise destination.foreign(path)
+    return found
+
+
+def _write(
+    job: Job, generation: Generation, parts: list[Part], path: Path, content: str, force: bool
+) -> None:
+    storage.sweep(path.parent)
+    draft = storage.temporary(path.parent)
+    before = _stamp(path)
+    try:
+        with storage_errors(path):
+            size, checksum = text.write(parts, draft)
+            storage.sync(draft)
+            generations.check_current(job, generation.number)
+            if os.access(job.root, os.W_OK):
+                destination.record(job, path, size, checksum, content)
+            if _stamp(path) != before:
+                _existing(job, path, force)
+            os.replace(draft, path)
+            storage.sync(path.parent)
+    finally:
+        storage.remove(draft)
+    records = sum(part.record.records_out for part in parts)
+    counted = f"{console.count(records, 'result')}, " if records or not size else ""
+    console.say(
+        f"Wrote {path}: {counted}{console.size(size)}, from {console.count(len(parts), 'shard')}."
+    )
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        stat = path.stat()
+        return stat.st_ino, stat.st_mtime_ns
+    return None
+
+
+def _mark(store: Store, numbers: dict[int, int], problems: dict[int, str]) -> DamagedError:
+    for shard, problem in problems.items():
+        with suppress(PermissionError):
+            store.mark_damaged(shard, numbers[shard], problem)
+    lines = [f"  shard {shard}: {problems[shard]}" for shard in sorted(problems)[:_GAPS_SHOWN]]
+    return DamagedError(
+        "\n".join([f"Nothing was merged, because of damage to {console.shards(problems)}:", *lines])
+        + f"\n`{store.job.command('run')}` computes only those again."
+    )
+
+
+def _missing(plan: Plan, parts: Sequence[Part]) -> list[int]:
+    return sorted(set(range(len(plan.shards))) - {part.record.shard for part in parts})
+
+
+def _gaps(job: Job, plan: Plan, missing: list[int]) -> str:
+    places = "".join(f"\n  shard {shard}: {plan.place(shard)}" for shard in missing[:_GAPS_SHOWN])
+    return (
+        f"Missing, of {len(plan.shards):,}: {console.shards(missing)}.{places}\n"
+        f"`{job.command('run')}` computes what is missing; `{job.command('status')}` says why."
+    )
+
+
+def _remark(job: Job, plan: Plan, generation: Generation, parts: Sequence[Part]) -> None:
+    """Say what weakens the promise that this output comes from one input and one model."""
+    if note := generations.mixture(generation, [part.record for part in parts]):
+        console.warn(note)
+    if blank := sum(part.record.blank_lines for part in parts):
+        console.say(f"The input's {console.count(blank, 'blank line')} had no results.")
+    for entry in plan.inputs:
+        try:
+            inputs.check_untouched(job, entry)
+        except ChangedError:
+            if os.path.exists(entry.path):
+                console.warn(f"{entry.path} has been modified since these results were computed.")
+            return
+
+
+def _clean(store: Store) -> None:
+    """The records stay, so that the job still reads as done and `status` still works."""
+    store.job.cleaned_mark(store.number).touch()
+    for names in store.list().files.values():
+        for name in names:
+            storage.remove(store.folder / name)
+    console.say("Removed the shard results.")

@@ -1,0 +1,1 @@
+"""Devices, claims, the worker pool, the three worker kinds, and clusters."""

@@ -1,0 +1,82 @@
+"""Put a failure into words: from an exception, an exit status or the end of a log."""
+
+import os
+import re
+import signal
+import sys
+import sysconfig
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from gpushard.errors import Error
+from gpushard.runner.messages import Failed
+
+_OUT_OF_MEMORY = re.compile(
+    r"ResourceExhausted|RESOURCE_EXHAUSTED|OutOfMemory|OUT_OF_MEMORY|MemoryError|bad_alloc"
+    r"|(?i:out of memory)|\bOOM\b|_ALLOC_FAILED"
+)
+_TAIL_LINES = 12
+_TAIL_BYTES = 2000
+_MESSAGE_CHARACTERS = 600
+
+
+class SignalledError(Error):
+    """A command was ended by a signal."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(ending("the command", -number))
+        self.number = number
+
+
+def describe(error: BaseException, log: Path, log_start: int) -> Failed:
+    tail = log_tail(log, log_start)
+    if isinstance(error, SignalledError):
+        return Failed(str(error), log_tail=tail, signal=error.number)
+    if isinstance(error, Error):
+        return Failed(str(error), type(error).__name__, tail)
+    with suppress(OSError):
+        traceback.print_exception(error, file=sys.stderr)
+    text = f"{type(error).__name__}: {error}".strip(": ")[:_MESSAGE_CHARACTERS]
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    frames = [
+        f"{frame.f_code.co_filename}, line {line}: "
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith(libraries)
+        and not (frame.f_globals.get("__package__") or "").startswith("gpushard")
+    ]
+    return Failed("".join(frames[-1:]) + text, None, tail)
+
+
+def ending(who: str, status: int) -> str:
+    """`status` is an exit status, or minus a signal."""
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):  # the second is how a shell reports it
+        return (
+            f"{who} was killed (SIGKILL). The likely cause is the host's out-of-memory (OOM) "
+            "killer or the job's memory limit: use fewer workers or a smaller --batch-size, "
+            "or ask for more memory"
+        )
+    if status >= 0:
+        return f"{who} exited with status {status}"
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    return f"{who} was ended by {name}"
+
+
+def is_out_of_memory(text: str) -> bool:
+    """Told from the words, as TensorFlow, PyTorch, JAX and CuPy share no exception class."""
+    return _OUT_OF_MEMORY.search(text) is not None
+
+
+def log_tail(log: Path, start: int = 0) -> str:
+    try:
+        with open(log, "rb") as file:
+            file.seek(max(start, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+            text = file.read(_TAIL_BYTES).decode(errors="replace")
+    except OSError:
+        return ""
+    return "\n".join([line for line in text.splitlines() if line.strip()][-_TAIL_LINES:])
+
+
+def kind_of(cause: str) -> str:
+    """The same for causes that differ only in their numbers, quoted values and attempt names."""
+    return re.sub(r"[0-9a-f]{8}|\d[\d,]*|'[^']*'", "#", cause)

@@ -1,0 +1,92 @@
+"""What a run and its workers tell each other. On a pipe, each is one line of JSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The first message to a worker."""
+
+    job: str
+    generation: int
+    store: int
+    worker: dict[str, Any]  # a WorkerSpec
+    parts: Sequence[dict[str, Any]]  # of its identity
+    number: int
+    device: str
+    scratch: str | None
+    log: str
+    batch_limit: int | None  # lower than asked for, after running out of memory
+
+
+@dataclass(frozen=True)
+class Request:
+    shard: int
+    log: str | None  # for a command; other workers write to their own
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The model is loaded."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A sign of life."""
+
+    fraction: float = 0.0
+    records: int = 0
+    started: bool = False  # whether there are results yet
+
+
+@dataclass(frozen=True)
+class BatchSize:
+    """The largest batch that the worker now computes at once."""
+
+    size: int
+    halved: bool
+
+
+@dataclass(frozen=True)
+class Done:
+    record: dict[str, Any] | None  # None if another run was first
+
+
+@dataclass(frozen=True)
+class Failed:
+    cause: str
+    error: str | None = "AttemptError"  # a class of gpushard.errors, if it was one of those
+    log_tail: str = ""
+    signal: int | None = None  # that ended the command
+
+
+@dataclass(frozen=True)
+class Exited:
+    """From the channel itself: the worker and all that it started are gone."""
+
+    status: int
+
+
+@dataclass(frozen=True)
+class Lost:
+    """From the channel itself: the worker's node is gone."""
+
+    reason: str
+
+
+Reply = Ready | Progress | BatchSize | Done | Failed | Exited | Lost
+_KINDS = {
+    kind.__name__: kind for kind in (Setup, Request, Ready, Progress, BatchSize, Done, Failed)
+}
+
+
+def encode(message: object) -> bytes:
+    return json.dumps([type(message).__name__, vars(message)]).encode() + b"\n"
+
+
+def decode(line: bytes) -> Any:
+    kind, fields = json.loads(line)
+    return _KINDS[kind](**fields)

@@ -1,0 +1,88 @@
+"""What each batch scheduler tells a job about itself through the environment."""
+
+import os
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    name: str
+    job: str  # set in every job; this and the rest are names of variables
+    array: str  # the same in all tasks of an array
+    index: str
+    first: str = ""
+    last: str = ""
+    step: str = ""
+    lowest: int = 0  # LSF gives the index 0 to a job that is not an array
+
+
+SCHEDULERS = (
+    Scheduler(
+        "Slurm",
+        "SLURM_JOB_ID",
+        "SLURM_ARRAY_JOB_ID",
+        "SLURM_ARRAY_TASK_ID",
+        "SLURM_ARRAY_TASK_MIN",
+        "SLURM_ARRAY_TASK_MAX",
+        "SLURM_ARRAY_TASK_STEP",
+    ),
+    Scheduler("PBS", "PBS_JOBID", "PBS_ARRAY_ID", "PBS_ARRAY_INDEX"),
+    Scheduler("Torque", "PBS_JOBID", "PBS_JOBID", "PBS_ARRAYID"),
+    Scheduler(
+        "LSF",
+        "LSB_JOBID",
+        "LSB_JOBID",
+        "LSB_JOBINDEX",
+        last="LSB_JOBINDEX_END",
+        step="LSB_JOBINDEX_STEP",
+        lowest=1,
+    ),
+    # JOB_ID is too common a name to prove anything. SGE_TASK_ID is "undefined" outside an array.
+    Scheduler(
+        "SGE",
+        "SGE_TASK_ID",
+        "JOB_ID",
+        "SGE_TASK_ID",
+        "SGE_TASK_FIRST",
+        "SGE_TASK_LAST",
+        "SGE_TASK_STEPSIZE",
+        lowest=1,
+    ),
+)
+
+
+@dataclass(frozen=True)
+class ArrayTask:
+    array: str | None  # names the whole array job
+    label: str
+    position: float  # where in the plan it begins, from 0 up to 1
+
+
+def enclosing() -> str | None:
+    """The name of the scheduler in whose job this process runs."""
+    return next((row.name for row in SCHEDULERS if os.environ.get(row.job)), None)
+
+
+def array_task() -> ArrayTask | None:
+    for row in SCHEDULERS:
+        index = _number(row.index)
+        if index is None or index < row.lowest:
+            continue
+        array = os.environ.get(row.array, "").partition("[")[0]  # Torque's is 123[4].server
+        name = f"{row.name} {array}" if array else None
+        return ArrayTask(name, f"{row.name} array task {index}", _position(row, index))
+    return None
+
+
+def _position(row: Scheduler, index: int) -> float:
+    first, last, step = _number(row.first), _number(row.last), _number(row.step) or 1
+    first = row.lowest if first is None else first
+    if last is not None and first <= index <= last:
+        return (index - first) / (last - first + step)
+    # The size is unknown. Multiples of the golden ratio spread evenly however many there are.
+    return abs(index - first) * 0.6180339887498949 % 1
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isascii() and text.isdigit() else None

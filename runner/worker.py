@@ -1,0 +1,106 @@
+"""The worker process: load once, then attempt each shard that the run sends."""
+
+import os
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import BinaryIO
+
+from gpushard import plan, processes, storage
+from gpushard.errors import storage_errors
+from gpushard.job import Job
+from gpushard.results import Store
+from gpushard.runner import causes, guardian, messages
+from gpushard.runner.attempt import Context, Kind, attempt
+from gpushard.runner.identity import Part
+from gpushard.runner.messages import Done, Failed, Progress, Ready, Reply, Setup
+from gpushard.spec import WorkerSpec
+from gpushard.splitter.kinds import open_source
+
+_PROGRESS_SECONDS = 0.1
+
+
+class _Replies:
+    """Sends replies from any thread, thinning out progress."""
+
+    def __init__(self, pipe: BinaryIO) -> None:
+        self._pipe = pipe
+        self._lock = threading.Lock()
+        self._next_progress = 0.0
+        self._started = False
+
+    def __call__(self, reply: Reply) -> None:
+        with self._lock:
+            if isinstance(reply, Progress):
+                if time.monotonic() < self._next_progress and reply.started == self._started:
+                    return
+                self._next_progress = time.monotonic() + _PROGRESS_SECONDS
+                self._started = reply.started
+            self._pipe.write(messages.encode(reply))
+            self._pipe.flush()
+
+
+def main() -> None:
+    requests, replies = int(sys.argv[1]), int(sys.argv[2])
+    # Files carry the guardian's name: it goes last, so its death proves that none is in use.
+    owner = processes.owner()
+    scratch = Path(sys.argv[3] or tempfile.gettempdir()).absolute() / f"{storage.TEMPORARY}{owner}"
+    guardian.fork_guarded(requests, replies, lambda: storage.remove(scratch))
+    os.set_inheritable(requests, False)
+    os.set_inheritable(replies, False)
+    with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:
+        if first := incoming.readline():
+            _serve(messages.decode(first), owner, scratch, incoming, _Replies(outgoing))
+
+
+def _serve(setup: Setup, owner: str, scratch: Path, incoming: BinaryIO, reply: _Replies) -> None:
+    log = Path(setup.log)
+    try:
+        with storage_errors(setup.job):
+            context = _context(setup, owner, scratch, reply)
+        kind = _load(context)
+    except (Exception, SystemExit) as error:
+        reply(causes.describe(error, log, 0))
+        incoming.read()  # the run decides what follows
+        return
+    reply(Ready())
+    for line in incoming:
+        request = messages.decode(line)
+        log_start = os.lseek(sys.stderr.fileno(), 0, os.SEEK_END) if not request.log else 0
+        outcome: Done | Failed
+        try:
+            record = attempt(context, kind, request)
+            outcome = Done(asdict(record) if record else None)
+        except (Exception, SystemExit) as error:
+            outcome = causes.describe(error, Path(request.log or log), log_start)
+        reply(outcome)
+
+
+def _context(setup: Setup, owner: str, scratch: Path, reply: _Replies) -> Context:
+    job = Job(Path(setup.job))
+    worker = WorkerSpec.from_json(setup.worker)
+    os.chdir(worker.directory)
+    source = open_source(job, plan.load(job))
+    parts = [Part(**part) for part in setup.parts]
+    return Context(setup, worker, source, Store(job, setup.store), parts, owner, scratch, reply)
+
+
+def _load(context: Context) -> Kind:
+    if context.worker.command:
+        from gpushard.runner.command import Command
+
+        return Command(context)
+    from gpushard.runner.resident import Resident
+
+    try:
+        return Resident(context)
+    finally:
+        for part in context.parts:
+            part.check()
+
+
+if __name__ == "__main__":
+    main()
