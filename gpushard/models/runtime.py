@@ -1,6 +1,7 @@
 """Import TensorFlow in a worker, and make sure that it has the device it was given."""
 
 import os
+import platform
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ def has_gpu() -> bool:
 
 
 def tensorflow() -> Any:
+    if platform.machine() == "x86_64":
+        # Off by default on CPUs without AVX-512, where it is still the faster matrix product.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     import tensorflow as tf
 
     # Memory growth is set by the run, through TF_FORCE_GPU_ALLOW_GROWTH.

@@ -43,7 +43,7 @@ class Caller(Engine):
         self._forward = runtime.tensorflow().function(
             partial(network.probabilities, folded), autograph=False
         )
-        self.default_batch_size = 1024 if runtime.has_gpu() else 64
+        self.default_batch_size = 1024 if runtime.has_gpu() else 128
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         for batch in self._source.raw_batches(index, size, whole_groups=False):

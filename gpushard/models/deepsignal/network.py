@@ -34,8 +34,10 @@ def _stack(layers: Sequence[Lstm], steps: list[Tensor]) -> Tensor:
 
 
 def _lstm(layer: Lstm, steps: list[Tensor]) -> list[Tensor]:
-    first, bias = tf.constant(layer.input), tf.constant(layer.bias)
-    kernel = tf.constant(np.concatenate([layer.input, layer.recurrent]))
+    """One product a step. On a CPU that beats batching the input's products over time."""
+    with tf.init_scope():  # as constants of the graph, they would be copied for each step
+        first, bias = tf.constant(layer.input), tf.constant(layer.bias)
+        kernel = tf.constant(np.concatenate([layer.input, layer.recurrent]))
     outputs: list[Tensor] = []
     cell = None
     for step in steps:
@@ -62,12 +64,13 @@ def _signal(weights: Weights, signals: Tensor) -> Tensor:
 
 
 def _block(block: Block, x: Tensor) -> Tensor:
-    residual = _conv(block.stem, x) + _conv(block.chain[2], _chain(block.chain[:2], x))
+    plain, narrow, wide, chain = tf.split(_chain([block.parallel], x), block.widths, axis=3)
+    residual = _conv(block.stem, x) + _conv(block.chain[1], _chain(block.chain[:1], chain))
     branches = [
         _chain([block.pooled], _pool(x, stride=1)),
-        _chain([block.plain], x),
-        _chain(block.narrow, x),
-        _chain(block.wide, x),
+        plain,
+        _chain([block.narrow], narrow),
+        _chain([block.wide], wide),
         tf.nn.relu(residual),
     ]
     return tf.concat(branches, axis=3)

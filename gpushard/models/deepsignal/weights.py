@@ -27,11 +27,12 @@ class Conv:
 @dataclass(frozen=True)
 class Block:
     pooled: Conv
-    plain: Conv
-    narrow: tuple[Conv, Conv]
-    wide: tuple[Conv, Conv]
+    parallel: Conv  # the width-1 convolutions that begin branches 2 to 5, side by side
+    widths: list[int]  # and how many channels each has
+    narrow: Conv
+    wide: Conv
     stem: Conv
-    chain: tuple[Conv, Conv, Conv]
+    chain: tuple[Conv, Conv]
 
 
 @dataclass(frozen=True)
@@ -110,17 +111,23 @@ def _block(read: Read, number: int) -> Block:
         return _conv(read, scope, name, norm)
 
     residual = "5_residual_1x3"
+    firsts = [
+        conv("2_1x1", "conv0b_1x1", "bn"),
+        conv("3_1x3", "conv0c_1x1", "bn1"),
+        conv("4_1x5", "conv0d_1x1", "bn1"),
+        conv(residual, "conv0e_1x1", "bn1"),
+    ]
     return Block(
         pooled=conv("1_maxpooling", "conv1a_1x1", "bn"),
-        plain=conv("2_1x1", "conv0b_1x1", "bn"),
-        narrow=(conv("3_1x3", "conv0c_1x1", "bn1"), conv("3_1x3", "conv1c_1x3", "bn2")),
-        wide=(conv("4_1x5", "conv0d_1x1", "bn1"), conv("4_1x5", "conv1d_1x5", "bn2")),
-        stem=conv(residual, "convstem_1x1", "bn0"),
-        chain=(
-            conv(residual, "conv0e_1x1", "bn1"),
-            conv(residual, "conv1e_1x3", "bn2"),
-            conv(residual, "conv2e_1x1", "bn3"),
+        parallel=Conv(
+            np.concatenate([first.kernel for first in firsts], axis=2),
+            np.concatenate([first.bias for first in firsts]),
         ),
+        widths=[len(first.bias) for first in firsts],
+        narrow=conv("3_1x3", "conv1c_1x3", "bn2"),
+        wide=conv("4_1x5", "conv1d_1x5", "bn2"),
+        stem=conv(residual, "convstem_1x1", "bn0"),
+        chain=(conv(residual, "conv1e_1x3", "bn2"), conv(residual, "conv2e_1x1", "bn3")),
     )
 
 

@@ -1,0 +1,72 @@
+"""What the benchmarks share: running a command under measurement, and reporting a ratio."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+SHARED = HERE.parent.parent / "shared"
+GPUSHARD = [sys.executable, "-P", "-m", "gpushard"]
+_missed = []
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_mb: float  # of the largest single process
+
+
+def measure(*words: object, cwd: Path | None = None, env: dict[str, str] | None = None) -> Cost:
+    """GNU time reports the memory, because a child of this process would inherit its peak."""
+    with tempfile.NamedTemporaryFile("r") as peak, tempfile.TemporaryFile("w+") as log:
+        began = time.perf_counter()
+        status = subprocess.call(
+            ["time", "--format=%M", f"--output={peak.name}", *map(str, words)],
+            cwd=cwd,
+            env={**os.environ, **(env or {})},
+            stdout=log,
+            stderr=log,
+        )
+        seconds = time.perf_counter() - began
+        if status:
+            log.seek(0)
+            sys.exit(f"{words} failed:\n{log.read()[-3000:]}")
+        return Cost(seconds, int(peak.read()) * 1024 / 1e6)
+
+
+def gpushard(*words: object, cwd: Path, env: dict[str, str] | None = None) -> Cost:
+    return measure(*GPUSHARD, *words, cwd=cwd, env=env)
+
+
+def report(what: str, value: float, *, least: float | None = None, most: float | None = None):
+    met = (least is None or value >= least) and (most is None or value <= most)
+    target = f"at least {least}" if most is None else f"at most {most}"
+    print(f"{what}: {value:.3g} (target {target}: {'met' if met else 'MISSED'})", flush=True)
+    if not met:
+        _missed.append(what)
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    """A temporary folder. On leaving it, exit 1 if a target was missed."""
+    print(f"{Path(sys.argv[0]).name}, on {len(os.sched_getaffinity(0))} CPU cores", flush=True)
+    with tempfile.TemporaryDirectory(prefix="gpushard-bench-") as folder:
+        yield Path(folder)
+    if _missed:
+        sys.exit(1)
+
+
+def deepsignal_peer() -> Path:
+    """The bin folder of deepsignal 0.2.0, which is installed on first use."""
+    folder = Path(os.environ.get("DEEPSIGNAL_HOME", HERE.parent / "build" / "deepsignal"))
+    if not SHARED.is_dir():
+        print("skipped: deepsignal's installer and the reference data are not beside this checkout")
+        sys.exit(0)
+    subprocess.run([SHARED / "deepsignal" / "install-peer", folder], check=True)
+    return folder / "bin"

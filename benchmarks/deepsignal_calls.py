@@ -1,0 +1,87 @@
+"""gpushard against deepsignal 0.2.0 on the same cores and rows, in float32 on the CPU.
+
+Each tool calls the same file of real features while its output is watched. The steady rate is
+that between 10% and 90% of the output; start-up is when that line, drawn back, meets zero.
+"""
+
+import gzip
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import cycle, islice
+from statistics import linear_regression, median
+
+from common import GPUSHARD, SHARED, deepsignal_peer, gpushard, measure, report, workspace
+
+SHORT, LONG = 1024, 20480
+ROUNDS = 3
+
+
+def largest_difference(ours, theirs):
+    largest = 0.0
+    for one, other in zip(ours.open(), theirs.open(), strict=True):
+        a, b = one.split("\t"), other.split("\t")
+        assert a[:6] + a[8:] == b[:6] + b[8:], (one, other)
+        largest = max(largest, *(abs(float(a[at]) - float(b[at])) for at in (6, 7)))
+    return largest
+
+
+def watch(name, words, folder, pattern):
+    """The rate, start-up and peak memory of a command that writes the files `pattern`."""
+    samples = []
+    began = time.perf_counter()
+    with ThreadPoolExecutor(1) as thread:
+        cost = thread.submit(measure, *words, cwd=folder)
+        while not cost.done():
+            time.sleep(0.1)
+            with suppress(FileNotFoundError):
+                size = sum(path.stat().st_size for path in folder.glob(pattern))
+                if not samples or size > samples[-1][1]:
+                    samples.append((time.perf_counter() - began, size))
+    total = sum(path.stat().st_size for path in folder.glob(pattern))
+    steady = [(LONG * size / total, at) for at, size in samples if 0.1 < size / total < 0.9]
+    seconds_a_row, start = linear_regression(*zip(*steady, strict=True))
+    peak = cost.result().peak_mb
+    print(
+        f"{name}: {1 / seconds_a_row:.0f} rows/s, start-up {start:.1f} s, {peak:.0f} MB", flush=True
+    )
+    return 1 / seconds_a_row, start, peak
+
+
+def main(folder):
+    peer = deepsignal_peer()
+    model = folder / "model" / "bn_17.sn_360.epoch_0.ckpt"
+    measure(peer / "python", SHARED / "deepsignal/make_checkpoint.py", model, "--optimizer")
+    with gzip.open(SHARED / "data/nanopore/expected/features.tsv.gz") as file:
+        rows = file.readlines()
+    for name, count in (("short.tsv", SHORT), ("long.tsv", LONG)):
+        (folder / name).write_bytes(b"".join(islice(cycle(rows), count)))
+    call = [peer / "deepsignal", "call_mods", "-m", model, "--is_gpu", "yes"]
+    cores = len(os.sched_getaffinity(0))
+    run = [*GPUSHARD, "run", "-i", "long.tsv", "--shards", cores, "--cpu", cores, "--model", model]
+    theirs, ours = [], []
+    for n in range(ROUNDS):
+        words = [*call, "-i", "long.tsv", "-o", f"theirs{n}.tsv"]
+        theirs.append(watch("deepsignal", words, folder, f"theirs{n}.tsv"))
+        words = [*run, "--job", f"job{n}", "-o", f"ours{n}.tsv"]
+        ours.append(watch("gpushard", words, folder, f"job{n}/results/1/0*-*"))
+    rate, start, peak = (
+        median(a[at] for a in ours) / median(b[at] for b in theirs) for at in range(3)
+    )
+    difference = largest_difference(folder / "ours0.tsv", folder / "theirs0.tsv")
+    report("largest difference in probability", difference, most=1e-5)
+    report("steady rate, times deepsignal's", rate, least=3.5)
+    report("start-up, times shorter", 1 / start, least=4)
+    print(f"largest process, as a share of deepsignal's: {peak:.2f}")
+
+    measure(*call, "-i", "short.tsv", "-o", "once.tsv", cwd=folder)
+    flags = ["-i", "short.tsv", "-o", "wrapped.tsv", "--shards", 2, "--cpu", 2]
+    gpushard("run", *flags, "--", *call, "-i", "{input}", "-o", "{output}", cwd=folder)
+    difference = largest_difference(folder / "wrapped.tsv", folder / "once.tsv")
+    report("deepsignal as the command against running it once, difference", difference, most=1e-5)
+
+
+if __name__ == "__main__":
+    with workspace() as folder:
+        main(folder)

@@ -1,0 +1,21 @@
+"""Workers for the benchmarks. The GPUs are simulated: computing is sleeping."""
+
+import os
+import time
+
+
+def nothing(lines):
+    return lines
+
+
+def sleep(lines):
+    """Each line asks for a number of seconds. Its result says when they began and ended."""
+    slowdown = 3 if os.environ["CUDA_VISIBLE_DEVICES"] == os.environ.get("SLOW_GPU") else 1
+    began = time.time()
+    time.sleep(slowdown * sum(map(float, lines)))
+    return [(os.environ["CUDA_VISIBLE_DEVICES"], began, time.time())] * len(lines)
+
+
+def slow_upper(lines):
+    time.sleep(0.02)
+    return [line.upper() for line in lines]

@@ -1,0 +1,96 @@
+"""Run gpushard as a user would, in the test's own directory."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "tests" / "data"
+SHARED = ROOT.parent / "shared"
+GPUSHARD = [sys.executable, "-P", "-m", "gpushard"]
+JOB = Path("gpushard-job")
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the public test data are not beside this checkout"
+)
+started = []  # processes for conftest to end after each test
+
+
+def start(line, *words, **options):
+    """`line` is split at spaces; `words` follow as they are."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    started.append(subprocess.Popen([*GPUSHARD, *line.split(), *map(str, words)], **options))
+    return started[-1]
+
+
+def finish(process, status=0):
+    stdout, stderr = process.communicate(timeout=240)
+    assert process.returncode == status, stderr
+    assert "Traceback" not in stderr
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def cli(line, *words, status=0, **options):
+    """Returns the messages."""
+    return finish(start(line, *words, **options), status).stderr
+
+
+def job_status():
+    return json.loads(finish(start("status --json")).stdout)
+
+
+def write(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else dedent(content).encode())
+    return path
+
+
+def read(name):
+    return Path(name).read_bytes().decode()
+
+
+def rows(count=40, name="in.txt"):
+    """Rows of one length, so that the shards are equal."""
+    return read(write(name, "".join(f"row{number:05}\n" for number in range(count))))
+
+
+def sh(script):
+    """A command whose script has the shard's number as $1."""
+    return "--", "sh", "-c", script, "sh", "{shard}"
+
+
+def lines(name):
+    return read(name).splitlines() if Path(name).exists() else []
+
+
+def result_of(shard):
+    (found,) = JOB.glob(f"results/*/{shard:06}.*-*")
+    return found
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the awaited state never came"
+        time.sleep(0.02)
+
+
+def alive(pid):
+    try:
+        return read(f"/proc/{pid}/stat").rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def leftovers(folder="."):
+    return [*Path(folder).rglob(".gpushard-tmp-*"), *Path(folder).rglob("*.part")]
+
+
+def patch_python(monkeypatch, code):
+    """Run `code` at the start of every Python process from now on."""
+    monkeypatch.setenv("PYTHONPATH", str(write("patch/sitecustomize.py", code).parent.absolute()))

@@ -1,0 +1,86 @@
+"""The Python API, progress and the demo."""
+
+import os
+import pty
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from helpers import cli, finish, read, rows, sh, start, write
+
+import gpushard
+from gpushard.runner import summary
+from gpushard.spec import WorkerSpec
+
+
+def test_the_api_does_the_whole_job(two_gpus):
+    data = rows()
+    assert gpushard.split(Path("in.txt"), shards=4, job="j") == 4
+    with pytest.raises(gpushard.Error, match="No shard is done"):
+        gpushard.merge("out.txt", job="j")
+    gpushard.run(command=["tr", "a-z", "A-Z"], gpus=[0, 1], job="j")
+    gpushard.merge(output=Path("out.txt"), job="j")
+    assert read("out.txt") == data.upper()
+    assert gpushard.status(job="j")["records_out"] == 40
+
+
+@pytest.mark.parametrize(
+    "flags", [{"command": "cat -n"}, {"retries": -1}, {"expect": "all"}, {"shard_size": "big"}]
+)
+def test_the_api_refuses_bad_values(flags):
+    rows()
+    with pytest.raises(gpushard.Error) as caught:
+        gpushard.run(**{"command": ["cat"], "input": "in.txt", **flags})
+    assert caught.value.exit_status == 2
+
+
+def test_the_run_itself_never_imports_tensorflow():
+    rows(), write("w.py", "f = list.copy\n")
+    script = """if True:
+        import gpushard, sys
+        gpushard.run(input="in.txt", output="out.txt", python="w.py:f")
+        print(*sys.modules)"""
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "gpushard.runner.pool" in loaded and "tensorflow" not in loaded
+
+
+def test_a_terminal_gets_a_bar_with_the_rate_and_time_left(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "120")
+    rows()
+    ours, theirs = pty.openpty()
+    run = start("run -i in.txt", *sh("sleep .1; cat"), stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError):
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    os.close(ours)
+    assert run.wait() == 0
+    assert re.search(rb"\d+/16 shards, [\d.]+ records/s, [\d.]+ s left", shown)
+
+
+def test_a_log_gets_plain_lines_and_a_summary():
+    rows()
+    said = cli("run -i in.txt", *sh("sleep .4; cat"))
+    assert "\x1b" not in said and "\r" not in said
+    assert re.search(r"^\d+%, \d+/16 shards, [\d.]+ records/s", said, re.MULTILINE)
+    assert re.search(r"starting +waiting +computing\nCPU +16 +40 ", said)
+
+
+@pytest.mark.parametrize(
+    ("share", "flag"),
+    [("starting", "--shards"), ("waiting", "--workers-per-gpu"), ("other", "--shard-size")],
+)
+def test_a_dominant_share_suggests_a_flag(share, flag):
+    usage = summary.Usage({0}, computing_seconds=10, **{f"{share}_seconds": 90})
+    assert flag in summary.devices({"GPU 0": usage}, WorkerSpec(".", command=("tool",)))
+
+
+def test_the_demo():
+    shown = finish(start("demo")).stdout
+    assert "$ gpushard run --cpu 2 --python" in shown and "simulated" in shown
+    assert float(re.search(r"Accuracy on the simulated data: ([\d.]+)%", shown)[1]) > 85
