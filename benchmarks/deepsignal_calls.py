@@ -1,7 +1,7 @@
 """gpushard against deepsignal 0.2.0 on the same cores and rows, in float32 on the CPU.
 
 Each tool calls the same file of real features while its output is watched. The steady rate is
-that between 10% and 90% of the output; start-up is when that line, drawn back, meets zero.
+the slope of a line fitted to the output's growth, and start-up is where that line meets zero.
 """
 
 import gzip
@@ -9,12 +9,12 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 from statistics import linear_regression, median
 
 from common import GPUSHARD, SHARED, deepsignal_peer, gpushard, measure, report, workspace
 
-SHORT, LONG = 1024, 20480
+SHORT, LONG = 1024, 30000
 ROUNDS = 3
 
 
@@ -40,7 +40,9 @@ def watch(name, words, folder, pattern):
                 if not samples or size > samples[-1][1]:
                     samples.append((time.perf_counter() - began, size))
     total = sum(path.stat().st_size for path in folder.glob(pattern))
-    steady = [(LONG * size / total, at) for at, size in samples if 0.1 < size / total < 0.9]
+    # deepsignal writes 50 reads at a time: of samples that are close together, the last counts.
+    ends = [one for one, after in pairwise(samples) if after[0] - one[0] > 0.15] + samples[-1:]
+    steady = [(LONG * size / total, at) for at, size in ends if size > 0.1 * total]
     seconds_a_row, start = linear_regression(*zip(*steady, strict=True))
     peak = cost.result().peak_mb
     print(

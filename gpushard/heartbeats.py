@@ -14,9 +14,8 @@ _SILENT_SECONDS = 120.0  # generous, as it is measured across two hosts' clocks
 @dataclass(frozen=True)
 class Heartbeat:
     generation: int
-    host: str
-    running: list[tuple[int, str, float]]  # shard, device, and the share of it that is done
-    retired: list[str]
+    running: list[tuple[int, str, str, float]]  # shard, host, device, and the share that is done
+    retired: list[tuple[str, str]]  # host and device
     records_per_second: float
     weight_per_second: float
 

@@ -23,9 +23,9 @@ def gather(job: Job) -> dict[str, Any]:
     done = {record.shard for record in records}
     runs = heartbeats.live(job, number)
     running: dict[int, dict[str, Any]] = {
-        shard: {"shard": shard, "host": run.host, "device": device, "fraction": fraction}
+        shard: {"shard": shard, "host": host, "device": device, "fraction": fraction}
         for run in runs
-        for shard, device, fraction in run.running
+        for shard, host, device, fraction in run.running
         if shard not in done
     }
     failed = [
@@ -73,8 +73,8 @@ def _devices(records: list[Record], runs: list[heartbeats.Heartbeat]) -> list[di
     made: dict[tuple[str, str], list[Record]] = defaultdict(list)
     for record in records:
         made[record.host, record.device].append(record)
-    retired = {(run.host, device) for run in runs for device in run.retired}
-    busy = {(run.host, device) for run in runs for _, device, _ in run.running}
+    retired = {(host, device) for run in runs for host, device in run.retired}
+    busy = {(host, device) for run in runs for _, host, device, _ in run.running}
     return [
         {
             "host": key[0],

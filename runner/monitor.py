@@ -1,6 +1,5 @@
 """Keep the user and `status` informed while a run goes on."""
 
-import socket
 import time
 from collections import defaultdict
 
@@ -71,7 +70,7 @@ class Monitor:
             return False
         self._next_update = now + _UPDATE_SECONDS
         shards = self._plan.shards
-        tasks = [(seat.task, seat.device) for seat in seats if seat.task]
+        tasks = [(seat.task, seat) for seat in seats if seat.task]
         partial = sum(shards[task.shard].weight * task.progress.fraction for task, _ in tasks)
         records = self._records + sum(task.progress.records for task, _ in tasks)
         elapsed = max(now - (self._working_since or now), _UPDATE_SECONDS)
@@ -81,9 +80,11 @@ class Monitor:
             self._published, self._next_heartbeat = running, now + heartbeats.INTERVAL_SECONDS
             heartbeat = Heartbeat(
                 self._generation,
-                socket.gethostname(),
-                [(task.shard, device, task.progress.fraction) for task, device in tasks],
-                [device for device, usage in self.usage.items() if usage.retired],
+                [
+                    (task.shard, seat.host, seat.device, task.progress.fraction)
+                    for task, seat in tasks
+                ],
+                [(seat.host, seat.device) for seat in seats if self.usage[seat.device].retired],
                 records / elapsed,
                 speed,
             )

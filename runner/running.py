@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import tempfile
 import time
 from collections.abc import Iterator
@@ -62,7 +63,10 @@ def local_seats(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
             console.say(
                 f"Worker {number}: {slot.device}, with {devices.VISIBLE}={slot.visible} ({origin})."
             )
-    yield [Seat(number, slot.device, launcher(slot)) for number, slot in enumerate(slots)]
+    yield [
+        Seat(number, socket.gethostname(), slot.device, launcher(slot))
+        for number, slot in enumerate(slots)
+    ]
 
 
 def check_scratch(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None) -> None:

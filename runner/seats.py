@@ -38,6 +38,7 @@ class Process:
 @dataclass(eq=False)
 class Seat:
     number: int
+    host: str
     device: str
     launch: Launcher
     process: Process | None = None

@@ -137,6 +137,6 @@ def test_the_frozen_job_of_format_1_resumes_and_merges():
     modified = plan.load(Job.at(job)).inputs[0].mtime_ns
     os.utime("moved/scores.tsv", ns=(modified, modified))  # git does not keep times
     status = gpushard.status(job=job)
-    assert status["shards"] == dict(total=6, done=3, running=0, failed=1, waiting=2)
+    assert status["shards"] == {"total": 6, "done": 3, "running": 0, "failed": 1, "waiting": 2}
     assert "Resuming: 3 of 6" in cli("run -o out.tsv --job", job)
     assert read("out.tsv") == read("moved/scores.tsv").upper()

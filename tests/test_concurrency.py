@@ -98,7 +98,7 @@ def test_status_shows_a_live_run(two_gpus):
     wait_for(lambda: [entry["shard"] for entry in job_status()["running"]] == [8, 9])
     status = job_status()
     assert status["state"] == "running"
-    assert status["shards"] == dict(total=10, done=7, running=2, failed=1, waiting=0)
+    assert status["shards"] == {"total": 10, "done": 7, "running": 2, "failed": 1, "waiting": 0}
     assert status["records_in"] == 28 and status["seconds_left"] > 0
     assert {entry["device"] for entry in status["running"]} == {"GPU 0", "GPU 1"}
     (failed,) = status["failed"]

@@ -49,7 +49,13 @@ def test_a_stopped_run_leaves_nothing_and_resumes(monkeypatch, number):
     if number == signal.SIGKILL:
         wait_for(lambda: not any(map(alive, read("pids").split())) and not leftovers("tmp"))
     assert not any(map(alive, read("pids").split()))
-    assert job_status()["shards"] == dict(total=10, done=6, running=0, failed=0, waiting=4)
+    assert job_status()["shards"] == {
+        "total": 10,
+        "done": 6,
+        "running": 0,
+        "failed": 0,
+        "waiting": 4,
+    }
 
     write("go", ""), write("tries", "")
     cli("run --cpu 3 -o out.txt")
