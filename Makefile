@@ -23,8 +23,8 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Needs GNU time and GNU parallel. One benchmark at a time, and all of them even after a miss.
-BENCHMARKS := overhead scaling merge_time split_time chaos deepsignal_calls
+# Needs GNU time, GNU parallel and strace. One benchmark at a time, and all of them even after a miss.
+BENCHMARKS := overhead scaling many_runs merge_time split_time chaos deepsignal_calls
 bench: $(READY)
 	@status=0; for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \

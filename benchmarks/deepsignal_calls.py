@@ -7,15 +7,18 @@ the slope of a line fitted to the output's growth, and start-up is where that li
 import gzip
 import os
 import time
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import cycle, islice, pairwise
 from statistics import linear_regression, median
 
+import numpy as np
 from common import GPUSHARD, SHARED, deepsignal_peer, gpushard, measure, report, workspace
 
 SHORT, LONG = 1024, 30000
 ROUNDS = 3
+FLOP_A_ROW = 199e6
 
 
 def largest_difference(ours, theirs):
@@ -51,6 +54,11 @@ def watch(name, words, folder, pattern):
     return 1 / seconds_a_row, start, peak
 
 
+def matrix_flops(cores):
+    a = np.ones((2000 * cores, 2000), np.float32)
+    return 2 * a.size * 2000 / median(timeit.repeat(lambda: a @ a[:2000], number=1, repeat=40))
+
+
 def main(folder):
     peer = deepsignal_peer()
     model = folder / "model" / "bn_17.sn_360.epoch_0.ckpt"
@@ -75,6 +83,8 @@ def main(folder):
     report("largest difference in probability", difference, most=1e-5)
     report("steady rate, times deepsignal's", rate, least=3.5)
     report("start-up, times shorter", 1 / start, least=4)
+    limit = matrix_flops(cores) / FLOP_A_ROW
+    print(f"limit set by NumPy's float32 matrix product on these cores: {limit:.0f} rows/s")
     print(f"largest process, as a share of deepsignal's: {peak:.2f}")
 
     measure(*call, "-i", "short.tsv", "-o", "once.tsv", cwd=folder)

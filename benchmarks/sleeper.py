@@ -19,3 +19,14 @@ def sleep(lines):
 def slow_upper(lines):
     time.sleep(0.02)
     return [line.upper() for line in lines]
+
+
+def logged(lines):
+    """Waits until $RUNS workers have started, so that they really are concurrent."""
+    os.makedirs(f"started/{os.getpid()}", exist_ok=True)
+    while len(os.listdir("started")) < int(os.environ["RUNS"]):
+        time.sleep(0.5)
+    time.sleep(0.5)
+    with open("computed", "a") as file:
+        file.write(" ".join(lines) + "\n")
+    return lines

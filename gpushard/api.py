@@ -45,6 +45,7 @@ def run(
     cpu: int | None = None,
     workers_per_gpu: int = 1,
     gpus_per_worker: int = 1,
+    ray: str | None = None,
     batch_size: int | None = None,
     expect: str | None = None,
     allow_nan: bool = False,

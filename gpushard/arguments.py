@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from gpushard.errors import UsageError
 
@@ -45,6 +45,20 @@ def command(given: Iterable[PathLike] | None) -> tuple[str, ...]:
     if isinstance(given, str):
         raise UsageError("The command is run without a shell, so give it as a list of words.")
     return tuple(map(str, given or ()))
+
+
+def words(flags: Mapping[str, object]) -> list[str]:
+    """The command line that gives the API these arguments."""
+    found: list[str] = []
+    for name, value in flags.items():
+        values = value if isinstance(value, tuple) else () if value is None else (value,)
+        if name == "command":
+            found += ["--", *values] if values else []
+        elif isinstance(value, bool):
+            found += [_flag(name)] * value
+        else:
+            found += [f"{_flag(name)}={item}" for item in values]
+    return found
 
 
 def _flag(name: str) -> str:

@@ -11,7 +11,7 @@ from gpushard import api, console
 from gpushard.errors import Error, UsageError, storage_errors
 from gpushard.flags import like
 
-_TAKES_COMMAND = ("run",)
+_TAKES_COMMAND = ("run", "submit")
 _STRAY = {"allow_extra_args": True}
 
 app = typer.Typer(
@@ -60,6 +60,35 @@ def run(context: typer.Context, **flags: Any) -> None:
     Or it can name {input} and {output}; also {shard} and {worker}.
     """
     api.run(_command(context), **flags)
+
+
+@app.command(context_settings=_STRAY, options_metavar="[OPTIONS] [-- COMMAND...]")
+@like(api.run, without=("gpus", "ray"))
+def submit(
+    context: typer.Context,
+    *,
+    tasks: int,
+    gpus_per_task: int | None = None,
+    time: str | None = None,
+    memory: str | None = None,
+    cpus: int | None = None,
+    queue: str | None = None,
+    merge_queue: str | None = None,
+    account: str | None = None,
+    setup: list[str] | None = None,
+    sbatch: list[str] | None = None,
+    max_requeues: int = 3,
+    dry_run: bool = False,
+    wait: bool = False,
+    **flags: Any,
+) -> None:
+    """Submit the job to Slurm: an array of tasks, and with -o a merge after them."""
+    given = {**locals(), **flags, "command": _command(context)}
+    from gpushard import submission
+    from gpushard.job import Job
+
+    with storage_errors(flags["job"]):
+        submission.submit(Job.at(flags["job"]), given, sys.argv[1:])
 
 
 @app.command()

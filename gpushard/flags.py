@@ -1,7 +1,7 @@
 """The command line's flags: a type, a placeholder and a help text for each argument of the API."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -38,6 +38,22 @@ _PANELS = {
         "cpu": Flag(int, "N", "Run N workers with no GPU."),
         "workers_per_gpu": Flag(int, "N", "Workers that share each GPU."),
         "gpus_per_worker": Flag(int, "N", "GPUs for each worker, if it drives several."),
+        "ray": Flag(str, "ADDRESS", "Use every GPU of a Ray cluster: auto, or HOST:PORT."),
+    },
+    "Slurm": {
+        "tasks": Flag(int, "N", "Tasks in the array, whatever the number of shards."),
+        "gpus_per_task": Flag(int, "N", "By default one worker's, or none with --cpu."),
+        "time": Flag(str, "HH:MM:SS", "Each task's time limit."),
+        "memory": Flag(str, "SIZE", "Each task's memory, such as 16G.", ("--memory", "--mem")),
+        "cpus": Flag(int, "N", "Each task's cores.", ("--cpus", "--cpus-per-task")),
+        "queue": Flag(str, "NAME", "The partition.", ("--queue", "--partition")),
+        "merge_queue": Flag(str, "NAME", "Another partition for the merge, which has no GPU."),
+        "account": Flag(str, "NAME", "The account to charge."),
+        "setup": Flag(list[str], "LINE", "A shell line to run first, such as 'module load cuda'."),
+        "sbatch": Flag(list[str], "OPTION", "A further option, as in --sbatch=--qos=long."),
+        "max_requeues": Flag(int, "N", "How often a pre-empted or timed-out task is requeued."),
+        "dry_run": Flag(bool, None, "Print the scripts, and change nothing."),
+        "wait": Flag(bool, None, "Wait for the end, and exit 0 only if the job is complete."),
     },
     "Faults and changes": {
         "retries": Flag(int, "N", "Further attempts at a shard that failed."),
@@ -64,13 +80,16 @@ _PANELS = {
 _FLAGS = {name: (panel, flag) for panel, flags in _PANELS.items() for name, flag in flags.items()}
 
 
-def like(api: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Decorate a command that takes `**flags`, so that typer offers it those of `api`."""
+def like(
+    api: Callable[..., object], without: Container[str] = ()
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Decorate a command that takes `**flags`, so that typer offers it those of `api` too."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         own = list(inspect.signature(command).parameters.values())[:-1]
         offered = inspect.signature(api).parameters.values()
-        parameters = own + [_option(p) for p in offered if p.name in _FLAGS]
+        parameters = [_option(p) if p.name in _FLAGS else p for p in own]
+        parameters += [_option(p) for p in offered if p.name in _FLAGS and p.name not in without]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in parameters}
         return command

@@ -113,6 +113,9 @@ class Job:
     def run(self, name: str) -> Path:
         return self.runs / f"{name}.json"
 
+    def script(self, name: str) -> Path:
+        return self.root / "scripts" / f"{name}.sh"
+
     @property
     def outputs(self) -> Path:
         return self.root / "outputs"

@@ -30,6 +30,10 @@ class Plan:
     details: dict[str, Any]  # what that module found out, in its own terms
     shards: tuple[Shard, ...]
 
+    @property
+    def paths(self) -> list[str]:
+        return [entry.path for entry in self.inputs]
+
     def place(self, index: int) -> str:
         """Where a shard lies, in the user's terms."""
         shard = self.shards[index]

@@ -48,7 +48,7 @@ def gather(job: Job) -> dict[str, Any]:
     return {
         "job": str(job.root),
         "state": "done" if len(done) == len(plan.shards) else state,
-        "inputs": [entry.path for entry in plan.inputs],
+        "inputs": plan.paths,
         "worker": str(generations.last_worker(job, generation)) if generation else None,
         "shards": {
             "total": len(plan.shards),

@@ -54,6 +54,13 @@ class WorkerSpec:
     def path(self, name: str) -> Path:
         return Path(self.directory, name)
 
+    @property
+    def flags(self) -> dict[str, Any]:
+        """As arguments of `run`, with the command last."""
+        flags = {name: value for name, value in vars(self).items() if name != "directory"}
+        flags["command"] = flags.pop("command")
+        return flags
+
     def __str__(self) -> str:
         if self.model:
             return shlex.join(["--model", self.model])

@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 from gpushard import arguments, console, generations, inputs
 from gpushard import plan as plans
 from gpushard.errors import DamagedError, UsageError
-from gpushard.generations import Generation
+from gpushard.generations import Generation, Identity
 from gpushard.job import Job
 from gpushard.leases import lease_seconds
 from gpushard.merger import destination, merging
 from gpushard.plan import Plan
-from gpushard.runner import devices, identity, running
+from gpushard.runner import devices, identity, running, schedulers
 from gpushard.runner.devices import DeviceOptions
+from gpushard.runner.identity import Part
 from gpushard.runner.running import RunOptions
 from gpushard.spec import WorkerSpec
 from gpushard.splitter import planning
@@ -24,11 +27,10 @@ Flags = Mapping[str, Any]  # by the names of the API's arguments
 
 
 @dataclass(frozen=True)
-class Prepared:
-    plan: Plan
-    generation: Generation
+class Checked:
     worker: WorkerSpec
-    parts: list[identity.Part]
+    identity: Identity
+    parts: list[Part]
 
 
 def split_options(flags: Flags) -> SplitOptions:
@@ -51,65 +53,85 @@ def run_options(flags: Flags) -> RunOptions:
 def device_options(flags: Flags) -> DeviceOptions:
     counts = {name: flags[name] for name in ("cpu", "workers_per_gpu", "gpus_per_worker")}
     arguments.at_least(1, **counts)
-    return DeviceOptions(arguments.comma_list(flags["gpus"]), **counts)
+    return DeviceOptions(arguments.comma_list(flags.get("gpus")), **counts)
 
 
 def run(job: Job, flags: Flags) -> None:
-    options = run_options(flags)
-    slots, origin = devices.slots(device_options(flags))
-    ready = prepare(job, flags, options)
-    # Results that turn out to be damaged when merging are computed once more.
-    for last_round in (False, True):
-        seating = running.local_seats(slots, origin)
-        finished = running.run(
-            job, ready.plan, ready.generation, ready.worker, ready.parts, options, seating
-        )
-        if not finished or flags["output"] is None:
-            return
-        try:
-            merging.merge(
-                job,
-                ready.plan,
-                os.fspath(flags["output"]),
-                force=flags["force"],
-                clean=flags["clean"],
-                partial=False,
-                generation=ready.generation,
-            )
-            return
-        except DamagedError as error:
-            if last_round:
-                raise
-            console.warn(str(error).rpartition("\n")[0])
-
-
-def prepare(job: Job, flags: Flags, options: RunOptions | None) -> Prepared:
     """Every check comes before the generation is entered, as that may discard results."""
+    options, wanted = run_options(flags), device_options(flags)
+    checked = check(job, flags)
+    with ExitStack() as stack:
+        if flags["ray"] is None:
+            seating = partial(running.local_seats, *devices.slots(wanted))
+        elif wanted.gpus or wanted.cpu:
+            raise UsageError("--ray uses every GPU of the cluster, so leave out --gpus and --cpu.")
+        else:
+            from gpushard.runner import ray_cluster
+
+            stack.enter_context(ray_cluster.connected(flags["ray"]))
+            seating = partial(ray_cluster.seats, job, checked.worker.directory, wanted)
+        plan = planned(job, flags)
+        if flags["ray"] is None:
+            running.check_scratch(job, plan, checked.worker, options.scratch)
+        generation = enter(job, flags, checked)
+        # Results that turn out to be damaged when merging are computed once more.
+        for last_round in (False, True):
+            finished = running.run(
+                job, plan, generation, checked.worker, checked.parts, options, seating()
+            )
+            try:
+                if finished and flags["output"] is not None:
+                    _merge(job, plan, generation, flags)
+                return
+            except DamagedError as error:
+                if last_round:
+                    raise
+                console.warn(str(error).rpartition("\n")[0])
+
+
+def check(job: Job, flags: Flags, *, elsewhere: bool = False) -> Checked:
+    """Refuse what can be refused without changing anything."""
     if flags["restart"] and flags["keep_results"]:
         raise UsageError("--restart discards the results and --keep-results keeps them. Give one.")
     if flags["output"] is None and (flags["force"] or flags["clean"]):
         raise UsageError("--force and --clean apply to the output, so they need -o.")
     if flags["clean"] and flags["output"] == destination.STDOUT:
         raise UsageError("--clean needs an output in a file, not -o -.")
-    names, how = arguments.paths(flags["input"]), split_options(flags)
-    plan = None if names else plans.load(job)
+    split_options(flags)
+    names = arguments.paths(flags["input"])
+    protected = [*map(str, planning.locate(names))] if names else plans.load(job).paths
     worker = _worker(job, flags)
-    who, parts = identity.identify(worker)
+    who, parts = identity.identify(worker, elsewhere=elsewhere)
     if flags["output"] is not None:
-        protected = [entry.path for entry in plan.inputs] if plan else list(names)
         protected += [path for part in parts for path in part.paths]
         destination.check(job, protected, os.fspath(flags["output"]), force=flags["force"])
-    if plan is None:
-        plan = planning.split(job, names, how, resuming=True, accept_input=flags["accept_input"])
-    else:
-        planning.check_options(job, plan, how, resuming=True)
-        plan = replace(plan, inputs=inputs.verify(job, plan.inputs, accept=flags["accept_input"]))
-    if options:
-        running.check_scratch(job, plan, worker, options.scratch)
-    generation = running.enter(
-        job, worker, who, restart=flags["restart"], keep_results=flags["keep_results"]
+    return Checked(worker, who, parts)
+
+
+def planned(job: Job, flags: Flags) -> Plan:
+    how, accept = split_options(flags), flags["accept_input"]
+    if names := arguments.paths(flags["input"]):
+        return planning.split(job, names, how, resuming=True, accept_input=accept)
+    plan = plans.load(job)
+    planning.check_options(job, plan, how, resuming=True)
+    return replace(plan, inputs=inputs.verify(job, plan.inputs, accept=accept))
+
+
+def enter(job: Job, flags: Flags, checked: Checked) -> Generation:
+    task = schedulers.array_task()
+    return generations.enter(
+        job,
+        checked.worker,
+        checked.identity,
+        restart=flags["restart"],
+        keep_results=flags["keep_results"],
+        opened_by=task.array if task else None,
     )
-    return Prepared(plan, generation, worker, parts)
+
+
+def _merge(job: Job, plan: Plan, generation: Generation, flags: Flags) -> None:
+    chosen = {"force": flags["force"], "clean": flags["clean"], "partial": False}
+    merging.merge(job, plan, os.fspath(flags["output"]), generation=generation, **chosen)
 
 
 def _worker(job: Job, flags: Flags) -> WorkerSpec:

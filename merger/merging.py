@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from gpushard.leases import taking_turns
 from gpushard.merger import destination, text
 from gpushard.merger.parts import Part
 from gpushard.plan import Plan
-from gpushard.results import Store
+from gpushard.results import Record, Store
 
 _GAPS_SHOWN = 10
 
@@ -40,7 +40,7 @@ def merge(
         raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
     path = None
     if output != destination.STDOUT:
-        path = destination.check_place(job, [entry.path for entry in plan.inputs], output)
+        path = destination.check_place(job, plan.paths, output)
     with taking_turns(job.lock("merge"), "merging"):
         generation = generation or generations.latest(job)
         if generation is None:
@@ -56,6 +56,20 @@ def merge(
             raise IncompleteError(f"The output is partial. {_gaps(job, plan, missing)}")
         if clean:
             _clean(Store(job, generation.store))
+
+
+def is_merged(job: Job, path: Path) -> bool:
+    """Whether `path` is this job's output from the results that it has now."""
+    generation = generations.latest(job)
+    if generation is None or not path.exists():
+        return False
+    store = Store(job, generation.store)
+    records = filter(None, (store.read(*item) for item in store.list().done.items()))
+    return _content(records) in destination.contents(job, destination.resolve(str(path)))
+
+
+def _content(records: Iterable[Record]) -> str:
+    return storage.digest([(record.checksum, record.header_bytes) for record in records])
 
 
 def _merge(
@@ -84,7 +98,7 @@ def _merge(
             f"Nothing was merged. {_gaps(job, plan, missing)}"
             + (" To merge the rest without them, use --partial." if parts else "")
         )
-    content = storage.digest([(p.record.checksum, p.record.header_bytes) for p in parts])
+    content = _content(part.record for part in parts)
     if path and content in _existing(job, path, force):
         console.say(f"{path} already holds these results.")
         return parts

@@ -1,7 +1,6 @@
 """The run's end of one worker process on this host."""
 
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -33,7 +32,6 @@ class LocalChannel:
         their_requests, requests = os.pipe()
         replies, their_replies = os.pipe()
         self._requests = open(requests, "wb")  # noqa: SIM115
-        self._reaping = threading.Lock()
         theirs = (their_requests, their_replies)
         # -P keeps the user's directory, with its own signal.py or queue.py, off our import path.
         command = [sys.executable, "-P", "-u", "-m", "gpushard.runner.worker", *map(str, theirs)]
@@ -63,9 +61,8 @@ class LocalChannel:
             self._requests.flush()
 
     def close(self, *, at_once: bool) -> None:
-        with self._reaping:
-            if at_once and self._process.returncode is None:
-                os.kill(self._process.pid, signal.SIGTERM)
+        if at_once:
+            self._process.terminate()
         with suppress(BrokenPipeError):
             self._requests.close()
 
@@ -79,13 +76,6 @@ class LocalChannel:
                     deliver(messages.decode(line))
 
     def _reap(self, deliver: Callable[[Reply], None]) -> None:
-        pid = self._process.pid
-        with suppress(ChildProcessError):
-            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-        with self._reaping:
-            # In case the guardian itself was killed. Until it is reaped, its id cannot be reused.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(pid, signal.SIGKILL)
-            status = self._process.wait()
+        status = self._process.wait()
         self._reader.join(1)
         deliver(Exited(status))

@@ -57,15 +57,18 @@ def _signal_descendants(number: int) -> None:
             os.kill(pid, number)
 
 
-def fork_guarded(requests: int, replies: int, clean_up: Callable[[], None]) -> None:
-    """Return in a child process. This one stays behind to guard it, and exits as it did."""
+def fork_guarded(requests: int, replies: int, death: int, clean_up: Callable[[], None]) -> None:
+    """Return in a child process. This one stays behind to guard it, and exits as it did.
+
+    The child gets the signal `death` if this one is killed.
+    """
     run, guardian = os.getppid(), os.getpid()
     adopt_orphans()
     awaited = {signal.SIGCHLD, *_STOP_SIGNALS}
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     worker = os.fork()
     if worker == 0:
-        die_with_parent(signal.SIGKILL)
+        die_with_parent(death)
         if os.getppid() != guardian:
             os._exit(1)
         for number in _STOP_SIGNALS:

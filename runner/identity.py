@@ -43,8 +43,12 @@ class Part:
             )
 
 
-def identify(worker: WorkerSpec) -> tuple[Identity, list[Part]]:
-    """Also the place where a worker that cannot possibly start is refused."""
+def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, list[Part]]:
+    """Also the place where a worker that cannot possibly start is refused.
+
+    With `elsewhere`, it is to run in another environment, whose programs and modules are unknown.
+    """
+    unknown = elsewhere and depends_on_environment(worker)
     if not os.path.isdir(worker.directory):
         raise UsageError(
             f"The worker's directory {worker.directory} is gone. Name the worker anew."
@@ -59,17 +63,23 @@ def identify(worker: WorkerSpec) -> tuple[Identity, list[Part]]:
     elif worker.python:
         arguments["the kind of worker"] = "--python"
         arguments["the function"] = worker.python.rpartition(":")[2]
-        parts = [_part("the script", [python_file(worker)], True)]
+        parts = [] if unknown else [_part("the script", [python_file(worker)], True)]
     else:
         arguments["the kind of worker"] = "a command"
         arguments["the command"] = shlex.join(worker.command)
-        parts = list(_command_parts(worker))
+        parts = [] if unknown else list(_command_parts(worker))
     for name in worker.track:
         if not worker.path(name).exists():
             raise UsageError(f"--track {name}: there is no such file or folder.")
         parts.append(_part(name, [worker.path(name)]))
     given = {name: value for name, value in arguments.items() if value is not None}
     return Identity(given, {part.name: part.checksum for part in parts}), parts
+
+
+def depends_on_environment(worker: WorkerSpec) -> bool:
+    if worker.python:
+        return not names_file(worker.python.rpartition(":")[0])
+    return bool(worker.command) and os.sep not in worker.command[0]
 
 
 def python_file(worker: WorkerSpec) -> Path:

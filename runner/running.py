@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from gpushard import console, generations, heartbeats, storage
 from gpushard.errors import IncompleteError, InputError, StorageError, UsageError
-from gpushard.generations import Generation, Identity
+from gpushard.generations import Generation
 from gpushard.job import Job
 from gpushard.plan import Plan
 from gpushard.results import Store
@@ -33,20 +33,6 @@ class RunOptions:
     retries: int
     stall_timeout: float | None
     scratch: str | None
-
-
-def enter(
-    job: Job, worker: WorkerSpec, identity: Identity, *, restart: bool, keep_results: bool
-) -> Generation:
-    task = schedulers.array_task()
-    return generations.enter(
-        job,
-        worker,
-        identity,
-        restart=restart,
-        keep_results=keep_results,
-        opened_by=task.array if task else None,
-    )
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The worker process: load once, then attempt each shard that the run sends."""
 
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -45,10 +46,12 @@ class _Replies:
 
 def main() -> None:
     requests, replies = int(sys.argv[1]), int(sys.argv[2])
-    # Files carry the guardian's name: it goes last, so its death proves that none is in use.
-    owner = processes.owner()
-    scratch = Path(sys.argv[3] or tempfile.gettempdir()).absolute() / f"{storage.TEMPORARY}{owner}"
-    guardian.fork_guarded(requests, replies, lambda: storage.remove(scratch))
+    parent = Path(sys.argv[3] or tempfile.gettempdir()).absolute()
+    scratch = storage.temporary(parent)
+    # Two guardians, so that either can be killed. Ray kills an ended actor's direct children.
+    guardian.fork_guarded(requests, replies, signal.SIGTERM, lambda: storage.remove(scratch))
+    owner = processes.owner()  # of results: once this guardian is dead, none can be published
+    guardian.fork_guarded(requests, replies, signal.SIGKILL, lambda: storage.remove(scratch))
     os.set_inheritable(requests, False)
     os.set_inheritable(replies, False)
     with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:

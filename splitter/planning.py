@@ -24,11 +24,7 @@ def split(
     accept_input: bool = False,
 ) -> Plan:
     """With `resuming`, as for `run -i`, flags that are left out need not match the plan's."""
-    if not names:
-        raise UsageError("Name an input to split.")
-    paths = [_existing(name) for name in names]
-    if len({os.path.realpath(path) for path in paths}) < len(paths):
-        raise UsageError("An input is named twice, which would repeat its records.")
+    paths = locate(names)
     if not job.plan.exists():
         job.create()
         with taking_turns(job.lock("split"), "splitting"):
@@ -45,6 +41,15 @@ def split(
             f"{job.root} already has this plan: {console.count(len(plan.shards), 'shard')}."
         )
     return plan
+
+
+def locate(names: Sequence[str]) -> list[Path]:
+    if not names:
+        raise UsageError("Name an input to split.")
+    paths = [_existing(name) for name in names]
+    if len({os.path.realpath(path) for path in paths}) < len(paths):
+        raise UsageError("An input is named twice, which would repeat its records.")
+    return paths
 
 
 def _existing(name: str) -> Path:

@@ -75,12 +75,13 @@ def test_workers_that_get_sigterm_along_with_the_run_have_not_failed():
     assert not list(JOB.glob("failures/*/*"))
 
 
-def test_a_killed_guardian_takes_its_worker_with_it():
+@pytest.mark.parametrize("depth", [0, 1, 2], ids=["outer guardian", "inner guardian", "worker"])
+def test_any_one_of_a_workers_processes_may_be_killed(depth):
     data = rows()
-    script = "if mkdir once; then sleep 999 & echo $$ $! $PPID >pids; wait; fi; cat"
+    script = "if mkdir once; then setsid sleep 999 & echo $$ $! $PPID >pids; wait; fi; cat"
     run = start("run -i in.txt -o out.txt -- sh -c", script)
     wait_for(lambda: lines("pids"))
-    os.kill(chaos.descendants(run.pid)[0], signal.SIGKILL)
+    os.kill(chaos.descendants(run.pid)[depth], signal.SIGKILL)
     finish(run)
     assert not any(map(alive, read("pids").split()))
     assert read("out.txt") == data

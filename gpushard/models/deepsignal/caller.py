@@ -4,10 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from gpushard.engine import Engine, Text, refuse_nan
 from gpushard.errors import InputError, UsageError
@@ -19,8 +16,6 @@ from gpushard.models.deepsignal.weights import SIGNALS_PER_POSITION, Floats, Var
 from gpushard.spec import WorkerSpec
 from gpushard.splitter.source import Batch, Source
 from gpushard.splitter.text import TextSource
-
-_INPUTS = ("bases", "events", "signals")
 
 
 def load(model: Model, worker: WorkerSpec, source: Source) -> Engine:
@@ -35,15 +30,14 @@ def load(model: Model, worker: WorkerSpec, source: Source) -> Engine:
 
 class Caller(Engine):
     def __init__(self, folded: Weights, shape: Shape, source: TextSource, allow_nan: bool) -> None:
-        from gpushard.models.deepsignal import network
+        from gpushard.models.deepsignal.network import Network
 
         self._shape = shape
         self._source = source
         self._allow_nan = allow_nan
-        self._forward = runtime.tensorflow().function(
-            partial(network.probabilities, folded), autograph=False
-        )
-        self.default_batch_size = 1024 if runtime.has_gpu() else 128
+        # On a CPU the LSTM wants a large batch, and the convolutions one that fits in the cache.
+        self._network = Network(folded, signal_batch=None if runtime.has_gpu() else 32)
+        self.default_batch_size = 1024 if runtime.has_gpu() else 256
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         for batch in self._source.raw_batches(index, size, whole_groups=False):
@@ -51,9 +45,8 @@ class Caller(Engine):
             yield replace(batch, data=parsed)
 
     def compute(self, batch: Batch, size: int) -> Floats:
-        inputs = [runtime.padded(batch.data[name], size) for name in _INPUTS]
-        probabilities: Floats = np.asarray(self._forward(*inputs))[: batch.count]
-        return probabilities
+        data = batch.data
+        return self._network.probabilities(data["bases"], data["events"], data["signals"], size)
 
     def finish(self, batch: Batch, computed: Any) -> Text:
         if not self._allow_nan:

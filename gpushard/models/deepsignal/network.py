@@ -1,30 +1,53 @@
 """The forward pass over folded weights."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from gpushard.models.deepsignal.weights import BASES, Block, Conv, Lstm, Weights
+from gpushard.models.deepsignal.weights import BASES, Block, Conv, Floats, Lstm, Weights
+from gpushard.models.runtime import padded
 
 Tensor = Any
 _POOLED_AFTER = (3, 8)
 
 
-def probabilities(weights: Weights, bases: Tensor, events: Tensor, signals: Tensor) -> Tensor:
-    """From base codes [n, k], their means, deviations and lengths [n, k, 3], and signals [n, S]."""
-    branches = []
-    if weights.variant.sequence:
-        if weights.variant.bases:
-            events = tf.concat([tf.one_hot(bases, len(BASES)), events], axis=2)
-        steps = tf.unstack(events, axis=1)
-        forwards, backwards = weights.stacks
-        branches += [_stack(forwards, steps), _stack(backwards, steps[::-1])]
-    if weights.variant.positions:
-        branches.append(_signal(weights, signals))
-    scores = tf.sigmoid(tf.matmul(tf.concat(branches, axis=1), weights.head))
-    return scores / tf.reduce_sum(scores, axis=1, keepdims=True)
+class Network:
+    """Each branch is compiled by itself, so that each can have the batch size that suits it."""
+
+    def __init__(self, weights: Weights, signal_batch: int | None) -> None:
+        self._variant = weights.variant
+        self._signal_batch = signal_batch
+        self._sequence = tf.function(partial(_sequence, weights), autograph=False)
+        self._signal = tf.function(partial(_signal, weights), autograph=False)
+
+    def probabilities(self, bases: Any, events: Floats, signals: Floats, size: int) -> Floats:
+        """From base codes [n, k], their means, deviations and lengths [n, k, 3], and signals."""
+        count = len(bases)
+        logits = np.zeros((count, 2), np.float32)
+        if self._variant.sequence:
+            logits += self._sequence(padded(bases, size), padded(events, size)).numpy()[:count]
+        if self._variant.positions:
+            step = min(size, self._signal_batch or size)
+            parts = [
+                self._signal(padded(signals[at : at + step], step)) for at in range(0, count, step)
+            ]
+            logits += np.concatenate(parts)[:count]
+        # In float64, where both sigmoids do not vanish together.
+        scores = 1 / (1 + np.exp(-logits.astype(np.float64)))
+        result: Floats = (scores / scores.sum(axis=1, keepdims=True)).astype(np.float32)
+        return result
+
+
+def _sequence(weights: Weights, bases: Tensor, events: Tensor) -> Tensor:
+    if weights.variant.bases:
+        events = tf.concat([tf.one_hot(bases, len(BASES)), events], axis=2)
+    steps = tf.unstack(events, axis=1)
+    forwards, backwards = weights.stacks
+    final = tf.concat([_stack(forwards, steps), _stack(backwards, steps[::-1])], axis=1)
+    return tf.matmul(final, weights.head[: final.shape[1]])
 
 
 def _stack(layers: Sequence[Lstm], steps: list[Tensor]) -> Tensor:
@@ -60,7 +83,8 @@ def _signal(weights: Weights, signals: Tensor) -> Tensor:
         x = _block(block, x)
         if number in _POOLED_AFTER:
             x = _pool(x, stride=2)
-    return tf.reshape(x, [x.shape[0], -1])
+    flat = tf.reshape(x, [x.shape[0], -1])
+    return tf.matmul(flat, weights.head[-flat.shape[1] :])
 
 
 def _block(block: Block, x: Tensor) -> Tensor:
