@@ -22,6 +22,8 @@ def split(
     group_by: str | int | None = None,
     header: bool | None = None,
     format: str | None = None,
+    dataset: str | Iterable[str] | None = None,
+    glob: str | Iterable[str] | None = None,
 ) -> int:
     """Plan the shards of a dataset, and return how many there are."""
     given = dict(locals())
@@ -47,6 +49,10 @@ def run(
     gpus_per_worker: int = 1,
     ray: str | None = None,
     batch_size: int | None = None,
+    signature: str | None = None,
+    columns: str | int | Iterable[str | int] | None = None,
+    keep_columns: str | int | Iterable[str | int] | None = None,
+    unsafe_model: bool = False,
     expect: str | None = None,
     allow_nan: bool = False,
     output_header: int | None = None,
@@ -63,6 +69,8 @@ def run(
     group_by: str | int | None = None,
     header: bool | None = None,
     format: str | None = None,
+    dataset: str | Iterable[str] | None = None,
+    glob: str | Iterable[str] | None = None,
     force: bool = False,
     clean: bool = False,
 ) -> None:

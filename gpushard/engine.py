@@ -17,6 +17,15 @@ class Text:
     count: int
 
 
+@dataclass(frozen=True)
+class Arrays:
+    """Results as named arrays of `count` rows each."""
+
+    columns: dict[str, Any]
+    count: int
+    header: bool = False  # whether a text output should begin with their names
+
+
 class Engine(ABC):
     """The three steps overlap, each in a thread of its own; `compute` has the main one."""
 
@@ -30,8 +39,8 @@ class Engine(ABC):
     def compute(self, batch: Batch, size: int) -> Any:
         """`size` is the usual number of records, for a model that pads to a fixed shape."""
 
-    def finish(self, batch: Batch, computed: Any) -> Text:
-        result: Text = computed
+    def finish(self, batch: Batch, computed: Any) -> Text | Arrays:
+        result: Text | Arrays = computed
         return result
 
 

@@ -8,6 +8,7 @@ from io import BytesIO
 
 BOM = b"\xef\xbb\xbf"
 MAX_RECORD = 1 << 30
+TOO_LONG = "a line or record is over the limit of 1 GiB"
 BLOCK = 1 << 20
 _BLANK_AFTER_FIRST = re.compile(rb"\n[ \r]*(?=\n)")
 _BLANK = re.compile(rb"(?:\xef\xbb\xbf)?[ \r]*(?:\n|\Z)")
@@ -46,6 +47,10 @@ class Lines:
     def split(self, block: bytes) -> list[bytes]:
         """The records and blank lines of a block, line ends included."""
         return BytesIO(block).readlines()
+
+    def plain(self, record: bytes) -> bytes:
+        """A record as a Python worker is given it."""
+        return record.removesuffix(b"\n").removesuffix(b"\r")
 
     def count(self, block: bytes) -> tuple[int, int]:
         """The numbers of records and of blank lines."""
@@ -117,10 +122,13 @@ def blocks(read: Callable[[int], bytes], framing: Lines, size: int = BLOCK) -> I
     while chunk := read(min(max(size, len(rest)), MAX_RECORD + 1 - len(rest))):
         block = rest + chunk
         del chunk
-        end = framing.boundary(block)
+        try:
+            end = framing.boundary(block)
+        except FramingError as error:
+            raise FramingError(offset + error.offset, str(error)) from None
         rest = block[end:]
         if len(rest) > MAX_RECORD:
-            raise FramingError(offset + end, "a line or record is over the limit of 1 GiB")
+            raise FramingError(offset + end, TOO_LONG)
         if end:
             yield block[:end]
         offset += end

@@ -12,6 +12,7 @@ from gpushard import storage
 from gpushard.errors import ChangedError, InputError
 from gpushard.job import Job
 
+PIPE = "-"
 _SAMPLES = 64
 _SAMPLE_BYTES = 1 << 16
 
@@ -23,6 +24,7 @@ class Input:
     size: int
     mtime_ns: int
     sample: str
+    kind: str = "file"  # or pipe, or folder, whose files are checked with their shards
 
 
 def fingerprint(job: Job, path: Path) -> Input:
@@ -51,7 +53,7 @@ def current(job: Job, planned: Sequence[Input]) -> tuple[Input, ...]:
 
 def _located(job: Job, entry: Input) -> Input:
     moved = os.path.normpath(job.root / entry.relative)
-    if os.path.exists(entry.path) or not os.path.exists(moved):
+    if entry.kind == "pipe" or os.path.exists(entry.path) or not os.path.exists(moved):
         return entry
     return replace(entry, path=moved)
 
@@ -65,6 +67,10 @@ def verify(job: Job, known: Sequence[Input], *, accept: bool = False) -> tuple[I
 
 
 def _verified(job: Job, entry: Input, accept: bool) -> Input:
+    if entry.kind == "pipe":
+        return entry
+    if entry.kind == "folder" and os.path.isdir(entry.path):
+        return replace(entry, relative=os.path.relpath(entry.path, job.root))
     try:
         now = fingerprint(job, Path(entry.path))
     except FileNotFoundError:
@@ -92,6 +98,8 @@ def _verified(job: Job, entry: Input, accept: bool) -> Input:
 
 def check_untouched(job: Job, entry: Input) -> None:
     """The cheap check, made after a shard has been read and before its result counts."""
+    if entry.kind != "file":
+        return
     try:
         with open(entry.path, "rb", buffering=0) as file:  # opening gets past NFS's cache
             stat = os.fstat(file.fileno())

@@ -9,7 +9,7 @@ from gpushard import storage
 from gpushard.errors import UsageError
 
 DEFAULT_JOB = "gpushard-job"
-_MARKER = ".gpushard"
+MARKER = ".gpushard"
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,12 @@ class Job:
             raise UsageError(f"{self.root} is a file, not a job folder. Name another with --job.")
         self.root.mkdir(parents=True, exist_ok=True)
         found = storage.names(self.root)
-        if found and _MARKER not in found and self.plan.name not in found:
+        if found and MARKER not in found and self.plan.name not in found:
             raise UsageError(
                 f"{self.root} holds other files and is not a job folder. "
                 "Name a new or empty folder with --job."
             )
-        (self.root / _MARKER).touch()
+        (self.root / MARKER).touch()
         self.locks.mkdir(exist_ok=True)
 
     def command(self, verb: str) -> str:
@@ -47,6 +47,14 @@ class Job:
     @property
     def accepted_inputs(self) -> Path:
         return self.root / "accepted-inputs.json"
+
+    @property
+    def all_prepared(self) -> Path:
+        return self.root / "prepared"
+
+    def prepared(self, name: str) -> Path:
+        """What `split` made beside the plan: packs of text, and lists of files."""
+        return self.all_prepared / name
 
     @property
     def generations(self) -> Path:

@@ -1,6 +1,7 @@
 """What a worker is to run, as plain data that a job folder can hold."""
 
 import os
+import re
 import shlex
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from gpushard.errors import UsageError
 
+PLACEHOLDER = re.compile(r"(?<!\$)\{(input|output|output_dir|shard|worker)\}")  # ${x} is a shell's
 EXPECTATIONS = ("rows", "nonempty", "any")
 
 
@@ -20,9 +22,13 @@ class WorkerSpec:
     track: tuple[str, ...] = ()
     output_suffix: str | None = None
     output_header: int | None = None
+    signature: str | None = None
+    columns: str | None = None
+    keep_columns: str | None = None
     # The rest say how results are made and checked, not what they are, so they may change freely.
     expect: str | None = None
     allow_nan: bool = False
+    unsafe_model: bool = False
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
@@ -38,6 +44,19 @@ class WorkerSpec:
             raise UsageError(f"--output-suffix is like .tsv, not {self.output_suffix!r}.")
         if not self.command and (self.output_suffix or self.output_header):
             raise UsageError("--output-suffix and --output-header apply only to a command.")
+        if not self.model and (self.signature or self.columns or self.keep_columns):
+            raise UsageError("--signature, --columns and --keep-columns apply only to --model.")
+        if {"output", "output_dir"} <= self.placeholders:
+            raise UsageError("A command can have {output} or {output_dir}, not both.")
+
+    @property
+    def placeholders(self) -> set[str]:
+        return {name for word in self.command for name in PLACEHOLDER.findall(word)}
+
+    @property
+    def gathers(self) -> bool:
+        """Whether the output is a folder."""
+        return "output_dir" in self.placeholders
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "WorkerSpec":

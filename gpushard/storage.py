@@ -5,9 +5,10 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import xxhash
 
@@ -15,6 +16,8 @@ from gpushard import processes
 from gpushard.errors import StorageError
 
 CHUNK = 1 << 20
+_FLUSH_BYTES = 1 << 25
+_SYNC_THREADS = 32
 TEMPORARY = ".gpushard-tmp-"
 
 
@@ -56,6 +59,25 @@ def sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def sync_contents(path: Path) -> None:
+    """A file, or a folder's files. Several at once, so that they can share a disk's commits."""
+    if not path.is_dir():
+        sync(path)
+        return
+    files = files_under(path)
+    with ThreadPoolExecutor(_SYNC_THREADS) as threads:
+        for at in range(0, len(files), 1000):
+            list(threads.map(sync, files[at : at + 1000]))
+
+
+def start_writing(file: BinaryIO, just_written: int) -> None:
+    """Every so often, start a growing file's write to disk, so that the last sync is short."""
+    end = file.tell()
+    if end // _FLUSH_BYTES != (end - just_written) // _FLUSH_BYTES:
+        start = max(0, end - just_written - _FLUSH_BYTES)
+        os.posix_fadvise(file.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
 
 
 def read_json(path: Path) -> Any:

@@ -21,6 +21,7 @@ from gpushard.runner.identity import Part
 from gpushard.runner.running import RunOptions
 from gpushard.spec import WorkerSpec
 from gpushard.splitter import planning
+from gpushard.splitter.names import locate
 from gpushard.splitter.options import SplitOptions, parse_size
 
 Flags = Mapping[str, Any]  # by the names of the API's arguments
@@ -35,7 +36,9 @@ class Checked:
 
 def split_options(flags: Flags) -> SplitOptions:
     arguments.at_least(1, shards=flags["shards"])
-    values = {field.name: flags[field.name] for field in fields(SplitOptions)}
+    values: dict[str, Any] = {field.name: flags.get(field.name) for field in fields(SplitOptions)}
+    values |= {name: arguments.paths(flags[name]) or None for name in ("dataset", "glob")}
+    values["exclude"] = arguments.paths(flags.get("output"))
     values["group_by"] = arguments.text(values["group_by"])
     if values["shard_size"] is not None:
         values["shard_size"] = parse_size(values["shard_size"])
@@ -99,12 +102,13 @@ def check(job: Job, flags: Flags, *, elsewhere: bool = False) -> Checked:
         raise UsageError("--clean needs an output in a file, not -o -.")
     split_options(flags)
     names = arguments.paths(flags["input"])
-    protected = [*map(str, planning.locate(names))] if names else plans.load(job).paths
+    protected = [*map(str, locate(names))] if names else plans.load(job).paths
     worker = _worker(job, flags)
     who, parts = identity.identify(worker, elsewhere=elsewhere)
     if flags["output"] is not None:
         protected += [path for part in parts for path in part.paths]
-        destination.check(job, protected, os.fspath(flags["output"]), force=flags["force"])
+        output = os.fspath(flags["output"])
+        destination.check(job, protected, output, force=flags["force"], folder=worker.gathers)
     return Checked(worker, who, parts)
 
 
@@ -140,6 +144,7 @@ def _worker(job: Job, flags: Flags) -> WorkerSpec:
     values = {field.name: flags.get(field.name) for field in fields(WorkerSpec)}
     values["command"] = arguments.command(flags["command"])
     values["model"] = arguments.text(flags["model"])
+    values |= {name: arguments.comma_list(flags[name]) for name in ("columns", "keep_columns")}
     values["track"] = arguments.paths(flags["track"])
     given: dict[str, Any] = {
         name: value

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 
-from gpushard import storage
+from gpushard import filelists, plan, storage
 from gpushard.errors import UsageError
 from gpushard.job import Job
 
@@ -29,25 +30,34 @@ def resolve(output: str) -> Path:
     return Path(os.path.realpath(output))
 
 
-def check(job: Job, inputs: Sequence[str], output: str, *, force: bool) -> None:
+def check(job: Job, inputs: Sequence[str], output: str, *, force: bool, folder: bool) -> None:
     """Refuse, before any computing, an output that `merge` would refuse."""
-    if output == STDOUT:
+    if (path := check_place(job, inputs, output, folder=folder)) is None:
         return
-    path = check_place(job, inputs, output)
     # Sizes alone, as each task of an array gets here. `merge` reads the file before replacing it.
-    if path.exists() and not force and not any(_candidates(job, path)):
+    if is_taken(path) and not force and not any(_candidates(job, path)):
         raise foreign(path)
 
 
-def check_place(job: Job, inputs: Sequence[str], output: str) -> Path:
+def check_place(job: Job, inputs: Sequence[str], output: str, *, folder: bool) -> Path | None:
+    """None for standard output."""
+    if output == STDOUT:
+        if folder:
+            raise UsageError("The results are files, so -o must name a folder for them.")
+        return None
     path = resolve(output)
-    for name in inputs:
-        with suppress(OSError):
-            if path.samefile(name):
-                raise UsageError(f"The output {output} is an input. Name another file with -o.")
+    if path.exists():
+        _check_holds_no_input(job, inputs, path)
     if path.is_relative_to(os.path.realpath(job.root)):
         raise UsageError(f"The output {output} is inside the job folder. Name a place outside it.")
-    if not output or output.endswith(os.sep) or (path.exists() and not path.is_file()):
+    if folder:
+        if path.exists() and not path.is_dir():
+            raise UsageError(f"The results are files, and {output} is not a folder to put them in.")
+        if any(resolve(str(place)).is_relative_to(path) for place in (job.root, os.curdir)):
+            raise UsageError(
+                f"The output {output} holds the job or current folder. Name a new one."
+            )
+    elif not output or output.endswith(os.sep) or (path.exists() and not path.is_file()):
         raise UsageError(
             f"The output {output} is not a plain file. Name one, or use -o - for standard output."
         )
@@ -63,6 +73,21 @@ def check_place(job: Job, inputs: Sequence[str], output: str) -> Path:
             "Name another place with -o."
         ) from error
     return path
+
+
+def _check_holds_no_input(job: Job, inputs: Sequence[str], path: Path) -> None:
+    listed = filelists.paths(job, plan.load(job)) if job.plan.exists() else ()
+    status, is_folder = path.stat(), path.is_dir()
+    for name in chain(inputs, listed):
+        with suppress(OSError):
+            if os.path.samestat(status, os.stat(name)):
+                raise UsageError(f"The output {path} is an input. Name another with -o.")
+            if is_folder and resolve(name).is_relative_to(path):
+                raise UsageError(f"The output {path} holds the input {name}. Name another with -o.")
+
+
+def is_taken(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else path.exists()
 
 
 def foreign(path: Path) -> UsageError:

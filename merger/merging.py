@@ -1,9 +1,11 @@
 """`merge`: verify one generation's results, and make the output appear whole or not at all."""
 
 import os
+import secrets
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from gpushard import console, generations, inputs, storage
@@ -17,7 +19,7 @@ from gpushard.errors import (
 from gpushard.generations import Generation
 from gpushard.job import Job
 from gpushard.leases import taking_turns
-from gpushard.merger import destination, text
+from gpushard.merger import destination, kinds
 from gpushard.merger.parts import Part
 from gpushard.plan import Plan
 from gpushard.results import Record, Store
@@ -38,13 +40,11 @@ def merge(
     """A run names its `generation`, so that it never merges another worker's results."""
     if clean and (partial or output == destination.STDOUT):
         raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
-    path = None
-    if output != destination.STDOUT:
-        path = destination.check_place(job, plan.paths, output)
+    generation = generation or generations.latest(job)
+    if generation is None:
+        raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
+    path = destination.check_place(job, plan.paths, output, folder=generation.worker.gathers)
     with taking_turns(job.lock("merge"), "merging"):
-        generation = generation or generations.latest(job)
-        if generation is None:
-            raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
         try:
             parts = _merge(job, plan, generation, path, force, partial)
         except DamagedError:
@@ -80,9 +80,7 @@ def _merge(
     listing = store.list()
     records = {shard: store.read(shard, number) for shard, number in listing.done.items()}
     folder = store.folder
-    parts = [
-        Part(record, folder, plan.shards[at].input) for at, record in records.items() if record
-    ]
+    parts = [Part(record, folder) for record in records.values() if record]
     torn = {shard: "its record is damaged" for shard, record in records.items() if not record}
 
     def verify() -> None:
@@ -111,11 +109,11 @@ def _merge(
         verify()  # what has been sent cannot be taken back
         with storage_errors("standard output"):
             sys.stdout.flush()
-            sys.stdout.buffer.writelines(text.joined(parts))
+            sys.stdout.buffer.writelines(kinds.as_text(parts, ""))
             sys.stdout.buffer.flush()
         return parts
     try:
-        _write(job, generation, parts, path, content, force)
+        _write(job, plan, generation, parts, path, content, force)
     except Exception:
         verify()  # damage explains a failure better than its symptom, and all of it is marked
         raise
@@ -123,7 +121,7 @@ def _merge(
 
 
 def _existing(job: Job, path: Path, force: bool) -> set[str]:
-    if not path.exists():
+    if not destination.is_taken(path):
         return set()
     found = destination.contents(job, path)
     if not found and not force:
@@ -132,21 +130,29 @@ def _existing(job: Job, path: Path, force: bool) -> set[str]:
 
 
 def _write(
-    job: Job, generation: Generation, parts: list[Part], path: Path, content: str, force: bool
+    job: Job,
+    plan: Plan,
+    generation: Generation,
+    parts: list[Part],
+    path: Path,
+    content: str,
+    force: bool,
 ) -> None:
     storage.sweep(path.parent)
     draft = storage.temporary(path.parent)
     before = _stamp(path)
     try:
         with storage_errors(path):
-            size, checksum = text.write(parts, draft)
-            storage.sync(draft)
+            size, checksum = kinds.write(
+                parts, draft, path.name, _provenance(plan, generation, parts)
+            )
+            storage.sync_contents(draft)
             generations.check_current(job, generation.number)
             if os.access(job.root, os.W_OK):
                 destination.record(job, path, size, checksum, content)
             if _stamp(path) != before:
                 _existing(job, path, force)
-            os.replace(draft, path)
+            _put_in_place(job, draft, path)
             storage.sync(path.parent)
     finally:
         storage.remove(draft)
@@ -155,6 +161,32 @@ def _write(
     console.say(
         f"Wrote {path}: {counted}{console.size(size)}, from {console.count(len(parts), 'shard')}."
     )
+
+
+def _put_in_place(job: Job, draft: Path, path: Path) -> None:
+    """A folder cannot be renamed over one with files in it. A user's own is kept, not deleted."""
+    if not draft.is_dir() or not destination.is_taken(path):
+        os.replace(draft, path)
+        return
+    ours = destination.contents(job, path)
+    old = storage.temporary(path.parent) if ours else Path(f"{path}.old-{secrets.token_hex(3)}")
+    os.rename(path, old)
+    os.replace(draft, path)
+    if ours:
+        storage.remove(old)
+    else:
+        console.say(f"The folder that was at {path} is now {old}.")
+
+
+def _provenance(plan: Plan, generation: Generation, parts: Sequence[Part]) -> dict[str, object]:
+    return {
+        "inputs": [{"path": e.path, "size": e.size, "sample": e.sample} for e in plan.inputs],
+        "worker": str(generation.worker),
+        "identity": asdict(generation.identity),
+        "shards": len(plan.shards),
+        "missing_shards": _missing(plan, parts),
+        "kept_shards": [p.record.shard for p in parts if p.record.generation != generation.number],
+    }
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

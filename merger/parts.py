@@ -15,7 +15,6 @@ from gpushard.results import Record
 class Part:
     record: Record
     folder: Path
-    input: int  # which of the plan's inputs it came from
 
     @property
     def path(self) -> Path:
@@ -26,6 +25,12 @@ class Part:
             return self._compare(*storage.measure(self.path))
         except FileNotFoundError:
             return "the result is gone"
+
+    def verified(self) -> Path:
+        """For a format that is not read from start to end."""
+        if problem := self.damage():
+            raise DamagedError(f"shard {self.record.shard}: {problem}")
+        return self.path
 
     def chunks(self) -> Iterator[bytes]:
         """Raises at the end if these were not the bytes that were published."""

@@ -1,34 +1,24 @@
 """Join results that are text, with their header once."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import xxhash
 
-from gpushard import console
+from gpushard import console, storage
 from gpushard.errors import Error
 from gpushard.framing import BOM
 from gpushard.merger.parts import Part
 
-_FLUSH_BYTES = 1 << 25
-
-
-def write(parts: Sequence[Part], path: Path) -> tuple[int, str]:
-    return write_chunks(joined(parts), path)
-
 
 def write_chunks(chunks: Iterable[bytes], path: Path) -> tuple[int, str]:
     """Returns the size and checksum, as `storage.measure` would."""
-    hasher, size, flushed = xxhash.xxh3_128(), 0, 0
+    hasher, size = xxhash.xxh3_128(), 0
     with open(path, "xb") as file:
         for chunk in chunks:
             hasher.update(chunk)
             size += file.write(chunk)
-            if size - flushed >= _FLUSH_BYTES:
-                # On Linux this starts the write to disk, which then overlaps the copying.
-                os.posix_fadvise(file.fileno(), flushed, size - flushed, os.POSIX_FADV_DONTNEED)
-                flushed = size
+            storage.start_writing(file, len(chunk))
     return size, hasher.hexdigest()
 
 

@@ -60,8 +60,7 @@ def attempt(context: Context, kind: Kind, request: Request) -> Record | None:
     try:
         outcome = kind.process(request, result)
         with storage_errors(store.folder):
-            for file in storage.files_under(result):
-                storage.sync(file)
+            storage.sync_contents(result)
             size, checksum = storage.measure(result)
             _check_unchanged(context, shard)
             record = Record(

@@ -1,17 +1,20 @@
 """Hold a command's output against --expect. Its exit status is not believed."""
 
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
+from gpushard import formats, storage
 from gpushard.console import count
 from gpushard.errors import AttemptError
 from gpushard.framing import BOM, FramingError, Lines, blocks
 from gpushard.runner.attempt import Context, Outcome
 from gpushard.splitter.source import Tally
 
+_HEAD_LINE_BYTES = 1 << 24
 _ADVICE = "If the command does not give one result for each record, say --expect nonempty or any"
 
 
@@ -35,8 +38,18 @@ def examine(output: Path, context: Context, index: int, tally: Tally) -> Outcome
                 "If a shard may rightly give nothing, say --expect any"
             )
         output.touch()
+    if context.worker.gathers:
+        return _counted("folder", expect, tally, {"{output_dir}": _count_files(output)}, "file")
     if output.is_symlink() or not output.is_file():
-        raise AttemptError("the command must make {output} a plain file, not a link or a folder")
+        raise AttemptError(
+            "the command must make {output} a plain file, not a link or a folder. "
+            "For several files, use {output_dir}"
+        )
+    format = formats.of_file(output)
+    if format in ("hdf5", "npy"):
+        return _counted(format, expect, tally, _count_rows(output, format), "row")
+    if format == "gzip":
+        _decompress(output)
     with open(output, "rb") as file:
         head = file.read(4096)
         file.seek(0)
@@ -48,7 +61,7 @@ def examine(output: Path, context: Context, index: int, tally: Tally) -> Outcome
                 )
             return Outcome("bytes", expect, tally.records, 0)
         try:
-            text = _read_text(file, context, index, head)
+            text = _read_text(file, context, index)
         except FramingError as error:
             raise AttemptError(
                 f"the output is cut off or malformed at byte {error.offset:,}: {error}. {_ADVICE}"
@@ -57,14 +70,62 @@ def examine(output: Path, context: Context, index: int, tally: Tally) -> Outcome
     return Outcome("text", expect, tally.records, results, text.preamble_bytes, text.header_bytes)
 
 
-def _read_text(file: BinaryIO, context: Context, index: int, head: bytes) -> _Text:
+def _counted(kind: str, expect: str, tally: Tally, counts: dict[str, int], noun: str) -> Outcome:
+    given, most = count(tally.records, "record"), max(counts.values(), default=0)
+    for place, number in (counts or {"its output": 0}).items():
+        if (expect == "rows" and number != tally.records) or (expect == "nonempty" and not most):
+            raise AttemptError(
+                f"the command exited 0 but wrote {count(number, noun)} in {place} for {given}. "
+                + _ADVICE
+            )
+    return Outcome(kind, expect, tally.records, most)
+
+
+def _count_files(folder: Path) -> int:
+    found = [path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]
+    for path in [folder, *found]:
+        if path.is_symlink() or (path != folder and not path.is_file()):
+            raise AttemptError(f"the command left {path.name}, a link, in {{output_dir}}; copy it")
+    return len(found)
+
+
+def _count_rows(output: Path, format: str) -> dict[str, int]:
+    from gpushard import result_arrays
+
+    try:
+        with result_arrays.opened(output, format) as arrays:
+            return {name: array.shape[0] for name, array in arrays.items() if array.shape}
+    except (OSError, ValueError, EOFError) as error:
+        raise AttemptError(
+            f"the command's {format} output is cut off or unusable: {error}"
+        ) from None
+
+
+def _decompress(output: Path) -> None:
+    """Text is kept plain, to be counted and have its header taken off. `merge` compresses anew."""
+    from isal import igzip, isal_zlib
+
+    plain = storage.temporary(output.parent)
+    try:
+        with igzip.IGzipFile(output, "rb") as packed, open(plain, "xb") as file:
+            if b"\0" in packed.peek(4096)[:4096]:
+                return
+            shutil.copyfileobj(packed, file, storage.CHUNK)
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+        raise AttemptError(f"the command's gzip output is cut off or damaged: {error}") from None
+    plain.replace(output)
+
+
+def _read_text(file: BinaryIO, context: Context, index: int) -> _Text:
     text = _Text()
     preamble, has_header = context.source.preamble(index)
     lines = context.worker.output_header
     if lines is None:
         lines = int(has_header)
         text.preamble_bytes = _echoed(file, preamble)
-    framing = context.source.output_framing(index, head[text.preamble_bytes :])
+    file.seek(text.preamble_bytes)
+    head = b"".join(file.readline(_HEAD_LINE_BYTES) for _ in range(3))
+    framing = context.source.output_framing(index, head)
     text.header_bytes = file.seek(text.preamble_bytes)
     for block in _after_header(blocks(file.read, framing, 1 << 16), framing, lines, text):
         if b"\0" in block:

@@ -19,9 +19,9 @@ from gpushard.errors import AttemptError, StorageError, storage_errors
 from gpushard.runner import causes, checks, guardian, identity
 from gpushard.runner.attempt import Context, Outcome
 from gpushard.runner.messages import Progress, Request
+from gpushard.spec import PLACEHOLDER
 from gpushard.splitter.source import Tally
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(input|output|shard|worker)\}")  # ${input} is the shell's
 _POLL_SECONDS = 0.1
 _LEFTOVER_SECONDS = 2.0
 
@@ -39,8 +39,8 @@ class Command:
     def __init__(self, context: Context) -> None:
         self._context = context
         command = context.worker.command
-        self._uses = {name for word in command for name in _PLACEHOLDER.findall(word)}
-        self._in_shell = any(map(_PLACEHOLDER.search, identity.shell_scripts(command)))
+        self._uses = context.worker.placeholders
+        self._in_shell = any(map(PLACEHOLDER.search, identity.shell_scripts(command)))
         guardian.adopt_orphans()
         storage.sweep(context.scratch.parent)
 
@@ -48,18 +48,19 @@ class Command:
         context, index = self._context, request.shard
         log = Path(request.log or os.devnull)
         workshop = result.with_name(f"{result.name}.part")  # also takes a tool's side files
-        name = self._file_name(index)
-        suffix = context.worker.output_suffix
-        output = workshop / (name if suffix is None else PurePath(name).stem + _dotted(suffix))
-        values = {"output": str(output), "shard": str(index), "worker": str(context.setup.number)}
+        name, suffix = context.source.output_name(index), context.worker.output_suffix
+        name = name if suffix is None else PurePath(name).stem + _dotted(suffix)
+        output = workshop / ("output" if context.worker.gathers else self._safe(name))
+        values = {"shard": str(index), "worker": str(context.setup.number)}
+        values["output"] = values["output_dir"] = str(output)
         tally = Tally()
         began = time.perf_counter()
         try:
-            if "input" in self._uses:
-                values["input"] = str(self._stage(index, name, tally))
+            if "input" in self._uses or not context.source.streams:
+                values["input"] = str(self._stage(index, tally))
             staged = time.perf_counter()
             with storage_errors(context.store.folder):
-                workshop.mkdir()
+                (output if context.worker.gathers else workshop).mkdir(parents=True)
                 starting = self._execute(index, values, output, log, tally)
                 ended = time.perf_counter()
                 outcome = checks.examine(output, context, index, tally)
@@ -76,14 +77,13 @@ class Command:
             computing_seconds=ended - staged - starting,
         )
 
-    def _file_name(self, index: int) -> str:
-        name = self._context.source.name(index)
+    def _safe(self, name: str) -> str:
         # Pasted into a shell's script, a name like `$(x) y.tsv` would be run.
         return re.sub(r"[^\w.+-]", "_", name) if self._in_shell else name
 
-    def _stage(self, index: int, name: str, tally: Tally) -> Path:
+    def _stage(self, index: int, tally: Tally) -> Path:
         context = self._context
-        path = context.scratch / name
+        path = context.scratch / self._safe(context.source.name(index))
         try:
             context.scratch.mkdir(mode=0o700)
             needed, free = context.source.staged_bytes(index), shutil.disk_usage(path.parent).free
@@ -103,14 +103,18 @@ class Command:
     ) -> float:
         """Returns how long the command took to start, as far as can be told."""
         context = self._context
-        words = [_PLACEHOLDER.sub(lambda m: values[m[1]], word) for word in context.worker.command]
+        words = [PLACEHOLDER.sub(lambda m: values[m[1]], word) for word in context.worker.command]
         with ExitStack() as stack:
             errors = stack.enter_context(open(log, "ab"))
-            results = errors if "output" in self._uses else stack.enter_context(open(output, "wb"))
+            named = self._uses & {"output", "output_dir"}
+            results = errors if named else stack.enter_context(open(output, "wb"))
+            given: int | IO[bytes] = subprocess.DEVNULL if "input" in values else subprocess.PIPE
+            if "input" in values and "input" not in self._uses:
+                given = stack.enter_context(open(values["input"], "rb"))
             try:
                 process = subprocess.Popen(
                     words,
-                    stdin=subprocess.DEVNULL if "input" in self._uses else subprocess.PIPE,
+                    stdin=given,
                     stdout=results,
                     stderr=errors,
                     preexec_fn=guardian.die_with_parent,

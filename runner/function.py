@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gpushard.engine import Engine, Text, nan_error, refuse_nan
+from gpushard.engine import Arrays, Engine, Text, nan_error, refuse_nan
 from gpushard.errors import AttemptError, UsageError
 from gpushard.runner import identity
 from gpushard.spec import WorkerSpec
@@ -25,12 +25,12 @@ class Function(Engine):
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         return self._source.batches(index, size)
 
-    def compute(self, batch: Batch, size: int) -> Text:
+    def compute(self, batch: Batch, size: int) -> Text | Arrays:
         """Results are taken at once, as the function may reuse their buffer in its next call."""
         # A copy, in case it empties the list and is then called again with half of it.
         returned = self._call(list(batch.data) if isinstance(batch.data, list) else batch.data)
         if isinstance(returned, Mapping) or hasattr(returned, "__array__"):
-            returned = self._rows(returned, batch)
+            return self._arrays(returned, batch)
         if isinstance(returned, str | bytes | Set) or not isinstance(returned, Iterable):
             raise AttemptError(
                 f"{self._worker.python} returned {type(returned).__name__}. It is called with a "
@@ -39,20 +39,20 @@ class Function(Engine):
         lines = [self._line(result, batch, at) for at, result in enumerate(returned)]
         return Text("".join(lines).encode(errors="surrogateescape"), len(lines))
 
-    def _rows(self, returned: Any, batch: Batch) -> list[list[Any]]:
+    def _arrays(self, returned: Any, batch: Batch) -> Arrays:
         import numpy as np
 
-        columns = returned.values() if isinstance(returned, Mapping) else [returned]
-        arrays = [np.asarray(column) for column in columns]
-        if len({array.shape[:1] for array in arrays}) != 1 or not arrays[0].ndim:
+        named = returned if hasattr(returned, "keys") else {"output": returned}  # also a DataFrame
+        arrays = {str(name): np.asarray(named[name]).copy() for name in named}
+        shapes = [array.shape for array in arrays.values()]
+        if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
             raise AttemptError(
-                f"{self._worker.python} returned arrays of shapes {[a.shape for a in arrays]}; "
+                f"{self._worker.python} returned arrays of shapes {shapes}; "
                 "each must have one entry for each record along its first axis"
             )
-        for array in arrays:
-            if not self._worker.allow_nan:
-                refuse_nan(array, batch)
-        return [list(row) for row in zip(*arrays, strict=True)]
+        for array in () if self._worker.allow_nan else arrays.values():
+            refuse_nan(array, batch)
+        return Arrays(arrays, shapes[0][0])
 
     def _line(self, result: Any, batch: Batch, at: int) -> str:
         line = result if type(result) is str else "\t".join(self._cells(result, batch, at))

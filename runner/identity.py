@@ -56,6 +56,9 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, 
     arguments: dict[str, object] = {
         "--output-suffix": worker.output_suffix,
         "--output-header": worker.output_header,
+        "--signature": worker.signature,
+        "--columns": worker.columns,
+        "--keep-columns": worker.keep_columns,
     }
     if worker.model:
         arguments["the kind of worker"] = "--model"

@@ -56,7 +56,7 @@ def local_seats(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
 
 
 def check_scratch(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None) -> None:
-    if not any("{input}" in word for word in worker.command):
+    if "input" not in worker.placeholders:
         return
     folder = scratch or tempfile.gettempdir()
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):

@@ -1,25 +1,47 @@
-"""Write a resident worker's results to the shard's result file."""
+"""Write a resident worker's results to the shard's result file, as text or as arrays."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
-from gpushard.engine import Text
-from gpushard.errors import storage_errors
+from gpushard.engine import Arrays, Text
+from gpushard.errors import AttemptError, storage_errors
+
+if TYPE_CHECKING:
+    from gpushard.runner.array_sink import ArraySink
 
 
 class Sink:
-    kind = "text"
+    """The first result decides the kind. A shard with none has an empty file."""
 
     def __init__(self, path: Path) -> None:
         self.count = 0
-        self._folder = path.parent
-        with storage_errors(self._folder):
-            self._file = open(path, "xb")  # noqa: SIM115
+        self._path = path
+        self._text: BinaryIO | None = None
+        self._arrays: ArraySink | None = None
 
-    def write(self, results: Text) -> None:
-        with storage_errors(self._folder):
-            self._file.write(results.data)
+    @property
+    def kind(self) -> str:
+        return "arrays" if self._arrays else "text"
+
+    def write(self, results: Text | Arrays) -> None:
+        if not results.count:
+            return
+        with storage_errors(self._path.parent):
+            if isinstance(results, Text) and not self._arrays:
+                self._text = self._text or open(self._path, "xb")  # noqa: SIM115
+                self._text.write(results.data)
+            elif isinstance(results, Arrays) and not self._text:
+                from gpushard.runner.array_sink import ArraySink
+
+                self._arrays = self._arrays or ArraySink(self._path)
+                self._arrays.write(results)
+            else:
+                raise AttemptError("the worker gave arrays for one batch and lines for another")
         self.count += results.count
 
     def close(self) -> None:
-        with storage_errors(self._folder):
-            self._file.close()
+        with storage_errors(self._path.parent):
+            if writer := self._text or self._arrays:
+                writer.close()
+            else:
+                self._path.touch()

@@ -1,11 +1,12 @@
 """Find the record boundaries nearest to wanted offsets in a text file."""
 
-import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from gpushard.framing import BLOCK, MAX_RECORD, FramingError, Lines, blocks, is_blank
+from gpushard.framing import BLOCK, MAX_RECORD, TOO_LONG, FramingError, Lines, blocks, is_blank
+from gpushard.sequences import Fasta, Fastq
 from gpushard.splitter.layout import Layout
 
 _FIRST_READ = 1 << 13
@@ -58,6 +59,8 @@ def find(file: BinaryIO, layout: Layout, size: int, count: int, *, read_through:
     start = layout.data_start
     count = min(count, size - start)
     targets = [start + (size - start) * step // count for step in range(1, count)]
+    if isinstance(framing := layout.framing, Fasta | Fastq):
+        return [start, *_search(file, framing.start, start, targets), size]
     if layout.format != "csv":
         return [start, *_seek(file, layout, size, targets), size]
     if not read_through and not _may_quote(file, size):
@@ -69,7 +72,7 @@ def find(file: BinaryIO, layout: Layout, size: int, count: int, *, read_through:
 def _may_quote(file: BinaryIO, size: int) -> bool:
     """A large CSV is probed. If a quote hides between the probes, the shard's reader notices."""
     return size <= _ALWAYS_SCANNED or any(
-        b'"' in os.pread(file.fileno(), 1 << 16, size * step // _PROBES) for step in range(_PROBES)
+        b'"' in _read_at(file, size * step // _PROBES, 1 << 16) for step in range(_PROBES)
     )
 
 
@@ -101,13 +104,36 @@ def line_start(file: BinaryIO, offset: int, floor: int) -> int:
     end, step, seen_text = offset + 1, _FIRST_READ, False
     while end > floor:
         begin = max(floor, end - step)
-        chunk = os.pread(file.fileno(), end - begin, begin)
+        chunk = _read_at(file, begin, end - begin)
         if not seen_text:
             chunk = chunk.rstrip(b" \r\n")
             seen_text = bool(chunk)
         if b"\n" in chunk:
             return begin + Lines().boundary(chunk)
         if offset - begin > MAX_RECORD:
-            raise FramingError(begin, "a line or record is over the limit of 1 GiB")
+            raise FramingError(begin, TOO_LONG)
         end, step = begin, min(2 * step, BLOCK)
     return floor
+
+
+def _search(
+    file: BinaryIO, pattern: re.Pattern[bytes], previous: int, targets: list[int]
+) -> Iterator[int]:
+    """The next record from each target, in a format where a pattern shows that one begins."""
+    for target in targets:
+        if target > previous:
+            size = _FIRST_READ
+            while not (found := pattern.search(window := _read_at(file, target - 1, size))):
+                if len(window) < size:
+                    return
+                if size > MAX_RECORD:
+                    raise FramingError(target, TOO_LONG)
+                size = min(4 * size, MAX_RECORD + BLOCK)
+                del window
+            previous = target + found.start()
+            yield previous
+
+
+def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
+from gpushard import sequences
 from gpushard.console import excerpt
 from gpushard.errors import InputError, UsageError
 from gpushard.framing import BOM, Csv, Lines, is_blank, without_line_end
 from gpushard.splitter.options import SplitOptions
+from gpushard.splitter.textfile import TextFile
 
 HEAD_BYTES = 1 << 18
-FORMATS = ("lines", "tsv", "csv")
+FORMATS = ("lines", "tsv", "csv", "jsonl", "fasta", "fastq")
+_COMMENT = re.compile(rb"#|@(?:HD|SQ|RG|PG|CO)\t")  # the second is the header of SAM
 _ROWS = 200
 _MAX_TITLE_ROWS = 10
 _NUMBER = re.compile(
@@ -37,7 +40,9 @@ class Layout:
 
     @property
     def framing(self) -> Lines:
-        return Csv(self.delimiter or ",") if self.format == "csv" else Lines()
+        if self.format == "csv":
+            return Csv(self.delimiter or ",")
+        return sequences.FRAMINGS.get(self.format, Lines())
 
     def cells(self, record: bytes) -> list[str]:
         text = without_line_end(record.removeprefix(BOM)).decode(errors="surrogateescape")
@@ -77,14 +82,17 @@ def check_text(head: bytes, name: str) -> None:
         )
 
 
-def detect(head: bytes, name: str, options: SplitOptions, *, whole: bool) -> Layout:
+def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -> Layout:
     """`head` is the start of the file, and all of it if `whole`."""
+    name, suffix = str(file), PurePath(file.plain_name).suffix.lower()
     check_text(head, name)
     start = _comments_end(head)
     body = head[start:]
+    if (format := options.format or sequences.recognise(body)) in sequences.FRAMINGS:
+        return _sequences(format, head, start, name, options)
     if not whole and b"\n" in body:
         body = body[: body.rindex(b"\n") + 1]
-    layout = _dialect(body, PurePath(name).suffix.lower(), options.format)
+    layout = _dialect(body, suffix, options.format)
 
     offsets, rows = [], []
     offset = start
@@ -101,8 +109,9 @@ def detect(head: bytes, name: str, options: SplitOptions, *, whole: bool) -> Lay
     titles = _title_rows(rows, options.header) if layout.delimiter else 0
     header = options.header
     if header is None:
-        header = False if options.format == "lines" else _is_header(rows[titles:])
-    if header is None and PurePath(name).suffix.lower() == ".csv":
+        unnamed = options.format == "lines" or layout.format == "jsonl"
+        header = False if unnamed else _is_header(rows[titles:])
+    if header is None and suffix == ".csv":
         raise InputError(
             f"Cannot tell whether the first row of {name} is a header: "
             f"{excerpt(without_line_end(head[slice(*offsets[0])]))}. Say --header or --no-header."
@@ -118,6 +127,19 @@ def detect(head: bytes, name: str, options: SplitOptions, *, whole: bool) -> Lay
         return layout
     width = len(rows[titles if header else 0]) if whole or b"\n" in body else None
     return replace(layout, group_column=column(options.group_by, layout, width, name, "--group-by"))
+
+
+def _sequences(format: str, head: bytes, start: int, name: str, options: SplitOptions) -> Layout:
+    if options.group_by or options.header:
+        raise UsageError(
+            f"{name} is {format.upper()}, which has no header or columns. "
+            "If it is really a table, say which with --format."
+        )
+    first = head.find(b">" if format == "fasta" else b"@", start)
+    if first < 0 or head[start:first].removeprefix(BOM).strip():
+        raise InputError(f"{name} does not begin with a {format.upper()} record.")
+    start = max(start, head.rfind(b"\n", 0, first) + 1)  # past blank lines
+    return Layout(format, header_start=start, data_start=start)
 
 
 def column(wanted: str, layout: Layout, width: int | None, name: str, flag: str) -> int:
@@ -136,11 +158,11 @@ def column(wanted: str, layout: Layout, width: int | None, name: str, flag: str)
 
 
 def _comments_end(head: bytes) -> int:
-    """The end of the last `#` line above the first row."""
+    """The end of the last comment above the first row."""
     end = offset = 0
     for line in Lines().split(head):
         offset += len(line)
-        if line.removeprefix(BOM).startswith(b"#") and line.endswith(b"\n"):
+        if _COMMENT.match(line.removeprefix(BOM)) and line.endswith(b"\n"):
             end = offset
         elif not is_blank(line):
             break
@@ -158,10 +180,10 @@ def _commented_names(comments: bytes, layout: Layout, width: int) -> list[str]:
 def _dialect(body: bytes, suffix: str, forced: str | None) -> Layout:
     if forced not in (None, *FORMATS):
         raise UsageError(f"--format takes {', '.join(FORMATS)}, not {forced!r}.")
-    if forced in ("lines", "tsv"):
+    if forced in ("lines", "tsv", "jsonl"):
         return Layout(forced, "\t" if forced == "tsv" else None)
     if not forced and re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|\[\s*[-\d"\[{])', body):
-        return Layout("lines")  # JSON Lines
+        return Layout("jsonl")
     named_csv = forced == "csv" or suffix == ".csv"
     # A semicolon outranks a comma, which may then be a decimal mark; a tab outranks both.
     candidates = [

@@ -17,13 +17,25 @@ class SplitOptions:
     group_by: str | None = None
     header: bool | None = None
     format: str | None = None
+    dataset: tuple[str, ...] | None = None
+    glob: tuple[str, ...] | None = None
+    inner: tuple[str | None, ...] | None = None  # for each input, the /path of file.h5:/path
+    exclude: tuple[str, ...] = ()  # from a folder's scan; it does not make a split different
 
     def __post_init__(self) -> None:
         if self.shards and self.shard_size:
             raise UsageError("Give --shards or --shard-size, not both.")
 
     def given(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in vars(self).items()
+            if value is not None and name != "exclude"
+        }
+
+    def allow_only(self, what: str, *names: str) -> None:
+        for name in self.given().keys() - {"shards", "shard_size", *names}:
+            raise UsageError(f"--{name.replace('_', '-')} does not apply to {what}.")
 
     def shard_count(self, total_bytes: int) -> int:
         """By default 16, then one for each 64 MB up to 400, then one for each 4 GB."""

@@ -3,15 +3,16 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from gpushard import console, inputs, storage
+from gpushard import console, inputs, processes, storage
 from gpushard import plan as plans
-from gpushard.errors import InputError, UsageError
+from gpushard.errors import ChangedError, UsageError
+from gpushard.inputs import Input
 from gpushard.job import Job
 from gpushard.leases import taking_turns
 from gpushard.plan import Plan
 from gpushard.splitter import kinds
+from gpushard.splitter.names import Named, locate
 from gpushard.splitter.options import SplitOptions
 
 
@@ -24,71 +25,91 @@ def split(
     accept_input: bool = False,
 ) -> Plan:
     """With `resuming`, as for `run -i`, flags that are left out need not match the plan's."""
-    paths = locate(names)
+    found = locate(names)
+    if any(named.inner for named in found):
+        options = replace(options, inner=tuple(named.inner for named in found))
     if not job.plan.exists():
         job.create()
         with taking_turns(job.lock("split"), "splitting"):
-            if not job.plan.exists():
-                storage.sweep(job.root)
-                plan = kinds.make_plan(job, paths, options)
-                inputs.verify(job, plan.inputs)  # not still being written
-                if plans.save(job, plan):
-                    _announce(job, plan, options)
-                    return plan
-    plan = _confirm(job, paths, options, resuming, accept_input)
+            if not job.plan.exists() and (plan := _make(job, found, options)):
+                _announce(job, plan, options)
+                return plan
+    plan = _confirm(job, found, options, resuming, accept_input)
     if not resuming:
-        console.say(
-            f"{job.root} already has this plan: {console.count(len(plan.shards), 'shard')}."
-        )
+        shards = console.count(len(plan.shards), "shard")
+        console.say(f"{job.root} already has this plan: {shards}.")
     return plan
-
-
-def locate(names: Sequence[str]) -> list[Path]:
-    if not names:
-        raise UsageError("Name an input to split.")
-    paths = [_existing(name) for name in names]
-    if len({os.path.realpath(path) for path in paths}) < len(paths):
-        raise UsageError("An input is named twice, which would repeat its records.")
-    return paths
-
-
-def _existing(name: str) -> Path:
-    path = Path(name).absolute()
-    if not path.exists():
-        raise InputError(f"The input {name} does not exist.")
-    if not path.is_file():
-        raise InputError(f"The input {name} is not a regular file.")
-    if not os.access(path, os.R_OK):
-        raise InputError(f"The input {name} cannot be read. Check its permissions.")
-    return path
-
-
-def _confirm(
-    job: Job, paths: list[Path], options: SplitOptions, resuming: bool, accept_input: bool
-) -> Plan:
-    plan = plans.load(job)
-    same_files = [os.path.realpath(path) for path in paths] == [
-        os.path.realpath(entry.path) for entry in plan.inputs
-    ]
-    if not same_files and not (accept_input and len(paths) == len(plan.inputs)):
-        planned = ", ".join(entry.path for entry in plan.inputs[:3])
-        raise UsageError(
-            f"{job.root} already holds a job for {planned}. Name a new folder with --job; or, if "
-            "this is the same data moved or copied, use `run -i` with --accept-input."
-        )
-    check_options(job, plan, options, resuming=resuming)
-    known = [replace(entry, path=str(path)) for entry, path in zip(plan.inputs, paths, strict=True)]
-    return replace(plan, inputs=inputs.verify(job, known, accept=accept_input))
 
 
 def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool) -> None:
     given = options.given()
     for name in sorted(given if resuming else given.keys() | plan.options.keys()):
         if given.get(name) != plan.options.get(name):
+            flag = "the dataset" if name == "inner" else f"--{name.replace('_', '-')}"
             raise UsageError(
-                f"{job.root} already holds a different split: --{name.replace('_', '-')} was "
+                f"{job.root} already holds a different split: {flag} was "
                 f"{plan.options.get(name, 'not given')}. Name a new folder with --job."
             )
+
+
+def _make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
+    """None if another split was first."""
+    storage.sweep(job.root)
+    dead = [name for name in storage.names(job.all_prepared) if _made_by_the_dead(name)]
+    for name in [] if job.plan.exists() else dead:  # checked last: the dead publish no more plans
+        storage.remove(job.prepared(name))
+    folder = job.prepared(processes.unique())
+    try:
+        plan = kinds.make_plan(job, names, options, folder)
+        inputs.verify(job, plan.inputs)  # not still being written
+        if folder.exists():
+            storage.sync_contents(folder)
+    except BaseException:
+        storage.remove(folder)
+        raise
+    if plans.save(job, plan):
+        return plan
+    storage.remove(folder)
+    return None
+
+
+def _made_by_the_dead(name: str) -> bool:
+    who = processes.owner_of(name)
+    return who is not None and processes.is_dead(who)
+
+
+def _confirm(
+    job: Job, names: list[Named], options: SplitOptions, resuming: bool, accept_input: bool
+) -> Plan:
+    plan = plans.load(job)
+    count = plan.details.get("named", len(plan.inputs))  # the rest are files that those link to
+    planned = plan.inputs[:count]
+    if len(names) != count or not all(
+        named.kind == entry.kind
+        and (accept_input or os.path.realpath(str(named)) == os.path.realpath(entry.path))
+        for named, entry in zip(names, planned, strict=True)
+    ):
+        raise UsageError(
+            f"{job.root} already holds a job for {', '.join(plan.paths[: min(3, count)])}. Name a "
+            "new folder with --job; or, if this is the same data moved or copied, use `run -i` "
+            "with --accept-input."
+        )
+    check_options(job, plan, options, resuming=resuming)
+    known = [_as_named(job, named, entry) for named, entry in zip(names, planned, strict=True)]
+    known += plan.inputs[count:]
+    return replace(plan, inputs=inputs.verify(job, known, accept=accept_input))
+
+
+def _as_named(job: Job, named: Named, entry: Input) -> Input:
+    if named.kind == "pipe":
+        from gpushard.splitter import packs
+
+        if packs.checksum(named) != entry.sample:
+            raise ChangedError(
+                f"The piped data are not those that {job.root} was split from. Name a new folder "
+                f"with --job, or resume without an input: `{job.command('run')}`."
+            )
+    return replace(entry, path=str(named))
 
 
 def _announce(job: Job, plan: Plan, options: SplitOptions) -> None:
@@ -97,3 +118,7 @@ def _announce(job: Job, plan: Plan, options: SplitOptions) -> None:
     if options.shards and len(plan.shards) < options.shards:
         what = "groups" if options.group_by else "records"
         console.say(f"That is fewer than the {options.shards:,} asked for, as {what} stay whole.")
+    if options.shards and len(plan.shards) > options.shards:
+        console.say(
+            f"That is more than the {options.shards:,} asked for, as each input has its own."
+        )

@@ -49,6 +49,7 @@ class Source(ABC):
     """Reads the shards of one plan."""
 
     default_expect = "rows"
+    streams = True  # whether a command can read a shard as it is made; if not, it is staged first
     multiline = False  # whether a record may span lines
 
     def __init__(self, job: Job, plan: Plan) -> None:
@@ -59,9 +60,9 @@ class Source(ABC):
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         """A shard's records in order, as a Python worker is given them."""
 
-    @abstractmethod
     def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
         """A shard as a command reads it, counted into `tally` on the way."""
+        raise NotImplementedError("only for a source that streams")
 
     def stage(self, index: int, path: Path, tally: Tally) -> Iterator[None]:
         """Make a command's {input} at `path`, yielding after each step."""
@@ -79,7 +80,10 @@ class Source(ABC):
         return self.plan.shards[index].weight
 
     def name(self, index: int) -> str:
-        return Path(self.plan.inputs[self.plan.shards[index].input].path).name
+        return self._path(index).name
+
+    def output_name(self, index: int) -> str:
+        return self.name(index)
 
     def preamble(self, index: int) -> tuple[bytes, bool]:
         """The lines above the header or first record, and whether there is a header."""
@@ -87,3 +91,6 @@ class Source(ABC):
 
     def check_untouched(self, index: int) -> None:
         inputs.check_untouched(self.job, self.plan.inputs[self.plan.shards[index].input])
+
+    def _path(self, index: int) -> Path:
+        return Path(self.plan.inputs[self.plan.shards[index].input].path)

@@ -1,15 +1,20 @@
 """Recognise a model by its content, without TensorFlow, and load it in a worker."""
 
+import json
 import re
+import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from gpushard import formats
 from gpushard.engine import Engine
 from gpushard.errors import UsageError
 from gpushard.spec import WorkerSpec
 from gpushard.splitter.source import Source
 
+_SAVED_MODEL = "saved_model.pb"
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index, a LevelDB table
 _CHECKPOINT_FILE = re.compile(r"\.(?:index|meta|data-\d+-of-(\d+))$")
 
@@ -40,18 +45,26 @@ def find(path: Path) -> Model:
     if not path.exists():
         raise UsageError(f"--model {path}: there is no such file, folder or checkpoint.{hint}")
     raise UsageError(
-        f"--model {path} is not a deepsignal checkpoint (a whole .index file and its .data "
-        f"files).{hint} For another kind of model, use --python."
+        f"--model {path} is not a whole Keras model, a SavedModel or a deepsignal checkpoint."
+        f"{hint} For weights without their architecture, or another kind of model, use --python."
     )
 
 
 def load(worker: WorkerSpec, source: Source) -> Engine:
     model = find(worker.path(worker.model or ""))
+    if worker.signature and model.kind != "saved_model":
+        raise UsageError(f"--signature applies to a SavedModel, which {model.path} is not.")
     engine: Engine = import_module(f"gpushard.models.{model.kind}").load(model, worker, source)
     return engine
 
 
 def _candidates(path: Path) -> list[Model]:
+    folder = path.parent if path.name == _SAVED_MODEL else path
+    if (folder / _SAVED_MODEL).is_file():
+        parts = (folder / name for name in (_SAVED_MODEL, "variables", "assets"))
+        return [Model("saved_model", folder, [part for part in parts if part.exists()])]
+    if path.is_file() and keras_description(path):
+        return [Model("keras_file", path, [path])]
     prefixes = [path, Path(_CHECKPOINT_FILE.sub("", str(path)))]
     if found := next(filter(None, map(_checkpoint, prefixes)), None):
         return [found]
@@ -59,6 +72,24 @@ def _candidates(path: Path) -> list[Model]:
         path = path.parent
     indices = sorted(path.glob("*.index")) if path.is_dir() else []
     return [model for index in indices if (model := _checkpoint(index.with_suffix("")))]
+
+
+def keras_description(path: Path) -> tuple[str, str] | None:
+    """The version of Keras that saved a model, and its architecture as JSON."""
+    format = formats.of_file(path)
+    with suppress(OSError, KeyError, ValueError, zipfile.BadZipFile):
+        if format == "zip":
+            with zipfile.ZipFile(path) as archive:
+                version = json.loads(archive.read("metadata.json"))["keras_version"]
+                return version, archive.read("config.json").decode()
+        if format == "hdf5":
+            from gpushard import hdf5
+
+            with hdf5.read(path) as file:
+                values = file.attrs.get("keras_version", "2"), file.attrs["model_config"]
+            version, config = (v.decode() if isinstance(v, bytes) else str(v) for v in values)
+            return version, config
+    return None
 
 
 def _checkpoint(prefix: Path) -> Model | None:

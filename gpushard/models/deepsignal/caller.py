@@ -21,6 +21,8 @@ from gpushard.splitter.text import TextSource
 def load(model: Model, worker: WorkerSpec, source: Source) -> Engine:
     if not isinstance(source, TextSource):
         raise UsageError("A deepsignal checkpoint needs a feature file as the job's input.")
+    if worker.columns or worker.keep_columns:
+        raise UsageError("A deepsignal checkpoint has fixed columns: --columns does not apply.")
     first = next(source.raw_batches(0, 1, whole_groups=False))
     shape = rows.shape_of(first.data[0], first.locate(0))
     folded = _read(model)

@@ -1,0 +1,112 @@
+"""Open HDF5 files safely on shared file systems, and find and copy their datasets."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import hdf5plugin  # noqa: F401  (importing it registers Blosc, LZ4, Zstandard and other filters)
+
+SLAB_BYTES = 1 << 22
+_VARIABLE_BYTES = 256  # a guess at the size of a string
+
+
+def read(path: Path) -> h5py.File:
+    # HDF5's locks fail on some NFS and Cray mounts, and a reader has no need of them.
+    return h5py.File(path, "r", locking=False)
+
+
+@contextmanager
+def create(path: Path) -> Iterator[h5py.File]:
+    with Output(path) as output:
+        try:
+            with h5py.File(output, "w") as file:
+                yield file
+        finally:
+            output.check()
+
+
+def datasets(group: h5py.Group, above: tuple[Any, ...] = ()) -> Iterator[tuple[str, h5py.Dataset]]:
+    """Every dataset with its path from `group`. Links are followed, and broken ones passed over."""
+    for name in group:
+        item = None
+        with suppress(KeyError, OSError, RuntimeError):
+            item = group[name]
+        if isinstance(item, h5py.Dataset):
+            yield name, item
+        elif isinstance(item, h5py.Group) and item not in (*above, group):
+            for inner, dataset in datasets(item, (*above, group)):
+                yield f"{name}/{inner}", dataset
+
+
+def row_bytes(array: Any) -> int:
+    size: int = _VARIABLE_BYTES if array.dtype.hasobject else array.dtype.itemsize
+    for length in array.shape[1:]:
+        size *= length
+    return max(1, size)
+
+
+def slabs(array: Any, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Ranges of rows, a few MB each, that end where chunks do: each is decompressed only once."""
+    chunk = (getattr(array, "chunks", None) or (1,))[0]
+    step = max(1, SLAB_BYTES // row_bytes(array) // chunk) * chunk
+    for at in range(start - start % step, stop, step):
+        yield max(at, start), min(at + step, stop)
+
+
+def storable(dtype: Any) -> Any:
+    """HDF5 has no counterpart of NumPy's fixed-width Unicode."""
+    return h5py.string_dtype() if dtype.kind == "U" else dtype
+
+
+def put(dataset: h5py.Dataset, start: int, rows: Any) -> None:
+    if rows.dtype.kind == "U":
+        rows = rows.astype(object)
+    if rows.dtype.kind == "O" and h5py.check_string_dtype(dataset.dtype) is None:
+        for at, row in enumerate(rows, start):  # h5py misreads ragged rows of equal length
+            dataset[at] = row
+    elif rows.size:
+        dataset[start : start + len(rows)] = rows
+
+
+def copy_attributes(source: Any, target: Any) -> None:
+    for name in source.attrs:
+        with suppress(OSError, TypeError, ValueError, RuntimeError):  # types that h5py cannot map
+            dtype = source.attrs.get_id(name).dtype
+            # References would point into the other file.
+            if not dtype.hasobject or h5py.check_string_dtype(dtype):
+                target.attrs.create(name, source.attrs[name], dtype=dtype)
+
+
+class Output(io.FileIO):
+    """A file for h5py to write, which keeps write errors for `check`.
+
+    HDF5 cannot close a file once a write has failed, and may then crash the process at exit.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "x+")
+        self._error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self._error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._error = error.with_traceback(None)
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._error = error
+            return 0
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error

@@ -1,0 +1,45 @@
+"""Load a TensorFlow SavedModel, and call one of its signatures."""
+
+from typing import Any
+
+from gpushard.engine import Engine
+from gpushard.errors import UsageError
+from gpushard.models import runtime
+from gpushard.models.catalogue import Model
+from gpushard.models.feeding import Port
+from gpushard.models.predictor import Predictor
+from gpushard.spec import WorkerSpec
+from gpushard.splitter.source import Source
+
+_DEFAULT = "serving_default"
+
+
+def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
+    tf = runtime.tensorflow()
+    try:
+        model = tf.saved_model.load(str(found.path))
+    except (
+        OSError,
+        ValueError,
+        RuntimeError,
+        IndexError,
+        tf.errors.NotFoundError,
+        tf.errors.DataLossError,
+        tf.errors.OutOfRangeError,
+    ) as error:
+        raise UsageError(f"--model {found.path} cannot be loaded: {str(error)[:400]}") from error
+    names = list(model.signatures)
+    name = worker.signature or (names[0] if len(names) == 1 else _DEFAULT)
+    if name not in names:
+        raise UsageError(
+            f"--model {found.path} has no signature {name}. "
+            + (f"Choose with --signature: {', '.join(names)}." if names else "Use --python.")
+        )
+    specs = dict(sorted(model.signatures[name].structured_input_signature[1].items()))
+
+    def call(arrays: list[Any]) -> dict[str, Any]:
+        # Through `model`, which owns the variables and must stay alive.
+        outputs = model.signatures[name](**dict(zip(specs, map(tf.constant, arrays), strict=True)))
+        return dict(sorted(outputs.items()))
+
+    return Predictor([Port.of(key, spec) for key, spec in specs.items()], call, worker, source)

@@ -1,0 +1,68 @@
+"""Which writer makes an output, by the kind of the results and the output's extension."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path, PurePath
+
+from gpushard import formats, storage
+from gpushard.errors import Error, UsageError
+from gpushard.merger import folder, text
+from gpushard.merger.parts import Part
+
+_FAMILIES = {"hdf5": "arrays", "npy": "arrays", "bytes": "binary"}
+_COMPRESSED = (".gz", ".bgz")
+_ARRAY_WRITERS = {".npy": "write_npy", **dict.fromkeys((".h5", ".hdf5", ".hdf"), "write_hdf5")}
+
+
+def write(
+    parts: Sequence[Part], path: Path, name: str, provenance: Mapping[str, object]
+) -> tuple[int, str]:
+    """Write to `path` what belongs in an output called `name`. Returns its size and checksum."""
+    family, filled = _family(parts)
+    suffix = PurePath(name).suffix.lower()
+    if parts[0].record.kind == "folder":
+        folder.write(parts, path, provenance)
+    elif suffix in _ARRAY_WRITERS:
+        if family not in ("arrays", None):
+            raise UsageError(
+                f"The results are {family}, and a {suffix} file needs arrays. They are kept: "
+                "merge them into another kind of file, such as .tsv."
+            )
+        writer = getattr(import_module("gpushard.merger.arrays"), _ARRAY_WRITERS[suffix])
+        writer(filled, path, provenance)
+    elif suffix in _COMPRESSED and not (family == "binary" and _is_gzip(filled[0])):
+        from gpushard.merger import bgzip
+
+        return text.write_chunks(bgzip.compressed(as_text(parts, PurePath(name).stem)), path)
+    else:
+        return text.write_chunks(as_text(parts, name), path)
+    return storage.measure(path)
+
+
+def as_text(parts: Sequence[Part], name: str) -> Iterator[bytes]:
+    family, filled = _family(parts)
+    if family != "arrays":
+        return text.joined(parts)
+    from gpushard.merger import table
+
+    return table.joined(filled, b"," if name.lower().endswith(".csv") else b"\t")
+
+
+def _family(parts: Sequence[Part]) -> tuple[str | None, list[Part]]:
+    """What the results are, and the parts that say so: an empty one agrees with any."""
+    filled = [part for part in parts if part.record.size]
+    filled = [
+        part for part in filled if part.record.records_out or part.record.kind == "bytes"
+    ] or filled
+    families = [_FAMILIES.get(part.record.kind, part.record.kind) for part in filled]
+    for part, family in zip(filled, families, strict=True):
+        if family != families[0]:
+            raise Error(
+                f"The results disagree: that of shard {part.record.shard} is {family}, but that of "
+                f"shard {filled[0].record.shard} is {families[0]}."
+            )
+    return next(iter(families), None), filled
+
+
+def _is_gzip(part: Part) -> bool:
+    return formats.of_file(part.path) == "gzip"
