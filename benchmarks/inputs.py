@@ -44,9 +44,8 @@ def main(folder):
     began = time.perf_counter()
     done = subprocess.run([*GPUSHARD, "split", "line"], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 2 and "limit of 1 GiB" in done.stderr, done.stderr
-    print(
-        f"a 3 GB line is refused in {time.perf_counter() - began:.1f} s; wc -l takes {reading:.1f} s"
-    )
+    seconds = time.perf_counter() - began
+    print(f"a 3 GB line is refused in {seconds:.1f} s; wc -l takes {reading:.1f} s")
 
 
 if __name__ == "__main__":

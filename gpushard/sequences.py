@@ -4,15 +4,14 @@ import re
 from dataclasses import dataclass
 from io import BytesIO
 
-from gpushard.framing import BOM, FramingError, Lines, is_blank, without_line_end
+from gpushard.framing import BOM, FramingError, Lines, is_blank
 
 _FASTA_START = re.compile(rb"(?<=\n)(?=>)")
 
 
 @dataclass(frozen=True)
 class Fasta(Lines):
-    #: Finds, from anywhere in a file, the line end before a record.
-    start = re.compile(rb"\n>")
+    marker = b">"
 
     def boundary(self, block: bytes) -> int:
         return block.rfind(b"\n>") + 1
@@ -24,14 +23,14 @@ class Fasta(Lines):
         return block.count(b"\n>") + block.removeprefix(BOM).startswith(b">"), 0
 
     def plain(self, record: bytes) -> bytes:
-        return b"\n".join(filter(None, record.splitlines()))
+        return b"\n".join(filter(None, map(bytes.rstrip, record.split(b"\n"))))
 
 
 @dataclass(frozen=True)
 class Fastq(Lines):
-    """Four lines a record. A quality line can begin with @, but then no + comes two lines later."""
+    """Four lines a record."""
 
-    start = re.compile(rb"\n@[^\n]*\n[^\n]*\n\+")
+    marker = b"@"
     unfinished = "the FASTQ record is cut off"
 
     def boundary(self, block: bytes) -> int:
@@ -52,7 +51,7 @@ class Fastq(Lines):
         return len(records) - blank, blank
 
     def plain(self, record: bytes) -> bytes:
-        return without_line_end(record).replace(b"\r\n", b"\n")
+        return b"\n".join(line.rstrip() for line in record.split(b"\n")[:4])
 
     def _scan(self, block: bytes) -> list[bytes]:
         records: list[bytes] = []

@@ -1,6 +1,5 @@
 """Find the record boundaries nearest to wanted offsets in a text file."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
@@ -60,7 +59,7 @@ def find(file: BinaryIO, layout: Layout, size: int, count: int, *, read_through:
     count = min(count, size - start)
     targets = [start + (size - start) * step // count for step in range(1, count)]
     if isinstance(framing := layout.framing, Fasta | Fastq):
-        return [start, *_search(file, framing.start, start, targets), size]
+        return [start, *_search(file, framing, start, targets), size]
     if layout.format != "csv":
         return [start, *_seek(file, layout, size, targets), size]
     if not read_through and not _may_quote(file, size):
@@ -93,6 +92,7 @@ def _seek(file: BinaryIO, layout: Layout, size: int, targets: list[int]) -> Iter
         if target > previous:
             # From the line that holds the byte before, so that a cut can fall on the target.
             start = line_start(file, target - 1, previous)
+            _find(file, b"\n", target - 1, start)  # refuses an endless line without holding it
             previous = next(_scan(file, layout, start, [target]), size)
             if previous == size:
                 return
@@ -117,21 +117,40 @@ def line_start(file: BinaryIO, offset: int, floor: int) -> int:
 
 
 def _search(
-    file: BinaryIO, pattern: re.Pattern[bytes], previous: int, targets: list[int]
+    file: BinaryIO, framing: Fasta | Fastq, previous: int, targets: list[int]
 ) -> Iterator[int]:
-    """The next record from each target, in a format where a pattern shows that one begins."""
+    """The next record from each target, in a format whose records can be told from anywhere."""
     for target in targets:
         if target > previous:
-            size = _FIRST_READ
-            while not (found := pattern.search(window := _read_at(file, target - 1, size))):
-                if len(window) < size:
-                    return
-                if size > MAX_RECORD:
-                    raise FramingError(target, TOO_LONG)
-                size = min(4 * size, MAX_RECORD + BLOCK)
-                del window
-            previous = target + found.start()
+            found = _find(file, b"\n" + framing.marker, target - 1, target)
+            while (
+                found is not None and isinstance(framing, Fastq) and not _is_fastq(file, found + 1)
+            ):
+                found = _find(file, b"\n@", found + 1, found)
+            if found is None:
+                return
+            previous = found + 1
             yield previous
+
+
+def _is_fastq(file: BinaryIO, offset: int) -> bool:
+    """A line of qualities can begin with @ too, but then no + comes two lines later."""
+    first = _find(file, b"\n", offset, offset)
+    second = None if first is None else _find(file, b"\n", first + 1, offset)
+    return second is not None and _read_at(file, second + 1, 1) == b"+"
+
+
+def _find(file: BinaryIO, wanted: bytes, offset: int, record: int) -> int | None:
+    """Where `wanted` next occurs from `offset`, which lies in a record that began at `record`."""
+    size = _FIRST_READ
+    while offset - record <= MAX_RECORD:
+        window = _read_at(file, offset, size + len(wanted) - 1)
+        if (found := window.find(wanted)) >= 0:
+            return offset + found
+        if len(window) <= size - 1:
+            return None
+        offset, size = offset + size, min(2 * size, BLOCK)
+    raise FramingError(record, TOO_LONG)
 
 
 def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:

@@ -44,7 +44,8 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     options.allow_only("folders", "glob")
     scan = Scan(options.glob or (), [os.path.realpath(path) for path in options.exclude])
     folder.mkdir(parents=True)
-    base_names: set[int] = set()
+    # Hashes of the base names, in buckets, to find repeats without a set of them all.
+    base_names = [array("q") for _ in range(256)]
     shards, spans = [], []
     with open(folder / "files", "x+b") as file:
         listed = [_list(scan, named, file, base_names) for named in names]
@@ -63,17 +64,18 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         Input(str(named), os.path.relpath(named.path, job.root), one.size, 0, "", "folder")
         for named, one in zip(names, listed, strict=True)
     )
-    details = {"list": f"{folder.name}/files", "spans": spans, "unique": len(base_names) == files}
+    unique = all(len(set(bucket)) == len(bucket) for bucket in base_names)
+    details = {"list": f"{folder.name}/files", "spans": spans, "unique": unique}
     return Plan("files", "files", entries, options.given(), details, tuple(shards))
 
 
-def _list(scan: Scan, named: Named, file: BinaryIO, base_names: set[int]) -> _Listed:
+def _list(scan: Scan, named: Named, file: BinaryIO, base_names: "list[array[int]]") -> _Listed:
     listed = _Listed(array("q", [file.tell()]))
     for name, path, status in scan.files(str(named)):
         written = file.write(filelists.encode(status.st_size, status.st_mtime_ns, path))
         listed.offsets.append(listed.offsets[-1] + written)
         listed.weights.append(listed.weights[-1] + status.st_size + _OPENING_BYTES)
-        base_names.add(hash(name))
+        base_names[hash(name) % len(base_names)].append(hash(name))
     if not listed.count:
         what = f"no file that matches {' or '.join(scan.globs)}" if scan.globs else "no file"
         raise InputError(

@@ -46,9 +46,9 @@ class Layout:
 
     def cells(self, record: bytes) -> list[str]:
         text = without_line_end(record.removeprefix(BOM)).decode(errors="surrogateescape")
-        if self.format == "csv" and '"' in text:
+        if self.delimiter and '"' in text:
             try:
-                return next(csv.reader([text], delimiter=self.delimiter or ","))
+                return next(csv.reader([text], delimiter=self.delimiter))
             except csv.Error:  # a bare CR, or a cell above the csv module's limit
                 pass
         return text.split(self.delimiter)
@@ -90,6 +90,11 @@ def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -
     body = head[start:]
     if (format := options.format or sequences.recognise(body)) in sequences.FRAMINGS:
         return _sequences(format, head, start, name, options)
+    if not options.format and re.match(rb"(?:\xef\xbb\xbf)?\s*[\[{][ \r]*\n\s*[\[{\"]", body):
+        raise InputError(
+            f"{name} is one JSON document, not a record on each line. Convert it to JSON Lines, "
+            "for example with `jq -c '.[]'`, or say --format lines."
+        )
     if not whole and b"\n" in body:
         body = body[: body.rindex(b"\n") + 1]
     layout = _dialect(body, suffix, options.format)
@@ -119,13 +124,15 @@ def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -
     if header:
         top, end = offsets[titles]
         names = [cell.strip() for cell in rows[titles]]
+        if rows[titles + 1 :] and {len(row) for row in rows[titles + 1 :]} == {len(names) + 1}:
+            names.insert(0, "")  # R gives no title to its column of row names
         layout = replace(layout, header_start=top, data_start=end, names=names)
     else:
         names = _commented_names(head[:start], layout, len(rows[0]))
         layout = replace(layout, header_start=start, data_start=start, names=names)
     if options.group_by is None:
         return layout
-    width = len(rows[titles if header else 0]) if whole or b"\n" in body else None
+    width = (len(layout.names) or len(rows[0])) if whole or b"\n" in body else None
     return replace(layout, group_column=column(options.group_by, layout, width, name, "--group-by"))
 
 

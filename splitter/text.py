@@ -1,6 +1,6 @@
 """Read the shards of a text plan."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gpushard import sequences
 from gpushard.errors import InputError
@@ -56,7 +56,7 @@ class TextSource(Source):
             yield block
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
-        for batch in self.raw_batches(index, size, whole_groups=True):
+        for batch in self._raw_batches(index, size, is_blank, True):
             try:
                 batch.data[:] = [record.decode() for record in batch.data]
             except UnicodeDecodeError as error:
@@ -67,8 +67,17 @@ class TextSource(Source):
                 ) from None
             yield batch
 
-    def raw_batches(self, index: int, size: int, *, whole_groups: bool) -> Iterator[Batch]:
-        """Batches of undecoded records. A group larger than `size` is a batch of its own."""
+    def table_rows(self, index: int, size: int) -> Iterator[Batch]:
+        """Undecoded, for a model. Rows with no cell filled, as spreadsheets leave, are blank."""
+        empty = b" " + (self.layout(index).delimiter or "").encode()
+        return self._raw_batches(
+            index, size, lambda record: is_blank(record) or not record.strip(empty + b"\r\n"), False
+        )
+
+    def _raw_batches(
+        self, index: int, size: int, is_empty: Callable[[bytes], bool], whole_groups: bool
+    ) -> Iterator[Batch]:
+        """A group larger than `size` is a batch of its own."""
         shard, layout = self.plan.shards[index], self.layout(index)
         grouped = whole_groups and layout.group_column is not None
         rows: list[bytes] = []
@@ -91,7 +100,7 @@ class TextSource(Source):
         framing = layout.framing
         for block in self._blocks(index):
             for record in framing.split(block):
-                if record[0] in b" \r\n\xef" and is_blank(record):
+                if record[0] in b" \r\n\xef\t,;" and is_empty(record):
                     blank += 1
                 else:
                     if grouped:

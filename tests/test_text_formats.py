@@ -13,7 +13,11 @@ import pytest
 from helpers import JOB, SHARED, cli, lines, needs_shared, read, rows, sh, write
 
 import gpushard
+from gpushard import plan
+from gpushard.job import Job
 from gpushard.merger import bgzip
+from gpushard.models.table import TableColumns
+from gpushard.splitter.kinds import open_source
 
 TABLES = sorted((SHARED / "data/tables").glob("*"))
 
@@ -184,3 +188,34 @@ def test_broken_fastq_is_located(ending, message):
     write("in.fq", "@a\nAC\n+\nII\n" * 2 + ending)
     said = cli("run -i in.fq --shards 1 -- cat", status=2)
     assert "in.fq, line 9" in said and message in said
+
+
+def test_a_json_document_is_not_taken_for_json_lines():
+    write("in.json", '[\n  {"a": 1},\n  {"a": 2}\n]\n')
+    assert "Convert it to JSON Lines" in cli("split in.json", status=2)
+
+
+def numbers(name, content):
+    gpushard.split(write(name, content), shards=1)
+    job = Job.at(JOB)
+    table = TableColumns(open_source(job, plan.load(job)), allow_nan=False)
+    (batch,) = table.batches(0, 9, [table.select("x,y", "--columns")], [True], [])
+    return batch.data[0].tolist()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        '"x"\t"y"\n"1200"\t"0.5"\n',
+        '"x"\t"y"\n"row name"\t1200\t0.5\n',
+        "x;y\n1200;0,5\n;\n",
+        "x y\n 1200   5e-1\n",
+    ],
+)
+def test_numbers_as_other_programs_write_them(saved):
+    assert numbers("in.txt", saved) == [[1200, 0.5]]
+
+
+def test_a_point_among_decimal_commas_is_not_guessed_at():
+    with pytest.raises(gpushard.Error, match=r"line 2 .*'1\.200' is ambiguous"):
+        numbers("in.csv", "x;y\n1.200;0,5\n")

@@ -1,7 +1,7 @@
 """Parse the rows of a numeric text table in bulk."""
 
 import math
-import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,7 +25,7 @@ class TableColumns(Columns):
         self._source = source
         self._allow_nan = allow_nan
         layout = source.layout(0)
-        first = next(source.raw_batches(0, 1, whole_groups=False))
+        first = next(source.table_rows(0, 200))
         titles = list(layout.names) or [""] * len(layout.cells(first.data[0]))
         names = [
             title if title and titles.count(title) == 1 else f"column_{number}"
@@ -33,17 +33,16 @@ class TableColumns(Columns):
         ]
         self.shown = {name: name for name in names}
         self._positions = {name: at for at, name in enumerate(names)}
+        self._decimal_comma = any(
+            re.fullmatch(r" *-?\d+,\d+ *", cell) for row in first.data for cell in layout.cells(row)
+        )
         self.has_header = layout.has_header
 
     def batches(
         self, index: int, size: int, groups: Groups, numeric: Sequence[bool], kept: Sequence[str]
     ) -> Iterator[Batch]:
         layout = self._source.layout(index)
-        for batch in self._source.raw_batches(index, size, whole_groups=False):
-            if layout.delimiter:  # as spreadsheets leave below a table
-                batch = _without_empty_rows(batch, layout.delimiter.encode())
-            if not batch.count:
-                continue
+        for batch in self._source.table_rows(index, size):
             cells = self._split(batch, layout)
             data: dict[Any, Any] = {name: _strings(self._take(cells, [name])) for name in kept}
             for at, (group, is_numeric) in enumerate(zip(groups, numeric, strict=True)):
@@ -57,8 +56,10 @@ class TableColumns(Columns):
     def _split(self, batch: Batch, layout: Layout) -> Any:
         """Every cell of the batch, row after row."""
         if layout.delimiter is None or any(b'"' in row for row in batch.data):
-            quoted = replace(layout, format="csv") if layout.delimiter else layout
-            cells = [[os.fsencode(cell) for cell in quoted.cells(row)] for row in batch.data]
+            cells = [
+                [cell.encode(errors="surrogateescape") for cell in layout.cells(row)]
+                for row in batch.data
+            ]
             rows = pa.array(cells, pa.list_(pa.binary()))
         else:
             rows = pc.split_pattern(pa.array(batch.data, pa.binary()), layout.delimiter)
@@ -77,6 +78,14 @@ class TableColumns(Columns):
 
     def _numbers(self, words: Any, names: Sequence[str], batch: Batch, layout: Layout) -> Any:
         if layout.delimiter == ";":  # where that separates cells, a comma marks the decimals
+            if (
+                self._decimal_comma
+                and (at := pc.index(pc.match_substring(words, "."), True).as_py()) >= 0
+            ):
+                raise InputError(
+                    f"{batch.locate(at // len(names))}: {excerpt(words[at].as_py())} is ambiguous, "
+                    "as this table has decimal commas. Save it without thousands separators."
+                )
             words = pc.replace_substring(words, ",", ".")
         try:
             values = pc.cast(words, pa.float64()).to_numpy()
@@ -96,19 +105,6 @@ class TableColumns(Columns):
                 f"Correct it, or {advice}."
             )
         return values
-
-
-def _without_empty_rows(batch: Batch, delimiter: bytes) -> Batch:
-    filled = [at for at, row in enumerate(batch.data) if row.strip(delimiter + b" ")]
-    if len(filled) == batch.count:
-        return batch
-    return replace(
-        batch,
-        data=[batch.data[at] for at in filled],
-        count=len(filled),
-        locate=lambda at: batch.locate(filled[at]),
-        blank_lines=batch.blank_lines + batch.count - len(filled),
-    )
 
 
 def _number(word: bytes) -> float:

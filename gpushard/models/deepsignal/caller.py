@@ -23,7 +23,7 @@ def load(model: Model, worker: WorkerSpec, source: Source) -> Engine:
         raise UsageError("A deepsignal checkpoint needs a feature file as the job's input.")
     if worker.columns or worker.keep_columns:
         raise UsageError("A deepsignal checkpoint has fixed columns: --columns does not apply.")
-    first = next(source.raw_batches(0, 1, whole_groups=False))
+    first = next(source.table_rows(0, 1))
     shape = rows.shape_of(first.data[0], first.locate(0))
     folded = _read(model)
     _check_fit(model, folded.variant, shape, first.locate(0))
@@ -42,7 +42,7 @@ class Caller(Engine):
         self.default_batch_size = 1024 if runtime.has_gpu() else 256
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
-        for batch in self._source.raw_batches(index, size, whole_groups=False):
+        for batch in self._source.table_rows(index, size):
             parsed = rows.parse(batch.data, self._shape, batch.locate, allow_nan=self._allow_nan)
             yield replace(batch, data=parsed)
 
