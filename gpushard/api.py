@@ -5,6 +5,7 @@ Each function imports its own machinery, because every worker imports this packa
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from gpushard import arguments
@@ -24,6 +25,9 @@ def split(
     format: str | None = None,
     dataset: str | Iterable[str] | None = None,
     glob: str | Iterable[str] | None = None,
+    tile: str | int | Iterable[int] | None = None,
+    halo: str | int | Iterable[int] | None = None,
+    align: str | int | Iterable[int] | None = None,
 ) -> int:
     """Plan the shards of a dataset, and return how many there are."""
     given = dict(locals())
@@ -71,8 +75,14 @@ def run(
     format: str | None = None,
     dataset: str | Iterable[str] | None = None,
     glob: str | Iterable[str] | None = None,
+    tile: str | int | Iterable[int] | None = None,
+    halo: str | int | Iterable[int] | None = None,
+    align: str | int | Iterable[int] | None = None,
     force: bool = False,
     clean: bool = False,
+    blend: bool = False,
+    labels: bool = False,
+    preview: PathLike | None = None,
 ) -> None:
     """Work through the unfinished shards. `input` splits first, and `output` merges after."""
     given = dict(locals())
@@ -88,17 +98,26 @@ def merge(
     job: PathLike = DEFAULT_JOB,
     force: bool = False,
     clean: bool = False,
+    blend: bool = False,
+    labels: bool = False,
+    preview: PathLike | None = None,
     partial: bool = False,
+    ffn: PathLike | None = None,
 ) -> None:
     """Verify the shards' results and join them in input order."""
+    given = dict(locals())
     from gpushard import plan
     from gpushard.merger import merging
+    from gpushard.merger.options import merge_options
 
-    with storage_errors(job):
-        folder = Job.at(job)
-        merging.merge(
-            folder, plan.load(folder), os.fspath(output), force=force, clean=clean, partial=partial
-        )
+    options = merge_options(given)
+    with storage_errors(output if ffn else job):
+        if ffn is None:
+            merging.merge(Job.at(job), plan.load(Job.at(job)), os.fspath(output), options)
+        else:
+            from gpushard.merger.volumes import ffn as subvolumes
+
+            subvolumes.merge(Path(ffn), os.fspath(output), options)
 
 
 def status(*, job: PathLike = DEFAULT_JOB) -> dict[str, Any]:

@@ -26,6 +26,15 @@ class Arrays:
     header: bool = False  # whether a text output should begin with their names
 
 
+@dataclass(frozen=True)
+class Tile:
+    array: Any
+    count: int = 1
+
+
+Results = Text | Arrays | Tile
+
+
 class Engine(ABC):
     """The three steps overlap, each in a thread of its own; `compute` has the main one."""
 
@@ -39,8 +48,8 @@ class Engine(ABC):
     def compute(self, batch: Batch, size: int) -> Any:
         """`size` is the usual number of records, for a model that pads to a fixed shape."""
 
-    def finish(self, batch: Batch, computed: Any) -> Text | Arrays:
-        result: Text | Arrays = computed
+    def finish(self, batch: Batch, computed: Any) -> Results:
+        result: Results = computed
         return result
 
 
@@ -54,3 +63,11 @@ def nan_error(batch: Batch, position: int) -> AttemptError:
 def refuse_nan(array: Any, batch: Batch) -> None:
     if array.dtype.kind in "fc" and (found := array != array).any():
         raise nan_error(batch, int(found.reshape(len(array), -1).any(axis=1).argmax()))
+
+
+def take_tile(array: Any, batch: Batch, allow_nan: bool) -> Tile:
+    assert batch.fit is not None
+    array = batch.fit(array)
+    if not allow_nan:
+        refuse_nan(array, batch)
+    return Tile(array)

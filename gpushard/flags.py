@@ -77,6 +77,17 @@ _PANELS = {
         "dataset": Flag(list[str], "PATH", "An HDF5 dataset. Repeat for aligned ones."),
         "glob": Flag(list[str], "PATTERN", "A folder's files to take, such as '*.fast5'."),
     },
+    "Volumes": {
+        "tile": Flag(
+            str, "Z,Y,X", "Cut an image or volume into tiles of this size, plus the halo."
+        ),
+        "halo": Flag(str, "Z,Y,X", "Voxels of its neighbours that a tile gets on each side."),
+        "align": Flag(str, "N", "Begin and end tiles at multiples of a network's pooling factor."),
+        "blend": Flag(bool, None, "Average the overlaps with weights, instead of cropping them."),
+        "labels": Flag(bool, None, "Join the tiles' labels into one segmentation."),
+        "preview": Flag(str, "FILE.png", "Draw the result's middle slices, with the tile grid."),
+        "ffn": Flag(str, "DIR", "Join the subvolumes that FFN wrote here. It needs no job."),
+    },
     "Merging": {
         "force": Flag(bool, None, "Replace an output that this job did not write."),
         "clean": Flag(bool, None, "Remove the shard results once they are merged."),

@@ -1,7 +1,8 @@
 """Open HDF5 files safely on shared file systems, and find and copy their datasets."""
 
 import io
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import h5py
 import hdf5plugin  # noqa: F401  (importing it registers Blosc, LZ4, Zstandard and other filters)
 
+_UNMAPPABLE = (OSError, TypeError, ValueError, RuntimeError)
 SLAB_BYTES = 1 << 22
 _VARIABLE_BYTES = 256  # a guess at the size of a string
 
@@ -71,13 +73,29 @@ def put(dataset: h5py.Dataset, start: int, rows: Any) -> None:
         dataset[start : start + len(rows)] = rows
 
 
-def copy_attributes(source: Any, target: Any) -> None:
-    for name in source.attrs:
-        with suppress(OSError, TypeError, ValueError, RuntimeError):  # types that h5py cannot map
-            dtype = source.attrs.get_id(name).dtype
-            # References would point into the other file.
+def attributes(item: Any) -> dict[str, Any]:
+    """Without references, which would point into the wrong file, or types that h5py cannot map."""
+    found = {}
+    for name in item.attrs:
+        with suppress(*_UNMAPPABLE):
+            dtype = item.attrs.get_id(name).dtype
             if not dtype.hasobject or h5py.check_string_dtype(dtype):
-                target.attrs.create(name, source.attrs[name], dtype=dtype)
+                found[name] = item.attrs[name]
+    return found
+
+
+def set_attributes(item: Any, values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        try:
+            item.attrs[name] = value
+        except _UNMAPPABLE:  # nested, as Zarr's can be; or above HDF5's limit of 64 kB
+            item.attrs[name] = json.dumps(
+                value.tolist() if hasattr(value, "tolist") else value, default=str
+            )
+
+
+def copy_attributes(source: Any, target: Any) -> None:
+    set_attributes(target, attributes(source))
 
 
 class Output(io.FileIO):

@@ -24,11 +24,13 @@ class Input:
     size: int
     mtime_ns: int
     sample: str
-    kind: str = "file"  # or pipe, or folder, whose files are checked with their shards
+    kind: str = "file"  # or pipe; folder, whose files are checked with their shards; or store
 
 
 def fingerprint(job: Job, path: Path) -> Input:
     """Describe a file as it is now. One of up to 4 MiB is hashed whole, a larger one in parts."""
+    if path.is_dir():
+        return _store(job, path)
     hasher = xxhash.xxh3_128()
     with open(path, "rb", buffering=0) as file:
         stat = os.fstat(file.fileno())
@@ -37,6 +39,21 @@ def fingerprint(job: Job, path: Path) -> Input:
             hasher.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
     relative = os.path.relpath(path, job.root)
     return Input(str(path), relative, stat.st_size, stat.st_mtime_ns, hasher.hexdigest())
+
+
+def _store(job: Job, path: Path) -> Input:
+    """A Zarr or N5 array, by its files' names, sizes and newest time, and some of their content."""
+    files = storage.files_under(path)
+    hasher, size, newest = xxhash.xxh3_128(), 0, 0
+    for number, file in enumerate(files):
+        stat = file.stat()
+        size, newest = size + stat.st_size, max(newest, stat.st_mtime_ns)
+        hasher.update(b"%b\0%d\0" % (os.fsencode(file.relative_to(path)), stat.st_size))
+        if number % -(-len(files) // _SAMPLES) == 0:
+            with open(file, "rb") as opened:
+                hasher.update(opened.read(_SAMPLE_BYTES))
+    relative = os.path.relpath(path, job.root)
+    return Input(str(path), relative, size, newest, hasher.hexdigest(), "store")
 
 
 def current(job: Job, planned: Sequence[Input]) -> tuple[Input, ...]:

@@ -15,7 +15,7 @@ class NpyFile:
         self.shape: tuple[int, ...] = mapped.shape
         self.dtype = mapped.dtype
 
-    def __getitem__(self, rows: slice) -> Any:
+    def __getitem__(self, rows: slice | tuple[slice, ...]) -> Any:
         return np.array(self._map()[rows], order="C")
 
     def _map(self) -> Any:
@@ -30,3 +30,11 @@ def write_header(file: BinaryIO, dtype: Any, shape: tuple[int, ...]) -> None:
         np.lib.format.write_array_header_1_0(file, header)
     except ValueError:  # too long for version 1
         np.lib.format.write_array_header_2_0(file, header)
+
+
+def save(path: Path, array: Any) -> None:
+    """Unlike `numpy.save`, it keeps the name as given, and says why a write failed."""
+    array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    with open(path, "xb") as file:
+        write_header(file, array.dtype, array.shape)
+        file.write(array.data)

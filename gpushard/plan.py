@@ -7,6 +7,7 @@ from gpushard import inputs, storage
 from gpushard.errors import InputError, UsageError
 from gpushard.inputs import Input
 from gpushard.job import Job
+from gpushard.volumes.geometry import Grid
 
 #: The version of the whole job folder's format.
 FORMAT = 1
@@ -38,6 +39,8 @@ class Plan:
         """Where a shard lies, in the user's terms."""
         shard = self.shards[index]
         path = self.inputs[shard.input].path
+        if self.kind == "tiles":
+            return f"the tile {Grid(**self.details['grid']).box(index)} of {path}"
         return f"{self.unit} {shard.start:,} to {shard.stop:,} of {path}"
 
 

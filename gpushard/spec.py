@@ -9,7 +9,10 @@ from typing import Any
 
 from gpushard.errors import UsageError
 
-PLACEHOLDER = re.compile(r"(?<!\$)\{(input|output|output_dir|shard|worker)\}")  # ${x} is a shell's
+# ${input} is a shell's. Those after `worker` are for tiles, and pass through for other inputs.
+PLACEHOLDER = re.compile(
+    r"(?<!\$)\{(input|output|output_dir|shard|worker|input[1-9]|box|[xyz][01]|n[xyz])\}"
+)
 EXPECTATIONS = ("rows", "nonempty", "any")
 
 

@@ -12,6 +12,7 @@ from gpushard import arguments, console, generations, report, storage, workflow
 from gpushard.errors import IncompleteError, UsageError
 from gpushard.job import Job
 from gpushard.merger import destination, merging
+from gpushard.merger.options import merge_options
 from gpushard.results import Store
 from gpushard.runner import identity, slurm, slurm_scripts
 from gpushard.runner.slurm_scripts import Resources
@@ -65,7 +66,7 @@ def submit(job: Job, flags: Flags, typed: Sequence[str]) -> None:
     ids = _queue(job, scripts)
     if flags["wait"]:
         slurm.wait(ids)
-        _judge(job, flags["output"], again)
+        _judge(job, flags, again)
     elif ids:
         console.say(f"`{job.command('status')}` shows the progress. The logs go to {job.logs}.")
 
@@ -127,7 +128,7 @@ def _scripts(
     array = slurm_scripts.array(resources, name, directory, run) if resources.tasks else None
     if flags["output"] is None:
         return _Scripts(array, None)
-    settings = {key: flags[key] for key in ("force", "clean")}
+    settings = dict(vars(merge_options(flags)))
     settings |= {"job": job.root, "output": os.path.abspath(flags["output"])}
     merge = [*_GPUSHARD, "merge", *arguments.words(settings)]
     return _Scripts(array, slurm_scripts.merge(resources, name, directory, merge, again))
@@ -170,14 +171,14 @@ def _save(job: Job, role: str, script: str) -> Path:
     return path
 
 
-def _judge(job: Job, output: str | None, again: str) -> None:
-    status = report.gather(job)
+def _judge(job: Job, flags: Flags, again: str) -> None:
+    status, output = report.gather(job), flags["output"]
     if status["state"] != "done":
         raise IncompleteError(
             f"The jobs have ended with shards missing.\n{report.render(status)}\n"
             f"The logs are in {job.logs}. This submits only what is missing: {again}"
         )
-    if output and not merging.is_merged(job, Path(output)):
+    if output and not merging.is_merged(job, Path(output), merge_options(flags)):
         raise IncompleteError(
             f"Every shard is done, but the merge job did not write {output}. Its log is in "
             f"{job.logs}. Try `{job.command('merge')} -o {shlex.quote(output)}`."

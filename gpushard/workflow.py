@@ -14,6 +14,7 @@ from gpushard.generations import Generation, Identity
 from gpushard.job import Job
 from gpushard.leases import lease_seconds
 from gpushard.merger import destination, merging
+from gpushard.merger.options import MergeOptions, merge_options
 from gpushard.plan import Plan
 from gpushard.runner import devices, identity, running, schedulers
 from gpushard.runner.devices import DeviceOptions
@@ -22,7 +23,7 @@ from gpushard.runner.running import RunOptions
 from gpushard.spec import WorkerSpec
 from gpushard.splitter import planning
 from gpushard.splitter.names import locate
-from gpushard.splitter.options import SplitOptions, parse_size
+from gpushard.splitter.options import SplitOptions, parse_lengths, parse_size
 
 Flags = Mapping[str, Any]  # by the names of the API's arguments
 
@@ -38,6 +39,8 @@ def split_options(flags: Flags) -> SplitOptions:
     arguments.at_least(1, shards=flags["shards"])
     values: dict[str, Any] = {field.name: flags.get(field.name) for field in fields(SplitOptions)}
     values |= {name: arguments.paths(flags[name]) or None for name in ("dataset", "glob")}
+    for name, least in (("tile", 1), ("halo", 0), ("align", 1)):
+        values[name] = parse_lengths(name, arguments.comma_list(flags[name]), least)
     values["exclude"] = arguments.paths(flags.get("output"))
     values["group_by"] = arguments.text(values["group_by"])
     if values["shard_size"] is not None:
@@ -82,9 +85,12 @@ def run(job: Job, flags: Flags) -> None:
             finished = running.run(
                 job, plan, generation, checked.worker, checked.parts, options, seating()
             )
+            inputs.verify(job, [entry for entry in plan.inputs if entry.kind == "store"])
             try:
                 if finished and flags["output"] is not None:
-                    _merge(job, plan, generation, flags)
+                    merging.merge(
+                        job, plan, os.fspath(flags["output"]), merge_options(flags), generation
+                    )
                 return
             except DamagedError as error:
                 if last_round:
@@ -96,19 +102,25 @@ def check(job: Job, flags: Flags, *, elsewhere: bool = False) -> Checked:
     """Refuse what can be refused without changing anything."""
     if flags["restart"] and flags["keep_results"]:
         raise UsageError("--restart discards the results and --keep-results keeps them. Give one.")
-    if flags["output"] is None and (flags["force"] or flags["clean"]):
-        raise UsageError("--force and --clean apply to the output, so they need -o.")
-    if flags["clean"] and flags["output"] == destination.STDOUT:
-        raise UsageError("--clean needs an output in a file, not -o -.")
+    merging_options = merge_options(flags)
+    if flags["output"] is None and merging_options != MergeOptions():
+        raise UsageError(
+            "--force, --clean, --blend, --labels and --preview are for merging, so they need -o."
+        )
     split_options(flags)
     names = arguments.paths(flags["input"])
-    protected = [*map(str, locate(names))] if names else plans.load(job).paths
+    plan = plans.load(job) if job.plan.exists() or not names else None
+    protected = [*map(str, locate(names))] if names else plan.paths if plan else []
     worker = _worker(job, flags)
     who, parts = identity.identify(worker, elsewhere=elsewhere)
     if flags["output"] is not None:
         protected += [path for part in parts for path in part.paths]
         output = os.fspath(flags["output"])
-        destination.check(job, protected, output, force=flags["force"], folder=worker.gathers)
+        tiled = plan.kind == "tiles" if plan else flags["tile"] is not None
+        folder = merging.check(
+            job, protected, output, merging_options, tiled=tiled, gathers=worker.gathers
+        )
+        destination.check(job, protected, output, force=flags["force"], folder=folder)
     return Checked(worker, who, parts)
 
 
@@ -131,11 +143,6 @@ def enter(job: Job, flags: Flags, checked: Checked) -> Generation:
         keep_results=flags["keep_results"],
         opened_by=task.array if task else None,
     )
-
-
-def _merge(job: Job, plan: Plan, generation: Generation, flags: Flags) -> None:
-    chosen = {"force": flags["force"], "clean": flags["clean"], "partial": False}
-    merging.merge(job, plan, os.fspath(flags["output"]), generation=generation, **chosen)
 
 
 def _worker(job: Job, flags: Flags) -> WorkerSpec:

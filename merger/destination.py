@@ -1,13 +1,14 @@
 """Where the output may go, and whether a file already there is one that this job wrote."""
 
 import os
+import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 
-from gpushard import filelists, plan, storage
+from gpushard import console, filelists, formats, plan, storage
 from gpushard.errors import UsageError
 from gpushard.job import Job
 
@@ -30,30 +31,42 @@ def resolve(output: str) -> Path:
     return Path(os.path.realpath(output))
 
 
-def check(job: Job, inputs: Sequence[str], output: str, *, force: bool, folder: bool) -> None:
+def check(
+    job: Job | None, inputs: Sequence[str], output: str, *, force: bool, folder: bool
+) -> None:
     """Refuse, before any computing, an output that `merge` would refuse."""
     if (path := check_place(job, inputs, output, folder=folder)) is None:
         return
     # Sizes alone, as each task of an array gets here. `merge` reads the file before replacing it.
-    if is_taken(path) and not force and not any(_candidates(job, path)):
+    if is_taken(path) and not force and not (job and any(_candidates(job, path))):
         raise foreign(path)
 
 
-def check_place(job: Job, inputs: Sequence[str], output: str, *, folder: bool) -> Path | None:
+def check_place(
+    job: Job | None, inputs: Sequence[str], output: str, *, folder: bool
+) -> Path | None:
     """None for standard output."""
     if output == STDOUT:
         if folder:
             raise UsageError("The results are files, so -o must name a folder for them.")
         return None
     path = resolve(output)
+    if any(
+        formats.of_folder(Path(name)) and path.is_relative_to(resolve(name))
+        for name in inputs[:100]
+    ):
+        raise UsageError(f"The output {output} is an input, or lies in one. Name another with -o.")
     if path.exists():
         _check_holds_no_input(job, inputs, path)
-    if path.is_relative_to(os.path.realpath(job.root)):
+    if job and path.is_relative_to(os.path.realpath(job.root)):
         raise UsageError(f"The output {output} is inside the job folder. Name a place outside it.")
     if folder:
         if path.exists() and not path.is_dir():
             raise UsageError(f"The results are files, and {output} is not a folder to put them in.")
-        if any(resolve(str(place)).is_relative_to(path) for place in (job.root, os.curdir)):
+        if any(
+            resolve(str(place)).is_relative_to(path)
+            for place in (job.root if job else os.curdir, os.curdir)
+        ):
             raise UsageError(
                 f"The output {output} holds the job or current folder. Name a new one."
             )
@@ -75,8 +88,8 @@ def check_place(job: Job, inputs: Sequence[str], output: str, *, folder: bool) -
     return path
 
 
-def _check_holds_no_input(job: Job, inputs: Sequence[str], path: Path) -> None:
-    listed = filelists.paths(job, plan.load(job)) if job.plan.exists() else ()
+def _check_holds_no_input(job: Job | None, inputs: Sequence[str], path: Path) -> None:
+    listed = filelists.paths(job, plan.load(job)) if job and job.plan.exists() else ()
     status, is_folder = path.stat(), path.is_dir()
     for name in chain(inputs, listed):
         with suppress(OSError):
@@ -88,6 +101,25 @@ def _check_holds_no_input(job: Job, inputs: Sequence[str], path: Path) -> None:
 
 def is_taken(path: Path) -> bool:
     return any(path.iterdir()) if path.is_dir() else path.exists()
+
+
+def is_store(output: str) -> bool:
+    return Path(output).suffix.lower() in (".zarr", ".n5")
+
+
+def put_in_place(job: Job | None, draft: Path, path: Path) -> None:
+    """A folder cannot be renamed over one with files in it. A user's own is kept, not deleted."""
+    if not draft.is_dir() or not is_taken(path):
+        os.replace(draft, path)
+        return
+    ours = job and contents(job, path)
+    old = storage.temporary(path.parent) if ours else Path(f"{path}.old-{secrets.token_hex(3)}")
+    os.rename(path, old)
+    os.replace(draft, path)
+    if ours:
+        storage.remove(old)
+    else:
+        console.say(f"The folder that was at {path} is now {old}.")
 
 
 def foreign(path: Path) -> UsageError:

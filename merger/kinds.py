@@ -7,7 +7,9 @@ from pathlib import Path, PurePath
 from gpushard import formats, storage
 from gpushard.errors import Error, UsageError
 from gpushard.merger import folder, text
+from gpushard.merger.options import MergeOptions
 from gpushard.merger.parts import Part
+from gpushard.plan import Plan
 
 _FAMILIES = {"hdf5": "arrays", "npy": "arrays", "bytes": "binary"}
 _COMPRESSED = (".gz", ".bgz")
@@ -15,12 +17,21 @@ _ARRAY_WRITERS = {".npy": "write_npy", **dict.fromkeys((".h5", ".hdf5", ".hdf"),
 
 
 def write(
-    parts: Sequence[Part], path: Path, name: str, provenance: Mapping[str, object]
+    plan: Plan,
+    parts: Sequence[Part],
+    path: Path,
+    name: str,
+    options: MergeOptions,
+    provenance: Mapping[str, object],
 ) -> tuple[int, str]:
     """Write to `path` what belongs in an output called `name`. Returns its size and checksum."""
     family, filled = _family(parts)
     suffix = PurePath(name).suffix.lower()
-    if parts[0].record.kind == "folder":
+    if family == "tile":
+        from gpushard.merger.volumes import assembly
+
+        assembly.write(plan, parts, path, name, options, provenance)
+    elif parts[0].record.kind == "folder":
         folder.write(parts, path, provenance)
     elif suffix in _ARRAY_WRITERS:
         if family not in ("arrays", None):

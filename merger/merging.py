@@ -1,7 +1,6 @@
 """`merge`: verify one generation's results, and make the output appear whole or not at all."""
 
 import os
-import secrets
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -20,60 +19,96 @@ from gpushard.generations import Generation
 from gpushard.job import Job
 from gpushard.leases import taking_turns
 from gpushard.merger import destination, kinds
+from gpushard.merger.options import MergeOptions
 from gpushard.merger.parts import Part
 from gpushard.plan import Plan
 from gpushard.results import Record, Store
+from gpushard.volumes.geometry import Grid
 
 _GAPS_SHOWN = 10
 
 
-def merge(
+def check(
     job: Job,
-    plan: Plan,
+    inputs: Sequence[str],
     output: str,
+    options: MergeOptions,
     *,
-    force: bool,
-    clean: bool,
-    partial: bool,
-    generation: Generation | None = None,
+    tiled: bool,
+    gathers: bool,
+) -> bool:
+    """Refuse flags that do not suit the job. Returns whether the output is a folder."""
+    if options.clean and (options.partial or output == destination.STDOUT):
+        raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
+    if not tiled:
+        if options.method or options.preview:
+            raise UsageError(
+                "--blend, --labels and --preview are for a job that was split with --tile."
+            )
+        return gathers
+    from gpushard.volumes import require, volume
+
+    volume.format_for(output)
+    require(*["cc3d", "scipy"] * options.labels, *["PIL"] * bool(options.preview))
+    if options.preview:
+        destination.check(job, inputs, options.preview, force=options.force, folder=False)
+    return destination.is_store(output)
+
+
+def merge(
+    job: Job, plan: Plan, output: str, options: MergeOptions, generation: Generation | None = None
 ) -> None:
     """A run names its `generation`, so that it never merges another worker's results."""
-    if clean and (partial or output == destination.STDOUT):
-        raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
     generation = generation or generations.latest(job)
     if generation is None:
         raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
-    path = destination.check_place(job, plan.paths, output, folder=generation.worker.gathers)
+    folder = check(
+        job,
+        plan.paths,
+        output,
+        options,
+        tiled=plan.kind == "tiles",
+        gathers=generation.worker.gathers,
+    )
+    path = destination.check_place(job, plan.paths, output, folder=folder)
     with taking_turns(job.lock("merge"), "merging"):
         try:
-            parts = _merge(job, plan, generation, path, force, partial)
+            parts = _merge(job, plan, generation, path, options)
         except DamagedError:
-            if not partial or not os.access(job.root, os.W_OK):
+            if not options.partial or not os.access(job.root, os.W_OK):
                 raise
-            parts = _merge(job, plan, generation, path, force, partial)  # they are gaps now
+            parts = _merge(job, plan, generation, path, options)  # they are gaps now
+        if path and options.preview:
+            from gpushard.merger.volumes import preview
+
+            grid = Grid(**plan.details["grid"])
+            cores = list(map(grid.core, range(len(grid))))
+            preview.save(job, path, cores, options.preview, labels=options.labels)
         _remark(job, plan, generation, parts)
         if missing := _missing(plan, parts):
             raise IncompleteError(f"The output is partial. {_gaps(job, plan, missing)}")
-        if clean:
+        if options.clean:
             _clean(Store(job, generation.store))
 
 
-def is_merged(job: Job, path: Path) -> bool:
+def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
     """Whether `path` is this job's output from the results that it has now."""
     generation = generations.latest(job)
     if generation is None or not path.exists():
         return False
     store = Store(job, generation.store)
     records = filter(None, (store.read(*item) for item in store.list().done.items()))
-    return _content(records) in destination.contents(job, destination.resolve(str(path)))
+    return _content(records, options) in destination.contents(job, destination.resolve(str(path)))
 
 
-def _content(records: Iterable[Record]) -> str:
-    return storage.digest([(record.checksum, record.header_bytes) for record in records])
+def _content(records: Iterable[Record], options: MergeOptions) -> str:
+    return storage.digest(
+        [(record.checksum, record.header_bytes) for record in records] + [*options.method]
+    )
 
 
 def _merge(
-    job: Job, plan: Plan, generation: Generation, path: Path | None, force: bool, partial: bool
+    job: Job, plan: Plan, generation: Generation, path: Path | None, options: MergeOptions
 ) -> list[Part]:
     generations.check_current(job, generation.number)
     store = Store(job, generation.store)
@@ -91,13 +126,13 @@ def _merge(
 
     if torn and not listing.cleaned:
         verify()
-    if (missing := _missing(plan, parts)) and not (partial and parts):
+    if (missing := _missing(plan, parts)) and not (options.partial and parts):
         raise IncompleteError(
             f"Nothing was merged. {_gaps(job, plan, missing)}"
             + (" To merge the rest without them, use --partial." if parts else "")
         )
-    content = _content(part.record for part in parts)
-    if path and content in _existing(job, path, force):
+    content = _content((part.record for part in parts), options)
+    if path and content in _existing(job, path, options.force):
         console.say(f"{path} already holds these results.")
         return parts
     if listing.cleaned:
@@ -113,7 +148,7 @@ def _merge(
             sys.stdout.buffer.flush()
         return parts
     try:
-        _write(job, plan, generation, parts, path, content, force)
+        _write(job, plan, generation, parts, path, content, options)
     except Exception:
         verify()  # damage explains a failure better than its symptom, and all of it is marked
         raise
@@ -136,7 +171,7 @@ def _write(
     parts: list[Part],
     path: Path,
     content: str,
-    force: bool,
+    options: MergeOptions,
 ) -> None:
     storage.sweep(path.parent)
     draft = storage.temporary(path.parent)
@@ -144,38 +179,27 @@ def _write(
     try:
         with storage_errors(path):
             size, checksum = kinds.write(
-                parts, draft, path.name, _provenance(plan, generation, parts)
+                plan, parts, draft, path.name, options, _provenance(plan, generation, parts)
             )
             storage.sync_contents(draft)
             generations.check_current(job, generation.number)
             if os.access(job.root, os.W_OK):
                 destination.record(job, path, size, checksum, content)
             if _stamp(path) != before:
-                _existing(job, path, force)
-            _put_in_place(job, draft, path)
+                _existing(job, path, options.force)
+            destination.put_in_place(job, draft, path)
             storage.sync(path.parent)
     finally:
         storage.remove(draft)
     records = sum(part.record.records_out for part in parts)
-    counted = f"{console.count(records, 'result')}, " if records or not size else ""
+    counted = (
+        f"{console.count(records, 'result')}, "
+        if plan.kind != "tiles" and (records or not size)
+        else ""
+    )
     console.say(
         f"Wrote {path}: {counted}{console.size(size)}, from {console.count(len(parts), 'shard')}."
     )
-
-
-def _put_in_place(job: Job, draft: Path, path: Path) -> None:
-    """A folder cannot be renamed over one with files in it. A user's own is kept, not deleted."""
-    if not draft.is_dir() or not destination.is_taken(path):
-        os.replace(draft, path)
-        return
-    ours = destination.contents(job, path)
-    old = storage.temporary(path.parent) if ours else Path(f"{path}.old-{secrets.token_hex(3)}")
-    os.rename(path, old)
-    os.replace(draft, path)
-    if ours:
-        storage.remove(old)
-    else:
-        console.say(f"The folder that was at {path} is now {old}.")
 
 
 def _provenance(plan: Plan, generation: Generation, parts: Sequence[Part]) -> dict[str, object]:

@@ -3,16 +3,18 @@
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 from gpushard import formats, storage
 from gpushard.console import count
-from gpushard.errors import AttemptError
+from gpushard.engine import take_tile
+from gpushard.errors import AttemptError, InputError
 from gpushard.framing import BOM, FramingError, Lines, blocks
 from gpushard.runner.attempt import Context, Outcome
-from gpushard.splitter.source import Tally
+from gpushard.splitter.source import Batch, Tally
 
 _HEAD_LINE_BYTES = 1 << 24
 _ADVICE = "If the command does not give one result for each record, say --expect nonempty or any"
@@ -31,6 +33,9 @@ class _Text:
 def examine(output: Path, context: Context, index: int, tally: Tally) -> Outcome:
     expect = context.worker.expect or context.source.default_expect
     given = f"for {count(tally.records, 'record')}"
+    if context.source.tiled:
+        _take_tile(output, context, index)
+        return Outcome("tile", "rows", 1, 1)
     if not output.exists() and not output.is_symlink():
         if expect != "any":
             raise AttemptError(
@@ -68,6 +73,32 @@ def examine(output: Path, context: Context, index: int, tally: Tally) -> Outcome
             ) from None
     results = _check_text(text, tally, expect)
     return Outcome("text", expect, tally.records, results, text.preamble_bytes, text.header_bytes)
+
+
+def _take_tile(output: Path, context: Context, index: int) -> None:
+    """Whatever its format, it is kept as .npy, from which `merge` can read parts."""
+    from gpushard import npy
+    from gpushard.splitter.tiles import TileSource
+    from gpushard.volumes import volume
+
+    assert isinstance(context.source, TileSource)
+    if not output.exists():
+        raise AttemptError("the command exited 0 without writing its tile to {output}")
+    try:
+        with volume.opened(output) as found:
+            array = found.get(tuple(slice(0, length) for length in found.shape))
+    except InputError as error:
+        raise AttemptError(f"the command's output is not one whole tile: {error}") from None
+    batch = Batch(
+        None,
+        1,
+        1,
+        lambda _: context.source.plan.place(index),
+        fit=partial(context.source.fit, index),
+    )
+    tile = take_tile(array, batch, context.worker.allow_nan)
+    storage.remove(output)
+    npy.save(output, tile.array)
 
 
 def _counted(kind: str, expect: str, tally: Tally, counts: dict[str, int], noun: str) -> Outcome:

@@ -56,12 +56,19 @@ class Command:
         tally = Tally()
         began = time.perf_counter()
         try:
-            if "input" in self._uses or not context.source.streams:
-                values["input"] = str(self._stage(index, tally))
+            staged_at = context.scratch / self._safe(context.source.name(index))
+            own = context.source.placeholders(index, staged_at)
+            asked = self._uses & {"input", *own}
+            if any(name.startswith("input") for name in asked) or not (
+                asked or context.source.streams
+            ):
+                self._stage(index, staged_at, tally)
+                own["input"] = str(staged_at)
+            values |= own
             staged = time.perf_counter()
             with storage_errors(context.store.folder):
                 (output if context.worker.gathers else workshop).mkdir(parents=True)
-                starting = self._execute(index, values, output, log, tally)
+                starting = self._execute(index, values, output, log, tally, piped=not asked)
                 ended = time.perf_counter()
                 outcome = checks.examine(output, context, index, tally)
                 os.rename(output, result)
@@ -81,9 +88,8 @@ class Command:
         # Pasted into a shell's script, a name like `$(x) y.tsv` would be run.
         return re.sub(r"[^\w.+-]", "_", name) if self._in_shell else name
 
-    def _stage(self, index: int, tally: Tally) -> Path:
+    def _stage(self, index: int, path: Path, tally: Tally) -> None:
         context = self._context
-        path = context.scratch / self._safe(context.source.name(index))
         try:
             context.scratch.mkdir(mode=0o700)
             needed, free = context.source.staged_bytes(index), shutil.disk_usage(path.parent).free
@@ -96,20 +102,29 @@ class Command:
                 f"Cannot copy a shard into {context.scratch.parent} for {{input}}: {error}. Name "
                 "a larger folder with --scratch, or split into smaller shards."
             ) from error
-        return path
 
     def _execute(
-        self, index: int, values: dict[str, str], output: Path, log: Path, tally: Tally
+        self,
+        index: int,
+        values: dict[str, str],
+        output: Path,
+        log: Path,
+        tally: Tally,
+        *,
+        piped: bool,
     ) -> float:
         """Returns how long the command took to start, as far as can be told."""
         context = self._context
-        words = [PLACEHOLDER.sub(lambda m: values[m[1]], word) for word in context.worker.command]
+        words = [
+            PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]), word)
+            for word in context.worker.command
+        ]
         with ExitStack() as stack:
             errors = stack.enter_context(open(log, "ab"))
             named = self._uses & {"output", "output_dir"}
             results = errors if named else stack.enter_context(open(output, "wb"))
-            given: int | IO[bytes] = subprocess.DEVNULL if "input" in values else subprocess.PIPE
-            if "input" in values and "input" not in self._uses:
+            given: int | IO[bytes] = subprocess.PIPE if piped else subprocess.DEVNULL
+            if piped and "input" in values:
                 given = stack.enter_context(open(values["input"], "rb"))
             try:
                 process = subprocess.Popen(

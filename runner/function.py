@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gpushard.engine import Arrays, Engine, Text, nan_error, refuse_nan
+from gpushard.engine import Arrays, Engine, Results, Text, nan_error, refuse_nan, take_tile
 from gpushard.errors import AttemptError, UsageError
 from gpushard.runner import identity
 from gpushard.spec import WorkerSpec
@@ -25,10 +25,14 @@ class Function(Engine):
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         return self._source.batches(index, size)
 
-    def compute(self, batch: Batch, size: int) -> Text | Arrays:
+    def compute(self, batch: Batch, size: int) -> Results:
         """Results are taken at once, as the function may reuse their buffer in its next call."""
         # A copy, in case it empties the list and is then called again with half of it.
         returned = self._call(list(batch.data) if isinstance(batch.data, list) else batch.data)
+        if batch.fit:
+            import numpy as np
+
+            return take_tile(np.asarray(returned), batch, self._worker.allow_nan)
         if isinstance(returned, Mapping) or hasattr(returned, "__array__"):
             return self._arrays(returned, batch)
         if isinstance(returned, str | bytes | Set) or not isinstance(returned, Iterable):

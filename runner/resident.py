@@ -90,6 +90,7 @@ class Resident:
                 smallest = batch.part(start, 1).count
                 if part.count == smallest and (self._size == 1 or smallest > 1):
                     what = "a single record" if smallest == 1 else "a single --group-by group"
+                    what = "a single tile, so split with a smaller --tile" if part.fit else what
                     raise AttemptError(
                         f"out of memory even with {what}, at {part.locate(0)}: {text[:300]}"
                     ) from error

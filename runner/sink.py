@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from gpushard.engine import Arrays, Text
+from gpushard.engine import Arrays, Results, Text, Tile
 from gpushard.errors import AttemptError, storage_errors
 
 if TYPE_CHECKING:
@@ -15,19 +15,21 @@ class Sink:
 
     def __init__(self, path: Path) -> None:
         self.count = 0
+        self.kind = "text"
         self._path = path
         self._text: BinaryIO | None = None
         self._arrays: ArraySink | None = None
 
-    @property
-    def kind(self) -> str:
-        return "arrays" if self._arrays else "text"
-
-    def write(self, results: Text | Arrays) -> None:
+    def write(self, results: Results) -> None:
         if not results.count:
             return
         with storage_errors(self._path.parent):
-            if isinstance(results, Text) and not self._arrays:
+            if isinstance(results, Tile):
+                from gpushard import npy
+
+                npy.save(self._path, results.array)
+                self.kind = "tile"
+            elif isinstance(results, Text) and not self._arrays:
                 self._text = self._text or open(self._path, "xb")  # noqa: SIM115
                 self._text.write(results.data)
             elif isinstance(results, Arrays) and not self._text:
@@ -35,6 +37,7 @@ class Sink:
 
                 self._arrays = self._arrays or ArraySink(self._path)
                 self._arrays.write(results)
+                self.kind = "arrays"
             else:
                 raise AttemptError("the worker gave arrays for one batch and lines for another")
         self.count += results.count

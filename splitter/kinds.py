@@ -24,13 +24,14 @@ _KINDS = {
     "text": _Kind((None, "gzip", "pipe"), "text_plan", "TextSource"),
     "arrays": _Kind(("hdf5", "npy"), "arrays", "ArraySource"),
     "files": _Kind(("folder",), "files", "FilesSource"),
+    "tiles": _Kind((), "tiles", "TileSource"),  # by --tile, whatever the format
 }
 _UNPACKERS = {"xz": "xzcat", "bzip2": "bzcat", "zstd": "zstdcat", "zip": "unzip -p"}
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
     """`folder` does not exist yet. It is for whatever the plan needs beside itself."""
-    kinds = {_kind_of(named): named for named in names}
+    kinds = {"tiles" if options.tile else _kind_of(named): named for named in names}
     if len(kinds) > 1:
         mixed = " and ".join(f"{named} is {kind}" for kind, named in kinds.items())
         raise InputError(f"The inputs of one job must be of one kind, but {mixed}.")
@@ -49,6 +50,10 @@ def open_source(job: Job, plan: Plan) -> Source:
 
 def _kind_of(named: Named) -> str:
     found = formats.of_file(named.path) if named.kind == "file" else named.kind
+    if found in ("mrc", "tiff") or (found == "folder" and formats.of_folder(named.path)):
+        raise UsageError(
+            f"{named} is an image or volume. Say how to cut it, as in --tile 128 --halo 16."
+        )
     if found in _UNPACKERS:
         raise InputError(
             f"{named} is a {found} file, which gpushard does not read. If it holds text, pipe it "

@@ -19,12 +19,17 @@ class SplitOptions:
     format: str | None = None
     dataset: tuple[str, ...] | None = None
     glob: tuple[str, ...] | None = None
+    tile: tuple[int, ...] | None = None
+    halo: tuple[int, ...] | None = None
+    align: tuple[int, ...] | None = None
     inner: tuple[str | None, ...] | None = None  # for each input, the /path of file.h5:/path
     exclude: tuple[str, ...] = ()  # from a folder's scan; it does not make a split different
 
     def __post_init__(self) -> None:
         if self.shards and self.shard_size:
             raise UsageError("Give --shards or --shard-size, not both.")
+        if (self.halo or self.align) and not self.tile:
+            raise UsageError("--halo and --align apply to tiles, so they need --tile.")
 
     def given(self) -> dict[str, object]:
         return {
@@ -62,6 +67,18 @@ def parse_size(text: str | int) -> int:
     if size < 1:
         raise UsageError(f"--shard-size takes a size such as 512MB or 2GiB, not {text!r}.")
     return size
+
+
+def parse_lengths(name: str, text: str | None, least: int) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    words = re.split(r"\s*[,x]\s*", text.strip())
+    if not all(re.fullmatch(r"[0-9]{1,9}", word) and int(word) >= least for word in words):
+        raise UsageError(
+            f"--{name} takes one whole number from {least}, or one for each axis as in 64,256,256; "
+            f"not {text!r}."
+        )
+    return tuple(map(int, words))
 
 
 def apportion(total: int, weights: list[int]) -> list[int]:

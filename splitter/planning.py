@@ -85,7 +85,7 @@ def _confirm(
     count = plan.details.get("named", len(plan.inputs))  # the rest are files that those link to
     planned = plan.inputs[:count]
     if len(names) != count or not all(
-        named.kind == entry.kind
+        named.kind == entry.kind.replace("store", "folder")
         and (accept_input or os.path.realpath(str(named)) == os.path.realpath(entry.path))
         for named, entry in zip(names, planned, strict=True)
     ):

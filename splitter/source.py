@@ -20,6 +20,7 @@ class Batch:
     locate: Callable[[int], str]  # where its nth record is, for messages
     group_ends: Sequence[int] | None = None  # the only places where it may be cut
     blank_lines: int = 0
+    fit: Callable[[Any], Any] | None = None  # for a tile: checks and crops the worker's array
 
     def part(self, start: int, size: int) -> "Batch":
         """Up to `size` records from `start`; more only where one group is larger."""
@@ -50,6 +51,7 @@ class Source(ABC):
 
     default_expect = "rows"
     streams = True  # whether a command can read a shard as it is made; if not, it is staged first
+    tiled = False
     multiline = False  # whether a record may span lines
 
     def __init__(self, job: Job, plan: Plan) -> None:
@@ -70,6 +72,10 @@ class Source(ABC):
             for block in self.stream(index, tally):
                 file.write(block)
                 yield
+
+    def placeholders(self, index: int, staged: Path) -> dict[str, str]:
+        """Those of a command that only this kind of input has. `staged` is its {input}."""
+        return {}
 
     def output_framing(self, index: int, head: bytes) -> Lines:
         """How to count the results in a command's output that begins with `head`."""

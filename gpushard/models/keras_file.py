@@ -13,7 +13,7 @@ from gpushard.errors import UsageError
 from gpushard.models import catalogue, runtime
 from gpushard.models.catalogue import Model
 from gpushard.models.feeding import Port
-from gpushard.models.predictor import Predictor
+from gpushard.models.predictor import engine_for
 from gpushard.spec import WorkerSpec
 from gpushard.splitter.source import Source
 
@@ -56,7 +56,7 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
 
     function = tf.function(ordered, autograph=False).get_concrete_function(*specs)
     ports = [Port.of(name, spec) for name, spec in zip(tensors, specs, strict=True)]
-    return Predictor(
+    return engine_for(
         ports, lambda arrays: dict(zip(order, function(*arrays), strict=True)), worker, source
     )
 

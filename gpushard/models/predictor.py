@@ -12,12 +12,26 @@ from gpushard.errors import UsageError
 from gpushard.models import feeding, runtime
 from gpushard.models.columns import ArrayColumns, Columns
 from gpushard.models.feeding import Port
+from gpushard.models.tiled import TilePredictor
 from gpushard.spec import WorkerSpec
 from gpushard.splitter.arrays import ArraySource
 from gpushard.splitter.source import Batch, Source
 from gpushard.splitter.text import TextSource
+from gpushard.splitter.tiles import TileSource
 
 _BATCH_BYTES = 1 << 24
+
+
+def engine_for(
+    ports: Sequence[Port],
+    call: Callable[[list[Any]], dict[str, Any]],
+    worker: WorkerSpec,
+    source: Source,
+) -> Engine:
+    """`call` takes an array for each port, in order."""
+    if isinstance(source, TileSource):
+        return TilePredictor(ports, call, worker, source)
+    return Predictor(ports, call, worker, source)
 
 
 class Predictor(Engine):

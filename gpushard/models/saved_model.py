@@ -7,7 +7,7 @@ from gpushard.errors import UsageError
 from gpushard.models import runtime
 from gpushard.models.catalogue import Model
 from gpushard.models.feeding import Port
-from gpushard.models.predictor import Predictor
+from gpushard.models.predictor import engine_for
 from gpushard.spec import WorkerSpec
 from gpushard.splitter.source import Source
 
@@ -42,4 +42,4 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
         outputs = model.signatures[name](**dict(zip(specs, map(tf.constant, arrays), strict=True)))
         return dict(sorted(outputs.items()))
 
-    return Predictor([Port.of(key, spec) for key, spec in specs.items()], call, worker, source)
+    return engine_for([Port.of(key, spec) for key, spec in specs.items()], call, worker, source)

@@ -1,0 +1,1 @@
+"""Tiles to one image or segmentation."""

@@ -1,0 +1,92 @@
+"""Write a mosaic, or a job's tiles, as one volume."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpushard import console
+from gpushard.errors import Error, InputError
+from gpushard.merger.options import MergeOptions
+from gpushard.merger.parts import Part
+from gpushard.merger.volumes import images
+from gpushard.merger.volumes.mosaic import Mosaic, Tile
+from gpushard.npy import NpyFile
+from gpushard.plan import Plan
+from gpushard.volumes import volume
+from gpushard.volumes.geometry import Box, Grid
+from gpushard.volumes.volume import Metadata, Target
+
+
+def write(
+    plan: Plan,
+    parts: Sequence[Part],
+    path: Path,
+    name: str,
+    options: MergeOptions,
+    provenance: Mapping[str, object],
+) -> None:
+    format, grid = volume.format_for(name), Grid(**plan.details["grid"])
+    shards = [part.record.shard for part in parts]
+    tiles = [
+        Tile(grid.box(at), part.verified(), f"shard {at}")
+        for at, part in zip(shards, parts, strict=True)
+    ]
+    mosaic = Mosaic(grid, tiles, list(map(grid.core, shards)))
+    metadata = _metadata(plan)
+    metadata = replace(
+        metadata, attributes=metadata.attributes | {"gpushard": json.dumps(provenance)}
+    )
+    if options.labels:
+        write_labels(mosaic, path, format, metadata)
+        return
+    dtype, channels = _agreed(mosaic)
+    if dtype.kind in "iu" and len(tiles) > 1:
+        console.say(
+            "The tiles hold integers. If those are labels, merge with --labels to join them."
+        )
+    target = Target((*grid.shape, *channels), dtype, tuple(grid.tile), metadata)
+    _put_all(path, format, target, (images.blended if options.blend else images.cores)(mosaic))
+
+
+def write_labels(mosaic: Mosaic, path: Path, format: str, metadata: Metadata) -> None:
+    from gpushard.merger.volumes import labels
+
+    stitching = labels.stitch(mosaic)
+    grid = mosaic.grid
+    target = Target(tuple(grid.shape), stitching.dtype, tuple(grid.tile), metadata, compress=True)
+    _put_all(path, format, target, labels.relabelled(mosaic, stitching))
+    stitching.report()
+
+
+def _put_all(path: Path, format: str, target: Target, blocks: Iterable[tuple[Box, Any]]) -> None:
+    with volume.created(path, format, target) as put:
+        for box, array in blocks:
+            put(box, array)
+
+
+def _agreed(mosaic: Mosaic) -> tuple[Any, tuple[int, ...]]:
+    """The tiles' type and channels."""
+    first = None
+    for tile in mosaic.tiles:
+        file = NpyFile(tile.path)
+        found = file.dtype, file.shape[len(mosaic.grid.shape) :]
+        first = first or found
+        if found != first:
+            raise Error(
+                f"The results disagree: {tile.name} is {found[0]} with channels {list(found[1])}, "
+                f"but {mosaic.tiles[0].name} is {first[0]} with {list(first[1])}. "
+                "If they are labels, merge with --labels."
+            )
+    assert first is not None
+    return first
+
+
+def _metadata(plan: Plan) -> Metadata:
+    try:
+        with volume.opened(Path(plan.paths[0]), plan.details["inner"][0]) as original:
+            return original.metadata
+    except (OSError, InputError):
+        console.warn(f"{plan.paths[0]} cannot be read, so its voxel size and attributes are lost.")
+        return Metadata()

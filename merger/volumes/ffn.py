@@ -1,0 +1,97 @@
+"""`merge --ffn`: join the subvolumes that Google's flood-filling networks have written."""
+
+import os
+import re
+import shutil
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from gpushard import console, storage
+from gpushard.errors import InputError, UsageError
+from gpushard.merger import destination
+from gpushard.merger.options import MergeOptions
+from gpushard.merger.volumes import assembly
+from gpushard.merger.volumes.mosaic import Mosaic, Tile
+from gpushard.npy import NpyFile
+from gpushard.volumes import require, volume
+from gpushard.volumes.geometry import Box, Grid
+from gpushard.volumes.volume import Metadata
+
+_NAME = re.compile(r"seg-(-?\d+)_(-?\d+)_(-?\d+)\.npz")
+_BLOCK = (128, 128, 128)
+
+
+def merge(folder: Path, output: str, options: MergeOptions) -> None:
+    if options.blend or options.clean or options.partial:
+        raise UsageError("--blend, --clean and --partial do not apply to --ffn.")
+    require("cc3d", "scipy", *["PIL"] * bool(options.preview))
+    format, corners = volume.format_for(output), _find(folder)
+    inputs = list(map(str, corners.values()))
+    path = destination.check_place(None, inputs, output, folder=destination.is_store(output))
+    assert path is not None
+    if destination.is_taken(path) and not options.force:
+        raise UsageError(f"{path} exists. Replace it with --force, or name another file with -o.")
+    if options.preview:
+        destination.check(None, inputs, options.preview, force=options.force, folder=False)
+    storage.sweep(path.parent)
+    workshop, draft = storage.temporary(path.parent), storage.temporary(path.parent)
+    try:
+        workshop.mkdir()
+        origin = tuple(map(min, zip(*corners, strict=True)))
+        tiles = [
+            _unpack(file, tuple(np.subtract(corner, origin).tolist()), workshop / f"{at}.npy")
+            for at, (corner, file) in enumerate(corners.items())
+        ]
+        shape = tuple(map(max, zip(*(tile.box.stop for tile in tiles), strict=True)))
+        console.say(
+            f"Found {console.count(len(tiles), 'subvolume')}, which span z,y,x = {shape} "
+            f"from the corner {origin}."
+        )
+        mosaic = Mosaic(Grid(shape, _BLOCK, (0, 0, 0), (1, 1, 1)), tiles, None)
+        assembly.write_labels(mosaic, draft, format, Metadata(origin=origin))
+        storage.sync_contents(draft)
+        destination.put_in_place(None, draft, path)
+    finally:
+        storage.remove(workshop)
+        storage.remove(draft)
+    console.say(f"Wrote {path}.")
+    if options.preview:
+        from gpushard.merger.volumes import preview
+
+        outlines = [tile.box for tile in tiles]
+        preview.save(None, path, outlines, options.preview, labels=True)
+
+
+def _find(folder: Path) -> dict[tuple[int, ...], Path]:
+    """By corner, as z, y, x. The names have it as x, y, z."""
+    found: dict[tuple[int, ...], Path] = {}
+    for root, _, names in os.walk(folder):
+        for match in filter(None, map(_NAME.fullmatch, names)):
+            corner, file = tuple(map(int, match.groups()[::-1])), Path(root, match[0])
+            if found.setdefault(corner, file) != file:
+                raise InputError(f"{file} and {found[corner]} are the same subvolume. Remove one.")
+    if not found:
+        raise InputError(f"--ffn {folder}: there is no seg-X_Y_Z.npz file in that folder.")
+    return dict(sorted(found.items()))
+
+
+def _unpack(file: Path, start: tuple[int, ...], plain: Path) -> Tile:
+    """Once, so that parts can be read. The archive's other members are pickles, and stay unread."""
+    try:
+        with (
+            zipfile.ZipFile(file) as archive,
+            archive.open("segmentation.npy") as packed,
+            open(plain, "xb") as unpacked,
+        ):
+            shutil.copyfileobj(packed, unpacked, storage.CHUNK)
+        shape = NpyFile(plain).shape
+        if len(shape) != 3 or 0 in shape:
+            raise ValueError(f"its shape is {shape}")
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
+        raise InputError(
+            f"{file} holds no whole 3-D segmentation ({error}). Run FFN on that subvolume again."
+        ) from error
+    return Tile(Box(start, tuple(np.add(start, shape).tolist())), plain, str(file))
