@@ -25,7 +25,7 @@ lint: $(READY)
 
 # Needs GNU time, GNU parallel and strace. One benchmark at a time, and all of them even after a miss.
 BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model stitching \
-	chaos deepsignal_calls
+	chaos feeding precision frequency_speed deepsignal_calls
 bench: $(READY)
 	@status=0; for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \

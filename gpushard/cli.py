@@ -110,6 +110,32 @@ def status(
     print(json.dumps(found, indent=2) if as_json else report.render(found))
 
 
+@app.command()
+def frequency(
+    calls: Annotated[list[str], typer.Argument(metavar="CALLS...")],
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="PATH", help="The table; - is standard output.")
+    ],
+    bed: Annotated[bool, typer.Option("--bed", metavar="", help="Write bedMethyl.")] = False,
+    prob_cf: Annotated[
+        float,
+        typer.Option(
+            "--prob-cf", "--prob_cf", metavar="C", help="Drop calls with |prob_0 - prob_1| < C."
+        ),
+    ] = 0,
+    force: Annotated[bool, typer.Option("--force", metavar="", help="Replace the output.")] = False,
+    scratch: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Where to spill; by default beside the output."),
+    ] = None,
+) -> None:
+    """Sum deepsignal's calls, plain or gzipped, into a table of sites."""
+    from gpushard import frequency as sites
+
+    with storage_errors(output):
+        sites.frequency(calls, output, bed=bed, prob_cf=prob_cf, force=force, scratch=scratch)
+
+
 @app.command("gpus")
 def list_gpus(
     gpus: Annotated[

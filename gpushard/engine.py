@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpushard.errors import AttemptError
+from gpushard.remarks import Remark
 from gpushard.splitter.source import Batch
 
 
@@ -47,6 +48,10 @@ class Engine(ABC):
     @abstractmethod
     def compute(self, batch: Batch, size: int) -> Any:
         """`size` is the usual number of records, for a model that pads to a fixed shape."""
+
+    def remarks(self) -> list[Remark]:
+        """On the files of the shard that was read last."""
+        return []
 
     def finish(self, batch: Batch, computed: Any) -> Results:
         result: Results = computed

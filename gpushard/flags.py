@@ -16,6 +16,13 @@ class Flag:
     spellings: tuple[str, ...] = ()  # by default the argument's name
 
 
+def _both(kind: type, name: str, help: str) -> Flag:
+    """Under our spelling and deepsignal's."""
+    return Flag(
+        kind, "N" if kind is int else "NAME", help, (f"--{name.replace('_', '-')}", f"--{name}")
+    )
+
+
 _PANELS = {
     "Job": {
         "input": Flag(list[str], "PATH", "Split this first. Repeat for more.", ("-i", "--input")),
@@ -30,12 +37,26 @@ _PANELS = {
         "columns": Flag(str, "LIST", "The model's features: names, numbers or ranges, as 2-9,x."),
         "keep_columns": Flag(str, "LIST", "Columns or datasets to carry into a model's output."),
         "unsafe_model": Flag(bool, None, "Let a Keras file that you trust run its own code."),
+        "precision": Flag(str, "TYPE", "float32 (default), tf32, float16 or bfloat16."),
         "expect": Flag(str, "rows|nonempty|any", "What a shard's output must hold to count."),
         "allow_nan": Flag(bool, None, "Accept NaN from a model or Python worker."),
         "output_header": Flag(int, "N", "Header lines that begin each output of a command."),
         "output_suffix": Flag(str, "SUFFIX", "The suffix of {output}; by default the input's."),
         "scratch": Flag(str, "DIR", "Where {input} is put; by default $TMPDIR."),
         "track": Flag(list[str], "PATH", "A further file or folder that results depend on."),
+    },
+    "Reads (fast5 files with a deepsignal checkpoint)": {
+        "corrected_group": _both(str, "corrected_group", "Tombo's; RawGenomeCorrected_000."),
+        "basecall_subgroup": _both(str, "basecall_subgroup", "By default BaseCalled_template."),
+        "motifs": Flag(str, "LIST", "IUPAC motifs to call, by default CG."),
+        "mod_loc": _both(int, "mod_loc", "The called base's place in the motif, from 0."),
+        "normalize_method": _both(str, "normalize_method", "mad (default) or zscore."),
+        "reference": Flag(
+            str, "FASTA", "Gives pos_in_strand.", ("--reference", "--reference_path")
+        ),
+        "positions": Flag(str, "FILE", "Call only these: lines of contig, position and strand."),
+        "kmer_len": _both(int, "kmer_len", "By default from the checkpoint's name, or 17."),
+        "cent_signals_len": _both(int, "cent_signals_len", "Likewise, or 360."),
     },
     "Devices": {
         "gpus": Flag(str, "LIST", "Such as 0,1, counted within those on offer; by default all."),

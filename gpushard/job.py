@@ -82,6 +82,13 @@ class Job:
     def result(self, store: int, shard: int, attempt: str) -> Path:
         return self.results(store) / f"{shard:06}.{attempt}"
 
+    def shard_remarks(self, store: int, shard: int) -> Path:
+        return self.results(store) / f"{shard:06}.remarks"
+
+    @property
+    def remarks(self) -> Path:
+        return self.root / "unusable-reads.tsv"
+
     def cleaned_mark(self, store: int) -> Path:
         return self.results(store) / "cleaned"
 

@@ -1,21 +1,43 @@
-"""Compress on several cores in bounded memory."""
+"""Work on several cores, in order and in bounded memory."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import TypeVar
 
+T = TypeVar("T")
+R = TypeVar("R")
 _MAX_THREADS = 8
 
 
-def ordered(function: Callable[[bytes], bytes], blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Unlike `Executor.map`, this does not read all the blocks first."""
-    threads = min(_MAX_THREADS, len(os.sched_getaffinity(0)))
-    pending: deque[Future[bytes]] = deque()
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def worker_threads() -> int:
+    """A worker's share of the cores, which its run has put into the environment."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(_MAX_THREADS, int(share) if share.isdecimal() else cores()))
+
+
+def ordered(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    threads = min(_MAX_THREADS, cores())
     with ThreadPoolExecutor(threads) as pool:
-        for block in blocks:
-            pending.append(pool.submit(function, block))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
+        yield from mapped(function, items, pool, threads)
+
+
+def mapped(
+    function: Callable[[T], R], items: Iterable[T], pool: Executor | None, width: int
+) -> Iterator[R]:
+    """Unlike `Executor.map`, this does not take all the items first."""
+    if pool is None:
+        yield from map(function, items)
+        return
+    pending: deque[Future[R]] = deque()
+    for item in items:
+        pending.append(pool.submit(function, item))
+        if len(pending) > 2 * width:
             yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

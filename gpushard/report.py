@@ -4,7 +4,7 @@ from collections import defaultdict
 from textwrap import indent
 from typing import Any
 
-from gpushard import console, generations, heartbeats, results
+from gpushard import console, generations, heartbeats, remarks, results
 from gpushard import plan as plans
 from gpushard.job import Job
 from gpushard.results import Listing, Record, Store
@@ -91,7 +91,7 @@ def _devices(records: list[Record], runs: list[heartbeats.Heartbeat]) -> list[di
 def _notes(
     job: Job, generation: generations.Generation | None, listing: Listing, records: list[Record]
 ) -> list[str]:
-    notes = []
+    notes = remarks.notes(records)
     if generation and (mixture := generations.mixture(generation, records)):
         notes.append(mixture)
     if damaged := listing.damaged | (listing.done.keys() - {record.shard for record in records}):

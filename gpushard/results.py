@@ -11,6 +11,7 @@ from gpushard import processes, storage
 from gpushard.job import Job
 
 _RECORD = re.compile(r"(\d+)\.(\d+)\.(json|damaged)")
+_REMARKS = re.compile(r"(\d+)\.remarks")
 _RESULT = re.compile(rf"(\d+)\.{processes.OWNER}")
 
 
@@ -34,6 +35,7 @@ class Record:
     starting_seconds: float
     waiting_seconds: float
     computing_seconds: float
+    remarks: dict[str, int] = field(default_factory=dict)  # files, counted by reason
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Listing:
     done: dict[int, int] = field(default_factory=dict)  # shard: the number of its valid record
     damaged: set[int] = field(default_factory=set)  # marked, and not yet replaced
     files: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
+    remarked: set[int] = field(default_factory=set)
     cleaned: bool = False
 
 
@@ -68,6 +71,8 @@ class Store:
                 (published if found[3] == "json" else marked).add(key)
             elif found := _RESULT.match(name):
                 listing.files[int(found[1])].append(name)
+            elif found := _REMARKS.fullmatch(name):
+                listing.remarked.add(int(found[1]))
             elif name == self.job.cleaned_mark(self.number).name:
                 listing.cleaned = True
         listing.done = dict(sorted(published - marked))

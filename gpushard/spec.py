@@ -13,6 +13,19 @@ from gpushard.errors import UsageError
 PLACEHOLDER = re.compile(
     r"(?<!\$)\{(input|output|output_dir|shard|worker|input[1-9]|box|[xyz][01]|n[xyz])\}"
 )
+PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
+#: The flags for calling fast5 files with a deepsignal checkpoint.
+EXTRACTION = (
+    "corrected_group",
+    "basecall_subgroup",
+    "motifs",
+    "mod_loc",
+    "normalize_method",
+    "reference",
+    "positions",
+    "kmer_len",
+    "cent_signals_len",
+)
 EXPECTATIONS = ("rows", "nonempty", "any")
 
 
@@ -28,6 +41,16 @@ class WorkerSpec:
     signature: str | None = None
     columns: str | None = None
     keep_columns: str | None = None
+    precision: str | None = None
+    corrected_group: str | None = None
+    basecall_subgroup: str | None = None
+    motifs: str | None = None
+    mod_loc: int | None = None
+    normalize_method: str | None = None
+    reference: str | None = None
+    positions: str | None = None
+    kmer_len: int | None = None
+    cent_signals_len: int | None = None
     # The rest say how results are made and checked, not what they are, so they may change freely.
     expect: str | None = None
     allow_nan: bool = False
@@ -49,8 +72,22 @@ class WorkerSpec:
             raise UsageError("--output-suffix and --output-header apply only to a command.")
         if not self.model and (self.signature or self.columns or self.keep_columns):
             raise UsageError("--signature, --columns and --keep-columns apply only to --model.")
+        if self.precision not in (None, *PRECISIONS):
+            raise UsageError(f"--precision takes {', '.join(PRECISIONS)}, not {self.precision!r}.")
+        if self.normalize_method not in (None, "mad", "zscore"):
+            raise UsageError(
+                f"--normalize-method takes mad or zscore, not {self.normalize_method!r}."
+            )
+        if not self.model and (self.precision or self.extraction):
+            raise UsageError("--precision and the flags for fast5 files apply only to --model.")
         if {"output", "output_dir"} <= self.placeholders:
             raise UsageError("A command can have {output} or {output_dir}, not both.")
+
+    @property
+    def extraction(self) -> dict[str, Any]:
+        """Those of its flags that were given."""
+        values = {f"--{name.replace('_', '-')}": getattr(self, name) for name in EXTRACTION}
+        return {flag: value for flag, value in values.items() if value is not None}
 
     @property
     def placeholders(self) -> set[str]:

@@ -146,12 +146,16 @@ def enter(job: Job, flags: Flags, checked: Checked) -> Generation:
 
 
 def _worker(job: Job, flags: Flags) -> WorkerSpec:
-    arguments.at_least(1, batch_size=flags["batch_size"])
-    arguments.at_least(0, output_header=flags["output_header"])
+    arguments.at_least(
+        1, **{name: flags[name] for name in ("batch_size", "kmer_len", "cent_signals_len")}
+    )
+    arguments.at_least(0, output_header=flags["output_header"], mod_loc=flags["mod_loc"])
     values = {field.name: flags.get(field.name) for field in fields(WorkerSpec)}
     values["command"] = arguments.command(flags["command"])
-    values["model"] = arguments.text(flags["model"])
-    values |= {name: arguments.comma_list(flags[name]) for name in ("columns", "keep_columns")}
+    values |= {name: arguments.text(flags[name]) for name in ("model", "reference", "positions")}
+    values |= {
+        name: arguments.comma_list(flags[name]) for name in ("columns", "keep_columns", "motifs")
+    }
     values["track"] = arguments.paths(flags["track"])
     given: dict[str, Any] = {
         name: value
@@ -162,7 +166,10 @@ def _worker(job: Job, flags: Flags) -> WorkerSpec:
     if last is None:
         return WorkerSpec(directory=os.getcwd(), **given)
     worker = generations.last_worker(job, last)
-    if "track" in given and os.getcwd() != worker.directory:
-        given["track"] = tuple(map(os.path.abspath, given["track"]))
+    if os.getcwd() != worker.directory:
+        given |= {
+            name: os.path.abspath(given[name]) for name in given.keys() & {"reference", "positions"}
+        }
+        given |= {"track": tuple(map(os.path.abspath, given["track"]))} if "track" in given else {}
     console.say(f"Using the job's last worker, in {worker.directory}: {worker}")
     return replace(worker, **given)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from gpushard import console, generations, inputs, storage
+from gpushard import console, generations, inputs, remarks, storage
 from gpushard.errors import (
     ChangedError,
     DamagedError,
@@ -247,6 +247,8 @@ def _remark(job: Job, plan: Plan, generation: Generation, parts: Sequence[Part])
     """Say what weakens the promise that this output comes from one input and one model."""
     if note := generations.mixture(generation, [part.record for part in parts]):
         console.warn(note)
+    for note in remarks.notes(part.record for part in parts):
+        console.say(f"Of the input, {note}")
     if blank := sum(part.record.blank_lines for part in parts):
         console.say(f"The input's {console.count(blank, 'blank line')} had no results.")
     for entry in plan.inputs:

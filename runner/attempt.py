@@ -4,7 +4,7 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -45,6 +45,7 @@ class Outcome:
     starting_seconds: float = 0.0
     waiting_seconds: float = 0.0
     computing_seconds: float = 0.0
+    remarks: dict[str, int] = field(default_factory=dict)
 
 
 class Kind(Protocol):

@@ -59,6 +59,8 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, 
         "--signature": worker.signature,
         "--columns": worker.columns,
         "--keep-columns": worker.keep_columns,
+        "--precision": None if worker.precision == "float32" else worker.precision,
+        **worker.extraction,
     }
     if worker.model:
         arguments["the kind of worker"] = "--model"
@@ -71,6 +73,11 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, 
         arguments["the kind of worker"] = "a command"
         arguments["the command"] = shlex.join(worker.command)
         parts = [] if unknown else list(_command_parts(worker))
+    for flag in ("--reference", "--positions"):  # by content, like the model
+        if (file := arguments.pop(flag, None)) is not None:
+            if not worker.path(str(file)).is_file():
+                raise UsageError(f"{flag} {file}: there is no such file.")
+            parts.append(_part(flag, [worker.path(str(file))], True))
     for name in worker.track:
         if not worker.path(name).exists():
             raise UsageError(f"--track {name}: there is no such file or folder.")

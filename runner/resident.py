@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from gpushard import remarks
 from gpushard.console import count
 from gpushard.engine import Engine
 from gpushard.errors import AttemptError, Error, storage_errors
@@ -58,6 +59,8 @@ class Resident:
                 f"the worker gave 0 results for {count(records, 'record')}. "
                 "If a shard may rightly give nothing, say --expect any"
             )
+        with storage_errors(result.parent):
+            counts = remarks.save(self._context.store, request.shard, self._engine.remarks())
         return Outcome(
             sink.kind,
             expect,
@@ -66,6 +69,7 @@ class Resident:
             blank_lines=blank_lines,
             waiting_seconds=waiting,
             computing_seconds=self._computing,
+            remarks=counts,
         )
 
     def _read(self, index: int) -> Iterator[Batch]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
-from gpushard import console, generations, heartbeats, storage
+from gpushard import console, generations, heartbeats, remarks, storage
 from gpushard.errors import IncompleteError, InputError, StorageError, UsageError
 from gpushard.generations import Generation
 from gpushard.job import Job
@@ -102,6 +102,7 @@ def run(
             _tidy(job, generation)
     generations.check_current(job, generation.number)
     claims.refresh()
+    remarks.report(job, Store(job, generation.store))
     _report(work, plan, claims.unfinished, monitor, pool.retries.hopeless())
     if claims.unfinished:
         left = console.count(len(claims.unfinished), "shard")

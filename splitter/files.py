@@ -99,15 +99,19 @@ def _bounds(listed: _Listed, count: int) -> list[int]:
 class FilesSource(Source):
     default_expect = "nonempty"
 
+    @property
+    def file_count(self) -> int:
+        return sum(shard.stop - shard.start for shard in self.plan.shards)
+
     def batches(self, index: int, size: int) -> Iterator[Batch]:
-        paths = self._paths(index)
+        paths = self.paths(index)
         for start in range(0, len(paths), size):
             part = paths[start : start + size]
             progress = (start + len(part)) / len(paths)
             yield Batch(part, len(part), progress, partial(_locate, part))
 
     def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
-        paths = self._paths(index)
+        paths = self.paths(index)
         tally.records = len(paths)
         if broken := next((path for path in paths if "\n" in str(path)), None):
             raise InputError(f"The name {str(broken)!r} has a line end in it, so use {{input}}.")
@@ -115,7 +119,7 @@ class FilesSource(Source):
 
     def stage(self, index: int, path: Path, tally: Tally) -> Iterator[None]:
         """One flat folder, as many tools do not look deeper."""
-        paths = self._paths(index)
+        paths = self.paths(index)
         tally.records = len(paths)
         path.mkdir()
         for number, target in enumerate(paths, self.plan.shards[index].start):
@@ -135,7 +139,7 @@ class FilesSource(Source):
         return self.name(index) + ".txt"
 
     def check_untouched(self, index: int) -> None:
-        self._paths(index)
+        self.paths(index)
 
     def _link_name(self, index: int, target: Path) -> str:
         """Where base names repeat, all carry their folders, so that results cannot clash either."""
@@ -144,7 +148,7 @@ class FilesSource(Source):
         several = [str(self.plan.shards[index].input + 1)] if len(self.plan.inputs) > 1 else []
         return "__".join([*several, *target.relative_to(self._path(index)).parts])
 
-    def _paths(self, index: int) -> list[Path]:
+    def paths(self, index: int) -> list[Path]:
         """The shard's files, which must be as they were."""
         folder, accepted = self._path(index), self.job.accepted_inputs.exists()
         paths = []

@@ -66,6 +66,23 @@ def text_of(named: Named) -> Iterator[bytes]:
             raise InputError(cut_off)
 
 
+class Stream(io.RawIOBase):
+    """`text_of` as a file."""
+
+    def __init__(self, named: Named) -> None:
+        self._blocks = text_of(named)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
+        self._rest = self._rest or memoryview(next(self._blocks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
 def write(named: Named, path: Path, look: Callable[[bytes], object]) -> tuple[int, str]:
     """Returns the text's size and checksum. `look` can refuse a long one by its first MiB."""
     hasher, size = xxhash.xxh3_128(), 0

@@ -51,9 +51,18 @@ def find(path: Path) -> Model:
 
 
 def load(worker: WorkerSpec, source: Source) -> Engine:
+    from gpushard.models import runtime
+
     model = find(worker.path(worker.model or ""))
     if worker.signature and model.kind != "saved_model":
         raise UsageError(f"--signature applies to a SavedModel, which {model.path} is not.")
+    if model.kind != "deepsignal" and (
+        worker.extraction or worker.precision in ("float16", "bfloat16")
+    ):
+        raise UsageError(
+            "Half precision and the flags for fast5 files apply only to a deepsignal checkpoint."
+        )
+    runtime.allow_tf32 = worker.precision == "tf32"
     engine: Engine = import_module(f"gpushard.models.{model.kind}").load(model, worker, source)
     return engine
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from gpushard.errors import AttemptError
 
+allow_tf32 = False  # a worker loads one model, and this is its --precision
+
 
 def has_gpu() -> bool:
     return bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
@@ -20,7 +22,7 @@ def tensorflow() -> Any:
     import tensorflow as tf
 
     # Memory growth is set by the run, through TF_FORCE_GPU_ALLOW_GROWTH.
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    tf.config.experimental.enable_tensor_float_32_execution(allow_tf32)
     if has_gpu() and not tf.config.list_physical_devices("GPU"):
         if tf.test.is_built_with_cuda():
             cause = (

@@ -1,54 +1,75 @@
-"""The engine that joins a checkpoint to a job's feature rows."""
+"""The engine that joins a checkpoint to a job's feature rows or reads."""
 
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpushard.engine import Engine, Text, refuse_nan
 from gpushard.errors import InputError, UsageError
 from gpushard.models import runtime
 from gpushard.models.catalogue import Model
-from gpushard.models.deepsignal import rows, weights
+from gpushard.models.deepsignal import rows, settings, weights
+from gpushard.models.deepsignal.feeds import FeatureFeed, ReadFeed
 from gpushard.models.deepsignal.rows import Shape
 from gpushard.models.deepsignal.weights import SIGNALS_PER_POSITION, Floats, Variant, Weights
+from gpushard.remarks import Remark
 from gpushard.spec import WorkerSpec
+from gpushard.splitter.files import FilesSource
 from gpushard.splitter.source import Batch, Source
 from gpushard.splitter.text import TextSource
 
 
 def load(model: Model, worker: WorkerSpec, source: Source) -> Engine:
-    if not isinstance(source, TextSource):
-        raise UsageError("A deepsignal checkpoint needs a feature file as the job's input.")
     if worker.columns or worker.keep_columns:
         raise UsageError("A deepsignal checkpoint has fixed columns: --columns does not apply.")
-    first = next(source.table_rows(0, 1))
-    shape = rows.shape_of(first.data[0], first.locate(0))
+    feed: FeatureFeed | ReadFeed
+    if isinstance(source, FilesSource):
+        named = _named_shape(model) or Shape(17, 360)
+        shape = Shape(worker.kmer_len or named.bases, worker.cent_signals_len or named.signals)
+        feed, place = (
+            ReadFeed(source, settings.of(worker, shape)),
+            "--kmer-len and --cent-signals-len",
+        )
+    elif not isinstance(source, TextSource):
+        raise UsageError(
+            "A deepsignal checkpoint needs a feature file, or a folder of fast5 files."
+        )
+    elif worker.extraction:
+        raise UsageError(f"{', '.join(worker.extraction)} applies to fast5 files, not to features.")
+    else:
+        first = next(source.table_rows(0, 1))
+        shape, place = rows.shape_of(first.data[0], first.locate(0)), first.locate(0)
+        feed = FeatureFeed(source, shape, worker.allow_nan)
     folded = _read(model)
-    _check_fit(model, folded.variant, shape, first.locate(0))
-    return Caller(folded, shape, source, worker.allow_nan)
+    _check_fit(model, folded.variant, shape, place)
+    from gpushard.models.deepsignal.network import Network
+
+    # On a CPU the LSTM wants a large batch, and the convolutions one that fits in the cache.
+    network = Network(folded, None if runtime.has_gpu() else 32, worker.precision)
+    return Caller(network.probabilities, feed, worker.allow_nan)
 
 
 class Caller(Engine):
-    def __init__(self, folded: Weights, shape: Shape, source: TextSource, allow_nan: bool) -> None:
-        from gpushard.models.deepsignal.network import Network
-
-        self._shape = shape
-        self._source = source
+    def __init__(
+        self, forward: Callable[..., Floats], feed: FeatureFeed | ReadFeed, allow_nan: bool
+    ) -> None:
+        self._forward = forward
+        self._feed = feed
         self._allow_nan = allow_nan
-        # On a CPU the LSTM wants a large batch, and the convolutions one that fits in the cache.
-        self._network = Network(folded, signal_batch=None if runtime.has_gpu() else 32)
+        self._remarks: list[Remark] = []
         self.default_batch_size = 1024 if runtime.has_gpu() else 256
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
-        for batch in self._source.table_rows(index, size):
-            parsed = rows.parse(batch.data, self._shape, batch.locate, allow_nan=self._allow_nan)
-            yield replace(batch, data=parsed)
+        self._remarks = []
+        return self._feed.batches(index, size, self._remarks)
+
+    def remarks(self) -> list[Remark]:
+        return self._remarks
 
     def compute(self, batch: Batch, size: int) -> Floats:
         data = batch.data
-        return self._network.probabilities(data["bases"], data["events"], data["signals"], size)
+        return self._forward(data["bases"], data["events"], data["signals"], size)
 
     def finish(self, batch: Batch, computed: Any) -> Text:
         if not self._allow_nan:
@@ -79,18 +100,23 @@ def _check_fit(model: Model, variant: Variant, shape: Shape, place: str) -> None
     most = variant.positions * SIGNALS_PER_POSITION
     if most and math.ceil(shape.signals / SIGNALS_PER_POSITION) != variant.positions:
         raise InputError(
-            f"{place}: the row has {shape.signals} signals, and the model {model.path} takes "
+            f"{place}: a row has {shape.signals} signals, and the model {model.path} takes "
             f"{most - SIGNALS_PER_POSITION + 1} to {most}. Extract with the --cent_signals_len "
             "that it was trained with."
         )
-    named = re.search(r"bn_(\d+)\.sn_(\d+)", model.path.name)
-    if not named or (most and not 0 <= most - int(named[2]) < SIGNALS_PER_POSITION):
+    named = _named_shape(model)
+    if not named or (most and not 0 <= most - named.signals < SIGNALS_PER_POSITION):
         return
-    if (variant.sequence and int(named[1]) != shape.bases) or (
-        most and int(named[2]) != shape.signals
+    if (variant.sequence and named.bases != shape.bases) or (
+        most and named.signals != shape.signals
     ):
         raise InputError(
-            f"{place}: the row has {shape.bases} bases and {shape.signals} signals, but by its "
-            f"name the model {model.path.name} was trained on {named[1]} and {named[2]}. Extract "
-            "with those settings, or rename the checkpoint if its name is wrong."
+            f"{place}: a row has {shape.bases} bases and {shape.signals} signals, but by its "
+            f"name the model {model.path.name} was trained on {named.bases} and {named.signals}. "
+            "Extract with those settings, or rename the checkpoint if its name is wrong."
         )
+
+
+def _named_shape(model: Model) -> Shape | None:
+    found = re.search(r"bn_(\d+)\.sn_(\d+)", model.path.name)
+    return Shape(int(found[1]), int(found[2])) if found else None

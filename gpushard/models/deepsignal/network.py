@@ -17,11 +17,12 @@ _POOLED_AFTER = (3, 8)
 class Network:
     """Each branch is compiled by itself, so that each can have the batch size that suits it."""
 
-    def __init__(self, weights: Weights, signal_batch: int | None) -> None:
+    def __init__(self, weights: Weights, signal_batch: int | None, precision: str | None) -> None:
+        dtype = tf.as_dtype(precision if precision in ("float16", "bfloat16") else "float32")
         self._variant = weights.variant
         self._signal_batch = signal_batch
-        self._sequence = tf.function(partial(_sequence, weights), autograph=False)
-        self._signal = tf.function(partial(_signal, weights), autograph=False)
+        self._sequence = tf.function(partial(_sequence, weights, dtype), autograph=False)
+        self._signal = tf.function(partial(_signal, weights, dtype), autograph=False)
 
     def probabilities(self, bases: Any, events: Floats, signals: Floats, size: int) -> Floats:
         """From base codes [n, k], their means, deviations and lengths [n, k, 3], and signals."""
@@ -41,13 +42,13 @@ class Network:
         return result
 
 
-def _sequence(weights: Weights, bases: Tensor, events: Tensor) -> Tensor:
+def _sequence(weights: Weights, dtype: Any, bases: Tensor, events: Tensor) -> Tensor:
     if weights.variant.bases:
         events = tf.concat([tf.one_hot(bases, len(BASES)), events], axis=2)
-    steps = tf.unstack(events, axis=1)
+    steps = tf.unstack(tf.cast(events, dtype), axis=1)
     forwards, backwards = weights.stacks
     final = tf.concat([_stack(forwards, steps), _stack(backwards, steps[::-1])], axis=1)
-    return tf.matmul(final, weights.head[: final.shape[1]])
+    return tf.matmul(tf.cast(final, tf.float32), weights.head[: final.shape[1]])
 
 
 def _stack(layers: Sequence[Lstm], steps: list[Tensor]) -> Tensor:
@@ -59,8 +60,8 @@ def _stack(layers: Sequence[Lstm], steps: list[Tensor]) -> Tensor:
 def _lstm(layer: Lstm, steps: list[Tensor]) -> list[Tensor]:
     """One product a step. On a CPU that beats batching the input's products over time."""
     with tf.init_scope():  # as constants of the graph, they would be copied for each step
-        first, bias = tf.constant(layer.input), tf.constant(layer.bias)
-        kernel = tf.constant(np.concatenate([layer.input, layer.recurrent]))
+        both = np.concatenate([layer.input, layer.recurrent])
+        first, kernel, bias = (_like(steps[0], array) for array in (layer.input, both, layer.bias))
     outputs: list[Tensor] = []
     cell = None
     for step in steps:
@@ -75,8 +76,9 @@ def _lstm(layer: Lstm, steps: list[Tensor]) -> list[Tensor]:
     return outputs
 
 
-def _signal(weights: Weights, signals: Tensor) -> Tensor:
+def _signal(weights: Weights, dtype: Any, signals: Tensor) -> Tensor:
     first, second, third = weights.entry
+    signals = tf.cast(signals, dtype)
     x = _pool(tf.nn.relu(_conv(first, signals[:, None, :, None], stride=2)), stride=2)
     x = _chain([second, third], x)
     for number, block in enumerate(weights.blocks, 1):
@@ -84,7 +86,7 @@ def _signal(weights: Weights, signals: Tensor) -> Tensor:
         if number in _POOLED_AFTER:
             x = _pool(x, stride=2)
     flat = tf.reshape(x, [x.shape[0], -1])
-    return tf.matmul(flat, weights.head[-flat.shape[1] :])
+    return tf.matmul(tf.cast(flat, tf.float32), weights.head[-flat.shape[1] :])
 
 
 def _block(block: Block, x: Tensor) -> Tensor:
@@ -107,7 +109,12 @@ def _chain(convs: Sequence[Conv], x: Tensor) -> Tensor:
 
 
 def _conv(conv: Conv, x: Tensor, stride: int = 1) -> Tensor:
-    return tf.nn.bias_add(tf.nn.conv2d(x, conv.kernel[None], [1, stride], "SAME"), conv.bias)
+    product = tf.nn.conv2d(x, _like(x, conv.kernel[None]), [1, stride], "SAME")
+    return tf.nn.bias_add(product, _like(x, conv.bias))
+
+
+def _like(x: Tensor, array: Floats) -> Tensor:
+    return tf.constant(array.astype(x.dtype.as_numpy_dtype))
 
 
 def _pool(x: Tensor, stride: int) -> Tensor:

@@ -47,8 +47,10 @@ def parse(
         _numbers(pc.list_element(split, at), at, shape, locate, allow_nan) for at in _LISTS
     )
     return {
-        "site": pc.binary_join(pc.list_slice(split, 0, _KMER), pa.scalar(b"\t", pa.large_binary())),
-        "kmer": kmers,
+        "site": pc.binary_join(
+            pc.list_slice(split, 0, _KMER), pa.scalar(b"\t", pa.large_binary())
+        ).to_numpy(zero_copy_only=False),
+        "kmer": kmers.to_numpy(zero_copy_only=False),
         "bases": _bases(kmers, shape, locate),
         "events": np.stack(events, axis=2),
         "signals": signals,
@@ -61,7 +63,7 @@ def calls(sites: Any, kmers: Any, probabilities: Floats) -> bytes:
     return b"".join(
         b"%b\t%b\t%b\t%d\t%b\n" % (site, *pair, label, kmer)
         for site, pair, label, kmer in zip(
-            sites.to_pylist(), shortest, labels, kmers.to_pylist(), strict=True
+            sites.tolist(), shortest, labels, kmers.tolist(), strict=True
         )
     )
 

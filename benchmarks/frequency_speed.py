@@ -1,0 +1,71 @@
+"""`frequency` on 20 million generated calls at 2 million sites, against a Python dictionary.
+
+`frequency_speed.py genome` instead shows its memory at 56 million sites, and needs 25 GB of disk.
+"""
+
+import filecmp
+import sys
+
+from common import HERE, gpushard, measure, report, workspace
+
+GENERATE = """
+    COPY (
+        SELECT 'chr' || site % 23, site * 50, '+', site * 50, md5((n // 200)::TEXT), 't',
+            (1 - p)::FLOAT, p::FLOAT, (p > 0.5)::INT, upper(md5(site::TEXT)[:17])
+        FROM (
+            SELECT n, (n // 200 * 7919 * 200 + n % 200) % {sites} AS site,
+                hash(n) % 9999991 / 1e7 AS p
+            FROM range({calls}) AS numbers(n)
+        )
+    ) TO '{path}' (DELIMITER '\t', HEADER false)
+"""
+
+
+def plain(calls, output, cut_off=0.0):
+    sites = {}
+    with open(calls) as file:
+        for line in file:
+            chrom, pos, strand, in_strand, _, _, p0, p1, label, kmer = line.split()
+            p0, p1 = float(p0), float(p1)
+            if abs(p0 - p1) >= cut_off:
+                site = sites.setdefault(
+                    (chrom, int(pos)), [0.0, 0.0, 0, 0, strand, in_strand, kmer]
+                )
+                site[0] += p0
+                site[1] += p1
+                site[2] += label == "1"
+                site[3] += 1
+    with open(output, "w") as file:
+        for (chrom, pos), (p0, p1, modified, count, strand, in_strand, kmer) in sorted(
+            sites.items()
+        ):
+            file.write(f"{chrom}\t{pos}\t{strand}\t{in_strand}\t{p0:.3f}\t{p1:.3f}\t{modified}\t")
+            file.write(f"{count - modified}\t{count}\t{modified / count:.4f}\t{kmer}\n")
+
+
+def ours(folder, calls, sites):
+    import duckdb
+
+    duckdb.execute(GENERATE.format(calls=calls, sites=sites, path=folder / "calls.tsv"))
+    cost = gpushard("frequency", "calls.tsv", "-o", "ours.tsv", cwd=folder)
+    found = sum(1 for _ in open(folder / "ours.tsv", "rb"))  # noqa: SIM115
+    print(f"{calls:,} calls at {found:,} sites: {cost.seconds:.1f} s")
+    report("MB", cost.peak_mb, most=2000)
+    return cost
+
+
+if __name__ == "__main__" and sys.argv[1:2] == ["plain"]:
+    plain(*sys.argv[2:])
+elif __name__ == "__main__":
+    with workspace() as folder:
+        if sys.argv[1:] == ["genome"]:
+            ours(folder, 56_000_000, 56_000_000)
+        else:
+            cost = ours(folder, 20_000_000, 2_000_000)
+            words = [sys.executable, HERE / "frequency_speed.py", "plain", "calls.tsv", "plain.tsv"]
+            peer = measure(*words, cwd=folder)
+            same = filecmp.cmp(folder / "ours.tsv", folder / "plain.tsv", shallow=False)
+            print(
+                f"dictionary: {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB; identical output: {same}"
+            )
+            report("times the dictionary's speed", peer.seconds / cost.seconds, least=5)

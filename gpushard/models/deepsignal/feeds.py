@@ -1,0 +1,111 @@
+"""Batches for the network, made ahead of it: from a feature file, or straight from fast5 files."""
+
+import multiprocessing
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpushard import console, parallel
+from gpushard.errors import InputError
+from gpushard.models.deepsignal import rows
+from gpushard.models.deepsignal.extraction import Features, Settings, extract
+from gpushard.models.deepsignal.rows import Shape
+from gpushard.remarks import Remark
+from gpushard.splitter.files import FilesSource
+from gpushard.splitter.source import Batch
+from gpushard.splitter.text import TextSource
+
+_PROBED_FILES = 500
+_PROBED_SHARDS = 25
+_settings: Settings  # in an extracting process
+
+
+class FeatureFeed:
+    def __init__(self, source: TextSource, shape: Shape, allow_nan: bool) -> None:
+        self._source = source
+        self._parse = partial(rows.parse, shape=shape, allow_nan=allow_nan)
+        self._threads = parallel.worker_threads()
+        self._pool = ThreadPoolExecutor(self._threads) if self._threads > 1 else None
+
+    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]:
+        def parsed(batch: Batch) -> Batch:
+            return replace(batch, data=self._parse(batch.data, locate=batch.locate))
+
+        return parallel.mapped(
+            parsed, self._source.table_rows(index, size), self._pool, self._threads
+        )
+
+
+class ReadFeed:
+    def __init__(self, source: FilesSource, settings: Settings) -> None:
+        self._source = source
+        self._extract = partial(extract, settings=settings)
+        self._probe()
+        # Processes, as h5py serves one thread at a time; forked now, before TensorFlow has threads.
+        self._processes = parallel.worker_threads() - 1
+        self._pool = None
+        if self._processes > 1:
+            fork = multiprocessing.get_context("fork")
+            self._pool = ProcessPoolExecutor(self._processes, fork, _remember, (settings,))
+            self._pool.submit(int).result()
+
+    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]:
+        paths = self._source.paths(index)
+        extracting = _extract_remembered if self._pool else self._extract
+        held: list[dict[str, Any]] = []
+        found = parallel.mapped(extracting, paths, self._pool, self._processes)
+        for number, (path, features) in enumerate(zip(paths, found, strict=True), 1):
+            if features.unusable:
+                remarks.append(Remark(str(path), f"unusable: {features.unusable}"))
+            elif features.unknown_contig:
+                reason = "called, but with pos_in_strand -1: its contig is not in --reference"
+                remarks.append(Remark(str(path), reason))
+            held += [features.columns] if features.columns else []
+            count = sum(len(columns["site"]) for columns in held)
+            ready = count if number == len(paths) else count - count % size
+            if not ready:
+                continue
+            data = {name: np.concatenate([columns[name] for columns in held]) for name in held[0]}
+            whole = Batch(data, count, number / len(paths), partial(_locate, data["site"]))
+            yield from (whole.part(start, size) for start in range(0, ready, size))
+            held = [whole.part(ready, size).data] if ready < count else []
+
+    def _probe(self) -> None:
+        """Fail now if, of files from all over the job, none can be used."""
+        shards = len(self._source.plan.shards)
+        indices = range(0, shards, -(-shards // _PROBED_SHARDS))
+        if self._source.file_count <= _PROBED_FILES:
+            indices, share = range(shards), _PROBED_FILES
+        else:
+            share = _PROBED_FILES // len(indices)
+        reasons: Counter[str] = Counter()
+        for paths in map(self._source.paths, indices):
+            for path in paths[:: -(-len(paths) // share)]:
+                if not (reason := self._extract(path).unusable):
+                    return
+                reasons[reason] += 1
+        listed = "".join(f"\n  {count:,}: {reason}" for reason, count in reasons.most_common(5))
+        raise InputError(
+            f"No read can be used, of {console.count(reasons.total(), 'file')} tried in "
+            f"{self._source.plan.paths[0]}:{listed}"
+        )
+
+
+def _remember(settings: Settings) -> None:
+    global _settings
+    _settings = settings
+
+
+def _extract_remembered(path: Path) -> Features:
+    return extract(path, _settings)
+
+
+def _locate(sites: Any, position: int) -> str:
+    chrom, pos, _, _, name, _ = sites[position].decode().split("\t")
+    return f"{chrom}:{pos} in the read {name}"
