@@ -3,7 +3,7 @@
 `frequency_speed.py genome` instead shows its memory at 56 million sites, and needs 25 GB of disk.
 """
 
-import filecmp
+import os
 import sys
 
 from common import HERE, gpushard, measure, report, workspace
@@ -43,10 +43,25 @@ def plain(calls, output, cut_off=0.0):
             file.write(f"{count - modified}\t{count}\t{modified / count:.4f}\t{kmer}\n")
 
 
+def differing(folder):
+    """A sum that lies on a rounding tie can go either way with the order of its terms."""
+    ties = others = 0
+    with open(folder / "ours.tsv") as one, open(folder / "plain.tsv") as other:
+        for a, b in (
+            map(str.split, pair) for pair in zip(one, other, strict=True) if len(set(pair)) > 1
+        ):
+            near = all(abs(float(a[at]) - float(b[at])) < 0.0011 for at in (4, 5))
+            ties += (tie := near and a[:4] + a[6:] == b[:4] + b[6:])
+            others += not tie
+    print(f"{ties} rows differ in the last digit of a sum")
+    return others
+
+
 def ours(folder, calls, sites):
     import duckdb
 
     duckdb.execute(GENERATE.format(calls=calls, sites=sites, path=folder / "calls.tsv"))
+    os.sync()  # or writing it out would compete with the measurement
     cost = gpushard("frequency", "calls.tsv", "-o", "ours.tsv", cwd=folder)
     found = sum(1 for _ in open(folder / "ours.tsv", "rb"))  # noqa: SIM115
     print(f"{calls:,} calls at {found:,} sites: {cost.seconds:.1f} s")
@@ -64,8 +79,6 @@ elif __name__ == "__main__":
             cost = ours(folder, 20_000_000, 2_000_000)
             words = [sys.executable, HERE / "frequency_speed.py", "plain", "calls.tsv", "plain.tsv"]
             peer = measure(*words, cwd=folder)
-            same = filecmp.cmp(folder / "ours.tsv", folder / "plain.tsv", shallow=False)
-            print(
-                f"dictionary: {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB; identical output: {same}"
-            )
+            print(f"dictionary: {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB")
+            report("rows that differ beyond a tie in a sum", differing(folder), most=0)
             report("times the dictionary's speed", peer.seconds / cost.seconds, least=5)

@@ -1,7 +1,7 @@
-"""A published SavedModel (from the basic-pitch wheel), sharded, against TensorFlow alone.
+"""A published SavedModel (from the basic-pitch wheel), sharded, against one unsharded call.
 
-This model's results depend on the batch size in the fourth decimal, in TensorFlow alone too. So
-the check is against the same batches, and the difference from one unsharded call is shown.
+The input is tones with noise. Batches of three are used: in TensorFlow alone too, a batch of one
+takes other kernels and moves this model's results in the fourth decimal.
 """
 
 import os
@@ -30,18 +30,11 @@ def main(folder):
     model = tf.saved_model.load(str(path))
     call = model.signatures["serving_default"]
     whole = call(tf.constant(tones[..., None]))
-    batches = [call(tf.constant(tones[at : at + 3, :, None])) for at in range(0, len(tones), 3)]
     with h5py.File(folder / "out.h5") as file:
         assert set(file) == set(whole)
-        for name in whole:
-            ours, same = file[name][:], np.concatenate([batch[name] for batch in batches])
-            report(
-                f"{name}: difference from the same batches", np.abs(ours - same).max(), most=1e-5
-            )
-            apart = [np.abs(found - whole[name].numpy()).max() for found in (ours, same)]
-            print(
-                f"  from one call: {apart[0]:.1e}, and for TensorFlow's own batches {apart[1]:.1e}"
-            )
+        for name, expected in whole.items():
+            difference = np.abs(file[name][:] - expected.numpy()).max()
+            report(f"largest difference in {name}", difference, most=1e-5)
 
 
 if __name__ == "__main__":

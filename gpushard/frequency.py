@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpushard import console, parallel, storage
+from gpushard import console, formats, parallel, storage
 from gpushard.errors import InputError, UsageError
 from gpushard.merger import bgzip, destination, text
 from gpushard.splitter import names, packs
@@ -122,8 +122,7 @@ def _lines(files: Sequence[Named], line: str, prob_cf: float, spill: Path) -> It
         database.execute(_VARIANTS, [prob_cf])
         if failures:
             raise failures[0]
-        result = database.execute(_SITES.format(line=line))
-        for batch in pa.RecordBatchReader.from_stream(result.to_arrow_reader(100_000)):
+        for batch in database.sql(_SITES.format(line=line)).to_arrow_reader(100_000):
             whole = pa.ListArray.from_arrays([0, len(batch)], batch.column(0))
             yield pc.binary_join(whole, "")[0].as_buffer().to_pybytes()
 
@@ -135,9 +134,10 @@ def _calls(named: Named) -> Iterator[Any]:
     if not head.strip():
         raise InputError(f"{named} is empty: it holds no calls.")
     done = 0
+    plain = named.kind == "file" and not formats.of_file(named.path)
     try:
         for batch in pyarrow.csv.open_csv(
-            stream,
+            pa.OSFile(str(named.path)) if plain else stream,
             pyarrow.csv.ReadOptions(
                 column_names=list(_COLUMNS), use_threads=False, block_size=1 << 22
             ),

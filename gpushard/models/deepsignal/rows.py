@@ -93,25 +93,38 @@ def _numbers(
 ) -> Floats:
     name = f"column {column + 1} ({_LISTS[column]})"
     wanted = shape.signals if _LISTS[column] == "signals" else shape.bases
-    lists = pc.split_pattern(cells, ",")
-    lengths = pc.list_value_length(lists).to_numpy()
+    _, offsets, text = cells.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[: len(cells) + 1]
+    commas = np.flatnonzero(np.frombuffer(text, np.uint8)[: bounds[-1]] == ord(","))
+    lengths = np.diff(np.searchsorted(commas, bounds)) + 1
     if (bad := _first(lengths != wanted)) is not None:
         raise InputError(
             f"{locate(bad)}: {name} has {lengths[bad]} values, and the model is to be given "
             f"{wanted}. The row is damaged, or was extracted with other settings."
         )
-    words = lists.flatten()
+    words = _words(text, bounds, commas.reshape(len(cells), wanted - 1))
     try:
-        values: Floats = pc.cast(words, pa.float32()).to_numpy()
+        parsed = pc.cast(words, pa.float32()).buffers()[1]
+        values: Floats = np.frombuffer(parsed, np.float32)[: len(words) : 2].copy()
     except pa.ArrowInvalid:
-        values = np.array([_number(word) for word in words.to_pylist()], np.float32)
+        values = np.array([_number(word) for word in words.to_pylist()[::2]], np.float32)
         allow_nan = False
     if not allow_nan and (bad := _first(~np.isfinite(values))) is not None:
         raise InputError(
-            f"{locate(bad // wanted)}: {name} holds {excerpt(words[bad].as_py())}, "
+            f"{locate(bad // wanted)}: {name} holds {excerpt(words[2 * bad].as_py())}, "
             "which is not a finite number."
         )
     return values.reshape(-1, wanted)
+
+
+def _words(text: Any, bounds: Any, commas: Any) -> Any:
+    """The lists' values, with a null for each comma between. Splitting would copy them all."""
+    edges = np.empty((len(commas), commas.shape[1] + 1, 2), np.int64)
+    edges[:, 0, 0], edges[:, 1:, 0] = bounds[:-1], commas + 1
+    edges[:, :-1, 1], edges[:, -1, 1] = commas, bounds[1:]
+    every_other = pa.py_buffer(b"\x55" * (edges.size // 8 + 1))
+    buffers = [every_other, pa.py_buffer(edges), text]
+    return pa.Array.from_buffers(pa.large_binary(), edges.size - 1, buffers)
 
 
 def _number(word: bytes) -> float:

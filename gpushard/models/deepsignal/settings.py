@@ -73,7 +73,11 @@ def positions(path: Path) -> dict[tuple[str, str], Any]:
     for number, line in enumerate(lines, 1):
         if match := _POSITION.fullmatch(line):
             found[match[1], match[3]].append(int(match[2]))
-        elif line.strip(b",;") and line[:1] != b"#" and (found or re.search(rb"\b\d+\b", line)):
+        elif (
+            line.strip(b",;")
+            and line[:1] != b"#"
+            and (found or re.search(r"\b\d+\b", line.decode(errors="replace")))
+        ):
             raise InputError(
                 f"--positions {path}, line {number:,}: {excerpt(line)} is not a contig, a position "
                 "from 0, and + or -."
