@@ -17,7 +17,7 @@ import numpy as np
 from common import GPUSHARD, SHARED, deepsignal_peer, gpushard, measure, report, workspace
 
 SHORT, LONG = 1024, 30000
-ROUNDS = 3
+ROUNDS = 2
 FLOP_A_ROW = 199e6
 
 

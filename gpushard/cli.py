@@ -196,5 +196,6 @@ def main() -> None:
         sys.exit(error.exit_status)
     except _Signalled as signalled:
         number = signalled.args[0]
-        console.say(f"Stopped by {signal.Signals(number).name}. The same command resumes.")
+        but = ", without --restart," if "--restart" in words else ""
+        console.say(f"Stopped by {signal.Signals(number).name}. The same command{but} resumes.")
         sys.exit(128 + number)

@@ -10,6 +10,7 @@ BOM = b"\xef\xbb\xbf"
 MAX_RECORD = 1 << 30
 TOO_LONG = "a line or record is over the limit of 1 GiB"
 BLOCK = 1 << 20
+COMMENT = re.compile(rb"#|@(?:HD|SQ|RG|PG|CO)\t")  # the second is the header of SAM
 _BLANK_AFTER_FIRST = re.compile(rb"\n[ \r]*(?=\n)")
 _BLANK = re.compile(rb"(?:\xef\xbb\xbf)?[ \r]*(?:\n|\Z)")
 

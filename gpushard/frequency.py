@@ -20,7 +20,7 @@ from gpushard.splitter import names, packs
 from gpushard.splitter.layout import check_text
 from gpushard.splitter.names import Named
 
-_MEMORY = "1GB"
+_MEMORY = "1500MB"  # DuckDB's own count; the process takes somewhat more
 _COLUMNS = {
     "chrom": pa.string(),
     "pos": pa.int64(),

@@ -1,5 +1,6 @@
 """Generations tie results to one worker identity, so that two models never mix."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -10,11 +11,19 @@ from gpushard.errors import ChangedError, InputError
 from gpushard.job import Job
 from gpushard.spec import WorkerSpec
 
+#: The variable through which a batch script names its worker.
+SUBMITTED = "GPUSHARD_SUBMITTED_WORKER"
+
 
 @dataclass(frozen=True)
 class Identity:
     arguments: dict[str, Any]
     files: dict[str, str]  # the role or name of each script and model, and its checksum
+
+    def portable(self, worker: WorkerSpec) -> str:
+        """A digest that a login node and a compute node agree on, whatever their set-up."""
+        files = {name: value for name, value in self.files.items() if name != worker.looked_up}
+        return storage.digest([self.arguments, files])
 
     def differences(self, old: "Identity") -> list[str]:
         changes = [
@@ -77,6 +86,15 @@ def mixture(generation: Generation, records: Iterable[results.Record]) -> str | 
     )
 
 
+def check_submitted(identity: Identity, worker: WorkerSpec) -> None:
+    """A queued task or merge must not serve another worker than the one that it was queued for."""
+    if os.environ.get(SUBMITTED) not in (None, identity.portable(worker)):
+        raise ChangedError(
+            "The job's worker has been changed or replaced since this was submitted, so it stops. "
+            "If no later submission is queued, submit again."
+        )
+
+
 def check_current(job: Job, number: int) -> None:
     if job.generation(number + 1).exists():
         raise ChangedError(
@@ -96,8 +114,10 @@ def enter(
 ) -> Generation:
     """Join the current generation if it is this worker's, or open the next."""
     job.generations.mkdir(exist_ok=True)
+    check_submitted(identity, worker)
     while True:
-        old = latest(job)
+        if old := latest(job):
+            check_submitted(old.identity, old.worker)
         if old and old.identity == identity:
             restarted_by_peer = opened_by is not None and old.opened_by == opened_by
             if not restart or restarted_by_peer:

@@ -94,6 +94,14 @@ class WorkerSpec:
         return {name for word in self.command for name in PLACEHOLDER.findall(word)}
 
     @property
+    def looked_up(self) -> str | None:
+        """The part of its identity that is found through PATH or Python's path, if any is."""
+        target = (self.python or "").rpartition(":")[0]
+        if self.python:
+            return None if names_file(target) else "the script"
+        return self.command[0] if self.command and os.sep not in self.command[0] else None
+
+    @property
     def gathers(self) -> bool:
         """Whether the output is a folder."""
         return "output_dir" in self.placeholders
@@ -126,3 +134,8 @@ class WorkerSpec:
         if self.python:
             return shlex.join(["--python", self.python])
         return shlex.join(["--", *self.command])
+
+
+def names_file(target: str) -> bool:
+    """Whether --python's FILE.py or MODULE is the former."""
+    return target.endswith(".py") or os.sep in target

@@ -9,12 +9,13 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from gpushard import arguments, console, generations, report, storage, workflow
-from gpushard.errors import IncompleteError, UsageError
+from gpushard.errors import ChangedError, IncompleteError, UsageError
+from gpushard.generations import Generation
 from gpushard.job import Job
 from gpushard.merger import destination, merging
 from gpushard.merger.options import merge_options
 from gpushard.results import Store
-from gpushard.runner import identity, slurm, slurm_scripts
+from gpushard.runner import slurm, slurm_scripts
 from gpushard.runner.slurm_scripts import Resources
 from gpushard.workflow import Checked, Flags
 
@@ -66,7 +67,7 @@ def submit(job: Job, flags: Flags, typed: Sequence[str]) -> None:
     ids = _queue(job, scripts)
     if flags["wait"]:
         slurm.wait(ids)
-        _judge(job, flags, again)
+        _judge(job, flags, checked, again)
     elif ids:
         console.say(f"`{job.command('status')}` shows the progress. The logs go to {job.logs}.")
 
@@ -102,13 +103,17 @@ def _enter(job: Job, flags: Flags, checked: Checked, resources: Resources) -> in
     """Returns how many shards are done. A restart happens here, once, and not in the tasks."""
     generation = generations.latest(job)
     # Set-up lines can change which script a name stands for. Then only the tasks can compare it.
-    undecided = resources.setup and identity.depends_on_environment(checked.worker)
-    same = generation and generation.identity.arguments == checked.identity.arguments
-    if not (generation and undecided and same) or flags["restart"]:
+    undecided = resources.setup and checked.worker.looked_up
+    if not (generation and undecided and _is_ours(generation, checked)) or flags["restart"]:
         generation = workflow.enter(job, flags, checked)
     store = Store(job, generation.store)
     store.tidy()
     return len(store.list().done)
+
+
+def _is_ours(generation: Generation, checked: Checked) -> bool:
+    theirs = generation.identity.portable(generation.worker)
+    return theirs == checked.identity.portable(checked.worker)
 
 
 def _scripts(
@@ -116,6 +121,8 @@ def _scripts(
 ) -> _Scripts:
     name = f"gpushard-{storage.digest(os.path.realpath(job.root))[:6]}"
     directory = checked.worker.directory
+    pin = f"export {generations.SUBMITTED}={checked.identity.portable(checked.worker)}"
+    resources = replace(resources, setup=[*resources.setup, pin])
     settings = {key: flags[key] for key in _PASSED_ON}
     settings["scratch"] = workflow.run_options(flags).scratch
     for key in ("workers_per_gpu", "gpus_per_worker"):
@@ -171,7 +178,9 @@ def _save(job: Job, role: str, script: str) -> Path:
     return path
 
 
-def _judge(job: Job, flags: Flags, again: str) -> None:
+def _judge(job: Job, flags: Flags, checked: Checked, again: str) -> None:
+    if not ((generation := generations.latest(job)) and _is_ours(generation, checked)):
+        raise ChangedError("A later run or submission gave this job another worker.")
     status, output = report.gather(job), flags["output"]
     if status["state"] != "done":
         raise IncompleteError(

@@ -62,6 +62,7 @@ def merge(
     generation = generation or generations.latest(job)
     if generation is None:
         raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
+    generations.check_submitted(generation.identity, generation.worker)
     folder = check(
         job,
         plan.paths,

@@ -25,6 +25,7 @@ def write_chunks(chunks: Iterable[bytes], path: Path) -> tuple[int, str]:
 def joined(parts: Sequence[Part]) -> Iterator[bytes]:
     first: tuple[Part, bytes] | None = None  # the first part that is not empty, and its header
     last = b""
+    openings: list[bytes] = []  # the first line of each part that has no header
     for part in parts:
         record = part.record
         top, chunks = _take(part.chunks(), record.header_bytes)
@@ -41,12 +42,26 @@ def joined(parts: Sequence[Part]) -> Iterator[bytes]:
                 "writes no header, run it again with --output-header 0 --restart."
             )
         for number, chunk in enumerate(chunks):
+            if number == 0 and record.header_bytes == record.preamble_bytes:
+                opening, *others = chunk[:4096].split(b"\n", 2)
+                openings.append(b"" if others[:1] == [opening] else opening[:200])
             if number == 0 and not at_start and record.kind == "text":
                 chunk = chunk.removeprefix(BOM)
                 if last not in (b"", b"\n"):  # or two records would become one
                     yield b"\n"
             last = chunk[-1:] or last
             yield chunk
+    if (
+        len(openings) > 2
+        and len(set(openings)) == 1
+        and openings[0]
+        and parts[0].record.records_out > 1
+    ):
+        console.warn(
+            f"every shard's result begins with {console.excerpt(openings[0])}. If that is a "
+            "header, the command may have skipped a record for it: split with --header, or use "
+            "--output-header."
+        )
 
 
 def _take(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:

@@ -12,7 +12,7 @@ from gpushard import formats, storage
 from gpushard.console import count
 from gpushard.engine import take_tile
 from gpushard.errors import AttemptError, InputError
-from gpushard.framing import BOM, FramingError, Lines, blocks
+from gpushard.framing import BOM, COMMENT, FramingError, Lines, blocks
 from gpushard.runner.attempt import Context, Outcome
 from gpushard.splitter.source import Batch, Tally
 
@@ -151,9 +151,13 @@ def _read_text(file: BinaryIO, context: Context, index: int) -> _Text:
     text = _Text()
     preamble, has_header = context.source.preamble(index)
     lines = context.worker.output_header
-    if lines is None:
+    if lines is None or (lines == 1 and has_header):
         lines = int(has_header)
         text.preamble_bytes = _echoed(file, preamble)
+        # Tools for VCF and SAM add comments of their own.
+        exact = text.preamble_bytes and context.worker.expect in (None, "rows")
+        if preamble and not has_header and not exact:
+            text.preamble_bytes = max(text.preamble_bytes, _comments(file))
     file.seek(text.preamble_bytes)
     head = b"".join(file.readline(_HEAD_LINE_BYTES) for _ in range(3))
     framing = context.source.output_framing(index, head)
@@ -175,6 +179,14 @@ def _echoed(file: BinaryIO, preamble: bytes) -> int:
         if file.readline(len(line) + 8).removeprefix(BOM).rstrip() != line.rstrip():
             return 0
     return file.tell()
+
+
+def _comments(file: BinaryIO) -> int:
+    """How many bytes at the start are comment lines."""
+    end = file.seek(0)
+    while COMMENT.match(file.readline(_HEAD_LINE_BYTES).removeprefix(BOM)):
+        end = file.tell()
+    return end
 
 
 def _after_header(

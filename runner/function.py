@@ -11,8 +11,7 @@ from typing import Any
 
 from gpushard.engine import Arrays, Engine, Results, Text, nan_error, refuse_nan, take_tile
 from gpushard.errors import AttemptError, UsageError
-from gpushard.runner import identity
-from gpushard.spec import WorkerSpec
+from gpushard.spec import WorkerSpec, names_file
 from gpushard.splitter.source import Batch, Source
 
 
@@ -27,8 +26,7 @@ class Function(Engine):
 
     def compute(self, batch: Batch, size: int) -> Results:
         """Results are taken at once, as the function may reuse their buffer in its next call."""
-        # A copy, in case it empties the list and is then called again with half of it.
-        returned = self._call(list(batch.data) if isinstance(batch.data, list) else batch.data)
+        returned = self._call(batch.data if batch.fit else _copy(batch.data))
         if batch.fit:
             import numpy as np
 
@@ -46,7 +44,8 @@ class Function(Engine):
     def _arrays(self, returned: Any, batch: Batch) -> Arrays:
         import numpy as np
 
-        named = returned if hasattr(returned, "keys") else {"output": returned}  # also a DataFrame
+        is_table = isinstance(returned, Mapping) or hasattr(returned, "columns")  # a DataFrame
+        named = returned if is_table else {"output": returned}
         arrays = {str(name): np.asarray(named[name]).copy() for name in named}
         shapes = [array.shape for array in arrays.values()]
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
@@ -88,9 +87,18 @@ class Function(Engine):
             yield str(value)
 
 
+def _copy(data: Any) -> Any:
+    """The function may change its batch, then run out of memory and be called again with half."""
+    return (
+        {name: array.copy() for name, array in data.items()}
+        if isinstance(data, dict)
+        else data.copy()
+    )
+
+
 def _load(worker: WorkerSpec) -> Callable[[Any], Any]:
     target, _, name = (worker.python or "").rpartition(":")
-    if identity.names_file(target):
+    if names_file(target):
         module = _import_file(worker.path(target))
     else:
         sys.path.insert(0, worker.directory)

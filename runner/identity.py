@@ -15,7 +15,7 @@ from gpushard import storage
 from gpushard.errors import ChangedError, UsageError
 from gpushard.generations import Identity
 from gpushard.models import catalogue
-from gpushard.spec import WorkerSpec
+from gpushard.spec import WorkerSpec, names_file
 
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".r", ".pl", ".rb", ".jl", ".awk", ".m", ".js", ".lua"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
@@ -48,7 +48,7 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, 
 
     With `elsewhere`, it is to run in another environment, whose programs and modules are unknown.
     """
-    unknown = elsewhere and depends_on_environment(worker)
+    unknown = elsewhere and worker.looked_up is not None
     if not os.path.isdir(worker.directory):
         raise UsageError(
             f"The worker's directory {worker.directory} is gone. Name the worker anew."
@@ -72,7 +72,7 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, 
     else:
         arguments["the kind of worker"] = "a command"
         arguments["the command"] = shlex.join(worker.command)
-        parts = [] if unknown else list(_command_parts(worker))
+        parts = list(_command_parts(worker, unknown))
     for flag in ("--reference", "--positions"):  # by content, like the model
         if (file := arguments.pop(flag, None)) is not None:
             if not worker.path(str(file)).is_file():
@@ -84,12 +84,6 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, 
         parts.append(_part(name, [worker.path(name)]))
     given = {name: value for name, value in arguments.items() if value is not None}
     return Identity(given, {part.name: part.checksum for part in parts}), parts
-
-
-def depends_on_environment(worker: WorkerSpec) -> bool:
-    if worker.python:
-        return not names_file(worker.python.rpartition(":")[0])
-    return bool(worker.command) and os.sep not in worker.command[0]
 
 
 def python_file(worker: WorkerSpec) -> Path:
@@ -114,10 +108,6 @@ def python_file(worker: WorkerSpec) -> Path:
     return Path(found.origin)
 
 
-def names_file(target: str) -> bool:
-    return target.endswith(".py") or os.sep in target
-
-
 def program(worker: WorkerSpec) -> Path:
     name = worker.command[0]
     found = shutil.which(worker.path(name) if os.sep in name else name)
@@ -140,8 +130,8 @@ def shell_scripts(command: Sequence[str]) -> list[str]:
     ]
 
 
-def _command_parts(worker: WorkerSpec) -> Iterator[Part]:
-    if _is_script(path := program(worker)):
+def _command_parts(worker: WorkerSpec, program_unknown: bool) -> Iterator[Part]:
+    if not program_unknown and _is_script(path := program(worker)):
         yield _part(worker.command[0], [path])
     words = list(worker.command[1:])
     for script in shell_scripts(worker.command):

@@ -10,13 +10,12 @@ from pathlib import PurePath
 from gpushard import sequences
 from gpushard.console import excerpt
 from gpushard.errors import InputError, UsageError
-from gpushard.framing import BOM, Csv, Lines, is_blank, without_line_end
+from gpushard.framing import BOM, COMMENT, Csv, Lines, is_blank, without_line_end
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.textfile import TextFile
 
 HEAD_BYTES = 1 << 18
 FORMATS = ("lines", "tsv", "csv", "jsonl", "fasta", "fastq")
-_COMMENT = re.compile(rb"#|@(?:HD|SQ|RG|PG|CO)\t")  # the second is the header of SAM
 _ROWS = 200
 _MAX_TITLE_ROWS = 10
 _NUMBER = re.compile(
@@ -86,7 +85,7 @@ def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -
     """`head` is the start of the file, and all of it if `whole`."""
     name, suffix = str(file), PurePath(file.plain_name).suffix.lower()
     check_text(head, name)
-    start = _comments_end(head)
+    start = 0 if options.format == "lines" and not options.header else _comments_end(head)
     body = head[start:]
     if (format := options.format or sequences.recognise(body)) in sequences.FRAMINGS:
         return _sequences(format, head, start, name, options)
@@ -169,7 +168,7 @@ def _comments_end(head: bytes) -> int:
     end = offset = 0
     for line in Lines().split(head):
         offset += len(line)
-        if _COMMENT.match(line.removeprefix(BOM)) and line.endswith(b"\n"):
+        if COMMENT.match(line.removeprefix(BOM)) and line.endswith(b"\n"):
             end = offset
         elif not is_blank(line):
             break
@@ -219,15 +218,21 @@ def _regularity(body: bytes, layout: Layout) -> float:
 
 
 def _title_rows(rows: list[list[str]], header: bool | None) -> int:
-    """How many rows stand above the header with at most one cell filled, or half its width."""
+    """How many rows stand above the header, being short or having at most one cell filled."""
     if header is False:
         return 0
     width = Counter(map(len, rows[::-1])).most_common(1)[0][0]
     for index, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
         filled = sum(bool(cell.strip()) for cell in row)
         if (len(row) >= width and (filled > 1 or (not row[0].strip() and filled))) or width == 1:
-            # Without a header beneath them, short rows are data that someone must look at.
-            return index if header or _is_header(rows[index:]) else 0
+            beneath = _is_header(rows[index:])
+            if not index or beneath:
+                return index
+            if not header:
+                return 0  # without a header beneath them, short rows are data to be looked at
+            # The header itself can be one cell short, as R's is. No record must be taken for it.
+            short = beneath is False or len(rows[index - 1]) == width - 1
+            return index - 1 if short else index
     return 0
 
 

@@ -32,13 +32,20 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         shards += [Shard(number, start, stop, stop - start) for start, stop in pairwise(bounds)]
     for file, layout in zip(files, layouts, strict=True):
         if layout.has_header != layouts[0].has_header or (
-            layout.has_header and layout.names != layouts[0].names
+            layout.names and layouts[0].names and layout.names != layouts[0].names
         ):
             raise InputError(
                 f"{file} and {files[0]} cannot form one dataset: their headers differ "
                 f"({_header(layout)}, against {_header(layouts[0])})."
             )
     console.say(f"Read as {layouts[0].format}, with {_header(layouts[0])}.")
+    if commented := [
+        str(file) for file, one in zip(files, layouts, strict=True) if one.header_start
+    ]:
+        console.say(
+            f"The comment or title lines that begin {', '.join(commented[:3])} are not records. "
+            "If they are meant to be, split with --format lines."
+        )
     details = {
         "layouts": [asdict(layout) for layout in layouts],
         "packs": {
@@ -86,8 +93,4 @@ def _rows(head: bytes) -> int:
 
 
 def _header(layout: Layout) -> str:
-    if layout.has_header:
-        text = f"the header {console.excerpt(', '.join(layout.names))}"
-    else:
-        text = "no header"
-    return text + (" below leading comment or title lines" if layout.header_start else "")
+    return f"the header {console.excerpt(', '.join(layout.names))}" if layout.names else "no header"

@@ -197,3 +197,13 @@ def test_a_refused_write_of_hdf5_is_a_clear_error():
     cli(run)
     assert "File too large" in cli("merge -o out.h5", status=1, preexec_fn=size_limit(50_000))
     assert not Path("out.h5").exists()
+
+
+def test_a_batch_changed_in_place_is_fresh_after_running_out_of_memory():
+    np.save("in.npy", np.arange(8))
+    write(
+        "w.py",
+        "def f(x):\n    x += 1\n    if len(x) > 2:\n        raise MemoryError\n    return x\n",
+    )
+    cli("run -i in.npy --shards 1 -o out.npy --python w.py:f")
+    assert np.load("out.npy").tolist() == list(range(1, 9))

@@ -162,3 +162,23 @@ def test_dry_run_prints_both_scripts_and_changes_nothing():
 def test_bad_flags(flags, message):
     rows()
     assert message in cli("submit --dry-run --tasks 2 -i in.txt", *flags, "--", "cat", status=2)
+
+
+def test_an_earlier_submission_never_stands_in_for_a_corrected_one():
+    data = rows()
+    write("tool.sh", "cat\n")
+    submit = f"{SUBMIT} --tasks 1 --setup true"
+    done = on_slurm(f"""
+        {submit} --sbatch=--hold -- sh tool.sh >old
+        echo 'tr a-z A-Z' >tool.sh
+        {submit} --sbatch=--hold --wait -- sh tool.sh >new &
+        await 'grep -q merge new'
+        scontrol release $(cut -d ' ' -f 2 old)
+        await 'grep -qs "since this was submitted" gpushard-job/logs/*merge.log'
+        test ! -e out.txt
+        scontrol release $(cut -d ' ' -f 2 new)
+        wait $!
+        echo rev >tool.sh
+        ! {submit} -- sh tool.sh""")
+    assert read("out.txt") == data.upper()
+    assert "the content of tool.sh differs" in done.stderr

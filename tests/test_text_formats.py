@@ -219,3 +219,26 @@ def test_numbers_as_other_programs_write_them(saved):
 def test_a_point_among_decimal_commas_is_not_guessed_at():
     with pytest.raises(gpushard.Error, match=r"line 2 .*'1\.200' is ambiguous"):
         numbers("in.csv", "x;y\n1.200;0,5\n")
+
+
+@pytest.mark.parametrize(
+    "saved", ["a,b\nr1,1,2\nr2,3,4\n", "a,b\nr1,x,y\nr2,x,y\n", "a\nr1,x\nr2,y\n"]
+)
+def test_a_short_header_does_not_cost_the_first_record(saved):
+    assert records(write("in.csv", saved), header=True) == list(map(ascii, saved.split()[1:]))
+
+
+def test_plain_lines_may_begin_with_a_hash():
+    assert records(write("in.txt", "#one\ntwo\n"), format="lines") == ["'#one'", "'two'"]
+
+
+def test_comments_that_a_filter_adds_to_are_written_once():
+    write("a.vcf", "##v\n#CHROM\tmine\n" + "1\tx\n" * 6), write("b.vcf", "#CHROM\tyours\n1\tx\n")
+    cli("run -i a.vcf --shards 3 --expect any -o out.vcf -- sed 1a##added")
+    assert lines("out.vcf") == ["##v", "##added", "#CHROM\tmine", *["1\tx"] * 6]
+    assert "headers differ" in cli("split a.vcf b.vcf --job other", status=2)
+
+
+def test_a_header_that_went_unseen_is_warned_of():
+    write("in.tsv", "id\tsequence\n" + "a\tACGT\n" * 11)
+    assert "--header" in cli("run -i in.tsv --shards 3 -o out.tsv -- sed 1cid,score")
