@@ -81,11 +81,11 @@ def main(folder):
     )
     difference = largest_difference(folder / "ours0.tsv", folder / "theirs0.tsv")
     report("largest difference in probability", difference, most=1e-5)
-    report("steady rate, times deepsignal's", rate, least=3.5)
+    report("steady rate, times deepsignal's", rate, least=4.5)
     report("start-up, times shorter", 1 / start, least=4)
     limit = matrix_flops(cores) / FLOP_A_ROW
     print(f"limit set by NumPy's float32 matrix product on these cores: {limit:.0f} rows/s")
-    print(f"largest process, as a share of deepsignal's: {peak:.2f}")
+    report("largest process, as a share of deepsignal's", peak, most=0.5)
 
     measure(*call, "-i", "short.tsv", "-o", "once.tsv", cwd=folder)
     flags = ["-i", "short.tsv", "-o", "wrapped.tsv", "--shards", 2, "--cpu", 2]
