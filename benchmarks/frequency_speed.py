@@ -1,6 +1,6 @@
 """`frequency` on 20 million generated calls at 2 million sites, against a Python dictionary.
 
-`frequency_speed.py genome` instead shows its memory at 56 million sites, and needs about 20 GB of disk.
+`frequency_speed.py genome` shows its memory at 56 million sites. It needs 20 GB of disk.
 """
 
 import os
