@@ -50,10 +50,18 @@ def survive(folder, seed, kills, shards):
 
     runs = [start(run), start(run)]
     while killed.total() < kills * 0.8 and not any(process.poll() == 0 for process in runs):
-        time.sleep(rng.uniform(0, 0.4))
         victim = rng.choice(runs)
+        if rng.random() < 0.9:  # or on a busy machine every kill would hit a run as it starts
+            deadline = time.monotonic() + 10
+            while (
+                victim.poll() is None
+                and not descendants(victim.pid)[2:]
+                and time.monotonic() < deadline
+            ):
+                time.sleep(0.01)
+        time.sleep(rng.uniform(0, 0.3))
         below = descendants(victim.pid) if victim.poll() is None else []
-        if below and rng.random() < 0.65:
+        if below and rng.random() < 0.8:
             killed["workers"] += kill(rng.choice(below), signal.SIGKILL)
         else:
             killed["runs"] += victim.poll() is None
@@ -88,4 +96,4 @@ if __name__ == "__main__":
             (folder / str(jobs)).mkdir()
             total += survive(folder / str(jobs), jobs, kills=50, shards=400)
             jobs += 1
-    print(f"{total.total()} kills ({dict(total)}) over {jobs} jobs: every output is identical")
+            print(f"{total.total()} kills {dict(total)}, {jobs} jobs: all identical", flush=True)
