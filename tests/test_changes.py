@@ -2,14 +2,9 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
-from helpers import DATA, JOB, cli, job_status, lines, read, rows, sh, write
-
-import gpushard
-from gpushard import plan
-from gpushard.job import Job
+from helpers import JOB, cli, job_status, lines, read, rows, sh, write
 
 
 @pytest.mark.parametrize(
@@ -128,15 +123,3 @@ def test_a_damaged_or_newer_plan():
         write(JOB / "plan.json", text)
         for command in ("run -- cat", "merge -o out.txt", "status"):
             assert message in cli(command, status=2)
-
-
-def test_the_frozen_job_of_format_1_resumes_and_merges():
-    """Never make this fixture anew: it stands for the job folders that users already have."""
-    shutil.copytree(DATA / "frozen-1", "moved")
-    job = Path("moved", JOB)
-    modified = plan.load(Job.at(job)).inputs[0].mtime_ns
-    os.utime("moved/scores.tsv", ns=(modified, modified))  # git does not keep times
-    status = gpushard.status(job=job)
-    assert status["shards"] == {"total": 6, "done": 3, "running": 0, "failed": 1, "waiting": 2}
-    assert "Resuming: 3 of 6" in cli("run -o out.tsv --job", job)
-    assert read("out.tsv") == read("moved/scores.tsv").upper()

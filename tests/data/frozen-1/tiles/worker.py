@@ -1,0 +1,2 @@
+def double(tile):
+    return 2 * tile
