@@ -11,14 +11,14 @@ import numpy as np
 from common import SHARED, deepsignal_peer, measure, report, workspace
 
 import gpushard
-from gpushard import plan
-from gpushard.job import Job
+from gpushard.job import plan
+from gpushard.job.paths import Job
+from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.deepsignal import settings
 from gpushard.models.deepsignal.caller import Caller
 from gpushard.models.deepsignal.feeds import FeatureFeed, ReadFeed
 from gpushard.models.deepsignal.rows import Shape
-from gpushard.runner import pipeline
-from gpushard.spec import WorkerSpec
+from gpushard.runner.workers import pipeline
 from gpushard.splitter.kinds import open_source
 
 CORES = sorted(os.sched_getaffinity(0))

@@ -7,7 +7,7 @@ from statistics import median
 
 from common import GPUSHARD, gpushard, measure, report, workspace
 
-from gpushard.demo import simulate
+from gpushard.commands.demo import simulate
 
 
 def in_turn(folder, ours, theirs):

@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 from common import HERE, gpushard, report, workspace
 
-from gpushard import npy
-from gpushard.demo import simulate
+from gpushard.commands.demo import simulate
+from gpushard.formats import npy
 
 TEXT = "".join(simulate.rows(3700, seed=0)).encode()  # 10 MB
 ROWS = np.random.default_rng(0).random((25_000, 100), "f4")  # 10 MB

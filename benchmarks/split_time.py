@@ -5,7 +5,7 @@ from statistics import median
 
 from common import gpushard, report, workspace
 
-from gpushard.demo import simulate
+from gpushard.commands.demo import simulate
 
 
 def cold_split(folder, name, attempt):

@@ -11,9 +11,10 @@ import h5py
 import numpy as np
 from common import HERE, gpushard, measure, report, workspace
 
-from gpushard import npy, plan
-from gpushard.job import Job
-from gpushard.volumes.geometry import Grid
+from gpushard.formats import npy
+from gpushard.formats.volumes.geometry import Grid
+from gpushard.job import plan
+from gpushard.job.paths import Job
 
 SIDES = (37, 41, 43)
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from gpushard import arguments
-from gpushard.arguments import PathLike, Paths
-from gpushard.errors import storage_errors
-from gpushard.job import DEFAULT_JOB, Job
+from gpushard.base.errors import storage_errors
+from gpushard.commands import options as arguments
+from gpushard.commands.options import PathLike, Paths
+from gpushard.job.paths import DEFAULT_JOB, Job
 
 
 def split(
@@ -31,7 +31,7 @@ def split(
 ) -> int:
     """Plan the shards of a dataset, and return how many there are."""
     given = dict(locals())
-    from gpushard import workflow
+    from gpushard.commands import run as workflow
     from gpushard.splitter import planning
 
     names = arguments.paths(inputs) + arguments.paths(more)
@@ -96,7 +96,7 @@ def run(
 ) -> None:
     """Work through the unfinished shards. `input` splits first, and `output` merges after."""
     given = dict(locals())
-    from gpushard import workflow
+    from gpushard.commands import run as workflow
 
     with storage_errors(job):
         workflow.run(Job.at(job), given)
@@ -116,7 +116,7 @@ def merge(
 ) -> None:
     """Verify the shards' results and join them in input order."""
     given = dict(locals())
-    from gpushard import plan
+    from gpushard.job import plan
     from gpushard.merger import merging
     from gpushard.merger.options import merge_options
 
@@ -132,7 +132,7 @@ def merge(
 
 def status(*, job: PathLike = DEFAULT_JOB) -> dict[str, Any]:
     """The state of a job, as `gpushard status --json` prints it."""
-    from gpushard import report
+    from gpushard.commands import status as report
 
     with storage_errors(job):
         return report.gather(Job.at(job))

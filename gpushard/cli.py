@@ -7,9 +7,10 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from gpushard import api, console
-from gpushard.errors import Error, UsageError, storage_errors
-from gpushard.flags import like
+from gpushard import api
+from gpushard.base import console
+from gpushard.base.errors import Error, UsageError, storage_errors
+from gpushard.commands.flags import like
 
 _TAKES_COMMAND = ("run", "submit")
 _STRAY = {"allow_extra_args": True}
@@ -84,8 +85,8 @@ def submit(
 ) -> None:
     """Submit the job to Slurm: an array of tasks, and with -o a merge after them."""
     given = {**locals(), **flags, "command": _command(context)}
-    from gpushard import submission
-    from gpushard.job import Job
+    from gpushard.commands import submit as submission
+    from gpushard.job.paths import Job
 
     with storage_errors(flags["job"]):
         submission.submit(Job.at(flags["job"]), given, sys.argv[1:])
@@ -104,7 +105,7 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, **flags: Any
 ) -> None:
     """Show what is done, running and failed."""
-    from gpushard import report
+    from gpushard.commands import status as report
 
     found = api.status(**flags)
     print(json.dumps(found, indent=2) if as_json else report.render(found))
@@ -130,7 +131,7 @@ def frequency(
     ] = None,
 ) -> None:
     """Sum deepsignal's calls, plain or gzipped, into a table of sites."""
-    from gpushard import frequency as sites
+    from gpushard.commands import frequency as sites
 
     with storage_errors(output):
         sites.frequency(calls, output, bed=bed, prob_cf=prob_cf, force=force, scratch=scratch)
@@ -160,7 +161,7 @@ def demo(
     ] = None,
 ) -> None:
     """Run a whole job on simulated data. It needs no download and no GPU."""
-    from gpushard.demo import tour
+    from gpushard.commands.demo import tour
 
     with storage_errors(folder or "the temporary folder"):
         tour.run(folder)

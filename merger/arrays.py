@@ -10,9 +10,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gpushard import hdf5, npy, result_arrays, storage
-from gpushard.errors import Error, UsageError
-from gpushard.merger.parts import Part
+from gpushard.base import storage
+from gpushard.base.errors import Error, UsageError
+from gpushard.formats import hdf5, npy, result_arrays
+from gpushard.merger.results import Part
 
 
 @dataclass

@@ -8,9 +8,11 @@ from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 
-from gpushard import console, filelists, formats, plan, storage
-from gpushard.errors import UsageError
-from gpushard.job import Job
+from gpushard.base import console, storage
+from gpushard.base.errors import UsageError
+from gpushard.formats import kinds as formats
+from gpushard.job import filelists, plan
+from gpushard.job.paths import Job
 
 STDOUT = "-"
 

@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpushard import storage
-from gpushard.errors import Error
-from gpushard.merger.parts import Part
+from gpushard.base import storage
+from gpushard.base.errors import Error
+from gpushard.merger.results import Part
 
 
 def write(parts: Sequence[Part], path: Path, provenance: Mapping[str, object]) -> None:

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path, PurePath
 
-from gpushard import formats, storage
-from gpushard.errors import Error, UsageError
+from gpushard.base import storage
+from gpushard.base.errors import Error, UsageError
+from gpushard.formats import kinds as formats
+from gpushard.job.plan import Plan
 from gpushard.merger import folder, text
 from gpushard.merger.options import MergeOptions
-from gpushard.merger.parts import Part
-from gpushard.plan import Plan
+from gpushard.merger.results import Part
 
 _FAMILIES = {"hdf5": "arrays", "npy": "arrays", "bytes": "binary"}
 _COMPRESSED = (".gz", ".bgz")
@@ -42,7 +43,7 @@ def write(
         writer = getattr(import_module("gpushard.merger.arrays"), _ARRAY_WRITERS[suffix])
         writer(filled, path, provenance)
     elif suffix in _COMPRESSED and not (family == "binary" and _is_gzip(filled[0])):
-        from gpushard.merger import bgzip
+        from gpushard.formats import bgzf as bgzip
 
         return text.write_chunks(bgzip.compressed(as_text(parts, PurePath(name).stem)), path)
     else:

@@ -7,23 +7,25 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from gpushard import console, generations, inputs, remarks, storage
-from gpushard.errors import (
+from gpushard.base import console, storage
+from gpushard.base.errors import (
     ChangedError,
     DamagedError,
     IncompleteError,
     UsageError,
     storage_errors,
 )
-from gpushard.generations import Generation
-from gpushard.job import Job
-from gpushard.leases import taking_turns
+from gpushard.formats.volumes.geometry import Grid
+from gpushard.job import generations, inputs
+from gpushard.job import skipped as remarks
+from gpushard.job.generations import Generation
+from gpushard.job.leases import taking_turns
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan
+from gpushard.job.results import Record, Store
 from gpushard.merger import destination, kinds
 from gpushard.merger.options import MergeOptions
-from gpushard.merger.parts import Part
-from gpushard.plan import Plan
-from gpushard.results import Record, Store
-from gpushard.volumes.geometry import Grid
+from gpushard.merger.results import Part
 
 _GAPS_SHOWN = 10
 
@@ -46,7 +48,7 @@ def check(
                 "--blend, --labels and --preview are for a job that was split with --tile."
             )
         return gathers
-    from gpushard.volumes import require, volume
+    from gpushard.formats.volumes import require, volume
 
     volume.format_for(output)
     require(*["cc3d", "scipy"] * options.labels, *["PIL"] * bool(options.preview))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from gpushard.errors import UsageError
+from gpushard.base.errors import UsageError
 
 
 @dataclass(frozen=True)

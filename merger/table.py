@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gpushard import hdf5, result_arrays
-from gpushard.errors import UsageError
+from gpushard.base.errors import UsageError
+from gpushard.formats import hdf5, result_arrays
 from gpushard.merger import arrays
-from gpushard.merger.parts import Part
+from gpushard.merger.results import Part
 
 _BYTES_AT_ONCE = 1 << 18  # as text they take some twenty times as much
 

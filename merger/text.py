@@ -5,10 +5,10 @@ from pathlib import Path
 
 import xxhash
 
-from gpushard import console, storage
-from gpushard.errors import Error
-from gpushard.framing import BOM
-from gpushard.merger.parts import Part
+from gpushard.base import console, storage
+from gpushard.base.errors import Error
+from gpushard.formats.text import BOM
+from gpushard.merger.results import Part
 
 
 def write_chunks(chunks: Iterable[bytes], path: Path) -> tuple[int, str]:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpushard import console
-from gpushard.errors import UsageError
-from gpushard.runner import schedulers
+from gpushard.base import console
+from gpushard.base.errors import UsageError
+from gpushard.runner.clusters import environment as schedulers
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 CPU = "CPU"

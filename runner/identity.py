@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from gpushard import storage
-from gpushard.errors import ChangedError, UsageError
-from gpushard.generations import Identity
-from gpushard.models import catalogue
-from gpushard.spec import WorkerSpec, names_file
+from gpushard.base import storage
+from gpushard.base.errors import ChangedError, UsageError
+from gpushard.job.generations import Identity
+from gpushard.job.worker_spec import WorkerSpec, names_file
+from gpushard.models import kinds as catalogue
 
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".r", ".pl", ".rb", ".jl", ".awk", ".m", ".js", ".lua"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from gpushard import formats
-from gpushard.errors import InputError, UsageError
-from gpushard.job import Job
-from gpushard.plan import Plan
-from gpushard.splitter.names import Named
+from gpushard.base.errors import InputError, UsageError
+from gpushard.formats import kinds as formats
+from gpushard.interfaces.source import Source
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan
+from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions
-from gpushard.splitter.source import Source
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class _Kind:
 
 
 _KINDS = {
-    "text": _Kind((None, "gzip", "pipe"), "text_plan", "TextSource"),
-    "arrays": _Kind(("hdf5", "npy"), "arrays", "ArraySource"),
-    "files": _Kind(("folder",), "files", "FilesSource"),
-    "tiles": _Kind((), "tiles", "TileSource"),  # by --tile, whatever the format
+    "text": _Kind((None, "gzip", "pipe"), "text.plan", "text.source.TextSource"),
+    "arrays": _Kind(("hdf5", "npy"), "arrays.source", "arrays.source.ArraySource"),
+    "files": _Kind(("folder",), "folders.source", "folders.source.FilesSource"),
+    "tiles": _Kind((), "tiles", "tiles.TileSource"),  # by --tile, whatever the format
 }
 _UNPACKERS = {"xz": "xzcat", "bzip2": "bzcat", "zstd": "zstdcat", "zip": "unzip -p"}
 
@@ -43,8 +43,8 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
 def open_source(job: Job, plan: Plan) -> Source:
     if plan.kind not in _KINDS:
         raise UsageError(f"{job.plan} is for {plan.kind!r} input, which needs a newer gpushard.")
-    module = import_module(f"gpushard.splitter.{plan.kind}")
-    source: Source = getattr(module, _KINDS[plan.kind].source)(job, plan)
+    module, _, name = _KINDS[plan.kind].source.rpartition(".")
+    source: Source = getattr(import_module(f"gpushard.splitter.{module}"), name)(job, plan)
     return source
 
 

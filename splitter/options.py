@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from gpushard.errors import UsageError
+from gpushard.base.errors import UsageError
 
 MAX_SHARDS = 1_000_000
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}

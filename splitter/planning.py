@@ -4,15 +4,16 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpushard import console, inputs, processes, storage
-from gpushard import plan as plans
-from gpushard.errors import ChangedError, UsageError
-from gpushard.inputs import Input
-from gpushard.job import Job
-from gpushard.leases import taking_turns
-from gpushard.plan import Plan
+from gpushard.base import console, processes, storage
+from gpushard.base.errors import ChangedError, UsageError
+from gpushard.job import inputs
+from gpushard.job import plan as plans
+from gpushard.job.inputs import Input
+from gpushard.job.leases import taking_turns
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan
 from gpushard.splitter import kinds
-from gpushard.splitter.names import Named, locate
+from gpushard.splitter.input_names import Named, locate
 from gpushard.splitter.options import SplitOptions
 
 
@@ -102,7 +103,7 @@ def _confirm(
 
 def _as_named(job: Job, named: Named, entry: Input) -> Input:
     if named.kind == "pipe":
-        from gpushard.splitter import packs
+        from gpushard.splitter.text import gzip_copy as packs
 
         if packs.checksum(named) != entry.sample:
             raise ChangedError(

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from gpushard import console, inputs
-from gpushard.errors import AttemptError, InputError, UsageError
-from gpushard.job import Job
-from gpushard.plan import Plan, Shard
-from gpushard.splitter.names import Named
+from gpushard.base import console
+from gpushard.base.errors import AttemptError, InputError, UsageError
+from gpushard.formats.volumes import volume
+from gpushard.formats.volumes.geometry import Box, Grid
+from gpushard.formats.volumes.volume import Metadata, Target, Volume
+from gpushard.interfaces.source import Batch, Source, Tally
+from gpushard.job import inputs
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan, Shard
+from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import MAX_SHARDS, SplitOptions
-from gpushard.splitter.source import Batch, Source, Tally
-from gpushard.volumes import volume
-from gpushard.volumes.geometry import Box, Grid
-from gpushard.volumes.volume import Metadata, Target, Volume
 
 _COSTLY = 3
 

@@ -24,7 +24,7 @@ from helpers import (
     write,
 )
 
-from gpushard.runner import schedulers
+from gpushard.runner.clusters import environment as schedulers
 
 SCORE = """
     import os

@@ -14,8 +14,9 @@ from numpy.testing import assert_array_equal
 from test_merge import size_limit
 
 import gpushard
-from gpushard import hdf5, plan
-from gpushard.job import Job
+from gpushard.formats import hdf5
+from gpushard.job import plan
+from gpushard.job.paths import Job
 
 COPY = ["cp", "{input}", "{output}"]
 

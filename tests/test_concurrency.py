@@ -20,7 +20,7 @@ from helpers import (
 )
 
 NO_EXCLUSION = """
-    from gpushard.leases import Lease
+    from gpushard.job.leases import Lease
     Lease.try_acquire = lambda self: True
     Lease.release = lambda self: None
 """

@@ -9,7 +9,7 @@ import pytest
 from helpers import DATA, ROOT, SHARED, cli, lines, needs_shared, write
 
 import gpushard
-from gpushard.models import catalogue
+from gpushard.models import kinds as catalogue
 from gpushard.models.deepsignal import rows
 
 NAME = "bn_13.sn_100.epoch_0.ckpt"
@@ -91,7 +91,7 @@ def test_a_cut_off_file_names_its_line(model):
     ("bases", "signals", "message"), [(13, 360, "takes 97 to 112"), (17, 100, "trained on 13")]
 )
 def test_features_that_do_not_fit_the_model(model, bases, signals, message):
-    from gpushard.demo import simulate
+    from gpushard.commands.demo import simulate
 
     write("in.tsv", "".join(simulate.rows(40, 0, bases, signals)))
     said = cli("run -i in.tsv --model", model, status=2)

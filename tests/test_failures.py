@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from helpers import alive, cli, job_status, leftovers, lines, read, rows, sh, write
 
-from gpushard.runner.retries import Retries
-from gpushard.runner.stalls import Stalls
+from gpushard.runner.scheduling.retries import Retries
+from gpushard.runner.scheduling.stalls import Stalls
 
 ONLY_3_FAILS = sh('echo $1 >>tries; if [ $1 = 3 ]; then echo "bad luck" >&2; exit 5; fi; cat')
 

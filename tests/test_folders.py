@@ -7,8 +7,8 @@ import pytest
 from helpers import JOB, cli, leftovers, lines, read, write
 
 import gpushard
-from gpushard import plan
-from gpushard.job import Job
+from gpushard.job import plan
+from gpushard.job.paths import Job
 
 CONTENTS = "--", "sh", "-c", 'cat "$1"/*', "sh", "{input}"
 COPIES = "--", "sh", "-c", 'cp "$1"/* "$2"', "sh", "{input}", "{output_dir}"

@@ -12,8 +12,8 @@ import pytest
 from helpers import cli, finish, read, rows, sh, start, write
 
 import gpushard
-from gpushard.runner import summary
-from gpushard.spec import WorkerSpec
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.runner.progress import summary
 
 
 def test_the_api_does_the_whole_job(two_gpus):
@@ -44,7 +44,7 @@ def test_the_run_itself_never_imports_tensorflow():
         gpushard.run(input="in.txt", output="out.txt", python="w.py:f")
         print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "gpushard.runner.pool" in loaded and "tensorflow" not in loaded
+    assert "gpushard.runner.scheduling.pool" in loaded and "tensorflow" not in loaded
 
 
 def test_a_terminal_gets_a_bar_with_the_rate_and_time_left(monkeypatch):

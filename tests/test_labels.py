@@ -12,9 +12,9 @@ from scipy import ndimage
 from test_volumes import REAL, load, save
 
 import gpushard
+from gpushard.formats.volumes.geometry import Grid
 from gpushard.merger.volumes import labels
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
-from gpushard.volumes.geometry import Grid
 
 
 def pairs(one, other):

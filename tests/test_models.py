@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from test_arrays import load, save
 
 import gpushard
-from gpushard.models import feeding
-from gpushard.models.feeding import Port
+from gpushard.models import ports as feeding
+from gpushard.models.ports import Port
 
 REAL = SHARED / "data/hdf5/deepmp_features.h5"
 

@@ -89,7 +89,7 @@ def test_what_cannot_work_is_an_error_and_not_a_wait():
 
 def test_a_cluster_without_a_live_gpu():
     pytest.importorskip("ray")
-    from gpushard.runner import ray_cluster
+    from gpushard.runner.clusters.ray import cluster as ray_cluster
 
     nodes = [
         {"Alive": True, "Resources": {"CPU": 8.0}},

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 from test_deepsignal import EXPECTED, NAME, assert_same_calls, make
 
 import gpushard
+from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.deepsignal import fast5, rows, settings
 from gpushard.models.deepsignal.extraction import extract
-from gpushard.spec import WorkerSpec
 
 NANOPORE = SHARED / "data/nanopore"
 OTHER = {"motifs": "GATC,CAWG", "mod_loc": 1, "normalize_method": "zscore"}

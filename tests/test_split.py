@@ -6,10 +6,11 @@ import pytest
 from helpers import JOB, cli, read, rows, write
 
 import gpushard
-from gpushard import framing, plan
-from gpushard.job import Job
-from gpushard.splitter import cuts
+from gpushard.formats import text as framing
+from gpushard.job import plan
+from gpushard.job.paths import Job
 from gpushard.splitter.options import parse_size
+from gpushard.splitter.text import cuts
 
 
 def pieces(name):

@@ -13,11 +13,11 @@ import pytest
 from helpers import JOB, SHARED, cli, lines, needs_shared, read, rows, sh, write
 
 import gpushard
-from gpushard import plan
-from gpushard.job import Job
-from gpushard.merger import bgzip
-from gpushard.models.table import TableColumns
+from gpushard.formats import bgzf as bgzip
+from gpushard.job import plan
+from gpushard.job.paths import Job
 from gpushard.splitter.kinds import open_source
+from gpushard.splitter.text.columns import TableColumns
 
 TABLES = sorted((SHARED / "data/tables").glob("*"))
 

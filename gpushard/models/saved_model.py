@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from gpushard.engine import Engine
-from gpushard.errors import UsageError
-from gpushard.models import runtime
-from gpushard.models.catalogue import Model
-from gpushard.models.feeding import Port
-from gpushard.models.predictor import engine_for
-from gpushard.spec import WorkerSpec
-from gpushard.splitter.source import Source
+from gpushard.base.errors import UsageError
+from gpushard.interfaces.engine import Engine
+from gpushard.interfaces.source import Source
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.models.kinds import Model
+from gpushard.models.ports import Port
+from gpushard.models.rows import engine_for
+from gpushard.models.runtimes import tensorflow as runtime
 
 _DEFAULT = "serving_default"
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpushard import console
-from gpushard.errors import Error, InputError
+from gpushard.base import console
+from gpushard.base.errors import Error, InputError
+from gpushard.formats.npy import NpyFile
+from gpushard.formats.volumes import volume
+from gpushard.formats.volumes.geometry import Box, Grid
+from gpushard.formats.volumes.volume import Metadata, Target
+from gpushard.job.plan import Plan
 from gpushard.merger.options import MergeOptions
-from gpushard.merger.parts import Part
+from gpushard.merger.results import Part
 from gpushard.merger.volumes import images
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
-from gpushard.npy import NpyFile
-from gpushard.plan import Plan
-from gpushard.volumes import volume
-from gpushard.volumes.geometry import Box, Grid
-from gpushard.volumes.volume import Metadata, Target
 
 
 def write(

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from gpushard import console, storage
-from gpushard.errors import InputError, UsageError
+from gpushard.base import console, storage
+from gpushard.base.errors import InputError, UsageError
+from gpushard.formats.npy import NpyFile
+from gpushard.formats.volumes import require, volume
+from gpushard.formats.volumes.geometry import Box, Grid
+from gpushard.formats.volumes.volume import Metadata
 from gpushard.merger import destination
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.volumes import assembly
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
-from gpushard.npy import NpyFile
-from gpushard.volumes import require, volume
-from gpushard.volumes.geometry import Box, Grid
-from gpushard.volumes.volume import Metadata
 
 _NAME = re.compile(r"seg-(-?\d+)_(-?\d+)_(-?\d+)\.npz")
 _BLOCK = (128, 128, 128)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gpushard.formats.volumes.geometry import Box
 from gpushard.merger.volumes.mosaic import Mosaic
-from gpushard.volumes.geometry import Box
 
 
 def cores(mosaic: Mosaic) -> Iterator[tuple[Box, Any]]:

@@ -13,10 +13,10 @@ import cc3d
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from gpushard import console
-from gpushard.errors import InputError
+from gpushard.base import console
+from gpushard.base.errors import InputError
+from gpushard.formats.volumes.geometry import Box
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
-from gpushard.volumes.geometry import Box
 
 _JOIN = 0.5
 _SURE = 0.7

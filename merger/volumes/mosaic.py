@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.volumes.geometry import Box, Grid, Neighbours
+from gpushard.formats.volumes.geometry import Box, Grid, Neighbours
 
 _FAR = np.iinfo(np.int32).max
 

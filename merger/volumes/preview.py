@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from gpushard import console, storage
-from gpushard.job import Job
+from gpushard.base import console, storage
+from gpushard.formats.volumes import volume
+from gpushard.formats.volumes.geometry import Box
+from gpushard.formats.volumes.volume import Volume
+from gpushard.job.paths import Job
 from gpushard.merger import destination
-from gpushard.volumes import volume
-from gpushard.volumes.geometry import Box
-from gpushard.volumes.volume import Volume
 
 _LONGEST_PIXELS = 512
 _READ_VOXELS = 2048

@@ -5,19 +5,19 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpushard.engine import Engine, Text, refuse_nan
-from gpushard.errors import InputError, UsageError
-from gpushard.models import runtime
-from gpushard.models.catalogue import Model
+from gpushard.base.errors import InputError, UsageError
+from gpushard.interfaces.engine import Engine, Text, refuse_nan
+from gpushard.interfaces.source import Batch, Source
+from gpushard.job.skipped import Remark
+from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.deepsignal import rows, settings, weights
 from gpushard.models.deepsignal.feeds import FeatureFeed, ReadFeed
 from gpushard.models.deepsignal.rows import Shape
 from gpushard.models.deepsignal.weights import SIGNALS_PER_POSITION, Floats, Variant, Weights
-from gpushard.remarks import Remark
-from gpushard.spec import WorkerSpec
-from gpushard.splitter.files import FilesSource
-from gpushard.splitter.source import Batch, Source
-from gpushard.splitter.text import TextSource
+from gpushard.models.kinds import Model
+from gpushard.models.runtimes import tensorflow as runtime
+from gpushard.splitter.folders.source import FilesSource
+from gpushard.splitter.text.source import TextSource
 
 
 def load(model: Model, worker: WorkerSpec, source: Source) -> Engine:

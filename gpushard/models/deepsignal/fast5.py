@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import vbz_h5py_plugin  # noqa: F401  (importing it registers the VBZ filter)
 
-from gpushard import hdf5
+from gpushard.formats import hdf5
 
 
 class UnusableError(Exception):

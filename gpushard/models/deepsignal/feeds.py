@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from gpushard import console, parallel
-from gpushard.errors import InputError
+from gpushard.base import console, parallel
+from gpushard.base.errors import InputError
+from gpushard.interfaces.source import Batch
+from gpushard.job.skipped import Remark
 from gpushard.models.deepsignal import rows
 from gpushard.models.deepsignal.extraction import Features, Settings, extract
 from gpushard.models.deepsignal.rows import Shape
-from gpushard.remarks import Remark
-from gpushard.splitter.files import FilesSource
-from gpushard.splitter.source import Batch
-from gpushard.splitter.text import TextSource
+from gpushard.splitter.folders.source import FilesSource
+from gpushard.splitter.text.source import TextSource
 
 _PROBED_FILES = 500
 _PROBED_SHARDS = 25

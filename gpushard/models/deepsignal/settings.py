@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.console import excerpt
-from gpushard.errors import InputError, UsageError
-from gpushard.framing import BOM, FramingError, Lines, blocks
+from gpushard.base.console import excerpt
+from gpushard.base.errors import InputError, UsageError
+from gpushard.formats.text import BOM, FramingError, Lines, blocks
+from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.deepsignal.extraction import Settings
 from gpushard.models.deepsignal.rows import Shape
-from gpushard.spec import WorkerSpec
-from gpushard.splitter import packs
-from gpushard.splitter.layout import check_text
-from gpushard.splitter.names import Named
+from gpushard.splitter.input_names import Named
+from gpushard.splitter.text import gzip_copy as packs
+from gpushard.splitter.text.dialect import check_text
 
 _IUPAC = dict(
     zip("ACGTURYSWKMBDHVN", "A C G T T AG CT CG AT GT AC CGT AGT ACT ACG ACGT".split(), strict=True)  # noqa: SIM905

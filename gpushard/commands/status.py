@@ -1,0 +1,152 @@
+"""`status`: the state of a job, read from its folder alone."""
+
+from collections import defaultdict
+from textwrap import indent
+from typing import Any
+
+from gpushard.base import console
+from gpushard.job import generations, heartbeats, results
+from gpushard.job import plan as plans
+from gpushard.job import skipped as remarks
+from gpushard.job.paths import Job
+from gpushard.job.results import Listing, Record, Store
+
+_FAILURES_SHOWN = 10
+
+
+def gather(job: Job) -> dict[str, Any]:
+    """docs/commands.md describes the keys."""
+    plan = plans.load(job)
+    generation = generations.latest(job)
+    number = generation.number if generation else 0
+    store = Store(job, generation.store if generation else 0)
+    listing = store.list()
+    records = [found for item in listing.done.items() if (found := store.read(*item))]
+    done = {record.shard for record in records}
+    runs = heartbeats.live(job, number)
+    running: dict[int, dict[str, Any]] = {
+        shard: {"shard": shard, "host": host, "device": device, "fraction": fraction}
+        for run in runs
+        for shard, host, device, fraction in run.running
+        if shard not in done
+    }
+    failed = [
+        {
+            "shard": shard,
+            "place": plan.place(shard),
+            "device": failure.device,
+            "cause": failure.cause,
+            "log": str(job.logs / failure.log) if failure.log else None,
+            "log_tail": failure.log_tail,
+        }
+        for shard, failure in sorted(results.failures(job, number).items())
+        if shard not in done and shard not in running
+    ]
+    left = sum(shard.weight for at, shard in enumerate(plan.shards) if at not in done)
+    left -= sum(plan.shards[at].weight * entry["fraction"] for at, entry in running.items())
+    speed = sum(run.weight_per_second for run in runs)
+    waiting = len(plan.shards) - len(done) - len(running) - len(failed)
+    state = "running" if runs else "failed" if failed else "stopped" if generation else "new"
+    return {
+        "job": str(job.root),
+        "state": "done" if len(done) == len(plan.shards) else state,
+        "inputs": plan.paths,
+        "worker": str(generations.last_worker(job, generation)) if generation else None,
+        "shards": {
+            "total": len(plan.shards),
+            "done": len(done),
+            "running": len(running),
+            "failed": len(failed),
+            "waiting": waiting,
+        },
+        "records_in": sum(record.records_in for record in records),
+        "records_out": sum(record.records_out for record in records),
+        "records_per_second": sum(run.records_per_second for run in runs) if runs else None,
+        "seconds_left": left / speed if speed else None,
+        "runs": len(runs),
+        "running": [running[shard] for shard in sorted(running)],
+        "failed": failed,
+        "devices": _devices(records, runs),
+        "notes": _notes(job, generation, listing, records),
+    }
+
+
+def _devices(records: list[Record], runs: list[heartbeats.Heartbeat]) -> list[dict[str, Any]]:
+    made: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    for record in records:
+        made[record.host, record.device].append(record)
+    retired = {(host, device) for run in runs for host, device in run.retired}
+    busy = {(host, device) for run in runs for _, host, device, _ in run.running}
+    return [
+        {
+            "host": key[0],
+            "device": key[1],
+            "shards": len(made[key]),
+            "records": (count := sum(record.records_in for record in made[key])),
+            "records_per_worker_second": count / (sum(r.seconds for r in made[key]) or 1),
+            "retired": key in retired,
+        }
+        for key in sorted(made.keys() | retired | busy)
+    ]
+
+
+def _notes(
+    job: Job, generation: generations.Generation | None, listing: Listing, records: list[Record]
+) -> list[str]:
+    notes = remarks.notes(records)
+    if generation and (mixture := generations.mixture(generation, records)):
+        notes.append(mixture)
+    if damaged := listing.damaged | (listing.done.keys() - {record.shard for record in records}):
+        notes.append(f"damage was found in {console.shards(damaged)}, to be computed again.")
+    if job.accepted_inputs.exists():
+        notes.append("the input was accepted with --accept-input.")
+    if listing.cleaned:
+        notes.append("the shard results were removed by `merge --clean`.")
+    return notes
+
+
+def render(status: dict[str, Any]) -> str:
+    shards = status["shards"]
+    more = len(status["inputs"]) - 3
+    lines = [
+        f"Job      {status['job']} ({status['state']})",
+        f"Input    {', '.join(status['inputs'][:3])}" + (f" and {more:,} more" if more > 0 else ""),
+        f"Worker   {status['worker'] or 'none yet'}",
+        f"Shards   {shards['done']:,} of {shards['total']:,} done, {shards['running']:,} running, "
+        f"{shards['failed']:,} failed, {shards['waiting']:,} waiting",
+        f"Records  {status['records_in']:,} in, {status['records_out']:,} out",
+    ]
+    if status["seconds_left"] is not None:
+        lines.append(
+            f"Rate     {console.rate(status['records_per_second'])} records/s from "
+            f"{console.count(status['runs'], 'run')}, "
+            f"{console.duration(status['seconds_left'])} left"
+        )
+    lines += [f"Note     {note}" for note in status["notes"]]
+    if status["devices"]:
+        rows = [["device", "shards", "records", "records/s a worker", "now"]]
+        rows += [_device_row(device, status["running"]) for device in status["devices"]]
+        lines += ["", console.table(rows)]
+    for failure in status["failed"][:_FAILURES_SHOWN]:
+        lines += [
+            "",
+            f"shard {failure['shard']} ({failure['place']}) failed on {failure['device']}:",
+        ]
+        lines.append(f"  {failure['cause']}")
+        if failure["log"]:
+            lines += [f"  Log: {failure['log']}", indent(failure["log_tail"], "  | ")]
+    if rest := [failure["shard"] for failure in status["failed"][_FAILURES_SHOWN:]]:
+        lines += ["", f"Also failed: {console.shards(rest)}. --json has their causes."]
+    return "\n".join(lines).rstrip()
+
+
+def _device_row(device: dict[str, Any], running: list[dict[str, Any]]) -> list[str]:
+    key = device["host"], device["device"]
+    now = [entry["shard"] for entry in running if (entry["host"], entry["device"]) == key]
+    return [
+        " ".join(key),
+        f"{device['shards']:,}",
+        f"{device['records']:,}",
+        console.rate(device["records_per_worker_second"]),
+        "retired" if device["retired"] else console.shards(now) if now else "",
+    ]

@@ -1,0 +1,43 @@
+"""Compress a stream into BGZF, which gzip, bgzip and tabix all read (SAM specification, 4.1)."""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+
+from isal import isal_zlib
+
+from gpushard.base import parallel
+
+_TEXT_BYTES = 0xFF00  # so that a block fits in 64 KiB even if it does not compress
+_BLOCKS_AT_ONCE = 16
+_HEADER = bytes.fromhex("1f8b08040000000000ff060042430200")
+_TRAILER = struct.Struct("<II")
+_END = _HEADER + bytes.fromhex("1b000300") + bytes(_TRAILER.size)
+
+
+def compressed(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    yield from parallel.ordered(_blocks, _regrouped(chunks, _TEXT_BYTES * _BLOCKS_AT_ONCE))
+    yield _END
+
+
+def _regrouped(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    held = bytearray()
+    for chunk in chunks:
+        held += chunk
+        while len(held) >= size:
+            yield bytes(held[:size])
+            del held[:size]
+    yield bytes(held)
+
+
+def _blocks(text: bytes) -> bytes:
+    pieces = []
+    for at in range(0, len(text), _TEXT_BYTES):
+        piece = text[at : at + _TEXT_BYTES]
+        body = isal_zlib.compress(piece, 2, wbits=-15)
+        if len(body) > len(piece):
+            body = zlib.compress(piece, 0, wbits=-15)
+        size = len(_HEADER) + 2 + len(body) + _TRAILER.size
+        trailer = _TRAILER.pack(isal_zlib.crc32(piece), len(piece))
+        pieces += [_HEADER, (size - 1).to_bytes(2, "little"), body, trailer]
+    return b"".join(pieces)

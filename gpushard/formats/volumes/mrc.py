@@ -1,0 +1,109 @@
+"""Volumes in MRC. The extended header is dropped, as it describes the acquisition's sections."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import mrcfile
+import numpy as np
+
+from gpushard.base import console
+from gpushard.base.errors import UsageError
+from gpushard.formats.volumes import raw
+from gpushard.formats.volumes.geometry import Box
+from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume
+
+_HEADER_BYTES = 1024
+_CARRIED = ("mapc", "mapr", "maps", "cellb", "origin", "nxstart", "nystart", "nzstart")
+_ANGSTROMS = {"nm": 10, "um": 1e4, "µm": 1e4, "micron": 1e4}
+_TYPES = {"b1": "i1", "u1": "u2", "f8": "f4"} | {
+    name: name for name in ("i1", "i2", "u2", "f2", "f4")
+}
+
+
+@contextmanager
+def opened(path: Path, inner: str | None) -> Iterator[Volume]:
+    with warnings.catch_warnings(action="ignore"), mrcfile.mmap(path, permissive=True) as file:
+        if file.data is None:
+            raise ValueError("it is shorter than its header says")
+        header, shape, dtype = file.header.copy(), file.data.shape, file.data.dtype
+        sizes, origin = file.voxel_size.item(), header.origin.item()
+    offset = _HEADER_BYTES + int(header.nsymbt)
+    order = [int(header[name]) - 1 for name in ("maps", "mapr", "mapc")]
+    order = (order if sorted(order) == [0, 1, 2] else [2, 1, 0])[-len(shape) :]
+    known = all(sizes[axis] > 0 for axis in order)
+    metadata = Metadata(
+        tuple(sizes[axis] for axis in order) if known else None,
+        "angstrom" if known else None,
+        tuple(origin[axis] for axis in order),
+        native={"mrc": (header, sizes)},
+    )
+    yield Volume(
+        "mrc",
+        shape,
+        dtype,
+        lambda at: np.array(np.memmap(path, dtype, "r", offset, shape)[at]),
+        metadata,
+    )
+
+
+@contextmanager
+def created(path: Path, format: str, target: Target) -> Iterator[Put]:
+    dtype = _storable(target)
+    with mrcfile.new_mmap(path, target.shape, mrcfile.utils.mode_from_dtype(dtype)) as file:
+        _describe(file, target)
+    write = raw.writer(path, _HEADER_BYTES, target.shape, dtype)
+    parts: list[tuple[int, float, float, float, float]] = []
+
+    def put(box: Box, array: Any) -> None:
+        array = array.astype(dtype, copy=False)
+        write(box, array)
+        mean, variance = array.mean(dtype=np.float64), array.var(dtype=np.float64)
+        parts.append((array.size, array.min(), array.max(), mean, variance))
+
+    yield put
+    if unwritten := math.prod(target.shape) - sum(part[0] for part in parts):
+        parts.append((unwritten, 0, 0, 0, 0))
+    sizes, lows, highs, means, variances = np.array(parts, np.float64).T
+    with mrcfile.mmap(path, "r+") as file:
+        mean = np.average(means, weights=sizes)
+        file.header.dmin, file.header.dmax, file.header.dmean = lows.min(), highs.max(), mean
+        file.header.rms = math.sqrt(np.average(variances + (means - mean) ** 2, weights=sizes))
+
+
+def _storable(target: Target) -> Any:
+    stored = _TYPES.get(target.dtype.str[1:])
+    if stored is None or len(target.shape) > len(target.block):
+        what = "channels" if stored else str(target.dtype)
+        raise UsageError(f"MRC cannot hold {what}. Merge into .h5, .zarr, .tif or .npy instead.")
+    if target.dtype == np.float64:
+        console.say("MRC has no float64, so the volume is written as float32.")
+    return np.dtype(stored)
+
+
+def _describe(file: Any, target: Target) -> None:
+    metadata = target.metadata
+    file.header.label[0] = "Written by gpushard"  # in place of a time, so that a merge repeats
+    if "mrc" in metadata.native:
+        header, sizes = metadata.native["mrc"]
+        if len(target.shape) == 3 and header.ispg == 0:
+            file.set_image_stack()
+        for name in _CARRIED:
+            file.header[name] = header[name]
+        file.voxel_size = tuple(size if math.isfinite(size) else 0 for size in sizes)
+        labels = [label for label in header.label if label.strip()][:9]
+        file.header.label[: len(labels) + 1] = [*labels, file.header.label[0]]
+        file.header.nlabl = len(labels) + 1
+        return
+    scale = _ANGSTROMS.get(metadata.unit or "", 1)
+    if metadata.voxel_size:
+        file.voxel_size = _xyz(metadata.voxel_size[: len(target.shape)], scale)
+    if metadata.origin:
+        file.header.origin = _xyz(metadata.origin[: len(target.shape)], scale)
+
+
+def _xyz(values: tuple[float, ...], scale: float) -> tuple[float, ...]:
+    return tuple(value * scale for value in (*values[::-1], 0, 0)[:3])

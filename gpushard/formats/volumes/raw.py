@@ -1,0 +1,48 @@
+""".npy volumes, and the plain arrays inside MRC and TIFF files.
+
+Each access maps the file afresh, so that the pages touched do not pile up in this process.
+"""
+
+import errno
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpushard.formats import npy
+from gpushard.formats.volumes.geometry import Box
+from gpushard.formats.volumes.volume import Put, Target, Volume
+
+
+@contextmanager
+def opened(path: Path, inner: str | None) -> Iterator[Volume]:
+    file = npy.NpyFile(path)
+    yield Volume("npy", file.shape, file.dtype, file.__getitem__)
+
+
+@contextmanager
+def created(path: Path, format: str, target: Target) -> Iterator[Put]:
+    with open(path, "xb") as file:
+        npy.write_header(file, target.dtype, target.shape)
+        offset = file.tell()
+    yield writer(path, offset, target.shape, target.dtype)
+
+
+def writer(path: Path, offset: int, shape: tuple[int, ...], dtype: Any) -> Put:
+    size = offset + math.prod(shape) * np.dtype(dtype).itemsize
+    with open(path, "r+b") as file:
+        try:  # or a full disk would show as SIGBUS
+            os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                raise
+            file.truncate(max(size, file.seek(0, os.SEEK_END)))
+
+    def put(box: Box, array: Any) -> None:
+        np.memmap(path, dtype, "r+", offset, shape)[box.slices] = array
+
+    return put

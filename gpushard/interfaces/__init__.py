@@ -1,0 +1,1 @@
+"""What inputs and workers offer each other."""

@@ -1,0 +1,78 @@
+"""What a worker that stays loaded must offer: a built-in model, or a user's Python function."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpushard.base.errors import AttemptError
+from gpushard.interfaces.source import Batch
+from gpushard.job.skipped import Remark
+
+
+@dataclass(frozen=True)
+class Text:
+    """Results as whole lines."""
+
+    data: bytes
+    count: int
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Results as named arrays of `count` rows each."""
+
+    columns: dict[str, Any]
+    count: int
+    header: bool = False  # whether a text output should begin with their names
+
+
+@dataclass(frozen=True)
+class Tile:
+    array: Any
+    count: int = 1
+
+
+Results = Text | Arrays | Tile
+
+
+class Engine(ABC):
+    """The three steps overlap, each in a thread of its own; `compute` has the main one."""
+
+    default_batch_size = 256
+
+    @abstractmethod
+    def batches(self, index: int, size: int) -> Iterator[Batch]:
+        """Read and parse a shard."""
+
+    @abstractmethod
+    def compute(self, batch: Batch, size: int) -> Any:
+        """`size` is the usual number of records, for a model that pads to a fixed shape."""
+
+    def remarks(self) -> list[Remark]:
+        """On the files of the shard that was read last."""
+        return []
+
+    def finish(self, batch: Batch, computed: Any) -> Results:
+        result: Results = computed
+        return result
+
+
+def nan_error(batch: Batch, position: int) -> AttemptError:
+    return AttemptError(
+        f"the model gave NaN for {batch.locate(min(position, batch.count - 1))}. Check the model, "
+        "the input and the GPU's libraries; if NaN is a valid result, say --allow-nan"
+    )
+
+
+def refuse_nan(array: Any, batch: Batch) -> None:
+    if array.dtype.kind in "fc" and (found := array != array).any():
+        raise nan_error(batch, int(found.reshape(len(array), -1).any(axis=1).argmax()))
+
+
+def take_tile(array: Any, batch: Batch, allow_nan: bool) -> Tile:
+    assert batch.fit is not None
+    array = batch.fit(array)
+    if not allow_nan:
+        refuse_nan(array, batch)
+    return Tile(array)

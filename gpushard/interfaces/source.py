@@ -1,0 +1,102 @@
+"""What every input kind offers to a worker."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpushard.formats.text import Lines
+from gpushard.job import inputs
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan
+
+
+@dataclass(frozen=True)
+class Batch:
+    data: Any  # a list, an array or a dict of arrays, with one entry per record
+    count: int
+    progress: float  # the share of the shard that has been read with this batch
+    locate: Callable[[int], str]  # where its nth record is, for messages
+    group_ends: Sequence[int] | None = None  # the only places where it may be cut
+    blank_lines: int = 0
+    fit: Callable[[Any], Any] | None = None  # for a tile: checks and crops the worker's array
+
+    def part(self, start: int, size: int) -> "Batch":
+        """Up to `size` records from `start`; more only where one group is larger."""
+        stop = min(start + size, self.count)
+        if self.group_ends:
+            ends = [end for end in self.group_ends if end > start]
+            stop = max((end for end in ends if end <= stop), default=ends[0])
+        if (start, stop) == (0, self.count):
+            return self
+        if isinstance(self.data, dict):
+            data: Any = {name: column[start:stop] for name, column in self.data.items()}
+        else:
+            data = self.data[start:stop]
+        return Batch(data, stop - start, self.progress, lambda n: self.locate(start + n))
+
+
+@dataclass
+class Tally:
+    """What a command was given, to hold its output against."""
+
+    records: int = 0
+    blank_lines: int = 0
+    terminated: bool = True  # whether the last line had its line end
+
+
+class Source(ABC):
+    """Reads the shards of one plan."""
+
+    default_expect = "rows"
+    streams = True  # whether a command can read a shard as it is made; if not, it is staged first
+    tiled = False
+    multiline = False  # whether a record may span lines
+
+    def __init__(self, job: Job, plan: Plan) -> None:
+        self.job = job
+        self.plan = plan
+
+    @abstractmethod
+    def batches(self, index: int, size: int) -> Iterator[Batch]:
+        """A shard's records in order, as a Python worker is given them."""
+
+    def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
+        """A shard as a command reads it, counted into `tally` on the way."""
+        raise NotImplementedError("only for a source that streams")
+
+    def stage(self, index: int, path: Path, tally: Tally) -> Iterator[None]:
+        """Make a command's {input} at `path`, yielding after each step."""
+        with open(path, "wb") as file:
+            for block in self.stream(index, tally):
+                file.write(block)
+                yield
+
+    def placeholders(self, index: int, staged: Path) -> dict[str, str]:
+        """Those of a command that only this kind of input has. `staged` is its {input}."""
+        return {}
+
+    def output_framing(self, index: int, head: bytes) -> Lines:
+        """How to count the results in a command's output that begins with `head`."""
+        return Lines()
+
+    def staged_bytes(self, index: int) -> int:
+        """About how much room `stage` needs."""
+        return self.plan.shards[index].weight
+
+    def name(self, index: int) -> str:
+        return self._path(index).name
+
+    def output_name(self, index: int) -> str:
+        return self.name(index)
+
+    def preamble(self, index: int) -> tuple[bytes, bool]:
+        """The lines above the header or first record, and whether there is a header."""
+        return b"", False
+
+    def check_untouched(self, index: int) -> None:
+        inputs.check_untouched(self.job, self.plan.inputs[self.plan.shards[index].input])
+
+    def _path(self, index: int) -> Path:
+        return Path(self.plan.inputs[self.plan.shards[index].input].path)

@@ -1,0 +1,81 @@
+"""The plan: which inputs, cut into which shards. Written once."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+from gpushard.base import storage
+from gpushard.base.errors import InputError, UsageError
+from gpushard.formats.volumes.geometry import Grid
+from gpushard.job import inputs
+from gpushard.job.inputs import Input
+from gpushard.job.paths import Job
+
+#: The version of the whole job folder's format.
+FORMAT = 1
+
+
+class Shard(NamedTuple):
+    """The half-open range `start` to `stop` of one input, in the plan's unit."""
+
+    input: int
+    start: int
+    stop: int
+    weight: int  # its share of the work, for progress and time-outs
+
+
+@dataclass(frozen=True)
+class Plan:
+    kind: str  # names the splitter module that can read the shards
+    unit: str
+    inputs: tuple[Input, ...]
+    options: dict[str, Any]  # the flags that `split` was given
+    details: dict[str, Any]  # what that module found out, in its own terms
+    shards: tuple[Shard, ...]
+
+    @property
+    def paths(self) -> list[str]:
+        return [entry.path for entry in self.inputs]
+
+    def place(self, index: int) -> str:
+        """Where a shard lies, in the user's terms."""
+        shard = self.shards[index]
+        path = self.inputs[shard.input].path
+        if self.kind == "tiles":
+            return f"the tile {Grid(**self.details['grid']).box(index)} of {path}"
+        return f"{self.unit} {shard.start:,} to {shard.stop:,} of {path}"
+
+
+def save(job: Job, plan: Plan) -> bool:
+    """Write the plan, unless the job has one."""
+    body = asdict(plan)
+    return storage.create_json(
+        job.plan, {"format": FORMAT, "checksum": storage.digest(body), **body}
+    )
+
+
+def load(job: Job) -> Plan:
+    """The job's plan, with its inputs where they are today."""
+    try:
+        body = storage.read_json(job.plan)
+        version = body.pop("format")
+        if version > FORMAT:
+            raise UsageError(
+                f"{job.plan} was written by a newer gpushard (format {version}; this one reads "
+                f"up to {FORMAT}). Upgrade gpushard to use this job."
+            )
+        if body.pop("checksum") != storage.digest(body):
+            raise ValueError("its checksum is wrong")
+        body["inputs"] = tuple(Input(**entry) for entry in body["inputs"])
+        body["shards"] = tuple(map(Shard._make, body["shards"]))
+        plan = Plan(**body)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(
+            f"There is no job in {job.root}. Make one with `gpushard split INPUT`, "
+            "or name its folder with --job."
+        ) from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"The plan {job.plan} is damaged ({error}). Restore it from a copy, "
+            "or split again into a new folder with --job."
+        ) from error
+    return replace(plan, inputs=inputs.current(job, plan.inputs))

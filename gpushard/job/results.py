@@ -1,0 +1,161 @@
+"""Shard results and the records that publish them. The first record of a shard wins."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from gpushard.base import processes, storage
+from gpushard.job.paths import Job
+
+_RECORD = re.compile(r"(\d+)\.(\d+)\.(json|damaged)")
+_REMARKS = re.compile(r"(\d+)\.remarks")
+_RESULT = re.compile(rf"(\d+)\.{processes.OWNER}")
+
+
+@dataclass(frozen=True)
+class Record:
+    shard: int
+    generation: int
+    file: str
+    kind: str  # names the merger module that can read the file
+    size: int
+    checksum: str
+    records_in: int
+    records_out: int
+    preamble_bytes: int  # how much of the file repeats the input's leading comments
+    header_bytes: int  # those and the header, to be written once
+    blank_lines: int  # in the input, passed over by a Python or model worker
+    expect: str
+    device: str
+    host: str
+    seconds: float
+    starting_seconds: float
+    waiting_seconds: float
+    computing_seconds: float
+    remarks: dict[str, int] = field(default_factory=dict)  # files, counted by reason
+
+
+@dataclass
+class Listing:
+    """What the names in a results folder say, without any file being opened."""
+
+    done: dict[int, int] = field(default_factory=dict)  # shard: the number of its valid record
+    damaged: set[int] = field(default_factory=set)  # marked, and not yet replaced
+    files: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
+    remarked: set[int] = field(default_factory=set)
+    cleaned: bool = False
+
+
+@dataclass(frozen=True)
+class Store:
+    job: Job
+    number: int
+
+    @property
+    def folder(self) -> Path:
+        return self.job.results(self.number)
+
+    def path(self, record: Record) -> Path:
+        return self.folder / record.file
+
+    def list(self) -> Listing:
+        listing = Listing()
+        published: set[tuple[int, int]] = set()
+        marked: set[tuple[int, int]] = set()
+        for name in storage.names(self.folder):
+            if found := _RECORD.fullmatch(name):
+                key = int(found[1]), int(found[2])
+                (published if found[3] == "json" else marked).add(key)
+            elif found := _RESULT.match(name):
+                listing.files[int(found[1])].append(name)
+            elif found := _REMARKS.fullmatch(name):
+                listing.remarked.add(int(found[1]))
+            elif name == self.job.cleaned_mark(self.number).name:
+                listing.cleaned = True
+        listing.done = dict(sorted(published - marked))
+        listing.damaged = {shard for shard, _ in marked} - listing.done.keys()
+        return listing
+
+    def has(self, shard: int) -> bool:
+        return self.job.record(self.number, shard, self._open_number(shard)).exists()
+
+    def read(self, shard: int, number: int) -> Record | None:
+        """None if the record is gone or torn."""
+        try:
+            saved = storage.read_json(self.job.record(self.number, shard, number))
+            if saved.pop("seal") == storage.digest(saved) and saved["shard"] == shard:
+                return Record(**saved)
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            pass
+        return None
+
+    def publish(self, record: Record) -> bool:
+        """False if another attempt was first."""
+        path = self.job.record(self.number, record.shard, self._open_number(record.shard))
+        body = vars(record)
+        # Not synced: a record that a power cut tears fails its seal, and the shard is redone.
+        return storage.create_json(path, {**body, "seal": storage.digest(body)}, durable=False)
+
+    def mark_damaged(self, shard: int, number: int, reason: str) -> None:
+        self.job.damage_mark(self.number, shard, number).write_text(reason + "\n")
+
+    def tidy(self) -> None:
+        """Remove superseded results and what dead attempts left; mark results that are gone."""
+        storage.sweep(self.folder)
+        listing = self.list()
+        if not listing.cleaned:
+            for shard in listing.done.keys() - listing.files.keys():
+                record = self.read(shard, listing.done[shard])
+                if record is None or not self.path(record).exists():
+                    self.mark_damaged(shard, listing.done[shard], "the result is gone")
+        for shard, files in listing.files.items():
+            if len(files) > 1 or shard not in listing.done:
+                self.remove_unpublished(shard, files)
+
+    def remove_unpublished(self, shard: int, files: Sequence[str]) -> None:
+        # Death is established first: after it, the owner cannot publish behind our back.
+        dead = {name for name in files if processes.is_dead(processes.owner_of(name) or "")}
+        record = self.read(shard, self._open_number(shard)) if dead or len(files) > 1 else None
+        for name in set(files) - {record.file} if record else dead:
+            storage.remove(self.folder / name)
+
+    def remove_unless_published(self, shard: int, result: Path) -> None:
+        with suppress(OSError):
+            record = self.read(shard, self._open_number(shard))
+            if record is None or record.file != result.name:
+                storage.remove(result)
+
+    def _open_number(self, shard: int) -> int:
+        number = 0
+        while self.job.damage_mark(self.number, shard, number).exists():
+            number += 1
+        return number
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A shard's latest failed attempt, kept for `status`."""
+
+    shard: int
+    device: str
+    cause: str
+    log: str | None  # a name in the logs folder
+    log_tail: str
+    bad_input: bool = False
+
+    def save(self, job: Job, generation: int) -> None:
+        storage.replace_json(job.failure(generation, self.shard), asdict(self), durable=False)
+
+
+def failures(job: Job, generation: int) -> dict[int, Failure]:
+    found = {}
+    for name in storage.names(job.failures(generation)):
+        try:
+            failure = Failure(**storage.read_json(job.failures(generation) / name))
+        except (FileNotFoundError, ValueError, TypeError):
+            continue  # torn by a crash; it only ever explained
+        found[failure.shard] = failure
+    return found

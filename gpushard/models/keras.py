@@ -1,0 +1,87 @@
+"""Load a Keras model of any age: Keras 3 reads its own files, and tf-keras those of Keras 2."""
+
+import os
+import re
+import tempfile
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from gpushard.base.errors import UsageError
+from gpushard.formats import kinds as formats
+from gpushard.interfaces.engine import Engine
+from gpushard.interfaces.source import Source
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.models import kinds as catalogue
+from gpushard.models.kinds import Model
+from gpushard.models.ports import Port
+from gpushard.models.rows import engine_for
+from gpushard.models.runtimes import tensorflow as runtime
+
+_OWN_CODE = re.compile(r'"class_name":\s*"(?:Lambda|__lambda__)"')
+
+
+def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
+    model = _read(found.path, worker.unsafe_model)
+    tf = runtime.tensorflow()
+    if not getattr(model, "inputs", None):
+        raise UsageError(f"--model {found.path} does not say what its inputs are. Use --python.")
+    given = getattr(model, "input", None)
+    if isinstance(given, dict):
+        tensors = dict(given)
+    else:
+        names = getattr(model, "input_names", None) or [tensor.name for tensor in model.inputs]
+        tensors = dict(zip(names, model.inputs, strict=True))
+    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors.values()]
+
+    def call(*arrays: Any) -> dict[str, Any]:
+        inputs = (
+            dict(zip(tensors, arrays, strict=True)) if isinstance(given, dict) else list(arrays)
+        )
+        alone = len(arrays) == 1 and not isinstance(given, dict | list)
+        outputs = model(arrays[0] if alone else inputs, training=False)
+        flat = tf.nest.flatten(outputs)
+        if isinstance(outputs, dict) and len(outputs) == len(flat):
+            return {str(name): tensor for name, tensor in outputs.items()}
+        names = getattr(model, "output_names", None) or [model.layers[-1].name]
+        if len(set(names)) != len(flat):
+            names = [f"output_{number}" for number in range(len(flat))]
+        return dict(zip(names, flat, strict=True))
+
+    order: list[str] = []
+
+    def ordered(*arrays: Any) -> list[Any]:
+        outputs = call(*arrays)  # tf.function would sort a dict
+        order[:] = outputs
+        return list(outputs.values())
+
+    function = tf.function(ordered, autograph=False).get_concrete_function(*specs)
+    ports = [Port.of(name, spec) for name, spec in zip(tensors, specs, strict=True)]
+    return engine_for(
+        ports, lambda arrays: dict(zip(order, function(*arrays), strict=True)), worker, source
+    )
+
+
+def _read(path: Path, unsafe: bool) -> Any:
+    version, config = catalogue.keras_description(path) or ("", "")
+    # tf-keras applies its safe mode only to .keras files, not to HDF5.
+    if not unsafe and _OWN_CODE.search(config):
+        raise UsageError(
+            f"--model {path} has a Lambda layer, so loading it would run code from the file. "
+            "If you trust where it came from, say --unsafe-model."
+        )
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    runtime.tensorflow()
+    keras = import_module("tf_keras" if version.startswith(("1", "2")) else "keras")
+    with tempfile.TemporaryDirectory() as folder:
+        # Keras goes by the extension.
+        link = Path(folder, "model.h5" if formats.of_file(path) == "hdf5" else "model.keras")
+        link.symlink_to(path)
+        try:
+            return keras.models.load_model(str(link), compile=False, safe_mode=not unsafe)
+        except (ValueError, TypeError, KeyError, OSError, EOFError, ImportError) as error:
+            reason = str(error).partition("\n")[0].partition(" Full object config")[0][:400]
+            raise UsageError(
+                f"--model {path}, saved by Keras {version}, cannot be loaded: {reason}\n"
+                "If it has custom layers, load it in a --python worker that defines them."
+            ) from error

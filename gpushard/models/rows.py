@@ -1,0 +1,106 @@
+"""The engine for any TensorFlow model: named columns in, named arrays out."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpushard.base.errors import UsageError
+from gpushard.interfaces.columns import ArrayColumns, Columns
+from gpushard.interfaces.engine import Arrays, Engine, refuse_nan
+from gpushard.interfaces.source import Batch, Source
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.models import ports as feeding
+from gpushard.models.ports import Port
+from gpushard.models.runtimes import tensorflow as runtime
+from gpushard.models.tiles import TilePredictor
+from gpushard.splitter.arrays.source import ArraySource
+from gpushard.splitter.text.source import TextSource
+from gpushard.splitter.tiles import TileSource
+
+_BATCH_BYTES = 1 << 24
+
+
+def engine_for(
+    ports: Sequence[Port],
+    call: Callable[[list[Any]], dict[str, Any]],
+    worker: WorkerSpec,
+    source: Source,
+) -> Engine:
+    """`call` takes an array for each port, in order."""
+    if isinstance(source, TileSource):
+        return TilePredictor(ports, call, worker, source)
+    return Predictor(ports, call, worker, source)
+
+
+class Predictor(Engine):
+    def __init__(
+        self,
+        ports: Sequence[Port],
+        call: Callable[[list[Any]], dict[str, Any]],
+        worker: WorkerSpec,
+        source: Source,
+    ) -> None:
+        self._ports = ports
+        self._call = call
+        self._allow_nan = worker.allow_nan
+        self._columns = columns = _columns_of(source, worker)
+        self._kept = columns.select(worker.keep_columns, "--keep-columns")
+        picked = columns.select(worker.columns, "--columns")
+        # A kept column is not a feature, unless it is picked or an input has its name.
+        inputs = {port.name for port in ports}
+        rest = [n for n in columns.shown if n not in self._kept or n.rpartition("/")[2] in inputs]
+        offered = {name: columns.shown[name] for name in picked or rest}
+        self._groups = feeding.match(
+            ports, offered, picked=bool(picked), stackable=columns.stackable
+        )
+        self._fixed = next((port.shape[0] for port in ports if port.shape and port.shape[0]), None)
+        with closing(self.batches(0, 1)) as batches:  # a misfit shows now, once
+            row_bytes = sum(array.nbytes for array in next(batches).data.values())
+        self.default_batch_size = max(1, min(self.default_batch_size, _BATCH_BYTES // row_bytes))
+
+    def batches(self, index: int, size: int) -> Generator[Batch, None, None]:
+        numeric = [port.dtype.kind != "O" for port in self._ports]
+        size = self._fixed or size
+        for batch in self._columns.batches(index, size, self._groups, numeric, self._kept):
+            fitted = {
+                at: port.fit(batch.data[at], _label(group))
+                for at, (port, group) in enumerate(zip(self._ports, self._groups, strict=True))
+            }
+            yield replace(batch, data=batch.data | fitted)
+
+    def compute(self, batch: Batch, size: int) -> dict[str, Any]:
+        rows = self._fixed or batch.count
+        inputs = [runtime.padded(batch.data[at], rows) for at in range(len(self._ports))]
+        outputs = {name: np.asarray(tensor) for name, tensor in self._call(inputs).items()}
+        for name, array in outputs.items():
+            if array.shape[:1] != (rows,):
+                raise UsageError(
+                    f"The model's output {name} has shape {list(array.shape)} for {rows} records, "
+                    "so it has no row for each. Use --python to pick what to keep."
+                )
+        return {name: array[: batch.count] for name, array in outputs.items()}
+
+    def finish(self, batch: Batch, computed: Any) -> Arrays:
+        for array in () if self._allow_nan else computed.values():
+            refuse_nan(array, batch)
+        kept = {
+            f"input_{name}" if name in computed else name: batch.data[name] for name in self._kept
+        }
+        return Arrays(kept | computed, batch.count, self._columns.has_header)
+
+
+def _label(group: Sequence[str]) -> str:
+    return group[0] if len(group) == 1 else f"The group of {len(group)} columns from {group[0]}"
+
+
+def _columns_of(source: Source, worker: WorkerSpec) -> Columns:
+    if isinstance(source, ArraySource):
+        return ArrayColumns(source)
+    if isinstance(source, TextSource):
+        from gpushard.splitter.text.columns import TableColumns
+
+        return TableColumns(source, worker.allow_nan)
+    raise UsageError("This model needs arrays or a table. To read other files, use --python.")

@@ -1,0 +1,48 @@
+"""A shard's result as the merger reads it: verified against its record on the way."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import xxhash
+
+from gpushard.base import storage
+from gpushard.base.errors import DamagedError
+from gpushard.job.results import Record
+
+
+@dataclass(frozen=True)
+class Part:
+    record: Record
+    folder: Path
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.record.file
+
+    def damage(self) -> str | None:
+        try:
+            return self._compare(*storage.measure(self.path))
+        except FileNotFoundError:
+            return "the result is gone"
+
+    def verified(self) -> Path:
+        """For a format that is not read from start to end."""
+        if problem := self.damage():
+            raise DamagedError(f"shard {self.record.shard}: {problem}")
+        return self.path
+
+    def chunks(self) -> Iterator[bytes]:
+        """Raises at the end if these were not the bytes that were published."""
+        hasher, size = xxhash.xxh3_128(), 0
+        for chunk in storage.chunks(self.path):
+            hasher.update(chunk)
+            size += len(chunk)
+            yield chunk
+        if problem := self._compare(size, hasher.hexdigest()):
+            raise DamagedError(f"shard {self.record.shard}: {problem}")
+
+    def _compare(self, size: int, checksum: str) -> str | None:
+        if size != self.record.size:
+            return f"the result has {size:,} bytes and was published with {self.record.size:,}"
+        return None if checksum == self.record.checksum else "the result's content was altered"

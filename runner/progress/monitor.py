@@ -1,0 +1,108 @@
+"""Keep the user and `status` informed while a run goes on."""
+
+import time
+from collections import defaultdict
+
+from gpushard.base import console
+from gpushard.job import heartbeats
+from gpushard.job.heartbeats import Heartbeat
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan
+from gpushard.job.results import Failure, Record
+from gpushard.runner import causes
+from gpushard.runner.progress.display import Display
+from gpushard.runner.progress.summary import Usage
+from gpushard.runner.scheduling.claims import Claims
+from gpushard.runner.scheduling.seats import Seat
+
+_UPDATE_SECONDS = 0.5
+_SILENCE_WARNING_SECONDS = 900
+
+
+class Monitor:
+    def __init__(
+        self, job: Job, generation: int, plan: Plan, claims: Claims, display: Display
+    ) -> None:
+        self._job = job
+        self._generation = generation
+        self._plan = plan
+        self._claims = claims
+        self._display = display
+        self._total = sum(shard.weight for shard in plan.shards)
+        self._weight = 0  # of the shards that this run finished
+        self._records = 0
+        self._working_since: float | None = None
+        self._next_update = self._next_heartbeat = 0.0
+        self._published: list[int] = []
+        self._warned = False
+        self.usage: dict[str, Usage] = defaultdict(Usage)
+        self.failures: list[Failure] = []
+        self.explained: set[str] = set()  # the kinds of cause that the user has been shown
+
+    def started(self, seat: Seat, seconds: float) -> None:
+        self._working_since = self._working_since or time.monotonic()
+        self.usage[seat.device].starting_seconds += seconds
+        self.usage[seat.device].workers.add(seat.number)
+
+    def finished(self, seat: Seat, shard: int, record: Record | None) -> None:
+        if record:
+            self._weight += self._plan.shards[shard].weight
+            self._records += record.records_in
+            self.usage[seat.device].add(record)
+
+    def failed(self, failure: Failure, *, explain: bool) -> None:
+        """Until something has succeeded, causes are left to the closing message."""
+        self.failures.append(failure)
+        self.usage[failure.device].failures += 1
+        kind = causes.kind_of(failure.cause)
+        if explain and not failure.bad_input:
+            cause = "" if kind in self.explained else f": {failure.cause}"
+            self.explained.add(kind)
+            console.say(f"An attempt at shard {failure.shard} failed on {failure.device}{cause}.")
+
+    def retired(self, device: str, reason: str) -> None:
+        self.usage[device].retired = True
+        console.warn(f"{device} is retired for this run: {reason}.")
+
+    def update(self, seats: list[Seat]) -> bool:
+        """True if it was time to."""
+        now = time.monotonic()
+        if now < self._next_update:
+            return False
+        self._next_update = now + _UPDATE_SECONDS
+        shards = self._plan.shards
+        tasks = [(seat.task, seat) for seat in seats if seat.task]
+        partial = sum(shards[task.shard].weight * task.progress.fraction for task, _ in tasks)
+        records = self._records + sum(task.progress.records for task, _ in tasks)
+        elapsed = max(now - (self._working_since or now), _UPDATE_SECONDS)
+        speed = (self._weight + partial) / elapsed
+        running = [task.shard for task, _ in tasks]
+        if running != self._published or now >= self._next_heartbeat:
+            self._published, self._next_heartbeat = running, now + heartbeats.INTERVAL_SECONDS
+            heartbeat = Heartbeat(
+                self._generation,
+                [
+                    (task.shard, seat.host, seat.device, task.progress.fraction)
+                    for task, seat in tasks
+                ],
+                [(seat.host, seat.device) for seat in seats if self.usage[seat.device].retired],
+                records / elapsed,
+                speed,
+            )
+            heartbeats.write(self._job, heartbeat)
+        left = sum(shards[index].weight for index in self._claims.unfinished) - partial
+        text = f"{len(shards) - len(self._claims.unfinished):,}/{len(shards):,} shards"
+        if not tasks:
+            text += ", waiting for other runs"
+        elif speed:
+            text += f", {console.rate(records / elapsed)} records/s"
+            text += f", {console.duration(left / speed)} left"
+        self._display.show(1 - left / self._total, text)
+        silence = max((now - task.active_at for task, _ in tasks), default=0)
+        if silence > _SILENCE_WARNING_SECONDS and not self._weight and not self._warned:
+            self._warned = True
+            console.warn(
+                f"a worker has been silent for {console.duration(silence)}. Until a shard has "
+                f"finished, only --stall-timeout would end it. The logs are in {self._job.logs}."
+            )
+        return True

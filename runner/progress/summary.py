@@ -1,0 +1,131 @@
+"""What a run says at its end: how each device spent its time, and what failed."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from textwrap import indent
+
+from gpushard.base import console
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan
+from gpushard.job.results import Failure, Record
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.runner import causes
+from gpushard.runner.devices import CPU
+
+_DOMINANT = 0.6
+_WORTH_ADVICE_SECONDS = 2.0
+_CAUSES_SHOWN = 5
+
+
+@dataclass
+class Usage:
+    """One device's totals. Seconds are summed over its workers."""
+
+    workers: set[int] = field(default_factory=set)
+    shards: int = 0
+    records: int = 0
+    failures: int = 0
+    retired: bool = False
+    busy_seconds: float = 0.0
+    starting_seconds: float = 0.0
+    waiting_seconds: float = 0.0
+    computing_seconds: float = 0.0
+    other_seconds: float = 0.0
+
+    def add(self, record: Record) -> None:
+        self.shards += 1
+        self.records += record.records_in
+        self.busy_seconds += record.seconds
+        self.starting_seconds += record.starting_seconds
+        self.waiting_seconds += record.waiting_seconds
+        self.computing_seconds += record.computing_seconds
+        self.other_seconds += record.seconds - (
+            record.starting_seconds + record.waiting_seconds + record.computing_seconds
+        )
+
+    @property
+    def seconds(self) -> tuple[float, float, float, float]:
+        other = max(0.0, self.other_seconds)
+        return self.starting_seconds, self.waiting_seconds, self.computing_seconds, other
+
+
+def devices(usages: Mapping[str, Usage], worker: WorkerSpec) -> str:
+    rows = [["device", "shards", "records", "records/s", "starting", "waiting", "computing", ""]]
+    for device, usage in sorted(usages.items()):
+        total = sum(usage.seconds) or 1
+        speed = usage.records * len(usage.workers) / usage.busy_seconds if usage.shards else 0
+        notes = [console.count(usage.failures, "failed attempt")] if usage.failures else []
+        rows.append(
+            [
+                *(device, f"{usage.shards:,}", f"{usage.records:,}", console.rate(speed)),
+                *(f"{seconds / total:.0%}" for seconds in usage.seconds[:3]),
+                ", ".join(notes + ["retired"] * usage.retired),
+            ]
+        )
+    return "\n".join([console.table(rows), *_advice(usages, worker)])
+
+
+def _advice(usages: Mapping[str, Usage], worker: WorkerSpec) -> list[str]:
+    totals = [sum(column) for column in zip(*(u.seconds for u in usages.values()), strict=True)]
+    starting, waiting, computing, other = (seconds > _DOMINANT * sum(totals) for seconds in totals)
+    workers = sum(len(usage.workers) for usage in usages.values())
+    if sum(totals) < _WORTH_ADVICE_SECONDS * workers:
+        return []
+    on_cpu = CPU in usages
+    more_workers = "--cpu" if on_cpu else "--workers-per-gpu"
+    if starting and worker.command:
+        return ["Most of the time went to starting: use fewer --shards, or --python to load once."]
+    if starting:
+        fewer = "a lower --cpu" if on_cpu else "fewer --gpus"
+        return [f"Most of the time went to starting: for a job this short, {fewer} would do."]
+    if waiting:
+        faster = ", or a faster disk for --scratch" if worker.command else ""
+        return [f"Most of the time went to waiting for input: try a higher {more_workers}{faster}."]
+    if other:
+        return ["Most of the time went to storing results: try a larger --shard-size."]
+    if computing and on_cpu:
+        return ["Most of the time went to computing, on the CPU: a GPU (--gpus) may be faster."]
+    if computing:
+        flag = more_workers if worker.command else "--batch-size"
+        return [f"Most of the time went to computing. If a GPU was not kept busy, raise {flag}."]
+    return []
+
+
+def recovered(failures: Sequence[Failure], explained: set[str]) -> list[str]:
+    """The causes, not shown before, of attempts whose shards have since succeeded."""
+    return [
+        f"{console.count(len(group), 'attempt')} failed and had to be repeated, as at shard "
+        f"{group[0].shard} on {group[0].device}: {group[0].cause}."
+        for kind, group in _by_cause(failures).items()
+        if kind not in explained
+    ][:_CAUSES_SHOWN]
+
+
+def unrecovered(job: Job, plan: Plan, failures: Sequence[Failure]) -> str:
+    """Each cause once, with the shards that it stopped and the end of one log."""
+    paragraphs = []
+    latest = {failure.shard: failure for failure in failures}
+    groups = list(_by_cause([latest[shard] for shard in sorted(latest)]).values())
+    for first, *rest in groups[:_CAUSES_SHOWN]:
+        if first.bad_input:
+            text = f"{first.cause}\nThat stopped shard {first.shard}."
+        else:
+            text = f"shard {first.shard} ({plan.place(first.shard)}) failed on {first.device}: "
+            text += f"{first.cause.rstrip('.')}."
+        if rest:
+            text += f" The same happened to {console.shards(f.shard for f in rest)}."
+        if first.log and not first.bad_input:
+            text += f"\nIts log is {job.logs / first.log}"
+            text += f", which ends:\n{indent(first.log_tail, '  | ')}" if first.log_tail else ""
+        paragraphs.append(text)
+    if others := [failure.shard for group in groups[_CAUSES_SHOWN:] for failure in group]:
+        paragraphs.append(f"For {console.shards(others)}, see `{job.command('status')}`.")
+    return "\n".join(paragraphs)
+
+
+def _by_cause(failures: Sequence[Failure]) -> dict[str, list[Failure]]:
+    groups = defaultdict(list)
+    for failure in failures:
+        groups[causes.kind_of(failure.cause)].append(failure)
+    return groups

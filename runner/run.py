@@ -1,0 +1,144 @@
+"""`run`: check what can be checked, enter a generation, work through the shards, and report."""
+
+import os
+import shutil
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+
+from gpushard.base import console, storage
+from gpushard.base.errors import IncompleteError, InputError, StorageError, UsageError
+from gpushard.job import generations, heartbeats
+from gpushard.job import skipped as remarks
+from gpushard.job.generations import Generation
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan
+from gpushard.job.results import Store
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.runner import devices
+from gpushard.runner.clusters import environment as schedulers
+from gpushard.runner.devices import Slot
+from gpushard.runner.identity import Part
+from gpushard.runner.progress import summary
+from gpushard.runner.progress.display import open_display
+from gpushard.runner.progress.monitor import Monitor
+from gpushard.runner.scheduling.channel import LocalChannel
+from gpushard.runner.scheduling.claims import Claims
+from gpushard.runner.scheduling.pool import Pool, Work
+from gpushard.runner.scheduling.seats import Launcher, Seat
+from gpushard.splitter.kinds import open_source
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    retries: int
+    stall_timeout: float | None
+    scratch: str | None
+
+
+@contextmanager
+def local_seats(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
+    cores = len(os.sched_getaffinity(0)) // len(slots)
+
+    def launcher(slot: Slot) -> Launcher:
+        return lambda setup, deliver: LocalChannel(setup, slot.visible, cores, deliver)
+
+    if slots[0].device == devices.CPU:
+        console.say(f"{console.count(len(slots), 'worker')} on the CPU ({origin}).")
+    else:
+        for number, slot in enumerate(slots):
+            console.say(
+                f"Worker {number}: {slot.device}, with {devices.VISIBLE}={slot.visible} ({origin})."
+            )
+    yield [
+        Seat(number, socket.gethostname(), slot.device, launcher(slot))
+        for number, slot in enumerate(slots)
+    ]
+
+
+def check_scratch(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None) -> None:
+    if "input" not in worker.placeholders:
+        return
+    folder = scratch or tempfile.gettempdir()
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
+        raise UsageError(f"--scratch {folder} is not a folder that can be written.")
+    needed = max(map(open_source(job, plan).staged_bytes, range(len(plan.shards))))
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise StorageError(
+            f"A shard's {{input}} needs up to {console.size(needed)}, and {folder} has "
+            f"{console.size(free)} free. Name a larger folder with --scratch, or split into "
+            "smaller shards."
+        )
+
+
+def run(
+    job: Job,
+    plan: Plan,
+    generation: Generation,
+    worker: WorkerSpec,
+    parts: list[Part],
+    options: RunOptions,
+    seating: AbstractContextManager[list[Seat]],
+) -> bool:
+    """True if every shard is done; False if an array task left the rest to others."""
+    began, task = time.monotonic(), schedulers.array_task()
+    _tidy(job, generation)
+    claims = Claims(job, generation, len(plan.shards), task.position if task else None)
+    if not claims.unfinished:
+        console.say(
+            f"Nothing to run: all of the {console.count(len(plan.shards), 'shard')} are done."
+        )
+        return True
+    if done := len(plan.shards) - len(claims.unfinished):
+        console.say(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
+    work = Work(job, generation, worker, parts, may_leave=task is not None, **vars(options))
+    try:
+        with seating as seats, open_display() as display:
+            monitor = Monitor(job, generation.number, plan, claims, display)
+            pool = Pool(work, seats, claims, monitor)
+            pool.run()
+    finally:
+        heartbeats.remove(job)
+        with suppress(OSError):
+            _tidy(job, generation)
+    generations.check_current(job, generation.number)
+    claims.refresh()
+    remarks.report(job, Store(job, generation.store))
+    _report(work, plan, claims.unfinished, monitor, pool.retries.hopeless())
+    if claims.unfinished:
+        left = console.count(len(claims.unfinished), "shard")
+        console.say(f"The rest ({left}) is left to other tasks, which are at work on it.")
+        return False
+    console.say(
+        f"Done: {console.count(len(plan.shards), 'shard')}, after "
+        f"{console.duration(time.monotonic() - began)}."
+    )
+    return True
+
+
+def _tidy(job: Job, generation: Generation) -> None:
+    Store(job, generation.store).tidy()
+    heartbeats.remove_dead(job)
+    for folder in (job.root, job.generations, job.runs, job.failures(generation.number)):
+        storage.sweep(folder)
+
+
+def _report(work: Work, plan: Plan, unfinished: set[int], monitor: Monitor, gave_up: bool) -> None:
+    if any(usage.shards for usage in monitor.usage.values()):
+        console.say(summary.devices(monitor.usage, work.worker))
+    overcome = [failure for failure in monitor.failures if failure.shard not in unfinished]
+    for line in summary.recovered(overcome, monitor.explained):
+        console.say(line)
+    failures = [failure for failure in monitor.failures if failure.shard in unfinished]
+    if not failures and not (gave_up and unfinished):
+        return
+    text = summary.unrecovered(work.job, plan, failures) or "No device is left."
+    state = f"{len(plan.shards) - len(unfinished):,} of {len(plan.shards):,} shards are done"
+    if gave_up and failures:
+        state = f"The run stopped early, as every attempt was failing. {state}"
+    if failures and all(failure.bad_input for failure in failures):
+        raise InputError(f"{text}\n{state}. Correct the input and split it into a new --job.")
+    raise IncompleteError(f"{text}\n{state}; `{work.job.command('run')}` tries the rest again.")

@@ -1,0 +1,161 @@
+"""Which shard this run takes next, among other runs on the same job."""
+
+import math
+import os
+import random
+import time
+from collections import deque
+from dataclasses import dataclass
+from itertools import groupby
+
+from gpushard.base import storage
+from gpushard.job.generations import Generation
+from gpushard.job.leases import Lease, lease_seconds
+from gpushard.job.paths import Job
+from gpushard.job.results import Store
+
+
+@dataclass
+class _Watch:
+    """Another run's claim."""
+
+    lease: Lease
+    stamp: tuple[int, int] | None = None
+    renewed: bool = False
+
+
+class Claims:
+    """A run walks forward through the plan, and lists the folder only when it meets another run.
+
+    It then moves to the middle of the longest free stretch, so meetings are rare and the file
+    operations for a shard do not grow with the number of runs.
+    """
+
+    def __init__(self, job: Job, generation: Generation, total: int, start: float | None) -> None:
+        self._job = job
+        self._generation = generation.number
+        self._store = Store(job, generation.store)
+        self._mine: dict[int, Lease] = {}
+        self._theirs: dict[int, _Watch] = {}
+        self._free: deque[int] = deque()
+        self._probe_seconds = lease_seconds() / 6
+        self._next_probe = self._next_listing = 0.0
+        self._idle_since: float | None = None
+        self.unfinished = set(range(total))
+        self.set_aside: set[int] = set()  # failed here; only `retake` hands these out
+        self.refresh()
+        self._inherited = bool(self._theirs)
+        if start is not None:
+            self._begin_at(math.floor(start * total))
+        elif self._theirs:
+            self.move_on()
+
+    def take(self) -> int | None:
+        while self._free:
+            shard = self._free.popleft()
+            if self._acquire(shard, Lease(self._job.claim(self._generation, shard))):
+                return shard
+            self.refresh()
+            self.move_on()
+        return self._take_when_idle()
+
+    def retake(self, shard: int) -> bool:
+        self.set_aside.remove(shard)
+        return self._acquire(shard, Lease(self._job.claim(self._generation, shard)))
+
+    def release(self, shard: int, *, done: bool) -> None:
+        self._mine.pop(shard).release()
+        if done:
+            self.unfinished.discard(shard)
+        else:
+            self.set_aside.add(shard)
+        for watch in self._theirs.values():  # signs of life count only from now
+            watch.stamp, watch.renewed = None, False
+
+    def release_all(self) -> None:
+        for shard in list(self._mine):
+            self.release(shard, done=False)
+
+    def nothing_left(self) -> bool:
+        return len(self.unfinished) == len(self.set_aside)
+
+    def rest_is_in_live_hands(self) -> bool:
+        """Whether every remaining claim was seen renewed since this run's last result."""
+        return all(
+            shard in self._theirs and self._theirs[shard].renewed
+            for shard in self.unfinished - self.set_aside
+        )
+
+    def refresh(self) -> None:
+        # Claims first: a shard that is finished between the two listings is then seen as done.
+        names = storage.names(self._job.claims(self._generation))
+        self.unfinished -= self._store.list().done.keys() - self._mine.keys()
+        self.set_aside &= self.unfinished
+        waiting = self.unfinished - self.set_aside - self._mine.keys()
+        self._theirs = {
+            shard: self._theirs.get(shard)
+            or _Watch(Lease(self._job.claim(self._generation, shard)))
+            for shard in waiting.intersection(int(name) for name in names if name.isdigit())
+        }
+        self._free = deque(sorted(waiting - self._theirs.keys()))
+
+    def move_on(self) -> None:
+        """Go to the middle of a longest stretch of free shards."""
+        self._free = deque(sorted(self._free))
+        stretches = [
+            [shard for _, shard in pairs]
+            for _, pairs in groupby(enumerate(self._free), lambda pair: pair[1] - pair[0])
+        ]
+        if stretches:
+            # At random among the long ones, or runs that look at once would meet again.
+            longest = max(map(len, stretches))
+            chosen = random.choice([found for found in stretches if 2 * len(found) > longest])
+            self._begin_at(chosen[int(len(chosen) * random.uniform(0.4, 0.6))])
+
+    def _begin_at(self, first: int) -> None:
+        self._free.rotate(-sum(shard < first for shard in self._free))
+
+    def _acquire(self, shard: int, lease: Lease) -> bool:
+        if not lease.try_acquire():
+            self._theirs.setdefault(shard, _Watch(lease))
+            return False
+        self._theirs.pop(shard, None)
+        if self._store.has(shard):
+            lease.release()
+            self.unfinished.discard(shard)
+            return False
+        self._mine[shard] = lease
+        return True
+
+    def _take_when_idle(self) -> int | None:
+        if len(self.unfinished) == len(self.set_aside) + len(self._mine):
+            return None
+        now = time.monotonic()
+        if self._idle_since is None:
+            self._idle_since = now
+            # Claims that were there from the start are likely to be those of a killed run.
+            self._next_probe = now + (0 if self._inherited else min(1.0, self._probe_seconds))
+        if now >= self._next_listing:
+            self._next_listing = now + min(0.1 + (now - self._idle_since) / 4, self._probe_seconds)
+            self.refresh()
+            if self._free:
+                return self.take()
+        if now >= self._next_probe:
+            for shard, watch in list(self._theirs.items()):
+                if self._acquire(shard, watch.lease):
+                    return shard
+                self._look_for_renewal(shard, watch)
+            self._next_probe = time.monotonic() + self._probe_seconds
+        return None
+
+    def _look_for_renewal(self, shard: int, watch: _Watch) -> None:
+        """Times are only compared for equality, so the hosts' clocks need not agree."""
+        try:
+            with open(self._job.claim(self._generation, shard), "rb", buffering=0) as file:
+                stat = os.fstat(file.fileno())  # opening gets past NFS's cache
+        except FileNotFoundError:
+            watch.stamp, watch.renewed = None, False
+            return
+        stamp = stat.st_ino, stat.st_mtime_ns
+        watch.renewed = watch.renewed or watch.stamp not in (None, stamp)
+        watch.stamp = stamp

@@ -1,0 +1,54 @@
+"""The state of one worker's place in the pool."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpushard.runner.messages import Progress, Reply, Setup
+from gpushard.runner.scheduling.channel import Channel
+
+#: Starts a worker, given its set-up and where to deliver its replies.
+Launcher = Callable[[Setup, Callable[[Reply], None]], Channel]
+
+
+@dataclass
+class Task:
+    """An attempt in flight."""
+
+    shard: int
+    log: Path
+    log_start: int
+    log_size: int
+    active_at: float
+    progress: Progress = field(default_factory=Progress)
+    verdict: str | None = None  # why the pool ended it
+
+
+@dataclass
+class Process:
+    channel: Channel
+    log: Path
+    launched_at: float
+    ready: bool = False
+    warm: bool = False  # it has finished a batch
+    closing: bool = False
+    batch_size: int | None = None
+
+
+@dataclass(eq=False)
+class Seat:
+    number: int
+    host: str
+    device: str
+    launch: Launcher
+    process: Process | None = None
+    task: Task | None = None
+
+    @property
+    def free(self) -> bool:
+        return self.task is None and not (self.process and self.process.closing)
+
+    def close(self, *, at_once: bool) -> None:
+        if self.process and not self.process.closing:
+            self.process.closing = True
+            self.process.channel.close(at_once=at_once)

@@ -1,0 +1,96 @@
+"""The one routine for a shard, whatever the worker and wherever it runs: make, check, publish."""
+
+import secrets
+import socket
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from gpushard.base import storage
+from gpushard.base.errors import storage_errors
+from gpushard.interfaces.source import Source
+from gpushard.job import generations
+from gpushard.job.results import Record, Store
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.runner.identity import Part
+from gpushard.runner.messages import Reply, Request, Setup
+
+
+@dataclass(frozen=True)
+class Context:
+    """What stays the same for all of a worker's shards."""
+
+    setup: Setup
+    worker: WorkerSpec
+    source: Source
+    store: Store
+    parts: Sequence[Part]
+    owner: str
+    scratch: Path
+    reply: Callable[[Reply], None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The fields of a `Record` that only the worker's kind knows."""
+
+    kind: str
+    expect: str
+    records_in: int
+    records_out: int
+    preamble_bytes: int = 0
+    header_bytes: int = 0
+    blank_lines: int = 0
+    starting_seconds: float = 0.0
+    waiting_seconds: float = 0.0
+    computing_seconds: float = 0.0
+    remarks: dict[str, int] = field(default_factory=dict)
+
+
+class Kind(Protocol):
+    def process(self, request: Request, result: Path) -> Outcome:
+        """Write a result that meets --expect, or raise."""
+
+
+def attempt(context: Context, kind: Kind, request: Request) -> Record | None:
+    """None if another run published the shard first."""
+    store, shard = context.store, request.shard
+    began = time.perf_counter()
+    result = store.job.result(store.number, shard, f"{context.owner}-{secrets.token_hex(4)}")
+    try:
+        outcome = kind.process(request, result)
+        with storage_errors(store.folder):
+            storage.sync_contents(result)
+            size, checksum = storage.measure(result)
+            _check_unchanged(context, shard)
+            record = Record(
+                shard=shard,
+                generation=context.setup.generation,
+                file=result.name,
+                size=size,
+                checksum=checksum,
+                device=context.setup.device,
+                host=socket.gethostname(),
+                seconds=time.perf_counter() - began,
+                **vars(outcome),
+            )
+            if store.publish(record):
+                return record
+    except BaseException:
+        store.remove_unless_published(shard, result)
+        _check_unchanged(context, shard)  # a change explains a failure better than its symptom
+        if store.has(shard):
+            return None
+        raise
+    storage.remove(result)
+    return None
+
+
+def _check_unchanged(context: Context, shard: int) -> None:
+    generations.check_current(context.store.job, context.setup.generation)
+    context.source.check_untouched(shard)
+    for part in context.parts:
+        if not part.loaded_once:
+            part.check()

@@ -1,0 +1,226 @@
+"""The worker kind that runs a command once for each shard."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+from typing import IO
+
+from gpushard.base import console, storage
+from gpushard.base.errors import AttemptError, StorageError, storage_errors
+from gpushard.interfaces.source import Tally
+from gpushard.job.worker_spec import PLACEHOLDER
+from gpushard.runner import causes, identity
+from gpushard.runner.messages import Progress, Request
+from gpushard.runner.workers import guardian
+from gpushard.runner.workers import output_checks as checks
+from gpushard.runner.workers.attempt import Context, Outcome
+
+_POLL_SECONDS = 0.1
+_LEFTOVER_SECONDS = 2.0
+
+
+@dataclass
+class _Growth:
+    """What has been seen of a running command."""
+
+    sizes: tuple[int, ...] = (0, 0, 0)  # of the output, the log and what it has read
+    first_output: float | None = None
+    outputs_seen: int = 0
+
+
+class Command:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        command = context.worker.command
+        self._uses = context.worker.placeholders
+        self._in_shell = any(map(PLACEHOLDER.search, identity.shell_scripts(command)))
+        guardian.adopt_orphans()
+        storage.sweep(context.scratch.parent)
+
+    def process(self, request: Request, result: Path) -> Outcome:
+        context, index = self._context, request.shard
+        log = Path(request.log or os.devnull)
+        workshop = result.with_name(f"{result.name}.part")  # also takes a tool's side files
+        name, suffix = context.source.output_name(index), context.worker.output_suffix
+        name = name if suffix is None else PurePath(name).stem + _dotted(suffix)
+        output = workshop / ("output" if context.worker.gathers else self._safe(name))
+        values = {"shard": str(index), "worker": str(context.setup.number)}
+        values["output"] = values["output_dir"] = str(output)
+        tally = Tally()
+        began = time.perf_counter()
+        try:
+            staged_at = context.scratch / self._safe(context.source.name(index))
+            own = context.source.placeholders(index, staged_at)
+            asked = self._uses & {"input", *own}
+            if any(name.startswith("input") for name in asked) or not (
+                asked or context.source.streams
+            ):
+                self._stage(index, staged_at, tally)
+                own["input"] = str(staged_at)
+            values |= own
+            staged = time.perf_counter()
+            with storage_errors(context.store.folder):
+                (output if context.worker.gathers else workshop).mkdir(parents=True)
+                starting = self._execute(index, values, output, log, tally, piped=not asked)
+                ended = time.perf_counter()
+                outcome = checks.examine(output, context, index, tally)
+                os.rename(output, result)
+        finally:
+            storage.remove(workshop)
+            storage.remove(context.scratch)
+        if request.log and not _size(log):
+            log.unlink(missing_ok=True)
+        return replace(
+            outcome,
+            starting_seconds=starting,
+            waiting_seconds=staged - began,
+            computing_seconds=ended - staged - starting,
+        )
+
+    def _safe(self, name: str) -> str:
+        # Pasted into a shell's script, a name like `$(x) y.tsv` would be run.
+        return re.sub(r"[^\w.+-]", "_", name) if self._in_shell else name
+
+    def _stage(self, index: int, path: Path, tally: Tally) -> None:
+        context = self._context
+        try:
+            context.scratch.mkdir(mode=0o700)
+            needed, free = context.source.staged_bytes(index), shutil.disk_usage(path.parent).free
+            if needed > free:
+                raise OSError(f"{console.size(needed)} are needed, {console.size(free)} free")
+            for _ in context.source.stage(index, path, tally):
+                context.reply(Progress())
+        except OSError as error:
+            raise StorageError(
+                f"Cannot copy a shard into {context.scratch.parent} for {{input}}: {error}. Name "
+                "a larger folder with --scratch, or split into smaller shards."
+            ) from error
+
+    def _execute(
+        self,
+        index: int,
+        values: dict[str, str],
+        output: Path,
+        log: Path,
+        tally: Tally,
+        *,
+        piped: bool,
+    ) -> float:
+        """Returns how long the command took to start, as far as can be told."""
+        context = self._context
+        words = [
+            PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]), word)
+            for word in context.worker.command
+        ]
+        with ExitStack() as stack:
+            errors = stack.enter_context(open(log, "ab"))
+            named = self._uses & {"output", "output_dir"}
+            results = errors if named else stack.enter_context(open(output, "wb"))
+            given: int | IO[bytes] = subprocess.PIPE if piped else subprocess.DEVNULL
+            if piped and "input" in values:
+                given = stack.enter_context(open(values["input"], "rb"))
+            try:
+                process = subprocess.Popen(
+                    words,
+                    stdin=given,
+                    stdout=results,
+                    stderr=errors,
+                    preexec_fn=guardian.die_with_parent,
+                )
+            except OSError as error:
+                raise AttemptError(
+                    f"the command {words[0]} could not be started: {error.strerror}. "
+                    "If it is a script, check its #! line and that its line ends are not CRLF"
+                ) from error
+            threads = stack.enter_context(ThreadPoolExecutor(2))
+            fed = [0]
+            feeding = process.stdin and threads.submit(
+                _feed, context.source.stream(index, tally), process.stdin, fed
+            )
+            ended = threading.Event()
+            threads.submit(process.wait).add_done_callback(lambda _: ended.set())
+            starting = self._watch(ended, output, log, fed)
+            abandoned = _end_leftovers(output)
+            if feeding:
+                feeding.result()
+        self._judge(process.returncode, abandoned, log)
+        return starting
+
+    def _watch(self, ended: threading.Event, output: Path, log: Path, fed: list[int]) -> float:
+        began = time.perf_counter()
+        seen = _Growth()
+        while not ended.wait(_POLL_SECONDS):
+            sizes = _size(output), _size(log), fed[0]
+            if sizes[0] != seen.sizes[0]:
+                seen.first_output = seen.first_output or time.perf_counter()
+                seen.outputs_seen += 1
+            if sizes != seen.sizes:
+                self._context.reply(Progress(started=seen.outputs_seen > 0))
+            seen.sizes = sizes
+        # A command that writes everything at its end gives no hint of when it had started.
+        return seen.first_output - began if seen.first_output and seen.outputs_seen > 2 else 0.0
+
+    def _judge(self, status: int, abandoned: bool, log: Path) -> None:
+        folder = self._context.store.folder
+        if status and (
+            status == -signal.SIGXFSZ
+            or shutil.disk_usage(folder).free < 1 << 16
+            or "Disk quota exceeded" in causes.log_tail(log)
+        ):
+            raise StorageError(
+                f"The command could not write its result in {folder}: no space is left, or a "
+                "quota or file size limit is reached. Free some space, then repeat the command; "
+                "finished shards are kept."
+            )
+        if status < 0:
+            raise causes.SignalledError(-status)
+        if status:
+            raise AttemptError(causes.ending("the command", status))
+        if abandoned:
+            raise AttemptError(
+                "the command exited while a background process was still writing its output; "
+                "make it wait for that process"
+            )
+
+
+def _feed(blocks: Iterator[bytes], pipe: IO[bytes], fed: list[int]) -> None:
+    try:
+        for block in blocks:  # to the end, even if the command stops reading: they are counted
+            with suppress(BrokenPipeError):
+                pipe.write(block)
+                fed[0] += len(block)
+    finally:
+        with suppress(BrokenPipeError):
+            pipe.close()
+
+
+def _end_leftovers(output: Path) -> bool:
+    """End what the command left running. True if that cut its output short."""
+    deadline = time.monotonic() + _LEFTOVER_SECONDS
+    size = _size(output)
+    while guardian.has_children():
+        if time.monotonic() > deadline:
+            guardian.end_descendants()
+            return _size(output) != size
+        time.sleep(0.01)
+    return False
+
+
+def _size(path: Path) -> int:
+    try:
+        return sum(file.stat().st_size for file in storage.files_under(path))
+    except OSError:
+        return 0
+
+
+def _dotted(suffix: str) -> str:
+    return suffix if suffix[:1] in ("", ".", "_") else f".{suffix}"

@@ -1,0 +1,67 @@
+"""Find a folder's files, at any depth and in natural order."""
+
+import fnmatch
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gpushard.base import storage
+from gpushard.base.errors import InputError
+from gpushard.job.paths import MARKER
+
+_DIGITS = re.compile(r"[0-9]+")
+
+
+def natural(name: str) -> str:
+    """A sort key that puts 2 before 10. The name itself settles ties, as between 1 and 01."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name) + "\0" + name
+
+
+@dataclass
+class Scan:
+    globs: Sequence[str]
+    excluded: Sequence[str]  # real paths
+    hidden: int = 0  # how many were passed over
+    _seen: set[tuple[int, int]] = field(default_factory=set)
+
+    def files(self, root: str, prefix: str = "") -> Iterator[tuple[str, str, os.stat_result]]:
+        """The name, the path from `root` and the status of each file that matches."""
+        folder = os.path.join(root, prefix)
+        here = os.stat(folder)
+        if (here.st_dev, here.st_ino) in self._seen:  # reached before, through a link
+            return
+        self._seen.add((here.st_dev, here.st_ino))
+        with os.scandir(folder) as entries:
+            is_folder = {entry.name: entry.is_dir() for entry in entries}
+        if MARKER in is_folder:  # a job folder
+            return
+        real = os.path.realpath(folder)
+        excluded = {os.path.basename(p) for p in self.excluded if os.path.dirname(p) == real}
+        by_name, by_path = self._matcher(with_slash=False), self._matcher(with_slash=True)
+        wants_hidden = any(part[:1] == "." for glob in self.globs for part in glob.split("/"))
+        for name in sorted(is_folder, key=natural):
+            if name in excluded or name.startswith(storage.TEMPORARY):
+                continue
+            wanted = is_folder[name] or not self.globs or by_name(name) or by_path(prefix + name)
+            if not wanted:
+                continue
+            if name[0] == "." and not wants_hidden:
+                self.hidden += 1
+            elif is_folder[name]:
+                yield from self.files(root, f"{prefix}{name}/")
+            else:
+                try:
+                    status = os.stat(folder + name)
+                except FileNotFoundError:
+                    raise InputError(
+                        f"{folder}{name} is a broken link. Mend it, or leave it out with --glob."
+                    ) from None
+                if stat.S_ISREG(status.st_mode):
+                    yield name, prefix + name, status
+
+    def _matcher(self, *, with_slash: bool) -> Callable[[str], object]:
+        globs = [glob.removeprefix("**/") for glob in self.globs]
+        patterns = [fnmatch.translate(glob) for glob in globs if ("/" in glob) == with_slash]
+        return re.compile("|".join(patterns) or "(?!)").match

@@ -1,0 +1,44 @@
+"""One text input, read either where it lies or from the job's pack of it."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import BinaryIO, cast
+
+from gpushard.formats.text import BLOCK
+from gpushard.job.inputs import PIPE
+
+_COUNT_LINES_UP_TO = 1 << 29
+
+
+@dataclass(frozen=True)
+class TextFile:
+    origin: str  # as the user knows it
+    size: int
+    pack: Path | None = None
+
+    def __str__(self) -> str:
+        return "the piped input" if self.origin == PIPE else self.origin
+
+    @property
+    def plain_name(self) -> str:
+        path = PurePath(self.origin)
+        compressed = path.suffix.lower() in (".gz", ".bgz", ".gzip")
+        return "stdin" if self.origin == PIPE else path.stem if compressed else path.name
+
+    def open(self) -> BinaryIO:
+        if self.pack is None:
+            return open(self.origin, "rb", buffering=0)
+        from gpushard.splitter.text.gzip_copy import Reader
+
+        return cast(BinaryIO, Reader(self.pack, self.size))
+
+    def locate(self, offset: int) -> str:
+        """A place in the text; with its line number, unless counting up to it would take long."""
+        byte = f"byte {offset:,}" + (" of the text" if self.pack else "")
+        if offset > _COUNT_LINES_UP_TO:
+            return f"{self}, {byte}"
+        with self.open() as file:
+            lines = sum(
+                file.read(min(BLOCK, offset - at)).count(b"\n") for at in range(0, offset, BLOCK)
+            )
+        return f"{self}, line {lines + 1:,} ({byte})"

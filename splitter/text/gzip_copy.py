@@ -1,0 +1,180 @@
+"""Text that cannot be seeked is read once, into a compressed pack that can.
+
+A pack is a gzip file with one member for each MiB of text. Its index holds the members' offsets.
+"""
+
+import io
+import os
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+import xxhash
+from isal import igzip, isal_zlib
+
+from gpushard.base import parallel, storage
+from gpushard.base.errors import InputError
+from gpushard.formats import kinds as formats
+from gpushard.formats import text as framing
+from gpushard.job.inputs import PIPE
+from gpushard.splitter.input_names import Named
+
+_MEMBER = 1 << 20
+_OFFSET = struct.Struct("<Q")
+_BGZIP_END = b"\x1b\0\x03\0" + bytes(8)  # the end of the empty block that closes a bgzip file
+
+
+class _Watched(io.RawIOBase):
+    """A stream whose start can be looked at first, and whose end is remembered."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self.head = self._unread = stream.read(16)
+        self.tail = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
+        data = self._unread or self._stream.read(len(buffer))
+        self._unread = data[len(buffer) :]
+        data = data[: len(buffer)]
+        buffer[: len(data)] = data
+        self.tail = (self.tail + data[-16:])[-16:]
+        return len(data)
+
+
+def text_of(named: Named) -> Iterator[bytes]:
+    """Its text, decompressed if need be, a MiB at a time."""
+    with ExitStack() as stack:
+        piped = named.path == Path(PIPE)
+        raw = _Watched(sys.stdin.buffer if piped else stack.enter_context(open(named.path, "rb")))
+        stream: io.BufferedIOBase = io.BufferedReader(raw)
+        if formats.of_bytes(raw.head) == "gzip":
+            stream = igzip.IGzipFile(fileobj=stream, mode="rb")
+        cut_off = f"{named} is cut off: its gzip data end early. Copy or download it again."
+        try:
+            while block := stream.read(_MEMBER):
+                yield block
+        except EOFError:
+            raise InputError(cut_off) from None
+        except (igzip.BadGzipFile, isal_zlib.error) as error:
+            raise InputError(f"{named} is a damaged gzip file ({error}). Copy it again.") from None
+        is_bgzip = raw.head[:4] == b"\x1f\x8b\x08\x04" and raw.head[12:14] == b"BC"
+        if is_bgzip and not raw.tail.endswith(_BGZIP_END):
+            raise InputError(cut_off)
+
+
+class Stream(io.RawIOBase):
+    """`text_of` as a file."""
+
+    def __init__(self, named: Named) -> None:
+        self._blocks = text_of(named)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
+        self._rest = self._rest or memoryview(next(self._blocks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
+def write(named: Named, path: Path, look: Callable[[bytes], object]) -> tuple[int, str]:
+    """Returns the text's size and checksum. `look` can refuse a long one by its first MiB."""
+    hasher, size = xxhash.xxh3_128(), 0
+
+    def checked() -> Iterator[bytes]:
+        nonlocal size
+        line_start = 0
+        for block in text_of(named):
+            if not size and len(block) == _MEMBER:
+                look(block)
+            if size + block.find(b"\n") % (len(block) + 1) - line_start > framing.MAX_RECORD:
+                raise InputError(f"{named}, byte {line_start:,}: {framing.TOO_LONG}.")
+            if last := block.rfind(b"\n") + 1:
+                line_start = size + last
+            hasher.update(block)
+            size += len(block)
+            yield block
+
+    with open(path, "xb") as pack, open(index_of(path), "xb") as index:
+        for member in parallel.ordered(_compress, checked()):
+            index.write(_OFFSET.pack(pack.tell()))
+            pack.write(member)
+            storage.start_writing(pack, len(member))
+        index.write(_OFFSET.pack(pack.tell()))
+    return size, hasher.hexdigest()
+
+
+def checksum(named: Named) -> str:
+    hasher = xxhash.xxh3_128()
+    for block in text_of(named):
+        hasher.update(block)
+    return hasher.hexdigest()
+
+
+def index_of(path: Path) -> Path:
+    return path.with_suffix(".index")
+
+
+def _compress(block: bytes) -> bytes:
+    member: bytes = igzip.compress(block, 1, mtime=0)
+    return member
+
+
+class Reader(io.RawIOBase):
+    """A pack's text as a file that can be seeked."""
+
+    def __init__(self, path: Path, size: int) -> None:
+        self._path = path
+        self._size = size
+        self._position = 0
+        self._cached = -1, b""
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        stop = self._size if size < 0 else min(self._size, self._position + size)
+        pieces = []
+        while self._position < stop:
+            number, skip = divmod(self._position, _MEMBER)
+            pieces.append(self._member(number)[skip : skip + stop - self._position])
+            self._position += len(pieces[-1])
+        return b"".join(pieces)
+
+    def _member(self, number: int) -> bytes:
+        if self._cached[0] != number:
+            try:
+                with (
+                    open(index_of(self._path), "rb", 0) as index,
+                    open(self._path, "rb", 0) as pack,
+                ):
+                    index.seek(number * _OFFSET.size)
+                    (start,), (stop,) = _OFFSET.iter_unpack(index.read(2 * _OFFSET.size))
+                    text = igzip.decompress(
+                        os.pread(pack.fileno(), min(stop - start, 2 * _MEMBER), start)
+                    )
+                if len(text) != min(_MEMBER, self._size - number * _MEMBER):
+                    raise ValueError("a part has the wrong length")
+            except (
+                FileNotFoundError,
+                EOFError,
+                ValueError,
+                struct.error,
+                igzip.BadGzipFile,
+                isal_zlib.error,
+            ) as error:
+                raise InputError(
+                    f"The job's copy of its input, {self._path}, is damaged ({error}). "
+                    "Split into a new --job."
+                ) from error
+            self._cached = number, text
+        return self._cached[1]

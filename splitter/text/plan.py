@@ -1,0 +1,98 @@
+"""Plan text inputs: shards are byte ranges that begin and end between records."""
+
+from dataclasses import asdict, replace
+from itertools import pairwise
+from pathlib import Path
+
+from gpushard.base import console
+from gpushard.base.errors import InputError
+from gpushard.formats import kinds as formats
+from gpushard.formats.text import FramingError
+from gpushard.job import inputs
+from gpushard.job.inputs import PIPE, Input
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan, Shard
+from gpushard.splitter.input_names import Named
+from gpushard.splitter.options import SplitOptions, apportion
+from gpushard.splitter.text import cuts
+from gpushard.splitter.text.dialect import HEAD_BYTES, Layout, detect
+from gpushard.splitter.text.file import TextFile
+
+
+def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+    options.allow_only("text", "group_by", "header", "format")
+    entries, files = zip(
+        *(_prepare(job, named, options, folder / f"{n}.gz") for n, named in enumerate(names)),
+        strict=True,
+    )
+    sizes = [file.size for file in files]
+    counts = apportion(options.shard_count(sum(sizes)), sizes)
+    layouts, shards = [], []
+    for number, (file, count) in enumerate(zip(files, counts, strict=True)):
+        layout, bounds = _cut(file, count, options)
+        layouts.append(layout)
+        shards += [Shard(number, start, stop, stop - start) for start, stop in pairwise(bounds)]
+    for file, layout in zip(files, layouts, strict=True):
+        if layout.has_header != layouts[0].has_header or (
+            layout.names and layouts[0].names and layout.names != layouts[0].names
+        ):
+            raise InputError(
+                f"{file} and {files[0]} cannot form one dataset: their headers differ "
+                f"({_header(layout)}, against {_header(layouts[0])})."
+            )
+    console.say(f"Read as {layouts[0].format}, with {_header(layouts[0])}.")
+    if commented := [
+        str(file) for file, one in zip(files, layouts, strict=True) if one.header_start
+    ]:
+        console.say(
+            f"The comment or title lines that begin {', '.join(commented[:3])} are not records. "
+            "If they are meant to be, split with --format lines."
+        )
+    details = {
+        "layouts": [asdict(layout) for layout in layouts],
+        "packs": {
+            str(number): [f"{folder.name}/{file.pack.name}", file.size]
+            for number, file in enumerate(files)
+            if file.pack
+        },
+    }
+    return Plan("text", "bytes", entries, options.given(), details, tuple(shards))
+
+
+def _prepare(job: Job, named: Named, options: SplitOptions, pack: Path) -> tuple[Input, TextFile]:
+    entry = inputs.fingerprint(job, named.path) if named.kind == "file" else None
+    if entry and formats.of_file(named.path) != "gzip":
+        return entry, TextFile(entry.path, entry.size)
+    from gpushard.splitter.text import gzip_copy as packs
+
+    file = TextFile(str(named), 0, pack)
+    pack.parent.mkdir(parents=True, exist_ok=True)
+    if entry is None or entry.size > 1e8:
+        console.say(f"Reading {file} through, into a compressed copy in the job folder.")
+    size, checksum = packs.write(named, pack, lambda head: detect(head, file, options, whole=False))
+    return entry or Input(PIPE, PIPE, size, 0, checksum, "pipe"), replace(file, size=size)
+
+
+def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, list[int]]:
+    size = text.size
+    with text.open() as file:
+        head = file.read(HEAD_BYTES)
+        # Comments or a header can be long: look until some rows have been seen.
+        while len(head) < min(size, 1 << 26) and b"\0" not in head and _rows(head) < 5:
+            head += file.read(3 * len(head))
+        layout = detect(head, text, options, whole=len(head) == size)
+        if len(head) == size and not head[layout.data_start :].strip():
+            raise InputError(f"{text} is empty: it holds a header and no records.")
+        try:
+            bounds = cuts.find(file, layout, size, count, read_through=options.format == "csv")
+        except FramingError as error:
+            raise InputError(f"{text.locate(error.offset)}: {error}.") from None
+    return layout, bounds
+
+
+def _rows(head: bytes) -> int:
+    return head.count(b"\n") - head.count(b"\n#") - head.count(b"\n@SQ\t")
+
+
+def _header(layout: Layout) -> str:
+    return f"the header {console.excerpt(', '.join(layout.names))}" if layout.names else "no header"

@@ -1,0 +1,157 @@
+"""Read the shards of a text plan."""
+
+from collections.abc import Callable, Iterator
+
+from gpushard.base.errors import InputError
+from gpushard.formats import fasta_fastq as sequences
+from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks, is_blank
+from gpushard.interfaces.source import Batch, Source, Tally
+from gpushard.job.inputs import PIPE
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan
+from gpushard.splitter.text.dialect import Layout
+from gpushard.splitter.text.file import TextFile
+
+_BATCH_BYTES = 1 << 28
+
+
+class TextSource(Source):
+    def __init__(self, job: Job, plan: Plan) -> None:
+        super().__init__(job, plan)
+        self._layouts = [Layout(**layout) for layout in plan.details["layouts"]]
+        self._files = [TextFile(entry.path, entry.size) for entry in plan.inputs]
+        for number, (pack, size) in plan.details.get("packs", {}).items():
+            self._files[int(number)] = TextFile(
+                plan.inputs[int(number)].path, size, job.prepared(pack)
+            )
+        self.multiline = any(layout.format in ("csv", "fasta", "fastq") for layout in self._layouts)
+
+    def name(self, index: int) -> str:
+        file, format = self._file(index), self.layout(index).format
+        if file.origin == PIPE:
+            return f"{file.plain_name}.{'txt' if format == 'lines' else format}"
+        return file.plain_name
+
+    def layout(self, index: int) -> Layout:
+        return self._layouts[self.plan.shards[index].input]
+
+    def preamble(self, index: int) -> tuple[bytes, bool]:
+        layout = self.layout(index)
+        return self._top(index)[: layout.header_start], layout.has_header
+
+    def output_framing(self, index: int, head: bytes) -> Lines:
+        layout = self.layout(index)
+        if layout.format in sequences.FRAMINGS:  # the results may be sequences, or a table
+            return sequences.FRAMINGS.get(sequences.recognise(head) or "", Lines())
+        return layout.framing
+
+    def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
+        framing = self.layout(index).framing
+        yield self._top(index)
+        for block in self._blocks(index):
+            records, blank = framing.count(block)
+            tally.records += records
+            tally.blank_lines += blank
+            tally.terminated = block.endswith(b"\n")
+            yield block
+
+    def batches(self, index: int, size: int) -> Iterator[Batch]:
+        for batch in self._raw_batches(index, size, is_blank, True):
+            try:
+                batch.data[:] = [record.decode() for record in batch.data]
+            except UnicodeDecodeError as error:
+                raise InputError(
+                    f"{batch.locate(batch.data.index(error.object))}: the text is not UTF-8 "
+                    f"(byte 0x{error.object[error.start]:02x}). Convert the file, for example "
+                    "with `iconv -f WINDOWS-1252 -t UTF-8`."
+                ) from None
+            yield batch
+
+    def table_rows(self, index: int, size: int) -> Iterator[Batch]:
+        """Undecoded, for a model. Rows with no cell filled, as spreadsheets leave, are blank."""
+        empty = b" " + (self.layout(index).delimiter or "").encode()
+        return self._raw_batches(
+            index, size, lambda record: is_blank(record) or not record.strip(empty + b"\r\n"), False
+        )
+
+    def _raw_batches(
+        self, index: int, size: int, is_empty: Callable[[bytes], bool], whole_groups: bool
+    ) -> Iterator[Batch]:
+        """A group larger than `size` is a batch of its own."""
+        shard, layout = self.plan.shards[index], self.layout(index)
+        grouped = whole_groups and layout.group_column is not None
+        rows: list[bytes] = []
+        offsets: list[int] = []
+        ends: list[int] = []
+        key, blank, offset = None, 0, shard.start
+
+        def take(count: int) -> Batch:
+            nonlocal blank
+            data, starts = rows[:count], offsets[:count]
+            group_ends = [*(end for end in ends if end < count), count] if grouped else None
+            del rows[:count], offsets[:count]
+            ends[:] = [end - count for end in ends if end > count]
+            skipped, blank = blank, 0
+            progress = ((offsets[0] if offsets else offset) - shard.start) / shard.weight
+            return Batch(
+                data, count, progress, lambda n: self._locate(index, starts[n]), group_ends, skipped
+            )
+
+        framing = layout.framing
+        for block in self._blocks(index):
+            for record in framing.split(block):
+                if record[0] in b" \r\n\xef\t,;" and is_empty(record):
+                    blank += 1
+                else:
+                    if grouped:
+                        previous, key = key, layout.key(record)
+                        if rows and key != previous:
+                            ends.append(len(rows))
+                    if len(rows) >= size or (rows and offset - offsets[0] > _BATCH_BYTES):
+                        if not grouped:
+                            yield take(len(rows))
+                        elif ends:
+                            yield take(ends[-1])
+                    rows.append(framing.plain(record if offset else record.removeprefix(BOM)))
+                    offsets.append(offset)
+                offset += len(record)
+        if rows:
+            yield take(len(rows))
+
+    def _file(self, index: int) -> TextFile:
+        return self._files[self.plan.shards[index].input]
+
+    def _locate(self, index: int, offset: int) -> str:
+        return self._file(index).locate(offset)
+
+    def _top(self, index: int) -> bytes:
+        if not (size := self.layout(index).data_start):
+            return b""
+        with self._file(index).open() as file:
+            return file.read(size)
+
+    def _blocks(self, index: int) -> Iterator[bytes]:
+        shard = self.plan.shards[index]
+        with self._file(index).open() as file:
+            offset = file.seek(shard.start)
+            try:
+                for block in blocks(
+                    lambda size: file.read(min(size, shard.stop - file.tell())),
+                    self.layout(index).framing,
+                    1 << 16,
+                ):
+                    if b"\0" in block:
+                        raise FramingError(
+                            offset - shard.start + block.index(0),
+                            "a zero byte, so the file is damaged or is not text",
+                        )
+                    offset += len(block)
+                    yield block
+            except FramingError as error:
+                place = self._locate(index, shard.start + error.offset)
+                advice = ""
+                if str(error) == Csv.unfinished and self.plan.options.get("format") != "csv":
+                    advice = " If it is, further on, split into a new --job with --format csv."
+                raise InputError(f"{place}: {error}.{advice}") from None
+        if offset != shard.stop:
+            raise InputError(f"{self._file(index)} ends at byte {offset:,}, before its shard does.")
