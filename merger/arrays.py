@@ -13,7 +13,7 @@ import numpy as np
 from gpushard.base import storage
 from gpushard.base.errors import Error, UsageError
 from gpushard.formats import hdf5, npy, result_arrays
-from gpushard.merger.results import Part
+from gpushard.merger.results import Result
 
 
 @dataclass
@@ -23,18 +23,18 @@ class Column:
     constant: Any = None  # the value of a dataset that has no axes, which is written once
 
 
-def survey(parts: Sequence[Part]) -> dict[str, Column]:
+def survey(results: Sequence[Result]) -> dict[str, Column]:
     """Verify the parts and see that they agree. Returns what they come to together."""
     columns: dict[str, Column] = {}
     first: tuple[int, dict[str, str]] | None = None
-    for part in parts:
-        with result_arrays.opened(part.verified(), part.record.kind) as arrays:
+    for result in results:
+        with result_arrays.opened(result.verified(), result.receipt.kind) as arrays:
             layout = {name: _describe(array) for name, array in arrays.items()}
-            first = first or (part.record.shard, layout)
+            first = first or (result.receipt.shard, layout)
             if layout != first[1]:
                 name = next(n for n in first[1] | layout if first[1].get(n) != layout.get(n))
                 raise Error(
-                    f"The results disagree: in shard {part.record.shard}, {name} is "
+                    f"The results disagree: in shard {result.receipt.shard}, {name} is "
                     f"{layout.get(name, 'absent')}, but in shard {first[0]} it is "
                     f"{first[1].get(name, 'absent')}. Make the worker give one type and shape, "
                     "and run it with --restart."
@@ -49,8 +49,8 @@ def survey(parts: Sequence[Part]) -> dict[str, Column]:
     return columns
 
 
-def write_hdf5(parts: Sequence[Part], path: Path, provenance: Mapping[str, object]) -> None:
-    columns = survey(parts)
+def write_hdf5(results: Sequence[Result], path: Path, provenance: Mapping[str, object]) -> None:
+    columns = survey(results)
     with hdf5.create(path) as file:
         for name, column in columns.items():
             try:
@@ -61,8 +61,8 @@ def write_hdf5(parts: Sequence[Part], path: Path, provenance: Mapping[str, objec
                 raise UsageError(
                     f"HDF5 cannot hold the result {name!r} ({error}). Merge into a .tsv instead."
                 ) from error
-        if parts and parts[0].record.kind == "hdf5":
-            with hdf5.read(parts[0].path) as original:
+        if results and results[0].receipt.kind == "hdf5":
+            with hdf5.read(results[0].path) as original:
                 groups = {str(above) for name in columns for above in Path(name).parents}
                 for name in (*groups, *columns):
                     hdf5.copy_attributes(original[name], file[name])
@@ -71,13 +71,13 @@ def write_hdf5(parts: Sequence[Part], path: Path, provenance: Mapping[str, objec
                 value if isinstance(value, str | int) else json.dumps(value)
             )
         filled = dict.fromkeys(columns, 0)
-        for name, rows in _slabs(parts):
+        for name, rows in _slabs(results):
             hdf5.put(file[name], filled[name], rows)
             filled[name] += len(rows)
 
 
-def write_npy(parts: Sequence[Part], path: Path, provenance: Mapping[str, object]) -> None:
-    columns = {name: column for name, column in survey(parts).items() if column.shape}
+def write_npy(results: Sequence[Result], path: Path, provenance: Mapping[str, object]) -> None:
+    columns = {name: column for name, column in survey(results).items() if column.shape}
     if len(columns) > 1 or any(column.dtype.hasobject for column in columns.values()):
         held = ", ".join(f"{name}: {result_arrays.describe(c)}" for name, c in columns.items())
         raise UsageError(
@@ -87,7 +87,7 @@ def write_npy(parts: Sequence[Part], path: Path, provenance: Mapping[str, object
     column = next(iter(columns.values()), Column(np.dtype(float), (0,)))
     with open(path, "xb") as file:
         npy.write_header(file, column.dtype, column.shape)
-        for _, rows in _slabs(parts):
+        for _, rows in _slabs(results):
             storage.start_writing(file, file.write(rows.astype(column.dtype, copy=False).tobytes()))
 
 
@@ -98,9 +98,9 @@ def _describe(array: Any) -> str:
     return result_arrays.describe(array) + (f" {array[()]!r}" if constant else "")
 
 
-def _slabs(parts: Sequence[Part]) -> Iterator[tuple[str, Any]]:
-    for part in parts:
-        with result_arrays.opened(part.path, part.record.kind) as arrays:
+def _slabs(results: Sequence[Result]) -> Iterator[tuple[str, Any]]:
+    for result in results:
+        with result_arrays.opened(result.path, result.receipt.kind) as arrays:
             for name, array in arrays.items():
                 for start, stop in hdf5.slabs(array, 0, array.shape[0]) if array.shape else ():
                     yield name, array[start:stop]

@@ -138,7 +138,7 @@ def contents(job: Job, path: Path) -> set[str]:
     return {written.content for written in candidates if written.checksum == checksum}
 
 
-def record(job: Job, path: Path, size: int, checksum: str, content: str) -> None:
+def remember(job: Job, path: Path, size: int, checksum: str, content: str) -> None:
     written = Written(str(path), _relative(job, path), size, checksum, content)
     job.outputs.mkdir(exist_ok=True)
     storage.replace_json(job.output(storage.digest(asdict(written))), asdict(written))

@@ -6,31 +6,31 @@ from pathlib import Path
 
 from gpushard.base import storage
 from gpushard.base.errors import Error
-from gpushard.merger.results import Part
+from gpushard.merger.results import Result
 
 
-def write(parts: Sequence[Part], path: Path, provenance: Mapping[str, object]) -> None:
+def write(results: Sequence[Result], path: Path, provenance: Mapping[str, object]) -> None:
     path.mkdir()
-    for part in parts:
-        for file in storage.files_under(part.verified()):
-            name = file.relative_to(part.path)
+    for result in results:
+        for file in storage.files_under(result.verified()):
+            name = file.relative_to(result.path)
             try:
                 (path / name).parent.mkdir(parents=True, exist_ok=True)
                 (path / name).touch(exist_ok=False)
                 if (path / name).is_dir():
                     raise FileExistsError
             except (FileExistsError, NotADirectoryError):
-                raise _clash(parts, part, name) from None
+                raise _clash(results, result, name) from None
             shutil.copy(file, path / name)
 
 
-def _clash(parts: Sequence[Part], later: Part, name: Path) -> Error:
+def _clash(results: Sequence[Result], later: Result, name: Path) -> Error:
     earlier = next(
-        part
-        for part in parts
-        if (part.path / name).exists() or any((part.path / up).is_file() for up in name.parents)
+        result
+        for result in results
+        if (result.path / name).exists() or any((result.path / up).is_file() for up in name.parents)
     )
     return Error(
-        f"Shards {earlier.record.shard} and {later.record.shard} both wrote {name}. Make the "
+        f"Shards {earlier.receipt.shard} and {later.receipt.shard} both wrote {name}. Make the "
         "command name each file after its input, or after {shard}, and run it with --restart."
     )

@@ -16,16 +16,15 @@ from gpushard.base.errors import (
     storage_errors,
 )
 from gpushard.formats.volumes.geometry import Grid
-from gpushard.job import generations, inputs
-from gpushard.job import skipped as remarks
+from gpushard.job import generations, inputs, skipped
 from gpushard.job.generations import Generation
 from gpushard.job.leases import taking_turns
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
-from gpushard.job.results import Record, Store
+from gpushard.job.results import Receipt, ResultFolder
 from gpushard.merger import destination, kinds
 from gpushard.merger.options import MergeOptions
-from gpushard.merger.results import Part
+from gpushard.merger.results import Result
 
 _GAPS_SHOWN = 10
 
@@ -76,22 +75,22 @@ def merge(
     path = destination.check_place(job, plan.paths, output, folder=folder)
     with taking_turns(job.lock("merge"), "merging"):
         try:
-            parts = _merge(job, plan, generation, path, options)
+            results = _merge(job, plan, generation, path, options)
         except DamagedError:
             if not options.partial or not os.access(job.root, os.W_OK):
                 raise
-            parts = _merge(job, plan, generation, path, options)  # they are gaps now
+            results = _merge(job, plan, generation, path, options)  # they are gaps now
         if path and options.preview:
             from gpushard.merger.volumes import preview
 
             grid = Grid(**plan.details["grid"])
             cores = list(map(grid.core, range(len(grid))))
             preview.save(job, path, cores, options.preview, labels=options.labels)
-        _remark(job, plan, generation, parts)
-        if missing := _missing(plan, parts):
+        _remark(job, plan, generation, results)
+        if missing := _missing(plan, results):
             raise IncompleteError(f"The output is partial. {_gaps(job, plan, missing)}")
         if options.clean:
-            _clean(Store(job, generation.store))
+            _clean(generation.results(job))
 
 
 def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
@@ -99,45 +98,46 @@ def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
     generation = generations.latest(job)
     if generation is None or not path.exists():
         return False
-    store = Store(job, generation.store)
-    records = filter(None, (store.read(*item) for item in store.list().done.items()))
-    return _content(records, options) in destination.contents(job, destination.resolve(str(path)))
+    folder = generation.results(job)
+    receipts = filter(None, (folder.read(*item) for item in folder.list().done.items()))
+    return _content(receipts, options) in destination.contents(job, destination.resolve(str(path)))
 
 
-def _content(records: Iterable[Record], options: MergeOptions) -> str:
+def _content(receipts: Iterable[Receipt], options: MergeOptions) -> str:
     return storage.digest(
-        [(record.checksum, record.header_bytes) for record in records] + [*options.method]
+        [(receipt.checksum, receipt.header_bytes) for receipt in receipts] + [*options.method]
     )
 
 
 def _merge(
     job: Job, plan: Plan, generation: Generation, path: Path | None, options: MergeOptions
-) -> list[Part]:
+) -> list[Result]:
     generations.check_current(job, generation.number)
-    store = Store(job, generation.store)
-    listing = store.list()
-    records = {shard: store.read(shard, number) for shard, number in listing.done.items()}
-    folder = store.folder
-    parts = [Part(record, folder) for record in records.values() if record]
-    torn = {shard: "its record is damaged" for shard, record in records.items() if not record}
+    folder = generation.results(job)
+    listing = folder.list()
+    receipts = {shard: folder.read(shard, number) for shard, number in listing.done.items()}
+    results = [Result(receipt, folder.path) for receipt in receipts.values() if receipt]
+    torn = {shard: "its record is damaged" for shard, receipt in receipts.items() if not receipt}
 
     def verify() -> None:
-        problems = torn | {part.record.shard: why for part in parts if (why := part.damage())}
+        problems = torn | {
+            result.receipt.shard: why for result in results if (why := result.damage())
+        }
         generations.check_current(job, generation.number)  # a restart removes results
         if problems:
-            raise _mark(store, listing.done, problems)
+            raise _mark(folder, listing.done, problems)
 
     if torn and not listing.cleaned:
         verify()
-    if (missing := _missing(plan, parts)) and not (options.partial and parts):
+    if (missing := _missing(plan, results)) and not (options.partial and results):
         raise IncompleteError(
             f"Nothing was merged. {_gaps(job, plan, missing)}"
-            + (" To merge the rest without them, use --partial." if parts else "")
+            + (" To merge the rest without them, use --partial." if results else "")
         )
-    content = _content((part.record for part in parts), options)
+    content = _content((result.receipt for result in results), options)
     if path and content in _existing(job, path, options.force):
         console.say(f"{path} already holds these results.")
-        return parts
+        return results
     if listing.cleaned:
         raise IncompleteError(
             "The shard results were removed by `merge --clean`, so no other output can be made. "
@@ -147,15 +147,15 @@ def _merge(
         verify()  # what has been sent cannot be taken back
         with storage_errors("standard output"):
             sys.stdout.flush()
-            sys.stdout.buffer.writelines(kinds.as_text(parts, ""))
+            sys.stdout.buffer.writelines(kinds.as_text(results, ""))
             sys.stdout.buffer.flush()
-        return parts
+        return results
     try:
-        _write(job, plan, generation, parts, path, content, options)
+        _write(job, plan, generation, results, path, content, options)
     except Exception:
         verify()  # damage explains a failure better than its symptom, and all of it is marked
         raise
-    return parts
+    return results
 
 
 def _existing(job: Job, path: Path, force: bool) -> set[str]:
@@ -171,7 +171,7 @@ def _write(
     job: Job,
     plan: Plan,
     generation: Generation,
-    parts: list[Part],
+    results: list[Result],
     path: Path,
     content: str,
     options: MergeOptions,
@@ -182,37 +182,39 @@ def _write(
     try:
         with storage_errors(path):
             size, checksum = kinds.write(
-                plan, parts, draft, path.name, options, _provenance(plan, generation, parts)
+                plan, results, draft, path.name, options, _provenance(plan, generation, results)
             )
             storage.sync_contents(draft)
             generations.check_current(job, generation.number)
             if os.access(job.root, os.W_OK):
-                destination.record(job, path, size, checksum, content)
+                destination.remember(job, path, size, checksum, content)
             if _stamp(path) != before:
                 _existing(job, path, options.force)
             destination.put_in_place(job, draft, path)
             storage.sync(path.parent)
     finally:
         storage.remove(draft)
-    records = sum(part.record.records_out for part in parts)
+    count = sum(result.receipt.records_out for result in results)
     counted = (
-        f"{console.count(records, 'result')}, "
-        if plan.kind != "tiles" and (records or not size)
+        f"{console.count(count, 'result')}, "
+        if plan.kind != "tiles" and (count or not size)
         else ""
     )
     console.say(
-        f"Wrote {path}: {counted}{console.size(size)}, from {console.count(len(parts), 'shard')}."
+        f"Wrote {path}: {counted}{console.size(size)}, from {console.count(len(results), 'shard')}."
     )
 
 
-def _provenance(plan: Plan, generation: Generation, parts: Sequence[Part]) -> dict[str, object]:
+def _provenance(plan: Plan, generation: Generation, results: Sequence[Result]) -> dict[str, object]:
     return {
         "inputs": [{"path": e.path, "size": e.size, "sample": e.sample} for e in plan.inputs],
         "worker": str(generation.worker),
         "identity": asdict(generation.identity),
         "shards": len(plan.shards),
-        "missing_shards": _missing(plan, parts),
-        "kept_shards": [p.record.shard for p in parts if p.record.generation != generation.number],
+        "missing_shards": _missing(plan, results),
+        "kept_shards": [
+            p.receipt.shard for p in results if p.receipt.generation != generation.number
+        ],
     }
 
 
@@ -223,19 +225,19 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _mark(store: Store, numbers: dict[int, int], problems: dict[int, str]) -> DamagedError:
+def _mark(folder: ResultFolder, numbers: dict[int, int], problems: dict[int, str]) -> DamagedError:
     for shard, problem in problems.items():
         with suppress(PermissionError):
-            store.mark_damaged(shard, numbers[shard], problem)
+            folder.mark_damaged(shard, numbers[shard], problem)
     lines = [f"  shard {shard}: {problems[shard]}" for shard in sorted(problems)[:_GAPS_SHOWN]]
     return DamagedError(
         "\n".join([f"Nothing was merged, because of damage to {console.shards(problems)}:", *lines])
-        + f"\n`{store.job.command('run')}` computes only those again."
+        + f"\n`{folder.job.command('run')}` computes only those again."
     )
 
 
-def _missing(plan: Plan, parts: Sequence[Part]) -> list[int]:
-    return sorted(set(range(len(plan.shards))) - {part.record.shard for part in parts})
+def _missing(plan: Plan, results: Sequence[Result]) -> list[int]:
+    return sorted(set(range(len(plan.shards))) - {result.receipt.shard for result in results})
 
 
 def _gaps(job: Job, plan: Plan, missing: list[int]) -> str:
@@ -246,13 +248,13 @@ def _gaps(job: Job, plan: Plan, missing: list[int]) -> str:
     )
 
 
-def _remark(job: Job, plan: Plan, generation: Generation, parts: Sequence[Part]) -> None:
+def _remark(job: Job, plan: Plan, generation: Generation, results: Sequence[Result]) -> None:
     """Say what weakens the promise that this output comes from one input and one model."""
-    if note := generations.mixture(generation, [part.record for part in parts]):
+    if note := generations.mixture(generation, [result.receipt for result in results]):
         console.warn(note)
-    for note in remarks.notes(part.record for part in parts):
+    for note in skipped.notes(result.receipt for result in results):
         console.say(f"Of the input, {note}")
-    if blank := sum(part.record.blank_lines for part in parts):
+    if blank := sum(result.receipt.blank_lines for result in results):
         console.say(f"The input's {console.count(blank, 'blank line')} had no results.")
     for entry in plan.inputs:
         try:
@@ -263,10 +265,10 @@ def _remark(job: Job, plan: Plan, generation: Generation, parts: Sequence[Part])
             return
 
 
-def _clean(store: Store) -> None:
+def _clean(folder: ResultFolder) -> None:
     """The records stay, so that the job still reads as done and `status` still works."""
-    store.job.cleaned_mark(store.number).touch()
-    for names in store.list().files.values():
+    folder.job.cleaned_mark(folder.number).touch()
+    for names in folder.list().files.values():
         for name in names:
-            storage.remove(store.folder / name)
+            storage.remove(folder.path / name)
     console.say("Removed the shard results.")

@@ -8,17 +8,17 @@ import xxhash
 
 from gpushard.base import storage
 from gpushard.base.errors import DamagedError
-from gpushard.job.results import Record
+from gpushard.job.results import Receipt
 
 
 @dataclass(frozen=True)
-class Part:
-    record: Record
+class Result:
+    receipt: Receipt
     folder: Path
 
     @property
     def path(self) -> Path:
-        return self.folder / self.record.file
+        return self.folder / self.receipt.file
 
     def damage(self) -> str | None:
         try:
@@ -29,7 +29,7 @@ class Part:
     def verified(self) -> Path:
         """For a format that is not read from start to end."""
         if problem := self.damage():
-            raise DamagedError(f"shard {self.record.shard}: {problem}")
+            raise DamagedError(f"shard {self.receipt.shard}: {problem}")
         return self.path
 
     def chunks(self) -> Iterator[bytes]:
@@ -40,9 +40,9 @@ class Part:
             size += len(chunk)
             yield chunk
         if problem := self._compare(size, hasher.hexdigest()):
-            raise DamagedError(f"shard {self.record.shard}: {problem}")
+            raise DamagedError(f"shard {self.receipt.shard}: {problem}")
 
     def _compare(self, size: int, checksum: str) -> str | None:
-        if size != self.record.size:
-            return f"the result has {size:,} bytes and was published with {self.record.size:,}"
-        return None if checksum == self.record.checksum else "the result's content was altered"
+        if size != self.receipt.size:
+            return f"the result has {size:,} bytes and was published with {self.receipt.size:,}"
+        return None if checksum == self.receipt.checksum else "the result's content was altered"

@@ -7,24 +7,24 @@ from typing import Any
 from gpushard.base.errors import UsageError
 from gpushard.formats import hdf5, result_arrays
 from gpushard.merger import arrays
-from gpushard.merger.results import Part
+from gpushard.merger.results import Result
 
 _BYTES_AT_ONCE = 1 << 18  # as text they take some twenty times as much
 
 
-def joined(parts: Sequence[Part], delimiter: bytes) -> Iterator[bytes]:
-    columns = {name: column for name, column in arrays.survey(parts).items() if column.shape}
-    if result_arrays.wants_header(parts[0].path, parts[0].record.kind):
+def joined(results: Sequence[Result], delimiter: bytes) -> Iterator[bytes]:
+    columns = {name: column for name, column in arrays.survey(results).items() if column.shape}
+    if result_arrays.wants_header(results[0].path, results[0].receipt.kind):
         names = (_names(name, math.prod(column.shape[1:])) for name, column in columns.items())
         yield delimiter.join(_quoted(one, delimiter) for group in names for one in group) + b"\n"
     step = max(1, _BYTES_AT_ONCE // (sum(map(hdf5.row_bytes, columns.values())) or 1))
-    for part in parts:
-        with result_arrays.opened(part.path, part.record.kind) as found:
+    for result in results:
+        with result_arrays.opened(result.path, result.receipt.kind) as found:
             lengths = {found[name].shape[0] for name in columns}
             if len(lengths) > 1:
                 raise UsageError(
-                    f"The datasets of shard {part.record.shard} differ in length, so they do not "
-                    "form a table. Merge them into a .h5 file instead."
+                    f"The datasets of shard {result.receipt.shard} differ in length, so they do "
+                    "not form a table. Merge them into a .h5 file instead."
                 )
             for start in range(0, max(lengths, default=0), step):
                 cells = [_cells(found[name][start : start + step], delimiter) for name in columns]

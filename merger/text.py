@@ -8,7 +8,7 @@ import xxhash
 from gpushard.base import console, storage
 from gpushard.base.errors import Error
 from gpushard.formats.text import BOM
-from gpushard.merger.results import Part
+from gpushard.merger.results import Result
 
 
 def write_chunks(chunks: Iterable[bytes], path: Path) -> tuple[int, str]:
@@ -22,30 +22,30 @@ def write_chunks(chunks: Iterable[bytes], path: Path) -> tuple[int, str]:
     return size, hasher.hexdigest()
 
 
-def joined(parts: Sequence[Part]) -> Iterator[bytes]:
-    first: tuple[Part, bytes] | None = None  # the first part that is not empty, and its header
+def joined(results: Sequence[Result]) -> Iterator[bytes]:
+    first: tuple[Result, bytes] | None = None  # the first part that is not empty, and its header
     last = b""
     openings: list[bytes] = []  # the first line of each part that has no header
-    for part in parts:
-        record = part.record
-        top, chunks = _take(part.chunks(), record.header_bytes)
-        header = top[record.preamble_bytes :]
+    for result in results:
+        receipt = result.receipt
+        top, chunks = _take(result.chunks(), receipt.header_bytes)
+        header = top[receipt.preamble_bytes :]
         at_start = first is None
-        if first is None and record.size:
-            first = part, header
+        if first is None and receipt.size:
+            first = result, header
             last = top[-1:]
             yield top
-        elif first and record.size and _plain(header) != _plain(first[1]):
+        elif first and receipt.size and _plain(header) != _plain(first[1]):
             raise Error(
-                f"The header of shard {record.shard} ({console.excerpt(header)}) differs from that "
-                f"of shard {first[0].record.shard} ({console.excerpt(first[1])}). If the command "
-                "writes no header, run it again with --output-header 0 --restart."
+                f"The header of shard {receipt.shard} ({console.excerpt(header)}) differs from "
+                f"that of shard {first[0].receipt.shard} ({console.excerpt(first[1])}). If the "
+                "command writes no header, run it again with --output-header 0 --restart."
             )
         for number, chunk in enumerate(chunks):
-            if number == 0 and record.header_bytes == record.preamble_bytes:
+            if number == 0 and receipt.header_bytes == receipt.preamble_bytes:
                 opening, *others = chunk[:4096].split(b"\n", 2)
                 openings.append(b"" if others[:1] == [opening] else opening[:200])
-            if number == 0 and not at_start and record.kind == "text":
+            if number == 0 and not at_start and receipt.kind == "text":
                 chunk = chunk.removeprefix(BOM)
                 if last not in (b"", b"\n"):  # or two records would become one
                     yield b"\n"
@@ -55,7 +55,7 @@ def joined(parts: Sequence[Part]) -> Iterator[bytes]:
         len(openings) > 2
         and len(set(openings)) == 1
         and openings[0]
-        and parts[0].record.records_out > 1
+        and results[0].receipt.records_out > 1
     ):
         console.warn(
             f"every shard's result begins with {console.excerpt(openings[0])}. If that is a "

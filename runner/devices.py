@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpushard.base import console
 from gpushard.base.errors import UsageError
-from gpushard.runner.clusters import environment as schedulers
+from gpushard.runner.clusters import environment
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 CPU = "CPU"
@@ -97,7 +96,7 @@ def _ask_driver() -> Offer:
 
 def select(offered: Offer, wanted: str | None) -> list[Gpu]:
     """The one rule: `--gpus` counts within the GPUs that this process was given."""
-    if wanted is None and not offered.inherited and (scheduler := schedulers.enclosing()):
+    if wanted is None and not offered.inherited and (scheduler := environment.enclosing()):
         raise UsageError(
             f"This is a {scheduler} job with no {VISIBLE}, so the node's GPUs may be someone "
             "else's. Ask the scheduler for a GPU, name yours with --gpus, or use --cpu N."
@@ -160,11 +159,11 @@ def slots(options: DeviceOptions) -> tuple[list[Slot], str]:
     return found * options.workers_per_gpu, f"from {offered.origin if offered.known else '--gpus'}"
 
 
-def environment(visible: str, cores: int, inherited: Mapping[str, str]) -> dict[str, str]:
+def variables(visible: str, cores: int) -> dict[str, str]:
     """A worker's variables: its GPUs, its share of the cores, and whatever the user has set."""
-    threads = inherited.get("OMP_NUM_THREADS", "")
+    threads = os.environ.get("OMP_NUM_THREADS", "")
     share = int(threads) if threads.isascii() and threads.isdigit() else cores
     defaults = dict.fromkeys(_THREADS, str(max(1, share)))
     defaults["TF_NUM_INTEROP_THREADS"] = "2" if share > 1 else "1"
     defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    return {**defaults, **inherited, VISIBLE: visible}
+    return {**defaults, **os.environ, VISIBLE: visible}

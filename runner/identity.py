@@ -15,14 +15,14 @@ from gpushard.base import storage
 from gpushard.base.errors import ChangedError, UsageError
 from gpushard.job.generations import Identity
 from gpushard.job.worker_spec import WorkerSpec, names_file
-from gpushard.models import kinds as catalogue
+from gpushard.models import kinds as models
 
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".r", ".pl", ".rb", ".jl", ".awk", ".m", ".js", ".lua"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 
 
 @dataclass(frozen=True)
-class Part:
+class WorkerFile:
     """A script, model or tracked path, as it was when the run began."""
 
     name: str
@@ -43,7 +43,7 @@ class Part:
             )
 
 
-def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, list[Part]]:
+def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, list[WorkerFile]]:
     """Also the place where a worker that cannot possibly start is refused.
 
     With `elsewhere`, it is to run in another environment, whose programs and modules are unknown.
@@ -64,26 +64,26 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> tuple[Identity, 
     }
     if worker.model:
         arguments["the kind of worker"] = "--model"
-        parts = [_part("the model", catalogue.find(worker.path(worker.model)).files, True)]
+        files = [_file("the model", models.find(worker.path(worker.model)).files, True)]
     elif worker.python:
         arguments["the kind of worker"] = "--python"
         arguments["the function"] = worker.python.rpartition(":")[2]
-        parts = [] if unknown else [_part("the script", [python_file(worker)], True)]
+        files = [] if unknown else [_file("the script", [python_file(worker)], True)]
     else:
         arguments["the kind of worker"] = "a command"
         arguments["the command"] = shlex.join(worker.command)
-        parts = list(_command_parts(worker, unknown))
+        files = list(_command_files(worker, unknown))
     for flag in ("--reference", "--positions"):  # by content, like the model
         if (file := arguments.pop(flag, None)) is not None:
             if not worker.path(str(file)).is_file():
                 raise UsageError(f"{flag} {file}: there is no such file.")
-            parts.append(_part(flag, [worker.path(str(file))], True))
+            files.append(_file(flag, [worker.path(str(file))], True))
     for name in worker.track:
         if not worker.path(name).exists():
             raise UsageError(f"--track {name}: there is no such file or folder.")
-        parts.append(_part(name, [worker.path(name)]))
+        files.append(_file(name, [worker.path(name)]))
     given = {name: value for name, value in arguments.items() if value is not None}
-    return Identity(given, {part.name: part.checksum for part in parts}), parts
+    return Identity(given, {file.name: file.checksum for file in files}), files
 
 
 def python_file(worker: WorkerSpec) -> Path:
@@ -130,9 +130,9 @@ def shell_scripts(command: Sequence[str]) -> list[str]:
     ]
 
 
-def _command_parts(worker: WorkerSpec, program_unknown: bool) -> Iterator[Part]:
+def _command_files(worker: WorkerSpec, program_unknown: bool) -> Iterator[WorkerFile]:
     if not program_unknown and _is_script(path := program(worker)):
-        yield _part(worker.command[0], [path])
+        yield _file(worker.command[0], [path])
     words = list(worker.command[1:])
     for script in shell_scripts(worker.command):
         words += re.findall(r"""[^\s;|&<>()"']+""", script)
@@ -141,10 +141,10 @@ def _command_parts(worker: WorkerSpec, program_unknown: bool) -> Iterator[Part]:
         if not word or "\n" in word or (len(word) > 255 and os.sep not in word):
             continue
         try:
-            if model := catalogue.recognise(worker.path(word)):
-                yield _part(word, model.files)
+            if model := models.recognise(worker.path(word)):
+                yield _file(word, model.files)
             elif _is_script(worker.path(word)):
-                yield _part(word, [worker.path(word)])
+                yield _file(word, [worker.path(word)])
         except OSError:  # most words are not paths at all
             continue
 
@@ -156,10 +156,10 @@ def _is_script(path: Path) -> bool:
         return path.suffix.lower() in _SCRIPT_SUFFIXES or file.read(2) == b"#!"
 
 
-def _part(name: str, paths: Sequence[Path], loaded_once: bool = False) -> Part:
+def _file(name: str, paths: Sequence[Path], loaded_once: bool = False) -> WorkerFile:
     names = [str(path) for path in paths]
     stamp = _stamp(names)  # first, so that a change while hashing is noticed later
-    return Part(name, names, _checksum(names), stamp, loaded_once)
+    return WorkerFile(name, names, _checksum(names), stamp, loaded_once)
 
 
 def _checksum(paths: Sequence[str]) -> str:

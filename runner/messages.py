@@ -12,9 +12,9 @@ class Setup:
 
     job: str
     generation: int
-    store: int
+    folder: int  # the number of the result folder
     worker: dict[str, Any]  # a WorkerSpec
-    parts: Sequence[dict[str, Any]]  # of its identity
+    files: Sequence[dict[str, Any]]  # of its identity
     number: int
     device: str
     scratch: str | None
@@ -52,7 +52,7 @@ class BatchSize:
 
 @dataclass(frozen=True)
 class Done:
-    record: dict[str, Any] | None  # None if another run was first
+    receipt: dict[str, Any] | None  # None if another run was first
 
 
 @dataclass(frozen=True)

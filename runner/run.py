@@ -9,19 +9,17 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
-from gpushard.base import console, storage
+from gpushard.base import console, parallel, storage
 from gpushard.base.errors import IncompleteError, InputError, StorageError, UsageError
-from gpushard.job import generations, heartbeats
-from gpushard.job import skipped as remarks
+from gpushard.job import generations, heartbeats, skipped
 from gpushard.job.generations import Generation
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
-from gpushard.job.results import Store
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner import devices
-from gpushard.runner.clusters import environment as schedulers
+from gpushard.runner.clusters import environment
 from gpushard.runner.devices import Slot
-from gpushard.runner.identity import Part
+from gpushard.runner.identity import WorkerFile
 from gpushard.runner.progress import summary
 from gpushard.runner.progress.display import open_display
 from gpushard.runner.progress.monitor import Monitor
@@ -41,10 +39,11 @@ class RunOptions:
 
 @contextmanager
 def local_seats(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
-    cores = len(os.sched_getaffinity(0)) // len(slots)
+    cores = parallel.cores() // len(slots)
 
     def launcher(slot: Slot) -> Launcher:
-        return lambda setup, deliver: LocalChannel(setup, slot.visible, cores, deliver)
+        variables = devices.variables(slot.visible, cores)
+        return lambda setup, deliver: LocalChannel(setup, variables, deliver)
 
     if slots[0].device == devices.CPU:
         console.say(f"{console.count(len(slots), 'worker')} on the CPU ({origin}).")
@@ -79,12 +78,12 @@ def run(
     plan: Plan,
     generation: Generation,
     worker: WorkerSpec,
-    parts: list[Part],
+    files: list[WorkerFile],
     options: RunOptions,
     seating: AbstractContextManager[list[Seat]],
 ) -> bool:
     """True if every shard is done; False if an array task left the rest to others."""
-    began, task = time.monotonic(), schedulers.array_task()
+    began, task = time.monotonic(), environment.array_task()
     _tidy(job, generation)
     claims = Claims(job, generation, len(plan.shards), task.position if task else None)
     if not claims.unfinished:
@@ -94,7 +93,7 @@ def run(
         return True
     if done := len(plan.shards) - len(claims.unfinished):
         console.say(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
-    work = Work(job, generation, worker, parts, may_leave=task is not None, **vars(options))
+    work = Work(job, generation, worker, files, may_leave=task is not None, **vars(options))
     try:
         with seating as seats, open_display() as display:
             monitor = Monitor(job, generation.number, plan, claims, display)
@@ -106,7 +105,7 @@ def run(
             _tidy(job, generation)
     generations.check_current(job, generation.number)
     claims.refresh()
-    remarks.report(job, Store(job, generation.store))
+    skipped.report(job, generation.results(job))
     _report(work, plan, claims.unfinished, monitor, pool.retries.hopeless())
     if claims.unfinished:
         left = console.count(len(claims.unfinished), "shard")
@@ -120,7 +119,7 @@ def run(
 
 
 def _tidy(job: Job, generation: Generation) -> None:
-    Store(job, generation.store).tidy()
+    generation.results(job).tidy()
     heartbeats.remove_dead(job)
     for folder in (job.root, job.generations, job.runs, job.failures(generation.number)):
         storage.sweep(folder)

@@ -86,7 +86,7 @@ def _confirm(
     count = plan.details.get("named", len(plan.inputs))  # the rest are files that those link to
     planned = plan.inputs[:count]
     if len(names) != count or not all(
-        named.kind == entry.kind.replace("store", "folder")
+        named.kind == entry.kind.replace(inputs.ARRAY_FOLDER, "folder")
         and (accept_input or os.path.realpath(str(named)) == os.path.realpath(entry.path))
         for named, entry in zip(names, planned, strict=True)
     ):
@@ -103,9 +103,9 @@ def _confirm(
 
 def _as_named(job: Job, named: Named, entry: Input) -> Input:
     if named.kind == "pipe":
-        from gpushard.splitter.text import gzip_copy as packs
+        from gpushard.splitter.text import gzip_copy
 
-        if packs.checksum(named) != entry.sample:
+        if gzip_copy.checksum(named) != entry.sample:
             raise ChangedError(
                 f"The piped data are not those that {job.root} was split from. Name a new folder "
                 f"with --job, or resume without an input: `{job.command('run')}`."

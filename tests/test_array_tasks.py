@@ -24,8 +24,6 @@ from helpers import (
     write,
 )
 
-from gpushard.runner.clusters import environment as schedulers
-
 SCORE = """
     import os
     def score(batch):
@@ -117,7 +115,7 @@ def test_the_documented_script_outside_an_array(features, monkeypatch, scheduler
     assert read("calls.tsv") == features.upper()
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    assert schedulers.array_task() is None and schedulers.enclosing() == scheduler
+    assert environment.array_task() is None and environment.enclosing() == scheduler
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 from helpers import JOB, SHARED, cli, lines, needs_shared, read, rows, sh, write
 
 import gpushard
-from gpushard.formats import bgzf as bgzip
+from gpushard.formats import bgzf
 from gpushard.job import plan
 from gpushard.job.paths import Job
 from gpushard.splitter.kinds import open_source
@@ -54,7 +54,7 @@ def test_gzip_in_and_out(seed):
     text = "".join(f"{n // 7}\t{rng.randbytes(40).hex()}\n" for n in range(count)).encode()
     middle = rng.randrange(len(text))
     members = gzip.compress(text[:middle], 1) + gzip.compress(text[middle:], 1)
-    write("no-suffix", b"".join(bgzip.compressed([text])) if seed % 2 else members)
+    write("no-suffix", b"".join(bgzf.compressed([text])) if seed % 2 else members)
     assert gpushard.split("no-suffix", shards=3) == 3
     assert sum(path.stat().st_size for path in JOB.glob("prepared/*/*")) < len(text) * 0.7 + 200
     gpushard.run(rng.choice([["cat"], ["gzip", "-1"]]), output="out.tsv.gz")
@@ -72,14 +72,14 @@ def test_tabix_can_index_the_output():
 
 def test_bgzip_holds_data_that_do_not_compress():
     data = random.Random(0).randbytes(300_000)
-    assert gzip.decompress(b"".join(bgzip.compressed([data]))) == data
+    assert gzip.decompress(b"".join(bgzf.compressed([data]))) == data
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda text: gzip.compress(text)[:-30], "cut off"),
-        (lambda text: b"".join(bgzip.compressed([text]))[:-28], "cut off"),
+        (lambda text: b"".join(bgzf.compressed([text]))[:-28], "cut off"),
         (lambda text: gzip.compress(text)[:-8] + bytes(8), "damaged gzip"),
         (lambda text: gzip.compress(text.decode().encode("utf-16")), "UTF-16"),
         (lzma.compress, "xzcat"),

@@ -15,12 +15,12 @@ import pyarrow.csv
 
 from gpushard.base import console, parallel, storage
 from gpushard.base.errors import InputError, UsageError
-from gpushard.formats import bgzf as bgzip
+from gpushard.formats import bgzf
 from gpushard.formats import kinds as formats
 from gpushard.merger import destination, text
-from gpushard.splitter import input_names as names
+from gpushard.splitter import input_names
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.text import gzip_copy as packs
+from gpushard.splitter.text import gzip_copy
 from gpushard.splitter.text.dialect import check_text
 
 _MEMORY = "1500MB"  # DuckDB's own count; the process takes somewhat more
@@ -71,7 +71,7 @@ def frequency(
 ) -> None:
     if not 0 <= prob_cf <= 1:
         raise UsageError(f"--prob-cf takes a number from 0 to 1, not {prob_cf}.")
-    files = names.locate(calls)
+    files = input_names.locate(calls)
     if folder := next((named for named in files if named.kind == "folder"), None):
         raise UsageError(f"{folder} is a folder. Name its files, as in {folder.path.name}/*.tsv.")
     path = destination.check_place(None, list(map(str, files)), output, folder=False)
@@ -88,7 +88,7 @@ def frequency(
             sys.stdout.buffer.flush()
             return
         text.write_chunks(
-            bgzip.compressed(lines) if path.suffix in (".gz", ".bgz") else lines, draft
+            bgzf.compressed(lines) if path.suffix in (".gz", ".bgz") else lines, draft
         )
         storage.sync(draft)
         draft.replace(path)
@@ -131,7 +131,7 @@ def _lines(files: Sequence[Named], line: str, prob_cf: float, spill: Path) -> It
 
 
 def _calls(named: Named) -> Iterator[Any]:
-    stream = BufferedReader(packs.Stream(named))
+    stream = BufferedReader(gzip_copy.Stream(named))
     head = stream.peek()
     check_text(head, str(named))
     if not head.strip():

@@ -21,9 +21,9 @@ from gpushard.merger import destination, merging
 from gpushard.merger.options import MergeOptions, merge_options
 from gpushard.runner import devices, identity
 from gpushard.runner import run as running
-from gpushard.runner.clusters import environment as schedulers
+from gpushard.runner.clusters import environment
 from gpushard.runner.devices import DeviceOptions
-from gpushard.runner.identity import Part
+from gpushard.runner.identity import WorkerFile
 from gpushard.runner.run import RunOptions
 from gpushard.splitter import planning
 from gpushard.splitter.input_names import locate
@@ -36,7 +36,7 @@ Flags = Mapping[str, Any]  # by the names of the API's arguments
 class Checked:
     worker: WorkerSpec
     identity: Identity
-    parts: list[Part]
+    files: list[WorkerFile]
 
 
 def split_options(flags: Flags) -> SplitOptions:
@@ -87,9 +87,11 @@ def run(job: Job, flags: Flags) -> None:
         # Results that turn out to be damaged when merging are computed once more.
         for last_round in (False, True):
             finished = running.run(
-                job, plan, generation, checked.worker, checked.parts, options, seating()
+                job, plan, generation, checked.worker, checked.files, options, seating()
             )
-            inputs.verify(job, [entry for entry in plan.inputs if entry.kind == "store"])
+            inputs.verify(
+                job, [entry for entry in plan.inputs if entry.kind == inputs.ARRAY_FOLDER]
+            )
             try:
                 if finished and flags["output"] is not None:
                     merging.merge(
@@ -116,16 +118,16 @@ def check(job: Job, flags: Flags, *, elsewhere: bool = False) -> Checked:
     plan = plans.load(job) if job.plan.exists() or not names else None
     protected = [*map(str, locate(names))] if names else plan.paths if plan else []
     worker = _worker(job, flags)
-    who, parts = identity.identify(worker, elsewhere=elsewhere)
+    who, files = identity.identify(worker, elsewhere=elsewhere)
     if flags["output"] is not None:
-        protected += [path for part in parts for path in part.paths]
+        protected += [path for file in files for path in file.paths]
         output = os.fspath(flags["output"])
         tiled = plan.kind == "tiles" if plan else flags["tile"] is not None
         folder = merging.check(
             job, protected, output, merging_options, tiled=tiled, gathers=worker.gathers
         )
         destination.check(job, protected, output, force=flags["force"], folder=folder)
-    return Checked(worker, who, parts)
+    return Checked(worker, who, files)
 
 
 def planned(job: Job, flags: Flags) -> Plan:
@@ -138,7 +140,7 @@ def planned(job: Job, flags: Flags) -> Plan:
 
 
 def enter(job: Job, flags: Flags, checked: Checked) -> Generation:
-    task = schedulers.array_task()
+    task = environment.array_task()
     return generations.enter(
         job,
         checked.worker,

@@ -5,11 +5,10 @@ from textwrap import indent
 from typing import Any
 
 from gpushard.base import console
-from gpushard.job import generations, heartbeats, results
+from gpushard.job import generations, heartbeats, results, skipped
 from gpushard.job import plan as plans
-from gpushard.job import skipped as remarks
 from gpushard.job.paths import Job
-from gpushard.job.results import Listing, Record, Store
+from gpushard.job.results import Listing, Receipt, ResultFolder
 
 _FAILURES_SHOWN = 10
 
@@ -19,10 +18,10 @@ def gather(job: Job) -> dict[str, Any]:
     plan = plans.load(job)
     generation = generations.latest(job)
     number = generation.number if generation else 0
-    store = Store(job, generation.store if generation else 0)
-    listing = store.list()
-    records = [found for item in listing.done.items() if (found := store.read(*item))]
-    done = {record.shard for record in records}
+    folder = ResultFolder(job, generation.folder if generation else 0)
+    listing = folder.list()
+    receipts = [found for item in listing.done.items() if (found := folder.read(*item))]
+    done = {receipt.shard for receipt in receipts}
     runs = heartbeats.live(job, number)
     running: dict[int, dict[str, Any]] = {
         shard: {"shard": shard, "host": host, "device": device, "fraction": fraction}
@@ -59,22 +58,22 @@ def gather(job: Job) -> dict[str, Any]:
             "failed": len(failed),
             "waiting": waiting,
         },
-        "records_in": sum(record.records_in for record in records),
-        "records_out": sum(record.records_out for record in records),
+        "records_in": sum(receipt.records_in for receipt in receipts),
+        "records_out": sum(receipt.records_out for receipt in receipts),
         "records_per_second": sum(run.records_per_second for run in runs) if runs else None,
         "seconds_left": left / speed if speed else None,
         "runs": len(runs),
         "running": [running[shard] for shard in sorted(running)],
         "failed": failed,
-        "devices": _devices(records, runs),
-        "notes": _notes(job, generation, listing, records),
+        "devices": _devices(receipts, runs),
+        "notes": _notes(job, generation, listing, receipts),
     }
 
 
-def _devices(records: list[Record], runs: list[heartbeats.Heartbeat]) -> list[dict[str, Any]]:
-    made: dict[tuple[str, str], list[Record]] = defaultdict(list)
-    for record in records:
-        made[record.host, record.device].append(record)
+def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[dict[str, Any]]:
+    made: dict[tuple[str, str], list[Receipt]] = defaultdict(list)
+    for receipt in receipts:
+        made[receipt.host, receipt.device].append(receipt)
     retired = {(host, device) for run in runs for host, device in run.retired}
     busy = {(host, device) for run in runs for _, host, device, _ in run.running}
     return [
@@ -82,7 +81,7 @@ def _devices(records: list[Record], runs: list[heartbeats.Heartbeat]) -> list[di
             "host": key[0],
             "device": key[1],
             "shards": len(made[key]),
-            "records": (count := sum(record.records_in for record in made[key])),
+            "records": (count := sum(receipt.records_in for receipt in made[key])),
             "records_per_worker_second": count / (sum(r.seconds for r in made[key]) or 1),
             "retired": key in retired,
         }
@@ -91,12 +90,12 @@ def _devices(records: list[Record], runs: list[heartbeats.Heartbeat]) -> list[di
 
 
 def _notes(
-    job: Job, generation: generations.Generation | None, listing: Listing, records: list[Record]
+    job: Job, generation: generations.Generation | None, listing: Listing, receipts: list[Receipt]
 ) -> list[str]:
-    notes = remarks.notes(records)
-    if generation and (mixture := generations.mixture(generation, records)):
+    notes = skipped.notes(receipts)
+    if generation and (mixture := generations.mixture(generation, receipts)):
         notes.append(mixture)
-    if damaged := listing.damaged | (listing.done.keys() - {record.shard for record in records}):
+    if damaged := listing.damaged | (listing.done.keys() - {receipt.shard for receipt in receipts}):
         notes.append(f"damage was found in {console.shards(damaged)}, to be computed again.")
     if job.accepted_inputs.exists():
         notes.append("the input was accepted with --accept-input.")

@@ -17,7 +17,6 @@ from gpushard.commands.run import Checked, Flags
 from gpushard.job import generations
 from gpushard.job.generations import Generation
 from gpushard.job.paths import Job
-from gpushard.job.results import Store
 from gpushard.merger import destination, merging
 from gpushard.merger.options import merge_options
 from gpushard.runner.clusters import slurm, slurm_scripts
@@ -110,9 +109,9 @@ def _enter(job: Job, flags: Flags, checked: Checked, resources: Resources) -> in
     undecided = resources.setup and checked.worker.looked_up
     if not (generation and undecided and _is_ours(generation, checked)) or flags["restart"]:
         generation = workflow.enter(job, flags, checked)
-    store = Store(job, generation.store)
-    store.tidy()
-    return len(store.list().done)
+    results = generation.results(job)
+    results.tidy()
+    return len(results.list().done)
 
 
 def _is_ours(generation: Generation, checked: Checked) -> bool:

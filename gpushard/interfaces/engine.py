@@ -11,7 +11,7 @@ from gpushard.job.skipped import Remark
 
 
 @dataclass(frozen=True)
-class Text:
+class TextResults:
     """Results as whole lines."""
 
     data: bytes
@@ -19,7 +19,7 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Arrays:
+class ArrayResults:
     """Results as named arrays of `count` rows each."""
 
     columns: dict[str, Any]
@@ -28,12 +28,12 @@ class Arrays:
 
 
 @dataclass(frozen=True)
-class Tile:
+class TileResult:
     array: Any
     count: int = 1
 
 
-Results = Text | Arrays | Tile
+BatchResults = TextResults | ArrayResults | TileResult
 
 
 class Engine(ABC):
@@ -53,8 +53,8 @@ class Engine(ABC):
         """On the files of the shard that was read last."""
         return []
 
-    def finish(self, batch: Batch, computed: Any) -> Results:
-        result: Results = computed
+    def finish(self, batch: Batch, computed: Any) -> BatchResults:
+        result: BatchResults = computed
         return result
 
 
@@ -70,9 +70,9 @@ def refuse_nan(array: Any, batch: Batch) -> None:
         raise nan_error(batch, int(found.reshape(len(array), -1).any(axis=1).argmax()))
 
 
-def take_tile(array: Any, batch: Batch, allow_nan: bool) -> Tile:
+def take_tile(array: Any, batch: Batch, allow_nan: bool) -> TileResult:
     assert batch.fit is not None
     array = batch.fit(array)
     if not allow_nan:
         refuse_nan(array, batch)
-    return Tile(array)
+    return TileResult(array)

@@ -8,12 +8,13 @@ from typing import Any
 
 from gpushard.base import console, storage
 from gpushard.base.errors import ChangedError, InputError
-from gpushard.job import results
 from gpushard.job.paths import Job
+from gpushard.job.results import Receipt, ResultFolder
 from gpushard.job.worker_spec import WorkerSpec
 
 #: The variable through which a batch script names its worker.
 SUBMITTED = "GPUSHARD_SUBMITTED_WORKER"
+_FOLDER_KEY = "store"  # what format 1 calls `Generation.folder`
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,13 @@ class Identity:
 @dataclass(frozen=True)
 class Generation:
     number: int
-    store: int  # whose results folder it uses: its own, or an earlier one's after --keep-results
+    folder: int  # the number of its result folder: its own, or an earlier one after --keep-results
     identity: Identity
     worker: WorkerSpec
     opened_by: str | None = None  # the array job, whose other tasks must not restart it again
+
+    def results(self, job: Job) -> ResultFolder:
+        return ResultFolder(job, self.folder)
 
 
 def latest(job: Job) -> Generation | None:
@@ -60,7 +64,7 @@ def latest(job: Job) -> Generation | None:
         saved = storage.read_json(path)
         saved["identity"] = Identity(**saved["identity"])
         saved["worker"] = WorkerSpec.from_json(saved["worker"])
-        return Generation(**saved)
+        return Generation(folder=saved.pop(_FOLDER_KEY), **saved)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{path} is damaged ({error}), so the results cannot be tied to a worker. "
@@ -76,9 +80,9 @@ def last_worker(job: Job, generation: Generation) -> WorkerSpec:
         return generation.worker
 
 
-def mixture(generation: Generation, records: Iterable[results.Record]) -> str | None:
+def mixture(generation: Generation, receipts: Iterable[Receipt]) -> str | None:
     """A note for the user, if --keep-results left results by an earlier worker."""
-    kept = [record.shard for record in records if record.generation != generation.number]
+    kept = [receipt.shard for receipt in receipts if receipt.generation != generation.number]
     if not kept:
         return None
     return (
@@ -124,17 +128,21 @@ def enter(
             if not restart or restarted_by_peer:
                 generation = old
                 break
-        number = store = old.number + 1 if old else 1
-        if old and not restart and (done := results.Store(job, old.store).list().done):
+        number = folder = old.number + 1 if old else 1
+        if old and not restart and (done := old.results(job).list().done):
             if not keep_results:
                 raise ChangedError(
                     f"The worker is not the one that made this job's {len(done):,} finished "
                     f"shards: {'; '.join(identity.differences(old.identity))}. Use --restart to "
                     "discard those results, --keep-results to keep them, or another --job."
                 )
-            store = old.store
-        generation = Generation(number, store, identity, worker, opened_by)
-        if storage.create_json(job.generation(number), asdict(generation)):
+            folder = old.folder
+        generation = Generation(number, folder, identity, worker, opened_by)
+        saved = {
+            _FOLDER_KEY if key == "folder" else key: value
+            for key, value in asdict(generation).items()
+        }
+        if storage.create_json(job.generation(number), saved):
             break
     if last_worker(job, generation) != worker:
         storage.replace_json(job.last_worker(generation.number), asdict(worker))
@@ -144,11 +152,11 @@ def enter(
 
 def _make_folders(job: Job, generation: Generation) -> None:
     number = generation.number
-    for folder in (job.results(generation.store), job.claims(number), job.failures(number)):
+    for folder in (job.results(generation.folder), job.claims(number), job.failures(number)):
         folder.mkdir(parents=True, exist_ok=True)
     for folder in (job.logs, job.runs):
         folder.mkdir(exist_ok=True)
     for name in storage.names(job.all_results):
-        if name.isdigit() and int(name) < generation.store:
+        if name.isdigit() and int(name) < generation.folder:
             with suppress(OSError):
                 storage.remove(job.results(int(name)))

@@ -13,6 +13,8 @@ from gpushard.base.errors import ChangedError, InputError
 from gpushard.job.paths import Job
 
 PIPE = "-"
+#: The `kind` of an input that is a folder holding one array, as Zarr and N5 are.
+ARRAY_FOLDER = "store"
 _SAMPLES = 64
 _SAMPLE_BYTES = 1 << 16
 
@@ -24,13 +26,15 @@ class Input:
     size: int
     mtime_ns: int
     sample: str
-    kind: str = "file"  # or pipe; folder, whose files are checked with their shards; or store
+    kind: str = (
+        "file"  # or pipe; folder, whose files are checked with their shards; or ARRAY_FOLDER
+    )
 
 
 def fingerprint(job: Job, path: Path) -> Input:
     """Describe a file as it is now. One of up to 4 MiB is hashed whole, a larger one in parts."""
     if path.is_dir():
-        return _store(job, path)
+        return _array_folder(job, path)
     hasher = xxhash.xxh3_128()
     with open(path, "rb", buffering=0) as file:
         stat = os.fstat(file.fileno())
@@ -41,7 +45,7 @@ def fingerprint(job: Job, path: Path) -> Input:
     return Input(str(path), relative, stat.st_size, stat.st_mtime_ns, hasher.hexdigest())
 
 
-def _store(job: Job, path: Path) -> Input:
+def _array_folder(job: Job, path: Path) -> Input:
     """A Zarr or N5 array, by its files' names, sizes and newest time, and some of their content."""
     files = storage.files_under(path)
     hasher, size, newest = xxhash.xxh3_128(), 0, 0
@@ -53,7 +57,7 @@ def _store(job: Job, path: Path) -> Input:
             with open(file, "rb") as opened:
                 hasher.update(opened.read(_SAMPLE_BYTES))
     relative = os.path.relpath(path, job.root)
-    return Input(str(path), relative, size, newest, hasher.hexdigest(), "store")
+    return Input(str(path), relative, size, newest, hasher.hexdigest(), ARRAY_FOLDER)
 
 
 def current(job: Job, planned: Sequence[Input]) -> tuple[Input, ...]:

@@ -70,27 +70,27 @@ class Job:
     def all_results(self) -> Path:
         return self.root / "results"
 
-    def results(self, store: int) -> Path:
-        return self.all_results / str(store)
+    def results(self, folder: int) -> Path:
+        return self.all_results / str(folder)
 
-    def record(self, store: int, shard: int, number: int) -> Path:
-        return self.results(store) / f"{shard:06}.{number}.json"
+    def receipt(self, folder: int, shard: int, number: int) -> Path:
+        return self.results(folder) / f"{shard:06}.{number}.json"
 
-    def damage_mark(self, store: int, shard: int, number: int) -> Path:
-        return self.results(store) / f"{shard:06}.{number}.damaged"
+    def damage_mark(self, folder: int, shard: int, number: int) -> Path:
+        return self.results(folder) / f"{shard:06}.{number}.damaged"
 
-    def result(self, store: int, shard: int, attempt: str) -> Path:
-        return self.results(store) / f"{shard:06}.{attempt}"
+    def result(self, folder: int, shard: int, attempt: str) -> Path:
+        return self.results(folder) / f"{shard:06}.{attempt}"
 
-    def shard_remarks(self, store: int, shard: int) -> Path:
-        return self.results(store) / f"{shard:06}.remarks"
+    def shard_remarks(self, folder: int, shard: int) -> Path:
+        return self.results(folder) / f"{shard:06}.remarks"
 
     @property
     def remarks(self) -> Path:
         return self.root / "unusable-reads.tsv"
 
-    def cleaned_mark(self, store: int) -> Path:
-        return self.results(store) / "cleaned"
+    def cleaned_mark(self, folder: int) -> Path:
+        return self.results(folder) / "cleaned"
 
     def claims(self, generation: int) -> Path:
         return self.root / "claims" / str(generation)

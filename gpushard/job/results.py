@@ -10,13 +10,13 @@ from pathlib import Path
 from gpushard.base import processes, storage
 from gpushard.job.paths import Job
 
-_RECORD = re.compile(r"(\d+)\.(\d+)\.(json|damaged)")
+_RECEIPT = re.compile(r"(\d+)\.(\d+)\.(json|damaged)")
 _REMARKS = re.compile(r"(\d+)\.remarks")
 _RESULT = re.compile(rf"(\d+)\.{processes.OWNER}")
 
 
 @dataclass(frozen=True)
-class Record:
+class Receipt:
     shard: int
     generation: int
     file: str
@@ -50,23 +50,20 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Store:
+class ResultFolder:
     job: Job
     number: int
 
     @property
-    def folder(self) -> Path:
+    def path(self) -> Path:
         return self.job.results(self.number)
-
-    def path(self, record: Record) -> Path:
-        return self.folder / record.file
 
     def list(self) -> Listing:
         listing = Listing()
         published: set[tuple[int, int]] = set()
         marked: set[tuple[int, int]] = set()
-        for name in storage.names(self.folder):
-            if found := _RECORD.fullmatch(name):
+        for name in storage.names(self.path):
+            if found := _RECEIPT.fullmatch(name):
                 key = int(found[1]), int(found[2])
                 (published if found[3] == "json" else marked).add(key)
             elif found := _RESULT.match(name):
@@ -80,22 +77,22 @@ class Store:
         return listing
 
     def has(self, shard: int) -> bool:
-        return self.job.record(self.number, shard, self._open_number(shard)).exists()
+        return self.job.receipt(self.number, shard, self._open_number(shard)).exists()
 
-    def read(self, shard: int, number: int) -> Record | None:
+    def read(self, shard: int, number: int) -> Receipt | None:
         """None if the record is gone or torn."""
         try:
-            saved = storage.read_json(self.job.record(self.number, shard, number))
+            saved = storage.read_json(self.job.receipt(self.number, shard, number))
             if saved.pop("seal") == storage.digest(saved) and saved["shard"] == shard:
-                return Record(**saved)
+                return Receipt(**saved)
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             pass
         return None
 
-    def publish(self, record: Record) -> bool:
+    def publish(self, receipt: Receipt) -> bool:
         """False if another attempt was first."""
-        path = self.job.record(self.number, record.shard, self._open_number(record.shard))
-        body = vars(record)
+        path = self.job.receipt(self.number, receipt.shard, self._open_number(receipt.shard))
+        body = vars(receipt)
         # Not synced: a record that a power cut tears fails its seal, and the shard is redone.
         return storage.create_json(path, {**body, "seal": storage.digest(body)}, durable=False)
 
@@ -104,12 +101,12 @@ class Store:
 
     def tidy(self) -> None:
         """Remove superseded results and what dead attempts left; mark results that are gone."""
-        storage.sweep(self.folder)
+        storage.sweep(self.path)
         listing = self.list()
         if not listing.cleaned:
             for shard in listing.done.keys() - listing.files.keys():
-                record = self.read(shard, listing.done[shard])
-                if record is None or not self.path(record).exists():
+                receipt = self.read(shard, listing.done[shard])
+                if receipt is None or not (self.path / receipt.file).exists():
                     self.mark_damaged(shard, listing.done[shard], "the result is gone")
         for shard, files in listing.files.items():
             if len(files) > 1 or shard not in listing.done:
@@ -118,14 +115,14 @@ class Store:
     def remove_unpublished(self, shard: int, files: Sequence[str]) -> None:
         # Death is established first: after it, the owner cannot publish behind our back.
         dead = {name for name in files if processes.is_dead(processes.owner_of(name) or "")}
-        record = self.read(shard, self._open_number(shard)) if dead or len(files) > 1 else None
-        for name in set(files) - {record.file} if record else dead:
-            storage.remove(self.folder / name)
+        receipt = self.read(shard, self._open_number(shard)) if dead or len(files) > 1 else None
+        for name in set(files) - {receipt.file} if receipt else dead:
+            storage.remove(self.path / name)
 
     def remove_unless_published(self, shard: int, result: Path) -> None:
         with suppress(OSError):
-            record = self.read(shard, self._open_number(shard))
-            if record is None or record.file != result.name:
+            receipt = self.read(shard, self._open_number(shard))
+            if receipt is None or receipt.file != result.name:
                 storage.remove(result)
 
     def _open_number(self, shard: int) -> int:

@@ -12,7 +12,7 @@ from gpushard.formats import kinds as formats
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Source
 from gpushard.job.worker_spec import WorkerSpec
-from gpushard.models import kinds as catalogue
+from gpushard.models import kinds as models
 from gpushard.models.kinds import Model
 from gpushard.models.ports import Port
 from gpushard.models.rows import engine_for
@@ -63,7 +63,7 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
 
 
 def _read(path: Path, unsafe: bool) -> Any:
-    version, config = catalogue.keras_description(path) or ("", "")
+    version, config = models.keras_description(path) or ("", "")
     # tf-keras applies its safe mode only to .keras files, not to HDF5.
     if not unsafe and _OWN_CODE.search(config):
         raise UsageError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpushard.base.errors import UsageError
 from gpushard.interfaces.columns import ArrayColumns, Columns
-from gpushard.interfaces.engine import Arrays, Engine, refuse_nan
+from gpushard.interfaces.engine import ArrayResults, Engine, refuse_nan
 from gpushard.interfaces.source import Batch, Source
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models import ports as feeding
@@ -83,13 +83,13 @@ class Predictor(Engine):
                 )
         return {name: array[: batch.count] for name, array in outputs.items()}
 
-    def finish(self, batch: Batch, computed: Any) -> Arrays:
+    def finish(self, batch: Batch, computed: Any) -> ArrayResults:
         for array in () if self._allow_nan else computed.values():
             refuse_nan(array, batch)
         kept = {
             f"input_{name}" if name in computed else name: batch.data[name] for name in self._kept
         }
-        return Arrays(kept | computed, batch.count, self._columns.has_header)
+        return ArrayResults(kept | computed, batch.count, self._columns.has_header)
 
 
 def _label(group: Sequence[str]) -> str:

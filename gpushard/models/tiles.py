@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpushard.base.errors import UsageError
-from gpushard.interfaces.engine import Engine, Tile, take_tile
+from gpushard.interfaces.engine import Engine, TileResult, take_tile
 from gpushard.interfaces.source import Batch
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.ports import Port
@@ -55,7 +55,7 @@ class TilePredictor(Engine):
             )
         return np.asarray(outputs.popitem()[1])[0]
 
-    def finish(self, batch: Batch, computed: Any) -> Tile:
+    def finish(self, batch: Batch, computed: Any) -> TileResult:
         fitted, shape = batch.data
         if computed.shape[: self._axes] == fitted[0].shape[1 : 1 + self._axes]:
             computed = computed[tuple(map(slice, shape))]

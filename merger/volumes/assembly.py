@@ -14,24 +14,24 @@ from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.formats.volumes.volume import Metadata, Target
 from gpushard.job.plan import Plan
 from gpushard.merger.options import MergeOptions
-from gpushard.merger.results import Part
+from gpushard.merger.results import Result
 from gpushard.merger.volumes import images
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
 
 
 def write(
     plan: Plan,
-    parts: Sequence[Part],
+    results: Sequence[Result],
     path: Path,
     name: str,
     options: MergeOptions,
     provenance: Mapping[str, object],
 ) -> None:
     format, grid = volume.format_for(name), Grid(**plan.details["grid"])
-    shards = [part.record.shard for part in parts]
+    shards = [result.receipt.shard for result in results]
     tiles = [
-        Tile(grid.box(at), part.verified(), f"shard {at}")
-        for at, part in zip(shards, parts, strict=True)
+        Tile(grid.box(at), result.verified(), f"shard {at}")
+        for at, result in zip(shards, results, strict=True)
     ]
     mosaic = Mosaic(grid, tiles, list(map(grid.core, shards)))
     metadata = _metadata(plan)

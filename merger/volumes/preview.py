@@ -111,7 +111,7 @@ def _write(job: Job | None, picture: Image.Image, path: Path) -> None:
     try:
         picture.save(draft, "PNG")
         if job:
-            destination.record(job, path, *storage.measure(draft), "preview")
+            destination.remember(job, path, *storage.measure(draft), "preview")
         draft.replace(path)
     finally:
         storage.remove(draft)

@@ -8,7 +8,7 @@ from gpushard.job import heartbeats
 from gpushard.job.heartbeats import Heartbeat
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
-from gpushard.job.results import Failure, Record
+from gpushard.job.results import Failure, Receipt
 from gpushard.runner import causes
 from gpushard.runner.progress.display import Display
 from gpushard.runner.progress.summary import Usage
@@ -44,11 +44,11 @@ class Monitor:
         self.usage[seat.device].starting_seconds += seconds
         self.usage[seat.device].workers.add(seat.number)
 
-    def finished(self, seat: Seat, shard: int, record: Record | None) -> None:
-        if record:
+    def finished(self, seat: Seat, shard: int, receipt: Receipt | None) -> None:
+        if receipt:
             self._weight += self._plan.shards[shard].weight
-            self._records += record.records_in
-            self.usage[seat.device].add(record)
+            self._records += receipt.records_in
+            self.usage[seat.device].add(receipt)
 
     def failed(self, failure: Failure, *, explain: bool) -> None:
         """Until something has succeeded, causes are left to the closing message."""

@@ -8,7 +8,7 @@ from textwrap import indent
 from gpushard.base import console
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
-from gpushard.job.results import Failure, Record
+from gpushard.job.results import Failure, Receipt
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner import causes
 from gpushard.runner.devices import CPU
@@ -33,15 +33,15 @@ class Usage:
     computing_seconds: float = 0.0
     other_seconds: float = 0.0
 
-    def add(self, record: Record) -> None:
+    def add(self, receipt: Receipt) -> None:
         self.shards += 1
-        self.records += record.records_in
-        self.busy_seconds += record.seconds
-        self.starting_seconds += record.starting_seconds
-        self.waiting_seconds += record.waiting_seconds
-        self.computing_seconds += record.computing_seconds
-        self.other_seconds += record.seconds - (
-            record.starting_seconds + record.waiting_seconds + record.computing_seconds
+        self.records += receipt.records_in
+        self.busy_seconds += receipt.seconds
+        self.starting_seconds += receipt.starting_seconds
+        self.waiting_seconds += receipt.waiting_seconds
+        self.computing_seconds += receipt.computing_seconds
+        self.other_seconds += receipt.seconds - (
+            receipt.starting_seconds + receipt.waiting_seconds + receipt.computing_seconds
         )
 
     @property

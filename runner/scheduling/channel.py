@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from gpushard.runner import devices, messages
+from gpushard.runner import messages
 from gpushard.runner.messages import Exited, Reply, Request, Setup
 
 _WAIT_SECONDS = 10
@@ -28,7 +28,7 @@ class Channel(Protocol):
 
 class LocalChannel:
     def __init__(
-        self, setup: Setup, visible: str, cores: int, deliver: Callable[[Reply], None]
+        self, setup: Setup, variables: dict[str, str], deliver: Callable[[Reply], None]
     ) -> None:
         their_requests, requests = os.pipe()
         replies, their_replies = os.pipe()
@@ -44,7 +44,7 @@ class LocalChannel:
                     stdout=log,
                     stderr=log,
                     pass_fds=theirs,
-                    env=devices.environment(visible, cores, os.environ),
+                    env=variables,
                     start_new_session=True,  # Ctrl-C is for the run, which then ends its workers
                 )
         finally:

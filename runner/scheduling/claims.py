@@ -12,7 +12,6 @@ from gpushard.base import storage
 from gpushard.job.generations import Generation
 from gpushard.job.leases import Lease, lease_seconds
 from gpushard.job.paths import Job
-from gpushard.job.results import Store
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Claims:
     def __init__(self, job: Job, generation: Generation, total: int, start: float | None) -> None:
         self._job = job
         self._generation = generation.number
-        self._store = Store(job, generation.store)
+        self._results = generation.results(job)
         self._mine: dict[int, Lease] = {}
         self._theirs: dict[int, _Watch] = {}
         self._free: deque[int] = deque()
@@ -89,7 +88,7 @@ class Claims:
     def refresh(self) -> None:
         # Claims first: a shard that is finished between the two listings is then seen as done.
         names = storage.names(self._job.claims(self._generation))
-        self.unfinished -= self._store.list().done.keys() - self._mine.keys()
+        self.unfinished -= self._results.list().done.keys() - self._mine.keys()
         self.set_aside &= self.unfinished
         waiting = self.unfinished - self.set_aside - self._mine.keys()
         self._theirs = {
@@ -120,7 +119,7 @@ class Claims:
             self._theirs.setdefault(shard, _Watch(lease))
             return False
         self._theirs.pop(shard, None)
-        if self._store.has(shard):
+        if self._results.has(shard):
             lease.release()
             self.unfinished.discard(shard)
             return False

@@ -12,10 +12,10 @@ from gpushard.base import console, errors, processes
 from gpushard.job import generations
 from gpushard.job.generations import Generation
 from gpushard.job.paths import Job
-from gpushard.job.results import Failure, Record, Store
+from gpushard.job.results import Failure, Receipt
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner import causes
-from gpushard.runner.identity import Part
+from gpushard.runner.identity import WorkerFile
 from gpushard.runner.messages import (
     BatchSize,
     Done,
@@ -45,7 +45,7 @@ class Work:
     job: Job
     generation: Generation
     worker: WorkerSpec
-    parts: list[Part]
+    files: list[WorkerFile]
     scratch: str | None
     retries: int
     stall_timeout: float | None
@@ -119,9 +119,9 @@ class Pool:
         setup = Setup(
             job=str(work.job.root),
             generation=work.generation.number,
-            store=work.generation.store,
+            folder=work.generation.folder,
             worker=asdict(work.worker),
-            parts=[asdict(part) for part in work.parts],
+            files=[asdict(file) for file in work.files],
             number=seat.number,
             device=seat.device,
             scratch=work.scratch,
@@ -163,8 +163,8 @@ class Pool:
                     self._limit_batches(seat.device, size)
                 if task:
                     task.active_at = now
-            case Done(record) if task:
-                self._succeed(seat, task, Record(**record) if record else None)
+            case Done(receipt) if task:
+                self._succeed(seat, task, Receipt(**receipt) if receipt else None)
             case Failed() if task:
                 if reply.error in _FATAL or (reply.error == "InputError" and not process.ready):
                     raise getattr(errors, reply.error)(reply.cause)
@@ -184,12 +184,12 @@ class Pool:
                 if task:
                     self._release(seat, task, done=False)
 
-    def _succeed(self, seat: Seat, task: Task, record: Record | None) -> None:
+    def _succeed(self, seat: Seat, task: Task, receipt: Receipt | None) -> None:
         self._release(seat, task, done=True)
-        self._monitor.finished(seat, task.shard, record)
-        if record:
+        self._monitor.finished(seat, task.shard, receipt)
+        if receipt:
             self._halving_is_futile = False
-            self._stalls.finished(record.seconds)
+            self._stalls.finished(receipt.seconds)
             for device in self.retries.succeeded(task.shard, seat.device):
                 self._monitor.retired(device, "shards that failed there succeeded elsewhere")
                 for other in self._seats:
@@ -200,7 +200,7 @@ class Pool:
         log = task.log if process.ready else process.log
         tail = causes.log_tail(log, task.log_start)
         aborted = status == -signal.SIGABRT or causes.is_out_of_memory(tail)
-        if Store(self._work.job, self._work.generation.store).has(task.shard):
+        if self._work.generation.results(self._work.job).has(task.shard):
             self._succeed(seat, task, None)
         elif aborted and not task.verdict and self._halve(seat.device, process.batch_size):
             self._release(seat, task, done=False)

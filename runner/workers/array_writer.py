@@ -10,10 +10,10 @@ import numpy as np
 from gpushard.base.errors import AttemptError
 from gpushard.formats import hdf5
 from gpushard.formats.result_arrays import HEADER, NAMES, describe
-from gpushard.interfaces.engine import Arrays
+from gpushard.interfaces.engine import ArrayResults
 
 
-class ArraySink:
+class ArrayWriter:
     def __init__(self, path: Path) -> None:
         self._file = hdf5.Output(path)
         self._held: dict[str, list[Any]] = {}
@@ -22,7 +22,7 @@ class ArraySink:
         self._h5 = h5py.File(self._file, "w")
         self._slabs = 0
 
-    def write(self, results: Arrays) -> None:
+    def write(self, results: ArrayResults) -> None:
         columns = {name: _storable(name, array) for name, array in results.columns.items()}
         layout = {name: describe(array) for name, array in columns.items()}
         if not self._layout:

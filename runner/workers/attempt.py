@@ -12,9 +12,9 @@ from gpushard.base import storage
 from gpushard.base.errors import storage_errors
 from gpushard.interfaces.source import Source
 from gpushard.job import generations
-from gpushard.job.results import Record, Store
+from gpushard.job.results import Receipt, ResultFolder
 from gpushard.job.worker_spec import WorkerSpec
-from gpushard.runner.identity import Part
+from gpushard.runner.identity import WorkerFile
 from gpushard.runner.messages import Reply, Request, Setup
 
 
@@ -25,8 +25,8 @@ class Context:
     setup: Setup
     worker: WorkerSpec
     source: Source
-    store: Store
-    parts: Sequence[Part]
+    results: ResultFolder
+    files: Sequence[WorkerFile]
     owner: str
     scratch: Path
     reply: Callable[[Reply], None]
@@ -54,18 +54,18 @@ class Kind(Protocol):
         """Write a result that meets --expect, or raise."""
 
 
-def attempt(context: Context, kind: Kind, request: Request) -> Record | None:
+def attempt(context: Context, kind: Kind, request: Request) -> Receipt | None:
     """None if another run published the shard first."""
-    store, shard = context.store, request.shard
+    results, shard = context.results, request.shard
     began = time.perf_counter()
-    result = store.job.result(store.number, shard, f"{context.owner}-{secrets.token_hex(4)}")
+    result = results.job.result(results.number, shard, f"{context.owner}-{secrets.token_hex(4)}")
     try:
         outcome = kind.process(request, result)
-        with storage_errors(store.folder):
+        with storage_errors(results.path):
             storage.sync_contents(result)
             size, checksum = storage.measure(result)
             _check_unchanged(context, shard)
-            record = Record(
+            receipt = Receipt(
                 shard=shard,
                 generation=context.setup.generation,
                 file=result.name,
@@ -76,12 +76,12 @@ def attempt(context: Context, kind: Kind, request: Request) -> Record | None:
                 seconds=time.perf_counter() - began,
                 **vars(outcome),
             )
-            if store.publish(record):
-                return record
+            if results.publish(receipt):
+                return receipt
     except BaseException:
-        store.remove_unless_published(shard, result)
+        results.remove_unless_published(shard, result)
         _check_unchanged(context, shard)  # a change explains a failure better than its symptom
-        if store.has(shard):
+        if results.has(shard):
             return None
         raise
     storage.remove(result)
@@ -89,8 +89,8 @@ def attempt(context: Context, kind: Kind, request: Request) -> Record | None:
 
 
 def _check_unchanged(context: Context, shard: int) -> None:
-    generations.check_current(context.store.job, context.setup.generation)
+    generations.check_current(context.results.job, context.setup.generation)
     context.source.check_untouched(shard)
-    for part in context.parts:
-        if not part.loaded_once:
-            part.check()
+    for file in context.files:
+        if not file.loaded_once:
+            file.check()

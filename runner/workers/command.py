@@ -20,8 +20,7 @@ from gpushard.interfaces.source import Tally
 from gpushard.job.worker_spec import PLACEHOLDER
 from gpushard.runner import causes, identity
 from gpushard.runner.messages import Progress, Request
-from gpushard.runner.workers import guardian
-from gpushard.runner.workers import output_checks as checks
+from gpushard.runner.workers import guardian, output_checks
 from gpushard.runner.workers.attempt import Context, Outcome
 
 _POLL_SECONDS = 0.1
@@ -68,11 +67,11 @@ class Command:
                 own["input"] = str(staged_at)
             values |= own
             staged = time.perf_counter()
-            with storage_errors(context.store.folder):
+            with storage_errors(context.results.path):
                 (output if context.worker.gathers else workshop).mkdir(parents=True)
                 starting = self._execute(index, values, output, log, tally, piped=not asked)
                 ended = time.perf_counter()
-                outcome = checks.examine(output, context, index, tally)
+                outcome = output_checks.examine(output, context, index, tally)
                 os.rename(output, result)
         finally:
             storage.remove(workshop)
@@ -170,7 +169,7 @@ class Command:
         return seen.first_output - began if seen.first_output and seen.outputs_seen > 2 else 0.0
 
     def _judge(self, status: int, abandoned: bool, log: Path) -> None:
-        folder = self._context.store.folder
+        folder = self._context.results.path
         if status and (
             status == -signal.SIGXFSZ
             or shutil.disk_usage(folder).free < 1 << 16

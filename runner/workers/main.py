@@ -14,10 +14,10 @@ from gpushard.base import processes, storage
 from gpushard.base.errors import storage_errors
 from gpushard.job import plan
 from gpushard.job.paths import Job
-from gpushard.job.results import Store
+from gpushard.job.results import ResultFolder
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner import causes, messages
-from gpushard.runner.identity import Part
+from gpushard.runner.identity import WorkerFile
 from gpushard.runner.messages import Done, Failed, Progress, Ready, Reply, Setup
 from gpushard.runner.workers import guardian
 from gpushard.runner.workers.attempt import Context, Kind, attempt
@@ -77,8 +77,8 @@ def _serve(setup: Setup, owner: str, scratch: Path, incoming: BinaryIO, reply: _
         log_start = os.lseek(sys.stderr.fileno(), 0, os.SEEK_END) if not request.log else 0
         outcome: Done | Failed
         try:
-            record = attempt(context, kind, request)
-            outcome = Done(asdict(record) if record else None)
+            receipt = attempt(context, kind, request)
+            outcome = Done(asdict(receipt) if receipt else None)
         except (Exception, SystemExit) as error:
             outcome = causes.describe(error, Path(request.log or log), log_start)
         reply(outcome)
@@ -89,8 +89,10 @@ def _context(setup: Setup, owner: str, scratch: Path, reply: _Replies) -> Contex
     worker = WorkerSpec.from_json(setup.worker)
     os.chdir(worker.directory)
     source = open_source(job, plan.load(job))
-    parts = [Part(**part) for part in setup.parts]
-    return Context(setup, worker, source, Store(job, setup.store), parts, owner, scratch, reply)
+    files = [WorkerFile(**file) for file in setup.files]
+    return Context(
+        setup, worker, source, ResultFolder(job, setup.folder), files, owner, scratch, reply
+    )
 
 
 def _load(context: Context) -> Kind:
@@ -103,8 +105,8 @@ def _load(context: Context) -> Kind:
     try:
         return Resident(context)
     finally:
-        for part in context.parts:
-            part.check()
+        for file in context.files:
+            file.check()
 
 
 if __name__ == "__main__":

@@ -11,10 +11,10 @@ from typing import Any
 
 from gpushard.base.errors import AttemptError, UsageError
 from gpushard.interfaces.engine import (
-    Arrays,
+    ArrayResults,
+    BatchResults,
     Engine,
-    Results,
-    Text,
+    TextResults,
     nan_error,
     refuse_nan,
     take_tile,
@@ -32,7 +32,7 @@ class Function(Engine):
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         return self._source.batches(index, size)
 
-    def compute(self, batch: Batch, size: int) -> Results:
+    def compute(self, batch: Batch, size: int) -> BatchResults:
         """Results are taken at once, as the function may reuse their buffer in its next call."""
         returned = self._call(batch.data if batch.fit else _copy(batch.data))
         if batch.fit:
@@ -47,9 +47,9 @@ class Function(Engine):
                 "batch, and must return one result for each record, an array, or a dict of arrays"
             )
         lines = [self._line(result, batch, at) for at, result in enumerate(returned)]
-        return Text("".join(lines).encode(errors="surrogateescape"), len(lines))
+        return TextResults("".join(lines).encode(errors="surrogateescape"), len(lines))
 
-    def _arrays(self, returned: Any, batch: Batch) -> Arrays:
+    def _arrays(self, returned: Any, batch: Batch) -> ArrayResults:
         import numpy as np
 
         is_table = isinstance(returned, Mapping) or hasattr(returned, "columns")  # a DataFrame
@@ -63,7 +63,7 @@ class Function(Engine):
             )
         for array in () if self._worker.allow_nan else arrays.values():
             refuse_nan(array, batch)
-        return Arrays(arrays, shapes[0][0])
+        return ArrayResults(arrays, shapes[0][0])
 
     def _line(self, result: Any, batch: Batch, at: int) -> str:
         line = result if type(result) is str else "\t".join(self._cells(result, batch, at))

@@ -12,61 +12,59 @@ from gpushard.base.console import count
 from gpushard.base.errors import AttemptError, Error, storage_errors
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Batch
-from gpushard.job import skipped as remarks
-from gpushard.models import kinds as catalogue
+from gpushard.job import skipped
+from gpushard.models import kinds as models
 from gpushard.runner import causes
 from gpushard.runner.messages import BatchSize, Progress, Request
 from gpushard.runner.workers import pipeline
 from gpushard.runner.workers.attempt import Context, Outcome
 from gpushard.runner.workers.python import Function
-from gpushard.runner.workers.result_writer import Sink
+from gpushard.runner.workers.result_writer import ResultWriter
 
 
 class Resident:
     def __init__(self, context: Context) -> None:
         self._context = context
         worker = context.worker
-        self._engine: Engine = (catalogue.load if worker.model else Function)(
-            worker, context.source
-        )
+        self._engine: Engine = (models.load if worker.model else Function)(worker, context.source)
         self._size = worker.batch_size or self._engine.default_batch_size
         self._size = min(self._size, context.setup.batch_limit or self._size)
-        self._reader = ThreadPoolExecutor(1)
-        self._writer = ThreadPoolExecutor(1)
+        self._reading = ThreadPoolExecutor(1)
+        self._writing = ThreadPoolExecutor(1)
         self._computing = 0.0
         self._largest = 0
 
     def process(self, request: Request, result: Path) -> Outcome:
         records = blank_lines = 0
         waiting = self._computing = 0.0
-        batches = pipeline.ahead(self._read(request.shard), self._reader)
+        batches = pipeline.ahead(self._read(request.shard), self._reading)
         with (
-            closing(Sink(result)) as sink,
-            pipeline.behind(self._writer) as later,
+            closing(ResultWriter(result)) as writer,
+            pipeline.behind(self._writing) as later,
             closing(batches),
         ):
             asked = time.perf_counter()
             for batch in batches:
                 waiting += time.perf_counter() - asked
                 for part, computed in self._compute(batch):
-                    later(self._write, sink, part, computed)
+                    later(self._write, writer, part, computed)
                     records += part.count
                     self._context.reply(Progress(batch.progress, records, started=True))
                 blank_lines += batch.blank_lines
                 asked = time.perf_counter()
         expect = self._context.worker.expect or "rows"
-        if expect == "nonempty" and not sink.count:
+        if expect == "nonempty" and not writer.count:
             raise AttemptError(
                 f"the worker gave 0 results for {count(records, 'record')}. "
                 "If a shard may rightly give nothing, say --expect any"
             )
         with storage_errors(result.parent):
-            counts = remarks.save(self._context.store, request.shard, self._engine.remarks())
+            counts = skipped.save(self._context.results, request.shard, self._engine.remarks())
         return Outcome(
-            sink.kind,
+            writer.kind,
             expect,
             records,
-            sink.count,
+            writer.count,
             blank_lines=blank_lines,
             waiting_seconds=waiting,
             computing_seconds=self._computing,
@@ -108,7 +106,7 @@ class Resident:
             self._size = max(1, min(self._size, part.count) // 2)
             self._context.reply(BatchSize(self._size, halved=True))
 
-    def _write(self, sink: Sink, batch: Batch, computed: Any) -> None:
+    def _write(self, writer: ResultWriter, batch: Batch, computed: Any) -> None:
         results = self._engine.finish(batch, computed)
         if results.count != batch.count and self._context.worker.expect in (None, "rows"):
             raise AttemptError(
@@ -116,4 +114,4 @@ class Resident:
                 f"{count(batch.count, 'record')}, from {batch.locate(0)}. If it does not give one "
                 "result for each record, say --expect nonempty or any"
             )
-        sink.write(results)
+        writer.write(results)

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from gpushard.base.errors import AttemptError, storage_errors
-from gpushard.interfaces.engine import Arrays, Results, Text, Tile
+from gpushard.interfaces.engine import ArrayResults, BatchResults, TextResults, TileResult
 
 if TYPE_CHECKING:
-    from gpushard.runner.workers.array_writer import ArraySink
+    from gpushard.runner.workers.array_writer import ArrayWriter
 
 
-class Sink:
+class ResultWriter:
     """The first result decides the kind. A shard with none has an empty file."""
 
     def __init__(self, path: Path) -> None:
@@ -18,24 +18,24 @@ class Sink:
         self.kind = "text"
         self._path = path
         self._text: BinaryIO | None = None
-        self._arrays: ArraySink | None = None
+        self._arrays: ArrayWriter | None = None
 
-    def write(self, results: Results) -> None:
+    def write(self, results: BatchResults) -> None:
         if not results.count:
             return
         with storage_errors(self._path.parent):
-            if isinstance(results, Tile):
+            if isinstance(results, TileResult):
                 from gpushard.formats import npy
 
                 npy.save(self._path, results.array)
                 self.kind = "tile"
-            elif isinstance(results, Text) and not self._arrays:
+            elif isinstance(results, TextResults) and not self._arrays:
                 self._text = self._text or open(self._path, "xb")  # noqa: SIM115
                 self._text.write(results.data)
-            elif isinstance(results, Arrays) and not self._text:
-                from gpushard.runner.workers.array_writer import ArraySink
+            elif isinstance(results, ArrayResults) and not self._text:
+                from gpushard.runner.workers.array_writer import ArrayWriter
 
-                self._arrays = self._arrays or ArraySink(self._path)
+                self._arrays = self._arrays or ArrayWriter(self._path)
                 self._arrays.write(results)
                 self.kind = "arrays"
             else:

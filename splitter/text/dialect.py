@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from gpushard.base.console import excerpt
 from gpushard.base.errors import InputError, UsageError
-from gpushard.formats import fasta_fastq as sequences
+from gpushard.formats import fasta_fastq
 from gpushard.formats.text import BOM, COMMENT, Csv, Lines, is_blank, without_line_end
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.text.file import TextFile
@@ -41,7 +41,7 @@ class Layout:
     def framing(self) -> Lines:
         if self.format == "csv":
             return Csv(self.delimiter or ",")
-        return sequences.FRAMINGS.get(self.format, Lines())
+        return fasta_fastq.FRAMINGS.get(self.format, Lines())
 
     def cells(self, record: bytes) -> list[str]:
         text = without_line_end(record.removeprefix(BOM)).decode(errors="surrogateescape")
@@ -87,7 +87,7 @@ def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -
     check_text(head, name)
     start = 0 if options.format == "lines" and not options.header else _comments_end(head)
     body = head[start:]
-    if (format := options.format or sequences.recognise(body)) in sequences.FRAMINGS:
+    if (format := options.format or fasta_fastq.recognise(body)) in fasta_fastq.FRAMINGS:
         return _sequences(format, head, start, name, options)
     if not options.format and re.match(rb"(?:\xef\xbb\xbf)?\s*[\[{][ \r]*\n\s*[\[{\"]", body):
         raise InputError(

@@ -14,7 +14,7 @@ _COUNT_LINES_UP_TO = 1 << 29
 class TextFile:
     origin: str  # as the user knows it
     size: int
-    pack: Path | None = None
+    copy: Path | None = None
 
     def __str__(self) -> str:
         return "the piped input" if self.origin == PIPE else self.origin
@@ -26,15 +26,15 @@ class TextFile:
         return "stdin" if self.origin == PIPE else path.stem if compressed else path.name
 
     def open(self) -> BinaryIO:
-        if self.pack is None:
+        if self.copy is None:
             return open(self.origin, "rb", buffering=0)
-        from gpushard.splitter.text.gzip_copy import Reader
+        from gpushard.splitter.text.gzip_copy import CopyReader
 
-        return cast(BinaryIO, Reader(self.pack, self.size))
+        return cast(BinaryIO, CopyReader(self.copy, self.size))
 
     def locate(self, offset: int) -> str:
         """A place in the text; with its line number, unless counting up to it would take long."""
-        byte = f"byte {offset:,}" + (" of the text" if self.pack else "")
+        byte = f"byte {offset:,}" + (" of the text" if self.copy else "")
         if offset > _COUNT_LINES_UP_TO:
             return f"{self}, {byte}"
         with self.open() as file:

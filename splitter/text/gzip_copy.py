@@ -103,12 +103,12 @@ def write(named: Named, path: Path, look: Callable[[bytes], object]) -> tuple[in
             size += len(block)
             yield block
 
-    with open(path, "xb") as pack, open(index_of(path), "xb") as index:
+    with open(path, "xb") as copy, open(index_of(path), "xb") as index:
         for member in parallel.ordered(_compress, checked()):
-            index.write(_OFFSET.pack(pack.tell()))
-            pack.write(member)
-            storage.start_writing(pack, len(member))
-        index.write(_OFFSET.pack(pack.tell()))
+            index.write(_OFFSET.pack(copy.tell()))
+            copy.write(member)
+            storage.start_writing(copy, len(member))
+        index.write(_OFFSET.pack(copy.tell()))
     return size, hasher.hexdigest()
 
 
@@ -128,7 +128,7 @@ def _compress(block: bytes) -> bytes:
     return member
 
 
-class Reader(io.RawIOBase):
+class CopyReader(io.RawIOBase):
     """A pack's text as a file that can be seeked."""
 
     def __init__(self, path: Path, size: int) -> None:
@@ -155,12 +155,12 @@ class Reader(io.RawIOBase):
             try:
                 with (
                     open(index_of(self._path), "rb", 0) as index,
-                    open(self._path, "rb", 0) as pack,
+                    open(self._path, "rb", 0) as copy,
                 ):
                     index.seek(number * _OFFSET.size)
                     (start,), (stop,) = _OFFSET.iter_unpack(index.read(2 * _OFFSET.size))
                     text = igzip.decompress(
-                        os.pread(pack.fileno(), min(stop - start, 2 * _MEMBER), start)
+                        os.pread(copy.fileno(), min(stop - start, 2 * _MEMBER), start)
                     )
                 if len(text) != min(_MEMBER, self._size - number * _MEMBER):
                     raise ValueError("a part has the wrong length")

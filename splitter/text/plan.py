@@ -51,25 +51,27 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     details = {
         "layouts": [asdict(layout) for layout in layouts],
         "packs": {
-            str(number): [f"{folder.name}/{file.pack.name}", file.size]
+            str(number): [f"{folder.name}/{file.copy.name}", file.size]
             for number, file in enumerate(files)
-            if file.pack
+            if file.copy
         },
     }
     return Plan("text", "bytes", entries, options.given(), details, tuple(shards))
 
 
-def _prepare(job: Job, named: Named, options: SplitOptions, pack: Path) -> tuple[Input, TextFile]:
+def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple[Input, TextFile]:
     entry = inputs.fingerprint(job, named.path) if named.kind == "file" else None
     if entry and formats.of_file(named.path) != "gzip":
         return entry, TextFile(entry.path, entry.size)
-    from gpushard.splitter.text import gzip_copy as packs
+    from gpushard.splitter.text import gzip_copy
 
-    file = TextFile(str(named), 0, pack)
-    pack.parent.mkdir(parents=True, exist_ok=True)
+    file = TextFile(str(named), 0, copy)
+    copy.parent.mkdir(parents=True, exist_ok=True)
     if entry is None or entry.size > 1e8:
         console.say(f"Reading {file} through, into a compressed copy in the job folder.")
-    size, checksum = packs.write(named, pack, lambda head: detect(head, file, options, whole=False))
+    size, checksum = gzip_copy.write(
+        named, copy, lambda head: detect(head, file, options, whole=False)
+    )
     return entry or Input(PIPE, PIPE, size, 0, checksum, "pipe"), replace(file, size=size)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from gpushard.base.errors import InputError
-from gpushard.formats import fasta_fastq as sequences
+from gpushard.formats import fasta_fastq
 from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks, is_blank
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job.inputs import PIPE
@@ -20,9 +20,9 @@ class TextSource(Source):
         super().__init__(job, plan)
         self._layouts = [Layout(**layout) for layout in plan.details["layouts"]]
         self._files = [TextFile(entry.path, entry.size) for entry in plan.inputs]
-        for number, (pack, size) in plan.details.get("packs", {}).items():
+        for number, (copy, size) in plan.details.get("packs", {}).items():
             self._files[int(number)] = TextFile(
-                plan.inputs[int(number)].path, size, job.prepared(pack)
+                plan.inputs[int(number)].path, size, job.prepared(copy)
             )
         self.multiline = any(layout.format in ("csv", "fasta", "fastq") for layout in self._layouts)
 
@@ -41,8 +41,8 @@ class TextSource(Source):
 
     def output_framing(self, index: int, head: bytes) -> Lines:
         layout = self.layout(index)
-        if layout.format in sequences.FRAMINGS:  # the results may be sequences, or a table
-            return sequences.FRAMINGS.get(sequences.recognise(head) or "", Lines())
+        if layout.format in fasta_fastq.FRAMINGS:  # the results may be sequences, or a table
+            return fasta_fastq.FRAMINGS.get(fasta_fastq.recognise(head) or "", Lines())
         return layout.framing
 
     def stream(self, index: int, tally: Tally) -> Iterator[bytes]:

@@ -29,12 +29,12 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
     else:
         own = path / ".zattrs"
         driver, attributes = "zarr", storage.read_json(own) if own.exists() else {}
-    store = ts.open(_spec(driver, path), read=True).result()
+    volume = ts.open(_spec(driver, path), read=True).result()
     yield Volume(
         format,
-        store.shape,
-        store.dtype.numpy_dtype,
-        lambda slices: store[slices].read().result(),
+        volume.shape,
+        volume.dtype.numpy_dtype,
+        lambda slices: volume[slices].read().result(),
         neutral(attributes, driver=driver),
     )
 
@@ -52,7 +52,7 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
         "zarr": {},
     }
     with _writable():
-        store = ts.open(
+        volume = ts.open(
             {**_spec(driver, path), "metadata": own[driver]},
             create=True,
             dtype=dtype,
@@ -66,7 +66,7 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
 
     def put(box: Box, array: Any) -> None:
         with _writable():
-            store[box.slices].write(array.astype(dtype, copy=False)).result()
+            volume[box.slices].write(array.astype(dtype, copy=False)).result()
 
     yield put
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpushard.base.errors import InputError, UsageError
-from gpushard.interfaces.engine import Engine, Text, refuse_nan
+from gpushard.interfaces.engine import Engine, TextResults, refuse_nan
 from gpushard.interfaces.source import Batch, Source
 from gpushard.job.skipped import Remark
 from gpushard.job.worker_spec import WorkerSpec
@@ -71,10 +71,12 @@ class Caller(Engine):
         data = batch.data
         return self._forward(data["bases"], data["events"], data["signals"], size)
 
-    def finish(self, batch: Batch, computed: Any) -> Text:
+    def finish(self, batch: Batch, computed: Any) -> TextResults:
         if not self._allow_nan:
             refuse_nan(computed, batch)
-        return Text(rows.calls(batch.data["site"], batch.data["kmer"], computed), batch.count)
+        return TextResults(
+            rows.calls(batch.data["site"], batch.data["kmer"], computed), batch.count
+        )
 
 
 def _read(model: Model) -> Weights:

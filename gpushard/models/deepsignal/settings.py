@@ -17,7 +17,7 @@ from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.deepsignal.extraction import Settings
 from gpushard.models.deepsignal.rows import Shape
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.text import gzip_copy as packs
+from gpushard.splitter.text import gzip_copy
 from gpushard.splitter.text.dialect import check_text
 
 _IUPAC = dict(
@@ -94,7 +94,7 @@ def positions(path: Path) -> dict[tuple[str, str], Any]:
 
 def _blocks(path: Path) -> Iterator[bytes]:
     """Of whole lines, from a plain or gzipped file."""
-    stream = BufferedReader(packs.Stream(Named(path, "file")))
+    stream = BufferedReader(gzip_copy.Stream(Named(path, "file")))
     check_text(stream.peek(), str(path))
     try:
         for number, block in enumerate(blocks(stream.read, Lines())):

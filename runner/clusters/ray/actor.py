@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpushard.runner import devices
 from gpushard.runner.messages import Reply, Request, Setup
 from gpushard.runner.scheduling.channel import LocalChannel
 
@@ -48,7 +49,8 @@ class Host:
         def deliver(reply: Reply) -> None:
             self._replies.put((setup.number, reply))
 
-        self._channels[setup.number] = LocalChannel(setup, self._gpus, self._cores, deliver)
+        variables = devices.variables(self._gpus, self._cores)
+        self._channels[setup.number] = LocalChannel(setup, variables, deliver)
 
     def send(self, number: int, request: Request) -> None:
         self._channels[number].send(request)
