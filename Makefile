@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo quick test lint bench
 
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpushard needs Python 3.11+")'
+	@$(PYTHON) -c 'import sys; v = sys.version_info[:2]; sys.exit(0 if (3, 11) <= v <= (3, 13) else \
+		"gpushard needs Python 3.11, 3.12 or 3.13, for which TensorFlow can be installed, and this " \
+		"is %d.%d: name another, as in `make PYTHON=python3.12`." % v)'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
@@ -15,13 +17,23 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/gpushard demo
 
-test: $(READY)
-	$(BIN)/pytest --numprocesses 3
+# More processes than cores, as many tests spend their time waiting.
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
 
+quick: $(READY)
+	$(PYTEST) -m 'not tensorflow and not cluster'
+
+test: $(READY)
+	$(PYTEST)
+
+# import-linter needs the four top folders as the one package that they are installed as.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	rm -rf build/layers && mkdir -p build/layers
+	cp -r gpushard build/layers && cp -r splitter runner merger build/layers/gpushard
+	cd build/layers && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 # Needs GNU time, GNU parallel and strace. One benchmark at a time, and all of them even after a miss.
 BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model stitching \

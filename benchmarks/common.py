@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SHARED = HERE.parent.parent / "shared"
+#: The public data, which are not part of the repository. docs/development.md lists their sources.
+PUBLIC = Path(os.environ.get("GPUSHARD_TEST_DATA") or HERE.parents[1] / "shared/data").absolute()
+MAKE_CHECKPOINT = HERE.parent / "tests/support/make_checkpoint.py"
 GPUSHARD = [sys.executable, "-P", "-m", "gpushard"]
 _missed = []
 
@@ -65,8 +67,5 @@ def workspace() -> Iterator[Path]:
 def deepsignal_peer() -> Path:
     """The bin folder of deepsignal 0.2.0, which is installed on first use."""
     folder = Path(os.environ.get("DEEPSIGNAL_HOME", HERE.parent / "build" / "deepsignal"))
-    if not SHARED.is_dir():
-        print("skipped: deepsignal's installer and the reference data are not beside this checkout")
-        sys.exit(0)
-    subprocess.run([SHARED / "deepsignal" / "install-peer", folder], check=True)
+    subprocess.run([HERE / "install-deepsignal", folder], check=True)
     return folder / "bin"

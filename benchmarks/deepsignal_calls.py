@@ -1,11 +1,11 @@
 """gpushard against deepsignal 0.2.0 on the same cores and rows, in float32 on the CPU.
 
-Each tool calls the same file of real features while its output is watched. The steady rate is
+Each tool calls the same file of features while its output is watched. The steady rate is
 the slope of a line fitted to the output's growth, and start-up is where that line meets zero.
 """
 
-import gzip
 import os
+import sys
 import time
 import timeit
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +13,9 @@ from contextlib import suppress
 from itertools import cycle, islice, pairwise
 from statistics import linear_regression, median
 
+import nanopore
 import numpy as np
-from common import GPUSHARD, SHARED, deepsignal_peer, gpushard, measure, report, workspace
+from common import GPUSHARD, MAKE_CHECKPOINT, deepsignal_peer, gpushard, measure, report, workspace
 
 SHORT, LONG = 1024, 30000
 ROUNDS = 2
@@ -62,9 +63,8 @@ def matrix_flops(cores):
 def main(folder):
     peer = deepsignal_peer()
     model = folder / "model" / "bn_17.sn_360.epoch_0.ckpt"
-    measure(peer / "python", SHARED / "deepsignal/make_checkpoint.py", model, "--optimizer")
-    with gzip.open(SHARED / "data/nanopore/expected/features.tsv.gz") as file:
-        rows = file.readlines()
+    measure(sys.executable, MAKE_CHECKPOINT, model, "--optimizer")
+    rows = nanopore.features().splitlines(keepends=True)
     for name, count in (("short.tsv", SHORT), ("long.tsv", LONG)):
         (folder / name).write_bytes(b"".join(islice(cycle(rows), count)))
     call = [peer / "deepsignal", "call_mods", "-m", model, "--is_gpu", "yes"]

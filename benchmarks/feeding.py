@@ -1,14 +1,14 @@
 """How fast a GPU could be fed: features to calls with the network stubbed out, and extraction."""
 
-import gzip
 import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
+import nanopore
 import numpy as np
-from common import SHARED, deepsignal_peer, measure, report, workspace
+from common import deepsignal_peer, measure, report, workspace
 
 import gpushard
 from gpushard.job import plan
@@ -75,9 +75,7 @@ def with_float(path):
 def main(folder):
     peer = deepsignal_peer()
     table = folder / "features.tsv"
-    table.write_bytes(
-        gzip.decompress((SHARED / "data/nanopore/expected/features.tsv.gz").read_bytes()) * COPIES
-    )
+    table.write_bytes(nanopore.features() * COPIES)
     features = source(table)
     plain = rate(lambda: with_float(table), 1)
     fed = [rate(lambda: stubbed(features, folder / "calls"), n) for n in (1, len(CORES))]
@@ -85,14 +83,10 @@ def main(folder):
     report("one core, times float()", fed[0] / plain, least=4)
     report("all cores over one", fed[1] / fed[0], least=1)
 
-    for name, copies in (("few", 1), ("many", 31)):
-        for copy in range(copies):
-            shutil.copytree(
-                SHARED / "data/nanopore/reads",
-                folder / name / str(copy),
-                copy_function=shutil.copyfile,
-            )
-    chosen, reads = settings.of(WorkerSpec(".", model="m"), SHAPE), source(folder / "many")
+    nanopore.reads(folder / "few")
+    for copy in range(31):
+        shutil.copytree(folder / "few", folder / "many" / str(copy))
+    chosen, reads = settings.of(WorkerSpec("."), SHAPE), source(folder / "many")
     ours = rate(lambda: sum(b.count for b in ReadFeed(reads, chosen).batches(0, BATCH, [])), 1)
     seconds, rows = [], []
     for name in ("few", "many"):  # the difference leaves out its start-up

@@ -1,16 +1,15 @@
-"""The Python API. The command line takes its flags from these signatures.
+"""The Python API. Each keyword is declared as a flag in one of the groups of options.
 
 Each function imports its own machinery, because every worker imports this package.
 """
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
+from gpushard.base import flags
 from gpushard.base.errors import storage_errors
-from gpushard.commands import options as arguments
-from gpushard.commands.options import PathLike, Paths
+from gpushard.base.flags import PathLike, Paths
 from gpushard.job.paths import DEFAULT_JOB, Job
 
 
@@ -30,13 +29,16 @@ def split(
     align: str | int | Iterable[int] | None = None,
 ) -> int:
     """Plan the shards of a dataset, and return how many there are."""
-    given = dict(locals())
-    from gpushard.commands import run as workflow
+    keywords = dict(locals())
     from gpushard.splitter import planning
+    from gpushard.splitter.options import SplitOptions
 
-    names = arguments.paths(inputs) + arguments.paths(more)
+    names, options = (
+        flags.paths(inputs or ()) + flags.paths(more),
+        flags.build(SplitOptions, keywords),
+    )
     with storage_errors(job):
-        return len(planning.split(Job.at(job), names, workflow.split_options(given)).shards)
+        return len(planning.split(Job.at(job), names, options).shards)
 
 
 def run(
@@ -95,11 +97,12 @@ def run(
     preview: PathLike | None = None,
 ) -> None:
     """Work through the unfinished shards. `input` splits first, and `output` merges after."""
-    given = dict(locals())
-    from gpushard.commands import run as workflow
+    keywords = dict(locals())
+    from gpushard.commands.options import RunRequest
+    from gpushard.commands.run import run_job
 
     with storage_errors(job):
-        workflow.run(Job.at(job), given)
+        run_job(RunRequest.of(keywords))
 
 
 def merge(
@@ -115,24 +118,17 @@ def merge(
     ffn: PathLike | None = None,
 ) -> None:
     """Verify the shards' results and join them in input order."""
-    given = dict(locals())
-    from gpushard.job import plan
-    from gpushard.merger import merging
-    from gpushard.merger.options import merge_options
+    keywords = dict(locals())
+    from gpushard.commands.merge import merge_job
+    from gpushard.merger.options import MergeOptions
 
-    options = merge_options(given)
     with storage_errors(output if ffn else job):
-        if ffn is None:
-            merging.merge(Job.at(job), plan.load(Job.at(job)), os.fspath(output), options)
-        else:
-            from gpushard.merger.volumes import ffn as subvolumes
-
-            subvolumes.merge(Path(ffn), os.fspath(output), options)
+        merge_job(Job.at(job), os.fspath(output), flags.build(MergeOptions, keywords))
 
 
 def status(*, job: PathLike = DEFAULT_JOB) -> dict[str, Any]:
     """The state of a job, as `gpushard status --json` prints it."""
-    from gpushard.commands import status as report
+    from gpushard.commands.status import gather
 
     with storage_errors(job):
-        return report.gather(Job.at(job))
+        return gather(Job.at(job))

@@ -1,173 +1,135 @@
-"""The command line."""
+"""The command line. Each command imports its own machinery, so that the others start quickly."""
 
 import json
 import signal
 import sys
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn
 
-import typer
+import click
 
 from gpushard import api
-from gpushard.base import console
+from gpushard.base import console, flags
 from gpushard.base.errors import Error, UsageError, storage_errors
-from gpushard.commands.flags import like
+from gpushard.commands.command_line import HeadedCommand, options_like, options_of
+from gpushard.commands.options import FrequencyOptions, RunRequest
+from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 
-_TAKES_COMMAND = ("run", "submit")
-_STRAY = {"allow_extra_args": True}
-
-app = typer.Typer(
-    help="Split a dataset, run one inference worker per GPU, and merge the results in order.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_TAKES_COMMAND: dict[str, Any] = {
+    "context_settings": {"allow_extra_args": True},
+    "options_metavar": "[OPTIONS] [-- COMMAND...]",
+}
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Signalled(BaseException):
     pass
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
+class _App(click.Group):
+    command_class = HeadedCommand
 
-        print(f"gpushard {version('gpushard')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of a job's steps
 
 
-@app.command()
-@like(api.split)
-def split(inputs: Annotated[list[str], typer.Argument(metavar="INPUT...")], **flags: Any) -> None:
+@click.group(cls=_App, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gpushard", message="gpushard %(version)s")
+def app() -> None:
+    """Split a dataset, run one inference worker per GPU, and merge the results in order."""
+
+
+@app.command(params=options_like(api.split))
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+def split(inputs: tuple[str, ...], **keywords: Any) -> None:
     """Plan the shards of a dataset."""
-    api.split(inputs, **flags)
+    api.split(inputs, **keywords)
 
 
-@app.command(context_settings=_STRAY, options_metavar="[OPTIONS] [-- COMMAND...]")
-@like(api.run)
-def run(context: typer.Context, **flags: Any) -> None:
-    """Work through the unfinished shards, with one worker for each GPU.
+@app.command(params=options_like(api.run), **_TAKES_COMMAND)
+def run(**keywords: Any) -> None:
+    """Work through the unfinished shards, one worker to a GPU.
 
-    A command is run once for each shard, on standard input and output.
-    Or it can name {input} and {output}; also {shard} and {worker}.
+    The worker is a --model, a --python function, or a command after --. A command is run once for
+    each shard, on standard input and output. Or it can name {input} and {output}; also {shard} and
+    {worker}.
     """
-    api.run(_command(context), **flags)
+    api.run(_command(), **keywords)
 
 
-@app.command(context_settings=_STRAY, options_metavar="[OPTIONS] [-- COMMAND...]")
-@like(api.run, without=("gpus", "ray"))
-def submit(
-    context: typer.Context,
-    *,
-    tasks: int,
-    gpus_per_task: int | None = None,
-    time: str | None = None,
-    memory: str | None = None,
-    cpus: int | None = None,
-    queue: str | None = None,
-    merge_queue: str | None = None,
-    account: str | None = None,
-    setup: list[str] | None = None,
-    sbatch: list[str] | None = None,
-    max_requeues: int = 3,
-    dry_run: bool = False,
-    wait: bool = False,
-    **flags: Any,
-) -> None:
-    """Submit the job to Slurm: an array of tasks, and with -o a merge after them."""
-    given = {**locals(), **flags, "command": _command(context)}
-    from gpushard.commands import submit as submission
-    from gpushard.job.paths import Job
-
-    with storage_errors(flags["job"]):
-        submission.submit(Job.at(flags["job"]), given, sys.argv[1:])
-
-
-@app.command()
-@like(api.merge)
-def merge(**flags: Any) -> None:
-    """Verify the shards' results and join them in input order."""
-    api.merge(**flags)
-
-
-@app.command()
-@like(api.status)
-def status(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, **flags: Any
-) -> None:
-    """Show what is done, running and failed."""
-    from gpushard.commands import status as report
-
-    found = api.status(**flags)
-    print(json.dumps(found, indent=2) if as_json else report.render(found))
-
-
-@app.command()
-def frequency(
-    calls: Annotated[list[str], typer.Argument(metavar="CALLS...")],
-    output: Annotated[
-        str, typer.Option("-o", "--output", metavar="PATH", help="The table; - is standard output.")
+@app.command(
+    params=[
+        *options_of(SlurmOptions),
+        *(option for option in options_like(api.run) if option.flag.submit != "not offered"),
     ],
-    bed: Annotated[bool, typer.Option("--bed", metavar="", help="Write bedMethyl.")] = False,
-    prob_cf: Annotated[
-        float,
-        typer.Option(
-            "--prob-cf", "--prob_cf", metavar="C", help="Drop calls with |prob_0 - prob_1| < C."
-        ),
-    ] = 0,
-    force: Annotated[bool, typer.Option("--force", metavar="", help="Replace the output.")] = False,
-    scratch: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="Where to spill; by default beside the output."),
-    ] = None,
-) -> None:
-    """Sum deepsignal's calls, plain or gzipped, into a table of sites."""
-    from gpushard.commands import frequency as sites
+    **_TAKES_COMMAND,
+)
+def submit(**keywords: Any) -> None:
+    """Submit the job to Slurm, as an array of tasks and a merge.
 
-    with storage_errors(output):
-        sites.frequency(calls, output, bed=bed, prob_cf=prob_cf, force=force, scratch=scratch)
+    The merge is queued only with -o. The worker is named as for `run`.
+    """
+    from gpushard.commands import submit as submitting
+
+    request = RunRequest.of({**keywords, "command": _command()})
+    with storage_errors(request.places.job):
+        submitting.submit(request, flags.build(SlurmOptions, keywords), sys.argv[1:])
 
 
-@app.command("gpus")
-def list_gpus(
-    gpus: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Show what this would select.")
-    ] = None,
-) -> None:
-    """Show the GPUs on offer, and where that list came from."""
-    from gpushard.runner import devices
+@app.command(params=options_like(api.merge))
+def merge(**keywords: Any) -> None:
+    """Verify the shards' results and join them in input order."""
+    api.merge(**keywords)
 
-    offered = devices.offer()
-    print(f"On offer: {console.count(len(offered.gpus), 'GPU')}, by {offered.origin}.")
-    for number, gpu in enumerate(offered.gpus):
-        print(f"  --gpus {number}: {gpu.entry} {gpu.description}".rstrip())
-    chosen = ", ".join(gpu.entry for gpu in devices.select(offered, gpus))
-    print(f"`run{f' --gpus {gpus}' if gpus else ''}` would use {chosen or 'the CPU'}.")
+
+@app.command(params=options_like(api.status))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def status(as_json: bool, **keywords: Any) -> None:
+    """Show what is done, running and failed."""
+    from gpushard.commands.status import render
+
+    found = api.status(**keywords)
+    print(json.dumps(found, indent=2) if as_json else render(found))
+
+
+@app.command(params=options_of(FrequencyOptions))
+@click.argument("calls", nargs=-1, required=True, metavar="CALLS...")
+def frequency(calls: tuple[str, ...], **keywords: Any) -> None:
+    """Sum deepsignal's calls into a table of sites.
+
+    The calls may be plain or gzipped.
+    """
+    from gpushard.commands.frequency import write_sites
+
+    options = flags.build(FrequencyOptions, keywords)
+    with storage_errors(options.output):
+        write_sites(calls, options)
 
 
 @app.command()
-def demo(
-    folder: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Keep the files here, in a new folder.")
-    ] = None,
-) -> None:
-    """Run a whole job on simulated data. It needs no download and no GPU."""
+@click.option("--gpus", "wanted", metavar="LIST", help="Show what this would select.")
+def gpus(wanted: str | None) -> None:
+    """Show the GPUs on offer, and where that list came from."""
+    from gpushard.commands.gpus import show
+
+    show(wanted)
+
+
+@app.command()
+@click.option("--folder", metavar="DIR", help="Keep the files here, in a new folder.")
+def demo(folder: str | None) -> None:
+    """Run a whole job on simulated data.
+
+    It needs no download and no GPU.
+    """
     from gpushard.commands.demo import tour
 
     with storage_errors(folder or "the temporary folder"):
         tour.run(folder)
 
 
-def _command(context: typer.Context) -> list[str]:
+def _command() -> list[str]:
+    """The words after --, which `main` set aside."""
+    context = click.get_current_context()
     if context.args:
         raise UsageError(
             f"Unexpected word {context.args[0]!r}. A command goes after --, a list has commas "
@@ -178,16 +140,17 @@ def _command(context: typer.Context) -> list[str]:
 
 
 def _on_signal(number: int, _frame: object) -> NoReturn:
-    for other in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for other in _STOP_SIGNALS:
         signal.signal(other, signal.SIG_IGN)  # let the clean-up finish; it takes a second or two
     raise _Signalled(number)
 
 
 def main() -> None:
     words, command = sys.argv[1:], []
-    if "--" in words and words[0] in _TAKES_COMMAND:
-        words, command = words[: words.index("--")], words[words.index("--") + 1 :]
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    if flags.REST in words and words[0] in (run.name, submit.name):
+        at = words.index(flags.REST)
+        words, command = words[:at], words[at + 1 :]
+    for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
             signal.signal(number, _on_signal)
     try:

@@ -105,10 +105,6 @@ def is_taken(path: Path) -> bool:
     return any(path.iterdir()) if path.is_dir() else path.exists()
 
 
-def is_store(output: str) -> bool:
-    return Path(output).suffix.lower() in (".zarr", ".n5")
-
-
 def put_in_place(job: Job | None, draft: Path, path: Path) -> None:
     """A folder cannot be renamed over one with files in it. A user's own is kept, not deleted."""
     if not draft.is_dir() or not is_taken(path):

@@ -1,7 +1,7 @@
 """Gather results that are folders of files into one folder."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpushard.base import storage
@@ -9,7 +9,7 @@ from gpushard.base.errors import Error
 from gpushard.merger.results import Result
 
 
-def write(results: Sequence[Result], path: Path, provenance: Mapping[str, object]) -> None:
+def write(results: Sequence[Result], path: Path) -> None:
     path.mkdir()
     for result in results:
         for file in storage.files_under(result.verified()):

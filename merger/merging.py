@@ -4,10 +4,10 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from gpushard.base import console, storage
+from gpushard.base import console, extras, storage
 from gpushard.base.errors import (
     ChangedError,
     DamagedError,
@@ -15,7 +15,6 @@ from gpushard.base.errors import (
     UsageError,
     storage_errors,
 )
-from gpushard.formats.volumes.geometry import Grid
 from gpushard.job import generations, inputs, skipped
 from gpushard.job.generations import Generation
 from gpushard.job.leases import taking_turns
@@ -27,6 +26,17 @@ from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Result
 
 _GAPS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the results that are to be merged came from."""
+
+    job: Job
+    plan: Plan
+    generation: Generation
+    worker: str  # as it was named on the command line
+    gathers: bool  # whether each result is a folder of files
 
 
 def check(
@@ -47,46 +57,33 @@ def check(
                 "--blend, --labels and --preview are for a job that was split with --tile."
             )
         return gathers
-    from gpushard.formats.volumes import require, volume
+    from gpushard.formats.volumes import files as volume_files
 
-    volume.format_for(output)
-    require(*["cc3d", "scipy"] * options.labels, *["PIL"] * bool(options.preview))
+    format = volume_files.format_for(output)
+    extras.require("volumes", *["cc3d", "scipy"] * options.labels, *["PIL"] * bool(options.preview))
     if options.preview:
         destination.check(job, inputs, options.preview, force=options.force, folder=False)
-    return destination.is_store(output)
+    return bool(format.folder_test)
 
 
-def merge(
-    job: Job, plan: Plan, output: str, options: MergeOptions, generation: Generation | None = None
-) -> None:
-    """A run names its `generation`, so that it never merges another worker's results."""
-    generation = generation or generations.latest(job)
-    if generation is None:
-        raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
-    generations.check_submitted(generation.identity, generation.worker)
-    folder = check(
-        job,
-        plan.paths,
-        output,
-        options,
-        tiled=plan.kind == "tiles",
-        gathers=generation.worker.gathers,
-    )
+def merge(origin: Origin, output: str, options: MergeOptions) -> None:
+    job, plan, generation = origin.job, origin.plan, origin.generation
+    grid = plan.grid
+    folder = check(job, plan.paths, output, options, tiled=bool(grid), gathers=origin.gathers)
     path = destination.check_place(job, plan.paths, output, folder=folder)
     with taking_turns(job.lock("merge"), "merging"):
         try:
-            results = _merge(job, plan, generation, path, options)
+            results = _merge(origin, path, options)
         except DamagedError:
             if not options.partial or not os.access(job.root, os.W_OK):
                 raise
-            results = _merge(job, plan, generation, path, options)  # they are gaps now
-        if path and options.preview:
+            results = _merge(origin, path, options)  # the damaged shards are gaps now
+        if path and grid and options.preview:
             from gpushard.merger.volumes import preview
 
-            grid = Grid(**plan.details["grid"])
             cores = list(map(grid.core, range(len(grid))))
             preview.save(job, path, cores, options.preview, labels=options.labels)
-        _remark(job, plan, generation, results)
+        _say_caveats(job, plan, generation, results)
         if missing := _missing(plan, results):
             raise IncompleteError(f"The output is partial. {_gaps(job, plan, missing)}")
         if options.clean:
@@ -109,15 +106,14 @@ def _content(receipts: Iterable[Receipt], options: MergeOptions) -> str:
     )
 
 
-def _merge(
-    job: Job, plan: Plan, generation: Generation, path: Path | None, options: MergeOptions
-) -> list[Result]:
+def _merge(origin: Origin, path: Path | None, options: MergeOptions) -> list[Result]:
+    job, plan, generation = origin.job, origin.plan, origin.generation
     generations.check_current(job, generation.number)
     folder = generation.results(job)
     listing = folder.list()
     receipts = {shard: folder.read(shard, number) for shard, number in listing.done.items()}
     results = [Result(receipt, folder.path) for receipt in receipts.values() if receipt]
-    torn = {shard: "its record is damaged" for shard, receipt in receipts.items() if not receipt}
+    torn = {shard: "its receipt is damaged" for shard, receipt in receipts.items() if not receipt}
 
     def verify() -> None:
         problems = torn | {
@@ -151,7 +147,7 @@ def _merge(
             sys.stdout.buffer.flush()
         return results
     try:
-        _write(job, plan, generation, results, path, content, options)
+        _write(origin, results, path, content, options)
     except Exception:
         verify()  # damage explains a failure better than its symptom, and all of it is marked
         raise
@@ -168,21 +164,16 @@ def _existing(job: Job, path: Path, force: bool) -> set[str]:
 
 
 def _write(
-    job: Job,
-    plan: Plan,
-    generation: Generation,
-    results: list[Result],
-    path: Path,
-    content: str,
-    options: MergeOptions,
+    origin: Origin, results: list[Result], path: Path, content: str, options: MergeOptions
 ) -> None:
+    job, plan, generation = origin.job, origin.plan, origin.generation
     storage.sweep(path.parent)
     draft = storage.temporary(path.parent)
     before = _stamp(path)
     try:
         with storage_errors(path):
             size, checksum = kinds.write(
-                plan, results, draft, path.name, options, _provenance(plan, generation, results)
+                plan, results, draft, path.name, options, _provenance(origin, results)
             )
             storage.sync_contents(draft)
             generations.check_current(job, generation.number)
@@ -195,20 +186,17 @@ def _write(
     finally:
         storage.remove(draft)
     count = sum(result.receipt.records_out for result in results)
-    counted = (
-        f"{console.count(count, 'result')}, "
-        if plan.kind != "tiles" and (count or not size)
-        else ""
-    )
+    counted = f"{console.count(count, 'result')}, " if not plan.grid and (count or not size) else ""
     console.say(
         f"Wrote {path}: {counted}{console.size(size)}, from {console.count(len(results), 'shard')}."
     )
 
 
-def _provenance(plan: Plan, generation: Generation, results: Sequence[Result]) -> dict[str, object]:
+def _provenance(origin: Origin, results: Sequence[Result]) -> dict[str, object]:
+    plan, generation = origin.plan, origin.generation
     return {
         "inputs": [{"path": e.path, "size": e.size, "sample": e.sample} for e in plan.inputs],
-        "worker": str(generation.worker),
+        "worker": origin.worker,
         "identity": asdict(generation.identity),
         "shards": len(plan.shards),
         "missing_shards": _missing(plan, results),
@@ -248,7 +236,7 @@ def _gaps(job: Job, plan: Plan, missing: list[int]) -> str:
     )
 
 
-def _remark(job: Job, plan: Plan, generation: Generation, results: Sequence[Result]) -> None:
+def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence[Result]) -> None:
     """Say what weakens the promise that this output comes from one input and one model."""
     if note := generations.mixture(generation, [result.receipt for result in results]):
         console.warn(note)

@@ -1,21 +1,38 @@
 """How the user asked for the results to be merged."""
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
+from gpushard.base import flags
 from gpushard.base.errors import UsageError
+from gpushard.base.flags import SWITCH, Options, Value, flag
 
 
 @dataclass(frozen=True)
-class MergeOptions:
-    force: bool = False
-    clean: bool = False
-    partial: bool = False
-    blend: bool = False
-    labels: bool = False
-    preview: str | None = None
+class MergeOptions(Options):
+    heading = "Merging"
+    force: bool = flag(
+        SWITCH, "Replace an output that this job did not write.", changes_results=False
+    )
+    clean: bool = flag(
+        SWITCH, "Remove the shard results once they are merged.", changes_results=False
+    )
+    partial: bool = flag(
+        SWITCH, "Merge what is done, report the gaps, and exit 1.", changes_results=False
+    )
+    blend: bool = flag(
+        SWITCH, "Average the tiles' overlaps with weights, instead of cropping them."
+    )
+    labels: bool = flag(SWITCH, "Join the tiles' labels into one segmentation.")
+    preview: str | None = flag(
+        flags.absolute("FILE.png"),
+        "Draw a volume's middle slices, with the tile grid.",
+        changes_results=False,
+    )
+    ffn: str | None = flag(
+        Value("DIR"),
+        "Join the subvolumes that FFN wrote here. It needs no job.",
+        changes_results=False,
+    )
 
     def __post_init__(self) -> None:
         if self.blend and self.labels:
@@ -25,12 +42,5 @@ class MergeOptions:
 
     @property
     def method(self) -> list[str]:
-        """What makes another output from the same results."""
-        return [name for name in ("blend", "labels") if getattr(self, name)]
-
-
-def merge_options(flags: Mapping[str, Any]) -> MergeOptions:
-    """From the API's arguments. `run` has no --partial."""
-    values = {field.name: flags.get(field.name, False) for field in fields(MergeOptions)}
-    values["preview"] = os.path.abspath(flags["preview"]) if flags["preview"] else None
-    return MergeOptions(**values)
+        """The names of the given flags that make another output from the same results."""
+        return [one.name for one, _ in flags.given(self) if one.changes_results]

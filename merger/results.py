@@ -8,6 +8,8 @@ import xxhash
 
 from gpushard.base import storage
 from gpushard.base.errors import DamagedError
+from gpushard.formats import kinds as formats
+from gpushard.formats.kinds import Format
 from gpushard.job.results import Receipt
 
 
@@ -19,6 +21,11 @@ class Result:
     @property
     def path(self) -> Path:
         return self.folder / self.receipt.file
+
+    @property
+    def format(self) -> Format | None:
+        """The format of a command's arrays. Other results have none."""
+        return formats.named(self.receipt.kind)
 
     def damage(self) -> str | None:
         try:

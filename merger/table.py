@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpushard.base.errors import UsageError
-from gpushard.formats import hdf5, result_arrays
+from gpushard.formats import result_arrays
+from gpushard.formats.arrays import row_bytes
 from gpushard.merger import arrays
 from gpushard.merger.results import Result
 
@@ -14,12 +15,12 @@ _BYTES_AT_ONCE = 1 << 18  # as text they take some twenty times as much
 
 def joined(results: Sequence[Result], delimiter: bytes) -> Iterator[bytes]:
     columns = {name: column for name, column in arrays.survey(results).items() if column.shape}
-    if result_arrays.wants_header(results[0].path, results[0].receipt.kind):
+    if not results[0].format and result_arrays.wants_header(results[0].path):
         names = (_names(name, math.prod(column.shape[1:])) for name, column in columns.items())
         yield delimiter.join(_quoted(one, delimiter) for group in names for one in group) + b"\n"
-    step = max(1, _BYTES_AT_ONCE // (sum(map(hdf5.row_bytes, columns.values())) or 1))
+    step = max(1, _BYTES_AT_ONCE // (sum(map(row_bytes, columns.values())) or 1))
     for result in results:
-        with result_arrays.opened(result.path, result.receipt.kind) as found:
+        with result_arrays.opened(result.path, result.format) as found:
             lengths = {found[name].shape[0] for name in columns}
             if len(lengths) > 1:
                 raise UsageError(

@@ -8,6 +8,7 @@ import xxhash
 from gpushard.base import console, storage
 from gpushard.base.errors import Error
 from gpushard.formats.text import BOM
+from gpushard.job.results import ResultKind
 from gpushard.merger.results import Result
 
 
@@ -45,7 +46,7 @@ def joined(results: Sequence[Result]) -> Iterator[bytes]:
             if number == 0 and receipt.header_bytes == receipt.preamble_bytes:
                 opening, *others = chunk[:4096].split(b"\n", 2)
                 openings.append(b"" if others[:1] == [opening] else opening[:200])
-            if number == 0 and not at_start and receipt.kind == "text":
+            if number == 0 and not at_start and receipt.kind == ResultKind.TEXT:
                 chunk = chunk.removeprefix(BOM)
                 if last not in (b"", b"\n"):  # or two records would become one
                     yield b"\n"

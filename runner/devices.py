@@ -4,8 +4,9 @@ import os
 import re
 from dataclasses import dataclass
 
-from gpushard.base import console
+from gpushard.base import console, flags
 from gpushard.base.errors import UsageError
+from gpushard.base.flags import Options, Value, flag
 from gpushard.runner.clusters import environment
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -39,13 +40,27 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class DeviceOptions:
-    gpus: str | None = None
-    cpu: int | None = None
-    workers_per_gpu: int = 1
-    gpus_per_worker: int = 1
+class DeviceOptions(Options):
+    heading = "Devices"
+    gpus: str | None = flag(
+        flags.LIST,
+        "Such as 0,1, counted within those on offer; by default all.",
+        submit="not offered",
+    )
+    cpu: int | None = flag(flags.number(1), "Run N workers with no GPU.")
+    workers_per_gpu: int = flag(flags.number(1), "Workers that share each GPU.", default=1)
+    gpus_per_worker: int = flag(
+        flags.number(1), "GPUs for each worker, if it drives several.", default=1
+    )
+    ray: str | None = flag(
+        Value("ADDRESS"),
+        "Use every GPU of a Ray cluster: auto, or HOST:PORT.",
+        submit="not offered",
+    )
 
     def __post_init__(self) -> None:
+        if self.ray is not None and (self.gpus or self.cpu):
+            raise UsageError("--ray uses every GPU of the cluster, so leave out --gpus and --cpu.")
         if self.cpu and (self.gpus, self.workers_per_gpu, self.gpus_per_worker) != (None, 1, 1):
             raise UsageError(
                 "--cpu N runs N workers with no GPU, so it cannot be given with --gpus, "

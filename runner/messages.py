@@ -8,18 +8,18 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Setup:
-    """The first message to a worker."""
+    """The first message to a worker. The pool fills in the last four fields."""
 
     job: str
     generation: int
     folder: int  # the number of the result folder
     worker: dict[str, Any]  # a WorkerSpec
-    files: Sequence[dict[str, Any]]  # of its identity
-    number: int
-    device: str
+    files: Sequence[dict[str, Any]]  # each a WorkerFile
     scratch: str | None
-    log: str
-    batch_limit: int | None  # lower than asked for, after running out of memory
+    number: int = 0
+    device: str = ""
+    log: str = ""
+    batch_limit: int | None = None  # lower than asked for, after running out of memory
 
 
 @dataclass(frozen=True)

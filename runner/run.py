@@ -1,4 +1,4 @@
-"""`run`: check what can be checked, enter a generation, work through the shards, and report."""
+"""Seat the workers, have the pool work through the shards, and report how that went."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict
 
 from gpushard.base import console, parallel, storage
 from gpushard.base.errors import IncompleteError, InputError, StorageError, UsageError
@@ -19,7 +19,9 @@ from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner import devices
 from gpushard.runner.clusters import environment
 from gpushard.runner.devices import Slot
-from gpushard.runner.identity import WorkerFile
+from gpushard.runner.identity import Identified
+from gpushard.runner.messages import Setup
+from gpushard.runner.options import RunOptions
 from gpushard.runner.progress import summary
 from gpushard.runner.progress.display import open_display
 from gpushard.runner.progress.monitor import Monitor
@@ -27,14 +29,8 @@ from gpushard.runner.scheduling.channel import LocalChannel
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.pool import Pool, Work
 from gpushard.runner.scheduling.seats import Launcher, Seat
+from gpushard.runner.workers import kinds
 from gpushard.splitter.kinds import open_source
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    retries: int
-    stall_timeout: float | None
-    scratch: str | None
 
 
 @contextmanager
@@ -59,7 +55,7 @@ def local_seats(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
 
 
 def check_scratch(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None) -> None:
-    if "input" not in worker.placeholders:
+    if not kinds.describe(worker).needs_scratch:
         return
     folder = scratch or tempfile.gettempdir()
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
@@ -77,8 +73,7 @@ def run(
     job: Job,
     plan: Plan,
     generation: Generation,
-    worker: WorkerSpec,
-    files: list[WorkerFile],
+    worker: Identified,
     options: RunOptions,
     seating: AbstractContextManager[list[Seat]],
 ) -> bool:
@@ -93,7 +88,17 @@ def run(
         return True
     if done := len(plan.shards) - len(claims.unfinished):
         console.say(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
-    work = Work(job, generation, worker, files, may_leave=task is not None, **vars(options))
+    files = [asdict(file) for file in worker.files]
+    setup = Setup(
+        str(job.root),
+        generation.number,
+        generation.folder,
+        worker.spec.to_json(),
+        files,
+        options.scratch,
+    )
+    stays_loaded = kinds.kind_of(worker.spec).stays_loaded
+    work = Work(job, generation, setup, options, stays_loaded, may_leave=task is not None)
     try:
         with seating as seats, open_display() as display:
             monitor = Monitor(job, generation.number, plan, claims, display)
@@ -127,7 +132,7 @@ def _tidy(job: Job, generation: Generation) -> None:
 
 def _report(work: Work, plan: Plan, unfinished: set[int], monitor: Monitor, gave_up: bool) -> None:
     if any(usage.shards for usage in monitor.usage.values()):
-        console.say(summary.devices(monitor.usage, work.worker))
+        console.say(summary.devices(monitor.usage, stays_loaded=work.stays_loaded))
     overcome = [failure for failure in monitor.failures if failure.shard not in unfinished]
     for line in summary.recovered(overcome, monitor.explained):
         console.say(line)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpushard.base.errors import InputError, UsageError
-from gpushard.job.inputs import PIPE
+from gpushard.base.storage import PIPE
 
 
 @dataclass(frozen=True)

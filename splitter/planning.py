@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpushard.base import console, processes, storage
+from gpushard.base import console, flags, processes, storage
 from gpushard.base.errors import ChangedError, UsageError
 from gpushard.job import inputs
 from gpushard.job import plan as plans
@@ -46,7 +46,7 @@ def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool
     given = options.given()
     for name in sorted(given if resuming else given.keys() | plan.options.keys()):
         if given.get(name) != plan.options.get(name):
-            flag = "the dataset" if name == "inner" else f"--{name.replace('_', '-')}"
+            flag = "the dataset" if name == "inner" else flags.spelling(name)
             raise UsageError(
                 f"{job.root} already holds a different split: {flag} was "
                 f"{plan.options.get(name, 'not given')}. Name a new folder with --job."

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from gpushard.base import console
 from gpushard.base.errors import AttemptError, InputError, UsageError
-from gpushard.formats.volumes import volume
+from gpushard.formats import kinds as formats
+from gpushard.formats.kinds import Format
+from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.formats.volumes.volume import Metadata, Target, Volume
 from gpushard.interfaces.source import Batch, Source, Tally
@@ -59,13 +61,13 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     details = {
         "grid": asdict(grid),
         "inner": [named.inner for named in names],
-        "formats": [one.format for one in found],
+        "formats": [volume_files.format_of(named.path).name for named in names],
     }
     return Plan("tiles", "tiles", entries, options.given(), details, shards)
 
 
 def _inspect(named: Named) -> Volume:
-    with volume.opened(named.path, named.inner) as found:
+    with volume_files.opened(named.path, named.inner) as found:
         if found.dtype.kind not in "biufc" or not 2 <= len(found.shape) <= 4 or 0 in found.shape:
             raise InputError(
                 f"{named} holds {found.dtype} of shape {found.shape}. Tiling needs numbers along "
@@ -110,7 +112,6 @@ def _grid(found: Volume, named: Named, options: SplitOptions) -> Grid:
 
 class TileSource(Source):
     streams = False
-    tiled = True
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
@@ -120,6 +121,9 @@ class TileSource(Source):
         self.keys = (
             keys if len(set(keys)) == len(keys) else [f"input{n + 1}" for n in range(len(keys))]
         )
+
+    def as_tiles(self) -> Self:
+        return self
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         tiles = {key: self._read(index, number)[0] for number, key in enumerate(self.keys)}
@@ -131,10 +135,9 @@ class TileSource(Source):
         for number, other in enumerate(self._staged(path)):
             array, metadata = self._read(index, number)
             shape = self.grid.padded(index)
-            target = Target(
-                array.shape, array.dtype, shape, _shifted(metadata, self.grid.box(index))
-            )
-            with volume.created(other, self._format(number), target) as put:
+            corner = self.grid.box(index).start
+            target = Target(array.shape, array.dtype, shape, metadata, corner=corner)
+            with volume_files.created(other, self._format(number), target) as put:
                 put(Box((0,) * len(shape), shape), array)
             yield
 
@@ -147,10 +150,9 @@ class TileSource(Source):
 
     def name(self, index: int) -> str:
         path = self._places[0][0]
-        return path.stem + volume.suffix_for(self._format(0), path.name)
+        return path.stem + volume_files.suffix_for(self._format(0), path.name)
 
     def fit(self, index: int, result: Any) -> Any:
-        """A worker's result for a tile, without its padding."""
         shape = self.grid.box(index).shape
         if result.dtype.kind not in "biufc":
             raise AttemptError(
@@ -172,20 +174,23 @@ class TileSource(Source):
         for entry in self.plan.inputs:
             inputs.check_untouched(self.job, entry)
 
-    def _format(self, number: int) -> str:
-        format: str = self.plan.details["formats"][number]
-        return "npy" if format in ("zarr", "n5") else format
+    def _format(self, number: int) -> Format:
+        """Of a command's {input}, which is a single file even where the volume is a folder."""
+        format = formats.named(self.plan.details["formats"][number])
+        return formats.NPY if not format or format.folder_test else format
 
     def _staged(self, first: Path) -> list[Path]:
         others = [
-            first.with_name(f"{n + 1}-{first.stem}{volume.suffix_for(self._format(n), path.name)}")
+            first.with_name(
+                f"{n + 1}-{first.stem}{volume_files.suffix_for(self._format(n), path.name)}"
+            )
             for n, (path, _) in enumerate(self._places)
         ]
         return [first, *others[1:]]
 
     def _read(self, index: int, number: int) -> tuple[Any, Metadata]:
         box = self.grid.box(index)
-        with volume.opened(*self._places[number]) as found:
+        with volume_files.opened(*self._places[number]) as found:
             array = found.get(box.slices)
         padding = [
             (0, want - has) for want, has in zip(self.grid.padded(index), box.shape, strict=True)
@@ -193,16 +198,6 @@ class TileSource(Source):
         if any(after for _, after in padding):
             array = np.pad(array, padding + [(0, 0)] * (array.ndim - len(padding)), "edge")
         return array, found.metadata
-
-
-def _shifted(metadata: Metadata, box: Box) -> Metadata:
-    """An MRC tile says where in the volume it lies."""
-    if "mrc" not in metadata.native:
-        return metadata
-    header, sizes = metadata.native["mrc"]
-    for name, start in zip(("nxstart", "nystart", "nzstart"), box.start[::-1], strict=False):
-        header[name] += start
-    return replace(metadata, native={"mrc": (header, sizes)})
 
 
 def _by(shape: Sequence[int]) -> str:

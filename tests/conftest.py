@@ -1,12 +1,34 @@
+import compileall
 import os
+import subprocess
+import sys
+import tempfile
 
 import pytest
+from common import MAKE_CHECKPOINT, PUBLIC
+from filelock import FileLock
 
-pytest.register_assert_rewrite("helpers")
-
-import helpers  # noqa: E402
+pytest.register_assert_rewrite("support")
+from support import helpers  # noqa: E402
+from support.deepsignal import NAME  # noqa: E402
 
 FOREIGN = ("CUDA_", "SLURM_", "PBS_", "LSB_", "SGE_", "GPUSHARD_", "OMP_", "TF_NUM_")
+
+
+def pytest_configure(config):
+    """Where Python is told to write no bytecode, every worker would compile the source anew."""
+    if not hasattr(config, "workerinput"):
+        for folder in ("gpushard", "splitter", "runner", "merger"):
+            compileall.compile_dir(helpers.ROOT / folder, quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    # The slow tests go first, so that none is left running alone at the end.
+    items.sort(key=lambda item: "end_to_end" not in item.path.parts)
+    absent = pytest.mark.skip(reason=f"there are no public data in {PUBLIC} (GPUSHARD_TEST_DATA)")
+    for item in items:
+        if item.get_closest_marker("public_data") and not PUBLIC.is_dir():
+            item.add_marker(absent)
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +36,7 @@ def own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setattr(tempfile, "tempdir", None)  # it remembers the last test's
     for name in list(os.environ):
         if name.startswith(FOREIGN):
             monkeypatch.delenv(name)
@@ -28,3 +51,37 @@ def own_directory(tmp_path, monkeypatch):
 def two_gpus(monkeypatch):
     """Simulated: only the variable says that they exist."""
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+
+
+@pytest.fixture(scope="session")
+def make_once(tmp_path_factory):
+    """Run Python in a new folder, once for all of pytest's processes, and give that folder."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def make(name, *words):
+        with FileLock(base / f"{name}.lock"):
+            if not (base / name).exists():
+                draft = tmp_path_factory.mktemp(name)
+                subprocess.run([sys.executable, *words], cwd=draft, check=True, capture_output=True)
+                draft.rename(base / name)
+        return base / name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def checkpoints(make_once):
+    """A folder with a folder for each untrained deepsignal checkpoint that the tests use."""
+    wanted = [f"small/{NAME} --signals 100", "nan/ckpt --signals 100 --nan"]
+    if PUBLIC.is_dir():
+        wanted += [f"no_{n}/ckpt --signals 120 --no-{n}" for n in ("base", "rnn", "cnn")]
+        wanted += ["full/ckpt"]
+    script = "import runpy, sys; main = runpy.run_path(sys.argv[1])['main']\n"
+    script += "for words in sys.argv[2:]: main(words.split())"
+    return make_once("checkpoints", "-c", script, MAKE_CHECKPOINT, *wanted)
+
+
+@pytest.fixture(scope="session")
+def model(checkpoints):
+    return checkpoints / "small" / NAME

@@ -64,3 +64,25 @@ def storage_errors(place: object) -> Iterator[None]:
             f"{error.filename or place}: {error.strerror or error}. "
             f"{remedy}, then repeat the command; finished shards are kept."
         ) from error
+
+
+@contextmanager
+def reading(place: object, other_cause: str = "") -> Iterator[None]:
+    """Turn whatever a library raises for a file that it cannot understand into a sentence."""
+    try:
+        yield
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        EOFError,
+        RuntimeError,
+        ImportError,
+    ) as error:
+        if getattr(error, "errno", None):
+            raise  # the file system's fault, not the file's
+        causes = "cut off or damaged" + (f", or {other_cause}" if other_cause else "")
+        raise InputError(
+            f"{place} cannot be read ({str(error)[:300]}). It may be {causes}."
+        ) from error

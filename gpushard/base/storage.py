@@ -16,6 +16,7 @@ from gpushard.base import processes
 from gpushard.base.errors import StorageError
 
 CHUNK = 1 << 20
+PIPE = "-"  # the name of standard input
 _FLUSH_BYTES = 1 << 25
 _SYNC_THREADS = 32
 TEMPORARY = ".gpushard-tmp-"

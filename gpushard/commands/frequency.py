@@ -3,7 +3,6 @@
 import errno
 import sys
 from collections.abc import Iterator, Sequence
-from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,13 @@ import pyarrow.csv
 
 from gpushard.base import console, parallel, storage
 from gpushard.base.errors import InputError, UsageError
-from gpushard.formats import bgzf
+from gpushard.commands.options import FrequencyOptions
 from gpushard.formats import kinds as formats
+from gpushard.formats import streams
+from gpushard.formats.text import check_text
 from gpushard.merger import destination, text
 from gpushard.splitter import input_names
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.text import gzip_copy
-from gpushard.splitter.text.dialect import check_text
 
 _MEMORY = "1500MB"  # DuckDB's own count; the process takes somewhat more
 _COLUMNS = {
@@ -60,35 +59,26 @@ _BED = """printf('%s\t%d\t%d\t.\t%d\t%s\t%d\t%d\t0,0,0\t%d\t%d\n', chrom, pos, p
     strand, pos, pos + 1, coverage, round_even(modified / coverage * 100, 0)::INTEGER)"""
 
 
-def frequency(
-    calls: Sequence[str],
-    output: str,
-    *,
-    bed: bool,
-    prob_cf: float,
-    force: bool,
-    scratch: str | None,
-) -> None:
-    if not 0 <= prob_cf <= 1:
-        raise UsageError(f"--prob-cf takes a number from 0 to 1, not {prob_cf}.")
+def write_sites(calls: Sequence[str], options: FrequencyOptions) -> None:
     files = input_names.locate(calls)
     if folder := next((named for named in files if named.kind == "folder"), None):
         raise UsageError(f"{folder} is a folder. Name its files, as in {folder.path.name}/*.tsv.")
-    path = destination.check_place(None, list(map(str, files)), output, folder=False)
-    if path and path.exists() and not force:
+    path = destination.check_place(None, list(map(str, files)), options.output, folder=False)
+    if path and path.exists() and not options.force:
         raise UsageError(f"{path} exists. Replace it with --force, or name another file with -o.")
     beside = path.parent if path else Path.cwd()
     storage.sweep(beside)
-    draft, spill = storage.temporary(beside), storage.temporary(Path(scratch or beside))
+    draft, spill = storage.temporary(beside), storage.temporary(Path(options.scratch or beside))
     try:
         spill.mkdir()
-        lines = _lines(files, _BED if bed else _TABLE, prob_cf, spill)
+        lines = _lines(files, _BED if options.bed else _TABLE, options.prob_cf, spill)
         if path is None:
             sys.stdout.buffer.writelines(lines)
             sys.stdout.buffer.flush()
             return
+        format = formats.for_name(path.name)
         text.write_chunks(
-            bgzf.compressed(lines) if path.suffix in (".gz", ".bgz") else lines, draft
+            format.compression().compressed(lines) if format.compression else lines, draft
         )
         storage.sync(draft)
         draft.replace(path)
@@ -131,7 +121,7 @@ def _lines(files: Sequence[Named], line: str, prob_cf: float, spill: Path) -> It
 
 
 def _calls(named: Named) -> Iterator[Any]:
-    stream = BufferedReader(gzip_copy.Stream(named))
+    stream = streams.opened(named.path)
     head = stream.peek()
     check_text(head, str(named))
     if not head.strip():

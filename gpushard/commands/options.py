@@ -1,65 +1,98 @@
-"""Check the values that the command line and the Python API are given."""
+"""Every group of options, and the request that `run` and `submit` make of them."""
 
-import math
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, replace
+from typing import Any
 
+from gpushard.base import flags
 from gpushard.base.errors import UsageError
-
-PathLike = str | os.PathLike[str]
-Paths = PathLike | Iterable[PathLike]
-
-
-def at_least(minimum: int, **values: object) -> None:
-    """Each value is None, or a whole number of at least `minimum`."""
-    for name, value in values.items():
-        if value is not None and (not isinstance(value, int) or value < minimum):
-            raise UsageError(f"{_flag(name)} takes a whole number from {minimum}, not {value!r}.")
+from gpushard.base.flags import SWITCH, Options, Value, flag
+from gpushard.job.paths import DEFAULT_JOB
+from gpushard.merger.options import MergeOptions
+from gpushard.runner.devices import DeviceOptions
+from gpushard.runner.options import RunOptions
+from gpushard.runner.workers import kinds as workers
+from gpushard.splitter.options import SplitOptions
 
 
-def seconds(**values: object) -> None:
-    for name, value in values.items():
-        if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
-            raise UsageError(f"{_flag(name)} takes a number of seconds, not {value!r}.")
+@dataclass(frozen=True)
+class Places(Options):
+    heading = "Job"
+    input: tuple[str, ...] = flag(
+        flags.several("PATH"),
+        "Split this first. Repeat for more.",
+        default=(),
+        spellings=("-i", "--input"),
+        submit="applied",
+    )
+    output: str | None = flag(
+        Value("PATH"),
+        "Merge into this; - is standard output.",
+        spellings=("-o", "--output"),
+        submit="applied",
+    )
+    job: str = flag(Value("DIR"), "The job folder.", default=DEFAULT_JOB, submit="applied")
 
 
-def paths(given: Paths | None) -> tuple[str, ...]:
-    if given is None:
-        return ()
-    if isinstance(given, str | os.PathLike):
-        return (os.fspath(given),)
-    return tuple(os.fspath(path) for path in given)
+@dataclass(frozen=True)
+class FrequencyOptions(Options):
+    heading = "Options"
+    output: str = flag(
+        Value("PATH"),
+        "The table; - is standard output.",
+        default=MISSING,
+        spellings=("-o", "--output"),
+    )
+    bed: bool = flag(SWITCH, "Write bedMethyl.")
+    prob_cf: float = flag(
+        Value("C", lambda _, given: given, float),
+        "Drop calls with |prob_0 - prob_1| < C.",
+        default=0,
+        spellings=("--prob-cf", "--prob_cf"),
+    )
+    force: bool = flag(SWITCH, "Replace the output.")
+    scratch: str | None = flag(Value("DIR"), "Where to spill; by default beside the output.")
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.prob_cf <= 1:
+            raise UsageError(f"--prob-cf takes a number from 0 to 1, not {self.prob_cf}.")
 
 
-def text(given: object) -> str | None:
-    return None if given is None else str(given)
+#: The groups whose flags are keywords of `split`, `run`, `merge` and `status`, in --help's order.
+GROUPS: tuple[type[Options], ...] = (
+    Places,
+    *workers.OPTIONS,
+    DeviceOptions,
+    RunOptions,
+    SplitOptions,
+    MergeOptions,
+)
 
 
-def comma_list(given: str | int | Iterable[str | int] | None) -> str | None:
-    if given is None or isinstance(given, str | int):
-        return text(given)
-    return ",".join(map(str, given))
+@dataclass(frozen=True)
+class RunRequest:
+    """The options of `run`, which `submit` takes too."""
 
+    places: Places
+    worker: tuple[Options, ...]
+    devices: DeviceOptions
+    running: RunOptions
+    splitting: SplitOptions
+    merging: MergeOptions
 
-def command(given: Iterable[PathLike] | None) -> tuple[str, ...]:
-    if isinstance(given, str):
-        raise UsageError("The command is run without a shell, so give it as a list of words.")
-    return tuple(map(str, given or ()))
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "RunRequest":
+        places = flags.build(Places, keywords)
+        outputs = () if places.output is None else (places.output,)
+        return cls(
+            places,
+            tuple(flags.build(group, keywords) for group in workers.OPTIONS),
+            flags.build(DeviceOptions, keywords),
+            flags.build(RunOptions, keywords),
+            replace(flags.build(SplitOptions, keywords), exclude=outputs),
+            flags.build(MergeOptions, keywords),
+        )
 
-
-def words(flags: Mapping[str, object]) -> list[str]:
-    """The command line that gives the API these arguments."""
-    found: list[str] = []
-    for name, value in flags.items():
-        values = value if isinstance(value, tuple) else () if value is None else (value,)
-        if name == "command":
-            found += ["--", *values] if values else []
-        elif isinstance(value, bool):
-            found += [_flag(name)] * value
-        else:
-            found += [f"{_flag(name)}={item}" for item in values]
-    return found
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    def __post_init__(self) -> None:
+        if self.places.output is None and (given := next(flags.given(self.merging), None)):
+            raise UsageError(f"{given[0].spelled} is for merging, so it needs -o.")

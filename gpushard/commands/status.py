@@ -9,6 +9,7 @@ from gpushard.job import generations, heartbeats, results, skipped
 from gpushard.job import plan as plans
 from gpushard.job.paths import Job
 from gpushard.job.results import Listing, Receipt, ResultFolder
+from gpushard.runner.workers import kinds as workers
 
 _FAILURES_SHOWN = 10
 
@@ -50,7 +51,9 @@ def gather(job: Job) -> dict[str, Any]:
         "job": str(job.root),
         "state": "done" if len(done) == len(plan.shards) else state,
         "inputs": plan.paths,
-        "worker": str(generations.last_worker(job, generation)) if generation else None,
+        "worker": workers.label(workers.restore(generations.last_worker(job, generation)))
+        if generation
+        else None,
         "shards": {
             "total": len(plan.shards),
             "done": len(done),

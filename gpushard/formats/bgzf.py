@@ -1,10 +1,11 @@
-"""Compress a stream into BGZF, which gzip, bgzip and tabix all read (SAM specification, 4.1)."""
+"""Read any gzip, and write BGZF, which gzip, bgzip and tabix all read (SAM specification, 4.1)."""
 
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from typing import BinaryIO
 
-from isal import isal_zlib
+from isal import igzip, isal_zlib
 
 from gpushard.base import parallel
 
@@ -13,6 +14,21 @@ _BLOCKS_AT_ONCE = 16
 _HEADER = bytes.fromhex("1f8b08040000000000ff060042430200")
 _TRAILER = struct.Struct("<II")
 _END = _HEADER + bytes.fromhex("1b000300") + bytes(_TRAILER.size)
+
+
+def decompressed(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    try:
+        with igzip.IGzipFile(fileobj=stream, mode="rb") as file:
+            while block := file.read(size):
+                yield block
+    except (igzip.BadGzipFile, isal_zlib.error) as error:
+        raise ValueError(str(error)) from None
+
+
+def lacks_end(head: bytes, tail: bytes) -> bool:
+    """BGZF ends with an empty block. Plain gzip has no such mark."""
+    is_bgzf = head[:4] == _HEADER[:4] and head[12:14] == b"BC"
+    return is_bgzf and not tail.endswith(_END[len(_HEADER) :])
 
 
 def compressed(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -12,6 +12,7 @@ _FASTA_START = re.compile(rb"(?<=\n)(?=>)")
 @dataclass(frozen=True)
 class Fasta(Lines):
     marker = b">"
+    multiline = True
 
     def boundary(self, block: bytes) -> int:
         return block.rfind(b"\n>") + 1
@@ -31,6 +32,8 @@ class Fastq(Lines):
     """Four lines a record."""
 
     marker = b"@"
+    third_line = b"+"
+    multiline = True
     unfinished = "the FASTQ record is cut off"
 
     def boundary(self, block: bytes) -> int:
@@ -77,14 +80,18 @@ class Fastq(Lines):
         return records
 
 
-FRAMINGS = {"fasta": Fasta(), "fastq": Fastq()}
+def is_fasta(head: bytes) -> bool:
+    lines = _first_lines(head)
+    return lines[0].startswith(b">") and not any(b"\t" in line for line in lines[1:2])
 
 
-def recognise(head: bytes) -> str | None:
-    lines = head.removeprefix(BOM).lstrip().split(b"\n", 3)
-    if lines[0].startswith(b">") and not any(b"\t" in line for line in lines[1:2]):
-        return "fasta"
-    if lines[0].startswith(b"@") and len(lines) > 2:
-        wrapped = re.fullmatch(rb"[ACGTUNacgtun]+\r?", lines[1])
-        return "fastq" if lines[2].startswith(b"+") or wrapped else None
-    return None
+def is_fastq(head: bytes) -> bool:
+    """Wrapped FASTQ counts too, so that it is refused by name and not read as lines."""
+    lines = _first_lines(head)
+    if not lines[0].startswith(b"@") or len(lines) < 3:
+        return False
+    return lines[2].startswith(b"+") or bool(re.fullmatch(rb"[ACGTUNacgtun]+\r?", lines[1]))
+
+
+def _first_lines(head: bytes) -> list[bytes]:
+    return head.removeprefix(BOM).lstrip().split(b"\n", 3)

@@ -11,8 +11,6 @@ import h5py
 import hdf5plugin  # noqa: F401  (importing it registers Blosc, LZ4, Zstandard and other filters)
 
 _UNMAPPABLE = (OSError, TypeError, ValueError, RuntimeError)
-SLAB_BYTES = 1 << 22
-_VARIABLE_BYTES = 256  # a guess at the size of a string
 
 
 def read(path: Path) -> h5py.File:
@@ -41,21 +39,6 @@ def datasets(group: h5py.Group, above: tuple[Any, ...] = ()) -> Iterator[tuple[s
         elif isinstance(item, h5py.Group) and item not in (*above, group):
             for inner, dataset in datasets(item, (*above, group)):
                 yield f"{name}/{inner}", dataset
-
-
-def row_bytes(array: Any) -> int:
-    size: int = _VARIABLE_BYTES if array.dtype.hasobject else array.dtype.itemsize
-    for length in array.shape[1:]:
-        size *= length
-    return max(1, size)
-
-
-def slabs(array: Any, start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """Ranges of rows, a few MB each, that end where chunks do: each is decompressed only once."""
-    chunk = (getattr(array, "chunks", None) or (1,))[0]
-    step = max(1, SLAB_BYTES // row_bytes(array) // chunk) * chunk
-    for at in range(start - start % step, stop, step):
-        yield max(at, start), min(at + step, stop)
 
 
 def storable(dtype: Any) -> Any:

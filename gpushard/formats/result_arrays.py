@@ -1,6 +1,6 @@
-"""Read a shard's result that holds arrays: a command's HDF5 or .npy file, or a resident worker's.
+"""Read a shard's result that holds arrays: a command's file, or a resident worker's.
 
-A resident worker's is HDF5 too. Its attribute `names` lists the arrays, and the dataset `N/M` is
+A resident worker's is HDF5. Its attribute `names` lists the arrays, and the dataset `N/M` is
 the Mth run of rows of the Nth.
 """
 
@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from gpushard.formats import hdf5
-from gpushard.formats.npy import NpyFile
+from gpushard.formats.kinds import Format
 
 NAMES, HEADER = "names", "header"
 
@@ -46,33 +46,18 @@ class Runs:
 
 
 @contextmanager
-def opened(path: Path, kind: str) -> Iterator[dict[str, Any]]:
-    if kind == "npy":
-        yield {"output": NpyFile(path)}
+def opened(path: Path, format: Format | None) -> Iterator[dict[str, Any]]:
+    """A command's result has a format. A resident worker's has none."""
+    if format and format.arrays:
+        with format.arrays().opened_result(path) as arrays:
+            yield arrays
         return
     with hdf5.read(path) as file:
-        if kind == "hdf5":
-            yield dict(hdf5.datasets(file))
-        else:
-            names = json.loads(file.attrs[NAMES])
-            yield {name: Runs.of(file[str(number)]) for number, name in enumerate(names)}
+        names = json.loads(file.attrs[NAMES])
+        yield {name: Runs.of(file[str(number)]) for number, name in enumerate(names)}
 
 
-def wants_header(path: Path, kind: str) -> bool:
-    if kind != "arrays":
-        return False
+def wants_header(path: Path) -> bool:
+    """Whether a resident worker asked for a text output to begin with its arrays' names."""
     with hdf5.read(path) as file:
         return bool(file.attrs[HEADER])
-
-
-def describe(array: Any) -> str:
-    """What must agree between results. Byte order and the width of strings need not."""
-    dtype = array.dtype
-    if dtype.kind in "SU":
-        name = "bytes" if dtype.kind == "S" else "str"
-    elif dtype.kind == "O":
-        ragged = None if h5py.check_string_dtype(dtype) else h5py.check_vlen_dtype(dtype)
-        name = "str" if ragged is None else f"ragged {ragged}"
-    else:
-        name = str(dtype.newbyteorder("="))
-    return name + (str(list(array.shape[1:])) if array.shape else " scalar").removesuffix("[]")

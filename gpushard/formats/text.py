@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
 
+from gpushard.base.errors import InputError
+
 BOM = b"\xef\xbb\xbf"
 MAX_RECORD = 1 << 30
 TOO_LONG = "a line or record is over the limit of 1 GiB"
@@ -36,6 +38,10 @@ class Lines:
     """One record a line. The base of the formats whose records can be longer."""
 
     unfinished = "the record is cut off"
+    multiline = False  # whether a record may span lines
+    quoted = False  # whether quotes can hide a line end, so that a cut cannot be found by seeking
+    marker = b""  # what begins each record, where that lets one be found from any place
+    third_line = b""  # what begins a record's third line, where the marker alone can mislead
 
     def boundary(self, block: bytes) -> int:
         """The end of the last record that is surely whole, in a block that begins with one."""
@@ -69,6 +75,7 @@ class Csv(Lines):
 
     delimiter: str
     unfinished = "a quoted cell is never closed"
+    multiline = quoted = True
 
     def boundary(self, block: bytes) -> int:
         whole = super().boundary(block)
@@ -138,3 +145,25 @@ def blocks(read: Callable[[int], bytes], framing: Lines, size: int = BLOCK) -> I
         if not framing.is_whole(rest):
             raise FramingError(offset, framing.unfinished)
         yield rest
+
+
+def check_text(head: bytes, name: str) -> None:
+    """Refuse what is not UTF-8 or a similar one-byte-a-line-end encoding."""
+    sample = head[:4096]
+    if head.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")) or (
+        len(sample) > 3 and any(set(sample[at::2]) == {0} != set(sample) for at in (0, 1))
+    ):
+        raise InputError(
+            f"{name} is UTF-16 or UTF-32 text. Save it as UTF-8, or convert it with "
+            "`iconv -f UTF-16 -t UTF-8`."
+        )
+    if b"\0" in head:
+        raise InputError(
+            f"{name} is a binary file (byte {head.index(0):,} is zero) of a kind that gpushard "
+            "does not read. docs/inputs.md lists those that it does."
+        )
+    if b"\n" not in head.rstrip() and b"\r" in head.rstrip():
+        raise InputError(
+            f"{name} ends its lines with CR alone, as old Macs did. "
+            r"Convert it with `tr '\r' '\n'`."
+        )

@@ -4,12 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gpushard.formats.text import Lines
+from gpushard.formats.volumes.geometry import Grid
 from gpushard.job import inputs
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
+
+if TYPE_CHECKING:
+    from gpushard.interfaces.columns import Columns
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,41 @@ class Tally:
     terminated: bool = True  # whether the last line had its line end
 
 
+class Rows(Protocol):
+    """An input that is a table of text."""
+
+    def table_rows(self, index: int, size: int) -> Iterator[Batch]:
+        """A shard's rows as bytes, for a model that parses them itself."""
+
+
+class Files(Protocol):
+    """An input whose records are files."""
+
+    plan: Plan
+
+    def paths(self, index: int) -> list[Path]: ...
+
+
+class Tiles(Protocol):
+    """An input that is one or more volumes."""
+
+    grid: Grid
+    keys: list[str]  # the name of each volume
+
+    def batches(self, index: int, size: int) -> Iterator[Batch]: ...
+
+    def fit(self, index: int, result: Any) -> Any:
+        """Check a worker's array for a tile, and take its padding off."""
+
+
 class Source(ABC):
-    """Reads the shards of one plan."""
+    """Reads the shards of one plan. `index` is always the number of a shard.
+
+    A model asks for the view that it needs with an `as_` method, and gets None if there is none.
+    """
 
     default_expect = "rows"
     streams = True  # whether a command can read a shard as it is made; if not, it is staged first
-    tiled = False
     multiline = False  # whether a record may span lines
 
     def __init__(self, job: Job, plan: Plan) -> None:
@@ -61,6 +94,18 @@ class Source(ABC):
     @abstractmethod
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         """A shard's records in order, as a Python worker is given them."""
+
+    def as_columns(self, *, allow_nan: bool) -> "Columns | None":
+        return None
+
+    def as_rows(self) -> Rows | None:
+        return None
+
+    def as_files(self) -> Files | None:
+        return None
+
+    def as_tiles(self) -> Tiles | None:
+        return None
 
     def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
         """A shard as a command reads it, counted into `tally` on the way."""

@@ -42,6 +42,6 @@ def of_shard(job: Job, plan: Plan, index: int) -> list[Entry]:
 
 def paths(job: Job, plan: Plan) -> Iterator[str]:
     """Every file of a plan for folders; nothing for another kind of plan."""
-    for index, shard in enumerate(plan.shards if plan.kind == "files" else ()):
+    for index, shard in enumerate(plan.shards if "list" in plan.details else ()):
         folder = plan.inputs[shard.input].path
         yield from (os.path.join(folder, entry.path) for entry in of_shard(job, plan, index))

@@ -1,7 +1,10 @@
-"""Generations tie results to one worker identity, so that two models never mix."""
+"""Generations tie results to one worker identity, so that two models' results never mix.
 
-import os
-from collections.abc import Iterable
+A job gets a new generation whenever it is restarted or its worker changes. Only the one with the
+highest number is current, and a run that finds its own outdated stops.
+"""
+
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,22 +13,17 @@ from gpushard.base import console, storage
 from gpushard.base.errors import ChangedError, InputError
 from gpushard.job.paths import Job
 from gpushard.job.results import Receipt, ResultFolder
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job.worker_spec import Saved, WorkerSpec
 
-#: The variable through which a batch script names its worker.
-SUBMITTED = "GPUSHARD_SUBMITTED_WORKER"
 _FOLDER_KEY = "store"  # what format 1 calls `Generation.folder`
 
 
 @dataclass(frozen=True)
 class Identity:
+    """All that decides a worker's results, as far as gpushard can tell."""
+
     arguments: dict[str, Any]
     files: dict[str, str]  # the role or name of each script and model, and its checksum
-
-    def portable(self, worker: WorkerSpec) -> str:
-        """A digest that a login node and a compute node agree on, whatever their set-up."""
-        files = {name: value for name, value in self.files.items() if name != worker.looked_up}
-        return storage.digest([self.arguments, files])
 
     def differences(self, old: "Identity") -> list[str]:
         changes = [
@@ -47,7 +45,7 @@ class Generation:
     number: int
     folder: int  # the number of its result folder: its own, or an earlier one after --keep-results
     identity: Identity
-    worker: WorkerSpec
+    worker: Saved
     opened_by: str | None = None  # the array job, whose other tasks must not restart it again
 
     def results(self, job: Job) -> ResultFolder:
@@ -62,8 +60,7 @@ def latest(job: Job) -> Generation | None:
     path = job.generation(max(numbers))
     try:
         saved = storage.read_json(path)
-        saved["identity"] = Identity(**saved["identity"])
-        saved["worker"] = WorkerSpec.from_json(saved["worker"])
+        saved["identity"], saved["worker"] = Identity(**saved["identity"]), _sound(saved["worker"])
         return Generation(folder=saved.pop(_FOLDER_KEY), **saved)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
@@ -72,11 +69,11 @@ def latest(job: Job) -> Generation | None:
         ) from error
 
 
-def last_worker(job: Job, generation: Generation) -> WorkerSpec:
+def last_worker(job: Job, generation: Generation) -> Saved:
     """The generation's worker with the settings, such as --expect, that it last ran with."""
     try:
-        return WorkerSpec.from_json(storage.read_json(job.last_worker(generation.number)))
-    except (FileNotFoundError, ValueError, TypeError):
+        return _sound(storage.read_json(job.last_worker(generation.number)))
+    except (FileNotFoundError, ValueError):
         return generation.worker
 
 
@@ -89,15 +86,6 @@ def mixture(generation: Generation, receipts: Iterable[Receipt]) -> str | None:
         f"the results of {console.shards(kept)} come from an earlier worker or model, "
         "and were kept by --keep-results."
     )
-
-
-def check_submitted(identity: Identity, worker: WorkerSpec) -> None:
-    """A queued task or merge must not serve another worker than the one that it was queued for."""
-    if os.environ.get(SUBMITTED) not in (None, identity.portable(worker)):
-        raise ChangedError(
-            "The job's worker has been changed or replaced since this was submitted, so it stops. "
-            "If no later submission is queued, submit again."
-        )
 
 
 def check_current(job: Job, number: int) -> None:
@@ -116,13 +104,17 @@ def enter(
     restart: bool = False,
     keep_results: bool = False,
     opened_by: str | None = None,
+    check: Callable[[Generation], None] = lambda _: None,
 ) -> Generation:
-    """Join the current generation if it is this worker's, or open the next."""
+    """Join the current generation if it is this worker's, or open the next.
+
+    `check` is shown the current generation first, and may refuse it by raising.
+    """
     job.generations.mkdir(exist_ok=True)
-    check_submitted(identity, worker)
-    while True:
+    settings = worker.to_json()
+    while True:  # until this run has opened a generation, or has joined another run's
         if old := latest(job):
-            check_submitted(old.identity, old.worker)
+            check(old)
         if old and old.identity == identity:
             restarted_by_peer = opened_by is not None and old.opened_by == opened_by
             if not restart or restarted_by_peer:
@@ -137,17 +129,22 @@ def enter(
                     "discard those results, --keep-results to keep them, or another --job."
                 )
             folder = old.folder
-        generation = Generation(number, folder, identity, worker, opened_by)
-        saved = {
-            _FOLDER_KEY if key == "folder" else key: value
-            for key, value in asdict(generation).items()
-        }
+        generation = Generation(number, folder, identity, settings, opened_by)
+        saved = asdict(generation)
+        saved[_FOLDER_KEY] = saved.pop("folder")
         if storage.create_json(job.generation(number), saved):
             break
-    if last_worker(job, generation) != worker:
-        storage.replace_json(job.last_worker(generation.number), asdict(worker))
+    if storage.digest(last_worker(job, generation)) != storage.digest(settings):
+        storage.replace_json(job.last_worker(generation.number), settings)
     _make_folders(job, generation)
+    _remove_outdated_results(job, generation)
     return generation
+
+
+def _sound(worker: object) -> Saved:
+    if not isinstance(worker, dict) or "directory" not in worker:
+        raise ValueError("it does not describe a worker")
+    return worker
 
 
 def _make_folders(job: Job, generation: Generation) -> None:
@@ -156,6 +153,9 @@ def _make_folders(job: Job, generation: Generation) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     for folder in (job.logs, job.runs):
         folder.mkdir(exist_ok=True)
+
+
+def _remove_outdated_results(job: Job, generation: Generation) -> None:
     for name in storage.names(job.all_results):
         if name.isdigit() and int(name) < generation.folder:
             with suppress(OSError):

@@ -12,7 +12,6 @@ from gpushard.base import storage
 from gpushard.base.errors import ChangedError, InputError
 from gpushard.job.paths import Job
 
-PIPE = "-"
 #: The `kind` of an input that is a folder holding one array, as Zarr and N5 are.
 ARRAY_FOLDER = "store"
 _SAMPLES = 64

@@ -25,23 +25,28 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    kind: str  # names the splitter module that can read the shards
+    kind: str  # a row of splitter/kinds.py, which can read the shards
     unit: str
     inputs: tuple[Input, ...]
     options: dict[str, Any]  # the flags that `split` was given
-    details: dict[str, Any]  # what that module found out, in its own terms
+    details: dict[str, Any]  # what that kind's planner found out, in its own terms
     shards: tuple[Shard, ...]
 
     @property
     def paths(self) -> list[str]:
         return [entry.path for entry in self.inputs]
 
+    @property
+    def grid(self) -> Grid | None:
+        """How the input is cut into tiles, if it is."""
+        return Grid(**self.details["grid"]) if "grid" in self.details else None
+
     def place(self, index: int) -> str:
         """Where a shard lies, in the user's terms."""
         shard = self.shards[index]
         path = self.inputs[shard.input].path
-        if self.kind == "tiles":
-            return f"the tile {Grid(**self.details['grid']).box(index)} of {path}"
+        if grid := self.grid:
+            return f"the tile {grid.box(index)} of {path}"
         return f"{self.unit} {shard.start:,} to {shard.stop:,} of {path}"
 
 

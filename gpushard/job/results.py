@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from pathlib import Path
 
 from gpushard.base import processes, storage
@@ -15,12 +16,24 @@ _REMARKS = re.compile(r"(\d+)\.remarks")
 _RESULT = re.compile(rf"(\d+)\.{processes.OWNER}")
 
 
+class ResultKind(StrEnum):
+    """What a result is. A command's file of arrays has the name of its format instead."""
+
+    TEXT = "text"
+    BYTES = "bytes"
+    ARRAYS = "arrays"
+    TILE = "tile"
+    FOLDER = "folder"
+
+
 @dataclass(frozen=True)
 class Receipt:
+    """The small file that makes a result count. It also says how the result was made."""
+
     shard: int
     generation: int
     file: str
-    kind: str  # names the merger module that can read the file
+    kind: str  # a ResultKind, or the name of a format
     size: int
     checksum: str
     records_in: int

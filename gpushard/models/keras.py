@@ -8,22 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base.errors import UsageError
-from gpushard.formats import kinds as formats
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Source
 from gpushard.job.worker_spec import WorkerSpec
-from gpushard.models import kinds as models
-from gpushard.models.kinds import Model
+from gpushard.models import files
+from gpushard.models.files import Model
 from gpushard.models.ports import Port
 from gpushard.models.rows import engine_for
-from gpushard.models.runtimes import tensorflow as runtime
+from gpushard.models.runtimes import tensorflow
 
 _OWN_CODE = re.compile(r'"class_name":\s*"(?:Lambda|__lambda__)"')
 
 
 def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
-    model = _read(found.path, worker.unsafe_model)
-    tf = runtime.tensorflow()
+    model = _read(found.path, worker)
+    tf = tensorflow.start(worker)
     if not getattr(model, "inputs", None):
         raise UsageError(f"--model {found.path} does not say what its inputs are. Use --python.")
     given = getattr(model, "input", None)
@@ -62,26 +61,27 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     )
 
 
-def _read(path: Path, unsafe: bool) -> Any:
-    version, config = models.keras_description(path) or ("", "")
+def _read(path: Path, worker: WorkerSpec) -> Any:
+    saved, unsafe = files.keras_file(path), worker.common.unsafe_model
+    assert saved
     # tf-keras applies its safe mode only to .keras files, not to HDF5.
-    if not unsafe and _OWN_CODE.search(config):
+    if not unsafe and _OWN_CODE.search(saved.architecture):
         raise UsageError(
             f"--model {path} has a Lambda layer, so loading it would run code from the file. "
             "If you trust where it came from, say --unsafe-model."
         )
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    runtime.tensorflow()
-    keras = import_module("tf_keras" if version.startswith(("1", "2")) else "keras")
+    tensorflow.start(worker)
+    keras = import_module("tf_keras" if saved.version.startswith(("1", "2")) else "keras")
     with tempfile.TemporaryDirectory() as folder:
         # Keras goes by the extension.
-        link = Path(folder, "model.h5" if formats.of_file(path) == "hdf5" else "model.keras")
+        link = Path(folder, f"model{saved.suffix}")
         link.symlink_to(path)
         try:
             return keras.models.load_model(str(link), compile=False, safe_mode=not unsafe)
         except (ValueError, TypeError, KeyError, OSError, EOFError, ImportError) as error:
             reason = str(error).partition("\n")[0].partition(" Full object config")[0][:400]
             raise UsageError(
-                f"--model {path}, saved by Keras {version}, cannot be loaded: {reason}\n"
+                f"--model {path}, saved by Keras {saved.version}, cannot be loaded: {reason}\n"
                 "If it has custom layers, load it in a --python worker that defines them."
             ) from error

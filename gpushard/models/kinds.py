@@ -1,124 +1,116 @@
-"""Recognise a model by its content, without TensorFlow, and load it in a worker."""
+"""The table of models that --model takes. A new kind of model is a module and a row here."""
 
-import json
-import re
-import zipfile
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
+from gpushard.base import flags
 from gpushard.base.errors import UsageError
-from gpushard.formats import kinds as formats
-from gpushard.interfaces.engine import Engine
-from gpushard.interfaces.source import Source
+from gpushard.base.flags import Options
 from gpushard.job.worker_spec import WorkerSpec
+from gpushard.models import files
+from gpushard.models.deepsignal.options import ReadOptions
+from gpushard.models.files import Model
+from gpushard.models.options import PRECISIONS, ColumnOptions, ModelOptions, SavedModelOptions
 
-_SAVED_MODEL = "saved_model.pb"
-_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index, a LevelDB table
-_CHECKPOINT_FILE = re.compile(r"\.(?:index|meta|data-\d+-of-(\d+))$")
+if TYPE_CHECKING:
+    from gpushard.interfaces.engine import Engine
+    from gpushard.interfaces.source import Source
+
+
+class ModelModule(Protocol):
+    def load(self, found: Model, worker: WorkerSpec, source: "Source") -> "Engine":
+        """A model that is a function from arrays to arrays can leave most to `rows.engine_for`."""
 
 
 @dataclass(frozen=True)
-class Model:
-    kind: str  # names the module of this package whose `load` makes its engine
-    path: Path
-    files: list[Path]  # those that decide its results
+class ModelKind:
+    title: str
+    find: Callable[[Path], list[Model]]  # it runs in the run's own process, so it must be light
+    module: Callable[[], ModelModule]
+    options: tuple[type[Options], ...]
+    precisions: tuple[str, ...] = ("float32", "tf32")
+
+
+def _saved_model() -> ModelModule:
+    from gpushard.models import saved_model
+
+    return saved_model
+
+
+def _keras() -> ModelModule:
+    from gpushard.models import keras
+
+    return keras
+
+
+def _deepsignal() -> ModelModule:
+    from gpushard.models.deepsignal import caller
+
+    return caller
+
+
+KINDS = (
+    ModelKind("a SavedModel", files.saved_models, _saved_model, (ColumnOptions, SavedModelOptions)),
+    ModelKind("a Keras model", files.keras_models, _keras, (ColumnOptions,)),
+    ModelKind(
+        "a deepsignal checkpoint", files.checkpoints, _deepsignal, (ReadOptions,), PRECISIONS
+    ),
+)
+_OWN_OPTIONS = tuple(dict.fromkeys(group for kind in KINDS for group in kind.options))
+#: Every group of options that belongs to --model.
+OPTIONS: tuple[type[Options], ...] = (ModelOptions, *_OWN_OPTIONS)
+
+
+def path_of(worker: WorkerSpec) -> Path:
+    return worker.path(worker.options(ModelOptions).model or "")
 
 
 def recognise(path: Path) -> Model | None:
     """The model at `path`, if there is exactly one."""
     found = _candidates(path)
-    return found[0] if len(found) == 1 else None
+    return found[0][1] if len(found) == 1 else None
 
 
-def find(path: Path) -> Model:
+def find(path: Path) -> tuple[ModelKind, Model]:
     found = _candidates(path)
     if len(found) > 1:
-        names = ", ".join(model.path.name for model in found)
+        names = ", ".join(model.path.name for _, model in found)
         raise UsageError(f"--model {path} holds several checkpoints. Name one of {names}.")
-    if found:
-        _check_complete(found[0])
-        return found[0]
-    nearby = ", ".join(model.path.name for model in _candidates(path.parent)[:5])
+    for kind, model in found:
+        if model.fault:
+            raise UsageError(f"--model {model.path}: {model.fault}.")
+        return kind, model
+    nearby = ", ".join(model.path.name for _, model in _candidates(path.parent)[:5])
     hint = f" Beside it there is {nearby}." if nearby else ""
     if not path.exists():
         raise UsageError(f"--model {path}: there is no such file, folder or checkpoint.{hint}")
     raise UsageError(
-        f"--model {path} is not a whole Keras model, a SavedModel or a deepsignal checkpoint."
-        f"{hint} For weights without their architecture, or another kind of model, use --python."
+        f"--model {path} is not {_titles(lambda _: True)}, or it is not whole.{hint} "
+        "For weights without their architecture, or another kind of model, use --python."
     )
 
 
-def load(worker: WorkerSpec, source: Source) -> Engine:
-    from gpushard.models.runtimes import tensorflow as runtime
-
-    model = find(worker.path(worker.model or ""))
-    if worker.signature and model.kind != "saved_model":
-        raise UsageError(f"--signature applies to a SavedModel, which {model.path} is not.")
-    if model.kind != "deepsignal" and (
-        worker.extraction or worker.precision in ("float16", "bfloat16")
-    ):
-        raise UsageError(
-            "Half precision and the flags for fast5 files apply only to a deepsignal checkpoint."
-        )
-    runtime.allow_tf32 = worker.precision == "tf32"
-    engine: Engine = import_module(f"gpushard.models.{model.kind}").load(model, worker, source)
-    return engine
+def load(worker: WorkerSpec, source: "Source") -> "Engine":
+    kind, model = find(path_of(worker))
+    precision = worker.options(ModelOptions).precision
+    if stray := flags.foreign(map(worker.options, _OWN_OPTIONS), kind.options):
+        takers = _titles(lambda other: stray[1] in other.options)
+        raise UsageError(f"{stray[0].spelled} applies only to {takers}, which {model.path} is not.")
+    if precision not in (None, *kind.precisions):
+        takers = _titles(lambda other: precision in other.precisions)
+        raise UsageError(f"--precision {precision} applies only to {takers}.")
+    return kind.module().load(model, worker, source)
 
 
-def _candidates(path: Path) -> list[Model]:
-    folder = path.parent if path.name == _SAVED_MODEL else path
-    if (folder / _SAVED_MODEL).is_file():
-        parts = (folder / name for name in (_SAVED_MODEL, "variables", "assets"))
-        return [Model("saved_model", folder, [part for part in parts if part.exists()])]
-    if path.is_file() and keras_description(path):
-        return [Model("keras", path, [path])]
-    prefixes = [path, Path(_CHECKPOINT_FILE.sub("", str(path)))]
-    if found := next(filter(None, map(_checkpoint, prefixes)), None):
-        return [found]
-    if path.name == "checkpoint" and path.is_file():  # TensorFlow's list of those in the folder
-        path = path.parent
-    indices = sorted(path.glob("*.index")) if path.is_dir() else []
-    return [model for index in indices if (model := _checkpoint(index.with_suffix("")))]
+def _candidates(path: Path) -> list[tuple[ModelKind, Model]]:
+    """The models at `path`, of the first kind that has any."""
+    for kind in KINDS:
+        if found := kind.find(path):
+            return [(kind, model) for model in found]
+    return []
 
 
-def keras_description(path: Path) -> tuple[str, str] | None:
-    """The version of Keras that saved a model, and its architecture as JSON."""
-    format = formats.of_file(path)
-    with suppress(OSError, KeyError, ValueError, zipfile.BadZipFile):
-        if format == "zip":
-            with zipfile.ZipFile(path) as archive:
-                version = json.loads(archive.read("metadata.json"))["keras_version"]
-                return version, archive.read("config.json").decode()
-        if format == "hdf5":
-            from gpushard.formats import hdf5
-
-            with hdf5.read(path) as file:
-                values = file.attrs.get("keras_version", "2"), file.attrs["model_config"]
-            version, config = (v.decode() if isinstance(v, bytes) else str(v) for v in values)
-            return version, config
-    return None
-
-
-def _checkpoint(prefix: Path) -> Model | None:
-    index = Path(f"{prefix}.index")
-    if not index.is_file():
-        return None
-    with open(index, "rb") as file:
-        file.seek(max(0, index.stat().st_size - len(_TABLE_MAGIC)))
-        if file.read() != _TABLE_MAGIC:
-            return None
-    data = [
-        path
-        for path in sorted(prefix.parent.iterdir())
-        if path.name.startswith(f"{prefix.name}.data-") and _CHECKPOINT_FILE.search(path.name)
-    ]
-    return Model("deepsignal", prefix, [index, *data])
-
-
-def _check_complete(model: Model) -> None:
-    if model.kind == "deepsignal":
-        data = model.files[1:]
-        if not data or len(data) != int(data[0].name.rpartition("-")[2]):
-            raise UsageError(f"--model {model.path}: a .data file of this checkpoint is missing.")
+def _titles(wanted: Callable[[ModelKind], bool]) -> str:
+    return " or ".join(kind.title for kind in KINDS if wanted(kind))

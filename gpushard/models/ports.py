@@ -76,3 +76,9 @@ def match(
         f"{', '.join(offered.values()) or 'nothing left'}. They are matched by name; or name one "
         "for each input, in that order, with --columns."
     )
+
+
+def padded(array: Any, size: int) -> Any:
+    """Filled up to `size` rows, because each new shape would be traced and tuned afresh."""
+    missing = size - len(array)
+    return np.concatenate([array, np.repeat(array[-1:], missing, axis=0)]) if missing > 0 else array

@@ -8,17 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpushard.base.errors import UsageError
-from gpushard.interfaces.columns import ArrayColumns, Columns
+from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.engine import ArrayResults, Engine, refuse_nan
 from gpushard.interfaces.source import Batch, Source
 from gpushard.job.worker_spec import WorkerSpec
-from gpushard.models import ports as feeding
-from gpushard.models.ports import Port
-from gpushard.models.runtimes import tensorflow as runtime
+from gpushard.models.options import ColumnOptions
+from gpushard.models.ports import Port, match, padded
 from gpushard.models.tiles import TilePredictor
-from gpushard.splitter.arrays.source import ArraySource
-from gpushard.splitter.text.source import TextSource
-from gpushard.splitter.tiles import TileSource
 
 _BATCH_BYTES = 1 << 24
 
@@ -30,32 +26,33 @@ def engine_for(
     source: Source,
 ) -> Engine:
     """`call` takes an array for each port, in order."""
-    if isinstance(source, TileSource):
-        return TilePredictor(ports, call, worker, source)
-    return Predictor(ports, call, worker, source)
+    if tiles := source.as_tiles():
+        return TilePredictor(ports, call, worker, tiles)
+    if columns := source.as_columns(allow_nan=worker.common.allow_nan):
+        return RowPredictor(ports, call, worker, columns)
+    raise UsageError("This model needs arrays or a table. To read other files, use --python.")
 
 
-class Predictor(Engine):
+class RowPredictor(Engine):
     def __init__(
         self,
         ports: Sequence[Port],
         call: Callable[[list[Any]], dict[str, Any]],
         worker: WorkerSpec,
-        source: Source,
+        columns: Columns,
     ) -> None:
         self._ports = ports
         self._call = call
-        self._allow_nan = worker.allow_nan
-        self._columns = columns = _columns_of(source, worker)
-        self._kept = columns.select(worker.keep_columns, "--keep-columns")
-        picked = columns.select(worker.columns, "--columns")
+        self._allow_nan = worker.common.allow_nan
+        self._columns = columns
+        options = worker.options(ColumnOptions)
+        self._kept = columns.select(options.keep_columns, "--keep-columns")
+        picked = columns.select(options.columns, "--columns")
         # A kept column is not a feature, unless it is picked or an input has its name.
         inputs = {port.name for port in ports}
         rest = [n for n in columns.shown if n not in self._kept or n.rpartition("/")[2] in inputs]
         offered = {name: columns.shown[name] for name in picked or rest}
-        self._groups = feeding.match(
-            ports, offered, picked=bool(picked), stackable=columns.stackable
-        )
+        self._groups = match(ports, offered, picked=bool(picked), stackable=columns.stackable)
         self._fixed = next((port.shape[0] for port in ports if port.shape and port.shape[0]), None)
         with closing(self.batches(0, 1)) as batches:  # a misfit shows now, once
             row_bytes = sum(array.nbytes for array in next(batches).data.values())
@@ -73,7 +70,7 @@ class Predictor(Engine):
 
     def compute(self, batch: Batch, size: int) -> dict[str, Any]:
         rows = self._fixed or batch.count
-        inputs = [runtime.padded(batch.data[at], rows) for at in range(len(self._ports))]
+        inputs = [padded(batch.data[at], rows) for at in range(len(self._ports))]
         outputs = {name: np.asarray(tensor) for name, tensor in self._call(inputs).items()}
         for name, array in outputs.items():
             if array.shape[:1] != (rows,):
@@ -94,13 +91,3 @@ class Predictor(Engine):
 
 def _label(group: Sequence[str]) -> str:
     return group[0] if len(group) == 1 else f"The group of {len(group)} columns from {group[0]}"
-
-
-def _columns_of(source: Source, worker: WorkerSpec) -> Columns:
-    if isinstance(source, ArraySource):
-        return ArrayColumns(source)
-    if isinstance(source, TextSource):
-        from gpushard.splitter.text.columns import TableColumns
-
-        return TableColumns(source, worker.allow_nan)
-    raise UsageError("This model needs arrays or a table. To read other files, use --python.")

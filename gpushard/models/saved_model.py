@@ -6,16 +6,17 @@ from gpushard.base.errors import UsageError
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Source
 from gpushard.job.worker_spec import WorkerSpec
-from gpushard.models.kinds import Model
+from gpushard.models.files import Model
+from gpushard.models.options import SavedModelOptions
 from gpushard.models.ports import Port
 from gpushard.models.rows import engine_for
-from gpushard.models.runtimes import tensorflow as runtime
+from gpushard.models.runtimes import tensorflow
 
 _DEFAULT = "serving_default"
 
 
 def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
-    tf = runtime.tensorflow()
+    tf = tensorflow.start(worker)
     try:
         model = tf.saved_model.load(str(found.path))
     except (
@@ -29,7 +30,9 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     ) as error:
         raise UsageError(f"--model {found.path} cannot be loaded: {str(error)[:400]}") from error
     names = list(model.signatures)
-    name = worker.signature or (names[0] if len(names) == 1 else _DEFAULT)
+    name = worker.options(SavedModelOptions).signature or (
+        names[0] if len(names) == 1 else _DEFAULT
+    )
     if name not in names:
         raise UsageError(
             f"--model {found.path} has no signature {name}. "

@@ -8,10 +8,10 @@ import numpy as np
 
 from gpushard.base.errors import UsageError
 from gpushard.interfaces.engine import Engine, TileResult, take_tile
-from gpushard.interfaces.source import Batch
+from gpushard.interfaces.source import Batch, Tiles
 from gpushard.job.worker_spec import WorkerSpec
+from gpushard.models.options import ColumnOptions
 from gpushard.models.ports import Port
-from gpushard.splitter.tiles import TileSource
 
 
 class TilePredictor(Engine):
@@ -20,9 +20,10 @@ class TilePredictor(Engine):
         ports: Sequence[Port],
         call: Callable[[list[Any]], dict[str, Any]],
         worker: WorkerSpec,
-        source: TileSource,
+        source: Tiles,
     ) -> None:
-        if worker.columns or worker.keep_columns:
+        options = worker.options(ColumnOptions)
+        if options.columns or options.keep_columns:
             raise UsageError("A volume has no columns: leave out --columns and --keep-columns.")
         if len(ports) not in (1, len(source.keys)):
             raise UsageError(
@@ -32,7 +33,7 @@ class TilePredictor(Engine):
         self._ports = ports
         self._call = call
         self._source = source
-        self._allow_nan = worker.allow_nan
+        self._allow_nan = worker.common.allow_nan
         self._axes = len(source.grid.shape)
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:

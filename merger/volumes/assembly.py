@@ -8,9 +8,10 @@ from typing import Any
 
 from gpushard.base import console
 from gpushard.base.errors import Error, InputError
+from gpushard.formats.kinds import Format
 from gpushard.formats.npy import NpyFile
-from gpushard.formats.volumes import volume
-from gpushard.formats.volumes.geometry import Box, Grid
+from gpushard.formats.volumes import files as volume_files
+from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Metadata, Target
 from gpushard.job.plan import Plan
 from gpushard.merger.options import MergeOptions
@@ -27,7 +28,8 @@ def write(
     options: MergeOptions,
     provenance: Mapping[str, object],
 ) -> None:
-    format, grid = volume.format_for(name), Grid(**plan.details["grid"])
+    format, grid = volume_files.format_for(name), plan.grid
+    assert grid
     shards = [result.receipt.shard for result in results]
     tiles = [
         Tile(grid.box(at), result.verified(), f"shard {at}")
@@ -50,7 +52,7 @@ def write(
     _put_all(path, format, target, (images.blended if options.blend else images.cores)(mosaic))
 
 
-def write_labels(mosaic: Mosaic, path: Path, format: str, metadata: Metadata) -> None:
+def write_labels(mosaic: Mosaic, path: Path, format: Format, metadata: Metadata) -> None:
     from gpushard.merger.volumes import labels
 
     stitching = labels.stitch(mosaic)
@@ -60,8 +62,8 @@ def write_labels(mosaic: Mosaic, path: Path, format: str, metadata: Metadata) ->
     stitching.report()
 
 
-def _put_all(path: Path, format: str, target: Target, blocks: Iterable[tuple[Box, Any]]) -> None:
-    with volume.created(path, format, target) as put:
+def _put_all(path: Path, format: Format, target: Target, blocks: Iterable[tuple[Box, Any]]) -> None:
+    with volume_files.created(path, format, target) as put:
         for box, array in blocks:
             put(box, array)
 
@@ -85,7 +87,7 @@ def _agreed(mosaic: Mosaic) -> tuple[Any, tuple[int, ...]]:
 
 def _metadata(plan: Plan) -> Metadata:
     try:
-        with volume.opened(Path(plan.paths[0]), plan.details["inner"][0]) as original:
+        with volume_files.opened(Path(plan.paths[0]), plan.details["inner"][0]) as original:
             return original.metadata
     except (OSError, InputError):
         console.warn(f"{plan.paths[0]} cannot be read, so its voxel size and attributes are lost.")

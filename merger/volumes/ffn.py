@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from gpushard.base import console, storage
+from gpushard.base import console, extras, storage
 from gpushard.base.errors import InputError, UsageError
 from gpushard.formats.npy import NpyFile
-from gpushard.formats.volumes import require, volume
+from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.formats.volumes.volume import Metadata
 from gpushard.merger import destination
@@ -27,10 +27,10 @@ _BLOCK = (128, 128, 128)
 def merge(folder: Path, output: str, options: MergeOptions) -> None:
     if options.blend or options.clean or options.partial:
         raise UsageError("--blend, --clean and --partial do not apply to --ffn.")
-    require("cc3d", "scipy", *["PIL"] * bool(options.preview))
-    format, corners = volume.format_for(output), _find(folder)
+    extras.require("volumes", "cc3d", "scipy", *["PIL"] * bool(options.preview))
+    format, corners = volume_files.format_for(output), _find(folder)
     inputs = list(map(str, corners.values()))
-    path = destination.check_place(None, inputs, output, folder=destination.is_store(output))
+    path = destination.check_place(None, inputs, output, folder=bool(format.folder_test))
     assert path is not None
     if destination.is_taken(path) and not options.force:
         raise UsageError(f"{path} exists. Replace it with --force, or name another file with -o.")

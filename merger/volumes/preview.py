@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from gpushard.base import console, storage
-from gpushard.formats.volumes import volume
+from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Volume
 from gpushard.job.paths import Job
@@ -26,7 +26,7 @@ def save(
     job: Job | None, output: Path, outlines: Sequence[Box], name: str, *, labels: bool
 ) -> None:
     axes = len(outlines[0].shape)
-    with volume.opened(output) as found:
+    with volume_files.opened(output) as found:
         shape = found.shape[:axes] if len(found.shape) >= axes else (1, *found.shape)
         scale = _LONGEST_PIXELS / max(shape)
         across = [None] if axes == 2 else [0] if shape[0] == 1 else [0, 1, 2]

@@ -3,9 +3,11 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 
+from gpushard.base import flags
 from gpushard.base.errors import UsageError
+from gpushard.base.flags import SWITCH, Options, Value, flag
 
 _OURS = re.compile(r"(?:^|\s)(--array|-a|--wait|-W|--wrap|--output|-o|--no-requeue)(?:[=\s\d]|$)")
 _NOT_FOR_MERGE = re.compile(
@@ -14,18 +16,37 @@ _NOT_FOR_MERGE = re.compile(
 
 
 @dataclass(frozen=True)
-class Resources:
-    tasks: int
-    gpus_per_task: int
-    time: str | None
-    memory: str | None
-    cpus: int | None
-    queue: str | None
-    merge_queue: str | None
-    account: str | None
-    setup: Sequence[str]
-    sbatch: Sequence[str]
-    max_requeues: int
+class SlurmOptions(Options):
+    heading = "Slurm"
+    tasks: int = flag(
+        flags.number(1), "Tasks in the array, whatever the number of shards.", default=MISSING
+    )
+    gpus_per_task: int | None = flag(
+        flags.number(0), "By default one worker's, or none with --cpu."
+    )
+    time: str | None = flag(Value("HH:MM:SS"), "Each task's time limit.")
+    memory: str | None = flag(
+        Value("SIZE"), "Each task's memory, such as 16G.", spellings=("--memory", "--mem")
+    )
+    cpus: int | None = flag(
+        flags.number(1), "Each task's cores.", spellings=("--cpus", "--cpus-per-task")
+    )
+    queue: str | None = flag(Value("NAME"), "The partition.", spellings=("--queue", "--partition"))
+    merge_queue: str | None = flag(
+        Value("NAME"), "Another partition for the merge, which has no GPU."
+    )
+    account: str | None = flag(Value("NAME"), "The account to charge.")
+    setup: Sequence[str] = flag(
+        flags.several("LINE"), "A shell line to run first, such as 'module load cuda'.", default=()
+    )
+    sbatch: Sequence[str] = flag(
+        flags.several("OPTION"), "A further option, as in --sbatch=--qos=long.", default=()
+    )
+    max_requeues: int = flag(
+        flags.number(0), "How often a pre-empted or timed-out task is requeued.", default=3
+    )
+    dry_run: bool = flag(SWITCH, "Print the scripts, and change nothing.")
+    wait: bool = flag(SWITCH, "Wait for the end, and exit 0 only if the job is complete.")
 
     def __post_init__(self) -> None:
         if self.time and not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}|(?i:unlimited)", self.time):
@@ -44,22 +65,22 @@ class Resources:
                 raise UsageError(f"--sbatch {found[1]} cannot be used, as `submit` decides that.")
 
 
-def array(resources: Resources, name: str, directory: str, run: Sequence[str]) -> str:
+def array(options: SlurmOptions, name: str, directory: str, run: Sequence[str], tasks: int) -> str:
     directives = {
         "job-name": name,
-        "array": f"0-{resources.tasks - 1}",
-        "gres": f"gpu:{resources.gpus_per_task}" if resources.gpus_per_task else None,
-        "cpus-per-task": resources.cpus,
-        "partition": resources.queue,
+        "array": f"0-{tasks - 1}",
+        "gres": f"gpu:{options.gpus_per_task}" if options.gpus_per_task else None,
+        "cpus-per-task": options.cpus,
+        "partition": options.queue,
         "open-mode": "append",
         "signal": "B:USR1@30",
     }
-    top = _top(resources, directives, ["--requeue", *resources.sbatch], directory)
+    top = _top(options, directives, ["--requeue", *options.sbatch], directory)
     return f"""{top}
 # Slurm requeues a pre-empted task by itself, unless the site has it cancelled. USR1 warns of the
 # time limit. Finished shards are kept, so a requeued task goes on where it stopped.
 task=${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID
-requeues_left=$(({resources.max_requeues} - ${{SLURM_RESTART_COUNT:-0}}))
+requeues_left=$(({options.max_requeues} - ${{SLURM_RESTART_COUNT:-0}}))
 if ((requeues_left < 0)); then
     echo "This task has been requeued more often than --max-requeues allows." >&2
     exit 1
@@ -75,15 +96,15 @@ wait $!
 
 
 def merge(
-    resources: Resources, name: str, directory: str, command: Sequence[str], again: str
+    options: SlurmOptions, name: str, directory: str, command: Sequence[str], again: str
 ) -> str:
     directives = {
         "job-name": name,
-        "partition": resources.merge_queue or resources.queue,
+        "partition": options.merge_queue or options.queue,
     }
-    raw = [option for option in resources.sbatch if not _NOT_FOR_MERGE.search(option)]
+    raw = [option for option in options.sbatch if not _NOT_FOR_MERGE.search(option)]
     advice = shlex.quote(f"If shards are missing, this submits only those: {again}")
-    return f"""{_top(resources, directives, raw, directory)}
+    return f"""{_top(options, directives, raw, directory)}
 {shlex.join(command)} && exit
 printf '%s\\n' {advice} >&2
 exit 1
@@ -91,10 +112,10 @@ exit 1
 
 
 def _top(
-    resources: Resources, directives: Mapping[str, object], raw: Sequence[str], directory: str
+    options: SlurmOptions, directives: Mapping[str, object], raw: Sequence[str], directory: str
 ) -> str:
-    shared = {"time": resources.time, "mem": resources.memory, "account": resources.account}
-    options = [f"--{key}={value}" for key, value in {**directives, **shared}.items() if value]
-    lines = ["#!/bin/bash", *(f"#SBATCH {option}" for option in (*options, *raw)), ""]
-    lines += ["set -e", f"cd {shlex.quote(directory)}", *resources.setup, "set +e", ""]
+    shared = {"time": options.time, "mem": options.memory, "account": options.account}
+    named = [f"--{key}={value}" for key, value in {**directives, **shared}.items() if value]
+    lines = ["#!/bin/bash", *(f"#SBATCH {option}" for option in (*named, *raw)), ""]
+    lines += ["set -e", f"cd {shlex.quote(directory)}", *options.setup, "set +e", ""]
     return "\n".join(lines)

@@ -64,11 +64,10 @@ class Monitor:
         self.usage[device].retired = True
         console.warn(f"{device} is retired for this run: {reason}.")
 
-    def update(self, seats: list[Seat]) -> bool:
-        """True if it was time to."""
+    def update(self, seats: list[Seat]) -> None:
         now = time.monotonic()
         if now < self._next_update:
-            return False
+            return
         self._next_update = now + _UPDATE_SECONDS
         shards = self._plan.shards
         tasks = [(seat.task, seat) for seat in seats if seat.task]
@@ -105,4 +104,3 @@ class Monitor:
                 f"a worker has been silent for {console.duration(silence)}. Until a shard has "
                 f"finished, only --stall-timeout would end it. The logs are in {self._job.logs}."
             )
-        return True

@@ -9,7 +9,6 @@ from gpushard.base import console
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 from gpushard.job.results import Failure, Receipt
-from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner import causes
 from gpushard.runner.devices import CPU
 
@@ -50,7 +49,7 @@ class Usage:
         return self.starting_seconds, self.waiting_seconds, self.computing_seconds, other
 
 
-def devices(usages: Mapping[str, Usage], worker: WorkerSpec) -> str:
+def devices(usages: Mapping[str, Usage], *, stays_loaded: bool) -> str:
     rows = [["device", "shards", "records", "records/s", "starting", "waiting", "computing", ""]]
     for device, usage in sorted(usages.items()):
         total = sum(usage.seconds) or 1
@@ -63,10 +62,10 @@ def devices(usages: Mapping[str, Usage], worker: WorkerSpec) -> str:
                 ", ".join(notes + ["retired"] * usage.retired),
             ]
         )
-    return "\n".join([console.table(rows), *_advice(usages, worker)])
+    return "\n".join([console.table(rows), *_advice(usages, stays_loaded)])
 
 
-def _advice(usages: Mapping[str, Usage], worker: WorkerSpec) -> list[str]:
+def _advice(usages: Mapping[str, Usage], stays_loaded: bool) -> list[str]:
     totals = [sum(column) for column in zip(*(u.seconds for u in usages.values()), strict=True)]
     starting, waiting, computing, other = (seconds > _DOMINANT * sum(totals) for seconds in totals)
     workers = sum(len(usage.workers) for usage in usages.values())
@@ -74,20 +73,20 @@ def _advice(usages: Mapping[str, Usage], worker: WorkerSpec) -> list[str]:
         return []
     on_cpu = CPU in usages
     more_workers = "--cpu" if on_cpu else "--workers-per-gpu"
-    if starting and worker.command:
+    if starting and not stays_loaded:
         return ["Most of the time went to starting: use fewer --shards, or --python to load once."]
     if starting:
         fewer = "a lower --cpu" if on_cpu else "fewer --gpus"
         return [f"Most of the time went to starting: for a job this short, {fewer} would do."]
     if waiting:
-        faster = ", or a faster disk for --scratch" if worker.command else ""
+        faster = "" if stays_loaded else ", or a faster disk for --scratch"
         return [f"Most of the time went to waiting for input: try a higher {more_workers}{faster}."]
     if other:
         return ["Most of the time went to storing results: try a larger --shard-size."]
     if computing and on_cpu:
         return ["Most of the time went to computing, on the CPU: a GPU (--gpus) may be faster."]
     if computing:
-        flag = more_workers if worker.command else "--batch-size"
+        flag = "--batch-size" if stays_loaded else more_workers
         return [f"Most of the time went to computing. If a GPU was not kept busy, raise {flag}."]
     return []
 

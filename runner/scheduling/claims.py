@@ -5,6 +5,7 @@ import os
 import random
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -30,7 +31,16 @@ class Claims:
     operations for a shard do not grow with the number of runs.
     """
 
-    def __init__(self, job: Job, generation: Generation, total: int, start: float | None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        generation: Generation,
+        total: int,
+        start: float | None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`start`, from 0 up to 1, is where in the plan an array task begins."""
+        self._clock = clock
         self._job = job
         self._generation = generation.number
         self._results = generation.results(job)
@@ -129,7 +139,7 @@ class Claims:
     def _take_when_idle(self) -> int | None:
         if len(self.unfinished) == len(self.set_aside) + len(self._mine):
             return None
-        now = time.monotonic()
+        now = self._clock()
         if self._idle_since is None:
             self._idle_since = now
             # Claims that were there from the start are likely to be those of a killed run.
@@ -144,7 +154,7 @@ class Claims:
                 if self._acquire(shard, watch.lease):
                     return shard
                 self._look_for_renewal(shard, watch)
-            self._next_probe = time.monotonic() + self._probe_seconds
+            self._next_probe = self._clock() + self._probe_seconds
         return None
 
     def _look_for_renewal(self, shard: int, watch: _Watch) -> None:

@@ -4,18 +4,18 @@ import queue
 import signal
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from gpushard.base import console, errors, processes
 from gpushard.job import generations
 from gpushard.job.generations import Generation
 from gpushard.job.paths import Job
 from gpushard.job.results import Failure, Receipt
-from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner import causes
-from gpushard.runner.identity import WorkerFile
 from gpushard.runner.messages import (
     BatchSize,
     Done,
@@ -28,15 +28,18 @@ from gpushard.runner.messages import (
     Request,
     Setup,
 )
-from gpushard.runner.progress.monitor import Monitor
+from gpushard.runner.options import RunOptions
+from gpushard.runner.scheduling.batch_limits import BatchLimits
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.retries import Retries
 from gpushard.runner.scheduling.seats import Process, Seat, Task
 from gpushard.runner.scheduling.stalls import Stalls
 
 _TICK_SECONDS = 0.1
+_GENERATION_SECONDS = 0.5
 _SHARED_SIGNAL_SECONDS = 1.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# These errors would be the same for every shard, so they end the run.
 _FATAL = ("UsageError", "ChangedError", "StorageError")
 
 
@@ -44,36 +47,65 @@ _FATAL = ("UsageError", "ChangedError", "StorageError")
 class Work:
     job: Job
     generation: Generation
-    worker: WorkerSpec
-    files: list[WorkerFile]
-    scratch: str | None
-    retries: int
-    stall_timeout: float | None
+    setup: Setup
+    options: RunOptions
+    stays_loaded: bool  # if not, the worker starts afresh for each shard, with a log of its own
     may_leave: bool  # an array task does not hold its GPUs while others finish
 
 
+class Observer(Protocol):
+    """Is told what happens, in order to show it. It has no say in the scheduling."""
+
+    def started(self, seat: Seat, seconds: float) -> None: ...
+
+    def finished(self, seat: Seat, shard: int, receipt: Receipt | None) -> None: ...
+
+    def failed(self, failure: Failure, *, explain: bool) -> None: ...
+
+    def retired(self, device: str, reason: str) -> None: ...
+
+    def update(self, seats: list[Seat]) -> None:
+        """Called several times a second."""
+
+
 class Pool:
-    def __init__(self, work: Work, seats: list[Seat], claims: Claims, monitor: Monitor) -> None:
+    """All of its methods run on one thread. Replies come in from others, through a queue."""
+
+    def __init__(
+        self,
+        work: Work,
+        seats: list[Seat],
+        claims: Claims,
+        observer: Observer,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._work = work
         self._seats = seats
         self._claims = claims
-        self._monitor = monitor
-        self._stalls = Stalls(work.stall_timeout)
+        self._observer = observer
+        self._clock = clock
+        self._stalls = Stalls(work.options.stall_timeout)
+        self._batch_limits = BatchLimits()
         self._replies: queue.SimpleQueue[tuple[Seat, Reply]] = queue.SimpleQueue()
         self._held_back: deque[tuple[float, Seat, Task | None, Reply]] = deque()
-        self._batch_limits: dict[str, int] = {}
-        self._halving_is_futile = False
-        self._next_check = 0.0
-        self.retries = Retries((seat.device for seat in seats), work.retries)
+        self._next_check = self._next_generation_check = 0.0
+        self.retries = Retries((seat.device for seat in seats), work.options.retries)
 
     def run(self) -> None:
         try:
-            while self._assign():
-                with suppress(queue.Empty):
-                    self._receive(*self._replies.get(timeout=_TICK_SECONDS))
-                self._check()
+            while self.step(_TICK_SECONDS):
+                pass
         finally:
-            self._shut_down()
+            self.shut_down()
+
+    def step(self, patience: float) -> bool:
+        """Give out work, and act on a reply if one comes in time. False when the run is over."""
+        if not self._assign():
+            return False
+        with suppress(queue.Empty):
+            self._receive(*self._replies.get(timeout=patience))
+        self._check()
+        return True
 
     def _assign(self) -> bool:
         """Give work to every free seat. False when the run has no more to do."""
@@ -94,6 +126,7 @@ class Pool:
         return not self._claims.nothing_left()
 
     def _next_shard(self, device: str) -> int | None:
+        """A failed shard that may be tried on this device, or else a fresh one."""
         retries, claims = self.retries, self._claims
         again = sorted(shard for shard in claims.set_aside if retries.may_retry(shard, device))
         for shard in again:
@@ -108,37 +141,35 @@ class Pool:
     def _start(self, seat: Seat, shard: int) -> None:
         work = self._work
         process = seat.process = seat.process or self._launch(seat)
-        log = work.job.shard_log(shard, processes.unique()) if work.worker.command else process.log
-        size = 0 if work.worker.command else _size(log)
-        seat.task = Task(shard, log, size, size, time.monotonic())
-        process.channel.send(Request(shard, str(log) if work.worker.command else None))
+        own_log = None if work.stays_loaded else work.job.shard_log(shard, processes.unique())
+        size = 0 if own_log else _size(process.log)
+        seat.task = Task(shard, own_log or process.log, size, size, self._clock())
+        process.channel.send(Request(shard, str(own_log) if own_log else None))
 
     def _launch(self, seat: Seat) -> Process:
-        work = self._work
-        log = work.job.worker_log(seat.number, processes.unique())
-        setup = Setup(
-            job=str(work.job.root),
-            generation=work.generation.number,
-            folder=work.generation.folder,
-            worker=asdict(work.worker),
-            files=[asdict(file) for file in work.files],
+        log = self._work.job.worker_log(seat.number, processes.unique())
+        setup = replace(
+            self._work.setup,
             number=seat.number,
             device=seat.device,
-            scratch=work.scratch,
             log=str(log),
-            batch_limit=self._batch_limits.get(seat.device),
+            batch_limit=self._batch_limits.of(seat.device),
         )
         channel = seat.launch(setup, lambda reply: self._replies.put((seat, reply)))
-        return Process(channel, log, time.monotonic())
+        return Process(channel, log, self._clock())
 
     def _receive(self, seat: Seat, reply: Reply) -> None:
-        """A stop signal that reached a worker may be about to reach the run: wait and see."""
+        """Handle a reply, but hold it back for a moment if it says that a stop signal came.
+
+        A scheduler signals all of a job's processes at once. If the run is about to get the same
+        signal, the worker has not failed.
+        """
         status = reply.status if isinstance(reply, Exited) else 0
         if isinstance(reply, Failed) and reply.signal:
             status = -reply.signal
         unexplained = seat.process and not seat.process.closing
         if unexplained and (-status in _STOP_SIGNALS or status - 128 in _STOP_SIGNALS):
-            due = time.monotonic() + _SHARED_SIGNAL_SECONDS
+            due = self._clock() + _SHARED_SIGNAL_SECONDS
             self._held_back.append((due, seat, seat.task, reply))
             if isinstance(reply, Exited):
                 seat.close(at_once=False)
@@ -146,12 +177,12 @@ class Pool:
             self._handle(seat, reply)
 
     def _handle(self, seat: Seat, reply: Reply) -> None:
-        process, task, now = seat.process, seat.task, time.monotonic()
+        process, task, now = seat.process, seat.task, self._clock()
         assert process is not None
         match reply:
             case Ready():
                 process.ready = True
-                self._monitor.started(seat, now - process.launched_at)
+                self._observer.started(seat, now - process.launched_at)
                 if task:
                     task.active_at = now
             case Progress() if task:
@@ -160,7 +191,7 @@ class Pool:
             case BatchSize(size, halved):
                 process.batch_size = size
                 if halved:
-                    self._limit_batches(seat.device, size)
+                    self._batch_limits.lower(seat.device, size)
                 if task:
                     task.active_at = now
             case Done(receipt) if task:
@@ -180,49 +211,38 @@ class Pool:
                 seat.process = None
                 if seat.device not in self.retries.retired:
                     self.retries.retire(seat.device)
-                    self._monitor.retired(seat.device, reason)
+                    self._observer.retired(seat.device, reason)
                 if task:
                     self._release(seat, task, done=False)
 
     def _succeed(self, seat: Seat, task: Task, receipt: Receipt | None) -> None:
         self._release(seat, task, done=True)
-        self._monitor.finished(seat, task.shard, receipt)
+        self._observer.finished(seat, task.shard, receipt)
         if receipt:
-            self._halving_is_futile = False
+            self._batch_limits.succeeded()
             self._stalls.finished(receipt.seconds)
             for device in self.retries.succeeded(task.shard, seat.device):
-                self._monitor.retired(device, "shards that failed there succeeded elsewhere")
+                self._observer.retired(device, "shards that failed there succeeded elsewhere")
                 for other in self._seats:
                     if other.device == device and other.free:
                         other.close(at_once=False)
 
     def _died(self, seat: Seat, task: Task, process: Process, status: int) -> None:
+        """A worker ended in mid-shard. It may have published the result just before."""
         log = task.log if process.ready else process.log
         tail = causes.log_tail(log, task.log_start)
         aborted = status == -signal.SIGABRT or causes.is_out_of_memory(tail)
         if self._work.generation.results(self._work.job).has(task.shard):
             self._succeed(seat, task, None)
-        elif aborted and not task.verdict and self._halve(seat.device, process.batch_size):
+        elif (
+            aborted
+            and not task.verdict
+            and self._batch_limits.halve_after_abort(seat.device, process.batch_size)
+        ):
             self._release(seat, task, done=False)
         else:
             cause = task.verdict or causes.ending("the worker", status)
             self._fail(seat, task, Failed(cause, log_tail=tail), log)
-
-    def _halve(self, device: str, size: int | None) -> bool:
-        """Some libraries abort when out of memory, so a smaller batch is tried first."""
-        if size is None or self._halving_is_futile:
-            return False
-        if size == 1:
-            self._halving_is_futile = True
-            self._batch_limits.pop(device, None)
-            return False
-        self._limit_batches(device, size // 2)
-        return True
-
-    def _limit_batches(self, device: str, size: int) -> None:
-        if size < self._batch_limits.get(device, size + 1):
-            self._batch_limits[device] = size
-            console.say(f"{device} seems to be out of memory: the batch size is halved to {size}.")
 
     def _fail(self, seat: Seat, task: Task, failed: Failed, log: Path) -> None:
         work, bad_input = self._work, failed.error == "InputError"
@@ -230,10 +250,10 @@ class Pool:
         name = log.name if _size(log) else None
         failure = Failure(task.shard, seat.device, failed.cause, name, failed.log_tail, bad_input)
         failure.save(work.job, work.generation.number)
-        _remove_if_empty(task.log if work.worker.command else None)
+        _remove_if_empty(None if work.stays_loaded else task.log)
         self._release(seat, task, done=False)
         self.retries.failed(task.shard, seat.device, bad_input=bad_input)
-        self._monitor.failed(failure, explain=self.retries.any_success)
+        self._observer.failed(failure, explain=self.retries.any_success)
         if len(self.retries.streak) > 1:
             self._claims.move_on()  # the fault may lie in one stretch of the input
 
@@ -242,7 +262,8 @@ class Pool:
         self._claims.release(task.shard, done=done)
 
     def _check(self) -> None:
-        now = time.monotonic()
+        """Do what is due: replies that were held back, stalls, and a look for a restart."""
+        now = self._clock()
         if now < self._next_check:
             return
         self._next_check = now + _TICK_SECONDS
@@ -253,18 +274,23 @@ class Pool:
         if self._replies.empty():  # or a sign of life could be waiting, as after Ctrl-Z
             for seat in self._seats:
                 self._end_if_stalled(seat, now)
-        if self._monitor.update(self._seats):
+        self._observer.update(self._seats)
+        if now >= self._next_generation_check:
+            self._next_generation_check = now + _GENERATION_SECONDS
             generations.check_current(self._work.job, self._work.generation.number)
 
     def _end_if_stalled(self, seat: Seat, now: float) -> None:
         process, task = seat.process, seat.task
         if not process or not task or process.closing or now - task.active_at < 0.25:
             return
-        resident = not self._work.worker.command
-        if resident and (size := _size(task.log)) != task.log_size:
+        stays_loaded = self._work.stays_loaded
+        # A worker that starts afresh watches its own log, and reports growth as progress.
+        if stays_loaded and (size := _size(task.log)) != task.log_size:
             task.log_size, task.active_at = size, now
-        started = process.warm if resident else task.progress.started
-        limit = self._stalls.limit(task.shard, started=started, loading=resident and not started)
+        started = process.warm if stays_loaded else task.progress.started
+        limit = self._stalls.limit(
+            task.shard, started=started, loading=stays_loaded and not started
+        )
         if now - task.active_at > limit:
             task.verdict = (
                 f"the worker stalled: no batch finished and neither output nor log grew for "
@@ -273,7 +299,8 @@ class Pool:
             self._stalls.stalled(task.shard)
             seat.close(at_once=True)
 
-    def _shut_down(self) -> None:
+    def shut_down(self) -> None:
+        """End every worker, and give up the claims on their shards."""
         running = [seat.process for seat in self._seats if seat.process]
         for seat in self._seats:
             seat.close(at_once=seat.task is not None)

@@ -9,7 +9,8 @@ import numpy as np
 
 from gpushard.base.errors import AttemptError
 from gpushard.formats import hdf5
-from gpushard.formats.result_arrays import HEADER, NAMES, describe
+from gpushard.formats.arrays import SLAB_BYTES, describe, row_bytes
+from gpushard.formats.result_arrays import HEADER, NAMES
 from gpushard.interfaces.engine import ArrayResults
 
 
@@ -36,8 +37,8 @@ class ArrayWriter:
             )
         for name in self._layout:
             self._held.setdefault(name, []).append(columns[name])
-            self._held_bytes += hdf5.row_bytes(columns[name]) * results.count
-        if self._held_bytes >= hdf5.SLAB_BYTES:
+            self._held_bytes += row_bytes(columns[name]) * results.count
+        if self._held_bytes >= SLAB_BYTES:
             self._flush()
 
     def close(self) -> None:

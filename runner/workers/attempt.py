@@ -14,8 +14,8 @@ from gpushard.interfaces.source import Source
 from gpushard.job import generations
 from gpushard.job.results import Receipt, ResultFolder
 from gpushard.job.worker_spec import WorkerSpec
-from gpushard.runner.identity import WorkerFile
 from gpushard.runner.messages import Reply, Request, Setup
+from gpushard.runner.workers.files import WorkerFile
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,20 @@ class Outcome:
     remarks: dict[str, int] = field(default_factory=dict)
 
 
-class Kind(Protocol):
+class Worker(Protocol):
+    """A worker of any kind, once it has started."""
+
     def process(self, request: Request, result: Path) -> Outcome:
         """Write a result that meets --expect, or raise."""
 
 
-def attempt(context: Context, kind: Kind, request: Request) -> Receipt | None:
+def attempt(context: Context, worker: Worker, request: Request) -> Receipt | None:
     """None if another run published the shard first."""
     results, shard = context.results, request.shard
     began = time.perf_counter()
     result = results.job.result(results.number, shard, f"{context.owner}-{secrets.token_hex(4)}")
     try:
-        outcome = kind.process(request, result)
+        outcome = worker.process(request, result)
         with storage_errors(results.path):
             storage.sync_contents(result)
             size, checksum = storage.measure(result)

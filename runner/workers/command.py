@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -15,16 +16,40 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from gpushard.base import console, storage
-from gpushard.base.errors import AttemptError, StorageError, storage_errors
+from gpushard.base.errors import AttemptError, StorageError, UsageError, storage_errors
 from gpushard.interfaces.source import Tally
-from gpushard.job.worker_spec import PLACEHOLDER
-from gpushard.runner import causes, identity
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.runner import causes
 from gpushard.runner.messages import Progress, Request
-from gpushard.runner.workers import guardian, output_checks
-from gpushard.runner.workers.attempt import Context, Outcome
+from gpushard.runner.workers import command_words, guardian, output_checks
+from gpushard.runner.workers.attempt import Context, Outcome, Worker
+from gpushard.runner.workers.command_words import PLACEHOLDER
+from gpushard.runner.workers.files import WorkerFile
+from gpushard.runner.workers.kinds import CommandOptions, Description
 
 _POLL_SECONDS = 0.1
 _LEFTOVER_SECONDS = 2.0
+
+
+def describe(worker: WorkerSpec) -> Description:
+    command = worker.options(CommandOptions).command
+    uses = command_words.placeholders(command)
+    if {"output", "output_dir"} <= uses:
+        raise UsageError("A command can have {output} or {output_dir}, not both.")
+    return Description(
+        {"the command": shlex.join(command)},
+        looked_up=None if os.sep in command[0] else command[0],
+        gathers="output_dir" in uses,
+        needs_scratch="input" in uses,
+    )
+
+
+def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
+    return command_words.files(worker, worker.options(CommandOptions).command, look_up=look_up)
+
+
+def start(context: Context) -> Worker:
+    return Command(context)
 
 
 @dataclass
@@ -39,9 +64,11 @@ class _Growth:
 class Command:
     def __init__(self, context: Context) -> None:
         self._context = context
-        command = context.worker.command
-        self._uses = context.worker.placeholders
-        self._in_shell = any(map(PLACEHOLDER.search, identity.shell_scripts(command)))
+        self._options = context.worker.options(CommandOptions)
+        command = self._options.command
+        self._uses = command_words.placeholders(command)
+        self._gathers = describe(context.worker).gathers
+        self._in_shell = any(map(PLACEHOLDER.search, command_words.shell_scripts(command)))
         guardian.adopt_orphans()
         storage.sweep(context.scratch.parent)
 
@@ -49,9 +76,9 @@ class Command:
         context, index = self._context, request.shard
         log = Path(request.log or os.devnull)
         workshop = result.with_name(f"{result.name}.part")  # also takes a tool's side files
-        name, suffix = context.source.output_name(index), context.worker.output_suffix
+        name, suffix = context.source.output_name(index), self._options.output_suffix
         name = name if suffix is None else PurePath(name).stem + _dotted(suffix)
-        output = workshop / ("output" if context.worker.gathers else self._safe(name))
+        output = workshop / ("output" if self._gathers else self._safe(name))
         values = {"shard": str(index), "worker": str(context.setup.number)}
         values["output"] = values["output_dir"] = str(output)
         tally = Tally()
@@ -68,10 +95,12 @@ class Command:
             values |= own
             staged = time.perf_counter()
             with storage_errors(context.results.path):
-                (output if context.worker.gathers else workshop).mkdir(parents=True)
+                (output if self._gathers else workshop).mkdir(parents=True)
                 starting = self._execute(index, values, output, log, tally, piped=not asked)
                 ended = time.perf_counter()
-                outcome = output_checks.examine(output, context, index, tally)
+                outcome = output_checks.examine(
+                    output, context, index, tally, gathers=self._gathers
+                )
                 os.rename(output, result)
         finally:
             storage.remove(workshop)
@@ -118,7 +147,7 @@ class Command:
         context = self._context
         words = [
             PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]), word)
-            for word in context.worker.command
+            for word in self._options.command
         ]
         with ExitStack() as stack:
             errors = stack.enter_context(open(log, "ab"))

@@ -15,12 +15,11 @@ from gpushard.base.errors import storage_errors
 from gpushard.job import plan
 from gpushard.job.paths import Job
 from gpushard.job.results import ResultFolder
-from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner import causes, messages
-from gpushard.runner.identity import WorkerFile
 from gpushard.runner.messages import Done, Failed, Progress, Ready, Reply, Setup
-from gpushard.runner.workers import guardian
-from gpushard.runner.workers.attempt import Context, Kind, attempt
+from gpushard.runner.workers import guardian, kinds
+from gpushard.runner.workers.attempt import Context, attempt
+from gpushard.runner.workers.files import WorkerFile
 from gpushard.splitter.kinds import open_source
 
 _PROGRESS_SECONDS = 0.1
@@ -66,7 +65,7 @@ def _serve(setup: Setup, owner: str, scratch: Path, incoming: BinaryIO, reply: _
     try:
         with storage_errors(setup.job):
             context = _context(setup, owner, scratch, reply)
-        kind = _load(context)
+        worker = kinds.kind_of(context.worker).module().start(context)
     except (Exception, SystemExit) as error:
         reply(causes.describe(error, log, 0))
         incoming.read()  # the run decides what follows
@@ -77,7 +76,7 @@ def _serve(setup: Setup, owner: str, scratch: Path, incoming: BinaryIO, reply: _
         log_start = os.lseek(sys.stderr.fileno(), 0, os.SEEK_END) if not request.log else 0
         outcome: Done | Failed
         try:
-            receipt = attempt(context, kind, request)
+            receipt = attempt(context, worker, request)
             outcome = Done(asdict(receipt) if receipt else None)
         except (Exception, SystemExit) as error:
             outcome = causes.describe(error, Path(request.log or log), log_start)
@@ -86,27 +85,13 @@ def _serve(setup: Setup, owner: str, scratch: Path, incoming: BinaryIO, reply: _
 
 def _context(setup: Setup, owner: str, scratch: Path, reply: _Replies) -> Context:
     job = Job(Path(setup.job))
-    worker = WorkerSpec.from_json(setup.worker)
+    worker = kinds.restore(setup.worker)
     os.chdir(worker.directory)
     source = open_source(job, plan.load(job))
     files = [WorkerFile(**file) for file in setup.files]
     return Context(
         setup, worker, source, ResultFolder(job, setup.folder), files, owner, scratch, reply
     )
-
-
-def _load(context: Context) -> Kind:
-    if context.worker.command:
-        from gpushard.runner.workers.command import Command
-
-        return Command(context)
-    from gpushard.runner.workers.resident import Resident
-
-    try:
-        return Resident(context)
-    finally:
-        for file in context.files:
-            file.check()
 
 
 if __name__ == "__main__":

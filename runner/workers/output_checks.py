@@ -1,6 +1,5 @@
 """Hold a command's output against --expect. Its exit status is not believed."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +11,13 @@ from gpushard.base import storage
 from gpushard.base.console import count
 from gpushard.base.errors import AttemptError, InputError
 from gpushard.formats import kinds as formats
+from gpushard.formats.kinds import Format
 from gpushard.formats.text import BOM, COMMENT, FramingError, Lines, blocks
 from gpushard.interfaces.engine import take_tile
-from gpushard.interfaces.source import Batch, Tally
+from gpushard.interfaces.source import Batch, Tally, Tiles
+from gpushard.job.results import ResultKind
 from gpushard.runner.workers.attempt import Context, Outcome
+from gpushard.runner.workers.kinds import CommandOptions
 
 _HEAD_LINE_BYTES = 1 << 24
 _ADVICE = "If the command does not give one result for each record, say --expect nonempty or any"
@@ -31,12 +33,13 @@ class _Text:
     terminated: bool = True
 
 
-def examine(output: Path, context: Context, index: int, tally: Tally) -> Outcome:
-    expect = context.worker.expect or context.source.default_expect
+def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers: bool) -> Outcome:
+    """`gathers` says that the output is a folder."""
+    expect = context.worker.common.expect or context.source.default_expect
     given = f"for {count(tally.records, 'record')}"
-    if context.source.tiled:
-        _take_tile(output, context, index)
-        return Outcome("tile", "rows", 1, 1)
+    if tiles := context.source.as_tiles():
+        _take_tile(output, context, tiles, index)
+        return Outcome(ResultKind.TILE, "rows", 1, 1)
     if not output.exists() and not output.is_symlink():
         if expect != "any":
             raise AttemptError(
@@ -44,18 +47,20 @@ def examine(output: Path, context: Context, index: int, tally: Tally) -> Outcome
                 "If a shard may rightly give nothing, say --expect any"
             )
         output.touch()
-    if context.worker.gathers:
-        return _counted("folder", expect, tally, {"{output_dir}": _count_files(output)}, "file")
+    if gathers:
+        return _counted(
+            ResultKind.FOLDER, expect, tally, {"{output_dir}": _count_files(output)}, "file"
+        )
     if output.is_symlink() or not output.is_file():
         raise AttemptError(
             "the command must make {output} a plain file, not a link or a folder. "
             "For several files, use {output_dir}"
         )
     format = formats.of_file(output)
-    if format in ("hdf5", "npy"):
-        return _counted(format, expect, tally, _count_rows(output, format), "row")
-    if format == "gzip":
-        _decompress(output)
+    if format and format.arrays:
+        return _counted(format.name, expect, tally, _count_rows(output, format), "row")
+    if format and format.compression:
+        _decompress(output, format)
     with open(output, "rb") as file:
         head = file.read(4096)
         file.seek(0)
@@ -65,7 +70,7 @@ def examine(output: Path, context: Context, index: int, tally: Tally) -> Outcome
                     f"the output is binary, so its results {given} cannot be counted. "
                     "To join such outputs as they are, say --expect nonempty"
                 )
-            return Outcome("bytes", expect, tally.records, 0)
+            return Outcome(ResultKind.BYTES, expect, tally.records, 0)
         try:
             text = _read_text(file, context, index)
         except FramingError as error:
@@ -73,20 +78,20 @@ def examine(output: Path, context: Context, index: int, tally: Tally) -> Outcome
                 f"the output is cut off or malformed at byte {error.offset:,}: {error}. {_ADVICE}"
             ) from None
     results = _check_text(text, tally, expect)
-    return Outcome("text", expect, tally.records, results, text.preamble_bytes, text.header_bytes)
+    return Outcome(
+        ResultKind.TEXT, expect, tally.records, results, text.preamble_bytes, text.header_bytes
+    )
 
 
-def _take_tile(output: Path, context: Context, index: int) -> None:
+def _take_tile(output: Path, context: Context, tiles: Tiles, index: int) -> None:
     """Whatever its format, it is kept as .npy, from which `merge` can read parts."""
     from gpushard.formats import npy
-    from gpushard.formats.volumes import volume
-    from gpushard.splitter.tiles import TileSource
+    from gpushard.formats.volumes import files
 
-    assert isinstance(context.source, TileSource)
     if not output.exists():
         raise AttemptError("the command exited 0 without writing its tile to {output}")
     try:
-        with volume.opened(output) as found:
+        with files.opened(output) as found:
             array = found.get(tuple(slice(0, length) for length in found.shape))
     except InputError as error:
         raise AttemptError(f"the command's output is not one whole tile: {error}") from None
@@ -95,9 +100,9 @@ def _take_tile(output: Path, context: Context, index: int) -> None:
         1,
         1,
         lambda _: context.source.plan.place(index),
-        fit=partial(context.source.fit, index),
+        fit=partial(tiles.fit, index),
     )
-    tile = take_tile(array, batch, context.worker.allow_nan)
+    tile = take_tile(array, batch, context.worker.common.allow_nan)
     storage.remove(output)
     npy.save(output, tile.array)
 
@@ -121,42 +126,43 @@ def _count_files(folder: Path) -> int:
     return len(found)
 
 
-def _count_rows(output: Path, format: str) -> dict[str, int]:
-    from gpushard.formats import result_arrays
-
+def _count_rows(output: Path, format: Format) -> dict[str, int]:
+    assert format.arrays
     try:
-        with result_arrays.opened(output, format) as arrays:
+        with format.arrays().opened_result(output) as arrays:
             return {name: array.shape[0] for name, array in arrays.items() if array.shape}
     except (OSError, ValueError, EOFError) as error:
         raise AttemptError(
-            f"the command's {format} output is cut off or unusable: {error}"
+            f"the command's {format.name} output is cut off or unusable: {error}"
         ) from None
 
 
-def _decompress(output: Path) -> None:
+def _decompress(output: Path, format: Format) -> None:
     """Text is kept plain, to be counted and have its header taken off. `merge` compresses anew."""
-    from isal import igzip, isal_zlib
-
+    assert format.compression
     plain = storage.temporary(output.parent)
     try:
-        with igzip.IGzipFile(output, "rb") as packed, open(plain, "xb") as file:
-            if b"\0" in packed.peek(4096)[:4096]:
-                return
-            shutil.copyfileobj(packed, file, storage.CHUNK)
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
-        raise AttemptError(f"the command's gzip output is cut off or damaged: {error}") from None
+        with open(output, "rb") as compressed, open(plain, "xb") as file:
+            for block in format.compression().decompressed(compressed, 1 << 16):
+                if not file.tell() and b"\0" in block[:4096]:
+                    return
+                file.write(block)
+    except (EOFError, ValueError) as error:
+        raise AttemptError(
+            f"the command's {format.name} output is cut off or damaged: {error}"
+        ) from None
     plain.replace(output)
 
 
 def _read_text(file: BinaryIO, context: Context, index: int) -> _Text:
     text = _Text()
     preamble, has_header = context.source.preamble(index)
-    lines = context.worker.output_header
+    lines = context.worker.options(CommandOptions).output_header
     if lines is None or (lines == 1 and has_header):
         lines = int(has_header)
         text.preamble_bytes = _echoed(file, preamble)
         # Tools for VCF and SAM add comments of their own.
-        exact = text.preamble_bytes and context.worker.expect in (None, "rows")
+        exact = text.preamble_bytes and context.worker.common.expect in (None, "rows")
         if preamble and not has_header and not exact:
             text.preamble_bytes = max(text.preamble_bytes, _comments(file))
     file.seek(text.preamble_bytes)

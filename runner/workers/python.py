@@ -2,9 +2,10 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,12 +21,33 @@ from gpushard.interfaces.engine import (
     take_tile,
 )
 from gpushard.interfaces.source import Batch, Source
-from gpushard.job.worker_spec import WorkerSpec, names_file
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.runner.workers import resident
+from gpushard.runner.workers.attempt import Context, Worker
+from gpushard.runner.workers.files import WorkerFile
+from gpushard.runner.workers.kinds import Description, PythonOptions
+
+_SCRIPT = "the script"
+
+
+def describe(worker: WorkerSpec) -> Description:
+    target, name = _names(worker)
+    return Description({"the function": name}, looked_up=None if _is_file(target) else _SCRIPT)
+
+
+def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
+    if look_up or not describe(worker).looked_up:
+        yield WorkerFile.of(_SCRIPT, [_source_file(worker)], loaded_once=True)
+
+
+def start(context: Context) -> Worker:
+    return resident.start(context, Function)
 
 
 class Function(Engine):
     def __init__(self, worker: WorkerSpec, source: Source) -> None:
-        self._worker = worker
+        self._name = ":".join(_names(worker))
+        self._options = worker.common
         self._source = source
         self._call = _load(worker)
 
@@ -38,12 +60,12 @@ class Function(Engine):
         if batch.fit:
             import numpy as np
 
-            return take_tile(np.asarray(returned), batch, self._worker.allow_nan)
+            return take_tile(np.asarray(returned), batch, self._options.allow_nan)
         if isinstance(returned, Mapping) or hasattr(returned, "__array__"):
             return self._arrays(returned, batch)
         if isinstance(returned, str | bytes | Set) or not isinstance(returned, Iterable):
             raise AttemptError(
-                f"{self._worker.python} returned {type(returned).__name__}. It is called with a "
+                f"{self._name} returned {type(returned).__name__}. It is called with a "
                 "batch, and must return one result for each record, an array, or a dict of arrays"
             )
         lines = [self._line(result, batch, at) for at, result in enumerate(returned)]
@@ -58,10 +80,10 @@ class Function(Engine):
         shapes = [array.shape for array in arrays.values()]
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
             raise AttemptError(
-                f"{self._worker.python} returned arrays of shapes {shapes}; "
+                f"{self._name} returned arrays of shapes {shapes}; "
                 "each must have one entry for each record along its first axis"
             )
-        for array in () if self._worker.allow_nan else arrays.values():
+        for array in () if self._options.allow_nan else arrays.values():
             refuse_nan(array, batch)
         return ArrayResults(arrays, shapes[0][0])
 
@@ -69,7 +91,7 @@ class Function(Engine):
         line = result if type(result) is str else "\t".join(self._cells(result, batch, at))
         if line.endswith("\n"):
             line = line[:-1]
-        if "\n" in line and not self._source.multiline and self._worker.expect in (None, "rows"):
+        if "\n" in line and not self._source.multiline and self._options.expect in (None, "rows"):
             raise AttemptError(
                 f"the result for {batch.locate(min(at, batch.count - 1))} is several lines. "
                 "If it is meant to be, say --expect nonempty or any"
@@ -89,7 +111,7 @@ class Function(Engine):
         elif isinstance(value, Iterable):
             for item in value.flat if hasattr(value, "flat") else value:
                 yield from self._cells(item, batch, at)
-        elif value != value and not self._worker.allow_nan:
+        elif value != value and not self._options.allow_nan:
             raise nan_error(batch, at)
         else:
             yield str(value)
@@ -105,8 +127,8 @@ def _copy(data: Any) -> Any:
 
 
 def _load(worker: WorkerSpec) -> Callable[[Any], Any]:
-    target, _, name = (worker.python or "").rpartition(":")
-    if names_file(target):
+    target, name = _names(worker)
+    if _is_file(target):
         module = _import_file(worker.path(target))
     else:
         sys.path.insert(0, worker.directory)
@@ -138,3 +160,35 @@ def _import_file(path: Path) -> ModuleType:
     # Compiled afresh: cached bytecode misses an edit of the same length within one second.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _source_file(worker: WorkerSpec) -> Path:
+    """The source of a --python worker, found without running any of it."""
+    target, _ = _names(worker)
+    if _is_file(target):
+        if not worker.path(target).is_file():
+            raise UsageError(f"--python: the file {worker.path(target)} does not exist.")
+        return worker.path(target)
+    top, *inner = target.split(".")
+    found = PathFinder.find_spec(top, [worker.directory, *sys.path])
+    if found is None and top.isidentifier():
+        found = importlib.util.find_spec(top)
+    for name in inner:
+        places = list(found.submodule_search_locations or ()) if found else []
+        found = PathFinder.find_spec(name, places)
+    if found is None or not found.has_location or not found.origin:
+        raise UsageError(
+            f"--python: there is no module {target} in {worker.directory} or in the environment "
+            "that gpushard is installed in. For a file, write FILE.py:NAME."
+        )
+    return Path(found.origin)
+
+
+def _names(worker: WorkerSpec) -> tuple[str, str]:
+    """The file or module, and the function or class in it."""
+    target, _, name = (worker.options(PythonOptions).python or "").rpartition(":")
+    return target, name
+
+
+def _is_file(target: str) -> bool:
+    return target.endswith(".py") or os.sep in target

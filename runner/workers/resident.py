@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -11,23 +11,30 @@ from typing import Any
 from gpushard.base.console import count
 from gpushard.base.errors import AttemptError, Error, storage_errors
 from gpushard.interfaces.engine import Engine
-from gpushard.interfaces.source import Batch
+from gpushard.interfaces.source import Batch, Source
 from gpushard.job import skipped
-from gpushard.models import kinds as models
+from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner import causes
 from gpushard.runner.messages import BatchSize, Progress, Request
 from gpushard.runner.workers import pipeline
 from gpushard.runner.workers.attempt import Context, Outcome
-from gpushard.runner.workers.python import Function
 from gpushard.runner.workers.result_writer import ResultWriter
 
 
+def start(context: Context, load: Callable[[WorkerSpec, Source], Engine]) -> "Resident":
+    try:
+        return Resident(context, load(context.worker, context.source))
+    finally:
+        for file in context.files:  # what was loaded must be what the run identified
+            file.check()
+
+
 class Resident:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, engine: Engine) -> None:
         self._context = context
-        worker = context.worker
-        self._engine: Engine = (models.load if worker.model else Function)(worker, context.source)
-        self._size = worker.batch_size or self._engine.default_batch_size
+        self._engine = engine
+        self._expect = context.worker.common.expect or "rows"
+        self._size = context.worker.common.batch_size or engine.default_batch_size
         self._size = min(self._size, context.setup.batch_limit or self._size)
         self._reading = ThreadPoolExecutor(1)
         self._writing = ThreadPoolExecutor(1)
@@ -52,8 +59,7 @@ class Resident:
                     self._context.reply(Progress(batch.progress, records, started=True))
                 blank_lines += batch.blank_lines
                 asked = time.perf_counter()
-        expect = self._context.worker.expect or "rows"
-        if expect == "nonempty" and not writer.count:
+        if self._expect == "nonempty" and not writer.count:
             raise AttemptError(
                 f"the worker gave 0 results for {count(records, 'record')}. "
                 "If a shard may rightly give nothing, say --expect any"
@@ -62,7 +68,7 @@ class Resident:
             counts = skipped.save(self._context.results, request.shard, self._engine.remarks())
         return Outcome(
             writer.kind,
-            expect,
+            self._expect,
             records,
             writer.count,
             blank_lines=blank_lines,
@@ -108,7 +114,7 @@ class Resident:
 
     def _write(self, writer: ResultWriter, batch: Batch, computed: Any) -> None:
         results = self._engine.finish(batch, computed)
-        if results.count != batch.count and self._context.worker.expect in (None, "rows"):
+        if results.count != batch.count and self._expect == "rows":
             raise AttemptError(
                 f"the worker gave {count(results.count, 'result')} for a batch of "
                 f"{count(batch.count, 'record')}, from {batch.locate(0)}. If it does not give one "

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from gpushard.base.errors import AttemptError, storage_errors
 from gpushard.interfaces.engine import ArrayResults, BatchResults, TextResults, TileResult
+from gpushard.job.results import ResultKind
 
 if TYPE_CHECKING:
     from gpushard.runner.workers.array_writer import ArrayWriter
@@ -15,7 +16,7 @@ class ResultWriter:
 
     def __init__(self, path: Path) -> None:
         self.count = 0
-        self.kind = "text"
+        self.kind = ResultKind.TEXT
         self._path = path
         self._text: BinaryIO | None = None
         self._arrays: ArrayWriter | None = None
@@ -28,7 +29,7 @@ class ResultWriter:
                 from gpushard.formats import npy
 
                 npy.save(self._path, results.array)
-                self.kind = "tile"
+                self.kind = ResultKind.TILE
             elif isinstance(results, TextResults) and not self._arrays:
                 self._text = self._text or open(self._path, "xb")  # noqa: SIM115
                 self._text.write(results.data)
@@ -37,7 +38,7 @@ class ResultWriter:
 
                 self._arrays = self._arrays or ArrayWriter(self._path)
                 self._arrays.write(results)
-                self.kind = "arrays"
+                self.kind = ResultKind.ARRAYS
             else:
                 raise AttemptError("the worker gave arrays for one batch and lines for another")
         self.count += results.count

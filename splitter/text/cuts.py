@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from gpushard.formats.fasta_fastq import Fasta, Fastq
 from gpushard.formats.text import BLOCK, MAX_RECORD, TOO_LONG, FramingError, Lines, blocks, is_blank
 from gpushard.splitter.text.dialect import Layout
 
@@ -58,9 +57,9 @@ def find(file: BinaryIO, layout: Layout, size: int, count: int, *, read_through:
     start = layout.data_start
     count = min(count, size - start)
     targets = [start + (size - start) * step // count for step in range(1, count)]
-    if isinstance(framing := layout.framing, Fasta | Fastq):
-        return [start, *_search(file, framing, start, targets), size]
-    if layout.format != "csv":
+    if layout.framing.marker:
+        return [start, *_search(file, layout.framing, start, targets), size]
+    if not layout.framing.quoted:
         return [start, *_seek(file, layout, size, targets), size]
     if not read_through and not _may_quote(file, size):
         with suppress(FramingError):  # it landed inside a quoted cell after all
@@ -116,28 +115,26 @@ def line_start(file: BinaryIO, offset: int, floor: int) -> int:
     return floor
 
 
-def _search(
-    file: BinaryIO, framing: Fasta | Fastq, previous: int, targets: list[int]
-) -> Iterator[int]:
+def _search(file: BinaryIO, framing: Lines, previous: int, targets: list[int]) -> Iterator[int]:
     """The next record from each target, in a format whose records can be told from anywhere."""
     for target in targets:
         if target > previous:
             found = _find(file, b"\n" + framing.marker, target - 1, target)
-            while (
-                found is not None and isinstance(framing, Fastq) and not _is_fastq(file, found + 1)
-            ):
-                found = _find(file, b"\n@", found + 1, found)
+            while found is not None and not _begins_record(file, framing, found + 1):
+                found = _find(file, b"\n" + framing.marker, found + 1, found)
             if found is None:
                 return
             previous = found + 1
             yield previous
 
 
-def _is_fastq(file: BinaryIO, offset: int) -> bool:
-    """A line of qualities can begin with @ too, but then no + comes two lines later."""
+def _begins_record(file: BinaryIO, framing: Lines, offset: int) -> bool:
+    """In FASTQ a line of qualities can begin with @ too, but then no + comes two lines later."""
+    if not framing.third_line:
+        return True
     first = _find(file, b"\n", offset, offset)
     second = None if first is None else _find(file, b"\n", first + 1, offset)
-    return second is not None and _read_at(file, second + 1, 1) == b"+"
+    return second is not None and _read_at(file, second + 1, 1) == framing.third_line
 
 
 def _find(file: BinaryIO, wanted: bytes, offset: int, record: int) -> int | None:

@@ -1,21 +1,24 @@
-"""Work out from the top of a text file what its delimiter, header and leading lines are."""
+"""Work out from the top of a text file what its delimiter, header and leading lines are.
+
+This is the module of the formats that only a guess can tell apart: lines, TSV, CSV and JSON Lines.
+"""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import PurePath
 
 from gpushard.base.console import excerpt
 from gpushard.base.errors import InputError, UsageError
-from gpushard.formats import fasta_fastq
-from gpushard.formats.text import BOM, COMMENT, Csv, Lines, is_blank, without_line_end
+from gpushard.formats import kinds as formats
+from gpushard.formats.text import BOM, COMMENT, Lines, check_text, is_blank, without_line_end
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.text.file import TextFile
 
 HEAD_BYTES = 1 << 18
-FORMATS = ("lines", "tsv", "csv", "jsonl", "fasta", "fastq")
 _ROWS = 200
 _MAX_TITLE_ROWS = 10
 _NUMBER = re.compile(
@@ -37,11 +40,12 @@ class Layout:
     def has_header(self) -> bool:
         return self.data_start > self.header_start
 
-    @property
+    @cached_property
     def framing(self) -> Lines:
-        if self.format == "csv":
-            return Csv(self.delimiter or ",")
-        return fasta_fastq.FRAMINGS.get(self.format, Lines())
+        format = formats.named(self.format)
+        if not format or not format.framing:
+            raise UsageError(f"This job's input is {self.format}, which needs a newer gpushard.")
+        return format.framing(self.delimiter)
 
     def cells(self, record: bytes) -> list[str]:
         text = without_line_end(record.removeprefix(BOM)).decode(errors="surrogateescape")
@@ -59,36 +63,15 @@ class Layout:
         return cells[self.group_column] if self.group_column < len(cells) else None
 
 
-def check_text(head: bytes, name: str) -> None:
-    """Refuse what is not UTF-8 or a similar one-byte-a-line-end encoding."""
-    sample = head[:4096]
-    if head.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")) or (
-        len(sample) > 3 and any(set(sample[at::2]) == {0} != set(sample) for at in (0, 1))
-    ):
-        raise InputError(
-            f"{name} is UTF-16 or UTF-32 text. Save it as UTF-8, or convert it with "
-            "`iconv -f UTF-16 -t UTF-8`."
-        )
-    if b"\0" in head:
-        raise InputError(
-            f"{name} is a binary file (byte {head.index(0):,} is zero) of a kind that gpushard "
-            "does not read. docs/inputs.md lists those that it does."
-        )
-    if b"\n" not in head.rstrip() and b"\r" in head.rstrip():
-        raise InputError(
-            f"{name} ends its lines with CR alone, as old Macs did. "
-            r"Convert it with `tr '\r' '\n'`."
-        )
-
-
 def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -> Layout:
     """`head` is the start of the file, and all of it if `whole`."""
     name, suffix = str(file), PurePath(file.plain_name).suffix.lower()
     check_text(head, name)
     start = 0 if options.format == "lines" and not options.header else _comments_end(head)
     body = head[start:]
-    if (format := options.format or fasta_fastq.recognise(body)) in fasta_fastq.FRAMINGS:
-        return _sequences(format, head, start, name, options)
+    format = formats.named(options.format) if options.format else formats.of_text(body)
+    if format and format.text_test:
+        return _without_columns(Layout(format.name), head, start, name, options)
     if not options.format and re.match(rb"(?:\xef\xbb\xbf)?\s*[\[{][ \r]*\n\s*[\[{\"]", body):
         raise InputError(
             f"{name} is one JSON document, not a record on each line. Convert it to JSON Lines, "
@@ -135,13 +118,17 @@ def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -
     return replace(layout, group_column=column(options.group_by, layout, width, name, "--group-by"))
 
 
-def _sequences(format: str, head: bytes, start: int, name: str, options: SplitOptions) -> Layout:
+def _without_columns(
+    layout: Layout, head: bytes, start: int, name: str, options: SplitOptions
+) -> Layout:
+    """For a format such as FASTA, whose records have a shape of their own."""
+    format = layout.format
     if options.group_by or options.header:
         raise UsageError(
             f"{name} is {format.upper()}, which has no header or columns. "
             "If it is really a table, say which with --format."
         )
-    first = head.find(b">" if format == "fasta" else b"@", start)
+    first = head.find(layout.framing.marker, start)
     if first < 0 or head[start:first].removeprefix(BOM).strip():
         raise InputError(f"{name} does not begin with a {format.upper()} record.")
     start = max(start, head.rfind(b"\n", 0, first) + 1)  # past blank lines
@@ -184,8 +171,6 @@ def _commented_names(comments: bytes, layout: Layout, width: int) -> list[str]:
 
 
 def _dialect(body: bytes, suffix: str, forced: str | None) -> Layout:
-    if forced not in (None, *FORMATS):
-        raise UsageError(f"--format takes {', '.join(FORMATS)}, not {forced!r}.")
     if forced in ("lines", "tsv", "jsonl"):
         return Layout(forced, "\t" if forced == "tsv" else None)
     if not forced and re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|\[\s*[-\d"\[{])', body):

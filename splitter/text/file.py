@@ -1,11 +1,12 @@
-"""One text input, read either where it lies or from the job's pack of it."""
+"""One text input, read either where it lies or from the job's copy of it."""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import BinaryIO, cast
 
+from gpushard.base.storage import PIPE
+from gpushard.formats import kinds as formats
 from gpushard.formats.text import BLOCK
-from gpushard.job.inputs import PIPE
 
 _COUNT_LINES_UP_TO = 1 << 29
 
@@ -22,7 +23,7 @@ class TextFile:
     @property
     def plain_name(self) -> str:
         path = PurePath(self.origin)
-        compressed = path.suffix.lower() in (".gz", ".bgz", ".gzip")
+        compressed = formats.for_name(path.name).compression
         return "stdin" if self.origin == PIPE else path.stem if compressed else path.name
 
     def open(self) -> BinaryIO:

@@ -1,88 +1,25 @@
-"""Text that cannot be seeked is read once, into a compressed pack that can.
+"""Text that cannot be seeked, being compressed or piped, is read once into a copy that can.
 
-A pack is a gzip file with one member for each MiB of text. Its index holds the members' offsets.
+The copy is a gzip file with one member for each MiB of text. Its index holds the members' offsets.
 """
 
 import io
 import os
 import struct
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
 
 import xxhash
 from isal import igzip, isal_zlib
 
 from gpushard.base import parallel, storage
 from gpushard.base.errors import InputError
-from gpushard.formats import kinds as formats
+from gpushard.formats import streams
 from gpushard.formats import text as framing
-from gpushard.job.inputs import PIPE
 from gpushard.splitter.input_names import Named
 
-_MEMBER = 1 << 20
+_MEMBER = 1 << 20  # the size of the blocks that `streams` reads; copies on disk depend on it
 _OFFSET = struct.Struct("<Q")
-_BGZIP_END = b"\x1b\0\x03\0" + bytes(8)  # the end of the empty block that closes a bgzip file
-
-
-class _Watched(io.RawIOBase):
-    """A stream whose start can be looked at first, and whose end is remembered."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
-        self.head = self._unread = stream.read(16)
-        self.tail = b""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
-        data = self._unread or self._stream.read(len(buffer))
-        self._unread = data[len(buffer) :]
-        data = data[: len(buffer)]
-        buffer[: len(data)] = data
-        self.tail = (self.tail + data[-16:])[-16:]
-        return len(data)
-
-
-def text_of(named: Named) -> Iterator[bytes]:
-    """Its text, decompressed if need be, a MiB at a time."""
-    with ExitStack() as stack:
-        piped = named.path == Path(PIPE)
-        raw = _Watched(sys.stdin.buffer if piped else stack.enter_context(open(named.path, "rb")))
-        stream: io.BufferedIOBase = io.BufferedReader(raw)
-        if formats.of_bytes(raw.head) == "gzip":
-            stream = igzip.IGzipFile(fileobj=stream, mode="rb")
-        cut_off = f"{named} is cut off: its gzip data end early. Copy or download it again."
-        try:
-            while block := stream.read(_MEMBER):
-                yield block
-        except EOFError:
-            raise InputError(cut_off) from None
-        except (igzip.BadGzipFile, isal_zlib.error) as error:
-            raise InputError(f"{named} is a damaged gzip file ({error}). Copy it again.") from None
-        is_bgzip = raw.head[:4] == b"\x1f\x8b\x08\x04" and raw.head[12:14] == b"BC"
-        if is_bgzip and not raw.tail.endswith(_BGZIP_END):
-            raise InputError(cut_off)
-
-
-class Stream(io.RawIOBase):
-    """`text_of` as a file."""
-
-    def __init__(self, named: Named) -> None:
-        self._blocks = text_of(named)
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
-        self._rest = self._rest or memoryview(next(self._blocks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
 
 
 def write(named: Named, path: Path, look: Callable[[bytes], object]) -> tuple[int, str]:
@@ -92,7 +29,7 @@ def write(named: Named, path: Path, look: Callable[[bytes], object]) -> tuple[in
     def checked() -> Iterator[bytes]:
         nonlocal size
         line_start = 0
-        for block in text_of(named):
+        for block in streams.blocks(named.path):
             if not size and len(block) == _MEMBER:
                 look(block)
             if size + block.find(b"\n") % (len(block) + 1) - line_start > framing.MAX_RECORD:
@@ -114,7 +51,7 @@ def write(named: Named, path: Path, look: Callable[[bytes], object]) -> tuple[in
 
 def checksum(named: Named) -> str:
     hasher = xxhash.xxh3_128()
-    for block in text_of(named):
+    for block in streams.blocks(named.path):
         hasher.update(block)
     return hasher.hexdigest()
 
@@ -129,7 +66,7 @@ def _compress(block: bytes) -> bytes:
 
 
 class CopyReader(io.RawIOBase):
-    """A pack's text as a file that can be seeked."""
+    """The copy's text as a file that can be seeked."""
 
     def __init__(self, path: Path, size: int) -> None:
         self._path = path

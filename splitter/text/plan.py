@@ -6,10 +6,11 @@ from pathlib import Path
 
 from gpushard.base import console
 from gpushard.base.errors import InputError
+from gpushard.base.storage import PIPE
 from gpushard.formats import kinds as formats
 from gpushard.formats.text import FramingError
 from gpushard.job import inputs
-from gpushard.job.inputs import PIPE, Input
+from gpushard.job.inputs import Input
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan, Shard
 from gpushard.splitter.input_names import Named
@@ -61,7 +62,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
 
 def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple[Input, TextFile]:
     entry = inputs.fingerprint(job, named.path) if named.kind == "file" else None
-    if entry and formats.of_file(named.path) != "gzip":
+    if entry and not ((format := formats.of_file(named.path)) and format.compression):
         return entry, TextFile(entry.path, entry.size)
     from gpushard.splitter.text import gzip_copy
 
@@ -86,7 +87,7 @@ def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, lis
         if len(head) == size and not head[layout.data_start :].strip():
             raise InputError(f"{text} is empty: it holds a header and no records.")
         try:
-            bounds = cuts.find(file, layout, size, count, read_through=options.format == "csv")
+            bounds = cuts.find(file, layout, size, count, read_through=bool(options.format))
         except FramingError as error:
             raise InputError(f"{text.locate(error.offset)}: {error}.") from None
     return layout, bounds

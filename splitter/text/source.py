@@ -1,12 +1,14 @@
 """Read the shards of a text plan."""
 
 from collections.abc import Callable, Iterator
+from typing import Self
 
 from gpushard.base.errors import InputError
-from gpushard.formats import fasta_fastq
+from gpushard.base.storage import PIPE
+from gpushard.formats import kinds as formats
 from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks, is_blank
+from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally
-from gpushard.job.inputs import PIPE
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 from gpushard.splitter.text.dialect import Layout
@@ -24,13 +26,19 @@ class TextSource(Source):
             self._files[int(number)] = TextFile(
                 plan.inputs[int(number)].path, size, job.prepared(copy)
             )
-        self.multiline = any(layout.format in ("csv", "fasta", "fastq") for layout in self._layouts)
+        self.multiline = any(layout.framing.multiline for layout in self._layouts)
+
+    def as_columns(self, *, allow_nan: bool) -> Columns:
+        from gpushard.splitter.text.columns import TableColumns
+
+        return TableColumns(self, allow_nan)
+
+    def as_rows(self) -> Self:
+        return self
 
     def name(self, index: int) -> str:
-        file, format = self._file(index), self.layout(index).format
-        if file.origin == PIPE:
-            return f"{file.plain_name}.{'txt' if format == 'lines' else format}"
-        return file.plain_name
+        file, format = self._file(index), formats.named(self.layout(index).format)
+        return file.plain_name + (format.suffixes[0] if format and file.origin == PIPE else "")
 
     def layout(self, index: int) -> Layout:
         return self._layouts[self.plan.shards[index].input]
@@ -41,9 +49,10 @@ class TextSource(Source):
 
     def output_framing(self, index: int, head: bytes) -> Lines:
         layout = self.layout(index)
-        if layout.format in fasta_fastq.FRAMINGS:  # the results may be sequences, or a table
-            return fasta_fastq.FRAMINGS.get(fasta_fastq.recognise(head) or "", Lines())
-        return layout.framing
+        if not layout.framing.marker:
+            return layout.framing
+        format = formats.of_text(head)  # the results for sequences may be sequences, or a table
+        return format.framing(None) if format and format.framing else Lines()
 
     def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
         framing = self.layout(index).framing
@@ -150,7 +159,7 @@ class TextSource(Source):
             except FramingError as error:
                 place = self._locate(index, shard.start + error.offset)
                 advice = ""
-                if str(error) == Csv.unfinished and self.plan.options.get("format") != "csv":
+                if str(error) == Csv.unfinished and "format" not in self.plan.options:
                     advice = " If it is, further on, split into a new --job with --format csv."
                 raise InputError(f"{place}: {error}.{advice}") from None
         if offset != shard.stop:

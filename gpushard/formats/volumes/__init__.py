@@ -1,10 +1,4 @@
-"""Images and volumes: their geometry, and the file formats that hold them."""
+"""Images and volumes: their geometry, and a module for each format that holds them.
 
-from importlib.util import find_spec
-
-from gpushard.base.errors import UsageError
-
-
-def require(*modules: str) -> None:
-    if missing := [name for name in modules if find_spec(name) is None]:
-        raise UsageError(f"This needs {', '.join(missing)}: install gpushard's `volumes` extra.")
+`files` opens or creates a volume in any format. `volume` has the values that it takes and gives.
+"""

@@ -23,7 +23,7 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
             raise InputError(f"Name the volume in {path} as {path.name}:/NAME. It holds: {listed}.")
         dataset = found[name]
         metadata = neutral(hdf5.attributes(dataset), hdf5=(name, hdf5.attributes(file)))
-        yield Volume("hdf5", dataset.shape, dataset.dtype, dataset.__getitem__, metadata)
+        yield Volume(dataset.shape, dataset.dtype, dataset.__getitem__, metadata)
 
 
 @contextmanager

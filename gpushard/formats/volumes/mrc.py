@@ -42,7 +42,6 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
         native={"mrc": (header, sizes)},
     )
     yield Volume(
-        "mrc",
         shape,
         dtype,
         lambda at: np.array(np.memmap(path, dtype, "r", offset, shape)[at]),
@@ -93,6 +92,10 @@ def _describe(file: Any, target: Target) -> None:
             file.set_image_stack()
         for name in _CARRIED:
             file.header[name] = header[name]
+        for name, start in zip(
+            ("nxstart", "nystart", "nzstart"), target.corner[::-1], strict=False
+        ):
+            file.header[name] += start
         file.voxel_size = tuple(size if math.isfinite(size) else 0 for size in sizes)
         labels = [label for label in header.label if label.strip()][:9]
         file.header.label[: len(labels) + 1] = [*labels, file.header.label[0]]

@@ -21,7 +21,7 @@ from gpushard.formats.volumes.volume import Put, Target, Volume
 @contextmanager
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
     file = npy.NpyFile(path)
-    yield Volume("npy", file.shape, file.dtype, file.__getitem__)
+    yield Volume(file.shape, file.dtype, file.__getitem__)
 
 
 @contextmanager

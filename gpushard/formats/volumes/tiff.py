@@ -34,7 +34,7 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
             get = partial(_mapped, path, dtype, series.dataoffset, shape)
         elif page.axes in ("YX", "YXS") and page.shape in (shape, shape[1:]):
             get = partial(_decoded, series)
-        yield Volume("tiff", shape, series.dtype, get, _metadata(file, axes), axes[-1] in "SC")
+        yield Volume(shape, series.dtype, get, _metadata(file, axes), axes[-1] in "SC")
 
 
 @contextmanager

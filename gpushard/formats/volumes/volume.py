@@ -1,17 +1,11 @@
-"""What every volume format offers, and the table of formats."""
+"""What every volume format's module takes and gives."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib import import_module
-from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
-from gpushard.base.errors import InputError, UsageError
-from gpushard.formats import kinds as formats
-from gpushard.formats.volumes import require
 from gpushard.formats.volumes.geometry import Box
 
 Put = Callable[[Box, Any], None]
@@ -30,7 +24,8 @@ class Metadata:
 
 @dataclass(frozen=True)
 class Volume:
-    format: str
+    """An open volume. `get` reads a part of it."""
+
     shape: tuple[int, ...]
     dtype: Any
     get: Callable[[tuple[slice, ...]], Any]
@@ -47,66 +42,7 @@ class Target:
     block: tuple[int, ...]  # the size of the boxes that will be put, without channels
     metadata: Metadata
     compress: bool = False
-
-
-@dataclass(frozen=True)
-class _Format:
-    module: str  # of this package, with `opened` and `created`
-    suffixes: tuple[str, ...]
-    needs: tuple[str, ...] = ()
-
-
-_FORMATS = {
-    "hdf5": _Format("hdf5", (".h5", ".hdf5", ".hdf")),
-    "npy": _Format("raw", (".npy",)),
-    "mrc": _Format("mrc", (".mrc", ".rec", ".map", ".mrcs"), ("mrcfile",)),
-    "tiff": _Format("tiff", (".tif", ".tiff"), ("tifffile",)),
-    "zarr": _Format("zarr_n5", (".zarr",), ("tensorstore",)),
-    "n5": _Format("zarr_n5", (".n5",), ("tensorstore",)),
-}
-
-
-def format_for(name: str) -> str:
-    """An output's format, by its extension."""
-    for format, row in _FORMATS.items():
-        if PurePath(name).suffix.lower() in row.suffixes:
-            require(*row.needs)
-            return format
-    known = ", ".join(row.suffixes[0] for row in _FORMATS.values())
-    raise UsageError(f"A volume cannot be written to {name}. Use one of {known}.")
-
-
-def suffix_for(format: str, name: str) -> str:
-    suffix, known = PurePath(name).suffix, _FORMATS[format].suffixes
-    return suffix if suffix.lower() in known else known[0]
-
-
-@contextmanager
-def opened(path: Path, inner: str | None = None) -> Iterator[Volume]:
-    format = formats.of_folder(path) if path.is_dir() else formats.of_file(path)
-    if format not in _FORMATS:
-        raise InputError(
-            f"{path} is not a volume in HDF5, .npy, MRC, TIFF, Zarr or N5. For Zarr and N5, name "
-            "the folder of one array, not of a group."
-        )
-    with _readable(path):
-        manager = _module(format).opened(path, inner)
-        volume = manager.__enter__()
-
-    def get(slices: tuple[slice, ...]) -> Any:
-        with _readable(path):
-            array = np.asarray(volume.get(slices))
-        return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
-
-    try:
-        yield Volume(**{**vars(volume), "get": get, "dtype": volume.dtype.newbyteorder("=")})
-    finally:
-        manager.__exit__(None, None, None)
-
-
-def created(path: Path, format: str, target: Target) -> AbstractContextManager[Put]:
-    manager: AbstractContextManager[Put] = _module(format).created(path, format, target)
-    return manager
+    corner: tuple[int, ...] = ()  # for a tile: where it begins in the volume that it was cut from
 
 
 def chunks(target: Target) -> tuple[int, ...]:
@@ -145,28 +81,3 @@ def neutral(attributes: dict[str, Any], **native: Any) -> Metadata:
 def as_attributes(metadata: Metadata) -> dict[str, Any]:
     known = {"voxel_size": metadata.voxel_size, "unit": metadata.unit, "origin": metadata.origin}
     return {name: value for name, value in known.items() if value} | metadata.attributes
-
-
-def _module(format: str) -> Any:
-    require(*_FORMATS[format].needs)
-    return import_module(f"gpushard.formats.volumes.{_FORMATS[format].module}")
-
-
-@contextmanager
-def _readable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        IndexError,
-        EOFError,
-        RuntimeError,
-        ImportError,
-    ) as error:
-        if getattr(error, "errno", None):
-            raise  # the file system's fault, not the file's
-        raise InputError(
-            f"{path} cannot be read as a volume ({str(error)[:300]}). It may be cut off or damaged."
-        ) from error

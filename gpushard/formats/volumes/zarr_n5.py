@@ -20,8 +20,7 @@ _N5_KEYS = ("dimensions", "blockSize", "dataType", "compression", "n5")
 
 @contextmanager
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
-    format = formats.of_folder(path) or "zarr"
-    if format == "n5":
+    if formats.of_folder(path) is formats.named("n5"):
         saved = storage.read_json(path / "attributes.json")
         driver, attributes = "n5", {key: saved[key] for key in saved if key not in _N5_KEYS}
     elif (path / "zarr.json").exists():
@@ -31,7 +30,6 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
         driver, attributes = "zarr", storage.read_json(own) if own.exists() else {}
     volume = ts.open(_spec(driver, path), read=True).result()
     yield Volume(
-        format,
         volume.shape,
         volume.dtype.numpy_dtype,
         lambda slices: volume[slices].read().result(),

@@ -1,5 +1,5 @@
-"""deepsignal's network on TensorFlow 2: from its checkpoints and features to its calls."""
+"""deepsignal's network on TensorFlow 2: from its checkpoints and features to its calls.
 
-from gpushard.models.deepsignal.caller import load
-
-__all__ = ["load"]
+Start at `caller`. It takes batches from `feeds`, and gives them to `network`, whose weights
+`weights` has read from the checkpoint.
+"""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpushard.base import flags
 from gpushard.base.errors import InputError, UsageError
 from gpushard.interfaces.engine import Engine, TextResults, refuse_nan
 from gpushard.interfaces.source import Batch, Source
@@ -12,42 +13,39 @@ from gpushard.job.skipped import Remark
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.deepsignal import rows, settings, weights
 from gpushard.models.deepsignal.feeds import FeatureFeed, ReadFeed
+from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.deepsignal.rows import Shape
 from gpushard.models.deepsignal.weights import SIGNALS_PER_POSITION, Floats, Variant, Weights
-from gpushard.models.kinds import Model
-from gpushard.models.runtimes import tensorflow as runtime
-from gpushard.splitter.folders.source import FilesSource
-from gpushard.splitter.text.source import TextSource
+from gpushard.models.files import Model
+from gpushard.models.options import ModelOptions
+from gpushard.models.runtimes import has_gpu, tensorflow
 
 
-def load(model: Model, worker: WorkerSpec, source: Source) -> Engine:
-    if worker.columns or worker.keep_columns:
-        raise UsageError("A deepsignal checkpoint has fixed columns: --columns does not apply.")
+def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
+    options, allow_nan = worker.options(ReadOptions), worker.common.allow_nan
     feed: FeatureFeed | ReadFeed
-    if isinstance(source, FilesSource):
-        named = _named_shape(model) or Shape(17, 360)
-        shape = Shape(worker.kmer_len or named.bases, worker.cent_signals_len or named.signals)
-        feed, place = (
-            ReadFeed(source, settings.of(worker, shape)),
-            "--kmer-len and --cent-signals-len",
-        )
-    elif not isinstance(source, TextSource):
+    if files := source.as_files():
+        named = _named_shape(found) or Shape(17, 360)
+        shape = Shape(options.kmer_len or named.bases, options.cent_signals_len or named.signals)
+        feed = ReadFeed(files, settings.of(worker, shape))
+        place = "--kmer-len and --cent-signals-len"
+    elif not (table := source.as_rows()):
         raise UsageError(
             "A deepsignal checkpoint needs a feature file, or a folder of fast5 files."
         )
-    elif worker.extraction:
-        raise UsageError(f"{', '.join(worker.extraction)} applies to fast5 files, not to features.")
+    elif given := [flag.spelled for flag, _ in flags.given(options)]:
+        raise UsageError(f"{', '.join(given)} applies to fast5 files, not to features.")
     else:
-        first = next(source.table_rows(0, 1))
+        first = next(table.table_rows(0, 1))
         shape, place = rows.shape_of(first.data[0], first.locate(0)), first.locate(0)
-        feed = FeatureFeed(source, shape, worker.allow_nan)
-    folded = _read(model)
-    _check_fit(model, folded.variant, shape, place)
+        feed = FeatureFeed(table, shape, allow_nan)
+    folded = _read(found, worker)
+    _check_fit(found, folded.variant, shape, place)
     from gpushard.models.deepsignal.network import Network
 
     # On a CPU the LSTM wants a large batch, and the convolutions one that fits in the cache.
-    network = Network(folded, None if runtime.has_gpu() else 32, worker.precision)
-    return Caller(network.probabilities, feed, worker.allow_nan)
+    network = Network(folded, None if has_gpu() else 32, worker.options(ModelOptions).precision)
+    return Caller(network.probabilities, feed, allow_nan)
 
 
 class Caller(Engine):
@@ -58,7 +56,7 @@ class Caller(Engine):
         self._feed = feed
         self._allow_nan = allow_nan
         self._remarks: list[Remark] = []
-        self.default_batch_size = 1024 if runtime.has_gpu() else 256
+        self.default_batch_size = 1024 if has_gpu() else 256
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         self._remarks = []
@@ -79,8 +77,8 @@ class Caller(Engine):
         )
 
 
-def _read(model: Model) -> Weights:
-    tf = runtime.tensorflow()
+def _read(model: Model, worker: WorkerSpec) -> Weights:
+    tf = tensorflow.start(worker)
     try:
         reader = tf.train.load_checkpoint(str(model.path))
         variant = weights.variant_of(reader.get_variable_to_shape_map())

@@ -13,13 +13,11 @@ import numpy as np
 
 from gpushard.base import console, parallel
 from gpushard.base.errors import InputError
-from gpushard.interfaces.source import Batch
+from gpushard.interfaces.source import Batch, Files, Rows
 from gpushard.job.skipped import Remark
 from gpushard.models.deepsignal import rows
 from gpushard.models.deepsignal.extraction import Features, Settings, extract
 from gpushard.models.deepsignal.rows import Shape
-from gpushard.splitter.folders.source import FilesSource
-from gpushard.splitter.text.source import TextSource
 
 _PROBED_FILES = 500
 _PROBED_SHARDS = 25
@@ -27,7 +25,7 @@ _settings: Settings  # in an extracting process
 
 
 class FeatureFeed:
-    def __init__(self, source: TextSource, shape: Shape, allow_nan: bool) -> None:
+    def __init__(self, source: Rows, shape: Shape, allow_nan: bool) -> None:
         self._source = source
         self._parse = partial(rows.parse, shape=shape, allow_nan=allow_nan)
         self._threads = parallel.worker_threads()
@@ -43,7 +41,7 @@ class FeatureFeed:
 
 
 class ReadFeed:
-    def __init__(self, source: FilesSource, settings: Settings) -> None:
+    def __init__(self, source: Files, settings: Settings) -> None:
         self._source = source
         self._extract = partial(extract, settings=settings)
         self._probe()
@@ -80,7 +78,7 @@ class ReadFeed:
         """Fail now if, of files from all over the job, none can be used."""
         shards = len(self._source.plan.shards)
         indices = range(0, shards, -(-shards // _PROBED_SHARDS))
-        if self._source.file_count <= _PROBED_FILES:
+        if sum(shard.stop - shard.start for shard in self._source.plan.shards) <= _PROBED_FILES:
             indices, share = range(shards), _PROBED_FILES
         else:
             share = _PROBED_FILES // len(indices)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from gpushard.models.deepsignal.weights import BASES, Block, Conv, Floats, Lstm, Weights
-from gpushard.models.runtimes.tensorflow import padded
+from gpushard.models.ports import padded
 
 Tensor = Any
 _POOLED_AFTER = (3, 8)

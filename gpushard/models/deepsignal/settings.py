@@ -4,7 +4,6 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,12 @@ import numpy as np
 
 from gpushard.base.console import excerpt
 from gpushard.base.errors import InputError, UsageError
-from gpushard.formats.text import BOM, FramingError, Lines, blocks
+from gpushard.formats import streams
+from gpushard.formats.text import BOM, FramingError, Lines, blocks, check_text
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.deepsignal.extraction import Settings
+from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.deepsignal.rows import Shape
-from gpushard.splitter.input_names import Named
-from gpushard.splitter.text import gzip_copy
-from gpushard.splitter.text.dialect import check_text
 
 _IUPAC = dict(
     zip("ACGTURYSWKMBDHVN", "A C G T T AG CT CG AT GT AC CGT AGT ACT ACG ACGT".split(), strict=True)  # noqa: SIM905
@@ -29,25 +27,28 @@ _POSITION = re.compile(
 
 
 def of(worker: WorkerSpec, shape: Shape) -> Settings:
-    motifs = [motif.strip().upper() for motif in (worker.motifs or "CG").split(",")]
-    mod_loc = worker.mod_loc or 0
+    options = worker.options(ReadOptions)
+    motifs = [motif.strip().upper() for motif in (options.motifs or "CG").split(",")]
+    mod_loc = options.mod_loc or 0
     if not all(motif and set(motif) <= _IUPAC.keys() for motif in motifs):
-        raise UsageError(f"--motifs takes IUPAC letters, as in GATC,CCWGG; not {worker.motifs!r}.")
+        raise UsageError(f"--motifs takes IUPAC letters, as in GATC,CCWGG; not {options.motifs!r}.")
     if mod_loc >= min(map(len, motifs)):
         raise UsageError(f"--mod-loc {mod_loc} lies beyond a motif. It counts from 0.")
     if shape.bases % 2 == 0:
         raise UsageError(f"--kmer-len must be odd, to have a middle base; not {shape.bases}.")
     pattern = "|".join("".join(f"[{_IUPAC[letter]}]" for letter in motif) for motif in motifs)
     return Settings(
-        group=worker.corrected_group or "RawGenomeCorrected_000",
-        subgroup=worker.basecall_subgroup or "BaseCalled_template",
+        group=options.corrected_group or "RawGenomeCorrected_000",
+        subgroup=options.basecall_subgroup or "BaseCalled_template",
         motifs=re.compile(f"(?={pattern})".encode()),
         mod_loc=mod_loc,
-        normalisation=worker.normalize_method or "mad",
+        normalisation=options.normalize_method or "mad",
         bases=shape.bases,
         signals=shape.signals,
-        contig_lengths=contig_lengths(worker.path(worker.reference)) if worker.reference else None,
-        positions=positions(worker.path(worker.positions)) if worker.positions else None,
+        contig_lengths=contig_lengths(worker.path(options.reference))
+        if options.reference
+        else None,
+        positions=positions(worker.path(options.positions)) if options.positions else None,
     )
 
 
@@ -94,7 +95,7 @@ def positions(path: Path) -> dict[tuple[str, str], Any]:
 
 def _blocks(path: Path) -> Iterator[bytes]:
     """Of whole lines, from a plain or gzipped file."""
-    stream = BufferedReader(gzip_copy.Stream(Named(path, "file")))
+    stream = streams.opened(path)
     check_text(stream.peek(), str(path))
     try:
         for number, block in enumerate(blocks(stream.read, Lines())):

@@ -4,25 +4,23 @@ import os
 import platform
 from typing import Any
 
-import numpy as np
-
 from gpushard.base.errors import AttemptError
-
-allow_tf32 = False  # a worker loads one model, and this is its --precision
-
-
-def has_gpu() -> bool:
-    return bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.models.options import ModelOptions
+from gpushard.models.runtimes import has_gpu
 
 
-def tensorflow() -> Any:
+def start(worker: WorkerSpec) -> Any:
+    """Returns the module."""
     if platform.machine() == "x86_64":
         # Off by default on CPUs without AVX-512, where it is still the faster matrix product.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     import tensorflow as tf
 
     # Memory growth is set by the run, through TF_FORCE_GPU_ALLOW_GROWTH.
-    tf.config.experimental.enable_tensor_float_32_execution(allow_tf32)
+    tf.config.experimental.enable_tensor_float_32_execution(
+        worker.options(ModelOptions).precision == "tf32"
+    )
     if has_gpu() and not tf.config.list_physical_devices("GPU"):
         if tf.test.is_built_with_cuda():
             cause = (
@@ -36,9 +34,3 @@ def tensorflow() -> Any:
             f"{os.environ['CUDA_VISIBLE_DEVICES']}. {cause}. To run without one, use --cpu N"
         )
     return tf
-
-
-def padded(array: Any, size: int) -> Any:
-    """Filled up to `size` rows, because each new shape would be traced and tuned afresh."""
-    missing = size - len(array)
-    return np.concatenate([array, np.repeat(array[-1:], missing, axis=0)]) if missing > 0 else array

@@ -16,7 +16,7 @@ _APPEAR_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Description:
+class NodeReport:
     host: str
     gpus: str
     unseen: str | None  # a path that this node ought to share with the driver
@@ -37,13 +37,13 @@ class Host:
         if b"\0OMP_NUM_THREADS=" not in b"\0" + Path("/proc/self/environ").read_bytes():
             os.environ.pop("OMP_NUM_THREADS", None)
 
-    def describe(self, paths: list[str]) -> Description:
+    def describe(self, paths: list[str]) -> NodeReport:
         deadline = time.monotonic() + _APPEAR_SECONDS
         while (unseen := next((p for p in paths if not os.path.exists(p)), None)) is not None:
             if time.monotonic() > deadline:
                 break
             time.sleep(0.5)
-        return Description(socket.gethostname(), self._gpus, unseen)
+        return NodeReport(socket.gethostname(), self._gpus, unseen)
 
     def launch(self, setup: Setup) -> None:
         def deliver(reply: Reply) -> None:

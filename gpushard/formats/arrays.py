@@ -1,0 +1,60 @@
+"""What the formats that hold arrays have in common."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+#: The name of an array, and some rows of it. Each array's slabs come in order.
+Slab = tuple[str, Any]
+
+SLAB_BYTES = 1 << 22
+_VARIABLE_BYTES = 256  # a guess at the size of a string
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The arrays of an input that a job is about."""
+
+    members: dict[str, str]  # the name that a worker sees, and the array's path within the file
+    grouped: bool  # whether a worker gets them as a dict
+    linked: Sequence[Path] = ()  # the other files that they are read from
+
+
+@dataclass
+class Column:
+    """One array of an output."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    constant: Any = None  # the value of a dataset that has no axes, which is written once
+
+
+def row_bytes(array: Any) -> int:
+    size: int = _VARIABLE_BYTES if array.dtype.hasobject else array.dtype.itemsize
+    for length in array.shape[1:]:
+        size *= length
+    return max(1, size)
+
+
+def slabs(array: Any, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Ranges of rows, a few MB each, that end where chunks do: each is decompressed only once."""
+    chunk = (getattr(array, "chunks", None) or (1,))[0]
+    step = max(1, SLAB_BYTES // row_bytes(array) // chunk) * chunk
+    for at in range(start - start % step, stop, step):
+        yield max(at, start), min(at + step, stop)
+
+
+def describe(array: Any) -> str:
+    """What must agree between results. Byte order and the width of strings need not."""
+    dtype = array.dtype
+    if dtype.kind in "SU":
+        name = "bytes" if dtype.kind == "S" else "str"
+    elif dtype.kind == "O":
+        import h5py
+
+        ragged = None if h5py.check_string_dtype(dtype) else h5py.check_vlen_dtype(dtype)
+        name = "str" if ragged is None else f"ragged {ragged}"
+    else:
+        name = str(dtype.newbyteorder("="))
+    return name + (str(list(array.shape[1:])) if array.shape else " scalar").removesuffix("[]")

@@ -1,0 +1,158 @@
+"""HDF5 as a file of arrays: choose its datasets, read and copy their rows, and write an output."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from gpushard.base.errors import InputError, UsageError, reading
+from gpushard.formats import hdf5
+from gpushard.formats.arrays import Column, Selection, Slab
+
+_LISTED = 30
+
+
+def choose(path: Path, inner: str | None, wanted: Sequence[str]) -> Selection:
+    members, grouped = _members(path, inner, wanted)
+    with opened(path, members) as arrays:
+        return Selection(members, grouped, _linked_files(path, arrays))
+
+
+@contextmanager
+def opened(path: Path, members: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    with reading(path):
+        file = hdf5.read(path)
+    with file:
+        with reading(path):
+            found = {name: file[inner] for name, inner in members.items()}
+        yield found
+
+
+@contextmanager
+def opened_result(path: Path) -> Iterator[dict[str, Any]]:
+    with hdf5.read(path) as file:
+        yield dict(hdf5.datasets(file))
+
+
+def copy_rows(
+    original: Path, members: Mapping[str, str], count: int, slabs: Iterable[Slab], path: Path
+) -> Iterator[None]:
+    with hdf5.create(path) as file, hdf5.read(original) as like:
+        hdf5.copy_attributes(like, file)
+        copies = {}
+        for name, inner in members.items():
+            array = like[inner]
+            copies[name] = file.create_dataset(inner, (count, *array.shape[1:]), array.dtype)
+            hdf5.copy_attributes(array, copies[name])
+        yield from _fill(copies, slabs)
+
+
+def join(
+    columns: Mapping[str, Column],
+    slabs: Iterable[Slab],
+    path: Path,
+    like: Path | None,
+    provenance: Mapping[str, object],
+) -> None:
+    with hdf5.create(path) as file:
+        for name, column in columns.items():
+            try:
+                file.create_dataset(
+                    name, column.shape, hdf5.storable(column.dtype), column.constant
+                )
+            except (ValueError, TypeError) as error:
+                raise UsageError(
+                    f"HDF5 cannot hold the result {name!r} ({error}). Merge into a .tsv instead."
+                ) from error
+        if like:
+            with hdf5.read(like) as original:
+                groups = {str(above) for name in columns for above in Path(name).parents}
+                for name in (*groups, *columns):
+                    hdf5.copy_attributes(original[name], file[name])
+        for key, value in provenance.items():
+            file.attrs[f"gpushard_{key}"] = (
+                value if isinstance(value, str | int) else json.dumps(value)
+            )
+        for _ in _fill(file, slabs):
+            pass
+
+
+def _fill(datasets: Mapping[str, Any], slabs: Iterable[Slab]) -> Iterator[None]:
+    filled: Counter[str] = Counter()
+    for name, rows in slabs:
+        hdf5.put(datasets[name], filled[name], rows)
+        filled[name] += len(rows)
+        yield
+
+
+def _members(path: Path, inner: str | None, wanted: Sequence[str]) -> tuple[dict[str, str], bool]:
+    with reading(path):
+        file = hdf5.read(path)
+    with file:
+        top = _member(file, inner or "/", path)
+        if isinstance(top, h5py.Dataset):
+            if wanted:
+                raise UsageError(f"{path}:{inner} is a dataset already, so leave out --dataset.")
+            return {str(inner).strip("/"): str(inner)}, False
+        prefix = (inner or "").rstrip("/")
+        members, grouped = {}, len(wanted) > 1 or (bool(inner) and not wanted)
+        for name in (name.strip("/") for name in wanted or [""]):
+            item = _member(top, name or ".", path)
+            below = _candidates(item) if isinstance(item, h5py.Group) else {"": item}
+            grouped = grouped or (bool(wanted) and isinstance(item, h5py.Group))
+            for key in (f"{name}/{rest}".strip("/") for rest in below):
+                members[key] = f"{prefix}/{key}"
+        if not members:
+            raise InputError(f"{path} is empty: it holds no dataset with rows.")
+        if len(members) > 1 and not grouped:
+            raise UsageError(
+                f"{path} holds several datasets: {_listing(file)}. Name one as {path.name}:/NAME, "
+                f"several with --dataset, or all of a group's as {path.name}:/GROUP "
+                f"(here {path.name}:/)."
+            )
+        return members, grouped
+
+
+def _linked_files(path: Path, arrays: Mapping[str, Any]) -> list[Path]:
+    """The other files that external links and virtual datasets read from."""
+    found = []
+    for name, array in arrays.items():
+        if isinstance(array, h5py.Dataset):
+            home = Path(array.file.filename)
+            sources = array.virtual_sources() if array.is_virtual else ()
+            found += [home, *(home.parent / s.file_name for s in sources if s.file_name != ".")]
+        if missing := [file for file in found if not file.exists()]:
+            # HDF5 would give the fill value for them, and say nothing.
+            raise InputError(
+                f"The virtual dataset {path}:/{name} needs {missing[0]}, which is gone."
+            )
+    return [file for file in found if not os.path.samefile(file, path)]
+
+
+def _member(group: h5py.Group, name: str, path: Path) -> Any:
+    try:
+        return group[name]
+    except (KeyError, OSError, RuntimeError):
+        problem = "is a broken link" if group.get(name, getlink=True) else "does not exist"
+        raise UsageError(
+            f"{name} {problem} in {path}. Its datasets are: {_listing(group.file)}."
+        ) from None
+
+
+def _candidates(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    """Each dataset with rows, once, however many links lead to it."""
+    names: dict[Any, str] = {}
+    for name, dataset in hdf5.datasets(group):
+        if dataset.shape:
+            names.setdefault(dataset, name)
+    return {name: dataset for dataset, name in names.items()}
+
+
+def _listing(file: h5py.File) -> str:
+    found = [f"/{name} {dataset.shape}" for name, dataset in _candidates(file).items()]
+    return ", ".join(found[:_LISTED] + ["..."] * (len(found) > _LISTED)) or "none"

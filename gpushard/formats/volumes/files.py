@@ -1,0 +1,70 @@
+"""Open or create a volume, in whichever format it has."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from gpushard.base.errors import InputError, UsageError, reading
+from gpushard.formats import kinds as formats
+from gpushard.formats.abilities import VolumeFormat
+from gpushard.formats.kinds import Format
+from gpushard.formats.volumes.volume import Put, Target, Volume
+
+
+def format_of(path: Path) -> Format:
+    """An input's format, by its content."""
+    format = formats.of_folder(path) if path.is_dir() else formats.of_file(path)
+    if not format or not format.volume:
+        raise InputError(
+            f"{path} is not a volume in any of the formats {_suffixes()}. For Zarr and N5, name "
+            "the folder of one array, not of a group."
+        )
+    return format
+
+
+def format_for(name: str) -> Format:
+    """An output's format, by its suffix."""
+    format = formats.for_name(name)
+    if not format.volume:
+        raise UsageError(f"A volume cannot be written to {name}. Use one of {_suffixes()}.")
+    format.require()
+    return format
+
+
+def suffix_for(format: Format, name: str) -> str:
+    """The suffix of `name` if it suits the format, and otherwise the format's usual one."""
+    return PurePath(name).suffix if formats.for_name(name) is format else format.suffixes[0]
+
+
+@contextmanager
+def opened(path: Path, inner: str | None = None) -> Iterator[Volume]:
+    """Its parts come in this machine's byte order, and a damaged file raises InputError."""
+
+    def get(slices: tuple[slice, ...]) -> Any:
+        with reading(path):
+            array = np.asarray(volume.get(slices))
+        return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+
+    format = format_of(path)
+    with ExitStack() as stack:
+        with reading(path):
+            volume = stack.enter_context(_module(format).opened(path, inner))
+        yield replace(volume, get=get, dtype=volume.dtype.newbyteorder("="))
+
+
+def created(path: Path, format: Format, target: Target) -> AbstractContextManager[Put]:
+    return _module(format).created(path, format.name, target)
+
+
+def _module(format: Format) -> VolumeFormat:
+    assert format.volume
+    format.require()
+    return format.volume()
+
+
+def _suffixes() -> str:
+    return ", ".join(format.suffixes[0] for format in formats.FORMATS if format.volume)

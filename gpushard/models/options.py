@@ -1,0 +1,36 @@
+"""The flags of --model. Those for fast5 files are in deepsignal/options.py."""
+
+from dataclasses import dataclass
+
+from gpushard.base import flags
+from gpushard.base.flags import Options, Value, flag
+
+PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class ModelOptions(Options):
+    heading = "Worker"
+    model: str | None = flag(
+        Value("PATH"), "A Keras file, a SavedModel or a deepsignal checkpoint."
+    )
+    precision: str | None = flag(
+        flags.choice("TYPE", *PRECISIONS),
+        "A model's: float32 (default), tf32, float16 or bfloat16.",
+        usual="float32",
+    )
+
+
+@dataclass(frozen=True)
+class ColumnOptions(Options):
+    heading = "Keras model or SavedModel"
+    columns: str | None = flag(
+        flags.LIST, "The model's features: names, numbers or ranges, as 2-9,x."
+    )
+    keep_columns: str | None = flag(flags.LIST, "Columns or datasets to carry into the output.")
+
+
+@dataclass(frozen=True)
+class SavedModelOptions(Options):
+    heading = ColumnOptions.heading
+    signature: str | None = flag(Value("NAME"), "Which of a SavedModel's signatures to call.")

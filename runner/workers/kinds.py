@@ -1,0 +1,152 @@
+"""The table of worker kinds, with the options of each. A new kind is a module and a row here."""
+
+import os
+import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from gpushard.base import flags
+from gpushard.base.errors import UsageError
+from gpushard.base.flags import Flag, Options, Value, flag
+from gpushard.job.worker_spec import Saved, WorkerOptions, WorkerSpec
+from gpushard.models import kinds as models
+from gpushard.runner.workers.files import WorkerFile
+
+if TYPE_CHECKING:
+    from gpushard.runner.workers.attempt import Context, Worker
+
+
+@dataclass(frozen=True)
+class Description:
+    """What can be told of a worker from its options alone."""
+
+    arguments: dict[str, str] = field(default_factory=dict)  # for its identity
+    looked_up: str | None = None  # the one of its files that is found through a search path
+    gathers: bool = False  # whether each result is a folder of files
+    needs_scratch: bool = False  # whether it asks for a copy of each shard
+
+
+class WorkerModule(Protocol):
+    def describe(self, worker: WorkerSpec) -> Description: ...
+
+    def files(self, worker: WorkerSpec, *, look_up: bool) -> Iterable[WorkerFile]:
+        """The files that decide its results. A worker that cannot start is refused here.
+
+        Without `look_up`, the file that `Description.looked_up` names is left out.
+        """
+
+    def start(self, context: "Context") -> "Worker":
+        """Load it, in the worker's own process."""
+
+
+@dataclass(frozen=True)
+class WorkerKind:
+    title: str  # for messages. It is part of every identity too, so it must never change.
+    options: tuple[type[Options], ...]  # the first flag of the first group selects the kind
+    module: Callable[[], WorkerModule]
+    stays_loaded: bool = True  # if not, it starts afresh for each shard, with a log of its own
+
+    @property
+    def selector(self) -> Flag:
+        return flags.declared(self.options[0])[0]
+
+    def selected_by(self, worker: WorkerSpec) -> Any:
+        return getattr(worker.options(self.options[0]), self.selector.name)
+
+
+@dataclass(frozen=True)
+class PythonOptions(Options):
+    heading = "Worker"
+    python: str | None = flag(Value("FILE.py:NAME"), "A function or class to call with each batch.")
+
+    def __post_init__(self) -> None:
+        if self.python and not all(self.python.rpartition(":")):
+            raise UsageError(f"--python takes FILE.py:NAME or MODULE:NAME, not {self.python!r}.")
+
+
+def _words(_flag: str, given: Iterable[object]) -> tuple[str, ...]:
+    if isinstance(given, str):
+        raise UsageError("The command is run without a shell, so give it as a list of words.")
+    return tuple(map(str, given))
+
+
+@dataclass(frozen=True)
+class CommandOptions(Options):
+    heading = "Command"
+    command: tuple[str, ...] = flag(
+        Value("COMMAND", _words, repeated=True),
+        "The program to run for each shard, and its arguments.",
+        default=(),
+        spellings=(flags.REST,),
+    )
+    output_header: int | None = flag(
+        flags.number(0), "Header lines that begin each of its outputs.", harmless=0
+    )
+    output_suffix: str | None = flag(
+        Value("SUFFIX"), "The suffix of {output}; by default the input's."
+    )
+
+    def __post_init__(self) -> None:
+        if self.output_suffix and os.sep in self.output_suffix:
+            raise UsageError(f"--output-suffix is like .tsv, not {self.output_suffix!r}.")
+
+
+def _model() -> WorkerModule:
+    from gpushard.runner.workers import model
+
+    return model
+
+
+def _python() -> WorkerModule:
+    from gpushard.runner.workers import python
+
+    return python
+
+
+def _command() -> WorkerModule:
+    from gpushard.runner.workers import command
+
+    return command
+
+
+KINDS = (
+    WorkerKind("--model", models.OPTIONS, _model),
+    WorkerKind("--python", (PythonOptions,), _python),
+    WorkerKind("a command", (CommandOptions,), _command, stays_loaded=False),
+)
+#: Every group of options that belongs to a worker.
+OPTIONS: tuple[type[Options], ...] = (
+    *dict.fromkeys(group for kind in KINDS for group in kind.options),
+    WorkerOptions,
+)
+
+
+def is_named(worker: WorkerSpec) -> bool:
+    return any(kind.selected_by(worker) != kind.selector.default for kind in KINDS)
+
+
+def kind_of(worker: WorkerSpec) -> WorkerKind:
+    """Refuses a worker of no kind or several, and one that has another kind's flags."""
+    found = [kind for kind in KINDS if kind.selected_by(worker)]
+    if len(found) != 1:
+        *ways, last = (f"{kind.selector.spelled} {kind.selector.value.metavar}" for kind in KINDS)
+        raise UsageError(f"Name exactly one worker: {', '.join(ways)}, or {last}.")
+    if stray := flags.foreign(worker.groups, (WorkerOptions, *found[0].options)):
+        takers = " or ".join(kind.title for kind in KINDS if stray[1] in kind.options)
+        raise UsageError(f"{stray[0].spelled} applies only to {takers}.")
+    return found[0]
+
+
+def describe(worker: WorkerSpec) -> Description:
+    return kind_of(worker).module().describe(worker)
+
+
+def label(worker: WorkerSpec) -> str:
+    """The words that name the worker on a command line."""
+    kind = kind_of(worker)
+    return shlex.join([kind.selector.spelled, *flags.paths(kind.selected_by(worker))])
+
+
+def restore(saved: Saved) -> WorkerSpec:
+    return WorkerSpec.from_json(saved, OPTIONS)

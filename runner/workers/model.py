@@ -1,0 +1,23 @@
+"""The --model worker. gpushard/models/ recognises the model and loads it."""
+
+from collections.abc import Iterator
+
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.models import kinds as models
+from gpushard.runner.workers import resident
+from gpushard.runner.workers.attempt import Context, Worker
+from gpushard.runner.workers.files import WorkerFile
+from gpushard.runner.workers.kinds import Description
+
+
+def describe(worker: WorkerSpec) -> Description:
+    return Description()
+
+
+def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
+    _, model = models.find(models.path_of(worker))
+    yield WorkerFile.of("the model", model.files, loaded_once=True)
+
+
+def start(context: Context) -> Worker:
+    return resident.start(context, models.load)

@@ -1,0 +1,93 @@
+"""Plan folders of files: shards are stretches of a list that is fixed at `split`."""
+
+import os
+from array import array
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import BinaryIO
+
+from gpushard.base import console
+from gpushard.base.errors import InputError
+from gpushard.job import filelists
+from gpushard.job.inputs import Input
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan, Shard
+from gpushard.splitter.folders.scan import Scan
+from gpushard.splitter.input_names import Named
+from gpushard.splitter.options import SplitOptions, apportion
+
+_OPENING_BYTES = 1024  # what a file costs, however small it is
+
+
+@dataclass
+class _Listed:
+    """Running totals before each file of one folder, and after the last."""
+
+    offsets: "array[int]"
+    weights: "array[int]" = field(default_factory=lambda: array("q", [0]))
+
+    @property
+    def count(self) -> int:
+        return len(self.weights) - 1
+
+    @property
+    def size(self) -> int:
+        return self.weights[-1] - self.count * _OPENING_BYTES
+
+
+def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+    options.allow_only("folders", "glob")
+    scan = Scan(options.glob or (), [os.path.realpath(path) for path in options.exclude])
+    folder.mkdir(parents=True)
+    # Hashes of the base names, in buckets, to find repeats without a set of them all.
+    base_names = [array("q") for _ in range(256)]
+    shards, spans = [], []
+    with open(folder / "files", "x+b") as file:
+        listed = [_list(scan, named, file, base_names) for named in names]
+        total = options.shard_count(sum(one.size for one in listed))
+        counts = apportion(total, [one.weights[-1] for one in listed])
+        file.seek(0)
+        for number, (one, count) in enumerate(zip(listed, counts, strict=True)):
+            for start, stop in pairwise(_bounds(one, count)):
+                shards.append(Shard(number, start, stop, one.weights[stop] - one.weights[start]))
+                first, last = one.offsets[start], one.offsets[stop]
+                spans.append((first, last, filelists.checksum(file.read(last - first))))
+    files = sum(one.count for one in listed)
+    hidden = f", leaving out {scan.hidden:,} whose names begin with a dot" if scan.hidden else ""
+    console.say(f"Found {console.count(files, 'file')}{hidden}.")
+    entries = tuple(
+        Input(str(named), os.path.relpath(named.path, job.root), one.size, 0, "", "folder")
+        for named, one in zip(names, listed, strict=True)
+    )
+    unique = all(len(set(bucket)) == len(bucket) for bucket in base_names)
+    details = {"list": f"{folder.name}/files", "spans": spans, "unique": unique}
+    return Plan("files", "files", entries, options.given(), details, tuple(shards))
+
+
+def _list(scan: Scan, named: Named, file: BinaryIO, base_names: "list[array[int]]") -> _Listed:
+    listed = _Listed(array("q", [file.tell()]))
+    for name, path, status in scan.files(str(named)):
+        written = file.write(filelists.encode(status.st_size, status.st_mtime_ns, path))
+        listed.offsets.append(listed.offsets[-1] + written)
+        listed.weights.append(listed.weights[-1] + status.st_size + _OPENING_BYTES)
+        base_names[hash(name) % len(base_names)].append(hash(name))
+    if not listed.count:
+        what = f"no file that matches {' or '.join(scan.globs)}" if scan.globs else "no file"
+        raise InputError(
+            f"The folder {named} is empty: it holds {what}, or only those of another input."
+        )
+    return listed
+
+
+def _bounds(listed: _Listed, count: int) -> list[int]:
+    """Each shard takes an equal share of what is left, so one huge file does not upset the rest."""
+    weights, bounds = listed.weights, [0]
+    for left in range(min(count, listed.count), 1, -1):
+        start = bounds[-1]
+        target = weights[start] + (weights[-1] - weights[start]) / left
+        stop = bisect_left(weights, target, start)
+        stop -= target - weights[stop - 1] < weights[stop] - target
+        bounds.append(min(max(stop, start + 1), listed.count - left + 1))
+    return [*bounds, listed.count]

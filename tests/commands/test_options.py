@@ -1,0 +1,88 @@
+"""Each flag is declared once, and all else follows from that."""
+
+import inspect
+import shlex
+from dataclasses import dataclass
+
+import pytest
+from support.helpers import call, cli, rows
+
+import gpushard
+from gpushard import cli as command_line
+from gpushard.base import flags
+from gpushard.commands.options import GROUPS
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.runner.identity import identify
+from gpushard.runner.workers import kinds
+
+DECLARED = [flag for group in GROUPS for flag in flags.declared(group)]
+
+
+def test_the_apis_keywords_are_the_declared_flags_with_their_defaults():
+    declared = {flag.name: flag.default for flag in DECLARED}
+    assert len(declared) == len(DECLARED)
+    seen = set()
+    for function in (gpushard.split, gpushard.run, gpushard.merge, gpushard.status):
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.default is not parameter.empty:
+                assert parameter.default == (None if declared[name] == () else declared[name])
+                seen.add(name)
+    assert seen == declared.keys()
+
+
+@pytest.mark.parametrize("command", ["", *command_line.app.commands])
+def test_help_fits_80_columns_and_spells_every_flag_out(monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = call(f"{command} --help").stdout
+    assert max(map(len, shown.splitlines())) <= 80
+    assert "<bool>" not in shown and "…" not in shown
+    assert not any(line.endswith("...") for line in shown.splitlines()[1:])
+    for option in command_line.app.commands.get(command, command_line.app).params:
+        assert option.name in ("inputs", "calls") or {*option.opts} <= {
+            *shown.replace(",", " ").split()
+        }
+
+
+def test_submit_passes_each_flag_to_the_job_that_needs_it():
+    rows()
+    tasks = "--workers-per-gpu=2 --retries=0 --stall-timeout=0.0 --scratch=/tmp --keep-results"
+    own = "--accept-input --shards 3 --force --clean"
+    shown = call(f"submit --dry-run --tasks 1 -i in.txt -o out {tasks} {own} -- cat").stdout
+    run, merge = (shlex.split(line) for line in shown.splitlines() if " -m gpushard " in line)
+    assert run[6:] == [*tasks.split(), "--", "cat", "&"]
+    assert merge[6:8] == ["--force", "--clean"]
+
+
+def test_a_new_flag_is_saved_watched_and_passed_on_without_further_code(monkeypatch):
+    @dataclass(frozen=True)
+    class Seeded(kinds.CommandOptions):
+        seed: int | None = flags.flag(flags.number(0), "A seed.")
+
+    group = flags.build(Seeded, {"command": ["cat"], "seed": 0})
+    command = kinds.WorkerKind("a command", (Seeded,), kinds.KINDS[-1].module)
+    monkeypatch.setattr(kinds, "KINDS", (command,))
+    worker = WorkerSpec(".", (group,))
+    assert identify(worker).identity.arguments["--seed"] == 0
+    assert flags.passed_on(group) == ["--seed=0", "--", "cat"]
+    assert WorkerSpec.from_json(worker.to_json(), [Seeded]) == worker
+    with pytest.raises(gpushard.Error, match=r"newer gpushard \(seed\)"):
+        WorkerSpec.from_json(worker.to_json(), [kinds.CommandOptions])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--signature s -- cat", "--signature applies only to --model"),
+        ("--mod-loc 0 -- cat", "--mod-loc applies only to --model"),
+        ("--output-header 1 --python w.py:f", "--output-header applies only to a command"),
+        ("--python w.py:f -- cat", "exactly one worker"),
+        ("--force -- cat", "--force is for merging"),
+        ("--restart --keep-results -- cat", "Give one"),
+        ("--format xml -- cat", "--format takes lines, tsv"),
+        ("--stall-timeout nan -- cat", "a number of seconds"),
+        ("-- cp {output} {output_dir}", "not both"),
+    ],
+)
+def test_flags_that_do_not_go_together(words, message):
+    rows()
+    assert message in cli(f"run -i in.txt {words}", status=2)

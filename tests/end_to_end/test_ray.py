@@ -1,0 +1,87 @@
+"""`run --ray`, on a real Ray cluster where one can be started."""
+
+import sys
+from collections import Counter
+
+import pytest
+from support.clusters import on_cluster
+from support.helpers import lines, read, rows, write
+
+pytestmark = pytest.mark.cluster
+
+# Says where it runs, waits until $1 workers have, and hangs on the node named in the file `hang`.
+TOOL = """
+echo "$2 $RAY_RAYLET_PID $CUDA_VISIBLE_DEVICES" >>seen-$1
+until [ $(sort -u seen-$1 | wc -l) -ge $1 ]; do sleep .1; done
+if grep -qsx "$RAY_RAYLET_PID" hang; then
+    setsid sh -c 'sleep 999 & echo $! >>pids; wait' &
+    wait
+fi
+tr a-z A-Z
+"""
+RUN = "gpushard run --ray auto -i in.txt --shards 25"
+NO_PIDS_LEFT = """await '! ps -o stat= -p $(paste -sd, pids) | grep -qv Z'"""
+
+
+def on_ray(script, **settings):
+    write("tool.sh", TOOL)
+    return on_cluster("ray", ["ray", "ip"], script, LOCAL_RAY_PYTHON=sys.executable, **settings)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "settings"),
+    [
+        (["0", "1"], {}),
+        (["GPU-aa", "MIG-bb"], {"CUDA_VISIBLE_DEVICES": "GPU-aa,MIG-bb"}),
+        (
+            ["2", "3"],
+            {"CUDA_VISIBLE_DEVICES": "2,3", "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"},
+        ),
+    ],
+    ids=["plain", "uuids", "noset"],
+)
+def test_each_worker_sees_exactly_its_own_gpu(gpus, settings):
+    data = rows(100)
+    on_ray(
+        f"""
+        {RUN} --job a -o a.txt -- sh tool.sh 4 {{worker}}
+        {RUN} --job b -o b.txt --workers-per-gpu 2 -- sh tool.sh 8 {{worker}}""",
+        **settings,
+    )
+    assert read("a.txt") == read("b.txt") == data.upper()
+    for workers in (4, 8):
+        places = Counter(tuple(line.split()[1:]) for line in set(lines(f"seen-{workers}")))
+        assert list(places.values()) == [workers // 4] * 4
+        assert sorted(gpu for _, gpu in places) == sorted(2 * gpus)
+
+
+def test_a_killed_driver_and_a_killed_node_leave_nothing_and_lose_nothing():
+    data = rows(100)
+    done = on_ray(f"""
+        cp $LOCAL_RAY_DIR/n2.pid hang
+        {RUN} -o out.txt --retries 0 -- sh tool.sh 4 {{worker}} &
+        await '[ "$(cat pids 2>/dev/null | wc -l)" = 2 ]'
+        kill -KILL $!
+        {NO_PIDS_LEFT}
+
+        rm pids seen-4
+        {RUN} -o out.txt --retries 0 --restart &
+        await '[ "$(cat pids 2>/dev/null | wc -l)" = 2 ]'
+        kill -KILL $(cat hang)
+        wait $!
+        {NO_PIDS_LEFT}""")
+    assert done.stderr.count("is retired") == 2
+    assert read("out.txt") == data.upper()
+
+
+def test_what_cannot_work_is_an_error_and_not_a_wait():
+    rows()
+    done = on_ray(f"""
+        mkdir private
+        unshare --mount sh -c 'mount -t tmpfs none private; {RUN} --job private/j -- cat' || echo $?
+        {RUN} --gpus-per-worker 3 -- cat || echo $?
+        gpushard run --ray 127.0.0.1:9 || echo $?
+        gpushard run --ray local || echo $?""")
+    assert done.stdout.split() == ["2"] * 4
+    for message in ("cannot see the job folder", "No node", "no Ray cluster answers", "takes auto"):
+        assert message in done.stderr

@@ -1,0 +1,95 @@
+import os
+import signal
+import time
+from pathlib import Path
+
+import chaos
+import pytest
+from support.helpers import (
+    JOB,
+    alive,
+    cli,
+    finish,
+    job_status,
+    leftovers,
+    lines,
+    read,
+    rows,
+    start,
+    wait_for,
+    write,
+)
+
+# From shard 6 on it hangs, with a grandchild in a session of its own that ignores SIGTERM.
+TOOL = """
+echo $2 >>tries
+if [ $2 -ge 6 ] && [ ! -e go ]; then
+    setsid sh -c 'trap "" TERM; sleep 999 & echo $$ $! >>pids; wait' &
+    echo $$ $PPID >>pids
+    wait
+fi
+cat "$1"
+"""
+
+
+def hanging_run():
+    write("tool.sh", TOOL)
+    run = start("run -i in.txt --shards 10 -o out.txt --cpu 2 -- sh tool.sh {input} {shard}")
+    wait_for(lambda: len(lines("pids")) == 4)
+    return run
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_nothing_and_resumes(monkeypatch, number):
+    monkeypatch.setenv("GPUSHARD_LEASE_SECONDS", "9999")  # resuming must not wait for a lease
+    data = rows()
+    run = hanging_run()
+    run.send_signal(number)
+    finish(run, -number if number == signal.SIGKILL else 128 + number)
+    if number == signal.SIGKILL:
+        wait_for(lambda: not any(map(alive, read("pids").split())) and not leftovers("tmp"))
+    assert not any(map(alive, read("pids").split()))
+    assert job_status()["shards"] == {
+        "total": 10,
+        "done": 6,
+        "running": 0,
+        "failed": 0,
+        "waiting": 4,
+    }
+
+    write("go", ""), write("tries", "")
+    cli("run --cpu 3 -o out.txt")
+    assert sorted(lines("tries")) == list("6789")
+    assert read("out.txt") == data
+    assert not leftovers()
+
+
+def test_workers_that_get_sigterm_along_with_the_run_have_not_failed():
+    rows()
+    run = hanging_run()
+    for pid in chaos.descendants(run.pid):
+        chaos.kill(pid, signal.SIGTERM)
+    time.sleep(0.1)
+    run.terminate()
+    assert "failed" not in finish(run, 128 + signal.SIGTERM).stderr
+    assert not list(JOB.glob("failures/*/*"))
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2], ids=["outer guardian", "inner guardian", "worker"])
+def test_any_one_of_a_workers_processes_may_be_killed(depth):
+    data = rows()
+    script = "if mkdir once; then setsid sleep 999 & echo $$ $! $PPID >pids; wait; fi; cat"
+    run = start("run -i in.txt -o out.txt -- sh -c", script)
+    wait_for(lambda: lines("pids"))
+    os.kill(chaos.descendants(run.pid)[depth], signal.SIGKILL)
+    finish(run)
+    assert not any(map(alive, read("pids").split()))
+    assert read("out.txt") == data
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_kills_end_in_the_serial_result(seed):
+    kills = chaos.survive(Path.cwd(), seed, kills=15, shards=150)
+    assert kills.total() > 0
+    assert read("out.txt") == read("in.txt").upper()
+    assert not leftovers()

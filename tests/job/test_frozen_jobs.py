@@ -1,0 +1,106 @@
+"""Job folders that a release wrote must resume and merge. Never make these fixtures anew."""
+
+import gzip
+import json
+import os
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support.helpers import DATA, JOB, call, cli, read, write
+
+import gpushard
+
+
+def thaw(name):
+    """Copy a frozen job and its input into the current folder."""
+    shutil.copytree(DATA / "frozen-1" / name, ".", dirs_exist_ok=True)
+    for path, modified in json.loads(read("times.json")).items():
+        os.utime(path, ns=(modified, modified))  # git does not keep times
+
+
+def resume(flags):
+    """Finish the job, and see that the three finished shards were not computed again."""
+    finished = {path: path.stat().st_ino for path in JOB.glob("results/1/*")}
+    assert gpushard.status()["shards"]["done"] == 3
+    assert "Resuming: 3 of 6" in cli(f"run {flags}")
+    assert {path: path.stat().st_ino for path in finished} == finished
+    assert len(list(JOB.glob("results/*/*"))) == 2 * 6
+
+
+def test_text():
+    thaw("text")
+    shards = gpushard.status()["shards"]
+    assert shards == {"total": 6, "done": 3, "running": 0, "failed": 1, "waiting": 2}
+    resume("-o out.tsv")
+    assert read("out.tsv") == read("scores.tsv").upper()
+
+
+def test_gzip():
+    thaw("gzip")
+    resume("-i in.csv.gz --group-by name -o out.csv.gz")
+    with gzip.open("out.csv.gz") as ours, gzip.open("in.csv.gz") as original:
+        assert ours.read() == original.read().upper()
+
+
+def test_arrays():
+    thaw("arrays")
+    resume("-o out.h5")
+    with h5py.File("out.h5") as file:
+        assert_array_equal(file["x"], np.arange(24).reshape(12, 2))
+        assert file["id"][:].tolist() == list(range(12)) and file["x"].attrs["unit"] == "pA"
+
+
+def test_tiles():
+    thaw("tiles")
+    resume("-o out.npy --python worker.py:double")
+    assert_array_equal(np.load("out.npy"), 2 * np.load("in.npy"))
+
+
+def test_a_folder():
+    thaw("folder")
+    resume("-i in -o out")
+    found = {path.name: read(path) for path in Path("out").iterdir()}
+    assert found == {f"{n}.txt": f"file {n}\n" for n in (1, 2, 3, 10, 11, 12)}
+
+
+@pytest.mark.tensorflow
+def test_a_model():
+    thaw("model")
+    shutil.copy(DATA / "keras_1.13.h5", "model.h5")
+    resume("-o out.h5 --model model.h5 --columns events --keep-columns id")
+    with h5py.File("out.h5") as file:
+        assert file["id"][:].tolist() == list(range(12))
+        expected = np.load(DATA / "keras_1.13_predictions.npz")["call"][:12]
+        assert_allclose(file["call"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("pin", "flags"),
+    [
+        (
+            "2df0184bd6770aea1fdc213da9ad1ada",
+            "--model=m --track=tracked.txt --signature=s --columns=1-2,x --keep-columns=id "
+            "--precision=float16 --corrected-group=G --basecall-subgroup=S --motifs=CG,GC "
+            "--mod-loc=0 --normalize-method=zscore --reference=ref.fa --positions=sites.tsv "
+            "--kmer-len=13 --cent-signals-len=100 --expect=any --allow-nan --unsafe-model "
+            "--batch-size=7",
+        ),
+        ("93499f0687d0e4b2c3a2c448491e1384", "--output-suffix=.x --output-header=0 -- cat"),
+        ("429af51f9307445f3e92eac0e325043a", "--python=w:f"),
+        ("6373fc118c59a6ee5e804c3fb6d8e11b", "--python=w.py:f --output-header=0 --unsafe-model"),
+    ],
+    ids=["model", "command", "module", "file"],
+)
+def test_a_saved_slurm_script_still_names_the_same_worker(pin, flags):
+    """Each pin is the digest of a worker's identity, as d1405e0 put it into its scripts."""
+    write("m.index", bytes.fromhex("57fb808b247547db")), write("m.data-00000-of-00001", "weights\n")
+    for name in ("ref.fa", "sites.tsv", "tracked.txt", "in.txt"):
+        write(name, f"{name}\n")
+    write("w.py", "f = list.copy\n")
+    script = call(f"submit --dry-run --tasks 2 -i in.txt --retries=2 {flags}").stdout
+    assert f"export GPUSHARD_SUBMITTED_WORKER={pin}\n" in script
+    assert set(flags.split()) <= set(script.split())

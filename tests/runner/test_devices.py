@@ -1,0 +1,97 @@
+from collections import Counter
+from itertools import accumulate
+
+import pytest
+from support.drivers import NO_DRIVER, SIMULATED_DRIVER
+from support.helpers import cli, finish, lines, patch_python, rows, sh, start
+
+# Each worker waits for the others, so that none can take every shard.
+RECORD = (
+    'echo "$CUDA_VISIBLE_DEVICES" >>seen; until [ $(wc -l <seen) -ge %d ]; do sleep .02; done; cat'
+)
+
+
+def seen(flags, workers):
+    rows()
+    said = cli(f"run -i in.txt --shards 8 {flags}", *sh(RECORD % workers))
+    return set(lines("seen")), said
+
+
+@pytest.mark.parametrize(
+    ("inherited", "flags", "expected"),
+    [
+        ("4,6", "--gpus 0,1", {"4", "6"}),
+        ("4,6", "--gpus 1", {"6"}),
+        ("GPU-aa,MIG-bb", "", {"GPU-aa", "MIG-bb"}),
+        ("0,2,-1,1", "", {"0", "2"}),
+        ("0,1,2,3", "--gpus-per-worker 2", {"0,1", "2,3"}),
+        ("0,1", "--cpu 2", {""}),
+        ("", "", {""}),
+    ],
+)
+def test_gpus_count_within_the_inherited_list(monkeypatch, inherited, flags, expected):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", inherited)
+    found, said = seen(flags, len(expected))
+    assert found == expected
+    assert ("on the CPU" if expected == {""} else "inherited") in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--gpus 2", "0 for 2, 1 for 3"),
+        ("--gpus 0 1", "Unexpected word '1'"),
+        ("--gpus 0,0", "--workers-per-gpu"),
+        ("--gpus 0 --cpu 2", "cannot be given with"),
+        ("--gpus-per-worker 3", "does not divide"),
+        ("--cpu 0", "from 1"),
+    ],
+)
+def test_impossible_choices(monkeypatch, flags, message):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
+    rows()
+    assert message in cli(f"run -i in.txt {flags} -- cat", status=2)
+
+
+def test_the_drivers_gpus_are_pinned_by_uuid(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    patch_python(monkeypatch, SIMULATED_DRIVER)
+    assert seen("--gpus 0,2", 2)[0] == {"GPU-0abc", "GPU-2abc"}
+    listed = finish(start("gpus --gpus 1")).stdout
+    assert "3 GPUs, by the NVIDIA driver" in listed and "would use GPU-1abc." in listed
+
+
+def test_without_a_driver_the_list_is_passed_on_with_a_warning(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    patch_python(monkeypatch, NO_DRIVER)
+    found, said = seen("--gpus 0,1", 2)
+    assert found == {"0", "1"} and "warning: there is no NVIDIA driver" in said
+
+
+def test_a_schedulers_job_without_gpus_must_choose(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    rows()
+    assert "someone else's" in cli("run -i in.txt -- cat", status=2)
+    cli("run -i in.txt --cpu 1 -- cat")
+
+
+def test_workers_share_each_gpu_evenly(two_gpus):
+    rows()
+    script = (
+        f'echo "$CUDA_VISIBLE_DEVICES 1" >>log; {RECORD % 6}; echo "$CUDA_VISIBLE_DEVICES -1" >>log'
+    )
+    cli("run -i in.txt --shards 20 --workers-per-gpu 3", *sh(script))
+    steps = [line.split() for line in lines("log")]
+    peaks = Counter({gpu: max(accumulate(int(n) for g, n in steps if g == gpu)) for gpu in "01"})
+    assert peaks == {"0": 3, "1": 3}
+
+
+def test_threads_are_divided_unless_set(monkeypatch):
+    rows()
+    script = sh("echo $OMP_NUM_THREADS $TF_NUM_INTRAOP_THREADS >threads; cat")
+    cli("run -i in.txt --shards 1 --cpu 1000", *script)
+    assert lines("threads") == ["1 1"]
+    monkeypatch.setenv("OMP_NUM_THREADS", "5")
+    cli("run --restart --cpu 1000")
+    assert lines("threads") == ["5 5"]

@@ -1,0 +1,126 @@
+"""Run gpushard as a user would, in the test's own directory."""
+
+import io
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from textwrap import dedent
+from unittest.mock import patch
+
+import pytest
+
+from gpushard.cli import main
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests" / "data"
+GPUSHARD = [sys.executable, "-P", "-m", "gpushard"]
+JOB = Path("gpushard-job")
+_PATCH = "patch"
+
+started = []  # processes for conftest to end after each test
+
+
+def start(line, *words, **options):
+    """`line` is split at spaces; `words` follow as they are."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    started.append(subprocess.Popen([*GPUSHARD, *line.split(), *map(str, words)], **options))
+    return started[-1]
+
+
+def finish(process, status=0):
+    stdout, stderr = process.communicate(timeout=240)
+    assert process.returncode == status, stderr
+    assert "Traceback" not in stderr
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def call(line, *words, status=0):
+    """The command line in this process, which is quicker. Its workers are real processes still."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with (
+        patch.object(sys, "argv", ["gpushard", *line.split(), *map(str, words)]),
+        patch.object(signal, "signal"),
+        redirect_stdout(stdout),
+        redirect_stderr(stderr),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    assert (ended.value.code or 0) == status, stderr.getvalue()
+    assert "Traceback" not in stderr.getvalue()
+    return subprocess.CompletedProcess(line, status, stdout.getvalue(), stderr.getvalue())
+
+
+def cli(line, *words, status=0, **options):
+    """Returns the messages. It takes a process of its own for Popen's options or `patch_python`."""
+    if options or os.environ.get("PYTHONPATH", "").endswith(_PATCH):
+        return finish(start(line, *words, **options), status).stderr
+    return call(line, *words, status=status).stderr
+
+
+def job_status():
+    return json.loads(call("status --json").stdout)
+
+
+def write(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else dedent(content).encode())
+    return path
+
+
+def read(name):
+    return Path(name).read_bytes().decode()
+
+
+def rows(count=40, name="in.txt"):
+    """Rows of one length, so that the shards are equal."""
+    return read(write(name, "".join(f"row{number:05}\n" for number in range(count))))
+
+
+def sh(script):
+    """A command whose script has the shard's number as $1."""
+    return "--", "sh", "-c", script, "sh", "{shard}"
+
+
+def lines(name):
+    return read(name).splitlines() if Path(name).exists() else []
+
+
+def result_of(shard):
+    (found,) = JOB.glob(f"results/*/{shard:06}.*-*")
+    return found
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the awaited state never came"
+        time.sleep(0.02)
+
+
+def alive(pid):
+    try:
+        return read(f"/proc/{pid}/stat").rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def leftovers(folder="."):
+    return [*Path(folder).rglob(".gpushard-tmp-*"), *Path(folder).rglob("*.part")]
+
+
+def patch_python(monkeypatch, code):
+    """Run `code` at the start of every Python process from now on."""
+    monkeypatch.setenv(
+        "PYTHONPATH", str(write(f"{_PATCH}/sitecustomize.py", code).parent.absolute())
+    )
+
+
+def size_limit(limit):
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))

@@ -1,0 +1,50 @@
+"""Stand-ins for driving the scheduler without processes or waiting."""
+
+from dataclasses import fields
+
+from gpushard.job import generations
+from gpushard.job.generations import Identity
+from gpushard.job.paths import Job
+from gpushard.job.results import Receipt
+from gpushard.job.worker_spec import WorkerSpec
+from gpushard.runner.messages import Exited
+
+
+class Clock:
+    now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+
+class FakeChannel:
+    """Remembers what the pool asks of a worker. The test replies for it, through `deliver`."""
+
+    def __init__(self, setup, deliver):
+        self.setup, self.deliver = setup, deliver
+        self.requests = []
+        self.closed = None
+
+    def send(self, request):
+        self.requests.append(request)
+
+    def close(self, *, at_once):
+        self.closed = "at once" if at_once else "gently"
+        self.deliver(Exited(-15 if at_once else 0))
+
+    def wait(self):
+        pass
+
+
+def new_job(**options):
+    """A job folder and its generation. The scheduler needs no plan."""
+    job = Job.at("job")
+    job.create()
+    return job, generations.enter(job, WorkerSpec("."), Identity({}, {}), **options)
+
+
+def publish(job, generation, shard, seconds=1.0):
+    blank = {field.name: field.type() for field in fields(Receipt)}
+    receipt = Receipt(**blank | {"shard": shard, "seconds": seconds})
+    assert generation.results(job).publish(receipt)
+    return receipt
