@@ -18,10 +18,10 @@ demo: $(READY)
 	$(BIN)/gpushard demo
 
 # More processes than cores, as many tests spend their time waiting.
-PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 quick: $(READY)
-	$(PYTEST) -m 'not tensorflow and not cluster'
+	$(PYTEST) -m 'not tensorflow' --ignore tests/end_to_end
 
 test: $(READY)
 	$(PYTEST)
@@ -33,7 +33,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	rm -rf build/layers && mkdir -p build/layers
 	cp -r gpushard build/layers && cp -r splitter runner merger build/layers/gpushard
-	cd build/layers && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+	cd build/layers && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 # Needs GNU time, GNU parallel and strace. One benchmark at a time, and all of them even after a miss.
 BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model stitching \

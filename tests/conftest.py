@@ -1,4 +1,3 @@
-import compileall
 import os
 import subprocess
 import sys
@@ -8,23 +7,21 @@ import pytest
 from common import MAKE_CHECKPOINT, PUBLIC
 from filelock import FileLock
 
+# Some environments forbid bytecode files. Every process would then compile all that it imports.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 pytest.register_assert_rewrite("support")
-from support import helpers  # noqa: E402
+from support import helpers, inline  # noqa: E402
 from support.deepsignal import NAME  # noqa: E402
 
 FOREIGN = ("CUDA_", "SLURM_", "PBS_", "LSB_", "SGE_", "GPUSHARD_", "OMP_", "TF_NUM_")
-
-
-def pytest_configure(config):
-    """Where Python is told to write no bytecode, every worker would compile the source anew."""
-    if not hasattr(config, "workerinput"):
-        for folder in ("gpushard", "splitter", "runner", "merger"):
-            compileall.compile_dir(helpers.ROOT / folder, quiet=2)
+SLOW = ("cluster", "tensorflow")
 
 
 def pytest_collection_modifyitems(items):
     # The slow tests go first, so that none is left running alone at the end.
-    items.sort(key=lambda item: "end_to_end" not in item.path.parts)
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in SLOW])
     absent = pytest.mark.skip(reason=f"there are no public data in {PUBLIC} (GPUSHARD_TEST_DATA)")
     for item in items:
         if item.get_closest_marker("public_data") and not PUBLIC.is_dir():
@@ -45,6 +42,13 @@ def own_directory(tmp_path, monkeypatch):
     while helpers.started:
         with helpers.started.pop() as process:
             process.kill()
+
+
+@pytest.fixture(autouse=True)
+def inline_workers(request, monkeypatch):
+    """Workers are processes only where that is the point."""
+    if "end_to_end" not in request.path.parts and not request.node.get_closest_marker("processes"):
+        inline.install(monkeypatch)
 
 
 @pytest.fixture

@@ -59,6 +59,9 @@ class Flag:
         return REST if REST in self.spellings else spelling(self.name)
 
 
+_DECLARED: dict[type, list[Flag]] = {}  # a cache, as workers ask for each shard
+
+
 def flag(
     value: Value,
     help: str,
@@ -88,12 +91,14 @@ def spelling(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def declared(group: type[Options] | Options) -> list[Flag]:
-    return [
-        replace(one.metadata["flag"], name=one.name, default=one.default)
-        for one in fields(group)
-        if "flag" in one.metadata
-    ]
+def declared(group: type[Options]) -> list[Flag]:
+    if group not in _DECLARED:
+        _DECLARED[group] = [
+            replace(one.metadata["flag"], name=one.name, default=one.default)
+            for one in fields(group)
+            if "flag" in one.metadata
+        ]
+    return _DECLARED[group]
 
 
 def build(group: type[Group], keywords: Mapping[str, Any]) -> Group:
@@ -109,7 +114,7 @@ def build(group: type[Group], keywords: Mapping[str, Any]) -> Group:
 def given(*groups: Options) -> Iterator[tuple[Flag, Any]]:
     """The flags that differ from their defaults, with their values."""
     for group in groups:
-        for one in declared(group):
+        for one in declared(type(group)):
             if getattr(group, one.name) != one.default:
                 yield one, getattr(group, one.name)
 

@@ -76,7 +76,7 @@ class WorkerSpec:
     @classmethod
     def from_json(cls, saved: Saved, groups: Iterable[type[Options]]) -> "WorkerSpec":
         built = tuple(flags.build(group, saved) for group in groups)
-        known = {one.name for group in built for one in flags.declared(group)}
+        known = {one.name for group in built for one in flags.declared(type(group))}
         if unknown := sorted(saved.keys() - known - {"directory"}):
             raise UsageError(
                 f"The job's worker was set up by a newer gpushard ({', '.join(unknown)}). Upgrade."

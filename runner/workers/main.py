@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
@@ -16,13 +17,14 @@ from gpushard.job import plan
 from gpushard.job.paths import Job
 from gpushard.job.results import ResultFolder
 from gpushard.runner import causes, messages
-from gpushard.runner.messages import Done, Failed, Progress, Ready, Reply, Setup
+from gpushard.runner.messages import Done, Failed, Progress, Ready, Reply, Request, Setup
 from gpushard.runner.workers import guardian, kinds
-from gpushard.runner.workers.attempt import Context, attempt
+from gpushard.runner.workers.attempt import Context, Worker, attempt
 from gpushard.runner.workers.files import WorkerFile
 from gpushard.splitter.kinds import open_source
 
 _PROGRESS_SECONDS = 0.1
+_STDERR = 2  # the run has pointed it at this worker's log
 
 
 class _Replies:
@@ -56,42 +58,41 @@ def main() -> None:
     os.set_inheritable(requests, False)
     os.set_inheritable(replies, False)
     with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:
-        if first := incoming.readline():
-            _serve(messages.decode(first), owner, scratch, incoming, _Replies(outgoing))
+        reply = _Replies(outgoing)
+        first = incoming.readline()
+        started = start(messages.decode(first), owner, scratch, reply) if first else None
+        for line in incoming:  # if the start failed, the run decides what follows
+            if started:
+                reply(answer(*started, messages.decode(line)))
 
 
-def _serve(setup: Setup, owner: str, scratch: Path, incoming: BinaryIO, reply: _Replies) -> None:
-    log = Path(setup.log)
+def start(
+    setup: Setup, owner: str, scratch: Path, reply: Callable[[Reply], None]
+) -> tuple[Context, Worker] | None:
+    """Load the worker, and tell the run how that went. None if it failed."""
     try:
+        job, spec = Job(Path(setup.job)), kinds.restore(setup.worker)
         with storage_errors(setup.job):
-            context = _context(setup, owner, scratch, reply)
-        worker = kinds.kind_of(context.worker).module().start(context)
+            os.chdir(spec.directory)
+            source = open_source(job, plan.load(job))
+        results, files = ResultFolder(job, setup.folder), [WorkerFile(**f) for f in setup.files]
+        context = Context(setup, spec, source, results, files, owner, scratch, reply)
+        worker = kinds.kind_of(spec).module().start(context)
     except (Exception, SystemExit) as error:
-        reply(causes.describe(error, log, 0))
-        incoming.read()  # the run decides what follows
-        return
+        reply(causes.describe(error, Path(setup.log), 0))
+        return None
     reply(Ready())
-    for line in incoming:
-        request = messages.decode(line)
-        log_start = os.lseek(sys.stderr.fileno(), 0, os.SEEK_END) if not request.log else 0
-        outcome: Done | Failed
-        try:
-            receipt = attempt(context, worker, request)
-            outcome = Done(asdict(receipt) if receipt else None)
-        except (Exception, SystemExit) as error:
-            outcome = causes.describe(error, Path(request.log or log), log_start)
-        reply(outcome)
+    return context, worker
 
 
-def _context(setup: Setup, owner: str, scratch: Path, reply: _Replies) -> Context:
-    job = Job(Path(setup.job))
-    worker = kinds.restore(setup.worker)
-    os.chdir(worker.directory)
-    source = open_source(job, plan.load(job))
-    files = [WorkerFile(**file) for file in setup.files]
-    return Context(
-        setup, worker, source, ResultFolder(job, setup.folder), files, owner, scratch, reply
-    )
+def answer(context: Context, worker: Worker, request: Request) -> Done | Failed:
+    log = Path(request.log or context.setup.log)
+    log_start = 0 if request.log else os.lseek(_STDERR, 0, os.SEEK_END)
+    try:
+        receipt = attempt(context, worker, request)
+    except (Exception, SystemExit) as error:
+        return causes.describe(error, log, log_start)
+    return Done(asdict(receipt) if receipt else None)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from support.helpers import read, rows
 import gpushard
 
 
+@pytest.mark.processes
 def test_the_api_does_the_whole_job(two_gpus):
     data = rows()
     assert gpushard.split(Path("in.txt"), shards=4, job="j") == 4

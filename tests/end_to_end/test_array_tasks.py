@@ -24,6 +24,8 @@ from support.helpers import (
     write,
 )
 
+from gpushard.runner.clusters import environment
+
 SCORE = """
     import os
     def score(batch):
@@ -68,14 +70,14 @@ def task(n, **more):
     return {**os.environ, **variables("Slurm", n), **more}
 
 
-def start_script(scheduler, environment):
+def start_script(scheduler, given):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("CUDA")}
     started.append(
         subprocess.Popen(
             ["bash", "-c", documented(scheduler)],
-            env={**inherited, "PATH": path, **environment},
-            cwd="tmp" if "PBS_O_WORKDIR" in environment else None,  # PBS starts a job elsewhere
+            env={**inherited, "PATH": path, **given},
+            cwd="tmp" if "PBS_O_WORKDIR" in given else None,  # PBS starts a job elsewhere
             stderr=subprocess.PIPE,
             text=True,
         )
@@ -117,8 +119,8 @@ def test_the_documented_script_outside_an_array(features, monkeypatch, scheduler
 )
 def test_a_task_starts_at_its_own_part_and_then_takes_the_rest(scheduler, first):
     rows()
-    environment = {**os.environ, **variables(scheduler, 2)}
-    cli("run -i in.txt --cpu 1", *sh("echo $1 >>order; cat"), env=environment)
+    given = {**os.environ, **variables(scheduler, 2)}
+    cli("run -i in.txt --cpu 1", *sh("echo $1 >>order; cat"), env=given)
     assert lines("order") == [str((first + step) % 16) for step in range(16)]
 
 

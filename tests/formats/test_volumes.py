@@ -21,10 +21,8 @@ COPY = ["cp", "{input}", "{output}"]
 
 
 def function(expression):
-    source = (
-        f"import numpy as np\nfrom scipy import ndimage\ndef f(tile):\n    return {expression}\n"
-    )
-    return f"{write('w.py', source)}:f"
+    imports = "import numpy as np\n" + "from scipy import ndimage\n" * ("ndimage" in expression)
+    return f"{write('w.py', f'{imports}f = lambda tile: {expression}')}:f"
 
 
 @pytest.mark.parametrize("seed", range(12))

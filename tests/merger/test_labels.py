@@ -18,7 +18,9 @@ from gpushard.merger.volumes.mosaic import Mosaic, Tile
 
 
 def pairs(one, other):
-    return np.unique(np.stack([one.ravel(), other.ravel()]), axis=1, return_counts=True)
+    """The different pairs of labels, as two rows, and how many voxels have each."""
+    keys, counts = np.unique(one.astype("i8") << 32 | other.astype("i8"), return_counts=True)
+    return np.stack([keys >> 32, keys & 0xFFFFFFFF]), counts
 
 
 def assert_same_objects(found, truth):

@@ -5,6 +5,8 @@ import pytest
 from support.drivers import NO_DRIVER, SIMULATED_DRIVER
 from support.helpers import cli, finish, lines, patch_python, rows, sh, start
 
+pytestmark = pytest.mark.processes
+
 # Each worker waits for the others, so that none can take every shard.
 RECORD = (
     'echo "$CUDA_VISIBLE_DEVICES" >>seen; until [ $(wc -l <seen) -ge %d ]; do sleep .02; done; cat'

@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -113,7 +114,9 @@ def test_csv_is_cut_between_records(seed):
     script = "import csv, sys; rows = list(csv.reader(sys.stdin, delimiter=sys.argv[1]))[1:]\n"
     script += "for row in rows: print(row[2], len(rows) % 3 == 0 or rows[-1][2] == '39')"
     flags = {"shards": rng.choice([2, 5]), "group_by": "key", "output_header": 0}
-    gpushard.run(["python3", "-c", script, delimiter], input="in.csv", output="out.txt", **flags)
+    gpushard.run(
+        [sys.executable, "-S", "-c", script, delimiter], input="in.csv", output="out.txt", **flags
+    )
     assert lines("out.txt") == [f"{n} True" for n in range(40)]
 
 

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from textwrap import dedent
 from unittest.mock import patch
@@ -41,7 +41,7 @@ def finish(process, status=0):
 
 
 def call(line, *words, status=0):
-    """The command line in this process, which is quicker. Its workers are real processes still."""
+    """The command line in this process, which is quicker."""
     stdout, stderr = io.StringIO(), io.StringIO()
     with (
         patch.object(sys, "argv", ["gpushard", *line.split(), *map(str, words)]),
@@ -56,11 +56,12 @@ def call(line, *words, status=0):
     return subprocess.CompletedProcess(line, status, stdout.getvalue(), stderr.getvalue())
 
 
-def cli(line, *words, status=0, **options):
+def cli(line, *words, status=0, cwd=".", env=(), **options):
     """Returns the messages. It takes a process of its own for Popen's options or `patch_python`."""
-    if options or os.environ.get("PYTHONPATH", "").endswith(_PATCH):
-        return finish(start(line, *words, **options), status).stderr
-    return call(line, *words, status=status).stderr
+    with chdir(cwd), patch.dict(os.environ, env):
+        if options or os.environ.get("PYTHONPATH", "").endswith(_PATCH):
+            return finish(start(line, *words, **options), status).stderr
+        return call(line, *words, status=status).stderr
 
 
 def job_status():

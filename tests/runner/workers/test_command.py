@@ -62,6 +62,7 @@ def test_results_without_a_last_line_end_are_not_run_together():
     assert lines("out.txt") == ["shard0", "shard1", "shard2"]
 
 
+@pytest.mark.processes
 def test_a_background_writer_does_not_pass_for_a_finished_command():
     rows()
     script = "(while :; do echo more; sleep .1; done) & echo $! >pid"

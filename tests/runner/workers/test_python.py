@@ -9,6 +9,7 @@ def returning(expression):
     return "--python", "w.py:f"
 
 
+@pytest.mark.processes
 def test_a_class_is_made_once_for_each_worker_and_given_batches():
     data = rows(100)
     write("runner.py", "SHOUT = str.upper\n")  # the user's, not ours
@@ -32,6 +33,7 @@ def test_a_class_is_made_once_for_each_worker_and_given_batches():
     assert set(lines("sizes")) == {"4", "2"}
 
 
+@pytest.mark.processes
 def test_a_module_in_a_package():
     data = rows()
     write("pack/__init__.py", ""), write("pack/w.py", "def f(batch):\n    yield from batch\n")
@@ -54,6 +56,7 @@ def test_kinds_of_result(expression, expected):
     assert lines("out.txt") == expected
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     ("expression", "message"),
     [

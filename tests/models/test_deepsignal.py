@@ -1,3 +1,5 @@
+"""--model with deepsignal's checkpoints, on features."""
+
 import gzip
 import os
 import shutil
@@ -81,6 +83,7 @@ def test_nan_from_the_model_fails(checkpoints):
     assert not Path("calls.tsv").exists()
 
 
+@pytest.mark.processes
 def test_a_worker_that_cannot_see_its_gpu_does_not_fall_back(model, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-none-such")
     said = cli(f"run -i {FEATURES} --shards 1 --retries 0 --model", model, status=1)

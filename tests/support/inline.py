@@ -1,0 +1,45 @@
+"""A worker within the test's own process, for tests of formats, to which a process adds nothing.
+
+It goes through the same `attempt` as any other, and a command is still a real process. What it
+lacks is guardians and an environment of its own.
+"""
+
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from gpushard.base import processes, storage
+from gpushard.runner import run
+from gpushard.runner.messages import Exited
+from gpushard.runner.workers import guardian, main
+
+
+class InlineChannel:
+    """Has the shard done before `send` returns."""
+
+    def __init__(self, setup, _variables, deliver):
+        scratch = storage.temporary(Path(setup.scratch or tempfile.gettempdir()))
+        self._deliver, self._directory = deliver, setup.worker["directory"]
+        with chdir(self._directory):
+            self._started = main.start(setup, processes.owner(), scratch, deliver)
+
+    def send(self, request):
+        if self._started:
+            with chdir(self._directory):
+                self._deliver(main.answer(*self._started, request))
+
+    def close(self, *, at_once):
+        self._deliver(Exited(0))
+
+    def wait(self):
+        pass
+
+
+def install(monkeypatch):
+    monkeypatch.setattr(run, "LocalChannel", InlineChannel)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # a Python worker changes both
+    monkeypatch.setattr(sys, "argv", list(sys.argv))
+    monkeypatch.setattr(guardian, "adopt_orphans", lambda: None)
+    monkeypatch.setattr(guardian, "has_children", lambda: False)
+    monkeypatch.setattr(guardian, "die_with_parent", None)
