@@ -7,8 +7,8 @@ READY := .venv/.installed
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; v = sys.version_info[:2]; sys.exit(0 if (3, 11) <= v <= (3, 13) else \
-		"gpushard needs Python 3.11, 3.12 or 3.13, for which TensorFlow can be installed, and this " \
+	@$(PYTHON) -c 'import sys; v = sys.version_info[:2]; sys.exit(0 if (3, 11) <= v <= (3, 14) else \
+		"gpushard needs Python 3.11 to 3.14, for which TensorFlow can be installed, and this " \
 		"is %d.%d: name another, as in `make PYTHON=python3.12`." % v)'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
@@ -18,7 +18,7 @@ demo: $(READY)
 	$(BIN)/gpushard demo
 
 # More processes than cores, as many tests spend their time waiting.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
 
 quick: $(READY)
 	$(PYTEST) -m 'not tensorflow' --ignore tests/end_to_end

@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from gpushard.base import flags
-from gpushard.base.errors import storage_errors
+from gpushard.base import flags, storage_errors
 from gpushard.base.flags import PathLike, Paths
-from gpushard.job.paths import DEFAULT_JOB, Job
+from gpushard.job import Job
+from gpushard.job.paths import DEFAULT_JOB
 
 
 def split(

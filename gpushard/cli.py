@@ -8,8 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from gpushard import api
-from gpushard.base import console, flags
-from gpushard.base.errors import Error, UsageError, storage_errors
+from gpushard.base import Error, UsageError, console, flags, storage_errors
 from gpushard.commands.command_line import HeadedCommand, options_like, options_of
 from gpushard.commands.options import FrequencyOptions, RunRequest
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions

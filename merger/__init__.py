@@ -1,1 +1,5 @@
-"""Results to one output: one module per output kind."""
+"""The merger verifies a job's results, and joins them in input order into one output.
+
+Start at `merging`. It has `destination` check where the output may go, and `kinds` choose the
+writer: `text`, `table`, `arrays`, `folder` or volumes/.
+"""

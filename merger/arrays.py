@@ -7,15 +7,15 @@ from typing import Any
 
 import h5py
 
-from gpushard.base.errors import Error, UsageError
+from gpushard.base import Error, UsageError
 from gpushard.formats import result_arrays
-from gpushard.formats.arrays import Column, Slab, describe, slabs
+from gpushard.formats.arrays import Column, Contents, Slab, describe, slabs
 from gpushard.formats.kinds import Format
 from gpushard.merger.results import Result
 
 
 def survey(results: Sequence[Result]) -> dict[str, Column]:
-    """Verify the parts and see that they agree. Returns what they come to together."""
+    """Verify the results and see that they agree. Returns the arrays that they make together."""
     columns: dict[str, Column] = {}
     first: tuple[int, dict[str, str]] | None = None
     for result in results:
@@ -46,7 +46,10 @@ def write(
     assert format.arrays
     like = results[0].path if results and results[0].format is format else None
     provenance = {"version": version("gpushard"), **provenance}
-    format.arrays().join(survey(results), _slabs(results), path, like, provenance)
+    columns = survey(results)
+    groups = {str(above) for name in columns for above in Path(name).parents}
+    contents = Contents(columns, _slabs(results), like, [*groups, *columns], provenance)
+    format.arrays().write(path, contents)
 
 
 def _describe(array: Any) -> str:

@@ -3,16 +3,14 @@
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 
-from gpushard.base import console, storage
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, console, storage
 from gpushard.formats import kinds as formats
-from gpushard.job import filelists, plan
-from gpushard.job.paths import Job
+from gpushard.job import Job, filelists, plan
 
 STDOUT = "-"
 
@@ -35,13 +33,13 @@ def resolve(output: str) -> Path:
 
 def check(
     job: Job | None, inputs: Sequence[str], output: str, *, force: bool, folder: bool
-) -> None:
+) -> Path | None:
     """Refuse, before any computing, an output that `merge` would refuse."""
-    if (path := check_place(job, inputs, output, folder=folder)) is None:
-        return
+    path = check_place(job, inputs, output, folder=folder)
     # Sizes alone, as each task of an array gets here. `merge` reads the file before replacing it.
-    if is_taken(path) and not force and not (job and any(_candidates(job, path))):
-        raise foreign(path)
+    if path and is_taken(path) and not force and not (job and any(_candidates(job, path))):
+        raise foreign(job, path)
+    return path
 
 
 def check_place(
@@ -120,11 +118,20 @@ def put_in_place(job: Job | None, draft: Path, path: Path) -> None:
         console.say(f"The folder that was at {path} is now {old}.")
 
 
-def foreign(path: Path) -> UsageError:
-    return UsageError(
-        f"{path} exists, and this job did not write it or it has been changed since. "
-        "Replace it with --force, or name another file with -o."
-    )
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """For an output that belongs to no job: gives a draft, and then puts that in its place."""
+    storage.sweep(path.parent)
+    with storage.drafting(path.parent) as draft:
+        yield draft
+        storage.sync_contents(draft)
+        put_in_place(None, draft, path)
+    console.say(f"Wrote {path}.")
+
+
+def foreign(job: Job | None, path: Path) -> UsageError:
+    why = ", and this job did not write it or it has been changed since" if job else ""
+    return UsageError(f"{path} exists{why}. Replace it with --force, or name another file with -o.")
 
 
 def contents(job: Job, path: Path) -> set[str]:
@@ -142,11 +149,7 @@ def remember(job: Job, path: Path, size: int, checksum: str, content: str) -> No
 
 def _candidates(job: Job, path: Path) -> Iterator[Written]:
     size = sum(file.stat().st_size for file in storage.files_under(path))
-    for name in storage.names(job.outputs):
-        try:
-            written = Written(**storage.read_json(job.outputs / name))
-        except (ValueError, TypeError):
-            continue
+    for written in storage.read_each(job.outputs, Written):
         same_place = written.path == str(path) or written.relative == _relative(job, path)
         if same_place and written.size == size:
             yield written

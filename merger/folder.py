@@ -4,8 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpushard.base import storage
-from gpushard.base.errors import Error
+from gpushard.base import Error, storage
 from gpushard.merger.results import Result
 
 

@@ -1,33 +1,24 @@
 """Choose the writer of an output, by the kind of the results and by the output's name."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 
-from gpushard.base import storage
-from gpushard.base.errors import Error, UsageError
+from gpushard.base import Error, UsageError, storage
 from gpushard.formats import kinds as formats
-from gpushard.job.plan import Plan
-from gpushard.job.results import ResultKind
+from gpushard.job import ResultKind
 from gpushard.merger import folder, text
-from gpushard.merger.options import MergeOptions
-from gpushard.merger.results import Result
+from gpushard.merger.results import Merge, Result
 
 
-def write(
-    plan: Plan,
-    results: Sequence[Result],
-    path: Path,
-    name: str,
-    options: MergeOptions,
-    provenance: Mapping[str, object],
-) -> tuple[int, str]:
-    """Write to `path` what belongs in an output called `name`. Returns its size and checksum."""
+def write(merge: Merge) -> tuple[int, str]:
+    """Returns the size and checksum of what was written."""
+    results, path, name = merge.results, merge.draft, merge.name
     kind, filled = _agreed(results)
     format = formats.for_name(name)
     if kind == ResultKind.TILE:
         from gpushard.merger.volumes import assembly
 
-        assembly.write(plan, results, path, name, options, provenance)
+        assembly.write(merge)
     elif results[0].receipt.kind == ResultKind.FOLDER:
         folder.write(results, path)
     elif format.arrays:
@@ -39,7 +30,7 @@ def write(
                 "are kept: merge them into another kind of file, such as .tsv."
             )
         format.require()
-        arrays.write(filled, path, format, provenance)
+        arrays.write(filled, path, format, merge.provenance)
     elif format.compression and not (
         kind == ResultKind.BYTES and formats.of_file(filled[0].path) is format
     ):

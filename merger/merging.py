@@ -7,23 +7,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from gpushard.base import console, extras, storage
-from gpushard.base.errors import (
-    ChangedError,
-    DamagedError,
-    IncompleteError,
-    UsageError,
-    storage_errors,
-)
-from gpushard.job import generations, inputs, skipped
-from gpushard.job.generations import Generation
+from gpushard.base import console, extras, storage, storage_errors
+from gpushard.base.errors import ChangedError, DamagedError, IncompleteError, UsageError
+from gpushard.job import Generation, Job, Plan, Receipt, ResultFolder, generations, inputs, skipped
 from gpushard.job.leases import taking_turns
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
-from gpushard.job.results import Receipt, ResultFolder
 from gpushard.merger import destination, kinds
 from gpushard.merger.options import MergeOptions
-from gpushard.merger.results import Result
+from gpushard.merger.results import Merge, Result
 
 _GAPS_SHOWN = 10
 
@@ -101,6 +91,7 @@ def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
 
 
 def _content(receipts: Iterable[Receipt], options: MergeOptions) -> str:
+    """A digest of what an output is made from, by which one that is up to date is recognised."""
     return storage.digest(
         [(receipt.checksum, receipt.header_bytes) for receipt in receipts] + [*options.method]
     )
@@ -119,7 +110,7 @@ def _merge(origin: Origin, path: Path | None, options: MergeOptions) -> list[Res
         problems = torn | {
             result.receipt.shard: why for result in results if (why := result.damage())
         }
-        generations.check_current(job, generation.number)  # a restart removes results
+        generations.check_current(job, generation.number)  # if not, a restart has removed them
         if problems:
             raise _mark(folder, listing.done, problems)
 
@@ -140,7 +131,7 @@ def _merge(origin: Origin, path: Path | None, options: MergeOptions) -> list[Res
             f"Copy the one that was written, or start over: `{job.command('run')} --restart`."
         )
     if path is None:
-        verify()  # what has been sent cannot be taken back
+        verify()  # first, as what is printed cannot be taken back
         with storage_errors("standard output"):
             sys.stdout.flush()
             sys.stdout.buffer.writelines(kinds.as_text(results, ""))
@@ -155,11 +146,12 @@ def _merge(origin: Origin, path: Path | None, options: MergeOptions) -> list[Res
 
 
 def _existing(job: Job, path: Path, force: bool) -> set[str]:
+    """The digests of what this job wrote at `path`. Another's file there needs `force`."""
     if not destination.is_taken(path):
         return set()
     found = destination.contents(job, path)
     if not found and not force:
-        raise destination.foreign(path)
+        raise destination.foreign(job, path)
     return found
 
 
@@ -168,23 +160,18 @@ def _write(
 ) -> None:
     job, plan, generation = origin.job, origin.plan, origin.generation
     storage.sweep(path.parent)
-    draft = storage.temporary(path.parent)
     before = _stamp(path)
-    try:
-        with storage_errors(path):
-            size, checksum = kinds.write(
-                plan, results, draft, path.name, options, _provenance(origin, results)
-            )
-            storage.sync_contents(draft)
-            generations.check_current(job, generation.number)
-            if os.access(job.root, os.W_OK):
-                destination.remember(job, path, size, checksum, content)
-            if _stamp(path) != before:
-                _existing(job, path, options.force)
-            destination.put_in_place(job, draft, path)
-            storage.sync(path.parent)
-    finally:
-        storage.remove(draft)
+    with storage_errors(path), storage.drafting(path.parent) as draft:
+        merge = Merge(plan, results, draft, path.name, options, _provenance(origin, results))
+        size, checksum = kinds.write(merge)
+        storage.sync_contents(draft)
+        generations.check_current(job, generation.number)
+        if os.access(job.root, os.W_OK):
+            destination.remember(job, path, size, checksum, content)
+        if _stamp(path) != before:  # something else has written there in the meantime
+            _existing(job, path, options.force)
+        destination.put_in_place(job, draft, path)
+        storage.sync(path.parent)
     count = sum(result.receipt.records_out for result in results)
     counted = f"{console.count(count, 'result')}, " if not plan.grid and (count or not size) else ""
     console.say(
@@ -194,15 +181,14 @@ def _write(
 
 def _provenance(origin: Origin, results: Sequence[Result]) -> dict[str, object]:
     plan, generation = origin.plan, origin.generation
+    receipts = [result.receipt for result in results]
     return {
         "inputs": [{"path": e.path, "size": e.size, "sample": e.sample} for e in plan.inputs],
         "worker": origin.worker,
         "identity": asdict(generation.identity),
         "shards": len(plan.shards),
         "missing_shards": _missing(plan, results),
-        "kept_shards": [
-            p.receipt.shard for p in results if p.receipt.generation != generation.number
-        ],
+        "kept_shards": [one.shard for one in receipts if one.generation != generation.number],
     }
 
 
@@ -254,7 +240,7 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
 
 
 def _clean(folder: ResultFolder) -> None:
-    """The records stay, so that the job still reads as done and `status` still works."""
+    """The receipts stay, so that the job still reads as done and `status` still works."""
     folder.job.cleaned_mark(folder.number).touch()
     for names in folder.list().files.values():
         for name in names:

@@ -1,16 +1,16 @@
-"""A shard's result as the merger reads it: verified against its record on the way."""
+"""A shard's result as the merger reads it: verified against its receipt on the way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
 
-from gpushard.base import storage
-from gpushard.base.errors import DamagedError
+from gpushard.base import DamagedError, storage
 from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
-from gpushard.job.results import Receipt
+from gpushard.job import Plan, Receipt
+from gpushard.merger.options import MergeOptions
 
 
 @dataclass(frozen=True)
@@ -53,3 +53,15 @@ class Result:
         if size != self.receipt.size:
             return f"the result has {size:,} bytes and was published with {self.receipt.size:,}"
         return None if checksum == self.receipt.checksum else "the result's content was altered"
+
+
+@dataclass(frozen=True)
+class Merge:
+    """What a writer is asked for: to write at `draft` what belongs in an output called `name`."""
+
+    plan: Plan
+    results: Sequence[Result]
+    draft: Path
+    name: str
+    options: MergeOptions
+    provenance: Mapping[str, object]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError
 from gpushard.formats import result_arrays
 from gpushard.formats.arrays import row_bytes
 from gpushard.merger import arrays

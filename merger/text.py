@@ -5,10 +5,9 @@ from pathlib import Path
 
 import xxhash
 
-from gpushard.base import console, storage
-from gpushard.base.errors import Error
+from gpushard.base import Error, console, storage
 from gpushard.formats.text import BOM
-from gpushard.job.results import ResultKind
+from gpushard.job import ResultKind
 from gpushard.merger.results import Result
 
 
@@ -24,9 +23,9 @@ def write_chunks(chunks: Iterable[bytes], path: Path) -> tuple[int, str]:
 
 
 def joined(results: Sequence[Result]) -> Iterator[bytes]:
-    first: tuple[Result, bytes] | None = None  # the first part that is not empty, and its header
+    first: tuple[Result, bytes] | None = None  # the first result that is not empty, and its header
     last = b""
-    openings: list[bytes] = []  # the first line of each part that has no header
+    openings: list[bytes] = []  # the first line of each result that has no header
     for result in results:
         receipt = result.receipt
         top, chunks = _take(result.chunks(), receipt.header_bytes)

@@ -9,7 +9,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from gpushard.base.errors import Error
+from gpushard.base import Error
 from gpushard.runner.messages import Failed
 
 _OUT_OF_MEMORY = re.compile(

@@ -4,8 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from gpushard.base import console, flags
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, console, flags
 from gpushard.base.flags import Options, Value, flag
 from gpushard.runner.clusters import environment
 

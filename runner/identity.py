@@ -3,11 +3,9 @@
 import os
 from dataclasses import dataclass
 
-from gpushard.base import flags, storage
-from gpushard.base.errors import ChangedError, UsageError
+from gpushard.base import ChangedError, UsageError, flags, storage
 from gpushard.base.flags import Flag
-from gpushard.job.generations import Generation, Identity
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import Generation, Identity, WorkerSpec
 from gpushard.runner.workers import kinds
 from gpushard.runner.workers.files import WorkerFile
 

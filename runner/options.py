@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpushard.base import flags
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Options, flag
 
 

@@ -11,11 +11,7 @@ from dataclasses import asdict
 
 from gpushard.base import console, parallel, storage
 from gpushard.base.errors import IncompleteError, InputError, StorageError, UsageError
-from gpushard.job import generations, heartbeats, skipped
-from gpushard.job.generations import Generation
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import Generation, Job, Plan, WorkerSpec, generations, heartbeats, skipped
 from gpushard.runner import devices
 from gpushard.runner.clusters import environment
 from gpushard.runner.devices import Slot
@@ -88,15 +84,8 @@ def run(
         return True
     if done := len(plan.shards) - len(claims.unfinished):
         console.say(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
-    files = [asdict(file) for file in worker.files]
-    setup = Setup(
-        str(job.root),
-        generation.number,
-        generation.folder,
-        worker.spec.to_json(),
-        files,
-        options.scratch,
-    )
+    spec, files = worker.spec.to_json(), [asdict(file) for file in worker.files]
+    setup = Setup(str(job.root), generation.number, generation.folder, spec, files, options.scratch)
     stays_loaded = kinds.kind_of(worker.spec).stays_loaded
     work = Work(job, generation, setup, options, stays_loaded, may_leave=task is not None)
     try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpushard.base.errors import InputError, UsageError
+from gpushard.base import InputError, UsageError
 from gpushard.base.storage import PIPE
 
 

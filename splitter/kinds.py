@@ -1,49 +1,42 @@
 """The table of input kinds. Each kind's modules are imported only for a plan of that kind."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
-from gpushard.base.errors import InputError, UsageError
+from gpushard.base import InputError, UsageError
 from gpushard.formats import kinds as formats
 from gpushard.interfaces.source import Source
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
+from gpushard.job import Job, Plan
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions
 
 #: Its last argument is a folder that does not exist yet, for whatever the plan needs beside itself.
 Planner = Callable[[Job, list[Named], SplitOptions, Path], Plan]
-
-
-@dataclass(frozen=True)
-class InputKind:
-    make_plan: Planner
-    source: type[Source]
+InputKind = tuple[Planner, type[Source]]
 
 
 def _text() -> InputKind:
     from gpushard.splitter.text import plan, source
 
-    return InputKind(plan.make_plan, source.TextSource)
+    return plan.make_plan, source.TextSource
 
 
 def _arrays() -> InputKind:
     from gpushard.splitter.arrays import plan, source
 
-    return InputKind(plan.make_plan, source.ArraySource)
+    return plan.make_plan, source.ArraySource
 
 
 def _files() -> InputKind:
     from gpushard.splitter.folders import plan, source
 
-    return InputKind(plan.make_plan, source.FilesSource)
+    return plan.make_plan, source.FilesSource
 
 
 def _tiles() -> InputKind:
     from gpushard.splitter import tiles
 
-    return InputKind(tiles.make_plan, tiles.TileSource)
+    return tiles.make_plan, tiles.TileSource
 
 
 #: By the name that a plan has as its `kind`.
@@ -55,13 +48,15 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     if len(kinds) > 1:
         mixed = " and ".join(f"{named} is {kind}" for kind, named in kinds.items())
         raise InputError(f"The inputs of one job must be of one kind, but {mixed}.")
-    return _KINDS[kinds.popitem()[0]]().make_plan(job, names, options, folder)
+    planner, _ = _KINDS[kinds.popitem()[0]]()
+    return planner(job, names, options, folder)
 
 
 def open_source(job: Job, plan: Plan) -> Source:
     if plan.kind not in _KINDS:
         raise UsageError(f"{job.plan} is for {plan.kind!r} input, which needs a newer gpushard.")
-    return _KINDS[plan.kind]().source(job, plan)
+    _, source = _KINDS[plan.kind]()
+    return source(job, plan)
 
 
 def _kind_of(named: Named) -> str:

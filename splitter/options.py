@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from gpushard.base import flags
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, flags
 from gpushard.base.flags import Options, Value
 from gpushard.formats import kinds as formats
 
@@ -55,9 +54,7 @@ class SplitOptions(Options):
     group_by: str | None = flag(
         Value("COLUMN"), "Keep consecutive rows with one value here together."
     )
-    header: bool | None = flag(
-        flags.YES_OR_NO, "Whether the first row is a header.", spellings=("--header/--no-header",)
-    )
+    header: bool | None = flag(flags.YES_OR_NO, "Whether the first row is a header.")
     format: str | None = flag(
         flags.choice("FORMAT", *_TEXT_FORMATS), f"One of {', '.join(_TEXT_FORMATS)}."
     )

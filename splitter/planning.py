@@ -4,14 +4,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpushard.base import console, flags, processes, storage
-from gpushard.base.errors import ChangedError, UsageError
-from gpushard.job import inputs
-from gpushard.job import plan as plans
-from gpushard.job.inputs import Input
+from gpushard.base import ChangedError, UsageError, console, flags, processes, storage
+from gpushard.job import Input, Job, Plan, inputs, plan as plans
 from gpushard.job.leases import taking_turns
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
 from gpushard.splitter import kinds
 from gpushard.splitter.input_names import Named, locate
 from gpushard.splitter.options import SplitOptions
@@ -54,15 +49,17 @@ def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool
 
 
 def _make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
-    """None if another split was first."""
+    """Make the plan and save it. None if another split saved one first."""
     storage.sweep(job.root)
-    dead = [name for name in storage.names(job.all_prepared) if _made_by_the_dead(name)]
-    for name in [] if job.plan.exists() else dead:  # checked last: the dead publish no more plans
+    # Clear up after splits that were killed. Their owners are checked before the plan is looked
+    # for, as a split that is still alive could yet save a plan that needs its folder.
+    abandoned = list(filter(processes.is_orphan, storage.names(job.all_prepared)))
+    for name in [] if job.plan.exists() else abandoned:
         storage.remove(job.prepared(name))
     folder = job.prepared(processes.unique())
     try:
         plan = kinds.make_plan(job, names, options, folder)
-        inputs.verify(job, plan.inputs)  # not still being written
+        inputs.verify(job, plan.inputs)  # refuses an input that is still being written
         if folder.exists():
             storage.sync_contents(folder)
     except BaseException:
@@ -72,11 +69,6 @@ def _make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
         return plan
     storage.remove(folder)
     return None
-
-
-def _made_by_the_dead(name: str) -> bool:
-    who = processes.owner_of(name)
-    return who is not None and processes.is_dead(who)
 
 
 def _confirm(

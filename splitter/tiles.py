@@ -1,25 +1,22 @@
 """Images and volumes: a shard is a tile, which is read with a halo of its neighbours' voxels."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from gpushard.base import console
-from gpushard.base.errors import AttemptError, InputError, UsageError
+from gpushard.base import AttemptError, InputError, UsageError, console
 from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.formats.volumes.volume import Metadata, Target, Volume
 from gpushard.interfaces.source import Batch, Source, Tally
-from gpushard.job import inputs
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan, Shard
+from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import MAX_SHARDS, SplitOptions
 
@@ -122,15 +119,12 @@ class TileSource(Source):
             keys if len(set(keys)) == len(keys) else [f"input{n + 1}" for n in range(len(keys))]
         )
 
-    def as_tiles(self) -> Self:
-        return self
-
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         tiles = {key: self._read(index, number)[0] for number, key in enumerate(self.keys)}
         data = tiles if len(tiles) > 1 else tiles.popitem()[1]
         yield Batch(data, 1, 1.0, lambda _: self.plan.place(index), fit=partial(self.fit, index))
 
-    def stage(self, index: int, path: Path, tally: Tally) -> Iterator[None]:
+    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
         tally.records = 1
         for number, other in enumerate(self._staged(path)):
             array, metadata = self._read(index, number)
@@ -139,7 +133,7 @@ class TileSource(Source):
             target = Target(array.shape, array.dtype, shape, metadata, corner=corner)
             with volume_files.created(other, self._format(number), target) as put:
                 put(Box((0,) * len(shape), shape), array)
-            yield
+            alive()
 
     def placeholders(self, index: int, staged: Path) -> dict[str, str]:
         box = self.grid.box(index)
@@ -180,13 +174,11 @@ class TileSource(Source):
         return formats.NPY if not format or format.folder_test else format
 
     def _staged(self, first: Path) -> list[Path]:
-        others = [
-            first.with_name(
-                f"{n + 1}-{first.stem}{volume_files.suffix_for(self._format(n), path.name)}"
-            )
-            for n, (path, _) in enumerate(self._places)
-        ]
-        return [first, *others[1:]]
+        paths = [first]
+        for number, (path, _) in enumerate(self._places[1:], 1):
+            suffix = volume_files.suffix_for(self._format(number), path.name)
+            paths.append(first.with_name(f"{number + 1}-{first.stem}{suffix}"))
+        return paths
 
     def _read(self, index: int, number: int) -> tuple[Any, Metadata]:
         box = self.grid.box(index)

@@ -59,9 +59,7 @@ def excerpt(text: str | bytes, limit: int = 60) -> str:
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns: the first and last to the left, the numbers between to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            [row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]]
-        ).rstrip()
-        for row in rows
+    cells = (
+        [row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]] for row in rows
     )
+    return "\n".join("  ".join(line).rstrip() for line in cells)

@@ -46,7 +46,7 @@ class Flag:
 
     value: Value
     help: str
-    spellings: tuple[str, ...]
+    also: tuple[str, ...]
     changes_results: bool
     submit: str
     usual: object
@@ -56,7 +56,7 @@ class Flag:
 
     @property
     def spelled(self) -> str:
-        return REST if REST in self.spellings else spelling(self.name)
+        return REST if REST in self.also else spelling(self.name)
 
 
 _DECLARED: dict[type, list[Flag]] = {}  # a cache, as workers ask for each shard
@@ -67,7 +67,7 @@ def flag(
     help: str,
     *,
     default: Any = None,
-    spellings: tuple[str, ...] = (),
+    also: tuple[str, ...] = (),
     changes_results: bool = True,
     submit: Literal["passed on", "applied", "not offered"] = "passed on",
     usual: object = None,
@@ -75,14 +75,14 @@ def flag(
 ) -> Any:
     """Declare a field to be a flag. Saying nothing is safe: it is then watched and passed on.
 
-    `spellings` replace the one that comes from the field's name. `submit` says whether that
+    `also` has spellings beside the one from the field's name. `submit` says whether that
     command passes the flag on to its jobs, applies it itself, or does not offer it.
 
     A worker's flag that `changes_results` is part of its identity, unless it has its `usual` value.
     A merge's makes another output from the same results. A kind of worker that has no use for a
     flag refuses every value but the `harmless` one.
     """
-    declared = Flag(value, help, spellings, changes_results, submit, usual, harmless)
+    declared = Flag(value, help, also, changes_results, submit, usual, harmless)
     default = False if value is SWITCH else default
     return field(default=default, metadata={"flag": declared})
 
@@ -195,6 +195,6 @@ def _seconds(flag: str, given: object) -> float:
 
 SWITCH = Value("", lambda _, given: bool(given), bool)
 #: A switch that has no default, as in --header and --no-header.
-YES_OR_NO = replace(SWITCH)
+YES_OR_NO = replace(SWITCH, metavar="yes or no")
 SECONDS = Value("SECONDS", _seconds, float)
 LIST = Value("LIST", _commas)

@@ -20,18 +20,18 @@ def owner() -> str:
 
 
 def unique() -> str:
-    """A fresh name from which `owner_of` can tell who made it."""
+    """A fresh name that says which process made it."""
     return f"{owner()}-{secrets.token_hex(4)}"
 
 
-def owner_of(name: str) -> str | None:
-    found = re.search(OWNER, name)
-    return found[0] if found else None
+def is_orphan(name: str) -> bool:
+    """Whether the process that a file's name holds as its owner is surely dead.
 
-
-def is_dead(who: str) -> bool:
-    """True only on proof, which cannot be had for another host or container."""
-    host, pid, start = who.split("-")
+    That cannot be known of one on another host or in another container.
+    """
+    if not (found := re.search(OWNER, name)):
+        return False
+    host, pid, start = found[0].split("-")
     if host != _host():
         return False
     fields = _stat(int(pid))

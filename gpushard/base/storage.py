@@ -4,16 +4,18 @@ import errno
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import xxhash
 
 from gpushard.base import processes
 from gpushard.base.errors import StorageError
+
+T = TypeVar("T")
 
 CHUNK = 1 << 20
 PIPE = "-"  # the name of standard input
@@ -27,12 +29,21 @@ def temporary(folder: Path, suffix: str = "") -> Path:
     return folder / f"{TEMPORARY}{processes.unique()}{suffix}"
 
 
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """A temporary name in `folder`. Whatever still has that name at the end is removed."""
+    draft = temporary(folder)
+    try:
+        yield draft
+    finally:
+        remove(draft)
+
+
 def sweep(folder: Path) -> None:
     """Remove the temporary files of dead processes."""
     with suppress(OSError):
         for name in os.listdir(folder):
-            who = processes.owner_of(name) if name.startswith(TEMPORARY) else None
-            if who and processes.is_dead(who):
+            if name.startswith(TEMPORARY) and processes.is_orphan(name):
                 remove(folder / name)
 
 
@@ -49,6 +60,12 @@ def names(folder: Path) -> list[str]:
         return [name for name in os.listdir(folder) if not name.startswith(TEMPORARY)]
     except FileNotFoundError:
         return []
+
+
+def fresh_stat(path: str | Path) -> os.stat_result:
+    """The file is opened first, which gets past NFS's cache of what another host has written."""
+    with open(path, "rb", buffering=0) as file:
+        return os.fstat(file.fileno())
 
 
 def sync(path: Path) -> None:
@@ -85,9 +102,16 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+def read_each(folder: Path, make: Callable[..., T]) -> Iterator[T]:
+    """A value made from the keys of each JSON file in a folder. Torn files are passed over."""
+    for name in names(folder):
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            yield make(**read_json(folder / name))
+
+
 def create_json(path: Path, value: object, *, durable: bool = True) -> bool:
     """Make `path` appear whole, unless it exists. Of several callers, exactly one gets True."""
-    with _draft(path, value, durable) as draft:
+    with _json_draft(path, value, durable) as draft:
         try:
             os.link(draft, path)
         except OSError as error:
@@ -106,22 +130,19 @@ def create_json(path: Path, value: object, *, durable: bool = True) -> bool:
 
 
 def replace_json(path: Path, value: object, *, durable: bool = True) -> None:
-    with _draft(path, value, durable) as draft:
+    with _json_draft(path, value, durable) as draft:
         os.replace(draft, path)
 
 
 @contextmanager
-def _draft(path: Path, value: object, durable: bool) -> Iterator[Path]:
-    draft = temporary(path.parent)
-    try:
+def _json_draft(path: Path, value: object, durable: bool) -> Iterator[Path]:
+    with drafting(path.parent) as draft:
         with open(draft, "xb") as file:
             file.write(json.dumps(value).encode() + b"\n")
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
         yield draft
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def chunks(path: Path) -> Iterator[bytes]:

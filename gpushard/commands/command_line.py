@@ -21,8 +21,9 @@ class Option(click.Option):
             settings["is_flag"] = True
         else:
             settings |= {"type": flag.value.word_type, "metavar": flag.value.metavar}
+        opposite = f"/{flags.spelling(f'no_{flag.name}')}" if flag.value is flags.YES_OR_NO else ""
         super().__init__(
-            [flag.name, *(flag.spellings or [flag.spelled])],
+            [flag.name, flag.spelled + opposite, *flag.also],
             help=flag.help,
             multiple=flag.value.repeated,
             required=required,

@@ -12,11 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpushard.base import console, parallel, storage
-from gpushard.base.errors import InputError, UsageError
+from gpushard.base import InputError, UsageError, parallel, storage
 from gpushard.commands.options import FrequencyOptions
-from gpushard.formats import kinds as formats
-from gpushard.formats import streams
+from gpushard.formats import kinds as formats, streams
 from gpushard.formats.text import check_text
 from gpushard.merger import destination, text
 from gpushard.splitter import input_names
@@ -63,32 +61,24 @@ def write_sites(calls: Sequence[str], options: FrequencyOptions) -> None:
     files = input_names.locate(calls)
     if folder := next((named for named in files if named.kind == "folder"), None):
         raise UsageError(f"{folder} is a folder. Name its files, as in {folder.path.name}/*.tsv.")
-    path = destination.check_place(None, list(map(str, files)), options.output, folder=False)
-    if path and path.exists() and not options.force:
-        raise UsageError(f"{path} exists. Replace it with --force, or name another file with -o.")
-    beside = path.parent if path else Path.cwd()
-    storage.sweep(beside)
-    draft, spill = storage.temporary(beside), storage.temporary(Path(options.scratch or beside))
+    names = list(map(str, files))
+    path = destination.check(None, names, options.output, force=options.force, folder=False)
+    scratch = Path(options.scratch or (path.parent if path else Path.cwd()))
+    storage.sweep(scratch)
     try:
-        spill.mkdir()
-        lines = _lines(files, _BED if options.bed else _TABLE, options.prob_cf, spill)
-        if path is None:
-            sys.stdout.buffer.writelines(lines)
-            sys.stdout.buffer.flush()
-            return
-        format = formats.for_name(path.name)
-        text.write_chunks(
-            format.compression().compressed(lines) if format.compression else lines, draft
-        )
-        storage.sync(draft)
-        draft.replace(path)
+        with storage.drafting(scratch) as spill:
+            spill.mkdir()
+            lines = _lines(files, _BED if options.bed else _TABLE, options.prob_cf, spill)
+            if path is None:
+                sys.stdout.buffer.writelines(lines)
+                sys.stdout.buffer.flush()
+                return
+            compression = formats.for_name(path.name).compression
+            with destination.writing(path) as draft:
+                text.write_chunks(compression().compressed(lines) if compression else lines, draft)
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
         reason = f"{str(error).splitlines()[0]} (--scratch names another folder to spill into)"
-        raise OSError(errno.ENOSPC, reason, str(spill.parent)) from error
-    finally:
-        storage.remove(draft)
-        storage.remove(spill)
-    console.say(f"Wrote {path}.")
+        raise OSError(errno.ENOSPC, reason, str(scratch)) from error
 
 
 def _lines(files: Sequence[Named], line: str, prob_cf: float, spill: Path) -> Iterator[bytes]:

@@ -2,12 +2,8 @@
 
 from pathlib import Path
 
-from gpushard.base.errors import IncompleteError
-from gpushard.job import generations
-from gpushard.job import plan as plans
-from gpushard.job.generations import Generation
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
+from gpushard.base import IncompleteError
+from gpushard.job import Generation, Job, Plan, generations, plan as plans
 from gpushard.merger import merging
 from gpushard.merger.options import MergeOptions
 from gpushard.runner import identity

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, replace
+from functools import partial
 from typing import Any
 
-from gpushard.base import flags
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Options, Value, flag
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.merger.options import MergeOptions
@@ -14,41 +14,33 @@ from gpushard.runner.options import RunOptions
 from gpushard.runner.workers import kinds as workers
 from gpushard.splitter.options import SplitOptions
 
+_place = partial(flag, submit="applied")  # `submit` names these to its jobs by their whole paths
+
 
 @dataclass(frozen=True)
 class Places(Options):
     heading = "Job"
-    input: tuple[str, ...] = flag(
-        flags.several("PATH"),
-        "Split this first. Repeat for more.",
-        default=(),
-        spellings=("-i", "--input"),
-        submit="applied",
+    input: tuple[str, ...] = _place(
+        flags.several("PATH"), "Split this first. Repeat for more.", default=(), also=("-i",)
     )
-    output: str | None = flag(
-        Value("PATH"),
-        "Merge into this; - is standard output.",
-        spellings=("-o", "--output"),
-        submit="applied",
+    output: str | None = _place(
+        Value("PATH"), "Merge into this; - is standard output.", also=("-o",)
     )
-    job: str = flag(Value("DIR"), "The job folder.", default=DEFAULT_JOB, submit="applied")
+    job: str = _place(Value("DIR"), "The job folder.", default=DEFAULT_JOB)
 
 
 @dataclass(frozen=True)
 class FrequencyOptions(Options):
     heading = "Options"
     output: str = flag(
-        Value("PATH"),
-        "The table; - is standard output.",
-        default=MISSING,
-        spellings=("-o", "--output"),
+        Value("PATH"), "The table; - is standard output.", default=MISSING, also=("-o",)
     )
     bed: bool = flag(SWITCH, "Write bedMethyl.")
     prob_cf: float = flag(
         Value("C", lambda _, given: given, float),
         "Drop calls with |prob_0 - prob_1| < C.",
         default=0,
-        spellings=("--prob-cf", "--prob_cf"),
+        also=("--prob_cf",),
     )
     force: bool = flag(SWITCH, "Replace the output.")
     scratch: str | None = flag(Value("DIR"), "Where to spill; by default beside the output.")
@@ -59,14 +51,8 @@ class FrequencyOptions(Options):
 
 
 #: The groups whose flags are keywords of `split`, `run`, `merge` and `status`, in --help's order.
-GROUPS: tuple[type[Options], ...] = (
-    Places,
-    *workers.OPTIONS,
-    DeviceOptions,
-    RunOptions,
-    SplitOptions,
-    MergeOptions,
-)
+GROUPS: list[type[Options]] = [Places, *workers.OPTIONS]
+GROUPS += [DeviceOptions, RunOptions, SplitOptions, MergeOptions]
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from gpushard.base import console
-from gpushard.base.errors import DamagedError
+from gpushard.base import DamagedError, console
 from gpushard.commands.merge import merge_generation
 from gpushard.commands.options import RunRequest
-from gpushard.job import generations, inputs
-from gpushard.job import plan as plans
-from gpushard.job.generations import Generation
+from gpushard.job import Generation, Job, Plan, WorkerSpec, generations, inputs, plan as plans
 from gpushard.job.leases import lease_seconds
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
-from gpushard.job.worker_spec import WorkerSpec
 from gpushard.merger import destination, merging
-from gpushard.runner import devices, identity
-from gpushard.runner import run as running
+from gpushard.runner import devices, identity, run as running
 from gpushard.runner.clusters import environment
 from gpushard.runner.identity import Identified
 from gpushard.runner.options import RunOptions

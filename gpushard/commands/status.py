@@ -5,9 +5,7 @@ from textwrap import indent
 from typing import Any
 
 from gpushard.base import console
-from gpushard.job import generations, heartbeats, results, skipped
-from gpushard.job import plan as plans
-from gpushard.job.paths import Job
+from gpushard.job import Job, generations, heartbeats, plan as plans, results, skipped
 from gpushard.job.results import Listing, Receipt, ResultFolder
 from gpushard.runner.workers import kinds as workers
 
@@ -47,13 +45,12 @@ def gather(job: Job) -> dict[str, Any]:
     speed = sum(run.weight_per_second for run in runs)
     waiting = len(plan.shards) - len(done) - len(running) - len(failed)
     state = "running" if runs else "failed" if failed else "stopped" if generation else "new"
+    worker = generation and workers.restore(generations.last_worker(job, generation))
     return {
         "job": str(job.root),
         "state": "done" if len(done) == len(plan.shards) else state,
         "inputs": plan.paths,
-        "worker": workers.label(workers.restore(generations.last_worker(job, generation)))
-        if generation
-        else None,
+        "worker": worker and workers.label(worker),
         "shards": {
             "total": len(plan.shards),
             "done": len(done),

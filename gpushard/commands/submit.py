@@ -9,13 +9,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpushard.base import console, flags, storage
-from gpushard.base.errors import ChangedError, IncompleteError, UsageError
+from gpushard.base import ChangedError, IncompleteError, UsageError, console, flags, storage
 from gpushard.commands import run, status
 from gpushard.commands.options import RunRequest
-from gpushard.job import generations
-from gpushard.job.generations import Generation
-from gpushard.job.paths import Job
+from gpushard.job import Generation, Job, generations
 from gpushard.merger import destination, merging
 from gpushard.runner import identity
 from gpushard.runner.clusters import slurm, slurm_scripts
@@ -92,12 +89,8 @@ def _enter_generation(
     # Set-up lines can change which script a bare name stands for, and the login node does not run
     # them. If all else is the same, it is left to the tasks to compare that script.
     undecided = options.setup and workers.describe(worker.spec).looked_up
-    if (
-        current
-        and undecided
-        and identity.pin_of(current) == worker.pin
-        and not request.running.restart
-    ):
+    same = current and identity.pin_of(current) == worker.pin
+    if current and same and undecided and not request.running.restart:
         return current
     return run.enter(job, worker, request.running)
 
@@ -110,18 +103,13 @@ def _scripts(
     options = replace(options, setup=[*options.setup, f"export {identity.SUBMITTED}={worker.pin}"])
     directory, place = worker.spec.directory, f"--job={job.root}"
     words = flags.passed_on(request.devices, request.running, *worker.spec.groups)
-    array = partial(
-        slurm_scripts.array, options, name, directory, [*_GPUSHARD, "run", place, *words]
-    )
+    task = [*_GPUSHARD, "run", place, *words]
+    array = partial(slurm_scripts.array, options, name, directory, task)
     if request.places.output is None:
         return array, None
-    words = [
-        *flags.passed_on(request.merging),
-        f"--output={os.path.abspath(request.places.output)}",
-    ]
-    return array, slurm_scripts.merge(
-        options, name, directory, [*_GPUSHARD, "merge", place, *words], again
-    )
+    output = f"--output={os.path.abspath(request.places.output)}"
+    merge = [*_GPUSHARD, "merge", place, *flags.passed_on(request.merging), output]
+    return array, slurm_scripts.merge(options, name, directory, merge, again)
 
 
 def _again(typed: Sequence[str]) -> str:

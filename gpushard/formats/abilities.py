@@ -1,11 +1,11 @@
 """What a format's module can offer. Its row in `kinds` says which of these it does."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import BinaryIO, Protocol
 
-from gpushard.formats.arrays import Column, Selection, Slab
+from gpushard.formats.arrays import Arrays, Contents, Members, Selection
 from gpushard.formats.volumes.volume import Put, Target, Volume
 
 
@@ -25,33 +25,10 @@ class ArrayFormat(Protocol):
     def choose(self, path: Path, inner: str | None, wanted: Sequence[str]) -> Selection:
         """The arrays that the user means by FILE:/`inner` and --dataset."""
 
-    def opened(
-        self, path: Path, members: Mapping[str, str]
-    ) -> AbstractContextManager[dict[str, Any]]:
-        """The chosen arrays of an input."""
+    def opened(self, path: Path, members: Members | None = None) -> AbstractContextManager[Arrays]:
+        """The chosen arrays of an input, or without `members` every array of a result."""
 
-    def opened_result(self, path: Path) -> AbstractContextManager[dict[str, Any]]:
-        """Every array of a command's output."""
-
-    def copy_rows(
-        self,
-        original: Path,
-        members: Mapping[str, str],
-        count: int,
-        slabs: Iterable[Slab],
-        path: Path,
-    ) -> Iterator[None]:
-        """Write a file like `original` that has only these `count` rows. Yields after each slab."""
-
-    def join(
-        self,
-        columns: Mapping[str, Column],
-        slabs: Iterable[Slab],
-        path: Path,
-        like: Path | None,
-        provenance: Mapping[str, object],
-    ) -> None:
-        """Write an output. `like` is a result in this format, whose attributes carry over."""
+    def write(self, path: Path, contents: Contents) -> None: ...
 
 
 class VolumeFormat(Protocol):

@@ -1,12 +1,15 @@
 """What the formats that hold arrays have in common."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 #: The name of an array, and some rows of it. Each array's slabs come in order.
 Slab = tuple[str, Any]
+Arrays = dict[str, Any]
+#: For each array, the name that a worker sees and its path within the file.
+Members = Mapping[str, str]
 
 SLAB_BYTES = 1 << 22
 _VARIABLE_BYTES = 256  # a guess at the size of a string
@@ -16,7 +19,7 @@ _VARIABLE_BYTES = 256  # a guess at the size of a string
 class Selection:
     """The arrays of an input that a job is about."""
 
-    members: dict[str, str]  # the name that a worker sees, and the array's path within the file
+    members: Members
     grouped: bool  # whether a worker gets them as a dict
     linked: Sequence[Path] = ()  # the other files that they are read from
 
@@ -28,6 +31,17 @@ class Column:
     dtype: Any
     shape: tuple[int, ...]
     constant: Any = None  # the value of a dataset that has no axes, which is written once
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a file of arrays is to hold."""
+
+    columns: Mapping[str, Column]
+    slabs: Iterable[Slab]
+    like: Path | None  # a file in the same format, from which attributes are taken
+    described: Iterable[str]  # the paths within that file whose attributes are taken
+    provenance: Mapping[str, object]
 
 
 def row_bytes(array: Any) -> int:

@@ -57,7 +57,7 @@ def put(dataset: h5py.Dataset, start: int, rows: Any) -> None:
 
 
 def attributes(item: Any) -> dict[str, Any]:
-    """Without references, which would point into the wrong file, or types that h5py cannot map."""
+    """An item's attributes, less unknown types and references, which suit no other file."""
     found = {}
     for name in item.attrs:
         with suppress(*_UNMAPPABLE):

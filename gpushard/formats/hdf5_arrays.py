@@ -1,18 +1,18 @@
-"""HDF5 as a file of arrays: choose its datasets, read and copy their rows, and write an output."""
+"""HDF5 as a file of arrays: choose its datasets, read them, and write new ones."""
 
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from gpushard.base.errors import InputError, UsageError, reading
+from gpushard.base import InputError, UsageError, reading
 from gpushard.formats import hdf5
-from gpushard.formats.arrays import Column, Selection, Slab
+from gpushard.formats.arrays import Arrays, Contents, Members, Selection
 
 _LISTED = 30
 
@@ -24,43 +24,19 @@ def choose(path: Path, inner: str | None, wanted: Sequence[str]) -> Selection:
 
 
 @contextmanager
-def opened(path: Path, members: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+def opened(path: Path, members: Members | None = None) -> Iterator[Arrays]:
     with reading(path):
         file = hdf5.read(path)
     with file:
         with reading(path):
-            found = {name: file[inner] for name, inner in members.items()}
+            chosen = {name: file[inner] for name, inner in (members or {}).items()}
+            found = chosen or dict(hdf5.datasets(file))
         yield found
 
 
-@contextmanager
-def opened_result(path: Path) -> Iterator[dict[str, Any]]:
-    with hdf5.read(path) as file:
-        yield dict(hdf5.datasets(file))
-
-
-def copy_rows(
-    original: Path, members: Mapping[str, str], count: int, slabs: Iterable[Slab], path: Path
-) -> Iterator[None]:
-    with hdf5.create(path) as file, hdf5.read(original) as like:
-        hdf5.copy_attributes(like, file)
-        copies = {}
-        for name, inner in members.items():
-            array = like[inner]
-            copies[name] = file.create_dataset(inner, (count, *array.shape[1:]), array.dtype)
-            hdf5.copy_attributes(array, copies[name])
-        yield from _fill(copies, slabs)
-
-
-def join(
-    columns: Mapping[str, Column],
-    slabs: Iterable[Slab],
-    path: Path,
-    like: Path | None,
-    provenance: Mapping[str, object],
-) -> None:
+def write(path: Path, contents: Contents) -> None:
     with hdf5.create(path) as file:
-        for name, column in columns.items():
+        for name, column in contents.columns.items():
             try:
                 file.create_dataset(
                     name, column.shape, hdf5.storable(column.dtype), column.constant
@@ -69,25 +45,17 @@ def join(
                 raise UsageError(
                     f"HDF5 cannot hold the result {name!r} ({error}). Merge into a .tsv instead."
                 ) from error
-        if like:
-            with hdf5.read(like) as original:
-                groups = {str(above) for name in columns for above in Path(name).parents}
-                for name in (*groups, *columns):
+        if contents.like:
+            with hdf5.read(contents.like) as original:
+                for name in contents.described:
                     hdf5.copy_attributes(original[name], file[name])
-        for key, value in provenance.items():
-            file.attrs[f"gpushard_{key}"] = (
-                value if isinstance(value, str | int) else json.dumps(value)
-            )
-        for _ in _fill(file, slabs):
-            pass
-
-
-def _fill(datasets: Mapping[str, Any], slabs: Iterable[Slab]) -> Iterator[None]:
-    filled: Counter[str] = Counter()
-    for name, rows in slabs:
-        hdf5.put(datasets[name], filled[name], rows)
-        filled[name] += len(rows)
-        yield
+        for key, value in contents.provenance.items():
+            plain = isinstance(value, str | int)
+            file.attrs[f"gpushard_{key}"] = value if plain else json.dumps(value)
+        filled: Counter[str] = Counter()
+        for name, rows in contents.slabs:
+            hdf5.put(file[name], filled[name], rows)
+            filled[name] += len(rows)
 
 
 def _members(path: Path, inner: str | None, wanted: Sequence[str]) -> tuple[dict[str, str], bool]:

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from gpushard.formats.abilities import ArrayFormat, Compression, VolumeFormat
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+_MRCFILE = "volumes", "mrcfile"
+_TENSORSTORE = "volumes", "tensorstore"
 
 
 @dataclass(frozen=True)
@@ -76,19 +79,19 @@ def _npy_volume() -> VolumeFormat:
     return raw
 
 
-def _mrc_volume() -> VolumeFormat:
+def _mrc() -> VolumeFormat:
     from gpushard.formats.volumes import mrc
 
     return mrc
 
 
-def _tiff_volume() -> VolumeFormat:
+def _tiff() -> VolumeFormat:
     from gpushard.formats.volumes import tiff
 
     return tiff
 
 
-def _zarr_n5_volume() -> VolumeFormat:
+def _zarr_n5() -> VolumeFormat:
     from gpushard.formats.volumes import zarr_n5
 
     return zarr_n5
@@ -102,6 +105,14 @@ def _is_mrc(file: int) -> bool:
 def _follows_user_block(file: int) -> bool:
     """HDF5 may begin after a block of other bytes, as in MATLAB's files."""
     return any(os.pread(file, len(_HDF5_MAGIC), 512 << n) == _HDF5_MAGIC for n in range(8))
+
+
+def _is_zarr(folder: Path) -> bool:
+    return (folder / ".zarray").is_file() or _has_key(folder / "zarr.json", "shape")
+
+
+def _is_n5(folder: Path) -> bool:
+    return _has_key(folder / "attributes.json", "dataType")
 
 
 def _has_key(path: Path, key: str) -> bool:
@@ -133,36 +144,10 @@ FORMATS = (
     GZIP,
     HDF5,
     NPY,
-    Format(
-        "mrc",
-        (".mrc", ".rec", ".map", ".mrcs"),
-        file_test=_is_mrc,
-        volume=_mrc_volume,
-        needs=("volumes", "mrcfile"),
-    ),
-    Format(
-        "tiff",
-        (".tif", ".tiff"),
-        (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
-        volume=_tiff_volume,
-        needs=("volumes", "tifffile"),
-    ),
-    Format(
-        "zarr",
-        (".zarr",),
-        folder_test=lambda path: (
-            (path / ".zarray").is_file() or _has_key(path / "zarr.json", "shape")
-        ),
-        volume=_zarr_n5_volume,
-        needs=("volumes", "tensorstore"),
-    ),
-    Format(
-        "n5",
-        (".n5",),
-        folder_test=lambda path: _has_key(path / "attributes.json", "dataType"),
-        volume=_zarr_n5_volume,
-        needs=("volumes", "tensorstore"),
-    ),
+    Format("mrc", (".mrc", ".rec", ".map", ".mrcs"), (), _is_mrc, volume=_mrc, needs=_MRCFILE),
+    Format("tiff", (".tif", ".tiff"), _TIFF_MAGIC, volume=_tiff, needs=("volumes", "tifffile")),
+    Format("zarr", (".zarr",), folder_test=_is_zarr, volume=_zarr_n5, needs=_TENSORSTORE),
+    Format("n5", (".n5",), folder_test=_is_n5, volume=_zarr_n5, needs=_TENSORSTORE),
     ZIP,
     Format("xz", magic=(b"\xfd7zXZ\0",), unpacker="xzcat"),
     Format("zstd", magic=(b"\x28\xb5\x2f\xfd",), unpacker="zstdcat"),

@@ -1,15 +1,14 @@
 """.npy files, a few rows at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from gpushard.base import storage
-from gpushard.base.errors import UsageError, reading
-from gpushard.formats.arrays import Column, Selection, Slab, describe
+from gpushard.base import UsageError, reading, storage
+from gpushard.formats.arrays import Arrays, Column, Contents, Members, Selection, describe
 
 
 class NpyFile:
@@ -53,36 +52,14 @@ def choose(path: Path, inner: str | None, wanted: Sequence[str]) -> Selection:
 
 
 @contextmanager
-def opened(path: Path, members: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+def opened(path: Path, members: Members | None = None) -> Iterator[Arrays]:
     with reading(path):
         array = NpyFile(path)
-    yield dict.fromkeys(members, array)
+    yield dict.fromkeys(members or ["output"], array)
 
 
-@contextmanager
-def opened_result(path: Path) -> Iterator[dict[str, Any]]:
-    yield {"output": NpyFile(path)}
-
-
-def copy_rows(
-    original: Path, members: Mapping[str, str], count: int, slabs: Iterable[Slab], path: Path
-) -> Iterator[None]:
-    like = NpyFile(original)
-    with open(path, "wb") as file:
-        write_header(file, like.dtype, (count, *like.shape[1:]))
-        for _, rows in slabs:
-            file.write(rows.tobytes())
-            yield
-
-
-def join(
-    columns: Mapping[str, Column],
-    slabs: Iterable[Slab],
-    path: Path,
-    like: Path | None,
-    provenance: Mapping[str, object],
-) -> None:
-    columns = {name: column for name, column in columns.items() if column.shape}
+def write(path: Path, contents: Contents) -> None:
+    columns = {name: column for name, column in contents.columns.items() if column.shape}
     if len(columns) > 1 or any(column.dtype.hasobject for column in columns.values()):
         held = ", ".join(f"{name}: {describe(c)}" for name, c in columns.items())
         raise UsageError(
@@ -92,5 +69,5 @@ def join(
     column = next(iter(columns.values()), Column(np.dtype(float), (0,)))
     with open(path, "xb") as file:
         write_header(file, column.dtype, column.shape)
-        for _, rows in slabs:
+        for _, rows in contents.slabs:
             storage.start_writing(file, file.write(rows.astype(column.dtype, copy=False).tobytes()))

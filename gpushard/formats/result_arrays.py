@@ -49,7 +49,7 @@ class Runs:
 def opened(path: Path, format: Format | None) -> Iterator[dict[str, Any]]:
     """A command's result has a format. A resident worker's has none."""
     if format and format.arrays:
-        with format.arrays().opened_result(path) as arrays:
+        with format.arrays().opened(path) as arrays:
             yield arrays
         return
     with hdf5.read(path) as file:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from gpushard.base.errors import InputError
+from gpushard.base import InputError
 from gpushard.base.storage import CHUNK, PIPE
 from gpushard.formats import kinds as formats
 

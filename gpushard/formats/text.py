@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
 
-from gpushard.base.errors import InputError
+from gpushard.base import InputError
 
 BOM = b"\xef\xbb\xbf"
 MAX_RECORD = 1 << 30

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError
 from gpushard.interfaces.source import Batch
 
 #: In a batch, a group of features goes by its position, and a kept column by its name.

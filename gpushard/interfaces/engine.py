@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpushard.base.errors import AttemptError
+from gpushard.base import AttemptError
 from gpushard.interfaces.source import Batch
-from gpushard.job.skipped import Remark
+from gpushard.job import Remark
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Engine(ABC):
         """`size` is the usual number of records, for a model that pads to a fixed shape."""
 
     def remarks(self) -> list[Remark]:
-        """On the files of the shard that was read last."""
+        """What there is to say about the files of the shard that was read last."""
         return []
 
     def finish(self, batch: Batch, computed: Any) -> BatchResults:

@@ -4,13 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from gpushard.formats.text import Lines
 from gpushard.formats.volumes.geometry import Grid
-from gpushard.job import inputs
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
+from gpushard.job import Job, Plan, inputs
 
 if TYPE_CHECKING:
     from gpushard.interfaces.columns import Columns
@@ -50,6 +48,7 @@ class Tally:
     terminated: bool = True  # whether the last line had its line end
 
 
+@runtime_checkable
 class Rows(Protocol):
     """An input that is a table of text."""
 
@@ -57,6 +56,7 @@ class Rows(Protocol):
         """A shard's rows as bytes, for a model that parses them itself."""
 
 
+@runtime_checkable
 class Files(Protocol):
     """An input whose records are files."""
 
@@ -65,6 +65,7 @@ class Files(Protocol):
     def paths(self, index: int) -> list[Path]: ...
 
 
+@runtime_checkable
 class Tiles(Protocol):
     """An input that is one or more volumes."""
 
@@ -80,7 +81,7 @@ class Tiles(Protocol):
 class Source(ABC):
     """Reads the shards of one plan. `index` is always the number of a shard.
 
-    A model asks for the view that it needs with an `as_` method, and gets None if there is none.
+    A model never asks for its class. It calls `as_columns`, or asks which protocol above it meets.
     """
 
     default_expect = "rows"
@@ -98,25 +99,16 @@ class Source(ABC):
     def as_columns(self, *, allow_nan: bool) -> "Columns | None":
         return None
 
-    def as_rows(self) -> Rows | None:
-        return None
-
-    def as_files(self) -> Files | None:
-        return None
-
-    def as_tiles(self) -> Tiles | None:
-        return None
-
     def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
         """A shard as a command reads it, counted into `tally` on the way."""
         raise NotImplementedError("only for a source that streams")
 
-    def stage(self, index: int, path: Path, tally: Tally) -> Iterator[None]:
-        """Make a command's {input} at `path`, yielding after each step."""
+    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+        """Make a command's {input} at `path`, and call `alive` after each step."""
         with open(path, "wb") as file:
             for block in self.stream(index, tally):
                 file.write(block)
-                yield
+                alive()
 
     def placeholders(self, index: int, staged: Path) -> dict[str, str]:
         """Those of a command that only this kind of input has. `staged` is its {input}."""

@@ -1,1 +1,13 @@
-"""The job folder."""
+"""The job folder, through which the splitter, the runner and the merger talk to each other.
+
+`paths` names every file in it. Then read `plan` for what is to be done, `results` for what is done,
+and `generations` for which worker did it. docs/job-folder.md describes the files.
+"""
+
+from gpushard.job.generations import Generation, Identity
+from gpushard.job.inputs import Input
+from gpushard.job.paths import Job
+from gpushard.job.plan import Plan, Shard
+from gpushard.job.results import Failure, Outcome, Receipt, ResultFolder, ResultKind
+from gpushard.job.skipped import Remark
+from gpushard.job.worker_spec import WorkerSpec

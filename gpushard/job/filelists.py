@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from gpushard.base.errors import InputError
+from gpushard.base import InputError
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 

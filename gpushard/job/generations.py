@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from gpushard.base import console, storage
-from gpushard.base.errors import ChangedError, InputError
+from gpushard.base import ChangedError, InputError, console, storage
 from gpushard.job.paths import Job
 from gpushard.job.results import Receipt, ResultFolder
 from gpushard.job.worker_spec import Saved, WorkerSpec

@@ -32,18 +32,16 @@ def remove(job: Job) -> None:
 
 def remove_dead(job: Job) -> None:
     for name in storage.names(job.runs):
-        if (who := processes.owner_of(name)) and processes.is_dead(who):
-            storage.remove(job.run(who))
+        if processes.is_orphan(name):
+            storage.remove(job.runs / name)
 
 
 def live(job: Job, generation: int) -> list[Heartbeat]:
     found = []
     for name in storage.names(job.runs):
-        who = processes.owner_of(name)
         with suppress(OSError, ValueError, TypeError):
-            if who and not processes.is_dead(who):
-                heartbeat = Heartbeat(**storage.read_json(job.run(who)))
-                fresh = time.time() - job.run(who).stat().st_mtime < _SILENT_SECONDS
-                if fresh and heartbeat.generation == generation:
-                    found.append(heartbeat)
+            heartbeat = Heartbeat(**storage.read_json(job.runs / name))
+            fresh = time.time() - (job.runs / name).stat().st_mtime < _SILENT_SECONDS
+            if fresh and heartbeat.generation == generation and not processes.is_orphan(name):
+                found.append(heartbeat)
     return found

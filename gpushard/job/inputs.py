@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
 import xxhash
 
-from gpushard.base import storage
-from gpushard.base.errors import ChangedError, InputError
+from gpushard.base import ChangedError, InputError, storage
 from gpushard.job.paths import Job
 
 #: The `kind` of an input that is a folder holding one array, as Zarr and N5 are.
@@ -120,13 +120,10 @@ def check_untouched(job: Job, entry: Input) -> None:
     """The cheap check, made after a shard has been read and before its result counts."""
     if entry.kind != "file":
         return
-    try:
-        with open(entry.path, "rb", buffering=0) as file:  # opening gets past NFS's cache
-            stat = os.fstat(file.fileno())
+    with suppress(FileNotFoundError):
+        stat = storage.fresh_stat(entry.path)
         if (stat.st_size, stat.st_mtime_ns) == (entry.size, entry.mtime_ns):
             return
-    except FileNotFoundError:
-        pass
     _verified(job, entry, accept=False)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import LeaseSettingsMismatch, SoftFileLease, Timeout
 
+from gpushard.base import UsageError
 from gpushard.base.console import say
-from gpushard.base.errors import UsageError
 
 _UNSIGNED_SECONDS = 2.0
 

@@ -5,16 +5,36 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpushard.base import storage
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, storage
 
 DEFAULT_JOB = "gpushard-job"
 MARKER = ".gpushard"
 
 
 @dataclass(frozen=True)
+class _Within:
+    """An attribute of `Job` that is a fixed name within its folder."""
+
+    name: str
+
+    def __get__(self, job: "Job", _: type) -> Path:
+        return job.root / self.name
+
+
+@dataclass(frozen=True)
 class Job:
     root: Path
+
+    plan = _Within("plan.json")
+    accepted_inputs = _Within("accepted-inputs.json")
+    all_prepared = _Within("prepared")
+    generations = _Within("generations")
+    all_results = _Within("results")
+    remarks = _Within("unusable-reads.tsv")
+    locks = _Within("claims")
+    logs = _Within("logs")
+    runs = _Within("runs")
+    outputs = _Within("outputs")
 
     @classmethod
     def at(cls, folder: str | os.PathLike[str]) -> "Job":
@@ -40,35 +60,15 @@ class Job:
             return f"gpushard {verb}"
         return f"gpushard {verb} --job {shlex.quote(str(self.root))}"
 
-    @property
-    def plan(self) -> Path:
-        return self.root / "plan.json"
-
-    @property
-    def accepted_inputs(self) -> Path:
-        return self.root / "accepted-inputs.json"
-
-    @property
-    def all_prepared(self) -> Path:
-        return self.root / "prepared"
-
     def prepared(self, name: str) -> Path:
-        """What `split` made beside the plan: packs of text, and lists of files."""
+        """What `split` made beside the plan: copies of text, and lists of files."""
         return self.all_prepared / name
-
-    @property
-    def generations(self) -> Path:
-        return self.root / "generations"
 
     def generation(self, number: int) -> Path:
         return self.generations / f"{number}.json"
 
     def last_worker(self, number: int) -> Path:
         return self.generations / f"{number}.worker.json"
-
-    @property
-    def all_results(self) -> Path:
-        return self.root / "results"
 
     def results(self, folder: int) -> Path:
         return self.all_results / str(folder)
@@ -85,10 +85,6 @@ class Job:
     def shard_remarks(self, folder: int, shard: int) -> Path:
         return self.results(folder) / f"{shard:06}.remarks"
 
-    @property
-    def remarks(self) -> Path:
-        return self.root / "unusable-reads.tsv"
-
     def cleaned_mark(self, folder: int) -> Path:
         return self.results(folder) / "cleaned"
 
@@ -97,10 +93,6 @@ class Job:
 
     def claim(self, generation: int, shard: int) -> Path:
         return self.claims(generation) / f"{shard:06}"
-
-    @property
-    def locks(self) -> Path:
-        return self.root / "claims"
 
     def lock(self, activity: str) -> Path:
         return self.locks / activity
@@ -111,29 +103,17 @@ class Job:
     def failure(self, generation: int, shard: int) -> Path:
         return self.failures(generation) / f"{shard:06}.json"
 
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
     def shard_log(self, shard: int, attempt: str) -> Path:
         return self.logs / f"shard-{shard:06}.{attempt}.log"
 
     def worker_log(self, worker: int, start: str) -> Path:
         return self.logs / f"worker-{worker}.{start}.log"
 
-    @property
-    def runs(self) -> Path:
-        return self.root / "runs"
-
     def run(self, name: str) -> Path:
         return self.runs / f"{name}.json"
 
     def script(self, name: str) -> Path:
         return self.root / "scripts" / f"{name}.sh"
-
-    @property
-    def outputs(self) -> Path:
-        return self.root / "outputs"
 
     def output(self, name: str) -> Path:
         return self.outputs / f"{name}.json"

@@ -3,8 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
-from gpushard.base import storage
-from gpushard.base.errors import InputError, UsageError
+from gpushard.base import InputError, UsageError, storage
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.job import inputs
 from gpushard.job.inputs import Input

@@ -1,4 +1,8 @@
-"""Shard results and the records that publish them. The first record of a shard wins."""
+"""Shards' results, and the receipts that publish them.
+
+A result counts only once its receipt exists. Of several attempts at one shard, the first to create
+the receipt wins. A receipt is never replaced: a mark voids it, and the next has a higher number.
+"""
 
 import re
 from collections import defaultdict
@@ -27,35 +31,41 @@ class ResultKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """The small file that makes a result count. It also says how the result was made."""
+class Outcome:
+    """What a worker says of a result that it has made."""
+
+    kind: str  # a ResultKind, or the name of a format
+    expect: str
+    records_in: int
+    records_out: int
+    preamble_bytes: int = 0  # how much of the file repeats the input's leading comments
+    header_bytes: int = 0  # those and the header, to be written once
+    blank_lines: int = 0  # in the input, passed over by a Python or model worker
+    starting_seconds: float = 0.0
+    waiting_seconds: float = 0.0
+    computing_seconds: float = 0.0
+    remarks: dict[str, int] = field(default_factory=dict)  # files, counted by reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt(Outcome):
+    """The small file that makes a result count. Its checksum lets `merge` verify the result."""
 
     shard: int
     generation: int
     file: str
-    kind: str  # a ResultKind, or the name of a format
     size: int
     checksum: str
-    records_in: int
-    records_out: int
-    preamble_bytes: int  # how much of the file repeats the input's leading comments
-    header_bytes: int  # those and the header, to be written once
-    blank_lines: int  # in the input, passed over by a Python or model worker
-    expect: str
     device: str
     host: str
     seconds: float
-    starting_seconds: float
-    waiting_seconds: float
-    computing_seconds: float
-    remarks: dict[str, int] = field(default_factory=dict)  # files, counted by reason
 
 
 @dataclass
 class Listing:
     """What the names in a results folder say, without any file being opened."""
 
-    done: dict[int, int] = field(default_factory=dict)  # shard: the number of its valid record
+    done: dict[int, int] = field(default_factory=dict)  # each shard, and its valid receipt's number
     damaged: set[int] = field(default_factory=set)  # marked, and not yet replaced
     files: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
     remarked: set[int] = field(default_factory=set)
@@ -64,6 +74,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class ResultFolder:
+    """One numbered folder of results and receipts. A restart begins a new one."""
+
     job: Job
     number: int
 
@@ -93,7 +105,7 @@ class ResultFolder:
         return self.job.receipt(self.number, shard, self._open_number(shard)).exists()
 
     def read(self, shard: int, number: int) -> Receipt | None:
-        """None if the record is gone or torn."""
+        """None if the receipt is gone or torn."""
         try:
             saved = storage.read_json(self.job.receipt(self.number, shard, number))
             if saved.pop("seal") == storage.digest(saved) and saved["shard"] == shard:
@@ -106,7 +118,7 @@ class ResultFolder:
         """False if another attempt was first."""
         path = self.job.receipt(self.number, receipt.shard, self._open_number(receipt.shard))
         body = vars(receipt)
-        # Not synced: a record that a power cut tears fails its seal, and the shard is redone.
+        # Not synced: a receipt that a power cut tears fails its checksum, and the shard is redone.
         return storage.create_json(path, {**body, "seal": storage.digest(body)}, durable=False)
 
     def mark_damaged(self, shard: int, number: int, reason: str) -> None:
@@ -126,8 +138,9 @@ class ResultFolder:
                 self.remove_unpublished(shard, files)
 
     def remove_unpublished(self, shard: int, files: Sequence[str]) -> None:
-        # Death is established first: after it, the owner cannot publish behind our back.
-        dead = {name for name in files if processes.is_dead(processes.owner_of(name) or "")}
+        # The owners are checked before the receipt is read. In the other order, one could publish
+        # its result and die in between, and we would remove a published result.
+        dead = set(filter(processes.is_orphan, files))
         receipt = self.read(shard, self._open_number(shard)) if dead or len(files) > 1 else None
         for name in set(files) - {receipt.file} if receipt else dead:
             storage.remove(self.path / name)
@@ -139,6 +152,7 @@ class ResultFolder:
                 storage.remove(result)
 
     def _open_number(self, shard: int) -> int:
+        """The number that the shard's valid receipt has, or will have."""
         number = 0
         while self.job.damage_mark(self.number, shard, number).exists():
             number += 1
@@ -161,11 +175,4 @@ class Failure:
 
 
 def failures(job: Job, generation: int) -> dict[int, Failure]:
-    found = {}
-    for name in storage.names(job.failures(generation)):
-        try:
-            failure = Failure(**storage.read_json(job.failures(generation) / name))
-        except (FileNotFoundError, ValueError, TypeError):
-            continue  # torn by a crash; it only ever explained
-        found[failure.shard] = failure
-    return found
+    return {one.shard: one for one in storage.read_each(job.failures(generation), Failure)}

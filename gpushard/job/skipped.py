@@ -1,4 +1,7 @@
-"""Files that a model passed over, or has something to say about: listed, and counted by reason."""
+"""Remarks on input files that a model passed over, or could use only in part.
+
+Each shard keeps its own list. A run gathers the lists into one file, and counts them by reason.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,7 +19,7 @@ class Remark(NamedTuple):
 
 
 def save(results: ResultFolder, shard: int, remarks: Sequence[Remark]) -> dict[str, int]:
-    """Before the shard's record, which holds the counts that this returns."""
+    """Call this before the shard is published. Returns the counts for its receipt."""
     if remarks:
         storage.replace_json(results.job.shard_remarks(results.number, shard), remarks)
     return dict(Counter(remark.reason for remark in remarks))

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpushard.base import flags
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Group, Options, flag
 
 #: The JSON of a `WorkerSpec`. Only the runner, which knows every group, can read it back.

@@ -1,1 +1,5 @@
-"""The built-in workers for --model. Only a worker process imports TensorFlow."""
+"""The built-in workers for --model. Only a worker's process imports TensorFlow.
+
+Start at `kinds`, the table of models. `keras` and `saved_model` each load a model as a function
+from arrays to arrays, which `rows` or `tiles` then feeds. deepsignal/ is a model of its own.
+"""

@@ -7,13 +7,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Source
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import WorkerSpec
 from gpushard.models import files
 from gpushard.models.files import Model
-from gpushard.models.ports import Port
+from gpushard.models.ports import Graph, Port
 from gpushard.models.rows import engine_for
 from gpushard.models.runtimes import tensorflow
 
@@ -56,9 +56,8 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
 
     function = tf.function(ordered, autograph=False).get_concrete_function(*specs)
     ports = [Port.of(name, spec) for name, spec in zip(tensors, specs, strict=True)]
-    return engine_for(
-        ports, lambda arrays: dict(zip(order, function(*arrays), strict=True)), worker, source
-    )
+    graph = Graph(ports, lambda arrays: dict(zip(order, function(*arrays), strict=True)))
+    return engine_for(graph, worker, source)
 
 
 def _read(path: Path, worker: WorkerSpec) -> Any:

@@ -3,24 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from gpushard.base import flags
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, flags
 from gpushard.base.flags import Options
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.interfaces.engine import Engine
+from gpushard.interfaces.source import Source
+from gpushard.job import WorkerSpec
 from gpushard.models import files
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.files import Model
 from gpushard.models.options import PRECISIONS, ColumnOptions, ModelOptions, SavedModelOptions
 
-if TYPE_CHECKING:
-    from gpushard.interfaces.engine import Engine
-    from gpushard.interfaces.source import Source
-
 
 class ModelModule(Protocol):
-    def load(self, found: Model, worker: WorkerSpec, source: "Source") -> "Engine":
+    def load(self, found: Model, worker: WorkerSpec, source: Source) -> Engine:
         """A model that is a function from arrays to arrays can leave most to `rows.engine_for`."""
 
 
@@ -92,7 +89,7 @@ def find(path: Path) -> tuple[ModelKind, Model]:
     )
 
 
-def load(worker: WorkerSpec, source: "Source") -> "Engine":
+def load(worker: WorkerSpec, source: Source) -> Engine:
     kind, model = find(path_of(worker))
     precision = worker.options(ModelOptions).precision
     if stray := flags.foreign(map(worker.options, _OWN_OPTIONS), kind.options):

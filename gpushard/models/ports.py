@@ -1,13 +1,13 @@
 """Match a job's datasets or columns to a model's inputs, and give them its shapes and types."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpushard.base.errors import InputError, UsageError
+from gpushard.base import InputError, UsageError
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,14 @@ class Port:
         )
 
 
+@dataclass(frozen=True)
+class Graph:
+    """A loaded model. `call` takes an array for each port, in order, and gives named arrays."""
+
+    ports: Sequence[Port]
+    call: Callable[[list[Any]], dict[str, Any]]
+
+
 def match(
     ports: Sequence[Port], offered: Mapping[str, str], *, picked: bool, stackable: bool
 ) -> list[list[str]]:
@@ -79,6 +87,6 @@ def match(
 
 
 def padded(array: Any, size: int) -> Any:
-    """Filled up to `size` rows, because each new shape would be traced and tuned afresh."""
+    """Fill an array up to `size` rows, as each new shape would be traced and tuned afresh."""
     missing = size - len(array)
     return np.concatenate([array, np.repeat(array[-1:], missing, axis=0)]) if missing > 0 else array

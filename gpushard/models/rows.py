@@ -1,48 +1,36 @@
 """The engine for any TensorFlow model: named columns in, named arrays out."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.engine import ArrayResults, Engine, refuse_nan
-from gpushard.interfaces.source import Batch, Source
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.interfaces.source import Batch, Source, Tiles
+from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
-from gpushard.models.ports import Port, match, padded
+from gpushard.models.ports import Graph, match, padded
 from gpushard.models.tiles import TilePredictor
 
 _BATCH_BYTES = 1 << 24
 
 
-def engine_for(
-    ports: Sequence[Port],
-    call: Callable[[list[Any]], dict[str, Any]],
-    worker: WorkerSpec,
-    source: Source,
-) -> Engine:
-    """`call` takes an array for each port, in order."""
-    if tiles := source.as_tiles():
-        return TilePredictor(ports, call, worker, tiles)
+def engine_for(graph: Graph, worker: WorkerSpec, source: Source) -> Engine:
+    if isinstance(source, Tiles):
+        return TilePredictor(graph, worker, source)
     if columns := source.as_columns(allow_nan=worker.common.allow_nan):
-        return RowPredictor(ports, call, worker, columns)
+        return RowPredictor(graph, worker, columns)
     raise UsageError("This model needs arrays or a table. To read other files, use --python.")
 
 
 class RowPredictor(Engine):
-    def __init__(
-        self,
-        ports: Sequence[Port],
-        call: Callable[[list[Any]], dict[str, Any]],
-        worker: WorkerSpec,
-        columns: Columns,
-    ) -> None:
-        self._ports = ports
-        self._call = call
+    def __init__(self, graph: Graph, worker: WorkerSpec, columns: Columns) -> None:
+        self._ports = ports = graph.ports
+        self._call = graph.call
         self._allow_nan = worker.common.allow_nan
         self._columns = columns
         options = worker.options(ColumnOptions)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Source
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import WorkerSpec
 from gpushard.models.files import Model
 from gpushard.models.options import SavedModelOptions
-from gpushard.models.ports import Port
+from gpushard.models.ports import Graph, Port
 from gpushard.models.rows import engine_for
 from gpushard.models.runtimes import tensorflow
 
@@ -45,4 +45,5 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
         outputs = model.signatures[name](**dict(zip(specs, map(tf.constant, arrays), strict=True)))
         return dict(sorted(outputs.items()))
 
-    return engine_for([Port.of(key, spec) for key, spec in specs.items()], call, worker, source)
+    ports = [Port.of(key, spec) for key, spec in specs.items()]
+    return engine_for(Graph(ports, call), worker, source)

@@ -1,27 +1,22 @@
 """The engine that gives a TensorFlow model one tile at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError
 from gpushard.interfaces.engine import Engine, TileResult, take_tile
 from gpushard.interfaces.source import Batch, Tiles
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
-from gpushard.models.ports import Port
+from gpushard.models.ports import Graph, Port
 
 
 class TilePredictor(Engine):
-    def __init__(
-        self,
-        ports: Sequence[Port],
-        call: Callable[[list[Any]], dict[str, Any]],
-        worker: WorkerSpec,
-        source: Tiles,
-    ) -> None:
+    def __init__(self, graph: Graph, worker: WorkerSpec, source: Tiles) -> None:
+        self._ports = ports = graph.ports
         options = worker.options(ColumnOptions)
         if options.columns or options.keep_columns:
             raise UsageError("A volume has no columns: leave out --columns and --keep-columns.")
@@ -30,8 +25,7 @@ class TilePredictor(Engine):
                 f"The model's inputs are {', '.join(map(str, ports))}, and the job's volumes are "
                 f"{', '.join(source.keys)}. Split with one volume for each input."
             )
-        self._ports = ports
-        self._call = call
+        self._call = graph.call
         self._source = source
         self._allow_nan = worker.common.allow_nan
         self._axes = len(source.grid.shape)

@@ -1,1 +1,5 @@
-"""Tiles to one image or segmentation."""
+"""Join tiles into one image or segmentation.
+
+Start at `assembly`. A `mosaic` knows which tile each voxel comes from. `images` copies or blends
+the tiles, and `labels` joins the objects that cross their seams.
+"""

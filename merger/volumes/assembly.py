@@ -1,34 +1,26 @@
 """Write a mosaic, or a job's tiles, as one volume."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpushard.base import console
-from gpushard.base.errors import Error, InputError
+from gpushard.base import Error, InputError, console
 from gpushard.formats.kinds import Format
 from gpushard.formats.npy import NpyFile
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Metadata, Target
-from gpushard.job.plan import Plan
-from gpushard.merger.options import MergeOptions
-from gpushard.merger.results import Result
+from gpushard.job import Plan
+from gpushard.merger.results import Merge
 from gpushard.merger.volumes import images
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
 
 
-def write(
-    plan: Plan,
-    results: Sequence[Result],
-    path: Path,
-    name: str,
-    options: MergeOptions,
-    provenance: Mapping[str, object],
-) -> None:
-    format, grid = volume_files.format_for(name), plan.grid
+def write(merge: Merge) -> None:
+    plan, results, path, options = merge.plan, merge.results, merge.draft, merge.options
+    format, grid = volume_files.format_for(merge.name), plan.grid
     assert grid
     shards = [result.receipt.shard for result in results]
     tiles = [
@@ -38,7 +30,7 @@ def write(
     mosaic = Mosaic(grid, tiles, list(map(grid.core, shards)))
     metadata = _metadata(plan)
     metadata = replace(
-        metadata, attributes=metadata.attributes | {"gpushard": json.dumps(provenance)}
+        metadata, attributes=metadata.attributes | {"gpushard": json.dumps(merge.provenance)}
     )
     if options.labels:
         write_labels(mosaic, path, format, metadata)

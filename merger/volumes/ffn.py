@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpushard.base import console, extras, storage
-from gpushard.base.errors import InputError, UsageError
+from gpushard.base import InputError, UsageError, console, extras, storage
 from gpushard.formats.npy import NpyFile
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
@@ -30,15 +29,13 @@ def merge(folder: Path, output: str, options: MergeOptions) -> None:
     extras.require("volumes", "cc3d", "scipy", *["PIL"] * bool(options.preview))
     format, corners = volume_files.format_for(output), _find(folder)
     inputs = list(map(str, corners.values()))
-    path = destination.check_place(None, inputs, output, folder=bool(format.folder_test))
+    path = destination.check(
+        None, inputs, output, force=options.force, folder=bool(format.folder_test)
+    )
     assert path is not None
-    if destination.is_taken(path) and not options.force:
-        raise UsageError(f"{path} exists. Replace it with --force, or name another file with -o.")
     if options.preview:
         destination.check(None, inputs, options.preview, force=options.force, folder=False)
-    storage.sweep(path.parent)
-    workshop, draft = storage.temporary(path.parent), storage.temporary(path.parent)
-    try:
+    with destination.writing(path) as draft, storage.drafting(path.parent) as workshop:
         workshop.mkdir()
         origin = tuple(map(min, zip(*corners, strict=True)))
         tiles = [
@@ -52,12 +49,6 @@ def merge(folder: Path, output: str, options: MergeOptions) -> None:
         )
         mosaic = Mosaic(Grid(shape, _BLOCK, (0, 0, 0), (1, 1, 1)), tiles, None)
         assembly.write_labels(mosaic, draft, format, Metadata(origin=origin))
-        storage.sync_contents(draft)
-        destination.put_in_place(None, draft, path)
-    finally:
-        storage.remove(workshop)
-        storage.remove(draft)
-    console.say(f"Wrote {path}.")
     if options.preview:
         from gpushard.merger.volumes import preview
 
@@ -79,7 +70,7 @@ def _find(folder: Path) -> dict[tuple[int, ...], Path]:
 
 
 def _unpack(file: Path, start: tuple[int, ...], plain: Path) -> Tile:
-    """Once, so that parts can be read. The archive's other members are pickles, and stay unread."""
+    """Unpack the labels, so that boxes can be read. The other members are pickles: never read."""
     try:
         with (
             zipfile.ZipFile(file) as archive,

@@ -13,8 +13,7 @@ import cc3d
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from gpushard.base import console
-from gpushard.base.errors import InputError
+from gpushard.base import InputError, console
 from gpushard.formats.volumes.geometry import Box
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
 

@@ -13,7 +13,7 @@ from gpushard.base import console, storage
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Volume
-from gpushard.job.paths import Job
+from gpushard.job import Job
 from gpushard.merger import destination
 
 _LONGEST_PIXELS = 512
@@ -107,12 +107,9 @@ def _sheet(panels: Sequence[tuple[str, Image.Image]]) -> Image.Image:
 
 
 def _write(job: Job | None, picture: Image.Image, path: Path) -> None:
-    draft = storage.temporary(path.parent)
-    try:
+    with storage.drafting(path.parent) as draft:
         picture.save(draft, "PNG")
         if job:
             destination.remember(job, path, *storage.measure(draft), "preview")
         draft.replace(path)
-    finally:
-        storage.remove(draft)
     console.say(f"Wrote the preview {path}.")

@@ -10,44 +10,20 @@ class Scheduler:
     job: str  # set in every job; this and the rest are names of variables
     array: str  # the same in all tasks of an array
     index: str
-    first: str = ""
-    last: str = ""
-    step: str = ""
+    range: tuple[str, str, str] = ("", "", "")  # the first index, the last, and the step
     lowest: int = 0  # LSF gives the index 0 to a job that is not an array
 
 
+_SLURM_RANGE = "SLURM_ARRAY_TASK_MIN", "SLURM_ARRAY_TASK_MAX", "SLURM_ARRAY_TASK_STEP"
+_LSF_RANGE = "", "LSB_JOBINDEX_END", "LSB_JOBINDEX_STEP"
+_SGE_RANGE = "SGE_TASK_FIRST", "SGE_TASK_LAST", "SGE_TASK_STEPSIZE"
 SCHEDULERS = (
-    Scheduler(
-        "Slurm",
-        "SLURM_JOB_ID",
-        "SLURM_ARRAY_JOB_ID",
-        "SLURM_ARRAY_TASK_ID",
-        "SLURM_ARRAY_TASK_MIN",
-        "SLURM_ARRAY_TASK_MAX",
-        "SLURM_ARRAY_TASK_STEP",
-    ),
+    Scheduler("Slurm", "SLURM_JOB_ID", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", _SLURM_RANGE),
     Scheduler("PBS", "PBS_JOBID", "PBS_ARRAY_ID", "PBS_ARRAY_INDEX"),
     Scheduler("Torque", "PBS_JOBID", "PBS_JOBID", "PBS_ARRAYID"),
-    Scheduler(
-        "LSF",
-        "LSB_JOBID",
-        "LSB_JOBID",
-        "LSB_JOBINDEX",
-        last="LSB_JOBINDEX_END",
-        step="LSB_JOBINDEX_STEP",
-        lowest=1,
-    ),
+    Scheduler("LSF", "LSB_JOBID", "LSB_JOBID", "LSB_JOBINDEX", _LSF_RANGE, lowest=1),
     # JOB_ID is too common a name to prove anything. SGE_TASK_ID is "undefined" outside an array.
-    Scheduler(
-        "SGE",
-        "SGE_TASK_ID",
-        "JOB_ID",
-        "SGE_TASK_ID",
-        "SGE_TASK_FIRST",
-        "SGE_TASK_LAST",
-        "SGE_TASK_STEPSIZE",
-        lowest=1,
-    ),
+    Scheduler("SGE", "SGE_TASK_ID", "JOB_ID", "SGE_TASK_ID", _SGE_RANGE, lowest=1),
 )
 
 
@@ -75,10 +51,10 @@ def array_task() -> ArrayTask | None:
 
 
 def _position(row: Scheduler, index: int) -> float:
-    first, last, step = _number(row.first), _number(row.last), _number(row.step) or 1
+    first, last, step = map(_number, row.range)
     first = row.lowest if first is None else first
     if last is not None and first <= index <= last:
-        return (index - first) / (last - first + step)
+        return (index - first) / (last - first + (step or 1))
     # The size is unknown. Multiples of the golden ratio spread evenly however many there are.
     return abs(index - first) * 0.6180339887498949 % 1
 

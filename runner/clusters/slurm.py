@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpushard.base.errors import Error, UsageError
+from gpushard.base import Error, UsageError
 
 _POLL_SECONDS = 30
 _PATIENCE = 20  # failures of squeue in a row
@@ -55,7 +55,7 @@ def cancel(job_id: str) -> None:
 
 
 def wait(job_ids: Sequence[str]) -> None:
-    """Until they have left the queue. How they ended is for the job folder to say."""
+    """Wait until the jobs have left the queue. Only the job folder can say how they ended."""
     began, failures = time.monotonic(), 0
     while True:
         # Asked by user, because squeue treats an id that it has forgotten as an error.

@@ -5,8 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass
 
-from gpushard.base import flags
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Options, Value, flag
 
 _OURS = re.compile(r"(?:^|\s)(--array|-a|--wait|-W|--wrap|--output|-o|--no-requeue)(?:[=\s\d]|$)")
@@ -25,13 +24,9 @@ class SlurmOptions(Options):
         flags.number(0), "By default one worker's, or none with --cpu."
     )
     time: str | None = flag(Value("HH:MM:SS"), "Each task's time limit.")
-    memory: str | None = flag(
-        Value("SIZE"), "Each task's memory, such as 16G.", spellings=("--memory", "--mem")
-    )
-    cpus: int | None = flag(
-        flags.number(1), "Each task's cores.", spellings=("--cpus", "--cpus-per-task")
-    )
-    queue: str | None = flag(Value("NAME"), "The partition.", spellings=("--queue", "--partition"))
+    memory: str | None = flag(Value("SIZE"), "Each task's memory, such as 16G.", also=("--mem",))
+    cpus: int | None = flag(flags.number(1), "Each task's cores.", also=("--cpus-per-task",))
+    queue: str | None = flag(Value("NAME"), "The partition.", also=("--partition",))
     merge_queue: str | None = flag(
         Value("NAME"), "Another partition for the merge, which has no GPU."
     )

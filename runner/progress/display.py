@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from gpushard.base import console
 
@@ -13,9 +12,8 @@ _FIRST_LINE_SECONDS = 5.0
 _LINE_SECONDS = 300.0
 
 
-@dataclass(frozen=True)
-class Display:
-    show: Callable[[float, str], None]  # the share that is done, and words to go with it
+#: Shows the share that is done, and words to go with it.
+Display = Callable[[float, str], None]
 
 
 @contextmanager
@@ -32,9 +30,7 @@ def open_display() -> Iterator[Display]:
         *columns, console=terminal, transient=True, auto_refresh=False, redirect_stdout=False
     ) as bar:
         task = bar.add_task("starting", total=1)
-        yield Display(
-            lambda done, text: bar.update(task, completed=done, description=text, refresh=True)
-        )
+        yield lambda done, text: bar.update(task, completed=done, description=text, refresh=True)
 
 
 def _lines() -> Display:
@@ -47,4 +43,4 @@ def _lines() -> Display:
             due = now + min(now - began, _LINE_SECONDS)
             console.say(f"{done:.0%}, {text}")
 
-    return Display(show)
+    return show

@@ -4,11 +4,8 @@ import time
 from collections import defaultdict
 
 from gpushard.base import console
-from gpushard.job import heartbeats
+from gpushard.job import Failure, Job, Plan, Receipt, heartbeats
 from gpushard.job.heartbeats import Heartbeat
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
-from gpushard.job.results import Failure, Receipt
 from gpushard.runner import causes
 from gpushard.runner.progress.display import Display
 from gpushard.runner.progress.summary import Usage
@@ -78,16 +75,9 @@ class Monitor:
         running = [task.shard for task, _ in tasks]
         if running != self._published or now >= self._next_heartbeat:
             self._published, self._next_heartbeat = running, now + heartbeats.INTERVAL_SECONDS
-            heartbeat = Heartbeat(
-                self._generation,
-                [
-                    (task.shard, seat.host, seat.device, task.progress.fraction)
-                    for task, seat in tasks
-                ],
-                [(seat.host, seat.device) for seat in seats if self.usage[seat.device].retired],
-                records / elapsed,
-                speed,
-            )
+            busy = [(task.shard, s.host, s.device, task.progress.fraction) for task, s in tasks]
+            retired = [(s.host, s.device) for s in seats if self.usage[s.device].retired]
+            heartbeat = Heartbeat(self._generation, busy, retired, records / elapsed, speed)
             heartbeats.write(self._job, heartbeat)
         left = sum(shards[index].weight for index in self._claims.unfinished) - partial
         text = f"{len(shards) - len(self._claims.unfinished):,}/{len(shards):,} shards"
@@ -96,7 +86,7 @@ class Monitor:
         elif speed:
             text += f", {console.rate(records / elapsed)} records/s"
             text += f", {console.duration(left / speed)} left"
-        self._display.show(1 - left / self._total, text)
+        self._display(1 - left / self._total, text)
         silence = max((now - task.active_at for task, _ in tasks), default=0)
         if silence > _SILENCE_WARNING_SECONDS and not self._weight and not self._warned:
             self._warned = True

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from textwrap import indent
 
 from gpushard.base import console
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
-from gpushard.job.results import Failure, Receipt
+from gpushard.job import Failure, Job, Plan, Receipt
 from gpushard.runner import causes
 from gpushard.runner.devices import CPU
 
@@ -55,13 +53,9 @@ def devices(usages: Mapping[str, Usage], *, stays_loaded: bool) -> str:
         total = sum(usage.seconds) or 1
         speed = usage.records * len(usage.workers) / usage.busy_seconds if usage.shards else 0
         notes = [console.count(usage.failures, "failed attempt")] if usage.failures else []
-        rows.append(
-            [
-                *(device, f"{usage.shards:,}", f"{usage.records:,}", console.rate(speed)),
-                *(f"{seconds / total:.0%}" for seconds in usage.seconds[:3]),
-                ", ".join(notes + ["retired"] * usage.retired),
-            ]
-        )
+        counts = f"{usage.shards:,}", f"{usage.records:,}", console.rate(speed)
+        shares = [f"{seconds / total:.0%}" for seconds in usage.seconds[:3]]
+        rows.append([device, *counts, *shares, ", ".join(notes + ["retired"] * usage.retired)])
     return "\n".join([console.table(rows), *_advice(usages, stays_loaded)])
 
 

@@ -1,7 +1,6 @@
 """Which shard this run takes next, among other runs on the same job."""
 
 import math
-import os
 import random
 import time
 from collections import deque
@@ -10,9 +9,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from gpushard.base import storage
-from gpushard.job.generations import Generation
+from gpushard.job import Generation, Job
 from gpushard.job.leases import Lease, lease_seconds
-from gpushard.job.paths import Job
 
 
 @dataclass
@@ -60,6 +58,7 @@ class Claims:
             self.move_on()
 
     def take(self) -> int | None:
+        """Claim a shard. None if there is none to be had just now."""
         while self._free:
             shard = self._free.popleft()
             if self._acquire(shard, Lease(self._job.claim(self._generation, shard))):
@@ -69,6 +68,7 @@ class Claims:
         return self._take_when_idle()
 
     def retake(self, shard: int) -> bool:
+        """Claim a shard again that failed here. False if another run has taken it since."""
         self.set_aside.remove(shard)
         return self._acquire(shard, Lease(self._job.claim(self._generation, shard)))
 
@@ -78,7 +78,7 @@ class Claims:
             self.unfinished.discard(shard)
         else:
             self.set_aside.add(shard)
-        for watch in self._theirs.values():  # signs of life count only from now
+        for watch in self._theirs.values():  # only renewals from now on prove it alive
             watch.stamp, watch.renewed = None, False
 
     def release_all(self) -> None:
@@ -96,6 +96,7 @@ class Claims:
         )
 
     def refresh(self) -> None:
+        """Learn from the job folder which shards are done, and which other runs hold."""
         # Claims first: a shard that is finished between the two listings is then seen as done.
         names = storage.names(self._job.claims(self._generation))
         self.unfinished -= self._results.list().done.keys() - self._mine.keys()
@@ -137,6 +138,7 @@ class Claims:
         return True
 
     def _take_when_idle(self) -> int | None:
+        """With no free shard known, look now and then for one that was given up or has expired."""
         if len(self.unfinished) == len(self.set_aside) + len(self._mine):
             return None
         now = self._clock()
@@ -160,8 +162,7 @@ class Claims:
     def _look_for_renewal(self, shard: int, watch: _Watch) -> None:
         """Times are only compared for equality, so the hosts' clocks need not agree."""
         try:
-            with open(self._job.claim(self._generation, shard), "rb", buffering=0) as file:
-                stat = os.fstat(file.fileno())  # opening gets past NFS's cache
+            stat = storage.fresh_stat(self._job.claim(self._generation, shard))
         except FileNotFoundError:
             watch.stamp, watch.renewed = None, False
             return

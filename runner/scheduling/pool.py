@@ -10,24 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from gpushard.base import console, errors, processes
-from gpushard.job import generations
-from gpushard.job.generations import Generation
-from gpushard.job.paths import Job
-from gpushard.job.results import Failure, Receipt
-from gpushard.runner import causes
-from gpushard.runner.messages import (
-    BatchSize,
-    Done,
-    Exited,
-    Failed,
-    Lost,
-    Progress,
-    Ready,
-    Reply,
-    Request,
-    Setup,
-)
+from gpushard.base import console, errors, processes, storage
+from gpushard.job import Failure, Generation, Job, Receipt, generations
+from gpushard.runner import causes, messages
+from gpushard.runner.messages import Exited, Failed, Reply, Request, Setup
 from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.batch_limits import BatchLimits
 from gpushard.runner.scheduling.claims import Claims
@@ -180,34 +166,34 @@ class Pool:
         process, task, now = seat.process, seat.task, self._clock()
         assert process is not None
         match reply:
-            case Ready():
+            case messages.Ready():
                 process.ready = True
                 self._observer.started(seat, now - process.launched_at)
                 if task:
                     task.active_at = now
-            case Progress() if task:
+            case messages.Progress() if task:
                 task.progress, task.active_at = reply, now
                 process.warm = process.warm or reply.started
-            case BatchSize(size, halved):
+            case messages.BatchSize(size, halved):
                 process.batch_size = size
                 if halved:
                     self._batch_limits.lower(seat.device, size)
                 if task:
                     task.active_at = now
-            case Done(receipt) if task:
+            case messages.Done(receipt) if task:
                 self._succeed(seat, task, Receipt(**receipt) if receipt else None)
-            case Failed() if task:
+            case messages.Failed() if task:
                 if reply.error in _FATAL or (reply.error == "InputError" and not process.ready):
                     raise getattr(errors, reply.error)(reply.cause)
                 if not process.ready or reply.error is None:
                     seat.close(at_once=True)  # after a CUDA error, the process is of no more use
                 self._fail(seat, task, reply, task.log if process.ready else process.log)
-            case Exited(status):
+            case messages.Exited(status):
                 seat.process = None
                 if task:
                     self._died(seat, task, process, status)
                 _remove_if_empty(process.log)
-            case Lost(reason):
+            case messages.Lost(reason):
                 seat.process = None
                 if seat.device not in self.retries.retired:
                     self.retries.retire(seat.device)
@@ -314,8 +300,7 @@ class Pool:
 
 def _size(log: Path) -> int:
     try:
-        with open(log, "rb", buffering=0) as file:  # opening gets past NFS's cache
-            return file.seek(0, 2)
+        return storage.fresh_stat(log).st_size
     except OSError:
         return 0
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-_STRIKES = 3  # different shards that fail on one device, and nowhere else, before it is benched
+_STRIKES = 3  # different shards that fail on one device, and nowhere else, to make it suspect
 _HOPELESS_ATTEMPTS = 6
 _HOPELESS_SHARDS = 3
 _HOPELESS_SHARDS_AFTER_SUCCESS = 10
@@ -33,7 +33,7 @@ class Retries:
                 strikes.discard(shard)
 
     def succeeded(self, shard: int, device: str) -> list[str]:
-        """Returns the devices that this success proves to be broken."""
+        """Returns the devices that are now retired, as their failed shards succeeded elsewhere."""
         self.any_success = True
         self.streak.clear()
         self._strikes.pop(device, None)

@@ -17,15 +17,17 @@ class Task:
 
     shard: int
     log: Path
-    log_start: int
-    log_size: int
-    active_at: float
+    log_start: int  # the log's size when the attempt began
+    log_size: int  # and when it was last looked at
+    active_at: float  # the time of the last sign of life
     progress: Progress = field(default_factory=Progress)
     verdict: str | None = None  # why the pool ended it
 
 
 @dataclass
 class Process:
+    """A worker that has been started. It may serve many shards."""
+
     channel: Channel
     log: Path
     launched_at: float
@@ -37,6 +39,8 @@ class Process:
 
 @dataclass(eq=False)
 class Seat:
+    """A place on one device. When its worker ends, another is started there for the next shard."""
+
     number: int
     host: str
     device: str

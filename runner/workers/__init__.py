@@ -1,1 +1,6 @@
-"""workers."""
+"""What happens in a worker's process.
+
+Start at `attempt`, the one routine that makes, checks and publishes a shard's result. `main` calls
+it for each request, under the watch of `guardian`. `kinds` is the table of worker kinds: `command`
+starts afresh for each shard, while `model` and `python` stay loaded, in `resident`.
+"""

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gpushard.base.errors import AttemptError
+from gpushard.base import AttemptError
 from gpushard.formats import hdf5
 from gpushard.formats.arrays import SLAB_BYTES, describe, row_bytes
 from gpushard.formats.result_arrays import HEADER, NAMES

@@ -4,16 +4,13 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gpushard.base import storage
-from gpushard.base.errors import storage_errors
+from gpushard.base import storage, storage_errors
 from gpushard.interfaces.source import Source
-from gpushard.job import generations
-from gpushard.job.results import Receipt, ResultFolder
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import Outcome, Receipt, ResultFolder, WorkerSpec, generations
 from gpushard.runner.messages import Reply, Request, Setup
 from gpushard.runner.workers.files import WorkerFile
 
@@ -32,23 +29,6 @@ class Context:
     reply: Callable[[Reply], None]
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """The fields of a `Record` that only the worker's kind knows."""
-
-    kind: str
-    expect: str
-    records_in: int
-    records_out: int
-    preamble_bytes: int = 0
-    header_bytes: int = 0
-    blank_lines: int = 0
-    starting_seconds: float = 0.0
-    waiting_seconds: float = 0.0
-    computing_seconds: float = 0.0
-    remarks: dict[str, int] = field(default_factory=dict)
-
-
 class Worker(Protocol):
     """A worker of any kind, once it has started."""
 
@@ -57,7 +37,7 @@ class Worker(Protocol):
 
 
 def attempt(context: Context, worker: Worker, request: Request) -> Receipt | None:
-    """None if another run published the shard first."""
+    """Make a shard's result and publish it. None if another run published the shard first."""
     results, shard = context.results, request.shard
     began = time.perf_counter()
     result = results.job.result(results.number, shard, f"{context.owner}-{secrets.token_hex(4)}")

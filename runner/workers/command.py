@@ -15,14 +15,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import IO
 
-from gpushard.base import console, storage
-from gpushard.base.errors import AttemptError, StorageError, UsageError, storage_errors
+from gpushard.base import AttemptError, StorageError, UsageError, console, storage, storage_errors
 from gpushard.interfaces.source import Tally
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import Outcome, WorkerSpec
 from gpushard.runner import causes
 from gpushard.runner.messages import Progress, Request
 from gpushard.runner.workers import command_words, guardian, output_checks
-from gpushard.runner.workers.attempt import Context, Outcome, Worker
+from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.command_words import PLACEHOLDER
 from gpushard.runner.workers.files import WorkerFile
 from gpushard.runner.workers.kinds import CommandOptions, Description
@@ -125,8 +124,7 @@ class Command:
             needed, free = context.source.staged_bytes(index), shutil.disk_usage(path.parent).free
             if needed > free:
                 raise OSError(f"{console.size(needed)} are needed, {console.size(free)} free")
-            for _ in context.source.stage(index, path, tally):
-                context.reply(Progress())
+            context.source.stage(index, path, tally, lambda: context.reply(Progress()))
         except OSError as error:
             raise StorageError(
                 f"Cannot copy a shard into {context.scratch.parent} for {{input}}: {error}. Name "

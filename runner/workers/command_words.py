@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpushard.base.errors import UsageError
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.base import UsageError
+from gpushard.job import WorkerSpec
 from gpushard.models import kinds as models
 from gpushard.runner.workers.files import WorkerFile
 

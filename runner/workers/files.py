@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpushard.base import storage
-from gpushard.base.errors import ChangedError
+from gpushard.base import ChangedError, storage
 
 
 @dataclass(frozen=True)

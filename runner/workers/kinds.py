@@ -4,17 +4,15 @@ import os
 import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from gpushard.base import flags
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, flags
 from gpushard.base.flags import Flag, Options, Value, flag
-from gpushard.job.worker_spec import Saved, WorkerOptions, WorkerSpec
+from gpushard.job import WorkerSpec
+from gpushard.job.worker_spec import Saved, WorkerOptions
 from gpushard.models import kinds as models
+from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.files import WorkerFile
-
-if TYPE_CHECKING:
-    from gpushard.runner.workers.attempt import Context, Worker
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class WorkerModule(Protocol):
         Without `look_up`, the file that `Description.looked_up` names is left out.
         """
 
-    def start(self, context: "Context") -> "Worker":
+    def start(self, context: Context) -> Worker:
         """Load it, in the worker's own process."""
 
 
@@ -75,10 +73,7 @@ def _words(_flag: str, given: Iterable[object]) -> tuple[str, ...]:
 class CommandOptions(Options):
     heading = "Command"
     command: tuple[str, ...] = flag(
-        Value("COMMAND", _words, repeated=True),
-        "The program to run for each shard, and its arguments.",
-        default=(),
-        spellings=(flags.REST,),
+        Value("COMMAND", _words, repeated=True), "What to run.", default=(), also=(flags.REST,)
     )
     output_header: int | None = flag(
         flags.number(0), "Header lines that begin each of its outputs.", harmless=0

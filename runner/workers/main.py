@@ -11,11 +11,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
 
-from gpushard.base import processes, storage
-from gpushard.base.errors import storage_errors
-from gpushard.job import plan
-from gpushard.job.paths import Job
-from gpushard.job.results import ResultFolder
+from gpushard.base import processes, storage, storage_errors
+from gpushard.job import Job, ResultFolder, plan
 from gpushard.runner import causes, messages
 from gpushard.runner.messages import Done, Failed, Progress, Ready, Reply, Request, Setup
 from gpushard.runner.workers import guardian, kinds
@@ -53,7 +50,9 @@ def main() -> None:
     scratch = storage.temporary(parent)
     # Two guardians, so that either can be killed. Ray kills an ended actor's direct children.
     guardian.fork_guarded(requests, replies, signal.SIGTERM, lambda: storage.remove(scratch))
-    owner = processes.owner()  # of results: once this guardian is dead, none can be published
+    # Results are named after the inner guardian. The worker cannot outlive it, so once it is
+    # dead, a result of that name that has no receipt will never get one.
+    owner = processes.owner()
     guardian.fork_guarded(requests, replies, signal.SIGKILL, lambda: storage.remove(scratch))
     os.set_inheritable(requests, False)
     os.set_inheritable(replies, False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import WorkerSpec
 from gpushard.models import kinds as models
 from gpushard.runner.workers import resident
 from gpushard.runner.workers.attempt import Context, Worker

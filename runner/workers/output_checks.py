@@ -7,16 +7,15 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from gpushard.base import storage
+from gpushard.base import AttemptError, InputError, storage
 from gpushard.base.console import count
-from gpushard.base.errors import AttemptError, InputError
 from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
 from gpushard.formats.text import BOM, COMMENT, FramingError, Lines, blocks
 from gpushard.interfaces.engine import take_tile
 from gpushard.interfaces.source import Batch, Tally, Tiles
-from gpushard.job.results import ResultKind
-from gpushard.runner.workers.attempt import Context, Outcome
+from gpushard.job import Outcome, ResultKind
+from gpushard.runner.workers.attempt import Context
 from gpushard.runner.workers.kinds import CommandOptions
 
 _HEAD_LINE_BYTES = 1 << 24
@@ -37,8 +36,8 @@ def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers
     """`gathers` says that the output is a folder."""
     expect = context.worker.common.expect or context.source.default_expect
     given = f"for {count(tally.records, 'record')}"
-    if tiles := context.source.as_tiles():
-        _take_tile(output, context, tiles, index)
+    if isinstance(context.source, Tiles):
+        _take_tile(output, context, context.source, index)
         return Outcome(ResultKind.TILE, "rows", 1, 1)
     if not output.exists() and not output.is_symlink():
         if expect != "any":
@@ -84,7 +83,7 @@ def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers
 
 
 def _take_tile(output: Path, context: Context, tiles: Tiles, index: int) -> None:
-    """Whatever its format, it is kept as .npy, from which `merge` can read parts."""
+    """Check a command's tile, and keep it as .npy, from which `merge` can read any box."""
     from gpushard.formats import npy
     from gpushard.formats.volumes import files
 
@@ -95,13 +94,8 @@ def _take_tile(output: Path, context: Context, tiles: Tiles, index: int) -> None
             array = found.get(tuple(slice(0, length) for length in found.shape))
     except InputError as error:
         raise AttemptError(f"the command's output is not one whole tile: {error}") from None
-    batch = Batch(
-        None,
-        1,
-        1,
-        lambda _: context.source.plan.place(index),
-        fit=partial(tiles.fit, index),
-    )
+    place = context.source.plan.place(index)
+    batch = Batch(None, 1, 1, lambda _: place, fit=partial(tiles.fit, index))
     tile = take_tile(array, batch, context.worker.common.allow_nan)
     storage.remove(output)
     npy.save(output, tile.array)
@@ -129,12 +123,10 @@ def _count_files(folder: Path) -> int:
 def _count_rows(output: Path, format: Format) -> dict[str, int]:
     assert format.arrays
     try:
-        with format.arrays().opened_result(output) as arrays:
+        with format.arrays().opened(output) as arrays:
             return {name: array.shape[0] for name, array in arrays.items() if array.shape}
-    except (OSError, ValueError, EOFError) as error:
-        raise AttemptError(
-            f"the command's {format.name} output is cut off or unusable: {error}"
-        ) from None
+    except (OSError, InputError) as error:
+        raise AttemptError(f"the command's {format.name} output is unusable: {error}") from None
 
 
 def _decompress(output: Path, format: Format) -> None:

@@ -10,18 +10,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gpushard.base.errors import AttemptError, UsageError
-from gpushard.interfaces.engine import (
-    ArrayResults,
-    BatchResults,
-    Engine,
-    TextResults,
-    nan_error,
-    refuse_nan,
-    take_tile,
-)
+from gpushard.base import AttemptError, UsageError
+from gpushard.interfaces import engine
+from gpushard.interfaces.engine import ArrayResults, BatchResults, Engine, TextResults
 from gpushard.interfaces.source import Batch, Source
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import WorkerSpec
 from gpushard.runner.workers import resident
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.files import WorkerFile
@@ -60,7 +53,7 @@ class Function(Engine):
         if batch.fit:
             import numpy as np
 
-            return take_tile(np.asarray(returned), batch, self._options.allow_nan)
+            return engine.take_tile(np.asarray(returned), batch, self._options.allow_nan)
         if isinstance(returned, Mapping) or hasattr(returned, "__array__"):
             return self._arrays(returned, batch)
         if isinstance(returned, str | bytes | Set) or not isinstance(returned, Iterable):
@@ -84,7 +77,7 @@ class Function(Engine):
                 "each must have one entry for each record along its first axis"
             )
         for array in () if self._options.allow_nan else arrays.values():
-            refuse_nan(array, batch)
+            engine.refuse_nan(array, batch)
         return ArrayResults(arrays, shapes[0][0])
 
     def _line(self, result: Any, batch: Batch, at: int) -> str:
@@ -112,7 +105,7 @@ class Function(Engine):
             for item in value.flat if hasattr(value, "flat") else value:
                 yield from self._cells(item, batch, at)
         elif value != value and not self._options.allow_nan:
-            raise nan_error(batch, at)
+            raise engine.nan_error(batch, at)
         else:
             yield str(value)
 

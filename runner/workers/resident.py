@@ -8,16 +8,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from gpushard.base import AttemptError, Error, storage_errors
 from gpushard.base.console import count
-from gpushard.base.errors import AttemptError, Error, storage_errors
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Batch, Source
-from gpushard.job import skipped
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import Outcome, WorkerSpec, skipped
 from gpushard.runner import causes
 from gpushard.runner.messages import BatchSize, Progress, Request
 from gpushard.runner.workers import pipeline
-from gpushard.runner.workers.attempt import Context, Outcome
+from gpushard.runner.workers.attempt import Context
 from gpushard.runner.workers.result_writer import ResultWriter
 
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from gpushard.base.errors import AttemptError, storage_errors
+from gpushard.base import AttemptError, storage_errors
 from gpushard.interfaces.engine import ArrayResults, BatchResults, TextResults, TileResult
-from gpushard.job.results import ResultKind
+from gpushard.job import ResultKind
 
 if TYPE_CHECKING:
     from gpushard.runner.workers.array_writer import ArrayWriter

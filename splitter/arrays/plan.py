@@ -6,12 +6,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from gpushard.base import console
-from gpushard.base.errors import InputError
+from gpushard.base import InputError, console
 from gpushard.formats.arrays import row_bytes
-from gpushard.job import inputs
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan, Shard
+from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.splitter.arrays.source import format_of, read_rows
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
@@ -80,7 +77,7 @@ def _layout(arrays: Mapping[str, Any], grouped: bool) -> str:
 
 
 def _bounds(length: int, count: int, chunks: Sequence[int], options: SplitOptions) -> list[int]:
-    """Between chunks, unless there are too few of them to share out."""
+    """Where shards begin: between chunks, unless there are too few chunks to share out."""
     asked = options.shards or options.shard_size
     needed = min(length, count if asked else min(count, _FEWEST_ALIGNED_SHARDS))
     steps = math.lcm(*chunks), max(chunks, default=1), 1

@@ -1,6 +1,6 @@
 """Read the shards of a plan for arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.base.errors import InputError, reading
+from gpushard.base import InputError, reading
 from gpushard.formats import kinds as formats
 from gpushard.formats.abilities import ArrayFormat
-from gpushard.formats.arrays import slabs
+from gpushard.formats.arrays import Column, Contents, Slab, slabs
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import inputs
@@ -60,13 +60,24 @@ class ArraySource(Source):
                     partial(self._locate, index, start),
                 )
 
-    def stage(self, index: int, path: Path, tally: Tally) -> Iterator[None]:
+    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
         shard = self.plan.shards[index]
         tally.records = shard.stop - shard.start
         original, members = self._path(index), self._members(index)
+
+        def rows() -> Iterator[Slab]:
+            for name, inner in members.items():
+                for slab in self._slabs(index, arrays[name]):
+                    yield inner, slab
+                    alive()
+
         with self._open(index) as arrays:
-            rows = ((name, slab) for name in members for slab in self._slabs(index, arrays[name]))
-            yield from format_of(original).copy_rows(original, members, tally.records, rows, path)
+            columns = {
+                members[name]: Column(array.dtype, (tally.records, *array.shape[1:]))
+                for name, array in arrays.items()
+            }
+            contents = Contents(columns, rows(), original, ["/", *columns], {})
+            format_of(original).write(path, contents)
 
     def check_untouched(self, index: int) -> None:
         super().check_untouched(index)

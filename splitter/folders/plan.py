@@ -8,12 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
-from gpushard.base import console
-from gpushard.base.errors import InputError
-from gpushard.job import filelists
-from gpushard.job.inputs import Input
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan, Shard
+from gpushard.base import InputError, console
+from gpushard.job import Input, Job, Plan, Shard, filelists
 from gpushard.splitter.folders.scan import Scan
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion

@@ -7,8 +7,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gpushard.base import storage
-from gpushard.base.errors import InputError
+from gpushard.base import InputError, storage
 from gpushard.job.paths import MARKER
 
 _DIGITS = re.compile(r"[0-9]+")

@@ -1,12 +1,11 @@
 """Read the shards of a plan for folders."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Self
 
-from gpushard.base.errors import ChangedError, InputError
+from gpushard.base import ChangedError, InputError
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import filelists
 
@@ -15,9 +14,6 @@ _MAX_NAME_BYTES = 255
 
 class FilesSource(Source):
     default_expect = "nonempty"
-
-    def as_files(self) -> Self:
-        return self
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         paths = self.paths(index)
@@ -33,8 +29,8 @@ class FilesSource(Source):
             raise InputError(f"The name {str(broken)!r} has a line end in it, so use {{input}}.")
         yield b"".join(os.fsencode(path) + b"\n" for path in paths)
 
-    def stage(self, index: int, path: Path, tally: Tally) -> Iterator[None]:
-        """One flat folder, as many tools do not look deeper."""
+    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+        """Make one flat folder of links, as many tools do not look deeper."""
         paths = self.paths(index)
         tally.records = len(paths)
         path.mkdir()
@@ -43,7 +39,7 @@ class FilesSource(Source):
             if len(os.fsencode(name)) > _MAX_NAME_BYTES or os.path.lexists(path / name):
                 name = f"{self.plan.shards[index].input}-{number}__{target.name[-50:]}"
             os.symlink(target, path / name)
-            yield
+            alive()
 
     def staged_bytes(self, index: int) -> int:
         return 0

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpushard.base import InputError
 from gpushard.base.console import excerpt
-from gpushard.base.errors import InputError
 from gpushard.interfaces.columns import Columns, Groups
 from gpushard.interfaces.source import Batch
 from gpushard.splitter.text.dialect import MISSING, Layout

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
 
+from gpushard.base import InputError, UsageError
 from gpushard.base.console import excerpt
-from gpushard.base.errors import InputError, UsageError
 from gpushard.formats import kinds as formats
 from gpushard.formats.text import BOM, COMMENT, Lines, check_text, is_blank, without_line_end
 from gpushard.splitter.options import SplitOptions

@@ -12,10 +12,8 @@ from pathlib import Path
 import xxhash
 from isal import igzip, isal_zlib
 
-from gpushard.base import parallel, storage
-from gpushard.base.errors import InputError
-from gpushard.formats import streams
-from gpushard.formats import text as framing
+from gpushard.base import InputError, parallel, storage
+from gpushard.formats import streams, text as framing
 from gpushard.splitter.input_names import Named
 
 _MEMBER = 1 << 20  # the size of the blocks that `streams` reads; copies on disk depend on it

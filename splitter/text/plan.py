@@ -4,15 +4,11 @@ from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
 
-from gpushard.base import console
-from gpushard.base.errors import InputError
+from gpushard.base import InputError, console
 from gpushard.base.storage import PIPE
 from gpushard.formats import kinds as formats
 from gpushard.formats.text import FramingError
-from gpushard.job import inputs
-from gpushard.job.inputs import Input
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan, Shard
+from gpushard.job import Input, Job, Plan, Shard, inputs
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
 from gpushard.splitter.text import cuts

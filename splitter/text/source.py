@@ -1,16 +1,14 @@
 """Read the shards of a text plan."""
 
 from collections.abc import Callable, Iterator
-from typing import Self
 
-from gpushard.base.errors import InputError
+from gpushard.base import InputError
 from gpushard.base.storage import PIPE
 from gpushard.formats import kinds as formats
 from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks, is_blank
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally
-from gpushard.job.paths import Job
-from gpushard.job.plan import Plan
+from gpushard.job import Job, Plan
 from gpushard.splitter.text.dialect import Layout
 from gpushard.splitter.text.file import TextFile
 
@@ -32,9 +30,6 @@ class TextSource(Source):
         from gpushard.splitter.text.columns import TableColumns
 
         return TableColumns(self, allow_nan)
-
-    def as_rows(self) -> Self:
-        return self
 
     def name(self, index: int) -> str:
         file, format = self._file(index), formats.named(self.layout(index).format)
@@ -77,7 +72,7 @@ class TextSource(Source):
             yield batch
 
     def table_rows(self, index: int, size: int) -> Iterator[Batch]:
-        """Undecoded, for a model. Rows with no cell filled, as spreadsheets leave, are blank."""
+        """The rows as bytes. Those with no cell filled, as spreadsheets leave, count as blank."""
         empty = b" " + (self.layout(index).delimiter or "").encode()
         return self._raw_batches(
             index, size, lambda record: is_blank(record) or not record.strip(empty + b"\r\n"), False

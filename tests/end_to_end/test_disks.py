@@ -6,16 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.helpers import (
-    GPUSHARD,
-    cli,
-    job_status,
-    leftovers,
-    read,
-    rows,
-    size_limit,
-    write,
-)
+from support.helpers import GPUSHARD, cli, job_status, leftovers, read, rows, size_limit, write
 
 
 @pytest.mark.parametrize("worker", ["--python w.py:f", "-- cat"])

@@ -9,10 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.helpers import (
-    ROOT,
-    read,
-)
+from support.helpers import ROOT, read
 
 PRELUDE = """
 set -eu

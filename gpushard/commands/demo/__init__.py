@@ -1,1 +1,1 @@
-"""`gpushard demo`: the whole job on simulated nanopore features."""
+"""`gpushard demo`: the whole job on simulated nanopore features. Start at `tour`."""

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpushard.base.errors import Error, UsageError
+from gpushard.base import Error, UsageError
 from gpushard.commands.demo import simulate
 
 _TRAINING_ROWS = 3000

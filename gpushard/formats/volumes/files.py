@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.base.errors import InputError, UsageError, reading
+from gpushard.base import InputError, UsageError, reading
 from gpushard.formats import kinds as formats
 from gpushard.formats.abilities import VolumeFormat
 from gpushard.formats.kinds import Format

@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from gpushard.base.errors import InputError
+from gpushard.base import InputError
 from gpushard.formats import hdf5
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Put, Target, Volume, as_attributes, chunks, neutral

@@ -10,8 +10,7 @@ from typing import Any
 import mrcfile
 import numpy as np
 
-from gpushard.base import console
-from gpushard.base.errors import UsageError
+from gpushard.base import UsageError, console
 from gpushard.formats.volumes import raw
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume
@@ -41,12 +40,7 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
         tuple(origin[axis] for axis in order),
         native={"mrc": (header, sizes)},
     )
-    yield Volume(
-        shape,
-        dtype,
-        lambda at: np.array(np.memmap(path, dtype, "r", offset, shape)[at]),
-        metadata,
-    )
+    yield Volume(shape, dtype, raw.reader(path, offset, shape, dtype), metadata)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ Each access maps the file afresh, so that the pages touched do not pile up in th
 import errno
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,10 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
         npy.write_header(file, target.dtype, target.shape)
         offset = file.tell()
     yield writer(path, offset, target.shape, target.dtype)
+
+
+def reader(path: Path, offset: int, shape: tuple[int, ...], dtype: Any) -> Callable[[Any], Any]:
+    return lambda slices: np.array(np.memmap(path, dtype, "r", offset, shape)[slices])
 
 
 def writer(path: Path, offset: int, shape: tuple[int, ...], dtype: Any) -> Put:

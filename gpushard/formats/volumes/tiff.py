@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from gpushard.base.errors import InputError
+from gpushard.base import InputError
 from gpushard.formats.volumes import raw
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume
@@ -31,7 +31,7 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
         get: Any = lambda slices: series.asarray()[slices]  # noqa: E731
         if series.dataoffset is not None:
             dtype = series.dtype.newbyteorder(file.byteorder)
-            get = partial(_mapped, path, dtype, series.dataoffset, shape)
+            get = raw.reader(path, series.dataoffset, shape, dtype)
         elif page.axes in ("YX", "YXS") and page.shape in (shape, shape[1:]):
             get = partial(_decoded, series)
         yield Volume(shape, series.dtype, get, _metadata(file, axes), axes[-1] in "SC")
@@ -77,10 +77,6 @@ def _metadata(file: Any, axes: str) -> Metadata:
         return Metadata()
     depth = [float(described.get("spacing", 1))] * (len(axes.rstrip("SC")) == 3)
     return Metadata((*depth, scale / y, scale / x), unit)
-
-
-def _mapped(path: Path, dtype: Any, offset: int, shape: Any, slices: tuple[slice, ...]) -> Any:
-    return np.array(np.memmap(path, dtype, "r", offset, shape)[slices])
 
 
 def _decoded(series: Any, slices: tuple[slice, ...]) -> Any:

@@ -46,7 +46,7 @@ class Target:
 
 
 def chunks(target: Target) -> tuple[int, ...]:
-    """Of about 64 voxels a side, and where possible dividing the blocks: each is written once."""
+    """A chunk shape of about 64 voxels a side. If it divides the blocks, each is written once."""
     side = 64 if len(target.block) == 3 else 512
     spatial = [
         next((n for n in range(side, side // 4, -1) if block % n == 0), min(side, block))
@@ -66,16 +66,11 @@ def neutral(attributes: dict[str, Any], **native: Any) -> Metadata:
             else None
         )
 
-    unit = attributes.get("unit")
-    if numbers("voxel_size") or not numbers("element_size_um"):
-        return Metadata(
-            numbers("voxel_size"),
-            unit if isinstance(unit, str) else None,
-            numbers("origin"),
-            attributes,
-            native,
-        )
-    return Metadata(numbers("element_size_um"), "um", numbers("origin"), attributes, native)
+    sizes, unit = numbers("voxel_size"), attributes.get("unit")
+    if not sizes and numbers("element_size_um"):
+        sizes, unit = numbers("element_size_um"), "um"
+    unit = unit if isinstance(unit, str) else None
+    return Metadata(sizes, unit, numbers("origin"), attributes, native)
 
 
 def as_attributes(metadata: Metadata) -> dict[str, Any]:

@@ -5,12 +5,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpushard.base import flags
-from gpushard.base.errors import InputError, UsageError
+from gpushard.base import InputError, UsageError, flags
 from gpushard.interfaces.engine import Engine, TextResults, refuse_nan
-from gpushard.interfaces.source import Batch, Source
-from gpushard.job.skipped import Remark
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.interfaces.source import Batch, Files, Rows, Source
+from gpushard.job import Remark, WorkerSpec
 from gpushard.models.deepsignal import rows, settings, weights
 from gpushard.models.deepsignal.feeds import FeatureFeed, ReadFeed
 from gpushard.models.deepsignal.options import ReadOptions
@@ -24,21 +22,21 @@ from gpushard.models.runtimes import has_gpu, tensorflow
 def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     options, allow_nan = worker.options(ReadOptions), worker.common.allow_nan
     feed: FeatureFeed | ReadFeed
-    if files := source.as_files():
+    if isinstance(source, Files):
         named = _named_shape(found) or Shape(17, 360)
         shape = Shape(options.kmer_len or named.bases, options.cent_signals_len or named.signals)
-        feed = ReadFeed(files, settings.of(worker, shape))
+        feed = ReadFeed(source, settings.of(worker, shape))
         place = "--kmer-len and --cent-signals-len"
-    elif not (table := source.as_rows()):
+    elif not isinstance(source, Rows):
         raise UsageError(
             "A deepsignal checkpoint needs a feature file, or a folder of fast5 files."
         )
     elif given := [flag.spelled for flag, _ in flags.given(options)]:
         raise UsageError(f"{', '.join(given)} applies to fast5 files, not to features.")
     else:
-        first = next(table.table_rows(0, 1))
+        first = next(source.table_rows(0, 1))
         shape, place = rows.shape_of(first.data[0], first.locate(0)), first.locate(0)
-        feed = FeatureFeed(table, shape, allow_nan)
+        feed = FeatureFeed(source, shape, allow_nan)
     folded = _read(found, worker)
     _check_fit(found, folded.variant, shape, place)
     from gpushard.models.deepsignal.network import Network

@@ -102,7 +102,7 @@ def _median(values: Any, counts: Any) -> float:
 
 
 def _sites(read: Read, settings: Settings) -> tuple[Any, Any]:
-    """Their indices among the events, and their positions on the contig."""
+    """The sites' indices among the events, and their positions on the contig."""
     count, half = len(read.bases), settings.bases // 2
     starts = [found.start() for found in settings.motifs.finditer(read.bases)]
     sites = np.array(starts, np.int64) + settings.mod_loc

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.base import console, parallel
-from gpushard.base.errors import InputError
+from gpushard.base import InputError, console, parallel
 from gpushard.interfaces.source import Batch, Files, Rows
-from gpushard.job.skipped import Remark
+from gpushard.job import Remark
 from gpushard.models.deepsignal import rows
 from gpushard.models.deepsignal.extraction import Features, Settings, extract
 from gpushard.models.deepsignal.rows import Shape

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpushard.base import InputError
 from gpushard.base.console import excerpt
-from gpushard.base.errors import InputError
 from gpushard.models.deepsignal.weights import BASES, Floats
 
 _COLUMNS = 12

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from gpushard.base import InputError, UsageError
 from gpushard.base.console import excerpt
-from gpushard.base.errors import InputError, UsageError
 from gpushard.formats import streams
 from gpushard.formats.text import BOM, FramingError, Lines, blocks, check_text
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.job import WorkerSpec
 from gpushard.models.deepsignal.extraction import Settings
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.deepsignal.rows import Shape
@@ -94,7 +94,7 @@ def positions(path: Path) -> dict[tuple[str, str], Any]:
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    """Of whole lines, from a plain or gzipped file."""
+    """A plain or gzipped file, in blocks of whole lines."""
     stream = streams.opened(path)
     check_text(stream.peek(), str(path))
     try:

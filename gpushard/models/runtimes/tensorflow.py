@@ -4,14 +4,14 @@ import os
 import platform
 from typing import Any
 
-from gpushard.base.errors import AttemptError
-from gpushard.job.worker_spec import WorkerSpec
+from gpushard.base import AttemptError
+from gpushard.job import WorkerSpec
 from gpushard.models.options import ModelOptions
 from gpushard.models.runtimes import has_gpu
 
 
 def start(worker: WorkerSpec) -> Any:
-    """Returns the module."""
+    """Import TensorFlow and set it up for this worker. Returns the module."""
     if platform.machine() == "x86_64":
         # Off by default on CPUs without AVX-512, where it is still the faster matrix product.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from gpushard.base import console, storage
-from gpushard.base.errors import Error, UsageError
-from gpushard.job.paths import Job
+from gpushard.base import Error, UsageError, console, storage
+from gpushard.job import Job
 from gpushard.runner.clusters.ray.actor import Host, NodeReport
 from gpushard.runner.devices import VISIBLE, DeviceOptions
 from gpushard.runner.scheduling.seats import Seat
@@ -121,7 +120,7 @@ def _actor(node: Node, nodes: Sequence[Node], options: DeviceOptions) -> Any:
 def _describe(
     actors: Sequence[Any], job: Job, directory: str, options: DeviceOptions
 ) -> dict[int, NodeReport]:
-    """Of those that start in time. The others' GPUs are held by other work, and are left out."""
+    """Ask each actor about its node. One that is late, as other work holds its GPU, is left out."""
     probe = storage.temporary(job.root)  # a folder of the same name on a node's own disk lacks it
     probe.touch()
     try:
