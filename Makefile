@@ -18,7 +18,7 @@ demo: $(READY)
 	$(BIN)/gpushard demo
 
 # More processes than cores, as many tests spend their time waiting.
-PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 quick: $(READY)
 	$(PYTEST) -m 'not tensorflow' --ignore tests/end_to_end
