@@ -9,7 +9,7 @@ from gpushard.job import Generation, Identity, WorkerSpec
 from gpushard.runner.workers import kinds
 from gpushard.runner.workers.files import WorkerFile
 
-#: The variable in which a batch script holds the pin of the worker that it was submitted for.
+#: The variable in which a batch script holds the digest of the worker that it was submitted for.
 SUBMITTED = "GPUSHARD_SUBMITTED_WORKER"
 
 
@@ -22,8 +22,8 @@ class Identified:
     files: list[WorkerFile]
 
     @property
-    def pin(self) -> str:
-        return _pin(self.identity, self.spec)
+    def digest(self) -> str:
+        return _digest(self.identity, self.spec)
 
 
 def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
@@ -42,8 +42,7 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
         )
     files = list(kind.module().files(worker, look_up=not elsewhere))
     for flag, value in flags.given(*worker.groups):
-        # The kind's own module has said what matters of the flag that selects it.
-        if not flag.changes_results or flag == kind.selector or value == flag.usual:
+        if not flag.changes_results or value == flag.usual:
             continue
         if flag.value.names_files:
             files += [_named_file(worker, flag, name) for name in flags.paths(value)]
@@ -52,20 +51,20 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
     return Identified(worker, Identity(arguments, {f.name: f.checksum for f in files}), files)
 
 
-def pin_of(generation: Generation) -> str:
-    return _pin(generation.identity, kinds.restore(generation.worker))
+def digest_of(generation: Generation) -> str:
+    return _digest(generation.identity, kinds.restore(generation.worker))
 
 
-def check_submitted(pin: str) -> None:
+def check_submitted(digest: str) -> None:
     """A queued task or merge must not serve another worker than the one that it was queued for."""
-    if os.environ.get(SUBMITTED) not in (None, pin):
+    if os.environ.get(SUBMITTED) not in (None, digest):
         raise ChangedError(
             "The job's worker has been changed or replaced since this was submitted, so it stops. "
             "If no later submission is queued, submit again."
         )
 
 
-def _pin(identity: Identity, worker: WorkerSpec) -> str:
+def _digest(identity: Identity, worker: WorkerSpec) -> str:
     """A digest of an identity that a login node and a compute node agree on.
 
     It leaves out a file that is found through a search path, as their paths may differ.

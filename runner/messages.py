@@ -58,7 +58,7 @@ class Done:
 @dataclass(frozen=True)
 class Failed:
     cause: str
-    error: str | None = "AttemptError"  # a class of gpushard.errors, if it was one of those
+    error: str | None = "AttemptError"  # its class in base/errors; None for a foreign exception
     log_tail: str = ""
     signal: int | None = None  # that ended the command
 

@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from typing import Any, ClassVar, Literal, TypeVar
 
 from gpushard.base.errors import UsageError
@@ -34,7 +35,7 @@ class Value:
     """A kind of value. `read` gets a flag's spelling and value, and checks and converts it."""
 
     metavar: str
-    read: Callable[[str, Any], Any] = lambda _, given: _text(given)
+    read: Callable[[str, Any], Any] = lambda flag, given: _text(flag, given)
     word_type: type = str  # what the command line makes of each word
     repeated: bool = False
     names_files: bool = False  # whose content, not their name, decides a worker's results
@@ -160,9 +161,9 @@ def number(least: int) -> Value:
 
 def choice(metavar: str, *choices: str) -> Value:
     def read(flag: str, given: object) -> object:
-        if given not in choices:
+        if given is not False and given not in choices:
             raise UsageError(f"{flag} takes {', '.join(choices)}, not {given!r}.")
-        return given
+        return given or None
 
     return Value(metavar, read)
 
@@ -177,8 +178,12 @@ def absolute(metavar: str) -> Value:
     return Value(metavar, lambda _, given: os.path.abspath(given) if given else None)
 
 
-def _text(given: object) -> str:
-    return os.fspath(given) if isinstance(given, os.PathLike) else str(given)
+def _text(flag: str, given: object) -> str | None:
+    if isinstance(given, os.PathLike):
+        return str(os.fspath(given))
+    if given is True or not isinstance(given, str | int | Integral):
+        raise UsageError(f"{flag} takes one name or word, not {given!r}.")
+    return None if given is False else str(given)
 
 
 def _commas(_flag: str, given: object) -> str:

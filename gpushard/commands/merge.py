@@ -26,7 +26,7 @@ def merge_generation(
     job: Job, plan: Plan, generation: Generation, output: str, options: MergeOptions
 ) -> None:
     """A run names its own generation, so that it never merges another worker's results."""
-    identity.check_submitted(identity.pin_of(generation))
+    identity.check_submitted(identity.digest_of(generation))
     worker = workers.restore(generation.worker)
     gathers = workers.describe(worker).gathers
     merging.merge(

@@ -83,7 +83,7 @@ def planned(job: Job, request: RunRequest) -> Plan:
 def enter(job: Job, worker: Identified, options: RunOptions) -> Generation:
     """Join the worker's generation or open one. With --restart, this discards the results."""
     task = environment.array_task()
-    identity.check_submitted(worker.pin)
+    identity.check_submitted(worker.digest)
     return generations.enter(
         job,
         worker.spec,
@@ -91,7 +91,7 @@ def enter(job: Job, worker: Identified, options: RunOptions) -> Generation:
         restart=options.restart,
         keep_results=options.keep_results,
         opened_by=task.array if task else None,
-        check=lambda current: identity.check_submitted(identity.pin_of(current)),
+        check=lambda current: identity.check_submitted(identity.digest_of(current)),
     )
 
 

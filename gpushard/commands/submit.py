@@ -89,7 +89,7 @@ def _enter_generation(
     # Set-up lines can change which script a bare name stands for, and the login node does not run
     # them. If all else is the same, it is left to the tasks to compare that script.
     undecided = options.setup and workers.describe(worker.spec).looked_up
-    same = current and identity.pin_of(current) == worker.pin
+    same = current and identity.digest_of(current) == worker.digest
     if current and same and undecided and not request.running.restart:
         return current
     return run.enter(job, worker, request.running)
@@ -100,7 +100,9 @@ def _scripts(
 ) -> tuple[Callable[[int], str], str | None]:
     """A function from the number of tasks to their script, and the merge's script if one is due."""
     name = f"gpushard-{storage.digest(os.path.realpath(job.root))[:6]}"
-    options = replace(options, setup=[*options.setup, f"export {identity.SUBMITTED}={worker.pin}"])
+    options = replace(
+        options, setup=[*options.setup, f"export {identity.SUBMITTED}={worker.digest}"]
+    )
     directory, place = worker.spec.directory, f"--job={job.root}"
     words = flags.passed_on(request.devices, request.running, *worker.spec.groups)
     task = [*_GPUSHARD, "run", place, *words]
@@ -151,7 +153,7 @@ def _save(job: Job, role: str, script: str) -> Path:
 
 def _check_outcome(job: Job, request: RunRequest, worker: Identified, again: str) -> None:
     """After --wait: raise unless the job folder and the output show that all went well."""
-    if not ((current := generations.latest(job)) and identity.pin_of(current) == worker.pin):
+    if not ((current := generations.latest(job)) and identity.digest_of(current) == worker.digest):
         raise ChangedError("A later run or submission gave this job another worker.")
     found, output = status.gather(job), request.places.output
     if found["state"] != "done":

@@ -12,7 +12,9 @@ PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
 class ModelOptions(Options):
     heading = "Worker"
     model: str | None = flag(
-        Value("PATH"), "A Keras file, a SavedModel or a deepsignal checkpoint."
+        Value("PATH"),
+        "A Keras file, a SavedModel or a deepsignal checkpoint.",
+        changes_results=False,
     )
     precision: str | None = flag(
         flags.choice("TYPE", *PRECISIONS),

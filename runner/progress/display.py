@@ -29,8 +29,8 @@ def open_display() -> Iterator[Display]:
     with Progress(
         *columns, console=terminal, transient=True, auto_refresh=False, redirect_stdout=False
     ) as bar:
-        task = bar.add_task("starting", total=1)
-        yield lambda done, text: bar.update(task, completed=done, description=text, refresh=True)
+        attempt = bar.add_task("starting", total=1)
+        yield lambda done, text: bar.update(attempt, completed=done, description=text, refresh=True)
 
 
 def _lines() -> Display:

@@ -36,7 +36,7 @@ class Monitor:
         self.failures: list[Failure] = []
         self.explained: set[str] = set()  # the kinds of cause that the user has been shown
 
-    def started(self, seat: Seat, seconds: float) -> None:
+    def loaded(self, seat: Seat, seconds: float) -> None:
         self._working_since = self._working_since or time.monotonic()
         self.usage[seat.device].starting_seconds += seconds
         self.usage[seat.device].workers.add(seat.number)
@@ -67,27 +67,32 @@ class Monitor:
             return
         self._next_update = now + _UPDATE_SECONDS
         shards = self._plan.shards
-        tasks = [(seat.task, seat) for seat in seats if seat.task]
-        partial = sum(shards[task.shard].weight * task.progress.fraction for task, _ in tasks)
-        records = self._records + sum(task.progress.records for task, _ in tasks)
+        attempts = [(seat.attempt, seat) for seat in seats if seat.attempt]
+        partial = sum(
+            shards[attempt.shard].weight * attempt.progress.fraction for attempt, _ in attempts
+        )
+        records = self._records + sum(attempt.progress.records for attempt, _ in attempts)
         elapsed = max(now - (self._working_since or now), _UPDATE_SECONDS)
         speed = (self._weight + partial) / elapsed
-        running = [task.shard for task, _ in tasks]
+        running = [attempt.shard for attempt, _ in attempts]
         if running != self._published or now >= self._next_heartbeat:
             self._published, self._next_heartbeat = running, now + heartbeats.INTERVAL_SECONDS
-            busy = [(task.shard, s.host, s.device, task.progress.fraction) for task, s in tasks]
+            busy = [
+                (attempt.shard, s.host, s.device, attempt.progress.fraction)
+                for attempt, s in attempts
+            ]
             retired = [(s.host, s.device) for s in seats if self.usage[s.device].retired]
             heartbeat = Heartbeat(self._generation, busy, retired, records / elapsed, speed)
             heartbeats.write(self._job, heartbeat)
         left = sum(shards[index].weight for index in self._claims.unfinished) - partial
         text = f"{len(shards) - len(self._claims.unfinished):,}/{len(shards):,} shards"
-        if not tasks:
+        if not attempts:
             text += ", waiting for other runs"
         elif speed:
             text += f", {console.rate(records / elapsed)} records/s"
             text += f", {console.duration(left / speed)} left"
         self._display(1 - left / self._total, text)
-        silence = max((now - task.active_at for task, _ in tasks), default=0)
+        silence = max((now - attempt.active_at for attempt, _ in attempts), default=0)
         if silence > _SILENCE_WARNING_SECONDS and not self._weight and not self._warned:
             self._warned = True
             console.warn(

@@ -6,7 +6,8 @@ failure, `stalls` how long to wait, and `batch_limits` what to do when memory ru
 starts a worker and carries its messages.
 
 Little is needed from outside. A worker gets a `Setup` and then a `Request` for each shard. It
-replies `Ready` once, `Progress` now and then, and `Done` or `Failed` for each shard. A shard is
-done once its receipt is in the result folder, whoever put it there. A lease is a file that says
-that a live run is at work on a shard. `causes` puts an exit status or a log's end into words.
+replies `Ready` once it has loaded, `Progress` and `BatchSize` now and then, and `Done` or `Failed`
+for each shard. The channel adds `Exited` when the worker ends, or `Lost` when its node does. A
+shard is done once its receipt is in the result folder, whoever put it there. A claim is a lease on
+a shard: a file that its holder renews. `causes` puts an exit status or a log's end into words.
 """

@@ -18,10 +18,11 @@ from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.batch_limits import BatchLimits
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.retries import Retries
-from gpushard.runner.scheduling.seats import Process, Seat, Task
+from gpushard.runner.scheduling.seats import Attempt, Process, Seat
 from gpushard.runner.scheduling.stalls import Stalls
 
 _TICK_SECONDS = 0.1
+_RECENT_SECONDS = 0.25  # a worker that was heard from so lately is not worth a look at its log
 _GENERATION_SECONDS = 0.5
 _SHARED_SIGNAL_SECONDS = 1.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -42,7 +43,7 @@ class Work:
 class Observer(Protocol):
     """Is told what happens, in order to show it. It has no say in the scheduling."""
 
-    def started(self, seat: Seat, seconds: float) -> None: ...
+    def loaded(self, seat: Seat, seconds: float) -> None: ...
 
     def finished(self, seat: Seat, shard: int, receipt: Receipt | None) -> None: ...
 
@@ -73,7 +74,7 @@ class Pool:
         self._stalls = Stalls(work.options.stall_timeout)
         self._batch_limits = BatchLimits()
         self._replies: queue.SimpleQueue[tuple[Seat, Reply]] = queue.SimpleQueue()
-        self._held_back: deque[tuple[float, Seat, Task | None, Reply]] = deque()
+        self._held_back: deque[tuple[float, Seat, Attempt | None, Reply]] = deque()
         self._next_check = self._next_generation_check = 0.0
         self.retries = Retries((seat.device for seat in seats), work.options.retries)
 
@@ -129,7 +130,7 @@ class Pool:
         process = seat.process = seat.process or self._launch(seat)
         own_log = None if work.stays_loaded else work.job.shard_log(shard, processes.unique())
         size = 0 if own_log else _size(process.log)
-        seat.task = Task(shard, own_log or process.log, size, size, self._clock())
+        seat.attempt = Attempt(shard, own_log or process.log, size, size, self._clock())
         process.channel.send(Request(shard, str(own_log) if own_log else None))
 
     def _launch(self, seat: Seat) -> Process:
@@ -156,96 +157,99 @@ class Pool:
         unexplained = seat.process and not seat.process.closing
         if unexplained and (-status in _STOP_SIGNALS or status - 128 in _STOP_SIGNALS):
             due = self._clock() + _SHARED_SIGNAL_SECONDS
-            self._held_back.append((due, seat, seat.task, reply))
+            self._held_back.append((due, seat, seat.attempt, reply))
             if isinstance(reply, Exited):
                 seat.close(at_once=False)
         else:
             self._handle(seat, reply)
 
     def _handle(self, seat: Seat, reply: Reply) -> None:
-        process, task, now = seat.process, seat.task, self._clock()
+        process, attempt, now = seat.process, seat.attempt, self._clock()
         assert process is not None
         match reply:
             case messages.Ready():
                 process.ready = True
-                self._observer.started(seat, now - process.launched_at)
-                if task:
-                    task.active_at = now
-            case messages.Progress() if task:
-                task.progress, task.active_at = reply, now
-                process.warm = process.warm or reply.started
+                self._observer.loaded(seat, now - process.launched_at)
+                if attempt:
+                    attempt.active_at = now
+            case messages.Progress() if attempt:
+                attempt.progress, attempt.active_at = reply, now
+                process.has_results = process.has_results or reply.started
             case messages.BatchSize(size, halved):
                 process.batch_size = size
                 if halved:
                     self._batch_limits.lower(seat.device, size)
-                if task:
-                    task.active_at = now
-            case messages.Done(receipt) if task:
-                self._succeed(seat, task, Receipt(**receipt) if receipt else None)
-            case messages.Failed() if task:
+                if attempt:
+                    attempt.active_at = now
+            case messages.Done(receipt) if attempt:
+                self._succeed(seat, attempt, Receipt(**receipt) if receipt else None)
+            case messages.Failed() if attempt:
                 if reply.error in _FATAL or (reply.error == "InputError" and not process.ready):
                     raise getattr(errors, reply.error)(reply.cause)
                 if not process.ready or reply.error is None:
                     seat.close(at_once=True)  # after a CUDA error, the process is of no more use
-                self._fail(seat, task, reply, task.log if process.ready else process.log)
+                self._fail(seat, attempt, reply, attempt.log if process.ready else process.log)
             case messages.Exited(status):
                 seat.process = None
-                if task:
-                    self._died(seat, task, process, status)
+                if attempt:
+                    self._died(seat, attempt, process, status)
                 _remove_if_empty(process.log)
             case messages.Lost(reason):
                 seat.process = None
                 if seat.device not in self.retries.retired:
                     self.retries.retire(seat.device)
                     self._observer.retired(seat.device, reason)
-                if task:
-                    self._release(seat, task, done=False)
+                if attempt:
+                    self._release(seat, attempt, done=False)
 
-    def _succeed(self, seat: Seat, task: Task, receipt: Receipt | None) -> None:
-        self._release(seat, task, done=True)
-        self._observer.finished(seat, task.shard, receipt)
+    def _succeed(self, seat: Seat, attempt: Attempt, receipt: Receipt | None) -> None:
+        self._release(seat, attempt, done=True)
+        self._observer.finished(seat, attempt.shard, receipt)
         if receipt:
             self._batch_limits.succeeded()
             self._stalls.finished(receipt.seconds)
-            for device in self.retries.succeeded(task.shard, seat.device):
+            for device in self.retries.succeeded(attempt.shard, seat.device):
                 self._observer.retired(device, "shards that failed there succeeded elsewhere")
                 for other in self._seats:
                     if other.device == device and other.free:
                         other.close(at_once=False)
 
-    def _died(self, seat: Seat, task: Task, process: Process, status: int) -> None:
+    def _died(self, seat: Seat, attempt: Attempt, process: Process, status: int) -> None:
         """A worker ended in mid-shard. It may have published the result just before."""
-        log = task.log if process.ready else process.log
-        tail = causes.log_tail(log, task.log_start)
+        log = attempt.log if process.ready else process.log
+        tail = causes.log_tail(log, attempt.log_start)
         aborted = status == -signal.SIGABRT or causes.is_out_of_memory(tail)
-        if self._work.generation.results(self._work.job).has(task.shard):
-            self._succeed(seat, task, None)
+        if self._work.generation.results(self._work.job).has(attempt.shard):
+            self._succeed(seat, attempt, None)
         elif (
             aborted
-            and not task.verdict
+            and not attempt.verdict
             and self._batch_limits.halve_after_abort(seat.device, process.batch_size)
         ):
-            self._release(seat, task, done=False)
+            self._release(seat, attempt, done=False)
         else:
-            cause = task.verdict or causes.ending("the worker", status)
-            self._fail(seat, task, Failed(cause, log_tail=tail), log)
+            cause = attempt.verdict or causes.ending("the worker", status)
+            self._fail(seat, attempt, Failed(cause, log_tail=tail), log)
 
-    def _fail(self, seat: Seat, task: Task, failed: Failed, log: Path) -> None:
+    def _fail(self, seat: Seat, attempt: Attempt, failed: Failed, log: Path) -> None:
         work, bad_input = self._work, failed.error == "InputError"
         generations.check_current(work.job, work.generation.number)
         name = log.name if _size(log) else None
-        failure = Failure(task.shard, seat.device, failed.cause, name, failed.log_tail, bad_input)
+        failure = Failure(
+            attempt.shard, seat.device, failed.cause, name, failed.log_tail, bad_input
+        )
         failure.save(work.job, work.generation.number)
-        _remove_if_empty(None if work.stays_loaded else task.log)
-        self._release(seat, task, done=False)
-        self.retries.failed(task.shard, seat.device, bad_input=bad_input)
+        _remove_if_empty(None if work.stays_loaded else attempt.log)
+        self._release(seat, attempt, done=False)
+        self.retries.failed(attempt.shard, seat.device, bad_input=bad_input)
+        # Until something has succeeded, the causes are left to the run's closing message.
         self._observer.failed(failure, explain=self.retries.any_success)
         if len(self.retries.streak) > 1:
             self._claims.move_on()  # the fault may lie in one stretch of the input
 
-    def _release(self, seat: Seat, task: Task, *, done: bool) -> None:
-        seat.task = None
-        self._claims.release(task.shard, done=done)
+    def _release(self, seat: Seat, attempt: Attempt, *, done: bool) -> None:
+        seat.attempt = None
+        self._claims.release(attempt.shard, done=done)
 
     def _check(self) -> None:
         """Do what is due: replies that were held back, stalls, and a look for a restart."""
@@ -254,8 +258,8 @@ class Pool:
             return
         self._next_check = now + _TICK_SECONDS
         while self._held_back and self._held_back[0][0] <= now:
-            _, seat, task, reply = self._held_back.popleft()
-            if seat.process and (seat.task is task or isinstance(reply, Exited)):
+            _, seat, attempt, reply = self._held_back.popleft()
+            if seat.process and (seat.attempt is attempt or isinstance(reply, Exited)):
                 self._handle(seat, reply)
         if self._replies.empty():  # or a sign of life could be waiting, as after Ctrl-Z
             for seat in self._seats:
@@ -266,30 +270,35 @@ class Pool:
             generations.check_current(self._work.job, self._work.generation.number)
 
     def _end_if_stalled(self, seat: Seat, now: float) -> None:
-        process, task = seat.process, seat.task
-        if not process or not task or process.closing or now - task.active_at < 0.25:
+        process, attempt = seat.process, seat.attempt
+        if (
+            not process
+            or not attempt
+            or process.closing
+            or now - attempt.active_at < _RECENT_SECONDS
+        ):
             return
         stays_loaded = self._work.stays_loaded
         # A worker that starts afresh watches its own log, and reports growth as progress.
-        if stays_loaded and (size := _size(task.log)) != task.log_size:
-            task.log_size, task.active_at = size, now
-        started = process.warm if stays_loaded else task.progress.started
+        if stays_loaded and (size := _size(attempt.log)) != attempt.log_size:
+            attempt.log_size, attempt.active_at = size, now
+        started = process.has_results if stays_loaded else attempt.progress.started
         limit = self._stalls.limit(
-            task.shard, started=started, loading=stays_loaded and not started
+            attempt.shard, started=started, loading=stays_loaded and not started
         )
-        if now - task.active_at > limit:
-            task.verdict = (
+        if now - attempt.active_at > limit:
+            attempt.verdict = (
                 f"the worker stalled: no batch finished and neither output nor log grew for "
                 f"{console.duration(limit)}. If it is only slow, raise --stall-timeout"
             )
-            self._stalls.stalled(task.shard)
+            self._stalls.stalled(attempt.shard)
             seat.close(at_once=True)
 
     def shut_down(self) -> None:
         """End every worker, and give up the claims on their shards."""
         running = [seat.process for seat in self._seats if seat.process]
         for seat in self._seats:
-            seat.close(at_once=seat.task is not None)
+            seat.close(at_once=seat.attempt is not None)
         try:
             for process in running:
                 process.channel.wait()

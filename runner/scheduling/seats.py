@@ -12,8 +12,8 @@ Launcher = Callable[[Setup, Callable[[Reply], None]], Channel]
 
 
 @dataclass
-class Task:
-    """An attempt in flight."""
+class Attempt:
+    """An attempt at a shard that is in flight."""
 
     shard: int
     log: Path
@@ -31,8 +31,8 @@ class Process:
     channel: Channel
     log: Path
     launched_at: float
-    ready: bool = False
-    warm: bool = False  # it has finished a batch
+    ready: bool = False  # it has loaded
+    has_results: bool = False  # it has finished a batch
     closing: bool = False
     batch_size: int | None = None
 
@@ -46,11 +46,11 @@ class Seat:
     device: str
     launch: Launcher
     process: Process | None = None
-    task: Task | None = None
+    attempt: Attempt | None = None
 
     @property
     def free(self) -> bool:
-        return self.task is None and not (self.process and self.process.closing)
+        return self.attempt is None and not (self.process and self.process.closing)
 
     def close(self, *, at_once: bool) -> None:
         if self.process and not self.process.closing:

@@ -25,7 +25,7 @@ class Stalls:
         """`started`: there are results. `loading`: a model is yet to finish its first batch."""
         factor = 1 if started else _START_FACTOR
         if self._timeout is not None:
-            return self._timeout * factor or math.inf
+            return self._timeout * factor if self._timeout else math.inf  # 0 stands for never
         if self._longest is None:
             return math.inf  # nothing to go by
         usual = max(_FLOOR_SECONDS, _LONGEST_SHARDS * self._longest)

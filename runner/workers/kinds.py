@@ -1,4 +1,8 @@
-"""The table of worker kinds, with the options of each. A new kind is a module and a row here."""
+"""The table of worker kinds, with the options of each. A new kind is a module and a row here.
+
+The flags that select the present kinds say `changes_results=False`, because their modules put what
+matters of them into the identity: a file's content, for example, and not its name.
+"""
 
 import os
 import shlex
@@ -56,7 +60,9 @@ class WorkerKind:
 @dataclass(frozen=True)
 class PythonOptions(Options):
     heading = "Worker"
-    python: str | None = flag(Value("FILE.py:NAME"), "A function or class to call with each batch.")
+    python: str | None = flag(
+        Value("FILE.py:NAME"), "A function or class to call with each batch.", changes_results=False
+    )
 
     def __post_init__(self) -> None:
         if self.python and not all(self.python.rpartition(":")):
@@ -73,7 +79,11 @@ def _words(_flag: str, given: Iterable[object]) -> tuple[str, ...]:
 class CommandOptions(Options):
     heading = "Command"
     command: tuple[str, ...] = flag(
-        Value("COMMAND", _words, repeated=True), "What to run.", default=(), also=(flags.REST,)
+        Value("COMMAND", _words, repeated=True),
+        "What to run.",
+        default=(),
+        also=(flags.REST,),
+        changes_results=False,
     )
     output_header: int | None = flag(
         flags.number(0), "Header lines that begin each of its outputs.", harmless=0
@@ -123,7 +133,7 @@ def is_named(worker: WorkerSpec) -> bool:
 
 def kind_of(worker: WorkerSpec) -> WorkerKind:
     """Refuses a worker of no kind or several, and one that has another kind's flags."""
-    found = [kind for kind in KINDS if kind.selected_by(worker)]
+    found = [kind for kind in KINDS if kind.selected_by(worker) not in (kind.selector.default, "")]
     if len(found) != 1:
         *ways, last = (f"{kind.selector.spelled} {kind.selector.value.metavar}" for kind in KINDS)
         raise UsageError(f"Name exactly one worker: {', '.join(ways)}, or {last}.")
@@ -140,7 +150,10 @@ def describe(worker: WorkerSpec) -> Description:
 def label(worker: WorkerSpec) -> str:
     """The words that name the worker on a command line."""
     kind = kind_of(worker)
-    return shlex.join([kind.selector.spelled, *flags.paths(kind.selected_by(worker))])
+    value = kind.selected_by(worker)
+    return shlex.join(
+        [kind.selector.spelled, *(value if isinstance(value, tuple) else [str(value)])]
+    )
 
 
 def restore(saved: Saved) -> WorkerSpec:

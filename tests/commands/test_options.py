@@ -2,7 +2,9 @@
 
 import inspect
 import shlex
+import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 from support.helpers import call, cli, rows
@@ -86,3 +88,28 @@ def test_a_new_flag_is_saved_watched_and_passed_on_without_further_code(monkeypa
 def test_flags_that_do_not_go_together(words, message):
     rows()
     assert message in cli(f"run -i in.txt {words}", status=2)
+
+
+def test_the_flag_that_selects_a_new_kind_is_part_of_its_identity(monkeypatch):
+    @dataclass(frozen=True)
+    class Repeat(flags.Options):
+        repeat: int | None = flags.flag(flags.number(0), "How often.")
+
+    module = SimpleNamespace(describe=lambda _: kinds.Description(), files=lambda *_, **__: [])
+    monkeypatch.setattr(kinds, "KINDS", (kinds.WorkerKind("--repeat", (Repeat,), lambda: module),))
+    never, twice = (WorkerSpec(".", (Repeat(times),)) for times in (0, 2))
+    assert identify(never).identity != identify(twice).identity
+    assert kinds.label(never) == "--repeat 0"
+
+
+def test_an_empty_flag_of_another_kind_is_no_change_of_worker():
+    rows()
+    cli("run -i in.txt --model= --python= -- cat")
+    assert "Nothing to run" in cli("run -- cat")
+
+
+@pytest.mark.parametrize("output", [["out"], b"out", True, sys.stdout])
+def test_a_value_of_the_wrong_type_does_not_become_a_files_name(output):
+    rows()
+    with pytest.raises(gpushard.Error, match="--output takes one name"):
+        gpushard.run(["cat"], input="in.txt", output=output)

@@ -79,7 +79,7 @@ def test_a_model():
 
 
 @pytest.mark.parametrize(
-    ("pin", "flags"),
+    ("digest", "flags"),
     [
         (
             "2df0184bd6770aea1fdc213da9ad1ada",
@@ -95,12 +95,12 @@ def test_a_model():
     ],
     ids=["model", "command", "module", "file"],
 )
-def test_a_saved_slurm_script_still_names_the_same_worker(pin, flags):
-    """Each pin is the digest of a worker's identity, as d1405e0 put it into its scripts."""
+def test_a_saved_slurm_script_still_names_the_same_worker(digest, flags):
+    """Each digest is that of a worker's identity, as d1405e0 put it into its scripts."""
     write("m.index", bytes.fromhex("57fb808b247547db")), write("m.data-00000-of-00001", "weights\n")
     for name in ("ref.fa", "sites.tsv", "tracked.txt", "in.txt"):
         write(name, f"{name}\n")
     write("w.py", "f = list.copy\n")
     script = call(f"submit --dry-run --tasks 2 -i in.txt --retries=2 {flags}").stdout
-    assert f"export GPUSHARD_SUBMITTED_WORKER={pin}\n" in script
+    assert f"export GPUSHARD_SUBMITTED_WORKER={digest}\n" in script
     assert set(flags.split()) <= set(script.split())

@@ -31,7 +31,7 @@ class Rig:
 
     @property
     def shards(self):
-        return [seat.task and seat.task.shard for seat in self.seats]
+        return [seat.attempt and seat.attempt.shard for seat in self.seats]
 
     @property
     def causes(self):
