@@ -22,6 +22,8 @@ def split(
     group_by: str | int | None = None,
     header: bool | None = None,
     format: str | None = None,
+    keep_blank_lines: bool = False,
+    as_stored: bool = False,
     dataset: str | Iterable[str] | None = None,
     glob: str | Iterable[str] | None = None,
     tile: str | int | Iterable[int] | None = None,
@@ -75,6 +77,7 @@ def run(
     output_suffix: str | None = None,
     scratch: PathLike | None = None,
     track: Paths | None = None,
+    no_track: Paths | None = None,
     retries: int = 2,
     stall_timeout: float | None = None,
     restart: bool = False,
@@ -85,6 +88,8 @@ def run(
     group_by: str | int | None = None,
     header: bool | None = None,
     format: str | None = None,
+    keep_blank_lines: bool = False,
+    as_stored: bool = False,
     dataset: str | Iterable[str] | None = None,
     glob: str | Iterable[str] | None = None,
     tile: str | int | Iterable[int] | None = None,
@@ -92,6 +97,8 @@ def run(
     align: str | int | Iterable[int] | None = None,
     force: bool = False,
     clean: bool = False,
+    first_header: bool = False,
+    keep_first_lines: bool = False,
     blend: bool = False,
     labels: bool = False,
     preview: PathLike | None = None,
@@ -111,6 +118,8 @@ def merge(
     job: PathLike = DEFAULT_JOB,
     force: bool = False,
     clean: bool = False,
+    first_header: bool = False,
+    keep_first_lines: bool = False,
     blend: bool = False,
     labels: bool = False,
     preview: PathLike | None = None,
@@ -124,6 +133,24 @@ def merge(
 
     with storage_errors(output if ffn else job):
         merge_job(Job.at(job), os.fspath(output), flags.build(MergeOptions, keywords))
+
+
+def frequency(
+    calls: Paths,
+    *more: PathLike,
+    output: PathLike,
+    bed: bool = False,
+    prob_cf: float = 0,
+    force: bool = False,
+    scratch: PathLike | None = None,
+) -> None:
+    """Sum deepsignal's calls into a table of sites."""
+    keywords = dict(locals())
+    from gpushard.commands.frequency import write_sites
+    from gpushard.commands.options import FrequencyOptions
+
+    with storage_errors(output):
+        write_sites(flags.paths(calls) + flags.paths(more), flags.build(FrequencyOptions, keywords))
 
 
 def status(*, job: PathLike = DEFAULT_JOB) -> dict[str, Any]:

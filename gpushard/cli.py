@@ -97,11 +97,7 @@ def frequency(calls: tuple[str, ...], **keywords: Any) -> None:
 
     The calls may be plain or gzipped.
     """
-    from gpushard.commands.frequency import write_sites
-
-    options = flags.build(FrequencyOptions, keywords)
-    with storage_errors(options.output):
-        write_sites(calls, options)
+    api.frequency(calls, **keywords)
 
 
 @app.command()

@@ -1,6 +1,8 @@
-"""Join results that are arrays along their first axis, into a format that holds arrays."""
+"""Join results that are arrays along their first axis: into a format for arrays, or as text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,13 +11,17 @@ import h5py
 
 from gpushard.base import Error, UsageError
 from gpushard.formats import result_arrays
-from gpushard.formats.arrays import Column, Contents, Slab, describe, slabs
+from gpushard.formats.arrays import Column, Contents, Slab, describe, row_bytes, slabs
 from gpushard.formats.kinds import Format
-from gpushard.merger.results import Result
+from gpushard.merger import delimited
+from gpushard.merger.results import Merge, Result
 
 
-def survey(results: Sequence[Result]) -> dict[str, Column]:
-    """Verify the results and see that they agree. Returns the arrays that they make together."""
+def survey(results: Sequence[Result]) -> dict[str, Column] | None:
+    """Verify the results and see that they agree. Returns the arrays that they make together.
+
+    None if they differ, but only in types and shapes that were inferred from Python's values.
+    """
     columns: dict[str, Column] = {}
     first: tuple[int, dict[str, str]] | None = None
     for result in results:
@@ -23,6 +29,11 @@ def survey(results: Sequence[Result]) -> dict[str, Column]:
             layout = {name: _describe(array) for name, array in arrays.items()}
             first = first or (result.receipt.shard, layout)
             if layout != first[1]:
+                inferred = not result.format and result_arrays.says(
+                    result.path, result_arrays.INFERRED
+                )
+                if inferred and layout.keys() == first[1].keys():
+                    return None
                 name = next(n for n in first[1] | layout if first[1].get(n) != layout.get(n))
                 raise Error(
                     f"The results disagree: in shard {result.receipt.shard}, {name} is "
@@ -40,16 +51,49 @@ def survey(results: Sequence[Result]) -> dict[str, Column]:
     return columns
 
 
-def write(
-    results: Sequence[Result], path: Path, format: Format, provenance: Mapping[str, object]
-) -> None:
-    assert format.arrays
+def prepare(
+    merge: Merge, results: Sequence[Result], columns: dict[str, Column], format: Format
+) -> Callable[[], None]:
     like = results[0].path if results and results[0].format is format else None
-    provenance = {"version": version("gpushard"), **provenance}
-    columns = survey(results)
+    return writer(merge, columns, _slabs(results), like, format)
+
+
+def writer(
+    merge: Merge,
+    columns: dict[str, Column],
+    rows: Iterable[Slab],
+    like: Path | None,
+    format: Format,
+) -> Callable[[], None]:
+    assert format.arrays
     groups = {str(above) for name in columns for above in Path(name).parents}
-    contents = Contents(columns, _slabs(results), like, [*groups, *columns], provenance)
-    format.arrays().write(path, contents)
+    provenance = {"version": version("gpushard"), **merge.provenance}
+    contents = Contents(columns, rows, like, [*groups, *columns], provenance)
+    format.arrays().check(columns)
+    return partial(format.arrays().write, merge.draft, contents)
+
+
+def as_text(
+    results: Sequence[Result], found: dict[str, Column], delimiter: bytes
+) -> Iterator[bytes]:
+    columns = {name: column for name, column in found.items() if column.shape}
+    if not results[0].format and result_arrays.says(results[0].path, result_arrays.HEADER):
+        widths = {name: math.prod(column.shape[1:]) for name, column in columns.items()}
+        yield delimited.header(widths, delimiter)
+    step = max(1, delimited.BYTES_AT_ONCE // (sum(map(row_bytes, columns.values())) or 1))
+    for result in results:
+        with result_arrays.opened(result.path, result.format) as arrays:
+            lengths = {arrays[name].shape[0] for name in columns}
+            if len(lengths) > 1:
+                raise UsageError(
+                    f"The datasets of shard {result.receipt.shard} differ in length, so they do "
+                    "not form a table. Merge them into a .h5 file instead."
+                )
+            for start in range(0, max(lengths, default=0), step):
+                rows = [arrays[name][start : start + step] for name in columns]
+                yield delimited.lines(
+                    [delimited.of_array(one, delimiter) for one in rows], delimiter
+                )
 
 
 def _describe(array: Any) -> str:

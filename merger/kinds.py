@@ -1,67 +1,145 @@
-"""Choose the writer of an output, by the kind of the results and by the output's name."""
+"""Choose the writer of an output, by the kind of the results and by the output's name.
 
-from collections.abc import Iterator, Sequence
+An output's name is a promise: it is written in that format, or refused.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import PurePath
 
-from gpushard.base import Error, UsageError, storage
-from gpushard.formats import kinds as formats
+from gpushard.base import Error, UsageError
+from gpushard.formats import kinds as formats, streams
+from gpushard.formats.kinds import Format
 from gpushard.job import ResultKind
-from gpushard.merger import folder, text
+from gpushard.merger import cells, folder, text
 from gpushard.merger.results import Merge, Result
 
+#: An output's bytes, which are made as they are read; or a function that writes the draft.
+Writer = Iterator[bytes] | Callable[[], None]
 
-def write(merge: Merge) -> tuple[int, str]:
-    """Returns the size and checksum of what was written."""
-    results, path, name = merge.results, merge.draft, merge.name
-    kind, filled = _agreed(results)
-    format = formats.for_name(name)
-    if kind == ResultKind.TILE:
+_TEXTS = {ResultKind.TEXT, ResultKind.CELLS}
+_PARTS = "-o FOLDER/ keeps each shard's result as a numbered part"
+
+
+def check_name(name: str, *, shards: int) -> None:
+    """Refuse, before any computing, an output that no results could be merged into."""
+    format, compression = formats_of(name)
+    (compression or format).require()
+    if compression and not format.is_text:
+        raise UsageError(
+            f"{name}: {format.name.upper()} cannot be compressed. Leave out the last suffix."
+        )
+    if format.is_opaque and not format.concatenates and shards > 1:
+        tiles = " It can be made of tiles, with --tile." if format.volume else ""
+        raise UsageError(
+            f"{name}: gpushard cannot join results into {format.name.upper()}.{tiles} Name a "
+            f"format that it writes, such as .tsv, .parquet or .bam, and convert that. Or {_PARTS}."
+        )
+
+
+def prepare(merge: Merge) -> Writer:
+    """Make every check that can be made before writing, and return what will write."""
+    if merge.plan.grid:
         from gpushard.merger.volumes import assembly
 
-        assembly.write(merge)
-    elif results[0].receipt.kind == ResultKind.FOLDER:
-        folder.write(results, path)
-    elif format.arrays:
-        from gpushard.merger import arrays
+        return partial(assembly.write, merge)
+    if merge.results[0].receipt.kind == ResultKind.FOLDER:
+        return partial(folder.gather, merge.results, merge.draft)
+    if merge.in_parts:
+        return folder.parts(merge.results, merge.draft)
+    kind, filled = _agreed(merge.results)
+    format, compression = formats_of(merge.name)
+    if kind == ResultKind.BYTES or (filled and filled[0].format and filled[0].format.is_opaque):
+        return _binary(merge, filled, compression or format)
+    writer = _writer(merge, kind, filled, format)
+    if compression and compression.compression and not callable(writer):
+        return compression.compression().compressed(writer)
+    return writer
 
-        if kind not in (ResultKind.ARRAYS, None):
+
+def _writer(merge: Merge, kind: str | None, filled: list[Result], format: Format) -> Writer:
+    if kind == ResultKind.TABLE or (kind is None and (format.arrays or format.table)):
+        from gpushard.merger import table
+
+        if format.is_text or format.arrays or format.table:
+            return table.prepare(merge, filled, format)
+    elif kind == ResultKind.CELLS and (format.is_text or format.arrays or format.table):
+        return cells.prepare(merge, filled, format)
+    elif kind not in (*_TEXTS, None) or (format.packed and kind is None):
+        from gpushard.merger import headed
+
+        if headed.can_write(filled, format):
+            return headed.prepare(merge, filled, format)
+    elif format.is_text:
+        return text.joined(merge, format)
+    raise _mismatch(merge, kind, format)
+
+
+def _binary(merge: Merge, filled: list[Result], format: Format) -> Writer:
+    """Raw bytes are joined as they are. A container is not, as that would make a broken file."""
+    own = formats.of_file(filled[0].path)
+    unnamed = format is formats.LINES and not merge.name.endswith(format.suffixes)
+    raw = (chunk for result in filled for chunk in result.chunks())
+    if own and not own.concatenates:
+        if len(merge.plan.shards) > 1 or not (unnamed or format.magic == own.magic):
             raise UsageError(
-                f"The results are {kind}, and a {PurePath(name).suffix} file needs arrays. They "
-                "are kept: merge them into another kind of file, such as .tsv."
+                f"The results are {own.name.upper()} files, which cannot be joined into one. They "
+                f"are kept: {_PARTS}."
             )
-        format.require()
-        arrays.write(filled, path, format, merge.provenance)
-    elif format.compression and not (
-        kind == ResultKind.BYTES and formats.of_file(filled[0].path) is format
-    ):
-        format.require()
-        plain = as_text(results, PurePath(name).stem)
-        return text.write_chunks(format.compression().compressed(plain), path)
-    else:
-        return text.write_chunks(as_text(results, name), path)
-    return storage.measure(path)
+        return raw
+    if format is own or unnamed:
+        return raw
+    if own and own.compression and own is not formats.GZIP:
+        raw = (block for result in filled for block in streams.blocks(result.verified()))
+    if format.compression:
+        return format.compression().compressed(raw)
+    if format.framing and not format.json_rows:
+        return raw
+    raise _mismatch(merge, "binary", format)
 
 
-def as_text(results: Sequence[Result], name: str) -> Iterator[bytes]:
-    kind, filled = _agreed(results)
-    if kind != ResultKind.ARRAYS:
-        return text.joined(results)
-    from gpushard.merger import table
+def formats_of(name: str) -> tuple[Format, Format | None]:
+    """The format that an output's name asks for, and the compression around it."""
+    format, path = formats.for_name(name), PurePath(name)
+    if format.compression:
+        return formats_of(path.stem)[0], format
+    return formats.LINES if path.suffix.lower() in format.loose_suffixes else format, None
 
-    return table.joined(filled, formats.for_name(name).delimiter.encode())
+
+def _mismatch(merge: Merge, kind: str | None, format: Format) -> UsageError:
+    needs = (
+        "arrays"
+        if format.arrays
+        else "columns"
+        if format.table
+        else f"{format.name.upper()} results"
+    )
+    found = "columns" if kind in (ResultKind.TABLE, ResultKind.CELLS) else kind or "empty"
+    return UsageError(
+        f"The results are {found}, and a {PurePath(merge.name).suffix} file needs {needs}. They "
+        "are kept: merge them into another kind of file, such as .tsv."
+    )
 
 
 def _agreed(results: Sequence[Result]) -> tuple[str | None, list[Result]]:
-    """The kind of the results, and those that show it: an empty one agrees with any kind."""
+    """The kind of the results, and those that are not empty files."""
     filled = [one for one in results if one.receipt.size]
-    filled = [
-        one for one in filled if one.receipt.records_out or one.receipt.kind == ResultKind.BYTES
-    ] or filled
-    kinds = [ResultKind.ARRAYS if one.format else one.receipt.kind for one in filled]
-    for result, kind in zip(filled, kinds, strict=True):
+    # A result without records, or with None for each, agrees with any kind.
+    telling = [one for one in filled if one.has_values] or filled
+    kinds = [one.family for one in telling]
+    if set(kinds) == _TEXTS:  # lines among tuples are rows of cells too
+        return ResultKind.CELLS, filled
+    for result, kind in zip(telling, kinds, strict=True):
         if kind != kinds[0]:
             raise Error(
                 f"The results disagree: that of shard {result.receipt.shard} is {kind}, but "
-                f"that of shard {filled[0].receipt.shard} is {kinds[0]}."
+                f"that of shard {telling[0].receipt.shard} is {kinds[0]}. They are kept: {_PARTS}."
             )
-    return next(iter(kinds), None), filled
+    if (
+        kinds
+        and kinds[0] == ResultKind.TEXT
+        and any(one.family == ResultKind.CELLS for one in filled)
+    ):
+        return ResultKind.CELLS, filled
+    matching = [one for one in filled if one.family == kinds[0] or one.receipt.records_out]
+    return next(iter(kinds), None), matching

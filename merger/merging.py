@@ -4,14 +4,24 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from gpushard.base import console, extras, storage, storage_errors
-from gpushard.base.errors import ChangedError, DamagedError, IncompleteError, UsageError
-from gpushard.job import Generation, Job, Plan, Receipt, ResultFolder, generations, inputs, skipped
+from gpushard.base.errors import ChangedError, DamagedError, Error, IncompleteError, UsageError
+from gpushard.job import (
+    Generation,
+    Job,
+    Plan,
+    Receipt,
+    ResultFolder,
+    generations,
+    inputs,
+    skipped,
+    watched,
+)
 from gpushard.job.leases import taking_turns
-from gpushard.merger import destination, kinds
+from gpushard.merger import destination, kinds, text
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Merge, Result
 
@@ -27,6 +37,7 @@ class Origin:
     generation: Generation
     worker: str  # as it was named on the command line
     gathers: bool  # whether each result is a folder of files
+    header_declared: bool = False  # whether the user said how many header lines a result has
 
 
 def check(
@@ -42,11 +53,11 @@ def check(
     if options.clean and (options.partial or output == destination.STDOUT):
         raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
     if not tiled:
-        if options.method or options.preview:
+        if options.blend or options.labels or options.preview:
             raise UsageError(
                 "--blend, --labels and --preview are for a job that was split with --tile."
             )
-        return gathers
+        return gathers or output.endswith(os.sep)
     from gpushard.formats.volumes import files as volume_files
 
     format = volume_files.format_for(output)
@@ -56,18 +67,42 @@ def check(
     return bool(format.folder_test)
 
 
+def check_name(plan: Plan, output: str, *, gathers: bool) -> None:
+    """Refuse an output whose name promises a format that cannot be made for this plan."""
+    if not (plan.grid or gathers or output.endswith(os.sep)):
+        kinds.check_name(Path(output).name, shards=len(plan.shards))
+
+
+def rehearse(
+    origin: Origin, receipts: Sequence[Receipt], output: str, options: MergeOptions
+) -> None:
+    """Make the merge's checks on some first results, so that a job that fails them can stop."""
+    folder = origin.generation.results(origin.job).path
+    results = [Result(receipt, folder) for receipt in sorted(receipts, key=lambda one: one.shard)]
+    name = "" if output == destination.STDOUT else Path(output).name
+    merge = _request(origin, results, Path(os.devnull), name, options, output.endswith(os.sep))
+    try:
+        kinds.prepare(replace(merge, is_trial=True))
+    except (Error, OSError) as error:
+        if isinstance(error, Error) and not any(result.damage() for result in results):
+            raise type(error)(
+                f"The run stopped, as its first results cannot be merged. {error}"
+            ) from None
+
+
 def merge(origin: Origin, output: str, options: MergeOptions) -> None:
     job, plan, generation = origin.job, origin.plan, origin.generation
     grid = plan.grid
     folder = check(job, plan.paths, output, options, tiled=bool(grid), gathers=origin.gathers)
     path = destination.check_place(job, plan.paths, output, folder=folder)
+    check_name(plan, output, gathers=origin.gathers)
     with taking_turns(job.lock("merge"), "merging"):
         try:
-            results = _merge(origin, path, options)
+            results = _merge(origin, path, options, folder)
         except DamagedError:
             if not options.partial or not os.access(job.root, os.W_OK):
                 raise
-            results = _merge(origin, path, options)  # the damaged shards are gaps now
+            results = _merge(origin, path, options, folder)  # the damaged shards are gaps now
         if path and grid and options.preview:
             from gpushard.merger.volumes import preview
 
@@ -90,14 +125,21 @@ def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
     return _content(receipts, options) in destination.contents(job, destination.resolve(str(path)))
 
 
-def _content(receipts: Iterable[Receipt], options: MergeOptions) -> str:
-    """A digest of what an output is made from, by which one that is up to date is recognised."""
+def _content(receipts: Iterable[Receipt], options: MergeOptions, rules: int = 2) -> str:
+    """A digest of what an output is made from, by which one that is up to date is recognised.
+
+    `rules` is raised whenever merging is corrected, so that an earlier output is made again.
+    """
     return storage.digest(
-        [(receipt.checksum, receipt.header_bytes) for receipt in receipts] + [*options.method]
+        [(receipt.checksum, receipt.header_bytes) for receipt in receipts]
+        + [*options.method]
+        + [rules] * (rules > 1)
     )
 
 
-def _merge(origin: Origin, path: Path | None, options: MergeOptions) -> list[Result]:
+def _merge(
+    origin: Origin, path: Path | None, options: MergeOptions, in_parts: bool
+) -> list[Result]:
     job, plan, generation = origin.job, origin.plan, origin.generation
     generations.check_current(job, generation.number)
     folder = generation.results(job)
@@ -122,7 +164,13 @@ def _merge(origin: Origin, path: Path | None, options: MergeOptions) -> list[Res
             + (" To merge the rest without them, use --partial." if results else "")
         )
     content = _content((result.receipt for result in results), options)
-    if path and content in _existing(job, path, options.force):
+    # Without its results, an output that an older gpushard wrote cannot be made again.
+    known = (
+        {content, _content((r.receipt for r in results), options, 1)}
+        if listing.cleaned
+        else {content}
+    )
+    if path and known & _existing(job, path, options.force):
         console.say(f"{path} already holds these results.")
         return results
     if listing.cleaned:
@@ -132,13 +180,15 @@ def _merge(origin: Origin, path: Path | None, options: MergeOptions) -> list[Res
         )
     if path is None:
         verify()  # first, as what is printed cannot be taken back
+        chunks = kinds.prepare(_request(origin, results, Path(os.devnull), "", options, False))
+        assert not callable(chunks)
         with storage_errors("standard output"):
             sys.stdout.flush()
-            sys.stdout.buffer.writelines(kinds.as_text(results, ""))
+            sys.stdout.buffer.writelines(chunks)
             sys.stdout.buffer.flush()
         return results
     try:
-        _write(origin, results, path, content, options)
+        _write(origin, results, path, content, options, in_parts)
     except Exception:
         verify()  # damage explains a failure better than its symptom, and all of it is marked
         raise
@@ -156,14 +206,23 @@ def _existing(job: Job, path: Path, force: bool) -> set[str]:
 
 
 def _write(
-    origin: Origin, results: list[Result], path: Path, content: str, options: MergeOptions
+    origin: Origin,
+    results: list[Result],
+    path: Path,
+    content: str,
+    options: MergeOptions,
+    in_parts: bool,
 ) -> None:
     job, plan, generation = origin.job, origin.plan, origin.generation
     storage.sweep(path.parent)
     before = _stamp(path)
     with storage_errors(path), storage.drafting(path.parent) as draft:
-        merge = Merge(plan, results, draft, path.name, options, _provenance(origin, results))
-        size, checksum = kinds.write(merge)
+        writer = kinds.prepare(_request(origin, results, draft, path.name, options, in_parts))
+        if callable(writer):
+            writer()
+        size, checksum = (
+            storage.measure(draft) if callable(writer) else text.write_chunks(writer, draft)
+        )
         storage.sync_contents(draft)
         generations.check_current(job, generation.number)
         if os.access(job.root, os.W_OK):
@@ -176,6 +235,20 @@ def _write(
     counted = f"{console.count(count, 'result')}, " if not plan.grid and (count or not size) else ""
     console.say(
         f"Wrote {path}: {counted}{console.size(size)}, from {console.count(len(results), 'shard')}."
+    )
+
+
+def _request(
+    origin: Origin,
+    results: list[Result],
+    draft: Path,
+    name: str,
+    options: MergeOptions,
+    in_parts: bool,
+) -> Merge:
+    provenance, declared = _provenance(origin, results), origin.header_declared
+    return Merge(
+        origin.job, origin.plan, results, draft, name, options, provenance, in_parts, declared
     )
 
 
@@ -226,6 +299,8 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
     """Say what weakens the promise that this output comes from one input and one model."""
     if note := generations.mixture(generation, [result.receipt for result in results]):
         console.warn(note)
+    for note in watched.notes(job):
+        console.say(note)
     for note in skipped.notes(result.receipt for result in results):
         console.say(f"Of the input, {note}")
     if blank := sum(result.receipt.blank_lines for result in results):

@@ -18,6 +18,10 @@ class MergeOptions(Options):
     partial: bool = flag(
         SWITCH, "Merge what is done, report the gaps, and exit 1.", changes_results=False
     )
+    first_header: bool = flag(SWITCH, "Where the results' headers differ, go by the first.")
+    keep_first_lines: bool = flag(
+        SWITCH, "Where it is in doubt, take no result's first line for a header."
+    )
     blend: bool = flag(
         SWITCH, "Average the tiles' overlaps with weights, instead of cropping them."
     )
@@ -36,6 +40,8 @@ class MergeOptions(Options):
     def __post_init__(self) -> None:
         if self.blend and self.labels:
             raise UsageError("--blend averages images and --labels joins segmentations. Give one.")
+        if self.first_header and self.keep_first_lines:
+            raise UsageError("--first-header and --keep-first-lines are opposites. Give one.")
         if self.preview and not self.preview.lower().endswith(".png"):
             raise UsageError(f"--preview takes a name that ends in .png, not {self.preview}.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import xxhash
@@ -9,7 +10,7 @@ import xxhash
 from gpushard.base import DamagedError, storage
 from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
-from gpushard.job import Plan, Receipt
+from gpushard.job import Job, Plan, Receipt, ResultKind
 from gpushard.merger.options import MergeOptions
 
 
@@ -22,10 +23,40 @@ class Result:
     def path(self) -> Path:
         return self.folder / self.receipt.file
 
-    @property
+    @cached_property
     def format(self) -> Format | None:
-        """The format of a command's arrays. Other results have none."""
-        return formats.named(self.receipt.kind)
+        """The format of the file, if it has one that we know.
+
+        Text and bytes are looked at again, as an older gpushard knew fewer formats.
+        """
+        if self.receipt.kind not in (ResultKind.TEXT, ResultKind.BYTES):
+            return formats.named(self.receipt.kind)
+        found = formats.of_file(self.path) if self.receipt.size else None
+        is_text = self.receipt.kind == ResultKind.TEXT
+        return found if found and found.is_text == is_text and not found.concatenates else None
+
+    @property
+    def family(self) -> str:
+        """Results of one family can be joined."""
+        if not self.format:
+            return ResultKind.TABLE if self.receipt.kind == ResultKind.ARRAYS else self.receipt.kind
+        if self.format.arrays or self.format.table:
+            return ResultKind.TABLE
+        return (self.format.text_form or self.format).name
+
+    @property
+    def has_values(self) -> bool:
+        if self.receipt.kind == ResultKind.CELLS:
+            return self.receipt.details["items"] is not None
+        uncounted = self.receipt.kind == ResultKind.BYTES or (self.format and self.format.is_opaque)
+        return bool(self.receipt.records_out or uncounted)
+
+    def after(self, start: int) -> Iterator[bytes]:
+        """The verified bytes from an offset on."""
+        for chunk in self.chunks():
+            if start < len(chunk):
+                yield chunk[start:]
+            start = max(0, start - len(chunk))
 
     def damage(self) -> str | None:
         try:
@@ -59,9 +90,13 @@ class Result:
 class Merge:
     """What a writer is asked for: to write at `draft` what belongs in an output called `name`."""
 
+    job: Job
     plan: Plan
     results: Sequence[Result]
     draft: Path
     name: str
     options: MergeOptions
     provenance: Mapping[str, object]
+    in_parts: bool = False  # whether the output is a folder with a file for each shard
+    header_declared: bool = False  # whether the user said how many header lines a result has
+    is_trial: bool = False  # whether these are only the first few results

@@ -1,61 +1,119 @@
-"""Write results that are arrays as a text table, with a line for each row."""
+"""Join results that are columns, whether they are kept as arrays, Arrow tables or Parquet files."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from gpushard.base import UsageError
-from gpushard.formats import result_arrays
-from gpushard.formats.arrays import row_bytes
-from gpushard.merger import arrays
-from gpushard.merger.results import Result
-
-_BYTES_AT_ONCE = 1 << 18  # as text they take some twenty times as much
+from gpushard.base import Error, UsageError
+from gpushard.formats.kinds import Format
+from gpushard.job import ResultKind
+from gpushard.merger.results import Merge, Result
 
 
-def joined(results: Sequence[Result], delimiter: bytes) -> Iterator[bytes]:
-    columns = {name: column for name, column in arrays.survey(results).items() if column.shape}
-    if not results[0].format and result_arrays.wants_header(results[0].path):
-        names = (_names(name, math.prod(column.shape[1:])) for name, column in columns.items())
-        yield delimiter.join(_quoted(one, delimiter) for group in names for one in group) + b"\n"
-    step = max(1, _BYTES_AT_ONCE // (sum(map(row_bytes, columns.values())) or 1))
-    for result in results:
-        with result_arrays.opened(result.path, result.format) as found:
-            lengths = {found[name].shape[0] for name in columns}
-            if len(lengths) > 1:
-                raise UsageError(
-                    f"The datasets of shard {result.receipt.shard} differ in length, so they do "
-                    "not form a table. Merge them into a .h5 file instead."
-                )
-            for start in range(0, max(lengths, default=0), step):
-                cells = [_cells(found[name][start : start + step], delimiter) for name in columns]
-                yield b"".join(delimiter.join(row) + b"\n" for row in zip(*cells, strict=True))
+def prepare(
+    merge: Merge, results: Sequence[Result], format: Format
+) -> Iterator[bytes] | Callable[[], None]:
+    """Arrays that agree are joined as they are. All else goes through Arrow."""
+    are_arrays = all(
+        r.receipt.kind == ResultKind.ARRAYS or (r.format and r.format.arrays) for r in results
+    )
+    if are_arrays:
+        from gpushard.merger import arrays
+
+        results = [result for result in results if result.has_values] or results
+        columns = arrays.survey(results)
+        if columns is not None and format.arrays:
+            return arrays.prepare(merge, results, columns, format)
+        if columns is not None and format.is_text and not format.json_rows:
+            return arrays.as_text(results, columns, format.delimiter.encode())
+    from gpushard.formats import arrow
+    from gpushard.merger import typed
+
+    try:
+        schema = _common_schema(results)
+    except arrow.ERRORS as error:
+        raise UsageError(
+            f"The results cannot be made into a table ({error}). Merge them into .h5."
+        ) from None
+    return typed.prepare(
+        merge, schema, (t for result in results for t in _conformed(result, schema)), format
+    )
 
 
-def _names(name: str, width: int) -> list[bytes]:
-    names = [name] if width == 1 else [f"{name}_{number}" for number in range(width)]
-    return [one.encode(errors="surrogateescape") for one in names]
+def _common_schema(results: Sequence[Result]) -> Any:
+    """Only where types were inferred from Python's values may a result lack a column."""
+    import pyarrow as pa
+
+    from gpushard.formats import arrow
+
+    fields: dict[
+        str, tuple[Any, int]
+    ] = {}  # each name, its field so far, and the shard it came from
+    metadata: dict[bytes, bytes] = {}
+    names: tuple[set[str], int] | None = None
+    for result in [result for result in results if result.has_values] or results:
+        shard = result.receipt.shard
+        for schema in _schemas(result):
+            if result.format:
+                names = names or (set(schema.names), shard)
+                if odd := names[0] ^ set(schema.names):
+                    name = odd.pop()
+                    here, there = (
+                        ("absent", "present") if name in names[0] else ("present", "absent")
+                    )
+                    raise _disagreement(shard, name, here, names[1], there)
+            metadata = (schema.metadata or {}) | metadata
+            for field in schema:
+                known, origin = fields.setdefault(field.name, (field, shard))
+                try:
+                    kind = arrow.common_type(known.type, field.type)
+                except arrow.ERRORS:
+                    raise _disagreement(shard, field.name, field.type, origin, known.type) from None
+                nullable = known.nullable or field.nullable or not result.format
+                fields[field.name] = known.with_type(kind).with_nullable(nullable), origin
+    return pa.schema([field for field, _ in fields.values()], metadata)
 
 
-def _cells(rows: Any, delimiter: bytes) -> list[bytes]:
-    """Each row's values, joined. Floats take the shortest form that reads back the same."""
-    if rows.dtype.names:
-        fields = [_cells(rows[field], delimiter) for field in rows.dtype.names]
-        return [delimiter.join(row) for row in zip(*fields, strict=True)]
-    flat = rows.reshape(len(rows), -1)
-    if rows.dtype.kind not in "SUO":
-        return [delimiter.join(row) for row in flat.astype("S").tolist()]
-    return [
-        delimiter.join(_quoted(_text(value), delimiter) for value in row) for row in flat.tolist()
-    ]
+def _disagreement(shard: int, name: str, kind: object, other: int, other_kind: object) -> Error:
+    return Error(
+        f"The results disagree: in shard {shard}, {name} is {kind}, but in shard {other} it is "
+        f"{other_kind}. Make the worker give the same "
+        "columns and types, and run it with --restart."
+    )
 
 
-def _text(value: Any) -> bytes:
-    if isinstance(value, str):
-        return value.encode(errors="surrogateescape")
-    return value if isinstance(value, bytes) else b",".join(value.astype("S").tolist())
+def _schemas(result: Result) -> Iterator[Any]:
+    from gpushard.formats import result_tables
+
+    path = result.verified()
+    if result.format and result.format.table:
+        yield result_tables.with_header(result.format.table().describe(path)[0])
+        return
+    for table in _tables(result):
+        yield table.schema
+        if result.receipt.kind != ResultKind.TABLE:  # arrays have one type throughout
+            return
 
 
-def _quoted(cell: bytes, delimiter: bytes) -> bytes:
-    special = (delimiter, b"\n", b"\r", b'"' if delimiter == b"," else b"\t")
-    return b'"%b"' % cell.replace(b'"', b'""') if any(map(cell.__contains__, special)) else cell
+def _tables(result: Result) -> Iterator[Any]:
+    from gpushard.formats import arrow, result_tables
+
+    if result.format and result.format.table:
+        return result.format.table().read(result.path, None, None)
+    if result.receipt.kind == ResultKind.TABLE:
+        return result_tables.tables(result.path)
+    if result.receipt.kind == ResultKind.CELLS:  # whose every row is None
+        return iter([arrow.table_of({}, result.receipt.records_out)])
+    return result_tables.of_arrays(result.path, result.format)
+
+
+def _conformed(result: Result, schema: Any) -> Iterator[Any]:
+    from gpushard.formats import arrow
+
+    try:
+        yield from (arrow.conformed(table, schema) for table in _tables(result))
+    except arrow.ERRORS as error:
+        raise Error(
+            f"The results disagree: a value of shard {result.receipt.shard} would change in the "
+            f"type that its column has elsewhere ({error}). Make the worker give one type, and run "
+            "it with --restart."
+        ) from None

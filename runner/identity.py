@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpushard.base import ChangedError, UsageError, flags, storage
 from gpushard.base.flags import Flag
@@ -20,6 +21,7 @@ class Identified:
     spec: WorkerSpec
     identity: Identity
     files: list[WorkerFile]
+    watched: dict[str, str | None]  # see job/watched.py
 
     @property
     def digest(self) -> str:
@@ -48,7 +50,17 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
             files += [_named_file(worker, flag, name) for name in flags.paths(value)]
         else:
             arguments[flag.spelled] = list(value) if isinstance(value, tuple) else value
-    return Identified(worker, Identity(arguments, {f.name: f.checksum for f in files}), files)
+    checksums = {file.name: file.checksum for file in files if file.role == "identity"}
+    ignored = {worker.path(name).resolve() for name in worker.common.no_track}
+    others = {file.name: file for file in files if file.name not in checksums}
+    watched = {
+        n: None if Path(f.paths[0]).resolve() in ignored else f.checksum for n, f in others.items()
+    }
+    files = [file for file in files if file.role == "identity"] + [
+        others[n] for n in others if watched[n]
+    ]
+    watched = dict.fromkeys(worker.common.no_track) | watched
+    return Identified(worker, Identity(arguments, checksums), files, watched)
 
 
 def digest_of(generation: Generation) -> str:

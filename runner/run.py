@@ -5,13 +5,23 @@ import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 
 from gpushard.base import console, parallel, storage
 from gpushard.base.errors import IncompleteError, InputError, StorageError, UsageError
-from gpushard.job import Generation, Job, Plan, WorkerSpec, generations, heartbeats, skipped
+from gpushard.job import (
+    Generation,
+    Job,
+    Plan,
+    Receipt,
+    WorkerSpec,
+    generations,
+    heartbeats,
+    skipped,
+    watched,
+)
 from gpushard.runner import devices
 from gpushard.runner.clusters import environment
 from gpushard.runner.devices import Slot
@@ -72,6 +82,7 @@ def run(
     worker: Identified,
     options: RunOptions,
     seating: AbstractContextManager[list[Seat]],
+    on_result: Callable[[Receipt], None],
 ) -> bool:
     """True if every shard is done; False if an array task left the rest to others."""
     began, task = time.monotonic(), environment.array_task()
@@ -84,10 +95,11 @@ def run(
         return True
     if done := len(plan.shards) - len(claims.unfinished):
         console.say(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
-    spec, files = worker.spec.to_json(), [asdict(file) for file in worker.files]
+    spec, names = worker.spec.to_json(), watched.names(job, generation.number)
+    files = [asdict(file) for file in worker.files if file.role == "identity" or file.name in names]
     setup = Setup(str(job.root), generation.number, generation.folder, spec, files, options.scratch)
     stays_loaded = kinds.kind_of(worker.spec).stays_loaded
-    work = Work(job, generation, setup, options, stays_loaded, may_leave=task is not None)
+    work = Work(job, generation, setup, options, stays_loaded, task is not None, on_result)
     try:
         with seating as seats, open_display() as display:
             monitor = Monitor(job, generation.number, plan, claims, display)

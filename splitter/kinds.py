@@ -39,12 +39,31 @@ def _tiles() -> InputKind:
     return tiles.make_plan, tiles.TileSource
 
 
+def _table() -> InputKind:
+    from gpushard.splitter.tables import plan, source
+
+    return plan.make_plan, source.TableSource
+
+
+def _packed() -> InputKind:
+    from gpushard.splitter import packed
+
+    return packed.make_plan, packed.PackedSource
+
+
 #: By the name that a plan has as its `kind`.
-_KINDS = {"text": _text, "arrays": _arrays, "files": _files, "tiles": _tiles}
+_KINDS = {
+    "text": _text,
+    "arrays": _arrays,
+    "files": _files,
+    "tiles": _tiles,
+    "table": _table,
+    "packed": _packed,
+}
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    kinds = {"tiles" if options.tile else _kind_of(named): named for named in names}
+    kinds = {"tiles" if options.tile else _kind_of(named, options): named for named in names}
     if len(kinds) > 1:
         mixed = " and ".join(f"{named} is {kind}" for kind, named in kinds.items())
         raise InputError(f"The inputs of one job must be of one kind, but {mixed}.")
@@ -59,7 +78,7 @@ def open_source(job: Job, plan: Plan) -> Source:
     return source(job, plan)
 
 
-def _kind_of(named: Named) -> str:
+def _kind_of(named: Named, options: SplitOptions) -> str:
     if named.kind == "pipe":
         return "text"
     is_folder = named.kind == "folder"
@@ -70,11 +89,11 @@ def _kind_of(named: Named) -> str:
         raise UsageError(
             f"{named} is an image or volume. Say how to cut it, as in --tile 128 --halo 16."
         )
-    if format and format.unpacker:
-        raise InputError(
-            f"{named} is a {format.name} file, which gpushard does not read. If it holds text, "
-            f"pipe it in: `{format.unpacker} FILE | gpushard split -`."
-        )
+    if format and format.is_opaque:
+        raise formats.unread(str(named), format)
     if named.inner:
         raise InputError(f"{named} is not an HDF5 file, so it has no {named.inner}.")
-    return "files" if is_folder else "text"
+    forced = formats.named(options.format or "")
+    if (format and format.table) or (forced and forced.table):
+        return "table"
+    return "files" if is_folder else "packed" if format and format.packed else "text"

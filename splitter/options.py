@@ -11,7 +11,7 @@ from gpushard.formats import kinds as formats
 
 MAX_SHARDS = 1_000_000
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-_TEXT_FORMATS = [format.name for format in formats.FORMATS if format.framing]
+_FORMATS = [format.name for format in formats.FORMATS if format.framing or format.table]
 
 # `submit` splits on the login node, so its tasks need none of these.
 flag = partial(flags.flag, submit="applied")
@@ -55,9 +55,9 @@ class SplitOptions(Options):
         Value("COLUMN"), "Keep consecutive rows with one value here together."
     )
     header: bool | None = flag(flags.YES_OR_NO, "Whether the first row is a header.")
-    format: str | None = flag(
-        flags.choice("FORMAT", *_TEXT_FORMATS), f"One of {', '.join(_TEXT_FORMATS)}."
-    )
+    format: str | None = flag(flags.choice("FORMAT", *_FORMATS), f"One of {', '.join(_FORMATS)}.")
+    keep_blank_lines: bool = flag(flags.SWITCH, "Take blank lines for records.")
+    as_stored: bool = flag(flags.SWITCH, "Read another program's HDF5 just as it is stored.")
     dataset: tuple[str, ...] | None = flag(
         flags.several("PATH"), "An HDF5 dataset. Repeat for aligned ones."
     )
@@ -84,10 +84,11 @@ class SplitOptions(Options):
 
     def given(self) -> dict[str, object]:
         """The options that are set, as a plan holds them."""
+        defaults = vars(SplitOptions())
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in vars(self).items()
-            if value is not None and name != "exclude"
+            if value != defaults[name] and name != "exclude"
         }
 
     def allow_only(self, what: str, *names: str) -> None:

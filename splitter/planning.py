@@ -3,8 +3,9 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from gpushard.base import ChangedError, UsageError, console, flags, processes, storage
+from gpushard.base import ChangedError, Error, UsageError, console, flags, processes, storage
 from gpushard.job import Input, Job, Plan, inputs, plan as plans
 from gpushard.job.leases import taking_turns
 from gpushard.splitter import kinds
@@ -35,6 +36,25 @@ def split(
         shards = console.count(len(plan.shards), "shard")
         console.say(f"{job.root} already has this plan: {shards}.")
     return plan
+
+
+def newcomers(job: Job, plan: Plan) -> str | None:
+    """A note for the user, if files have come into an input folder since the split."""
+    if not any(entry.kind == "folder" for entry in plan.inputs):
+        return None
+    outputs = [Path(path) for path in storage.read_each(job.outputs, lambda path, **_: path)]
+    try:
+        found = kinds.open_source(job, plan).newcomers()
+    except (OSError, Error):  # the folder cannot be seen from here
+        return None
+    found = [path for path in found if not any(map(Path(path).resolve().is_relative_to, outputs))]
+    if not found:
+        return None
+    named = ", ".join(found[:10]) + (f" and {len(found) - 10:,} more" if found[10:] else "")
+    return (
+        f"{console.count(len(found), 'file')} came into the input after the split, and will not be "
+        f"in the output: {named}. To include them, split into a new --job."
+    )
 
 
 def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool) -> None:

@@ -114,6 +114,7 @@ class TileSource(Source):
         super().__init__(job, plan)
         self.grid = Grid(**plan.details["grid"])
         self._places = list(zip(map(Path, plan.paths), plan.details["inner"], strict=True))
+        self._watches: dict[int, tuple[inputs.ArrayFolderWatch, Callable[[Any], Any]]] = {}
         keys = [PurePath(inner or path).stem for path, inner in self._places]
         self.keys = (
             keys if len(set(keys)) == len(keys) else [f"input{n + 1}" for n in range(len(keys))]
@@ -165,8 +166,17 @@ class TileSource(Source):
         )
 
     def check_untouched(self, index: int) -> None:
-        for entry in self.plan.inputs:
-            inputs.check_untouched(self.job, entry)
+        for number, entry in enumerate(self.plan.inputs):
+            if entry.kind != inputs.ARRAY_FOLDER:
+                inputs.check_untouched(self.job, entry)
+                continue
+            if number not in self._watches:
+                watch = inputs.ArrayFolderWatch(self.job, entry)
+                watch.check_untouched([])
+                with volume_files.opened(*self._places[number]) as found:
+                    self._watches[number] = watch, found.files
+            watch, files = self._watches[number]
+            watch.check_untouched(files(self.grid.box(index).slices))
 
     def _format(self, number: int) -> Format:
         """Of a command's {input}, which is a single file even where the volume is a folder."""

@@ -2,7 +2,9 @@
 
 import errno
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpushard.base import InputError, UsageError, parallel, storage
+from gpushard.base import UsageError, console, parallel, storage
 from gpushard.commands.options import FrequencyOptions
-from gpushard.formats import kinds as formats, streams
-from gpushard.formats.text import check_text
-from gpushard.merger import destination, text
+from gpushard.formats import calls
+from gpushard.merger import destination, kinds, text
 from gpushard.splitter import input_names
 from gpushard.splitter.input_names import Named
 
 _MEMORY = "1500MB"  # DuckDB's own count; the process takes somewhat more
-_COLUMNS = {
-    "chrom": pa.string(),
-    "pos": pa.int64(),
-    "strand": pa.string(),
-    "pos_in_strand": pa.int64(),
-    "read": None,
-    "read_strand": None,
-    "p0": pa.float64(),
-    "p1": pa.float64(),
-    "label": pa.int8(),
-    "kmer": pa.string(),
-}
-_USED = {name: kind for name, kind in _COLUMNS.items() if kind}
 
 # A site takes its strand and k-mer from its first call. They are keys here and looked up after,
 # because an aggregate over strings cannot spill to disk.
@@ -51,18 +39,29 @@ _SITES = """
     ) JOIN (SELECT n, chrom, pos, strand, pos_in_strand, kmer FROM variants) USING (n)
     ORDER BY chrom, pos
 """
-_TABLE = """printf('%s\t%d\t%s\t%d\t%.3f\t%.3f\t%d\t%d\t%d\t%.4f\t%s\n', chrom, pos, strand,
-    pos_in_strand, p0, p1, modified, coverage - modified, coverage, modified / coverage, kmer)"""
-_BED = """printf('%s\t%d\t%d\t.\t%d\t%s\t%d\t%d\t0,0,0\t%d\t%d\n', chrom, pos, pos + 1, coverage,
-    strand, pos, pos + 1, coverage, round_even(modified / coverage * 100, 0)::INTEGER)"""
+_TABLE = """printf('%s\t%d\t%s\t%s\t%.3f\t%.3f\t%d\t%d\t%d\t%.4f\t%s\n', chrom, pos, strand,
+    coalesce(pos_in_strand::TEXT, '.'), p0, p1, modified, coverage - modified, coverage,
+    modified / coverage, kmer)"""
+_BED = """printf('%s\t%d\t%d\t.\t%d\t%s\t%d\t%d\t0,0,0\t%d\t%d\n', chrom, pos, pos + 1,
+    least(coverage, 1000), strand, pos, pos + 1, coverage,
+    round_even(modified / coverage * 100, 0)::INTEGER)"""
 
 
-def write_sites(calls: Sequence[str], options: FrequencyOptions) -> None:
-    files = input_names.locate(calls)
+def write_sites(names: Sequence[str], options: FrequencyOptions) -> None:
+    files = input_names.locate(names)
     if folder := next((named for named in files if named.kind == "folder"), None):
         raise UsageError(f"{folder} is a folder. Name its files, as in {folder.path.name}/*.tsv.")
     names = list(map(str, files))
     path = destination.check(None, names, options.output, force=options.force, folder=False)
+    format, compression = kinds.formats_of(Path(options.output).name)
+    if not format.framing or format.json_rows or format.delimiter != "\t" or format.text_test:
+        raise UsageError(
+            f"{options.output}: `frequency` writes tab-separated text. Name it .tsv or .bed."
+        )
+    if ".bed" in Path(options.output.lower()).suffixes and not options.bed:
+        console.warn(
+            f"{options.output} is named like BED, but without --bed it gets deepsignal's table."
+        )
     scratch = Path(options.scratch or (path.parent if path else Path.cwd()))
     storage.sweep(scratch)
     try:
@@ -73,9 +72,10 @@ def write_sites(calls: Sequence[str], options: FrequencyOptions) -> None:
                 sys.stdout.buffer.writelines(lines)
                 sys.stdout.buffer.flush()
                 return
-            compression = formats.for_name(path.name).compression
+            if compression and compression.compression:
+                lines = compression.compression().compressed(lines)
             with destination.writing(path) as draft:
-                text.write_chunks(compression().compressed(lines) if compression else lines, draft)
+                text.write_chunks(lines, draft)
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
         reason = f"{str(error).splitlines()[0]} (--scratch names another folder to spill into)"
         raise OSError(errno.ENOSPC, reason, str(scratch)) from error
@@ -83,11 +83,14 @@ def write_sites(calls: Sequence[str], options: FrequencyOptions) -> None:
 
 def _lines(files: Sequence[Named], line: str, prob_cf: float, spill: Path) -> Iterator[bytes]:
     failures: list[BaseException] = []
+    stopping, left_out = threading.Event(), [0]
 
     def batches() -> Iterator[Any]:
         done = 0
         try:
-            for batch in (batch for named in files for batch in _calls(named)):
+            for batch in (batch for named in files for batch in calls.read(named.path, left_out)):
+                if stopping.is_set():
+                    return
                 yield batch.append_column("n", pa.array(np.arange(done, done + len(batch))))
                 done += len(batch)
         except Exception as error:  # DuckDB would turn it into one of its own
@@ -98,48 +101,29 @@ def _lines(files: Sequence[Named], line: str, prob_cf: float, spill: Path) -> It
         "temp_directory": str(spill),
         "threads": min(4, parallel.cores()),  # each needs its share of the memory
     }
-    with duckdb.connect(config=config) as database:
+    with duckdb.connect(config=config) as database, ThreadPoolExecutor(1) as thread:
+
+        def stoppable(work: Callable[[], Any]) -> Any:
+            """DuckDB works on another thread, so that this one can take a signal and stop it."""
+            future = thread.submit(work)
+            try:
+                return future.result()
+            except BaseException:
+                stopping.set()
+                while not future.done():
+                    database.interrupt()
+                    wait([future], 0.05)
+                raise
+
         database.execute("SET enable_progress_bar = false")
-        schema = pa.schema({**_USED, "n": pa.int64()})
+        schema = pa.schema({**calls.USED, "n": pa.int64()})
         database.register("calls", pa.RecordBatchReader.from_batches(schema, batches()))
-        database.execute(_VARIANTS, [prob_cf])
+        stoppable(lambda: database.execute(_VARIANTS, [prob_cf]))
         if failures:
             raise failures[0]
-        for batch in database.sql(_SITES.format(line=line)).to_arrow_reader(100_000):
+        if left_out[0]:
+            console.say(f"Left out {console.count(left_out[0], 'call')} with no place on a contig.")
+        sites = stoppable(lambda: database.sql(_SITES.format(line=line)).to_arrow_reader(100_000))
+        while (batch := stoppable(lambda: next(sites, None))) is not None:
             whole = pa.ListArray.from_arrays([0, len(batch)], batch.column(0))
             yield pc.binary_join(whole, "")[0].as_buffer().to_pybytes()
-
-
-def _calls(named: Named) -> Iterator[Any]:
-    stream = streams.opened(named.path)
-    head = stream.peek()
-    check_text(head, str(named))
-    if not head.strip():
-        raise InputError(f"{named} is empty: it holds no calls.")
-    done = 0
-    plain = named.kind == "file" and not formats.of_file(named.path)
-    try:
-        for batch in pyarrow.csv.open_csv(
-            pa.OSFile(str(named.path)) if plain else stream,
-            pyarrow.csv.ReadOptions(
-                column_names=list(_COLUMNS), use_threads=False, block_size=1 << 22
-            ),
-            pyarrow.csv.ParseOptions(delimiter="\t"),
-            pyarrow.csv.ConvertOptions(
-                column_types=_USED, include_columns=list(_USED), null_values=[]
-            ),
-        ):
-            p0, p1, label = (batch[name].to_numpy() for name in ("p0", "p1", "label"))
-            sound = (np.abs(p0 - 0.5) <= 0.5) & (np.abs(p1 - 0.5) <= 0.5) & (label >> 1 == 0)
-            if not sound.all():
-                raise InputError(
-                    f"{named}, row {done + sound.argmin() + 1:,}: the probabilities must be from "
-                    "0 to 1, and the label 0 or 1."
-                )
-            done += len(batch)
-            yield batch
-    except pa.ArrowInvalid as error:
-        raise InputError(
-            f"{named} is cut off, or does not hold deepsignal's 10 tab-separated columns of calls "
-            f"without a header: {str(error)[:200]}"
-        ) from None

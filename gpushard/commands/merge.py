@@ -27,8 +27,12 @@ def merge_generation(
 ) -> None:
     """A run names its own generation, so that it never merges another worker's results."""
     identity.check_submitted(identity.digest_of(generation))
+    merging.merge(origin_of(job, plan, generation), output, options)
+
+
+def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:
     worker = workers.restore(generation.worker)
-    gathers = workers.describe(worker).gathers
-    merging.merge(
-        merging.Origin(job, plan, generation, workers.label(worker), gathers), output, options
+    found = workers.describe(worker)
+    return merging.Origin(
+        job, plan, generation, workers.label(worker), found.gathers, found.header_declared
     )

@@ -1,14 +1,24 @@
 """`run` from end to end: refuse what cannot work, then split, compute and merge."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 from gpushard.base import DamagedError, console
-from gpushard.commands.merge import merge_generation
+from gpushard.commands.merge import merge_generation, origin_of
 from gpushard.commands.options import RunRequest
-from gpushard.job import Generation, Job, Plan, WorkerSpec, generations, inputs, plan as plans
+from gpushard.job import (
+    Generation,
+    Job,
+    Plan,
+    Receipt,
+    WorkerSpec,
+    generations,
+    inputs,
+    plan as plans,
+)
 from gpushard.job.leases import lease_seconds
 from gpushard.merger import destination, merging
 from gpushard.runner import devices, identity, run as running
@@ -17,6 +27,8 @@ from gpushard.runner.identity import Identified
 from gpushard.runner.options import RunOptions
 from gpushard.runner.workers import kinds as workers
 from gpushard.splitter import input_names, planning
+
+_REHEARSED = 3
 
 
 def run_job(request: RunRequest) -> None:
@@ -32,13 +44,14 @@ def run_job(request: RunRequest) -> None:
 
             stack.enter_context(cluster.connected(wanted.ray))
             seating = partial(cluster.seats, job, worker.spec.directory, wanted)
-        plan = planned(job, request)
+        plan = planned(job, request, worker)
         if wanted.ray is None:
             running.check_scratch(job, plan, worker.spec, options.scratch)
         generation = enter(job, worker, options)
+        rehearsal = _rehearsal(origin_of(job, plan, generation), request)
         # Results that turn out to be damaged when merging are computed once more.
         for last_round in (False, True):
-            finished = running.run(job, plan, generation, worker, options, seating())
+            finished = running.run(job, plan, generation, worker, options, seating(), rehearsal)
             inputs.verify(
                 job, [entry for entry in plan.inputs if entry.kind == inputs.ARRAY_FOLDER]
             )
@@ -70,14 +83,37 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
     return worker
 
 
-def planned(job: Job, request: RunRequest) -> Plan:
+def planned(job: Job, request: RunRequest, worker: Identified) -> Plan:
     """The job's plan, which is made now if inputs are named and it has none."""
-    how, accept = request.splitting, request.running.accept_input
+    how, accept, existed = request.splitting, request.running.accept_input, job.plan.exists()
     if names := request.places.input:
-        return planning.split(job, names, how, resuming=True, accept_input=accept)
-    plan = plans.load(job)
-    planning.check_options(job, plan, how, resuming=True)
-    return replace(plan, inputs=inputs.verify(job, plan.inputs, accept=accept))
+        plan = planning.split(job, names, how, resuming=True, accept_input=accept)
+    else:
+        plan = plans.load(job)
+        planning.check_options(job, plan, how, resuming=True)
+        plan = replace(plan, inputs=inputs.verify(job, plan.inputs, accept=accept))
+    if request.places.output is not None:
+        merging.check_name(
+            plan, request.places.output, gathers=workers.describe(worker.spec).gathers
+        )
+    if existed and (note := planning.newcomers(job, plan)):
+        console.warn(note)
+    return plan
+
+
+def _rehearsal(origin: merging.Origin, request: RunRequest) -> Callable[[Receipt], None]:
+    """A function that is shown each new receipt, and tries the merge on the first few."""
+    receipts: list[Receipt] = []
+    folder, output = origin.generation.results(origin.job), request.places.output
+    for shard, number in list(folder.list().done.items())[:1] if output is not None else ():
+        receipts += filter(None, [folder.read(shard, number)])
+
+    def show(receipt: Receipt) -> None:
+        if output is not None and len(receipts) < _REHEARSED and receipt.size:
+            receipts.append(receipt)
+            merging.rehearse(origin, receipts, output, request.merging)
+
+    return show
 
 
 def enter(job: Job, worker: Identified, options: RunOptions) -> Generation:
@@ -91,6 +127,7 @@ def enter(job: Job, worker: Identified, options: RunOptions) -> Generation:
         restart=options.restart,
         keep_results=options.keep_results,
         opened_by=task.array if task else None,
+        watching=worker.watched,
         check=lambda current: identity.check_submitted(identity.digest_of(current)),
     )
 

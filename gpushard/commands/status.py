@@ -5,9 +5,10 @@ from textwrap import indent
 from typing import Any
 
 from gpushard.base import console
-from gpushard.job import Job, generations, heartbeats, plan as plans, results, skipped
+from gpushard.job import Job, generations, heartbeats, plan as plans, results, skipped, watched
 from gpushard.job.results import Listing, Receipt, ResultFolder
 from gpushard.runner.workers import kinds as workers
+from gpushard.splitter import planning
 
 _FAILURES_SHOWN = 10
 
@@ -45,6 +46,7 @@ def gather(job: Job) -> dict[str, Any]:
     speed = sum(run.weight_per_second for run in runs)
     waiting = len(plan.shards) - len(done) - len(running) - len(failed)
     state = "running" if runs else "failed" if failed else "stopped" if generation else "new"
+    newcomers = planning.newcomers(job, plan)
     worker = generation and workers.restore(generations.last_worker(job, generation))
     return {
         "job": str(job.root),
@@ -66,7 +68,7 @@ def gather(job: Job) -> dict[str, Any]:
         "running": [running[shard] for shard in sorted(running)],
         "failed": failed,
         "devices": _devices(receipts, runs),
-        "notes": _notes(job, generation, listing, receipts),
+        "notes": _notes(job, generation, listing, receipts) + ([newcomers] if newcomers else []),
     }
 
 
@@ -92,7 +94,7 @@ def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[
 def _notes(
     job: Job, generation: generations.Generation | None, listing: Listing, receipts: list[Receipt]
 ) -> list[str]:
-    notes = skipped.notes(receipts)
+    notes = skipped.notes(receipts) + watched.notes(job)
     if generation and (mixture := generations.mixture(generation, receipts)):
         notes.append(mixture)
     if damaged := listing.damaged | (listing.done.keys() - {receipt.shard for receipt in receipts}):

@@ -44,7 +44,7 @@ def submit(request: RunRequest, options: SlurmOptions, typed: Sequence[str]) -> 
     slurm.check(array(tasks), gpus=True)
     if merge:
         slurm.check(merge, gpus=False)
-    shards = len(run.planned(job, request).shards)
+    shards = len(run.planned(job, request, worker).shards)
     results = _enter_generation(job, request, worker, options).results(job)
     results.tidy()
     left = shards - len(results.list().done)
@@ -109,7 +109,8 @@ def _scripts(
     array = partial(slurm_scripts.array, options, name, directory, task)
     if request.places.output is None:
         return array, None
-    output = f"--output={os.path.abspath(request.places.output)}"
+    slash = os.sep * request.places.output.endswith(os.sep)  # which asks for a folder of parts
+    output = f"--output={os.path.abspath(request.places.output)}{slash}"
     merge = [*_GPUSHARD, "merge", place, *flags.passed_on(request.merging), output]
     return array, slurm_scripts.merge(options, name, directory, merge, again)
 

@@ -64,7 +64,7 @@ def describe(array: Any) -> str:
     dtype = array.dtype
     if dtype.kind in "SU":
         name = "bytes" if dtype.kind == "S" else "str"
-    elif dtype.kind == "O":
+    elif dtype.kind in "OT":
         import h5py
 
         ragged = None if h5py.check_string_dtype(dtype) else h5py.check_vlen_dtype(dtype)

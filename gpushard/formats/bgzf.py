@@ -7,13 +7,13 @@ from typing import BinaryIO
 
 from isal import igzip, isal_zlib
 
-from gpushard.base import parallel
+from gpushard.base import parallel, storage
 
 _TEXT_BYTES = 0xFF00  # so that a block fits in 64 KiB even if it does not compress
 _BLOCKS_AT_ONCE = 16
 _HEADER = bytes.fromhex("1f8b08040000000000ff060042430200")
 _TRAILER = struct.Struct("<II")
-_END = _HEADER + bytes.fromhex("1b000300") + bytes(_TRAILER.size)
+END = _HEADER + bytes.fromhex("1b000300") + bytes(_TRAILER.size)
 
 
 def decompressed(stream: BinaryIO, size: int) -> Iterator[bytes]:
@@ -28,22 +28,32 @@ def decompressed(stream: BinaryIO, size: int) -> Iterator[bytes]:
 def lacks_end(head: bytes, tail: bytes) -> bool:
     """BGZF ends with an empty block. Plain gzip has no such mark."""
     is_bgzf = head[:4] == _HEADER[:4] and head[12:14] == b"BC"
-    return is_bgzf and not tail.endswith(_END[len(_HEADER) :])
+    return is_bgzf and not tail.endswith(END[len(_HEADER) :])
 
 
 def compressed(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    yield from parallel.ordered(_blocks, _regrouped(chunks, _TEXT_BYTES * _BLOCKS_AT_ONCE))
-    yield _END
+    yield from blocks(chunks)
+    yield END
 
 
-def _regrouped(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    held = bytearray()
-    for chunk in chunks:
-        held += chunk
-        while len(held) >= size:
-            yield bytes(held[:size])
-            del held[:size]
-    yield bytes(held)
+def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Compressed blocks, without the empty one that ends a file."""
+    return parallel.ordered(_blocks, storage.regrouped(chunks, _TEXT_BYTES * _BLOCKS_AT_ONCE))
+
+
+def read_block(file: BinaryIO) -> bytes:
+    """The data of the block at which the file stands. Raises EOFError if there is none."""
+    head = file.read(len(_HEADER) + 2)
+    if len(head) < len(_HEADER) + 2:
+        raise EOFError("it ends early")
+    if head[:4] != _HEADER[:4] or head[12:14] != b"BC":
+        raise ValueError("it is not in bgzip's blocks")
+    try:
+        return zlib.decompress(
+            head + file.read(int.from_bytes(head[-2:], "little") + 1 - len(head)), 31
+        )
+    except zlib.error as error:
+        raise ValueError(str(error)) from None
 
 
 def _blocks(text: bytes) -> bytes:

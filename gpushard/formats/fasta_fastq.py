@@ -1,12 +1,16 @@
 """Where FASTA and FASTQ records begin and end."""
 
 import re
+from array import array
+from collections.abc import Iterable
 from dataclasses import dataclass
 from io import BytesIO
 
 from gpushard.formats.text import BOM, FramingError, Lines, is_blank
 
 _FASTA_START = re.compile(rb"(?<=\n)(?=>)")
+# Letters with gaps and stops. Words in lower case are told from it by letters that no base has.
+_SEQUENCE = re.compile(rb"[A-Z*.acgtunrykmswbdhvx-]*|[A-Za-z*.-]{0,40}[A-Z]{8}[A-Za-z*.-]*")
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,9 @@ class Fastq(Lines):
     def plain(self, record: bytes) -> bytes:
         return b"\n".join(line.rstrip() for line in record.split(b"\n")[:4])
 
+    def group(self, record: bytes) -> bytes | None:
+        return read_name(title(record)).encode("latin-1")
+
     def _scan(self, block: bytes) -> list[bytes]:
         records: list[bytes] = []
         lines = BytesIO(block)
@@ -80,9 +87,33 @@ class Fastq(Lines):
         return records
 
 
+def title(record: bytes) -> str:
+    """The first word of a record's first line, without its marker."""
+    words = record[:1024].removeprefix(BOM)[1:].partition(b"\n")[0].split(None, 1)
+    return words[0].decode("latin-1") if words else ""
+
+
+def read_name(name: str) -> str:
+    """The name that a read shares with its mate."""
+    return name[:-2] if name[-2:] in ("/1", "/2") else name
+
+
+def count_reads(names: Iterable[str]) -> int:
+    """The number of different reads, wherever their records lie, in eight bytes for each."""
+    buckets, previous = [array("q") for _ in range(256)], None
+    for name in names:
+        if name != previous or name == "*":  # a star is a read without a name
+            key = hash(read_name(name) if name != "*" else len(buckets[0]) + 0.5)
+            buckets[key % 256 if name != "*" else 0].append(key)
+        previous = name
+    return sum(len(set(bucket)) for bucket in buckets)
+
+
 def is_fasta(head: bytes) -> bool:
-    lines = _first_lines(head)
-    return lines[0].startswith(b">") and not any(b"\t" in line for line in lines[1:2])
+    """Text is not FASTA for beginning with >. What lies between the titles must be sequence."""
+    lines = head.removeprefix(BOM).lstrip()[:100_000].split(b"\n")
+    sequence = b"".join(line.strip() for line in lines if not line.startswith(b">"))
+    return lines[0].startswith(b">") and bool(_SEQUENCE.fullmatch(sequence))
 
 
 def is_fastq(head: bytes) -> bool:

@@ -5,20 +5,32 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import h5py
 
 from gpushard.base import InputError, UsageError, reading
-from gpushard.formats import hdf5
-from gpushard.formats.arrays import Arrays, Contents, Members, Selection
+from gpushard.formats import hdf5, hdf5_dialects
+from gpushard.formats.arrays import Arrays, Column, Contents, Members, Selection
 
 _LISTED = 30
 
 
-def choose(path: Path, inner: str | None, wanted: Sequence[str]) -> Selection:
+def choose(path: Path, inner: str | None, wanted: Sequence[str], *, as_stored: bool) -> Selection:
     members, grouped = _members(path, inner, wanted)
+    with reading(path), hdf5.read(path) as file:
+        if len(members) > 1 and not grouped:
+            if not as_stored and (top := next(iter(members.values()))).count("/") > 1:
+                hdf5_dialects.check(path, file, top)  # which explains such a file better
+            raise UsageError(
+                f"{path} holds several datasets: {_listing(file)}. Name one as {path.name}:/NAME, "
+                f"several with --dataset, or all of a group's as {path.name}:/GROUP "
+                f"(here {path.name}:/)."
+            )
+        for member in () if as_stored else members.values():
+            hdf5_dialects.check(path, file, member)
     with opened(path, members) as arrays:
         return Selection(members, grouped, _linked_files(path, arrays))
 
@@ -34,17 +46,14 @@ def opened(path: Path, members: Members | None = None) -> Iterator[Arrays]:
         yield found
 
 
+def check(columns: Mapping[str, Column]) -> None:
+    with h5py.File(BytesIO(), "w") as file:
+        _create(file, columns)
+
+
 def write(path: Path, contents: Contents) -> None:
     with hdf5.create(path) as file:
-        for name, column in contents.columns.items():
-            try:
-                file.create_dataset(
-                    name, column.shape, hdf5.storable(column.dtype), column.constant
-                )
-            except (ValueError, TypeError) as error:
-                raise UsageError(
-                    f"HDF5 cannot hold the result {name!r} ({error}). Merge into a .tsv instead."
-                ) from error
+        _create(file, contents.columns)
         if contents.like:
             with hdf5.read(contents.like) as original:
                 for name in contents.described:
@@ -56,6 +65,16 @@ def write(path: Path, contents: Contents) -> None:
         for name, rows in contents.slabs:
             hdf5.put(file[name], filled[name], rows)
             filled[name] += len(rows)
+
+
+def _create(file: h5py.File, columns: Mapping[str, Column]) -> None:
+    for name, column in columns.items():
+        try:
+            file.create_dataset(name, column.shape, hdf5.storable(column.dtype), column.constant)
+        except (ValueError, TypeError) as error:
+            raise UsageError(
+                f"HDF5 cannot hold the result {name!r} ({error}). Merge into a .tsv instead."
+            ) from error
 
 
 def _members(path: Path, inner: str | None, wanted: Sequence[str]) -> tuple[dict[str, str], bool]:
@@ -77,12 +96,6 @@ def _members(path: Path, inner: str | None, wanted: Sequence[str]) -> tuple[dict
                 members[key] = f"{prefix}/{key}"
         if not members:
             raise InputError(f"{path} is empty: it holds no dataset with rows.")
-        if len(members) > 1 and not grouped:
-            raise UsageError(
-                f"{path} holds several datasets: {_listing(file)}. Name one as {path.name}:/NAME, "
-                f"several with --dataset, or all of a group's as {path.name}:/GROUP "
-                f"(here {path.name}:/)."
-            )
         return members, grouped
 
 

@@ -1,6 +1,6 @@
 """.npy files, a few rows at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -45,7 +45,7 @@ def save(path: Path, array: Any) -> None:
         file.write(array.data)
 
 
-def choose(path: Path, inner: str | None, wanted: Sequence[str]) -> Selection:
+def choose(path: Path, inner: str | None, wanted: Sequence[str], *, as_stored: bool) -> Selection:
     if inner or wanted:
         raise UsageError(f"{path} is a .npy file, which has no datasets to name.")
     return Selection({"data": ""}, grouped=False)
@@ -58,15 +58,18 @@ def opened(path: Path, members: Members | None = None) -> Iterator[Arrays]:
     yield dict.fromkeys(members or ["output"], array)
 
 
-def write(path: Path, contents: Contents) -> None:
-    columns = {name: column for name, column in contents.columns.items() if column.shape}
+def check(columns: Mapping[str, Column]) -> None:
+    columns = {name: column for name, column in columns.items() if column.shape}
     if len(columns) > 1 or any(column.dtype.hasobject for column in columns.values()):
         held = ", ".join(f"{name}: {describe(c)}" for name, c in columns.items())
         raise UsageError(
             f"A .npy file holds one array of fixed width, and the results are {held}. "
             "Merge them into a .h5 or .tsv file instead."
         )
-    column = next(iter(columns.values()), Column(np.dtype(float), (0,)))
+
+
+def write(path: Path, contents: Contents) -> None:
+    column = next((c for c in contents.columns.values() if c.shape), Column(np.dtype(float), (0,)))
     with open(path, "xb") as file:
         write_header(file, column.dtype, column.shape)
         for _, rows in contents.slabs:

@@ -20,6 +20,12 @@ def blocks(path: Path) -> Iterator[bytes]:
             sys.stdin.buffer if path == Path(PIPE) else stack.enter_context(open(path, "rb"))
         )
         stream, format = io.BufferedReader(raw), formats.of_bytes(raw.head)
+        if format and format.is_opaque:
+            raise formats.unread(str(path), format)
+        if format and not format.compression and not format.is_text:
+            raise InputError(
+                f"{path} is {format.name.upper()}, not text. Such an input must be a file."
+            )
         if not format or not format.compression:
             yield from iter(partial(stream.read, CHUNK), b"")
             return
@@ -49,7 +55,7 @@ class _Watched(io.RawIOBase):
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        self.head = self._unread = stream.read(16)
+        self.head = self._unread = stream.read(4096)
         self.tail = b""
 
     def readable(self) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from io import BytesIO
 
@@ -13,6 +13,9 @@ MAX_RECORD = 1 << 30
 TOO_LONG = "a line or record is over the limit of 1 GiB"
 BLOCK = 1 << 20
 COMMENT = re.compile(rb"#|@(?:HD|SQ|RG|PG|CO)\t")  # the second is the header of SAM
+NUMBER = re.compile(r"(?i)[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|inf|infinity)")
+#: What stands for a missing value, in lower case.
+MISSING = frozenset(("", ".", "-", "na", "n/a", "#n/a", "nan", "null", "none"))
 _BLANK_AFTER_FIRST = re.compile(rb"\n[ \r]*(?=\n)")
 _BLANK = re.compile(rb"(?:\xef\xbb\xbf)?[ \r]*(?:\n|\Z)")
 
@@ -37,6 +40,8 @@ def without_line_end(record: bytes) -> bytes:
 class Lines:
     """One record a line. The base of the formats whose records can be longer."""
 
+    keep_blank: bool = field(default=False, kw_only=True)  # whether blank lines are records
+
     unfinished = "the record is cut off"
     multiline = False  # whether a record may span lines
     quoted = False  # whether quotes can hide a line end, so that a cut cannot be found by seeking
@@ -59,6 +64,14 @@ class Lines:
         """A record as a Python worker is given it."""
         return record.removesuffix(b"\n").removesuffix(b"\r")
 
+    def is_skipped(self, line: bytes) -> bool:
+        """Whether one of the pieces from `split` is no record."""
+        return not self.keep_blank and is_blank(line)
+
+    def group(self, record: bytes) -> bytes | None:
+        """What consecutive records share if the format itself keeps them in one shard."""
+        return None
+
     def count(self, block: bytes) -> tuple[int, int]:
         """The numbers of records and of blank lines."""
         lines = block.count(b"\n")
@@ -66,7 +79,7 @@ class Lines:
         if tail := block[block.rfind(b"\n") + 1 :]:
             lines += 1
             blank += is_blank(tail)
-        return lines - blank, blank
+        return (lines, 0) if self.keep_blank else (lines - blank, blank)
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,8 @@ class Csv(Lines):
     def boundary(self, block: bytes) -> int:
         whole = super().boundary(block)
         if b'"' not in block:
+            return whole
+        if len(block) >= BLOCK and _is_plainly_closed(block[:whole], self.delimiter):
             return whole
         return whole - len(self._scan(block[:whole])[1])
 
@@ -96,7 +111,7 @@ class Csv(Lines):
         if b'"' not in block:
             return super().count(block)
         records = self.split(block)
-        blank = sum(map(is_blank, records))
+        blank = sum(map(self.is_skipped, records))
         return len(records) - blank, blank
 
     def _scan(self, block: bytes) -> tuple[list[bytes], bytes]:
@@ -114,6 +129,17 @@ class Csv(Lines):
             else:
                 open_lines.append(line)
         return records, b"".join(open_lines)
+
+
+def _is_plainly_closed(block: bytes, delimiter: str) -> bool:
+    """A quick test for a large block: its quotes come in pairs, and each pair begins a cell."""
+    import numpy as np
+
+    data = np.frombuffer(block, np.uint8)
+    quotes = np.flatnonzero(data == ord('"'))
+    # The byte before the block's first is taken from its end, which is a line end.
+    before = data[quotes[::2] - 1]
+    return len(quotes) % 2 == 0 and bool(np.isin(before, [*b'\n"', ord(delimiter)]).all())
 
 
 @cache

@@ -6,25 +6,36 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpushard.base import AttemptError
+from gpushard.formats.cells import Types
 from gpushard.interfaces.source import Batch
 from gpushard.job import Remark
 
 
 @dataclass(frozen=True)
 class TextResults:
-    """Results as whole lines."""
+    """Results as whole lines. With `types`, they are rows of cells, as in formats/cells.py."""
 
     data: bytes
+    count: int
+    types: Types | None = None
+
+
+@dataclass(frozen=True)
+class NoResults:
+    """A batch for each of whose records the result is None."""
+
     count: int
 
 
 @dataclass(frozen=True)
 class ArrayResults:
-    """Results as named arrays of `count` rows each."""
+    """Results as named arrays of `count` rows each, from NumPy or Arrow."""
 
     columns: dict[str, Any]
     count: int
     header: bool = False  # whether a text output should begin with their names
+    inferred: bool = False  # whether types and shapes were inferred, and so may differ by batch
+    as_table: bool = False  # whether to keep them as a table even if they are plain arrays
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class TileResult:
     count: int = 1
 
 
-BatchResults = TextResults | ArrayResults | TileResult
+BatchResults = TextResults | NoResults | ArrayResults | TileResult
 
 
 class Engine(ABC):
@@ -66,7 +77,12 @@ def nan_error(batch: Batch, position: int) -> AttemptError:
 
 
 def refuse_nan(array: Any, batch: Batch) -> None:
-    if array.dtype.kind in "fc" and (found := array != array).any():
+    if not hasattr(array, "dtype"):
+        from gpushard.formats import arrow
+
+        if (at := arrow.first_nan(array)) is not None:
+            raise nan_error(batch, at)
+    elif array.dtype.kind in "fc" and (found := array != array).any():
         raise nan_error(batch, int(found.reshape(len(array), -1).any(axis=1).argmax()))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+from gpushard.base import InputError
 from gpushard.formats.text import Lines
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.job import Job, Plan, inputs
@@ -52,8 +53,18 @@ class Tally:
 class Rows(Protocol):
     """An input that is a table of text."""
 
+    plan: Plan
+
     def table_rows(self, index: int, size: int) -> Iterator[Batch]:
         """A shard's rows as bytes, for a model that parses them itself."""
+
+
+def first_rows(source: Rows, size: int) -> tuple[int, Batch]:
+    """The first batch of a table, and its shard. Shards before that hold only empty rows."""
+    for index in range(len(source.plan.shards)):
+        for batch in source.table_rows(index, size):
+            return index, batch
+    raise InputError(f"{source.plan.paths[0]} is empty: none of its rows has a cell filled.")
 
 
 @runtime_checkable
@@ -86,7 +97,7 @@ class Source(ABC):
 
     default_expect = "rows"
     streams = True  # whether a command can read a shard as it is made; if not, it is staged first
-    multiline = False  # whether a record may span lines
+    is_columnar = False  # whether a Python worker gets columns even without --columns
 
     def __init__(self, job: Job, plan: Plan) -> None:
         self.job = job
@@ -117,6 +128,18 @@ class Source(ABC):
     def output_framing(self, index: int, head: bytes) -> Lines:
         """How to count the results in a command's output that begins with `head`."""
         return Lines()
+
+    def count_reads(self, index: int) -> int | None:
+        """The number of different read names in a shard, if its records have such names."""
+        return None
+
+    def holds_alignments(self, index: int) -> bool:
+        """Whether a read may have several records that are not reads themselves, as in BAM."""
+        return False
+
+    def newcomers(self) -> list[str]:
+        """The files that have come into an input folder since the split."""
+        return []
 
     def staged_bytes(self, index: int) -> int:
         """About how much room `stage` needs."""

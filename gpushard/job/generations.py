@@ -4,12 +4,13 @@ A job gets a new generation whenever it is restarted or its worker changes. Only
 highest number is current, and a run that finds its own outdated stops.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from gpushard.base import ChangedError, InputError, console, storage
+from gpushard.job import watched
 from gpushard.job.paths import Job
 from gpushard.job.results import Receipt, ResultFolder
 from gpushard.job.worker_spec import Saved, WorkerSpec
@@ -103,10 +104,12 @@ def enter(
     restart: bool = False,
     keep_results: bool = False,
     opened_by: str | None = None,
+    watching: Mapping[str, str | None] | None = None,
     check: Callable[[Generation], None] = lambda _: None,
 ) -> Generation:
     """Join the current generation if it is this worker's, or open the next.
 
+    `watching` has the checksums of the files that `watched` describes.
     `check` is shown the current generation first, and may refuse it by raising.
     """
     job.generations.mkdir(exist_ok=True)
@@ -114,7 +117,10 @@ def enter(
     while True:  # until this run has opened a generation, or has joined another run's
         if old := latest(job):
             check(old)
+        changes = identity.differences(old.identity) if old else []
         if old and old.identity == identity:
+            changes = watched.changes(job, old.number, watching or {})
+        if old and old.identity == identity and not changes:
             restarted_by_peer = opened_by is not None and old.opened_by == opened_by
             if not restart or restarted_by_peer:
                 generation = old
@@ -124,7 +130,7 @@ def enter(
             if not keep_results:
                 raise ChangedError(
                     f"The worker is not the one that made this job's {len(done):,} finished "
-                    f"shards: {'; '.join(identity.differences(old.identity))}. Use --restart to "
+                    f"shards: {'; '.join(changes)}. Use --restart to "
                     "discard those results, --keep-results to keep them, or another --job."
                 )
             folder = old.folder
@@ -135,6 +141,7 @@ def enter(
             break
     if storage.digest(last_worker(job, generation)) != storage.digest(settings):
         storage.replace_json(job.last_worker(generation.number), settings)
+    watched.remember(job, generation.number, {k: v for k, v in (watching or {}).items() if v})
     _make_folders(job, generation)
     _remove_outdated_results(job, generation)
     return generation

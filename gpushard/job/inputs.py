@@ -1,7 +1,7 @@
 """What the plan remembers of each input, and whether the file on disk is still that one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -34,14 +34,23 @@ def fingerprint(job: Job, path: Path) -> Input:
     """Describe a file as it is now. One of up to 4 MiB is hashed whole, a larger one in parts."""
     if path.is_dir():
         return _array_folder(job, path)
+    stat, digest = sample(path)
+    return Input(str(path), os.path.relpath(path, job.root), stat.st_size, stat.st_mtime_ns, digest)
+
+
+def sample(path: Path) -> tuple[os.stat_result, str]:
     hasher = xxhash.xxh3_128()
     with open(path, "rb", buffering=0) as file:
         stat = os.fstat(file.fileno())
         last = max(0, stat.st_size - _SAMPLE_BYTES)
         for offset in sorted({last * step // (_SAMPLES - 1) for step in range(_SAMPLES)}):
             hasher.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
-    relative = os.path.relpath(path, job.root)
-    return Input(str(path), relative, stat.st_size, stat.st_mtime_ns, hasher.hexdigest())
+    return stat, hasher.hexdigest()
+
+
+def folder(job: Job, path: Path, size: int = 0) -> Input:
+    """Describe a folder of files. The files themselves are checked with their shards."""
+    return Input(str(path), os.path.relpath(path, job.root), size, 0, "", "folder")
 
 
 def _array_folder(job: Job, path: Path) -> Input:
@@ -125,6 +134,34 @@ def check_untouched(job: Job, entry: Input) -> None:
         if (stat.st_size, stat.st_mtime_ns) == (entry.size, entry.mtime_ns):
             return
     _verified(job, entry, accept=False)
+
+
+class ArrayFolderWatch:
+    """The cheap check for a Zarr or N5 array, whose files are too many to list after each tile."""
+
+    def __init__(self, job: Job, entry: Input) -> None:
+        self._job = job
+        self._entry = entry
+        self._verified_at = -1  # the newest change time within it, when it was last verified
+
+    def check_untouched(self, read: Iterable[Path]) -> None:
+        """`read` has the files that a tile may have been read from. Not all of them need exist."""
+        root = Path(self._entry.path)
+        # A file that is removed or replaced shows in the time of its folder.
+        paths = {root / above for path in read for above in (path, *path.parents)}
+        if 0 <= _newest_change(paths) <= self._verified_at:
+            return
+        newest = _newest_change([root, *root.rglob("*")])
+        _verified(self._job, self._entry, accept=False)
+        self._verified_at = newest
+
+
+def _newest_change(paths: Iterable[Path]) -> int:
+    newest = -1
+    for path in paths:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            newest = max(newest, path.stat().st_ctime_ns)
+    return newest
 
 
 def _when(entry: Input) -> str:

@@ -29,6 +29,7 @@ class Job:
     accepted_inputs = _Within("accepted-inputs.json")
     all_prepared = _Within("prepared")
     generations = _Within("generations")
+    all_written = _Within("generations/written")
     all_results = _Within("results")
     remarks = _Within("unusable-reads.tsv")
     locks = _Within("claims")
@@ -69,6 +70,12 @@ class Job:
 
     def last_worker(self, number: int) -> Path:
         return self.generations / f"{number}.worker.json"
+
+    def watched(self, number: int) -> Path:
+        return self.generations / f"{number}.watched.json"
+
+    def written(self, name: str) -> Path:
+        return self.all_written / f"{storage.digest(name)}.json"
 
     def results(self, folder: int) -> Path:
         return self.all_results / str(folder)

@@ -9,8 +9,10 @@ from gpushard.job import inputs
 from gpushard.job.inputs import Input
 from gpushard.job.paths import Job
 
-#: The version of the whole job folder's format.
-FORMAT = 1
+#: The newest version of the job folder's format. A job has the lowest one that can express it.
+FORMAT = 2
+_FORMAT_1_KINDS = ("text", "arrays", "files", "tiles")
+_FORMAT_2_OPTIONS = ("keep_blank_lines",)
 
 
 class Shard(NamedTuple):
@@ -52,9 +54,17 @@ class Plan:
 def save(job: Job, plan: Plan) -> bool:
     """Write the plan, unless the job has one."""
     body = asdict(plan)
+    is_new = plan.kind not in _FORMAT_1_KINDS or plan.options.keys() & _FORMAT_2_OPTIONS
     return storage.create_json(
-        job.plan, {"format": FORMAT, "checksum": storage.digest(body), **body}
+        job.plan, {"format": 2 if is_new else 1, "checksum": storage.digest(body), **body}
     )
+
+
+def raise_format(job: Job) -> None:
+    """Mark the job as format 2, so that an older gpushard refuses results that it would misread."""
+    with open(job.plan, "rb") as file:
+        if file.read(13) == b'{"format": 1,':
+            storage.replace_json(job.plan, {**storage.read_json(job.plan), "format": 2})
 
 
 def load(job: Job) -> Plan:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from gpushard.base import processes, storage
 from gpushard.job.paths import Job
@@ -18,16 +19,19 @@ from gpushard.job.paths import Job
 _RECEIPT = re.compile(r"(\d+)\.(\d+)\.(json|damaged)")
 _REMARKS = re.compile(r"(\d+)\.remarks")
 _RESULT = re.compile(rf"(\d+)\.{processes.OWNER}")
+_FORMAT_1_KINDS = ("text", "bytes", "arrays", "tile", "folder", "hdf5", "npy")
 
 
 class ResultKind(StrEnum):
-    """What a result is. A command's file of arrays has the name of its format instead."""
+    """What a result is. A command's file of a known format has that format's name instead."""
 
     TEXT = "text"
     BYTES = "bytes"
     ARRAYS = "arrays"
     TILE = "tile"
     FOLDER = "folder"
+    CELLS = "cells"
+    TABLE = "table"
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Outcome:
     waiting_seconds: float = 0.0
     computing_seconds: float = 0.0
     remarks: dict[str, int] = field(default_factory=dict)  # files, counted by reason
+    details: dict[str, Any] = field(default_factory=dict)  # the cells' types, or the records' order
+
+    @property
+    def fits_format_1(self) -> bool:
+        return not self.details and self.kind in _FORMAT_1_KINDS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +126,7 @@ class ResultFolder:
     def publish(self, receipt: Receipt) -> bool:
         """False if another attempt was first."""
         path = self.job.receipt(self.number, receipt.shard, self._open_number(receipt.shard))
-        body = vars(receipt)
+        body = {key: value for key, value in vars(receipt).items() if key != "details" or value}
         # Not synced: a receipt that a power cut tears fails its checksum, and the shard is redone.
         return storage.create_json(path, {**body, "seal": storage.digest(body)}, durable=False)
 

@@ -37,6 +37,12 @@ class WorkerOptions(Options):
         "A further file or folder that results depend on.",
         default=(),
     )
+    no_track: tuple[str, ...] = flag(
+        flags.several("PATH"),
+        "A file that a command names, but that results do not depend on.",
+        default=(),
+        changes_results=False,
+    )
 
 
 @dataclass(frozen=True)

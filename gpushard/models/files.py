@@ -55,7 +55,7 @@ def keras_file(path: Path) -> KerasFile | None:
 
     format = formats.of_file(path)
     with suppress(OSError, KeyError, ValueError, zipfile.BadZipFile):
-        if format is formats.ZIP:
+        if format and format.magic == formats.ZIP.magic:
             with zipfile.ZipFile(path) as archive:
                 version = json.loads(archive.read("metadata.json"))["keras_version"]
                 return KerasFile(version, archive.read("config.json").decode(), ".keras")

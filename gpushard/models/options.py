@@ -25,14 +25,14 @@ class ModelOptions(Options):
 
 @dataclass(frozen=True)
 class ColumnOptions(Options):
-    heading = "Keras model or SavedModel"
+    heading = "Columns (for a model or Python worker)"
     columns: str | None = flag(
-        flags.LIST, "The model's features: names, numbers or ranges, as 2-9,x."
+        flags.LIST, "The worker's features: names, numbers or ranges, as 2-9,x."
     )
     keep_columns: str | None = flag(flags.LIST, "Columns or datasets to carry into the output.")
 
 
 @dataclass(frozen=True)
 class SavedModelOptions(Options):
-    heading = ColumnOptions.heading
+    heading = "Worker"
     signature: str | None = flag(Value("NAME"), "Which of a SavedModel's signatures to call.")

@@ -42,14 +42,14 @@ class RowPredictor(Engine):
         offered = {name: columns.shown[name] for name in picked or rest}
         self._groups = match(ports, offered, picked=bool(picked), stackable=columns.stackable)
         self._fixed = next((port.shape[0] for port in ports if port.shape and port.shape[0]), None)
-        with closing(self.batches(0, 1)) as batches:  # a misfit shows now, once
+        with closing(self.batches(columns.first_shard, 1)) as batches:  # a misfit shows now, once
             row_bytes = sum(array.nbytes for array in next(batches).data.values())
         self.default_batch_size = max(1, min(self.default_batch_size, _BATCH_BYTES // row_bytes))
 
     def batches(self, index: int, size: int) -> Generator[Batch, None, None]:
-        numeric = [port.dtype.kind != "O" for port in self._ports]
+        dtypes = [port.dtype for port in self._ports]
         size = self._fixed or size
-        for batch in self._columns.batches(index, size, self._groups, numeric, self._kept):
+        for batch in self._columns.batches(index, size, self._groups, dtypes, self._kept):
             fitted = {
                 at: port.fit(batch.data[at], _label(group))
                 for at, (port, group) in enumerate(zip(self._ports, self._groups, strict=True))

@@ -38,6 +38,7 @@ class Work:
     options: RunOptions
     stays_loaded: bool  # if not, the worker starts afresh for each shard, with a log of its own
     may_leave: bool  # an array task does not hold its GPUs while others finish
+    on_result: Callable[[Receipt], None] = lambda _: None  # may end the run by raising
 
 
 class Observer(Protocol):
@@ -206,6 +207,7 @@ class Pool:
         self._release(seat, attempt, done=True)
         self._observer.finished(seat, attempt.shard, receipt)
         if receipt:
+            self._work.on_result(receipt)
             self._batch_limits.succeeded()
             self._stalls.finished(receipt.seconds)
             for device in self.retries.succeeded(attempt.shard, seat.device):

@@ -1,68 +1,84 @@
-"""Append batches of arrays to a result file. gpushard/result_arrays.py describes and reads it."""
+"""Append batches of columns to a result file.
 
-import json
+Plain arrays go into HDF5, as formats/result_arrays.py describes. Once a batch has something that
+does not fit there, such as a null, the whole result becomes a table, as in formats/result_tables.
+"""
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 
-from gpushard.base import AttemptError
-from gpushard.formats import hdf5
-from gpushard.formats.arrays import SLAB_BYTES, describe, row_bytes
-from gpushard.formats.result_arrays import HEADER, NAMES
+from gpushard.base import AttemptError, storage
+from gpushard.formats.arrays import describe
 from gpushard.interfaces.engine import ArrayResults
+from gpushard.job import ResultKind
+
+if TYPE_CHECKING:
+    from gpushard.formats.result_arrays import RunsWriter
+    from gpushard.formats.result_tables import TableWriter
 
 
 class ArrayWriter:
     def __init__(self, path: Path) -> None:
-        self._file = hdf5.Output(path)
-        self._held: dict[str, list[Any]] = {}
-        self._held_bytes = 0
+        self.kind = ResultKind.ARRAYS
+        self._path = path
+        self._arrays: RunsWriter | None = None
+        self._table: TableWriter | None = None
         self._layout: dict[str, str] = {}
-        self._h5 = h5py.File(self._file, "w")
-        self._slabs = 0
 
     def write(self, results: ArrayResults) -> None:
-        columns = {name: _storable(name, array) for name, array in results.columns.items()}
-        layout = {name: describe(array) for name, array in columns.items()}
-        if not self._layout:
-            self._layout = layout
-            self._h5.attrs[NAMES] = json.dumps(list(layout))
-            self._h5.attrs[HEADER] = results.header
-        if layout != self._layout:
+        plain = not results.as_table and all(map(_is_plain, results.columns.values()))
+        if plain and not self._table and self._fits(results):
+            from gpushard.formats.result_arrays import RunsWriter
+
+            self._arrays = self._arrays or RunsWriter(self._path, results.header, results.inferred)
+            self._arrays.write(results.columns)
+        else:
+            self._write_table(results)
+
+    def close(self) -> None:
+        if writer := self._table or self._arrays:
+            writer.close()
+
+    def _fits(self, results: ArrayResults) -> bool:
+        layout = {name: describe(array) for name, array in results.columns.items()}
+        self._layout = self._layout or layout
+        if layout != self._layout and not (
+            results.inferred and layout.keys() == self._layout.keys()
+        ):
             raise AttemptError(
                 f"the worker gave {self._layout} for one batch and {layout} for another; "
                 "names, types and shapes must stay the same"
             )
-        for name in self._layout:
-            self._held.setdefault(name, []).append(columns[name])
-            self._held_bytes += row_bytes(columns[name]) * results.count
-        if self._held_bytes >= SLAB_BYTES:
-            self._flush()
+        return layout == self._layout
 
-    def close(self) -> None:
-        with self._file:
-            with self._h5:
-                self._flush()
-            self._file.check()
+    def _write_table(self, results: ArrayResults) -> None:
+        from gpushard.formats import arrow
 
-    def _flush(self) -> None:
-        for number, pieces in enumerate(self._held.values()):
-            widest = max((piece.dtype for piece in pieces), key=lambda dtype: dtype.itemsize)
-            rows = np.concatenate(pieces, dtype=widest)
-            name = f"{number}/{self._slabs}"
-            hdf5.put(self._h5.create_dataset(name, rows.shape, hdf5.storable(widest)), 0, rows)
-        self._slabs += bool(self._held)
-        self._held, self._held_bytes = {}, 0
-        self._file.check()
+        try:
+            if not self._table:
+                self.kind = ResultKind.TABLE
+                self._convert()
+            assert self._table
+            table = arrow.table_of(results.columns, results.count)
+        except arrow.ERRORS as error:
+            raise AttemptError(f"the results cannot be kept as a table: {error}") from None
+        self._table.write(table, header=results.header)
+
+    def _convert(self) -> None:
+        """Begin a table, with the rows that have been written so far."""
+        from gpushard.formats import result_tables
+
+        with storage.drafting(self._path.parent) as earlier:
+            arrays, self._arrays = self._arrays, None
+            if arrays:
+                arrays.close()
+                self._path.rename(earlier)
+            self._table = result_tables.TableWriter(self._path)
+            for table in result_tables.of_arrays(earlier, None) if arrays else ():
+                self._table.write(table, header=result_tables.wants_header(table.schema))
 
 
-def _storable(name: str, array: Any) -> Any:
-    if array.dtype.kind == "V" and not array.dtype.names and "float" in array.dtype.name:
-        return array.astype(np.float32)  # bfloat16 and the like
-    if array.dtype.kind not in "OT" or h5py.check_vlen_dtype(array.dtype):
-        return array
-    if all(isinstance(item, str | bytes) for item in array.flat):
-        return array.astype(h5py.string_dtype())
-    raise AttemptError(f"the array {name} holds Python objects; give it a numeric or string type")
+def _is_plain(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind not in "Mm"

@@ -3,14 +3,15 @@
 import secrets
 import socket
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from gpushard.base import storage, storage_errors
 from gpushard.interfaces.source import Source
-from gpushard.job import Outcome, Receipt, ResultFolder, WorkerSpec, generations
+from gpushard.job import Outcome, Receipt, ResultFolder, WorkerSpec, generations, plan, watched
 from gpushard.runner.messages import Reply, Request, Setup
 from gpushard.runner.workers.files import WorkerFile
 
@@ -27,6 +28,7 @@ class Context:
     owner: str
     scratch: Path
     reply: Callable[[Reply], None]
+    changed_while_running: Counter[str] = field(default_factory=Counter)  # by the file's name
 
 
 class Worker(Protocol):
@@ -42,11 +44,13 @@ def attempt(context: Context, worker: Worker, request: Request) -> Receipt | Non
     began = time.perf_counter()
     result = results.job.result(results.number, shard, f"{context.owner}-{secrets.token_hex(4)}")
     try:
-        outcome = worker.process(request, result)
+        outcome = _process(context, worker, request, result)
         with storage_errors(results.path):
             storage.sync_contents(result)
             size, checksum = storage.measure(result)
             _check_unchanged(context, shard)
+            for file in _changed_data(context):
+                file.check()
             receipt = Receipt(
                 shard=shard,
                 generation=context.setup.generation,
@@ -58,6 +62,8 @@ def attempt(context: Context, worker: Worker, request: Request) -> Receipt | Non
                 seconds=time.perf_counter() - began,
                 **vars(outcome),
             )
+            if not receipt.fits_format_1:
+                plan.raise_format(results.job)
             if results.publish(receipt):
                 return receipt
     except BaseException:
@@ -70,9 +76,47 @@ def attempt(context: Context, worker: Worker, request: Request) -> Receipt | Non
     return None
 
 
+def _process(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:
+    """Make the result. If a file that the command names has changed, make it a second time.
+
+    That shows whether the command writes the file itself, as it would a log. If it does not, then
+    someone else has changed it, and the check before publishing stops the run.
+    """
+    for last_round in (False, True):
+        stamps = {file.name: file.stamp_now() for file in context.files if file.role == "data"}
+        try:
+            outcome = worker.process(request, result)
+        finally:
+            for file in context.files:
+                if (
+                    file.name in stamps
+                    and stamps[file.name] != file.stamp_now()
+                    and not file.is_same()
+                ):
+                    context.changed_while_running[file.name] += 1
+                    if context.changed_while_running[file.name] == 2:
+                        watched.mark_written(context.results.job, file.name)
+        if last_round or not _changed_data(context):
+            break
+        _check_unchanged(context, request.shard)
+        storage.remove(result)
+    return outcome
+
+
+def _changed_data(context: Context) -> list[WorkerFile]:
+    touched = (
+        file for file in context.files if file.role == "data" and file.stamp_now() != file.stamp
+    )
+    return [
+        f
+        for f in touched
+        if not watched.is_written(context.results.job, f.name) and not f.is_same()
+    ]
+
+
 def _check_unchanged(context: Context, shard: int) -> None:
     generations.check_current(context.results.job, context.setup.generation)
     context.source.check_untouched(shard)
     for file in context.files:
-        if not file.loaded_once:
+        if not file.loaded_once and file.role != "data":
             file.check()

@@ -39,6 +39,7 @@ def describe(worker: WorkerSpec) -> Description:
         {"the command": shlex.join(command)},
         looked_up=None if os.sep in command[0] else command[0],
         gathers="output_dir" in uses,
+        header_declared=worker.options(CommandOptions).output_header is not None,
         needs_scratch="input" in uses,
     )
 

@@ -4,11 +4,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from gpushard.base import UsageError
 from gpushard.job import WorkerSpec
 from gpushard.models import kinds as models
+from gpushard.runner.workers import imports
 from gpushard.runner.workers.files import WorkerFile
 
 # ${input} is a shell's. Those after `worker` are for tiles, and pass through for other inputs.
@@ -16,6 +19,10 @@ PLACEHOLDER = re.compile(
     r"(?<!\$)\{(input|output|output_dir|shard|worker|input[1-9]|box|[xyz][01]|n[xyz])\}"
 )
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".r", ".pl", ".rb", ".jl", ".awk", ".m", ".js", ".lua"}
+_LOG_SUFFIXES = {".log", ".err", ".out"}
+# What follows a redirection, tee, or a flag such as --log-file is written, not read.
+_WRITES = r">+|\btee (?:-\S+ )*|\s--?(?:[\w-]*[-_])?log(?:[-_]?(?:file|path|to))?[= ]"
+_WRITTEN = re.compile(rf"""(?:{_WRITES})\s*("[^"]+"|'[^']+'|[^\s;|&)]+)""")
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 
 
@@ -34,22 +41,58 @@ def shell_scripts(command: Sequence[str]) -> list[str]:
 
 
 def files(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Iterator[WorkerFile]:
+    """Scripts and models belong to the identity. Imports and other files are watched."""
+    found: list[WorkerFile] = []
     if (look_up or os.sep in command[0]) and _is_script(path := _program(worker, command[0])):
-        yield WorkerFile.of(command[0], [path])
+        found += [WorkerFile.of(command[0], [path]), *_called(path, worker)]
     words = list(command[1:])
     for script in shell_scripts(command):
-        words += re.findall(r"""[^\s;|&<>()"']+""", script)
-        words += re.findall(r'"([^"]+)"', script) + re.findall(r"'([^']+)'", script)
+        words += _words(script)
+    logs = {match[1].strip("\"'") for match in _WRITTEN.finditer(" ".join(command))}
     for word in dict.fromkeys([*words, *(word.partition("=")[2] for word in words)]):
         if not word or "\n" in word or (len(word) > 255 and os.sep not in word):
             continue
-        try:
-            if model := models.recognise(worker.path(word)):
-                yield WorkerFile.of(word, model.files)
-            elif _is_script(worker.path(word)):
-                yield WorkerFile.of(word, [worker.path(word)])
-        except OSError:  # most words are not paths at all
-            continue
+        with suppress(OSError):  # most words are not paths at all
+            path = worker.path(word)
+            if model := models.recognise(path):
+                found.append(WorkerFile.of(word, model.files))
+            elif _is_script(path):
+                found += [WorkerFile.of(word, [path]), *_called(path, worker)]
+            elif word not in logs and path.suffix not in _LOG_SUFFIXES and _has_data(path):
+                found.append(WorkerFile.of(word, [path], role="data"))
+    for flag, name in pairwise(words):
+        for path in imports.source_of(name, [worker.path("")]) if flag == "-m" else ():
+            found.append(
+                WorkerFile.of(os.path.relpath(path, worker.directory), [path], role="code")
+            )
+            found += imports.watched(path, worker)
+    return iter(found)
+
+
+def _words(script: str) -> list[str]:
+    quoted = re.findall(r'"([^"]+)"', script) + re.findall(r"'([^']+)'", script)
+    return re.findall(r"""[^\s;|&<>()"']+""", script) + quoted
+
+
+def _called(script: Path, worker: WorkerSpec) -> Iterator[WorkerFile]:
+    """The user's modules that a Python script imports, or the scripts that another one names."""
+    with open(script, "rb") as file:
+        text = file.read(1 << 20).decode(errors="replace")
+    if script.suffix == ".py" or "python" in text.partition("\n")[0]:
+        yield from imports.watched(script, worker)
+        return
+    for word in dict.fromkeys(
+        word for word in _words(text) if Path(word).suffix in _SCRIPT_SUFFIXES
+    ):
+        with suppress(OSError, ValueError):
+            if (path := worker.path(word)).is_file():
+                yield WorkerFile.of(word, [path], role="code")
+                yield from imports.watched(path, worker) if path.suffix == ".py" else ()
+
+
+def _has_data(path: Path) -> bool:
+    """An empty file is a flag or a new log, and no result can depend on what it holds."""
+    return path.is_file() and path.stat().st_size > 0 and os.access(path, os.R_OK)
 
 
 def _is_script(path: Path) -> bool:

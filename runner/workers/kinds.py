@@ -15,6 +15,7 @@ from gpushard.base.flags import Flag, Options, Value, flag
 from gpushard.job import WorkerSpec
 from gpushard.job.worker_spec import Saved, WorkerOptions
 from gpushard.models import kinds as models
+from gpushard.models.options import ColumnOptions
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.files import WorkerFile
 
@@ -26,6 +27,7 @@ class Description:
     arguments: dict[str, str] = field(default_factory=dict)  # for its identity
     looked_up: str | None = None  # the one of its files that is found through a search path
     gathers: bool = False  # whether each result is a folder of files
+    header_declared: bool = False  # whether the user said how many header lines a result has
     needs_scratch: bool = False  # whether it asks for a copy of each shard
 
 
@@ -117,7 +119,7 @@ def _command() -> WorkerModule:
 
 KINDS = (
     WorkerKind("--model", models.OPTIONS, _model),
-    WorkerKind("--python", (PythonOptions,), _python),
+    WorkerKind("--python", (PythonOptions, ColumnOptions), _python),
     WorkerKind("a command", (CommandOptions,), _command, stays_loaded=False),
 )
 #: Every group of options that belongs to a worker.

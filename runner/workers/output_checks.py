@@ -1,35 +1,20 @@
 """Hold a command's output against --expect. Its exit status is not believed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 from gpushard.base import AttemptError, InputError, storage
 from gpushard.base.console import count
 from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
-from gpushard.formats.text import BOM, COMMENT, FramingError, Lines, blocks
 from gpushard.interfaces.engine import take_tile
 from gpushard.interfaces.source import Batch, Tally, Tiles
 from gpushard.job import Outcome, ResultKind
+from gpushard.runner.workers import output_text
 from gpushard.runner.workers.attempt import Context
-from gpushard.runner.workers.kinds import CommandOptions
-
-_HEAD_LINE_BYTES = 1 << 24
-_ADVICE = "If the command does not give one result for each record, say --expect nonempty or any"
-
-
-@dataclass
-class _Text:
-    preamble_bytes: int = 0
-    header_bytes: int = 0  # the preamble included
-    header_lines: int = 0
-    records: int = 0
-    blank_lines: int = 0
-    terminated: bool = True
+from gpushard.runner.workers.output_text import ADVICE
 
 
 def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers: bool) -> Outcome:
@@ -56,30 +41,66 @@ def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers
             "For several files, use {output_dir}"
         )
     format = formats.of_file(output)
+    if format and format.compression and _decompress(output, format, context, index, expect):
+        format = formats.of_file(output)
     if format and format.arrays:
         return _counted(format.name, expect, tally, _count_rows(output, format), "row")
-    if format and format.compression:
-        _decompress(output, format)
+    if format and format.table:
+        with _usable(format):
+            rows = sum(rows for rows, _ in format.table().describe(output)[1])
+        return _counted(format.name, expect, tally, {"its table": rows}, "row")
+    if format and format.headed:
+        return _examine_headed(output, format, context, index, expect, tally)
     with open(output, "rb") as file:
-        head = file.read(4096)
-        file.seek(0)
-        if b"\0" in head:
-            if expect == "rows":
-                raise AttemptError(
-                    f"the output is binary, so its results {given} cannot be counted. "
-                    "To join such outputs as they are, say --expect nonempty"
-                )
-            return Outcome(ResultKind.BYTES, expect, tally.records, 0)
-        try:
-            text = _read_text(file, context, index)
-        except FramingError as error:
-            raise AttemptError(
-                f"the output is cut off or malformed at byte {error.offset:,}: {error}. {_ADVICE}"
-            ) from None
-    results = _check_text(text, tally, expect)
+        if not format and b"\0" not in file.read(4096):
+            return output_text.examine(file, context, index, expect, tally)
+    joins = not format or format.concatenates
+    if expect == "rows":
+        how = "To join such outputs as they are" if joins else "To keep them, with -o FOLDER/"
+        raise AttemptError(
+            f"the output is {format.name.upper() if format else 'binary'}, so its results {given} "
+            f"cannot be counted. {how}, say --expect nonempty"
+        )
     return Outcome(
-        ResultKind.TEXT, expect, tally.records, results, text.preamble_bytes, text.header_bytes
+        format.name if format and not joins else ResultKind.BYTES, expect, tally.records, 0
     )
+
+
+def _examine_headed(
+    output: Path, format: Format, context: Context, index: int, expect: str, tally: Tally
+) -> Outcome:
+    """Alignments are counted by read, so that mates and secondary alignments do no harm."""
+    assert format.headed
+    format.require()
+    with _usable(format):
+        found = format.headed().survey(output)
+    if found.reads is None or expect != "rows":
+        _counted(format.name, expect, tally, {"its output": found.records}, "record")
+    elif found.reads != tally.records:
+        reads = context.source.count_reads(index)
+        if (found.records if reads is None else found.reads) != (reads or tally.records):
+            given = count(reads, "read") if reads else count(tally.records, "record")
+            raise AttemptError(
+                f"the command exited 0 but wrote alignments of {count(found.reads, 'read')} for "
+                f"{given}. {ADVICE}"
+            )
+    if not found.terminated and tally.terminated and expect == "rows":
+        raise AttemptError("the command exited 0 but its last line is cut off, with no line end")
+    details = {"order": found.order} if found.order else {}
+    return Outcome(format.name, expect, tally.records, found.records, details=details)
+
+
+@contextmanager
+def _usable(format: Format) -> Iterator[None]:
+    """A command's broken output is a failed attempt, not bad input."""
+    try:
+        yield
+    except (OSError, EOFError, ValueError, InputError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise AttemptError(
+            f"the command's {format.name} output is cut off or unusable: {error}"
+        ) from None
 
 
 def _take_tile(output: Path, context: Context, tiles: Tiles, index: int) -> None:
@@ -107,7 +128,7 @@ def _counted(kind: str, expect: str, tally: Tally, counts: dict[str, int], noun:
         if (expect == "rows" and number != tally.records) or (expect == "nonempty" and not most):
             raise AttemptError(
                 f"the command exited 0 but wrote {count(number, noun)} in {place} for {given}. "
-                + _ADVICE
+                + ADVICE
             )
     return Outcome(kind, expect, tally.records, most)
 
@@ -122,109 +143,24 @@ def _count_files(folder: Path) -> int:
 
 def _count_rows(output: Path, format: Format) -> dict[str, int]:
     assert format.arrays
-    try:
-        with format.arrays().opened(output) as arrays:
-            return {name: array.shape[0] for name, array in arrays.items() if array.shape}
-    except (OSError, InputError) as error:
-        raise AttemptError(f"the command's {format.name} output is unusable: {error}") from None
+    with _usable(format), format.arrays().opened(output) as arrays:
+        return {name: array.shape[0] for name, array in arrays.items() if array.shape}
 
 
-def _decompress(output: Path, format: Format) -> None:
-    """Text is kept plain, to be counted and have its header taken off. `merge` compresses anew."""
+def _decompress(output: Path, format: Format, context: Context, index: int, expect: str) -> bool:
+    """Text is kept plain, to be counted and have its header taken off. `merge` compresses anew.
+
+    Apart from gzip, an output that needs neither is left as the raw bytes that it is.
+    """
     assert format.compression
-    plain = storage.temporary(output.parent)
-    try:
-        with open(output, "rb") as compressed, open(plain, "xb") as file:
+    needed = format is formats.GZIP or expect == "rows" or any(context.source.preamble(index))
+    with storage.drafting(output.parent) as plain:
+        with _usable(format), open(output, "rb") as compressed, open(plain, "xb") as file:
             for block in format.compression().decompressed(compressed, 1 << 16):
-                if not file.tell() and b"\0" in block[:4096]:
-                    return
+                if not file.tell() and (
+                    b"\0" in block[:4096] or not (needed or block[:1] in b"@#")
+                ):
+                    return False
                 file.write(block)
-    except (EOFError, ValueError) as error:
-        raise AttemptError(
-            f"the command's {format.name} output is cut off or damaged: {error}"
-        ) from None
-    plain.replace(output)
-
-
-def _read_text(file: BinaryIO, context: Context, index: int) -> _Text:
-    text = _Text()
-    preamble, has_header = context.source.preamble(index)
-    lines = context.worker.options(CommandOptions).output_header
-    if lines is None or (lines == 1 and has_header):
-        lines = int(has_header)
-        text.preamble_bytes = _echoed(file, preamble)
-        # Tools for VCF and SAM add comments of their own.
-        exact = text.preamble_bytes and context.worker.common.expect in (None, "rows")
-        if preamble and not has_header and not exact:
-            text.preamble_bytes = max(text.preamble_bytes, _comments(file))
-    file.seek(text.preamble_bytes)
-    head = b"".join(file.readline(_HEAD_LINE_BYTES) for _ in range(3))
-    framing = context.source.output_framing(index, head)
-    text.header_bytes = file.seek(text.preamble_bytes)
-    for block in _after_header(blocks(file.read, framing, 1 << 16), framing, lines, text):
-        if b"\0" in block:
-            raise FramingError(file.tell(), "there are zero bytes shortly before")
-        records, blank = framing.count(block)
-        text.records += records
-        text.blank_lines += blank
-        text.terminated = block.endswith(b"\n")
-    return text
-
-
-def _echoed(file: BinaryIO, preamble: bytes) -> int:
-    """How many bytes at the start repeat the input's comment and title lines."""
-    lines = Lines().split(preamble.removeprefix(BOM))
-    for line in lines:
-        if file.readline(len(line) + 8).removeprefix(BOM).rstrip() != line.rstrip():
-            return 0
-    return file.tell()
-
-
-def _comments(file: BinaryIO) -> int:
-    """How many bytes at the start are comment lines."""
-    end = file.seek(0)
-    while COMMENT.match(file.readline(_HEAD_LINE_BYTES).removeprefix(BOM)):
-        end = file.tell()
-    return end
-
-
-def _after_header(
-    stream: Iterator[bytes], framing: Lines, lines: int, text: _Text
-) -> Iterator[bytes]:
-    rest = b""
-    while text.header_lines < lines and (block := next(stream, b"")):
-        header = framing.split(block)[: lines - text.header_lines]
-        size = sum(map(len, header))
-        text.header_lines += len(header)
-        text.header_bytes += size
-        rest = block[size:]
-    return filter(None, chain([rest], stream))
-
-
-def _check_text(text: _Text, tally: Tally, expect: str) -> int:
-    """Returns the number of results."""
-    counts = f"{count(text.records, 'result')} for {count(tally.records, 'record')}"
-    if expect == "nonempty" and not text.records:
-        raise AttemptError(
-            f"the command exited 0 but wrote {counts}. "
-            "If a shard may rightly give nothing, say --expect any"
-        )
-    if expect != "rows":
-        return text.records
-    if not text.terminated and tally.terminated:
-        raise AttemptError(
-            f"the command exited 0 but its last line is cut off, with no line end ({counts}). "
-            "If it always ends so, say --expect nonempty"
-        )
-    # A result may be an empty line, and the input's blank lines may be passed on or dropped.
-    lines = text.records + text.blank_lines
-    if text.records == tally.records or (
-        text.records < tally.records and lines == tally.records + tally.blank_lines
-    ):
-        return tally.records
-    extra = text.records + text.header_lines - tally.records
-    hint = ""
-    if 0 <= extra <= 50:
-        hint = f"If each output begins with {count(extra, 'header line')}, "
-        hint += f"say --output-header {extra}. "
-    raise AttemptError(f"the command exited 0 but wrote {counts}. {hint}{_ADVICE}")
+        plain.replace(output)
+    return True

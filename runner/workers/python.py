@@ -5,6 +5,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from functools import partial
 from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -12,15 +13,19 @@ from typing import Any
 
 from gpushard.base import AttemptError, UsageError
 from gpushard.interfaces import engine
-from gpushard.interfaces.engine import ArrayResults, BatchResults, Engine, TextResults
-from gpushard.interfaces.source import Batch, Source
+from gpushard.interfaces.columns import Columns, Kept
+from gpushard.interfaces.engine import ArrayResults, BatchResults, Engine, NoResults
+from gpushard.interfaces.source import Batch, Rows, Source
 from gpushard.job import WorkerSpec
-from gpushard.runner.workers import resident
+from gpushard.models.options import ColumnOptions
+from gpushard.runner.workers import imports, resident
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.files import WorkerFile
 from gpushard.runner.workers.kinds import Description, PythonOptions
+from gpushard.runner.workers.returned_rows import RowTaker
 
 _SCRIPT = "the script"
+_COLUMN_BATCH = 4096  # a row of numbers is small, and each call has its cost
 
 
 def describe(worker: WorkerSpec) -> Description:
@@ -30,7 +35,9 @@ def describe(worker: WorkerSpec) -> Description:
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
     if look_up or not describe(worker).looked_up:
-        yield WorkerFile.of(_SCRIPT, [_source_file(worker)], loaded_once=True)
+        script = _source_file(worker)
+        yield WorkerFile.of(_SCRIPT, [script])
+        yield from imports.watched(script, worker)
 
 
 def start(context: Context) -> Worker:
@@ -40,12 +47,21 @@ def start(context: Context) -> Worker:
 class Function(Engine):
     def __init__(self, worker: WorkerSpec, source: Source) -> None:
         self._name = ":".join(_names(worker))
-        self._options = worker.common
-        self._source = source
+        self._allow_nan = worker.common.allow_nan
+        self._rows = RowTaker(source, worker.common.expect in (None, "rows"), self._allow_nan)
+        self._read: Callable[[int, int], Iterator[Batch]] = source.batches
+        self._kept: list[str] = []
+        self._columns = _columns(worker, source)
+        if columns := self._columns:
+            options = worker.options(ColumnOptions)
+            self._kept = columns.select(options.keep_columns, "--keep-columns")
+            given = columns.select(options.columns, "--columns") or list(columns.shown)
+            self._read = partial(columns.typed, given=given, kept=self._kept)
+            self.default_batch_size = _COLUMN_BATCH
         self._call = _load(worker)
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
-        return self._source.batches(index, size)
+        return self._read(index, size)
 
     def compute(self, batch: Batch, size: int) -> BatchResults:
         """Results are taken at once, as the function may reuse their buffer in its next call."""
@@ -53,70 +69,75 @@ class Function(Engine):
         if batch.fit:
             import numpy as np
 
-            return engine.take_tile(np.asarray(returned), batch, self._options.allow_nan)
-        if isinstance(returned, Mapping) or hasattr(returned, "__array__"):
-            return self._arrays(returned, batch)
+            return engine.take_tile(np.asarray(returned), batch, self._allow_nan)
+        if (
+            isinstance(returned, Mapping)
+            or hasattr(returned, "__array__")
+            or hasattr(returned, "columns")
+        ):
+            from gpushard.runner.workers import returned_columns
+
+            return self._with_kept(returned_columns.of_table(returned), batch)
         if isinstance(returned, str | bytes | Set) or not isinstance(returned, Iterable):
             raise AttemptError(
-                f"{self._name} returned {type(returned).__name__}. It is called with a "
-                "batch, and must return one result for each record, an array, or a dict of arrays"
+                f"{self._name} returned {type(returned).__name__}. It is called with a batch, and "
+                "must return one result for each record, an array, a dict of arrays, or a table"
             )
-        lines = [self._line(result, batch, at) for at, result in enumerate(returned)]
-        return TextResults("".join(lines).encode(errors="surrogateescape"), len(lines))
+        # A generator may yield one list again and again, so each is copied as it comes.
+        results = returned if isinstance(returned, list) else list(map(_snapshot, returned))
+        filled = [result for result in results if result is not None]
+        are_dicts = bool(filled) and all(isinstance(result, Mapping) for result in filled)
+        if not (are_dicts or (self._kept and results)):
+            return self._rows.take(results, batch) if filled else NoResults(len(results))
+        from gpushard.runner.workers import returned_columns
 
-    def _arrays(self, returned: Any, batch: Batch) -> ArrayResults:
-        import numpy as np
+        if not filled:
+            return self._with_kept(ArrayResults({}, len(results)), batch)
+        take = returned_columns.of_dicts if are_dicts else returned_columns.of_rows
+        return self._with_kept(take(results), batch)
 
-        is_table = isinstance(returned, Mapping) or hasattr(returned, "columns")  # a DataFrame
-        named = returned if is_table else {"output": returned}
-        arrays = {str(name): np.asarray(named[name]).copy() for name in named}
-        shapes = [array.shape for array in arrays.values()]
-        if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
+    def _with_kept(self, results: ArrayResults, batch: Batch) -> ArrayResults:
+        for column in () if self._allow_nan else results.columns.values():
+            engine.refuse_nan(column, batch)
+        if not self._columns:
+            return results
+        if self._kept and results.count != batch.count:
             raise AttemptError(
-                f"{self._name} returned arrays of shapes {shapes}; "
-                "each must have one entry for each record along its first axis"
+                f"{self._name} gave {results.count:,} results for {batch.count:,} records, from "
+                f"{batch.locate(0)}. With --keep-columns it must give one for each, or None"
             )
-        for array in () if self._options.allow_nan else arrays.values():
-            engine.refuse_nan(array, batch)
-        return ArrayResults(arrays, shapes[0][0])
+        kept = {
+            f"input_{name}" if name in results.columns else name: batch.data[Kept(name)]
+            for name in self._kept
+        }
+        header = self._columns.has_header or (results.header and not self._kept)
+        return ArrayResults(kept | results.columns, results.count, header, as_table=True)
 
-    def _line(self, result: Any, batch: Batch, at: int) -> str:
-        line = result if type(result) is str else "\t".join(self._cells(result, batch, at))
-        if line.endswith("\n"):
-            line = line[:-1]
-        if "\n" in line and not self._source.multiline and self._options.expect in (None, "rows"):
-            raise AttemptError(
-                f"the result for {batch.locate(min(at, batch.count - 1))} is several lines. "
-                "If it is meant to be, say --expect nonempty or any"
-            )
-        return line + "\n"
 
-    def _cells(self, value: Any, batch: Batch, at: int) -> Iterator[str]:
-        if isinstance(value, str | bytes):
-            yield value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
-        elif value is None or isinstance(value, Mapping | Set):
-            raise AttemptError(
-                f"the result for {batch.locate(min(at, batch.count - 1))} holds "
-                f"{type(value).__name__}; return a str, a number, or a sequence of them"
-            )
-        elif hasattr(value, "__array__") and not type(value).__module__.startswith("numpy"):
-            yield from self._cells(value.__array__()[()], batch, at)  # a tensor
-        elif isinstance(value, Iterable):
-            for item in value.flat if hasattr(value, "flat") else value:
-                yield from self._cells(item, batch, at)
-        elif value != value and not self._options.allow_nan:
-            raise engine.nan_error(batch, at)
-        else:
-            yield str(value)
+def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
+    """None if the worker is to get the records as they are."""
+    options = worker.options(ColumnOptions)
+    if not (options.columns or options.keep_columns or source.is_columnar):
+        return None
+    if not (columns := source.as_columns(allow_nan=True)):
+        raise UsageError("--columns and --keep-columns need an input that is a table, or arrays.")
+    if not options.columns and isinstance(source, Rows):
+        raise UsageError(
+            "--keep-columns needs --columns here, to say which the worker gets in place of the "
+            "lines. For all of them, say --columns 1-."
+        )
+    return columns
 
 
 def _copy(data: Any) -> Any:
     """The function may change its batch, then run out of memory and be called again with half."""
-    return (
-        {name: array.copy() for name, array in data.items()}
-        if isinstance(data, dict)
-        else data.copy()
-    )
+    if not isinstance(data, dict):
+        return data.copy()
+    return {name: array.copy() for name, array in data.items() if not isinstance(name, Kept)}
+
+
+def _snapshot(result: Any) -> Any:
+    return result.copy() if hasattr(result, "copy") else result
 
 
 def _load(worker: WorkerSpec) -> Callable[[Any], Any]:

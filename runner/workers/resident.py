@@ -74,6 +74,7 @@ class Resident:
             waiting_seconds=waiting,
             computing_seconds=self._computing,
             remarks=counts,
+            details=writer.details,
         )
 
     def _read(self, index: int) -> Iterator[Batch]:

@@ -1,4 +1,4 @@
-"""The arrays of an input as named columns, for a model."""
+"""The arrays of an input as named columns, for a model or a Python worker."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.interfaces.columns import Columns, Groups
+from gpushard.interfaces.columns import Columns, Groups, Kept
 from gpushard.interfaces.source import Batch
 from gpushard.splitter.arrays.source import ArraySource
 
@@ -25,7 +25,7 @@ class ArrayColumns(Columns):
         self.shown = {name: f"{name} {list(row.shape[1:])}" for name, row in samples.items()}
 
     def batches(
-        self, index: int, size: int, groups: Groups, numeric: Sequence[bool], kept: Sequence[str]
+        self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
     ) -> Iterator[Batch]:
         needed = [*dict.fromkeys([*(name for group in groups for name in group), *kept])]
         for batch in self._source.batches(
@@ -37,3 +37,10 @@ class ArrayColumns(Columns):
                 flat = [read[name].reshape(batch.count, -1) for name in group]
                 data[at] = read[group[0]] if len(group) == 1 else np.concatenate(flat, axis=1)
             yield replace(batch, data=data)
+
+    def typed(
+        self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
+    ) -> Iterator[Batch]:
+        for batch in self.batches(index, size, [[name] for name in given], (), kept):
+            data: dict[Any, Any] = {name: batch.data[at] for at, name in enumerate(given)}
+            yield replace(batch, data=data | {Kept(name): batch.data[name] for name in kept})

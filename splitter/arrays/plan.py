@@ -17,9 +17,14 @@ _FEWEST_ALIGNED_SHARDS = 4
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    options.allow_only("arrays", "dataset", "inner")
+    options.allow_only("arrays", "dataset", "inner", "as_stored")
     entries = [inputs.fingerprint(job, named.path) for named in names]
-    chosen = [format_of(n.path).choose(n.path, n.inner, options.dataset or ()) for n in names]
+    chosen = [
+        format_of(n.path).choose(
+            n.path, n.inner, options.dataset or (), as_stored=options.as_stored
+        )
+        for n in names
+    ]
     extents, layouts = [], []
     for named, selection in zip(names, chosen, strict=True):
         with format_of(named.path).opened(named.path, selection.members) as arrays:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpushard.base import InputError, console
-from gpushard.job import Input, Job, Plan, Shard, filelists
+from gpushard.job import Job, Plan, Shard, filelists, inputs
 from gpushard.splitter.folders.scan import Scan
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
@@ -54,8 +54,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     hidden = f", leaving out {scan.hidden:,} whose names begin with a dot" if scan.hidden else ""
     console.say(f"Found {console.count(files, 'file')}{hidden}.")
     entries = tuple(
-        Input(str(named), os.path.relpath(named.path, job.root), one.size, 0, "", "folder")
-        for named, one in zip(names, listed, strict=True)
+        inputs.folder(job, n.path, one.size) for n, one in zip(names, listed, strict=True)
     )
     unique = all(len(set(bucket)) == len(bucket) for bucket in base_names)
     details = {"list": f"{folder.name}/files", "spans": spans, "unique": unique}

@@ -8,8 +8,10 @@ from pathlib import Path
 from gpushard.base import ChangedError, InputError
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import filelists
+from gpushard.splitter.folders.scan import Scan
 
 _MAX_NAME_BYTES = 255
+_CLOCK_SLACK_SECONDS = 600
 
 
 class FilesSource(Source):
@@ -49,6 +51,19 @@ class FilesSource(Source):
 
     def output_name(self, index: int) -> str:
         return self.name(index) + ".txt"
+
+    def newcomers(self) -> list[str]:
+        listed = self.job.prepared(self.plan.details["list"]).parent.stat().st_mtime
+        folders = (place for root in self.plan.paths for place, _, _ in os.walk(root))
+        # A folder's time changes when a file comes into it. The slack is for other hosts' clocks.
+        if not any(os.stat(folder).st_ctime > listed - _CLOCK_SLACK_SECONDS for folder in folders):
+            return []
+        known = set(map(hash, filelists.paths(self.job, self.plan)))
+        scan = Scan(self.plan.options.get("glob", ()), [])
+        found = (
+            os.path.join(root, path) for root in self.plan.paths for _, path, _ in scan.files(root)
+        )
+        return [path for path in found if hash(path) not in known]
 
     def check_untouched(self, index: int) -> None:
         self.paths(index)

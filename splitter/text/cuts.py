@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from gpushard.formats.text import BLOCK, MAX_RECORD, TOO_LONG, FramingError, Lines, blocks, is_blank
+from gpushard.formats.text import BLOCK, MAX_RECORD, TOO_LONG, FramingError, Lines, blocks
 from gpushard.splitter.text.dialect import Layout
 
 _FIRST_READ = 1 << 13
 _ALWAYS_SCANNED = 256_000_000
 _PROBES = 64
+_NEAR = 1 << 16
+_ALONE = object()  # the key of a record that belongs to no group
 
 
 class Cutter:
@@ -30,15 +32,18 @@ class Cutter:
         start, self._offset = self._offset, self._offset + len(block)
         if self._target is None:
             return
-        if self._target >= self._offset and self._last and self._layout.group_column is None:
+        framing = self._layout.framing
+        if self._target >= self._offset and self._last and self._key(self._last) is _ALONE:
             return
-        records = self._layout.framing.split(block)
+        records = framing.split(block)
         if self._target >= self._offset:
-            self._last = next((r for r in reversed(records) if not is_blank(r)), self._last)
+            self._last = next(
+                (r for r in reversed(records) if not framing.is_skipped(r)), self._last
+            )
             return
         position = start
         for record in records:
-            if not is_blank(record):
+            if not framing.is_skipped(record):
                 if self._target is not None and position >= self._target and self._differs(record):
                     yield position - start
                     self._target = next((at for at in self._targets if at > position), None)
@@ -48,8 +53,13 @@ class Cutter:
     def _differs(self, record: bytes) -> bool:
         if self._last is None:
             return False
-        layout = self._layout
-        return layout.group_column is None or layout.key(record) != layout.key(self._last)
+        return (key := self._key(record)) is _ALONE or key != self._key(self._last)
+
+    def _key(self, record: bytes) -> object:
+        """Consecutive records with one key stay in one shard."""
+        if self._layout.group_column is not None:
+            return self._layout.key(record)
+        return self._layout.framing.group(record) or _ALONE
 
 
 def find(file: BinaryIO, layout: Layout, size: int, count: int, *, read_through: bool) -> list[int]:
@@ -58,7 +68,7 @@ def find(file: BinaryIO, layout: Layout, size: int, count: int, *, read_through:
     count = min(count, size - start)
     targets = [start + (size - start) * step // count for step in range(1, count)]
     if layout.framing.marker:
-        return [start, *_search(file, layout.framing, start, targets), size]
+        return [start, *_search(file, layout, start, targets), size]
     if not layout.framing.quoted:
         return [start, *_seek(file, layout, size, targets), size]
     if not read_through and not _may_quote(file, size):
@@ -115,17 +125,26 @@ def line_start(file: BinaryIO, offset: int, floor: int) -> int:
     return floor
 
 
-def _search(file: BinaryIO, framing: Lines, previous: int, targets: list[int]) -> Iterator[int]:
-    """The next record from each target, in a format whose records can be told from anywhere."""
+def _search(file: BinaryIO, layout: Layout, previous: int, targets: list[int]) -> Iterator[int]:
+    """The next cut from each target, in a format whose records can be told from anywhere."""
+    framing = layout.framing
     for target in targets:
-        if target > previous:
+        if target <= previous:
+            continue
+        found: int | None = previous - 1
+        if target - previous > _NEAR:
             found = _find(file, b"\n" + framing.marker, target - 1, target)
             while found is not None and not _begins_record(file, framing, found + 1):
                 found = _find(file, b"\n" + framing.marker, found + 1, found)
-            if found is None:
-                return
-            previous = found + 1
-            yield previous
+        if found is None:
+            return
+        cut: int | None = found + 1
+        if target - previous <= _NEAR or framing.third_line:  # so that mates are not parted
+            cut = next(_scan(file, layout, found + 1, [target]), None)
+        if cut is None:
+            return
+        previous = cut
+        yield cut
 
 
 def _begins_record(file: BinaryIO, framing: Lines, offset: int) -> bool:

@@ -7,24 +7,21 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from pathlib import PurePath
+from io import BytesIO
 
 from gpushard.base import InputError, UsageError
 from gpushard.base.console import excerpt
-from gpushard.formats import kinds as formats
+from gpushard.formats import header_guess, kinds as formats, sam
+from gpushard.formats.header_guess import Line
 from gpushard.formats.text import BOM, COMMENT, Lines, check_text, is_blank, without_line_end
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.text.file import TextFile
 
 HEAD_BYTES = 1 << 18
 _ROWS = 200
-_MAX_TITLE_ROWS = 10
-_NUMBER = re.compile(
-    r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?|inf|infinity)", re.IGNORECASE
-)
-MISSING = frozenset(("", ".", "-", "na", "n/a", "#n/a", "nan", "null", "none"))
+_ONLY_COMMENTS = " If its lines that begin with # are records, say --format lines."
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,7 @@ class Layout:
     data_start: int = 0  # and the header, if there is one, between the two
     names: Sequence[str] = ()
     group_column: int | None = None  # from 0
+    keep_blank: bool = False
 
     @property
     def has_header(self) -> bool:
@@ -45,7 +43,11 @@ class Layout:
         format = formats.named(self.format)
         if not format or not format.framing:
             raise UsageError(f"This job's input is {self.format}, which needs a newer gpushard.")
-        return format.framing(self.delimiter)
+        return replace(format.framing(self.delimiter), keep_blank=self.keep_blank)
+
+    def to_json(self) -> dict[str, object]:
+        """What format 1 does not know is written only when it is set."""
+        return {key: value for key, value in asdict(self).items() if key != "keep_blank" or value}
 
     def cells(self, record: bytes) -> list[str]:
         text = without_line_end(record.removeprefix(BOM)).decode(errors="surrogateescape")
@@ -56,6 +58,11 @@ class Layout:
                 pass
         return text.split(self.delimiter)
 
+    def is_empty(self, row: bytes) -> bool:
+        """Whether a row is blank or, as spreadsheets leave them, has no cell filled."""
+        filling = b" \r\n" + (self.delimiter or "").encode()
+        return not self.keep_blank and (is_blank(row) or not row.strip(filling))
+
     def key(self, record: bytes) -> str | None:
         """The record's --group-by value, or None if it is too short to have one."""
         assert self.group_column is not None
@@ -65,11 +72,15 @@ class Layout:
 
 def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -> Layout:
     """`head` is the start of the file, and all of it if `whole`."""
-    name, suffix = str(file), PurePath(file.plain_name).suffix.lower()
+    name, by_name = str(file), formats.for_name(file.plain_name)
     check_text(head, name)
-    start = 0 if options.format == "lines" and not options.header else _comments_end(head)
+    plain_lines = options.format == "lines" and not options.header
+    start = 0 if plain_lines else _comments_end(head)
     body = head[start:]
     format = formats.named(options.format) if options.format else formats.of_text(body)
+    if not format and by_name.framing and by_name.text_test:
+        marker = by_name.framing(None).marker
+        format = by_name if body.removeprefix(BOM).lstrip().startswith(marker) else None
     if format and format.text_test:
         return _without_columns(Layout(format.name), head, start, name, options)
     if not options.format and re.match(rb"(?:\xef\xbb\xbf)?\s*[\[{][ \r]*\n\s*[\[{\"]", body):
@@ -79,43 +90,69 @@ def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -
         )
     if not whole and b"\n" in body:
         body = body[: body.rindex(b"\n") + 1]
-    layout = _dialect(body, suffix, options.format)
-
-    offsets, rows = [], []
-    offset = start
-    for record in layout.framing.split(body)[:_ROWS]:
-        if not is_blank(record):
-            offsets.append((offset, offset + len(record)))
-            rows.append(layout.cells(record))
-        offset += len(record)
+    named_csv = by_name.name == "csv"
+    layout = replace(_dialect(body, named_csv, options.format), keep_blank=options.keep_blank_lines)
+    comments, rows = (
+        _lines(layout, head[:start], 0, Lines()),
+        _lines(layout, body, start, layout.framing, _ROWS),
+    )
     if not rows:
-        if whole:
-            raise InputError(f"{name} is empty: it holds no records.")
+        if whole and not (options.keep_blank_lines and body):
+            raise InputError(
+                f"{name} is empty: it holds no records." + _ONLY_COMMENTS * bool(start)
+            )
         return replace(layout, header_start=start, data_start=start)
-
-    titles = _title_rows(rows, options.header) if layout.delimiter else 0
-    header = options.header
-    if header is None:
-        unnamed = options.format == "lines" or layout.format == "jsonl"
-        header = False if unnamed else _is_header(rows[titles:])
-    if header is None and suffix == ".csv":
-        raise InputError(
-            f"Cannot tell whether the first row of {name} is a header: "
-            f"{excerpt(without_line_end(head[slice(*offsets[0])]))}. Say --header or --no-header."
-        )
-    if header:
-        top, end = offsets[titles]
-        names = [cell.strip() for cell in rows[titles]]
-        if rows[titles + 1 :] and {len(row) for row in rows[titles + 1 :]} == {len(names) + 1}:
-            names.insert(0, "")  # R gives no title to its column of row names
-        layout = replace(layout, header_start=top, data_start=end, names=names)
+    if (
+        sam.is_record(head[rows[0].start : rows[0].start + 1024])
+        and not options.header
+        and not plain_lines
+    ):
+        # Mates and secondary alignments follow each other under one name, in the first column.
+        layout = replace(layout, header_start=start, data_start=start)
+        layout = layout if rows[0].cells[0] == "*" else replace(layout, group_column=0)
     else:
-        names = _commented_names(head[:start], layout, len(rows[0]))
-        layout = replace(layout, header_start=start, data_start=start, names=names)
+        unnamed = options.format == "lines" or layout.format == "jsonl"
+        header = False if unnamed and options.header is None else options.header
+        top = header_guess.guess(
+            comments, rows, header, layout.delimiter, is_json=layout.format == "jsonl"
+        )
+        if not top.sure and named_csv:
+            shown = excerpt(without_line_end(head[rows[0].start : rows[0].stop]))
+            raise InputError(
+                f"Cannot tell whether the first row of {name} is a header: {shown}. "
+                "Say --header or --no-header."
+            )
+        layout = replace(
+            layout, header_start=top.header_start, data_start=top.data_start, names=top.names
+        )
     if options.group_by is None:
         return layout
-    width = (len(layout.names) or len(rows[0])) if whole or b"\n" in body else None
+    width = (len(layout.names) or len(rows[0].cells)) if whole or b"\n" in body else None
     return replace(layout, group_column=column(options.group_by, layout, width, name, "--group-by"))
+
+
+def _lines(
+    layout: Layout, text: bytes, offset: int, framing: Lines, most: int | None = None
+) -> list[Line]:
+    """The lines that are not blank, of some text that begins at `offset`."""
+    found = []
+    for record in framing.split(text)[:most]:
+        if not is_blank(record):
+            found.append(Line(offset, offset + len(record), layout.cells(record)))
+        offset += len(record)
+    return found
+
+
+def _comments_end(head: bytes) -> int:
+    """The end of the last line that looks like a comment, above the first that does not."""
+    end = offset = 0
+    for line in BytesIO(head):
+        offset += len(line)
+        if COMMENT.match(line.removeprefix(BOM)) and line.endswith(b"\n"):
+            end = offset
+        elif not is_blank(line):
+            break
+    return end
 
 
 def _without_columns(
@@ -123,9 +160,9 @@ def _without_columns(
 ) -> Layout:
     """For a format such as FASTA, whose records have a shape of their own."""
     format = layout.format
-    if options.group_by or options.header:
+    if options.group_by or options.header or options.keep_blank_lines:
         raise UsageError(
-            f"{name} is {format.upper()}, which has no header or columns. "
+            f"{name} is {format.upper()}, which has no header, columns or blank records. "
             "If it is really a table, say which with --format."
         )
     first = head.find(layout.framing.marker, start)
@@ -150,32 +187,12 @@ def column(wanted: str, layout: Layout, width: int | None, name: str, flag: str)
     raise UsageError(f"{flag} {wanted}: {name} has no header. Give a number, or say --header.")
 
 
-def _comments_end(head: bytes) -> int:
-    """The end of the last comment above the first row."""
-    end = offset = 0
-    for line in Lines().split(head):
-        offset += len(line)
-        if COMMENT.match(line.removeprefix(BOM)) and line.endswith(b"\n"):
-            end = offset
-        elif not is_blank(line):
-            break
-    return end
-
-
-def _commented_names(comments: bytes, layout: Layout, width: int) -> list[str]:
-    """Column names from a last comment such as VCF's `#CHROM POS ...`."""
-    if not comments or not layout.delimiter:
-        return []
-    names = [cell.strip("# ") for cell in layout.cells(Lines().split(comments)[-1])]
-    return names if len(names) == width else []
-
-
-def _dialect(body: bytes, suffix: str, forced: str | None) -> Layout:
+def _dialect(body: bytes, named_csv: bool, forced: str | None) -> Layout:
     if forced in ("lines", "tsv", "jsonl"):
         return Layout(forced, "\t" if forced == "tsv" else None)
     if not forced and re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|\[\s*[-\d"\[{])', body):
         return Layout("jsonl")
-    named_csv = forced == "csv" or suffix == ".csv"
+    named_csv = named_csv or forced == "csv"
     # A semicolon outranks a comma, which may then be a decimal mark; a tab outranks both.
     candidates = [
         Layout("csv" if named_csv else "tsv", "\t"),
@@ -200,35 +217,3 @@ def _regularity(body: bytes, layout: Layout) -> float:
     return max((rows for width, rows in widths.items() if width > 1), default=0) / (
         len(records) or 1
     )
-
-
-def _title_rows(rows: list[list[str]], header: bool | None) -> int:
-    """How many rows stand above the header, being short or having at most one cell filled."""
-    if header is False:
-        return 0
-    width = Counter(map(len, rows[::-1])).most_common(1)[0][0]
-    for index, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
-        filled = sum(bool(cell.strip()) for cell in row)
-        if (len(row) >= width and (filled > 1 or (not row[0].strip() and filled))) or width == 1:
-            beneath = _is_header(rows[index:])
-            if not index or beneath:
-                return index
-            if not header:
-                return 0  # without a header beneath them, short rows are data to be looked at
-            # The header itself can be one cell short, as R's is. No record must be taken for it.
-            short = beneath is False or len(rows[index - 1]) == width - 1
-            return index - 1 if short else index
-    return 0
-
-
-def _is_header(rows: list[list[str]]) -> bool | None:
-    """Whether the first row holds names above numeric columns; None if it cannot be told."""
-    names = numbers = 0
-    for index, top in enumerate(cell.strip() for cell in rows[0]):
-        below = [row[index].strip() for row in rows[1:] if index < len(row)]
-        below = [cell for cell in below if cell.lower() not in MISSING]
-        if _NUMBER.fullmatch(top):
-            numbers += 1
-        elif below and all(map(_NUMBER.fullmatch, below)) and top.lower() not in MISSING:
-            names += 1
-    return None if bool(names) == bool(numbers) else bool(names)

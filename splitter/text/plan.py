@@ -1,12 +1,12 @@
 """Plan text inputs: shards are byte ranges that begin and end between records."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from gpushard.base import InputError, console
 from gpushard.base.storage import PIPE
-from gpushard.formats import kinds as formats
+from gpushard.formats import kinds as formats, sam, vcf
 from gpushard.formats.text import FramingError
 from gpushard.job import Input, Job, Plan, Shard, inputs
 from gpushard.splitter.input_names import Named
@@ -15,9 +15,11 @@ from gpushard.splitter.text import cuts
 from gpushard.splitter.text.dialect import HEAD_BYTES, Layout, detect
 from gpushard.splitter.text.file import TextFile
 
+_QUOTED = 1000
+
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    options.allow_only("text", "group_by", "header", "format")
+    options.allow_only("text", "group_by", "header", "format", "keep_blank_lines")
     entries, files = zip(
         *(_prepare(job, named, options, folder / f"{n}.gz") for n, named in enumerate(names)),
         strict=True,
@@ -38,15 +40,10 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
                 f"({_header(layout)}, against {_header(layouts[0])})."
             )
     console.say(f"Read as {layouts[0].format}, with {_header(layouts[0])}.")
-    if commented := [
-        str(file) for file, one in zip(files, layouts, strict=True) if one.header_start
-    ]:
-        console.say(
-            f"The comment or title lines that begin {', '.join(commented[:3])} are not records. "
-            "If they are meant to be, split with --format lines."
-        )
+    for file, layout in zip(files, layouts, strict=True):
+        _quote_set_aside(file, layout)
     details = {
-        "layouts": [asdict(layout) for layout in layouts],
+        "layouts": [layout.to_json() for layout in layouts],
         "packs": {
             str(number): [f"{folder.name}/{file.copy.name}", file.size]
             for number, file in enumerate(files)
@@ -80,7 +77,8 @@ def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, lis
         while len(head) < min(size, 1 << 26) and b"\0" not in head and _rows(head) < 5:
             head += file.read(3 * len(head))
         layout = detect(head, text, options, whole=len(head) == size)
-        if len(head) == size and not head[layout.data_start :].strip():
+        rest = head[layout.data_start :]
+        if len(head) == size and not (rest if layout.keep_blank else rest.strip()):
             raise InputError(f"{text} is empty: it holds a header and no records.")
         try:
             bounds = cuts.find(file, layout, size, count, read_through=bool(options.format))
@@ -89,9 +87,30 @@ def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, lis
     return layout, bounds
 
 
+def _quote_set_aside(text: TextFile, layout: Layout) -> None:
+    """Show the lines that are taken for comments or titles, so that a wrong guess is seen."""
+    with text.open() as file:
+        lines = [line for line in file.read(layout.header_start).splitlines() if line.strip()]
+    if not lines:
+        return
+    if sam.HEADER_LINE.match(lines[0]) or lines[0].startswith(vcf.START):
+        console.say(f"{text} begins with a header of {console.count(len(lines), 'line')}.")
+        return
+    shown = [f"  {console.excerpt(line, 100)}" for line in lines[:_QUOTED]]
+    shown += [f"  and {len(lines) - _QUOTED:,} more"] * (len(lines) > _QUOTED)
+    console.say(
+        f"These lines at the top of {text} are taken for comments or titles, and are not records. "
+        "If they are meant to be, split with --format lines.\n" + "\n".join(shown)
+    )
+
+
 def _rows(head: bytes) -> int:
     return head.count(b"\n") - head.count(b"\n#") - head.count(b"\n@SQ\t")
 
 
 def _header(layout: Layout) -> str:
-    return f"the header {console.excerpt(', '.join(layout.names))}" if layout.names else "no header"
+    return (
+        f"the header {console.excerpt(', '.join(layout.names), 200)}"
+        if layout.names
+        else "no header"
+    )

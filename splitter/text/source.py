@@ -1,13 +1,14 @@
 """Read the shards of a text plan."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 
 from gpushard.base import InputError
 from gpushard.base.storage import PIPE
-from gpushard.formats import kinds as formats
-from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks, is_blank
+from gpushard.formats import fasta_fastq, kinds as formats, sam
+from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks
 from gpushard.interfaces.columns import Columns
-from gpushard.interfaces.source import Batch, Source, Tally
+from gpushard.interfaces.source import Batch, Source, Tally, first_rows
 from gpushard.job import Job, Plan
 from gpushard.splitter.text.dialect import Layout
 from gpushard.splitter.text.file import TextFile
@@ -24,12 +25,13 @@ class TextSource(Source):
             self._files[int(number)] = TextFile(
                 plan.inputs[int(number)].path, size, job.prepared(copy)
             )
-        self.multiline = any(layout.framing.multiline for layout in self._layouts)
 
     def as_columns(self, *, allow_nan: bool) -> Columns:
         from gpushard.splitter.text.columns import TableColumns
+        from gpushard.splitter.text.json_columns import JsonColumns
 
-        return TableColumns(self, allow_nan)
+        format = formats.named(self.layout(0).format)
+        return (JsonColumns if format and format.json_rows else TableColumns)(self, allow_nan)
 
     def name(self, index: int) -> str:
         file, format = self._file(index), formats.named(self.layout(index).format)
@@ -44,15 +46,12 @@ class TextSource(Source):
 
     def output_framing(self, index: int, head: bytes) -> Lines:
         layout = self.layout(index)
-        if not layout.framing.marker:
-            return layout.framing
-        format = formats.of_text(head)  # the results for sequences may be sequences, or a table
-        return format.framing(None) if format and format.framing else Lines()
+        return formats.framing_of(head) if layout.framing.marker else layout.framing
 
     def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
         framing = self.layout(index).framing
         yield self._top(index)
-        for block in self._blocks(index):
+        for block in self.blocks(index):
             records, blank = framing.count(block)
             tally.records += records
             tally.blank_lines += blank
@@ -60,7 +59,7 @@ class TextSource(Source):
             yield block
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
-        for batch in self._raw_batches(index, size, is_blank, True):
+        for batch in self.raw_batches(index, size, self.layout(index).framing.is_skipped, True):
             try:
                 batch.data[:] = [record.decode() for record in batch.data]
             except UnicodeDecodeError as error:
@@ -71,14 +70,32 @@ class TextSource(Source):
                 ) from None
             yield batch
 
-    def table_rows(self, index: int, size: int) -> Iterator[Batch]:
+    def table_rows(self, index: int, size: int, *, whole_groups: bool = False) -> Iterator[Batch]:
         """The rows as bytes. Those with no cell filled, as spreadsheets leave, count as blank."""
-        empty = b" " + (self.layout(index).delimiter or "").encode()
-        return self._raw_batches(
-            index, size, lambda record: is_blank(record) or not record.strip(empty + b"\r\n"), False
-        )
+        return self.raw_batches(index, size, self.layout(index).is_empty, whole_groups)
 
-    def _raw_batches(
+    def holds_alignments(self, index: int) -> bool:
+        return any(sam.is_record(batch.data[0]) for batch in islice(self.table_rows(index, 1), 1))
+
+    def samples(self) -> list[Batch]:
+        """The first rows of shards from all over the job, by which columns' types are judged."""
+        last = len(self.plan.shards) - 1
+        starts = (
+            self.table_rows(index, 200) for index in sorted({last * n // 8 for n in range(9)})
+        )
+        return [batch for rows in starts for batch in islice(rows, 1)] or [first_rows(self, 200)[1]]
+
+    def count_reads(self, index: int) -> int | None:
+        framing = self.layout(index).framing
+        records = (record for batch in self.table_rows(index, 1000) for record in batch.data)
+        if framing.marker:
+            return fasta_fastq.count_reads(map(fasta_fastq.title, records))
+        if not sam.is_record(first := next(records, b"")):
+            return None
+        names = (record.partition(b"\t")[0].decode("latin-1") for record in chain([first], records))
+        return fasta_fastq.count_reads(names)
+
+    def raw_batches(
         self, index: int, size: int, is_empty: Callable[[bytes], bool], whole_groups: bool
     ) -> Iterator[Batch]:
         """A group larger than `size` is a batch of its own."""
@@ -102,7 +119,7 @@ class TextSource(Source):
             )
 
         framing = layout.framing
-        for block in self._blocks(index):
+        for block in self.blocks(index):
             for record in framing.split(block):
                 if record[0] in b" \r\n\xef\t,;" and is_empty(record):
                     blank += 1
@@ -134,7 +151,8 @@ class TextSource(Source):
         with self._file(index).open() as file:
             return file.read(size)
 
-    def _blocks(self, index: int) -> Iterator[bytes]:
+    def blocks(self, index: int) -> Iterator[bytes]:
+        """A shard's bytes, in blocks of whole records."""
         shard = self.plan.shards[index]
         with self._file(index).open() as file:
             offset = file.seek(shard.start)

@@ -7,6 +7,8 @@ import pytest
 from common import PUBLIC
 from support.helpers import cli, leftovers, lines, write
 
+import gpushard
+
 PUBLISHED = PUBLIC / "nanopore/published"
 CALL = "chr1\t5\t+\t5\tread\tt\t0.25\t0.75\t1\tACG\n"
 
@@ -69,3 +71,21 @@ def test_an_existing_output_needs_force():
     assert "is an input" in cli("frequency calls -o calls --force", status=2)
     cli("frequency calls -o out.tsv --force")
     assert lines("out.tsv") == ["chr1\t5\t+\t5\t0.250\t0.750\t1\t0\t1\t1.0000\tACG"]
+
+
+def test_dots_are_kept_and_unplaced_calls_are_counted(capsys):
+    dotted = CALL.replace("+\t5\tread\tt", "-\t.\tread\t.")
+    unplaced = CALL.replace("\t5\t+", "\t-1\t+") + CALL.replace("chr1\t5", ".\t.")
+    gpushard.frequency(write("calls", dotted * 1200 + unplaced), output=Path("out.bed"))
+    said = capsys.readouterr().err
+    assert "Left out 2 calls" in said and "without --bed" in said
+    assert lines("out.bed") == ["chr1\t5\t-\t.\t300.000\t900.000\t1200\t0\t1200\t1.0000\tACG"]
+    gpushard.frequency(["calls"], output="out.bed", bed=True, force=True)
+    assert lines("out.bed")[0].split("\t")[4::5] == ["1000", "1200"]
+    assert "tab-separated" in cli("frequency calls -o out.parquet", status=2)
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_last_line_that_is_cut_off_in_its_kmer(compress):
+    write("calls", compress((CALL * 2)[:-2].encode()))
+    assert "cut off" in cli("frequency calls -o out.tsv", status=2)

@@ -1,6 +1,8 @@
 import os
 import signal
+import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import chaos
@@ -93,3 +95,15 @@ def test_random_kills_end_in_the_serial_result(seed):
     assert kills.total() > 0
     assert read("out.txt") == read("in.txt").upper()
     assert not leftovers()
+
+
+def test_frequency_stops_cleanly():
+    run = start("frequency - -o out.tsv", stdin=subprocess.PIPE)
+    calls = "chr1\t5\t+\t5\tread\tt\t0.25\t0.75\t1\tACG\n" * 100_000
+    with suppress(BrokenPipeError):
+        for number in range(1000):
+            run.stdin.write(calls)
+            if number == 5:
+                run.terminate()
+    assert "Stopped by SIGTERM" in finish(run, 128 + signal.SIGTERM).stderr
+    assert not leftovers() and not Path("out.tsv").exists()

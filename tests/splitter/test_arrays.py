@@ -142,3 +142,22 @@ def test_a_batch_changed_in_place_is_fresh_after_running_out_of_memory():
     )
     cli("run -i in.npy --shards 1 -o out.npy --python w.py:f")
     assert np.load("out.npy").tolist() == list(range(1, 9))
+
+
+@pytest.mark.parametrize(
+    ("name", "marked", "attribute", "message"),
+    [
+        ("df/table", "df", {"pandas_type": b"frame_table"}, "a pandas table"),
+        ("X/data", "X", {"encoding-type": "csr_matrix"}, "a sparse matrix"),
+        ("m", "m", {"MATLAB_class": b"double"}, "[3, 2] is stored as [2, 3]"),
+        ("m", "m", {"rhdf5-NA.OK": 1}, "rhdf5"),
+        ("matrix", "/", {"LOOM_SPEC_VERSION": "3"}, "a loom file"),
+    ],
+)
+def test_another_programs_layout_is_refused_by_name(name, marked, attribute, message):
+    with h5py.File("in.h5", "w") as file:
+        file[name] = np.zeros((2, 3))
+        file[marked].attrs.update(attribute)
+    for words in ("in.h5", f"in.h5:/{name}", "in.h5:/"):
+        assert message in cli(f"split {words}", status=2)
+    assert "2 rows" in cli("split in.h5 --as-stored")

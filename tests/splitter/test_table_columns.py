@@ -1,5 +1,6 @@
 """A text table's cells as a model's numbers."""
 
+import numpy as np
 import pytest
 from support.helpers import JOB, write
 
@@ -14,7 +15,7 @@ def numbers(name, content):
     gpushard.split(write(name, content), shards=1)
     job = Job.at(JOB)
     table = TableColumns(open_source(job, plan.load(job)), allow_nan=False)
-    (batch,) = table.batches(0, 9, [table.select("x,y", "--columns")], [True], [])
+    (batch,) = table.batches(0, 9, [table.select("x,y", "--columns")], [np.dtype(float)], [])
     return batch.data[0].tolist()
 
 

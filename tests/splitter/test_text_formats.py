@@ -98,7 +98,7 @@ def test_several_inputs_form_one_dataset_with_one_header():
     write("b.csv", "\ufeffid,x\r\nb,1".encode())
     write("a.csv.gz", gzip.compress(b"# note\nid,x\n" + b"a,2\n" * 5))
     cli("run -i b.csv -i a.csv.gz -o out.csv -- cat")
-    assert lines("out.csv") == ["\ufeffid,x", "b,1", *["a,2"] * 5]
+    assert lines("out.csv") == ["\ufeff# note", "id,x", "b,1", *["a,2"] * 5]
     write("c.csv", "id,y\nc,3\n")
     assert "headers differ" in cli("split b.csv c.csv --job other", status=2)
 

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -91,6 +92,17 @@ def sh(script):
 
 def lines(name):
     return read(name).splitlines() if Path(name).exists() else []
+
+
+def python(expression, name="w.py"):
+    """The flags of a worker that returns `expression`, in which the batch is `b`."""
+    write(name, f"import numpy as np\ndef f(b):\n    return {expression}\n")
+    return "--python", f"{name}:f"
+
+
+def needs(*programs):
+    missing = [name for name in programs if not shutil.which(name)]
+    return pytest.mark.skipif(bool(missing), reason=f"{', '.join(missing)} is not installed")
 
 
 def result_of(shard):

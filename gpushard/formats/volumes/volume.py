@@ -1,7 +1,8 @@
 """What every volume format's module takes and gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ class Volume:
     get: Callable[[tuple[slice, ...]], Any]
     metadata: Metadata = field(default_factory=Metadata)
     has_channels: bool = False  # where the format says so
+    # For a volume that is a folder: the paths within it that a part may be read from.
+    files: Callable[[tuple[slice, ...]], Iterable[Path]] = lambda _: ()
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,10 @@
 
 import errno
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,7 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
         volume.dtype.numpy_dtype,
         lambda slices: volume[slices].read().result(),
         neutral(attributes, driver=driver),
+        files=partial(_files, volume.shape, volume.chunk_layout.write_chunk.shape),
     )
 
 
@@ -67,6 +70,18 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
             volume[box.slices].write(array.astype(dtype, copy=False)).result()
 
     yield put
+
+
+def _files(shape: Sequence[int], chunk: Sequence[int], slices: tuple[slice, ...]) -> Iterator[Path]:
+    """The metadata, and the chunks that a part touches, in each way that they may be named."""
+    yield from map(Path, (".zarray", "zarr.json", "attributes.json"))
+    spans = [(one.start, one.stop) for one in slices] + [(0, size) for size in shape[len(slices) :]]
+    ranges = (
+        range(a // size, (b - 1) // size + 1) for (a, b), size in zip(spans, chunk, strict=True)
+    )
+    for position in product(*ranges):
+        words = list(map(str, position))
+        yield from (Path(mark.join(key)) for mark in "./" for key in (words, ["c", *words]))
 
 
 def _spec(driver: str, path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpushard.base import InputError, UsageError, flags
 from gpushard.interfaces.engine import Engine, TextResults, refuse_nan
-from gpushard.interfaces.source import Batch, Files, Rows, Source
+from gpushard.interfaces.source import Batch, Files, Rows, Source, first_rows
 from gpushard.job import Remark, WorkerSpec
 from gpushard.models.deepsignal import rows, settings, weights
 from gpushard.models.deepsignal.feeds import FeatureFeed, ReadFeed
@@ -34,7 +34,7 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     elif given := [flag.spelled for flag, _ in flags.given(options)]:
         raise UsageError(f"{', '.join(given)} applies to fast5 files, not to features.")
     else:
-        first = next(source.table_rows(0, 1))
+        _, first = first_rows(source, 1)
         shape, place = rows.shape_of(first.data[0], first.locate(0)), first.locate(0)
         feed = FeatureFeed(source, shape, allow_nan)
     folded = _read(found, worker)

@@ -1,0 +1,58 @@
+"""Find the user's own modules that a script imports, without running any of it."""
+
+import ast
+import os
+import sysconfig
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from warnings import catch_warnings
+
+from gpushard.job import WorkerSpec
+from gpushard.runner.workers.files import WorkerFile
+
+_MOST_FILES = 2000
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+def watched(script: Path, worker: WorkerSpec) -> Iterator[WorkerFile]:
+    """Those beside the script or in the worker's directory, and those that they import in turn."""
+    script = script.resolve()
+    roots = [script.parent, Path(worker.directory).resolve()]
+    found = [] if _is_installed(script) else [script]
+    for path in found:  # which grows as it is read
+        for module in _imported(path, roots):
+            if module not in found and not _is_installed(module) and len(found) < _MOST_FILES:
+                found.append(module)
+                yield WorkerFile.of(os.path.relpath(module, script.parent), [module], role="code")
+
+
+def source_of(name: str, roots: Sequence[Path]) -> Iterator[Path]:
+    """The files that importing a dotted name runs: each package's, and then the module's."""
+    parts = name.split(".") if name else []
+    for root in roots:
+        stems = [root.joinpath(*parts[:count]) for count in range(1, len(parts) + 1)]
+        paths = (path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py")))
+        if found := [path for path in paths if path.is_file()]:
+            yield from found
+            return
+
+
+def _imported(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    """Imports within functions count too, as those are read only when the function is called."""
+    with suppress(OSError, SyntaxError, ValueError, IndexError, RecursionError):
+        with catch_warnings(action="ignore"):
+            tree = ast.parse(path.read_bytes())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                yield from (file for one in node.names for file in source_of(one.name, roots))
+            elif isinstance(node, ast.ImportFrom):
+                places = [path.parents[node.level - 1]] if node.level else roots
+                names = (f"{node.module or ''}.{one.name}".strip(".") for one in node.names)
+                yield from (file for name in names for file in source_of(name, places))
+
+
+def _is_installed(path: Path) -> bool:
+    return any(part in _INSTALLED for part in path.parts) or path.is_relative_to(
+        sysconfig.get_path("stdlib")
+    )

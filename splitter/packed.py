@@ -1,0 +1,88 @@
+"""Inputs such as BAM, whose records are packed in binary. A shard is a range of records."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice, pairwise
+from pathlib import Path
+
+from gpushard.base import InputError, console
+from gpushard.formats import fasta_fastq, kinds as formats
+from gpushard.formats.abilities import PackedFormat
+from gpushard.formats.text import Lines
+from gpushard.interfaces.source import Batch, Source, Tally
+from gpushard.job import Job, Plan, Shard, inputs
+from gpushard.splitter.input_names import Named
+from gpushard.splitter.options import SplitOptions, apportion
+
+
+def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+    format = formats.of_file(names[0].path)
+    assert format
+    options.allow_only(format.name.upper())
+    module = _module(format.name)
+    entries = tuple(inputs.fingerprint(job, named.path) for named in names)
+    sizes = [entry.size for entry in entries]
+    if sum(sizes) > 1e9:
+        console.say(f"Reading {console.size(sum(sizes))} through, to count the records.")
+    shards, places = [], []
+    for number, count in enumerate(apportion(options.shard_count(sum(sizes)), sizes)):
+        for (start, begins, byte), (stop, ends, end) in pairwise(
+            module.cuts(names[number].path, count)
+        ):
+            shards.append(Shard(number, start, stop, max(1, end - byte)))
+            places.append((begins, ends))
+    if not shards:
+        raise InputError(f"{names[0]} is empty: it holds a header and no records.")
+    records = console.count(sum(shard.stop - shard.start for shard in shards), "record")
+    console.say(f"Read as {format.name.upper()}, with {records}.")
+    details = {"format": format.name, "places": places}
+    return Plan("packed", "records", entries, options.given(), details, tuple(shards))
+
+
+def _module(name: str) -> PackedFormat:
+    format = formats.named(name)
+    assert format and format.packed
+    format.require()
+    return format.packed()
+
+
+class PackedSource(Source):
+    streams = False
+
+    def __init__(self, job: Job, plan: Plan) -> None:
+        super().__init__(job, plan)
+        self._format = _module(plan.details["format"])
+
+    def batches(self, index: int, size: int) -> Iterator[Batch]:
+        """The records as lines of text."""
+        shard, path = self.plan.shards[index], self._path(index)
+        lines = self._format.lines(*self._span(index))
+        for start in range(shard.start, shard.stop, size):
+            data = list(islice(lines, size))
+            if len(data) < min(size, shard.stop - start):
+                raise InputError(f"{path} ends before its record {shard.stop:,}. It is cut off.")
+            progress = (start + len(data) - shard.start) / (shard.stop - shard.start)
+            yield Batch(data, len(data), progress, partial(_locate, path, start))
+
+    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+        start, stop = self.plan.details["places"][index]
+        tally.records = self._span(index)[2]
+        self._format.copy(self._path(index), start, stop, path, alive)
+
+    def count_reads(self, index: int) -> int:
+        return fasta_fastq.count_reads(self._format.names(*self._span(index)))
+
+    def holds_alignments(self, index: int) -> bool:
+        return True
+
+    def output_framing(self, index: int, head: bytes) -> Lines:
+        return formats.framing_of(head)
+
+    def _span(self, index: int) -> tuple[Path, int, int]:
+        """A shard's file, the place where it begins, and its number of records."""
+        shard = self.plan.shards[index]
+        return self._path(index), self.plan.details["places"][index][0], shard.stop - shard.start
+
+
+def _locate(path: Path, start: int, position: int) -> str:
+    return f"{path}, record {start + position + 1:,}"

@@ -1,0 +1,80 @@
+"""Columns that are read as Arrow tables, given to a Python worker or a model."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gpushard.base import InputError
+from gpushard.formats import arrow
+from gpushard.interfaces.columns import Columns, Groups, Kept
+from gpushard.interfaces.source import Batch
+
+
+class TypedColumns(Columns):
+    stackable = has_header = True
+
+    def __init__(self, allow_nan: bool) -> None:
+        self._allow_nan = allow_nan
+
+    @abstractmethod
+    def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch]:
+        """Batches whose data are Arrow tables with those columns, in multiples of `size` rows."""
+
+    def typed(
+        self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
+    ) -> Iterator[Batch]:
+        for batch in self.tables(index, [*dict.fromkeys([*given, *kept])], size):
+            data: dict[Any, Any] = {name: self._given(batch, name) for name in given}
+            yield replace(batch, data=data | {Kept(name): batch.data[name] for name in kept})
+
+    def batches(
+        self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
+    ) -> Iterator[Batch]:
+        names = [*dict.fromkeys([*(name for group in groups for name in group), *kept])]
+        for batch in self.tables(index, names, size):
+            data: dict[Any, Any] = {name: batch.data[name] for name in kept}
+            for at, (group, dtype) in enumerate(zip(groups, dtypes, strict=True)):
+                features = [self._feature(batch, name, dtype) for name in group]
+                flat = [feature.reshape(batch.count, -1) for feature in features]
+                data[at] = features[0] if len(group) == 1 else np.concatenate(flat, axis=1)
+            whole = replace(batch, data=data)
+            yield from (whole.part(start, size) for start in range(0, batch.count, size))
+
+    def _given(self, batch: Batch, name: str) -> Any:
+        return arrow.to_numpy(batch.data[name])
+
+    def _feature(self, batch: Batch, name: str, dtype: Any) -> Any:
+        """Lists of one length become an axis. A null is an error, or with --allow-nan NaN."""
+        column, shape = arrow.whole(batch.data[name]), [batch.count]
+        while arrow.is_list(column.type):
+            lengths = pc.list_value_length(column).fill_null(-1).to_numpy()
+            if (odd := (lengths != lengths[0]) | (lengths < 0)).any():
+                place = batch.locate(int(odd.argmax()) * batch.count // len(lengths))
+                raise InputError(
+                    f"{place}: the lists of {name} are missing or differ in length, so a model "
+                    "cannot take them. Pad them in a --python worker."
+                )
+            column, shape = column.flatten(), [*shape, int(lengths[0])]
+        if (
+            not arrow.is_number(column.type)
+            and dtype.kind != "O"
+            and column.null_count < len(column)
+        ):
+            raise InputError(
+                f"{batch.locate(0)}: {name} is {column.type}, and the model takes numbers. Choose "
+                "the features with --columns."
+            )
+        if column.null_count and self._allow_nan and dtype.kind == "f":
+            column = column.cast("float64", safe=False).fill_null(np.nan)
+        nan = None if self._allow_nan else arrow.first_nan(column)
+        if column.null_count or nan is not None:
+            at = pc.index(column.is_null(), True).as_py() if nan is None else nan
+            raise InputError(
+                f"{batch.locate(at * batch.count // len(column))}: {name} is missing. Fill it in, "
+                "or say --allow-nan to give a model that takes floats NaN."
+            )
+        return arrow.to_numpy(column).reshape(shape)
