@@ -8,6 +8,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow.parquet
+import pysam
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support.helpers import DATA, JOB, call, cli, read, write
@@ -15,9 +17,9 @@ from support.helpers import DATA, JOB, call, cli, read, write
 import gpushard
 
 
-def thaw(name):
+def thaw(name, version=1):
     """Copy a frozen job and its input into the current folder."""
-    shutil.copytree(DATA / "frozen-1" / name, ".", dirs_exist_ok=True)
+    shutil.copytree(DATA / f"frozen-{version}" / name, ".", dirs_exist_ok=True)
     for path, modified in json.loads(read("times.json")).items():
         os.utime(path, ns=(modified, modified))  # git does not keep times
 
@@ -65,6 +67,40 @@ def test_a_folder():
     resume("-i in -o out")
     found = {path.name: read(path) for path in Path("out").iterdir()}
     assert found == {f"{n}.txt": f"file {n}\n" for n in (1, 2, 3, 10, 11, 12)}
+
+
+def test_parquet():
+    thaw("parquet", 2)
+    resume("-o out.parquet --python worker.py:double --columns x --keep-columns id,run")
+    rows = [{"id": 2**60 + n, "run": "ab"[n // 6], "twice": [n, n][: n % 3]} for n in range(12)]
+    assert pyarrow.parquet.read_table("out.parquet").to_pylist() == rows
+
+
+def test_cells_and_blank_lines():
+    thaw("cells", 2)
+    resume("-o out.parquet --python worker.py:measure")
+    found = pyarrow.parquet.read_table("out.parquet").to_pydict()
+    lines = read("in.txt").splitlines()
+    assert found["output_0"] == [f"{line}\n" for line in lines]
+    assert found["output_1"] == [len(line) or None for line in lines]
+
+
+def test_bam():
+    thaw("bam", 2)
+    resume("-o out.bam")
+    with pysam.AlignmentFile("out.bam") as ours, pysam.AlignmentFile("in.bam") as original:
+        assert [one.to_string() for one in ours] == [one.to_string() for one in original]
+        assert ours.header["HD"]["SO"] == "coordinate"
+
+
+def test_a_watched_file_is_still_watched():
+    thaw("watched", 2)
+    reference = read("reference.txt")
+    write("reference.txt", "another\n")
+    assert "reference.txt differs" in cli("run -- sed -f reference.txt", status=2)
+    write("reference.txt", reference)
+    resume("-o out.vcf -- sed -f reference.txt")
+    assert read("out.vcf") == read("in.vcf").replace("DP=1", "DP=2")
 
 
 @pytest.mark.tensorflow

@@ -1,0 +1,2 @@
+def double(columns):
+    return {"twice": [[x, x][: x % 3] for x in columns["x"]]}
