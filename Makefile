@@ -35,9 +35,9 @@ lint: $(READY)
 	cp -r gpushard build/layers && cp -r splitter runner merger build/layers/gpushard
 	cd build/layers && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
-# Needs GNU time, GNU parallel and strace. One benchmark at a time, and all of them even after a miss.
+# Needs GNU time, GNU parallel, samtools and strace. One benchmark at a time, and all of them even after a miss.
 BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model stitching \
-	chaos feeding precision frequency_speed deepsignal_calls
+	tables bam_merge chaos feeding precision frequency_speed deepsignal_calls
 bench: $(READY)
 	@status=0; for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \

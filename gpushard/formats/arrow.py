@@ -10,6 +10,9 @@ import pyarrow.compute as pc
 
 #: What pyarrow raises for values that it cannot convert.
 ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
+# The commonest columns share their buffers directly. pyarrow's own conversions would import pandas,
+# which costs each process a third of a second.
+_PLAIN = {pa.from_numpy_dtype(name): np.dtype(name) for name in ("i4", "i8", "f4", "f8")}
 
 
 def is_arrow(column: Any) -> bool:
@@ -65,6 +68,9 @@ def from_numpy(array: Any) -> Any:
         return column.cast(pa.string()) if is_text else column
     if data.dtype.kind == "V" and "float" in data.dtype.name:  # bfloat16 and the like
         data = data.astype(np.float32)
+    if mask is None and data.dtype in _PLAIN.values():
+        buffer = pa.py_buffer(np.require(data, requirements=["C", "A"]))
+        return pa.Array.from_buffers(pa.from_numpy_dtype(data.dtype), len(data), [None, buffer])
     return pa.array(
         data if data.dtype.isnative else data.astype(data.dtype.newbyteorder("=")), mask=mask
     )
@@ -100,6 +106,13 @@ def to_numpy(column: Any) -> Any:
     if pa.types.is_fixed_size_list(kind) and not column.null_count and kind.list_size:
         flat = to_numpy(column.flatten())
         return flat.reshape(len(column), kind.list_size, *flat.shape[1:])
+    if kind in _PLAIN and len(column) and not column.null_count:
+        dtype = _PLAIN[kind]
+        data = np.frombuffer(
+            column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize
+        )
+        data.flags.writeable = False
+        return data
     if is_number(kind) and column.null_count:
         mask = column.is_null().to_numpy(zero_copy_only=False)
         filled = np.zeros(len(column), kind.to_pandas_dtype())

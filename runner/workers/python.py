@@ -41,7 +41,17 @@ def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
 
 
 def start(context: Context) -> Worker:
+    _keep_freed_memory()
     return resident.start(context, Function)
+
+
+def _keep_freed_memory() -> None:
+    """Spare NumPy's temporary arrays a page fault for each 4 kB in every batch.
+
+    Once glibc has freed a block, it reuses memory for blocks up to that size, and no longer gives
+    it back to the kernel each time. See M_MMAP_THRESHOLD in mallopt(3).
+    """
+    bytes(16 << 20)
 
 
 class Function(Engine):

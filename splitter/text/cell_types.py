@@ -16,7 +16,6 @@ Locate = Callable[[int], str]
 
 _WHOLE = re.compile(r"[-+]?[0-9]+")
 _PADDED = re.compile(r"[-+]?0[0-9]")  # a number with leading zeros is a code, such as 007
-_MISSING = pa.array(sorted(MISSING))
 
 
 def judge(words: Sequence[str], *, decimal_comma: bool) -> Any:
@@ -44,7 +43,7 @@ def parse(name: str, words: Any, kind: Any, locate: Locate) -> Any:
             if (numbers := text.cast(kind)).cast(pa.string()).equals(text):
                 return numbers
     trimmed = pc.utf8_trim_whitespace(text)
-    trimmed = pc.if_else(pc.is_in(pc.utf8_lower(trimmed), _MISSING), None, trimmed)
+    trimmed = pc.if_else(pc.is_in(pc.utf8_lower(trimmed), pa.array(sorted(MISSING))), None, trimmed)
     if kind == pa.int64():
         found = [word for word in trimmed.to_pylist() if word is not None]
         kind = judge(found, decimal_comma=False) if found else kind
