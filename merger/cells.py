@@ -25,6 +25,11 @@ def prepare(
     merge: Merge, results: Sequence[Result], format: Format
 ) -> Iterator[bytes] | Callable[[], None]:
     types = reduce(Types.joined, map(_types, results), Types())
+    if format.is_text and types == cells.LINES:
+        if format.json_rows:
+            for result in results:
+                text.check_json(_first_line(result) or b"0")
+        return text.lines(b"", (_as_lines(result, format) for result in results))
     if format.is_text and not format.json_rows:
         width = 1 if types.ragged else len(types.items or [""])
         return text.lines(
@@ -32,6 +37,7 @@ def prepare(
         )
     from gpushard.merger import typed
 
+    types = Types(["line"]) if types == cells.LINES else types
     schema = _schema(types)
     return typed.prepare(
         merge, schema, (table for one in results for table in _tables(one, types, schema)), format
@@ -51,6 +57,19 @@ def _blocks(result: Result) -> Iterator[bytes]:
 
 def _lines(block: bytes) -> list[str]:
     return block.decode(errors="surrogateescape").removesuffix("\n").split("\n")
+
+
+def _first_line(result: Result) -> bytes:
+    lines = next(_blocks(result), b"").splitlines()
+    return next((line for line in lines if line.strip() and ESCAPE.encode() not in line), b"")
+
+
+def _as_lines(result: Result, format: Format) -> Iterator[bytes]:
+    """Lines stay as they are. A None is an empty row, or left out if the format has none."""
+    empty = b"null\n" if format.json_rows else b'""\n' if format.delimiter != "\t" else b"\n"
+    empty = b"" if format.text_test or format.headed else empty
+    for block in _blocks(result):
+        yield block.replace(f"{NO_ROW}\n".encode(), empty).replace(cells.NULL.encode(), b"")
 
 
 def _text(result: Result, delimiter: bytes, width: int) -> Iterator[bytes]:
@@ -81,7 +100,7 @@ def _schema(types: Types) -> Any:
     import pyarrow as pa
 
     known = {"null": pa.null(), "bool": pa.bool_(), "int": pa.int64(), "str": pa.string()}
-    known |= {"float32": pa.float32(), "float": pa.float64()}
+    known |= {"float32": pa.float32(), "float": pa.float64(), "line": pa.string()}
     items = [LIST + item for item in types.items or ()] if types.ragged else types.items or ["null"]
     kinds = [
         pa.list_(known[item.removeprefix(LIST)]) if item.startswith(LIST) else known[item]
@@ -96,11 +115,13 @@ def _tables(result: Result, types: Types, schema: Any) -> Iterator[Any]:
     import pyarrow as pa
 
     items = [LIST + item for item in types.items or ()] if types.ragged else types.items or ["null"]
+    uncut, count = types.ragged or items == ["line"], 0
     for block in _blocks(result):
         rows = [
-            None if line == NO_ROW else [line] if types.ragged else line.split("\t")
+            None if line == NO_ROW else [line] if uncut else line.split("\t")
             for line in _lines(block)
         ]
+        count += len(rows)
         try:
             columns = [
                 pa.array(
@@ -118,12 +139,19 @@ def _tables(result: Result, types: Types, schema: Any) -> Iterator[Any]:
                 "results are kept: merge them into .tsv or .csv."
             ) from None
         yield pa.Table.from_arrays(columns, schema=schema)
+    if count > result.receipt.records_out:
+        raise UsageError(
+            f"A result of shard {result.receipt.shard} is several lines, and so no row of a table. "
+            "The results are kept: merge them into a text file."
+        )
 
 
 def _value(item: str, kind: str) -> Any:
     name = kind.removeprefix(LIST)
     if item == cells.NULL:
         return None
+    if kind == "line":
+        return item
     words = [word for part in item.split("\t") for word in cells.values(part)]
     found = [
         word if word is None or name not in _PARSERS else _PARSERS[name](word) for word in words

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
+from gpushard.base import UsageError, console
 from gpushard.formats import kinds as formats, sam, streams
 from gpushard.formats.abilities import HeadedFormat
 from gpushard.formats.headers import Header, Part
 from gpushard.formats.kinds import Format
+from gpushard.formats.text import BOM
 from gpushard.job import ResultKind, inputs
 from gpushard.merger import text
 from gpushard.merger.results import Merge, Result
@@ -31,12 +33,32 @@ def prepare(merge: Merge, results: Sequence[Result], format: Format) -> Iterator
     format.require()
     found = _headers(results)
     above = found
-    if not any(header.lines for header in found) and (
-        format.packed or (format.headed and merge.plan.kind == "packed")
-    ):
-        above = list(_input_headers(merge))
+    if format.headed and not any(header.lines for header in found):
+        above = list(_input_headers(merge, own.headed()))
     united = own.headed().unite(above, first_wins=merge.options.first_header)
     return _joined(merge, results, found, own.headed(), united, format)
+
+
+def under_input_header(merge: Merge, chunks: Iterator[bytes], format: Format) -> Iterator[bytes]:
+    """Results that are plain lines must be records of this format, and get the input's header."""
+    assert format.headed
+    module, head = format.headed(), b""
+    while b"\n" not in head.lstrip() and (chunk := next(chunks, None)) is not None:
+        head += chunk
+    line = head.removeprefix(BOM).lstrip().partition(b"\n")[0]
+    if module.HEADER_LINE.match(line):
+        return chain([head], chunks)
+    top = module.unite(list(_input_headers(merge, module)), first_wins=merge.options.first_header)
+    if (line and not module.is_record(line)) or not top:
+        problem = (
+            "have no header, nor has the input one" if module.is_record(line) else "are not that"
+        )
+        raise UsageError(
+            f"{merge.name} must be {format.name.upper()}, and results such as "
+            f"{console.excerpt(line)} {problem}. They are kept: merge them into .tsv."
+        )
+    top = module.with_true_order(top, [(Header("", top), dict)])
+    return chain([b"".join(line + b"\n" for line in top), head], chunks)
 
 
 def _joined(
@@ -108,14 +130,14 @@ def _text(result: Result, header: Header) -> Iterator[bytes]:
     return result.after(header.size)
 
 
-def _input_headers(merge: Merge) -> Iterator[Header]:
+def _input_headers(merge: Merge, module: HeadedFormat) -> Iterator[Header]:
     """For records without a header, as a Python worker gives them."""
     for entry in (entry for entry in merge.plan.inputs if entry.kind == "file"):
         format, path = formats.of_file(Path(entry.path)), Path(entry.path)
-        if format and format.packed:
+        if format and format.packed and module is sam:
             inputs.check_untouched(merge.job, entry)
             yield format.packed().header(path)
         elif not format or format.is_text or format.compression:
             inputs.check_untouched(merge.job, entry)
-            lines = takewhile(sam.HEADER_LINE.match, streams.opened(path))
+            lines = takewhile(module.HEADER_LINE.match, streams.opened(path))
             yield Header(entry.path, [line.rstrip(b"\r\n") for line in lines])

@@ -52,6 +52,10 @@ def prepare(merge: Merge) -> Writer:
     if kind == ResultKind.BYTES or (filled and filled[0].format and filled[0].format.is_opaque):
         return _binary(merge, filled, compression or format)
     writer = _writer(merge, kind, filled, format)
+    if format.headed and kind in (*_TEXTS, ResultKind.TABLE) and not callable(writer):
+        from gpushard.merger import headed
+
+        writer = headed.under_input_header(merge, writer, format)
     if compression and compression.compression and not callable(writer):
         return compression.compression().compressed(writer)
     return writer

@@ -43,12 +43,12 @@ def _common_schema(results: Sequence[Result]) -> Any:
     """Only where types were inferred from Python's values may a result lack a column."""
     import pyarrow as pa
 
-    from gpushard.formats import arrow
+    from gpushard.formats import arrow, pandas_index
 
-    fields: dict[
-        str, tuple[Any, int]
-    ] = {}  # each name, its field so far, and the shard it came from
+    # Each name, its field so far, and the shard that it came from.
+    fields: dict[str, tuple[Any, int]] = {}
     metadata: dict[bytes, bytes] = {}
+    indexed: list[Any] = []
     names: tuple[set[str], int] | None = None
     for result in [result for result in results if result.has_values] or results:
         shard = result.receipt.shard
@@ -61,6 +61,7 @@ def _common_schema(results: Sequence[Result]) -> Any:
                         ("absent", "present") if name in names[0] else ("present", "absent")
                     )
                     raise _disagreement(shard, name, here, names[1], there)
+            indexed += [pa.schema([], schema.metadata)] if result.format else []
             metadata = (schema.metadata or {}) | metadata
             for field in schema:
                 known, origin = fields.setdefault(field.name, (field, shard))
@@ -70,7 +71,8 @@ def _common_schema(results: Sequence[Result]) -> Any:
                     raise _disagreement(shard, field.name, field.type, origin, known.type) from None
                 nullable = known.nullable or field.nullable or not result.format
                 fields[field.name] = known.with_type(kind).with_nullable(nullable), origin
-    return pa.schema([field for field, _ in fields.values()], metadata)
+    schema = pa.schema([field for field, _ in fields.values()], metadata)
+    return pandas_index.of_parts(schema, indexed)
 
 
 def _disagreement(shard: int, name: str, kind: object, other: int, other_kind: object) -> Error:

@@ -30,7 +30,7 @@ def joined(merge: Merge, format: Format) -> Iterator[bytes]:
     top, has_header = text_headers.united(merge, results)
     starts = [r.receipt.header_bytes if has_header else r.receipt.preamble_bytes for r in results]
     if format.json_rows:
-        _check_json(top, results, starts)
+        _check_first_lines(top, results, starts)
     if not has_header and not merge.is_trial:
         text_headers.warn_if_unseen(results)
     return lines(top, (result.after(start) for result, start in zip(results, starts, strict=True)))
@@ -49,15 +49,19 @@ def lines(top: bytes, bodies: Iterable[Iterator[bytes]]) -> Iterator[bytes]:
             yield chunk
 
 
-def _check_json(top: bytes, results: Sequence[Result], starts: Sequence[int]) -> None:
+def _check_first_lines(top: bytes, results: Sequence[Result], starts: Sequence[int]) -> None:
     for result, start in zip(results, starts, strict=True):
         with open(result.path, "rb") as file:
             file.seek(start if not top.strip() or top.lstrip(BOM).startswith(b"#") else 0)
             line = next((line for line in file if line.strip()), b"0")
-        try:
-            json.loads(line)
-        except ValueError:
-            raise UsageError(
-                f"The results are lines such as {console.excerpt(line.strip())}, which are not "
-                "JSON. They are kept: merge them into another kind of file, such as .tsv."
-            ) from None
+        check_json(line)
+
+
+def check_json(line: bytes) -> None:
+    try:
+        json.loads(line)
+    except ValueError:
+        raise UsageError(
+            f"The results are lines such as {console.excerpt(line.strip())}, which are not "
+            "JSON. They are kept: merge them into another kind of file, such as .tsv."
+        ) from None

@@ -19,9 +19,8 @@ def united(merge: Merge, results: Sequence[Result]) -> tuple[bytes, bool]:
         return b"", False
     comments, later = _top(results[0])[0], dict[bytes, None]()
     known = set(comments.removeprefix(BOM).splitlines())
-    found: dict[
-        tuple[bytes, ...], tuple[Result, bytes]
-    ] = {}  # each different header, and its first
+    # Each different header, and the first result that has it.
+    found: dict[tuple[bytes, ...], tuple[Result, bytes]] = {}
     for result in results:
         own, header = _top(result)
         later |= dict.fromkeys(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpushard.base import UsageError
 from gpushard.formats import arrow, result_tables
@@ -80,6 +81,9 @@ def _slabs(tables: Iterable[Any], columns: dict[str, Column]) -> Iterator[Slab]:
             flat = _flat(table[name])
             if flat.null_count or (arrow.is_list(flat.type) and flat.flatten().null_count):
                 raise _no_array(f"{name} has missing values")
+            is_text = arrow.is_text(flat.type) or pa.types.is_binary(flat.type)
+            if is_text and pc.match_substring(flat.cast(pa.binary()), "\0").true_count:
+                raise _no_array(f"{name} has text with zero bytes")
             rows = flat.to_numpy(zero_copy_only=False)
             yield name, rows.reshape(len(table), *column.shape[1:])
 

@@ -1,5 +1,6 @@
 """What a format's module can offer. Its row in `kinds` says which of these it does."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -59,6 +60,10 @@ class TableFormat(Protocol):
 
 class HeadedFormat(Protocol):
     """A format whose header defines what its records refer to, so that headers must be united."""
+
+    HEADER_LINE: re.Pattern[bytes]
+
+    def is_record(self, line: bytes) -> bool: ...
 
     def header(self, path: Path) -> Header: ...
 

@@ -65,7 +65,9 @@ def from_numpy(array: Any) -> Any:
         is_text = data.dtype.kind == "S" or dict[str, Any](data.dtype.metadata or {}).get(
             "vlen"
         ) in (str, bytes)
-        return column.cast(pa.string()) if is_text else column
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.string()) if is_text else column
+        return column
     if data.dtype.kind == "V" and "float" in data.dtype.name:  # bfloat16 and the like
         data = data.astype(np.float32)
     if mask is None and data.dtype in _PLAIN.values():
@@ -118,9 +120,18 @@ def to_numpy(column: Any) -> Any:
         filled = np.zeros(len(column), kind.to_pandas_dtype())
         filled[~mask] = column.drop_null().to_numpy(zero_copy_only=False)
         return np.ma.MaskedArray(filled, mask)
-    if is_number(kind) or is_text(kind) or pa.types.is_timestamp(kind):
+    if is_number(kind) or is_text(kind) or _is_clock(kind):
         return column.to_numpy(zero_copy_only=False)
+    if kind == pa.time64("ns"):  # Python's own times end at microseconds
+        return to_numpy(column.view(pa.duration("ns")))
+    if is_list(kind) and _is_clock(kind.value_type):
+        rows = (to_numpy(row.values) if row.is_valid else None for row in column)
+        return np.fromiter(rows, object, len(column))
     return np.fromiter(column.to_pylist(), object, len(column))
+
+
+def _is_clock(kind: Any) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_duration(kind))
 
 
 def first_nan(column: Any) -> int | None:
@@ -147,10 +158,18 @@ def common_type(one: Any, other: Any) -> Any:
         item = common_type(one.value_type, other.value_type)
         sizes = {getattr(kind, "list_size", -1) for kind in (one, other)}
         return pa.list_(item, sizes.pop() if len(sizes) == 1 else -1)
-    if any(map(is_text, (one, other))) and any(map(pa.types.is_integer, (one, other))):
+    printable = (pa.types.is_integer(kind) or kind == pa.float64() for kind in (one, other))
+    if any(map(is_text, (one, other))) and any(printable):
         return pa.string()  # as for chromosomes 1, 2 and X
     schemas = [pa.schema([("", kind)]) for kind in (one, other)]
     return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+
+
+def as_text(column: Any) -> Any:
+    """A float is spelled as Python spells it, which Arrow does not: 2.0, and not 2."""
+    if column.type != pa.float64():
+        return column.cast(pa.string())
+    return pa.array([None if v is None else repr(v) for v in column.to_pylist()], pa.string())
 
 
 def conformed(table: Any, schema: Any) -> Any:
@@ -159,7 +178,7 @@ def conformed(table: Any, schema: Any) -> Any:
         return table
     names = set(table.column_names)
     columns = [
-        table[field.name].cast(field.type)
+        (as_text(table[field.name]) if is_text(field.type) else table[field.name]).cast(field.type)
         if field.name in names
         else pa.nulls(len(table), field.type)
         for field in schema

@@ -16,6 +16,7 @@ from gpushard.formats.fasta_fastq import read_name
 from gpushard.formats.headers import Header, Part, Survey
 
 unite, with_true_order = sam.unite, sam.with_true_order
+HEADER_LINE, is_record = sam.HEADER_LINE, sam.is_record
 _INT = struct.Struct("<i")
 _CONTIG_FIELDS = (4, 24)  # where in a record its contig's number is, and its mate's
 

@@ -18,7 +18,7 @@ _SPECIAL = re.compile('[\t\n\r\x1f\0]|^"')
 
 @dataclass(frozen=True)
 class Types:
-    """The type of each item of the rows so far: null, bool, int, float32, float, str, or a list."""
+    """The type of each of the rows' items: null, bool, int, float32, float, str, line or list."""
 
     items: Sequence[str] | None = None  # None until there is a row
     ragged: bool = False  # the rows differ in length, so `items` has one type for all their values
@@ -34,8 +34,8 @@ class Types:
         return Types(list(map(wider, self.items, other.items)))
 
 
-#: The types of rows that were lines, which are cut at their tabs.
-LINES = Types(["str"], ragged=True)
+#: The types of rows that are lines. Only where there are tuples too are they cut at their tabs.
+LINES = Types(["line"], ragged=True)
 
 
 def wider(one: str, other: str) -> str:

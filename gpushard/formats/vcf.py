@@ -10,11 +10,17 @@ from gpushard.formats.headers import Header, Survey
 from gpushard.formats.text import Lines, blocks
 
 START = b"##fileformat=VCF"
+HEADER_LINE = re.compile(rb"##|#CHROM\t")
+_RECORD = re.compile(rb"[^\t]+\t\d+(?:\t[^\t]+){6}")
 _FIELD = re.compile(rb'[<,]\s*(\w+)=("(?:[^"\\]|\\.)*"|[^,>]*)')
 #: The keys of lines that say when or how a file was made, and so differ between shards.
 _INCIDENTAL = re.compile(rb"(?i)date|time|command|cmd|^##fileformat$")
 #: The fields of a definition that give records their meaning.
 _BINDING = (b"Number", b"Type", b"length", b"md5")
+
+
+def is_record(line: bytes) -> bool:
+    return _RECORD.match(line) is not None
 
 
 def header(path: Path) -> Header:

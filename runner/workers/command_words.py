@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from gpushard.base import UsageError
+from gpushard.base import UsageError, console
 from gpushard.job import WorkerSpec
 from gpushard.models import kinds as models
 from gpushard.runner.workers import imports
@@ -58,8 +58,8 @@ def files(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Itera
                 found.append(WorkerFile.of(word, model.files))
             elif _is_script(path):
                 found += [WorkerFile.of(word, [path]), *_called(path, worker)]
-            elif word not in logs and path.suffix not in _LOG_SUFFIXES and _has_data(path):
-                found.append(WorkerFile.of(word, [path], role="data"))
+            elif word not in logs:
+                found += _data(word, worker.path(_expanded(word, worker)), worker)
     for flag, name in pairwise(words):
         for path in imports.source_of(name, [worker.path("")]) if flag == "-m" else ():
             found.append(
@@ -67,6 +67,23 @@ def files(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Itera
             )
             found += imports.watched(path, worker)
     return iter(found)
+
+
+def _expanded(word: str, worker: WorkerSpec) -> str:
+    """A word as a shell would read it, as far as the environment tells."""
+    word = re.sub(r"\$PWD\b|\$\{PWD\}", lambda _: worker.directory, word)
+    return os.path.expanduser(os.path.expandvars(word))
+
+
+def _data(word: str, path: Path, worker: WorkerSpec) -> list[WorkerFile]:
+    """A folder is not watched unasked, as it may be anyone's scratch space, or very large."""
+    said = {worker.path(name) for name in (*worker.common.track, *worker.common.no_track)}
+    if path.is_dir() and word.strip("./") and path not in said and any(path.iterdir()):
+        console.say(
+            f"The folder {word} is not watched. If results depend on it, add --track {word}."
+        )
+    is_data = path.suffix not in _LOG_SUFFIXES and _has_data(path)
+    return [WorkerFile.of(word, [path], role="data")] if is_data else []
 
 
 def _words(script: str) -> list[str]:

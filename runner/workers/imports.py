@@ -5,6 +5,7 @@ import os
 import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from warnings import catch_warnings
 
@@ -19,6 +20,9 @@ def watched(script: Path, worker: WorkerSpec) -> Iterator[WorkerFile]:
     """Those beside the script or in the worker's directory, and those that they import in turn."""
     script = script.resolve()
     roots = [script.parent, Path(worker.directory).resolve()]
+    roots += [
+        roots[1] / name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if name
+    ]
     found = [] if _is_installed(script) else [script]
     for path in found:  # which grows as it is read
         for module in _imported(path, roots):
@@ -38,11 +42,12 @@ def source_of(name: str, roots: Sequence[Path]) -> Iterator[Path]:
             return
 
 
-def _imported(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
+def _imported(path: Path, roots: list[Path]) -> Iterator[Path]:
     """Imports within functions count too, as those are read only when the function is called."""
     with suppress(OSError, SyntaxError, ValueError, IndexError, RecursionError):
         with catch_warnings(action="ignore"):
             tree = ast.parse(path.read_bytes())
+        roots += sorted(_added_roots(path, tree, roots[1]) - set(roots))
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
                 yield from (file for one in node.names for file in source_of(one.name, roots))
@@ -50,6 +55,20 @@ def _imported(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
                 places = [path.parents[node.level - 1]] if node.level else roots
                 names = (f"{node.module or ''}.{one.name}".strip(".") for one in node.names)
                 yield from (file for name in names for file in source_of(name, places))
+
+
+def _added_roots(path: Path, tree: ast.AST, directory: Path) -> set[Path]:
+    """Where a file that changes `sys.path` may point it: above itself, or to a folder it names."""
+    if b"sys.path" not in path.read_bytes():
+        return set()
+    texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    names = [text for text in texts if isinstance(text, str) and "\n" not in text]
+    names += [os.path.join(*pair) for pair in pairwise(names)] + [
+        name.lstrip("/") for name in names
+    ]
+    bases = path.parent, path.parent.parent, directory
+    places = (base / name for base in bases for name in ["", *names])
+    return {place.resolve() for place in places if os.path.isdir(place)}
 
 
 def _is_installed(path: Path) -> bool:

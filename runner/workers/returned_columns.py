@@ -74,6 +74,8 @@ def _column(name: str, value: Any) -> Any:
     is_list = isinstance(value, list | tuple)
     if is_list and any(type(item).__name__ in _NULLS or np.ma.isMA(item) for item in value):
         return _from_python(name, value)
+    if is_list and _has_fragile_text(value):
+        return _from_python(name, value)
     with suppress(ValueError):  # it is ragged
         array = np.array(value, subok=False) if is_list else np.asarray(value).copy()
         rounded = is_list and array.dtype.kind == "f" and (np.abs(array) >= 2**53).any()
@@ -82,6 +84,15 @@ def _column(name: str, value: Any) -> Any:
             return array
         value = value if is_list else array.tolist()
     return _from_python(name, list(value))
+
+
+def _has_fragile_text(values: Sequence[Any]) -> bool:
+    """NumPy would cut zero bytes from the end of text, and spell out a NaN among it."""
+    texts = [value for value in values if isinstance(value, str | bytes)]
+    return bool(texts) and (
+        any(text[-1:] in ("\0", b"\0") for text in texts)
+        or any(isinstance(value, float) and value != value for value in values)
+    )
 
 
 def _from_python(name: str, values: Sequence[Any]) -> Any:

@@ -24,9 +24,14 @@ class RowTaker:
     allow_nan: bool
 
     def take(self, results: Sequence[Any], batch: Batch) -> TextResults:
-        if all(isinstance(result, str | bytes) for result in results):
-            lines = [self._line(_text(result), batch, at) for at, result in enumerate(results)]
-            return TextResults(_encoded(lines), len(lines))
+        if all(result is None or isinstance(result, str | bytes) for result in results):
+            lines = [
+                cells.NO_ROW if result is None else self._line(_text(result), batch, at)
+                for at, result in enumerate(results)
+            ]
+            return TextResults(
+                _encoded(lines), len(lines), cells.LINES if None in results else None
+            )
         lines, types, last = [], Types(), None
         for at, result in enumerate(results):
             if type(result).__name__ in _NULLS:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from gpushard.base import InputError
-from gpushard.formats import arrow, kinds as formats
+from gpushard.formats import arrow, kinds as formats, pandas_index
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan
@@ -52,6 +52,7 @@ class TableSource(Source):
 
     def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
         shard, schema = self.plan.shards[index], self.schema(index)
+        schema = pandas_index.of_rows(schema, shard.start, shard.stop)
         tally.records = shard.stop - shard.start
 
         def tables() -> Iterator[Any]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from gpushard.base import InputError
 from gpushard.base.console import excerpt
+from gpushard.formats import arrow
 from gpushard.formats.text import MISSING, NUMBER
 
 Locate = Callable[[int], str]
@@ -19,37 +20,60 @@ _PADDED = re.compile(r"[-+]?0[0-9]")  # a number with leading zeros is a code, s
 
 
 def judge(words: Sequence[str], *, decimal_comma: bool) -> Any:
-    """The type of a column, from a sample of its cells."""
+    """The type of a column, from a sample of its cells. A few odd ones do not make it text."""
     filled = [word.strip() for word in words if word.strip().lower() not in MISSING]
-    if not filled or not all(_is_number(word, decimal_comma) for word in filled):
+    numbers = [word for word in filled if NUMBER.fullmatch(word)]
+    if not numbers or 2 * len(numbers) < len(filled) or any(map(_is_code, numbers)):
         return pa.string()
-    return pa.int64() if all(map(_WHOLE.fullmatch, filled)) else pa.float64()
+    plain = (word for word in numbers if _is_number(word, decimal_comma))
+    return pa.int64() if all(map(_WHOLE.fullmatch, plain)) else pa.float64()
 
 
-def parse(name: str, words: Any, kind: Any, locate: Locate) -> Any:
-    """Integers may turn out to be floats, or text, further on. Neither changes a value."""
+def as_written(words: Any, kind: Any, locate: Locate) -> Any:
+    """Numbers only if each would be written back just as it stands, and otherwise text."""
+    text = _decoded(words, locate)
+    if kind == pa.string():
+        return text
+    if (numbers := _exactly(text, kind)) is None:
+        missing = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(text)), pa.array(sorted(MISSING)))
+        text = pc.if_else(missing, None, text)
+        numbers = _exactly(text, kind)
+    return text if numbers is None else numbers
+
+
+def _exactly(text: Any, kind: Any) -> Any:
+    with suppress(pa.ArrowInvalid):
+        numbers = text.cast(kind)
+        if arrow.as_text(numbers).equals(text) and arrow.first_nan(numbers) is None:
+            return numbers
+    return None
+
+
+def _decoded(words: Any, locate: Locate) -> Any:
     try:
-        text = words.cast(pa.string())
+        return words.cast(pa.string())
     except pa.ArrowInvalid:
         at = next(at for at, word in enumerate(words.to_pylist()) if not _is_utf8(word))
         raise InputError(
             f"{locate(at)}: the text is not UTF-8. Convert the file, for example with "
             "`iconv -f WINDOWS-1252 -t UTF-8`."
         ) from None
+
+
+def parse(name: str, words: Any, kind: Any, locate: Locate) -> Any:
+    """Integers may turn out to be floats, or text, further on. Neither changes a value."""
+    text = _decoded(words, locate)
     if kind == pa.string():
         return text
-    if kind == pa.int64():
-        with suppress(pa.ArrowInvalid):
-            if (numbers := text.cast(kind)).cast(pa.string()).equals(text):
-                return numbers
+    if kind == pa.int64() and (numbers := _exactly(text, kind)) is not None:
+        return numbers
     trimmed = pc.utf8_trim_whitespace(text)
     trimmed = pc.if_else(pc.is_in(pc.utf8_lower(trimmed), pa.array(sorted(MISSING))), None, trimmed)
     if kind == pa.int64():
         found = [word for word in trimmed.to_pylist() if word is not None]
-        kind = judge(found, decimal_comma=False) if found else kind
-        if kind == pa.string():
+        if not all(_is_number(word, False) for word in found):
             return text
-        if kind == pa.int64():
+        if all(map(_WHOLE.fullmatch, found)):
             return pc.utf8_ltrim(trimmed, "+").cast(kind)
         if any(_WHOLE.fullmatch(word) and abs(int(word)) > 2**53 for word in found):
             return text
@@ -60,7 +84,7 @@ def parse(name: str, words: Any, kind: Any, locate: Locate) -> Any:
 
 
 def not_numbers(name: str, text: Any, locate: Locate) -> InputError:
-    words = [word.strip() for word in text.to_pylist()]
+    words = [(word or "").strip() for word in text.to_pylist()]
     odd = (
         at
         for at, word in enumerate(words)
@@ -73,11 +97,14 @@ def not_numbers(name: str, text: Any, locate: Locate) -> InputError:
     )
 
 
+def _is_code(word: str) -> bool:
+    is_huge = _WHOLE.fullmatch(word) and (len(word) > 20 or not -(2**63) <= int(word) < 2**63)
+    return bool(is_huge or _PADDED.match(word))
+
+
 def _is_number(word: str, decimal_comma: bool) -> bool:
-    if _WHOLE.fullmatch(word) and (len(word) > 20 or not -(2**63) <= int(word) < 2**63):
-        return False
     plain = word.isascii() and (decimal_comma or "," not in word)
-    return plain and bool(NUMBER.fullmatch(word)) and not _PADDED.match(word)
+    return plain and bool(NUMBER.fullmatch(word)) and not _is_code(word)
 
 
 def _is_utf8(word: bytes) -> bool:

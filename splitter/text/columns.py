@@ -51,6 +51,13 @@ class TableColumns(TypedColumns):
         )
         self.has_header = layout.has_header
         self._types: dict[str, Any] = {}
+        self._kept: Sequence[str] = ()
+
+    def typed(
+        self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
+    ) -> Iterator[Batch]:
+        self._kept = kept
+        return super().typed(index, size, given, kept)
 
     def batches(
         self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
@@ -100,7 +107,9 @@ class TableColumns(TypedColumns):
             done, blank = done + len(table), 0
 
     def _given(self, batch: Batch, name: str) -> Any:
-        column = batch.data[name]
+        column = arrow.whole(batch.data[name])
+        if name in self._kept and arrow.is_text(column.type):
+            column = cell_types.parse(name, column, self._type(name), batch.locate)
         if arrow.is_text(column.type) and not arrow.is_text(self._type(name)):
             raise cell_types.not_numbers(name, column, batch.locate)
         return arrow.to_numpy(column)
@@ -127,7 +136,8 @@ class TableColumns(TypedColumns):
         types = {name: self._type(name) for name in names}
         # Integers are read as words, since pyarrow would take 007 and 0x7 for 7.
         read_as = {
-            name: kind if kind == pa.float64() else pa.binary() for name, kind in types.items()
+            name: kind if kind == pa.float64() and name not in self._kept else pa.binary()
+            for name, kind in types.items()
         }
         try:
             table = pyarrow.csv.read_csv(
@@ -154,7 +164,7 @@ class TableColumns(TypedColumns):
         for at, name in enumerate(names):
             if read_as[name] == pa.binary():
                 table = table.set_column(
-                    at, name, cell_types.parse(name, arrow.whole(table[at]), types[name], locate)
+                    at, name, self._parse(name, arrow.whole(table[at]), locate)
                 )
         return table
 
@@ -164,8 +174,13 @@ class TableColumns(TypedColumns):
             words, kind = self._take(cells, [name]), self._type(name)
             if not arrow.is_text(kind):
                 words = self._with_points(words, 1, batch, layout)
-            columns[name] = cell_types.parse(name, words, kind, batch.locate)
+            columns[name] = self._parse(name, words, batch.locate)
         return pa.table(columns)
+
+    def _parse(self, name: str, words: Any, locate: Locate) -> Any:
+        if name in self._kept:
+            return cell_types.as_written(words, self._type(name), locate)
+        return cell_types.parse(name, words, self._type(name), locate)
 
     def _locate(self, index: int, done: int, position: int) -> str:
         """The place of a row. The shard is read again to find it, as this is only for errors."""
@@ -206,7 +221,7 @@ class TableColumns(TypedColumns):
                 f"{batch.locate(at // width)}: {excerpt(words[at].as_py())} is ambiguous, "
                 "as this table has decimal commas. Save it without thousands separators."
             )
-        return pc.replace_substring(words, ",", ".")
+        return pc.replace_substring_regex(words, r"^([-+ \d]*),([-+ \deE]*)$", r"\1.\2")
 
     def _numbers(self, words: Any, names: Sequence[str], batch: Batch, layout: Layout) -> Any:
         words = self._with_points(words, len(names), batch, layout)

@@ -97,3 +97,19 @@ def test_files_that_came_later_are_named_but_the_output_is_not():
     write("d/sub/b.fq", "b\n")
     assert str(Path("d/sub/b.fq").absolute()) in cli("run")
     assert "1 file came into the input" in job_status()["notes"][0]
+
+
+@pytest.mark.processes
+def test_a_module_that_is_found_through_sys_path_is_watched():
+    rows(2), write("lib/factor.py", "K = 1\n")
+    write("w.py", "import sys\nsys.path.append('lib')\nimport factor\nf = list.copy\n")
+    cli("run -i in.txt --python w.py:f")
+    write("lib/factor.py", "K = 2\n")
+    assert "lib/factor.py differs" in cli("run", status=2)
+
+
+def test_a_path_with_a_variable_is_watched_and_a_folder_is_pointed_out():
+    rows(2), write("ref/k", "1\n")
+    assert "--track ref." in cli("run -i in.txt", *sh("test -s $PWD/ref/k -a -d ref && cat"))
+    write("ref/k", "2\n")
+    assert "ref/k differs" in cli("run", status=2)

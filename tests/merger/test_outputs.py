@@ -112,3 +112,27 @@ def test_headers_that_differ_are_shown_where_they_do():
 def test_json_has_no_infinity():
     rows(1)
     assert "infinity" in cli("run -i in.txt -o out.jsonl", *python("np.full(1, np.inf)"), status=2)
+
+
+@pytest.mark.parametrize("expression", ["b", "[None if '7' in x else x for x in b]"])
+@pytest.mark.parametrize(
+    ("suffix", "header", "record"),
+    [
+        (
+            "vcf",
+            "##fileformat=VCFv4.2\n#CHROM POS ID REF ALT QUAL FILTER INFO\n",
+            "c {} . A G . . .",
+        ),
+        ("sam", "@SQ SN:c LN:99\n", "r 0 c {} 9 2M * 0 0 AC II"),
+    ],
+    ids=["vcf", "sam"],
+)
+def test_records_without_a_header_get_the_inputs(suffix, header, record, expression):
+    def text(positions):
+        return (header + "".join(f"{record.format(n)}\n" for n in positions)).replace(" ", "\t")
+
+    write(f"in.{suffix}", text([5, 6, 7, 8]))
+    cli(f"run -i in.{suffix} --shards 2 -o out.{suffix}", *python(expression))
+    assert read(f"out.{suffix}") == text([5, 6, 7, 8] if expression == "b" else [5, 6, 8])
+    said = cli(f"run --restart -o other.{suffix}", *python("['word'] * len(b)"), status=2)
+    assert f"must be {suffix.upper()}" in said

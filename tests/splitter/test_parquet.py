@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
@@ -171,3 +172,23 @@ def test_a_models_integers_do_not_pass_through_floats():
     )  # the first shard is only empty rows
     cli("run -i in.csv --header --shards 3 --columns id -o out.csv --model model.keras")
     assert lines("out.csv") == ["id", str(BIG), "-7"]
+
+
+def test_each_shard_has_its_own_part_of_a_pandas_index():
+    frame = pandas.DataFrame({"x": range(6)}, pandas.RangeIndex(100, 112, 2, name="sample"))
+    frame.to_parquet("in.parquet")
+    script = "cp {input} {output}; cp {input} shard{shard}.parquet"
+    cli("run -i in.parquet --shards 3 -o out.parquet -- sh -c", script)
+    pandas.testing.assert_frame_equal(pandas.read_parquet("shard1.parquet"), frame[2:4])
+    pandas.testing.assert_frame_equal(pandas.read_parquet("out.parquet"), frame)
+
+
+def test_nanoseconds_pass_through_a_python_worker():
+    kinds = pa.duration("ns"), pa.timestamp("ns"), pa.time64("ns")
+    columns = {str(kind): pa.array([1, None, 3], kind) for kind in kinds}
+    columns["list"] = pa.array([[1], None, [2, 3]], pa.list_(pa.timestamp("ns")))
+    pq.write_table(pa.table(columns), "in.parquet")
+    cli("run -i in.parquet --shards 1 -o out.parquet", *python("b"))
+    *flat, nested = pq.read_table("out.parquet").columns
+    assert [column.cast(pa.int64()).to_pylist() for column in flat] == [[1, None, 3]] * 3
+    assert nested.cast(pa.list_(pa.int64())).to_pylist() == [[1], None, [2, 3]]

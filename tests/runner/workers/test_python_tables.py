@@ -137,3 +137,42 @@ def test_results_that_would_shift_or_change_are_refused(flags, expression, messa
         f"run -i in.csv --shards 1 --retries 0 -o out.csv {flags}", *python(expression), status=1
     )
     assert message in said and not Path("out.csv").exists()
+
+
+def test_none_among_lines_leaves_the_others_as_they_are():
+    write("in.txt", "1\n2\n3\n4\n")
+    cli("run -i in.txt --shards 2", *python("[None if x == '2' else f'[{x},0]' for x in b]"))
+    for name, null in [("o.txt", ""), ("o.csv", '""'), ("o.jsonl", "null")]:
+        cli(f"merge -o {name}")
+        assert lines(name) == ["[1,0]", null, "[3,0]", "[4,0]"]
+    cli("merge -o o.parquet")
+    assert table_of("o.parquet") == [["[1,0]"], [None], ["[3,0]"], ["[4,0]"]]
+    reads = [f"@r{n}\nAC\n+\nII\n" for n in range(4)]
+    write("in.fq", "".join(reads))
+    cli("run --job fq -i in.fq -o o.fq", *python("[None if 'r1' in x else x for x in b]"))
+    assert read("o.fq") == "".join([reads[0], *reads[2:]])
+
+
+@pytest.mark.parametrize("columns", ["x", "x,code"])
+@pytest.mark.parametrize("usual", ["2.0", "7"])
+@pytest.mark.parametrize("odd", ["250.00", "1E5", "+33", "3.2e-350"])
+def test_a_kept_cell_is_never_respelled(odd, usual, columns):
+    codes = [usual] * 500 + [odd]
+    write("in.csv", "code,x\n" + "".join(f"{code},1\n" for code in codes))
+    flags = f"--shards 2 --columns {columns} --keep-columns code"
+    cli(f"run -i in.csv -o out.csv {flags}", *python("b['x']"))
+    assert lines("out.csv")[1:] == [f"{code},1" for code in codes]
+
+
+@pytest.mark.parametrize("odd", ["1,200", "#N/A!", "12 kg"])
+def test_one_odd_cell_does_not_turn_numbers_into_words(odd):
+    write("in.tsv", f"x\ty\n1\t1\n{odd}\t2\n3\t3\n")
+    said = cli("run -i in.tsv --header --columns x", *python("b['x'] * 2"), status=2)
+    assert "line 3" in said and "x:text" in said
+
+
+def test_bytes_keep_their_zeros():
+    write("in.txt", "1\n0\n255\n")
+    cli("run -i in.txt -o o.parquet", *python("{'h': [bytes([97, int(x)]) for x in b]}"))
+    assert table_of("o.parquet") == [[b"a\1"], [b"a\0"], [b"a\xff"]]
+    assert "zero bytes" in cli("merge -o o.h5", status=2)
