@@ -146,7 +146,9 @@ class TableColumns(TypedColumns):
                     column_names=list(self.shown), use_threads=False, block_size=len(block) + 1
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=layout.delimiter, newlines_in_values=True, ignore_empty_lines=False
+                    delimiter=layout.delimiter,
+                    newlines_in_values=b'"' in block,
+                    ignore_empty_lines=False,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=read_as, include_columns=names, null_values=_NULLS

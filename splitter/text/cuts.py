@@ -71,17 +71,20 @@ def find(file: BinaryIO, layout: Layout, size: int, count: int, *, read_through:
         return [start, *_search(file, layout, start, targets), size]
     if not layout.framing.quoted:
         return [start, *_seek(file, layout, size, targets), size]
-    if not read_through and not _may_quote(file, size):
+    if not read_through and not _may_quote(file, start, size):
         with suppress(FramingError):  # it landed inside a quoted cell after all
             return [start, *_seek(file, layout, size, targets), size]
     return [start, *_scan(file, layout, start, targets), size]
 
 
-def _may_quote(file: BinaryIO, size: int) -> bool:
+def _may_quote(file: BinaryIO, start: int, size: int) -> bool:
     """A large CSV is probed. If a quote hides between the probes, the shard's reader notices."""
-    return size <= _ALWAYS_SCANNED or any(
-        b'"' in _read_at(file, size * step // _PROBES, 1 << 16) for step in range(_PROBES)
-    )
+    if size <= _ALWAYS_SCANNED:
+        return True
+    probes = (_read_at(file, size * step // _PROBES, 1 << 16) for step in range(_PROBES))
+    # Often only the header is quoted, and a search for one byte is far quicker than a scan.
+    rows = (_read_at(file, offset, BLOCK // 4) for offset in range(start, size, BLOCK // 4))
+    return any(b'"' in probe for probe in probes) and any(b'"' in block for block in rows)
 
 
 def _scan(file: BinaryIO, layout: Layout, start: int, targets: list[int]) -> Iterator[int]:
