@@ -96,12 +96,17 @@ def _row(line: str, delimiter: bytes, width: int) -> bytes:
     )
 
 
+def _column_types(types: Types) -> Sequence[str]:
+    """Rows that differ in length form one column of lists."""
+    return [LIST + item for item in types.items or ()] if types.ragged else types.items or ["null"]
+
+
 def _schema(types: Types) -> Any:
     import pyarrow as pa
 
     known = {"null": pa.null(), "bool": pa.bool_(), "int": pa.int64(), "str": pa.string()}
     known |= {"float32": pa.float32(), "float": pa.float64(), "line": pa.string()}
-    items = [LIST + item for item in types.items or ()] if types.ragged else types.items or ["null"]
+    items = _column_types(types)
     kinds = [
         pa.list_(known[item.removeprefix(LIST)]) if item.startswith(LIST) else known[item]
         for item in items
@@ -114,7 +119,7 @@ def _schema(types: Types) -> Any:
 def _tables(result: Result, types: Types, schema: Any) -> Iterator[Any]:
     import pyarrow as pa
 
-    items = [LIST + item for item in types.items or ()] if types.ragged else types.items or ["null"]
+    items = _column_types(types)
     uncut, count = types.ragged or items == ["line"], 0
     for block in _blocks(result):
         rows = [

@@ -46,8 +46,9 @@ def _imported(path: Path, roots: list[Path]) -> Iterator[Path]:
     """Imports within functions count too, as those are read only when the function is called."""
     with suppress(OSError, SyntaxError, ValueError, IndexError, RecursionError):
         with catch_warnings(action="ignore"):
-            tree = ast.parse(path.read_bytes())
-        roots += sorted(_added_roots(path, tree, roots[1]) - set(roots))
+            tree = ast.parse(source := path.read_bytes())
+        if b"sys.path" in source:
+            roots += sorted(_added_roots(path, tree, roots[1]) - set(roots))
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
                 yield from (file for one in node.names for file in source_of(one.name, roots))
@@ -59,8 +60,6 @@ def _imported(path: Path, roots: list[Path]) -> Iterator[Path]:
 
 def _added_roots(path: Path, tree: ast.AST, directory: Path) -> set[Path]:
     """Where a file that changes `sys.path` may point it: above itself, or to a folder it names."""
-    if b"sys.path" not in path.read_bytes():
-        return set()
     texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
     names = [text for text in texts if isinstance(text, str) and "\n" not in text]
     names += [os.path.join(*pair) for pair in pairwise(names)] + [

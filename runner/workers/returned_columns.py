@@ -8,8 +8,7 @@ import numpy as np
 
 from gpushard.base import AttemptError
 from gpushard.interfaces.engine import ArrayResults
-
-_NULLS = {"NoneType", "MaskedConstant", "NAType"}
+from gpushard.runner.workers.returned_rows import is_null
 
 
 def of_table(returned: Any) -> ArrayResults:
@@ -72,7 +71,7 @@ def _column(name: str, value: Any) -> Any:
             name, [None if m else v for v, m in zip(value.tolist(), missing, strict=True)]
         )
     is_list = isinstance(value, list | tuple)
-    if is_list and any(type(item).__name__ in _NULLS or np.ma.isMA(item) for item in value):
+    if is_list and any(is_null(item) or np.ma.isMA(item) for item in value):
         return _from_python(name, value)
     if is_list and _has_fragile_text(value):
         return _from_python(name, value)

@@ -14,7 +14,11 @@ from gpushard.interfaces.source import Batch, Source
 _TYPES = {"bool": "bool", "bool_": "bool", "int": "int", "float": "float", "float64": "float"}
 _TYPES |= {"float32": "float32", "float16": "float32"}
 _TYPES |= {f"{sign}int{bits}": "int" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-_NULLS = ("NoneType", "MaskedConstant", "NAType")
+
+
+def is_null(value: Any) -> bool:
+    """It goes by the type's name, so that neither NumPy nor pandas need be imported."""
+    return type(value).__name__ in ("NoneType", "MaskedConstant", "NAType")
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class RowTaker:
             )
         lines, types, last = [], Types(), None
         for at, result in enumerate(results):
-            if type(result).__name__ in _NULLS:
+            if is_null(result):
                 lines.append(cells.NO_ROW)
                 continue
             words, kinds = self._row(result, batch, at)
@@ -86,7 +90,7 @@ class RowTaker:
         name = type(value).__name__
         if isinstance(value, str | bytes):
             yield cells.escaped(_text(value)), "str"
-        elif name in _NULLS:
+        elif is_null(value):
             yield cells.NULL, "null"
         elif isinstance(value, Mapping | Set):
             raise AttemptError(
@@ -111,7 +115,7 @@ def _is_sequence(value: Any) -> bool:
 
 def _from_tensor(value: Any) -> Any:
     """A framework's tensor as NumPy's, and an array without axes as its one value."""
-    if not hasattr(value, "__array__") or type(value).__name__ in _NULLS:
+    if not hasattr(value, "__array__") or is_null(value):
         return value
     array = value if type(value).__module__.startswith("numpy") else value.__array__()
     return array[()] if type(array).__name__ in ("ndarray", "MaskedArray") else array
