@@ -89,7 +89,7 @@ def check_place(
 
 
 def _check_holds_no_input(job: Job | None, inputs: Sequence[str], path: Path) -> None:
-    listed = filelists.paths(job, plan.load(job)) if job and job.plan.exists() else ()
+    listed = filelists.paths(job, plan.load(job)) if job and storage.exists(job.plan) else ()
     status, is_folder = path.stat(), path.is_dir()
     for name in chain(inputs, listed):
         with suppress(OSError):

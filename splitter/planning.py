@@ -25,10 +25,10 @@ def split(
     found = locate(names)
     if any(named.inner for named in found):
         options = replace(options, inner=tuple(named.inner for named in found))
-    if not job.plan.exists():
+    if not storage.exists(job.plan):
         job.create()
         with taking_turns(job.lock("split"), "splitting"):
-            if not job.plan.exists() and (plan := _make(job, found, options)):
+            if not storage.exists(job.plan) and (plan := _make(job, found, options)):
                 _announce(job, plan, options)
                 return plan
     plan = _confirm(job, found, options, resuming, accept_input)
@@ -74,7 +74,7 @@ def _make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
     # Clear up after splits that were killed. Their owners are checked before the plan is looked
     # for, as a split that is still alive could yet save a plan that needs its folder.
     abandoned = list(filter(processes.is_orphan, storage.names(job.all_prepared)))
-    for name in [] if job.plan.exists() else abandoned:
+    for name in [] if storage.exists(job.plan) else abandoned:
         storage.remove(job.prepared(name))
     folder = job.prepared(processes.unique())
     try:

@@ -1,9 +1,11 @@
 """File operations that stay right under SIGKILL and on shared file systems."""
 
+import ctypes
 import errno
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -21,6 +23,7 @@ CHUNK = 1 << 20
 PIPE = "-"  # the name of standard input
 _FLUSH_BYTES = 1 << 25
 _SYNC_THREADS = 32
+_STALE_WAITS = (0, 0.01, 0.1, 0.5, 2)  # in seconds
 TEMPORARY = ".gpushard-tmp-"
 
 
@@ -54,18 +57,38 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
+def unstale(action: Callable[[], T]) -> T:
+    """NFS says ESTALE for a file that another host has just replaced. A new look-up finds it."""
+    for seconds in _STALE_WAITS:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(seconds)
+    return action()
+
+
+def exists(path: Path) -> bool:
+    return unstale(path.exists)
+
+
 def names(folder: Path) -> list[str]:
     """What `folder` holds, temporary files aside; nothing if it is absent."""
     try:
-        return [name for name in os.listdir(folder) if not name.startswith(TEMPORARY)]
+        return [n for n in unstale(lambda: os.listdir(folder)) if not n.startswith(TEMPORARY)]
     except FileNotFoundError:
         return []
 
 
 def fresh_stat(path: str | Path) -> os.stat_result:
     """The file is opened first, which gets past NFS's cache of what another host has written."""
-    with open(path, "rb", buffering=0) as file:
-        return os.fstat(file.fileno())
+
+    def stat() -> os.stat_result:
+        with open(path, "rb", buffering=0) as file:
+            return os.fstat(file.fileno())
+
+    return unstale(stat)
 
 
 def sync(path: Path) -> None:
@@ -98,8 +121,24 @@ def start_writing(file: BinaryIO, just_written: int) -> None:
         os.posix_fadvise(file.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
 
 
+def reserve(file: BinaryIO, size: int) -> bool:
+    """Set aside room for a file of that size. False where the file system cannot.
+
+    posix_fallocate would then write every block instead, as on NFS 3.
+    """
+    fallocate = ctypes.CDLL(None, use_errno=True).fallocate
+    fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
+    while fallocate(file.fileno(), 0, 0, size):
+        number = ctypes.get_errno()
+        if number in (errno.EOPNOTSUPP, errno.EINVAL, errno.ENOSYS):
+            return False
+        if number != errno.EINTR:
+            raise OSError(number, os.strerror(number), file.name)
+    return True
+
+
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    return json.loads(unstale(path.read_bytes))
 
 
 def read_each(folder: Path, make: Callable[..., T]) -> Iterator[T]:

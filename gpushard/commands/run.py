@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from gpushard.base import DamagedError, console
+from gpushard.base import DamagedError, console, storage
 from gpushard.commands.merge import merge_generation, origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.job import (
@@ -69,7 +69,7 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
     """Refuse what can be refused without changing anything, and identify the worker."""
     lease_seconds()
     names, output = request.places.input, request.places.output
-    plan = plans.load(job) if job.plan.exists() or not names else None
+    plan = plans.load(job) if storage.exists(job.plan) or not names else None
     protected = [*map(str, input_names.locate(names))] if names else plan.paths if plan else []
     worker = identity.identify(_worker(job, request), elsewhere=elsewhere)
     if output is not None:
@@ -85,7 +85,7 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
 
 def planned(job: Job, request: RunRequest, worker: Identified) -> Plan:
     """The job's plan, which is made now if inputs are named and it has none."""
-    how, accept, existed = request.splitting, request.running.accept_input, job.plan.exists()
+    how, accept, existed = request.splitting, request.running.accept_input, storage.exists(job.plan)
     if names := request.places.input:
         plan = planning.split(job, names, how, resuming=True, accept_input=accept)
     else:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from textwrap import indent
 from typing import Any
 
-from gpushard.base import console
+from gpushard.base import console, storage
 from gpushard.job import Job, generations, heartbeats, plan as plans, results, skipped, watched
 from gpushard.job.results import Listing, Receipt, ResultFolder
 from gpushard.runner.workers import kinds as workers
@@ -99,7 +99,7 @@ def _notes(
         notes.append(mixture)
     if damaged := listing.damaged | (listing.done.keys() - {receipt.shard for receipt in receipts}):
         notes.append(f"damage was found in {console.shards(damaged)}, to be computed again.")
-    if job.accepted_inputs.exists():
+    if storage.exists(job.accepted_inputs):
         notes.append("the input was accepted with --accept-input.")
     if listing.cleaned:
         notes.append("the shard results were removed by `merge --clean`.")

@@ -89,7 +89,7 @@ def mixture(generation: Generation, receipts: Iterable[Receipt]) -> str | None:
 
 
 def check_current(job: Job, number: int) -> None:
-    if job.generation(number + 1).exists():
+    if storage.exists(job.generation(number + 1)):
         raise ChangedError(
             "Another run restarted this job or gave it a different worker, so this one stops. "
             "To run two workers on one input, give each its own --job."

@@ -70,7 +70,7 @@ def _array_folder(job: Job, path: Path) -> Input:
 
 def current(job: Job, planned: Sequence[Input]) -> tuple[Input, ...]:
     """The inputs as last accepted, each at the place where it is found today."""
-    if job.accepted_inputs.exists():
+    if storage.exists(job.accepted_inputs):
         try:
             planned = [Input(**entry) for entry in storage.read_json(job.accepted_inputs)]
         except (ValueError, TypeError) as error:

@@ -1,5 +1,6 @@
 """Leases on files. They only save duplicate work: nothing goes wrong if two are held at once."""
 
+import errno
 import math
 import os
 import time
@@ -9,10 +10,8 @@ from pathlib import Path
 
 from filelock import LeaseSettingsMismatch, SoftFileLease, Timeout
 
-from gpushard.base import UsageError
+from gpushard.base import UsageError, storage
 from gpushard.base.console import say
-
-_UNSIGNED_SECONDS = 2.0
 
 
 def lease_seconds() -> float:
@@ -36,14 +35,23 @@ class Lease:
         self._unsigned_since: float | None = None
 
     def try_acquire(self) -> bool:
+        try:
+            return self._contend()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            return False  # another host has just replaced the marker
+
+    def _contend(self) -> bool:
         if self._attempt():
             return True
         if self._lock.owner is not None:
             self._unsigned_since = None
         elif self._unsigned_since is None:
             self._unsigned_since = time.monotonic()
-        elif time.monotonic() - self._unsigned_since > _UNSIGNED_SECONDS:
-            # filelock never expires an empty marker, which a kill or a full disk can leave.
+        elif time.monotonic() - self._unsigned_since > lease_seconds():
+            # filelock never expires an empty marker, which a kill or a full disk can leave. It
+            # gets a whole lease, as NFS may be slow to show what a living holder wrote.
             self._path.unlink(missing_ok=True)
             self._unsigned_since = None
         # Where the file system cannot swap two names, breaking a lease does not yet take it.
@@ -62,6 +70,8 @@ class Lease:
             if (holder := self._lock.owner) and holder.lease_duration:
                 self._lock = self._make(holder.lease_duration)
             return False
+        with suppress(OSError):  # this makes NFS send the marker's content, which it holds back
+            storage.fresh_stat(self._path)
         return True
 
     def _make(self, seconds: float) -> SoftFileLease:

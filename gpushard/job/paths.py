@@ -65,6 +65,9 @@ class Job:
         """What `split` made beside the plan: copies of text, and lists of files."""
         return self.all_prepared / name
 
+    def folded(self, digest: str) -> Path:
+        return self.root / "folded" / f"{digest}.npz"
+
     def generation(self, number: int) -> Path:
         return self.generations / f"{number}.json"
 

@@ -111,7 +111,7 @@ class ResultFolder:
         return listing
 
     def has(self, shard: int) -> bool:
-        return self.job.receipt(self.number, shard, self._open_number(shard)).exists()
+        return storage.exists(self.job.receipt(self.number, shard, self._open_number(shard)))
 
     def read(self, shard: int, number: int) -> Receipt | None:
         """None if the receipt is gone or torn."""
@@ -140,7 +140,7 @@ class ResultFolder:
         if not listing.cleaned:
             for shard in listing.done.keys() - listing.files.keys():
                 receipt = self.read(shard, listing.done[shard])
-                if receipt is None or not (self.path / receipt.file).exists():
+                if receipt is None or not storage.exists(self.path / receipt.file):
                     self.mark_damaged(shard, listing.done[shard], "the result is gone")
         for shard, files in listing.files.items():
             if len(files) > 1 or shard not in listing.done:
@@ -163,7 +163,7 @@ class ResultFolder:
     def _open_number(self, shard: int) -> int:
         """The number that the shard's valid receipt has, or will have."""
         number = 0
-        while self.job.damage_mark(self.number, shard, number).exists():
+        while storage.exists(self.job.damage_mark(self.number, shard, number)):
             number += 1
         return number
 

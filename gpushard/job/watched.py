@@ -13,7 +13,7 @@ from gpushard.job.paths import Job
 
 
 def remember(job: Job, generation: int, checksums: Mapping[str, str]) -> None:
-    if not job.watched(generation).exists():
+    if not storage.exists(job.watched(generation)):
         storage.create_json(job.watched(generation), checksums)
 
 
@@ -37,7 +37,7 @@ def mark_written(job: Job, name: str) -> None:
 
 
 def is_written(job: Job, name: str) -> bool:
-    return job.written(name).exists()
+    return storage.exists(job.written(name))
 
 
 def notes(job: Job) -> list[str]:

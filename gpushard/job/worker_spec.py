@@ -30,7 +30,7 @@ class WorkerOptions(Options):
         SWITCH, "Accept NaN from a model or Python worker.", changes_results=False
     )
     unsafe_model: bool = flag(
-        SWITCH, "Let a Keras file that you trust run its own code.", changes_results=False
+        SWITCH, "Let a model file that you trust run its own code.", changes_results=False
     )
     track: tuple[str, ...] = flag(
         flags.several("PATH", names_files=True),

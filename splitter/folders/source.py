@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from gpushard.base import ChangedError, InputError
+from gpushard.base import ChangedError, InputError, storage
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import filelists
 from gpushard.splitter.folders.scan import Scan
@@ -77,7 +77,7 @@ class FilesSource(Source):
 
     def paths(self, index: int) -> list[Path]:
         """The shard's files, which must be as they were."""
-        folder, accepted = self._path(index), self.job.accepted_inputs.exists()
+        folder, accepted = self._path(index), storage.exists(self.job.accepted_inputs)
         paths = []
         for entry in filelists.of_shard(self.job, self.plan, index):
             paths.append(folder / entry.path)

@@ -6,6 +6,7 @@ Each access maps the file afresh, so that the pages touched do not pile up in th
 import errno
 import math
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from gpushard.base import storage
 from gpushard.formats import npy
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Put, Target, Volume
@@ -39,11 +41,9 @@ def reader(path: Path, offset: int, shape: tuple[int, ...], dtype: Any) -> Calla
 def writer(path: Path, offset: int, shape: tuple[int, ...], dtype: Any) -> Put:
     size = offset + math.prod(shape) * np.dtype(dtype).itemsize
     with open(path, "r+b") as file:
-        try:  # or a full disk would show as SIGBUS
-            os.posix_fallocate(file.fileno(), 0, size)
-        except OSError as error:
-            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
-                raise
+        if not storage.reserve(file, size):  # without that, a full disk would show as SIGBUS
+            if size > shutil.disk_usage(path).free:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
             file.truncate(max(size, file.seek(0, os.SEEK_END)))
 
     def put(box: Box, array: Any) -> None:
