@@ -16,6 +16,7 @@ from gpushard.job import Generation, Job, generations
 from gpushard.merger import destination, merging
 from gpushard.runner import identity
 from gpushard.runner.clusters import slurm, slurm_scripts
+from gpushard.runner.clusters.slurm import Queued
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 from gpushard.runner.devices import DeviceOptions
 from gpushard.runner.identity import Identified
@@ -31,6 +32,8 @@ def submit(request: RunRequest, options: SlurmOptions, typed: Sequence[str]) -> 
         raise UsageError("A submitted job has no standard output to merge into. Name a file.")
     if "\\" in str(job.root):
         raise UsageError(f"Slurm cannot write logs in {job.root}, for its backslash. Use --job.")
+    if options.merge_sbatch and request.places.output is None:
+        raise UsageError("--merge-sbatch is for the merge, so it needs -o.")
     if not options.dry_run:
         slurm.require()
     worker = run.check(job, request, elsewhere=bool(options.setup))
@@ -40,21 +43,21 @@ def submit(request: RunRequest, options: SlurmOptions, typed: Sequence[str]) -> 
         print("\n".join(filter(None, (array(options.tasks), merge))), end="")
         return
 
-    tasks = min(options.tasks, _array_limit(options.tasks))
-    slurm.check(array(tasks), gpus=True)
+    tasks = min(options.tasks, _array_limit(options.tasks, array(options.tasks)))
+    slurm.check(array(tasks), (), is_merge=False)
     if merge:
-        slurm.check(merge, gpus=False)
+        slurm.check(merge, slurm_scripts.unset_for_merge(options), is_merge=True)
     shards = len(run.planned(job, request, worker).shards)
     results = _enter_generation(job, request, worker, options).results(job)
     results.tidy()
     left = shards - len(results.list().done)
     if left < tasks:
         console.say(f"{console.count(left, 'shard')} to do, so {console.count(left, 'task')}.")
-    ids = _queue(job, array(min(left, tasks)) if left else None, merge)
+    queued = _queue(job, array(min(left, tasks)) if left else None, merge, options)
     if options.wait:
-        slurm.wait(ids)
+        slurm.wait(queued)
         _check_outcome(job, request, worker, again)
-    elif ids:
+    elif queued:
         console.say(f"`{job.command('status')}` shows the progress. The logs go to {job.logs}.")
 
 
@@ -72,8 +75,8 @@ def _with_gpus(options: SlurmOptions, devices: DeviceOptions) -> SlurmOptions:
     return replace(options, gpus_per_task=gpus)
 
 
-def _array_limit(tasks: int) -> int:
-    limit = slurm.max_array_size()
+def _array_limit(tasks: int, script: str) -> int:
+    limit = slurm.array_limit(script)
     if limit == 0:
         raise UsageError("This cluster does not allow array jobs (its MaxArraySize is 0).")
     if limit and tasks > limit:
@@ -121,27 +124,25 @@ def _again(typed: Sequence[str]) -> str:
     return f"cd {shlex.quote(os.getcwd())} && {shlex.join(['gpushard', *kept, *typed[end:]])}"
 
 
-def _queue(job: Job, array: str | None, merge: str | None) -> list[str]:
-    ids = []
+def _queue(job: Job, array: str | None, merge: str | None, options: SlurmOptions) -> list[Queued]:
+    queued = []
     if array:
-        path = _save(job, "tasks", array)
-        ids.append(slurm.submit(path, job.logs / "slurm-%A_%a.log", gpus=True))
+        queued.append(slurm.submit(_save(job, "tasks", array), job.logs / "slurm-%A_%a.log", ()))
     if merge:
-        # With `singleton` it also waits for earlier submissions of this job, which share its name.
-        after = ",".join([*(f"afterany:{job_id}" for job_id in ids), "singleton"])
+        # It also waits for earlier submissions of this job, which share its name.
+        log, unset = job.logs / "slurm-%j-merge.log", slurm_scripts.unset_for_merge(options)
         try:
-            path = _save(job, "merge", merge)
-            ids.append(
-                slurm.submit(path, job.logs / "slurm-%j-merge.log", gpus=False, dependency=after)
-            )
+            queued.append(slurm.submit(_save(job, "merge", merge), log, unset, after=queued))
         except BaseException:
-            for job_id in ids:
-                slurm.cancel(job_id)
+            for tasks in queued:
+                slurm.cancel(tasks)
             raise
     kinds = ["array"] * bool(array) + ["merge"] * bool(merge)
-    for kind, job_id in zip(kinds, ids, strict=True):
-        print(kind, job_id, flush=True)
-    return ids
+    for kind, one in zip(kinds, queued, strict=True):
+        print(kind, one.id, flush=True)
+    if queued and queued[0].cluster:
+        console.say(f"They are on the cluster {queued[0].cluster}.")
+    return queued
 
 
 def _save(job: Job, role: str, script: str) -> Path:

@@ -1,4 +1,8 @@
-"""Talk to Slurm through its commands."""
+"""Talk to Slurm through its commands.
+
+SBATCH_* variables outrank a script's directives, and the command line outranks both. So sbatch is
+given each directive on its command line too.
+"""
 
 import os
 import re
@@ -6,12 +10,20 @@ import shutil
 import subprocess
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from gpushard.base import Error, UsageError
+from gpushard.base import Error, UsageError, console
+from gpushard.runner.clusters import slurm_scripts
 
 _POLL_SECONDS = 30
 _PATIENCE = 20  # failures of squeue in a row
+
+
+@dataclass(frozen=True)
+class Queued:
+    id: str
+    cluster: str | None  # on a site that has several, each numbers its own jobs
 
 
 def require() -> None:
@@ -22,59 +34,100 @@ def require() -> None:
         )
 
 
-def max_array_size() -> int | None:
+def array_limit(script: str) -> int | None:
+    """The most tasks in an array, on the cluster that the script is for."""
     if not shutil.which("scontrol"):
         return None
-    found = re.search(
-        r"^MaxArraySize\s*=\s*(\d+)", _call("scontrol", "show", "config").stdout, re.M
-    )
-    return int(found[1]) if found else None
+    cluster = slurm_scripts.cluster_of(script) or os.environ.get("SBATCH_CLUSTERS")
+    shown = _call("scontrol", *_on(cluster), "show", "config").stdout
+    limits = re.findall(r"(?:^MaxArraySize\s*|\bmax_array_tasks)=\s*(\d+)", shown, re.M)
+    return min(map(int, limits), default=None)
 
 
-def check(script: str, *, gpus: bool) -> None:
-    """Have Slurm judge a script without queueing it."""
-    done = _call("sbatch", "--test-only", script=script, gpus=gpus)
+def check(script: str, unset: Sequence[str], *, is_merge: bool) -> None:
+    """Have Slurm judge a script without running it."""
+    words = slurm_scripts.directives(script)
+    done = _call("sbatch", *words, "--test-only", script=script, unset=unset)
+    if done.returncode and "allocation failure" in done.stderr:
+        # That test leaves out nodes that are down or drained, for which a real job would wait. So
+        # an empty job is queued for later, and cancelled. One that is held would not be judged.
+        words += ["--parsable", "--begin=now+1day", "--mail-type=NONE", f"--output={os.devnull}"]
+        done = _call("sbatch", *words, script="#!/bin/sh\n", unset=unset)
+        if trial := _queued(done):
+            cancel(trial)
+            what = "merge" if is_merge else "tasks"
+            console.warn(
+                f"no node for the {what} is available just now, so Slurm will wait for one."
+            )
     if done.returncode:
-        what = "tasks" if gpus else "merge, which has no GPU (see --merge-queue)"
-        raise UsageError(f"Nothing was submitted. Slurm refuses the {what}:\n{done.stderr.strip()}")
+        what = "merge, which has no GPU (see --merge-queue and --merge-sbatch)"
+        raise UsageError(
+            f"Nothing was submitted. Slurm refuses the {what if is_merge else 'tasks'}:\n"
+            f"{done.stderr.strip()}"
+        )
 
 
-def submit(script: Path, log: Path, *, gpus: bool, dependency: str | None = None) -> str:
-    """The job's id. The name of `log` is a Slurm pattern, and its folder is not."""
-    words = [f"--output={str(log.parent).replace('%', '%%')}/{log.name}"]
-    words += [f"--dependency={dependency}"] if dependency else []
-    done = _call("sbatch", "--parsable", *words, str(script), gpus=gpus)
-    found = re.search(r"^(\d+)(?:;\S+)?$", done.stdout, re.M)  # sites add lines of their own
-    if done.returncode or not found:
-        raise Error(f"sbatch failed on {script}:\n{(done.stderr or done.stdout).strip()}")
-    return found[1]
+def submit(
+    path: Path, log: Path, unset: Sequence[str], *, after: Sequence[Queued] | None = None
+) -> Queued:
+    """Queue a saved script. The name of `log` is a Slurm pattern, and its folder is not.
+
+    A job that comes `after` others also waits for earlier jobs of its own name.
+    """
+    words = slurm_scripts.directives(os.fsdecode(path.read_bytes()))
+    words += ["--parsable", f"--output={str(log.parent).replace('%', '%%')}/{log.name}"]
+    if after is not None:
+        waits = [*(f"afterany:{job.id}" for job in after), "singleton"]
+        words += [f"--dependency={','.join(waits)}", *_on(after[0].cluster if after else None)]
+    done = _call("sbatch", *words, str(path), unset=unset)
+    if not (queued := _queued(done)):
+        raise Error(f"sbatch failed on {path}:\n{(done.stderr or done.stdout).strip()}")
+    return queued
 
 
-def cancel(job_id: str) -> None:
-    _call("scancel", job_id)
+def cancel(job: Queued) -> None:
+    _call("scancel", *_on(job.cluster), job.id)
 
 
-def wait(job_ids: Sequence[str]) -> None:
+def wait(jobs: Sequence[Queued]) -> None:
     """Wait until the jobs have left the queue. Only the job folder can say how they ended."""
-    began, failures = time.monotonic(), 0
-    while True:
-        # Asked by user, because squeue treats an id that it has forgotten as an error.
-        done = _call("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%F")
+    began, failures, waiting = time.monotonic(), 0, list(jobs)
+    # Asked by user, because squeue treats an id that it has forgotten as an error.
+    words = "--noheader", "--all", f"--user={os.getuid()}", "--format=%F"
+    while waiting:
+        done = _call("squeue", *_on(waiting[0].cluster), *words)
         failures = failures + 1 if done.returncode else 0
         if failures > _PATIENCE:
             raise Error(f"squeue keeps failing, but the jobs may be running: {done.stderr.strip()}")
-        if not failures and not set(job_ids) & set(done.stdout.split()):
-            return
-        time.sleep(min(1 + (time.monotonic() - began) / 20, _POLL_SECONDS))
+        if not failures and waiting[0].id not in done.stdout.split():
+            del waiting[0]
+        else:
+            time.sleep(min(1 + (time.monotonic() - began) / 20, _POLL_SECONDS))
+
+
+def _queued(done: subprocess.CompletedProcess[str]) -> Queued | None:
+    found = re.search(r"^(\d+)(?:;(\S+))?$", done.stdout, re.M)  # sites add lines of their own
+    return Queued(found[1], found[2]) if found and not done.returncode else None
+
+
+def _on(cluster: str | None) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
 
 
 def _call(
-    *words: str, script: str | None = None, gpus: bool = True
+    *words: str, script: str = "", unset: Sequence[str] = ()
 ) -> subprocess.CompletedProcess[str]:
+    """`unset` has the beginnings of the names of further variables to leave out."""
     # A job that is submitted from an array task would inherit its index.
-    dropped = ["SLURM_ARRAY_", "SLURM_RESTART_COUNT", "SBATCH_ARRAY", "SBATCH_WAIT", "SQUEUE_"]
-    dropped += [] if gpus else ["SBATCH_GRES", "SBATCH_GPU"]
-    env = {key: value for key, value in os.environ.items() if not key.startswith(tuple(dropped))}
+    dropped = (
+        "SLURM_ARRAY_",
+        "SLURM_RESTART_COUNT",
+        "SBATCH_ARRAY",
+        "SBATCH_WAIT",
+        "SQUEUE_",
+        *unset,
+    )
+    env = {key: value for key, value in os.environ.items() if not key.startswith(dropped)}
     return subprocess.run(
-        words, input=script or "", env=env, capture_output=True, text=True, errors="surrogateescape"
+        words, input=script, env=env, capture_output=True, text=True, errors="surrogateescape"
     )

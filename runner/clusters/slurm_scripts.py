@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass
+from itertools import filterfalse, takewhile
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Options, Value, flag
@@ -12,6 +13,11 @@ _OURS = re.compile(r"(?:^|\s)(--array|-a|--wait|-W|--wrap|--output|-o|--no-reque
 _NOT_FOR_MERGE = re.compile(
     r"(?:^|\s)(?:--gres|--gpu|-G|--\w+-per-gpu|--tres-per-task|--exclusive|--signal)"
 )
+_CHOOSES_NODES = re.compile(
+    r"(?:^|\s)(?:--constraint|-C|--prefer|--qos|-q|--nodelist|-w|--reservation)"
+)
+_OURS_FOR_MERGE = re.compile(r"(?:^|\s)(--dependency|-d|--job-name|-J|--clusters?(?=[=\s])|-M)")
+_DIRECTIVE = "#SBATCH "
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,17 @@ class SlurmOptions(Options):
     )
     account: str | None = flag(Value("NAME"), "The account to charge.")
     setup: Sequence[str] = flag(
-        flags.several("LINE"), "A shell line to run first, such as 'module load cuda'.", default=()
+        flags.several("LINE"),
+        "A shell line to run first, such as 'module load samtools'.",
+        default=(),
     )
     sbatch: Sequence[str] = flag(
         flags.several("OPTION"), "A further option, as in --sbatch=--qos=long.", default=()
+    )
+    merge_sbatch: Sequence[str] = flag(
+        flags.several("OPTION"),
+        "An option for the merge, which then has no --constraint or --qos of the tasks.",
+        default=(),
     )
     max_requeues: int = flag(
         flags.number(0), "How often a pre-empted or timed-out task is requeued.", default=3
@@ -52,12 +65,9 @@ class SlurmOptions(Options):
             if re.search(r"""[\s"'\\#]""", name):
                 raise UsageError(f"{name!r} cannot be the name of a Slurm partition or account.")
         for option in self.sbatch:
-            if not option.startswith("-") or len(option.splitlines()) > 1:
-                raise UsageError(
-                    f"--sbatch takes one option, as in --sbatch=--qos=long, not {option!r}."
-                )
-            if found := _OURS.search(option):
-                raise UsageError(f"--sbatch {found[1]} cannot be used, as `submit` decides that.")
+            _check_option("--sbatch", option, _OURS)
+        for option in self.merge_sbatch:
+            _check_option("--merge-sbatch", option, _OURS, _OURS_FOR_MERGE)
 
 
 def array(options: SlurmOptions, name: str, directory: str, run: Sequence[str], tasks: int) -> str:
@@ -98,6 +108,8 @@ def merge(
         "partition": options.merge_queue or options.queue,
     }
     raw = [option for option in options.sbatch if not _NOT_FOR_MERGE.search(option)]
+    if options.merge_sbatch:
+        raw = [*filterfalse(_CHOOSES_NODES.search, raw), *options.merge_sbatch]
     advice = shlex.quote(f"If shards are missing, this submits only those: {again}")
     return f"""{_top(options, directives, raw, directory)}
 {shlex.join(command)} && exit
@@ -106,11 +118,44 @@ exit 1
 """
 
 
+def unset_for_merge(options: SlurmOptions) -> list[str]:
+    """The beginnings of the names of those variables of sbatch that are only for the tasks."""
+    gpus = ["SBATCH_GRES", "SBATCH_GPU", "SBATCH_CPUS_PER_GPU", "SBATCH_MEM_PER_GPU"]
+    nodes = ["SBATCH_CONSTRAINT", "SBATCH_QOS", "SBATCH_RESERVATION"]
+    return gpus + nodes if options.merge_sbatch else gpus
+
+
+def directives(script: str) -> list[str]:
+    """The script's directives, as words for sbatch's command line."""
+    lines = takewhile(lambda line: line.startswith(_DIRECTIVE), script.split("\n")[1:])
+    return [word for line in lines for word in _words(line.removeprefix(_DIRECTIVE))]
+
+
+def cluster_of(script: str) -> str | None:
+    found = re.findall(r"(?:^| )(?:--clusters?[= ]|-M ?)(\S+)", " ".join(directives(script)))
+    return found[-1] if found else None
+
+
+def _words(option: str) -> list[str]:
+    return shlex.split(option, comments=True)
+
+
+def _check_option(spelled: str, option: str, *ours: re.Pattern[str]) -> None:
+    try:
+        is_one = option.startswith("-") and len(option.splitlines()) == 1 and _words(option)
+    except ValueError:  # an open quote
+        is_one = False
+    if not is_one:
+        raise UsageError(f"{spelled} takes one option, as in {spelled}=--qos=long, not {option!r}.")
+    for found in filter(None, (pattern.search(option) for pattern in ours)):
+        raise UsageError(f"{spelled} {found[1]} cannot be used, as `submit` decides that.")
+
+
 def _top(
     options: SlurmOptions, directives: Mapping[str, object], raw: Sequence[str], directory: str
 ) -> str:
     shared = {"time": options.time, "mem": options.memory, "account": options.account}
     named = [f"--{key}={value}" for key, value in {**directives, **shared}.items() if value]
-    lines = ["#!/bin/bash", *(f"#SBATCH {option}" for option in (*named, *raw)), ""]
+    lines = ["#!/bin/bash", *(_DIRECTIVE + option for option in (*named, *raw)), ""]
     lines += ["set -e", f"cd {shlex.quote(directory)}", *options.setup, "set +e", ""]
     return "\n".join(lines)

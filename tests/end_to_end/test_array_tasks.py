@@ -72,6 +72,10 @@ def task(n, **more):
 
 def start_script(scheduler, given):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    # These give a job the site's PATH, and the submitter's only under another name.
+    if prefix := {"PBS Pro": "PBS", "Torque": "PBS", "SGE": "SGE"}.get(scheduler):
+        given, path = {f"{prefix}_O_PATH": path, **given}, os.defpath
+    assert scheduler != "SGE" or "#$ -S /bin/bash" in documented(scheduler)
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("CUDA")}
     started.append(
         subprocess.Popen(

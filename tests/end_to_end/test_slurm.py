@@ -157,3 +157,20 @@ def test_an_earlier_submission_never_stands_in_for_a_corrected_one():
         ! {submit} -- sh tool.sh""")
     assert read("out.txt") == data.upper()
     assert "the content of tool.sh differs" in done.stderr
+
+
+def test_during_maintenance_it_queues_within_the_limits_and_as_its_flags_say():
+    rows()
+    done = on_slurm(
+        f"""
+        scontrol update nodename=n1,n2 state=drain reason=maintenance
+        export SBATCH_PARTITION=nowhere SBATCH_TIMELIMIT=99
+        export SBATCH_CONSTRAINT=none SBATCH_MEM_PER_NODE=9
+        flags='--tasks 9 --queue gpu --time 5 --memory 7M --sbatch=--constraint= --merge-sbatch=-t3'
+        {SUBMIT} $flags --gpus-per-task 9 -- cat || echo $?
+        {SUBMIT} $flags -- cat >ids
+        squeue -h -S i -o '%K %P %l %m'""",
+        conf="SchedulerParameters=max_array_tasks=3",
+    )
+    assert sorted(done.stdout.splitlines()) == ["0-2 gpu 5:00 7M", "2", "N/A gpu 3:00 7M"]
+    assert "Slurm will wait for one" in done.stderr
