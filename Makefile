@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo quick test lint bench
+.PHONY: install demo quick test lint bench bench-gpu gpu-wheels one-package
 
 install: $(READY)
 
@@ -21,24 +21,43 @@ demo: $(READY)
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 quick: $(READY)
-	$(PYTEST) -m 'not tensorflow' --ignore tests/end_to_end
+	$(PYTEST) -m 'not tensorflow and not torch' --ignore tests/end_to_end
 
 test: $(READY)
 	$(PYTEST)
 
-# import-linter needs the four top folders as the one package that they are installed as.
-lint: $(READY)
+# The four top folders, as the one package that they are installed as.
+one-package:
+	rm -rf build/package && mkdir -p build/package
+	cp -r gpushard build/package && cp -r splitter runner merger build/package/gpushard
+
+lint: $(READY) one-package
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	rm -rf build/layers && mkdir -p build/layers
-	cp -r gpushard build/layers && cp -r splitter runner merger build/layers/gpushard
-	cd build/layers && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
+	cd build/package && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 # Needs GNU time, GNU parallel, samtools and strace. One benchmark at a time, and all of them even after a miss.
-BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model stitching \
+BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model \
+	exported_models stitching \
 	tables bam_merge chaos feeding precision frequency_speed deepsignal_calls
 bench: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torch>=2.8'
 	@status=0; for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
+
+# For a GPU host's own Python, which has PyTorch and NumPy. Nothing is installed into it, and no
+# network is used: what else it lacks comes from wheels/, which `make gpu-wheels` fills beforehand.
+GPU_NEEDS := click filelock isal nvidia-ml-py pyarrow rich markdown-it-py mdurl pygments xxhash
+GPU_PYTHON ?= 3.12
+
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --constraint constraints.txt \
+		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 \
+		--platform manylinux2014_x86_64 --dest wheels $(GPU_NEEDS)
+
+bench-gpu: one-package
+	$(if $(wildcard wheels/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps \
+		--target build/package wheels/*.whl)
+	PYTHONPATH="$(CURDIR)/build/package$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu.py $(ARGS)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 PUBLIC = Path(os.environ.get("GPUSHARD_TEST_DATA") or HERE.parents[1] / "shared/data").absolute()
 MAKE_CHECKPOINT = HERE.parent / "tests/support/make_checkpoint.py"
 GPUSHARD = [sys.executable, "-P", "-m", "gpushard"]
+FLOP_A_ROW = 199e6  # of deepsignal's network, once it is folded
 _missed = []
 
 
@@ -54,6 +56,13 @@ def report(what: str, value: float, *, least: float | None = None, most: float |
         _missed.append(what)
 
 
+def confirm(what: str, holds: bool, *, quietly: bool = False):
+    if not (holds and quietly):
+        print(f"{what}: {'yes' if holds else 'NO'}", flush=True)
+    if not holds:
+        _missed.append(what)
+
+
 @contextmanager
 def workspace() -> Iterator[Path]:
     """A temporary folder. On leaving it, exit 1 if a target was missed."""
@@ -69,3 +78,19 @@ def deepsignal_peer() -> Path:
     folder = Path(os.environ.get("DEEPSIGNAL_HOME", HERE.parent / "build" / "deepsignal"))
     subprocess.run([HERE / "install-deepsignal", folder], check=True)
     return folder / "bin"
+
+
+def basic_pitch(folder: Path) -> Path:
+    """Unpack basic-pitch's wheel (Spotify, Apache-2.0), and give the folder of its models."""
+    measure(sys.executable, "-m", "pip", "download", "--no-deps", "basic-pitch==0.4.0", cwd=folder)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder)
+    return folder / "basic_pitch/saved_models/icassp_2022"
+
+
+def tones(count: int):
+    """Inputs for that model: a tone with noise in each row."""
+    import numpy as np
+
+    rows = np.sin(np.outer(np.linspace(0.03, 0.3, count), np.arange(43844))).astype("f4")
+    return rows + np.random.default_rng(0).normal(0, 0.05, rows.shape).astype("f4")

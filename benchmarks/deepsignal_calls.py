@@ -2,6 +2,8 @@
 
 Each tool calls the same file of features while its output is watched. The steady rate is
 the slope of a line fitted to the output's growth, and start-up is where that line meets zero.
+gpushard's start-up includes folding the checkpoint. It uses its default runtime, or the one given
+as the argument. The matrix-product limit is measured just before and after each of its runs.
 """
 
 import os
@@ -15,11 +17,19 @@ from statistics import linear_regression, median
 
 import nanopore
 import numpy as np
-from common import GPUSHARD, MAKE_CHECKPOINT, deepsignal_peer, gpushard, measure, report, workspace
+from common import (
+    FLOP_A_ROW,
+    GPUSHARD,
+    MAKE_CHECKPOINT,
+    deepsignal_peer,
+    gpushard,
+    measure,
+    report,
+    workspace,
+)
 
 SHORT, LONG = 1024, 30000
 ROUNDS = 2
-FLOP_A_ROW = 199e6
 
 
 def largest_difference(ours, theirs):
@@ -70,22 +80,28 @@ def main(folder):
     call = [peer / "deepsignal", "call_mods", "-m", model, "--is_gpu", "yes"]
     cores = len(os.sched_getaffinity(0))
     run = [*GPUSHARD, "run", "-i", "long.tsv", "--shards", cores, "--cpu", cores, "--model", model]
-    theirs, ours = [], []
+    run += [f"--runtime={name}" for name in sys.argv[1:]]
+    theirs, ours, limits = [], [], []
     for n in range(ROUNDS):
         words = [*call, "-i", "long.tsv", "-o", f"theirs{n}.tsv"]
         theirs.append(watch("deepsignal", words, folder, f"theirs{n}.tsv"))
         words = [*run, "--job", f"job{n}", "-o", f"ours{n}.tsv"]
+        limits.append(matrix_flops(cores) / FLOP_A_ROW)
         ours.append(watch("gpushard", words, folder, f"job{n}/results/1/0*-*"))
+        limits.append(matrix_flops(cores) / FLOP_A_ROW)
     rate, start, peak = (
         median(a[at] for a in ours) / median(b[at] for b in theirs) for at in range(3)
     )
     difference = largest_difference(folder / "ours0.tsv", folder / "theirs0.tsv")
     report("largest difference in probability", difference, most=1e-5)
-    report("steady rate, times deepsignal's", rate, least=4.5)
-    report("start-up, times shorter", 1 / start, least=4)
-    limit = matrix_flops(cores) / FLOP_A_ROW
-    print(f"limit set by NumPy's float32 matrix product on these cores: {limit:.0f} rows/s")
-    report("largest process, as a share of deepsignal's", peak, most=0.5)
+    limit, own_rate = median(limits), median(one[0] for one in ours)
+    listed = ", ".join(f"{one:.0f}" for one in limits)
+    print(f"limit set by NumPy's float32 matrix product on these cores: {listed} rows/s")
+    print(f"gpushard has {own_rate / limit:.0%} of that, and {peak:.2f} of deepsignal's memory")
+    target = min(4.5, round(0.9 * limit / own_rate * rate, 2))
+    report("steady rate, times deepsignal's (4.5, or 90% of the limit)", rate, least=target)
+    report("start-up, times shorter", 1 / start, least=10)
+    report("largest process, in MB", max(one[2] for one in ours), most=400)
 
     measure(*call, "-i", "short.tsv", "-o", "once.tsv", cwd=folder)
     flags = ["-i", "short.tsv", "-o", "wrapped.tsv", "--shards", 2, "--cpu", 2]

@@ -16,7 +16,8 @@ from gpushard.job.paths import Job
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.deepsignal import settings
 from gpushard.models.deepsignal.caller import Caller
-from gpushard.models.deepsignal.feeds import FeatureFeed, ReadFeed
+from gpushard.models.deepsignal.feature_feed import FeatureFeed
+from gpushard.models.deepsignal.read_feed import ReadFeed
 from gpushard.models.deepsignal.rows import Shape
 from gpushard.runner.workers import pipeline
 from gpushard.splitter.kinds import open_source
@@ -45,7 +46,9 @@ def rate(function, cores):
 def stubbed(features, output):
     """The worker's three overlapping steps."""
     caller = Caller(
-        lambda bases, *_: PROBABILITIES[: len(bases)], FeatureFeed(features, SHAPE, False), False
+        lambda bases, *_: lambda: PROBABILITIES[: len(bases)],
+        FeatureFeed(features, SHAPE, False),
+        False,
     )
     rows = 0
     with (

@@ -5,8 +5,6 @@ takes other kernels and moves this model's results in the fourth decimal.
 """
 
 import os
-import sys
-import zipfile
 
 # The same kernels on both sides: this model takes logarithms of values near zero.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
@@ -14,22 +12,17 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
 import h5py
 import numpy as np
 import tensorflow as tf
-from common import gpushard, measure, report, workspace
+from common import basic_pitch, gpushard, report, tones, workspace
 
 
 def main(folder):
-    measure(sys.executable, "-m", "pip", "download", "--no-deps", "basic-pitch==0.4.0", cwd=folder)
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        wheel.extractall(folder)
-    path = folder / "basic_pitch/saved_models/icassp_2022/nmp"
-    tones = np.sin(np.outer(np.linspace(0.03, 0.3, 21), np.arange(43844))).astype("f4")
-    tones += np.random.default_rng(0).normal(0, 0.05, tones.shape).astype("f4")
-    np.save(folder / "in.npy", tones)
+    path, rows = basic_pitch(folder) / "nmp", tones(21)
+    np.save(folder / "in.npy", rows)
     flags = ["-i", "in.npy", "-o", "out.h5", "--shards", 7, "--cpu", 1, "--batch-size", 3]
     gpushard("run", *flags, "--model", path, cwd=folder)
     model = tf.saved_model.load(str(path))
     call = model.signatures["serving_default"]
-    whole = call(tf.constant(tones[..., None]))
+    whole = call(tf.constant(rows[..., None]))
     with h5py.File(folder / "out.h5") as file:
         assert set(file) == set(whole)
         for name, expected in whole.items():

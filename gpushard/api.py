@@ -62,6 +62,7 @@ def run(
     keep_columns: str | int | Iterable[str | int] | None = None,
     unsafe_model: bool = False,
     precision: str | None = None,
+    runtime: str | None = None,
     corrected_group: str | None = None,
     basecall_subgroup: str | None = None,
     motifs: str | Iterable[str] | None = None,
@@ -159,3 +160,13 @@ def status(*, job: PathLike = DEFAULT_JOB) -> dict[str, Any]:
 
     with storage_errors(job):
         return gather(Job.at(job))
+
+
+def gpus(
+    *, gpus: str | int | Iterable[str | int] | None = None, check: bool = False
+) -> list[dict[str, Any]]:
+    """The GPUs that a run would choose. With `check`, each installed runtime is tried on each."""
+    from gpushard.commands.gpus import gather
+    from gpushard.runner.devices import DeviceOptions
+
+    return gather(flags.build(DeviceOptions, {"gpus": gpus}).gpus, check=check)

@@ -102,11 +102,12 @@ def frequency(calls: tuple[str, ...], **keywords: Any) -> None:
 
 @app.command()
 @click.option("--gpus", "wanted", metavar="LIST", help="Show what this would select.")
-def gpus(wanted: str | None) -> None:
+@click.option("--check", is_flag=True, help="Run a small convolution on each, with each runtime.")
+def gpus(wanted: str | None, check: bool) -> None:
     """Show the GPUs on offer, and where that list came from."""
-    from gpushard.commands.gpus import show
+    from gpushard.commands.gpus import show, show_check
 
-    show(wanted)
+    (show_check if check else show)(wanted)
 
 
 @app.command()

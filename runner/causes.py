@@ -10,12 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpushard.base import Error
+from gpushard.models.runtimes.faults import is_out_of_memory as is_out_of_memory, is_taken
 from gpushard.runner.messages import Failed
 
-_OUT_OF_MEMORY = re.compile(
-    r"ResourceExhausted|RESOURCE_EXHAUSTED|OutOfMemory|OUT_OF_MEMORY|MemoryError|bad_alloc"
-    r"|(?i:out of memory)|\bOOM\b|_ALLOC_FAILED"
-)
 _TAIL_LINES = 12
 _TAIL_BYTES = 2000
 _MESSAGE_CHARACTERS = 600
@@ -62,11 +59,6 @@ def ending(who: str, status: int) -> str:
     return f"{who} was ended by {name}"
 
 
-def is_out_of_memory(text: str) -> bool:
-    """Told from the words, as TensorFlow, PyTorch, JAX and CuPy share no exception class."""
-    return _OUT_OF_MEMORY.search(text) is not None
-
-
 def log_tail(log: Path, start: int = 0) -> str:
     try:
         with open(log, "rb") as file:
@@ -80,3 +72,9 @@ def log_tail(log: Path, start: int = 0) -> str:
 def kind_of(cause: str) -> str:
     """The same for causes that differ only in their numbers, quoted values and attempt names."""
     return re.sub(r"[0-9a-f]{8}|\d[\d,]*|'[^']*'", "#", cause)
+
+
+def is_crowded_out(failed: Failed, *, loaded: bool) -> bool:
+    """Whether the worker may have failed only because another worker has its GPU."""
+    text = f"{failed.cause}\n{failed.log_tail}"
+    return is_taken(text) or (not loaded and is_out_of_memory(text))

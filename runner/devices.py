@@ -1,33 +1,46 @@
 """Which GPUs this process was given, and which of them each worker gets."""
 
 import os
-import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from gpushard.base import UsageError, console, flags
+from gpushard.base import Error, UsageError, console, flags
 from gpushard.base.flags import Options, Value, flag
+from gpushard.runner import nvml, visibility
 from gpushard.runner.clusters import environment
+from gpushard.runner.nvml import Card, Driver
+from gpushard.runner.visibility import ENTRY, VISIBLE
 
-VISIBLE = "CUDA_VISIBLE_DEVICES"
 CPU = "CPU"
 MAX_WORKERS = 1024
-_ENTRY = re.compile(r"\d+|(?:GPU|MIG)-\S+")
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+_SHARING_SERVER = "nvidia-cuda-mps"  # it holds a GPU on behalf of the workers
 
 
 @dataclass(frozen=True)
 class Gpu:
+    number: int  # what --gpus counts. A card's MIG instances share one.
     label: str  # what the user knows it by
     entry: str  # what goes into a worker's variable
-    description: str = ""
+    card: Card | None = None  # where NVML knows it
+
+    @property
+    def fault(self) -> str | None:
+        return self.card.fault if self.card else None
 
 
 @dataclass(frozen=True)
 class Offer:
     gpus: tuple[Gpu, ...]
     origin: str
-    inherited: bool = False
-    known: bool = True  # False if there was nobody to ask
+    driver: Driver
+    variable: str | None = None  # that they were inherited through
+
+    @property
+    def known(self) -> bool:
+        """False if there was nobody to ask."""
+        return bool(self.variable) or not self.driver.absent
 
 
 @dataclass(frozen=True)
@@ -70,62 +83,44 @@ class DeviceOptions(Options):
 
 
 def offer() -> Offer:
-    value = os.environ.get(VISIBLE)
-    if value is None:
-        return _ask_driver()
-    entries = []
-    for entry in value.split(","):
-        if not _ENTRY.fullmatch(entry.strip()):
-            break  # as CUDA does, for example at -1
-        entries.append(entry.strip())
-    if len(set(entries)) < len(entries):
-        raise UsageError(
-            f"{VISIBLE}={value} names a GPU twice, for which CUDA hides them all. "
-            "To share a GPU, use --workers-per-gpu."
+    driver = nvml.ask()
+    if name := visibility.inherited(nvidia=bool(driver.cards)):
+        gpus = tuple(
+            Gpu(number, entry, entry, nvml.find(driver.cards, entry))
+            for number, entry in enumerate(visibility.entries(name))
         )
-    gpus = tuple(Gpu(entry, entry) for entry in entries)
-    return Offer(gpus, f"the inherited {VISIBLE}={value}", inherited=True)
+        return Offer(gpus, f"the inherited {name}={os.environ[name]}", driver, name)
+    gpus = tuple(Gpu(card.number, _label(card), card.uuid, card) for card in driver.cards)
+    return Offer(gpus, driver.absent or "the NVIDIA driver, numbered as by nvidia-smi", driver)
 
 
-def _ask_driver() -> Offer:
-    import pynvml
-
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError as error:
-        return Offer((), f"no NVIDIA driver ({error})", known=False)
-    try:
-        gpus = []
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            try:
-                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-            except pynvml.NVMLError as error:
-                uuid, name = "", f"unusable: {error}"  # it keeps its number, as in nvidia-smi
-            gpus.append(Gpu(str(index), uuid, name))
-        return Offer(tuple(gpus), "the NVIDIA driver, numbered as by nvidia-smi")
-    finally:
-        pynvml.nvmlShutdown()
+def _label(card: Card) -> str:
+    return str(card.number) if card.instance is None else f"{card.number} MIG {card.instance}"
 
 
 def select(offered: Offer, wanted: str | None) -> list[Gpu]:
     """The one rule: `--gpus` counts within the GPUs that this process was given."""
-    if wanted is None and not offered.inherited and (scheduler := environment.enclosing()):
+    if offered.driver.fault and (offered.gpus or not offered.variable):
+        raise Error(f"{offered.driver.fault} To run without a GPU, use --cpu N.")
+    if wanted is None and not offered.variable and (scheduler := environment.enclosing()):
         raise UsageError(
             f"This is a {scheduler} job with no {VISIBLE}, so the node's GPUs may be someone "
             "else's. Ask the scheduler for a GPU, name yours with --gpus, or use --cpu N."
         )
     if wanted is None or wanted == "all":
-        chosen = [gpu for gpu in offered.gpus if gpu.entry]
-        if wanted and not chosen:
+        if wanted and not offered.gpus:
             raise UsageError(f"--gpus all: there are none, by {offered.origin}. Use --cpu N.")
-        return chosen
+        ours = [gpu for gpu in offered.gpus if not (gpu.card and gpu.card.withheld)]
+        for gpu in offered.gpus if ours else ():
+            if gpu not in ours:
+                console.warn(f"GPU {gpu.label} is left out, as {gpu.fault}.")
+        return ours or list(offered.gpus)
     words = [word.strip() for word in wanted.split(",")]
-    if not all(map(_ENTRY.fullmatch, words)):
+    if not all(map(ENTRY.fullmatch, words)):
         raise UsageError(
             f"--gpus takes a list such as 0,1, or all, not {wanted!r}. For no GPU, use --cpu N."
         )
-    chosen = [_find(offered, word) if offered.known else Gpu(word, word) for word in words]
+    chosen = [gpu for word in words for gpu in _find(offered, word)]
     if len(set(chosen)) < len(chosen):
         raise UsageError(f"--gpus {wanted} names a GPU twice. To share one, use --workers-per-gpu.")
     if not offered.known:
@@ -133,22 +128,68 @@ def select(offered: Offer, wanted: str | None) -> list[Gpu]:
     return chosen
 
 
-def _find(offered: Offer, word: str) -> Gpu:
+def usable(offered: Offer, wanted: str | None) -> list[Gpu]:
+    """The GPUs for a run. One that does not work is an error, and what is in doubt a warning."""
+    chosen = select(offered, wanted)
+    if broken := [gpu for gpu in chosen if gpu.fault]:
+        rest = ",".join(dict.fromkeys(str(gpu.number) for gpu in chosen if not gpu.fault))
+        said = " ".join(f"GPU {gpu.label} cannot be used: {gpu.fault}." for gpu in broken)
+        way = f"it, use --gpus {rest}" if rest else "a GPU, use --cpu N"
+        raise (UsageError if wanted else Error)(f"{said} To run without {way}.")
+    for doubt in _doubts(offered, chosen):
+        console.warn(doubt)
+    return chosen
+
+
+def _find(offered: Offer, word: str) -> list[Gpu]:
+    if not offered.known:
+        return [Gpu(0, word, word)]
     if word.isdigit():
-        found = list(offered.gpus[int(word) : int(word) + 1])
+        found = [gpu for gpu in offered.gpus if gpu.number == int(word)]
     else:
         found = [gpu for gpu in offered.gpus if gpu.entry.startswith(word)]
-    if len(found) == 1 and found[0].entry:
-        return found[0]
-    if len(found) == 1:
-        raise UsageError(f"--gpus {word}: that GPU is {found[0].description}.")
+    if len(found) == 1 or (found and word.isdigit()):
+        return found
     if not offered.gpus:
         raise UsageError(f"--gpus {word}: there is no GPU, by {offered.origin}. Use --cpu N.")
-    choices = ", ".join(f"{number} for {gpu.entry}" for number, gpu in enumerate(offered.gpus))
+    choices = ", ".join(f"{gpu.number} for {gpu.entry}" for gpu in offered.gpus if gpu.entry)
     raise UsageError(
         f"--gpus counts within the GPUs that this process was given, by {offered.origin}, "
         f"and {word} is not one of them. The choices are {choices}."
     )
+
+
+def _doubts(offered: Offer, chosen: Sequence[Gpu]) -> list[str]:
+    on_cpu = "so the run is on the CPU. If that is meant, say --cpu N."
+    if chosen:
+        return [doubt for gpu in chosen if (doubt := _doubt(gpu, offered.driver.cards))]
+    if scheduler := environment.enclosing():
+        return [f"this {scheduler} job was given no GPU, by {offered.origin}, {on_cpu}"]
+    if offered.variable and os.environ[offered.variable].strip() not in ("", "-1"):
+        return [f"{offered.origin} names no GPU, {on_cpu}"]
+    if offered.driver.doubt and not offered.variable:
+        return [f"{offered.driver.doubt}, {on_cpu}"]
+    return []
+
+
+def _doubt(gpu: Gpu, cards: Sequence[Card]) -> str | None:
+    if gpu.card is None:
+        beyond = gpu.entry.isdigit() and 0 < len(cards) <= int(gpu.entry)
+        return f"there is no GPU {gpu.entry}: the driver has {len(cards)}." if beyond else None
+    holders = [
+        f"process {pid}" + (f" with {console.size(memory)}" if memory else "")
+        for pid, memory in gpu.card.holders
+        if not _program(pid).startswith(_SHARING_SERVER)
+    ]
+    if not holders:
+        return None
+    return f"GPU {gpu.label} is already in use, by {', '.join(holders)}. Choose with --gpus."
+
+
+def _program(pid: int) -> str:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text(errors="replace")
+    return ""
 
 
 def slots(options: DeviceOptions) -> tuple[list[Slot], str]:
@@ -156,7 +197,7 @@ def slots(options: DeviceOptions) -> tuple[list[Slot], str]:
     if options.cpu:
         return [Slot(CPU, "")] * options.cpu, "--cpu"
     offered = offer()
-    gpus = select(offered, options.gpus)
+    gpus = usable(offered, options.gpus)
     if not gpus:
         return [Slot(CPU, "")], f"no GPU was found: {offered.origin}"
     size = options.gpus_per_worker
@@ -165,19 +206,11 @@ def slots(options: DeviceOptions) -> tuple[list[Slot], str]:
             f"--gpus-per-worker {size} does not divide {console.count(len(gpus), 'GPU')}. "
             "Choose a multiple with --gpus."
         )
+    if size > 1 and any(gpu.entry.startswith("MIG-") for gpu in gpus):
+        raise UsageError("A process can use only one MIG instance, so leave out --gpus-per-worker.")
     groups = [gpus[start : start + size] for start in range(0, len(gpus), size)]
     found = [
         Slot("GPU " + ",".join(gpu.label for gpu in group), ",".join(gpu.entry for gpu in group))
         for group in groups
     ]
     return found * options.workers_per_gpu, f"from {offered.origin if offered.known else '--gpus'}"
-
-
-def variables(visible: str, cores: int) -> dict[str, str]:
-    """A worker's variables: its GPUs, its share of the cores, and whatever the user has set."""
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    share = int(threads) if threads.isascii() and threads.isdigit() else cores
-    defaults = dict.fromkeys(_THREADS, str(max(1, share)))
-    defaults["TF_NUM_INTEROP_THREADS"] = "2" if share > 1 else "1"
-    defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    return {**defaults, **os.environ, VISIBLE: visible}

@@ -32,6 +32,8 @@ class Request:
 class Ready:
     """The model is loaded."""
 
+    note: str = ""  # for the user
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -77,7 +79,16 @@ class Lost:
     reason: str
 
 
-Reply = Ready | Progress | BatchSize | Done | Failed | Exited | Lost
+@dataclass(frozen=True)
+class GpuLoad:
+    """From beside the channel: one sample of the worker's GPUs. Of several, the fullest counts."""
+
+    busy: float | None  # the share of the time in which a kernel ran
+    used_bytes: int = 0
+    total_bytes: int = 0
+
+
+Reply = Ready | Progress | BatchSize | Done | Failed | Exited | Lost | GpuLoad
 _KINDS = {
     kind.__name__: kind for kind in (Setup, Request, Ready, Progress, BatchSize, Done, Failed)
 }

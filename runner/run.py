@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
+from functools import cache
 
 from gpushard.base import console, parallel, storage
 from gpushard.base.errors import IncompleteError, InputError, StorageError, UsageError
@@ -22,7 +23,7 @@ from gpushard.job import (
     skipped,
     watched,
 )
-from gpushard.runner import devices
+from gpushard.runner import devices, gpu_meter, visibility
 from gpushard.runner.clusters import environment
 from gpushard.runner.devices import Slot
 from gpushard.runner.identity import Identified
@@ -41,18 +42,21 @@ from gpushard.splitter.kinds import open_source
 
 @contextmanager
 def local_seats(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
-    cores = parallel.cores() // len(slots)
+    cores, cards_of = parallel.cores() // len(slots), cache(gpu_meter.cards_of)
 
     def launcher(slot: Slot) -> Launcher:
-        variables = devices.variables(slot.visible, cores)
-        return lambda setup, deliver: LocalChannel(setup, variables, deliver)
+        variables, cards = visibility.variables(slot.visible, cores), cards_of(slot.visible)
+        return lambda setup, deliver: LocalChannel(
+            setup, variables, gpu_meter.metered(cards, deliver)
+        )
 
     if slots[0].device == devices.CPU:
         console.say(f"{console.count(len(slots), 'worker')} on the CPU ({origin}).")
     else:
         for number, slot in enumerate(slots):
             console.say(
-                f"Worker {number}: {slot.device}, with {devices.VISIBLE}={slot.visible} ({origin})."
+                f"Worker {number}: {slot.device}, with {visibility.VISIBLE}={slot.visible} "
+                f"({origin})."
             )
     yield [
         Seat(number, socket.gethostname(), slot.device, launcher(slot))

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 
 import pytest
 from common import MAKE_CHECKPOINT, PUBLIC
@@ -16,7 +17,8 @@ from support import helpers, inline  # noqa: E402
 from support.deepsignal import NAME  # noqa: E402
 
 FOREIGN = ("CUDA_", "SLURM_", "PBS_", "LSB_", "SGE_", "GPUSHARD_", "OMP_", "TF_NUM_")
-SLOW = ("cluster", "tensorflow")
+FOREIGN += ("HIP_", "ROCR_", "SBATCH_", "HDF5_USE_")
+SLOW = ("cluster", "tensorflow", "torch")
 
 
 def pytest_collection_modifyitems(items):
@@ -26,10 +28,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("public_data") and not PUBLIC.is_dir():
             item.add_marker(absent)
+        if item.get_closest_marker("torch") and not find_spec("torch"):
+            item.add_marker(pytest.mark.skip(reason="PyTorch is not installed (the torch extra)"))
 
 
 @pytest.fixture(autouse=True)
-def own_directory(tmp_path, monkeypatch):
+def own_directory(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
@@ -38,6 +42,9 @@ def own_directory(tmp_path, monkeypatch):
         if name.startswith(FOREIGN):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    if "models" in request.path.parts:  # a runtime's threads would spin against the other tests
+        for name in ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
+            monkeypatch.setenv(name, "1")
     yield
     while helpers.started:
         with helpers.started.pop() as process:

@@ -15,10 +15,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def worker_threads() -> int:
+def worker_cores() -> int:
     """A worker's share of the cores, which its run has put into the environment."""
     share = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(_MAX_THREADS, int(share) if share.isdecimal() else cores()))
+    return max(1, int(share) if share.isdecimal() else cores())
+
+
+def worker_threads() -> int:
+    """How many of those cores are worth using to read and parse."""
+    return min(_MAX_THREADS, worker_cores())
 
 
 def ordered(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

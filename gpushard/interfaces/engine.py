@@ -51,6 +51,7 @@ class Engine(ABC):
     """The three steps overlap, each in a thread of its own; `compute` has the main one."""
 
     default_batch_size = 256
+    note = ""  # what the run tells the user once the worker has loaded
 
     @abstractmethod
     def batches(self, index: int, size: int) -> Iterator[Batch]:

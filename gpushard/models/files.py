@@ -1,13 +1,15 @@
 """Find models on disk by their content, without importing anything heavy."""
 
 import json
+import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpushard.formats import kinds as formats
+from gpushard.formats import kinds as formats, onnx_graph
 
+FOLDED_MARK = "gpushard-folded-deepsignal"
 _SAVED_MODEL = "saved_model.pb"
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index, a LevelDB table
 _CHECKPOINT_FILE = re.compile(r"\.(?:index|meta|data-\d+-of-(\d+))$")
@@ -39,6 +41,36 @@ def keras_models(path: Path) -> list[Model]:
     return [Model(path, [path])] if path.is_file() and keras_file(path) else []
 
 
+def onnx_models(path: Path) -> list[Model]:
+    if not path.is_file() or (names := onnx_graph.external_data(path)) is None:
+        return []
+    model = Model(path, [path, *(path.parent / name for name in names)])
+    for name in names:
+        if os.path.isabs(name) or os.pardir in Path(name).parts:
+            return [replace(model, fault=f"its weights in {name} lie outside its folder")]
+        if not (path.parent / name).is_file():
+            return [replace(model, fault=f"its weights should be beside it, in {name}")]
+    return [model]
+
+
+def torch_exports(path: Path) -> list[Model]:
+    names = {name.rpartition("/")[2] for name in _members(path)}
+    if names & {"archive_format", "serialized_exported_program.json"}:
+        return [Model(path, [path])]
+    if "data.pkl" in names:
+        fault = (
+            "it is from torch.save or TorchScript, and does not say what its inputs are. Save it "
+            "with torch.export, or load it in a --python worker"
+        )
+        return [Model(path, [path], fault)]
+    return []
+
+
+def folded_models(path: Path) -> list[Model]:
+    arrays = {Path(name).stem for name in _members(path)}
+    return [Model(path, [path])] if FOLDED_MARK in arrays else []
+
+
 def checkpoints(path: Path) -> list[Model]:
     """`path` is a TensorFlow checkpoint's prefix, one of its files, or a folder of checkpoints."""
     prefixes = [path, Path(_CHECKPOINT_FILE.sub("", str(path)))]
@@ -67,6 +99,17 @@ def keras_file(path: Path) -> KerasFile | None:
             version, config = (v.decode() if isinstance(v, bytes) else str(v) for v in values)
             return KerasFile(version, config, ".h5")
     return None
+
+
+def _members(path: Path) -> list[str]:
+    """The names in a zip file; none for any other path."""
+    import zipfile
+
+    if not path.is_file():
+        return []
+    with suppress(OSError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return archive.namelist()
+    return []
 
 
 def _checkpoint(prefix: Path) -> Model | None:

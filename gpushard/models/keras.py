@@ -1,28 +1,23 @@
 """Load a Keras model of any age: Keras 3 reads its own files, and tf-keras those of Keras 2."""
 
-import os
-import re
 import tempfile
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gpushard.base import UsageError
+from gpushard.base import StorageError, UsageError
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Source
 from gpushard.job import WorkerSpec
-from gpushard.models import files
+from gpushard.models import files, keras_guard
 from gpushard.models.files import Model
 from gpushard.models.ports import Graph, Port
 from gpushard.models.rows import engine_for
-from gpushard.models.runtimes import tensorflow
-
-_OWN_CODE = re.compile(r'"class_name":\s*"(?:Lambda|__lambda__)"')
+from gpushard.models.runtimes.tensorflow import tf
 
 
 def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     model = _read(found.path, worker)
-    tf = tensorflow.start(worker)
     if not getattr(model, "inputs", None):
         raise UsageError(f"--model {found.path} does not say what its inputs are. Use --python.")
     given = getattr(model, "input", None)
@@ -63,15 +58,13 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
 def _read(path: Path, worker: WorkerSpec) -> Any:
     saved, unsafe = files.keras_file(path), worker.common.unsafe_model
     assert saved
-    # tf-keras applies its safe mode only to .keras files, not to HDF5.
-    if not unsafe and _OWN_CODE.search(saved.architecture):
+    is_old = saved.version.startswith(("1", "2"))
+    if not unsafe and (code := keras_guard.own_code(saved.architecture, tf_keras=is_old)):
         raise UsageError(
-            f"--model {path} has a Lambda layer, so loading it would run code from the file. "
+            f"--model {path} {code}, so loading it could run code from the file. "
             "If you trust where it came from, say --unsafe-model."
         )
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    tensorflow.start(worker)
-    keras = import_module("tf_keras" if saved.version.startswith(("1", "2")) else "keras")
+    keras = import_module("tf_keras" if is_old else "keras")
     with tempfile.TemporaryDirectory() as folder:
         # Keras goes by the extension.
         link = Path(folder, f"model{saved.suffix}")
@@ -79,6 +72,8 @@ def _read(path: Path, worker: WorkerSpec) -> Any:
         try:
             return keras.models.load_model(str(link), compile=False, safe_mode=not unsafe)
         except (ValueError, TypeError, KeyError, OSError, EOFError, ImportError) as error:
+            if getattr(error, "errno", None):  # the file system's fault, not the file's
+                raise StorageError(f"--model {path} cannot be read: {error}") from error
             reason = str(error).partition("\n")[0].partition(" Full object config")[0][:400]
             raise UsageError(
                 f"--model {path}, saved by Keras {saved.version}, cannot be loaded: {reason}\n"

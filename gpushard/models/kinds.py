@@ -1,6 +1,6 @@
 """The table of models that --model takes. A new kind of model is a module and a row here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -13,7 +13,9 @@ from gpushard.job import WorkerSpec
 from gpushard.models import files
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.files import Model
-from gpushard.models.options import PRECISIONS, ColumnOptions, ModelOptions, SavedModelOptions
+from gpushard.models.options import ColumnOptions, ModelOptions, RuntimeOptions, SavedModelOptions
+from gpushard.models.runtimes import NoGpuError, kinds as runtimes
+from gpushard.models.runtimes.kinds import ONNX, PRECISIONS, TENSORFLOW, TORCH, Runtime
 
 
 class ModelModule(Protocol):
@@ -27,7 +29,11 @@ class ModelKind:
     find: Callable[[Path], list[Model]]  # it runs in the run's own process, so it must be light
     module: Callable[[], ModelModule]
     options: tuple[type[Options], ...]
+    runtime: Runtime | None  # which is started before it is loaded; None if it chooses its own
     precisions: tuple[str, ...] = ("float32", "tf32")
+    # Whether one that a command names is part of that command's identity. Others are watched. A
+    # new row must leave this off, or the identities of existing jobs would change.
+    identifies_commands: bool = False
 
 
 def _saved_model() -> ModelModule:
@@ -42,18 +48,46 @@ def _keras() -> ModelModule:
     return keras
 
 
+def _onnx() -> ModelModule:
+    from gpushard.models import onnx
+
+    return onnx
+
+
+def _torch_export() -> ModelModule:
+    from gpushard.models import torch_export
+
+    return torch_export
+
+
 def _deepsignal() -> ModelModule:
     from gpushard.models.deepsignal import caller
 
     return caller
 
 
+_DEEPSIGNAL = _deepsignal, (ReadOptions, RuntimeOptions), None, PRECISIONS
 KINDS = (
-    ModelKind("a SavedModel", files.saved_models, _saved_model, (ColumnOptions, SavedModelOptions)),
-    ModelKind("a Keras model", files.keras_models, _keras, (ColumnOptions,)),
     ModelKind(
-        "a deepsignal checkpoint", files.checkpoints, _deepsignal, (ReadOptions,), PRECISIONS
+        "a SavedModel",
+        files.saved_models,
+        _saved_model,
+        (ColumnOptions, SavedModelOptions),
+        TENSORFLOW,
+        identifies_commands=True,
     ),
+    ModelKind(
+        "a Keras model",
+        files.keras_models,
+        _keras,
+        (ColumnOptions,),
+        TENSORFLOW,
+        identifies_commands=True,
+    ),
+    ModelKind("a deepsignal checkpoint", files.checkpoints, *_DEEPSIGNAL, identifies_commands=True),
+    ModelKind("a folded deepsignal model", files.folded_models, *_DEEPSIGNAL),
+    ModelKind("an ONNX model", files.onnx_models, _onnx, (ColumnOptions,), ONNX),
+    ModelKind("a torch.export file", files.torch_exports, _torch_export, (ColumnOptions,), TORCH),
 )
 _OWN_OPTIONS = tuple(dict.fromkeys(group for kind in KINDS for group in kind.options))
 #: Every group of options that belongs to --model.
@@ -65,9 +99,14 @@ def path_of(worker: WorkerSpec) -> Path:
 
 
 def recognise(path: Path) -> Model | None:
-    """The model at `path`, if there is exactly one."""
-    found = _candidates(path)
+    """The model that a command's word names, if there is exactly one."""
+    found = _candidates(path, [kind for kind in KINDS if kind.identifies_commands])
     return found[0][1] if len(found) == 1 else None
+
+
+def other_files(path: Path) -> list[Path]:
+    """The files that belong to a model beside the one that names it, such as its weights."""
+    return [file for _, model in _candidates(path) for file in model.files if file != path]
 
 
 def find(path: Path) -> tuple[ModelKind, Model]:
@@ -98,16 +137,22 @@ def load(worker: WorkerSpec, source: Source) -> Engine:
     if precision not in (None, *kind.precisions):
         takers = _titles(lambda other: precision in other.precisions)
         raise UsageError(f"--precision {precision} applies only to {takers}.")
-    return kind.module().load(model, worker, source)
+    try:
+        if kind.runtime:
+            runtimes.start(kind.runtime, precision)
+        return kind.module().load(model, worker, source)
+    except NoGpuError as error:
+        raise runtimes.no_gpu([str(error)]) from error
 
 
-def _candidates(path: Path) -> list[tuple[ModelKind, Model]]:
+def _candidates(path: Path, kinds: Sequence[ModelKind] = KINDS) -> list[tuple[ModelKind, Model]]:
     """The models at `path`, of the first kind that has any."""
-    for kind in KINDS:
+    for kind in kinds:
         if found := kind.find(path):
             return [(kind, model) for model in found]
     return []
 
 
 def _titles(wanted: Callable[[ModelKind], bool]) -> str:
-    return " or ".join(kind.title for kind in KINDS if wanted(kind))
+    *others, last = (kind.title for kind in KINDS if wanted(kind))
+    return " or ".join(filter(None, (", ".join(others), last)))

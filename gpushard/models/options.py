@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from gpushard.base import flags
 from gpushard.base.flags import Options, Value, flag
-
-PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
+from gpushard.models.runtimes.kinds import PRECISIONS, RUNTIMES
 
 
 @dataclass(frozen=True)
@@ -13,7 +12,7 @@ class ModelOptions(Options):
     heading = "Worker"
     model: str | None = flag(
         Value("PATH"),
-        "A Keras file, a SavedModel or a deepsignal checkpoint.",
+        "A Keras, ONNX or torch.export file, a SavedModel, or a deepsignal checkpoint.",
         changes_results=False,
     )
     precision: str | None = flag(
@@ -36,3 +35,13 @@ class ColumnOptions(Options):
 class SavedModelOptions(Options):
     heading = "Worker"
     signature: str | None = flag(Value("NAME"), "Which of a SavedModel's signatures to call.")
+
+
+@dataclass(frozen=True)
+class RuntimeOptions(Options):
+    heading = "Worker"
+    runtime: str | None = flag(
+        flags.choice("NAME", *(runtime.name for runtime in RUNTIMES)),
+        "For deepsignal: tensorflow, onnx or torch; by default the fastest that works.",
+        changes_results=False,
+    )

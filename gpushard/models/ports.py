@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Port:
         return f"{self.name} {list(self.shape[1:]) if self.shape else 'of any shape'}"
 
     def fit(self, array: Any, label: str) -> Any:
-        """A last axis of 1 is added or dropped, and a flat row is folded. Nothing else moves."""
+        """An outer axis of 1 is added or dropped, and a flat row is folded. Nothing else moves."""
         if (array.dtype.kind in "SUO") != (self.dtype.kind == "O") or array.dtype.names:
             raise InputError(
                 f"{label} is {array.dtype}, and the model's input {self} is {self.dtype}."
@@ -42,7 +43,7 @@ class Port:
         if self.shape is None:
             return array
         wanted, row = self.shape[1:], array.shape[1:]
-        for shape in (row, (*row, 1), row[:-1] if row[-1:] == (1,) else row):
+        for shape in (row, (*row, 1), row[:-1] if row[-1:] == (1,) else row, (1, *row)):
             if len(shape) == len(wanted) and all(
                 w in (None, n) for w, n in zip(wanted, shape, strict=True)
             ):
@@ -62,6 +63,15 @@ class Graph:
 
     ports: Sequence[Port]
     call: Callable[[list[Any]], dict[str, Any]]
+    channels_first: bool = False  # whether that is its library's custom; its shapes may overrule it
+    rows: tuple[int, int | None] = (1, None)  # the fewest and the most in one call
+
+
+def in_training(path: Path, layer: str) -> UsageError:
+    return UsageError(
+        f"--model {path} was exported in training mode, so its {layer} would make each result "
+        "depend on chance or on the rest of its batch. Call eval() on it, and export it again."
+    )
 
 
 def match(

@@ -1,4 +1,4 @@
-"""The engine for any TensorFlow model: named columns in, named arrays out."""
+"""The engine for any model: named columns in, named arrays out."""
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -41,14 +41,15 @@ class RowPredictor(Engine):
         rest = [n for n in columns.shown if n not in self._kept or n.rpartition("/")[2] in inputs]
         offered = {name: columns.shown[name] for name in picked or rest}
         self._groups = match(ports, offered, picked=bool(picked), stackable=columns.stackable)
-        self._fixed = next((port.shape[0] for port in ports if port.shape and port.shape[0]), None)
+        fixed = next((port.shape[0] for port in ports if port.shape and port.shape[0]), None)
+        self._fewest, self._most = (fixed, fixed) if fixed else graph.rows
         with closing(self.batches(columns.first_shard, 1)) as batches:  # a misfit shows now, once
             row_bytes = sum(array.nbytes for array in next(batches).data.values())
         self.default_batch_size = max(1, min(self.default_batch_size, _BATCH_BYTES // row_bytes))
 
     def batches(self, index: int, size: int) -> Generator[Batch, None, None]:
         dtypes = [port.dtype for port in self._ports]
-        size = self._fixed or size
+        size = max(self._fewest, min(size, self._most or size))
         for batch in self._columns.batches(index, size, self._groups, dtypes, self._kept):
             fitted = {
                 at: port.fit(batch.data[at], _label(group))
@@ -57,8 +58,17 @@ class RowPredictor(Engine):
             yield replace(batch, data=batch.data | fitted)
 
     def compute(self, batch: Batch, size: int) -> dict[str, Any]:
-        rows = self._fixed or batch.count
-        inputs = [padded(batch.data[at], rows) for at in range(len(self._ports))]
+        # A batch is larger than the model takes only if it is one group of --group-by.
+        step = self._most or batch.count
+        parts = [self._predict(batch, at, step) for at in range(0, batch.count, step)]
+        if len(parts) == 1:
+            return parts[0]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _predict(self, batch: Batch, start: int, step: int) -> dict[str, Any]:
+        count = min(step, batch.count - start)
+        rows = max(count, self._fewest)
+        inputs = [padded(batch.data[at][start:][:count], rows) for at in range(len(self._ports))]
         outputs = {name: np.asarray(tensor) for name, tensor in self._call(inputs).items()}
         for name, array in outputs.items():
             if array.shape[:1] != (rows,):
@@ -66,7 +76,7 @@ class RowPredictor(Engine):
                     f"The model's output {name} has shape {list(array.shape)} for {rows} records, "
                     "so it has no row for each. Use --python to pick what to keep."
                 )
-        return {name: array[: batch.count] for name, array in outputs.items()}
+        return {name: array[:count] for name, array in outputs.items()}
 
     def finish(self, batch: Batch, computed: Any) -> ArrayResults:
         for array in () if self._allow_nan else computed.values():

@@ -10,13 +10,12 @@ from gpushard.models.files import Model
 from gpushard.models.options import SavedModelOptions
 from gpushard.models.ports import Graph, Port
 from gpushard.models.rows import engine_for
-from gpushard.models.runtimes import tensorflow
+from gpushard.models.runtimes.tensorflow import tf
 
 _DEFAULT = "serving_default"
 
 
 def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
-    tf = tensorflow.start(worker)
     try:
         model = tf.saved_model.load(str(found.path))
     except (

@@ -1,5 +1,6 @@
-"""The engine that gives a TensorFlow model one tile at a time."""
+"""The engine that gives a model one tile at a time."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from gpushard.interfaces.engine import Engine, TileResult, take_tile
 from gpushard.interfaces.source import Batch, Tiles
 from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
-from gpushard.models.ports import Graph, Port
+from gpushard.models.ports import Graph, Port, padded
 
 
 class TilePredictor(Engine):
@@ -25,7 +26,7 @@ class TilePredictor(Engine):
                 f"The model's inputs are {', '.join(map(str, ports))}, and the job's volumes are "
                 f"{', '.join(source.keys)}. Split with one volume for each input."
             )
-        self._call = graph.call
+        self._graph = graph
         self._source = source
         self._allow_nan = worker.common.allow_nan
         self._axes = len(source.grid.shape)
@@ -38,29 +39,46 @@ class TilePredictor(Engine):
         shape = tiles[0].shape[: self._axes]
         if len(tiles) > len(self._ports):  # as channels
             tiles = [np.concatenate([tile.reshape(*shape, -1) for tile in tiles], axis=-1)]
-        fitted = [self._fit(port, tile) for port, tile in zip(self._ports, tiles, strict=True)]
-        yield replace(batch, data=(fitted, shape))
+        firsts = [self._is_channels_first(*both) for both in zip(self._ports, tiles, strict=True)]
+        fitted = [self._fit(*each) for each in zip(self._ports, tiles, firsts, strict=True)]
+        yield replace(batch, data=(fitted, shape, firsts[0]))
 
     def compute(self, batch: Batch, size: int) -> Any:
-        outputs = self._call(batch.data[0])
+        fitted, _, first = batch.data
+        rows = [(port.shape or (None,))[0] or self._graph.rows[0] for port in self._ports]
+        outputs = self._graph.call([padded(*both) for both in zip(fitted, rows, strict=True)])
         if len(outputs) != 1:
             raise UsageError(
                 f"The model's outputs are {', '.join(outputs)}, and a volume can take only one. "
                 "Pick it in a --python worker."
             )
-        return np.asarray(outputs.popitem()[1])[0]
+        output = np.asarray(outputs.popitem()[1])[0]
+        space = fitted[0].shape[1 + first :][: self._axes]
+        if self._graph.channels_first and output.ndim == self._axes + 1:
+            # Where its shape fits both ways, the output has its channels where the input has.
+            fits_first, fits_last = output.shape[1:] == space, output.shape[:-1] == space
+            if first if fits_first == fits_last else fits_first:
+                return np.moveaxis(output, 0, -1)
+        return output
 
     def finish(self, batch: Batch, computed: Any) -> TileResult:
-        fitted, shape = batch.data
-        if computed.shape[: self._axes] == fitted[0].shape[1 : 1 + self._axes]:
+        fitted, shape, first = batch.data
+        if computed.shape[: self._axes] == fitted[0].shape[1 + first :][: self._axes]:
             computed = computed[tuple(map(slice, shape))]
         if computed.shape[self._axes :] == (1,):
             computed = computed[..., 0]
         return take_tile(computed, batch, self._allow_nan)
 
-    def _fit(self, port: Port, tile: Any) -> Any:
+    def _is_channels_first(self, port: Port, tile: Any) -> bool:
+        """The input's shape says where its channels are, or else its library's custom does."""
+        if not self._graph.channels_first or not port.shape or len(port.shape) != self._axes + 2:
+            return False
+        channels = math.prod(tile.shape[self._axes :])
+        return port.shape[1] == channels or port.shape[-1] != channels
+
+    def _fit(self, port: Port, tile: Any, channels_first: bool) -> Any:
         """A model of fixed size gets a smaller tile padded with zeros, as its own padding would."""
-        wanted = (port.shape or (None,))[1 : 1 + self._axes]
+        wanted = (port.shape or (None,))[1 + channels_first :][: self._axes]
         missing = [(length or has) - has for length, has in zip(wanted, tile.shape, strict=False)]
         if min(missing, default=0) < 0:
             raise UsageError(
@@ -68,4 +86,7 @@ class TilePredictor(Engine):
                 f"model's input {port}. Split into a new --job with a smaller --tile."
             )
         padding = [(0, after) for after in missing] + [(0, 0)] * (tile.ndim - len(missing))
-        return port.fit(np.pad(tile, padding)[None], "The tile")
+        tile = np.pad(tile, padding)
+        if channels_first:
+            tile = np.moveaxis(tile.reshape(*tile.shape[: self._axes], -1), -1, 0)
+        return port.fit(tile[None], "The tile")

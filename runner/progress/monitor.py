@@ -7,6 +7,7 @@ from gpushard.base import console
 from gpushard.job import Failure, Job, Plan, Receipt, heartbeats
 from gpushard.job.heartbeats import Heartbeat
 from gpushard.runner import causes
+from gpushard.runner.messages import GpuLoad
 from gpushard.runner.progress.display import Display
 from gpushard.runner.progress.summary import Usage
 from gpushard.runner.scheduling.claims import Claims
@@ -32,14 +33,29 @@ class Monitor:
         self._next_update = self._next_heartbeat = 0.0
         self._published: list[int] = []
         self._warned = False
+        self._notes: set[str] = set()
         self.usage: dict[str, Usage] = defaultdict(Usage)
         self.failures: list[Failure] = []
         self.explained: set[str] = set()  # the kinds of cause that the user has been shown
 
-    def loaded(self, seat: Seat, seconds: float) -> None:
+    def loaded(self, seat: Seat, seconds: float, note: str) -> None:
+        if note and note not in self._notes:
+            self._notes.add(note)
+            console.say(note)
         self._working_since = self._working_since or time.monotonic()
         self.usage[seat.device].starting_seconds += seconds
         self.usage[seat.device].workers.add(seat.number)
+
+    def measured(self, seat: Seat, load: GpuLoad) -> None:
+        self.usage[seat.device].sample(load)
+
+    def crowded_out(self, seat: Seat) -> None:
+        self.usage[seat.device].workers.discard(seat.number)
+        self.usage[seat.device].crowded = True
+        console.warn(
+            f"worker {seat.number} is left out, as {seat.device} has no room for it: it is in "
+            "exclusive mode, or short of memory. Its shard goes to the others."
+        )
 
     def finished(self, seat: Seat, shard: int, receipt: Receipt | None) -> None:
         if receipt:

@@ -7,12 +7,17 @@ from textwrap import indent
 
 from gpushard.base import console
 from gpushard.job import Failure, Job, Plan, Receipt
+from gpushard.models.runtimes import faults
 from gpushard.runner import causes
 from gpushard.runner.devices import CPU
+from gpushard.runner.messages import GpuLoad
 
 _DOMINANT = 0.6
 _WORTH_ADVICE_SECONDS = 2.0
 _CAUSES_SHOWN = 5
+_KEPT_BUSY = 0.8
+_ROOM_FOR_TWICE = 0.45  # of a GPU's memory
+_ENOUGH_SAMPLES = 8
 
 
 @dataclass
@@ -29,6 +34,21 @@ class Usage:
     waiting_seconds: float = 0.0
     computing_seconds: float = 0.0
     other_seconds: float = 0.0
+    crowded: bool = False  # whether it had no room for one of its workers
+    busy_samples: int = 0  # this and the rest are from NVML
+    busy_sum: float = 0.0
+    peak_bytes: int = 0
+    total_bytes: int = 0
+
+    def sample(self, load: GpuLoad) -> None:
+        self.busy_samples += load.busy is not None
+        self.busy_sum += load.busy or 0
+        self.peak_bytes = max(self.peak_bytes, load.used_bytes)
+        self.total_bytes = max(self.total_bytes, load.total_bytes)
+
+    @property
+    def utilisation(self) -> float | None:
+        return self.busy_sum / self.busy_samples if self.busy_samples else None
 
     def add(self, receipt: Receipt) -> None:
         self.shards += 1
@@ -48,15 +68,47 @@ class Usage:
 
 
 def devices(usages: Mapping[str, Usage], *, stays_loaded: bool) -> str:
-    rows = [["device", "shards", "records", "records/s", "starting", "waiting", "computing", ""]]
+    rows = [["device", "shards", "records", "records/s", "starting", "waiting", "computing"]]
+    sampled = any(usage.busy_samples or usage.total_bytes for usage in usages.values())
+    rows[0] += ["utilisation", "peak memory", ""] if sampled else [""]
     for device, usage in sorted(usages.items()):
         total = sum(usage.seconds) or 1
         speed = usage.records * len(usage.workers) / usage.busy_seconds if usage.shards else 0
         notes = [console.count(usage.failures, "failed attempt")] if usage.failures else []
         counts = f"{usage.shards:,}", f"{usage.records:,}", console.rate(speed)
         shares = [f"{seconds / total:.0%}" for seconds in usage.seconds[:3]]
-        rows.append([device, *counts, *shares, ", ".join(notes + ["retired"] * usage.retired)])
+        load = _load(usage) if sampled else ()
+        rows.append(
+            [device, *counts, *shares, *load, ", ".join(notes + ["retired"] * usage.retired)]
+        )
     return "\n".join([console.table(rows), *_advice(usages, stays_loaded)])
+
+
+def _load(usage: Usage) -> tuple[str, str]:
+    memory = f"{console.size(usage.peak_bytes)} of {console.size(usage.total_bytes)}"
+    busy = "-" if usage.utilisation is None else f"{usage.utilisation:.0%}"
+    return busy, memory if usage.total_bytes else "-"
+
+
+def _gpu_advice(usages: Mapping[str, Usage], stays_loaded: bool) -> list[str] | None:
+    """What NVML's samples suggest. None if there are too few."""
+    known = {name: one for name, one in usages.items() if one.busy_samples >= _ENOUGH_SAMPLES}
+    if not known:
+        return None
+    if idle := [name for name, one in known.items() if not one.busy_sum and one.shards]:
+        return [
+            f"warning: {', '.join(sorted(idle))} showed no work at all, so the worker may be "
+            "computing on the CPU. Check its own settings, and `gpushard gpus --check`."
+        ]
+    busy = sum(one.utilisation or 0 for one in known.values()) / len(known)
+    said = f"The GPUs were busy {busy:.0%} of the time"
+    if busy >= _KEPT_BUSY:
+        return [f"{said}, so only more GPUs or a cheaper model would be much faster."]
+    if any(one.peak_bytes > _ROOM_FOR_TWICE * one.total_bytes > 0 for one in known.values()):
+        return [f"{said}, with no memory for twice the work: try more cores or a faster disk."]
+    ways = ["--workers-per-gpu"] * (not any(one.crowded for one in known.values()))
+    ways += ["--batch-size"] * stays_loaded
+    return [f"{said}, with memory to spare: try a higher {' or '.join(ways)}."] if ways else []
 
 
 def _advice(usages: Mapping[str, Usage], stays_loaded: bool) -> list[str]:
@@ -67,6 +119,8 @@ def _advice(usages: Mapping[str, Usage], stays_loaded: bool) -> list[str]:
         return []
     on_cpu = CPU in usages
     more_workers = "--cpu" if on_cpu else "--workers-per-gpu"
+    if not (starting or other) and (measured := _gpu_advice(usages, stays_loaded)) is not None:
+        return measured
     if starting and not stays_loaded:
         return ["Most of the time went to starting: use fewer --shards, or --python to load once."]
     if starting:
@@ -111,6 +165,8 @@ def unrecovered(job: Job, plan: Plan, failures: Sequence[Failure]) -> str:
         if first.log and not first.bad_input:
             text += f"\nIts log is {job.logs / first.log}"
             text += f", which ends:\n{indent(first.log_tail, '  | ')}" if first.log_tail else ""
+        if not first.bad_input and (remedy := faults.remedy(f"{first.cause}\n{first.log_tail}")):
+            text += f"\n{remedy}"
         paragraphs.append(text)
     if others := [failure.shard for group in groups[_CAUSES_SHOWN:] for failure in group]:
         paragraphs.append(f"For {console.shards(others)}, see `{job.command('status')}`.")

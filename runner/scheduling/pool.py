@@ -13,7 +13,7 @@ from typing import Protocol
 from gpushard.base import console, errors, processes, storage
 from gpushard.job import Failure, Generation, Job, Receipt, generations
 from gpushard.runner import causes, messages
-from gpushard.runner.messages import Exited, Failed, Reply, Request, Setup
+from gpushard.runner.messages import Exited, Failed, GpuLoad, Reply, Request, Setup
 from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.batch_limits import BatchLimits
 from gpushard.runner.scheduling.claims import Claims
@@ -44,13 +44,17 @@ class Work:
 class Observer(Protocol):
     """Is told what happens, in order to show it. It has no say in the scheduling."""
 
-    def loaded(self, seat: Seat, seconds: float) -> None: ...
+    def loaded(self, seat: Seat, seconds: float, note: str) -> None: ...
+
+    def measured(self, seat: Seat, load: GpuLoad) -> None: ...
 
     def finished(self, seat: Seat, shard: int, receipt: Receipt | None) -> None: ...
 
     def failed(self, failure: Failure, *, explain: bool) -> None: ...
 
     def retired(self, device: str, reason: str) -> None: ...
+
+    def crowded_out(self, seat: Seat) -> None: ...
 
     def update(self, seats: list[Seat]) -> None:
         """Called several times a second."""
@@ -99,7 +103,7 @@ class Pool:
         """Give work to every free seat. False when the run has no more to do."""
         hopeless, usable = self.retries.hopeless(), self.retries.usable()
         for seat in self._seats:
-            if seat.free and seat.device in usable and not hopeless:
+            if seat.free and not seat.given_up and seat.device in usable and not hopeless:
                 shard = self._next_shard(seat.device)
                 if shard is not None:
                     self._start(seat, shard)
@@ -168,14 +172,16 @@ class Pool:
         process, attempt, now = seat.process, seat.attempt, self._clock()
         assert process is not None
         match reply:
-            case messages.Ready():
+            case messages.Ready(note):
                 process.ready = True
-                self._observer.loaded(seat, now - process.launched_at)
+                self._observer.loaded(seat, now - process.launched_at, note)
                 if attempt:
                     attempt.active_at = now
             case messages.Progress() if attempt:
                 attempt.progress, attempt.active_at = reply, now
                 process.has_results = process.has_results or reply.started
+            case GpuLoad() if attempt:
+                self._observer.measured(seat, reply)
             case messages.BatchSize(size, halved):
                 process.batch_size = size
                 if halved:
@@ -189,7 +195,7 @@ class Pool:
                     raise getattr(errors, reply.error)(reply.cause)
                 if not process.ready or reply.error is None:
                     seat.close(at_once=True)  # after a CUDA error, the process is of no more use
-                self._fail(seat, attempt, reply, attempt.log if process.ready else process.log)
+                self._fail(seat, attempt, process, reply)
             case messages.Exited(status):
                 seat.process = None
                 if attempt:
@@ -218,8 +224,7 @@ class Pool:
 
     def _died(self, seat: Seat, attempt: Attempt, process: Process, status: int) -> None:
         """A worker ended in mid-shard. It may have published the result just before."""
-        log = attempt.log if process.ready else process.log
-        tail = causes.log_tail(log, attempt.log_start)
+        tail = causes.log_tail(attempt.log if process.ready else process.log, attempt.log_start)
         aborted = status == -signal.SIGABRT or causes.is_out_of_memory(tail)
         if self._work.generation.results(self._work.job).has(attempt.shard):
             self._succeed(seat, attempt, None)
@@ -231,9 +236,13 @@ class Pool:
             self._release(seat, attempt, done=False)
         else:
             cause = attempt.verdict or causes.ending("the worker", status)
-            self._fail(seat, attempt, Failed(cause, log_tail=tail), log)
+            self._fail(seat, attempt, process, Failed(cause, log_tail=tail))
 
-    def _fail(self, seat: Seat, attempt: Attempt, failed: Failed, log: Path) -> None:
+    def _fail(self, seat: Seat, attempt: Attempt, process: Process, failed: Failed) -> None:
+        if causes.is_crowded_out(failed, loaded=process.ready) and self._give_up(seat):
+            self._release(seat, attempt, done=False)
+            return
+        log = attempt.log if process.ready else process.log
         work, bad_input = self._work, failed.error == "InputError"
         generations.check_current(work.job, work.generation.number)
         name = log.name if _size(log) else None
@@ -248,6 +257,17 @@ class Pool:
         self._observer.failed(failure, explain=self.retries.any_success)
         if len(self.retries.streak) > 1:
             self._claims.move_on()  # the fault may lie in one stretch of the input
+
+    def _give_up(self, seat: Seat) -> bool:
+        """Use this seat no more, unless it is its device's last."""
+        if not any(
+            s.device == seat.device and s is not seat and not s.given_up for s in self._seats
+        ):
+            return False
+        seat.given_up = True
+        seat.close(at_once=True)
+        self._observer.crowded_out(seat)
+        return True
 
     def _release(self, seat: Seat, attempt: Attempt, *, done: bool) -> None:
         seat.attempt = None

@@ -47,6 +47,7 @@ class Seat:
     launch: Launcher
     process: Process | None = None
     attempt: Attempt | None = None
+    given_up: bool = False  # as its device had no room for one more worker
 
     @property
     def free(self) -> bool:

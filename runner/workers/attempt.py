@@ -34,6 +34,8 @@ class Context:
 class Worker(Protocol):
     """A worker of any kind, once it has started."""
 
+    note: str  # for the user, about how it computes
+
     def process(self, request: Request, result: Path) -> Outcome:
         """Write a result that meets --expect, or raise."""
 

@@ -62,6 +62,8 @@ class _Growth:
 
 
 class Command:
+    note = ""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._options = context.worker.options(CommandOptions)

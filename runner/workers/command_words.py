@@ -60,6 +60,8 @@ def files(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Itera
                 found += [WorkerFile.of(word, [path]), *_called(path, worker)]
             elif word not in logs:
                 found += _data(word, worker.path(_expanded(word, worker)), worker)
+                for part in models.other_files(path):
+                    found += _data(os.path.relpath(part, worker.directory), part, worker)
     for flag, name in pairwise(words):
         for path in imports.source_of(name, [worker.path("")]) if flag == "-m" else ():
             found.append(

@@ -6,7 +6,7 @@ matters of them into the identity: a file's content, for example, and not its na
 
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -50,6 +50,7 @@ class WorkerKind:
     options: tuple[type[Options], ...]  # the first flag of the first group selects the kind
     module: Callable[[], WorkerModule]
     stays_loaded: bool = True  # if not, it starts afresh for each shard, with a log of its own
+    variables: Mapping[str, str] = field(default_factory=dict)  # unless the user has set them
 
     @property
     def selector(self) -> Flag:
@@ -118,7 +119,8 @@ def _command() -> WorkerModule:
 
 
 KINDS = (
-    WorkerKind("--model", models.OPTIONS, _model),
+    # Keras opens HDF5 with locks, which some shared file systems refuse and no reader needs.
+    WorkerKind("--model", models.OPTIONS, _model, variables={"HDF5_USE_FILE_LOCKING": "FALSE"}),
     WorkerKind("--python", (PythonOptions, ColumnOptions), _python),
     WorkerKind("a command", (CommandOptions,), _command, stays_loaded=False),
 )

@@ -71,16 +71,18 @@ def start(
     """Load the worker, and tell the run how that went. None if it failed."""
     try:
         job, spec = Job(Path(setup.job)), kinds.restore(setup.worker)
+        kind = kinds.kind_of(spec)
+        os.environ.update({**kind.variables, **os.environ})
         with storage_errors(setup.job):
             os.chdir(spec.directory)
             source = open_source(job, plan.load(job))
         results, files = ResultFolder(job, setup.folder), [WorkerFile(**f) for f in setup.files]
         context = Context(setup, spec, source, results, files, owner, scratch, reply)
-        worker = kinds.kind_of(spec).module().start(context)
+        worker = kind.module().start(context)
     except (Exception, SystemExit) as error:
         reply(causes.describe(error, Path(setup.log), 0))
         return None
-    reply(Ready())
+    reply(Ready(worker.note))
     return context, worker
 
 

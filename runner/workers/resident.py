@@ -13,7 +13,7 @@ from gpushard.base.console import count
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Batch, Source
 from gpushard.job import Outcome, WorkerSpec, skipped
-from gpushard.runner import causes
+from gpushard.models.runtimes import faults
 from gpushard.runner.messages import BatchSize, Progress, Request
 from gpushard.runner.workers import pipeline
 from gpushard.runner.workers.attempt import Context
@@ -32,6 +32,7 @@ class Resident:
     def __init__(self, context: Context, engine: Engine) -> None:
         self._context = context
         self._engine = engine
+        self.note = engine.note
         self._expect = context.worker.common.expect or "rows"
         self._size = context.worker.common.batch_size or engine.default_batch_size
         self._size = min(self._size, context.setup.batch_limit or self._size)
@@ -94,7 +95,7 @@ class Resident:
                 computed = self._engine.compute(part, self._size)
             except Exception as error:
                 text = f"{type(error).__name__}: {error}"
-                if isinstance(error, Error) or not causes.is_out_of_memory(text):
+                if isinstance(error, Error) or not faults.is_out_of_memory(text):
                     raise
                 smallest = batch.part(start, 1).count
                 if part.count == smallest and (self._size == 1 or smallest > 1):

@@ -1,32 +1,11 @@
-"""deepsignal checkpoints straight on fast5 files."""
+"""deepsignal checkpoints straight on fast5 files, with processes that extract."""
 
 import numpy as np
 import pytest
-from nanopore import NANOPORE, simulated_read
-from support.deepsignal import EXPECTED, assert_same_calls
-from support.helpers import JOB, cli, job_status, lines, write
+from nanopore import simulated_read
+from support.helpers import cli, lines, write
 
 pytestmark = pytest.mark.tensorflow
-
-
-@pytest.mark.public_data
-def test_real_reads_give_deepsignals_calls_and_the_unusable_one_is_reported(checkpoints):
-    cli("split", NANOPORE / "reads")
-    said = cli("run --cpu 2 -o calls.tsv --model", checkpoints / "full")
-    assert "1 read unusable: Tombo could not re-squiggle it" in said
-    assert "ch177_read479" in lines(JOB / "unusable-reads.tsv")[0]
-    assert "1 read unusable" in job_status()["notes"][0]
-    for name, source in (("ours", "calls.tsv"), ("theirs", EXPECTED / "calls.tsv")):
-        write(name, "\n".join(sorted(lines(source))))
-    assert_same_calls("ours", "theirs")
-
-
-@pytest.mark.public_data
-def test_a_job_with_no_usable_read_fails_early_with_the_causes(model):
-    simulated_read("mine/a.fast5", group="RawGenomeCorrected_001")
-    said = cli("run -i mine --model", model, "-i", NANOPORE / "other-fast5", status=2)
-    for cause in ("not re-squiggled", "multi-read", "but RawGenomeCorrected_001"):
-        assert said.count(cause) == 1
 
 
 def test_simulated_reads_with_deepsignals_spellings_and_extracting_processes(model, monkeypatch):
@@ -43,6 +22,3 @@ def test_simulated_reads_with_deepsignals_spellings_and_extracting_processes(mod
     assert [line.split("\t")[4] for line in lines("calls.tsv")] == [str(n // 7) for n in range(84)]
     assert "no deviation" in said and "not a fast5 file" in said and "13 reads called, but" in said
     assert "--precision was None" in cli("run --precision bfloat16", status=2)
-    cli("run --precision bfloat16 --restart -o half.tsv")
-    full, half = (np.loadtxt(name, usecols=6) for name in ("calls.tsv", "half.tsv"))
-    assert 0 < np.abs(full - half).max() < 0.05

@@ -1,13 +1,17 @@
 """--model with Keras files and SavedModels."""
 
+import json
+import os
 import shutil
+import subprocess
 
+import h5py
 import numpy as np
 import pytest
 from common import PUBLIC
 from numpy.testing import assert_allclose
 from support.arrays import load, save
-from support.helpers import DATA, ROOT, cli, lines, write
+from support.helpers import DATA, ROOT, cli, lines, needs, write
 
 pytestmark = pytest.mark.tensorflow
 
@@ -68,6 +72,53 @@ def test_code_in_a_model_runs_only_when_asked(models):
     assert "--unsafe-model" in cli("run -i in.npy --model", models / "lambda.h5", status=2)
     cli("run --unsafe-model -o out.npy")
     assert np.load("out.npy").tolist() == [[2, 2, 2]] * 4
+
+
+def changed(source, old, new):
+    shutil.copy(source, "changed.h5")
+    with h5py.File("changed.h5", "r+") as file:
+        assert old in file.attrs["model_config"]
+        file.attrs["model_config"] = file.attrs["model_config"].replace(old, new)
+    return "changed.h5"
+
+
+@pytest.mark.parametrize("spelling", ['"\\u004cambda"', '\n\t"Lambda"', '"keras>Lambda"'])
+def test_a_lambda_is_found_however_it_is_spelled(models, spelling):
+    np.save("in.npy", np.ones((4, 3)))
+    path = changed(models / "lambda.h5", '"Lambda"', spelling)
+    assert "--unsafe-model" in cli("run -i in.npy --model", path, status=2)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"module": "math", "class_name": "function", "config": "sqrt"},
+        {"module": "builtins", "class_name": "function", "config": "print"},
+        {"module": "keras", "class_name": "function", "config": "utils.plot_model"},
+        {"class_name": "DropoutWrapper", "config": {"dropout_fn_type": "lambda"}},
+        {"class_name": "TFOpLambda", "config": {"function": "io.write_file"}},
+        {"class_name": "TensorFlowOpLayer", "config": {"node_def": {"op": "WriteFile"}}},
+    ],
+)
+def test_other_ways_to_name_code_need_the_flag_too(models, part):
+    path = changed(models / "two.h5", '"linear"', json.dumps(part))
+    assert "--unsafe-model" in cli("run --model", path, "-i", models / "data.h5:/", status=2)
+
+
+@pytest.mark.parametrize("name", ["arithmetic.h5", "arithmetic.keras"])
+def test_tensorflows_arithmetic_between_layers_needs_no_flag(models, name):
+    cli("run -o out.npy --model", models / name, "-i", models / "data.h5:/left")
+    assert_predicted(np.load("out.npy"), models, "arithmetic")
+
+
+@needs("cc")
+@pytest.mark.processes
+def test_hdf5_loads_on_a_file_system_without_locks(models, monkeypatch):
+    write("no.c", "#include <errno.h>\nint flock(int a, int b) { errno = ENOLCK; return -1; }")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "no.so", "no.c"], check=True)
+    monkeypatch.setenv("LD_PRELOAD", os.path.abspath("no.so"))
+    cli("run -o out.npy --model", models / "table.h5", "-i", models / "data.h5:/left")
+    assert_predicted(np.load("out.npy"), models, "table")
 
 
 def test_a_table_as_a_spreadsheet_saves_it(models):

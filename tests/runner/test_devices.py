@@ -1,9 +1,10 @@
 from collections import Counter
 from itertools import accumulate
 
+import pynvml
 import pytest
-from support.drivers import NO_DRIVER, SIMULATED_DRIVER
-from support.helpers import cli, finish, lines, patch_python, rows, sh, start
+from support import drivers
+from support.helpers import call, cli, lines, read, rows, sh, write
 
 pytestmark = pytest.mark.processes
 
@@ -56,18 +57,72 @@ def test_impossible_choices(monkeypatch, flags, message):
 
 
 def test_the_drivers_gpus_are_pinned_by_uuid(monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    patch_python(monkeypatch, SIMULATED_DRIVER)
+    drivers.install(monkeypatch, drivers.cards(3))
     assert seen("--gpus 0,2", 2)[0] == {"GPU-0abc", "GPU-2abc"}
-    listed = finish(start("gpus --gpus 1")).stdout
+    listed = call("gpus --gpus 1").stdout
     assert "3 GPUs, by the NVIDIA driver" in listed and "would use GPU-1abc." in listed
 
 
 def test_without_a_driver_the_list_is_passed_on_with_a_warning(monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    patch_python(monkeypatch, NO_DRIVER)
+    drivers.install(monkeypatch, error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
     found, said = seen("--gpus 0,1", 2)
     assert found == {"0", "1"} and "warning: there is no NVIDIA driver" in said
+
+
+@pytest.mark.parametrize(
+    ("inherited", "flags", "expected"),
+    [
+        ("HIP=2,3", "", {"2 -", "3 -"}),
+        ("ROCR=2,3", "", {"0 2", "0 3"}),
+        ("ROCR=2,3 CUDA=2,3", "--gpus 1", {"0 3"}),  # as Slurm sets them
+        ("ROCR=4,5,6 HIP=1,2", "", {"1 4,5,6", "2 4,5,6"}),
+        ("ROCR=4,5,6 CUDA=2", "", {"2 4,5,6"}),
+        ("ROCR=0,1,2,3", "--gpus-per-worker 2", {"0,1 0,1", "0,1 2,3"}),
+        ("HIP=2,3", "--cpu 1", {"-1 -"}),
+    ],
+)
+def test_amd_workers_do_not_share_a_card(monkeypatch, inherited, flags, expected):
+    drivers.install(monkeypatch, error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+    for name, value in (word.split("=") for word in inherited.split()):
+        monkeypatch.setenv(f"{name}_VISIBLE_DEVICES", value)
+    rows()
+    script = RECORD.replace(
+        "$CUDA_VISIBLE_DEVICES", "$HIP_VISIBLE_DEVICES ${ROCR_VISIBLE_DEVICES:--}"
+    )
+    cli(f"run -i in.txt --shards 4 {flags}", *sh(script % len(expected)))
+    assert set(lines("seen")) == expected
+
+
+@pytest.mark.parametrize(
+    "worker",
+    [
+        ("--python", "w.py:f"),
+        (
+            "--",
+            "sh",
+            "-c",
+            "mkdir gpu || { echo busy or unavailable >&2; exit 1; }; sleep .3; cat; rmdir gpu",
+        ),
+    ],
+)
+def test_a_second_worker_that_an_exclusive_gpu_refuses_is_left_out(monkeypatch, worker):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    data = rows()
+    write(
+        "w.py",
+        """
+        import os, time
+        try:
+            os.mkdir("gpu")
+        except OSError:
+            raise RuntimeError("CUDA-capable device(s) is/are busy or unavailable") from None
+        def f(batch):
+            time.sleep(1)
+            return batch
+        """,
+    )
+    said = cli("run -i in.txt -o out.txt --shards 3 --retries 0 --workers-per-gpu 3", *worker)
+    assert read("out.txt") == data and said.count("is left out") == 2
 
 
 def test_a_schedulers_job_without_gpus_must_choose(monkeypatch):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpushard.runner.messages import GpuLoad
 from gpushard.runner.progress import summary
 
 
@@ -12,3 +13,19 @@ from gpushard.runner.progress import summary
 def test_a_dominant_share_suggests_a_flag(share, flag):
     usage = summary.Usage({0}, computing_seconds=10, **{f"{share}_seconds": 90})
     assert flag in summary.devices({"GPU 0": usage}, stays_loaded=False)
+
+
+@pytest.mark.parametrize(
+    ("busy", "used", "advice"),
+    [
+        (0.95, 2, "only more GPUs"),
+        (0.3, 2, "a higher --workers-per-gpu or --batch-size"),
+        (0.3, 12, "no memory for twice"),
+        (0, 0, "may be computing on the CPU"),
+    ],
+)
+def test_nvmls_samples_decide_the_advice(busy, used, advice):
+    usage = summary.Usage({0}, shards=1, busy_seconds=90, computing_seconds=90)
+    for _ in range(20):
+        usage.sample(GpuLoad(busy, used, 16))
+    assert advice in summary.devices({"GPU 0": usage}, stays_loaded=True)

@@ -7,7 +7,7 @@ from support.helpers import DATA, lines
 
 NAME = "bn_13.sn_100.epoch_0.ckpt"
 
-
+RUNTIMES = ["onnx", "tensorflow", pytest.param("torch", marks=pytest.mark.torch)]
 FEATURES = DATA / "simulated_features.tsv"
 
 

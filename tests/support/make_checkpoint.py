@@ -9,7 +9,6 @@ import os
 import zlib
 
 import numpy as np
-import tensorflow as tf
 
 # (branch scope, [(convolution, batch norm, width, input channels or None, output channels)])
 BRANCHES = [
@@ -91,6 +90,8 @@ def optimizer_state(weights):
 
 
 def save(prefix, weights):
+    import tensorflow as tf  # here, so that `variables` can be had without it
+
     os.makedirs(os.path.dirname(os.path.abspath(prefix)), exist_ok=True)
     tf.raw_ops.SaveV2(
         prefix=prefix,

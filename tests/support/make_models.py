@@ -33,8 +33,15 @@ for name, library in (("three.keras", keras), ("two.keras", tf_keras), ("two.h5"
 
 table = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, name="score")])
 table.save("table.keras")
+table.save("table.h5")
 expected["table"] = table.predict(data["left"], verbose=0)
 tf_keras.Sequential([tf_keras.layers.Lambda(lambda x: 2 * x, input_shape=(3,))]).save("lambda.h5")
+
+given = tf_keras.Input((3,))
+scaled = tf_keras.layers.Dense(4, tf.nn.gelu, kernel_regularizer="l2")(2 * given[:, 1:] - 1)
+arithmetic = tf_keras.Model(given, tf.reduce_sum(tf.concat([tf.abs(scaled), given], 1), 1))
+arithmetic.save("arithmetic.h5"), arithmetic.save("arithmetic.keras")
+expected["arithmetic"] = arithmetic.predict(data["left"], verbose=0)
 
 module = tf.Module()
 module.weight = tf.Variable(3.0)

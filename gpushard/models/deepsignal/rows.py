@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from gpushard.base import InputError
 from gpushard.base.console import excerpt
-from gpushard.models.deepsignal.weights import BASES, Floats
+from gpushard.models.deepsignal.weights import BASES
+from gpushard.models.runtimes.operations import Floats
 
 _COLUMNS = 12
 _KMER = 6

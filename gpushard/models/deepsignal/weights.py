@@ -1,47 +1,35 @@
 """Fold a checkpoint's variables into the fewest products that give the same result. NumPy only."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from gpushard.models.runtimes.operations import Conv, Floats, Lstm
+
 Read = Callable[[str], Floats]
 
 BASES = "ACGTN"
 UNITS = 256
 CHANNELS = 240
 SIGNALS_PER_POSITION = 16
-_BLOCKS = 11
+BLOCKS = 11
+LAYERS = 3
 _EPSILON = 0.001
 _AVERAGE_WIDTH = 7
-
-
-@dataclass(frozen=True)
-class Conv:
-    kernel: Floats  # width, in, out
-    bias: Floats
-
-
-@dataclass(frozen=True)
-class Block:
-    pooled: Conv
-    parallel: Conv  # the width-1 convolutions that begin branches 2 to 5, side by side
-    widths: list[int]  # and how many channels each has
-    narrow: Conv
-    wide: Conv
-    stem: Conv
-    chain: tuple[Conv, Conv]
-
-
-@dataclass(frozen=True)
-class Lstm:
-    """The gates are in the order input, candidate, forget, output."""
-
-    input: Floats
-    recurrent: Floats
-    bias: Floats
+#: A block's convolutions: our name, and the checkpoint's for its branch, itself and its batch norm.
+_BLOCK = {
+    "pooled": ("1_maxpooling", "conv1a_1x1", "bn"),
+    "plain": ("2_1x1", "conv0b_1x1", "bn"),
+    "narrow1": ("3_1x3", "conv0c_1x1", "bn1"),
+    "narrow2": ("3_1x3", "conv1c_1x3", "bn2"),
+    "wide1": ("4_1x5", "conv0d_1x1", "bn1"),
+    "wide2": ("4_1x5", "conv1d_1x5", "bn2"),
+    "stem": ("5_residual_1x3", "convstem_1x1", "bn0"),
+    "chain1": ("5_residual_1x3", "conv0e_1x1", "bn1"),
+    "chain2": ("5_residual_1x3", "conv1e_1x3", "bn2"),
+    "chain3": ("5_residual_1x3", "conv2e_1x1", "bn3"),
+}
 
 
 @dataclass(frozen=True)
@@ -53,11 +41,22 @@ class Variant:
 
 @dataclass(frozen=True)
 class Weights:
+    checkpoint: str  # its name, which usually says what shape of rows it was trained on
     variant: Variant
-    stacks: Sequence[Sequence[Lstm]]  # forwards, then backwards
-    entry: Sequence[Conv]
-    blocks: Sequence[Block]
-    head: Floats  # the joined branches to two logits
+    arrays: Mapping[str, Floats]
+
+    def conv(self, name: str) -> Conv:
+        return Conv(name, self.arrays[f"{name}.kernel"], self.arrays[f"{name}.bias"])
+
+    def stack(self, direction: str) -> list[Lstm]:
+        names = [f"{direction}{layer}" for layer in range(LAYERS)]
+        parts = ("input", "recurrent", "bias")
+        return [Lstm(name, *(self.arrays[f"{name}.{part}"] for part in parts)) for name in names]
+
+    @property
+    def head(self) -> Floats:
+        """From the sequence branch's output, and then the signal branch's, to two logits."""
+        return self.arrays["head"]
 
 
 def variant_of(shapes: Mapping[str, Sequence[int]]) -> Variant | None:
@@ -71,14 +70,17 @@ def variant_of(shapes: Mapping[str, Sequence[int]]) -> Variant | None:
     return Variant(bool(first), bool(first and first[0] != UNITS + 3), positions)
 
 
-def fold(read: Read, variant: Variant) -> Weights:
-    directions = ("fw", "bw") if variant.sequence else ()
-    stacks = [[_lstm(read, way, layer, variant.bases) for layer in range(3)] for way in directions]
-    entry, blocks = [], []
-    if variant.positions:
-        entry = [_conv(read, f"modelsignalmconv_layer{n}", "conv", "bn") for n in (1, 2, 3)]
-        blocks = [_block(read, number) for number in range(1, _BLOCKS + 1)]
-    return Weights(variant, stacks, entry, blocks, _head(read, variant))
+def fold(checkpoint: str, read: Read, variant: Variant) -> Weights:
+    layers: list[Conv | Lstm] = [*_convs(read)] if variant.positions else []
+    for direction in ("fw", "bw") if variant.sequence else ():
+        layers += (_lstm(read, direction, layer, variant.bases) for layer in range(LAYERS))
+    arrays = {
+        f"{layer.name}.{part}": array
+        for layer in layers
+        for part, array in vars(layer).items()
+        if part != "name"
+    }
+    return Weights(checkpoint, variant, arrays | {"head": _head(read, variant)})
 
 
 def _cell(direction: str, layer: int) -> str:
@@ -92,43 +94,26 @@ def _lstm(read: Read, direction: str, layer: int, bases: bool) -> Lstm:
         table = read("modelembedding")[: len(BASES)].astype(np.float64) @ inputs[:-3]
         inputs = np.concatenate([table.astype(np.float32), inputs[-3:]])
     forget = np.repeat(np.array([0, 0, 1, 0], np.float32), UNITS)
-    return Lstm(inputs, kernel[-UNITS:], bias + forget)
+    return Lstm(f"{direction}{layer}", inputs, kernel[-UNITS:], bias + forget)
 
 
-def _conv(read: Read, scope: str, conv: str, norm: str) -> Conv:
+def _convs(read: Read) -> Iterator[Conv]:
+    for n in (1, 2, 3):
+        yield _conv(read, f"entry{n}", f"modelsignalmconv_layer{n}", "conv", "bn")
+    for n in range(1, BLOCKS + 1):
+        for name, (branch, conv, norm) in _BLOCK.items():
+            scope = f"modelsignalmincp_layer{n}/modelsignalm{n}branch{branch}"
+            yield _conv(read, f"block{n}.{name}", scope, conv, norm)
+
+
+def _conv(read: Read, name: str, scope: str, conv: str, norm: str) -> Conv:
     gamma, beta, mean, variance = (
-        read(f"{scope}/{norm}/{name}").astype(np.float64)
-        for name in ("gamma", "beta", "moving_mean", "moving_variance")
+        read(f"{scope}/{norm}/{part}").astype(np.float64)
+        for part in ("gamma", "beta", "moving_mean", "moving_variance")
     )
     scale = gamma / np.sqrt(variance + _EPSILON)
     kernel = read(f"{scope}/{conv}/kernel")[0] * scale
-    return Conv(kernel.astype(np.float32), (beta - mean * scale).astype(np.float32))
-
-
-def _block(read: Read, number: int) -> Block:
-    def conv(branch: str, name: str, norm: str) -> Conv:
-        scope = f"modelsignalmincp_layer{number}/modelsignalm{number}branch{branch}"
-        return _conv(read, scope, name, norm)
-
-    residual = "5_residual_1x3"
-    firsts = [
-        conv("2_1x1", "conv0b_1x1", "bn"),
-        conv("3_1x3", "conv0c_1x1", "bn1"),
-        conv("4_1x5", "conv0d_1x1", "bn1"),
-        conv(residual, "conv0e_1x1", "bn1"),
-    ]
-    return Block(
-        pooled=conv("1_maxpooling", "conv1a_1x1", "bn"),
-        parallel=Conv(
-            np.concatenate([first.kernel for first in firsts], axis=2),
-            np.concatenate([first.bias for first in firsts]),
-        ),
-        widths=[len(first.bias) for first in firsts],
-        narrow=conv("3_1x3", "conv1c_1x3", "bn2"),
-        wide=conv("4_1x5", "conv1d_1x5", "bn2"),
-        stem=conv(residual, "convstem_1x1", "bn0"),
-        chain=(conv(residual, "conv1e_1x3", "bn2"), conv(residual, "conv2e_1x1", "bn3")),
-    )
+    return Conv(name, kernel.astype(np.float32), (beta - mean * scale).astype(np.float32))
 
 
 def _head(read: Read, variant: Variant) -> Floats:

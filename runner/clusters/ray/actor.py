@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpushard.runner import devices
+from gpushard.runner import gpu_meter, visibility
 from gpushard.runner.messages import Reply, Request, Setup
 from gpushard.runner.scheduling.channel import LocalChannel
 
@@ -49,8 +49,9 @@ class Host:
         def deliver(reply: Reply) -> None:
             self._replies.put((setup.number, reply))
 
-        variables = devices.variables(self._gpus, self._cores)
-        self._channels[setup.number] = LocalChannel(setup, variables, deliver)
+        variables = visibility.variables(self._gpus, self._cores)
+        metered = gpu_meter.metered(gpu_meter.cards_of(self._gpus), deliver)
+        self._channels[setup.number] = LocalChannel(setup, variables, metered)
 
     def send(self, number: int, request: Request) -> None:
         self._channels[number].send(request)

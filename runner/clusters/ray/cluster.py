@@ -12,8 +12,9 @@ from typing import Any
 from gpushard.base import Error, UsageError, console, storage
 from gpushard.job import Job
 from gpushard.runner.clusters.ray.actor import Host, NodeReport
-from gpushard.runner.devices import VISIBLE, DeviceOptions
+from gpushard.runner.devices import DeviceOptions
 from gpushard.runner.scheduling.seats import Seat
+from gpushard.runner.visibility import VISIBLE
 
 try:
     import ray

@@ -126,6 +126,16 @@ def test_a_lost_node_costs_no_retry(rig):
     pool.observer.retired.assert_called_once_with("a", "its node is gone")
 
 
+@pytest.mark.parametrize("cause", ["device(s) is/are busy or unavailable", "CUDA out of memory"])
+def test_a_seat_for_which_the_device_has_no_room_is_given_up_unless_it_is_the_last(rig, cause):
+    pool = rig(2, "aa", retries=0)
+    pool.reply(1, Failed(cause, None))
+    pool.finish(0)
+    assert pool.shards == [1, None] and not pool.causes
+    pool.reply(0, Failed(cause, None))
+    assert not pool.running and pool.causes == [cause]
+
+
 def test_a_stop_signal_counts_as_a_failure_only_if_the_run_outlives_it(rig):
     pool = rig(1)
     pool.reply(0, Ready(), Failed("ended", signal=signal.SIGTERM))

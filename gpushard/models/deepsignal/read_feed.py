@@ -1,10 +1,9 @@
-"""Batches for the network, made ahead of it: from a feature file, or straight from fast5 files."""
+"""Batches for the network straight from fast5 files, extracted ahead of it."""
 
 import multiprocessing
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,31 +11,13 @@ from typing import Any
 import numpy as np
 
 from gpushard.base import InputError, console, parallel
-from gpushard.interfaces.source import Batch, Files, Rows
+from gpushard.interfaces.source import Batch, Files
 from gpushard.job import Remark
-from gpushard.models.deepsignal import rows
 from gpushard.models.deepsignal.extraction import Features, Settings, extract
-from gpushard.models.deepsignal.rows import Shape
 
 _PROBED_FILES = 500
 _PROBED_SHARDS = 25
 _settings: Settings  # in an extracting process
-
-
-class FeatureFeed:
-    def __init__(self, source: Rows, shape: Shape, allow_nan: bool) -> None:
-        self._source = source
-        self._parse = partial(rows.parse, shape=shape, allow_nan=allow_nan)
-        self._threads = parallel.worker_threads()
-        self._pool = ThreadPoolExecutor(self._threads) if self._threads > 1 else None
-
-    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]:
-        def parsed(batch: Batch) -> Batch:
-            return replace(batch, data=self._parse(batch.data, locate=batch.locate))
-
-        return parallel.mapped(
-            parsed, self._source.table_rows(index, size), self._pool, self._threads
-        )
 
 
 class ReadFeed:
@@ -44,7 +25,7 @@ class ReadFeed:
         self._source = source
         self._extract = partial(extract, settings=settings)
         self._probe()
-        # Processes, as h5py serves one thread at a time; forked now, before TensorFlow has threads.
+        # Processes, as h5py serves one thread at a time; forked now, before a runtime has threads.
         self._processes = parallel.worker_threads() - 1
         self._pool = None
         if self._processes > 1:

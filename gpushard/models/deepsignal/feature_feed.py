@@ -1,0 +1,28 @@
+"""Batches for the network from a feature file, parsed ahead of it."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from gpushard.base import parallel
+from gpushard.interfaces.source import Batch, Rows
+from gpushard.job import Remark
+from gpushard.models.deepsignal import rows
+from gpushard.models.deepsignal.rows import Shape
+
+
+class FeatureFeed:
+    def __init__(self, source: Rows, shape: Shape, allow_nan: bool) -> None:
+        self._source = source
+        self._parse = partial(rows.parse, shape=shape, allow_nan=allow_nan)
+        self._threads = parallel.worker_threads()
+        self._pool = ThreadPoolExecutor(self._threads) if self._threads > 1 else None
+
+    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]:
+        def parsed(batch: Batch) -> Batch:
+            return replace(batch, data=self._parse(batch.data, locate=batch.locate))
+
+        return parallel.mapped(
+            parsed, self._source.table_rows(index, size), self._pool, self._threads
+        )

@@ -1,0 +1,111 @@
+"""Load a program that torch.export saved."""
+
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export.passes import move_to_device_pass
+from torch.utils import _pytree as pytree  # the one way to an exported program's arguments
+
+from gpushard.base import UsageError
+from gpushard.interfaces.engine import Engine
+from gpushard.interfaces.source import Source
+from gpushard.job import WorkerSpec
+from gpushard.models.files import Model
+from gpushard.models.ports import Graph, Port, in_training
+from gpushard.models.rows import engine_for
+from gpushard.models.runtimes import faults, torch as runtime
+
+
+def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
+    program = _read(found.path, worker)
+    _refuse_training(found.path, program)
+    examples = _examples(program)
+    tensors = {name: one for name, one in examples.items() if isinstance(one, torch.Tensor)}
+    ports = [_port(name, tensor) for name, tensor in tensors.items()]
+    module = move_to_device_pass(program, runtime.device()).module()
+
+    def call(arrays: list[Any]) -> dict[str, Any]:
+        given = {
+            name: torch.from_numpy(np.require(array, requirements=("C", "W"))).to(
+                runtime.device(), one.dtype
+            )
+            for (name, one), array in zip(tensors.items(), arrays, strict=True)
+        }
+        flat = list((examples | given).values())
+        arguments, keywords = pytree.tree_unflatten(flat, program.call_spec.in_spec)
+        with torch.inference_mode():
+            outputs = pytree.tree_flatten_with_path(module(*arguments, **keywords))[0]
+        return {_name(keys): _array(value) for keys, value in outputs if value is not None}
+
+    first = next(iter(tensors.values()))
+    graph = Graph(ports, call, channels_first=True, rows=_rows(program, first))
+    return engine_for(graph, worker, source)
+
+
+def _read(path: Path, worker: WorkerSpec) -> Any:
+    if not worker.common.unsafe_model:
+        raise UsageError(
+            f"--model {path} is from torch.export, whose files can run code as they are loaded. "
+            "If you trust where it came from, say --unsafe-model. An ONNX file needs no trust."
+        )
+    try:
+        with open(path, "rb") as file:  # given a name, PyTorch goes by its extension
+            return torch.export.load(file)
+    except Exception as error:
+        if getattr(error, "errno", None) or faults.is_out_of_memory(str(error)):
+            raise
+        raise UsageError(
+            f"--model {path} cannot be loaded by PyTorch {torch.__version__}: {str(error)[:400]}\n"
+            "It may be damaged, from a newer PyTorch, or made of classes that only a --python "
+            "worker could import."
+        ) from error
+
+
+def _examples(program: Any) -> dict[str, Any]:
+    """Each argument: a stand-in with a tensor's shape and type, or a value that was fixed."""
+    stand_ins = {
+        node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")
+    }
+    given = (s.arg for s in program.graph_signature.input_specs if s.kind.name == "USER_INPUT")
+    return {one.name: getattr(one, "value", stand_ins.get(one.name)) for one in given}
+
+
+def _port(name: str, tensor: Any) -> Port:
+    shape = tuple(length if isinstance(length, int) else None for length in tensor.shape)
+    return Port(name, shape or None, _array(torch.zeros(0, dtype=tensor.dtype)).dtype)
+
+
+def _rows(program: Any, tensor: Any) -> tuple[int, int | None]:
+    """The fewest and the most rows that the program was exported for."""
+    length = tensor.shape[0] if tensor.ndim else 1
+    bounds = None if isinstance(length, int) else program.range_constraints.get(length.node.expr)
+    if bounds is None:
+        return 1, None
+    # A bound of 2 only says that the export did not try a single row.
+    least = int(bounds.lower) if bounds.lower > 2 else 1
+    return least, int(bounds.upper) if bounds.upper.is_Integer else None
+
+
+def _name(keys: tuple[Any, ...]) -> str:
+    """An output is named by its keys or fields, or else by its place."""
+    words = [astuple(key)[0] for key in keys]
+    return "_".join(map(str, words if words and isinstance(words[0], str) else ["output", *words]))
+
+
+def _array(value: Any) -> Any:
+    tensor = torch.as_tensor(value).detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def _refuse_training(path: Path, program: Any) -> None:
+    graphs = (part.graph for part in program.graph_module.modules() if hasattr(part, "graph"))
+    for node in (node for graph in graphs for node in graph.nodes):
+        if schema := getattr(node.target, "_schema", None):
+            names = (argument.name for argument in schema.arguments)
+            given = dict(zip(names, node.args, strict=False)) | node.kwargs
+            varies = given.get("p") or given.get("dropout") or given.get("running_mean") is not None
+            if given.get("dropout_p") or (varies and (given.get("train") or given.get("training"))):
+                raise in_training(path, schema.name.rpartition(":")[2])

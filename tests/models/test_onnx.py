@@ -1,0 +1,144 @@
+"""--model with ONNX files."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose
+from onnx import numpy_helper, parser
+from support.arrays import load, save
+from support.helpers import cli, job_status, lines, write
+
+RANDOM = np.random.default_rng(0)
+
+
+def noise(*shape):
+    return RANDOM.normal(size=shape).astype("f4")
+
+
+def model(text, path="model.onnx", external=None, **weights):
+    """Save a graph, and give a function that calls it unsharded."""
+    made = parser.parse_model(f'<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3]> g {text}')
+    made.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in weights.items())
+    session = onnxruntime.InferenceSession(made.SerializeToString())
+    Path(path).parent.mkdir(exist_ok=True)
+    apart = {"save_as_external_data": bool(external), "location": external, "size_threshold": 0}
+    onnx.save(made, path, "protobuf", **apart)
+    return lambda **inputs: session.run(None, inputs)
+
+
+def linear(rows="n", **options):
+    text = f"(float[{rows}, 3] x) => (float[{rows}, 2] y) {{ y = MatMul(x, w) }}"
+    np.save("in.npy", x := noise(50, 3))
+    model(text, w=(w := noise(3, 2)), **options)
+    return x @ w
+
+
+@pytest.mark.parametrize("rows", ["n", 1, 8])
+def test_rows_whatever_the_extension_and_the_batch_size(rows):
+    expected = linear(rows, path="model.bin")
+    cli("run -i in.npy -o out.npy --shards 3 --model model.bin")
+    assert_allclose(np.load("out.npy"), expected, atol=1e-5)
+
+
+def test_a_group_that_is_larger_than_a_fixed_batch():
+    expected = linear(4)
+    write(
+        "in.csv",
+        "".join(f"g{n // 9},{a},{b},{c}\n" for n, (a, b, c) in enumerate(np.load("in.npy"))),
+    )
+    cli("run -i in.csv -o out.npy --group-by 1 --shards 2 --columns 2-4 --model model.onnx")
+    assert_allclose(np.load("out.npy"), expected, atol=1e-5)
+
+
+def test_datasets_meet_inputs_by_name():
+    whole = model(
+        "(float[n, 3] a, int64[n] b) => (float[n, 3] z, int64[n] y) { z = Tanh(a) y = Neg(b) }"
+    )
+    save("in.h5", b=np.arange(20), a=noise(20, 3))
+    cli("run -i in.h5:/ -o out.h5 --model model.onnx")
+    found, (z, y) = load("out.h5"), whole(**load("in.h5"))
+    assert_allclose(found["z"], z, atol=1e-5)
+    assert found["y"].tolist() == y.tolist()
+
+
+def test_a_table_with_words_and_a_classifiers_map():
+    model("""(string[n] word, float[n, 1] x) => (int64[n] code, seq(map(string, float)) p) {
+        code = ai.onnx.ml.LabelEncoder<keys_strings = ["é", "b"], values_int64s = [1, 2]>(word)
+        p = ai.onnx.ml.ZipMap<classlabels_strings = ["yes"]>(x) }""")
+    write("in.csv", "id,x,word\nr1,0.5,é\nr2,0.25,b\n")
+    cli("run -i in.csv -o out.csv --keep-columns id --model model.onnx")
+    assert lines("out.csv") == ["id,code,p_yes", "r1,1,0.5", "r2,2,0.25"]
+    save("in.h5", x=np.ones(2), word=np.array(["é".encode(), b"b"]))
+    cli("run -i in.h5:/ -o out.h5 --job arrays --model model.onnx")
+    assert load("out.h5")["code"].tolist() == [1, 2]
+
+
+def test_external_weights_are_part_of_the_model():
+    expected = linear(path="m/model.onnx", external="weights")
+    cli("run -i in.npy -o out.npy --model m/model.onnx")
+    assert_allclose(np.load("out.npy"), expected, atol=1e-5)
+    write("m/weights", noise(3, 2).tobytes())
+    assert "the content of the model differs" in cli("run", status=2)
+    os.truncate("m/weights", 8)
+    assert "cannot be loaded" in cli("run --restart", status=2)
+    os.remove("m/weights")
+    assert "should be beside it, in weights" in cli("run", status=2)
+
+
+def test_a_command_that_names_an_onnx_file_keeps_the_identity_that_it_had_at_release():
+    linear(external="weights")
+    write("in.txt", "a\n")
+    cli("run -i in.txt -- sh -c cat model.onnx")
+    assert '"files": {}' in lines("gpushard-job/generations/1.json")[0]
+    write("weights", noise(3, 2).tobytes())
+    assert "weights" in cli("run", status=2) and job_status()["state"] == "done"
+
+
+def test_a_cut_off_file_and_flags_that_do_not_apply():
+    linear()
+    assert "applies only to" in cli("run -i in.npy --runtime torch --model model.onnx", status=2)
+    os.truncate("model.onnx", os.path.getsize("model.onnx") - 30)
+    assert "not whole" in cli("run -i in.npy --model model.onnx", status=2)
+
+
+def test_a_model_in_training_mode_is_refused():
+    text = "(float[n, 3] x) => (float[n, 3] y) { y = Dropout(x, p, on) }"
+    np.save("in.npy", noise(4, 3))
+    model(text, p=np.array(0.5, "f4"), on=np.array(True))
+    assert "training mode" in cli("run -i in.npy --model model.onnx", status=2)
+    model(text, p=np.array(0.5, "f4"), on=np.array(False))
+    cli("run -i in.npy --model model.onnx")
+
+
+CONV = "y = Conv<pads = [1, 1, 1, 1]>(x, w)"
+LAST = "x = Transpose<perm = [0, 3, 1, 2]>(z) " + CONV + " v = Transpose<perm = [0, 2, 3, 1]>(y)"
+
+
+@pytest.mark.parametrize(
+    ("text", "channels", "made"),
+    [
+        (f"(float[n, 1, h, w] x) => (float[n, 1, h, w] y) {{ {CONV} }}", 1, 1),
+        (f"(float[n, c, h, w] x) => (float[n, 2, h, w] y) {{ {CONV} }}", 3, 2),
+        (f"(float[2, 1, 12, 12] x) => (float[2, 12, 12, 12] y) {{ {CONV} }}", 1, 12),
+        (f"(float[n, h, w, 3] z) => (float[n, h, w, 2] v) {{ {LAST} }}", 3, 2),
+    ],
+)
+def test_tiles_with_channels_first_or_last(text, channels, made):
+    image, kernel = noise(23, 27, channels), noise(made, channels, 3, 3)
+    np.save("in.npy", image.squeeze())
+    free = model(f"(float[n, h, w, c] z) => (float[n, h, w, d] v) {{ {LAST} }}", w=kernel)
+    model(text, w=kernel)
+    cli("run -i in.npy -o out.npy --tile 10,10 --halo 1 --model model.onnx")
+    assert_allclose(np.load("out.npy"), free(z=image[None])[0].squeeze(), atol=1e-5)
+
+
+@pytest.mark.processes
+def test_it_does_not_fall_back_to_the_cpu(monkeypatch):
+    linear()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-none-such")
+    said = cli("run -i in.npy --shards 1 --retries 0 --model model.onnx", status=1)
+    assert "ONNX Runtime sees no GPU" in said and "--cpu" in said
