@@ -1,5 +1,6 @@
 """.npy files, a few rows at a time."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,16 +13,23 @@ from gpushard.formats.arrays import Arrays, Column, Contents, Members, Selection
 
 
 class NpyFile:
-    """Mapped afresh for each read, so that the pages read do not pile up in this process."""
+    """Read or mapped afresh each time, so that the pages read do not pile up in this process."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         mapped = self._map()
         self.shape: tuple[int, ...] = mapped.shape
         self.dtype = mapped.dtype
+        self._offset = mapped.offset if mapped.flags.c_contiguous and mapped.size else None
 
     def __getitem__(self, rows: slice | tuple[slice, ...]) -> Any:
-        return np.array(self._map()[rows], order="C")
+        if self._offset is None or not isinstance(rows, slice) or rows.step:
+            return np.array(self._map()[rows], order="C")
+        # Whole rows are one stretch of the file, and reading that is cheaper than mapping it.
+        wanted, items = range(self.shape[0])[rows], math.prod(self.shape[1:])
+        offset = self._offset + wanted.start * items * self.dtype.itemsize
+        flat = np.fromfile(self._path, self.dtype, len(wanted) * items, offset=offset)
+        return flat.reshape(len(wanted), *self.shape[1:])
 
     def _map(self) -> Any:
         return np.load(self._path, mmap_mode="r", allow_pickle=False)

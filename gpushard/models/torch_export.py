@@ -25,20 +25,22 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     examples = _examples(program)
     tensors = {name: one for name, one in examples.items() if isinstance(one, torch.Tensor)}
     ports = [_port(name, tensor) for name, tensor in tensors.items()]
-    module = move_to_device_pass(program, runtime.device()).module()
+    device, signature = runtime.device(), program.call_spec
+    module = move_to_device_pass(program, device).module()
+    places = pytree.tree_unflatten(range(signature.out_spec.num_leaves), signature.out_spec)
+    names = [_name(keys) for keys, _ in pytree.tree_leaves_with_path(places)]
 
     def call(arrays: list[Any]) -> dict[str, Any]:
-        given = {
-            name: torch.from_numpy(np.require(array, requirements=("C", "W"))).to(
-                runtime.device(), one.dtype
-            )
-            for (name, one), array in zip(tensors.items(), arrays, strict=True)
-        }
-        flat = list((examples | given).values())
-        arguments, keywords = pytree.tree_unflatten(flat, program.call_spec.in_spec)
+        given = dict(examples)
+        for (name, example), array in zip(tensors.items(), arrays, strict=True):
+            array = np.ascontiguousarray(array) if array.flags.writeable else array.copy()
+            given[name] = torch.from_numpy(array).to(device, example.dtype)
+        arguments, keywords = signature.in_spec.unflatten(list(given.values()))
         with torch.inference_mode():
-            outputs = pytree.tree_flatten_with_path(module(*arguments, **keywords))[0]
-        return {_name(keys): _array(value) for keys, value in outputs if value is not None}
+            outputs = signature.out_spec.flatten_up_to(module(*arguments, **keywords))
+        return {
+            name: _array(one) for name, one in zip(names, outputs, strict=True) if one is not None
+        }
 
     first = next(iter(tensors.values()))
     graph = Graph(ports, call, channels_first=True, rows=_rows(program, first))
@@ -96,8 +98,8 @@ def _name(keys: tuple[Any, ...]) -> str:
 
 
 def _array(value: Any) -> Any:
-    tensor = torch.as_tensor(value).detach().cpu()
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    tensor = torch.as_tensor(value)
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
 def _refuse_training(path: Path, program: Any) -> None:

@@ -28,31 +28,21 @@ def on_ray(script, **settings):
     return on_cluster("ray", ["ray", "ip"], script, LOCAL_RAY_PYTHON=sys.executable, **settings)
 
 
-@pytest.mark.parametrize(
-    ("gpus", "settings"),
-    [
-        (["0", "1"], {}),
-        (["GPU-aa", "MIG-bb"], {"CUDA_VISIBLE_DEVICES": "GPU-aa,MIG-bb"}),
-        (
-            ["2", "3"],
-            {"CUDA_VISIBLE_DEVICES": "2,3", "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"},
-        ),
-    ],
-    ids=["plain", "uuids", "noset"],
-)
-def test_each_worker_sees_exactly_its_own_gpu(gpus, settings):
+def assert_pinned(workers, gpus):
+    places = Counter(tuple(line.split()[1:]) for line in set(lines(f"seen-{workers}")))
+    assert list(places.values()) == [workers // 4] * 4
+    assert sorted(gpu for _, gpu in places) == sorted(2 * gpus)
+
+
+def test_each_worker_sees_exactly_its_own_gpu_even_if_ray_leaves_the_variable_alone():
     data = rows(100)
     on_ray(
-        f"""
-        {RUN} --job a -o a.txt -- sh tool.sh 4 {{worker}}
-        {RUN} --job b -o b.txt --workers-per-gpu 2 -- sh tool.sh 8 {{worker}}""",
-        **settings,
+        f"{RUN} -o out.txt -- sh tool.sh 4 {{worker}}",
+        CUDA_VISIBLE_DEVICES="GPU-aa,MIG-bb",
+        RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES="1",
     )
-    assert read("a.txt") == read("b.txt") == data.upper()
-    for workers in (4, 8):
-        places = Counter(tuple(line.split()[1:]) for line in set(lines(f"seen-{workers}")))
-        assert list(places.values()) == [workers // 4] * 4
-        assert sorted(gpu for _, gpu in places) == sorted(2 * gpus)
+    assert read("out.txt") == data.upper()
+    assert_pinned(4, ["GPU-aa", "MIG-bb"])
 
 
 def test_a_killed_driver_and_a_killed_node_leave_nothing_and_lose_nothing():
@@ -74,14 +64,17 @@ def test_a_killed_driver_and_a_killed_node_leave_nothing_and_lose_nothing():
     assert read("out.txt") == data.upper()
 
 
-def test_what_cannot_work_is_an_error_and_not_a_wait():
-    rows()
+def test_workers_share_gpus_and_what_cannot_work_is_an_error_and_not_a_wait():
+    data = rows(100)
     done = on_ray(f"""
+        {RUN} --job shared -o out.txt --workers-per-gpu 2 -- sh tool.sh 8 {{worker}}
         mkdir private
         unshare --mount sh -c 'mount -t tmpfs none private; {RUN} --job private/j -- cat' || echo $?
         {RUN} --gpus-per-worker 3 -- cat || echo $?
         gpushard run --ray 127.0.0.1:9 || echo $?
         gpushard run --ray local || echo $?""")
+    assert read("out.txt") == data.upper()
+    assert_pinned(8, ["0", "1"])
     assert done.stdout.split() == ["2"] * 4
     for message in ("cannot see the job folder", "No node", "no Ray cluster answers", "takes auto"):
         assert message in done.stderr

@@ -45,12 +45,17 @@ def test_simulated_features_give_deepsignals_calls(model, runtime):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_real_features_give_deepsignals_calls(checkpoints, variant, runtime):
     name = "features_13x120.tsv.gz" if variant else "features.tsv.gz"
-    write("features.tsv", gzip.decompress((EXPECTED / name).read_bytes()))
+    count = None if runtime == "onnx" else 64  # test_real_reads.py gives the others every site
+    features = gzip.decompress((EXPECTED / name).read_bytes()).splitlines(keepends=True)
+    write("features.tsv", b"".join(features[:count]))
     cli("split features.tsv --group-by 5 --shards 2")
-    cli(f"run --runtime {runtime} --model", checkpoints / (variant or "full") / "ckpt")
+    cli(
+        f"run --batch-size 32 --runtime {runtime} --model",
+        checkpoints / (variant or "full") / "ckpt",
+    )
     cli("merge -o calls.tsv")
     expected = f"calls_13x120_{variant}.tsv" if variant else "calls.tsv"
-    assert_same_calls("calls.tsv", EXPECTED / expected)
+    assert_same_calls("calls.tsv", write("theirs", "\n".join(lines(EXPECTED / expected)[:count])))
 
 
 def test_a_checkpoint_is_found_by_its_prefix_files_or_folder(model):
@@ -135,16 +140,16 @@ def test_a_folded_model_runs_by_itself_and_is_made_again_if_damaged(model):
 
 
 def test_the_default_is_the_fastest_runtime_that_works(model, monkeypatch):
-    run = f"run -i {FEATURES} --shards 1 --restart --model {model}"
+    run = f"run -i {FEATURES} --shards 1 --batch-size 40 --restart --model {model}"
     assert "cannot compute in" in cli(run, "--runtime", "onnx", "--precision", "bfloat16", status=2)
-    monkeypatch.setattr(runtimes.ONNX.module(), "session", lambda *_: 1 / 0)
+    monkeypatch.setattr(runtimes.ONNX.module(), "session", lambda *_, **__: 1 / 0)
     assert "Computing with TensorFlow" in cli(run)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install '.[onnx]'" in cli(run, "--runtime", "onnx", status=2)
 
 
 def test_a_job_resumes_on_another_runtime(model):
-    cli(f"run -i {FEATURES} --shards 2 --runtime tensorflow --model", model)
+    cli(f"run -i {FEATURES} --shards 2 --batch-size 20 --runtime tensorflow --model", model)
     result_of(1).unlink()
     assert "1 of 2 shards are done" in cli("run --runtime onnx -o calls.tsv")
     assert_same_calls("calls.tsv", DATA / "simulated_calls.tsv")
@@ -159,7 +164,7 @@ def test_a_job_resumes_on_another_runtime(model):
     ],
 )
 def test_a_lower_precision_is_near_but_not_the_same(model, runtime, precision):
-    flags = f"--shards 1 --runtime {runtime} --precision {precision}"
+    flags = f"--shards 1 --batch-size 40 --runtime {runtime} --precision {precision}"
     cli(f"run -i {FEATURES} -o out.tsv {flags} --model", model)
     ours, theirs = (np.loadtxt(p, usecols=6) for p in ("out.tsv", DATA / "simulated_calls.tsv"))
     assert 1e-5 < np.abs(ours - theirs).max() < 0.05

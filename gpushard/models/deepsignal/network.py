@@ -15,8 +15,6 @@ from gpushard.models.runtimes.operations import Compiled, Floats, Operations, Te
 
 _POOLED_AFTER = (3, 8)
 _EVENTS = 3  # each base has a mean, a deviation and a length
-# On a CPU the LSTM wants a large batch, and the convolutions one that fits in the cache.
-_SIGNAL_BATCH = 32
 
 
 def sequence_branch(weights: Weights, ops: Operations, steps: Tensor) -> Tensor:
@@ -58,6 +56,7 @@ class Forward:
         compile = partial(runtime.module().compile, precision=precision)
         variant = self._variant = weights.variant
         self._pads = has_gpu() or runtime.compiles_each_shape
+        self._cpu_batches = runtime.cpu_batches
         self._last: Callable[[], object] = lambda: None
         if variant.sequence:
             features = len(BASES) * variant.bases + _EVENTS
@@ -74,13 +73,13 @@ class Forward:
         before, so that a GPU always has one in hand.
         """
         branches = []
+        steps = [size if has_gpu() else min(size, most) for most in self._cpu_batches]
         if self._variant.bases:
             events = np.concatenate([np.eye(len(BASES), dtype=np.float32)[bases], events], axis=2)
         if self._variant.sequence:
-            branches.append(self._launch(self._sequence, events, size))
+            branches.append(self._launch(self._sequence, events, steps[0]))
         if self._variant.positions:
-            step = size if has_gpu() else min(size, _SIGNAL_BATCH)
-            branches.append(self._launch(self._signal, signals, step))
+            branches.append(self._launch(self._signal, signals, steps[1]))
         before, wait = self._last, cache(lambda: _probabilities(branches, len(bases)))
         self._last = wait
         before()

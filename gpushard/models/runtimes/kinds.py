@@ -34,6 +34,8 @@ class Runtime:
     gpu_rank: int  # and on a GPU it is judged by what docs/gpus.md lists for each.
     out_of_memory: tuple[str, ...]  # its words for that, beside those that all libraries use
     precisions: tuple[str, ...] = PRECISIONS
+    # The rows at once that best use a CPU's cache: for an LSTM, and for convolutions.
+    cpu_batches: tuple[int, int] = (256, 32)
     compiles_each_shape: bool = False  # even on the CPU, so that a short batch is better padded
 
     def is_installed(self) -> bool:
@@ -84,6 +86,7 @@ ONNX = Runtime(
     gpu_rank=2,
     out_of_memory=("Failed to allocate memory", "is smaller than requested bytes"),
     precisions=("float32", "tf32", "float16"),
+    cpu_batches=(24, 16),
 )
 TORCH = Runtime(
     "torch",

@@ -1,7 +1,9 @@
 """The ONNX Runtime. Its maps have a height of 1, and their channels first."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,10 +37,10 @@ def start(precision: str) -> None:
     onnxruntime.preload_dlls()  # it does not look for pip's CUDA libraries by itself
 
 
-def session(model: str | bytes, precision: str | None) -> Any:
+def session(model: str | bytes, precision: str | None, threads: int | None = None) -> Any:
     """Load a model onto the worker's device. Left to itself, ONNX Runtime falls back to the CPU."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = parallel.worker_cores()
+    options.intra_op_num_threads = threads or parallel.worker_cores()
     # Between batches, the threads that read and write need the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
@@ -56,13 +58,24 @@ def session(model: str | bytes, precision: str | None) -> Any:
 def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compiled:
     graph = OnnxOperations(np.dtype("float32" if precision == "tf32" else precision))
     output = network(graph, graph.cast(_Output("input", shape[0]), graph.dtype))
-    loaded = session(graph.serialised(shape, output), precision)
+    loaded = session(graph.serialised(shape, output), precision, threads=1)
+
+    def run(batch: Floats) -> Floats:
+        result: Floats = loaded.run(None, {"input": batch})[0]
+        return result
 
     def launch(batch: Floats) -> Callable[[], Floats]:
-        (result,) = loaded.run(None, {"input": batch})
+        if not has_gpu():  # a batch to each core is faster than each batch across them all
+            return _cores().submit(run, batch).result
+        result = run(batch)  # here, so that running out of memory is this batch's error
         return lambda: result
 
     return launch
+
+
+@cache
+def _cores() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(parallel.worker_cores())
 
 
 @dataclass(frozen=True)

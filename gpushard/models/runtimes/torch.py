@@ -1,5 +1,6 @@
 """The PyTorch runtime. Its maps have a height of 1, and their channels last in memory."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from gpushard.models.runtimes.operations import (
     side_by_side,
 )
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
 
 def device() -> str:
     """PyTorch calls AMD's cards by this name too."""
@@ -29,6 +32,7 @@ def start(precision: str) -> None:
     # PyTorch's own default is TF32 for convolutions.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     if not has_gpu():
+        _keep_freed_memory()
         return
     if not torch.backends.cuda.is_built():
         raise NoGpuError("PyTorch sees no GPU. This build has no GPU support, so install another")
@@ -38,6 +42,13 @@ def start(precision: str) -> None:
         raise NoGpuError(
             f"PyTorch sees no GPU. {str(error).splitlines()[0].rstrip('.')}"
         ) from error
+
+
+def _keep_freed_memory() -> None:
+    """On the CPU PyTorch has no pool of its own, and faulting in new pages can halve its rate."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc takes
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compiled:
