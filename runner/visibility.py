@@ -6,6 +6,7 @@ HIP_VISIBLE_DEVICES, or else CUDA_VISIBLE_DEVICES, picks among those by their pl
 
 import os
 import re
+from itertools import takewhile
 
 from gpushard.base import UsageError
 
@@ -33,6 +34,9 @@ def entries(name: str) -> list[str]:
             f"{name}={value} names a GPU twice, for which CUDA hides them all. "
             "To share a GPU, use --workers-per-gpu."
         )
+    if name == HIP and os.environ.get(ROCR, value) != value:
+        places = len(entries(ROCR))  # a place beyond the lower layer's list ends this one
+        return list(takewhile(lambda entry: not entry.isdigit() or int(entry) < places, found))
     return found
 
 

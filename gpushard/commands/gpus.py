@@ -6,7 +6,7 @@ from typing import Any
 from gpushard.base import Error, console
 from gpushard.models.runtimes.kinds import RUNTIMES
 from gpushard.runner import devices, gpu_check
-from gpushard.runner.devices import Gpu
+from gpushard.runner.devices import Gpu, Offer
 
 _WORKS = "works"
 
@@ -21,7 +21,7 @@ def gather(wanted: str | None, *, check: bool) -> list[dict[str, Any]]:
 def show(wanted: str | None) -> None:
     offered = devices.offer()
     if offered.gpus or not offered.driver.fault:
-        print(f"On offer: {console.count(len(offered.gpus), 'GPU')}, by {offered.origin}.")
+        print(f"On offer: {console.count(len(offered.gpus), 'GPU')}, {_basis(offered)}.")
     for gpu in offered.gpus:
         facts = _facts(gpu, check=False)
         fault = f"unusable: {gpu.fault}" if gpu.fault else ""
@@ -33,7 +33,7 @@ def show(wanted: str | None) -> None:
 def show_check(wanted: str | None) -> None:
     found = gather(wanted, check=True)
     if not found:
-        print(f"There is no GPU, by {devices.offer().origin}. On the CPU:")
+        print(f"There is no GPU, {_basis(devices.offer())}. On the CPU:")
         _show_runtimes(_tried(""))
     for facts in found:
         verdict = _WORKS if facts["usable"] else f"unusable: {facts['fault']}"
@@ -41,6 +41,10 @@ def show_check(wanted: str | None) -> None:
         _show_runtimes(facts["runtimes"])
     if broken := [f"GPU {facts['gpu']}" for facts in found if not facts["usable"]]:
         raise Error(f"{', '.join(broken)} cannot be used.")
+
+
+def _basis(offered: Offer) -> str:
+    return f"by {offered.origin}" if offered.known else f"as there is {offered.origin}"
 
 
 def _facts(gpu: Gpu, check: bool) -> dict[str, Any]:

@@ -45,7 +45,9 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
         outputs = zip(names, session.run(names, fed), strict=True)
         return dict(column for name, value in outputs for column in _columns(name, value))
 
-    return engine_for(Graph(ports, call, channels_first=True), worker, source)
+    return engine_for(
+        Graph(ports, call, channels_first=True, may_be_time_first=True), worker, source
+    )
 
 
 def _port(path: Path, given: Any) -> Port:

@@ -42,6 +42,6 @@ class RuntimeOptions(Options):
     heading = "Worker"
     runtime: str | None = flag(
         flags.choice("NAME", *(runtime.name for runtime in RUNTIMES)),
-        "For deepsignal: tensorflow, onnx or torch; by default the fastest that works.",
+        "For deepsignal: tensorflow, onnx or torch; by default chosen for speed.",
         changes_results=False,
     )

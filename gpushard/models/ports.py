@@ -51,9 +51,12 @@ class Port:
         known = [length for length in wanted if length is not None]
         if len(row) == 1 and len(known) == len(wanted) and math.prod(known) == row[0]:
             return array.reshape(len(array), *known)
+        advice = "For a table, choose the features with --columns."
+        if len(row) > 1:
+            advice = "The first axis must be the records, and the others are never reordered."
         raise InputError(
             f"{label} has rows of shape {list(row)}, which do not fit the model's input {self}. "
-            "For a table, choose the features with --columns."
+            + advice
         )
 
 
@@ -64,6 +67,7 @@ class Graph:
     ports: Sequence[Port]
     call: Callable[[list[Any]], dict[str, Any]]
     channels_first: bool = False  # whether that is its library's custom; its shapes may overrule it
+    may_be_time_first: bool = False  # as its library's recurrent layers are by default
     rows: tuple[int, int | None] = (1, None)  # the fewest and the most in one call
 
 

@@ -14,6 +14,7 @@ from gpushard.interfaces.source import Batch, Source, Tiles
 from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
 from gpushard.models.ports import Graph, match, padded
+from gpushard.models.runtimes import faults
 from gpushard.models.tiles import TilePredictor
 
 _BATCH_BYTES = 1 << 24
@@ -44,7 +45,10 @@ class RowPredictor(Engine):
         fixed = next((port.shape[0] for port in ports if port.shape and port.shape[0]), None)
         self._fewest, self._most = (fixed, fixed) if fixed else graph.rows
         with closing(self.batches(columns.first_shard, 1)) as batches:  # a misfit shows now, once
-            row_bytes = sum(array.nbytes for array in next(batches).data.values())
+            first = next(batches)
+        row_bytes = sum(array.nbytes for array in first.data.values())
+        if graph.may_be_time_first:
+            self._check_independent(first)
         self.default_batch_size = max(1, min(self.default_batch_size, _BATCH_BYTES // row_bytes))
 
     def batches(self, index: int, size: int) -> Generator[Batch, None, None]:
@@ -64,6 +68,24 @@ class RowPredictor(Engine):
         if len(parts) == 1:
             return parts[0]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _check_independent(self, first: Batch) -> None:
+        """Give the model one record twice. If a first axis is not the batch, the results differ."""
+        twice = replace(first, data={k: padded(v[:1], 2) for k, v in first.data.items()}, count=2)
+        try:
+            outputs, again = self.compute(twice, 2), self.compute(twice, 2)
+        except Exception as error:
+            if faults.is_out_of_memory(f"{type(error).__name__}: {error}"):
+                return  # the batch will be halved to a single record, which has no neighbours
+            raise
+        for name, array in outputs.items():
+            repeats = array.dtype.kind == "f" and _alike(array, again[name])  # it draws no lots
+            if repeats and not _alike(array[:1], array[1:]):
+                raise UsageError(
+                    f"The model's output {name} for a record depends on the record's place in its "
+                    "batch. The first axis of each input and output must be the records, as with "
+                    "batch_first=True. Export it so, or use --python."
+                )
 
     def _predict(self, batch: Batch, start: int, step: int) -> dict[str, Any]:
         count = min(step, batch.count - start)
@@ -85,6 +107,12 @@ class RowPredictor(Engine):
             f"input_{name}" if name in computed else name: batch.data[name] for name in self._kept
         }
         return ArrayResults(kept | computed, batch.count, self._columns.has_header)
+
+
+def _alike(one: Any, other: Any) -> bool:
+    """Within what a GPU's kernels, or a low precision, could account for."""
+    scale = np.abs(one[np.isfinite(one)]).max(initial=0)
+    return np.allclose(one, other, rtol=0, atol=0.01 * scale + 1e-6, equal_nan=True)
 
 
 def _label(group: Sequence[str]) -> str:

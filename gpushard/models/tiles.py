@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,7 @@ class TilePredictor(Engine):
             )
         self._graph = graph
         self._source = source
+        self._output_first: bool | None = None  # where its channels are, once that is known
         self._allow_nan = worker.common.allow_nan
         self._axes = len(source.grid.shape)
 
@@ -45,6 +47,14 @@ class TilePredictor(Engine):
 
     def compute(self, batch: Batch, size: int) -> Any:
         fitted, _, first = batch.data
+        output = self._predict(fitted)
+        if not self._graph.channels_first or output.ndim != self._axes + 1:
+            return output
+        if self._output_first is None:
+            self._output_first = self._has_channels_first(output, fitted, first)
+        return np.moveaxis(output, 0, -1) if self._output_first else output
+
+    def _predict(self, fitted: list[Any]) -> Any:
         rows = [(port.shape or (None,))[0] or self._graph.rows[0] for port in self._ports]
         outputs = self._graph.call([padded(*both) for both in zip(fitted, rows, strict=True)])
         if len(outputs) != 1:
@@ -52,14 +62,18 @@ class TilePredictor(Engine):
                 f"The model's outputs are {', '.join(outputs)}, and a volume can take only one. "
                 "Pick it in a --python worker."
             )
-        output = np.asarray(outputs.popitem()[1])[0]
-        space = fitted[0].shape[1 + first :][: self._axes]
-        if self._graph.channels_first and output.ndim == self._axes + 1:
-            # Where its shape fits both ways, the output has its channels where the input has.
-            fits_first, fits_last = output.shape[1:] == space, output.shape[:-1] == space
-            if first if fits_first == fits_last else fits_first:
-                return np.moveaxis(output, 0, -1)
-        return output
+        return np.asarray(outputs.popitem()[1])[0]
+
+    def _has_channels_first(self, output: Any, fitted: list[Any], input_first: bool) -> bool:
+        """The output's shape tells, unless it has as many channels as the tile is wide."""
+        axis, shape = 1 + input_first, self._ports[0].shape
+        if len(set(output.shape)) == 1 and not (shape and shape[axis]):
+            with suppress(Exception):  # a model need not take a tile of twice the length
+                doubled = [np.concatenate([one, one], axis) for one in fitted]
+                output, fitted = self._predict(doubled), doubled
+        space = fitted[0].shape[axis:][: self._axes]
+        fits_first, fits_last = output.shape[1:] == space, output.shape[:-1] == space
+        return input_first if fits_first == fits_last else bool(fits_first)
 
     def finish(self, batch: Batch, computed: Any) -> TileResult:
         fitted, shape, first = batch.data

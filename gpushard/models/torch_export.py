@@ -43,7 +43,9 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
         }
 
     first = next(iter(tensors.values()))
-    graph = Graph(ports, call, channels_first=True, rows=_rows(program, first))
+    graph = Graph(
+        ports, call, channels_first=True, may_be_time_first=True, rows=_rows(program, first)
+    )
     return engine_for(graph, worker, source)
 
 

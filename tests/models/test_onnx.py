@@ -124,6 +124,7 @@ LAST = "x = Transpose<perm = [0, 3, 1, 2]>(z) " + CONV + " v = Transpose<perm = 
         (f"(float[n, 1, h, w] x) => (float[n, 1, h, w] y) {{ {CONV} }}", 1, 1),
         (f"(float[n, c, h, w] x) => (float[n, 2, h, w] y) {{ {CONV} }}", 3, 2),
         (f"(float[2, 1, 12, 12] x) => (float[2, 12, 12, 12] y) {{ {CONV} }}", 1, 12),
+        (f"(float[n, h, w, 3] z) => (float[n, 11, h, w] y) {{ {LAST} }}", 3, 11),
         (f"(float[n, h, w, 3] z) => (float[n, h, w, 2] v) {{ {LAST} }}", 3, 2),
     ],
 )

@@ -71,6 +71,18 @@ def test_a_model_in_training_mode_is_refused(torch, layer):
     assert "training mode" in cli(RUN, "-i", "in.npy", status=2)
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_recurrent_layer_must_not_run_across_the_records(torch, batch_first):
+    class Steps(torch.nn.GRU):
+        def forward(self, x):
+            return super().forward(x)[0]
+
+    export(torch, Steps(3, 4, batch_first=batch_first).eval(), torch.zeros(5, 5, 3))
+    np.save("in.npy", torch.randn(9, 5, 3).numpy())
+    said = cli(RUN, "-i", "in.npy", "--shards", 1, status=0 if batch_first else 2)
+    assert ("batch_first=True" in said) != batch_first
+
+
 def test_files_that_are_not_loaded(torch, monkeypatch):
     np.save("in.npy", np.ones((4, 3)))
     export(torch, torch.nn.Linear(3, 1), torch.zeros(4, 3))

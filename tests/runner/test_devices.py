@@ -76,6 +76,7 @@ def test_without_a_driver_the_list_is_passed_on_with_a_warning(monkeypatch):
         ("ROCR=2,3", "", {"0 2", "0 3"}),
         ("ROCR=2,3 CUDA=2,3", "--gpus 1", {"0 3"}),  # as Slurm sets them
         ("ROCR=4,5,6 HIP=1,2", "", {"1 4,5,6", "2 4,5,6"}),
+        ("ROCR=4 HIP=0,1", "", {"0 4"}),
         ("ROCR=4,5,6 CUDA=2", "", {"2 4,5,6"}),
         ("ROCR=0,1,2,3", "--gpus-per-worker 2", {"0,1 0,1", "0,1 2,3"}),
         ("HIP=2,3", "--cpu 1", {"-1 -"}),
