@@ -82,7 +82,7 @@ class RowPredictor(Engine):
             repeats = array.dtype.kind == "f" and _alike(array, again[name])  # it draws no lots
             if repeats and not _alike(array[:1], array[1:]):
                 raise UsageError(
-                    f"The model's output {name} for a record depends on the record's place in its "
+                    f"The model's {name!r} for a record depends on the record's place in its "
                     "batch. The first axis of each input and output must be the records, as with "
                     "batch_first=True. Export it so, or use --python."
                 )

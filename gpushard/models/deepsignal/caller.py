@@ -88,7 +88,10 @@ class Caller(Engine):
 
     def compute(self, batch: Batch, size: int) -> Callable[[], Floats]:
         data = batch.data
-        return self._forward(data["bases"], data["events"], data["signals"], size)
+        wait = self._forward(data["bases"], data["events"], data["signals"], size)
+        if batch.progress >= 1:  # no later batch would wait for it, and count the time as computing
+            wait()
+        return wait
 
     def finish(self, batch: Batch, computed: Any) -> TextResults:
         probabilities = computed()
