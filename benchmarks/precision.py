@@ -15,8 +15,8 @@ def main(folder):
     measure(sys.executable, MAKE_CHECKPOINT, folder / "model/ckpt")
     reference = nanopore.NANOPORE / "expected/calls.tsv" if nanopore.REAL else folder / "float32"
     for precision in ("float32", "tf32", "float16", "bfloat16"):
-        flags = f"-i in.tsv -o {precision} --shards 1 --restart --model model --runtime tensorflow".split()
-        cost = gpushard("run", *flags, "--precision", precision, cwd=folder)
+        flags = f"-i in.tsv -o {precision} --shards 1 --restart --model model".split()
+        cost = gpushard("run", *flags, "--runtime=tensorflow", "--precision", precision, cwd=folder)
         ours, theirs = (
             np.loadtxt(path, usecols=(7, 8)) for path in (folder / precision, reference)
         )

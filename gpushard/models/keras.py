@@ -1,5 +1,6 @@
 """Load a Keras model of any age: Keras 3 reads its own files, and tf-keras those of Keras 2."""
 
+import json
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from gpushard.base import StorageError, UsageError
 from gpushard.interfaces.engine import Engine
-from gpushard.interfaces.source import Source
+from gpushard.interfaces.source import Source, Tiles
 from gpushard.job import WorkerSpec
 from gpushard.models import files, keras_guard
 from gpushard.models.files import Model
@@ -18,6 +19,7 @@ from gpushard.models.runtimes.tensorflow import tf
 
 def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     model = _read(found.path, worker)
+    _check_independent(found.path, worker, source)
     if not getattr(model, "inputs", None):
         raise UsageError(f"--model {found.path} does not say what its inputs are. Use --python.")
     given = getattr(model, "input", None)
@@ -55,6 +57,33 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     return engine_for(graph, worker, source)
 
 
+def _check_independent(path: Path, worker: WorkerSpec, source: Source) -> None:
+    """Refuse a model whose results would depend on how the records are cut up."""
+    saved = files.keras_file(path)
+    assert saved
+    by_batch = not isinstance(source, Tiles) and worker.common.batch_size != 1
+    for part in keras_guard.parts(json.loads(saved.architecture)):
+        if part.get("stateful") is True and len(source.plan.shards) > 1:
+            raise UsageError(
+                f"--model {path} has a stateful layer, which carries each record over to the next, "
+                "so it cannot be sharded. Save it without that, or split with --shards 1."
+            )
+        calls = keras_guard.parts(part.get("inbound_nodes"))
+        if by_batch and any(call.get("training") is True for call in calls) and _normalises(part):
+            raise UsageError(
+                f"--model {path} calls a batch norm with training=True, so each result would depend "
+                "on the rest of its batch. Save it without that, or say --batch-size 1."
+            )
+
+
+def _normalises(layer: dict[str, Any]) -> bool:
+    """A batch norm that is frozen ignores the batch even in training."""
+    return any(
+        part.get("class_name") == "BatchNormalization" and part["config"].get("trainable", True)
+        for part in keras_guard.parts(layer)
+    )
+
+
 def _read(path: Path, worker: WorkerSpec) -> Any:
     saved, unsafe = files.keras_file(path), worker.common.unsafe_model
     assert saved
@@ -74,7 +103,9 @@ def _read(path: Path, worker: WorkerSpec) -> Any:
         except (ValueError, TypeError, KeyError, OSError, EOFError, ImportError) as error:
             if getattr(error, "errno", None):  # the file system's fault, not the file's
                 raise StorageError(f"--model {path} cannot be read: {error}") from error
-            reason = str(error).partition("\n")[0].partition(" Full object config")[0][:400]
+            # Keras gives each enclosing layer's configuration first, and the cause last.
+            cause = str(error).rpartition("Exception encountered: ")[2]
+            reason = " ".join(cause.partition(" Full object config")[0].split())[:400]
             raise UsageError(
                 f"--model {path}, saved by Keras {saved.version}, cannot be loaded: {reason}\n"
                 "If it has custom layers, load it in a --python worker that defines them."

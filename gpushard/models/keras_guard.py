@@ -33,19 +33,18 @@ def own_code(architecture: str, *, tf_keras: bool) -> str | None:
         if isinstance(config, dict):
             config.pop("compile_config", None)  # it is never restored
         checks = (_lambda, _call) if tf_keras else (_lambda,)
-        return next(
-            filter(None, (check(part) for part in _parts(config) for check in checks)), None
-        )
+        return next(filter(None, (check(part) for part in parts(config) for check in checks)), None)
     except (ValueError, RecursionError):
         return "has an architecture that cannot be read"
 
 
-def _parts(value: Any) -> Iterator[dict[str, Any]]:
+def parts(value: Any) -> Iterator[dict[str, Any]]:
+    """Every dictionary in an architecture, at any depth."""
     if isinstance(value, dict):
         yield value
         value = list(value.values())
     for item in value if isinstance(value, list) else ():
-        yield from _parts(item)
+        yield from parts(item)
 
 
 def _lambda(part: dict[str, Any]) -> str | None:

@@ -47,7 +47,7 @@ class SlurmOptions(Options):
     )
     merge_sbatch: Sequence[str] = flag(
         flags.several("OPTION"),
-        "An option for the merge, which then has no --constraint or --qos of the tasks.",
+        "An option for the merge, which then drops those that choose the tasks' nodes.",
         default=(),
     )
     max_requeues: int = flag(

@@ -123,6 +123,8 @@ def _advice(usages: Mapping[str, Usage], stays_loaded: bool) -> list[str]:
         return measured
     if starting and not stays_loaded:
         return ["Most of the time went to starting: use fewer --shards, or --python to load once."]
+    if starting and workers == 1:
+        return []
     if starting:
         fewer = "a lower --cpu" if on_cpu else "fewer --gpus"
         return [f"Most of the time went to starting: for a job this short, {fewer} would do."]

@@ -111,6 +111,13 @@ def test_tensorflows_arithmetic_between_layers_needs_no_flag(models, name):
     assert_predicted(np.load("out.npy"), models, "arithmetic")
 
 
+@pytest.mark.parametrize(("name", "way"), [("stateful", "--shards 1"), ("norm", "--batch-size 1")])
+def test_a_model_that_mixes_records_is_refused_unless_it_cannot_matter(models, name, way):
+    words = "--model", models / f"{name}.h5", "-i", models / "data.h5:/left"
+    assert way in cli("run", *words, status=2)
+    cli(f"run --job other {way}", *words)
+
+
 @needs("cc")
 @pytest.mark.processes
 def test_hdf5_loads_on_a_file_system_without_locks(models, monkeypatch):

@@ -43,6 +43,10 @@ arithmetic = tf_keras.Model(given, tf.reduce_sum(tf.concat([tf.abs(scaled), give
 arithmetic.save("arithmetic.h5"), arithmetic.save("arithmetic.keras")
 expected["arithmetic"] = arithmetic.predict(data["left"], verbose=0)
 
+steps = tf_keras.Input((3, 1), batch_size=1)
+tf_keras.Model(steps, tf_keras.layers.SimpleRNN(2, stateful=True)(steps)).save("stateful.h5")
+tf_keras.Model(given, tf_keras.layers.BatchNormalization()(given, training=True)).save("norm.h5")
+
 module = tf.Module()
 module.weight = tf.Variable(3.0)
 fixed = tf.function(lambda left, right: {"sum": left[:, 0] * module.weight + right[:, 0]})
