@@ -71,8 +71,8 @@ def _check_independent(path: Path, worker: WorkerSpec, source: Source) -> None:
         calls = keras_guard.parts(part.get("inbound_nodes"))
         if by_batch and any(call.get("training") is True for call in calls) and _normalises(part):
             raise UsageError(
-                f"--model {path} calls a batch norm with training=True, so each result would depend "
-                "on the rest of its batch. Save it without that, or say --batch-size 1."
+                f"--model {path} calls a batch norm with training=True, so each result would "
+                "depend on the rest of its batch. Save it without that, or say --batch-size 1."
             )
 
 
