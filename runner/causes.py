@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpushard.base import Error
-from gpushard.models.runtimes.faults import is_out_of_memory as is_out_of_memory, is_taken
+from gpushard.models.runtimes.faults import is_out_of_memory, is_taken
 from gpushard.runner.messages import Failed
 
 _TAIL_LINES = 12
@@ -72,6 +72,11 @@ def log_tail(log: Path, start: int = 0) -> str:
 def kind_of(cause: str) -> str:
     """The same for causes that differ only in their numbers, quoted values and attempt names."""
     return re.sub(r"[0-9a-f]{8}|\d[\d,]*|'[^']*'", "#", cause)
+
+
+def may_lack_memory(status: int, tail: str) -> bool:
+    """Whether a worker that ended so, with this in its log, may have run out of GPU memory."""
+    return status == -signal.SIGABRT or is_out_of_memory(tail)
 
 
 def is_crowded_out(failed: Failed, *, loaded: bool) -> bool:

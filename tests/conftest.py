@@ -1,4 +1,6 @@
+import gc
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +13,15 @@ from filelock import FileLock
 # Some environments forbid bytecode files. Every process would then compile all that it imports.
 sys.dont_write_bytecode = False
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# With the runtimes imported, the usual threshold spends much time on collections that free nothing.
+gc.set_threshold(50_000)
+
+# The tests sync and delete very many small files, which is much quicker in memory.
+MEMORY = "/dev/shm"
+if os.access(MEMORY, os.W_OK) and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
+    roomy = shutil.disk_usage(MEMORY).free > 8e9
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY if roomy else tempfile.gettempdir())
 
 pytest.register_assert_rewrite("support")
 from support import helpers, inline  # noqa: E402

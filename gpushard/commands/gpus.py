@@ -1,5 +1,6 @@
 """`gpus`: show the GPUs that this process was given, and try them."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,7 +14,10 @@ _WORKS = "works"
 
 def gather(wanted: str | None, *, check: bool) -> list[dict[str, Any]]:
     """The GPUs that a run would choose. docs/gpus.md lists the keys."""
-    chosen = devices.select(devices.offer(), wanted)
+    return _gather(devices.select(devices.offer(), wanted), check)
+
+
+def _gather(chosen: Sequence[Gpu], check: bool) -> list[dict[str, Any]]:
     with ThreadPoolExecutor(len(chosen) or 1) as threads:
         return list(threads.map(lambda gpu: _facts(gpu, check), chosen))
 
@@ -31,9 +35,10 @@ def show(wanted: str | None) -> None:
 
 
 def show_check(wanted: str | None) -> None:
-    found = gather(wanted, check=True)
+    offered = devices.offer()
+    found = _gather(devices.select(offered, wanted), check=True)
     if not found:
-        print(f"There is no GPU, {_basis(devices.offer())}. On the CPU:")
+        print(f"There is no GPU, {_basis(offered)}. On the CPU:")
         _show_runtimes(_tried(""))
     for facts in found:
         verdict = _WORKS if facts["usable"] else f"unusable: {facts['fault']}"

@@ -11,15 +11,17 @@ from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Source, Tiles
 from gpushard.job import WorkerSpec
 from gpushard.models import files, keras_guard
-from gpushard.models.files import Model
+from gpushard.models.files import KerasFile, Model
 from gpushard.models.ports import Graph, Port
 from gpushard.models.rows import engine_for
 from gpushard.models.runtimes.tensorflow import tf
 
 
 def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
-    model = _read(found.path, worker)
-    _check_independent(found.path, worker, source)
+    saved = files.keras_file(found.path)
+    assert saved
+    model = _read(found.path, saved, worker.common.unsafe_model)
+    _check_independent(found.path, saved, worker, source)
     if not getattr(model, "inputs", None):
         raise UsageError(f"--model {found.path} does not say what its inputs are. Use --python.")
     given = getattr(model, "input", None)
@@ -57,10 +59,8 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     return engine_for(graph, worker, source)
 
 
-def _check_independent(path: Path, worker: WorkerSpec, source: Source) -> None:
+def _check_independent(path: Path, saved: KerasFile, worker: WorkerSpec, source: Source) -> None:
     """Refuse a model whose results would depend on how the records are cut up."""
-    saved = files.keras_file(path)
-    assert saved
     by_batch = not isinstance(source, Tiles) and worker.common.batch_size != 1
     for part in keras_guard.parts(json.loads(saved.architecture)):
         if part.get("stateful") is True and len(source.plan.shards) > 1:
@@ -84,9 +84,7 @@ def _normalises(layer: dict[str, Any]) -> bool:
     )
 
 
-def _read(path: Path, worker: WorkerSpec) -> Any:
-    saved, unsafe = files.keras_file(path), worker.common.unsafe_model
-    assert saved
+def _read(path: Path, saved: KerasFile, unsafe: bool) -> Any:
     is_old = saved.version.startswith(("1", "2"))
     if not unsafe and (code := keras_guard.own_code(saved.architecture, tf_keras=is_old)):
         raise UsageError(

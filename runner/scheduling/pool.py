@@ -94,9 +94,9 @@ class Pool:
         """Give out work, and act on a reply if one comes in time. False when the run is over."""
         if not self._assign():
             return False
+        self._check()  # before a reply empties a seat, which would be shown as waiting
         with suppress(queue.Empty):
             self._receive(*self._replies.get(timeout=patience))
-        self._check()
         return True
 
     def _assign(self) -> bool:
@@ -225,11 +225,10 @@ class Pool:
     def _died(self, seat: Seat, attempt: Attempt, process: Process, status: int) -> None:
         """A worker ended in mid-shard. It may have published the result just before."""
         tail = causes.log_tail(attempt.log if process.ready else process.log, attempt.log_start)
-        aborted = status == -signal.SIGABRT or causes.is_out_of_memory(tail)
         if self._work.generation.results(self._work.job).has(attempt.shard):
             self._succeed(seat, attempt, None)
         elif (
-            aborted
+            causes.may_lack_memory(status, tail)
             and not attempt.verdict
             and self._batch_limits.halve_after_abort(seat.device, process.batch_size)
         ):
