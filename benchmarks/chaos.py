@@ -15,7 +15,9 @@ from common import GPUSHARD, HERE, workspace
 WORKERS = (
     ["--python", f"{HERE}/sleeper.py:slow_upper", "--batch-size", "100"],
     ["--", "sh", "-c", 'sleep 0.04; tr a-z A-Z <"$1" >"$2"', "sh", "{input}", "{output}"],
+    ["--", "sh", "-c", "sleep 0.2; tr a-z A-Z"],
 )
+SPANNED = WORKERS[2]
 
 
 def descendants(pid):
@@ -39,10 +41,13 @@ def survive(folder, seed, kills, shards):
     text = "".join(f"row{n} {rng.randbytes(100).hex()}\n" for n in range(200 * shards))
     (folder / "in.txt").write_text(text)
     output = folder / "out.txt"
-    run = ["run", "-i", "in.txt", "--shards", str(shards), "--cpu", "2", *WORKERS[seed % 2]]
+    worker = WORKERS[seed % len(WORKERS)]
+    run = ["run", "-i", "in.txt", "--shards", str(shards), "--cpu", "2", *worker]
     killed = Counter()
 
     def start(words):
+        if words is run and worker is SPANNED:  # each run cuts the job differently
+            words = ["run", "--shards-per-start", rng.choice(["2", "3", "7", "auto"]), *run[1:]]
         environment = {**os.environ, "TMPDIR": str(folder)}
         return subprocess.Popen(
             [*GPUSHARD, *words], cwd=folder, env=environment, stderr=subprocess.DEVNULL
@@ -60,6 +65,9 @@ def survive(folder, seed, kills, shards):
             ):
                 time.sleep(0.01)
         time.sleep(rng.uniform(0, 0.3))
+        if worker is SPANNED and rng.random() < 0.3:  # so that the two runs' spans overlap
+            for claim in folder.glob("gpushard-job/claims/1/*"):
+                claim.unlink(missing_ok=True)
         below = descendants(victim.pid) if victim.poll() is None else []
         if below and rng.random() < 0.8:
             killed["workers"] += kill(rng.choice(below), signal.SIGKILL)

@@ -104,7 +104,7 @@ def main(folder):
     report("largest process, in MB", max(one[2] for one in ours), most=400)
 
     measure(*call, "-i", "short.tsv", "-o", "once.tsv", cwd=folder)
-    flags = ["-i", "short.tsv", "-o", "wrapped.tsv", "--shards", 2, "--cpu", 2]
+    flags = ["-i", "short.tsv", "-o", "wrapped.tsv", "--cpu", 2]
     gpushard("run", *flags, "--", *call, "-i", "{input}", "-o", "{output}", cwd=folder)
     difference = largest_difference(folder / "wrapped.tsv", folder / "once.tsv")
     report("deepsignal as the command against running it once, difference", difference, most=1e-5)

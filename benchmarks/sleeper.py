@@ -1,6 +1,7 @@
 """Workers for the benchmarks. The GPUs are simulated: computing is sleeping."""
 
 import os
+import sys
 import time
 
 
@@ -30,3 +31,18 @@ def logged(lines):
     with open("computed", "a") as file:
         file.write(" ".join(lines) + "\n")
     return lines
+
+
+class Timed:
+    """Keeps a core busy for 50 ms in each call."""
+
+    def __init__(self, log):
+        self.log = open(log, "a", buffering=1)  # noqa: SIM115
+        print("Python", sys.version.split()[0], file=self.log)
+
+    def __call__(self, batch):
+        began = time.monotonic()
+        print(began, file=self.log)
+        while time.monotonic() < began + 0.05:
+            pass
+        return [len(line) for line in batch] if isinstance(batch, list) else batch[:, :8]

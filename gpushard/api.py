@@ -3,8 +3,9 @@
 Each function imports its own machinery, because every worker imports this package.
 """
 
+import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from gpushard.base import flags, storage_errors
@@ -47,7 +48,9 @@ def run(
     command: Iterable[PathLike] | None = None,
     *,
     model: PathLike | None = None,
-    python: str | None = None,
+    python: str | Callable[..., Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    interpreter: PathLike | Sequence[PathLike] | None = None,
     input: Paths | None = None,
     output: PathLike | None = None,
     job: PathLike = DEFAULT_JOB,
@@ -74,8 +77,10 @@ def run(
     cent_signals_len: int | None = None,
     expect: str | None = None,
     allow_nan: bool = False,
+    skip_bad: int = 0,
     output_header: int | None = None,
     output_suffix: str | None = None,
+    shards_per_start: int | str | None = None,
     scratch: PathLike | None = None,
     track: Paths | None = None,
     no_track: Paths | None = None,
@@ -103,14 +108,33 @@ def run(
     blend: bool = False,
     labels: bool = False,
     preview: PathLike | None = None,
-) -> None:
-    """Work through the unfinished shards. `input` splits first, and `output` merges after."""
+) -> dict[str, Any]:
+    """Work through the unfinished shards. `input` splits first, and `output` merges after.
+
+    `python` may be a function, class or callable object. Returns what `status` does.
+    """
     keywords = dict(locals())
     from gpushard.commands.options import RunRequest
     from gpushard.commands.run import run_job
 
     with storage_errors(job):
         run_job(RunRequest.of(keywords))
+    return status(job=job)
+
+
+def trial(command: Iterable[PathLike] | None = None, **keywords: Any) -> dict[str, Any]:
+    """Rehearse on a sample, with the keywords of `run`, and return the forecast for the job.
+
+    It raises an error if sharding changes the results.
+    """
+    inspect.signature(run).bind(command, **keywords)
+    from gpushard.commands.options import RunRequest
+    from gpushard.commands.trial.steps import rehearse
+
+    with storage_errors(keywords.get("job", DEFAULT_JOB)):
+        findings = rehearse(RunRequest.of({**keywords, "command": command}))
+    findings.check()
+    return dict(vars(findings.forecast))
 
 
 def merge(

@@ -45,14 +45,32 @@ def split(inputs: tuple[str, ...], **keywords: Any) -> None:
 
 
 @app.command(params=options_like(api.run), **_TAKES_COMMAND)
+def trial(**keywords: Any) -> None:
+    """Rehearse on a sample, and see if sharding is safe.
+
+    It takes the flags of `run`, and leaves nothing behind. It computes a sample whole and in
+    parts, exits 1 if the results differ, and says how long the job should take.
+    """
+    from gpushard.commands.trial.steps import rehearse
+
+    with storage_errors(keywords["job"]):
+        findings = rehearse(RunRequest.of({**keywords, "command": _command()}))
+    print(findings, flush=True)
+    findings.check()
+
+
+@app.command(params=options_like(api.run), **_TAKES_COMMAND)
 def run(**keywords: Any) -> None:
     """Work through the unfinished shards, one worker to a GPU.
 
-    The worker is a --model, a --python function, or a command after --. A command is run once for
-    each shard, on standard input and output. Or it can name {input} and {output}; also {shard} and
-    {worker}.
+    The worker is a --model, a --python function, or a command after --. A command gets its shards
+    on standard input, and writes to standard output. Or it can name {input} and {output}; also
+    {shard} and {worker}.
     """
-    api.run(_command(), **keywords)
+    from gpushard.commands.run import run_job
+
+    with storage_errors(keywords["job"]):
+        run_job(RunRequest.of({**keywords, "command": _command()}))
 
 
 @app.command(
@@ -143,7 +161,7 @@ def _on_signal(number: int, _frame: object) -> NoReturn:
 
 def main() -> None:
     words, command = sys.argv[1:], []
-    if flags.REST in words and words[0] in (run.name, submit.name):
+    if flags.REST in words and words[0] in (run.name, submit.name, trial.name):
         at = words.index(flags.REST)
         words, command = words[:at], words[at + 1 :]
     for number in _STOP_SIGNALS:
@@ -157,5 +175,6 @@ def main() -> None:
     except _Signalled as signalled:
         number = signalled.args[0]
         but = ", without --restart," if "--restart" in words else ""
-        console.say(f"Stopped by {signal.Signals(number).name}. The same command{but} resumes.")
+        then = "" if words[0] == trial.name else f" The same command{but} resumes."
+        console.say(f"Stopped by {signal.Signals(number).name}.{then}")
         sys.exit(128 + number)

@@ -4,16 +4,18 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from gpushard.base import Error, UsageError
 from gpushard.formats import result_arrays
 from gpushard.formats.arrays import Column, Contents, Slab, describe, row_bytes, slabs
 from gpushard.formats.kinds import Format
-from gpushard.merger import delimited
+from gpushard.merger import delimited, row_numbers
 from gpushard.merger.results import Merge, Result
 
 
@@ -55,7 +57,13 @@ def prepare(
     merge: Merge, results: Sequence[Result], columns: dict[str, Column], format: Format
 ) -> Callable[[], None]:
     like = results[0].path if results and results[0].format is format else None
-    return writer(merge, columns, _slabs(results), like, format)
+    rows: Iterable[Slab] = _slabs(results)
+    if row_numbers.are_needed(merge):
+        name = row_numbers.column_name(columns)
+        count = sum(result.receipt.records_out for result in results)
+        columns = {name: Column(np.dtype(np.int64), (count,)), **columns}
+        rows = chain(row_numbers.slabs(merge, name), rows)
+    return writer(merge, columns, rows, like, format)
 
 
 def writer(

@@ -1,7 +1,7 @@
 """Join results that are rows of cells: as text with the quotes that it needs, or as columns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from gpushard.base import UsageError
@@ -10,7 +10,7 @@ from gpushard.formats.cells import ESCAPE, INNER, LIST, NO_ROW, Types
 from gpushard.formats.kinds import Format
 from gpushard.formats.text import Lines, blocks
 from gpushard.job import ResultKind
-from gpushard.merger import text
+from gpushard.merger import row_numbers, text
 from gpushard.merger.results import Merge, Result
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
@@ -29,12 +29,11 @@ def prepare(
         if format.json_rows:
             for result in results:
                 text.check_json(_first_line(result) or b"0")
-        return text.lines(b"", (_as_lines(result, format) for result in results))
+        return _joined(merge, results, partial(_as_lines, format=format), format)
     if format.is_text and not format.json_rows:
         width = 1 if types.ragged else len(types.items or [""])
-        return text.lines(
-            b"", (_text(result, format.delimiter.encode(), width) for result in results)
-        )
+        body = partial(_text, delimiter=format.delimiter.encode(), width=width)
+        return _joined(merge, results, body, format)
     from gpushard.merger import typed
 
     types = Types(["line"]) if types == cells.LINES else types
@@ -42,6 +41,15 @@ def prepare(
     return typed.prepare(
         merge, schema, (table for one in results for table in _tables(one, types, schema)), format
     )
+
+
+def _joined(
+    merge: Merge,
+    results: Sequence[Result],
+    body: Callable[[Result], Iterator[bytes]],
+    format: Format,
+) -> Iterator[bytes]:
+    return row_numbers.on_lines(merge, lambda: text.lines(b"", map(body, results)), format)
 
 
 def _types(result: Result) -> Types:

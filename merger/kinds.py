@@ -11,7 +11,7 @@ from gpushard.base import Error, UsageError
 from gpushard.formats import kinds as formats, streams
 from gpushard.formats.kinds import Format
 from gpushard.job import ResultKind
-from gpushard.merger import cells, folder, text
+from gpushard.merger import cells, folder, row_numbers, text
 from gpushard.merger.results import Merge, Result
 
 #: An output's bytes, which are made as they are read; or a function that writes the draft.
@@ -45,6 +45,8 @@ def prepare(merge: Merge) -> Writer:
         return partial(assembly.write, merge)
     if merge.results[0].receipt.kind == ResultKind.FOLDER:
         return partial(folder.gather, merge.results, merge.draft)
+    if row_numbers.are_needed(merge):
+        row_numbers.check_name(merge.name + "/" * merge.in_parts)
     if merge.in_parts:
         return folder.parts(merge.results, merge.draft)
     kind, filled = _agreed(merge.results)

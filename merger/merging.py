@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from gpushard.job import (
     ResultFolder,
     generations,
     inputs,
+    remarks,
     skipped,
     watched,
 )
@@ -120,12 +121,11 @@ def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
     generation = generations.latest(job)
     if generation is None or not path.exists():
         return False
-    folder = generation.results(job)
-    receipts = filter(None, (folder.read(*item) for item in folder.list().done.items()))
+    receipts = generation.results(job).receipts()
     return _content(receipts, options) in destination.contents(job, destination.resolve(str(path)))
 
 
-def _content(receipts: Iterable[Receipt], options: MergeOptions, rules: int = 2) -> str:
+def _content(receipts: Sequence[Receipt], options: MergeOptions, rules: int = 2) -> str:
     """A digest of what an output is made from, by which one that is up to date is recognised.
 
     `rules` is raised whenever merging is corrected, so that an earlier output is made again.
@@ -133,6 +133,7 @@ def _content(receipts: Iterable[Receipt], options: MergeOptions, rules: int = 2)
     return storage.digest(
         [(receipt.checksum, receipt.header_bytes) for receipt in receipts]
         + [*options.method]
+        + [(one.shard, skip[0]) for one in receipts for skip in one.skipped]
         + [rules] * (rules > 1)
     )
 
@@ -144,17 +145,17 @@ def _merge(
     generations.check_current(job, generation.number)
     folder = generation.results(job)
     listing = folder.list()
-    receipts = {shard: folder.read(shard, number) for shard, number in listing.done.items()}
+    receipts = {span: folder.read(span, number) for span, number in listing.cover.items()}
     results = [Result(receipt, folder.path) for receipt in receipts.values() if receipt]
-    torn = {shard: "its receipt is damaged" for shard, receipt in receipts.items() if not receipt}
+    torn = {span: "its receipt is damaged" for span, receipt in receipts.items() if not receipt}
 
     def verify() -> None:
         problems = torn | {
-            result.receipt.shard: why for result in results if (why := result.damage())
+            result.receipt.span: why for result in results if (why := result.damage())
         }
         generations.check_current(job, generation.number)  # if not, a restart has removed them
         if problems:
-            raise _mark(folder, listing.done, problems)
+            raise _mark(folder, listing.cover, problems)
 
     if torn and not listing.cleaned:
         verify()
@@ -163,10 +164,10 @@ def _merge(
             f"Nothing was merged. {_gaps(job, plan, missing)}"
             + (" To merge the rest without them, use --partial." if results else "")
         )
-    content = _content((result.receipt for result in results), options)
+    content = _content([result.receipt for result in results], options)
     # Without its results, an output that an older gpushard wrote cannot be made again.
     known = (
-        {content, _content((r.receipt for r in results), options, 1)}
+        {content, _content([r.receipt for r in results], options, 1)}
         if listing.cleaned
         else {content}
     )
@@ -233,9 +234,8 @@ def _write(
         storage.sync(path.parent)
     count = sum(result.receipt.records_out for result in results)
     counted = f"{console.count(count, 'result')}, " if not plan.grid and (count or not size) else ""
-    console.say(
-        f"Wrote {path}: {counted}{console.size(size)}, from {console.count(len(results), 'shard')}."
-    )
+    shards = console.count(sum(result.receipt.shards for result in results), "shard")
+    console.say(f"Wrote {path}: {counted}{console.size(size)}, from {shards}.")
 
 
 def _request(
@@ -261,7 +261,7 @@ def _provenance(origin: Origin, results: Sequence[Result]) -> dict[str, object]:
         "identity": asdict(generation.identity),
         "shards": len(plan.shards),
         "missing_shards": _missing(plan, results),
-        "kept_shards": [one.shard for one in receipts if one.generation != generation.number],
+        "kept_shards": generations.kept(generation, receipts),
     }
 
 
@@ -272,19 +272,23 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _mark(folder: ResultFolder, numbers: dict[int, int], problems: dict[int, str]) -> DamagedError:
-    for shard, problem in problems.items():
+def _mark(
+    folder: ResultFolder, numbers: dict[range, int], problems: dict[range, str]
+) -> DamagedError:
+    for span, problem in problems.items():
         with suppress(PermissionError):
-            folder.mark_damaged(shard, numbers[shard], problem)
-    lines = [f"  shard {shard}: {problems[shard]}" for shard in sorted(problems)[:_GAPS_SHOWN]]
+            folder.mark_damaged(span, numbers[span], problem)
+    spans = sorted(problems, key=lambda span: span.start)
+    lines = [f"  {console.shards(span)}: {problems[span]}" for span in spans[:_GAPS_SHOWN]]
+    damaged = console.shards(shard for span in spans for shard in span)
     return DamagedError(
-        "\n".join([f"Nothing was merged, because of damage to {console.shards(problems)}:", *lines])
+        "\n".join([f"Nothing was merged, because of damage to {damaged}:", *lines])
         + f"\n`{folder.job.command('run')}` computes only those again."
     )
 
 
 def _missing(plan: Plan, results: Sequence[Result]) -> list[int]:
-    return sorted(set(range(len(plan.shards))) - {result.receipt.shard for result in results})
+    return sorted(set(range(len(plan.shards))) - {at for one in results for at in one.receipt.span})
 
 
 def _gaps(job: Job, plan: Plan, missing: list[int]) -> str:
@@ -301,8 +305,9 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
         console.warn(note)
     for note in watched.notes(job):
         console.say(note)
-    for note in skipped.notes(result.receipt for result in results):
+    for note in remarks.notes(result.receipt for result in results):
         console.say(f"Of the input, {note}")
+    skipped.report(generation.results(job), [result.receipt for result in results])
     if blank := sum(result.receipt.blank_lines for result in results):
         console.say(f"The input's {console.count(blank, 'blank line')} had no results.")
     for entry in plan.inputs:

@@ -6,6 +6,7 @@ from typing import Any
 from gpushard.base import Error, UsageError
 from gpushard.formats.kinds import Format
 from gpushard.job import ResultKind
+from gpushard.merger import row_numbers
 from gpushard.merger.results import Merge, Result
 
 
@@ -23,7 +24,8 @@ def prepare(
         columns = arrays.survey(results)
         if columns is not None and format.arrays:
             return arrays.prepare(merge, results, columns, format)
-        if columns is not None and format.is_text and not format.json_rows:
+        is_delimited = format.is_text and not format.json_rows
+        if columns is not None and is_delimited and not row_numbers.are_needed(merge):
             return arrays.as_text(results, columns, format.delimiter.encode())
     from gpushard.formats import arrow
     from gpushard.merger import typed

@@ -9,7 +9,7 @@ import xxhash
 from gpushard.base import UsageError, console, storage
 from gpushard.formats.kinds import Format
 from gpushard.formats.text import BOM
-from gpushard.merger import text_headers
+from gpushard.merger import row_numbers, text_headers
 from gpushard.merger.results import Merge, Result
 
 
@@ -33,7 +33,9 @@ def joined(merge: Merge, format: Format) -> Iterator[bytes]:
         _check_first_lines(top, results, starts)
     if not has_header and not merge.is_trial:
         text_headers.warn_if_unseen(results)
-    return lines(top, (result.after(start) for result, start in zip(results, starts, strict=True)))
+    return row_numbers.on_lines(
+        merge, lambda: lines(top, map(Result.after, results, starts)), format
+    )
 
 
 def lines(top: bytes, bodies: Iterable[Iterator[bytes]]) -> Iterator[bytes]:

@@ -14,7 +14,7 @@ from gpushard.base import UsageError
 from gpushard.formats import arrow, result_tables
 from gpushard.formats.arrays import Column, Slab
 from gpushard.formats.kinds import Format
-from gpushard.merger import delimited
+from gpushard.merger import delimited, row_numbers
 from gpushard.merger.results import Merge
 
 _ROWS_AT_ONCE = 4096
@@ -23,6 +23,7 @@ _ROWS_AT_ONCE = 4096
 def prepare(
     merge: Merge, schema: Any, tables: Iterable[Any], format: Format
 ) -> Iterator[bytes] | Callable[[], None]:
+    schema, tables = row_numbers.on_tables(merge, schema, tables)
     if format.table:
         plain = result_tables.without_mark(schema)
         tables = (table.replace_schema_metadata(plain.metadata) for table in tables)

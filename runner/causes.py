@@ -3,19 +3,16 @@
 import os
 import re
 import signal
-import sys
-import sysconfig
-import traceback
 from contextlib import suppress
 from pathlib import Path
 
 from gpushard.base import Error
 from gpushard.models.runtimes.faults import is_out_of_memory, is_taken
 from gpushard.runner.messages import Failed
+from gpushard.runner.workers.guest import errors
 
 _TAIL_LINES = 12
 _TAIL_BYTES = 2000
-_MESSAGE_CHARACTERS = 600
 
 
 class SignalledError(Error):
@@ -26,23 +23,24 @@ class SignalledError(Error):
         self.number = number
 
 
+class WorkerError(Exception):
+    """An exception from the user's code, which has been put into words already."""
+
+
 def describe(error: BaseException, log: Path, log_start: int) -> Failed:
     tail = log_tail(log, log_start)
     if isinstance(error, SignalledError):
         return Failed(str(error), log_tail=tail, signal=error.number)
     if isinstance(error, Error):
         return Failed(str(error), type(error).__name__, tail)
-    with suppress(OSError):
-        traceback.print_exception(error, file=sys.stderr)
-    text = f"{type(error).__name__}: {error}".strip(": ")[:_MESSAGE_CHARACTERS]
-    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
-    frames = [
-        f"{frame.f_code.co_filename}, line {line}: "
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_code.co_filename.startswith(libraries)
-        and not (frame.f_globals.get("__package__") or "").startswith("gpushard")
-    ]
-    return Failed("".join(frames[-1:]) + text, None, tail)
+    if (own := error.__cause__ if isinstance(error, WorkerError) else error) is not None:
+        with suppress(OSError):
+            errors.log(own)
+    return Failed(words(error), None, tail)
+
+
+def words(error: BaseException) -> str:
+    return str(error) if isinstance(error, Error | WorkerError) else errors.summary(error)
 
 
 def ending(who: str, status: int) -> str:

@@ -26,6 +26,11 @@ class Setup:
 class Request:
     shard: int
     log: str | None  # for a command; other workers write to their own
+    shards: int = 1  # from `shard` on, for a command to take at once
+
+    @property
+    def span(self) -> range:
+        return range(self.shard, self.shard + self.shards)
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,12 @@ class GpuLoad:
     total_bytes: int = 0
 
 
-Reply = Ready | Progress | BatchSize | Done | Failed | Exited | Lost | GpuLoad
+@dataclass(frozen=True)
+class Busy:
+    """From beside the channel: the worker's processes have lately used a CPU."""
+
+
+Reply = Ready | Progress | BatchSize | Done | Failed | Exited | Lost | GpuLoad | Busy
 _KINDS = {
     kind.__name__: kind for kind in (Setup, Request, Ready, Progress, BatchSize, Done, Failed)
 }

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 
 from gpushard.base import console, parallel, storage
@@ -20,10 +20,11 @@ from gpushard.job import (
     WorkerSpec,
     generations,
     heartbeats,
+    remarks,
     skipped,
     watched,
 )
-from gpushard.runner import devices, gpu_meter, visibility
+from gpushard.runner import devices, gpu_meter, span_rules, visibility
 from gpushard.runner.clusters import environment
 from gpushard.runner.devices import Slot
 from gpushard.runner.identity import Identified
@@ -36,6 +37,7 @@ from gpushard.runner.scheduling.channel import LocalChannel
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.pool import Pool, Work
 from gpushard.runner.scheduling.seats import Launcher, Seat
+from gpushard.runner.scheduling.spans import Spans
 from gpushard.runner.workers import kinds
 from gpushard.splitter.kinds import open_source
 
@@ -99,15 +101,13 @@ def run(
         return True
     if done := len(plan.shards) - len(claims.unfinished):
         console.say(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
-    spec, names = worker.spec.to_json(), watched.names(job, generation.number)
-    files = [asdict(file) for file in worker.files if file.role == "identity" or file.name in names]
-    setup = Setup(str(job.root), generation.number, generation.folder, spec, files, options.scratch)
-    stays_loaded = kinds.kind_of(worker.spec).stays_loaded
-    work = Work(job, generation, setup, options, stays_loaded, task is not None, on_result)
+    work = work_of(job, generation, worker, options)
+    work = replace(work, may_leave=task is not None, on_result=on_result)
     try:
         with seating as seats, open_display() as display:
             monitor = Monitor(job, generation.number, plan, claims, display)
-            pool = Pool(work, seats, claims, monitor)
+            spans = Spans(span_rules.of(job, plan, worker.spec, options.scratch, len(seats)))
+            pool = Pool(work, seats, claims, spans, monitor)
             pool.run()
     finally:
         heartbeats.remove(job)
@@ -115,7 +115,11 @@ def run(
             _tidy(job, generation)
     generations.check_current(job, generation.number)
     claims.refresh()
-    skipped.report(job, generation.results(job))
+    remarks.report(job, generation.results(job))
+    skipped.report(generation.results(job))
+    if any(usage.shards for usage in monitor.usage.values()):
+        start_up, stays_loaded = spans.start_up, work.stays_loaded
+        console.say(summary.devices(monitor.usage, stays_loaded=stays_loaded, start_up=start_up))
     _report(work, plan, claims.unfinished, monitor, pool.retries.hopeless())
     if claims.unfinished:
         left = console.count(len(claims.unfinished), "shard")
@@ -128,6 +132,13 @@ def run(
     return True
 
 
+def work_of(job: Job, generation: Generation, worker: Identified, options: RunOptions) -> Work:
+    spec, names = worker.spec.to_json(), watched.names(job, generation.number)
+    files = [asdict(file) for file in worker.files if file.role == "identity" or file.name in names]
+    setup = Setup(str(job.root), generation.number, generation.folder, spec, files, options.scratch)
+    return Work(job, generation, setup, options, kinds.kind_of(worker.spec).stays_loaded, False)
+
+
 def _tidy(job: Job, generation: Generation) -> None:
     generation.results(job).tidy()
     heartbeats.remove_dead(job)
@@ -136,8 +147,6 @@ def _tidy(job: Job, generation: Generation) -> None:
 
 
 def _report(work: Work, plan: Plan, unfinished: set[int], monitor: Monitor, gave_up: bool) -> None:
-    if any(usage.shards for usage in monitor.usage.values()):
-        console.say(summary.devices(monitor.usage, stays_loaded=work.stays_loaded))
     overcome = [failure for failure in monitor.failures if failure.shard not in unfinished]
     for line in summary.recovered(overcome, monitor.explained):
         console.say(line)

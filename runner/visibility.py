@@ -50,6 +50,13 @@ def variables(visible: str, cores: int) -> dict[str, str]:
     return {**defaults, **os.environ, **_for_amd(visible), VISIBLE: visible}
 
 
+def of_worker() -> dict[str, str]:
+    """Those of this process's variables that `variables` decides."""
+    names = [*_THREADS, "TF_NUM_INTEROP_THREADS", "TF_FORCE_GPU_ALLOW_GROWTH", "CUDA_DEVICE_ORDER"]
+    names += [VISIBLE, HIP, ROCR, _ORDINAL]
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
 def _for_amd(visible: str) -> dict[str, str]:
     if HIP not in os.environ and ROCR not in os.environ:
         return {}

@@ -1,6 +1,7 @@
 """Inputs such as BAM, whose records are packed in binary. A shard is a range of records."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
@@ -56,7 +57,7 @@ class PackedSource(Source):
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         """The records as lines of text."""
         shard, path = self.plan.shards[index], self._path(index)
-        lines = self._format.lines(*self._span(index))
+        lines = self._format.lines(*self._records(index))
         for start in range(shard.start, shard.stop, size):
             data = list(islice(lines, size))
             if len(data) < min(size, shard.stop - start):
@@ -65,12 +66,20 @@ class PackedSource(Source):
             yield Batch(data, len(data), progress, partial(_locate, path, start))
 
     def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
-        start, stop = self.plan.details["places"][index]
-        tally.records = self._span(index)[2]
+        places = self.plan.details["places"]
+        start, stop = places[index][0], places[index + self._joined - 1][1]
+        tally.records = self._records(index)[2]
         self._format.copy(self._path(index), start, stop, path, alive)
 
+    def sample(self, ends: Sequence[int]) -> Plan:
+        whole = self._largest_input()
+        cuts = self._format.first_cuts(Path(self.plan.paths[whole.input]), ends)
+        plan = super().sample([records for records, _ in cuts[1:]])
+        places = list(pairwise(place for _, place in cuts))
+        return replace(plan, details=plan.details | {"places": places})
+
     def count_reads(self, index: int) -> int:
-        return fasta_fastq.count_reads(self._format.names(*self._span(index)))
+        return fasta_fastq.count_reads(self._format.names(*self._records(index)))
 
     def holds_alignments(self, index: int) -> bool:
         return True
@@ -78,7 +87,7 @@ class PackedSource(Source):
     def output_framing(self, index: int, head: bytes) -> Lines:
         return formats.framing_of(head)
 
-    def _span(self, index: int) -> tuple[Path, int, int]:
+    def _records(self, index: int) -> tuple[Path, int, int]:
         """A shard's file, the place where it begins, and its number of records."""
         shard = self.plan.shards[index]
         return self._path(index), self.plan.details["places"][index][0], shard.stop - shard.start

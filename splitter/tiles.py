@@ -41,8 +41,8 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     voxel_bytes = math.prod(found[0].shape[len(grid.shape) :]) * sum(
         v.dtype.itemsize for v in found
     )
-    sizes = [math.prod(grid.padded(index)) for index in range(len(grid))]
-    shards = tuple(Shard(0, at, at + 1, size * voxel_bytes) for at, size in enumerate(sizes))
+    shards = shards_of(grid, voxel_bytes)
+    sizes = [shard.weight // voxel_bytes for shard in shards]
     cost = sum(sizes) / math.prod(grid.shape)
     channels = "".join(f" with {length} channels" for length in found[0].shape[len(grid.shape) :])
     console.say(
@@ -61,6 +61,12 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         "formats": [volume_files.format_of(named.path).name for named in names],
     }
     return Plan("tiles", "tiles", entries, options.given(), details, shards)
+
+
+def shards_of(grid: Grid, voxel_bytes: int) -> tuple[Shard, ...]:
+    return tuple(
+        Shard(0, at, at + 1, math.prod(grid.padded(at)) * voxel_bytes) for at in range(len(grid))
+    )
 
 
 def _inspect(named: Named) -> Volume:
@@ -130,14 +136,14 @@ class TileSource(Source):
         for number, other in enumerate(self._staged(path)):
             array, metadata = self._read(index, number)
             shape = self.grid.padded(index)
-            corner = self.grid.box(index).start
+            corner = self._box(index).start
             target = Target(array.shape, array.dtype, shape, metadata, corner=corner)
             with volume_files.created(other, self._format(number), target) as put:
                 put(Box((0,) * len(shape), shape), array)
             alive()
 
     def placeholders(self, index: int, staged: Path) -> dict[str, str]:
-        box = self.grid.box(index)
+        box = self._box(index)
         values = {f"input{n}": str(path) for n, path in enumerate(self._staged(staged), 1)}
         for axis, (start, stop) in zip("xyz", [*box.spans[::-1], (0, 1)], strict=False):
             values |= {f"{axis}0": str(start), f"{axis}1": str(stop), f"n{axis}": str(stop - start)}
@@ -176,7 +182,13 @@ class TileSource(Source):
                 with volume_files.opened(*self._places[number]) as found:
                     self._watches[number] = watch, found.files
             watch, files = self._watches[number]
-            watch.check_untouched(files(self.grid.box(index).slices))
+            watch.check_untouched(files(self._box(index).slices))
+
+    def _box(self, index: int) -> Box:
+        """Where a tile lies in the input. The grid of a trial covers only a part of that."""
+        origin = self.plan.details.get("origin", [0] * len(self.grid.shape))
+        spans = zip(self.grid.box(index).spans, origin, strict=True)
+        return Box.of([(start + at, stop + at) for (start, stop), at in spans])
 
     def _format(self, number: int) -> Format:
         """Of a command's {input}, which is a single file even where the volume is a folder."""
@@ -191,7 +203,7 @@ class TileSource(Source):
         return paths
 
     def _read(self, index: int, number: int) -> tuple[Any, Metadata]:
-        box = self.grid.box(index)
+        box = self._box(index)
         with volume_files.opened(*self._places[number]) as found:
             array = found.get(box.slices)
         padding = [

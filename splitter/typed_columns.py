@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,14 @@ import pyarrow.compute as pc
 from gpushard.base import InputError
 from gpushard.formats import arrow
 from gpushard.interfaces.columns import Columns, Groups, Kept
-from gpushard.interfaces.source import Batch
+from gpushard.interfaces.source import Batch, Source
 
 
 class TypedColumns(Columns):
     stackable = has_header = True
 
-    def __init__(self, allow_nan: bool) -> None:
+    def __init__(self, source: Source, allow_nan: bool) -> None:
+        self._parsed = source.parsed
         self._allow_nan = allow_nan
 
     @abstractmethod
@@ -27,22 +27,30 @@ class TypedColumns(Columns):
     def typed(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch]:
-        for batch in self.tables(index, [*dict.fromkeys([*given, *kept])], size):
+        def arrays(batch: Batch) -> dict[Any, Any]:
             data: dict[Any, Any] = {name: self._given(batch, name) for name in given}
-            yield replace(batch, data=data | {Kept(name): batch.data[name] for name in kept})
+            return data | {Kept(name): batch.data[name] for name in kept}
+
+        return self._parsed(self.tables(index, [*dict.fromkeys([*given, *kept])], size), arrays)
 
     def batches(
         self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
     ) -> Iterator[Batch]:
         names = [*dict.fromkeys([*(name for group in groups for name in group), *kept])]
-        for batch in self.tables(index, names, size):
+
+        def arrays(batch: Batch) -> dict[Any, Any]:
             data: dict[Any, Any] = {name: batch.data[name] for name in kept}
             for at, (group, dtype) in enumerate(zip(groups, dtypes, strict=True)):
                 features = [self._feature(batch, name, dtype) for name in group]
                 flat = [feature.reshape(batch.count, -1) for feature in features]
                 data[at] = features[0] if len(group) == 1 else np.concatenate(flat, axis=1)
-            whole = replace(batch, data=data)
-            yield from (whole.part(start, size) for start in range(0, batch.count, size))
+            return data
+
+        for whole in self._parsed(self.tables(index, names, size), arrays):
+            start = 0
+            while start < whole.count:
+                yield (part := whole.part(start, whole.count if whole.fault else size))
+                start += part.count
 
     def _given(self, batch: Batch, name: str) -> Any:
         return arrow.to_numpy(batch.data[name])

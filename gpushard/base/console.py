@@ -1,12 +1,26 @@
 """Messages on standard error, and the wording of numbers in them."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import groupby
+
+_is_muted = ContextVar("is_muted", default=False)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
 
 
 def say(message: str) -> None:
+    if _is_muted.get():
+        return
     # A closed terminal or a full log must not end a job that has days to go.
     with suppress(OSError):
         print(message, file=sys.stderr, flush=True)

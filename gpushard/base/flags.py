@@ -35,7 +35,7 @@ class Value:
     """A kind of value. `read` gets a flag's spelling and value, and checks and converts it."""
 
     metavar: str
-    read: Callable[[str, Any], Any] = lambda flag, given: _text(flag, given)
+    read: Callable[[str, Any], Any] = lambda flag, given: text(flag, given)
     word_type: type = str  # what the command line makes of each word
     repeated: bool = False
     names_files: bool = False  # whose content, not their name, decides a worker's results
@@ -52,12 +52,13 @@ class Flag:
     submit: str
     usual: object
     harmless: object
+    called: str
     name: str = ""
     default: Any = None
 
     @property
     def spelled(self) -> str:
-        return REST if REST in self.also else spelling(self.name)
+        return REST if REST in self.also else spelling(self.called or self.name)
 
 
 _DECLARED: dict[type, list[Flag]] = {}  # a cache, as workers ask for each shard
@@ -73,17 +74,19 @@ def flag(
     submit: Literal["passed on", "applied", "not offered"] = "passed on",
     usual: object = None,
     harmless: object = "",
+    called: str = "",
 ) -> Any:
     """Declare a field to be a flag. Saying nothing is safe: it is then watched and passed on.
 
-    `also` has spellings beside the one from the field's name. `submit` says whether that
-    command passes the flag on to its jobs, applies it itself, or does not offer it.
+    It is spelled as it is `called`, or else as the field is, and `also` has further spellings.
+    `submit` says whether that command passes the flag on to its jobs, applies it itself, or does
+    not offer it.
 
     A worker's flag that `changes_results` is part of its identity, unless it has its `usual` value.
     A merge's makes another output from the same results. A kind of worker that has no use for a
     flag refuses every value but the `harmless` one.
     """
-    declared = Flag(value, help, also, changes_results, submit, usual, harmless)
+    declared = Flag(value, help, also, changes_results, submit, usual, harmless, called)
     default = False if value is SWITCH else default
     return field(default=default, metadata={"flag": declared})
 
@@ -178,7 +181,7 @@ def absolute(metavar: str) -> Value:
     return Value(metavar, lambda _, given: os.path.abspath(given) if given else None)
 
 
-def _text(flag: str, given: object) -> str | None:
+def text(flag: str, given: object) -> str | None:
     if isinstance(given, os.PathLike):
         return str(os.fspath(given))
     if given is True or not isinstance(given, str | int | Integral):

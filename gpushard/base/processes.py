@@ -12,6 +12,7 @@ import xxhash
 #: Matches what `owner()` returns: host digest, process id and start time.
 OWNER = r"[0-9a-f]{8}-\d+-\d+"
 _STATE, _PARENT, _START = 0, 1, 19  # proc(5)'s fields, counted from the one after the name
+_CPU_TIMES = slice(11, 15)  # its own, and those of the children that it has reaped
 
 
 def owner() -> str:
@@ -44,15 +45,21 @@ def is_orphan(name: str) -> bool:
     return False
 
 
-def descendants() -> list[int]:
-    """The living processes below this one."""
+def cpu_seconds(pid: int) -> float:
+    """What a process and all below it have used so far."""
+    stats = filter(None, map(_stat, [pid, *descendants(pid)]))
+    return sum(sum(map(int, fields[_CPU_TIMES])) for fields in stats) / os.sysconf("SC_CLK_TCK")
+
+
+def descendants(pid: int | None = None) -> list[int]:
+    """The living processes below one; by default, below this one."""
     children = defaultdict(list)
     for name in filter(str.isdigit, os.listdir("/proc")):
         if fields := _stat(int(name)):
             children[int(fields[_PARENT])].append(int(name))
-    found = children.pop(os.getpid(), [])
-    for pid in found:
-        found.extend(children.pop(pid, []))
+    found = children.pop(pid or os.getpid(), [])
+    for child in found:
+        found.extend(children.pop(child, []))
     return found
 
 

@@ -11,7 +11,7 @@ from gpushard.job.paths import DEFAULT_JOB
 from gpushard.merger.options import MergeOptions
 from gpushard.runner.devices import DeviceOptions
 from gpushard.runner.options import RunOptions
-from gpushard.runner.workers import kinds as workers
+from gpushard.runner.workers import functions, kinds as workers
 from gpushard.splitter.options import SplitOptions
 
 _place = partial(flag, submit="applied")  # `submit` names these to its jobs by their whole paths
@@ -65,9 +65,14 @@ class RunRequest:
     running: RunOptions
     splitting: SplitOptions
     merging: MergeOptions
+    function: functions.Pickled | None = None  # if `python` was an object, not a name
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "RunRequest":
+        function = None
+        if callable(keywords.get("python")):
+            function = functions.pickled(keywords["python"])
+            keywords = {**keywords, "python": function.flag}
         places = flags.build(Places, keywords)
         outputs = () if places.output is None else (places.output,)
         return cls(
@@ -77,6 +82,7 @@ class RunRequest:
             flags.build(RunOptions, keywords),
             replace(flags.build(SplitOptions, keywords), exclude=outputs),
             flags.build(MergeOptions, keywords),
+            function,
         )
 
     def __post_init__(self) -> None:

@@ -5,7 +5,16 @@ from textwrap import indent
 from typing import Any
 
 from gpushard.base import console, storage
-from gpushard.job import Job, generations, heartbeats, plan as plans, results, skipped, watched
+from gpushard.job import (
+    Job,
+    generations,
+    heartbeats,
+    plan as plans,
+    remarks,
+    results,
+    skipped,
+    watched,
+)
 from gpushard.job.results import Listing, Receipt, ResultFolder
 from gpushard.runner.workers import kinds as workers
 from gpushard.splitter import planning
@@ -20,8 +29,8 @@ def gather(job: Job) -> dict[str, Any]:
     number = generation.number if generation else 0
     folder = ResultFolder(job, generation.folder if generation else 0)
     listing = folder.list()
-    receipts = [found for item in listing.done.items() if (found := folder.read(*item))]
-    done = {receipt.shard for receipt in receipts}
+    receipts = folder.receipts(listing)
+    done = {shard for receipt in receipts for shard in receipt.span}
     runs = heartbeats.live(job, number)
     running: dict[int, dict[str, Any]] = {
         shard: {"shard": shard, "host": host, "device": device, "fraction": fraction}
@@ -62,6 +71,7 @@ def gather(job: Job) -> dict[str, Any]:
         },
         "records_in": sum(receipt.records_in for receipt in receipts),
         "records_out": sum(receipt.records_out for receipt in receipts),
+        "records_skipped": len(skipped.among(receipts)),
         "records_per_second": sum(run.records_per_second for run in runs) if runs else None,
         "seconds_left": left / speed if speed else None,
         "runs": len(runs),
@@ -82,7 +92,7 @@ def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[
         {
             "host": key[0],
             "device": key[1],
-            "shards": len(made[key]),
+            "shards": sum(receipt.shards for receipt in made[key]),
             "records": (count := sum(receipt.records_in for receipt in made[key])),
             "records_per_worker_second": count / (sum(r.seconds for r in made[key]) or 1),
             "retired": key in retired,
@@ -94,10 +104,12 @@ def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[
 def _notes(
     job: Job, generation: generations.Generation | None, listing: Listing, receipts: list[Receipt]
 ) -> list[str]:
-    notes = skipped.notes(receipts) + watched.notes(job)
+    notes = remarks.notes(receipts) + watched.notes(job)
+    if skips := skipped.among(receipts):
+        notes.append(f"{skipped.note(skips)}, which {job.skipped} lists.")
     if generation and (mixture := generations.mixture(generation, receipts)):
         notes.append(mixture)
-    if damaged := listing.damaged | (listing.done.keys() - {receipt.shard for receipt in receipts}):
+    if damaged := listing.damaged | (listing.done - {at for one in receipts for at in one.span}):
         notes.append(f"damage was found in {console.shards(damaged)}, to be computed again.")
     if storage.exists(job.accepted_inputs):
         notes.append("the input was accepted with --accept-input.")

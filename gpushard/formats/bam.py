@@ -57,6 +57,25 @@ def cuts(path: Path, count: int) -> list[tuple[int, int, int]]:
     return [*found, (records, place, size)]
 
 
+def first_cuts(path: Path, ends: Sequence[int]) -> list[tuple[int, int]]:
+    """The first record, and the first read that begins at or after each of these record numbers.
+
+    Each is a record's number and its place. The end of the file stands for those beyond it.
+    """
+    with _opened(path) as file:
+        place, previous, records = file.tell(), None, 0
+        found = [(0, place)]
+        for records, record in enumerate(file, 1):
+            name = read_name(record.query_name)
+            is_due = any(found[-1][0] < end < records for end in ends)
+            if is_due and (name != previous or name == "*"):
+                found.append((records - 1, place))
+                if records > max(ends):
+                    return found
+            place, previous = file.tell(), name
+    return [*found, (records, place)]
+
+
 def lines(path: Path, place: int, count: int) -> Iterator[str]:
     with _opened(path) as file:
         file.seek(place)

@@ -13,9 +13,15 @@ import hdf5plugin  # noqa: F401  (importing it registers Blosc, LZ4, Zstandard a
 _UNMAPPABLE = (OSError, TypeError, ValueError, RuntimeError)
 
 
-def read(path: Path) -> h5py.File:
-    # HDF5's locks fail on some NFS and Cray mounts, and a reader has no need of them.
-    return h5py.File(path, "r", locking=False)
+def read(path: Path, *, apart: bool = False) -> h5py.File:
+    """HDF5's locks fail on some NFS and Cray mounts, and a reader has no need of them.
+
+    HDF5 refuses a second opening in one process that differs in its locking, unless the driver
+    differs too. So a file that a user's code may open as well is read `apart`.
+    """
+    if apart:
+        open(path, "rb").close()  # that driver does not say why it cannot open a file
+    return h5py.File(path, "r", locking=False, driver="stdio" if apart else None)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def choose(path: Path, inner: str | None, wanted: Sequence[str], *, as_stored: b
 @contextmanager
 def opened(path: Path, members: Members | None = None) -> Iterator[Arrays]:
     with reading(path):
-        file = hdf5.read(path)
+        file = hdf5.read(path, apart=True)
     with file:
         with reading(path):
             chosen = {name: file[inner] for name, inner in (members or {}).items()}

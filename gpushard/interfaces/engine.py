@@ -69,6 +69,10 @@ class Engine(ABC):
         result: BatchResults = computed
         return result
 
+    def names_records(self, batch: Batch, results: BatchResults) -> bool:
+        """Whether the results so far say which record each is for. If not, their order does."""
+        return False
+
 
 def nan_error(batch: Batch, position: int) -> AttemptError:
     return AttemptError(

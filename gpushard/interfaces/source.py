@@ -1,15 +1,19 @@
 """What every input kind offers to a worker."""
 
+import copy
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from gpushard.base import InputError
 from gpushard.formats.text import Lines
 from gpushard.formats.volumes.geometry import Grid
-from gpushard.job import Job, Plan, inputs
+from gpushard.job import Job, Plan, Shard, inputs
 
 if TYPE_CHECKING:
     from gpushard.interfaces.columns import Columns
@@ -24,6 +28,7 @@ class Batch:
     group_ends: Sequence[int] | None = None  # the only places where it may be cut
     blank_lines: int = 0
     fit: Callable[[Any], Any] | None = None  # for a tile: checks and crops the worker's array
+    fault: InputError | None = None  # of a record that could not be parsed, and has no data
 
     def part(self, start: int, size: int) -> "Batch":
         """Up to `size` records from `start`; more only where one group is larger."""
@@ -37,7 +42,16 @@ class Batch:
             data: Any = {name: column[start:stop] for name, column in self.data.items()}
         else:
             data = self.data[start:stop]
-        return Batch(data, stop - start, self.progress, lambda n: self.locate(start + n))
+        inner = [end - start for end in self.group_ends or () if start < end <= stop] or None
+        blank = 0 if start else self.blank_lines
+        return Batch(
+            data, stop - start, self.progress, lambda n: self.locate(start + n), inner, blank
+        )
+
+    def halves(self) -> "list[Batch]":
+        """Nothing if it is a single record, or a single group."""
+        first = self.part(0, max(1, self.count // 2))
+        return [first, self.part(first.count, self.count)] if first.count < self.count else []
 
 
 @dataclass
@@ -57,6 +71,10 @@ class Rows(Protocol):
 
     def table_rows(self, index: int, size: int) -> Iterator[Batch]:
         """A shard's rows as bytes, for a model that parses them itself."""
+
+    def parsed(
+        self, batches: Iterable[Batch], parse: Callable[[Batch], Any]
+    ) -> Iterator[Batch]: ...
 
 
 def first_rows(source: Rows, size: int) -> tuple[int, Batch]:
@@ -98,17 +116,63 @@ class Source(ABC):
     default_expect = "rows"
     streams = True  # whether a command can read a shard as it is made; if not, it is staged first
     is_columnar = False  # whether a Python worker gets columns even without --columns
+    isolates = False  # whether a malformed record becomes a batch with a `fault`, not an error
 
     def __init__(self, job: Job, plan: Plan) -> None:
         self.job = job
         self.plan = plan
+        self._joined = 1  # how many of the job's shards an index stands for
+
+    def over(self, span: range) -> Self:
+        """A source that reads the span as one shard, which has the number of its first."""
+        if len(span) == 1:
+            return self
+        joined = copy.copy(self)
+        joined.plan, joined._joined = self.plan.joined(span), len(span)
+        return joined
 
     @abstractmethod
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         """A shard's records in order, as a Python worker is given them."""
 
+    def parsed(self, batches: Iterable[Batch], parse: Callable[[Batch], Any]) -> Iterator[Batch]:
+        """The batches, each with the data that `parse` makes of it."""
+        for batch in batches:
+            try:
+                yield batch if batch.fault else replace(batch, data=parse(batch))
+            except InputError as error:
+                if not self.isolates:
+                    raise
+                is_explained = False
+                alone = [replace(batch, data=None, fault=error)]
+                for part in self.parsed(batch.halves() or alone, parse):
+                    is_explained = is_explained or part.fault is not None
+                    yield part
+                if not is_explained:  # the records do not suit each other
+                    raise
+
     def as_columns(self, *, allow_nan: bool) -> "Columns | None":
         return None
+
+    def sample(self, ends: Sequence[int]) -> Plan:
+        """A plan for the start of the largest input, with shards that end after so many records.
+
+        It has fewer shards if the input ends first, or if records that stay together lie between.
+        """
+        whole = self._largest_input()
+        bounds = sorted({whole.start, *(min(whole.start + end, whole.stop) for end in ends)})
+        each = whole.weight / (whole.stop - whole.start)
+        shards = (Shard(whole.input, a, b, math.ceil((b - a) * each)) for a, b in pairwise(bounds))
+        return replace(self.plan, shards=tuple(shards))
+
+    def _largest_input(self) -> Shard:
+        """All of it, as one shard."""
+        weights: Counter[int] = Counter()
+        for shard in self.plan.shards:
+            weights[shard.input] += shard.weight
+        number, weight = weights.most_common(1)[0]
+        own = [shard for shard in self.plan.shards if shard.input == number]
+        return Shard(number, own[0].start, own[-1].stop, weight)
 
     def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
         """A shard as a command reads it, counted into `tally` on the way."""

@@ -8,6 +8,6 @@ from gpushard.job.generations import Generation, Identity
 from gpushard.job.inputs import Input
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan, Shard
+from gpushard.job.remarks import Remark
 from gpushard.job.results import Failure, Outcome, Receipt, ResultFolder, ResultKind
-from gpushard.job.skipped import Remark
 from gpushard.job.worker_spec import WorkerSpec

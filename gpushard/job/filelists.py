@@ -10,6 +10,8 @@ from gpushard.base import InputError
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 
+OPENING_BYTES = 1024  # what a file costs, however small it is
+
 
 class Entry(NamedTuple):
     size: int

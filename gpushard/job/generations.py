@@ -77,13 +77,17 @@ def last_worker(job: Job, generation: Generation) -> Saved:
         return generation.worker
 
 
+def kept(generation: Generation, receipts: Iterable[Receipt]) -> list[int]:
+    """The shards whose results an earlier worker made."""
+    return [shard for one in receipts if one.generation != generation.number for shard in one.span]
+
+
 def mixture(generation: Generation, receipts: Iterable[Receipt]) -> str | None:
     """A note for the user, if --keep-results left results by an earlier worker."""
-    kept = [receipt.shard for receipt in receipts if receipt.generation != generation.number]
-    if not kept:
+    if not (shards := kept(generation, receipts)):
         return None
     return (
-        f"the results of {console.shards(kept)} come from an earlier worker or model, "
+        f"the results of {console.shards(shards)} come from an earlier worker or model, "
         "and were kept by --keep-results."
     )
 

@@ -33,6 +33,7 @@ class Lease:
         self._path = path
         self._lock = self._make(lease_seconds())
         self._unsigned_since: float | None = None
+        self._links: list[Path] = []
 
     def try_acquire(self) -> bool:
         try:
@@ -57,7 +58,20 @@ class Lease:
         # Where the file system cannot swap two names, breaking a lease does not yet take it.
         return not self._path.exists() and self._attempt()
 
+    def extend_to(self, path: Path) -> bool:
+        """Hold another path too, unless it is taken. As a hard link, it needs no renewing."""
+        try:
+            os.link(self._path, path)
+        except OSError:
+            return False
+        self._links.append(path)
+        return True
+
     def release(self) -> None:
+        while self._links:
+            with suppress(OSError):
+                if (link := self._links.pop()).samefile(self._path):
+                    link.unlink()
         with suppress(OSError):
             self._lock.release()
 

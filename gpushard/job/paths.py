@@ -28,10 +28,12 @@ class Job:
     plan = _Within("plan.json")
     accepted_inputs = _Within("accepted-inputs.json")
     all_prepared = _Within("prepared")
+    all_functions = _Within("functions")
     generations = _Within("generations")
     all_written = _Within("generations/written")
     all_results = _Within("results")
     remarks = _Within("unusable-reads.tsv")
+    skipped = _Within("skipped.tsv")
     locks = _Within("claims")
     logs = _Within("logs")
     runs = _Within("runs")
@@ -68,6 +70,9 @@ class Job:
     def folded(self, digest: str) -> Path:
         return self.root / "folded" / f"{digest}.npz"
 
+    def function(self, digest: str) -> Path:
+        return self.all_functions / f"{digest}.pickle"
+
     def generation(self, number: int) -> Path:
         return self.generations / f"{number}.json"
 
@@ -83,17 +88,23 @@ class Job:
     def results(self, folder: int) -> Path:
         return self.all_results / str(folder)
 
-    def receipt(self, folder: int, shard: int, number: int) -> Path:
-        return self.results(folder) / f"{shard:06}.{number}.json"
+    def receipt(self, folder: int, span: range, number: int) -> Path:
+        return self.results(folder) / f"{_numbers(span)}.{number}.json"
 
-    def damage_mark(self, folder: int, shard: int, number: int) -> Path:
-        return self.results(folder) / f"{shard:06}.{number}.damaged"
+    def damage_mark(self, folder: int, span: range, number: int) -> Path:
+        return self.results(folder) / f"{_numbers(span)}.{number}.damaged"
 
-    def result(self, folder: int, shard: int, attempt: str) -> Path:
-        return self.results(folder) / f"{shard:06}.{attempt}"
+    def result(self, folder: int, span: range, attempt: str) -> Path:
+        return self.results(folder) / f"{_numbers(span)}.{attempt}"
+
+    def span_hint(self, folder: int, shard: int) -> Path:
+        return self.results(folder) / f"{shard:06}.spanned"
 
     def shard_remarks(self, folder: int, shard: int) -> Path:
         return self.results(folder) / f"{shard:06}.remarks"
+
+    def skip_ticket(self, folder: int, number: int) -> Path:
+        return self.results(folder) / f"skip-{number}.json"
 
     def cleaned_mark(self, folder: int) -> Path:
         return self.results(folder) / "cleaned"
@@ -113,8 +124,8 @@ class Job:
     def failure(self, generation: int, shard: int) -> Path:
         return self.failures(generation) / f"{shard:06}.json"
 
-    def shard_log(self, shard: int, attempt: str) -> Path:
-        return self.logs / f"shard-{shard:06}.{attempt}.log"
+    def shard_log(self, span: range, attempt: str) -> Path:
+        return self.logs / f"shard-{_numbers(span)}.{attempt}.log"
 
     def worker_log(self, worker: int, start: str) -> Path:
         return self.logs / f"worker-{worker}.{start}.log"
@@ -127,3 +138,7 @@ class Job:
 
     def output(self, name: str) -> Path:
         return self.outputs / f"{name}.json"
+
+
+def _numbers(span: range) -> str:
+    return f"{span[0]:06}" + (f"-{span[-1]:06}" if len(span) > 1 else "")

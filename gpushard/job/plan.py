@@ -10,7 +10,7 @@ from gpushard.job.inputs import Input
 from gpushard.job.paths import Job
 
 #: The newest version of the job folder's format. A job has the lowest one that can express it.
-FORMAT = 2
+FORMAT = 3
 _FORMAT_1_KINDS = ("text", "arrays", "files", "tiles")
 _FORMAT_2_OPTIONS = ("keep_blank_lines",)
 
@@ -42,6 +42,14 @@ class Plan:
         """How the input is cut into tiles, if it is."""
         return Grid(**self.details["grid"]) if "grid" in self.details else None
 
+    def joined(self, span: range) -> "Plan":
+        """This plan, but with the span's first shard reaching to the end of its last."""
+        shards, parts = list(self.shards), self.shards[span.start : span.stop]
+        assert parts[0].input == parts[-1].input
+        weight = sum(part.weight for part in parts)
+        shards[span.start] = parts[0]._replace(stop=parts[-1].stop, weight=weight)
+        return replace(self, shards=tuple(shards))
+
     def place(self, index: int) -> str:
         """Where a shard lies, in the user's terms."""
         shard = self.shards[index]
@@ -60,11 +68,11 @@ def save(job: Job, plan: Plan) -> bool:
     )
 
 
-def raise_format(job: Job) -> None:
-    """Mark the job as format 2, so that an older gpushard refuses results that it would misread."""
+def raise_format(job: Job, version: int) -> None:
+    """Mark the job, so that an older gpushard refuses what it would misread."""
     with open(job.plan, "rb") as file:
-        if file.read(13) == b'{"format": 1,':
-            storage.replace_json(job.plan, {**storage.read_json(job.plan), "format": 2})
+        if file.read(13) in [b'{"format": %d,' % older for older in range(version)]:
+            storage.replace_json(job.plan, {**storage.read_json(job.plan), "format": version})
 
 
 def load(job: Job) -> Plan:

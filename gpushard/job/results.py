@@ -2,6 +2,7 @@
 
 A result counts only once its receipt exists. Of several attempts at one shard, the first to create
 the receipt wins. A receipt is never replaced: a mark voids it, and the next has a higher number.
+Each is for a span, which is a range of shards and is most often a single one.
 """
 
 import re
@@ -14,12 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base import processes, storage
+from gpushard.job import cover
 from gpushard.job.paths import Job
 
-_RECEIPT = re.compile(r"(\d+)\.(\d+)\.(json|damaged)")
+_RECEIPT = re.compile(r"(\d+)(?:-(\d+))?\.(\d+)\.(json|damaged)")
 _REMARKS = re.compile(r"(\d+)\.remarks")
-_RESULT = re.compile(rf"(\d+)\.{processes.OWNER}")
+_RESULT = re.compile(rf"(\d+)(?:-(\d+))?\.{processes.OWNER}")
 _FORMAT_1_KINDS = ("text", "bytes", "arrays", "tile", "folder", "hdf5", "npy")
+#: A receipt has these only where they differ from this.
+_LATER_KEYS = {"details": {}, "skipped": [], "names_records": False, "shards": 1}
 
 
 class ResultKind(StrEnum):
@@ -50,10 +54,8 @@ class Outcome:
     computing_seconds: float = 0.0
     remarks: dict[str, int] = field(default_factory=dict)  # files, counted by reason
     details: dict[str, Any] = field(default_factory=dict)  # the cells' types, or the records' order
-
-    @property
-    def fits_format_1(self) -> bool:
-        return not self.details and self.kind in _FORMAT_1_KINDS
+    skipped: list[list[Any]] = field(default_factory=list)  # each a Skip; they count as records in
+    names_records: bool = False  # whether the results beside those say which record each is for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,15 +70,29 @@ class Receipt(Outcome):
     device: str
     host: str
     seconds: float
+    shards: int = 1  # from `shard` on
+
+    @property
+    def span(self) -> range:
+        return range(self.shard, self.shard + self.shards)
+
+    @property
+    def format(self) -> int:
+        """The lowest version of the job folder's format that can hold it."""
+        if self.shards > 1 or self.skipped:
+            return 3
+        return 1 if not self.details and self.kind in _FORMAT_1_KINDS else 2
 
 
 @dataclass
 class Listing:
     """What the names in a results folder say, without any file being opened."""
 
-    done: dict[int, int] = field(default_factory=dict)  # each shard, and its valid receipt's number
+    cover: dict[range, int] = field(default_factory=dict)  # in order, with each receipt's number
+    done: set[int] = field(default_factory=set)  # the shards of the cover
+    stranded: set[int] = field(default_factory=set)  # only in spans that overlap the cover
     damaged: set[int] = field(default_factory=set)  # marked, and not yet replaced
-    files: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
+    files: dict[range, list[str]] = field(default_factory=lambda: defaultdict(list))
     remarked: set[int] = field(default_factory=set)
     cleaned: bool = False
 
@@ -92,80 +108,103 @@ class ResultFolder:
     def path(self) -> Path:
         return self.job.results(self.number)
 
+    def receipts(self, listing: Listing | None = None) -> list[Receipt]:
+        """Those of the cover that can be read, in order."""
+        spans = (listing or self.list()).cover.items()
+        return [found for span, number in spans if (found := self.read(span, number))]
+
     def list(self) -> Listing:
         listing = Listing()
-        published: set[tuple[int, int]] = set()
-        marked: set[tuple[int, int]] = set()
+        published: set[tuple[range, int]] = set()
+        marked: set[tuple[range, int]] = set()
         for name in storage.names(self.path):
             if found := _RECEIPT.fullmatch(name):
-                key = int(found[1]), int(found[2])
-                (published if found[3] == "json" else marked).add(key)
+                (published if found[4] == "json" else marked).add((_span(found), int(found[3])))
             elif found := _RESULT.match(name):
-                listing.files[int(found[1])].append(name)
+                listing.files[_span(found)].append(name)
             elif found := _REMARKS.fullmatch(name):
                 listing.remarked.add(int(found[1]))
             elif name == self.job.cleaned_mark(self.number).name:
                 listing.cleaned = True
-        listing.done = dict(sorted(published - marked))
-        listing.damaged = {shard for shard, _ in marked} - listing.done.keys()
+        valid = dict(sorted(published - marked, key=lambda pair: pair[1]))
+        listing.cover = {span: valid[span] for span in cover.choose(valid)}
+        listing.done = {shard for span in listing.cover for shard in span}
+        listing.stranded = {shard for span in valid for shard in span} - listing.done
+        listing.damaged = {shard for span, _ in marked for shard in span} - listing.done
         return listing
 
-    def has(self, shard: int) -> bool:
-        return storage.exists(self.job.receipt(self.number, shard, self._open_number(shard)))
+    def has(self, span: range) -> bool:
+        """Whether its shards are done. The folder is listed only if a span may hold them."""
+        if len(span) == 1 and storage.exists(self._receipt_path(span)):
+            return True
+        may_be = storage.exists(self.job.span_hint(self.number, span.start)) or (
+            len(span) > 1 and storage.exists(self._receipt_path(span[:1]))
+        )
+        return may_be and self.list().done.issuperset(span)
 
-    def read(self, shard: int, number: int) -> Receipt | None:
+    def read(self, span: range, number: int) -> Receipt | None:
         """None if the receipt is gone or torn."""
-        try:
-            saved = storage.read_json(self.job.receipt(self.number, shard, number))
-            if saved.pop("seal") == storage.digest(saved) and saved["shard"] == shard:
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            saved = storage.read_json(self.job.receipt(self.number, span, number))
+            if saved.pop("seal") == storage.digest(saved) and Receipt(**saved).span == span:
                 return Receipt(**saved)
-        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-            pass
         return None
 
     def publish(self, receipt: Receipt) -> bool:
         """False if another attempt was first."""
-        path = self.job.receipt(self.number, receipt.shard, self._open_number(receipt.shard))
-        body = {key: value for key, value in vars(receipt).items() if key != "details" or value}
+        if receipt.shards > 1:
+            if self.has(receipt.span):
+                return False
+            for shard in receipt.span:
+                self.job.span_hint(self.number, shard).touch()
+        body = {k: value for k, value in vars(receipt).items() if value != _LATER_KEYS.get(k)}
         # Not synced: a receipt that a power cut tears fails its checksum, and the shard is redone.
-        return storage.create_json(path, {**body, "seal": storage.digest(body)}, durable=False)
+        sealed = {**body, "seal": storage.digest(body)}
+        return storage.create_json(self._receipt_path(receipt.span), sealed, durable=False)
 
-    def mark_damaged(self, shard: int, number: int, reason: str) -> None:
-        self.job.damage_mark(self.number, shard, number).write_text(reason + "\n")
+    def mark_damaged(self, span: range, number: int, reason: str) -> None:
+        self.job.damage_mark(self.number, span, number).write_text(reason + "\n")
 
     def tidy(self) -> None:
         """Remove superseded results and what dead attempts left; mark results that are gone."""
         storage.sweep(self.path)
         listing = self.list()
         if not listing.cleaned:
-            for shard in listing.done.keys() - listing.files.keys():
-                receipt = self.read(shard, listing.done[shard])
+            for span in listing.cover.keys() - listing.files.keys():
+                receipt = self.read(span, listing.cover[span])
                 if receipt is None or not storage.exists(self.path / receipt.file):
-                    self.mark_damaged(shard, listing.done[shard], "the result is gone")
-        for shard, files in listing.files.items():
-            if len(files) > 1 or shard not in listing.done:
-                self.remove_unpublished(shard, files)
+                    self.mark_damaged(span, listing.cover[span], "the result is gone")
+        for span, files in listing.files.items():
+            if len(files) > 1 or span not in listing.cover:
+                self.remove_unpublished(span, files)
 
-    def remove_unpublished(self, shard: int, files: Sequence[str]) -> None:
+    def remove_unpublished(self, span: range, files: Sequence[str]) -> None:
         # The owners are checked before the receipt is read. In the other order, one could publish
         # its result and die in between, and we would remove a published result.
         dead = set(filter(processes.is_orphan, files))
-        receipt = self.read(shard, self._open_number(shard)) if dead or len(files) > 1 else None
+        receipt = self.read(span, self._open_number(span)) if dead or len(files) > 1 else None
         for name in set(files) - {receipt.file} if receipt else dead:
             storage.remove(self.path / name)
 
-    def remove_unless_published(self, shard: int, result: Path) -> None:
+    def remove_unless_published(self, span: range, result: Path) -> None:
         with suppress(OSError):
-            receipt = self.read(shard, self._open_number(shard))
+            receipt = self.read(span, self._open_number(span))
             if receipt is None or receipt.file != result.name:
                 storage.remove(result)
 
-    def _open_number(self, shard: int) -> int:
-        """The number that the shard's valid receipt has, or will have."""
+    def _receipt_path(self, span: range) -> Path:
+        return self.job.receipt(self.number, span, self._open_number(span))
+
+    def _open_number(self, span: range) -> int:
+        """The number that the span's valid receipt has, or will have."""
         number = 0
-        while storage.exists(self.job.damage_mark(self.number, shard, number)):
+        while storage.exists(self.job.damage_mark(self.number, span, number)):
             number += 1
         return number
+
+
+def _span(name: re.Match[str]) -> range:
+    return range(int(name[1]), int(name[2] or name[1]) + 1)
 
 
 @dataclass(frozen=True)

@@ -1,50 +1,72 @@
-"""Remarks on input files that a model passed over, or could use only in part.
+"""The records that --skip-bad has left out: their limit, and the list of them."""
 
-Each shard keeps its own list. A run gathers the lists into one file, and counts them by reason.
-"""
-
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpushard.base import console, storage
-from gpushard.job.paths import Job
+from gpushard.base import AttemptError, console, storage
 from gpushard.job.results import Receipt, ResultFolder
 
-
-class Remark(NamedTuple):
-    path: str
-    reason: str
+_SHOWN = 10
 
 
-def save(results: ResultFolder, shard: int, remarks: Sequence[Remark]) -> dict[str, int]:
-    """Call this before the shard is published. Returns the counts for its receipt."""
-    if remarks:
-        storage.replace_json(results.job.shard_remarks(results.number, shard), remarks)
-    return dict(Counter(remark.reason for remark in remarks))
+class Skip(NamedTuple):
+    position: int  # among the records of its shard
+    place: str
+    cause: str
 
 
-def notes(receipts: Iterable[Receipt]) -> list[str]:
-    totals: Counter[str] = Counter()
-    for receipt in receipts:
-        totals.update(receipt.remarks)
-    return [f"{console.count(number, 'read')} {reason}." for reason, number in totals.most_common()]
+class Tickets:
+    """Holds the limit across workers and hosts. Each record needs one of `most` numbered files.
+
+    Only one worker can create each, and it names the record, so a repeated attempt uses it again.
+    """
+
+    def __init__(self, results: ResultFolder, most: int) -> None:
+        self._results = results
+        self._most = most
+        self._known: set[tuple[int, ...]] = set()
+        self._next = 0
+
+    def take(self, shard: int, skips: Sequence[Skip]) -> None:
+        for skip in skips:
+            while (shard, skip.position) not in self._known:
+                if self._next >= self._most:
+                    raise AttemptError(
+                        f"{skip.cause}. That was for {skip.place}, and --skip-bad {self._most} "
+                        "is used up"
+                    )
+                path = self._results.job.skip_ticket(self._results.number, self._next)
+                if not storage.exists(path):
+                    storage.create_json(path, [shard, skip.position])
+                self._known.add(tuple(storage.read_json(path)))
+                self._next += 1
 
 
-def report(job: Job, results: ResultFolder) -> None:
-    """Gather the finished shards' lists into one file, and say what they come to."""
-    listing = results.list()
-    noted = sorted(listing.remarked & listing.done.keys())
-    receipts = [found for shard in noted if (found := results.read(shard, listing.done[shard]))]
-    if not (found_notes := notes(receipts)):
-        job.remarks.unlink(missing_ok=True)
-        return
-    draft = storage.temporary(job.root)
-    with open(draft, "w", encoding="utf-8", errors="surrogateescape") as file:
-        for receipt in receipts:
-            with suppress(FileNotFoundError, ValueError):
-                listed = storage.read_json(job.shard_remarks(results.number, receipt.shard))
-                file.writelines(f"{path}\t{reason}\n" for path, reason in listed)
-    draft.replace(job.remarks)
-    console.say("\n".join([*found_notes, f"They are listed in {job.remarks}."]))
+def among(receipts: Iterable[Receipt]) -> list[Skip]:
+    return [Skip(*skip) for receipt in receipts for skip in receipt.skipped]
+
+
+def note(skips: Sequence[object]) -> str:
+    return f"--skip-bad left out {console.count(len(skips), 'record')}"
+
+
+def report(results: ResultFolder, receipts: Iterable[Receipt] | None = None) -> None:
+    """Write the job's list anew, and say what is on it."""
+    job = results.job
+    if receipts is None:
+        receipts = results.receipts() if storage.exists(job.skip_ticket(results.number, 0)) else ()
+    lines = [f"{_cell(skip.place)}\t{_cell(skip.cause)}\n" for skip in among(receipts)]
+    with suppress(OSError), storage.drafting(job.root) as draft:  # a read-only job merges too
+        if lines:
+            draft.write_text("".join(["record\tcause\n", *lines]), "utf-8", "surrogateescape")
+            draft.replace(job.skipped)
+        else:
+            job.skipped.unlink(missing_ok=True)
+    if lines:
+        shown = "".join("  " + line.replace("\t", ": ") for line in lines[:_SHOWN])
+        console.warn(f"{note(lines)}:\n{shown}They are all listed in {job.skipped}.")
+
+
+def _cell(text: str) -> str:
+    return text.replace("\t", "\\t").replace("\r", "\\r").replace("\n", "\\n")

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Group, Options, flag
+from gpushard.job.paths import Job
 
 #: The JSON of a `WorkerSpec`. Only the runner, which knows every group, can read it back.
 Saved = dict[str, Any]
@@ -29,6 +30,12 @@ class WorkerOptions(Options):
     allow_nan: bool = flag(
         SWITCH, "Accept NaN from a model or Python worker.", changes_results=False
     )
+    skip_bad: int = flag(
+        flags.number(0),
+        "Leave out up to N records on which a model or Python worker fails.",
+        default=0,
+        changes_results=False,
+    )
     unsafe_model: bool = flag(
         SWITCH, "Let a model file that you trust run its own code.", changes_results=False
     )
@@ -49,6 +56,7 @@ class WorkerOptions(Options):
 class WorkerSpec:
     directory: str  # where relative paths start, and where the worker runs
     groups: tuple[Options, ...] = ()
+    job: Job | None = None  # whose folder may hold the worker's function. It is not saved.
 
     def options(self, group: type[Group]) -> Group:
         return next((found for found in self.groups if isinstance(found, group)), None) or group()

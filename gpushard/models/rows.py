@@ -3,6 +3,7 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,9 @@ class RowPredictor(Engine):
         self._fewest, self._most = (fixed, fixed) if fixed else graph.rows
         with closing(self.batches(columns.first_shard, 1)) as batches:  # a misfit shows now, once
             first = next(batches)
+            first = next((one for one in chain([first], batches) if not one.fault), first)
+        if first.fault:
+            raise first.fault
         row_bytes = sum(array.nbytes for array in first.data.values())
         if graph.may_be_time_first:
             self._check_independent(first)
@@ -55,6 +59,9 @@ class RowPredictor(Engine):
         dtypes = [port.dtype for port in self._ports]
         size = max(self._fewest, min(size, self._most or size))
         for batch in self._columns.batches(index, size, self._groups, dtypes, self._kept):
+            if batch.fault:
+                yield batch
+                continue
             fitted = {
                 at: port.fit(batch.data[at], _label(group))
                 for at, (port, group) in enumerate(zip(self._ports, self._groups, strict=True))

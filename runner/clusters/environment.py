@@ -1,6 +1,11 @@
 """What each batch scheduler tells a job about itself through the environment."""
 
+import math
 import os
+import re
+import subprocess
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 
@@ -32,6 +37,7 @@ class ArrayTask:
     array: str | None  # names the whole array job
     label: str
     position: float  # where in the plan it begins, from 0 up to 1
+    tasks: int = 1  # in the array, if that is known
 
 
 def enclosing() -> str | None:
@@ -46,8 +52,33 @@ def array_task() -> ArrayTask | None:
             continue
         array = os.environ.get(row.array, "").partition("[")[0]  # Torque's is 123[4].server
         name = f"{row.name} {array}" if array else None
-        return ArrayTask(name, f"{row.name} array task {index}", _position(row, index))
+        return ArrayTask(name, f"{row.name} array task {index}", _position(row, index), _tasks(row))
     return None
+
+
+def end_time() -> float | None:
+    """When the scheduler will end this job, by the host's clock. None if it does not say."""
+    if not enclosing():
+        return math.inf
+    if end := _number("SLURM_JOB_END_TIME"):
+        return end
+    if job := os.environ.get("SLURM_JOB_ID"):  # a Slurm before 23.02 must be asked
+        if index := os.environ.get("SLURM_ARRAY_TASK_ID"):
+            job = f"{os.environ.get('SLURM_ARRAY_JOB_ID', job)}_{index}"
+        with suppress(OSError, subprocess.SubprocessError):
+            words = ["squeue", "--noheader", f"--jobs={job}", "--format=%L"]
+            left = subprocess.run(words, capture_output=True, text=True, timeout=10).stdout.strip()
+            if found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", left):
+                days, hours, minutes, seconds = map(int, found.groups("0"))
+                return time.time() + ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+            return math.inf if left == "UNLIMITED" else None
+    return None
+
+
+def _tasks(row: Scheduler) -> int:
+    first, last, step = map(_number, row.range)
+    listed = len(range(row.lowest if first is None else first, (last or 0) + 1, step or 1))
+    return _number("SLURM_ARRAY_TASK_COUNT") or listed or 1
 
 
 def _position(row: Scheduler, index: int) -> float:

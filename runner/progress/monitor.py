@@ -14,7 +14,6 @@ from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.seats import Seat
 
 _UPDATE_SECONDS = 0.5
-_SILENCE_WARNING_SECONDS = 900
 
 
 class Monitor:
@@ -32,7 +31,7 @@ class Monitor:
         self._working_since: float | None = None
         self._next_update = self._next_heartbeat = 0.0
         self._published: list[int] = []
-        self._warned = False
+        self._halved_for: set[str] = set()
         self._notes: set[str] = set()
         self.usage: dict[str, Usage] = defaultdict(Usage)
         self.failures: list[Failure] = []
@@ -57,11 +56,22 @@ class Monitor:
             "exclusive mode, or short of memory. Its shard goes to the others."
         )
 
-    def finished(self, seat: Seat, shard: int, receipt: Receipt | None) -> None:
-        if receipt:
-            self._weight += self._plan.shards[shard].weight
-            self._records += receipt.records_in
-            self.usage[seat.device].add(receipt)
+    def finished(self, seat: Seat, receipt: Receipt) -> None:
+        self._weight += sum(self._plan.shards[shard].weight for shard in receipt.span)
+        self._records += receipt.records_in
+        self.usage[seat.device].add(receipt)
+
+    def halved(self, seat: Seat, span: range, cause: str) -> None:
+        self.usage[seat.device].failures += 1
+        if (kind := causes.kind_of(cause)) not in self._halved_for:
+            self._halved_for.add(kind)
+            console.say(
+                f"An attempt at {console.shards(span)} failed on {seat.device}, so its halves are "
+                f"tried apart: {cause.rstrip('.')}."
+            )
+
+    def silent(self, warning: str) -> None:
+        console.warn(f"{warning} The logs are in {self._job.logs}.")
 
     def failed(self, failure: Failure, *, explain: bool) -> None:
         """Until something has succeeded, causes are left to the closing message."""
@@ -84,9 +94,7 @@ class Monitor:
         self._next_update = now + _UPDATE_SECONDS
         shards = self._plan.shards
         attempts = [(seat.attempt, seat) for seat in seats if seat.attempt]
-        partial = sum(
-            shards[attempt.shard].weight * attempt.progress.fraction for attempt, _ in attempts
-        )
+        partial = sum(shards[at].weight * a.progress.fraction for a, _ in attempts for at in a.span)
         records = self._records + sum(attempt.progress.records for attempt, _ in attempts)
         elapsed = max(now - (self._working_since or now), _UPDATE_SECONDS)
         speed = (self._weight + partial) / elapsed
@@ -94,8 +102,9 @@ class Monitor:
         if running != self._published or now >= self._next_heartbeat:
             self._published, self._next_heartbeat = running, now + heartbeats.INTERVAL_SECONDS
             busy = [
-                (attempt.shard, s.host, s.device, attempt.progress.fraction)
+                (shard, s.host, s.device, attempt.progress.fraction)
                 for attempt, s in attempts
+                for shard in attempt.span
             ]
             retired = [(s.host, s.device) for s in seats if self.usage[s.device].retired]
             heartbeat = Heartbeat(self._generation, busy, retired, records / elapsed, speed)
@@ -108,10 +117,3 @@ class Monitor:
             text += f", {console.rate(records / elapsed)} records/s"
             text += f", {console.duration(left / speed)} left"
         self._display(1 - left / self._total, text)
-        silence = max((now - attempt.active_at for attempt, _ in attempts), default=0)
-        if silence > _SILENCE_WARNING_SECONDS and not self._weight and not self._warned:
-            self._warned = True
-            console.warn(
-                f"a worker has been silent for {console.duration(silence)}. Until a shard has "
-                f"finished, only --stall-timeout would end it. The logs are in {self._job.logs}."
-            )

@@ -26,6 +26,7 @@ class Usage:
 
     workers: set[int] = field(default_factory=set)
     shards: int = 0
+    attempts: int = 0  # that succeeded
     records: int = 0
     failures: int = 0
     retired: bool = False
@@ -51,7 +52,8 @@ class Usage:
         return self.busy_sum / self.busy_samples if self.busy_samples else None
 
     def add(self, receipt: Receipt) -> None:
-        self.shards += 1
+        self.shards += receipt.shards
+        self.attempts += 1
         self.records += receipt.records_in
         self.busy_seconds += receipt.seconds
         self.starting_seconds += receipt.starting_seconds
@@ -61,13 +63,29 @@ class Usage:
             receipt.starting_seconds + receipt.waiting_seconds + receipt.computing_seconds
         )
 
+    def learn(self, start_up: float) -> None:
+        """Count a command's start-up as starting, though its output did not show it."""
+        unseen = min(start_up * self.attempts - self.starting_seconds, self.computing_seconds)
+        self.starting_seconds += max(0.0, unseen)
+        self.computing_seconds -= max(0.0, unseen)
+
     @property
     def seconds(self) -> tuple[float, float, float, float]:
         other = max(0.0, self.other_seconds)
         return self.starting_seconds, self.waiting_seconds, self.computing_seconds, other
 
 
-def devices(usages: Mapping[str, Usage], *, stays_loaded: bool) -> str:
+def devices(
+    usages: Mapping[str, Usage], *, stays_loaded: bool, start_up: float | None = None
+) -> str:
+    """`start_up` is that of a command, if spans have shown it."""
+    learned = []
+    if start_up is not None:
+        for usage in usages.values():
+            usage.learn(start_up)
+        shards = console.count(sum(usage.shards for usage in usages.values()), "shard")
+        starts = console.count(sum(usage.attempts for usage in usages.values()), "start")
+        learned = [f"The command starts in {console.duration(start_up)}; {shards} took {starts}."]
     rows = [["device", "shards", "records", "records/s", "starting", "waiting", "computing"]]
     sampled = any(usage.busy_samples or usage.total_bytes for usage in usages.values())
     rows[0] += ["utilisation", "peak memory", ""] if sampled else [""]
@@ -81,7 +99,7 @@ def devices(usages: Mapping[str, Usage], *, stays_loaded: bool) -> str:
         rows.append(
             [device, *counts, *shares, *load, ", ".join(notes + ["retired"] * usage.retired)]
         )
-    return "\n".join([console.table(rows), *_advice(usages, stays_loaded)])
+    return "\n".join([console.table(rows), *learned, *_advice(usages, stays_loaded)])
 
 
 def _load(usage: Usage) -> tuple[str, str]:
@@ -122,7 +140,9 @@ def _advice(usages: Mapping[str, Usage], stays_loaded: bool) -> list[str]:
     if not (starting or other) and (measured := _gpu_advice(usages, stays_loaded)) is not None:
         return measured
     if starting and not stays_loaded:
-        return ["Most of the time went to starting: use fewer --shards, or --python to load once."]
+        spanned = any(usage.shards > usage.attempts for usage in usages.values())
+        ways = "--python" if spanned else "--shards-per-start auto, or --python"
+        return [f"Most of the time went to starting: use {ways} to load once."]
     if starting and workers == 1:
         return []
     if starting:
@@ -151,7 +171,9 @@ def recovered(failures: Sequence[Failure], explained: set[str]) -> list[str]:
     ][:_CAUSES_SHOWN]
 
 
-def unrecovered(job: Job, plan: Plan, failures: Sequence[Failure]) -> str:
+def unrecovered(
+    job: Job, plan: Plan, failures: Sequence[Failure], *, logs_stay: bool = True
+) -> str:
     """Each cause once, with the shards that it stopped and the end of one log."""
     paragraphs = []
     latest = {failure.shard: failure for failure in failures}
@@ -164,7 +186,9 @@ def unrecovered(job: Job, plan: Plan, failures: Sequence[Failure]) -> str:
             text += f"{first.cause.rstrip('.')}."
         if rest:
             text += f" The same happened to {console.shards(f.shard for f in rest)}."
-        if first.log and not first.bad_input:
+        if first.log_tail and not (first.bad_input or logs_stay):
+            text += f"\nIts log ends:\n{indent(first.log_tail, '  | ')}"
+        elif first.log and not first.bad_input and logs_stay:
             text += f"\nIts log is {job.logs / first.log}"
             text += f", which ends:\n{indent(first.log_tail, '  | ')}" if first.log_tail else ""
         if not first.bad_input and (remedy := faults.remedy(f"{first.cause}\n{first.log_tail}")):

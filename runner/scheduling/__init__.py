@@ -1,9 +1,9 @@
 """Which worker gets which shard, and what follows when one fails. No data pass through here.
 
 Read `seats` first: a seat is a place for one worker on one device. `pool` is the loop that fills
-the seats. It asks `claims` for a shard that no other run has, `retries` whom to blame for a
-failure, `stalls` how long to wait, and `batch_limits` what to do when memory runs out. `channel`
-starts a worker and carries its messages.
+the seats. It asks `claims` for a shard that no other run has, `spans` how many more a command
+should take with it, `retries` whom to blame for a failure, `stalls` how long to wait, and
+`batch_limits` what to do when memory runs out. `channel` starts a worker and carries its messages.
 
 Little is needed from outside. A worker gets a `Setup` and then a `Request` for each shard. It
 replies `Ready` once it has loaded, `Progress` and `BatchSize` now and then, and `Done` or `Failed`

@@ -8,10 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
+from gpushard.base import processes
 from gpushard.runner import messages
-from gpushard.runner.messages import Exited, Reply, Request, Setup
+from gpushard.runner.messages import Busy, Exited, Reply, Request, Setup
 
 _WAIT_SECONDS = 10
+_SAMPLE_SECONDS = 30.0
+_BUSY_SHARE = 0.02  # of one core; watching a command takes less
 _WORKER = "gpushard.runner.workers.main"
 
 
@@ -77,6 +80,14 @@ class LocalChannel:
                     deliver(messages.decode(line))
 
     def _reap(self, deliver: Callable[[Reply], None]) -> None:
+        """Until the worker ends, say now and then that it is using a CPU."""
+        used = 0.0
+        self._reader.join(_SAMPLE_SECONDS)
+        while self._reader.is_alive() and self._process.poll() is None:
+            before, used = used, processes.cpu_seconds(self._process.pid)
+            if abs(used - before) > _BUSY_SHARE * _SAMPLE_SECONDS:
+                deliver(Busy())
+            self._reader.join(_SAMPLE_SECONDS)
         status = self._process.wait()
         self._reader.join(1)
         deliver(Exited(status))

@@ -1,15 +1,18 @@
 """Which shard this run takes next, among other runs on the same job."""
 
 import math
+import os
 import random
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
 from gpushard.base import storage
 from gpushard.job import Generation, Job
+from gpushard.job.cover import alone
 from gpushard.job.leases import Lease, lease_seconds
 
 
@@ -72,18 +75,54 @@ class Claims:
         self.set_aside.remove(shard)
         return self._acquire(shard, Lease(self._job.claim(self._generation, shard)))
 
-    def release(self, shard: int, *, done: bool) -> None:
-        self._mine.pop(shard).release()
+    def extend(self, span: range) -> range:
+        """Claim as much of a span as is free, when its first shard has just been taken."""
+        lease = self._mine[span.start]
+        for shard in span[1:]:
+            if not self._free or self._free[0] != shard or self._results.has(alone(shard)):
+                return range(span.start, shard)
+            if not lease.extend_to(self._job.claim(self._generation, shard)):
+                return range(span.start, shard)
+            self._mine[self._free.popleft()] = lease
+        return span
+
+    def survey(self, first: int) -> tuple[int, list[int]]:
+        """How many shards are free, and how many each worker of the other runs holds."""
+        self.refresh()
+        self._begin_at(first)
+        held: Counter[int] = Counter()
+        with suppress(OSError), os.scandir(self._job.claims(self._generation)) as claims:
+            theirs = (one for one in claims if one.name.isdigit() and int(one.name) in self._theirs)
+            held.update(claim.inode() for claim in theirs)  # a span's claims are one file
+        return len(self._free), list(held.values())
+
+    def free_abandoned(self) -> None:
+        """Count as free the shards whose holders are dead, so that spans can reach over them."""
+        for shard, watch in list(self._theirs.items()):
+            if self._acquire(shard, watch.lease):
+                self._mine.pop(shard).release()
+                self._free.append(shard)
+        first = self._free[0] if self._free else 0
+        self._free = deque(sorted(self._free))
+        self._begin_at(first)
+
+    def release(self, span: range, *, done: bool) -> None:
+        """If it is not done, a single shard is set aside, and a longer span is taken next."""
+        self._mine[span.start].release()
+        for shard in span:
+            del self._mine[shard]
         if done:
-            self.unfinished.discard(shard)
+            self.unfinished.difference_update(span)
+        elif len(span) == 1:
+            self.set_aside.add(span.start)
         else:
-            self.set_aside.add(shard)
+            self._free.extendleft(reversed(span))
         for watch in self._theirs.values():  # only renewals from now on prove it alive
             watch.stamp, watch.renewed = None, False
 
     def release_all(self) -> None:
-        for shard in list(self._mine):
-            self.release(shard, done=False)
+        while self._mine:
+            self._mine.popitem()[1].release()
 
     def nothing_left(self) -> bool:
         return len(self.unfinished) == len(self.set_aside)
@@ -99,7 +138,9 @@ class Claims:
         """Learn from the job folder which shards are done, and which other runs hold."""
         # Claims first: a shard that is finished between the two listings is then seen as done.
         names = storage.names(self._job.claims(self._generation))
-        self.unfinished -= self._results.list().done.keys() - self._mine.keys()
+        listing = self._results.list()
+        self.unfinished |= listing.stranded
+        self.unfinished -= listing.done - self._mine.keys()
         self.set_aside &= self.unfinished
         waiting = self.unfinished - self.set_aside - self._mine.keys()
         self._theirs = {
@@ -130,7 +171,7 @@ class Claims:
             self._theirs.setdefault(shard, _Watch(lease))
             return False
         self._theirs.pop(shard, None)
-        if self._results.has(shard):
+        if self._results.has(alone(shard)):
             lease.release()
             self.unfinished.discard(shard)
             return False
@@ -154,6 +195,7 @@ class Claims:
         if now >= self._next_probe:
             for shard, watch in list(self._theirs.items()):
                 if self._acquire(shard, watch.lease):
+                    self.free_abandoned()
                     return shard
                 self._look_for_renewal(shard, watch)
             self._next_probe = self._clock() + self._probe_seconds

@@ -2,7 +2,6 @@
 
 import queue
 import signal
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,8 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from gpushard.base import console, errors, processes, storage
+from gpushard.base import errors, processes, storage
 from gpushard.job import Failure, Generation, Job, Receipt, generations
+from gpushard.job.cover import alone
 from gpushard.runner import causes, messages
 from gpushard.runner.messages import Exited, Failed, GpuLoad, Reply, Request, Setup
 from gpushard.runner.options import RunOptions
@@ -19,7 +19,8 @@ from gpushard.runner.scheduling.batch_limits import BatchLimits
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.retries import Retries
 from gpushard.runner.scheduling.seats import Attempt, Process, Seat
-from gpushard.runner.scheduling.stalls import Stalls
+from gpushard.runner.scheduling.spans import Peer, Spans
+from gpushard.runner.scheduling.stalls import Stalls, waking_clock
 
 _TICK_SECONDS = 0.1
 _RECENT_SECONDS = 0.25  # a worker that was heard from so lately is not worth a look at its log
@@ -48,9 +49,13 @@ class Observer(Protocol):
 
     def measured(self, seat: Seat, load: GpuLoad) -> None: ...
 
-    def finished(self, seat: Seat, shard: int, receipt: Receipt | None) -> None: ...
+    def finished(self, seat: Seat, receipt: Receipt) -> None: ...
 
     def failed(self, failure: Failure, *, explain: bool) -> None: ...
+
+    def halved(self, seat: Seat, span: range, cause: str) -> None: ...
+
+    def silent(self, warning: str) -> None: ...
 
     def retired(self, device: str, reason: str) -> None: ...
 
@@ -68,14 +73,16 @@ class Pool:
         work: Work,
         seats: list[Seat],
         claims: Claims,
+        spans: Spans,
         observer: Observer,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         self._work = work
         self._seats = seats
         self._claims = claims
         self._observer = observer
-        self._clock = clock
+        self._spans = spans
+        self._clock = clock or waking_clock()
         self._stalls = Stalls(work.options.stall_timeout)
         self._batch_limits = BatchLimits()
         self._replies: queue.SimpleQueue[tuple[Seat, Reply]] = queue.SimpleQueue()
@@ -85,6 +92,8 @@ class Pool:
 
     def run(self) -> None:
         try:
+            if self._spans.are_possible:
+                self._claims.free_abandoned()
             while self.step(_TICK_SECONDS):
                 pass
         finally:
@@ -103,40 +112,57 @@ class Pool:
         """Give work to every free seat. False when the run has no more to do."""
         hopeless, usable = self.retries.hopeless(), self.retries.usable()
         for seat in self._seats:
-            if seat.free and not seat.given_up and seat.device in usable and not hopeless:
-                shard = self._next_shard(seat.device)
-                if shard is not None:
-                    self._start(seat, shard)
+            may_work = not seat.given_up and seat.device in usable and not hopeless
+            if seat.free and may_work and (span := self._next_span(seat)):
+                self._start(seat, span)
         if not all(seat.free for seat in self._seats):
             return True
         if hopeless:
             return False
         if not all(map(self.retries.exhausted, self._claims.set_aside)):
             return True
-        if self._work.may_leave:
-            return not self._claims.rest_is_in_live_hands()
-        return not self._claims.nothing_left()
+        claims = self._claims
+        is_over = claims.rest_is_in_live_hands if self._work.may_leave else claims.nothing_left
+        if is_over():
+            claims.refresh()  # a span of another run may have displaced one of ours
+        return not is_over()
 
-    def _next_shard(self, device: str) -> int | None:
-        """A failed shard that may be tried on this device, or else a fresh one."""
-        retries, claims = self.retries, self._claims
+    def _next_span(self, seat: Seat) -> range | None:
+        """A failed shard that may be tried on this device, or else fresh ones."""
+        retries, claims, device = self.retries, self._claims, seat.device
         again = sorted(shard for shard in claims.set_aside if retries.may_retry(shard, device))
         for shard in again:
             # While nothing succeeds, a fresh shard says more than the same failure once more.
             if (not retries.streak or retries.is_new_to(shard, device)) and claims.retake(shard):
-                return shard
+                return alone(shard)
         fresh = claims.take()
         if fresh is not None:
-            return fresh
-        return next((s for s in again if s in claims.set_aside and claims.retake(s)), None)
+            return self._widen(seat, fresh)
+        return next((alone(s) for s in again if s in claims.set_aside and claims.retake(s)), None)
 
-    def _start(self, seat: Seat, shard: int) -> None:
-        work = self._work
+    def _widen(self, seat: Seat, first: int) -> range:
+        span = self._spans.longest(first, seat.device)
+        if len(span) > 1 and self._spans.adapts:
+            free, theirs = self._claims.survey(first)
+            now, usable = self._clock(), self.retries.usable()
+            peers = [Peer(None, held / 2, 0) for held in theirs]  # taken to be halfway
+            peers += [
+                Peer(s.device, len(a.span), now - a.began_at)
+                if (a := s.attempt)
+                else Peer(s.device)
+                for s in self._seats
+                if s is not seat and not s.given_up and s.device in usable
+            ]
+            span = span[: self._spans.share(seat.device, free + 1, peers)]
+        return self._claims.extend(span)
+
+    def _start(self, seat: Seat, span: range) -> None:
+        work, now = self._work, self._clock()
         process = seat.process = seat.process or self._launch(seat)
-        own_log = None if work.stays_loaded else work.job.shard_log(shard, processes.unique())
+        own_log = None if work.stays_loaded else work.job.shard_log(span, processes.unique())
         size = 0 if own_log else _size(process.log)
-        seat.attempt = Attempt(shard, own_log or process.log, size, size, self._clock())
-        process.channel.send(Request(shard, str(own_log) if own_log else None))
+        seat.attempt = Attempt(span, own_log or process.log, size, size, now, now)
+        process.channel.send(Request(span.start, str(own_log) if own_log else None, len(span)))
 
     def _launch(self, seat: Seat) -> Process:
         log = self._work.job.worker_log(seat.number, processes.unique())
@@ -182,6 +208,10 @@ class Pool:
                 process.has_results = process.has_results or reply.started
             case GpuLoad() if attempt:
                 self._observer.measured(seat, reply)
+                if reply.busy:
+                    attempt.busy_at = now
+            case messages.Busy() if attempt:
+                attempt.busy_at = now
             case messages.BatchSize(size, halved):
                 process.batch_size = size
                 if halved:
@@ -191,7 +221,10 @@ class Pool:
             case messages.Done(receipt) if attempt:
                 self._succeed(seat, attempt, Receipt(**receipt) if receipt else None)
             case messages.Failed() if attempt:
-                if reply.error in _FATAL or (reply.error == "InputError" and not process.ready):
+                lacks_room = reply.error == "StorageError" and len(attempt.span) > 1
+                if (reply.error in _FATAL and not lacks_room) or (
+                    reply.error == "InputError" and not process.ready
+                ):
                     raise getattr(errors, reply.error)(reply.cause)
                 if not process.ready or reply.error is None:
                     seat.close(at_once=True)  # after a CUDA error, the process is of no more use
@@ -211,11 +244,13 @@ class Pool:
 
     def _succeed(self, seat: Seat, attempt: Attempt, receipt: Receipt | None) -> None:
         self._release(seat, attempt, done=True)
-        self._observer.finished(seat, attempt.shard, receipt)
         if receipt:
+            self._observer.finished(seat, receipt)
             self._work.on_result(receipt)
             self._batch_limits.succeeded()
-            self._stalls.finished(receipt.seconds)
+            seconds = min(receipt.seconds, self._clock() - attempt.began_at)  # less a suspension
+            self._spans.finished(receipt, seat.device, seconds)
+            self._stalls.finished(seconds / receipt.shards)
             for device in self.retries.succeeded(attempt.shard, seat.device):
                 self._observer.retired(device, "shards that failed there succeeded elsewhere")
                 for other in self._seats:
@@ -225,7 +260,7 @@ class Pool:
     def _died(self, seat: Seat, attempt: Attempt, process: Process, status: int) -> None:
         """A worker ended in mid-shard. It may have published the result just before."""
         tail = causes.log_tail(attempt.log if process.ready else process.log, attempt.log_start)
-        if self._work.generation.results(self._work.job).has(attempt.shard):
+        if self._work.generation.results(self._work.job).has(attempt.span):
             self._succeed(seat, attempt, None)
         elif (
             causes.may_lack_memory(status, tail)
@@ -240,6 +275,12 @@ class Pool:
     def _fail(self, seat: Seat, attempt: Attempt, process: Process, failed: Failed) -> None:
         if causes.is_crowded_out(failed, loaded=process.ready) and self._give_up(seat):
             self._release(seat, attempt, done=False)
+            return
+        self._spans.failed(attempt.span)
+        if len(attempt.span) > 1:  # no shard is to blame yet
+            _remove_if_empty(attempt.log)
+            self._release(seat, attempt, done=False)
+            self._observer.halved(seat, attempt.span, failed.cause)
             return
         log = attempt.log if process.ready else process.log
         work, bad_input = self._work, failed.error == "InputError"
@@ -270,7 +311,7 @@ class Pool:
 
     def _release(self, seat: Seat, attempt: Attempt, *, done: bool) -> None:
         seat.attempt = None
-        self._claims.release(attempt.shard, done=done)
+        self._claims.release(attempt.span, done=done)
 
     def _check(self) -> None:
         """Do what is due: replies that were held back, stalls, and a look for a restart."""
@@ -304,15 +345,10 @@ class Pool:
         if stays_loaded and (size := _size(attempt.log)) != attempt.log_size:
             attempt.log_size, attempt.active_at = size, now
         started = process.has_results if stays_loaded else attempt.progress.started
-        limit = self._stalls.limit(
-            attempt.shard, started=started, loading=stays_loaded and not started
-        )
-        if now - attempt.active_at > limit:
-            attempt.verdict = (
-                f"the worker stalled: no batch finished and neither output nor log grew for "
-                f"{console.duration(limit)}. If it is only slow, raise --stall-timeout"
-            )
-            self._stalls.stalled(attempt.shard)
+        loading = stays_loaded and not started
+        if warning := self._stalls.judge(attempt, now, started=started, loading=loading):
+            self._observer.silent(warning)
+        if attempt.verdict:
             seat.close(at_once=True)
 
     def shut_down(self) -> None:

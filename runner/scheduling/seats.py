@@ -1,5 +1,6 @@
 """The state of one worker's place in the pool."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,15 +14,22 @@ Launcher = Callable[[Setup, Callable[[Reply], None]], Channel]
 
 @dataclass
 class Attempt:
-    """An attempt at a shard that is in flight."""
+    """An attempt at a shard, or at a span of them, that is in flight."""
 
-    shard: int
+    span: range
     log: Path
     log_start: int  # the log's size when the attempt began
     log_size: int  # and when it was last looked at
+    began_at: float
     active_at: float  # the time of the last sign of life
+    busy_at: float = -math.inf  # and when it last used a CPU or GPU
+    warned: bool = False  # whether the user has been told of its silence
     progress: Progress = field(default_factory=Progress)
     verdict: str | None = None  # why the pool ended it
+
+    @property
+    def shard(self) -> int:
+        return self.span.start
 
 
 @dataclass

@@ -1,12 +1,32 @@
 """How long a worker may be silent. No I/O."""
 
 import math
+import time
 from collections import Counter
+from collections.abc import Callable
 
-_FLOOR_SECONDS = 120.0
+from gpushard.base import console
+from gpushard.runner.scheduling.seats import Attempt
+
+_IDLE_SECONDS = 1800.0
+_LOAD_SECONDS = 3600.0
+_BUSY_SECONDS = 6 * 3600.0
 _LONGEST_SHARDS = 10
 _START_FACTOR = 5
-_LOAD_SECONDS = 3600.0
+_LONGEST_TICK_SECONDS = 1.0
+
+
+def waking_clock() -> Callable[[], float]:
+    """A clock that stands still while the run is suspended. It must be read often."""
+    last = now = time.monotonic()
+
+    def read() -> float:
+        nonlocal last, now
+        real = time.monotonic()
+        last, now = real, now + min(real - last, _LONGEST_TICK_SECONDS)
+        return now
+
+    return read
 
 
 class Stalls:
@@ -16,20 +36,46 @@ class Stalls:
         self._stalled: Counter[int] = Counter()
 
     def finished(self, seconds: float) -> None:
+        """`seconds` is what one shard took."""
         self._longest = max(seconds, self._longest or 0.0)
 
-    def stalled(self, shard: int) -> None:
-        self._stalled[shard] += 1
+    def judge(self, attempt: Attempt, now: float, *, started: bool, loading: bool) -> str | None:
+        """Give a stalled attempt its verdict. Returns a warning, once, for one that is halfway.
 
-    def limit(self, shard: int, *, started: bool, loading: bool) -> float:
-        """`started`: there are results. `loading`: a model is yet to finish its first batch."""
-        factor = 1 if started else _START_FACTOR
+        `started` says that there are results, and `loading` that a model is yet to finish a batch.
+        """
+        silent, idle = now - attempt.active_at, now - max(attempt.active_at, attempt.busy_at)
+        most_silent, most_idle = self._limits(attempt.span, started, loading)
+        if silent > most_silent or idle > most_idle:
+            self._stalled[attempt.shard] += 1
+            attempt.verdict = (
+                "the worker stalled: no batch finished and neither output nor log grew for "
+                f"{console.duration(silent)}{', and it was idle' if idle > most_idle else ''}. "
+                "If it is only slow, raise --stall-timeout"
+            )
+        elif self._timeout is None and not attempt.warned:
+            if idle > most_idle / 2:
+                fate = f"and idle. It is ended after {console.duration(most_idle)}"
+            elif most_silent == math.inf and silent > _IDLE_SECONDS / 2:
+                fate = "but busy. It is not ended, as no shard has shown how long one takes"
+            elif silent > most_silent / 2:
+                fate = f"but busy. It is ended after {console.duration(most_silent)}"
+            else:
+                return None
+            attempt.warned = True
+            return (
+                f"the worker on {console.shards(attempt.span)} has for {console.duration(silent)} "
+                f"been silent {fate}. --stall-timeout sets another limit."
+            )
+        return None
+
+    def _limits(self, span: range, started: bool, loading: bool) -> tuple[float, float]:
+        """How long an attempt may be silent, and how long both silent and idle."""
+        factor = len(span) * (1 if started else _START_FACTOR)
         if self._timeout is not None:
-            return self._timeout * factor if self._timeout else math.inf  # 0 stands for never
-        if self._longest is None:
-            return math.inf  # nothing to go by
-        usual = max(_FLOOR_SECONDS, _LONGEST_SHARDS * self._longest)
-        # Doubled after each stall, in case the shard is only slow.
-        return max(usual * factor, _LOAD_SECONDS if loading else 0) * float(
-            2 ** self._stalled[shard]
-        )
+            return self._timeout * factor or math.inf, math.inf  # 0 stands for never
+        usual = _LONGEST_SHARDS * factor * (self._longest or 0.0)
+        idle = _LOAD_SECONDS if loading or self._longest is None else _IDLE_SECONDS
+        busy = math.inf if self._longest is None else _BUSY_SECONDS
+        patience = float(2 ** self._stalled[span.start])  # in case the shard is only slow
+        return max(usual, busy) * patience, max(usual, idle) * patience

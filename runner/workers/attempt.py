@@ -5,7 +5,7 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -36,15 +36,19 @@ class Worker(Protocol):
 
     note: str  # for the user, about how it computes
 
-    def process(self, request: Request, result: Path) -> Outcome:
-        """Write a result that meets --expect, or raise."""
+    def process(self, context: Context, request: Request, result: Path) -> Outcome:
+        """Write a result that meets --expect, or raise.
+
+        The context's source reads the request's whole span as one shard.
+        """
 
 
 def attempt(context: Context, worker: Worker, request: Request) -> Receipt | None:
     """Make a shard's result and publish it. None if another run published the shard first."""
-    results, shard = context.results, request.shard
+    results, shard, span = context.results, request.shard, request.span
+    context = replace(context, source=context.source.over(span))
     began = time.perf_counter()
-    result = results.job.result(results.number, shard, f"{context.owner}-{secrets.token_hex(4)}")
+    result = results.job.result(results.number, span, f"{context.owner}-{secrets.token_hex(4)}")
     try:
         outcome = _process(context, worker, request, result)
         with storage_errors(results.path):
@@ -55,6 +59,7 @@ def attempt(context: Context, worker: Worker, request: Request) -> Receipt | Non
                 file.check()
             receipt = Receipt(
                 shard=shard,
+                shards=len(span),
                 generation=context.setup.generation,
                 file=result.name,
                 size=size,
@@ -64,14 +69,14 @@ def attempt(context: Context, worker: Worker, request: Request) -> Receipt | Non
                 seconds=time.perf_counter() - began,
                 **vars(outcome),
             )
-            if not receipt.fits_format_1:
-                plan.raise_format(results.job)
+            if receipt.format > 1:
+                plan.raise_format(results.job, receipt.format)
             if results.publish(receipt):
                 return receipt
     except BaseException:
-        results.remove_unless_published(shard, result)
+        results.remove_unless_published(span, result)
         _check_unchanged(context, shard)  # a change explains a failure better than its symptom
-        if results.has(shard):
+        if results.has(span):
             return None
         raise
     storage.remove(result)
@@ -87,7 +92,7 @@ def _process(context: Context, worker: Worker, request: Request, result: Path) -
     for last_round in (False, True):
         stamps = {file.name: file.stamp_now() for file in context.files if file.role == "data"}
         try:
-            outcome = worker.process(request, result)
+            outcome = worker.process(context, request, result)
         finally:
             for file in context.files:
                 if (

@@ -1,4 +1,4 @@
-"""The worker kind that runs a command once for each shard."""
+"""The worker kind that runs a command once for each shard, or for each span of shards."""
 
 import os
 import re
@@ -8,10 +8,11 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePath
 from typing import IO
 
@@ -41,6 +42,8 @@ def describe(worker: WorkerSpec) -> Description:
         gathers="output_dir" in uses,
         header_declared=worker.options(CommandOptions).output_header is not None,
         needs_scratch="input" in uses,
+        shards_per_start=worker.options(CommandOptions).shards_per_start,
+        may_span=not uses & {"shard", "output_dir"},
     )
 
 
@@ -74,8 +77,8 @@ class Command:
         guardian.adopt_orphans()
         storage.sweep(context.scratch.parent)
 
-    def process(self, request: Request, result: Path) -> Outcome:
-        context, index = self._context, request.shard
+    def process(self, context: Context, request: Request, result: Path) -> Outcome:
+        index = request.shard
         log = Path(request.log or os.devnull)
         workshop = result.with_name(f"{result.name}.part")  # also takes a tool's side files
         name, suffix = context.source.output_name(index), self._options.output_suffix
@@ -92,13 +95,14 @@ class Command:
             if any(name.startswith("input") for name in asked) or not (
                 asked or context.source.streams
             ):
-                self._stage(index, staged_at, tally)
+                _stage(context, index, staged_at, tally)
                 own["input"] = str(staged_at)
             values |= own
             staged = time.perf_counter()
             with storage_errors(context.results.path):
                 (output if self._gathers else workshop).mkdir(parents=True)
-                starting = self._execute(index, values, output, log, tally, piped=not asked)
+                stream = None if asked else partial(context.source.stream, index, tally)
+                starting = self._execute(values, output, log, stream)
                 ended = time.perf_counter()
                 outcome = output_checks.examine(
                     output, context, index, tally, gathers=self._gathers
@@ -120,32 +124,17 @@ class Command:
         # Pasted into a shell's script, a name like `$(x) y.tsv` would be run.
         return re.sub(r"[^\w.+-]", "_", name) if self._in_shell else name
 
-    def _stage(self, index: int, path: Path, tally: Tally) -> None:
-        context = self._context
-        try:
-            context.scratch.mkdir(mode=0o700)
-            needed, free = context.source.staged_bytes(index), shutil.disk_usage(path.parent).free
-            if needed > free:
-                raise OSError(f"{console.size(needed)} are needed, {console.size(free)} free")
-            context.source.stage(index, path, tally, lambda: context.reply(Progress()))
-        except OSError as error:
-            raise StorageError(
-                f"Cannot copy a shard into {context.scratch.parent} for {{input}}: {error}. Name "
-                "a larger folder with --scratch, or split into smaller shards."
-            ) from error
-
     def _execute(
         self,
-        index: int,
         values: dict[str, str],
         output: Path,
         log: Path,
-        tally: Tally,
-        *,
-        piped: bool,
+        stream: Callable[[], Iterator[bytes]] | None,
     ) -> float:
-        """Returns how long the command took to start, as far as can be told."""
-        context = self._context
+        """Returns how long the command took to start, as far as can be told.
+
+        With `stream`, the shard goes to standard input: from that, unless it has been staged.
+        """
         words = [
             PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]), word)
             for word in self._options.command
@@ -154,8 +143,8 @@ class Command:
             errors = stack.enter_context(open(log, "ab"))
             named = self._uses & {"output", "output_dir"}
             results = errors if named else stack.enter_context(open(output, "wb"))
-            given: int | IO[bytes] = subprocess.PIPE if piped else subprocess.DEVNULL
-            if piped and "input" in values:
+            given: int | IO[bytes] = subprocess.PIPE if stream else subprocess.DEVNULL
+            if stream and "input" in values:
                 given = stack.enter_context(open(values["input"], "rb"))
             try:
                 process = subprocess.Popen(
@@ -172,8 +161,8 @@ class Command:
                 ) from error
             threads = stack.enter_context(ThreadPoolExecutor(2))
             fed = [0]
-            feeding = process.stdin and threads.submit(
-                _feed, context.source.stream(index, tally), process.stdin, fed
+            feeding = (
+                stream and process.stdin and threads.submit(_feed, stream(), process.stdin, fed)
             )
             ended = threading.Event()
             threads.submit(process.wait).add_done_callback(lambda _: ended.set())
@@ -219,6 +208,20 @@ class Command:
                 "the command exited while a background process was still writing its output; "
                 "make it wait for that process"
             )
+
+
+def _stage(context: Context, index: int, path: Path, tally: Tally) -> None:
+    try:
+        context.scratch.mkdir(mode=0o700)
+        needed, free = context.source.staged_bytes(index), shutil.disk_usage(path.parent).free
+        if needed > free:
+            raise OSError(f"{console.size(needed)} are needed, {console.size(free)} free")
+        context.source.stage(index, path, tally, lambda: context.reply(Progress()))
+    except OSError as error:
+        raise StorageError(
+            f"Cannot copy a shard into {context.scratch.parent} for {{input}}: {error}. Name "
+            "a larger folder with --scratch, or split into smaller shards."
+        ) from error
 
 
 def _feed(blocks: Iterator[bytes], pipe: IO[bytes], fed: list[int]) -> None:

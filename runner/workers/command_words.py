@@ -59,9 +59,7 @@ def files(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Itera
             elif _is_script(path):
                 found += [WorkerFile.of(word, [path]), *_called(path, worker)]
             elif word not in logs:
-                found += _data(word, worker.path(_expanded(word, worker)), worker)
-                for part in models.other_files(path):
-                    found += _data(os.path.relpath(part, worker.directory), part, worker)
+                found += data_files(word, worker)
     for flag, name in pairwise(words):
         for path in imports.source_of(name, [worker.path("")]) if flag == "-m" else ():
             found.append(
@@ -69,6 +67,16 @@ def files(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Itera
             )
             found += imports.watched(path, worker)
     return iter(found)
+
+
+def data_files(word: str, worker: WorkerSpec) -> list[WorkerFile]:
+    """The file that a word names, if any, and the files that belong to it as a model."""
+    found = []
+    with suppress(OSError, ValueError):
+        found += _data(word, worker.path(_expanded(word, worker)), worker)
+        for part in models.other_files(worker.path(word)) if word.strip("./") else ():
+            found += _data(os.path.relpath(part, worker.directory), part, worker)
+    return found
 
 
 def _expanded(word: str, worker: WorkerSpec) -> str:

@@ -84,7 +84,7 @@ def fork_guarded(requests: int, replies: int, death: int, clean_up: Callable[[],
     status = _watch(worker, run, requests, wake)
     end_descendants()
     clean_up()
-    _exit_as(status)
+    exit_as(status)
 
 
 def _watch(worker: int, run: int, requests: int, wake: int) -> int:
@@ -108,7 +108,8 @@ def _watch(worker: int, run: int, requests: int, wake: int) -> int:
             return -signal.SIGTERM
 
 
-def _exit_as(status: int) -> NoReturn:
+def exit_as(status: int) -> NoReturn:
+    """End with this exit status, or by the signal that it is the negative of."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):  # SIGKILL has no handler to reset

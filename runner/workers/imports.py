@@ -3,7 +3,7 @@
 import ast
 import os
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -29,6 +29,14 @@ def watched(script: Path, worker: WorkerSpec) -> Iterator[WorkerFile]:
             if module not in found and not _is_installed(module) and len(found) < _MOST_FILES:
                 found.append(module)
                 yield WorkerFile.of(os.path.relpath(module, script.parent), [module], role="code")
+
+
+def own_files(modules: Iterable[Path], worker: WorkerSpec) -> Iterator[WorkerFile]:
+    """Those of the modules that are not installed, with what they import."""
+    for path in modules:
+        if path.is_file() and not _is_installed(path):
+            yield WorkerFile.of(os.path.relpath(path, worker.directory), [path], role="code")
+            yield from watched(path, worker)
 
 
 def source_of(name: str, roots: Sequence[Path]) -> Iterator[Path]:

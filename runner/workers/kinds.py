@@ -5,17 +5,20 @@ matters of them into the identity: a file's content, for example, and not its na
 """
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import Flag, Options, Value, flag
-from gpushard.job import WorkerSpec
+from gpushard.job import Job, WorkerSpec
 from gpushard.job.worker_spec import Saved, WorkerOptions
 from gpushard.models import kinds as models
 from gpushard.models.options import ColumnOptions
+from gpushard.runner.scheduling.spans import AUTO
+from gpushard.runner.workers import params
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.files import WorkerFile
 
@@ -29,6 +32,8 @@ class Description:
     gathers: bool = False  # whether each result is a folder of files
     header_declared: bool = False  # whether the user said how many header lines a result has
     needs_scratch: bool = False  # whether it asks for a copy of each shard
+    shards_per_start: int | str | None = None  # as the user gave it
+    may_span: bool = False  # whether nothing in its words ties it to single shards
 
 
 class WorkerModule(Protocol):
@@ -60,11 +65,27 @@ class WorkerKind:
         return getattr(worker.options(self.options[0]), self.selector.name)
 
 
+def _command_line(flag: str, given: object) -> str | None:
+    if isinstance(given, list | tuple):
+        return shlex.join(map(str, given)) or None
+    return flags.text(flag, given) or None
+
+
 @dataclass(frozen=True)
 class PythonOptions(Options):
     heading = "Worker"
     python: str | None = flag(
         Value("FILE.py:NAME"), "A function or class to call with each batch.", changes_results=False
+    )
+    params: tuple[str, ...] = flag(
+        Value("NAME=VALUE", params.read, repeated=True),
+        "A keyword argument for it, read as JSON where that parses. Repeat for more.",
+        default=(),
+        called="param",
+    )
+    interpreter: str | None = flag(
+        Value("PYTHON", _command_line),
+        "Another Python for it: an executable, an environment's folder, or a command line.",
     )
 
     def __post_init__(self) -> None:
@@ -76,6 +97,14 @@ def _words(_flag: str, given: Iterable[object]) -> tuple[str, ...]:
     if isinstance(given, str):
         raise UsageError("The command is run without a shell, so give it as a list of words.")
     return tuple(map(str, given))
+
+
+def _auto_or_number(flag: str, given: object) -> int | str:
+    if given == AUTO:
+        return AUTO
+    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", str(given)):
+        raise UsageError(f"{flag} takes auto or a whole number from 1, not {given!r}.")
+    return int(str(given))
 
 
 @dataclass(frozen=True)
@@ -93,6 +122,12 @@ class CommandOptions(Options):
     )
     output_suffix: str | None = flag(
         Value("SUFFIX"), "The suffix of {output}; by default the input's."
+    )
+    shards_per_start: int | str | None = flag(
+        Value("auto|N", _auto_or_number),
+        "Consecutive shards that one start takes. By default auto where that is safe, else 1.",
+        changes_results=False,
+        harmless=1,
     )
 
     def __post_init__(self) -> None:
@@ -144,6 +179,8 @@ def kind_of(worker: WorkerSpec) -> WorkerKind:
     if stray := flags.foreign(worker.groups, (WorkerOptions, *found[0].options)):
         takers = " or ".join(kind.title for kind in KINDS if stray[1] in kind.options)
         raise UsageError(f"{stray[0].spelled} applies only to {takers}.")
+    if worker.common.skip_bad and not found[0].stays_loaded:
+        raise UsageError("--skip-bad applies only to --model or --python.")
     return found[0]
 
 
@@ -160,5 +197,5 @@ def label(worker: WorkerSpec) -> str:
     )
 
 
-def restore(saved: Saved) -> WorkerSpec:
-    return WorkerSpec.from_json(saved, OPTIONS)
+def restore(saved: Saved, job: Job | None = None) -> WorkerSpec:
+    return replace(WorkerSpec.from_json(saved, OPTIONS), job=job)

@@ -70,7 +70,8 @@ def start(
 ) -> tuple[Context, Worker] | None:
     """Load the worker, and tell the run how that went. None if it failed."""
     try:
-        job, spec = Job(Path(setup.job)), kinds.restore(setup.worker)
+        job = Job(Path(setup.job))
+        spec = kinds.restore(setup.worker, job)
         kind = kinds.kind_of(spec)
         os.environ.update({**kind.variables, **os.environ})
         with storage_errors(setup.job):

@@ -1,14 +1,11 @@
 """The --python worker: import a user's function or class, and take its results."""
 
-import importlib
 import importlib.util
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from functools import partial
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from gpushard.base import AttemptError, UsageError
@@ -18,10 +15,12 @@ from gpushard.interfaces.engine import ArrayResults, BatchResults, Engine, NoRes
 from gpushard.interfaces.source import Batch, Rows, Source
 from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
-from gpushard.runner.workers import imports, resident
+from gpushard.runner.workers import command_words, functions, imports, interpreter, params, resident
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.files import WorkerFile
+from gpushard.runner.workers.guest import loading
 from gpushard.runner.workers.kinds import Description, PythonOptions
+from gpushard.runner.workers.naming import Naming
 from gpushard.runner.workers.returned_rows import RowTaker
 
 _SCRIPT = "the script"
@@ -29,15 +28,35 @@ _COLUMN_BATCH = 4096  # a row of numbers is small, and each call has its cost
 
 
 def describe(worker: WorkerSpec) -> Description:
-    target, name = _names(worker)
-    return Description({"the function": name}, looked_up=None if _is_file(target) else _SCRIPT)
+    (target, name), guest = _names(worker), worker.options(PythonOptions).interpreter
+    if digest := functions.digest_in(target):
+        if guest:
+            raise UsageError("With --interpreter, name the worker as FILE.py:NAME or MODULE:NAME.")
+        return Description({"the function": name, "its code with what it captures": digest})
+    if loading.is_file(target):
+        return Description({"the function": name})
+    if guest:
+        return Description({"the function": name, "the module": target})
+    return Description({"the function": name}, looked_up=_SCRIPT)
 
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
-    if look_up or not describe(worker).looked_up:
+    options = worker.options(PythonOptions)
+    if options.interpreter and look_up:
+        interpreter.command(worker, options.interpreter)
+    if saved := _saved(worker):
+        yield from imports.own_files(map(Path, functions.about(saved)["modules"]), worker)
+    elif options.interpreter and not loading.is_file(_names(worker)[0]):
+        yield from imports.own_files(
+            imports.source_of(_names(worker)[0], [worker.path("")]), worker
+        )
+    elif look_up or not describe(worker).looked_up:
         script = _source_file(worker)
         yield WorkerFile.of(_SCRIPT, [script])
         yield from imports.watched(script, worker)
+    for value in params.values(options.params).values():
+        for word in value if isinstance(value, list) else [value]:
+            yield from command_words.data_files(word, worker) if isinstance(word, str) else ()
 
 
 def start(context: Context) -> Worker:
@@ -69,13 +88,16 @@ class Function(Engine):
             self._read = partial(columns.typed, given=given, kept=self._kept)
             self.default_batch_size = _COLUMN_BATCH
         self._call = _load(worker)
+        # It may change its batch, fail, and be called again with half. A guest has its own copy.
+        self._copy = (lambda data: data) if isinstance(self._call, interpreter.Guest) else _snapshot
+        self._naming = Naming()
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         return self._read(index, size)
 
     def compute(self, batch: Batch, size: int) -> BatchResults:
         """Results are taken at once, as the function may reuse their buffer in its next call."""
-        returned = self._call(batch.data if batch.fit else _copy(batch.data))
+        returned = self._call(batch.data if batch.fit else _given(batch.data, self._copy))
         if batch.fit:
             import numpy as np
 
@@ -105,6 +127,9 @@ class Function(Engine):
             return self._with_kept(ArrayResults({}, len(results)), batch)
         take = returned_columns.of_dicts if are_dicts else returned_columns.of_rows
         return self._with_kept(take(results), batch)
+
+    def names_records(self, batch: Batch, results: BatchResults) -> bool:
+        return self._naming.seen(batch, results)
 
     def _with_kept(self, results: ArrayResults, batch: Batch) -> ArrayResults:
         for column in () if self._allow_nan else results.columns.values():
@@ -139,11 +164,10 @@ def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
     return columns
 
 
-def _copy(data: Any) -> Any:
-    """The function may change its batch, then run out of memory and be called again with half."""
+def _given(data: Any, copy: Callable[[Any], Any]) -> Any:
     if not isinstance(data, dict):
-        return data.copy()
-    return {name: array.copy() for name, array in data.items() if not isinstance(name, Kept)}
+        return copy(data)
+    return {name: copy(array) for name, array in data.items() if not isinstance(name, Kept)}
 
 
 def _snapshot(result: Any) -> Any:
@@ -151,45 +175,30 @@ def _snapshot(result: Any) -> Any:
 
 
 def _load(worker: WorkerSpec) -> Callable[[Any], Any]:
-    target, name = _names(worker)
-    if _is_file(target):
-        module = _import_file(worker.path(target))
-    else:
-        sys.path.insert(0, worker.directory)
-        module = importlib.import_module(target)
-    if not hasattr(module, name):
-        defined = [
-            key
-            for key, value in vars(module).items()
-            if callable(value) and getattr(value, "__module__", None) == module.__name__
-        ]
-        raise UsageError(
-            f"--python: {target} has no {name}. It defines {', '.join(defined) or 'no function'}."
+    (target, name), options = _names(worker), worker.options(PythonOptions)
+    given = params.values(options.params)
+    if options.interpreter:
+        return interpreter.Guest(
+            worker, options.interpreter, target=target, name=name, params=given
         )
-    found = getattr(module, name)
-    call: Callable[[Any], Any] = found() if isinstance(found, type) else found
-    if not callable(call):
-        raise UsageError(f"--python: {name} must be a function, or a class with __call__.")
-    return call
+    try:
+        saved = _saved(worker)
+        found = functions.load(saved) if saved else loading.find(target, name, worker.directory)
+        return loading.ready(found, name, given)
+    except loading.MisnamedError as error:
+        raise UsageError(str(error)) from None
 
 
-def _import_file(path: Path) -> ModuleType:
-    """As `python FILE` would run it, but not as __main__."""
-    name = path.stem if path.stem not in sys.modules else f"worker_{path.stem}"
-    spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.resolve().parent))
-    sys.argv[:] = [str(path)]
-    # Compiled afresh: cached bytecode misses an edit of the same length within one second.
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    return module
+def _saved(worker: WorkerSpec) -> Path | None:
+    """Where the job keeps a worker that was given as an object."""
+    digest = functions.digest_in(_names(worker)[0])
+    return worker.job.function(digest) if digest and worker.job else None
 
 
 def _source_file(worker: WorkerSpec) -> Path:
     """The source of a --python worker, found without running any of it."""
     target, _ = _names(worker)
-    if _is_file(target):
+    if loading.is_file(target):
         if not worker.path(target).is_file():
             raise UsageError(f"--python: the file {worker.path(target)} does not exist.")
         return worker.path(target)
@@ -212,7 +221,3 @@ def _names(worker: WorkerSpec) -> tuple[str, str]:
     """The file or module, and the function or class in it."""
     target, _, name = (worker.options(PythonOptions).python or "").rpartition(":")
     return target, name
-
-
-def _is_file(target: str) -> bool:
-    return target.endswith(".py") or os.sep in target

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,19 @@ from gpushard.base import AttemptError, Error, storage_errors
 from gpushard.base.console import count
 from gpushard.interfaces.engine import Engine
 from gpushard.interfaces.source import Batch, Source
-from gpushard.job import Outcome, WorkerSpec, skipped
+from gpushard.job import Outcome, WorkerSpec, remarks, skipped
 from gpushard.models.runtimes import faults
 from gpushard.runner.messages import BatchSize, Progress, Request
 from gpushard.runner.workers import pipeline
 from gpushard.runner.workers.attempt import Context
+from gpushard.runner.workers.bad_records import LEFT_OUT, Sieve
 from gpushard.runner.workers.result_writer import ResultWriter
+
+_OTHER_SHARDS = 16
 
 
 def start(context: Context, load: Callable[[WorkerSpec, Source], Engine]) -> "Resident":
+    context.source.isolates = context.worker.common.skip_bad > 0
     try:
         return Resident(context, load(context.worker, context.source))
     finally:
@@ -40,10 +45,15 @@ class Resident:
         self._writing = ThreadPoolExecutor(1)
         self._computing = 0.0
         self._largest = 0
+        self._most_skipped = context.worker.common.skip_bad
+        self._sieve = Sieve(self._call, self._most_skipped)
+        self._tickets = skipped.Tickets(context.results, self._most_skipped)
+        self._names_records = False
 
-    def process(self, request: Request, result: Path) -> Outcome:
+    def process(self, context: Context, request: Request, result: Path) -> Outcome:
         records = blank_lines = 0
         waiting = self._computing = 0.0
+        self._sieve.begin()
         batches = pipeline.ahead(self._read(request.shard), self._reading)
         with (
             closing(ResultWriter(result)) as writer,
@@ -53,19 +63,24 @@ class Resident:
             asked = time.perf_counter()
             for batch in batches:
                 waiting += time.perf_counter() - asked
-                for part, computed in self._compute(batch):
-                    later(self._write, writer, part, computed)
+                for part, computed in self._compute(batch, records):
+                    if computed is not LEFT_OUT:
+                        later(self._write, writer, part, computed)
                     records += part.count
-                    self._context.reply(Progress(batch.progress, records, started=True))
+                    context.reply(Progress(batch.progress, records, started=True))
                 blank_lines += batch.blank_lines
                 asked = time.perf_counter()
-        if self._expect == "nonempty" and not writer.count:
+                if self._sieve.is_full:
+                    break
+        with storage_errors(result.parent):
+            counts = remarks.save(context.results, request.shard, self._engine.remarks())
+            self._sieve.finish(self._elsewhere(request.shard))
+            self._tickets.take(request.shard, skips := self._sieve.skips)
+        if self._expect == "nonempty" and not writer.count and not skips:
             raise AttemptError(
                 f"the worker gave 0 results for {count(records, 'record')}. "
                 "If a shard may rightly give nothing, say --expect any"
             )
-        with storage_errors(result.parent):
-            counts = skipped.save(self._context.results, request.shard, self._engine.remarks())
         return Outcome(
             writer.kind,
             self._expect,
@@ -76,45 +91,76 @@ class Resident:
             computing_seconds=self._computing,
             remarks=counts,
             details=writer.details,
+            skipped=[list(skip) for skip in skips],
+            names_records=bool(skips) and self._names_records,
         )
+
+    def _elsewhere(self, index: int) -> Iterator[Batch]:
+        """The first record of some other shards."""
+        shards = len(self._context.source.plan.shards)
+        for other in sorted(
+            {shards * step // _OTHER_SHARDS for step in range(_OTHER_SHARDS)} - {index}
+        ):
+            yield from (batch.part(0, 1) for batch in islice(self._engine.batches(other, 1), 1))
+
+    def _call(self, batch: Batch) -> Any:
+        """With --skip-bad the results are finished at once, as that may show a record to be bad."""
+        computed = self._engine.compute(batch, self._size)
+        if self._most_skipped:
+            computed = self._engine.finish(batch, computed)
+            self._names_records = self._engine.names_records(batch, computed)
+        return computed
 
     def _read(self, index: int) -> Iterator[Batch]:
         with storage_errors(self._context.source.plan.place(index)):
             yield from self._engine.batches(index, self._size)
 
-    def _compute(self, batch: Batch) -> Iterator[tuple[Batch, Any]]:
-        """The batch whole, or in parts if it is too large for the GPU's memory."""
+    def _compute(self, batch: Batch, position: int) -> Iterator[tuple[Batch, Any]]:
+        """The batch whole, or in parts if it has a bad record or is too large for the GPU."""
+        if batch.fault:
+            yield from self._sieve.sift(batch, position, batch.fault)
+            return
         start = 0
-        while start < batch.count:
+        while start < batch.count and not self._sieve.is_full:
             part = batch.part(start, self._size)
             if part.count > self._largest:  # said first, as this call may abort the process
                 self._largest = part.count
                 self._context.reply(BatchSize(min(part.count, self._size), halved=False))
             began = time.perf_counter()
             try:
-                computed = self._engine.compute(part, self._size)
+                computed = self._call(part)
             except Exception as error:
-                text = f"{type(error).__name__}: {error}"
-                if isinstance(error, Error) or not faults.is_out_of_memory(text):
-                    raise
-                smallest = batch.part(start, 1).count
-                if part.count == smallest and (self._size == 1 or smallest > 1):
-                    what = "a single record" if smallest == 1 else "a single --group-by group"
-                    what = "a single tile, so split with a smaller --tile" if part.fit else what
-                    raise AttemptError(
-                        f"out of memory even with {what}, at {part.locate(0)}: {text[:300]}"
-                    ) from error
+                failure = error
             else:
                 self._computing += time.perf_counter() - began
+                self._sieve.worked(part)
                 start += part.count
                 yield part, computed
                 continue
-            gc.collect()  # the traceback held the failed call's tensors
+            if self._sieve.may_blame_a_record(failure):
+                yield from self._sieve.sift(part, position + start, failure)
+                start += part.count
+                continue
+            self._check_smaller_may_fit(part, failure)
+            del failure  # its traceback holds the failed call's tensors
+            gc.collect()
             self._size = max(1, min(self._size, part.count) // 2)
             self._context.reply(BatchSize(self._size, halved=True))
 
+    def _check_smaller_may_fit(self, part: Batch, error: Exception) -> None:
+        text = f"{type(error).__name__}: {error}"
+        if isinstance(error, Error) or not faults.is_out_of_memory(text):
+            raise error
+        smallest = part.part(0, 1).count
+        if part.count == smallest and (self._size == 1 or smallest > 1):
+            what = "a single record" if smallest == 1 else "a single --group-by group"
+            what = "a single tile, so split with a smaller --tile" if part.fit else what
+            raise AttemptError(
+                f"out of memory even with {what}, at {part.locate(0)}: {text[:300]}"
+            ) from error
+
     def _write(self, writer: ResultWriter, batch: Batch, computed: Any) -> None:
-        results = self._engine.finish(batch, computed)
+        results = computed if self._most_skipped else self._engine.finish(batch, computed)
         if results.count != batch.count and self._expect == "rows":
             raise AttemptError(
                 f"the worker gave {count(results.count, 'result')} for a batch of "

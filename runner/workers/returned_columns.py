@@ -8,6 +8,7 @@ import numpy as np
 
 from gpushard.base import AttemptError
 from gpushard.interfaces.engine import ArrayResults
+from gpushard.runner.workers.guest.exchange import Frame
 from gpushard.runner.workers.returned_rows import is_null
 
 
@@ -33,6 +34,7 @@ def of_table(returned: Any) -> ArrayResults:
             "each must have one entry for each record along its first axis"
         )
     inferred = any(isinstance(value, list | tuple) or hasattr(value, "iloc") for _, value in pairs)
+    inferred = inferred or isinstance(returned, Frame)
     return ArrayResults(columns, shapes[0][0], header=is_arrow, inferred=inferred)
 
 

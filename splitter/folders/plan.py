@@ -10,11 +10,10 @@ from typing import BinaryIO
 
 from gpushard.base import InputError, console
 from gpushard.job import Job, Plan, Shard, filelists, inputs
+from gpushard.job.filelists import OPENING_BYTES
 from gpushard.splitter.folders.scan import Scan
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
-
-_OPENING_BYTES = 1024  # what a file costs, however small it is
 
 
 @dataclass
@@ -30,7 +29,7 @@ class _Listed:
 
     @property
     def size(self) -> int:
-        return self.weights[-1] - self.count * _OPENING_BYTES
+        return self.weights[-1] - self.count * OPENING_BYTES
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
@@ -66,7 +65,7 @@ def _list(scan: Scan, named: Named, file: BinaryIO, base_names: "list[array[int]
     for name, path, status in scan.files(str(named)):
         written = file.write(filelists.encode(status.st_size, status.st_mtime_ns, path))
         listed.offsets.append(listed.offsets[-1] + written)
-        listed.weights.append(listed.weights[-1] + status.st_size + _OPENING_BYTES)
+        listed.weights.append(listed.weights[-1] + status.st_size + OPENING_BYTES)
         base_names[hash(name) % len(base_names)].append(hash(name))
     if not listed.count:
         what = f"no file that matches {' or '.join(scan.globs)}" if scan.globs else "no file"

@@ -1,13 +1,15 @@
 """Read the shards of a plan for folders."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from gpushard.base import ChangedError, InputError, storage
 from gpushard.interfaces.source import Batch, Source, Tally
-from gpushard.job import filelists
+from gpushard.job import Plan, filelists
 from gpushard.splitter.folders.scan import Scan
 
 _MAX_NAME_BYTES = 255
@@ -42,6 +44,21 @@ class FilesSource(Source):
                 name = f"{self.plan.shards[index].input}-{number}__{target.name[-50:]}"
             os.symlink(target, path / name)
             alive()
+
+    def sample(self, ends: Sequence[int]) -> Plan:
+        plan = super().sample(ends)
+        first = next(
+            n for n, one in enumerate(self.plan.shards) if one.input == plan.shards[0].input
+        )
+        later = range(first, len(self.plan.shards))
+        entries = (one for at in later for one in filelists.of_shard(self.job, self.plan, at))
+        shards, spans, offset = [], [], self.plan.details["spans"][first][0]
+        for shard in plan.shards:
+            own = list(islice(entries, shard.stop - shard.start))
+            data = b"".join(filelists.encode(*entry) for entry in own)
+            spans.append((offset, offset := offset + len(data), filelists.checksum(data)))
+            shards.append(shard._replace(weight=sum(e.size + filelists.OPENING_BYTES for e in own)))
+        return replace(plan, shards=tuple(shards), details=plan.details | {"spans": spans})
 
     def staged_bytes(self, index: int) -> int:
         return 0
@@ -79,7 +96,8 @@ class FilesSource(Source):
         """The shard's files, which must be as they were."""
         folder, accepted = self._path(index), storage.exists(self.job.accepted_inputs)
         paths = []
-        for entry in filelists.of_shard(self.job, self.plan, index):
+        shards = range(index, index + self._joined)
+        for entry in (e for at in shards for e in filelists.of_shard(self.job, self.plan, at)):
             paths.append(folder / entry.path)
             try:
                 status = paths[-1].stat()

@@ -128,7 +128,7 @@ class TableSource(Source):
 
 class _TableColumns(TypedColumns):
     def __init__(self, source: TableSource, allow_nan: bool) -> None:
-        super().__init__(allow_nan)
+        super().__init__(source, allow_nan)
         self._source = source
         self.shown = {field.name: f"{field.name} ({field.type})" for field in source.schema(0)}
 

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property, partial
 from itertools import islice
@@ -33,7 +32,7 @@ _NULLS = sorted(
 
 class TableColumns(TypedColumns):
     def __init__(self, source: TextSource, allow_nan: bool) -> None:
-        super().__init__(allow_nan)
+        super().__init__(source, allow_nan)
         self._source = source
         self.first_shard, first = first_rows(source, 200)
         layout = source.layout(self.first_shard)
@@ -63,7 +62,8 @@ class TableColumns(TypedColumns):
         self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
     ) -> Iterator[Batch]:
         layout = self._source.layout(index)
-        for batch in self._source.table_rows(index, size):
+
+        def arrays(batch: Batch) -> dict[Any, Any]:
             cells = self._split(batch, layout)
             data: dict[Any, Any] = {name: _strings(self._take(cells, [name])) for name in kept}
             for at, (group, dtype) in enumerate(zip(groups, dtypes, strict=True)):
@@ -76,13 +76,16 @@ class TableColumns(TypedColumns):
                 if dtype.kind in "iu" and np.abs(values).max() >= 2**53:
                     values = _integers(words, dtype, batch)
                 data[at] = values.reshape(batch.count, -1)
-            yield replace(batch, data=data)
+            return data
+
+        return self._parsed(self._source.table_rows(index, size), arrays)
 
     def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch]:
         layout, shard = self._source.layout(index), self._source.plan.shards[index]
-        if not layout.delimiter or len(self.shown) < 2 or layout.group_column is not None:
-            for batch in self._source.table_rows(index, size, whole_groups=True):
-                yield replace(batch, data=self._parse_rows(batch, layout, names))
+        is_plain = layout.delimiter and len(self.shown) > 1 and layout.group_column is None
+        if not is_plain or self._source.isolates:
+            rows = self._source.table_rows(index, size, whole_groups=True)
+            yield from self._parsed(rows, lambda batch: self._parse_rows(batch, layout, names))
             return
         read = parsed = blank = done = 0
 
@@ -108,7 +111,7 @@ class TableColumns(TypedColumns):
 
     def _given(self, batch: Batch, name: str) -> Any:
         column = arrow.whole(batch.data[name])
-        if name in self._kept and arrow.is_text(column.type):
+        if arrow.is_text(column.type):  # it is kept as written, or stood beside a bad row
             column = cell_types.parse(name, column, self._type(name), batch.locate)
         if arrow.is_text(column.type) and not arrow.is_text(self._type(name)):
             raise cell_types.not_numbers(name, column, batch.locate)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -18,20 +17,20 @@ from gpushard.splitter.typed_columns import TypedColumns
 
 class JsonColumns(TypedColumns):
     def __init__(self, source: TextSource, allow_nan: bool) -> None:
-        super().__init__(allow_nan)
+        super().__init__(source, allow_nan)
         self._source = source
-        self._sample = [one for batch in source.samples() for one in _objects(batch)]
+        self._sample = [
+            one for batch in self._parsed(source.samples(), _objects) for one in batch.data or ()
+        ]
         self._types: dict[str, Any] = {}
         self.shown = {name: name for one in self._sample for name in one}
 
     def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch]:
-        for batch in self._source.table_rows(index, size, whole_groups=True):
+        def table(batch: Batch) -> Any:
             objects = _objects(batch)
-            columns = {
-                name: self._column(name, [one.get(name) for one in objects], batch)
-                for name in names
-            }
-            yield replace(batch, data=pa.table(columns))
+            return pa.table({n: self._column(n, [o.get(n) for o in objects], batch) for n in names})
+
+        return self._parsed(self._source.table_rows(index, size, whole_groups=True), table)
 
     def _column(self, name: str, values: list[Any], batch: Batch) -> Any:
         if name in self.as_text:

@@ -1,7 +1,8 @@
 """Read the shards of a text plan."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain, islice, pairwise
 
 from gpushard.base import InputError
 from gpushard.base.storage import PIPE
@@ -9,7 +10,8 @@ from gpushard.formats import fasta_fastq, kinds as formats, sam
 from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally, first_rows
-from gpushard.job import Job, Plan
+from gpushard.job import Job, Plan, Shard
+from gpushard.splitter.text.cuts import Cutter
 from gpushard.splitter.text.dialect import Layout
 from gpushard.splitter.text.file import TextFile
 
@@ -44,6 +46,25 @@ class TextSource(Source):
         layout = self.layout(index)
         return self._top(index)[: layout.header_start], layout.has_header
 
+    def sample(self, ends: Sequence[int]) -> Plan:
+        whole = self._largest_input()
+        source = TextSource(self.job, replace(self.plan, shards=(whole,)))
+        layout, wanted = source.layout(0), set(ends)
+        pieces = (piece for block in source.blocks(0) for piece in layout.framing.split(block))
+        offsets = enumerate(accumulate(map(len, islice(pieces, max(ends)))), 1)
+        targets = [whole.start + offset for number, offset in offsets if number in wanted]
+        targets += [whole.stop] * (len(targets) < len(wanted))
+        cutter, bounds, offset = Cutter(layout, targets, whole.start), [whole.start], whole.start
+        for block in source.blocks(0):
+            bounds += [offset + cut for cut in cutter.feed(block)]
+            offset += len(block)
+            if bounds[-1] >= targets[-1]:
+                break
+        else:
+            bounds.append(whole.stop)
+        shards = (Shard(whole.input, start, stop, stop - start) for start, stop in pairwise(bounds))
+        return replace(self.plan, shards=tuple(shards))
+
     def output_framing(self, index: int, head: bytes) -> Lines:
         layout = self.layout(index)
         return formats.framing_of(head) if layout.framing.marker else layout.framing
@@ -59,16 +80,8 @@ class TextSource(Source):
             yield block
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
-        for batch in self.raw_batches(index, size, self.layout(index).framing.is_skipped, True):
-            try:
-                batch.data[:] = [record.decode() for record in batch.data]
-            except UnicodeDecodeError as error:
-                raise InputError(
-                    f"{batch.locate(batch.data.index(error.object))}: the text is not UTF-8 "
-                    f"(byte 0x{error.object[error.start]:02x}). Convert the file, for example "
-                    "with `iconv -f WINDOWS-1252 -t UTF-8`."
-                ) from None
-            yield batch
+        records = self.raw_batches(index, size, self.layout(index).framing.is_skipped, True)
+        return self.parsed(records, _decoded)
 
     def table_rows(self, index: int, size: int, *, whole_groups: bool = False) -> Iterator[Batch]:
         """The rows as bytes. Those with no cell filled, as spreadsheets leave, count as blank."""
@@ -177,3 +190,14 @@ class TextSource(Source):
                 raise InputError(f"{place}: {error}.{advice}") from None
         if offset != shard.stop:
             raise InputError(f"{self._file(index)} ends at byte {offset:,}, before its shard does.")
+
+
+def _decoded(batch: Batch) -> list[str]:
+    try:
+        return [record.decode() for record in batch.data]
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{batch.locate(batch.data.index(error.object))}: the text is not UTF-8 "
+            f"(byte 0x{error.object[error.start]:02x}). Convert the file, for example "
+            "with `iconv -f WINDOWS-1252 -t UTF-8`."
+        ) from None

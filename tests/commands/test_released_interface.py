@@ -7,6 +7,7 @@ from support.helpers import call, cli, job_status, lines, rows, sh, write
 
 import gpushard
 from gpushard import api
+from gpushard.commands.options import RunRequest
 
 SPLITTING = dict.fromkeys(
     ["shards", "shard_size", "group_by", "header", "format", "dataset", "glob"]
@@ -52,6 +53,8 @@ def keywords_of(monkeypatch):
     def keywords(name, *words):
         given = {}
         monkeypatch.setattr(api, name, lambda *_, **keywords: given.update(keywords))
+        monkeypatch.setattr(RunRequest, "of", given.update)  # `run` spares itself the status
+        monkeypatch.setattr("gpushard.commands.run.run_job", lambda _: None)
         call(name, *REQUIRED[name], *words)
         return KEYWORDS[name] | given
 

@@ -26,7 +26,8 @@ def test_a_crashed_worker_is_restarted_and_its_shard_goes_to_another_gpu(two_gpu
     )
     said = cli("run -i in.txt -o out.txt --python w.py:f")
     assert read("out.txt") == data
-    assert sorted(lines("tries")) == ["0", "1"]
+    looked_for_the_record = ["0"] * ("/" in death)
+    assert sorted(lines("tries")) == [*looked_for_the_record, "0", "1"]
     assert ("OOM" in said) == ("kill" in death)
     assert not leftovers()
 

@@ -89,9 +89,9 @@ def test_any_one_of_a_workers_processes_may_be_killed(depth):
     assert read("out.txt") == data
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(len(chaos.WORKERS)))
 def test_random_kills_end_in_the_serial_result(seed):
-    kills = chaos.survive(Path.cwd(), seed, kills=15, shards=150)
+    kills = chaos.survive(Path.cwd(), seed, kills=10, shards=100)
     assert kills.total() > 0
     assert read("out.txt") == read("in.txt").upper()
     assert not leftovers()

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -22,6 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests" / "data"
 GPUSHARD = [sys.executable, "-P", "-m", "gpushard"]
 JOB = Path("gpushard-job")
+TRACEBACK = re.compile(r"(?<!  \| )Traceback")  # but for a quote from a worker's log
 _PATCH = "patch"
 
 started = []  # processes for conftest to end after each test
@@ -37,7 +39,7 @@ def start(line, *words, **options):
 def finish(process, status=0):
     stdout, stderr = process.communicate(timeout=240)
     assert process.returncode == status, stderr
-    assert "Traceback" not in stderr
+    assert not TRACEBACK.search(stderr)
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
@@ -53,7 +55,7 @@ def call(line, *words, status=0):
     ):
         main()
     assert (ended.value.code or 0) == status, stderr.getvalue()
-    assert "Traceback" not in stderr.getvalue()
+    assert not TRACEBACK.search(stderr.getvalue())
     return subprocess.CompletedProcess(line, status, stdout.getvalue(), stderr.getvalue())
 
 

@@ -6,7 +6,7 @@ lacks is guardians and an environment of its own.
 
 import sys
 import tempfile
-from contextlib import chdir
+from contextlib import chdir, redirect_stderr
 from pathlib import Path
 
 from gpushard.base import processes, storage
@@ -21,12 +21,13 @@ class InlineChannel:
     def __init__(self, setup, _variables, deliver):
         scratch = storage.temporary(Path(setup.scratch or tempfile.gettempdir()))
         self._deliver, self._directory = deliver, setup.worker["directory"]
+        self._log = setup.log
         with chdir(self._directory):
             self._started = main.start(setup, processes.owner(), scratch, deliver)
 
     def send(self, request):
         if self._started:
-            with chdir(self._directory):
+            with chdir(self._directory), open(self._log, "a") as log, redirect_stderr(log):
                 self._deliver(main.answer(*self._started, request))
 
     def close(self, *, at_once):

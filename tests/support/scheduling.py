@@ -43,8 +43,8 @@ def new_job(**options):
     return job, generations.enter(job, WorkerSpec("."), Identity({}, {}), **options)
 
 
-def publish(job, generation, shard, seconds=1.0):
+def publish(job, generation, shard, seconds=1.0, shards=1):
     blank = {field.name: field.type() for field in fields(Receipt)}
-    receipt = Receipt(**blank | {"shard": shard, "seconds": seconds})
+    receipt = Receipt(**blank | {"shard": shard, "seconds": seconds, "shards": shards})
     assert generation.results(job).publish(receipt)
     return receipt

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from gpushard.base import InputError, UsageError, flags
-from gpushard.interfaces.engine import Engine, TextResults, refuse_nan
+from gpushard.interfaces.engine import BatchResults, Engine, TextResults, refuse_nan
 from gpushard.interfaces.source import Batch, Files, Rows, Source, first_rows
 from gpushard.job import Remark, WorkerSpec
 from gpushard.models.deepsignal import folded, rows
@@ -85,6 +85,9 @@ class Caller(Engine):
 
     def remarks(self) -> list[Remark]:
         return self._remarks
+
+    def names_records(self, batch: Batch, results: BatchResults) -> bool:
+        return True
 
     def compute(self, batch: Batch, size: int) -> Callable[[], Floats]:
         data = batch.data

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 
 from gpushard.base import parallel
@@ -20,9 +19,14 @@ class FeatureFeed:
         self._pool = ThreadPoolExecutor(self._threads) if self._threads > 1 else None
 
     def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]:
-        def parsed(batch: Batch) -> Batch:
-            return replace(batch, data=self._parse(batch.data, locate=batch.locate))
+        def parse(batch: Batch) -> object:
+            return self._parse(batch.data, locate=batch.locate)
 
-        return parallel.mapped(
-            parsed, self._source.table_rows(index, size), self._pool, self._threads
+        batches = self._source.table_rows(index, size)
+        parts = parallel.mapped(
+            lambda batch: list(self._source.parsed([batch], parse)),
+            batches,
+            self._pool,
+            self._threads,
         )
+        return (part for some in parts for part in some)

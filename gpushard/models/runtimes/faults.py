@@ -17,6 +17,11 @@ _TAKEN = re.compile(
 )
 _CUDA_LIBRARIES = ("libcudnn.so*", "libcublas.so*", "libcudart.so*")
 _ABOUT_LIBRARIES = re.compile(r"(?i:cudnn|cublas|libcu)|DNN library|sees no GPU")
+_OF_DEVICE = re.compile(
+    r"(?:CUDA|HIP|cuDNN|NCCL) (?:runtime )?(?:error|failure)|CUDA_ERROR_|(?:cuda|hip)Error"
+    r"|ECC error|(?:CUBLAS|CUDNN|CUFFT|CUSOLVER|CUSPARSE)_|AcceleratorError"
+    r"|no kernel image|DNN library"
+)
 #: The first row whose words are found gives the remedy.
 _REMEDIES = (
     (
@@ -55,6 +60,11 @@ def is_out_of_memory(text: str) -> bool:
 def is_taken(text: str) -> bool:
     """Whether the GPU admits one process, and has one."""
     return _TAKEN.search(text) is not None
+
+
+def is_of_device(text: str) -> bool:
+    """Whether the error comes from a GPU, its memory or its libraries, whatever the input was."""
+    return is_out_of_memory(text) or is_taken(text) or _OF_DEVICE.search(text) is not None
 
 
 def remedy(text: str) -> str:

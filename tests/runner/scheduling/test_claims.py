@@ -5,6 +5,7 @@ import os
 import pytest
 from support.scheduling import Clock, new_job, publish
 
+from gpushard.job.cover import alone
 from gpushard.runner.scheduling.claims import Claims
 
 
@@ -62,7 +63,7 @@ def test_a_shard_that_another_run_finished_meanwhile_is_passed_over(job, claims)
 
 def test_a_failed_shard_is_handed_out_again_only_on_request(claims):
     run = claims(1)
-    run.release(run.take(), done=False)
+    run.release(alone(run.take()), done=False)
     assert run.take() is None and run.nothing_left()
     assert run.retake(0) and not run.nothing_left()
 
@@ -70,7 +71,7 @@ def test_a_failed_shard_is_handed_out_again_only_on_request(claims):
 def test_an_idle_run_takes_what_another_gives_up(claims, clock):
     busy, idle = claims(1), claims(1)
     assert (busy.take(), idle.take()) == (0, None)
-    busy.release(0, done=False)
+    busy.release(alone(0), done=False)
     assert idle.take() is None  # it does not list the folder on every call
     clock.now += 1
     assert idle.take() == 0

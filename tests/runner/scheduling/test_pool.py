@@ -8,25 +8,38 @@ import pytest
 from support.scheduling import Clock, FakeChannel, new_job, publish
 
 from gpushard.base.errors import ChangedError, StorageError
-from gpushard.job import results
-from gpushard.runner.messages import BatchSize, Done, Exited, Failed, Lost, Progress, Ready, Setup
+from gpushard.job import Shard, results
+from gpushard.runner.messages import (
+    BatchSize,
+    Busy,
+    Done,
+    Exited,
+    Failed,
+    GpuLoad,
+    Lost,
+    Progress,
+    Ready,
+    Setup,
+)
 from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.pool import Observer, Pool, Work
 from gpushard.runner.scheduling.seats import Seat
+from gpushard.runner.scheduling.spans import SpanRules, Spans
 
 
 class Rig:
     """A pool with a seat on each device. Seats go by their numbers."""
 
-    def __init__(self, shards, devices="ab", *, stays_loaded=True, **options):
+    def __init__(self, shards, devices="ab", *, stays_loaded=True, per_start=1, **options):
         self.job, self.generation = new_job()
         self.clock, self.observer = Clock(), Mock(Observer)
         self.seats = [Seat(n, "host", device, FakeChannel) for n, device in enumerate(devices)]
         self.claims = Claims(self.job, self.generation, shards, None, self.clock)
         setup = Setup("job", 1, 1, {}, [], None)
         work = Work(self.job, self.generation, setup, RunOptions(**options), stays_loaded, False)
-        self.pool = Pool(work, self.seats, self.claims, self.observer, self.clock)
+        spans = Spans(SpanRules([Shard(0, n, n + 1, 1) for n in range(shards)], per_start))
+        self.pool = Pool(work, self.seats, self.claims, spans, self.observer, self.clock)
         self.wait(0)
 
     @property
@@ -50,7 +63,8 @@ class Rig:
         self.wait(0)
 
     def finish(self, seat, seconds=1.0):
-        receipt = publish(self.job, self.generation, self.shards[seat], seconds)
+        span = self.seats[seat].attempt.span
+        receipt = publish(self.job, self.generation, span.start, seconds, len(span))
         self.reply(seat, Ready(), Done(vars(receipt)))
 
     def fail(self, seat, error="AttemptError"):
@@ -168,16 +182,47 @@ def test_progress_and_a_growing_log_each_put_off_a_stall(rig):
     assert worker.closed == "at once" and "stalled" in pool.causes[0]
 
 
-def test_by_default_nothing_stalls_until_a_shard_has_shown_how_long_one_takes(rig):
-    pool = rig(2)
-    slow = pool.channel(1)
-    pool.wait(1e6)
-    pool.reply(1, Ready(), Progress(started=True))
-    pool.finish(0, seconds=50)
-    pool.wait(499)
-    assert not slow.closed
-    pool.wait(2)
-    assert slow.closed
+@pytest.mark.parametrize(("sign", "hours"), [(None, 0.5), (Busy(), 6), (GpuLoad(0.4), 6)])
+def test_by_default_a_silent_worker_has_long_after_a_short_shard(rig, sign, hours):
+    pool = rig(2, "a", stays_loaded=False)
+    pool.finish(0, seconds=0.01)
+    quiet = pool.channel(0)
+    for minute in range(1, int(hours * 60) + 1):
+        pool.reply(0, sign or GpuLoad(0.0)), pool.wait(60)
+        assert pool.observer.silent.call_count == (minute > hours * 30)
+    assert not quiet.closed
+    pool.wait(1)
+    assert quiet.closed and ("idle" in pool.causes[0]) == (sign is None)
+
+
+def test_a_span_that_fails_is_halved_until_the_bad_shard_stands_alone(rig):
+    pool, tried = rig(8, "a", stays_loaded=False, per_start=8, retries=0), []
+    while pool.running:
+        tried.append(span := pool.seats[0].attempt.span)
+        pool.fail(
+            0, "StorageError" if len(span) == 8 else "InputError"
+        ) if 5 in span else pool.finish(0)
+    assert [(span.start, len(span)) for span in tried] == [
+        (0, 8),
+        (0, 4),
+        (4, 4),
+        (4, 2),
+        (4, 1),
+        (5, 1),
+        (6, 2),
+    ]
+    assert pool.claims.unfinished == {5} and len(pool.causes) == 1
+
+
+def test_shards_that_another_runs_span_has_stranded_are_computed_again(rig):
+    pool = rig(5, "a", stays_loaded=False, per_start=2)
+    pool.finish(0)
+    publish(pool.job, pool.generation, 1, shards=4)
+    pool.reply(0, Done(None))
+    assert pool.seats[0].attempt.span == range(1)
+    pool.finish(0)
+    assert not pool.running
+    assert [*pool.generation.results(pool.job).list().cover] == [range(1), range(1, 5)]
 
 
 def test_another_runs_restart_stops_this_one(rig):

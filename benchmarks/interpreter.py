@@ -1,0 +1,29 @@
+"""A worker in deepsignal's Python 3.7 against the same one in ours. A batch computes for 50 ms.
+
+The worker notes the times of its calls, so the rate leaves out start-up and merging.
+"""
+
+import numpy as np
+from common import HERE, confirm, deepsignal_peer, gpushard, report, workspace
+
+BATCHES, SIZE = 160, 256
+
+
+def rate(folder, name, *flags):
+    job, worker = f"{name}-{len(flags)}", f"{HERE}/sleeper.py:Timed"
+    words = ["-i", name, "--job", job, "--shards", 4, "--cpu", 1, "--python", worker, *flags]
+    gpushard("run", *words, "--param", f"log={job}.log", cwd=folder)
+    loads, *calls = (folder / f"{job}.log").read_text().splitlines()
+    confirm(f"one load, of {loads}", "Python" not in "".join(calls), quietly=not flags)
+    return (len(calls) - 1) / (float(calls[-1]) - float(calls[0]))
+
+
+if __name__ == "__main__":
+    with workspace() as folder:
+        other = deepsignal_peer().parent
+        (folder / "lines.txt").write_text(f"{'x' * 2700}\n" * BATCHES * SIZE)
+        for name, width in (("1MB.npy", 1 << 10), ("16MB.npy", 1 << 14)):
+            np.save(folder / name, np.ones((BATCHES * SIZE, width), np.float32))
+        for name in ("lines.txt", "1MB.npy", "16MB.npy"):
+            share = rate(folder, name, "--interpreter", other) / rate(folder, name)
+            report(f"batches of {name}: share of the in-process rate", share, least=0.95)

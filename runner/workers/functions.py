@@ -1,0 +1,85 @@
+"""A worker that was given to `gpushard.run` as an object, and is kept in the job folder."""
+
+import json
+import os
+import pickle
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpushard.base import UsageError, storage
+from gpushard.job import Job
+
+_TARGET = re.compile(r"function-([0-9a-f]{32})")
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+@dataclass(frozen=True)
+class Pickled:
+    digest: str
+    name: str
+    about: dict[str, Any]
+    data: bytes
+
+    @property
+    def flag(self) -> str:
+        """The value of --python that stands for it."""
+        return f"function-{self.digest}:{self.name}"
+
+
+def digest_in(target: str) -> str | None:
+    """None if --python names a file or a module."""
+    return found[1] if (found := _TARGET.fullmatch(target)) else None
+
+
+def pickled(function: Any) -> Pickled:
+    from gpushard.runner.workers import pickling
+    from gpushard.runner.workers.fingerprint import Fingerprint
+
+    name = str(getattr(function, "__name__", type(function).__name__)).replace(":", "")
+    try:
+        data, found = pickling.dumps(function), Fingerprint(function)
+    except Exception as error:  # an object's own code decides what it raises
+        raise UsageError(
+            f"python={name} cannot be sent to the workers, for something that it uses ({error}). "
+            "Give a class instead, and make that thing in its __init__."
+        ) from None
+    files = (getattr(sys.modules.get(module), "__file__", None) for module in found.modules)
+    sources = sorted(os.path.abspath(file) for file in files if file and file.endswith(".py"))
+    about = {"python": _PYTHON, "path": list(map(os.path.abspath, sys.path)), "modules": sources}
+    return Pickled(found.digest, name, about, data)
+
+
+def save(job: Job, function: Pickled) -> None:
+    path = job.function(function.digest)
+    job.create()
+    path.parent.mkdir(exist_ok=True)
+    storage.sweep(path.parent)
+    with storage.drafting(path.parent) as draft:
+        with open(draft, "xb") as file:
+            file.writelines([json.dumps(function.about).encode(), b"\n", function.data])
+        storage.sync(draft)
+        draft.replace(path)
+
+
+def about(path: Path) -> dict[str, Any]:
+    """What is known of a saved function without running any of it."""
+    again = "Call gpushard.run with the function again."
+    try:
+        with open(path, "rb") as file:
+            found: dict[str, Any] = json.loads(file.readline())
+    except (FileNotFoundError, ValueError):
+        raise UsageError(f"The job's function, {path}, is gone or damaged. {again}") from None
+    if found["python"] != _PYTHON:
+        raise UsageError(f"The job's function was saved by Python {found['python']}. {again}")
+    return found
+
+
+def load(path: Path) -> Any:
+    """It finds its modules where the process that saved it did."""
+    sys.path[:] = dict.fromkeys([*about(path)["path"], *sys.path])
+    with open(path, "rb") as file:
+        file.readline()
+        return pickle.load(file)
