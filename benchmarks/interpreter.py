@@ -3,18 +3,21 @@
 The worker notes the times of its calls, so the rate leaves out start-up and merging.
 """
 
+import os
+from itertools import product
+
 import numpy as np
 from common import HERE, confirm, deepsignal_peer, gpushard, report, workspace
 
 BATCHES, SIZE = 160, 256
 
 
-def rate(folder, name, *flags):
-    job, worker = f"{name}-{len(flags)}", f"{HERE}/sleeper.py:Timed"
+def rate(folder, name, waits, *flags):
+    job, worker = f"{name}-{waits}-{len(flags)}", f"{HERE}/sleeper.py:Timed"
     words = ["-i", name, "--job", job, "--shards", 4, "--cpu", 1, "--python", worker, *flags]
-    gpushard("run", *words, "--param", f"log={job}.log", cwd=folder)
+    gpushard("run", *words, "--param", f"log={job}.log", "--param", f"waits={waits}", cwd=folder)
     loads, *calls = (folder / f"{job}.log").read_text().splitlines()
-    confirm(f"one load, of {loads}", "Python" not in "".join(calls), quietly=not flags)
+    confirm(f"one load, of {loads}", "Python" not in "".join(calls), quietly=True)
     return (len(calls) - 1) / (float(calls[-1]) - float(calls[0]))
 
 
@@ -24,6 +27,8 @@ if __name__ == "__main__":
         (folder / "lines.txt").write_text(f"{'x' * 2700}\n" * BATCHES * SIZE)
         for name, width in (("1MB.npy", 1 << 10), ("16MB.npy", 1 << 14)):
             np.save(folder / name, np.ones((BATCHES * SIZE, width), np.float32))
-        for name in ("lines.txt", "1MB.npy", "16MB.npy"):
-            share = rate(folder, name, "--interpreter", other) / rate(folder, name)
-            report(f"batches of {name}: share of the in-process rate", share, least=0.95)
+        os.sync()  # or the first run would share the cores with that
+        for name, waits in [*product(["lines.txt", "1MB.npy"], [0, 1]), ("16MB.npy", 1)]:
+            share = rate(folder, name, waits, "--interpreter", other) / rate(folder, name, waits)
+            what = f"batches of {name}, {'a simulated GPU' if waits else 'a loop of Python'}"
+            report(f"{what}: share of the in-process rate", share, least=0.95)

@@ -34,15 +34,17 @@ def logged(lines):
 
 
 class Timed:
-    """Keeps a core busy for 50 ms in each call."""
+    """Takes 50 ms for each call: in a loop of Python, or waiting as for a GPU."""
 
-    def __init__(self, log):
+    def __init__(self, log, waits):
+        self.waits = waits
         self.log = open(log, "a", buffering=1)  # noqa: SIM115
         print("Python", sys.version.split()[0], file=self.log)
 
     def __call__(self, batch):
         began = time.monotonic()
         print(began, file=self.log)
+        time.sleep(0.05 * self.waits)
         while time.monotonic() < began + 0.05:
             pass
         return [len(line) for line in batch] if isinstance(batch, list) else batch[:, :8]

@@ -47,10 +47,7 @@ class TypedColumns(Columns):
             return data
 
         for whole in self._parsed(self.tables(index, names, size), arrays):
-            start = 0
-            while start < whole.count:
-                yield (part := whole.part(start, whole.count if whole.fault else size))
-                start += part.count
+            yield from whole.parts(size)
 
     def _given(self, batch: Batch, name: str) -> Any:
         return arrow.to_numpy(batch.data[name])

@@ -19,6 +19,13 @@ class Kept(NamedTuple):
     name: str
 
 
+def without_kept(data: Any) -> Any:
+    """What a Python worker is given of a batch."""
+    if not isinstance(data, dict):
+        return data
+    return {name: column for name, column in data.items() if not isinstance(name, Kept)}
+
+
 class Columns(ABC):
     shown: dict[str, str]  # each name, and how to show it in a message
     stackable = False  # whether together they are the features, unless the user picks

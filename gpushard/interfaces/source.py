@@ -48,6 +48,12 @@ class Batch:
             data, stop - start, self.progress, lambda n: self.locate(start + n), inner, blank
         )
 
+    def parts(self, size: int) -> "Iterator[Batch]":
+        start = 0
+        while start < self.count:
+            yield (part := self if self.fault else self.part(start, size))
+            start += part.count
+
     def halves(self) -> "list[Batch]":
         """Nothing if it is a single record, or a single group."""
         first = self.part(0, max(1, self.count // 2))

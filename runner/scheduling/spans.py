@@ -8,7 +8,7 @@ the worker's share of what is left.
 import heapq
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -72,6 +72,7 @@ class Spans:
         shards = rules.shards if self.are_possible else ()
         self._weights = [0, *accumulate(shard.weight for shard in shards)]
         self._timings: dict[str, dict[int, Timing]] = defaultdict(dict)  # the best of each length
+        self._starts: Counter[str] = Counter()
         self._cuts: set[int] = set()  # no span reaches across the start of these shards
         self._failed: list[range] = []
 
@@ -95,6 +96,7 @@ class Spans:
         self._waiting = bool(
             self._waiting and self._rules.waits_for and not self._rules.waits_for(receipt)
         )
+        self._starts[device] += 1
         timing, known = Timing(self._size(receipt.span), max(seconds, 1e-6)), self._timings[device]
         best = known.get(receipt.shards, timing)
         known[receipt.shards] = min(timing, best, key=lambda one: one.seconds / one.size)
@@ -126,7 +128,9 @@ class Spans:
     def share(self, device: str, left: int, peers: Sequence[Peer]) -> int:
         """How many of the shards that are left to take, so that all workers end together."""
         own = self._pace(device)
-        absent = [Peer(None)] * (self._rules.workers - 1 - len(peers))
+        # Tasks that are still queued get a share too, but ever less as they fail to appear.
+        queued = max(0, self._rules.workers - 1 - len(peers))
+        absent = [Peer(None)] * (queued >> max(0, self._starts[device] - 2))
         workers = [(own.start_up, own.per_shard)]  # when each can begin to compute, and how fast
         for peer in (*peers, *absent):
             is_known = peer.device is not None and len(self._timings[peer.device]) > 1

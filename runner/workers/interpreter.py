@@ -6,12 +6,17 @@ import pickle
 import shlex
 import shutil
 import subprocess
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import resources
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from gpushard.base import AttemptError, UsageError
+from gpushard.interfaces.columns import without_kept
+from gpushard.interfaces.source import Batch
 from gpushard.job import WorkerSpec
 from gpushard.runner import causes, visibility
 from gpushard.runner.workers import guardian, guest
@@ -20,6 +25,7 @@ from gpushard.runner.workers.guest import exchange
 _MODULES = ("errors", "exchange", "loading", "serving")
 _PIPE_BYTES = 1 << 20
 _STDERR = 2
+_LOOK_AHEAD = 5  # the batch in hand, and those that are read ahead of it
 _READ_PROGRAM = "import sys; exec(eval(sys.stdin.readline() or sys.exit('Its input is closed.')))"
 # Python 2 can read this too, and so say that it is too old.
 _PROGRAM = """
@@ -77,10 +83,29 @@ class Guest:
         assert self._process.stdin and self._process.stdout
         self._calls, self._answers = self._process.stdin, self._process.stdout
         self._greet(named)
-        self._ask({**setup, "directory": worker.directory, "variables": visibility.of_worker()})
+        self._upcoming: deque[Batch] = deque(maxlen=_LOOK_AHEAD)
+        self._sent: Batch | None = None
+        self._ask([{**setup, "directory": worker.directory, "variables": visibility.of_worker()}])
 
-    def __call__(self, batch: Any) -> Any:
-        return self._ask(exchange.pack(batch))
+    def expecting(self, batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+        """The batches as they will be called for, so that each can be sent ahead of its call."""
+        self._upcoming.clear()
+        for batch in (part for whole in batches for part in whole.parts(size)):
+            if not batch.fault:
+                self._upcoming.append(batch)
+            yield batch
+
+    def call(self, batch: Batch) -> Any:
+        return self._ask(self._messages(batch))
+
+    def _messages(self, batch: Batch) -> Iterator[Any]:
+        if self._sent is not batch:
+            yield exchange.pack(without_kept(batch.data))
+        yield None
+        pairs = pairwise(self._upcoming.copy())
+        self._sent = next((after for one, after in pairs if one is batch), None)
+        if self._sent:
+            yield exchange.pack(without_kept(self._sent.data))
 
     def _greet(self, named: str) -> None:
         for pipe in (self._calls, self._answers):
@@ -99,9 +124,10 @@ class Guest:
                 "that, as `docker run -i` does"
             ) from None
 
-    def _ask(self, packed: Any) -> Any:
+    def _ask(self, messages: Iterable[Any]) -> Any:
         try:
-            exchange.send(self._calls, packed)
+            for packed in messages:
+                exchange.send(self._calls, packed)
             outcome, answer = exchange.receive(self._answers, self._stray)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             with suppress(subprocess.TimeoutExpired):

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpushard.base import AttemptError, UsageError
 from gpushard.interfaces import engine
-from gpushard.interfaces.columns import Columns, Kept
+from gpushard.interfaces.columns import Columns, Kept, without_kept
 from gpushard.interfaces.engine import ArrayResults, BatchResults, Engine, NoResults
 from gpushard.interfaces.source import Batch, Rows, Source
 from gpushard.job import WorkerSpec
@@ -19,6 +19,7 @@ from gpushard.runner.workers import command_words, functions, imports, interpret
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.files import WorkerFile
 from gpushard.runner.workers.guest import loading
+from gpushard.runner.workers.interpreter import Guest
 from gpushard.runner.workers.kinds import Description, PythonOptions
 from gpushard.runner.workers.naming import Naming
 from gpushard.runner.workers.returned_rows import RowTaker
@@ -60,17 +61,8 @@ def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
 
 
 def start(context: Context) -> Worker:
-    _keep_freed_memory()
+    loading.keep_freed_memory()
     return resident.start(context, Function)
-
-
-def _keep_freed_memory() -> None:
-    """Spare NumPy's temporary arrays a page fault for each 4 kB in every batch.
-
-    Once glibc has freed a block, it reuses memory for blocks up to that size, and no longer gives
-    it back to the kernel each time. See M_MMAP_THRESHOLD in mallopt(3).
-    """
-    bytes(16 << 20)
 
 
 class Function(Engine):
@@ -87,17 +79,21 @@ class Function(Engine):
             given = columns.select(options.columns, "--columns") or list(columns.shown)
             self._read = partial(columns.typed, given=given, kept=self._kept)
             self.default_batch_size = _COLUMN_BATCH
-        self._call = _load(worker)
-        # It may change its batch, fail, and be called again with half. A guest has its own copy.
-        self._copy = (lambda data: data) if isinstance(self._call, interpreter.Guest) else _snapshot
         self._naming = Naming()
+        own = worker.options(PythonOptions)
+        (target, name), arguments = _names(worker), params.values(own.params)
+        self._guest = None
+        if own.interpreter:
+            self._guest = Guest(worker, own.interpreter, target=target, name=name, params=arguments)
+        self._call = self._guest.call if self._guest else _load(worker, arguments)
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
-        return self._read(index, size)
+        batches = self._read(index, size)
+        return self._guest.expecting(batches, size) if self._guest else batches
 
     def compute(self, batch: Batch, size: int) -> BatchResults:
         """Results are taken at once, as the function may reuse their buffer in its next call."""
-        returned = self._call(batch.data if batch.fit else _given(batch.data, self._copy))
+        returned = self._call(batch)
         if batch.fit:
             import numpy as np
 
@@ -164,29 +160,28 @@ def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
     return columns
 
 
-def _given(data: Any, copy: Callable[[Any], Any]) -> Any:
-    if not isinstance(data, dict):
-        return copy(data)
-    return {name: copy(array) for name, array in data.items() if not isinstance(name, Kept)}
+def _copy(batch: Batch) -> Any:
+    """The function may change its batch, then fail and be called again with half."""
+    data = without_kept(batch.data)
+    if batch.fit:
+        return data
+    return (
+        {name: one.copy() for name, one in data.items()} if isinstance(data, dict) else data.copy()
+    )
 
 
 def _snapshot(result: Any) -> Any:
     return result.copy() if hasattr(result, "copy") else result
 
 
-def _load(worker: WorkerSpec) -> Callable[[Any], Any]:
-    (target, name), options = _names(worker), worker.options(PythonOptions)
-    given = params.values(options.params)
-    if options.interpreter:
-        return interpreter.Guest(
-            worker, options.interpreter, target=target, name=name, params=given
-        )
+def _load(worker: WorkerSpec, arguments: dict[str, Any]) -> Callable[[Batch], Any]:
+    (target, name), saved = _names(worker), _saved(worker)
     try:
-        saved = _saved(worker)
         found = functions.load(saved) if saved else loading.find(target, name, worker.directory)
-        return loading.ready(found, name, given)
+        function = loading.ready(found, name, arguments)
     except loading.MisnamedError as error:
         raise UsageError(str(error)) from None
+    return lambda batch: function(_copy(batch))
 
 
 def _saved(worker: WorkerSpec) -> Path | None:

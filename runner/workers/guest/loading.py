@@ -18,6 +18,15 @@ class MisnamedError(Exception):
     """The flags do not suit the user's code. The message is meant for the user as it stands."""
 
 
+def keep_freed_memory() -> None:
+    """Spare NumPy's temporary arrays a page fault for each 4 kB in every batch.
+
+    Once glibc has freed a block, it reuses memory for blocks up to that size, and no longer gives
+    it back to the kernel each time. See M_MMAP_THRESHOLD in mallopt(3).
+    """
+    bytes(16 << 20)
+
+
 def is_file(target: str) -> bool:
     return target.endswith(".py") or os.sep in target
 

@@ -6,30 +6,56 @@ The exchange goes over standard input and output, as only those reach into a con
 from __future__ import annotations
 
 import os
-import select
+import queue
 import sys
 import threading
 import time
-from contextlib import suppress
 from typing import IO, Any, Callable
 
 from . import errors, exchange, loading
 
 _GRACE_SECONDS = 1.0
+_END = object()
 
 
 def main() -> None:
     calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever the worker or its libraries print goes to the log
-    threading.Thread(target=_end_with, args=(calls,), daemon=True).start()
     exchange.send(answers, ["done", None])
-    loaded: list[Callable[[Any], Any]] = []
-    with suppress(EOFError):
-        setup = exchange.receive(calls)
-        _answer(answers, lambda: loaded.append(_load(**setup)))
-        while loaded:
-            _answer(answers, lambda batch: loaded[0](_unpacked(batch)), exchange.receive(calls))
+    setup, loaded = exchange.receive(calls), []
+    batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(calls, batches), daemon=True).start()
+    _answer(answers, lambda: loaded.append(_load(**setup)))
+    while loaded:
+        batch = batches.get()
+        if batch is _END:
+            return
+        _answer(answers, _call, loaded[0], batch)
+
+
+def _listen(calls: IO[bytes], batches: queue.SimpleQueue[Any]) -> None:
+    """Take in the next batch while this one is computed. None asks for the call with it."""
+    batch = None
+    try:
+        while True:
+            packed = exchange.receive(calls)
+            if packed is None:
+                batches.put(batch)
+            batch = _unpacked(packed)
+    except Exception as error:
+        if not isinstance(error, EOFError):
+            errors.log(error)
+    # In a container this process may be nobody's descendant, so it must end by itself.
+    batches.put(_END)
+    time.sleep(_GRACE_SECONDS)
+    os._exit(1)
+
+
+def _call(function: Callable[[Any], Any], batch: Any) -> Any:
+    if isinstance(batch, loading.MisnamedError):
+        raise batch
+    return function(batch)
 
 
 def _load(
@@ -40,6 +66,7 @@ def _load(
         if not os.path.exists(path):
             raise loading.MisnamedError(f"--interpreter cannot see {path}. Mount it there.")
     os.chdir(directory)
+    loading.keep_freed_memory()
     return loading.ready(loading.find(target, name, directory), name, params)
 
 
@@ -47,9 +74,9 @@ def _unpacked(batch: Any) -> Any:
     try:
         return exchange.unpack(batch)
     except ImportError as error:
-        raise loading.MisnamedError(
+        return loading.MisnamedError(
             f"This input comes as arrays, so {sys.executable} needs NumPy ({error})."
-        ) from None
+        )
 
 
 def _answer(answers: IO[bytes], action: Callable[..., Any], *arguments: Any) -> None:
@@ -61,12 +88,3 @@ def _answer(answers: IO[bytes], action: Callable[..., Any], *arguments: Any) -> 
         errors.log(error)
         answer = ["exited" if isinstance(error, SystemExit) else "raised", errors.summary(error)]
     exchange.send(answers, answer)
-
-
-def _end_with(calls: IO[bytes]) -> None:
-    """In a container this process may be nobody's descendant, so it must end by itself."""
-    poller = select.poll()
-    poller.register(calls, select.POLLRDHUP)
-    poller.poll()
-    time.sleep(_GRACE_SECONDS)
-    os._exit(1)
