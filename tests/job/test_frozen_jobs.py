@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import h5py
@@ -30,7 +31,7 @@ def resume(flags):
     assert gpushard.status()["shards"]["done"] == 3
     assert "Resuming: 3 of 6" in cli(f"run {flags}")
     assert {path: path.stat().st_ino for path in finished} == finished
-    assert len(list(JOB.glob("results/*/*"))) == 2 * 6
+    assert len(list(JOB.glob("results/*/*"))) == len(finished) + 2 * 3
 
 
 def test_text():
@@ -101,6 +102,27 @@ def test_a_watched_file_is_still_watched():
     write("reference.txt", reference)
     resume("-o out.vcf -- sed -f reference.txt")
     assert read("out.vcf") == read("in.vcf").replace("DP=1", "DP=2")
+
+
+def test_a_span():
+    thaw("spans", 3)
+    resume("-o out.txt -- tr a-z A-Z")
+    assert read("out.txt") == read("in.txt").upper()
+
+
+def test_a_skipped_record():
+    thaw("skipped", 3)
+    resume("-o out.tsv --skip-bad 1 --python worker.py:inverse")
+    expected = [f"{n}\t{12 // (n - 2)}" for n in range(12) if n != 2]
+    assert read("out.tsv").splitlines() == expected
+    assert "line 3" in read(JOB / "skipped.tsv")
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="Python 3.11 saved the function")
+def test_a_function():
+    thaw("function", 3)
+    resume("-o out.txt --python function-73931286a9f02dfe8a79f2ddfee81410:<lambda>")
+    assert read("out.txt").split() == [str(3 * n) for n in range(10, 22)]
 
 
 @pytest.mark.tensorflow
