@@ -1,19 +1,22 @@
 """A worker in deepsignal's Python 3.7 against the same one in ours. A batch computes for 50 ms.
 
 The worker notes the times of its calls, so the rate leaves out start-up and merging.
+Each share is the median of three pairs of runs.
 """
 
 import os
 from itertools import product
+from statistics import median
+from uuid import uuid4
 
 import numpy as np
 from common import HERE, confirm, deepsignal_peer, gpushard, report, workspace
 
-BATCHES, SIZE = 160, 256
+BATCHES, SIZE, ROUNDS = 160, 256, 3
 
 
 def rate(folder, name, waits, *flags):
-    job, worker = f"{name}-{waits}-{len(flags)}", f"{HERE}/sleeper.py:Timed"
+    job, worker = uuid4().hex, f"{HERE}/sleeper.py:Timed"
     words = ["-i", name, "--job", job, "--shards", 4, "--cpu", 1, "--python", worker, *flags]
     gpushard("run", *words, "--param", f"log={job}.log", "--param", f"waits={waits}", cwd=folder)
     loads, *calls = (folder / f"{job}.log").read_text().splitlines()
@@ -29,6 +32,9 @@ if __name__ == "__main__":
             np.save(folder / name, np.ones((BATCHES * SIZE, width), np.float32))
         os.sync()  # or the first run would share the cores with that
         for name, waits in [*product(["lines.txt", "1MB.npy"], [0, 1]), ("16MB.npy", 1)]:
-            share = rate(folder, name, waits, "--interpreter", other) / rate(folder, name, waits)
+            share = median(
+                rate(folder, name, waits, "--interpreter", other) / rate(folder, name, waits)
+                for _ in range(ROUNDS)
+            )
             what = f"batches of {name}, {'a simulated GPU' if waits else 'a loop of Python'}"
             report(f"{what}: share of the in-process rate", share, least=0.95)

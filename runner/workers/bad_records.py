@@ -92,7 +92,7 @@ class Sieve:
             what = "the group that begins at " if batch.count > 1 else ""
             advice = ". --skip-bad N would leave it out" if self._good else ""
             raise _failure(error, f"That was for {what}{batch.locate(0)}{advice}")
-        cause = words(error).rstrip(".")
+        cause = words(error).rstrip(".").removeprefix(f"{batch.locate(0)}: ")
         self.skips += [Skip(position + at, batch.locate(at), cause) for at in range(batch.count)]
         self._suspects += [] if batch.fault else [batch]
         self._confirm()

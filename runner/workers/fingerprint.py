@@ -4,9 +4,11 @@ A pickle's bytes would not do. They hold a notebook cell's number, the order of 
 """
 
 import dis
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -18,12 +20,16 @@ from gpushard.runner.workers.pickling import REDUCERS
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
 _CODE = ("code", "consts", "names", "varnames", "freevars", "cellvars", "exceptiontable")
 _CODE_COUNTS = ("argcount", "posonlyargcount", "kwonlyargcount")
+_FILE_NAME = re.compile(r"\A[^\n\0]*\w[./]\w[^\n\0]*\Z")
+_MOST_WORDS = 200  # beyond which they are data
 _INCIDENTAL = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
 
 
 class Fingerprint:
     def __init__(self, value: object) -> None:
         self.modules: set[str] = set()  # which the worker will import by name
+        self.imported: set[str] = set()  # which its code will import when it is called
+        self.words: set[str] = set()  # texts and paths in it that may name files
         self._hasher = xxhash.xxh3_128()
         self._seen: dict[int, tuple[int, object]] = {}  # each is held, or its id could be reused
         waiting = [iter([value])]
@@ -43,6 +49,10 @@ class Fingerprint:
         """Take in what is the value's own, and give the values that it holds."""
         kind = type(value)
         self._add(kind.__name__.encode())
+        if isinstance(value, str | PurePath) and len(self.words) < _MOST_WORDS:
+            self.words.update(_FILE_NAME.findall(str(value)[:1000]))
+        elif isinstance(value, CodeType):
+            self.imported.update(_imported_names(value))
         if kind in _ATOMS:
             self._add((hex(value) if kind is int else ascii(value)).encode())
         elif kind in (bytes, bytearray):
@@ -113,6 +123,15 @@ def _held(cell: Any) -> object:
         return (cell.cell_contents,)
     except ValueError:  # it is empty
         return ()
+
+
+def _imported_names(code: CodeType) -> Iterator[str]:
+    module = ""
+    for step in dis.get_instructions(code):
+        if step.opname == "IMPORT_NAME":
+            yield (module := step.argval)
+        elif step.opname == "IMPORT_FROM":
+            yield f"{module}.{step.argval}"
 
 
 def _global_names(code: CodeType) -> Iterator[str]:

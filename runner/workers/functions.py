@@ -11,6 +11,7 @@ from typing import Any
 
 from gpushard.base import UsageError, storage
 from gpushard.job import Job
+from gpushard.runner.workers import assignments, imports
 
 _TARGET = re.compile(r"function-([0-9a-f]{32})")
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -40,16 +41,28 @@ def pickled(function: Any) -> Pickled:
 
     name = str(getattr(function, "__name__", type(function).__name__)).replace(":", "")
     try:
-        data, found = pickling.dumps(function), Fingerprint(function)
+        found = Fingerprint(function)
+        sources = _sources(found.modules, found.imported)
+        own = (file for one in sources for file in imports.reached_from(Path(one), Path()))
+        data = pickling.dumps(function)
+        if assigned := list(map(tuple, assignments.changed(own))):
+            data, found = pickling.dumps(assigned) + data, Fingerprint((function, assigned))
     except Exception as error:  # an object's own code decides what it raises
         raise UsageError(
             f"python={name} cannot be sent to the workers, for something that it uses ({error}). "
             "Give a class instead, and make that thing in its __init__."
         ) from None
-    files = (getattr(sys.modules.get(module), "__file__", None) for module in found.modules)
-    sources = sorted(os.path.abspath(file) for file in files if file and file.endswith(".py"))
-    about = {"python": _PYTHON, "path": list(map(os.path.abspath, sys.path)), "modules": sources}
+    about: dict[str, Any] = {"python": _PYTHON, "path": list(map(os.path.abspath, sys.path))}
+    about |= {"modules": sources, "assigns": bool(assigned)}
+    about["files"] = sorted(filter(os.path.isfile, found.words))
     return Pickled(found.digest, name, about, data)
+
+
+def _sources(modules: set[str], imported: set[str]) -> list[str]:
+    files = [getattr(sys.modules.get(module), "__file__", None) for module in modules]
+    roots = list(map(Path, sys.path))
+    files += [str(file) for name in imported for file in imports.source_of(name, roots)]
+    return sorted({os.path.abspath(file) for file in files if file and file.endswith(".py")})
 
 
 def save(job: Job, function: Pickled) -> None:
@@ -81,5 +94,6 @@ def load(path: Path) -> Any:
     """It finds its modules where the process that saved it did."""
     sys.path[:] = dict.fromkeys([*about(path)["path"], *sys.path])
     with open(path, "rb") as file:
-        file.readline()
+        if json.loads(file.readline()).get("assigns"):
+            assignments.apply(pickle.load(file))
         return pickle.load(file)

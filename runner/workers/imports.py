@@ -17,9 +17,17 @@ _INSTALLED = ("site-packages", "dist-packages")
 
 
 def watched(script: Path, worker: WorkerSpec) -> Iterator[WorkerFile]:
-    """Those beside the script or in the worker's directory, and those that they import in turn."""
+    for module in reached_from(script, Path(worker.directory))[1:]:
+        yield WorkerFile.of(os.path.relpath(module, script.resolve().parent), [module], role="code")
+
+
+def reached_from(script: Path, directory: Path) -> list[Path]:
+    """The script, and what it imports at any remove from beside itself or from the directory.
+
+    Nothing, if the script is installed.
+    """
     script = script.resolve()
-    roots = [script.parent, Path(worker.directory).resolve()]
+    roots = [script.parent, directory.resolve()]
     roots += [
         roots[1] / name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if name
     ]
@@ -28,7 +36,7 @@ def watched(script: Path, worker: WorkerSpec) -> Iterator[WorkerFile]:
         for module in _imported(path, roots):
             if module not in found and not _is_installed(module) and len(found) < _MOST_FILES:
                 found.append(module)
-                yield WorkerFile.of(os.path.relpath(module, script.parent), [module], role="code")
+    return found
 
 
 def own_files(modules: Iterable[Path], worker: WorkerSpec) -> Iterator[WorkerFile]:

@@ -46,7 +46,10 @@ def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
     if options.interpreter and look_up:
         interpreter.command(worker, options.interpreter)
     if saved := _saved(worker):
-        yield from imports.own_files(map(Path, functions.about(saved)["modules"]), worker)
+        about = functions.about(saved)
+        yield from imports.own_files(map(Path, about["modules"]), worker)
+        for word in about.get("files", ()):
+            yield from command_words.data_files(word, worker)
     elif options.interpreter and not loading.is_file(_names(worker)[0]):
         yield from imports.own_files(
             imports.source_of(_names(worker)[0], [worker.path("")]), worker

@@ -44,6 +44,7 @@ def test_a_command_that_is_safe_gets_a_forecast():
     ("expect", "script", "cause"),
     [
         ("rows", "awk '{print NR}'", "as a counter"),
+        ("rows", """awk '{printf "%.1f\\n", 1.7e9 + NR}'""", "as a counter"),
         ("rows", "awk '{print $1 - last; last = $1}'", "belong together"),
         ("any", "paste - -", "belong together"),
         ("any", "echo name; cat", "--output-header 1"),

@@ -14,6 +14,8 @@ from gpushard.formats import kinds as formats
 
 _WORD = re.compile(rb"""[^\s,;:=|"'()\[\]{}]+""")
 _FLOAT = re.compile(rb"(?i)[-+]?\d*(?:\.(\d*))?(?:e([-+]?\d{1,3}))?")
+ROUNDING = 1e-5
+_VARIED = 100  # different values
 _SHAPE = -1  # the column of rows that differ in more than their words
 _FEWEST_DIGITS = 3  # after the point, from which the last may be rounded either way
 _TOGETHER = "rows that belong together were cut apart. Keep them in one shard with --group-by"
@@ -30,9 +32,12 @@ class _Gap:
 def read(path: Path) -> list[bytes]:
     """A folder's files follow each other. The header of SAM or VCF names each command's files."""
     files = sorted(storage.files_under(path), key=lambda file: _natural(str(file)))
-    lines = [line for file in files for line in file.read_bytes().splitlines()]
-    format = formats.of_bytes(b"\n".join(lines[:100]))
-    if format and format.headed:
+    return [line for file in files for line in _lines(file)]
+
+
+def _lines(file: Path) -> list[bytes]:
+    lines, format = file.read_bytes().splitlines(), formats.of_file(file)
+    if format and format.headed and format.is_text:
         return [line for line in lines if not format.headed().HEADER_LINE.match(line)]
     return lines
 
@@ -94,8 +99,12 @@ def _gaps(one: list[bytes], other: list[bytes], tolerance: float) -> dict[int, _
                 gaps[column].largest = max(gaps[column].largest, abs(int(a) - int(b)))
     for column, found in floats.items():
         scale = 10 * statistics.median(size for _, size, _, _ in found)
+        # Times and positions vary little beside their size, and still are no rounding.
+        sizes = {size for _, size, _, _ in found}
+        is_varied = len(sizes) > _VARIED and tolerance <= ROUNDING
+        most = (max(sizes) - min(sizes)) / 5 if is_varied else math.inf
         for row, size, apart, step in found:
-            if apart > max(tolerance * max(size, scale), 1.01 * step):
+            if apart > max(min(tolerance * max(size, scale), most), 1.01 * step):
                 gaps[column].rows.append(row)
                 gaps[column].largest = max(gaps[column].largest, apart)
     return dict(gaps)

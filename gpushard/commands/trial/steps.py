@@ -27,7 +27,6 @@ _MOST_GROWTH = 64
 _MOST_WEIGHT = 1 << 29
 _MOST_RECORDS = 5_000_000
 _COMPARED_BYTES = 1 << 23  # of results
-_ROUNDING = 1e-5
 _LOW_PRECISION_ROUNDING = 5e-3
 
 
@@ -177,7 +176,7 @@ def _difference(
     grid = parts.plan.grid
     name = "sample.npy" if grid else "sample" if workers.describe(worker).gathers else "sample.txt"
     is_exact = worker.options(ModelOptions).precision in (None, "float32")
-    tolerance = _ROUNDING if is_exact else _LOW_PRECISION_ROUNDING
+    tolerance = rows.ROUNDING if is_exact else _LOW_PRECISION_ROUNDING
 
     def again() -> Path:
         return stage.merged(_computed(stage, whole.plan), name)

@@ -182,3 +182,54 @@ def test_a_worker_may_open_its_own_hdf5_input(locking):
 
     gpushard.run(input="in.h5", output="out.npy", python=scaled, shards=1, batch_size=1)
     assert np.load("out.npy").tolist() == list(range(0, 18, 2))
+
+
+SETTINGS = """
+import dataclasses, typing
+OFFSET = 0
+TABLE = {"sign": 1}
+_cache = {}
+class Scorer:
+    factor = 1
+    def __call__(self, batch):
+        _cache["seen"] = id(batch)
+        return [TABLE["sign"] * self.factor * int(x) + OFFSET for x in batch]
+class Pair(typing.NamedTuple):
+    first: int = 0
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    first: int = 0
+"""
+
+
+def from_script(code):
+    """What a script's `worker` makes of the number 2, or else its error."""
+    if not Path("in.txt").exists():
+        write("in.txt", "2\n")
+    run = "gpushard.run(python=worker, input='in.txt', output='out.txt', cpu=1)"
+    write("script.py", f"import gpushard\n{code}\n{run}")
+    done = subprocess.run([sys.executable, "-B", "script.py"], capture_output=True, text=True)
+    return done.stderr if done.returncode else lines("out.txt")
+
+
+def test_constants_that_were_set_on_a_module_reach_the_worker():
+    write("settings.py", SETTINGS)
+    code = "import settings as s\ns.OFFSET, s.Scorer.factor, s.TABLE['sign'] = 100, 7, -1\n"
+    code += "worker = s.Scorer()\nworker(['1'])"
+    assert from_script(code) == from_script(code) == ["86"]
+    assert "ChangedError" in from_script(code.replace("100", "101"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def worker(b):\n    from k import K\n    return [K]",
+        "import pathlib\npath = pathlib.Path('k.py')\nworker = lambda b: [path.read_text()[-1]]",
+    ],
+    ids=["imported within it", "read by it"],
+)
+def test_the_files_that_a_function_uses_are_watched(code):
+    write("k.py", "K = 1")
+    assert from_script(code) == ["1"]
+    write("k.py", "K = 5")
+    assert "k.py differs" in from_script(code)
