@@ -90,7 +90,9 @@ def main(folder):
     for copy in range(31):
         shutil.copytree(folder / "few", folder / "many" / str(copy))
     chosen, reads = settings.of(WorkerSpec("."), SHAPE), source(folder / "many")
-    ours = rate(lambda: sum(b.count for b in ReadFeed(reads, chosen).batches(0, BATCH, [])), 1)
+    ours = rate(
+        lambda: sum(b.count for b in ReadFeed(chosen).turned_to(reads).batches(0, BATCH, [])), 1
+    )
     seconds, rows = [], []
     for name in ("few", "many"):  # the difference leaves out its start-up
         words = [peer / "deepsignal", "extract", "-i", name, "-o", f"{name}.tsv"]

@@ -14,9 +14,14 @@ def share_of_ideal(folder, name, speeds, shards, env):
     flags = ["-i", name, "-o", f"{name}.out", "--job", f"{name}.job", "--shards", shards]
     worker = ["--python", f"{HERE}/sleeper.py:sleep", "--batch-size", 25]
     gpushard("run", *flags, *worker, cwd=folder, env={"CUDA_VISIBLE_DEVICES": gpus, **env})
-    rows = [line.split("\t") for line in (folder / f"{name}.out").open()]
+    return share_in([folder / f"{name}.out"], speeds)
+
+
+def share_in(outputs, speeds):
+    rows = [line.split("\t") for path in outputs for line in path.read_text().splitlines()]
     spans = [(gpu, float(began), float(ended)) for gpu, began, ended in rows]
-    start = max(min(began for g, began, _ in spans if g == gpu) for gpu in gpus.split(","))
+    gpus = map(str, range(len(speeds)))
+    start = max(min(began for g, began, _ in spans if g == gpu) for gpu in gpus)
     done = sum(min(1, max(0, ended - start) / (ended - began)) for _, began, ended in spans)
     rate = done / (max(ended for _, _, ended in spans) - start)
     return rate / (sum(speeds) / ROW_SECONDS)

@@ -17,6 +17,14 @@ def sleep(lines):
     return [(os.environ["CUDA_VISIBLE_DEVICES"], began, time.time())] * len(lines)
 
 
+class Counted:
+    def __init__(self):
+        os.makedirs(f"loaded/{os.getpid()}-{time.time()}")
+
+    def __call__(self, lines):
+        return sleep(lines)
+
+
 def slow_upper(lines):
     time.sleep(0.02)
     return [line.upper() for line in lines]

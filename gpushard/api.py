@@ -20,6 +20,9 @@ def split(
     job: PathLike = DEFAULT_JOB,
     shards: int | None = None,
     shard_size: str | int | None = None,
+    shard_records: int | None = None,
+    each: bool = False,
+    paired: bool = False,
     group_by: str | int | None = None,
     header: bool | None = None,
     format: str | None = None,
@@ -41,7 +44,13 @@ def split(
         flags.build(SplitOptions, keywords),
     )
     with storage_errors(job):
-        return len(planning.split(Job.at(job), names, options).shards)
+        plan = planning.split(Job.at(job), names, options)
+    if plan.has_samples:
+        from gpushard.commands.each import refusal
+
+        if error := refusal(Job.at(job), plan):
+            raise error
+    return len(plan.shards)
 
 
 def run(
@@ -89,8 +98,12 @@ def run(
     restart: bool = False,
     keep_results: bool = False,
     accept_input: bool = False,
+    rerun_changed: bool = False,
     shards: int | None = None,
     shard_size: str | int | None = None,
+    shard_records: int | None = None,
+    each: bool = False,
+    paired: bool = False,
     group_by: str | int | None = None,
     header: bool | None = None,
     format: str | None = None,
@@ -105,6 +118,7 @@ def run(
     clean: bool = False,
     first_header: bool = False,
     keep_first_lines: bool = False,
+    join: Paths | None = None,
     blend: bool = False,
     labels: bool = False,
     preview: PathLike | None = None,
@@ -145,6 +159,7 @@ def merge(
     clean: bool = False,
     first_header: bool = False,
     keep_first_lines: bool = False,
+    join: Paths | None = None,
     blend: bool = False,
     labels: bool = False,
     preview: PathLike | None = None,

@@ -65,7 +65,7 @@ def run(**keywords: Any) -> None:
 
     The worker is a --model, a --python function, or a command after --. A command gets its shards
     on standard input, and writes to standard output. Or it can name {input} and {output}; also
-    {shard} and {worker}.
+    {input2}, {output_dir}, {record}, {name}, {shard} and {worker}.
     """
     from gpushard.commands.run import run_job
 

@@ -1,28 +1,71 @@
 """Outputs that are folders: the files that shards wrote, or each shard's result as a part."""
 
+import fnmatch
 import shutil
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from gpushard.base import Error, UsageError, storage
+from gpushard.base import UsageError, console, storage
 from gpushard.formats import kinds as formats
 from gpushard.job import ResultKind
-from gpushard.merger.results import Result
+from gpushard.merger.results import Merge, Result
+
+#: Where the files go whose name several shards wrote.
+BY_SHARD = Path("by-shard")
+_NAMED = 5
 
 
-def gather(results: Sequence[Result], path: Path) -> None:
-    path.mkdir()
-    for result in results:
+def gather(merge: Merge) -> Callable[[], None]:
+    """The files that --join names are checked at once."""
+    from gpushard.merger import joins
+
+    writers: dict[Path, list[Result]] = defaultdict(list)
+    for result in merge.results:
         for file in storage.files_under(result.verified()):
-            name = file.relative_to(result.path)
-            try:
-                (path / name).parent.mkdir(parents=True, exist_ok=True)
-                (path / name).touch(exist_ok=False)
-                if (path / name).is_dir():
-                    raise FileExistsError
-            except (FileExistsError, NotADirectoryError):
-                raise _clash(results, result, name) from None
-            shutil.copy(file, path / name)
+            writers[file.relative_to(result.path)].append(result)
+    joined = {name for name in writers if any(_matches(name, one) for one in merge.options.join)}
+    folders = {above for name in writers for above in name.parents}
+    apart = {
+        name
+        for name, results in writers.items()
+        if (results[1:] and name not in joined) or name in folders
+    }
+    apart |= {name for name in writers if apart and name.is_relative_to(BY_SHARD)}
+    for name in joined - apart if merge.is_trial else ():
+        joins.check(merge, name, writers[name])
+
+    def write() -> None:
+        merge.draft.mkdir()
+        for name, results in writers.items():
+            if name in joined and name not in apart:
+                joins.write(merge, name, results)
+                continue
+            for result in results:
+                place = merge.draft / (BY_SHARD / result.label / name if name in apart else name)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(result.path / name, place)
+        _report(merge, joined, apart)
+
+    return write
+
+
+def _matches(name: Path, pattern: str) -> bool:
+    """A pattern with a slash is for the whole path. A name may hold a pattern's own signs."""
+    text = str(name) if "/" in pattern else name.name
+    return text == pattern or fnmatch.fnmatchcase(text, pattern.removeprefix("./"))
+
+
+def _report(merge: Merge, joined: Iterable[Path], apart: set[Path]) -> None:
+    for pattern in merge.options.join:
+        if not any(_matches(name, pattern) for name in joined):
+            console.warn(f"--join {pattern} matches no file that the command wrote.")
+    if names := sorted(map(str, apart)):
+        more = f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+        console.say(
+            f"Several shards wrote {', '.join(names[:_NAMED])}{more}. Each shard's is kept under "
+            f"{BY_SHARD}/, and --join NAME would join them."
+        )
 
 
 def parts(results: Sequence[Result], path: Path) -> Callable[[], None]:
@@ -39,19 +82,7 @@ def parts(results: Sequence[Result], path: Path) -> Callable[[], None]:
         for result in (one for one in results if one.receipt.size):
             format = result.format or formats.of_file(result.verified())
             usual = ".txt" if result.receipt.kind == ResultKind.TEXT else ".bin"
-            name = f"part-{result.receipt.shard:06}{format.suffixes[0] if format else usual}"
+            name = f"part-{result.label}{format.suffixes[0] if format else usual}"
             shutil.copyfile(result.verified(), path / name)
 
     return write
-
-
-def _clash(results: Sequence[Result], later: Result, name: Path) -> Error:
-    earlier = next(
-        result
-        for result in results
-        if (result.path / name).exists() or any((result.path / up).is_file() for up in name.parents)
-    )
-    return Error(
-        f"Shards {earlier.receipt.shard} and {later.receipt.shard} both wrote {name}. Make the "
-        "command name each file after its input, or after {shard}, and run it with --restart."
-    )

@@ -44,7 +44,7 @@ def prepare(merge: Merge) -> Writer:
 
         return partial(assembly.write, merge)
     if merge.results[0].receipt.kind == ResultKind.FOLDER:
-        return partial(folder.gather, merge.results, merge.draft)
+        return folder.gather(merge)
     if row_numbers.are_needed(merge):
         row_numbers.check_name(merge.name + "/" * merge.in_parts)
     if merge.in_parts:
@@ -87,7 +87,8 @@ def _binary(merge: Merge, filled: list[Result], format: Format) -> Writer:
     unnamed = format is formats.LINES and not merge.name.endswith(format.suffixes)
     raw = (chunk for result in filled for chunk in result.chunks())
     if own and not own.concatenates:
-        if len(merge.plan.shards) > 1 or not (unnamed or format.magic == own.magic):
+        are_several = len(merge.plan.shards) > 1 or len(merge.results) > 1
+        if are_several or not (unnamed or format.magic == own.magic):
             raise UsageError(
                 f"The results are {own.name.upper()} files, which cannot be joined into one. They "
                 f"are kept: {_PARTS}."

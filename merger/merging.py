@@ -53,6 +53,8 @@ def check(
     """Refuse flags that do not suit the job. Returns whether the output is a folder."""
     if options.clean and (options.partial or output == destination.STDOUT):
         raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
+    if options.join and not gathers:
+        raise UsageError("--join is for a command that writes into {output_dir}.")
     if not tiled:
         if options.blend or options.labels or options.preview:
             raise UsageError(
@@ -122,10 +124,11 @@ def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
     if generation is None or not path.exists():
         return False
     receipts = generation.results(job).receipts()
-    return _content(receipts, options) in destination.contents(job, destination.resolve(str(path)))
+    found = destination.contents(job, destination.resolve(str(path)))
+    return content_of(job, receipts, options) in found
 
 
-def _content(receipts: Sequence[Receipt], options: MergeOptions, rules: int = 2) -> str:
+def content_of(job: Job, receipts: Sequence[Receipt], options: MergeOptions, rules: int = 2) -> str:
     """A digest of what an output is made from, by which one that is up to date is recognised.
 
     `rules` is raised whenever merging is corrected, so that an earlier output is made again.
@@ -135,6 +138,7 @@ def _content(receipts: Sequence[Receipt], options: MergeOptions, rules: int = 2)
         + [*options.method]
         + [(one.shard, skip[0]) for one in receipts for skip in one.skipped]
         + [rules] * (rules > 1)
+        + [["edition", job.edition]] * (job.edition > 0)
     )
 
 
@@ -164,10 +168,10 @@ def _merge(
             f"Nothing was merged. {_gaps(job, plan, missing)}"
             + (" To merge the rest without them, use --partial." if results else "")
         )
-    content = _content([result.receipt for result in results], options)
+    content = content_of(job, [result.receipt for result in results], options)
     # Without its results, an output that an older gpushard wrote cannot be made again.
     known = (
-        {content, _content([r.receipt for r in results], options, 1)}
+        {content, content_of(job, [r.receipt for r in results], options, 1)}
         if listing.cleaned
         else {content}
     )
@@ -215,7 +219,8 @@ def _write(
     in_parts: bool,
 ) -> None:
     job, plan, generation = origin.job, origin.plan, origin.generation
-    storage.sweep(path.parent)
+    if not job.sample:  # for samples it is done once, as the folder may hold thousands
+        storage.sweep(path.parent)
     before = _stamp(path)
     with storage_errors(path), storage.drafting(path.parent) as draft:
         writer = kinds.prepare(_request(origin, results, draft, path.name, options, in_parts))
@@ -247,8 +252,9 @@ def _request(
     in_parts: bool,
 ) -> Merge:
     provenance, declared = _provenance(origin, results), origin.header_declared
+    parts = [part for result in results for part in result.parts()]
     return Merge(
-        origin.job, origin.plan, results, draft, name, options, provenance, in_parts, declared
+        origin.job, origin.plan, parts, draft, name, options, provenance, in_parts, declared
     )
 
 
@@ -303,7 +309,7 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
     """Say what weakens the promise that this output comes from one input and one model."""
     if note := generations.mixture(generation, [result.receipt for result in results]):
         console.warn(note)
-    for note in watched.notes(job):
+    for note in () if job.sample else watched.notes(job):
         console.say(note)
     for note in remarks.notes(result.receipt for result in results):
         console.say(f"Of the input, {note}")

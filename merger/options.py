@@ -22,6 +22,9 @@ class MergeOptions(Options):
     keep_first_lines: bool = flag(
         SWITCH, "Where it is in doubt, take no result's first line for a header."
     )
+    join: tuple[str, ...] = flag(
+        flags.several("PATTERN"), "Join the files of this name in each {output_dir}.", default=()
+    )
     blend: bool = flag(
         SWITCH, "Average the tiles' overlaps with weights, instead of cropping them."
     )
@@ -48,4 +51,4 @@ class MergeOptions(Options):
     @property
     def method(self) -> list[str]:
         """The names of the given flags that make another output from the same results."""
-        return [one.name for one, _ in flags.given(self) if one.changes_results]
+        return [one.name for one, _ in flags.given(self) if one.changes_results] + [*self.join]

@@ -1,7 +1,7 @@
 """A shard's result as the merger reads it: verified against its receipt on the way."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,21 @@ from gpushard.merger.options import MergeOptions
 class Result:
     receipt: Receipt
     folder: Path
+    record: int | None = None  # its number in the shard, if the command was run for each
+
+    @property
+    def label(self) -> str:
+        """For the names of files, which sort in input order."""
+        return f"{self.receipt.shard:06}" + ("" if self.record is None else f"-{self.record:06}")
+
+    def parts(self) -> list["Result"]:
+        """Itself, or the result of each of its records."""
+        if self.receipt.kind != ResultKind.RECORDS:
+            return [self]
+        return [
+            Result(replace(self.receipt, **part, file=str(number)), self.path, number)
+            for number, part in enumerate(self.receipt.details["records"])
+        ]
 
     @property
     def path(self) -> Path:

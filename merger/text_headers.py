@@ -72,7 +72,7 @@ def _are_headers(
     names = {
         name.lower() for layout in merge.plan.details.get("layouts", ()) for name in layout["names"]
     }
-    rows = [_cells(line) for line in islice(_lines(first), 20)]
+    rows = [cells(line) for line in islice(_lines(first), 20)]
     if len(results) == 1 or (names - {""}) & {cell.lower() for cell in rows[0]}:
         return True
     if not alike:
@@ -108,8 +108,8 @@ def _lines(result: Result) -> Iterator[bytes]:
         yield from (line.rstrip(b"\r\n") for line in file)
 
 
-def _cells(line: bytes) -> list[str]:
-    text = line[:100_000].decode(errors="replace")
+def cells(line: bytes) -> list[str]:
+    text = line[:100_000].rstrip(b"\r\n").decode(errors="replace")
     return [cell.strip('"# ') for cell in re.split("\t" if "\t" in text else "[,; ]", text)]
 
 

@@ -16,6 +16,8 @@ class Setup:
     worker: dict[str, Any]  # a WorkerSpec
     files: Sequence[dict[str, Any]]  # each a WorkerFile
     scratch: str | None
+    edition: int = 0
+    sample: str = ""  # only where a trial computes one sample by itself
     number: int = 0
     device: str = ""
     log: str = ""

@@ -19,6 +19,9 @@ class RunOptions(Options):
     accept_input: bool = flag(
         SWITCH, "Go on with an input that was only touched or copied.", submit="applied"
     )
+    rerun_changed: bool = flag(
+        SWITCH, "Compute afresh whatever has changed, instead of refusing.", submit="applied"
+    )
 
     def __post_init__(self) -> None:
         if self.restart and self.keep_results:

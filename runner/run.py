@@ -21,6 +21,8 @@ from gpushard.job import (
     generations,
     heartbeats,
     remarks,
+    samples,
+    side_files,
     skipped,
     watched,
 )
@@ -92,8 +94,10 @@ def run(
 ) -> bool:
     """True if every shard is done; False if an array task left the rest to others."""
     began, task = time.monotonic(), environment.array_task()
-    _tidy(job, generation)
-    claims = Claims(job, generation, len(plan.shards), task.position if task else None)
+    results = samples.results(job, plan, generation.folder)
+    _tidy(job, generation, results)
+    start = task.position if task else None
+    claims = Claims(job, generation, len(plan.shards), start, results=results)
     if not claims.unfinished:
         console.say(
             f"Nothing to run: all of the {console.count(len(plan.shards), 'shard')} are done."
@@ -103,6 +107,8 @@ def run(
         console.say(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
     work = work_of(job, generation, worker, options)
     work = replace(work, may_leave=task is not None, on_result=on_result)
+    if plan.has_samples:
+        work = replace(work, sample_of=lambda shard: plan.shards[shard].input)
     try:
         with seating as seats, open_display() as display:
             monitor = Monitor(job, generation.number, plan, claims, display)
@@ -112,11 +118,14 @@ def run(
     finally:
         heartbeats.remove(job)
         with suppress(OSError):
-            _tidy(job, generation)
+            _tidy(job, generation, results)
     generations.check_current(job, generation.number)
     claims.refresh()
-    remarks.report(job, generation.results(job))
-    skipped.report(generation.results(job))
+    for folder in results.folders():
+        remarks.report(folder)
+    skipped.report(results)
+    for note in side_files.notes(job, generation.number):
+        console.warn(note)
     if any(usage.shards for usage in monitor.usage.values()):
         start_up, stays_loaded = spans.start_up, work.stays_loaded
         console.say(summary.devices(monitor.usage, stays_loaded=stays_loaded, start_up=start_up))
@@ -135,12 +144,13 @@ def run(
 def work_of(job: Job, generation: Generation, worker: Identified, options: RunOptions) -> Work:
     spec, names = worker.spec.to_json(), watched.names(job, generation.number)
     files = [asdict(file) for file in worker.files if file.role == "identity" or file.name in names]
-    setup = Setup(str(job.root), generation.number, generation.folder, spec, files, options.scratch)
+    numbers = generation.number, generation.folder
+    setup = Setup(str(job.root), *numbers, spec, files, options.scratch, job.edition, job.sample)
     return Work(job, generation, setup, options, kinds.kind_of(worker.spec).stays_loaded, False)
 
 
-def _tidy(job: Job, generation: Generation) -> None:
-    generation.results(job).tidy()
+def _tidy(job: Job, generation: Generation, results: samples.Results) -> None:
+    results.tidy()
     heartbeats.remove_dead(job)
     for folder in (job.root, job.generations, job.runs, job.failures(generation.number)):
         storage.sweep(folder)
@@ -158,5 +168,5 @@ def _report(work: Work, plan: Plan, unfinished: set[int], monitor: Monitor, gave
     if gave_up and failures:
         state = f"The run stopped early, as every attempt was failing. {state}"
     if failures and all(failure.bad_input for failure in failures):
-        raise InputError(f"{text}\n{state}. Correct the input and split it into a new --job.")
+        raise InputError(f"{text}\n{state}. Correct the input, and run with --rerun-changed.")
     raise IncompleteError(f"{text}\n{state}; `{work.job.command('run')}` tries the rest again.")

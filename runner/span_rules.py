@@ -13,6 +13,7 @@ from gpushard.runner.clusters import environment
 from gpushard.runner.scheduling.spans import AUTO, SpanRules
 from gpushard.runner.workers import kinds
 from gpushard.splitter.kinds import open_source
+from gpushard.splitter.options import SIZES
 
 _SLOW_SECONDS = 2.0
 _SCRATCH_SHARE = 0.8
@@ -41,11 +42,11 @@ def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, seats: int
 def asked_for(plan: Plan, worker: WorkerSpec) -> int | str:
     """The value of --shards-per-start, or its default as far as it is known before any result."""
     found = kinds.describe(worker)
-    if plan.grid and found.shards_per_start not in (None, 1, AUTO):
+    if plan.is_tiled and found.shards_per_start not in (None, 1, AUTO):
         raise UsageError("Tiles cannot be joined, so for fewer starts raise --tile.")
-    if plan.grid:
+    if plan.is_tiled:
         return 1
-    is_free = found.may_span and not plan.options.keys() & {"shards", "shard_size"}
+    is_free = found.may_span and not plan.options.keys() & SIZES
     return found.shards_per_start or (AUTO if is_free else 1)
 
 

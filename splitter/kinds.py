@@ -51,6 +51,18 @@ def _packed() -> InputKind:
     return packed.make_plan, packed.PackedSource
 
 
+def _pairs() -> InputKind:
+    from gpushard.splitter import pairs
+
+    return pairs.make_plan, pairs.PairSource
+
+
+def _samples() -> InputKind:
+    from gpushard.splitter.samples import plan, source
+
+    return plan.make_plan, source.SampleSource
+
+
 #: By the name that a plan has as its `kind`.
 _KINDS = {
     "text": _text,
@@ -59,11 +71,19 @@ _KINDS = {
     "tiles": _tiles,
     "table": _table,
     "packed": _packed,
+    "pairs": _pairs,
+    "samples": _samples,
 }
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    kinds = {"tiles" if options.tile else _kind_of(named, options): named for named in names}
+    if options.paired and not options.each and len(names) != 2:
+        raise UsageError(
+            f"--paired takes two inputs, not {len(names)}. For several pairs, add --each."
+        )
+    asked = {"samples": options.each, "tiles": options.tile, "pairs": options.paired}
+    kind = next((kind for kind, is_asked in asked.items() if is_asked), None)
+    kinds = {kind or _kind_of(job, named, options): named for named in names}
     if len(kinds) > 1:
         mixed = " and ".join(f"{named} is {kind}" for kind, named in kinds.items())
         raise InputError(f"The inputs of one job must be of one kind, but {mixed}.")
@@ -78,7 +98,7 @@ def open_source(job: Job, plan: Plan) -> Source:
     return source(job, plan)
 
 
-def _kind_of(named: Named, options: SplitOptions) -> str:
+def _kind_of(job: Job, named: Named, options: SplitOptions) -> str:
     if named.kind == "pipe":
         return "text"
     is_folder = named.kind == "folder"
@@ -89,6 +109,8 @@ def _kind_of(named: Named, options: SplitOptions) -> str:
         raise UsageError(
             f"{named} is an image or volume. Say how to cut it, as in --tile 128 --halo 16."
         )
+    if format and format.is_one_record and job.sample:
+        return "files"
     if format and format.is_opaque:
         raise formats.unread(str(named), format)
     if named.inner:

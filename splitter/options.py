@@ -2,14 +2,18 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import Options, Value
 from gpushard.formats import kinds as formats
 
 MAX_SHARDS = 1_000_000
+#: The options that say how large the shards are.
+SIZES = frozenset(("shards", "shard_size", "shard_records"))
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _FORMATS = [format.name for format in formats.FORMATS if format.framing or format.table]
 
@@ -51,6 +55,11 @@ class SplitOptions(Options):
     shard_size: int | None = flag(
         Value("SIZE", lambda _, given: parse_size(given)), "Or their size, such as 512MB or 2GiB."
     )
+    shard_records: int | None = flag(flags.number(1), "Or the number of records in each.")
+    each: bool = flag(
+        flags.SWITCH, "Take every input, or every file of a folder, for a dataset of its own."
+    )
+    paired: bool = flag(flags.SWITCH, "Cut two inputs at the same records, as for R1 and R2.")
     group_by: str | None = flag(
         Value("COLUMN"), "Keep consecutive rows with one value here together."
     )
@@ -74,25 +83,34 @@ class SplitOptions(Options):
         _lengths("N", 1), "Begin and end tiles at multiples of a network's pooling factor."
     )
     inner: tuple[str | None, ...] | None = None  # for each input, the /path of file.h5:/path
-    exclude: tuple[str, ...] = ()  # from a folder's scan; it does not make a split different
+    # The rest do not make a split different.
+    exclude: tuple[str, ...] = ()  # from a folder's scan
+    usual_shards: int | None = None  # in place of the default
 
     def __post_init__(self) -> None:
-        if self.shards and self.shard_size:
-            raise UsageError("Give --shards or --shard-size, not both.")
+        if len(self.given().keys() & SIZES) > 1:
+            raise UsageError("Give only one of --shards, --shard-size and --shard-records.")
         if (self.halo or self.align) and not self.tile:
             raise UsageError("--halo and --align apply to tiles, so they need --tile.")
 
     def given(self) -> dict[str, object]:
         """The options that are set, as a plan holds them."""
-        defaults = vars(SplitOptions())
-        return {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in vars(self).items()
-            if value != defaults[name] and name != "exclude"
+        found = {one.name: value for one, value in flags.given(self)}
+        found |= {"inner": self.inner} if self.inner else {}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in found.items()}
+
+    def over(self, planned: Mapping[str, Any]) -> "SplitOptions":
+        """These options, and those of a plan where these say nothing."""
+        given = self.given()
+        kept: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in planned.items()
+            if name not in given and not (name in SIZES and given.keys() & SIZES)
         }
+        return replace(self, **kept)
 
     def allow_only(self, what: str, *names: str) -> None:
-        for name in self.given().keys() - {"shards", "shard_size", *names}:
+        for name in self.given().keys() - {*SIZES, *names}:
             raise UsageError(f"{flags.spelling(name)} does not apply to {what}.")
 
     def shard_count(self, total_bytes: int) -> int:
@@ -102,13 +120,25 @@ class SplitOptions(Options):
         elif self.shard_size:
             wanted = math.ceil(total_bytes / self.shard_size)
         else:
-            wanted = max(16, min(400, total_bytes // 64_000_000), total_bytes // 4_000_000_000)
-        if wanted > MAX_SHARDS:
-            raise UsageError(
-                f"That makes {wanted:,} shards, and the limit is {MAX_SHARDS:,}. "
-                "Lower --shards or raise --shard-size."
-            )
-        return max(1, wanted)
+            usual = self.usual_shards or max(16, min(400, total_bytes // 64_000_000))
+            wanted = max(usual, total_bytes // 4_000_000_000)
+        return max(1, within_limit(wanted))
+
+    def record_bounds(self, records: int) -> list[int] | None:
+        """Where --shard-records has the shards of an input begin, and then its end."""
+        if not self.shard_records:
+            return None
+        within_limit(-(-records // self.shard_records))
+        return [*range(0, records, self.shard_records), records]
+
+
+def within_limit(shards: int) -> int:
+    if shards > MAX_SHARDS:
+        raise UsageError(
+            f"That makes {shards:,} shards, and the limit is {MAX_SHARDS:,}. "
+            "Lower --shards, or raise --shard-size or --shard-records."
+        )
+    return shards
 
 
 def apportion(total: int, weights: list[int]) -> list[int]:

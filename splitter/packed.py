@@ -28,7 +28,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     shards, places = [], []
     for number, count in enumerate(apportion(options.shard_count(sum(sizes)), sizes)):
         for (start, begins, byte), (stop, ends, end) in pairwise(
-            module.cuts(names[number].path, count)
+            module.cuts(names[number].path, count, options.shard_records)
         ):
             shards.append(Shard(number, start, stop, max(1, end - byte)))
             places.append((begins, ends))

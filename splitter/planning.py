@@ -10,7 +10,7 @@ from gpushard.job import Input, Job, Plan, inputs, plan as plans
 from gpushard.job.leases import taking_turns
 from gpushard.splitter import kinds
 from gpushard.splitter.input_names import Named, locate
-from gpushard.splitter.options import SplitOptions
+from gpushard.splitter.options import SplitOptions, within_limit
 
 
 def split(
@@ -23,37 +23,61 @@ def split(
 ) -> Plan:
     """With `resuming`, as for `run -i`, flags that are left out need not match the plan's."""
     found = locate(names)
-    if any(named.inner for named in found):
-        options = replace(options, inner=tuple(named.inner for named in found))
+    options = with_inner(options, found)
     if not storage.exists(job.plan):
         job.create()
         with taking_turns(job.lock("split"), "splitting"):
-            if not storage.exists(job.plan) and (plan := _make(job, found, options)):
-                _announce(job, plan, options)
+            if not storage.exists(job.plan) and (plan := make(job, found, options)):
+                announce(job, plan, options)
                 return plan
-    plan = _confirm(job, found, options, resuming, accept_input)
+    plan = confirm(job, found, options, resuming, accept_input)
     if not resuming:
         shards = console.count(len(plan.shards), "shard")
         console.say(f"{job.root} already has this plan: {shards}.")
     return plan
 
 
-def newcomers(job: Job, plan: Plan) -> str | None:
-    """A note for the user, if files have come into an input folder since the split."""
+def resume(job: Job, options: SplitOptions, *, accept_input: bool) -> Plan:
+    """The plan that the job has, when no input is named."""
+    plan = plans.load(job)
+    check_options(job, plan, options, resuming=True)
+    return _verified(job, plan, None, accept_input)
+
+
+def with_inner(options: SplitOptions, names: Sequence[Named]) -> SplitOptions:
+    inner = tuple(named.inner for named in names)
+    return replace(options, inner=inner if any(inner) else None)
+
+
+def named_in(plan: Plan) -> tuple[Input, ...]:
+    """The inputs that the user named. The rest are files that those hold or link to."""
+    return plan.inputs[: plan.details.get("named", len(plan.inputs))]
+
+
+def own_outputs(job: Job) -> list[str]:
+    return list(storage.read_each(job.outputs, lambda path, **_: str(path)))
+
+
+def arrived(job: Job, plan: Plan) -> list[str]:
+    """The files that have come into an input folder since the split."""
     if not any(entry.kind == "folder" for entry in plan.inputs):
-        return None
-    outputs = [Path(path) for path in storage.read_each(job.outputs, lambda path, **_: path)]
+        return []
+    outputs, found = own_outputs(job), kinds.open_source(job, plan).newcomers()
+    return [path for path in found if not any(map(Path(path).resolve().is_relative_to, outputs))]
+
+
+def newcomers(job: Job, plan: Plan) -> str | None:
+    """A note for the user about such files."""
     try:
-        found = kinds.open_source(job, plan).newcomers()
+        found = arrived(job, plan)
     except (OSError, Error):  # the folder cannot be seen from here
         return None
-    found = [path for path in found if not any(map(Path(path).resolve().is_relative_to, outputs))]
     if not found:
         return None
     named = ", ".join(found[:10]) + (f" and {len(found) - 10:,} more" if found[10:] else "")
     return (
         f"{console.count(len(found), 'file')} came into the input after the split, and will not be "
-        f"in the output: {named}. To include them, split into a new --job."
+        f"in the output: {named}. To include them, run with --rerun-changed."
     )
 
 
@@ -68,7 +92,7 @@ def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool
             )
 
 
-def _make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
+def make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
     """Make the plan and save it. None if another split saved one first."""
     storage.sweep(job.root)
     # Clear up after splits that were killed. Their owners are checked before the plan is looked
@@ -79,7 +103,9 @@ def _make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
     folder = job.prepared(processes.unique())
     try:
         plan = kinds.make_plan(job, names, options, folder)
-        inputs.verify(job, plan.inputs)  # refuses an input that is still being written
+        within_limit(len(plan.shards))
+        if not plan.has_samples:
+            inputs.verify(job, plan.inputs)  # refuses an input that is still being written
         if folder.exists():
             storage.sync_contents(folder)
     except BaseException:
@@ -91,12 +117,12 @@ def _make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
     return None
 
 
-def _confirm(
+def confirm(
     job: Job, names: list[Named], options: SplitOptions, resuming: bool, accept_input: bool
 ) -> Plan:
     plan = plans.load(job)
-    count = plan.details.get("named", len(plan.inputs))  # the rest are files that those link to
-    planned = plan.inputs[:count]
+    planned = named_in(plan)
+    count = len(planned)
     if len(names) != count or not all(
         named.kind == entry.kind.replace(inputs.ARRAY_FOLDER, "folder")
         and (accept_input or os.path.realpath(str(named)) == os.path.realpath(entry.path))
@@ -108,9 +134,19 @@ def _confirm(
             "with --accept-input."
         )
     check_options(job, plan, options, resuming=resuming)
-    known = [_as_named(job, named, entry) for named, entry in zip(names, planned, strict=True)]
-    known += plan.inputs[count:]
-    return replace(plan, inputs=inputs.verify(job, known, accept=accept_input))
+    return _verified(job, plan, names, accept_input)
+
+
+def _verified(job: Job, plan: Plan, names: list[Named] | None, accept: bool) -> Plan:
+    """`names` says where the inputs are now."""
+    if plan.has_samples:
+        from gpushard.splitter.samples import plan as sample_plans
+
+        sample_plans.verify(job, plan, names if accept else None, accept=accept)
+        return plan
+    known = [_as_named(job, *both) for both in zip(names or (), plan.inputs, strict=False)]
+    known += plan.inputs[len(known) :]
+    return replace(plan, inputs=inputs.verify(job, known, accept=accept))
 
 
 def _as_named(job: Job, named: Named, entry: Input) -> Input:
@@ -125,9 +161,11 @@ def _as_named(job: Job, named: Named, entry: Input) -> Input:
     return replace(entry, path=str(named))
 
 
-def _announce(job: Job, plan: Plan, options: SplitOptions) -> None:
+def announce(job: Job, plan: Plan, options: SplitOptions) -> None:
     total = console.size(sum(entry.size for entry in plan.inputs))
     console.say(f"Split {total} into {console.count(len(plan.shards), 'shard')} in {job.root}.")
+    if plan.has_samples:
+        return
     if options.shards and len(plan.shards) < options.shards:
         what = "groups" if options.group_by else "records"
         console.say(f"That is fewer than the {options.shards:,} asked for, as {what} stay whole.")

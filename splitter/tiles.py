@@ -18,17 +18,17 @@ from gpushard.formats.volumes.volume import Metadata, Target, Volume
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import MAX_SHARDS, SplitOptions
+from gpushard.splitter.options import MAX_SHARDS, SIZES, SplitOptions
 
 _COSTLY = 3
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    if options.shards or options.shard_size:
+    if options.given().keys() & SIZES:
         raise UsageError(
-            "A volume's shards are its tiles, so give --tile without --shards or --shard-size."
+            "A volume's shards are its tiles, so give --tile without another size for them."
         )
-    options.allow_only("volumes", "tile", "halo", "align", "inner")
+    options.allow_only("volumes", "tile", "halo", "align", "inner", "paired")
     entries = tuple(inputs.fingerprint(job, named.path) for named in names)
     found = [_inspect(named) for named in names]
     for named, one in zip(names, found, strict=True):

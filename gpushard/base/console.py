@@ -6,24 +6,27 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import groupby
 
-_is_muted = ContextVar("is_muted", default=False)
+_gathering = ContextVar[list[str] | None]("gathering", default=None)
 
 
 @contextmanager
-def muted() -> Iterator[None]:
-    token = _is_muted.set(True)
+def muted() -> Iterator[list[str]]:
+    """Gives the list in which messages are gathered instead of being shown."""
+    token = _gathering.set(messages := list[str]())
     try:
-        yield
+        yield messages
     finally:
-        _is_muted.reset(token)
+        _gathering.reset(token)
 
 
 def say(message: str) -> None:
-    if _is_muted.get():
+    if (gathered := _gathering.get()) is not None:
+        gathered.append(message)
         return
     # A closed terminal or a full log must not end a job that has days to go.
     with suppress(OSError):
-        print(message, file=sys.stderr, flush=True)
+        sys.stderr.write(f"{message}\n")  # in one piece, as two threads may speak
+        sys.stderr.flush()
 
 
 def warn(message: str) -> None:

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from gpushard.base import IncompleteError
-from gpushard.job import Generation, Job, Plan, generations, plan as plans
+from gpushard.base import IncompleteError, console
+from gpushard.commands import each
+from gpushard.job import Generation, Job, Plan, generations, plan as plans, side_files
 from gpushard.merger import merging
 from gpushard.merger.options import MergeOptions
 from gpushard.runner import identity
@@ -20,6 +21,8 @@ def merge_job(job: Job, output: str, options: MergeOptions) -> None:
     if generation is None:
         raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
     merge_generation(job, plan, generation, output, options)
+    for note in side_files.notes(job, generation.number):
+        console.warn(note)
 
 
 def merge_generation(
@@ -27,7 +30,19 @@ def merge_generation(
 ) -> None:
     """A run names its own generation, so that it never merges another worker's results."""
     identity.check_submitted(identity.digest_of(generation))
-    merging.merge(origin_of(job, plan, generation), output, options)
+    origin = origin_of(job, plan, generation)
+    if not plan.has_samples:
+        merging.merge(origin, output, options)
+        return
+    each.check_pattern(output, options)
+    each.check_outputs(job, plan, output, options, gathers=origin.gathers, own=())
+    outputs = each.Outputs(origin, output, options, touch=False)
+    outputs.merge_rest()
+    if error := outputs.error():
+        raise error
+    console.say(
+        f"Every output is up to date: {console.count(len(plan.details['samples']), 'sample')}."
+    )
 
 
 def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:

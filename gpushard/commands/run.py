@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from gpushard.base import DamagedError, UsageError, console, storage
+from gpushard.base import DamagedError, IncompleteError, InputError, UsageError, console, storage
+from gpushard.commands import each
 from gpushard.commands.merge import merge_generation, origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.job import (
@@ -18,6 +19,7 @@ from gpushard.job import (
     generations,
     inputs,
     plan as plans,
+    samples,
 )
 from gpushard.job.leases import lease_seconds
 from gpushard.merger import destination, merging, row_numbers
@@ -27,37 +29,80 @@ from gpushard.runner.identity import Identified
 from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.seats import Seat
 from gpushard.runner.workers import functions, kinds as workers
-from gpushard.splitter import input_names, planning
+from gpushard.splitter import input_names, planning, replanning
 
 #: Gives the seats for one pass over the shards.
 Seating = Callable[[], AbstractContextManager[list[Seat]]]
+#: Works through the shards, and shows each receipt to its argument. True if all are done.
+Compute = Callable[[Callable[[Receipt], None]], bool]
 _REHEARSED = 3
+_REFUSALS_SHOWN = 20
+_WORD_SHARDS = 10_000  # so that each {record} of all but a very long list is a shard
 
 
 def run_job(request: RunRequest) -> None:
     """Every check comes before the generation is entered, as that may discard results."""
-    job, output = Job.at(request.places.job), request.places.output
+    job = Job.at(request.places.job)
     options, worker = request.running, check(job, request)
     with seats_for(job, request, worker) as seating:
-        plan = planned(job, request, worker)
+        job, plan = planned(job, request, worker)
         if request.devices.ray is None:
             running.check_scratch(job, plan, worker.spec, options.scratch)
-        generation = enter(job, worker, options)
-        rehearsal = _rehearsal(origin_of(job, plan, generation), request)
+        generation = enter(job, plan, worker, options)
+
+        def compute(on_result: Callable[[Receipt], None]) -> bool:
+            return running.run(job, plan, generation, worker, options, seating(), on_result)
+
+        origin, finish = (
+            origin_of(job, plan, generation),
+            _samples if plan.has_samples else _dataset,
+        )
         # Results that turn out to be damaged when merging are computed once more.
-        for last_round in (False, True):
-            finished = running.run(job, plan, generation, worker, options, seating(), rehearsal)
-            inputs.verify(
-                job, [entry for entry in plan.inputs if entry.kind == inputs.ARRAY_FOLDER]
-            )
-            try:
-                if finished and output is not None:
-                    merge_generation(job, plan, generation, output, request.merging)
-                return
-            except DamagedError as error:
-                if last_round:
-                    raise
-                console.warn(str(error).rpartition("\n")[0])
+        if not finish(origin, request, compute, last_round=False):
+            finish(origin, request, compute, last_round=True)
+
+
+def _dataset(
+    origin: merging.Origin, request: RunRequest, compute: Compute, *, last_round: bool
+) -> bool:
+    """Compute and merge. False if another round is needed."""
+    job, plan, output = origin.job, origin.plan, request.places.output
+    finished = compute(_rehearsal(origin, request))
+    inputs.verify(job, [entry for entry in plan.inputs if entry.kind == inputs.ARRAY_FOLDER])
+    if not finished or output is None:
+        return True
+    try:
+        merge_generation(job, plan, origin.generation, output, request.merging)
+    except DamagedError as error:
+        if last_round:
+            raise
+        console.warn(str(error).rpartition("\n")[0])
+        return False
+    if request.running.rerun_changed and output != destination.STDOUT:
+        os.utime(output)  # or make would find it older than what was only touched
+    return True
+
+
+def _samples(
+    origin: merging.Origin, request: RunRequest, compute: Compute, *, last_round: bool
+) -> bool:
+    """The same for --each."""
+    touch = request.running.rerun_changed
+    outputs, failure = (
+        each.Outputs(origin, request.places.output, request.merging, touch=touch),
+        None,
+    )
+    try:
+        if not outputs.during(compute) and not outputs.faults:
+            return True  # the last of the array's tasks reports on the samples
+    except (IncompleteError, InputError) as error:
+        failure = error
+    if outputs.found_damage and not (last_round or failure):
+        console.warn("some results are damaged, and are computed again.")
+        return False
+    if found := outputs.error(failure):
+        raise found
+    return True
 
 
 @contextmanager
@@ -81,41 +126,64 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
     if request.function:
         functions.save(job, request.function)
     worker = identity.identify(_worker(job, request), elsewhere=elsewhere)
-    if output is not None:
+    found, how = workers.describe(worker.spec), request.splitting
+    if plan and not (names and request.running.rerun_changed):
+        how = how.over(plan.options)
+    if how.paired and not how.tile and found.pairs_need:
+        raise UsageError(f"--paired needs {found.pairs_need}.")
+    if output is not None and how.each:
+        each.check_pattern(output, request.merging)
+    elif output is not None:
         protected += [path for file in worker.files for path in file.paths]
-        tiled = (plan.grid if plan else request.splitting.tile) is not None
-        gathers = workers.describe(worker.spec).gathers
         folder = merging.check(
-            job, protected, output, request.merging, tiled=tiled, gathers=gathers
+            job, protected, output, request.merging, tiled=bool(how.tile), gathers=found.gathers
         )
         destination.check(job, protected, output, force=request.merging.force, folder=folder)
     return worker
 
 
-def planned(job: Job, request: RunRequest, worker: Identified) -> Plan:
-    """The job's plan, which is made now if inputs are named and it has none."""
+def planned(job: Job, request: RunRequest, worker: Identified) -> tuple[Job, Plan]:
+    """The job's plan, which is made now if it must be, and the edition that it belongs to."""
     how, accept, existed = request.splitting, request.running.accept_input, storage.exists(job.plan)
-    if names := request.places.input:
+    found, names, output = (
+        workers.describe(worker.spec),
+        request.places.input,
+        request.places.output,
+    )
+    if found.takes_words:
+        how = replace(how, usual_shards=_WORD_SHARDS)
+    if request.running.rerun_changed:
+        rerun = replanning.Rerun(accept, partial(_is_spent, output, generations.latest(job)))
+        job, plan = replanning.split(job, names, how, rerun)
+    elif names:
         plan = planning.split(job, names, how, resuming=True, accept_input=accept)
     else:
-        plan = plans.load(job)
-        planning.check_options(job, plan, how, resuming=True)
-        plan = replace(plan, inputs=inputs.verify(job, plan.inputs, accept=accept))
+        plan = planning.resume(job, how, accept_input=accept)
     span_rules.asked_for(plan, worker.spec)
     if request.function:
         plans.raise_format(job, 3)
     if worker.spec.common.skip_bad:
-        if plan.grid:
+        if plan.is_tiled:
             raise UsageError("--skip-bad would leave holes in a volume, so it is not for tiles.")
         if worker.spec.common.expect in (None, "rows"):
-            row_numbers.check_name(request.places.output or "")
-    if request.places.output is not None:
-        merging.check_name(
-            plan, request.places.output, gathers=workers.describe(worker.spec).gathers
-        )
-    if existed and (note := planning.newcomers(job, plan)):
+            row_numbers.check_name(output or "")
+    if output is not None and plan.has_samples:
+        own = [path for file in worker.files for path in file.paths]
+        each.check_outputs(job, plan, output, request.merging, gathers=found.gathers, own=own)
+    elif output is not None:
+        merging.check_name(plan, output, gathers=found.gathers)
+    for name, cause in list(samples.refused(plan).items())[:_REFUSALS_SHOWN]:
+        console.warn(f"the sample {name} is left out. {cause}")
+    if existed and not request.running.rerun_changed and (note := planning.newcomers(job, plan)):
         console.warn(note)
-    return plan
+    return job, plan
+
+
+def _is_spent(output: str | None, generation: Generation | None, job: Job) -> bool:
+    """Whether --clean has removed the results, and the output is gone as well."""
+    if output is None or not generation or not storage.exists(job.cleaned_mark(generation.folder)):
+        return False
+    return not os.path.exists(each.output_of(output, job.sample) if job.sample else output)
 
 
 def _rehearsal(origin: merging.Origin, request: RunRequest) -> Callable[[Receipt], None]:
@@ -133,7 +201,7 @@ def _rehearsal(origin: merging.Origin, request: RunRequest) -> Callable[[Receipt
     return show
 
 
-def enter(job: Job, worker: Identified, options: RunOptions) -> Generation:
+def enter(job: Job, plan: Plan, worker: Identified, options: RunOptions) -> Generation:
     """Join the worker's generation or open one. With --restart, this discards the results."""
     task = environment.array_task()
     identity.check_submitted(worker.digest)
@@ -143,6 +211,8 @@ def enter(job: Job, worker: Identified, options: RunOptions) -> Generation:
         worker.identity,
         restart=options.restart,
         keep_results=options.keep_results,
+        rerun_changed=options.rerun_changed,
+        plan=plan,
         opened_by=task.array if task else None,
         watching=worker.watched,
         check=lambda current: identity.check_submitted(identity.digest_of(current)),

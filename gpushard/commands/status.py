@@ -7,15 +7,18 @@ from typing import Any
 from gpushard.base import console, storage
 from gpushard.job import (
     Job,
+    Plan,
     generations,
     heartbeats,
     plan as plans,
     remarks,
     results,
+    samples,
+    side_files,
     skipped,
     watched,
 )
-from gpushard.job.results import Listing, Receipt, ResultFolder
+from gpushard.job.results import Listing, Receipt
 from gpushard.runner.workers import kinds as workers
 from gpushard.splitter import planning
 
@@ -27,7 +30,7 @@ def gather(job: Job) -> dict[str, Any]:
     plan = plans.load(job)
     generation = generations.latest(job)
     number = generation.number if generation else 0
-    folder = ResultFolder(job, generation.folder if generation else 0)
+    folder = samples.results(job, plan, generation.folder if generation else 0)
     listing = folder.list()
     receipts = folder.receipts(listing)
     done = {shard for receipt in receipts for shard in receipt.span}
@@ -55,11 +58,13 @@ def gather(job: Job) -> dict[str, Any]:
     speed = sum(run.weight_per_second for run in runs)
     waiting = len(plan.shards) - len(done) - len(running) - len(failed)
     state = "running" if runs else "failed" if failed else "stopped" if generation else "new"
+    if len(done) == len(plan.shards):
+        state = "failed" if samples.refused(plan) else "done"
     newcomers = planning.newcomers(job, plan)
     worker = generation and workers.restore(generations.last_worker(job, generation))
     return {
         "job": str(job.root),
-        "state": "done" if len(done) == len(plan.shards) else state,
+        "state": state,
         "inputs": plan.paths,
         "worker": worker and workers.label(worker),
         "shards": {
@@ -79,7 +84,23 @@ def gather(job: Job) -> dict[str, Any]:
         "failed": failed,
         "devices": _devices(receipts, runs),
         "notes": _notes(job, generation, listing, receipts) + ([newcomers] if newcomers else []),
-    }
+    } | ({"samples": _samples(job, plan, done, set(running), failed)} if plan.has_samples else {})
+
+
+def _samples(
+    job: Job, plan: Plan, done: set[int], running: set[int], failed: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    causes = {failure["shard"]: failure["cause"] for failure in failed}
+    found = []
+    for sample in samples.of(job, plan):
+        cause = next((causes[shard] for shard in sample.shards if shard in causes), None)
+        finished = len(done.intersection(sample.shards))
+        state = "failed" if cause else "done" if finished == len(sample.shards) else "waiting"
+        state = state if running.isdisjoint(sample.shards) else "running"
+        found.append((sample.name, state, len(sample.shards), finished, cause))
+    found += [(name, "failed", 0, 0, cause) for name, cause in samples.refused(plan).items()]
+    keys = "name", "state", "shards", "shards_done", "cause"
+    return [dict(zip(keys, row, strict=True)) for row in found]
 
 
 def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[dict[str, Any]]:
@@ -105,13 +126,14 @@ def _notes(
     job: Job, generation: generations.Generation | None, listing: Listing, receipts: list[Receipt]
 ) -> list[str]:
     notes = remarks.notes(receipts) + watched.notes(job)
+    notes += side_files.notes(job, generation.number) if generation else []
     if skips := skipped.among(receipts):
         notes.append(f"{skipped.note(skips)}, which {job.skipped} lists.")
     if generation and (mixture := generations.mixture(generation, receipts)):
         notes.append(mixture)
     if damaged := listing.damaged | (listing.done - {at for one in receipts for at in one.span}):
         notes.append(f"damage was found in {console.shards(damaged)}, to be computed again.")
-    if storage.exists(job.accepted_inputs):
+    if storage.exists(job.accepted_inputs) and not storage.exists(job.checksums):
         notes.append("the input was accepted with --accept-input.")
     if listing.cleaned:
         notes.append("the shard results were removed by `merge --clean`.")
@@ -140,6 +162,9 @@ def render(status: dict[str, Any]) -> str:
         rows = [["device", "shards", "records", "records/s a worker", "now"]]
         rows += [_device_row(device, status["running"]) for device in status["devices"]]
         lines += ["", console.table(rows)]
+    if "samples" in status:
+        rows = [["sample", "shards done", "state"], *map(_sample_row, status["samples"])]
+        lines += ["", console.table(rows)]
     for failure in status["failed"][:_FAILURES_SHOWN]:
         lines += [
             "",
@@ -151,6 +176,12 @@ def render(status: dict[str, Any]) -> str:
     if rest := [failure["shard"] for failure in status["failed"][_FAILURES_SHOWN:]]:
         lines += ["", f"Also failed: {console.shards(rest)}. --json has their causes."]
     return "\n".join(lines).rstrip()
+
+
+def _sample_row(sample: dict[str, Any]) -> list[str]:
+    cause = f": {sample['cause']}" if sample["cause"] else ""
+    shards = f"{sample['shards_done']:,} of {sample['shards']:,}"
+    return [sample["name"], shards, sample["state"] + cause]
 
 
 def _device_row(device: dict[str, Any], running: list[dict[str, Any]]) -> list[str]:

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from gpushard.base import ChangedError, IncompleteError, UsageError, console, flags, storage
-from gpushard.commands import run, status
+from gpushard.commands import each, run, status
 from gpushard.commands.options import RunRequest
-from gpushard.job import Generation, Job, generations
+from gpushard.job import Generation, Job, Plan, generations, samples
 from gpushard.merger import destination, merging
 from gpushard.runner import identity
 from gpushard.runner.clusters import slurm, slurm_scripts
@@ -47,18 +47,21 @@ def submit(request: RunRequest, options: SlurmOptions, typed: Sequence[str]) -> 
     slurm.check(array(tasks), (), is_merge=False)
     if merge:
         slurm.check(merge, slurm_scripts.unset_for_merge(options), is_merge=True)
-    shards = len(run.planned(job, request, worker).shards)
-    results = _enter_generation(job, request, worker, options).results(job)
+    job, plan = run.planned(job, request, worker)
+    generation = _enter_generation(job, plan, request, worker, options)
+    results = samples.results(job, plan, generation.folder)
     results.tidy()
-    left = shards - len(results.list().done)
+    left = len(plan.shards) - len(results.list().done)
     if left < tasks:
         console.say(f"{console.count(left, 'shard')} to do, so {console.count(left, 'task')}.")
     queued = _queue(job, array(min(left, tasks)) if left else None, merge, options)
     if options.wait:
         slurm.wait(queued)
-        _check_outcome(job, request, worker, again)
+        _check_outcome(job, plan, request, worker, again)
     elif queued:
         console.say(f"`{job.command('status')}` shows the progress. The logs go to {job.logs}.")
+    if error := each.refusal(job, plan):
+        raise error
 
 
 def _with_gpus(options: SlurmOptions, devices: DeviceOptions) -> SlurmOptions:
@@ -85,7 +88,7 @@ def _array_limit(tasks: int, script: str) -> int:
 
 
 def _enter_generation(
-    job: Job, request: RunRequest, worker: Identified, options: SlurmOptions
+    job: Job, plan: Plan, request: RunRequest, worker: Identified, options: SlurmOptions
 ) -> Generation:
     """With --restart the results are discarded here, once, and not by the tasks."""
     current = generations.latest(job)
@@ -95,7 +98,7 @@ def _enter_generation(
     same = current and identity.digest_of(current) == worker.digest
     if current and same and undecided and not request.running.restart:
         return current
-    return run.enter(job, worker, request.running)
+    return run.enter(job, plan, worker, request.running)
 
 
 def _scripts(
@@ -153,19 +156,23 @@ def _save(job: Job, role: str, script: str) -> Path:
     return path
 
 
-def _check_outcome(job: Job, request: RunRequest, worker: Identified, again: str) -> None:
+def _check_outcome(
+    job: Job, plan: Plan, request: RunRequest, worker: Identified, again: str
+) -> None:
     """After --wait: raise unless the job folder and the output show that all went well."""
     if not ((current := generations.latest(job)) and identity.digest_of(current) == worker.digest):
         raise ChangedError("A later run or submission gave this job another worker.")
     found, output = status.gather(job), request.places.output
-    if found["state"] != "done":
+    if found["shards"]["done"] < found["shards"]["total"]:
         raise IncompleteError(
             f"The jobs have ended with shards missing.\n{status.render(found)}\n"
             f"The logs are in {job.logs}. This submits only what is missing: {again}"
         )
-    if output and not merging.is_merged(job, Path(output), request.merging):
-        raise IncompleteError(
-            f"Every shard is done, but the merge job did not write {output}. Its log is in "
-            f"{job.logs}. Try `{job.command('merge')} -o {shlex.quote(output)}`."
-        )
+    for own in [sample.job for sample in samples.of(job, plan)] if plan.has_samples else [job]:
+        path = output and (each.output_of(output, own.sample) if own.sample else output)
+        if output and path and not merging.is_merged(own, Path(path), request.merging):
+            raise IncompleteError(
+                f"Every shard is done, but the merge job did not write {path}. Its log is in "
+                f"{job.logs}. Try `{job.command('merge')} -o {shlex.quote(output)}`."
+            )
     console.say("Done.")

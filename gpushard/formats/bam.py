@@ -38,8 +38,11 @@ def text(path: Path) -> Iterator[bytes]:
             yield "".join(lines).encode()
 
 
-def cuts(path: Path, count: int) -> list[tuple[int, int, int]]:
-    """Where up to `count` shards begin, and the last ends: a record's number, place and byte."""
+def cuts(path: Path, count: int, each: int | None) -> list[tuple[int, int, int]]:
+    """Where shards begin, and the last ends: a record's number, place and byte.
+
+    There are up to `count` of them, or else they have `each` records.
+    """
     size, found = path.stat().st_size, list[tuple[int, int, int]]()
     with _opened(path) as file:
         place, previous, records = file.tell(), None, 0
@@ -51,7 +54,10 @@ def cuts(path: Path, count: int) -> list[tuple[int, int, int]]:
         for records, record in enumerate(file, 1):
             name = read_name(record.query_name)
             passed = (records - 1) / total if small else ((place >> 16) - first) / (last - first)
-            if passed * count >= len(found) and (name != previous or name == "*"):
+            is_due = passed * count >= len(found)
+            if each and found:
+                is_due = records - found[-1][0] > each
+            if is_due and (name != previous or name == "*"):
                 found.append((records - 1, place, int(passed * size)))
             place, previous = file.tell(), name
     return [*found, (records, place, size)]

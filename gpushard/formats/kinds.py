@@ -76,6 +76,11 @@ class Format:
         """Whether gpushard knows this format only by sight, unless it is cut into tiles."""
         return not (self.is_text or self.compression or self.arrays or self.table or self.packed)
 
+    @property
+    def is_one_record(self) -> bool:
+        """Whether such a file is given to a worker whole, by its path."""
+        return self.way_round.startswith(_FOLDER)
+
     def require(self) -> None:
         if self.needs:
             extras.require(*self.needs)

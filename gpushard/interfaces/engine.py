@@ -1,13 +1,13 @@
 """What a worker that stays loaded must offer: a built-in model, or a user's Python function."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from gpushard.base import AttemptError
 from gpushard.formats.cells import Types
-from gpushard.interfaces.source import Batch
+from gpushard.interfaces.source import Batch, Source
 from gpushard.job import Remark
 
 
@@ -72,6 +72,10 @@ class Engine(ABC):
     def names_records(self, batch: Batch, results: BatchResults) -> bool:
         """Whether the results so far say which record each is for. If not, their order does."""
         return False
+
+
+#: A worker that has loaded. It gives an engine for each dataset: one, or many with --each.
+Loaded = Callable[[Source], Engine]
 
 
 def nan_error(batch: Batch, position: int) -> AttemptError:

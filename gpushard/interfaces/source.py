@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
-from gpushard.base import InputError
+from gpushard.base import InputError, UsageError
 from gpushard.formats.text import Lines
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.job import Job, Plan, Shard, inputs
@@ -129,6 +129,10 @@ class Source(ABC):
         self.plan = plan
         self._joined = 1  # how many of the job's shards an index stands for
 
+    def dataset_of(self, index: int) -> tuple["Source", int]:
+        """The source that reads a shard, and the number that its first shard has in this one."""
+        return self, 0
+
     def over(self, span: range) -> Self:
         """A source that reads the span as one shard, which has the number of its first."""
         if len(span) == 1:
@@ -190,6 +194,10 @@ class Source(ABC):
             for block in self.stream(index, tally):
                 file.write(block)
                 alive()
+
+    def words(self, index: int) -> Iterator[str]:
+        """A shard's records, each as a command's {record}."""
+        raise UsageError("{record} needs an input that is text, or a folder.")
 
     def placeholders(self, index: int, staged: Path) -> dict[str, str]:
         """Those of a command that only this kind of input has. `staged` is its {input}."""

@@ -16,7 +16,7 @@ OPENING_BYTES = 1024  # what a file costs, however small it is
 class Entry(NamedTuple):
     size: int
     mtime_ns: int
-    path: str  # within the input folder
+    path: str  # within the input folder; empty if the input is that one file
 
 
 def encode(size: int, mtime_ns: int, path: str) -> bytes:
@@ -46,4 +46,6 @@ def paths(job: Job, plan: Plan) -> Iterator[str]:
     """Every file of a plan for folders; nothing for another kind of plan."""
     for index, shard in enumerate(plan.shards if "list" in plan.details else ()):
         folder = plan.inputs[shard.input].path
-        yield from (os.path.join(folder, entry.path) for entry in of_shard(job, plan, index))
+        yield from (
+            os.path.join(folder, one.path).rstrip("/") for one in of_shard(job, plan, index)
+        )

@@ -5,13 +5,13 @@ highest number is current, and a run that finds its own outdated stops.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from gpushard.base import ChangedError, InputError, console, storage
-from gpushard.job import watched
+from gpushard.job import plan as plans, samples, watched
 from gpushard.job.paths import Job
+from gpushard.job.plan import Plan
 from gpushard.job.results import Receipt, ResultFolder
 from gpushard.job.worker_spec import Saved, WorkerSpec
 
@@ -98,6 +98,8 @@ def check_current(job: Job, number: int) -> None:
             "Another run restarted this job or gave it a different worker, so this one stops. "
             "To run two workers on one input, give each its own --job."
         )
+    if storage.exists(job.next.plan):
+        raise plans.replanned()
 
 
 def enter(
@@ -107,12 +109,15 @@ def enter(
     *,
     restart: bool = False,
     keep_results: bool = False,
+    rerun_changed: bool = False,
+    plan: Plan | None = None,
     opened_by: str | None = None,
     watching: Mapping[str, str | None] | None = None,
     check: Callable[[Generation], None] = lambda _: None,
 ) -> Generation:
     """Join the current generation if it is this worker's, or open the next.
 
+    `plan` is needed if it has samples.
     `watching` has the checksums of the files that `watched` describes.
     `check` is shown the current generation first, and may refuse it by raising.
     """
@@ -130,7 +135,8 @@ def enter(
                 generation = old
                 break
         number = folder = old.number + 1 if old else 1
-        if old and not restart and (done := old.results(job).list().done):
+        discards = restart or (rerun_changed and not keep_results)
+        if old and not discards and (done := _results(job, plan, old).list().done):
             if not keep_results:
                 raise ChangedError(
                     f"The worker is not the one that made this job's {len(done):,} finished "
@@ -138,6 +144,8 @@ def enter(
                     "discard those results, --keep-results to keep them, or another --job."
                 )
             folder = old.folder
+        elif old and rerun_changed and not restart:
+            console.say(f"Computing afresh, as {'; '.join(changes)}.")
         generation = Generation(number, folder, identity, settings, opened_by)
         saved = asdict(generation)
         saved[_FOLDER_KEY] = saved.pop("folder")
@@ -147,8 +155,12 @@ def enter(
         storage.replace_json(job.last_worker(generation.number), settings)
     watched.remember(job, generation.number, {k: v for k, v in (watching or {}).items() if v})
     _make_folders(job, generation)
-    _remove_outdated_results(job, generation)
+    generation.results(job).remove_earlier()
     return generation
+
+
+def _results(job: Job, plan: Plan | None, generation: Generation) -> samples.Results:
+    return samples.results(job, plan, generation.folder) if plan else generation.results(job)
 
 
 def _sound(worker: object) -> Saved:
@@ -163,10 +175,3 @@ def _make_folders(job: Job, generation: Generation) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     for folder in (job.logs, job.runs):
         folder.mkdir(exist_ok=True)
-
-
-def _remove_outdated_results(job: Job, generation: Generation) -> None:
-    for name in storage.names(job.all_results):
-        if name.isdigit() and int(name) < generation.folder:
-            with suppress(OSError):
-                storage.remove(job.results(int(name)))

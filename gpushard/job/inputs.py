@@ -14,6 +14,8 @@ from gpushard.job.paths import Job
 
 #: The `kind` of an input that is a folder holding one array, as Zarr and N5 are.
 ARRAY_FOLDER = "store"
+#: A file that is larger than this is only ever sampled.
+HASHED_WHOLE = 4 << 30
 _SAMPLES = 64
 _SAMPLE_BYTES = 1 << 16
 
@@ -117,11 +119,11 @@ def _verified(job: Job, entry: Input, accept: bool) -> Input:
         raise ChangedError(
             f"The input {entry.path} was modified at {_when(now)}; the plan is for that of "
             f"{_when(entry)}. Its size and sampled content are the same. If it was only touched "
-            "or copied, run with --accept-input; if it was edited, split it into a new --job."
+            "or copied, run with --accept-input; if it was edited, with --rerun-changed."
         )
     raise ChangedError(
-        f"The input {entry.path} changed after it was split: {change}. Restore it, or split it "
-        f"into a new folder with --job (or delete {job.root} first)."
+        f"The input {entry.path} changed after it was split: {change}. Restore it, split it "
+        "into a new folder with --job, or run with --rerun-changed to compute it afresh."
     )
 
 

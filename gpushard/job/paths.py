@@ -2,7 +2,8 @@
 
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from gpushard.base import UsageError, storage
@@ -13,35 +14,66 @@ MARKER = ".gpushard"
 
 @dataclass(frozen=True)
 class _Within:
-    """An attribute of `Job` that is a fixed name within its folder."""
+    """An attribute of `Job` that is a fixed name within one of its folders."""
 
     name: str
+    folder: str = "root"
 
     def __get__(self, job: "Job", _: type) -> Path:
-        return job.root / self.name
+        return Path(getattr(job, self.folder), self.name)
 
 
 @dataclass(frozen=True)
 class Job:
-    root: Path
+    """A job folder, or one sample in it, under one of its plans."""
 
-    plan = _Within("plan.json")
-    accepted_inputs = _Within("accepted-inputs.json")
-    all_prepared = _Within("prepared")
+    root: Path
+    edition: int = 0  # the number of its plan, which --rerun-changed raises
+    sample: str = ""  # the name of a dataset of --each
+
+    plan = _Within("plan.json", "home")
+    accepted_inputs = _Within("accepted-inputs.json", "home")
+    checksums = _Within("checksums.json", "home")
+    all_prepared = _Within("prepared", "home")
+    all_results = _Within("results", "home")
+    all_claims = _Within("claims", "home")
+    all_failures = _Within("failures", "home")
+    editions = _Within("editions", "base")
+    remarks = _Within("unusable-reads.tsv", "base")
+    skipped = _Within("skipped.tsv", "base")
+    outputs = _Within("outputs", "base")
+    merged = _Within("merged.json", "base")
+    all_samples = _Within("samples")
     all_functions = _Within("functions")
     generations = _Within("generations")
     all_written = _Within("generations/written")
-    all_results = _Within("results")
-    remarks = _Within("unusable-reads.tsv")
-    skipped = _Within("skipped.tsv")
     locks = _Within("claims")
     logs = _Within("logs")
     runs = _Within("runs")
-    outputs = _Within("outputs")
 
     @classmethod
     def at(cls, folder: str | os.PathLike[str]) -> "Job":
-        return cls(Path(folder).absolute())
+        return cls(Path(folder).absolute()).latest()
+
+    @cached_property
+    def base(self) -> Path:
+        """Has what lasts through all of its editions."""
+        return self.all_samples / storage.digest(self.sample) if self.sample else self.root
+
+    @cached_property
+    def home(self) -> Path:
+        """Has one plan, and all that belongs to that plan."""
+        return self.editions / str(self.edition) if self.edition else self.base
+
+    @property
+    def next(self) -> "Job":
+        return replace(self, edition=self.edition + 1)
+
+    def latest(self) -> "Job":
+        names = storage.names(self.editions) if os.path.isdir(self.editions) else []
+        numbers = sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+        editions = (replace(self, edition=number) for number in numbers)
+        return next((job for job in editions if storage.exists(job.plan)), self)
 
     def create(self) -> None:
         """Make the folder, or adopt an empty one. Never move in among a user's files."""
@@ -56,10 +88,11 @@ class Job:
             )
         (self.root / MARKER).touch()
         self.locks.mkdir(exist_ok=True)
+        self.home.mkdir(parents=True, exist_ok=True)
 
     def command(self, verb: str) -> str:
         """What the user would type to apply `verb` to this job."""
-        if self == Job.at(DEFAULT_JOB):
+        if self.root == Path(DEFAULT_JOB).absolute():
             return f"gpushard {verb}"
         return f"gpushard {verb} --job {shlex.quote(str(self.root))}"
 
@@ -81,6 +114,9 @@ class Job:
 
     def watched(self, number: int) -> Path:
         return self.generations / f"{number}.watched.json"
+
+    def side_files(self, number: int) -> Path:
+        return self.generations / f"{number}.beside.json"
 
     def written(self, name: str) -> Path:
         return self.all_written / f"{storage.digest(name)}.json"
@@ -104,22 +140,24 @@ class Job:
         return self.results(folder) / f"{shard:06}.remarks"
 
     def skip_ticket(self, folder: int, number: int) -> Path:
-        return self.results(folder) / f"skip-{number}.json"
+        """All samples share one set of these."""
+        place = self.root / "skips" / str(folder) if self.sample else self.results(folder)
+        return place / f"skip-{number}.json"
 
     def cleaned_mark(self, folder: int) -> Path:
         return self.results(folder) / "cleaned"
 
     def claims(self, generation: int) -> Path:
-        return self.root / "claims" / str(generation)
+        return self.all_claims / str(generation)
 
     def claim(self, generation: int, shard: int) -> Path:
         return self.claims(generation) / f"{shard:06}"
 
     def lock(self, activity: str) -> Path:
-        return self.locks / activity
+        return self.locks / (f"{activity}-{self.base.name}" if self.sample else activity)
 
     def failures(self, generation: int) -> Path:
-        return self.root / "failures" / str(generation)
+        return self.all_failures / str(generation)
 
     def failure(self, generation: int, shard: int) -> Path:
         return self.failures(generation) / f"{shard:06}.json"

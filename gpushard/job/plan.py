@@ -3,15 +3,18 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
-from gpushard.base import InputError, UsageError, storage
+from gpushard.base import ChangedError, InputError, UsageError, storage
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.job import inputs
 from gpushard.job.inputs import Input
 from gpushard.job.paths import Job
 
 #: The newest version of the job folder's format. A job has the lowest one that can express it.
-FORMAT = 3
+FORMAT = 4
+#: The `kind` of a plan for --each. Its shards are those of its samples, which have their own plans.
+SAMPLES = "samples"
 _FORMAT_1_KINDS = ("text", "arrays", "files", "tiles")
+_FORMAT_2_KINDS = ("table", "packed")
 _FORMAT_2_OPTIONS = ("keep_blank_lines",)
 
 
@@ -42,6 +45,15 @@ class Plan:
         """How the input is cut into tiles, if it is."""
         return Grid(**self.details["grid"]) if "grid" in self.details else None
 
+    @property
+    def has_samples(self) -> bool:
+        return self.kind == SAMPLES
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether it has a grid, or its samples have."""
+        return "tile" in self.options or "grid" in self.details
+
     def joined(self, span: range) -> "Plan":
         """This plan, but with the span's first shard reaching to the end of its last."""
         shards, parts = list(self.shards), self.shards[span.start : span.stop]
@@ -56,15 +68,18 @@ class Plan:
         path = self.inputs[shard.input].path
         if grid := self.grid:
             return f"the tile {grid.box(index)} of {path}"
-        return f"{self.unit} {shard.start:,} to {shard.stop:,} of {path}"
+        unit = self.details["units"][shard.input] if self.has_samples else self.unit
+        return f"{unit} {shard.start:,} to {shard.stop:,} of {path}"
 
 
 def save(job: Job, plan: Plan) -> bool:
     """Write the plan, unless the job has one."""
     body = asdict(plan)
-    is_new = plan.kind not in _FORMAT_1_KINDS or plan.options.keys() & _FORMAT_2_OPTIONS
+    version = 2 if plan.kind in _FORMAT_2_KINDS or plan.options.keys() & _FORMAT_2_OPTIONS else 1
+    if job.home != job.root or plan.kind not in (*_FORMAT_1_KINDS, *_FORMAT_2_KINDS):
+        version = 4
     return storage.create_json(
-        job.plan, {"format": 2 if is_new else 1, "checksum": storage.digest(body), **body}
+        job.plan, {"format": version, "checksum": storage.digest(body), **body}
     )
 
 
@@ -73,6 +88,13 @@ def raise_format(job: Job, version: int) -> None:
     with open(job.plan, "rb") as file:
         if file.read(13) in [b'{"format": %d,' % older for older in range(version)]:
             storage.replace_json(job.plan, {**storage.read_json(job.plan), "format": version})
+
+
+def replanned() -> ChangedError:
+    return ChangedError(
+        "Another run has planned this job afresh, so this one stops. If that run was cut short, "
+        "repeat it."
+    )
 
 
 def load(job: Job) -> Plan:
@@ -85,6 +107,8 @@ def load(job: Job) -> Plan:
                 f"{job.plan} was written by a newer gpushard (format {version}; this one reads "
                 f"up to {FORMAT}). Upgrade gpushard to use this job."
             )
+        if not body and storage.exists(job.next.plan):
+            raise replanned()
         if body.pop("checksum") != storage.digest(body):
             raise ValueError("its checksum is wrong")
         body["inputs"] = tuple(Input(**entry) for entry in body["inputs"])

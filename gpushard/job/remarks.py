@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpushard.base import console, storage
-from gpushard.job.paths import Job
 from gpushard.job.results import Listing, Receipt, ResultFolder
 
 
@@ -32,9 +31,9 @@ def notes(receipts: Iterable[Receipt]) -> list[str]:
     return [f"{console.count(number, 'read')} {reason}." for reason, number in totals.most_common()]
 
 
-def report(job: Job, results: ResultFolder) -> None:
+def report(results: ResultFolder) -> None:
     """Gather the finished shards' lists into one file, and say what they come to."""
-    listing = results.list()
+    job, listing = results.job, results.list()
     noted = {span: n for span, n in listing.cover.items() if span.start in listing.remarked}
     receipts = results.receipts(Listing(noted))
     if not (found_notes := notes(receipts)):

@@ -7,7 +7,7 @@ Each is for a span, which is a range of shards and is most often a single one.
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
@@ -36,6 +36,7 @@ class ResultKind(StrEnum):
     FOLDER = "folder"
     CELLS = "cells"
     TABLE = "table"
+    RECORDS = "records"  # a folder with a result for each record, which its details describe
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Receipt(Outcome):
     @property
     def format(self) -> int:
         """The lowest version of the job folder's format that can hold it."""
+        if self.kind == ResultKind.RECORDS:
+            return 4
         if self.shards > 1 or self.skipped:
             return 3
         return 1 if not self.details and self.kind in _FORMAT_1_KINDS else 2
@@ -107,6 +110,14 @@ class ResultFolder:
     @property
     def path(self) -> Path:
         return self.job.results(self.number)
+
+    @property
+    def first_ticket(self) -> Path:
+        """It exists if any record was skipped."""
+        return self.job.skip_ticket(self.number, 0)
+
+    def folders(self) -> Iterator["ResultFolder"]:
+        yield self
 
     def receipts(self, listing: Listing | None = None) -> list[Receipt]:
         """Those of the cover that can be read, in order."""
@@ -177,6 +188,13 @@ class ResultFolder:
         for span, files in listing.files.items():
             if len(files) > 1 or span not in listing.cover:
                 self.remove_unpublished(span, files)
+
+    def remove_earlier(self) -> None:
+        """Remove the result folders that a restart has left behind."""
+        for name in storage.names(self.job.all_results):
+            if name.isdigit() and int(name) < self.number:
+                with suppress(OSError):
+                    storage.remove(self.job.results(int(name)))
 
     def remove_unpublished(self, span: range, files: Sequence[str]) -> None:
         # The owners are checked before the receipt is read. In the other order, one could publish

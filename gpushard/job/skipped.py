@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpushard.base import AttemptError, console, storage
 from gpushard.job.results import Receipt, ResultFolder
+from gpushard.job.samples import Results
 
 _SHOWN = 10
 
@@ -22,23 +23,25 @@ class Tickets:
     Only one worker can create each, and it names the record, so a repeated attempt uses it again.
     """
 
-    def __init__(self, results: ResultFolder, most: int) -> None:
-        self._results = results
+    def __init__(self, most: int) -> None:
         self._most = most
-        self._known: set[tuple[int, ...]] = set()
+        self._known: set[tuple[object, ...]] = set()
         self._next = 0
 
-    def take(self, shard: int, skips: Sequence[Skip]) -> None:
+    def take(self, results: ResultFolder, shard: int, skips: Sequence[Skip]) -> None:
+        job = results.job
         for skip in skips:
-            while (shard, skip.position) not in self._known:
+            record = (shard, skip.position, *((job.sample, job.edition) if job.sample else ()))
+            while record not in self._known:
                 if self._next >= self._most:
                     raise AttemptError(
                         f"{skip.cause}. That was for {skip.place}, and --skip-bad {self._most} "
                         "is used up"
                     )
-                path = self._results.job.skip_ticket(self._results.number, self._next)
+                path = job.skip_ticket(results.number, self._next)
                 if not storage.exists(path):
-                    storage.create_json(path, [shard, skip.position])
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    storage.create_json(path, record)
                 self._known.add(tuple(storage.read_json(path)))
                 self._next += 1
 
@@ -51,11 +54,11 @@ def note(skips: Sequence[object]) -> str:
     return f"--skip-bad left out {console.count(len(skips), 'record')}"
 
 
-def report(results: ResultFolder, receipts: Iterable[Receipt] | None = None) -> None:
+def report(results: Results, receipts: Iterable[Receipt] | None = None) -> None:
     """Write the job's list anew, and say what is on it."""
     job = results.job
     if receipts is None:
-        receipts = results.receipts() if storage.exists(job.skip_ticket(results.number, 0)) else ()
+        receipts = results.receipts() if storage.exists(results.first_ticket) else ()
     lines = [f"{_cell(skip.place)}\t{_cell(skip.cause)}\n" for skip in among(receipts)]
     with suppress(OSError), storage.drafting(job.root) as draft:  # a read-only job merges too
         if lines:

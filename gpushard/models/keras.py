@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base import StorageError, UsageError
-from gpushard.interfaces.engine import Engine
+from gpushard.interfaces.engine import Engine, Loaded
 from gpushard.interfaces.source import Source, Tiles
 from gpushard.job import WorkerSpec
 from gpushard.models import files, keras_guard
 from gpushard.models.files import KerasFile, Model
 from gpushard.models.ports import Graph, Port
-from gpushard.models.rows import engine_for
+from gpushard.models.rows import engines
 from gpushard.models.runtimes.tensorflow import tf
 
 
-def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
+def load(found: Model, worker: WorkerSpec) -> Loaded:
     saved = files.keras_file(found.path)
     assert saved
     model = _read(found.path, saved, worker.common.unsafe_model)
-    _check_independent(found.path, saved, worker, source)
     if not getattr(model, "inputs", None):
         raise UsageError(f"--model {found.path} does not say what its inputs are. Use --python.")
     given = getattr(model, "input", None)
@@ -56,14 +55,19 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     function = tf.function(ordered, autograph=False).get_concrete_function(*specs)
     ports = [Port.of(name, spec) for name, spec in zip(tensors, specs, strict=True)]
     graph = Graph(ports, lambda arrays: dict(zip(order, function(*arrays), strict=True)))
-    return engine_for(graph, worker, source)
+
+    def engine(source: Source) -> Engine:
+        _check_independent(found.path, saved, worker, source)
+        return engines(graph, worker)(source)
+
+    return engine
 
 
 def _check_independent(path: Path, saved: KerasFile, worker: WorkerSpec, source: Source) -> None:
     """Refuse a model whose results would depend on how the records are cut up."""
     by_batch = not isinstance(source, Tiles) and worker.common.batch_size != 1
     for part in keras_guard.parts(json.loads(saved.architecture)):
-        if part.get("stateful") is True and len(source.plan.shards) > 1:
+        if part.get("stateful") is True and (len(source.plan.shards) > 1 or source.job.sample):
             raise UsageError(
                 f"--model {path} has a stateful layer, which carries each record over to the next, "
                 "so it cannot be sharded. Save it without that, or split with --shards 1."

@@ -7,8 +7,7 @@ from typing import Protocol
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import Options
-from gpushard.interfaces.engine import Engine
-from gpushard.interfaces.source import Source
+from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
 from gpushard.models import files
 from gpushard.models.deepsignal.options import ReadOptions
@@ -19,8 +18,8 @@ from gpushard.models.runtimes.kinds import ONNX, PRECISIONS, TENSORFLOW, TORCH, 
 
 
 class ModelModule(Protocol):
-    def load(self, found: Model, worker: WorkerSpec, source: Source) -> Engine:
-        """A model that is a function from arrays to arrays can leave most to `rows.engine_for`."""
+    def load(self, found: Model, worker: WorkerSpec) -> Loaded:
+        """A model that is a function from arrays to arrays can leave most to `rows.engines`."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ def find(path: Path) -> tuple[ModelKind, Model]:
     )
 
 
-def load(worker: WorkerSpec, source: Source) -> Engine:
+def load(worker: WorkerSpec) -> Loaded:
     kind, model = find(path_of(worker))
     precision = worker.options(ModelOptions).precision
     if stray := flags.foreign(map(worker.options, _OWN_OPTIONS), kind.options):
@@ -140,7 +139,7 @@ def load(worker: WorkerSpec, source: Source) -> Engine:
     try:
         if kind.runtime:
             runtimes.start(kind.runtime, precision)
-        return kind.module().load(model, worker, source)
+        return kind.module().load(model, worker)
     except NoGpuError as error:
         raise runtimes.no_gpu([str(error)]) from error
 

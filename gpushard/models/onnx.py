@@ -10,13 +10,12 @@ from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from gpushard.base import UsageError
-from gpushard.interfaces.engine import Engine
-from gpushard.interfaces.source import Source
+from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
 from gpushard.models.files import Model
 from gpushard.models.options import ModelOptions
 from gpushard.models.ports import Graph, Port, in_training
-from gpushard.models.rows import engine_for
+from gpushard.models.rows import engines
 from gpushard.models.runtimes import faults, onnx as runtime
 
 _UNLOADABLE = (
@@ -29,7 +28,7 @@ _UNLOADABLE = (
 )
 
 
-def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
+def load(found: Model, worker: WorkerSpec) -> Loaded:
     _refuse_training(found.path)
     try:
         session = runtime.session(str(found.path), worker.options(ModelOptions).precision)
@@ -45,9 +44,7 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
         outputs = zip(names, session.run(names, fed), strict=True)
         return dict(column for name, value in outputs for column in _columns(name, value))
 
-    return engine_for(
-        Graph(ports, call, channels_first=True, may_be_time_first=True), worker, source
-    )
+    return engines(Graph(ports, call, channels_first=True, may_be_time_first=True), worker)
 
 
 def _port(path: Path, given: Any) -> Port:

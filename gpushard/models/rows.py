@@ -10,7 +10,7 @@ import numpy as np
 
 from gpushard.base import UsageError
 from gpushard.interfaces.columns import Columns
-from gpushard.interfaces.engine import ArrayResults, Engine, refuse_nan
+from gpushard.interfaces.engine import ArrayResults, Engine, Loaded, refuse_nan
 from gpushard.interfaces.source import Batch, Source, Tiles
 from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
@@ -21,12 +21,15 @@ from gpushard.models.tiles import TilePredictor
 _BATCH_BYTES = 1 << 24
 
 
-def engine_for(graph: Graph, worker: WorkerSpec, source: Source) -> Engine:
-    if isinstance(source, Tiles):
-        return TilePredictor(graph, worker, source)
-    if columns := source.as_columns(allow_nan=worker.common.allow_nan):
-        return RowPredictor(graph, worker, columns)
-    raise UsageError("This model needs arrays or a table. To read other files, use --python.")
+def engines(graph: Graph, worker: WorkerSpec) -> Loaded:
+    def engine(source: Source) -> Engine:
+        if isinstance(source, Tiles):
+            return TilePredictor(graph, worker, source)
+        if columns := source.as_columns(allow_nan=worker.common.allow_nan):
+            return RowPredictor(graph, worker, columns)
+        raise UsageError("This model needs arrays or a table. To read other files, use --python.")
+
+    return engine
 
 
 class RowPredictor(Engine):

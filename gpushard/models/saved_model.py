@@ -3,19 +3,18 @@
 from typing import Any
 
 from gpushard.base import UsageError
-from gpushard.interfaces.engine import Engine
-from gpushard.interfaces.source import Source
+from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
 from gpushard.models.files import Model
 from gpushard.models.options import SavedModelOptions
 from gpushard.models.ports import Graph, Port
-from gpushard.models.rows import engine_for
+from gpushard.models.rows import engines
 from gpushard.models.runtimes.tensorflow import tf
 
 _DEFAULT = "serving_default"
 
 
-def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
+def load(found: Model, worker: WorkerSpec) -> Loaded:
     try:
         model = tf.saved_model.load(str(found.path))
     except (
@@ -45,4 +44,4 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
         return dict(sorted(outputs.items()))
 
     ports = [Port.of(key, spec) for key, spec in specs.items()]
-    return engine_for(Graph(ports, call), worker, source)
+    return engines(Graph(ports, call), worker)

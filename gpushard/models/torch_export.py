@@ -10,16 +10,15 @@ from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree  # the one way to an exported program's arguments
 
 from gpushard.base import UsageError
-from gpushard.interfaces.engine import Engine
-from gpushard.interfaces.source import Source
+from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
 from gpushard.models.files import Model
 from gpushard.models.ports import Graph, Port, in_training
-from gpushard.models.rows import engine_for
+from gpushard.models.rows import engines
 from gpushard.models.runtimes import faults, torch as runtime
 
 
-def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
+def load(found: Model, worker: WorkerSpec) -> Loaded:
     program = _read(found.path, worker)
     _refuse_training(found.path, program)
     examples = _examples(program)
@@ -46,7 +45,7 @@ def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
     graph = Graph(
         ports, call, channels_first=True, may_be_time_first=True, rows=_rows(program, first)
     )
-    return engine_for(graph, worker, source)
+    return engines(graph, worker)
 
 
 def _read(path: Path, worker: WorkerSpec) -> Any:

@@ -14,6 +14,7 @@ from gpushard.base import storage
 from gpushard.job import Generation, Job
 from gpushard.job.cover import alone
 from gpushard.job.leases import Lease, lease_seconds
+from gpushard.job.samples import Results
 
 
 @dataclass
@@ -39,12 +40,16 @@ class Claims:
         total: int,
         start: float | None,
         clock: Callable[[], float] = time.monotonic,
+        results: Results | None = None,
     ) -> None:
-        """`start`, from 0 up to 1, is where in the plan an array task begins."""
+        """`start`, from 0 up to 1, is where in the plan an array task begins.
+
+        `results` is needed if the job has samples.
+        """
         self._clock = clock
         self._job = job
         self._generation = generation.number
-        self._results = generation.results(job)
+        self._results = results or generation.results(job)
         self._mine: dict[int, Lease] = {}
         self._theirs: dict[int, _Watch] = {}
         self._free: deque[int] = deque()
@@ -59,6 +64,9 @@ class Claims:
             self._begin_at(math.floor(start * total))
         elif self._theirs:
             self.move_on()
+
+    def is_published(self, span: range) -> bool:
+        return self._results.has(span)
 
     def take(self) -> int | None:
         """Claim a shard. None if there is none to be had just now."""

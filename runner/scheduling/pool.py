@@ -40,6 +40,7 @@ class Work:
     stays_loaded: bool  # if not, the worker starts afresh for each shard, with a log of its own
     may_leave: bool  # an array task does not hold its GPUs while others finish
     on_result: Callable[[Receipt], None] = lambda _: None  # may end the run by raising
+    sample_of: Callable[[int], int] | None = None  # numbers a shard's sample, with --each
 
 
 class Observer(Protocol):
@@ -88,7 +89,7 @@ class Pool:
         self._replies: queue.SimpleQueue[tuple[Seat, Reply]] = queue.SimpleQueue()
         self._held_back: deque[tuple[float, Seat, Attempt | None, Reply]] = deque()
         self._next_check = self._next_generation_check = 0.0
-        self.retries = Retries((seat.device for seat in seats), work.options.retries)
+        self.retries = Retries([s.device for s in seats], work.options.retries, work.sample_of)
 
     def run(self) -> None:
         try:
@@ -135,7 +136,8 @@ class Pool:
             # While nothing succeeds, a fresh shard says more than the same failure once more.
             if (not retries.streak or retries.is_new_to(shard, device)) and claims.retake(shard):
                 return alone(shard)
-        fresh = claims.take()
+        while (fresh := claims.take()) is not None and retries.is_abandoned(fresh):
+            claims.release(alone(fresh), done=False)
         if fresh is not None:
             return self._widen(seat, fresh)
         return next((alone(s) for s in again if s in claims.set_aside and claims.retake(s)), None)
@@ -260,7 +262,7 @@ class Pool:
     def _died(self, seat: Seat, attempt: Attempt, process: Process, status: int) -> None:
         """A worker ended in mid-shard. It may have published the result just before."""
         tail = causes.log_tail(attempt.log if process.ready else process.log, attempt.log_start)
-        if self._work.generation.results(self._work.job).has(attempt.span):
+        if self._claims.is_published(attempt.span):
             self._succeed(seat, attempt, None)
         elif (
             causes.may_lack_memory(status, tail)

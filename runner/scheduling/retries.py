@@ -1,7 +1,7 @@
 """Whom to blame for a failure: the shard, the device or the worker. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 _STRIKES = 3  # different shards that fail on one device, and nowhere else, to make it suspect
 _HOPELESS_ATTEMPTS = 6
@@ -10,7 +10,12 @@ _HOPELESS_SHARDS_AFTER_SUCCESS = 10
 
 
 class Retries:
-    def __init__(self, devices: Iterable[str], retries: int) -> None:
+    def __init__(
+        self, devices: Iterable[str], retries: int, sample_of: Callable[[int], int] | None = None
+    ) -> None:
+        self._sample_of = sample_of
+        self._sample_streaks: dict[int, list[tuple[int, str]]] = defaultdict(list)
+        self._sound_samples: set[int] = set()  # that have had a success
         self._devices = set(devices)
         self._retries = retries
         self._failed_on: dict[int, list[str]] = defaultdict(list)
@@ -23,6 +28,8 @@ class Retries:
 
     def failed(self, shard: int, device: str, *, bad_input: bool = False) -> None:
         self.streak.append((shard, device))
+        if self._sample_of:
+            self._sample_streaks[self._sample_of(shard)].append((shard, device))
         if bad_input:
             self._bad_input.add(shard)
             return
@@ -36,6 +43,9 @@ class Retries:
         """Returns the devices that are now retired, as their failed shards succeeded elsewhere."""
         self.any_success = True
         self.streak.clear()
+        if self._sample_of:
+            self._sample_streaks.pop(self._sample_of(shard), None)
+            self._sound_samples.add(self._sample_of(shard))
         self._strikes.pop(device, None)
         if shard not in self._failed_on:
             return []
@@ -62,7 +72,13 @@ class Retries:
     def exhausted(self, shard: int) -> bool:
         usable = self.usable()
         counted = sum(device in usable for device in self._failed_on.get(shard, ()))
-        return shard in self._bad_input or counted > self._retries
+        return shard in self._bad_input or counted > self._retries or self.is_abandoned(shard)
+
+    def is_abandoned(self, shard: int) -> bool:
+        """Whether everything in its sample fails. The other samples go on."""
+        if not self._sample_of or (sample := self._sample_of(shard)) not in self._sample_streaks:
+            return False
+        return self._all_fail(self._sample_streaks[sample], sample in self._sound_samples)
 
     def may_retry(self, shard: int, device: str) -> bool:
         """A shard goes to a device on which it has failed least."""
@@ -75,9 +91,17 @@ class Retries:
 
     def hopeless(self) -> bool:
         """Whether everything fails, so that further attempts would only repeat the message."""
-        shards = _HOPELESS_SHARDS_AFTER_SUCCESS if self.any_success else _HOPELESS_SHARDS
-        return not self._devices or (
-            len(self.streak) >= _HOPELESS_ATTEMPTS
-            and len({shard for shard, _ in self.streak}) >= shards
-            and {device for _, device in self.streak} >= self.usable()
+        if not self._devices:
+            return True
+        if not (sample_of := self._sample_of):
+            return self._all_fail(self.streak, self.any_success)
+        tried = [(sample_of(at), device) for at, device in self.streak if at not in self._bad_input]
+        return self._all_fail(tried, any_success=True)
+
+    def _all_fail(self, streak: list[tuple[int, str]], any_success: bool) -> bool:
+        shards = _HOPELESS_SHARDS_AFTER_SUCCESS if any_success else _HOPELESS_SHARDS
+        return (
+            len(streak) >= _HOPELESS_ATTEMPTS
+            and len({shard for shard, _ in streak}) >= shards
+            and {device for _, device in streak} >= self.usable()
         )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from gpushard.base import storage, storage_errors
+from gpushard.base import InputError, UsageError, storage, storage_errors
 from gpushard.interfaces.source import Source
 from gpushard.job import Outcome, Receipt, ResultFolder, WorkerSpec, generations, plan, watched
 from gpushard.runner.messages import Reply, Request, Setup
@@ -18,7 +18,7 @@ from gpushard.runner.workers.files import WorkerFile
 
 @dataclass(frozen=True)
 class Context:
-    """What stays the same for all of a worker's shards."""
+    """What stays the same for all of a worker's shards in one dataset."""
 
     setup: Setup
     worker: WorkerSpec
@@ -29,6 +29,7 @@ class Context:
     scratch: Path
     reply: Callable[[Reply], None]
     changed_while_running: Counter[str] = field(default_factory=Counter)  # by the file's name
+    first: int = 0  # for a sample, the number that its first shard has in the whole job
 
 
 class Worker(Protocol):
@@ -45,6 +46,24 @@ class Worker(Protocol):
 
 def attempt(context: Context, worker: Worker, request: Request) -> Receipt | None:
     """Make a shard's result and publish it. None if another run published the shard first."""
+    if not context.source.plan.has_samples:
+        return _attempt(context, worker, request)
+    try:
+        with storage_errors(context.results.job.root):
+            source, first = context.source.dataset_of(request.shard)
+            results = ResultFolder(source.job, context.results.number)
+            results.path.mkdir(parents=True, exist_ok=True)
+        own = replace(context, source=source, results=results, first=first)
+        receipt = _attempt(own, worker, replace(request, shard=request.shard - first))
+    except UsageError as error:  # it stops only its sample, unless the job itself has changed
+        _check_job(context)
+        for file in _changed_data(context):
+            file.check()
+        raise InputError(str(error)) from None
+    return receipt and replace(receipt, shard=request.shard)
+
+
+def _attempt(context: Context, worker: Worker, request: Request) -> Receipt | None:
     results, shard, span = context.results, request.shard, request.span
     context = replace(context, source=context.source.over(span))
     began = time.perf_counter()
@@ -122,8 +141,12 @@ def _changed_data(context: Context) -> list[WorkerFile]:
 
 
 def _check_unchanged(context: Context, shard: int) -> None:
-    generations.check_current(context.results.job, context.setup.generation)
+    _check_job(context)
     context.source.check_untouched(shard)
+
+
+def _check_job(context: Context) -> None:
+    generations.check_current(context.results.job, context.setup.generation)
     for file in context.files:
         if not file.loaded_once and file.role != "data":
             file.check()

@@ -18,10 +18,16 @@ from typing import IO
 
 from gpushard.base import AttemptError, StorageError, UsageError, console, storage, storage_errors
 from gpushard.interfaces.source import Tally
-from gpushard.job import Outcome, WorkerSpec
+from gpushard.job import Outcome, WorkerSpec, side_files
 from gpushard.runner import causes
 from gpushard.runner.messages import Progress, Request
-from gpushard.runner.workers import command_words, guardian, output_checks
+from gpushard.runner.workers import (
+    command_texts,
+    command_words,
+    each_record,
+    guardian,
+    output_checks,
+)
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.command_words import PLACEHOLDER
 from gpushard.runner.workers.files import WorkerFile
@@ -36,19 +42,30 @@ def describe(worker: WorkerSpec) -> Description:
     uses = command_words.placeholders(command)
     if {"output", "output_dir"} <= uses:
         raise UsageError("A command can have {output} or {output_dir}, not both.")
+    takes_words = command_texts.takes(command, "record")
+    if takes_words and any(name.startswith("input") for name in uses):
+        raise UsageError("A command can have {record} or {input}, not both.")
     return Description(
-        {"the command": shlex.join(command)},
+        {"the command": shlex.join(command)} | ({"{record}": "filled"} if takes_words else {}),
         looked_up=None if os.sep in command[0] else command[0],
         gathers="output_dir" in uses,
         header_declared=worker.options(CommandOptions).output_header is not None,
         needs_scratch="input" in uses,
         shards_per_start=worker.options(CommandOptions).shards_per_start,
-        may_span=not uses & {"shard", "output_dir"},
+        may_span=not (takes_words or uses & {"shard", "output_dir"}),
+        takes_words=takes_words,
+        pairs_need=None if {"input", "input2"} <= uses else "both {input} and {input2}",
     )
 
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
-    return command_words.files(worker, worker.options(CommandOptions).command, look_up=look_up)
+    command = worker.options(CommandOptions).command
+    if command_texts.passed_over(command, "record"):
+        console.warn(
+            "{record} is left as it is within a program's text. To be run once for each record, "
+            "give it as a word of its own."
+        )
+    return command_words.files(worker, command, look_up=look_up)
 
 
 def start(context: Context) -> Worker:
@@ -73,25 +90,33 @@ class Command:
         command = self._options.command
         self._uses = command_words.placeholders(command)
         self._gathers = describe(context.worker).gathers
+        self._takes_words = describe(context.worker).takes_words
         self._in_shell = any(map(PLACEHOLDER.search, command_words.shell_scripts(command)))
         guardian.adopt_orphans()
         storage.sweep(context.scratch.parent)
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
+        if self._takes_words:
+            return each_record.process(context, request.shard, result, partial(self._run, request))
+        return self._run(request, context, result, None)
+
+    def _run(self, request: Request, context: Context, result: Path, record: str | None) -> Outcome:
         index = request.shard
         log = Path(request.log or os.devnull)
         workshop = result.with_name(f"{result.name}.part")  # also takes a tool's side files
         name, suffix = context.source.output_name(index), self._options.output_suffix
         name = name if suffix is None else PurePath(name).stem + _dotted(suffix)
         output = workshop / ("output" if self._gathers else self._safe(name))
-        values = {"shard": str(index), "worker": str(context.setup.number)}
+        values = {"shard": str(context.first + index), "worker": str(context.setup.number)}
         values["output"] = values["output_dir"] = str(output)
-        tally = Tally()
+        texts = {"record": record, "name": context.source.job.sample or None}
+        given = {name: text for name, text in texts.items() if text is not None}
+        tally = Tally(records=int(record is not None))
         began = time.perf_counter()
         try:
             staged_at = context.scratch / self._safe(context.source.name(index))
             own = context.source.placeholders(index, staged_at)
-            asked = self._uses & {"input", *own}
+            asked = self._uses & {"input", *own} | given.keys() & {"record"}
             if any(name.startswith("input") for name in asked) or not (
                 asked or context.source.streams
             ):
@@ -102,12 +127,15 @@ class Command:
             with storage_errors(context.results.path):
                 (output if self._gathers else workshop).mkdir(parents=True)
                 stream = None if asked else partial(context.source.stream, index, tally)
-                starting = self._execute(values, output, log, stream)
+                starting = self._execute(values, given, output, log, stream)
                 ended = time.perf_counter()
                 outcome = output_checks.examine(
                     output, context, index, tally, gathers=self._gathers
                 )
                 os.rename(output, result)
+                side_files.remember(
+                    context.results.job, context.setup.generation, os.listdir(workshop)
+                )
         finally:
             storage.remove(workshop)
             storage.remove(context.scratch)
@@ -127,6 +155,7 @@ class Command:
     def _execute(
         self,
         values: dict[str, str],
+        texts: dict[str, str],
         output: Path,
         log: Path,
         stream: Callable[[], Iterator[bytes]] | None,
@@ -135,10 +164,7 @@ class Command:
 
         With `stream`, the shard goes to standard input: from that, unless it has been staged.
         """
-        words = [
-            PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]), word)
-            for word in self._options.command
-        ]
+        words = command_texts.filled(self._options.command, values, texts)
         with ExitStack() as stack:
             errors = stack.enter_context(open(log, "ab"))
             named = self._uses & {"output", "output_dir"}
@@ -152,6 +178,7 @@ class Command:
                     stdin=given,
                     stdout=results,
                     stderr=errors,
+                    env=os.environ | command_texts.variables(texts) if texts else None,
                     preexec_fn=guardian.die_with_parent,
                 )
             except OSError as error:

@@ -9,8 +9,6 @@ from pathlib import Path
 from gpushard.base import ChangedError, storage
 from gpushard.job import inputs
 
-_HASHED_WHOLE = 4 << 30  # a file that a command merely names is sampled above this size
-
 
 @dataclass(frozen=True)
 class WorkerFile:
@@ -60,7 +58,7 @@ class WorkerFile:
 
 
 def _is_sampled(paths: Sequence[str], role: str) -> bool:
-    return role == "data" and os.path.getsize(paths[0]) > _HASHED_WHOLE
+    return role == "data" and os.path.getsize(paths[0]) > inputs.HASHED_WHOLE
 
 
 def _checksum(paths: Sequence[str], role: str) -> str:

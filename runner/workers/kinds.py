@@ -34,6 +34,8 @@ class Description:
     needs_scratch: bool = False  # whether it asks for a copy of each shard
     shards_per_start: int | str | None = None  # as the user gave it
     may_span: bool = False  # whether nothing in its words ties it to single shards
+    takes_words: bool = False  # whether it is started for each record
+    pairs_need: str | None = None  # what it lacks, if it would not get both halves of a pair
 
 
 class WorkerModule(Protocol):

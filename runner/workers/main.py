@@ -70,7 +70,7 @@ def start(
 ) -> tuple[Context, Worker] | None:
     """Load the worker, and tell the run how that went. None if it failed."""
     try:
-        job = Job(Path(setup.job))
+        job = Job(Path(setup.job), setup.edition, setup.sample)
         spec = kinds.restore(setup.worker, job)
         kind = kinds.kind_of(spec)
         os.environ.update({**kind.variables, **os.environ})

@@ -11,7 +11,7 @@ from gpushard.runner.workers.kinds import Description
 
 
 def describe(worker: WorkerSpec) -> Description:
-    return Description()
+    return Description(pairs_need="--python, or a command")
 
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:

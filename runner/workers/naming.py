@@ -30,8 +30,10 @@ class Naming:
         are_numbers = all(NUMBER.fullmatch(name[-1]) for name in self._owners)
         return self._holds and not (are_numbers and len(self._owners) < _FEWEST_NUMBERS)
 
-    def _is_named(self, record: str | Path, line: str) -> bool:
+    def _is_named(self, record: str | Path | tuple[object, ...], line: str) -> bool:
         words = set(_words(line))
+        if isinstance(record, tuple):  # a pair goes by its first half
+            return isinstance(record[0], str | Path) and self._is_named(record[0], line)
         if isinstance(record, Path):
             choices = [_words(str(record)), _words(record.name), _words(record.stem)]
         else:

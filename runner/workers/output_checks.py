@@ -25,7 +25,7 @@ def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers
         _take_tile(output, context, context.source, index)
         return Outcome(ResultKind.TILE, "rows", 1, 1)
     if not output.exists() and not output.is_symlink():
-        if expect != "any":
+        if context.worker.common.expect != "any":
             raise AttemptError(
                 f"the command exited 0 without writing {{output}}: 0 results {given}. "
                 "If a shard may rightly give nothing, say --expect any"

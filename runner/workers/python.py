@@ -11,7 +11,7 @@ from typing import Any
 from gpushard.base import AttemptError, UsageError
 from gpushard.interfaces import engine
 from gpushard.interfaces.columns import Columns, Kept, without_kept
-from gpushard.interfaces.engine import ArrayResults, BatchResults, Engine, NoResults
+from gpushard.interfaces.engine import ArrayResults, BatchResults, Engine, Loaded, NoResults
 from gpushard.interfaces.source import Batch, Rows, Source
 from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
@@ -65,11 +65,24 @@ def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
 
 def start(context: Context) -> Worker:
     loading.keep_freed_memory()
-    return resident.start(context, Function)
+    return resident.start(context, _loaded)
+
+
+def _loaded(worker: WorkerSpec) -> Loaded:
+    own = worker.options(PythonOptions)
+    (target, name), arguments = _names(worker), params.values(own.params)
+    if not own.interpreter:
+        return partial(Function, worker, _load(worker, arguments), None)
+    guest = Guest(worker, own.interpreter, target=target, name=name, params=arguments)
+    return partial(Function, worker, guest.call, guest)
 
 
 class Function(Engine):
-    def __init__(self, worker: WorkerSpec, source: Source) -> None:
+    def __init__(
+        self, worker: WorkerSpec, call: Callable[[Batch], Any], guest: Guest | None, source: Source
+    ) -> None:
+        self._call = call
+        self._guest = guest
         self._name = ":".join(_names(worker))
         self._allow_nan = worker.common.allow_nan
         self._rows = RowTaker(source, worker.common.expect in (None, "rows"), self._allow_nan)
@@ -83,12 +96,6 @@ class Function(Engine):
             self._read = partial(columns.typed, given=given, kept=self._kept)
             self.default_batch_size = _COLUMN_BATCH
         self._naming = Naming()
-        own = worker.options(PythonOptions)
-        (target, name), arguments = _names(worker), params.values(own.params)
-        self._guest = None
-        if own.interpreter:
-            self._guest = Guest(worker, own.interpreter, target=target, name=name, params=arguments)
-        self._call = self._guest.call if self._guest else _load(worker, arguments)
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         batches = self._read(index, size)

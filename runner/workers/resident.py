@@ -4,14 +4,14 @@ import gc
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gpushard.base import AttemptError, Error, storage_errors
+from gpushard.base import AttemptError, Error, UsageError, storage_errors
 from gpushard.base.console import count
-from gpushard.interfaces.engine import Engine
+from gpushard.interfaces.engine import Engine, Loaded
 from gpushard.interfaces.source import Batch, Source
 from gpushard.job import Outcome, WorkerSpec, remarks, skipped
 from gpushard.models.runtimes import faults
@@ -24,33 +24,49 @@ from gpushard.runner.workers.result_writer import ResultWriter
 _OTHER_SHARDS = 16
 
 
-def start(context: Context, load: Callable[[WorkerSpec, Source], Engine]) -> "Resident":
-    context.source.isolates = context.worker.common.skip_bad > 0
+def start(context: Context, load: Callable[[WorkerSpec], Loaded]) -> "Resident":
     try:
-        return Resident(context, load(context.worker, context.source))
+        return Resident(context, load(context.worker))
     finally:
         for file in context.files:  # what was loaded must be what the run identified
             file.check()
 
 
 class Resident:
-    def __init__(self, context: Context, engine: Engine) -> None:
+    _engine: Engine
+    _sieve: Sieve
+    _size: int
+
+    def __init__(self, context: Context, loaded: Loaded) -> None:
+        self.note = ""
         self._context = context
-        self._engine = engine
-        self.note = engine.note
+        self._loaded = loaded
+        self._source: Source | None = None
         self._expect = context.worker.common.expect or "rows"
-        self._size = context.worker.common.batch_size or engine.default_batch_size
-        self._size = min(self._size, context.setup.batch_limit or self._size)
+        self._limit = context.setup.batch_limit
         self._reading = ThreadPoolExecutor(1)
         self._writing = ThreadPoolExecutor(1)
         self._computing = 0.0
         self._largest = 0
         self._most_skipped = context.worker.common.skip_bad
-        self._sieve = Sieve(self._call, self._most_skipped)
-        self._tickets = skipped.Tickets(context.results, self._most_skipped)
+        self._tickets = skipped.Tickets(self._most_skipped)
         self._names_records = False
+        # A sample that does not suit the worker fails when its turn comes, and fails alone.
+        with suppress(*[UsageError] * context.source.plan.has_samples):
+            self._turn_to(context.source.dataset_of(0)[0])
+
+    def _turn_to(self, source: Source) -> None:
+        source.isolates = self._most_skipped > 0
+        self._engine, self._source = self._loaded(source), source
+        self.note = self._engine.note
+        self._size = self._context.worker.common.batch_size or self._engine.default_batch_size
+        self._size = min(self._size, self._limit or self._size)
+        self._sieve = Sieve(self._call, self._most_skipped)
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
+        self._context = context
+        if context.source is not self._source:
+            self._turn_to(context.source)
         records = blank_lines = 0
         waiting = self._computing = 0.0
         self._sieve.begin()
@@ -75,7 +91,7 @@ class Resident:
         with storage_errors(result.parent):
             counts = remarks.save(context.results, request.shard, self._engine.remarks())
             self._sieve.finish(self._elsewhere(request.shard))
-            self._tickets.take(request.shard, skips := self._sieve.skips)
+            self._tickets.take(context.results, request.shard, skips := self._sieve.skips)
         if self._expect == "nonempty" and not writer.count and not skips:
             raise AttemptError(
                 f"the worker gave 0 results for {count(records, 'record')}. "
@@ -144,7 +160,7 @@ class Resident:
             self._check_smaller_may_fit(part, failure)
             del failure  # its traceback holds the failed call's tensors
             gc.collect()
-            self._size = max(1, min(self._size, part.count) // 2)
+            self._size = self._limit = max(1, min(self._size, part.count) // 2)
             self._context.reply(BatchSize(self._size, halved=True))
 
     def _check_smaller_may_fit(self, part: Batch, error: Exception) -> None:

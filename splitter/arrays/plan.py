@@ -40,7 +40,9 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     shards = [
         Shard(number, start, stop, (stop - start) * width)
         for number, ((length, width, chunks), count) in enumerate(zip(extents, counts, strict=True))
-        for start, stop in pairwise(_bounds(length, count, chunks, options))
+        for start, stop in pairwise(
+            options.record_bounds(length) or _bounds(length, count, chunks, options)
+        )
     ]
     rows = console.count(sum(length for length, _, _ in extents), "row")
     console.say(f"Read as {rows} of {layouts[0]}.")

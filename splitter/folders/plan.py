@@ -4,13 +4,14 @@ import os
 from array import array
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import count as count_from, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
 from gpushard.base import InputError, console
 from gpushard.job import Job, Plan, Shard, filelists, inputs
 from gpushard.job.filelists import OPENING_BYTES
+from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
@@ -22,6 +23,7 @@ class _Listed:
 
     offsets: "array[int]"
     weights: "array[int]" = field(default_factory=lambda: array("q", [0]))
+    glued: set[int] = field(default_factory=set)  # no cut goes before these, for an index's sake
 
     @property
     def count(self) -> int:
@@ -45,7 +47,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         counts = apportion(total, [one.weights[-1] for one in listed])
         file.seek(0)
         for number, (one, count) in enumerate(zip(listed, counts, strict=True)):
-            for start, stop in pairwise(_bounds(one, count)):
+            for start, stop in pairwise(_glued(one, _bounds(one, count, options))):
                 shards.append(Shard(number, start, stop, one.weights[stop] - one.weights[start]))
                 first, last = one.offsets[start], one.offsets[stop]
                 spans.append((first, last, filelists.checksum(file.read(last - first))))
@@ -53,16 +55,28 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     hidden = f", leaving out {scan.hidden:,} whose names begin with a dot" if scan.hidden else ""
     console.say(f"Found {console.count(files, 'file')}{hidden}.")
     entries = tuple(
-        inputs.folder(job, n.path, one.size) for n, one in zip(names, listed, strict=True)
+        inputs.fingerprint(job, n.path)
+        if n.kind == "file"
+        else inputs.folder(job, n.path, one.size)
+        for n, one in zip(names, listed, strict=True)
     )
     unique = all(len(set(bucket)) == len(bucket) for bucket in base_names)
-    details = {"list": f"{folder.name}/files", "spans": spans, "unique": unique}
+    details: dict[str, object] = {
+        "list": f"{folder.relative_to(job.all_prepared)}/files",
+        "spans": spans,
+    }
+    details |= {"unique": unique} | ({"indexes": True} if any(o.glued for o in listed) else {})
     return Plan("files", "files", entries, options.given(), details, tuple(shards))
 
 
 def _list(scan: Scan, named: Named, file: BinaryIO, base_names: "list[array[int]]") -> _Listed:
     listed = _Listed(array("q", [file.tell()]))
-    for name, path, status in scan.files(str(named)):
+    alone = [(named.path.name, "", named.path.stat())]
+    previous = ""
+    for name, path, status in alone if named.kind == "file" else scan.files(str(named)):
+        if indexes.belong_together(previous, path):
+            listed.glued.add(listed.count)
+        previous = path
         written = file.write(filelists.encode(status.st_size, status.st_mtime_ns, path))
         listed.offsets.append(listed.offsets[-1] + written)
         listed.weights.append(listed.weights[-1] + status.st_size + OPENING_BYTES)
@@ -75,8 +89,15 @@ def _list(scan: Scan, named: Named, file: BinaryIO, base_names: "list[array[int]
     return listed
 
 
-def _bounds(listed: _Listed, count: int) -> list[int]:
+def _glued(listed: _Listed, bounds: list[int]) -> list[int]:
+    """A cut between a file and its index moves to after both."""
+    return sorted({next(at for at in count_from(cut) if at not in listed.glued) for cut in bounds})
+
+
+def _bounds(listed: _Listed, count: int, options: SplitOptions) -> list[int]:
     """Each shard takes an equal share of what is left, so one huge file does not upset the rest."""
+    if asked := options.record_bounds(listed.count):
+        return asked
     weights, bounds = listed.weights, [0]
     for left in range(min(count, listed.count), 1, -1):
         start = bounds[-1]

@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpushard.base import InputError, storage
 from gpushard.job.paths import MARKER
@@ -22,6 +23,7 @@ def natural(name: str) -> str:
 class Scan:
     globs: Sequence[str]
     excluded: Sequence[str]  # real paths
+    is_one: Callable[[str], object] = lambda _: False  # whether a folder counts as a file
     hidden: int = 0  # how many were passed over
     _seen: set[tuple[int, int]] = field(default_factory=set)
 
@@ -38,16 +40,18 @@ class Scan:
             return
         real = os.path.realpath(folder)
         excluded = {os.path.basename(p) for p in self.excluded if os.path.dirname(p) == real}
-        by_name, by_path = self._matcher(with_slash=False), self._matcher(with_slash=True)
         wants_hidden = any(part[:1] == "." for glob in self.globs for part in glob.split("/"))
         for name in sorted(is_folder, key=natural):
             if name in excluded or name.startswith(storage.TEMPORARY):
                 continue
-            wanted = is_folder[name] or not self.globs or by_name(name) or by_path(prefix + name)
-            if not wanted:
+            matches = self.matches(name, prefix + name)
+            if not (matches or is_folder[name]):
                 continue
             if name[0] == "." and not wants_hidden:
                 self.hidden += 1
+            elif is_folder[name] and matches and self.is_one(folder + name):
+                if not os.path.exists(os.path.join(folder, name, MARKER)):
+                    yield name, prefix + name, os.stat(folder + name)
             elif is_folder[name]:
                 yield from self.files(root, f"{prefix}{name}/")
             else:
@@ -59,6 +63,14 @@ class Scan:
                     ) from None
                 if stat.S_ISREG(status.st_mode):
                     yield name, prefix + name, status
+
+    def matches(self, name: str, path: str) -> bool:
+        by_name, by_path = self._matchers
+        return bool(not self.globs or by_name(name) or by_path(path))
+
+    @cached_property
+    def _matchers(self) -> list[Callable[[str], object]]:
+        return [self._matcher(with_slash=False), self._matcher(with_slash=True)]
 
     def _matcher(self, *, with_slash: bool) -> Callable[[str], object]:
         globs = [glob.removeprefix("**/") for glob in self.globs]

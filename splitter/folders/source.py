@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -10,6 +11,7 @@ from pathlib import Path
 from gpushard.base import ChangedError, InputError, storage
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Plan, filelists
+from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
 
 _MAX_NAME_BYTES = 255
@@ -37,13 +39,43 @@ class FilesSource(Source):
         """Make one flat folder of links, as many tools do not look deeper."""
         paths = self.paths(index)
         tally.records = len(paths)
+        if self._is_one_file(index):
+            self._link({path: paths[0]}, alive)
+            return
         path.mkdir()
+        links = {}
         for number, target in enumerate(paths, self.plan.shards[index].start):
             name = self._link_name(index, target)
-            if len(os.fsencode(name)) > _MAX_NAME_BYTES or os.path.lexists(path / name):
+            if len(os.fsencode(name)) > _MAX_NAME_BYTES or path / name in links:
                 name = f"{self.plan.shards[index].input}-{number}__{target.name[-50:]}"
-            os.symlink(target, path / name)
+            links[path / name] = target
+        self._link(links, alive)
+
+    def _link(self, links: dict[Path, Path], alive: Callable[[], None]) -> None:
+        """Link the files, and beside each its indexes."""
+        # An earlier gpushard may have put an index that is itself a record into another shard.
+        is_record = Scan(self.plan.options.get("glob", ()), []).matches
+        all_stay_together = self.plan.details.get("indexes") or self._is_one_file(0)
+        for link, target in links.items():
+            os.symlink(target, link)
+            for name, own in zip(indexes.of(link.name), indexes.of(str(target)), strict=False):
+                is_free = link.with_name(name) not in links and len(name) <= _MAX_NAME_BYTES
+                is_due = all_stay_together or not is_record(os.path.basename(own), own)
+                if is_free and os.path.isfile(own) and (is_due or self._is_new(own)):
+                    with suppress(FileExistsError):
+                        os.symlink(own, link.with_name(name))
             alive()
+
+    def _is_new(self, path: str) -> bool:
+        """Whether a file was made after the split."""
+        return os.stat(path).st_ctime > self.job.prepared(self.plan.details["list"]).stat().st_mtime
+
+    def _is_one_file(self, index: int) -> bool:
+        """As a sample of --each may be."""
+        return self.plan.inputs[self.plan.shards[index].input].kind == "file"
+
+    def words(self, index: int) -> Iterator[str]:
+        return map(str, self.paths(index))
 
     def sample(self, ends: Sequence[int]) -> Plan:
         plan = super().sample(ends)
@@ -64,7 +96,8 @@ class FilesSource(Source):
         return 0
 
     def name(self, index: int) -> str:
-        return self._path(index).resolve().name or "input"
+        path = self._path(index)
+        return path.name if self._is_one_file(index) else path.resolve().name or "input"
 
     def output_name(self, index: int) -> str:
         return self.name(index) + ".txt"
@@ -83,6 +116,7 @@ class FilesSource(Source):
         return [path for path in found if hash(path) not in known]
 
     def check_untouched(self, index: int) -> None:
+        super().check_untouched(index)
         self.paths(index)
 
     def _link_name(self, index: int, target: Path) -> str:
@@ -114,8 +148,8 @@ class FilesSource(Source):
                 else:
                     continue
             raise ChangedError(
-                f"The input {paths[-1]} changed after it was split: {change}, or split into a new "
-                "folder with --job."
+                f"The input {paths[-1]} changed after it was split: {change}, or run with "
+                "--rerun-changed to compute it afresh."
             )
         return paths
 

@@ -38,7 +38,8 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         files, described, sizes, apportion(total, sizes), strict=True
     ):
         edges = [0, *accumulate(rows for rows, _ in groups)]
-        for start, stop in pairwise(_bounds(edges, count, aligned=enough)):
+        bounds = options.record_bounds(edges[-1]) or _bounds(edges, count, aligned=enough)
+        for start, stop in pairwise(bounds):
             shards.append(Shard(number, start, stop, max(1, size * (stop - start) // edges[-1])))
     if not shards:
         raise InputError(f"{names[0]} is empty: it holds no rows.")

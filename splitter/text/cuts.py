@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from gpushard.formats.text import BLOCK, MAX_RECORD, TOO_LONG, FramingError, Lines, blocks
+from gpushard.splitter.options import within_limit
 from gpushard.splitter.text.dialect import Layout
 
 _FIRST_READ = 1 << 13
@@ -56,10 +57,40 @@ class Cutter:
         return (key := self._key(record)) is _ALONE or key != self._key(self._last)
 
     def _key(self, record: bytes) -> object:
-        """Consecutive records with one key stay in one shard."""
-        if self._layout.group_column is not None:
-            return self._layout.key(record)
-        return self._layout.framing.group(record) or _ALONE
+        return _key(self._layout, record)
+
+
+def _key(layout: Layout, record: bytes) -> object:
+    """Consecutive records with one key stay in one shard."""
+    if layout.group_column is not None:
+        return layout.key(record)
+    return layout.framing.group(record) or _ALONE
+
+
+def records(blocks: Iterable[bytes], framing: Lines, offset: int) -> Iterator[tuple[int, bytes]]:
+    """Each record with its offset, in blocks that begin at `offset`."""
+    for block in blocks:
+        for record in framing.split(block):
+            if not framing.is_skipped(record):
+                yield offset, record
+            offset += len(record)
+
+
+def every(file: BinaryIO, layout: Layout, size: int, each: int) -> list[int]:
+    """The offsets that bound shards of `each` records, or of more where a group goes on."""
+    bounds, held, last = [file.seek(layout.data_start)], 0, b""
+    try:
+        for offset, record in records(blocks(file.read, layout.framing), layout.framing, bounds[0]):
+            if held >= each and (
+                (key := _key(layout, record)) is _ALONE or key != _key(layout, last)
+            ):
+                bounds.append(offset)
+                held = 0
+                within_limit(len(bounds))
+            held, last = held + 1, record
+    except FramingError as error:
+        raise FramingError(layout.data_start + error.offset, str(error)) from None
+    return [*bounds, size]
 
 
 def find(file: BinaryIO, layout: Layout, size: int, count: int, *, read_through: bool) -> list[int]:

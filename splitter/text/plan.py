@@ -45,7 +45,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     details = {
         "layouts": [layout.to_json() for layout in layouts],
         "packs": {
-            str(number): [f"{folder.name}/{file.copy.name}", file.size]
+            str(number): [str(file.copy.relative_to(job.all_prepared)), file.size]
             for number, file in enumerate(files)
             if file.copy
         },
@@ -81,7 +81,10 @@ def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, lis
         if len(head) == size and not (rest if layout.keep_blank else rest.strip()):
             raise InputError(f"{text} is empty: it holds a header and no records.")
         try:
-            bounds = cuts.find(file, layout, size, count, read_through=bool(options.format))
+            if options.shard_records:
+                bounds = cuts.every(file, layout, size, options.shard_records)
+            else:
+                bounds = cuts.find(file, layout, size, count, read_through=bool(options.format))
         except FramingError as error:
             raise InputError(f"{text.locate(error.offset)}: {error}.") from None
     return layout, bounds

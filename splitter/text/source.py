@@ -1,5 +1,6 @@
 """Read the shards of a text plan."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, islice, pairwise
@@ -11,6 +12,7 @@ from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally, first_rows
 from gpushard.job import Job, Plan, Shard
+from gpushard.splitter.text import cuts
 from gpushard.splitter.text.cuts import Cutter
 from gpushard.splitter.text.dialect import Layout
 from gpushard.splitter.text.file import TextFile
@@ -87,6 +89,14 @@ class TextSource(Source):
         """The rows as bytes. Those with no cell filled, as spreadsheets leave, count as blank."""
         return self.raw_batches(index, size, self.layout(index).is_empty, whole_groups)
 
+    def words(self, index: int) -> Iterator[str]:
+        return (os.fsdecode(row) for batch in self.table_rows(index, 256) for row in batch.data)
+
+    def records(self, index: int) -> Iterator[tuple[int, bytes]]:
+        """Each record as it is stored, with its offset."""
+        start = self.plan.shards[index].start
+        return cuts.records(self.blocks(index), self.layout(index).framing, start)
+
     def holds_alignments(self, index: int) -> bool:
         return any(sam.is_record(batch.data[0]) for batch in islice(self.table_rows(index, 1), 1))
 
@@ -128,7 +138,7 @@ class TextSource(Source):
             skipped, blank = blank, 0
             progress = ((offsets[0] if offsets else offset) - shard.start) / shard.weight
             return Batch(
-                data, count, progress, lambda n: self._locate(index, starts[n]), group_ends, skipped
+                data, count, progress, lambda n: self.locate(index, starts[n]), group_ends, skipped
             )
 
         framing = layout.framing
@@ -155,7 +165,7 @@ class TextSource(Source):
     def _file(self, index: int) -> TextFile:
         return self._files[self.plan.shards[index].input]
 
-    def _locate(self, index: int, offset: int) -> str:
+    def locate(self, index: int, offset: int) -> str:
         return self._file(index).locate(offset)
 
     def _top(self, index: int) -> bytes:
@@ -183,7 +193,7 @@ class TextSource(Source):
                     offset += len(block)
                     yield block
             except FramingError as error:
-                place = self._locate(index, shard.start + error.offset)
+                place = self.locate(index, shard.start + error.offset)
                 advice = ""
                 if str(error) == Csv.unfinished and "format" not in self.plan.options:
                     advice = " If it is, further on, split into a new --job with --format csv."

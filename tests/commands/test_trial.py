@@ -56,7 +56,7 @@ def test_a_command_that_is_safe_gets_a_forecast():
             "normalises",
         ),
         ("rows", "awk '1; END {exit NR % 2}'", "fails on a part"),
-        ("rows", "awk -v noise=$$ '{print noise, NR}'", "as a counter"),
+        ("rows", "awk -v noise=x$$ '{print noise, NR}'", "as a counter"),
     ],
 )
 def test_a_command_that_is_not_safe_gets_its_likely_cause(expect, script, cause):

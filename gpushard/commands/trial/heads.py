@@ -21,7 +21,8 @@ def shortened(job: Job, request: RunRequest) -> tuple[RunRequest, int | None]:
         raise UsageError("A trial would use the pipe up. Split it first, and name no input here.")
     kinds = [formats.of_file(named.path) if named.kind == "file" else None for named in found]
     stored = sum(os.path.getsize(named.path) for named in found)
-    if not all(kind and kind.compression for kind in kinds) or stored <= _HEAD_BYTES // 2:
+    is_one = not (request.splitting.each or request.splitting.paired)
+    if not (is_one and all(one and one.compression for one in kinds) and stored > _HEAD_BYTES // 2):
         return request, None
     path, format = max(zip((named.path for named in found), kinds, strict=True), key=_size)
     assert format and format.compression
@@ -35,7 +36,7 @@ def shortened(job: Job, request: RunRequest) -> tuple[RunRequest, int | None]:
                 break
         total = stored * plain.tell() // packed.tell()
     places = replace(request.places, input=(str(head),))
-    splitting = replace(request.splitting, shards=_SHARDS, shard_size=None)
+    splitting = replace(request.splitting, shards=_SHARDS, shard_size=None, shard_records=None)
     return replace(request, places=places, splitting=splitting), total
 
 

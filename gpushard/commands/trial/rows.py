@@ -4,13 +4,14 @@ import math
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
 from gpushard.base import console, storage
 from gpushard.formats import kinds as formats
+from gpushard.merger.folder import BY_SHARD
 
 _WORD = re.compile(rb"""[^\s,;:=|"'()\[\]{}]+""")
 _FLOAT = re.compile(rb"(?i)[-+]?\d*(?:\.(\d*))?(?:e([-+]?\d{1,3}))?")
@@ -29,10 +30,21 @@ class _Gap:
     largest: float = 0.0
 
 
-def read(path: Path) -> list[bytes]:
+def read(path: Path, without: Container[Path] = ()) -> list[bytes]:
     """A folder's files follow each other. The header of SAM or VCF names each command's files."""
     files = sorted(storage.files_under(path), key=lambda file: _natural(str(file)))
-    return [line for file in files for line in _lines(file)]
+    return [line for file in files if _name(file, path) not in without for line in _lines(file)]
+
+
+def kept_apart(folder: Path) -> set[Path]:
+    """The names that several shards wrote, and which were not joined."""
+    apart = folder / BY_SHARD
+    return {_name(file, folder) for file in storage.files_under(apart)} if apart.is_dir() else set()
+
+
+def _name(file: Path, folder: Path) -> Path:
+    name = file.relative_to(folder)
+    return Path(*name.parts[2:]) if name.is_relative_to(BY_SHARD) else name
 
 
 def _lines(file: Path) -> list[bytes]:

@@ -57,7 +57,7 @@ def stand_in(job: Job, *, with_plan: bool) -> Iterator[Job]:
         copy.create()
         if with_plan:
             plans.load(job)
-            _borrow(job, copy, "all_prepared")
+            _borrow(job, copy, "all_prepared", "all_samples")
             shutil.copy(job.plan, copy.plan)
         if storage.exists(job.generations):
             shutil.copytree(job.generations, copy.generations)
@@ -90,7 +90,8 @@ class Stage:
 
     def compute(self, plan: Plan) -> Computed:
         self._made += 1
-        job, worker = Job(self._job.root / f"sample-{self._made}"), self._worker
+        job = Job(self._job.root / f"sample-{self._made}", sample=self._job.sample)
+        worker = self._worker
         job.create()
         _borrow(self._job, job, "all_prepared", "all_functions")
         plans.save(job, plan)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path, PurePath
 
@@ -13,7 +14,8 @@ from gpushard.commands.trial import forecast, heads, rows
 from gpushard.commands.trial.forecast import Forecast
 from gpushard.commands.trial.stage import Computed, Stage, stand_in
 from gpushard.interfaces.source import Source
-from gpushard.job import Job, Plan, WorkerSpec
+from gpushard.job import Job, Plan, WorkerSpec, plan as plans, samples
+from gpushard.job.samples import Sample
 from gpushard.merger import destination
 from gpushard.models.options import ModelOptions
 from gpushard.runner import span_rules
@@ -53,12 +55,17 @@ class _FailsInPartsError(Exception):
 
 def rehearse(request: RunRequest) -> Findings:
     request = replace(request, merging=replace(request.merging, force=bool(request.places.output)))
+    request = replace(request, running=replace(request.running, rerun_changed=False))
     with stand_in(Job.at(request.places.job), with_plan=not request.places.input) as job:
         worker = run.check(job, request)
         with run.seats_for(job, request, worker) as seating:
             shortened, total = heads.shortened(job, request)
             with console.muted():
-                plan = run.planned(job, shortened, worker)
+                job, plan = run.planned(job, shortened, worker)
+            whole_job = plan
+            if plan.has_samples:
+                job = max(samples.of(job, plan), key=partial(_weight, plan)).job
+                plan = plans.load(job)
             plan = heads.sound(plan) if total else plan
             stage = Stage(job, request, worker, seating)
             try:
@@ -70,6 +77,8 @@ def rehearse(request: RunRequest) -> Findings:
                 return Findings(_described(failure.args[0], None), _fails_in_parts(failure.args[1]))
             difference = _difference(stage, request, worker.spec, parts, whole)
             plan = heads.widened(plan, request, total) if total else plan
+            if whole_job.has_samples:
+                plan = replace(plan, shards=whole_job.shards)
             rules = span_rules.of(job, plan, worker.spec, request.running.scratch, stage.workers)
             rules = replace(rules, workers=stage.workers, seconds_left=lambda: math.inf)
             share = None if difference else _output_share(stage, parts, request.places.output)
@@ -78,6 +87,10 @@ def rehearse(request: RunRequest) -> Findings:
 
 
 Samples = tuple[tuple[Computed, Computed], Computed, Computed]
+
+
+def _weight(plan: Plan, sample: Sample) -> int:
+    return sum(plan.shards[at].weight for at in sample.shards)
 
 
 def _row_samples(stage: Stage, source: Source, worker: WorkerSpec) -> Samples:
@@ -184,8 +197,11 @@ def _difference(
     one, other = stage.merged(whole, name), stage.merged(parts, name)
     if not grid:
         counts = [receipt.records_out for receipt in parts.receipts]
-        lines = rows.read(one), rows.read(other)
-        return rows.difference(*lines, lambda: rows.read(again()), counts, tolerance)
+        if apart := rows.kept_apart(other):
+            names = console.excerpt(", ".join(sorted(map(str, apart))), 200)
+            console.warn(f"several parts wrote {names}, which only --join would have compared.")
+        lines = rows.read(one, apart), rows.read(other, apart)
+        return rows.difference(*lines, lambda: rows.read(again(), apart), counts, tolerance)
     import numpy as np
 
     from gpushard.commands.trial import voxels

@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gpushard.base import InputError, UsageError, flags
-from gpushard.interfaces.engine import BatchResults, Engine, TextResults, refuse_nan
+from gpushard.interfaces.engine import BatchResults, Engine, Loaded, TextResults, refuse_nan
 from gpushard.interfaces.source import Batch, Files, Rows, Source, first_rows
 from gpushard.job import Remark, WorkerSpec
 from gpushard.models.deepsignal import folded, rows
@@ -18,52 +18,74 @@ from gpushard.models.deepsignal.weights import SIGNALS_PER_POSITION, Weights
 from gpushard.models.files import Model
 from gpushard.models.options import ModelOptions, RuntimeOptions
 from gpushard.models.runtimes import has_gpu, kinds as runtimes
+from gpushard.models.runtimes.kinds import Runtime
 from gpushard.models.runtimes.operations import Floats
+
+if TYPE_CHECKING:
+    from gpushard.models.deepsignal.read_feed import ReadFeed
 
 
 class Feed(Protocol):
     def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]: ...
 
 
-def load(found: Model, worker: WorkerSpec, source: Source) -> Engine:
-    if found.files == [found.path]:  # a checkpoint has several files, and a folded model one
-        weights, note = folded.load(found.path), ""
-    else:
-        weights, path = folded.of_checkpoint(found.path, source.job)
-        note = f" The folded model is {path}."
-    feed, shape = _feed(found, weights, worker, source)  # it may fork, so no runtime is started yet
-    name = worker.options(RuntimeOptions).runtime
-    precision = worker.options(ModelOptions).precision or "float32"
-    runtime = runtimes.choose(name, precision)
-    caller = Caller(Forward(weights, shape, runtime, precision), feed, worker.common.allow_nan)
-    caller.note = f"Computing with {runtime.title}, in {precision}.{note}"
-    if not (name or has_gpu() or runtimes.ONNX.is_installed()):
-        caller.note += " On the CPU, gpushard's `onnx` extra would be faster."
-    return caller
+def load(found: Model, worker: WorkerSpec) -> Loaded:
+    return _Checkpoint(found, worker).engine
 
 
-def _feed(found: Model, weights: Weights, worker: WorkerSpec, source: Source) -> tuple[Feed, Shape]:
-    options, allow_nan = worker.options(ReadOptions), worker.common.allow_nan
-    feed: Feed
-    if isinstance(source, Files):
-        from gpushard.models.deepsignal import read_feed, settings  # these need HDF5
+class _Checkpoint:
+    """It starts its runtime only with its first dataset, as the feed for that may have to fork."""
 
-        named = _named_shape(weights) or Shape(17, 360)
-        shape = Shape(options.kmer_len or named.bases, options.cent_signals_len or named.signals)
-        feed = read_feed.ReadFeed(source, settings.of(worker, shape))
-        place = "--kmer-len and --cent-signals-len"
-    elif not isinstance(source, Rows):
-        raise UsageError(
-            "A deepsignal checkpoint needs a feature file, or a folder of fast5 files."
-        )
-    elif given := [flag.spelled for flag, _ in flags.given(options)]:
-        raise UsageError(f"{', '.join(given)} applies to fast5 files, not to features.")
-    else:
-        _, first = first_rows(source, 1)
-        shape, place = rows.shape_of(first.data[0], first.locate(0)), first.locate(0)
-        feed = FeatureFeed(source, shape, allow_nan)
-    _check_fit(found, weights, shape, place)
-    return feed, shape
+    def __init__(self, found: Model, worker: WorkerSpec) -> None:
+        self._found = found
+        self._worker = worker
+        self._note = ""
+        if found.files == [found.path]:  # a checkpoint has several files, and a folded model one
+            self._weights = folded.load(found.path)
+        else:
+            assert worker.job
+            self._weights, path = folded.of_checkpoint(found.path, worker.job)
+            self._note = f" The folded model is {path}."
+        self._reads: ReadFeed | None = None
+        self._runtime: Runtime | None = None
+        self._networks: dict[Shape, Forward] = {}
+
+    def engine(self, source: Source) -> Engine:
+        feed, shape = self._feed(source)
+        name = self._worker.options(RuntimeOptions).runtime
+        precision = self._worker.options(ModelOptions).precision or "float32"
+        runtime = self._runtime = self._runtime or runtimes.choose(name, precision)
+        if shape not in self._networks:
+            self._networks[shape] = Forward(self._weights, shape, runtime, precision)
+        caller = Caller(self._networks[shape], feed, self._worker.common.allow_nan)
+        caller.note = f"Computing with {runtime.title}, in {precision}.{self._note}"
+        if not (name or has_gpu() or runtimes.ONNX.is_installed()):
+            caller.note += " On the CPU, gpushard's `onnx` extra would be faster."
+        return caller
+
+    def _feed(self, source: Source) -> tuple[Feed, Shape]:
+        options = self._worker.options(ReadOptions)
+        feed: Feed
+        if isinstance(source, Files):
+            from gpushard.models.deepsignal import read_feed, settings  # these need HDF5
+
+            named = _named_shape(self._weights) or Shape(17, 360)
+            bases, signals = options.kmer_len, options.cent_signals_len
+            shape = Shape(bases or named.bases, signals or named.signals)
+            self._reads = self._reads or read_feed.ReadFeed(settings.of(self._worker, shape))
+            feed, place = self._reads.turned_to(source), "--kmer-len and --cent-signals-len"
+        elif not isinstance(source, Rows):
+            raise UsageError(
+                "A deepsignal checkpoint needs a feature file, or a folder of fast5 files."
+            )
+        elif given := [flag.spelled for flag, _ in flags.given(options)]:
+            raise UsageError(f"{', '.join(given)} applies to fast5 files, not to features.")
+        else:
+            _, first = first_rows(source, 1)
+            shape, place = rows.shape_of(first.data[0], first.locate(0)), first.locate(0)
+            feed = FeatureFeed(source, shape, self._worker.common.allow_nan)
+        _check_fit(self._found, self._weights, shape, place)
+        return feed, shape
 
 
 class Caller(Engine):

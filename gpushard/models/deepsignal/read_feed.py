@@ -1,5 +1,6 @@
 """Batches for the network straight from fast5 files, extracted ahead of it."""
 
+import copy
 import multiprocessing
 from collections import Counter
 from collections.abc import Iterator
@@ -21,10 +22,10 @@ _settings: Settings  # in an extracting process
 
 
 class ReadFeed:
-    def __init__(self, source: Files, settings: Settings) -> None:
-        self._source = source
+    _source: Files
+
+    def __init__(self, settings: Settings) -> None:
         self._extract = partial(extract, settings=settings)
-        self._probe()
         # Processes, as h5py serves one thread at a time; forked now, before a runtime has threads.
         self._processes = parallel.worker_threads() - 1
         self._pool = None
@@ -32,6 +33,13 @@ class ReadFeed:
             fork = multiprocessing.get_context("fork")
             self._pool = ProcessPoolExecutor(self._processes, fork, _remember, (settings,))
             self._pool.submit(int).result()
+
+    def turned_to(self, source: Files) -> "ReadFeed":
+        """A feed for these files. It shares this one's processes."""
+        feed = copy.copy(self)
+        feed._source = source
+        feed._probe()
+        return feed
 
     def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]:
         paths = self._source.paths(index)

@@ -1,0 +1,42 @@
+"""Lead from a shard of the whole job to the source of its sample."""
+
+from collections.abc import Iterator
+
+from gpushard.interfaces.source import Batch, Source
+from gpushard.job import Job, Plan, plan as plans, samples
+from gpushard.splitter import kinds, planning
+from gpushard.splitter.input_names import locate
+from gpushard.splitter.options import SplitOptions
+from gpushard.splitter.samples import finding
+
+
+class SampleSource(Source):
+    def __init__(self, job: Job, plan: Plan) -> None:
+        super().__init__(job, plan)
+        self._samples = samples.of(job, plan)
+        self._open: Source | None = None  # only one, as there may be thousands
+
+    def dataset_of(self, index: int) -> tuple[Source, int]:
+        sample = samples.holding(self._samples, index)
+        if not self._open or self._open.job != sample.job:
+            self._open = kinds.open_source(sample.job, plans.load(sample.job))
+        return self._open, sample.shards.start
+
+    def batches(self, index: int, size: int) -> Iterator[Batch]:
+        source, first = self.dataset_of(index)
+        return source.batches(index - first, size)
+
+    def staged_bytes(self, index: int) -> int:
+        source, first = self.dataset_of(index)
+        return source.staged_bytes(index - first)
+
+    def newcomers(self) -> list[str]:
+        names = locate([entry.path for entry in planning.named_in(self.plan)])
+        known = {sample.name for sample in self._samples} | samples.refused(self.plan).keys()
+        options = SplitOptions().over(self.plan.options)
+        found = finding.find(self.job, names, options)
+        new = [str(named) for one in found if one.name not in known for named in one.inputs]
+        for sample in self._samples:
+            if self.plan.inputs[self.plan.shards[sample.shards.start].input].kind == "folder":
+                new += planning.arrived(sample.job, plans.load(sample.job))
+        return new
