@@ -1,6 +1,6 @@
 """Edit and add samples, and kill runs of --each --rerun-changed, at seeded random moments.
 
-At every look, each output must be whole and from one version of its input. After a run that exits 0,
+At every look, each output must be whole and from one version of its input. After the last run
 it must be from the latest. Every fourth job is a single dataset, without --each.
 """
 

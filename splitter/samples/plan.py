@@ -46,7 +46,7 @@ class _Notes:
     counts: Counter[str] = field(default_factory=Counter)
 
     def add(self, sample: Found, messages: Sequence[str]) -> None:
-        for message in messages:
+        for message in dict.fromkeys(messages):
             pattern = re.sub(r"\d[\d,.]*", "0", message.replace(str(sample.inputs[0]), ""))
             self.first.setdefault(pattern, f"{sample.name}: {message}")
             self.counts[pattern] += 1

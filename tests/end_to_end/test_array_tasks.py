@@ -177,3 +177,16 @@ def test_the_tasks_of_one_array_restart_only_once():
     assert len(lines("tries")) == 4
     cli("run --restart", env=task(0, SLURM_ARRAY_JOB_ID="99"))
     assert len(lines("tries")) == 6 and job_status()["state"] == "done"
+
+
+def test_tasks_share_the_samples_and_plan_them_afresh_once():
+    run = "run --each -i in -o out/{name}.txt --rerun-changed -- tr a-z A-Z"
+    for count in (9, 12):
+        texts = {name: rows(count, f"in/{name}.txt") for name in "abcde"}
+        named = (
+            {name: str(value) for name, value in variables("Slurm", n).items()} for n in (0, 1)
+        )
+        for task in [start(run, env=os.environ | one) for one in named]:
+            finish(task)
+        assert all(read(f"out/{name}.txt") == text.upper() for name, text in texts.items())
+    assert os.listdir(JOB / "editions") == ["1"]

@@ -36,12 +36,13 @@ def assert_pinned(workers, gpus):
 
 def test_each_worker_sees_exactly_its_own_gpu_even_if_ray_leaves_the_variable_alone():
     data = rows(100)
+    other = rows(7, "other.txt")
     on_ray(
-        f"{RUN} -o out.txt -- sh tool.sh 4 {{worker}}",
+        f"{RUN} -i other.txt --each -o {{name}}.out -- sh tool.sh 4 {{worker}}",
         CUDA_VISIBLE_DEVICES="GPU-aa,MIG-bb",
         RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES="1",
     )
-    assert read("out.txt") == data.upper()
+    assert (read("in.out"), read("other.out")) == (data.upper(), other.upper())
     assert_pinned(4, ["GPU-aa", "MIG-bb"])
 
 

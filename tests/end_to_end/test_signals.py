@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import chaos
+import chaos_samples
 import pytest
 from support.helpers import (
     JOB,
@@ -95,6 +96,10 @@ def test_random_kills_end_in_the_serial_result(seed):
     assert kills.total() > 0
     assert read("out.txt") == read("in.txt").upper()
     assert not leftovers()
+
+
+def test_random_kills_and_edits_leave_only_whole_outputs():
+    assert chaos_samples.survive(Path.cwd(), 1, kills=5)["edits"] > 0
 
 
 def test_frequency_stops_cleanly():

@@ -174,3 +174,12 @@ def test_during_maintenance_it_queues_within_the_limits_and_as_its_flags_say():
     )
     assert sorted(done.stdout.splitlines()) == ["0-2 gpu 5:00 7M", "2", "N/A gpu 3:00 7M"]
     assert "Slurm will wait for one" in done.stderr
+
+
+def test_samples_are_submitted_and_caught_up():
+    rows(30, "in/a.txt"), rows(3, "in/b.txt"), write("tool.sh", TOOL)
+    submit = "gpushard submit --each -i in -o out/{name}.txt --rerun-changed --tasks 2 --wait "
+    submit += WORKER
+    on_slurm(f"{submit}; rm seen; echo new >in/c.txt; {submit}")
+    assert [read(f"out/{n}.txt") for n in "abc"] == [read(f"in/{n}.txt").upper() for n in "abc"]
+    assert len(lines("seen")) == 1

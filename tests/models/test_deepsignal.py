@@ -186,3 +186,13 @@ def test_one_wrong_bit_in_a_checkpoint_is_found(model, suffix):
     damaged[1000] ^= 1
     path.write_bytes(damaged)
     assert "checksum" in cli(f"run -i {FEATURES} --model model", status=2)
+
+
+def test_samples_share_one_network(model):
+    features = FEATURES.read_bytes().splitlines(keepends=True)
+    write("in/a.tsv", b"".join(features[:25])), write("in/b.tsv", b"".join(features[25:]))
+    write("in/a-readme.txt", "not features\n")
+    said = cli("run --each -i in -o {name}.tsv --runtime onnx --model", model, status=2)
+    assert "1 of 3 samples" in said
+    write("calls.tsv", read("a.tsv") + read("b.tsv"))
+    assert_same_calls("calls.tsv", DATA / "simulated_calls.tsv")

@@ -102,8 +102,8 @@ def test_gathered_files_replace_only_the_jobs_own_folder():
     assert not leftovers()
 
 
-def test_a_name_clash_is_an_error():
+def test_a_name_that_is_a_file_in_one_shard_and_a_folder_in_another():
     files("d/a", "d/b")
-    said = cli("run -i d -o out -- touch {output_dir}/same", status=1)
-    assert "Shards 0 and 1 both wrote same" in said
-    assert not Path("out").exists()
+    script = 'cd "$1"; if [ $0 = 0 ]; then echo 0 >same; else mkdir same; echo 1 >same/x; fi'
+    cli("run -i d -o out -- sh -c", script, "{shard}", "{output_dir}")
+    assert (read("out/by-shard/000000/same"), read("out/same/x")) == ("0\n", "1\n")
