@@ -5,18 +5,15 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from gpushard.base import DamagedError, Error, UsageError, storage
-from gpushard.formats import header_guess, kinds as formats, streams
-from gpushard.formats.text import BOM, COMMENT
+from gpushard.formats import kinds as formats, streams
 from gpushard.job import ResultKind
 from gpushard.merger import kinds, text, text_headers
 from gpushard.merger.results import Merge, Result
 
 _DOCUMENT = re.compile(r"(?i)\.(?:json|xml|html?|svg|ya?ml|toml)(?:\.\w+)?\Z")
-_ROWS = 20
 
 
 def check(merge: Merge, name: Path, results: Sequence[Result]) -> None:
@@ -45,7 +42,12 @@ def _prepared(
             files = [_as_result(one, one.path / name, plain / one.label) for one in results]
             if _DOCUMENT.search(name.name) or not all(map(_can_be_joined, files)):
                 raise UsageError("Files of this kind would be broken by joining them.")
-            own = replace(merge, results=_with_headers(files, name), draft=merge.draft / name)
+            files = (
+                files
+                if kinds.formats_of(name.name)[0].json_rows
+                else text_headers.marked(files, merge.options)
+            )
+            own = replace(merge, results=files, draft=merge.draft / name)
             yield kinds.prepare(replace(own, name=name.name, in_parts=False, header_declared=False))
     except DamagedError:
         raise
@@ -78,47 +80,3 @@ def _as_result(result: Result, path: Path, plain: Path) -> Result:
 
 def _can_be_joined(file: Result) -> bool:
     return file.receipt.kind == ResultKind.TEXT or bool(file.format and not file.format.is_opaque)
-
-
-def _with_headers(files: list[Result], name: Path) -> list[Result]:
-    """Mark the lines that may be a header. `text_headers` then decides, as for any output."""
-    filled = [file for file in files if file.receipt.size]
-    format = kinds.formats_of(name.name)[0]
-    if format.json_rows or format.text_test or any(file.format for file in filled):
-        return files
-    tops = {file.label: _top(file) for file in filled}
-    if any(formats.of_text(b"".join(rows)) for _, rows in tops.values()):
-        return files
-    firsts = {b"".join(rows[:1]).removeprefix(BOM).rstrip() for _, rows in tops.values()}
-    are_sure = all(
-        len(rows) > 1 and header_guess.is_header(list(map(text_headers.cells, rows)))
-        for _, rows in tops.values()
-    )
-    may_have_header = are_sure or len(firsts) == 1
-    if not may_have_header and len({comments for comments, _ in tops.values()}) > 1:
-        return files
-
-    def marked(file: Result) -> Result:
-        comments, rows = tops.get(file.label, (b"", []))
-        header = b"".join(rows[:1]) * may_have_header
-        receipt = replace(
-            file.receipt,
-            expect="rows" if are_sure else "any",
-            preamble_bytes=len(comments),
-            header_bytes=len(comments + header),
-            records_out=max(0, file.receipt.records_out - (comments + header).count(b"\n")),
-        )
-        return replace(file, receipt=receipt)
-
-    return list(map(marked, files))
-
-
-def _top(file: Result) -> tuple[bytes, list[bytes]]:
-    """Its leading comments, and the first lines after them."""
-    comments: list[bytes] = []
-    with open(file.path, "rb") as opened:
-        for line in opened:
-            if not COMMENT.match(line.removeprefix(BOM)):
-                return b"".join(comments), [line, *islice(opened, _ROWS)]
-            comments.append(line)
-    return b"".join(comments), []

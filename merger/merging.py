@@ -22,7 +22,7 @@ from gpushard.job import (
     watched,
 )
 from gpushard.job.leases import taking_turns
-from gpushard.merger import destination, kinds, text
+from gpushard.merger import destination, kinds, text, text_headers
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Merge, Result
 
@@ -39,6 +39,7 @@ class Origin:
     worker: str  # as it was named on the command line
     gathers: bool  # whether each result is a folder of files
     header_declared: bool = False  # whether the user said how many header lines a result has
+    per_record: bool = False  # whether each result is from a command that saw only one record
 
 
 def check(
@@ -253,6 +254,8 @@ def _request(
 ) -> Merge:
     provenance, declared = _provenance(origin, results), origin.header_declared
     parts = [part for result in results for part in result.parts()]
+    if origin.per_record and not declared and any(one.receipt.records_out > 1 for one in parts):
+        parts = text_headers.marked(parts, options)
     return Merge(
         origin.job, origin.plan, parts, draft, name, options, provenance, in_parts, declared
     )
@@ -298,6 +301,9 @@ def _missing(plan: Plan, results: Sequence[Result]) -> list[int]:
 
 
 def _gaps(job: Job, plan: Plan, missing: list[int]) -> str:
+    if job.sample:  # whose own numbers for its shards are shown nowhere else
+        places = ", ".join(map(plan.place, missing[:_GAPS_SHOWN]))
+        return f"Missing are {len(missing):,} of its {len(plan.shards):,} shards: {places}."
     places = "".join(f"\n  shard {shard}: {plan.place(shard)}" for shard in missing[:_GAPS_SHOWN])
     return (
         f"Missing, of {len(plan.shards):,}: {console.shards(missing)}.{places}\n"

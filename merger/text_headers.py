@@ -3,14 +3,18 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from gpushard.base import Error, console
-from gpushard.formats import header_guess, headers
-from gpushard.formats.text import BOM
+from gpushard.formats import header_guess, headers, kinds as formats
+from gpushard.formats.text import BOM, COMMENT, NUMBER
+from gpushard.job import ResultKind
+from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Merge, Result
 
 _CHANCE = 1e-4  # below which a line's place is no accident
+_UNPROVEN = "unproven"  # in place of --expect, where not even the input has a header to go by
 
 
 def united(merge: Merge, results: Sequence[Result]) -> tuple[bytes, bool]:
@@ -72,7 +76,7 @@ def _are_headers(
     names = {
         name.lower() for layout in merge.plan.details.get("layouts", ()) for name in layout["names"]
     }
-    rows = [cells(line) for line in islice(_lines(first), 20)]
+    rows = [_cells(line) for line in islice(_lines(first), 20)]
     if len(results) == 1 or (names - {""}) & {cell.lower() for cell in rows[0]}:
         return True
     if not alike:
@@ -82,7 +86,8 @@ def _are_headers(
     line = header.removeprefix(BOM).rstrip(b"\r\n")
     if merge.is_trial or any(line in islice(_lines(result), 1, None) for result in results):
         return False
-    if -sum(math.log(result.receipt.records_out + 1) for result in results) < math.log(_CHANCE):
+    chance = -sum(math.log(result.receipt.records_out + 1) for result in results)
+    if first.receipt.expect != _UNPROVEN and chance < math.log(_CHANCE):
         return True
     raise Error(
         f"Every shard's result begins with {console.excerpt(line)}, and nothing shows whether that "
@@ -108,10 +113,59 @@ def _lines(result: Result) -> Iterator[bytes]:
         yield from (line.rstrip(b"\r\n") for line in file)
 
 
-def cells(line: bytes) -> list[str]:
+def _cells(line: bytes) -> list[str]:
     text = line[:100_000].rstrip(b"\r\n").decode(errors="replace")
     return [cell.strip('"# ') for cell in re.split("\t" if "\t" in text else "[,; ]", text)]
 
 
 def _name(result: Result) -> str:
     return f"shard {result.receipt.shard}"
+
+
+def marked(files: list[Result], options: MergeOptions) -> list[Result]:
+    """Mark the lines that may be a header, in results whose input does not tell."""
+    filled = [file for file in files if file.receipt.size]
+    are_plain = all(not file.format and file.receipt.kind == ResultKind.TEXT for file in filled)
+    if options.keep_first_lines or not are_plain:
+        return files
+    tops = {file.label: _opening(file) for file in filled}
+    heads = (b"".join(rows) for _, rows in tops.values())
+    if any(formats.of_text(head) or head.startswith(b"{") for head in heads):
+        return files
+    firsts = {b"".join(rows[:1]).removeprefix(BOM).rstrip() for _, rows in tops.values()}
+    are_sure = all(
+        len(rows) > 1 and header_guess.is_header(list(map(_cells, rows)))
+        for _, rows in tops.values()
+    )
+    cells = [cell for line in firsts for cell in _cells(line)]
+    if len(firsts) == 1:
+        may_have_header = are_sure or not any(map(NUMBER.fullmatch, cells))
+    else:  # the headers of tables conflict, but a title may differ
+        may_have_header = are_sure and len(cells) > len(firsts)
+    if not may_have_header and len({comments for comments, _ in tops.values()}) > 1:
+        return files
+
+    def mark(file: Result) -> Result:
+        comments, rows = tops.get(file.label, (b"", []))
+        header = b"".join(rows[:1]) * may_have_header
+        receipt = replace(
+            file.receipt,
+            expect="rows" if are_sure else _UNPROVEN,
+            preamble_bytes=len(comments),
+            header_bytes=len(comments + header),
+            records_out=max(0, file.receipt.records_out - (comments + header).count(b"\n")),
+        )
+        return replace(file, receipt=receipt)
+
+    return list(map(mark, files))
+
+
+def _opening(file: Result) -> tuple[bytes, list[bytes]]:
+    """Its leading comments, and the first lines after them."""
+    comments: list[bytes] = []
+    with open(file.path, "rb") as opened:
+        for line in opened:
+            if not COMMENT.match(line.removeprefix(BOM)):
+                return b"".join(comments), [line, *islice(opened, 20)]
+            comments.append(line)
+    return b"".join(comments), []

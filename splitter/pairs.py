@@ -11,9 +11,9 @@ from typing import Any, Self
 from gpushard.base import InputError, UsageError, console
 from gpushard.formats import fasta_fastq
 from gpushard.formats.text import Lines
-from gpushard.interfaces.source import Batch, Source, Tally
+from gpushard.interfaces.source import Batch, Files, Source, Tally
 from gpushard.job import Input, Job, Plan, Shard
-from gpushard.splitter import kinds
+from gpushard.splitter import kinds, partners
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.text.source import TextSource
@@ -76,6 +76,12 @@ def _cut_like(first: Source, second: Source, *, to_the_end: bool) -> Plan:
             f"{first.plan.paths[0]} has {counts[0]:,} {first.plan.unit}, and "
             f"{second.plan.paths[0]} has {counts[1]:,}, so they cannot be paired."
         )
+    if isinstance(first, Files) and isinstance(second, Files):
+        sides = (
+            chain.from_iterable(map(s.paths, range(len(s.plan.shards)))) for s in (first, second)
+        )
+        if odd := partners.mismatch(zip(next(sides), next(sides), strict=False)):
+            raise InputError(f"{odd}. Add the files that are missing, or rename them to match.")
     return second.sample([shard.stop for shard in first.plan.shards])
 
 
@@ -84,6 +90,14 @@ def _text_bounds(first: TextSource, second: TextSource, to_the_end: bool) -> lis
     mates = chain.from_iterable(map(second.records, range(len(second.plan.shards))))
     mate, pairs, bounds = next(mates, None), 0, [second.plan.shards[0].start]
     are_reads = first.layout(0).framing.marker and second.layout(0).framing.marker
+    ends = [first.plan.shards[0].start, bounds[0]]  # of each side's last record
+    blanks: list[str | None] = [None, None]  # the place of each side's first unmatched blank line
+
+    def note_blanks(*starts: int) -> None:
+        if (starts[0] > ends[0]) != (starts[1] > ends[1]):
+            side = int(starts[1] > ends[1])
+            blanks[side] = blanks[side] or (first, second)[side].locate(0, ends[side])
+
     for index in range(len(first.plan.shards)):
         for offset, record in first.records(index):
             if mate is None:
@@ -95,10 +109,19 @@ def _text_bounds(first: TextSource, second: TextSource, to_the_end: bool) -> lis
                     f"{first.locate(0, offset)}, and {names[1]} at {second.locate(0, mate[0])}. "
                     "Both files must have the same reads in the same order."
                 )
+            note_blanks(offset, mate[0])
+            ends[:] = offset + len(record), mate[0] + len(mate[1])
             mate, pairs = next(mates, None), pairs + 1
         bounds.append(mate[0] if mate else second.plan.shards[-1].stop)
     if mate and to_the_end:
         raise _unequal(second.locate(0, mate[0]), first, pairs)
+    if to_the_end:
+        note_blanks(first.plan.shards[-1].stop, bounds[-1])
+    if all(blanks) and not are_reads:
+        raise InputError(
+            f"Only one side has a blank line at {blanks[0]}, and only the other at {blanks[1]}. To "
+            "pair them line by line, say --keep-blank-lines; otherwise remove the blank lines."
+        )
     return bounds
 
 
@@ -151,6 +174,9 @@ class PairSource(Source):
 
     def newcomers(self) -> list[str]:
         return self._first.newcomers() + self._second.newcomers()
+
+    def is_outdated(self) -> bool:
+        return self._first.is_outdated() or self._second.is_outdated()
 
     def staged_bytes(self, index: int) -> int:
         return self._first.staged_bytes(index) + self._second.staged_bytes(index)

@@ -56,10 +56,8 @@ def still_holding(job: Job, names: list[Named], options: SplitOptions, rerun: Re
             if not checksums.accept_touched(job, plan):
                 raise
             plan = planning.confirm(job, names, options, False, rerun.accept_input)
-        if any(entry.kind == "folder" for entry in plan.inputs):
-            source = kinds.open_source(job, plan)
-            for index in range(len(plan.shards)):
-                source.check_untouched(index)
+        if kinds.open_source(job, plan).is_outdated():
+            return None
     except UsageError:
         return None
     return None if planning.arrived(job, plan) else _settled(job, plan, rerun)
@@ -69,7 +67,7 @@ def afresh(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) ->
     job = editions.after(job)
     job.create()
     if job.edition:
-        console.say("The input or its split has changed, so it is planned afresh.")
+        console.say("The job's last plan no longer holds, so it is planned afresh.")
     options = replace(options, exclude=(*options.exclude, *planning.own_outputs(job)))
     plan = planning.make(job, names, options) or planning.confirm(job, names, options, False, False)
     return job, _settled(job, plan, rerun)

@@ -18,6 +18,7 @@ from gpushard.merger.options import MergeOptions
 
 NAME = "{name}"
 _SHOWN = 20
+_ADVICE = "After correcting such an input, run with --rerun-changed."
 _TELLING = 3  # merges that all fail, after which the rest surely would
 
 
@@ -65,13 +66,18 @@ class Outputs:
     """Merges samples on a thread of its own, so that no worker waits for it."""
 
     def __init__(
-        self, origin: merging.Origin, pattern: str | None, options: MergeOptions, *, touch: bool
+        self,
+        origin: merging.Origin,
+        pattern: str | None,
+        options: MergeOptions,
+        *,
+        changed_at: int | None = None,
     ) -> None:
-        """With `touch`, an output that is up to date is also made newer than its inputs."""
+        """With `changed_at`, the time of the worker's files, outputs are touched as make needs."""
         self._origin = origin
         self._pattern = None if pattern is None else os.path.join(os.getcwd(), pattern)
         self._options = options
-        self._touch = touch
+        self._changed_at = changed_at
         self._samples = samples.of(origin.job, origin.plan)
         self._done = dict.fromkeys((sample.name for sample in self._samples), 0)  # leading shards
         self._merged: set[str] = set()
@@ -122,6 +128,7 @@ class Outputs:
         text = "\n".join(
             [*[str(failure)] * bool(failure), listing(self._origin.job, causes, total)]
         )
+        text += f"\n{_ADVICE}" * bool(samples.refused(self._origin.plan))
         return (InputError if all(isinstance(k, UsageError) for k in kinds) else IncompleteError)(
             text
         )
@@ -175,7 +182,8 @@ class Outputs:
             if self._is_computing:  # a Zarr or N5 array is checked only in part with each tile
                 inputs.verify(job, [one for one in plan.inputs if one.kind == inputs.ARRAY_FOLDER])
             merging.merge(replace(self._origin, job=job, plan=plan), output, options)
-        if self._touch and any(one.mtime_ns > path.stat().st_mtime_ns for one in plan.inputs):
+        times = [self._changed_at or 0, *(entry.mtime_ns for entry in plan.inputs)]
+        if self._changed_at is not None and max(times) > path.stat().st_mtime_ns:
             os.utime(path)
         if path.is_file() and not _is_as_left(job, path, content):
             with suppress(OSError):  # a read-only job merges too
@@ -187,15 +195,16 @@ def listing(job: Job, causes: dict[str, str], total: int) -> str:
     if len(causes) > _SHOWN:
         lines.append(f"  and {len(causes) - _SHOWN:,} more, which `{job.command('status')}` lists.")
     has = "has" if len(causes) == 1 else "have"
-    counted = f"{len(causes):,} of {console.count(total, 'sample')} {has} no new output:"
-    return "\n".join([counted, *lines, "After correcting an input, run with --rerun-changed."])
+    counted = f"{len(causes):,} of {console.count(total, 'sample')} {has} no whole, new output:"
+    return "\n".join([counted, *lines])
 
 
 def refusal(job: Job, plan: Plan) -> InputError | None:
     """The error for the samples that could not be split."""
     if not (causes := samples.refused(plan)):
         return None
-    return InputError(listing(job, causes, len(causes) + len(plan.details["samples"])))
+    text = listing(job, causes, len(causes) + len(plan.details["samples"]))
+    return InputError(f"{text}\n{_ADVICE}")
 
 
 def _own(options: MergeOptions, sample: Sample) -> MergeOptions:

@@ -36,7 +36,7 @@ def merge_generation(
         return
     each.check_pattern(output, options)
     each.check_outputs(job, plan, output, options, gathers=origin.gathers, own=())
-    outputs = each.Outputs(origin, output, options, touch=False)
+    outputs = each.Outputs(origin, output, options)
     outputs.merge_rest()
     if error := outputs.error():
         raise error
@@ -49,5 +49,11 @@ def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:
     worker = workers.restore(generation.worker)
     found = workers.describe(worker)
     return merging.Origin(
-        job, plan, generation, workers.label(worker), found.gathers, found.header_declared
+        job,
+        plan,
+        generation,
+        workers.label(worker),
+        found.gathers,
+        found.header_declared,
+        found.takes_words,
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from gpushard.base import DamagedError, IncompleteError, InputError, UsageError, console, storage
 from gpushard.commands import each
@@ -53,9 +54,12 @@ def run_job(request: RunRequest) -> None:
         def compute(on_result: Callable[[Receipt], None]) -> bool:
             return running.run(job, plan, generation, worker, options, seating(), on_result)
 
+        paths = (Path(path) for file in worker.files for path in file.paths)
+        changed_at = max((path.stat().st_mtime_ns for path in paths), default=0)
+        of_samples = partial(_samples, changed_at=changed_at if options.rerun_changed else None)
         origin, finish = (
             origin_of(job, plan, generation),
-            _samples if plan.has_samples else _dataset,
+            of_samples if plan.has_samples else _dataset,
         )
         # Results that turn out to be damaged when merging are computed once more.
         if not finish(origin, request, compute, last_round=False):
@@ -84,12 +88,16 @@ def _dataset(
 
 
 def _samples(
-    origin: merging.Origin, request: RunRequest, compute: Compute, *, last_round: bool
+    origin: merging.Origin,
+    request: RunRequest,
+    compute: Compute,
+    *,
+    last_round: bool,
+    changed_at: int | None,
 ) -> bool:
     """The same for --each."""
-    touch = request.running.rerun_changed
     outputs, failure = (
-        each.Outputs(origin, request.places.output, request.merging, touch=touch),
+        each.Outputs(origin, request.places.output, request.merging, changed_at=changed_at),
         None,
     )
     try:
@@ -131,6 +139,11 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
         how = how.over(plan.options)
     if how.paired and not how.tile and found.pairs_need:
         raise UsageError(f"--paired needs {found.pairs_need}.")
+    if how.each and found.passes_over_name:
+        console.warn(
+            "{name} is left as it is within a program's text. To have it filled, give it as a word "
+            "of its own, or read the variable GPUSHARD_NAME."
+        )
     if output is not None and how.each:
         each.check_pattern(output, request.merging)
     elif output is not None:
@@ -180,10 +193,11 @@ def planned(job: Job, request: RunRequest, worker: Identified) -> tuple[Job, Pla
 
 
 def _is_spent(output: str | None, generation: Generation | None, job: Job) -> bool:
-    """Whether --clean has removed the results, and the output is gone as well."""
+    """Whether --clean has removed the results, and the output is gone or changed."""
     if output is None or not generation or not storage.exists(job.cleaned_mark(generation.folder)):
         return False
-    return not os.path.exists(each.output_of(output, job.sample) if job.sample else output)
+    path = destination.resolve(each.output_of(output, job.sample) if job.sample else output)
+    return not (path.exists() and destination.contents(job, path))
 
 
 def _rehearsal(origin: merging.Origin, request: RunRequest) -> Callable[[Receipt], None]:

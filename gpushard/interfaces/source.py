@@ -219,6 +219,10 @@ class Source(ABC):
         """The files that have come into an input folder since the split."""
         return []
 
+    def is_outdated(self) -> bool:
+        """Whether something has changed that the inputs' fingerprints do not show."""
+        return False
+
     def staged_bytes(self, index: int) -> int:
         """About how much room `stage` needs."""
         return self.plan.shards[index].weight

@@ -54,6 +54,7 @@ def describe(worker: WorkerSpec) -> Description:
         shards_per_start=worker.options(CommandOptions).shards_per_start,
         may_span=not (takes_words or uses & {"shard", "output_dir"}),
         takes_words=takes_words,
+        passes_over_name=command_texts.passed_over(command, "name"),
         pairs_need=None if {"input", "input2"} <= uses else "both {input} and {input2}",
     )
 
@@ -62,8 +63,8 @@ def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
     command = worker.options(CommandOptions).command
     if command_texts.passed_over(command, "record"):
         console.warn(
-            "{record} is left as it is within a program's text. To be run once for each record, "
-            "give it as a word of its own."
+            "{record} is left as it is within a program's text. To have it filled, give it as a "
+            "word of its own."
         )
     return command_words.files(worker, command, look_up=look_up)
 

@@ -17,8 +17,10 @@ def takes(command: Sequence[str], name: str) -> bool:
 
 
 def passed_over(command: Sequence[str], name: str) -> bool:
-    """Whether it is named only within a program's text, and so is left as it is."""
-    return any(name in _TEXT.findall(word) for word in command) and not takes(command, name)
+    """Whether it is named within a program's text, where it is left as it is."""
+    scripts = shell_scripts(command)
+    named = (word for word in command if name in _TEXT.findall(word))
+    return any(name not in _taken(word, is_script=word in scripts) for word in named)
 
 
 def filled(

@@ -98,6 +98,7 @@ def _data(word: str, path: Path, worker: WorkerSpec) -> list[WorkerFile]:
 
 def _words(script: str) -> list[str]:
     quoted = re.findall(r'"([^"]+)"', script) + re.findall(r"'([^']+)'", script)
+    script = re.sub(r"\b(?:for \w+|case \S+) in\b", "", script)
     return re.findall(r"""[^\s;|&<>()"']+""", script) + quoted
 
 

@@ -66,9 +66,18 @@ class FilesSource(Source):
                         os.symlink(own, link.with_name(name))
             alive()
 
+    def is_outdated(self) -> bool:
+        paths = (path for index in range(len(self.plan.shards)) for path in self.paths(index))
+        try:
+            return any(
+                os.path.isfile(o) and self._is_new(o) for p in paths for o in indexes.of(str(p))
+            )
+        except ChangedError:
+            return True
+
     def _is_new(self, path: str) -> bool:
         """Whether a file was made after the split."""
-        return os.stat(path).st_ctime > self.job.prepared(self.plan.details["list"]).stat().st_mtime
+        return os.stat(path).st_mtime > self.job.prepared(self.plan.details["list"]).stat().st_mtime
 
     def _is_one_file(self, index: int) -> bool:
         """As a sample of --each may be."""

@@ -1,22 +1,19 @@
 """Find the samples among the inputs, and give each its name."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain
 from pathlib import Path, PurePath
 
 from gpushard.base import InputError, UsageError, console, storage
 from gpushard.formats import kinds as formats
 from gpushard.job import Job
-from gpushard.splitter import planning
+from gpushard.splitter import partners, planning
 from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions
-
-_WORD = re.compile(r"\d+|[^\W\d_]+")
 
 
 @dataclass(frozen=True)
@@ -59,12 +56,8 @@ def inner_globs(options: SplitOptions) -> tuple[str, ...] | None:
 
 
 def name_of(named: Named) -> str:
-    """The file's name less its extension, and less .gz or .ome around that."""
     path = PurePath(os.path.abspath(named.path))
-    if named.kind == "folder" and not formats.of_folder(named.path):
-        return path.name
-    path = path.with_suffix("") if formats.for_name(path.name).compression else path
-    return path.stem.removesuffix(".ome") or path.stem
+    return path.name if _holds_samples(named) else partners.bare_name(path)
 
 
 def _holds_samples(named: Named) -> bool:
@@ -102,28 +95,17 @@ def _paired(firsts: Sequence[Named], seconds: Sequence[Named]) -> list[list[Name
             f"{twice.pop()} is on both sides of the pairs. Narrow the --glob patterns."
         )
     pairs = [list(pair) for pair in zip(firsts, seconds, strict=False)]
-    # A file that is missing on one side shifts the rest, whose names then differ in other ways.
-    marks = [_marks(one.path.name, other.path.name) for one, other in pairs]
-    usual = min(marks, key=lambda mark: len(mark[0]) + len(mark[1]))
-    odd = next((pair for pair, mark in zip(pairs, marks, strict=True) if mark != usual), None)
+    odd = partners.mismatch((one.path, other.path) for one, other in pairs)
     if len(firsts) != len(seconds):
         spare = [*firsts[len(pairs) :], *seconds[len(pairs) :]]
-        hint = f"{odd[0]} would go with {odd[1]}" if odd else f"{spare[0]} has no partner"
         counts = f"{console.count(len(firsts), 'first file')} and {len(seconds):,} second"
-        raise InputError(f"There are {counts}, so they cannot be paired: {hint}.")
+        hint = odd or f"{spare[0]} has no partner"
+        raise InputError(f"There are {counts}, so they cannot be paired. {hint}.")
     if odd:
         raise InputError(
-            f"In natural order {odd[0]} goes with {odd[1]}, whose names do not differ as those of "
-            "other pairs do. If a file is missing, add it; if not, name the files pair by pair."
+            f"{odd}. If a file is missing, add it; if not, name the files pair by pair."
         )
     return pairs
-
-
-def _marks(one: str, other: str) -> tuple[str, str]:
-    """What tells two names apart, as 1 and 2 do in a_R1.fq and a_R2.fq."""
-    words = zip_longest(_WORD.findall(one), _WORD.findall(other), fillvalue="")
-    different = [pair for pair in words if pair[0] != pair[1]]
-    return " ".join(a for a, _ in different), " ".join(b for _, b in different)
 
 
 def _named(groups: list[list[Named]]) -> list[Found]:

@@ -54,7 +54,7 @@ class _Notes:
     def show(self) -> None:
         for pattern, message in list(self.first.items())[:_NOTES_SHOWN]:
             others = self.counts[pattern] - 1
-            console.say(message + f" Likewise for {others:,} more." * bool(others))
+            console.say(message + f" Much the same holds for {others:,} more." * bool(others))
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
@@ -73,7 +73,7 @@ def plan_all(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) 
                 planned[sample.name] = _Planned.of(own, plan)
     due = [sample for sample in found if sample.name not in planned and sample.name not in refused]
     if planned:
-        console.say(f"Of {console.count(len(found), 'sample')}, {len(planned):,} are unchanged.")
+        console.say(f"Unchanged: {len(planned):,} of {console.count(len(found), 'sample')}.")
     planned |= _plan_afresh(job, due, options, rerun, refused)
     if not planned:
         raise InputError(f"No sample can be split. {next(iter(refused.values()))}")

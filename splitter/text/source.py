@@ -90,7 +90,8 @@ class TextSource(Source):
         return self.raw_batches(index, size, self.layout(index).is_empty, whole_groups)
 
     def words(self, index: int) -> Iterator[str]:
-        return (os.fsdecode(row) for batch in self.table_rows(index, 256) for row in batch.data)
+        rows = (row for batch in self.table_rows(index, 256) for row in batch.data)
+        return (os.fsdecode(row.rstrip(b" ")) for row in rows)
 
     def records(self, index: int) -> Iterator[tuple[int, bytes]]:
         """Each record as it is stored, with its offset."""

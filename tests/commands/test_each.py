@@ -89,7 +89,7 @@ def test_folders_can_be_the_samples():
     assert outputs() == {"barcode1": "1.txt\n2.txt\n", "barcode2": "3.txt\n"}
     write("in/barcode2/4.txt", "4")
     assert "4.txt" in cli("run")
-    assert "1 are unchanged" in cli("run --rerun-changed -o out/{name}.txt")
+    assert "Unchanged: 1 of 2" in cli("run --rerun-changed -o out/{name}.txt")
     assert outputs()["barcode2"] == "3.txt\n4.txt\n"
 
 
@@ -104,7 +104,7 @@ def test_samples_that_are_empty_damaged_or_failing_do_not_hold_back_the_others()
     write("in/empty.txt", ""), write("in/cut.txt.gz", gzip.compress(b"x\n" * 999)[:-9])
     write("in/b.txt", "bad\n" * 5000)
     said = cli(f"{RUN} -- sh -c", "grep -v bad | tr a-z A-Z", status=1)
-    assert outputs() == expected and "3 of 5 samples have no new output" in said
+    assert outputs() == expected and "3 of 5 samples have no whole, new output" in said
     assert all(f"\n  {name}: " in said for name in ("empty", "cut", "b"))
     assert job_status()["shards"]["failed"] < 10  # of some forty
     assert sorted(states().values()) == ["done", "done", "failed", "failed", "failed"]
@@ -179,6 +179,27 @@ def test_catching_up_computes_only_what_is_new_or_changed():
     cli(f"{RUN} --rerun-changed -- cat")
     assert outputs() == {name: text.lower() for name, text in expected.items()}
     assert len(list(JOB.glob("samples/**/results/*/*.json"))) == 4
+
+
+def test_a_touched_file_of_the_workers_leaves_the_outputs_newer():
+    samples(a=1), write("ref", "x")
+    run = f"{RUN} --rerun-changed --track ref -- cat"
+    cli(run), os.utime("out/a.txt", ns=(0, os.stat("in/a.txt").st_mtime_ns)), os.utime("ref")
+    cli(run)
+    assert os.stat("out/a.txt").st_mtime_ns >= os.stat("ref").st_mtime_ns
+
+
+def test_a_cleaned_sample_whose_output_was_edited_is_computed_again():
+    expected = samples(a=1)
+    cli(f"{RUN} --rerun-changed --clean", *UPPER), write("out/a.txt", "mine")
+    cli(f"{RUN} --rerun-changed --clean --force", *UPPER)
+    assert outputs() == expected
+
+
+def test_a_name_within_a_program_is_warned_of():
+    samples(a=1)
+    assert "GPUSHARD_NAME" in cli(f"{RUN} -- awk", '{print "{name}", ENVIRON["GPUSHARD_NAME"]}')
+    assert outputs() == {"a": "{name} a\n"}
 
 
 def test_outputs_in_the_input_folder_do_not_become_samples():

@@ -102,3 +102,10 @@ def test_a_pipe_is_always_planned_afresh():
     with subprocess.Popen(["echo", "a"], stdout=subprocess.PIPE) as echo:
         cli("run -i - -o out.txt --rerun-changed -- cat", stdin=echo.stdout)
     assert read("out.txt") == "a\n"
+
+
+def test_a_new_index_is_a_change():
+    write("in/a.bam", "x"), write("in/a.bam.bai", "old\n")
+    run = "run -i in --glob *.bam -o out.txt --rerun-changed -- cat {input}/a.bam.bai"
+    cli(run), write("in/a.bam.bai", "new\n"), cli(run)
+    assert read("out.txt") == "new\n" and "Nothing to run" in cli(run)

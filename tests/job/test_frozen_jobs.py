@@ -162,3 +162,24 @@ def test_a_saved_slurm_script_still_names_the_same_worker(digest, flags):
     script = call(f"submit --dry-run --tasks 2 -i in.txt --retries=2 {flags}").stdout
     assert f"export GPUSHARD_SUBMITTED_WORKER={digest}\n" in script
     assert set(flags.split()) <= set(script.split())
+
+
+def test_samples_in_a_later_edition():
+    thaw("samples", 4)
+    finished = {path: path.stat().st_ino for path in JOB.glob("samples/**/results/1/*")}
+    said = cli("run --each -i in --shards 3 -o {name}.txt --rerun-changed -- tr a-z A-Z")
+    assert "Resuming: 3 of 6" in said
+    assert {path: path.stat().st_ino for path in finished} == finished
+    assert [read(f"{name}.txt") for name in "ab"] == [read(f"in/{n}.txt").upper() for n in "ab"]
+
+
+def test_pairs():
+    thaw("pairs", 4)
+    resume("-o out.txt -- paste {input} {input2}")
+    assert read("out.txt") == "".join(f"{n}\t{n + 99}\n" for n in range(1, 13))
+
+
+def test_several_records_in_a_result():
+    thaw("records", 4)
+    resume("-o out.txt -- seq {record}")
+    assert read("out.txt").split() == [str(at + 1) for n in range(1, 13) for at in range(n)]

@@ -52,11 +52,11 @@ def test_text_has_its_header_once(name, script, top):
 
 
 def test_first_lines_that_may_be_results_are_not_dropped():
-    assert "--keep-first-lines" in run('wc -l <"$1" >n; cp "$1" all', "--join n --join all", 1)
+    assert "--keep-first-lines" in run('echo ok >n; cp "$1" all', "--join n --join all", 1)
     cli("merge -o out --join n --keep-first-lines")
-    assert lines("out/n") == ["2"] * 3
+    assert lines("out/n") == ["ok"] * 3
     cli("merge -o out --join n --join all --first-header")
-    assert lines("out/n") == ["2"] and read("out/all") == read("in.txt")
+    assert lines("out/n") == ["ok"] and read("out/all") == read("in.txt")
 
 
 def test_headers_that_differ_and_files_that_cannot_be_joined():

@@ -154,3 +154,29 @@ def test_shard_records_keeps_groups_whole():
     cli("split in.tsv --shard-records 2 --group-by 1")
     assert job_status()["shards"]["total"] == 3
     assert "only one" in cli("split in.tsv --shard-records 2 --shards 2", status=2)
+
+
+@pytest.mark.parametrize(
+    ("firsts", "seconds", "status"),
+    [
+        ("c1.x c2.x c3.x", "c1.x c3.x c4.x", 2),
+        ("ctrl_1_R1.x ctrl_2_R1.x", "trt_1_R2.x trt_2_R2.x", 2),
+        ("S1_R1.x", "S2_R2.x", 2),
+        ("1.jpg 11.jpg", "true_mask_1.png true_mask_11.png", 0),
+        ("s1_R1_001.x s2_R1_001.x", "s1_R2_001.x s2_R2_001.x", 0),
+    ],
+)
+@pytest.mark.parametrize("each", ["", "--each"])
+def test_the_names_of_paired_files_must_match(firsts, seconds, status, each):
+    for side, names in (("a", firsts), ("b", seconds)):
+        for name in names.split():
+            write(f"{side}/{name}", "x\n")
+    assert ("do not match" in cli(f"split --paired {each} a b", status=status)) == bool(status)
+
+
+def test_blank_lines_at_different_places_do_not_shift_the_pairs():
+    write("a.txt", "one\n\nthree\n"), write("b.txt", "eins\nzwei\n\n")
+    run = "run --paired -i a.txt -i b.txt -o out.txt"
+    assert "--keep-blank-lines" in cli(run, *python("b"), status=2)
+    cli(f"{run} --keep-blank-lines", *python("map('|'.join, b)"))
+    assert lines("out.txt") == ["one|eins", "|zwei", "three|"]

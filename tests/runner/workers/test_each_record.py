@@ -93,3 +93,12 @@ def test_bcftools_over_regions_gives_one_vcf_that_it_can_index(cuts):
     cli(f"run -i regions.txt -o out.vcf.gz {cuts} -- sh -c", calling % "-r {record}")
     found = shell("bcftools index out.vcf.gz && bcftools view -H -r chr1,chr3 out.vcf.gz")
     assert found == shell(calling % "" + " | bcftools view -H") and found.count(b"\n") > 20
+
+
+@CUTS
+def test_a_header_that_each_run_writes_is_written_once(cuts):
+    write("in.txt", "a\nb \nc\nd\n")
+    cli(f"run -i in.txt -o out.tsv {cuts} -- printf gene\\tcount\\n%s\\t1\\n {{record}}")
+    assert lines("out.tsv") == ["gene\tcount", *(f"{name}\t1" for name in "abcd")]
+    cli("run --restart -o out.tsv -- printf same%.0s\\n {record}")
+    assert lines("out.tsv") == ["same"] * 4

@@ -1,0 +1,38 @@
+"""Tell by their names whether two lists of files are in step.
+
+A file that is missing on one side shifts the rest, whose names then differ in other ways.
+"""
+
+import re
+from collections.abc import Iterable
+from itertools import takewhile
+from pathlib import Path, PurePath
+
+from gpushard.formats import kinds as formats
+
+_WORD = re.compile(r"\d+|[^\W\d_]+")
+
+
+def bare_name(path: PurePath) -> str:
+    """A file's name less its extension, and less .gz or .ome around that."""
+    path = path.with_suffix("") if formats.for_name(path.name).compression else path
+    return path.stem.removesuffix(".ome") or path.stem
+
+
+def mismatch(pairs: Iterable[tuple[Path, Path]]) -> str | None:
+    """Names a pair that differs in more than one word, or in another way than the first."""
+    usual = None
+    for one, other in pairs:
+        marks = _marks(bare_name(one), bare_name(other))
+        if marks != (usual := usual or marks) or (all(marks) and sum(map(len, marks)) > 2):
+            return f"In natural order {one} goes with {other}, whose names do not match"
+    return None
+
+
+def _marks(one: str, other: str) -> tuple[list[str], list[str]]:
+    """The words that tell two names apart, as 1 and 2 do in a_R1 and a_R2."""
+    words = [_WORD.findall(name) for name in (one, other)]
+    for _ in ("start", "end"):
+        shared = len([*takewhile(bool, map(str.__eq__, *words))])
+        words = [own[shared:][::-1] for own in words]
+    return words[0], words[1]
