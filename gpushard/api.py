@@ -33,6 +33,9 @@ def split(
     tile: str | int | Iterable[int] | None = None,
     halo: str | int | Iterable[int] | None = None,
     align: str | int | Iterable[int] | None = None,
+    axes: str | None = None,
+    normalize: str | None = None,
+    pad: str | None = None,
 ) -> int:
     """Plan the shards of a dataset, and return how many there are."""
     keywords = dict(locals())
@@ -114,6 +117,9 @@ def run(
     tile: str | int | Iterable[int] | None = None,
     halo: str | int | Iterable[int] | None = None,
     align: str | int | Iterable[int] | None = None,
+    axes: str | None = None,
+    normalize: str | None = None,
+    pad: str | None = None,
     force: bool = False,
     clean: bool = False,
     first_header: bool = False,

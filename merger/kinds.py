@@ -4,7 +4,6 @@ An output's name is a promise: it is written in that format, or refused.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import PurePath
 
 from gpushard.base import Error, UsageError
@@ -42,7 +41,7 @@ def prepare(merge: Merge) -> Writer:
     if merge.plan.grid:
         from gpushard.merger.volumes import assembly
 
-        return partial(assembly.write, merge)
+        return assembly.prepare(merge)
     if merge.results[0].receipt.kind == ResultKind.FOLDER:
         return folder.gather(merge)
     if row_numbers.are_needed(merge):

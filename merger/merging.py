@@ -73,6 +73,10 @@ def check(
 
 def check_name(plan: Plan, output: str, *, gathers: bool) -> None:
     """Refuse an output whose name promises a format that cannot be made for this plan."""
+    if plan.grid and "T" in plan.details.get("view", ""):
+        from gpushard.merger.volumes import assembly
+
+        assembly.check_axes(plan, Path(output).name)
     if not (plan.grid or gathers or output.endswith(os.sep)):
         kinds.check_name(Path(output).name, shards=len(plan.shards))
 
@@ -110,8 +114,7 @@ def merge(origin: Origin, output: str, options: MergeOptions) -> None:
         if path and grid and options.preview:
             from gpushard.merger.volumes import preview
 
-            cores = list(map(grid.core, range(len(grid))))
-            preview.save(job, path, cores, options.preview, labels=options.labels)
+            preview.of_job(job, plan, results, path, options)
         _say_caveats(job, plan, generation, results)
         if missing := _missing(plan, results):
             raise IncompleteError(f"The output is partial. {_gaps(job, plan, missing)}")

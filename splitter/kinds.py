@@ -8,7 +8,7 @@ from gpushard.formats import kinds as formats
 from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import SplitOptions
+from gpushard.splitter.options import FOR_TILES, SplitOptions
 
 #: Its last argument is a folder that does not exist yet, for whatever the plan needs beside itself.
 Planner = Callable[[Job, list[Named], SplitOptions, Path], Plan]
@@ -34,9 +34,9 @@ def _files() -> InputKind:
 
 
 def _tiles() -> InputKind:
-    from gpushard.splitter import tiles
+    from gpushard.splitter.tiles import plan, source
 
-    return tiles.make_plan, tiles.TileSource
+    return plan.make_plan, source.TileSource
 
 
 def _table() -> InputKind:
@@ -81,7 +81,9 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         raise UsageError(
             f"--paired takes two inputs, not {len(names)}. For several pairs, add --each."
         )
-    asked = {"samples": options.each, "tiles": options.tile, "pairs": options.paired}
+    for name in () if options.is_tiled else sorted(options.given().keys() & FOR_TILES):
+        raise UsageError(f"--{name} applies to tiles, so it needs --tile.")
+    asked = {"samples": options.each, "tiles": options.is_tiled, "pairs": options.paired}
     kind = next((kind for kind, is_asked in asked.items() if is_asked), None)
     kinds = {kind or _kind_of(job, named, options): named for named in names}
     if len(kinds) > 1:

@@ -10,10 +10,12 @@ from typing import Any
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import Options, Value
 from gpushard.formats import kinds as formats
+from gpushard.formats.volumes.geometry import Needs
 
 MAX_SHARDS = 1_000_000
 #: The options that say how large the shards are.
 SIZES = frozenset(("shards", "shard_size", "shard_records"))
+FOR_TILES = frozenset(("halo", "align", "axes", "normalize", "pad"))
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _FORMATS = [format.name for format in formats.FORMATS if format.framing or format.table]
 
@@ -44,6 +46,24 @@ def _lengths(metavar: str, least: int) -> Value:
         return tuple(map(int, words))
 
     return Value(metavar, read)
+
+
+def _axes(flag: str, given: object) -> str:
+    axes = str(given).upper()
+    if not set("YX") <= set(axes) <= set("TCZYX") or len(set(axes)) < len(axes):
+        raise UsageError(f"{flag} takes Y, X and any of T, C and Z, as in TZCYX; not {given!r}.")
+    return axes
+
+
+def _normalisation(flag: str, given: object) -> str:
+    found = re.fullmatch(r"percentile:(\d+\.?\d*), ?(\d+\.?\d*)", str(given))
+    if found and float(found[1]) < float(found[2]) <= 100:
+        return f"percentile:{float(found[1])},{float(found[2])}"
+    if given != "zscore":
+        raise UsageError(
+            f"{flag} takes zscore, or two percentiles as in percentile:1,99.8; not {given!r}."
+        )
+    return "zscore"
 
 
 @dataclass(frozen=True)
@@ -82,16 +102,30 @@ class SplitOptions(Options):
     align: tuple[int, ...] | None = flag(
         _lengths("N", 1), "Begin and end tiles at multiples of a network's pooling factor."
     )
+    axes: str | None = flag(
+        Value("TCZYX", _axes), "The volume's axes in its own order, unless the file says them."
+    )
+    normalize: str | None = flag(
+        Value("HOW", _normalisation),
+        "percentile:LOW,HIGH or zscore, by the statistics of the whole volume.",
+    )
+    pad: str | None = flag(
+        flags.choice("HOW", "edge", "reflect", "zero"),
+        "What fills tiles up at the borders: edge (default), reflect or zero.",
+    )
     inner: tuple[str | None, ...] | None = None  # for each input, the /path of file.h5:/path
     # The rest do not make a split different.
     exclude: tuple[str, ...] = ()  # from a folder's scan
     usual_shards: int | None = None  # in place of the default
+    needs: Needs | None = None  # of a model that knows how it must be tiled
 
     def __post_init__(self) -> None:
         if len(self.given().keys() & SIZES) > 1:
             raise UsageError("Give only one of --shards, --shard-size and --shard-records.")
-        if (self.halo or self.align) and not self.tile:
-            raise UsageError("--halo and --align apply to tiles, so they need --tile.")
+
+    @property
+    def is_tiled(self) -> bool:
+        return bool(self.tile or self.needs)
 
     def given(self) -> dict[str, object]:
         """The options that are set, as a plan holds them."""

@@ -49,6 +49,9 @@ def still_holding(job: Job, names: list[Named], options: SplitOptions, rerun: Re
     plan = plans.load(job)
     if plan.has_samples or any(named.kind == "pipe" for named in names) or rerun.is_spent(job):
         return None
+    needs = options.needs and [options.needs.halo, options.needs.align]
+    if plan.details.get("needs") != needs and not (options.tile and options.halo and options.align):
+        return None
     try:
         try:
             plan = planning.confirm(job, names, options, False, rerun.accept_input)

@@ -24,7 +24,8 @@ from gpushard.job import (
 )
 from gpushard.job.leases import lease_seconds
 from gpushard.merger import destination, merging, row_numbers
-from gpushard.runner import devices, identity, run as running, span_rules
+from gpushard.models import kinds as models
+from gpushard.runner import devices, identity, run as running, span_rules, tile_room
 from gpushard.runner.clusters import environment
 from gpushard.runner.identity import Identified
 from gpushard.runner.options import RunOptions
@@ -135,9 +136,14 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
         functions.save(job, request.function)
     worker = identity.identify(_worker(job, request), elsewhere=elsewhere)
     found, how = workers.describe(worker.spec), request.splitting
+    is_tiled = bool(how.tile or models.tile_needs(worker.spec))
     if plan and not (names and request.running.rerun_changed):
-        how = how.over(plan.options)
-    if how.paired and not how.tile and found.pairs_need:
+        how, is_tiled = how.over(plan.options), plan.is_tiled
+    if how.normalize and found.reads_volume:
+        raise UsageError(
+            "A command that reads its box itself would not get --normalize. Use {input}."
+        )
+    if how.paired and not is_tiled and found.pairs_need:
         raise UsageError(f"--paired needs {found.pairs_need}.")
     if how.each and found.passes_over_name:
         console.warn(
@@ -149,13 +155,15 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
     elif output is not None:
         protected += [path for file in worker.files for path in file.paths]
         folder = merging.check(
-            job, protected, output, request.merging, tiled=bool(how.tile), gathers=found.gathers
+            job, protected, output, request.merging, tiled=is_tiled, gathers=found.gathers
         )
         destination.check(job, protected, output, force=request.merging.force, folder=folder)
     return worker
 
 
-def planned(job: Job, request: RunRequest, worker: Identified) -> tuple[Job, Plan]:
+def planned(
+    job: Job, request: RunRequest, worker: Identified, *, elsewhere: bool = False
+) -> tuple[Job, Plan]:
     """The job's plan, which is made now if it must be, and the edition that it belongs to."""
     how, accept, existed = request.splitting, request.running.accept_input, storage.exists(job.plan)
     found, names, output = (
@@ -165,6 +173,8 @@ def planned(job: Job, request: RunRequest, worker: Identified) -> tuple[Job, Pla
     )
     if found.takes_words:
         how = replace(how, usual_shards=_WORD_SHARDS)
+    if needs := models.tile_needs(worker.spec):
+        how = replace(how, needs=tile_room.fitted(needs, request.devices, elsewhere=elsewhere))
     if request.running.rerun_changed:
         rerun = replanning.Rerun(accept, partial(_is_spent, output, generations.latest(job)))
         job, plan = replanning.split(job, names, how, rerun)

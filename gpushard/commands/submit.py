@@ -47,7 +47,7 @@ def submit(request: RunRequest, options: SlurmOptions, typed: Sequence[str]) -> 
     slurm.check(array(tasks), (), is_merge=False)
     if merge:
         slurm.check(merge, slurm_scripts.unset_for_merge(options), is_merge=True)
-    job, plan = run.planned(job, request, worker)
+    job, plan = run.planned(job, request, worker, elsewhere=True)
     generation = _enter_generation(job, plan, request, worker, options)
     results = samples.results(job, plan, generation.folder)
     results.tidy()

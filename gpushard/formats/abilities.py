@@ -41,6 +41,9 @@ class ArrayFormat(Protocol):
 class VolumeFormat(Protocol):
     def opened(self, path: Path, inner: str | None) -> AbstractContextManager[Volume]: ...
 
+    def stored_axes(self, target: Target, wanted: str) -> str:
+        """The order nearest to the wanted one. It refuses a target that the format cannot hold."""
+
     def created(self, path: Path, format: str, target: Target) -> AbstractContextManager[Put]: ...
 
 

@@ -11,6 +11,8 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
@@ -183,16 +185,23 @@ def _is_mp4(file: int) -> bool:
 
 
 def _is_zarr(folder: Path) -> bool:
-    return (folder / ".zarray").is_file() or _has_key(folder / "zarr.json", "shape")
+    """An array, or a group that is an OME-Zarr image."""
+    if (folder / ".zarray").is_file() or _has_key(folder / "zarr.json", "shape"):
+        return True
+    return any(
+        _has_key(folder / ".zattrs", key)
+        or _has_key(folder / "zarr.json", key, "attributes", "ome")
+        for key in ("multiscales", "bioformats2raw.layout")
+    )
 
 
 def _is_n5(folder: Path) -> bool:
     return _has_key(folder / "attributes.json", "dataType")
 
 
-def _has_key(path: Path, key: str) -> bool:
-    with suppress(OSError, ValueError, TypeError):
-        return key in json.loads(path.read_bytes())
+def _has_key(path: Path, key: str, *within: str) -> bool:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return key in reduce(getitem, within, json.loads(path.read_bytes()))
     return False
 
 

@@ -1,7 +1,7 @@
 """What a worker that stays loaded must offer: a built-in model, or a user's Python function."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +42,7 @@ class ArrayResults:
 class TileResult:
     array: Any
     count: int = 1
+    scale: Sequence[Sequence[int]] = ()  # if it differs in size: a fraction for each axis
 
 
 BatchResults = TextResults | NoResults | ArrayResults | TileResult
@@ -95,9 +96,11 @@ def refuse_nan(array: Any, batch: Batch) -> None:
         raise nan_error(batch, int(found.reshape(len(array), -1).any(axis=1).argmax()))
 
 
-def take_tile(array: Any, batch: Batch, allow_nan: bool) -> TileResult:
+def take_tile(
+    array: Any, batch: Batch, allow_nan: bool, scale: Sequence[Sequence[int]] = ()
+) -> TileResult:
     assert batch.fit is not None
-    array = batch.fit(array)
+    array = batch.fit(array, scale)
     if not allow_nan:
         refuse_nan(array, batch)
-    return TileResult(array)
+    return TileResult(array, scale=scale)

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from gpushard.base import InputError, UsageError
 from gpushard.formats.text import Lines
-from gpushard.formats.volumes.geometry import Grid
+from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.job import Job, Plan, Shard, inputs
 
 if TYPE_CHECKING:
+    from gpushard.formats.volumes.levels import Levels
     from gpushard.interfaces.columns import Columns
 
 
@@ -27,7 +28,7 @@ class Batch:
     locate: Callable[[int], str]  # where its nth record is, for messages
     group_ends: Sequence[int] | None = None  # the only places where it may be cut
     blank_lines: int = 0
-    fit: Callable[[Any], Any] | None = None  # for a tile: checks and crops the worker's array
+    fit: Callable[..., Any] | None = None  # for a tile: checks and crops the worker's array
     fault: InputError | None = None  # of a record that could not be parsed, and has no data
 
     def part(self, start: int, size: int) -> "Batch":
@@ -102,14 +103,25 @@ class Files(Protocol):
 
 @runtime_checkable
 class Tiles(Protocol):
-    """An input that is one or more volumes."""
+    """An input that is one or more volumes. Its grid and boxes are those of one time point."""
 
     grid: Grid
     keys: list[str]  # the name of each volume
+    filling: str | None  # as --pad gave it
 
     def batches(self, index: int, size: int) -> Iterator[Batch]: ...
 
-    def fit(self, index: int, result: Any) -> Any:
+    def batch_of(self, index: int, data: Any) -> Batch: ...
+
+    def box(self, index: int) -> Box: ...
+
+    def read(self, index: int, number: int, box: Box) -> Any:
+        """Any box of one of the volumes, at a shard's time point. It is not normalised."""
+
+    def levels(self, number: int, method: str | None = None) -> "Levels | None":
+        """Those of --normalize; or else those of `method`, which are measured once for the job."""
+
+    def fit(self, index: int, result: Any, scale: Sequence[Sequence[int]] = ()) -> Any:
         """Check a worker's array for a tile, and take its padding off."""
 
 

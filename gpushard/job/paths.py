@@ -100,6 +100,9 @@ class Job:
         """What `split` made beside the plan: copies of text, and lists of files."""
         return self.all_prepared / name
 
+    def levels(self, volume: int, method: str) -> Path:
+        return self.home / f"levels-{volume}-{storage.digest(method)[:8]}.json"
+
     def folded(self, digest: str) -> Path:
         return self.root / "folded" / f"{digest}.npz"
 

@@ -16,6 +16,8 @@ SAMPLES = "samples"
 _FORMAT_1_KINDS = ("text", "arrays", "files", "tiles")
 _FORMAT_2_KINDS = ("table", "packed")
 _FORMAT_2_OPTIONS = ("keep_blank_lines",)
+_FORMAT_4_OPTIONS = ("axes", "normalize", "pad")
+_PLAIN_AXES = {"", "YX", "YXC", "ZYX", "ZYXC"}
 
 
 class Shard(NamedTuple):
@@ -52,7 +54,7 @@ class Plan:
     @property
     def is_tiled(self) -> bool:
         """Whether it has a grid, or its samples have."""
-        return "tile" in self.options or "grid" in self.details
+        return bool(self.details.keys() & {"grid", "tiled"} or "tile" in self.options)
 
     def joined(self, span: range) -> "Plan":
         """This plan, but with the span's first shard reaching to the end of its last."""
@@ -77,6 +79,8 @@ def save(job: Job, plan: Plan) -> bool:
     body = asdict(plan)
     version = 2 if plan.kind in _FORMAT_2_KINDS or plan.options.keys() & _FORMAT_2_OPTIONS else 1
     if job.home != job.root or plan.kind not in (*_FORMAT_1_KINDS, *_FORMAT_2_KINDS):
+        version = 4
+    if plan.options.keys() & _FORMAT_4_OPTIONS or set(plan.details.get("axes", ())) - _PLAIN_AXES:
         version = 4
     return storage.create_json(
         job.plan, {"format": version, "checksum": storage.digest(body), **body}

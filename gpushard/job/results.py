@@ -80,7 +80,7 @@ class Receipt(Outcome):
     @property
     def format(self) -> int:
         """The lowest version of the job folder's format that can hold it."""
-        if self.kind == ResultKind.RECORDS:
+        if self.kind == ResultKind.RECORDS or "scale" in self.details:
             return 4
         if self.shards > 1 or self.skipped:
             return 3

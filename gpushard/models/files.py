@@ -82,6 +82,15 @@ def checkpoints(path: Path) -> list[Model]:
     return [model for index in indices if (model := _checkpoint(index.with_suffix("")))]
 
 
+def ffn_models(path: Path) -> list[Model]:
+    fault = (
+        "it is a flood-filling network, which grows objects and cannot be run tile by tile. Run "
+        "FFN's own inference, and join what it writes with `merge --ffn`: see docs/volumes.md"
+    )
+    found = (one for one in checkpoints(path) if b"seed_update" in one.files[0].read_bytes())
+    return [replace(one, fault=fault) for one in found][:1]
+
+
 def keras_file(path: Path) -> KerasFile | None:
     import zipfile
 

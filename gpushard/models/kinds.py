@@ -7,9 +7,11 @@ from typing import Protocol
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import Options
+from gpushard.formats.volumes.geometry import Needs
 from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
 from gpushard.models import files
+from gpushard.models.care import folder as care
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.files import Model
 from gpushard.models.options import ColumnOptions, ModelOptions, RuntimeOptions, SavedModelOptions
@@ -33,6 +35,8 @@ class ModelKind:
     # Whether one that a command names is part of that command's identity. Others are watched. A
     # new row must leave this off, or the identities of existing jobs would change.
     identifies_commands: bool = False
+    needs: Callable[[Model], Needs] | None = None  # if such a model says how it must be tiled
+    is_listed: bool = True  # if not, it is known only in order to explain its refusal
 
 
 def _saved_model() -> ModelModule:
@@ -65,6 +69,12 @@ def _deepsignal() -> ModelModule:
     return caller
 
 
+def _care() -> ModelModule:
+    from gpushard.models.care import restorer
+
+    return restorer
+
+
 _DEEPSIGNAL = _deepsignal, (ReadOptions, RuntimeOptions), None, PRECISIONS
 KINDS = (
     ModelKind(
@@ -83,6 +93,8 @@ KINDS = (
         TENSORFLOW,
         identifies_commands=True,
     ),
+    ModelKind("a CARE or Noise2Void model", care.find, _care, (), TENSORFLOW, needs=care.needs),
+    ModelKind("an FFN checkpoint", files.ffn_models, _deepsignal, (), None, is_listed=False),
     ModelKind("a deepsignal checkpoint", files.checkpoints, *_DEEPSIGNAL, identifies_commands=True),
     ModelKind("a folded deepsignal model", files.folded_models, *_DEEPSIGNAL),
     ModelKind("an ONNX model", files.onnx_models, _onnx, (ColumnOptions,), ONNX),
@@ -127,6 +139,13 @@ def find(path: Path) -> tuple[ModelKind, Model]:
     )
 
 
+def tile_needs(worker: WorkerSpec) -> Needs | None:
+    if not worker.options(ModelOptions).model:
+        return None
+    kind, model = find(path_of(worker))
+    return kind.needs(model) if kind.needs else None
+
+
 def load(worker: WorkerSpec) -> Loaded:
     kind, model = find(path_of(worker))
     precision = worker.options(ModelOptions).precision
@@ -153,5 +172,5 @@ def _candidates(path: Path, kinds: Sequence[ModelKind] = KINDS) -> list[tuple[Mo
 
 
 def _titles(wanted: Callable[[ModelKind], bool]) -> str:
-    *others, last = (kind.title for kind in KINDS if wanted(kind))
+    *others, last = (kind.title for kind in KINDS if kind.is_listed and wanted(kind))
     return " or ".join(filter(None, (", ".join(others), last)))

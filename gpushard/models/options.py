@@ -12,7 +12,7 @@ class ModelOptions(Options):
     heading = "Worker"
     model: str | None = flag(
         Value("PATH"),
-        "A Keras, ONNX or torch.export file, a SavedModel, or a deepsignal checkpoint.",
+        "A Keras, ONNX, torch.export, SavedModel, CARE, Noise2Void or deepsignal model.",
         changes_results=False,
     )
     precision: str | None = flag(

@@ -1,19 +1,25 @@
 """The engine that gives a model one tile at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpushard.base import UsageError
+from gpushard.base import Error, UsageError
+from gpushard.formats.volumes.geometry import scaled
 from gpushard.interfaces.engine import Engine, TileResult, take_tile
 from gpushard.interfaces.source import Batch, Tiles
 from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
 from gpushard.models.ports import Graph, Port, padded
+from gpushard.models.runtimes import faults
+from gpushard.models.tile_parts import Parts
+
+_ALIGNMENTS = (1, 2, 4, 8, 16, 32, 64, 128)
+_SMALL = 32  # about the side of the blank tiles with which the alignment is tried
 
 
 class TilePredictor(Engine):
@@ -29,59 +35,134 @@ class TilePredictor(Engine):
             )
         self._graph = graph
         self._source = source
-        self._output_first: bool | None = None  # where its channels are, once that is known
+        self._outputs_first: dict[str, bool] = {}  # where their channels are, once that is known
         self._allow_nan = worker.common.allow_nan
         self._axes = len(source.grid.shape)
+        self._scale: list[tuple[int, int]] | None = None
+        self._parts = Parts(self._predict, source.grid.halo, source.grid.align)
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         (batch,) = self._source.batches(index, size)
         named = batch.data if isinstance(batch.data, dict) else {"": batch.data}
         by_name = named.keys() == {port.name for port in self._ports}
         tiles = [named[port.name] for port in self._ports] if by_name else list(named.values())
-        shape = tiles[0].shape[: self._axes]
         if len(tiles) > len(self._ports):  # as channels
+            shape = tiles[0].shape[: self._axes]
             tiles = [np.concatenate([tile.reshape(*shape, -1) for tile in tiles], axis=-1)]
-        firsts = [self._is_channels_first(*both) for both in zip(self._ports, tiles, strict=True)]
-        fitted = [self._fit(*each) for each in zip(self._ports, tiles, firsts, strict=True)]
-        yield replace(batch, data=(fitted, shape, firsts[0]))
+        yield replace(batch, data=tiles)
 
     def compute(self, batch: Batch, size: int) -> Any:
-        fitted, _, first = batch.data
-        output = self._predict(fitted)
-        if not self._graph.channels_first or output.ndim != self._axes + 1:
-            return output
-        if self._output_first is None:
-            self._output_first = self._has_channels_first(output, fitted, first)
-        return np.moveaxis(output, 0, -1) if self._output_first else output
+        try:
+            return self._parts(batch.data)
+        except Exception as error:
+            is_ours = isinstance(error, Error) or faults.is_of_device(
+                f"{type(error).__name__}: {error}"
+            )
+            if not is_ours and (align := self._alignment(batch.data)):
+                raise UsageError(
+                    f"The model fails on a tile of {list(batch.data[0].shape[: self._axes])}, and "
+                    f"works on sizes that are multiples of {align}, as a network that pools does. "
+                    f"Split into a new --job with --align {align}."
+                ) from error
+            raise
 
-    def _predict(self, fitted: list[Any]) -> Any:
+    def finish(self, batch: Batch, computed: Any) -> TileResult:
+        if computed.shape[self._axes :] == (1,):
+            computed = computed[..., 0]
+        is_scaled = self._scale and set(self._scale) != {(1, 1)}
+        return take_tile(
+            computed, batch, self._allow_nan, self._scale if self._scale and is_scaled else ()
+        )
+
+    def _predict(self, tiles: list[Any]) -> Any:
+        """The outputs side by side as channels, less the padding that a fixed size needed."""
+        output, given = self._call(tiles)
+        self._scale = self._scale or self._scale_of(tiles, given, output.shape)
+        if output.shape[: self._axes] != scaled(given, self._scale):
+            return output  # which `finish` refuses
+        return output[tuple(map(slice, scaled(tiles[0].shape[: self._axes], self._scale)))]
+
+    def _call(self, tiles: list[Any]) -> tuple[Any, tuple[int, ...]]:
+        """The model's output, and the size of what it was given."""
+        firsts = [self._is_channels_first(*both) for both in zip(self._ports, tiles, strict=True)]
+        fitted = [self._fit(*each) for each in zip(self._ports, tiles, firsts, strict=True)]
+        outputs = []
+        for name, output in self._outputs(fitted).items():
+            if self._graph.channels_first and output.ndim == self._axes + 1:
+                if name not in self._outputs_first:
+                    self._outputs_first[name] = self._has_channels_first(
+                        name, output, fitted, firsts[0]
+                    )
+                output = np.moveaxis(output, 0, -1) if self._outputs_first[name] else output
+            outputs.append(output)
+        given = fitted[0].shape[1 + firsts[0] :][: self._axes]
+        if len(outputs) == 1:
+            return outputs[0], given
+        if len({output.shape[: self._axes] for output in outputs}) > 1:
+            shapes = ", ".join(str(list(output.shape)) for output in outputs)
+            raise UsageError(
+                f"The model's outputs become the channels of one volume, but their shapes are "
+                f"{shapes}. Pick among them in a --python worker."
+            )
+        return np.concatenate(
+            [one.reshape(*one.shape[: self._axes], -1) for one in outputs], -1
+        ), given
+
+    def _outputs(self, fitted: list[Any]) -> dict[str, Any]:
         rows = [(port.shape or (None,))[0] or self._graph.rows[0] for port in self._ports]
         outputs = self._graph.call([padded(*both) for both in zip(fitted, rows, strict=True)])
-        if len(outputs) != 1:
-            raise UsageError(
-                f"The model's outputs are {', '.join(outputs)}, and a volume can take only one. "
-                "Pick it in a --python worker."
-            )
-        return np.asarray(outputs.popitem()[1])[0]
+        return {name: np.asarray(output)[0] for name, output in outputs.items()}
 
-    def _has_channels_first(self, output: Any, fitted: list[Any], input_first: bool) -> bool:
+    def _scale_of(
+        self, tiles: list[Any], given: Sequence[int], made: Sequence[int]
+    ) -> list[tuple[int, int]]:
+        """The whole factors by which the model changes the size; 1 if there are none."""
+        same, grid = [(1, 1)] * self._axes, self._source.grid
+        if not (scale := _factors(given, made)) or scale == same:
+            return same
+        # A model that crops a border can give half of one size, but not of two.
+        larger = [
+            np.tile(one, [1 + (d > 1) for _, d in scale] + [1] * (one.ndim - self._axes))
+            for one in tiles
+        ]
+        with suppress(Exception):  # a model need not take a larger tile
+            output, size = self._call(larger) if any(down > 1 for _, down in scale) else (None, ())
+            if output is not None and _factors(size, output.shape) != scale:
+                return same
+        for (_, down), tile, align, count in zip(
+            scale, grid.tile, grid.align, grid.counts, strict=True
+        ):
+            if count > 1 and (tile % down or align % down):
+                raise UsageError(
+                    f"The model's output is {down} times smaller than its input, so split into a "
+                    f"new --job with a --tile and an --align that are multiples of {down}."
+                )
+        return scale
+
+    def _alignment(self, tiles: list[Any]) -> int | None:
+        """The least power of two whose odd multiples the model takes, unless the tile fits it."""
+        for align in _ALIGNMENTS:
+            side = align * (_SMALL // align | 1)
+            blanks = [
+                np.zeros((side,) * self._axes + one.shape[self._axes :], one.dtype) for one in tiles
+            ]
+            with suppress(Exception):
+                self._call(blanks)
+                return align if any(n % align for n in tiles[0].shape[: self._axes]) else None
+        return None
+
+    def _has_channels_first(
+        self, name: str, output: Any, fitted: list[Any], input_first: bool
+    ) -> bool:
         """The output's shape tells, unless it has as many channels as the tile is wide."""
         axis, shape = 1 + input_first, self._ports[0].shape
         if len(set(output.shape)) == 1 and not (shape and shape[axis]):
             with suppress(Exception):  # a model need not take a tile of twice the length
                 doubled = [np.concatenate([one, one], axis) for one in fitted]
-                output, fitted = self._predict(doubled), doubled
+                output, fitted = self._outputs(doubled)[name], doubled
         space = fitted[0].shape[axis:][: self._axes]
         fits_first, fits_last = output.shape[1:] == space, output.shape[:-1] == space
         return input_first if fits_first == fits_last else bool(fits_first)
-
-    def finish(self, batch: Batch, computed: Any) -> TileResult:
-        fitted, shape, first = batch.data
-        if computed.shape[: self._axes] == fitted[0].shape[1 + first :][: self._axes]:
-            computed = computed[tuple(map(slice, shape))]
-        if computed.shape[self._axes :] == (1,):
-            computed = computed[..., 0]
-        return take_tile(computed, batch, self._allow_nan)
 
     def _is_channels_first(self, port: Port, tile: Any) -> bool:
         """The input's shape says where its channels are, or else its library's custom does."""
@@ -104,3 +185,10 @@ class TilePredictor(Engine):
         if channels_first:
             tile = np.moveaxis(tile.reshape(*tile.shape[: self._axes], -1), -1, 0)
         return port.fit(tile[None], "The tile")
+
+
+def _factors(given: Sequence[int], made: Sequence[int]) -> list[tuple[int, int]] | None:
+    pairs = list(zip(given, made, strict=False))
+    if len(pairs) < len(given) or any(not min(pair) or max(pair) % min(pair) for pair in pairs):
+        return None
+    return [(new // min(old, new), old // min(old, new)) for old, new in pairs]

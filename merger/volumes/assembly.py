@@ -1,63 +1,102 @@
 """Write a mosaic, or a job's tiles, as one volume."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gpushard.base import Error, InputError, console
 from gpushard.formats.kinds import Format
 from gpushard.formats.npy import NpyFile
 from gpushard.formats.volumes import files as volume_files
-from gpushard.formats.volumes.geometry import Box
+from gpushard.formats.volumes.geometry import Grid
 from gpushard.formats.volumes.volume import Metadata, Target
 from gpushard.job import Plan
-from gpushard.merger.results import Merge
+from gpushard.merger.results import Merge, Result
 from gpushard.merger.volumes import images
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
 
 
-def write(merge: Merge) -> None:
-    plan, results, path, options = merge.plan, merge.results, merge.draft, merge.options
-    format, grid = volume_files.format_for(merge.name), plan.grid
-    assert grid
+def prepare(merge: Merge) -> Callable[[], None]:
+    """An output that cannot hold the results is refused at once."""
+    plan, results, options = merge.plan, merge.results, merge.options
+    format, grid = volume_files.format_for(merge.name), grid_of(merge.plan, merge.results)
     shards = [result.receipt.shard for result in results]
     tiles = [
         Tile(grid.box(at), result.verified(), f"shard {at}")
         for at, result in zip(shards, results, strict=True)
     ]
     mosaic = Mosaic(grid, tiles, list(map(grid.core, shards)))
-    metadata = _metadata(plan)
-    metadata = replace(
-        metadata, attributes=metadata.attributes | {"gpushard": json.dumps(merge.provenance)}
-    )
-    if options.labels:
-        write_labels(mosaic, path, format, metadata)
-        return
-    dtype, channels = _agreed(mosaic)
-    if dtype.kind in "iu" and len(tiles) > 1:
-        console.say(
-            "The tiles hold integers. If those are labels, merge with --labels to join them."
+    dtype, channels = (np.dtype(np.uint16), ()) if options.labels else _agreed(mosaic)
+    metadata = _metadata(plan, results[0].receipt.details.get("scale"), quietly=merge.is_trial)
+    attributes = metadata.attributes | {"gpushard": json.dumps(merge.provenance)}
+    target, wanted = target_of(plan, grid, merge.name, dtype, channels)
+    target = replace(target, metadata=replace(metadata, attributes=attributes))
+    volume_files.stored_axes(format, target, wanted)
+
+    def write() -> None:
+        if options.labels:
+            write_labels(mosaic, merge.draft, format, target, wanted)
+            return
+        if dtype.kind in "iu" and len(tiles) > 1:
+            console.say(
+                "The tiles hold integers. If those are labels, merge with --labels to join them."
+            )
+        with volume_files.created(merge.draft, format, target, wanted) as put:
+            for box, array in (images.blended if options.blend else images.cores)(mosaic):
+                put(box, array)
+
+    return write
+
+
+def check_axes(plan: Plan, name: str) -> None:
+    """Refuse a format that could hold no results at all of this plan."""
+    assert plan.grid
+    target, wanted = target_of(plan, plan.grid, name, np.dtype(np.float32), ())
+    volume_files.stored_axes(volume_files.format_for(name), target, wanted)
+
+
+def grid_of(plan: Plan, results: Sequence[Result]) -> Grid:
+    """The output's grid, which differs from the plan's if the model changes the size."""
+    assert plan.grid
+    scale = results[0].receipt.details.get("scale")
+    if odd := next((one for one in results if one.receipt.details.get("scale") != scale), None):
+        raise Error(
+            f"The results disagree: shards {results[0].receipt.shard} and {odd.receipt.shard} "
+            "differ in size from their tiles by different factors. The model may be cropping them."
         )
-    target = Target((*grid.shape, *channels), dtype, tuple(grid.tile), metadata)
-    _put_all(path, format, target, (images.blended if options.blend else images.cores)(mosaic))
+    return plan.grid.scaled(scale) if scale else plan.grid
 
 
-def write_labels(mosaic: Mosaic, path: Path, format: Format, metadata: Metadata) -> None:
+def target_of(
+    plan: Plan, grid: Grid, name: str, dtype: Any, channels: tuple[int, ...]
+) -> tuple[Target, str]:
+    """The output without its metadata, and the order in which its axes should be stored."""
+    is_ome, view = volume_files.is_ome(name), plan.details.get("view", "")
+    view = view.replace("C", "") or "ZYX"[-len(grid.shape) :] * is_ome
+    view += "C" * bool(view and channels)
+    wanted = plan.details.get("axes", [""])[0] or view
+    if "origin" in plan.details:  # a trial compares its samples as they are viewed
+        wanted = view
+    elif "C" in plan.details.get("view", "") and not channels:
+        wanted = wanted.replace("C", "")
+    wanted += "C" * ("C" in view and "C" not in wanted)
+    shape = (*grid.shape, *channels)
+    return Target(shape, dtype, tuple(grid.tile), Metadata(), axes=view, is_ome=is_ome), wanted
+
+
+def write_labels(mosaic: Mosaic, path: Path, format: Format, target: Target, wanted: str) -> None:
     from gpushard.merger.volumes import labels
 
     stitching = labels.stitch(mosaic)
-    grid = mosaic.grid
-    target = Target(tuple(grid.shape), stitching.dtype, tuple(grid.tile), metadata, compress=True)
-    _put_all(path, format, target, labels.relabelled(mosaic, stitching))
-    stitching.report()
-
-
-def _put_all(path: Path, format: Format, target: Target, blocks: Iterable[tuple[Box, Any]]) -> None:
-    with volume_files.created(path, format, target) as put:
-        for box, array in blocks:
+    target = replace(target, dtype=stitching.dtype, compress=True)
+    with volume_files.created(path, format, target, wanted) as put:
+        for box, array in labels.relabelled(mosaic, stitching):
             put(box, array)
+    stitching.report()
 
 
 def _agreed(mosaic: Mosaic) -> tuple[Any, tuple[int, ...]]:
@@ -77,10 +116,22 @@ def _agreed(mosaic: Mosaic) -> tuple[Any, tuple[int, ...]]:
     return first
 
 
-def _metadata(plan: Plan) -> Metadata:
+def _metadata(plan: Plan, scale: list[list[int]] | None, *, quietly: bool) -> Metadata:
+    path, axes = Path(plan.paths[0]), plan.details.get("axes", [""])[0]
     try:
-        with volume_files.opened(Path(plan.paths[0]), plan.details["inner"][0]) as original:
-            return original.metadata
+        with volume_files.opened(path, plan.details["inner"][0], axes) as original:
+            metadata = original.metadata
     except (OSError, InputError):
-        console.warn(f"{plan.paths[0]} cannot be read, so its voxel size and attributes are lost.")
+        if not quietly:
+            console.warn(f"{path} cannot be read, so its voxel size and attributes are lost.")
         return Metadata()
+    assert plan.grid
+    space = len(plan.grid.shape) - plan.details.get("view", "").count("T")
+    if sizes := metadata.voxel_size:
+        sizes = (0.0,) * (space - len(sizes)) + sizes
+    if not scale:
+        return replace(metadata, voxel_size=sizes)
+    # What else the input says of its geometry no longer holds.
+    sizes = sizes and tuple(n * down / up for n, (up, down) in zip(sizes, scale, strict=False))
+    native = {key: value for key, value in metadata.native.items() if key != "mrc"}
+    return replace(metadata, voxel_size=sizes, attributes={}, native=native)

@@ -5,6 +5,7 @@ import re
 import shutil
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from gpushard.base import InputError, UsageError, console, extras, storage
 from gpushard.formats.npy import NpyFile
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
-from gpushard.formats.volumes.volume import Metadata
+from gpushard.formats.volumes.volume import Metadata, Target
 from gpushard.merger import destination
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.volumes import assembly
@@ -48,12 +49,14 @@ def merge(folder: Path, output: str, options: MergeOptions) -> None:
             f"from the corner {origin}."
         )
         mosaic = Mosaic(Grid(shape, _BLOCK, (0, 0, 0), (1, 1, 1)), tiles, None)
-        assembly.write_labels(mosaic, draft, format, Metadata(origin=origin))
+        is_ome = volume_files.is_ome(output)
+        target = Target(shape, None, _BLOCK, Metadata(origin=origin), is_ome=is_ome)
+        assembly.write_labels(mosaic, draft, format, replace(target, axes="ZYX" * is_ome), "")
     if options.preview:
         from gpushard.merger.volumes import preview
 
         outlines = [tile.box for tile in tiles]
-        preview.save(None, path, outlines, options.preview, labels=True)
+        preview.save(None, path, outlines, options.preview, labels=True, axes="")
 
 
 def _find(folder: Path) -> dict[tuple[int, ...], Path]:

@@ -139,6 +139,7 @@ def _joins(mosaic: Mosaic) -> tuple[Any, Any]:
 
 
 def _matches(a: Any, b: Any) -> tuple[Any, Any, Any]:
+    a, b = (labels.reshape(labels.shape[-3:]) for labels in (a, b))  # they are of one time point
     connectivity = 26 if a.ndim == 3 else 8
     one, other = (
         cc3d.connected_components(labels, connectivity=connectivity).ravel() for labels in (a, b)

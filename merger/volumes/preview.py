@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,11 @@ from gpushard.base import console, storage
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Volume
-from gpushard.job import Job
+from gpushard.job import Job, Plan
 from gpushard.merger import destination
+from gpushard.merger.options import MergeOptions
+from gpushard.merger.results import Result
+from gpushard.merger.volumes import assembly
 
 _LONGEST_PIXELS = 512
 _READ_VOXELS = 2048
@@ -22,15 +26,42 @@ _MARGIN = 16
 _DASH = 3
 
 
-def save(
-    job: Job | None, output: Path, outlines: Sequence[Box], name: str, *, labels: bool
+def of_job(
+    job: Job, plan: Plan, results: Sequence[Result], output: Path, options: MergeOptions
 ) -> None:
-    axes = len(outlines[0].shape)
+    assert options.preview
+    grid, axes = assembly.grid_of(plan, results), ""
     with volume_files.opened(output) as found:
-        shape = found.shape[:axes] if len(found.shape) >= axes else (1, *found.shape)
-        scale = _LONGEST_PIXELS / max(shape)
-        across = [None] if axes == 2 else [0] if shape[0] == 1 else [0, 1, 2]
-        planes = [_middle(found, shape, axis, math.ceil(1 / scale)) for axis in across]
+        if "view" in plan.details:
+            planned = plan.details["axes"][0] or plan.details["view"]
+            fitting = (planned, planned.replace("C", ""), planned + "C", plan.details["view"])
+            axes = found.axes or next((a for a in fitting if len(a) == len(found.shape)), "")
+        elif volume_files.is_ome(output.name):
+            axes = found.axes
+    frames = plan.details.get("view", "").count("T")
+    cores = map(grid.core, range(math.prod(grid.counts[frames:])))
+    outlines = [Box.of(core.spans[frames:]) for core in cores]
+    save(job, output, outlines, options.preview, labels=options.labels, axes=axes)
+
+
+def save(
+    job: Job | None, output: Path, outlines: Sequence[Box], name: str, *, labels: bool, axes: str
+) -> None:
+    """`axes` names those of the output, if they are not plain."""
+    with volume_files.opened(output, None, axes) as found:
+        if axes and "T" in found.axes:
+            whole, middle = found.get, slice(found.shape[0] // 2, found.shape[0] // 2 + 1)
+            found = replace(found, shape=found.shape[1:], get=lambda at: whole((middle, *at))[0])
+        sheet = _drawn(found, outlines, labels)
+    _write(job, sheet, destination.resolve(name))
+
+
+def _drawn(found: Volume, outlines: Sequence[Box], labels: bool) -> Image.Image:
+    axes = len(outlines[0].shape)
+    shape = found.shape[:axes] if len(found.shape) >= axes else (1, *found.shape)
+    scale = _LONGEST_PIXELS / max(shape)
+    across = [None] if axes == 2 else [0] if shape[0] == 1 else [0, 1, 2]
+    planes = [_middle(found, shape, axis, math.ceil(1 / scale)) for axis in across]
     finite = np.concatenate([plane[np.isfinite(plane)] for plane in planes])
     limits = np.percentile(finite, [0.5, 99.5]) if finite.size else np.zeros(2)
     panels = []
@@ -46,7 +77,7 @@ def save(
         ]
         title = "" if axis is None else f"{'zyx'[axis]} = {shape[axis] // 2}"
         panels.append((title, _outlined(panel, cut, shown, scale)))
-    _write(job, _sheet(panels), destination.resolve(name))
+    return _sheet(panels)
 
 
 def _middle(found: Volume, shape: Sequence[int], axis: int | None, step: int) -> Any:

@@ -54,6 +54,7 @@ def describe(worker: WorkerSpec) -> Description:
         shards_per_start=worker.options(CommandOptions).shards_per_start,
         may_span=not (takes_words or uses & {"shard", "output_dir"}),
         takes_words=takes_words,
+        reads_volume=bool(uses & {"box", "x0", "x1"}) and not uses & {"input", "input1"},
         passes_over_name=command_texts.passed_over(command, "name"),
         pairs_need=None if {"input", "input2"} <= uses else "both {input} and {input2}",
     )

@@ -16,7 +16,7 @@ from gpushard.runner.workers.files import WorkerFile
 
 # ${input} is a shell's. Those after `worker` are for tiles, and pass through for other inputs.
 PLACEHOLDER = re.compile(
-    r"(?<!\$)\{(input|output|output_dir|shard|worker|input[1-9]|box|[xyz][01]|n[xyz])\}"
+    r"(?<!\$)\{(input|output|output_dir|shard|worker|input[1-9]|box|t0|[xyz][01]|n[xyz])\}"
 )
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".r", ".pl", ".rb", ".jl", ".awk", ".m", ".js", ".lua"}
 _LOG_SUFFIXES = {".log", ".err", ".out"}

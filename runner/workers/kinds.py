@@ -35,6 +35,7 @@ class Description:
     shards_per_start: int | str | None = None  # as the user gave it
     may_span: bool = False  # whether nothing in its words ties it to single shards
     takes_words: bool = False  # whether it is started for each record
+    reads_volume: bool = False  # whether it is told where a tile lies, and is not given it
     passes_over_name: bool = False  # whether it holds a {name} that will not be filled
     pairs_need: str | None = None  # what it lacks, if it would not get both halves of a pair
 

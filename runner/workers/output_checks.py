@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from gpushard.base import AttemptError, InputError, storage
@@ -10,7 +9,7 @@ from gpushard.base.console import count
 from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
 from gpushard.interfaces.engine import take_tile
-from gpushard.interfaces.source import Batch, Tally, Tiles
+from gpushard.interfaces.source import Tally, Tiles
 from gpushard.job import Outcome, ResultKind
 from gpushard.runner.workers import output_text
 from gpushard.runner.workers.attempt import Context
@@ -112,12 +111,14 @@ def _take_tile(output: Path, context: Context, tiles: Tiles, index: int) -> None
         raise AttemptError("the command exited 0 without writing its tile to {output}")
     try:
         with files.opened(output) as found:
+            axes = found.axes if "C" in found.axes[:-1] else ""
+        # Its channels may be anywhere, unless they are only how a short stack was saved.
+        is_stack = found.shape == tiles.grid.padded(index % len(tiles.grid))
+        with files.opened(output, None, "" if is_stack else axes) as found:
             array = found.get(tuple(slice(0, length) for length in found.shape))
     except InputError as error:
         raise AttemptError(f"the command's output is not one whole tile: {error}") from None
-    place = context.source.plan.place(index)
-    batch = Batch(None, 1, 1, lambda _: place, fit=partial(tiles.fit, index))
-    tile = take_tile(array, batch, context.worker.common.allow_nan)
+    tile = take_tile(array, tiles.batch_of(index, None), context.worker.common.allow_nan)
     storage.remove(output)
     npy.save(output, tile.array)
 

@@ -24,13 +24,14 @@ class ResultWriter:
         self._columns: ArrayWriter | None = None
         self._types = Types()
         self._has_lines = False
+        self._scale: list[list[int]] = []
         self._nones = 0  # that wait to be written in the form of the results that follow them
 
     @property
     def details(self) -> dict[str, Any]:
         """What the receipt must say of the result."""
         if self.kind != ResultKind.CELLS:
-            return {}
+            return {"scale": self._scale} if self._scale else {}
         return vars(self._types.joined(cells.LINES) if self._has_lines else self._types)
 
     def write(self, results: BatchResults) -> None:
@@ -49,7 +50,7 @@ class ResultWriter:
                 from gpushard.formats import npy
 
                 npy.save(self._path, results.array)
-                self.kind = ResultKind.TILE
+                self.kind, self._scale = ResultKind.TILE, list(map(list, results.scale))
         self.count += results.count
 
     def close(self) -> None:

@@ -165,7 +165,7 @@ def _listing(
         units[number] = own.unit
         listed.append([sample.name, own.edition])
     within_limit(len(shards))
-    details = {
+    details: dict[str, object] = {
         "named": len(names),
         "samples": listed,
         "units": [units.get(number, "") for number in range(len(entries))],
@@ -173,4 +173,5 @@ def _listing(
             [sample.name, refused[sample.name]] for sample in found if sample.name in refused
         ],
     }
+    details |= {"tiled": True} if options.is_tiled else {}
     return Plan(plans.SAMPLES, "shards", tuple(entries), options.given(), details, tuple(shards))

@@ -176,7 +176,7 @@ def test_blending_ramps_across_the_overlap():
         ("split in.npy --tile 0", "whole number from 1"),
         ("split in.npy --tile 4,4,4,4", "does not suit"),
         ("split in.npy --tile 4,4,4 --halo 1,1", "does not suit"),
-        ("split in.npy --halo 2", "need --tile"),
+        ("split in.npy --halo 2", "needs --tile"),
         ("split in.npy --tile 4 --align 99", "pooling factor"),
         ("split in.npy other.mrc --tile 4", "one shape"),
         ("split other.mrc", "--tile"),

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import h5py
 import numpy as np
 import onnx
 import onnxruntime
@@ -143,3 +144,64 @@ def test_it_does_not_fall_back_to_the_cpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-none-such")
     said = cli("run -i in.npy --shards 1 --retries 0 --model model.onnx", status=1)
     assert "ONNX Runtime sees no GPU" in said and "--cpu" in said
+
+
+def on_tiles(body, outputs="float[n, 1, h2, w2] y", **weights):
+    np.save("in.npy", image := noise(40, 52))
+    return model(f"(float[n, 1, h, w] x) => ({outputs}) {{ {body} }}", **weights), image
+
+
+def test_several_outputs_become_channels():
+    _, image = on_tiles("y = Neg(x) z = Abs(x)", "float[n, 1, h, w] y, float[n, 1, h, w] z")
+    cli("run -i in.npy --tile 16 -o out.npy --model model.onnx")
+    assert_allclose(np.load("out.npy"), np.stack([-image, abs(image)], -1))
+
+
+UP = 'y = Resize<mode="nearest">(x, "", s)'
+DOWN = "y = AveragePool<kernel_shape=[2, 2], strides=[2, 2]>(x)"
+
+
+@pytest.mark.parametrize(("body", "sizes"), [(UP, [3, 2]), (DOWN, [12, 8])])
+def test_an_output_of_another_size(body, sizes):
+    whole, image = on_tiles(body, s=np.float32([1, 1, 2, 2]))
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("x", data=image).attrs["element_size_um"] = 6, 4
+    run = "-i in.h5 --tile 16 --halo 3 --model model.onnx"
+    if body == DOWN:
+        assert "multiples of 2" in cli(f"run {run} --job odd --halo 2", status=2)
+    cli(f"trial {run} --align 2")
+    cli(f"run {run} --align 2 -o out.h5 --blend --preview out.png")
+    with h5py.File("out.h5") as file:
+        assert_allclose(file["x"], whole(x=image[None, None])[0][0, 0], atol=1e-6)
+        assert file["x"].attrs["voxel_size"].tolist() == sizes
+
+
+def test_a_model_that_crops_half_is_not_taken_for_one_that_shrinks():
+    on_tiles("y = Conv(x, k)", k=noise(1, 1, 21, 27))
+    assert "keep the tile's shape" in cli("run -i in.npy --tile 64 --model model.onnx", status=1)
+
+
+def test_an_error_of_shape_names_the_alignment():
+    pooled = "p = MaxPool<kernel_shape=[8, 8], strides=[8, 8]>(x)"
+    on_tiles(f'{pooled} u = Resize(p, "", s) y = Add(x, u)', s=np.float32([1, 1, 8, 8]))
+    assert "--align 8" in cli("run -i in.npy --tile 20 --model model.onnx", status=2)
+
+
+@pytest.mark.parametrize("halo", [0, 2])
+def test_a_tile_that_runs_out_of_memory_is_computed_in_parts(monkeypatch, halo):
+    body = 'c = Conv<pads=[2, 2, 2, 2]>(x, k) y = Resize<mode="nearest">(c, "", s)'
+    whole, image = on_tiles(body, k=noise(1, 1, 5, 5), s=np.float32([1, 1, 2, 2]))
+    expected, run = whole(x=image[None, None])[0][0, 0], onnxruntime.InferenceSession.run
+
+    def simulated(session, names, inputs):
+        if inputs["x"].size > 300:
+            raise RuntimeError("CUDA out of memory")
+        return run(session, names, inputs)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", simulated)
+    flags = f"run -i in.npy --tile 30 --halo {halo} -o out.npy --model model.onnx"
+    if halo:
+        cli(flags)
+        assert_allclose(np.load("out.npy"), expected, atol=1e-5)
+    else:
+        assert "smaller --tile" in cli(flags, status=1)

@@ -132,11 +132,11 @@ def _row_samples(stage: Stage, source: Source, worker: WorkerSpec) -> Samples:
 
 
 def _tile_samples(stage: Stage, plan: Plan) -> Samples:
-    from gpushard.splitter import tile_samples
+    from gpushard.splitter.tiles import samples as tile_samples
 
-    if len(plan.shards) == 1:
-        raise UsageError("The volume is a single tile, so there is nothing to cut.")
     tiles, box = tile_samples.plans(plan, small=False)
+    if len(tiles.shards) == 1:
+        raise UsageError("The volume is a single tile, so there is nothing to cut.")
     try:
         whole = _computed(stage, box)
     except IncompleteError:  # the box may be too large for the GPU, or for the model
@@ -206,6 +206,8 @@ def _difference(
 
     from gpushard.commands.trial import voxels
 
+    if scale := parts.receipts[0].details.get("scale"):
+        grid = grid.scaled(scale)
     place, labels = (grid, parts.plan.details["origin"]), request.merging.labels
     return voxels.difference(
         np.load(one), np.load(other), lambda: np.load(again()), place, tolerance, labels=labels

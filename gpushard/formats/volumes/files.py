@@ -1,7 +1,7 @@
 """Open or create a volume, in whichever format it has."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -12,6 +12,7 @@ from gpushard.base import InputError, UsageError, reading
 from gpushard.formats import kinds as formats
 from gpushard.formats.abilities import VolumeFormat
 from gpushard.formats.kinds import Format
+from gpushard.formats.volumes import axes as named
 from gpushard.formats.volumes.volume import Put, Target, Volume
 
 
@@ -21,7 +22,7 @@ def format_of(path: Path) -> Format:
     if not format or not format.volume:
         raise InputError(
             f"{path} is not a volume in any of the formats {_suffixes()}. For Zarr and N5, name "
-            "the folder of one array, not of a group."
+            "the folder of one array, or an OME-Zarr image."
         )
     return format
 
@@ -40,9 +41,16 @@ def suffix_for(format: Format, name: str) -> str:
     return PurePath(name).suffix if formats.for_name(name) is format else format.suffixes[0]
 
 
+def is_ome(name: str) -> bool:
+    return PurePath(name).stem.lower().endswith(".ome")
+
+
 @contextmanager
-def opened(path: Path, inner: str | None = None) -> Iterator[Volume]:
-    """Its parts come in this machine's byte order, and a damaged file raises InputError."""
+def opened(path: Path, inner: str | None = None, axes: str = "") -> Iterator[Volume]:
+    """Its parts come in this machine's byte order, and a damaged file raises InputError.
+
+    With `axes`, which names those of the file, they come in the order of the view.
+    """
 
     def get(slices: tuple[slice, ...]) -> Any:
         with reading(path):
@@ -53,11 +61,24 @@ def opened(path: Path, inner: str | None = None) -> Iterator[Volume]:
     with ExitStack() as stack:
         with reading(path):
             volume = stack.enter_context(_module(format).opened(path, inner))
+        volume = named.viewed(volume, axes) if axes else volume
         yield replace(volume, get=get, dtype=volume.dtype.newbyteorder("="))
 
 
-def created(path: Path, format: Format, target: Target) -> AbstractContextManager[Put]:
-    return _module(format).created(path, format.name, target)
+def stored_axes(format: Format, target: Target, wanted: str) -> str:
+    """The target's axes as the format will store them. A target that it cannot hold is refused."""
+    return _module(format).stored_axes(target, wanted)
+
+
+@contextmanager
+def created(path: Path, format: Format, target: Target, wanted: str = "") -> Iterator[Put]:
+    """A target with named axes has those of the view, and `wanted` is their order in the file."""
+    if not (axes := stored_axes(format, target, wanted or target.axes)):
+        with _module(format).created(path, format.name, target) as put:
+            yield put
+        return
+    with _module(format).created(path, format.name, named.stored_target(target, axes)) as put:
+        yield named.putting(put, target, axes)
 
 
 def _module(format: Format) -> VolumeFormat:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
+from gpushard.base import UsageError
+
 
 class Box(NamedTuple):
     start: tuple[int, ...]
@@ -46,7 +48,7 @@ class Box(NamedTuple):
 class Grid:
     """The cores cover the volume exactly once. A tile's box is its core and its halo."""
 
-    shape: Sequence[int]  # without channels
+    shape: Sequence[int]  # without channels. Time is a first axis, whose tiles are 1 long.
     tile: Sequence[int]
     halo: Sequence[int]
     align: Sequence[int]
@@ -74,14 +76,59 @@ class Grid:
         axes = zip(self.core(index).spans, self.shape, self.halo, self.align, strict=True)
         return Box.of(
             [
-                (max(0, start - halo) // align * align, min(length, _up(stop + halo, align)))
+                (max(0, start - halo) // align * align, min(length, round_up(stop + halo, align)))
                 for (start, stop), length, halo, align in axes
             ]
         )
 
     def padded(self, index: int) -> tuple[int, ...]:
         """The shape that a worker gets. Only the volume's far edges can need padding."""
-        return tuple(map(_up, self.box(index).shape, self.align))
+        return tuple(map(round_up, self.box(index).shape, self.align))
+
+    def scaled(self, scale: Sequence[Sequence[int]]) -> "Grid":
+        """For results of another size. `scale` is for the last axes, and so leaves out time."""
+        scale = [(1, 1)] * (len(self.shape) - len(scale)) + list(scale)
+        return Grid(*(scaled(values, scale) for values in vars(self).values()))
+
+    def check_halo(self, needed: int) -> None:
+        for count, tile, halo, align in zip(
+            self.counts, self.tile, self.halo, self.align, strict=True
+        ):
+            if count > 1 and (halo if tile % align else round_up(halo, align)) < needed:
+                raise UsageError(
+                    f"This model needs a halo of {needed}, and a halo of {halo} would leave seams. "
+                    "Leave out --halo from `run -i`, and use a new --job if this one has a plan."
+                )
+
+
+@dataclass(frozen=True)
+class Needs:
+    """How a network's input must be tiled."""
+
+    axes: str  # such as ZYX
+    channels: int
+    halo: int
+    align: int
+    voxel_bytes: int  # of memory, while it computes
+    most_voxels: int = 0  # in a tile with its halo, for the devices at hand
+    workers: int = 1
+
+    def tile_for(self, shape: Sequence[int], time_points: int) -> list[int]:
+        """The largest that fits, unless workers would be left idle. Halos cost less that way."""
+        halo, counts = round_up(self.halo, self.align), [1] * len(shape)
+        while True:
+            tile = [round_up(-(-n // c), self.align) for n, c in zip(shape, counts, strict=True)]
+            sides = zip(shape, tile, counts, strict=True)
+            voxels = math.prod(min(n, side + halo * min(2, c - 1)) for n, side, c in sides)
+            is_few = time_points * math.prod(counts) < self.workers and max(tile) > 2 * halo
+            if max(tile) <= halo or not (voxels > self.most_voxels or is_few):
+                return tile
+            counts[tile.index(max(tile))] += 1
+
+
+def scaled(lengths: Sequence[int], scale: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    """`scale` has a numerator and a denominator for each axis."""
+    return tuple(-(-n * up // down) for n, (up, down) in zip(lengths, scale, strict=True))
 
 
 class Neighbours:
@@ -107,5 +154,5 @@ class Neighbours:
         )
 
 
-def _up(length: int, multiple: int) -> int:
+def round_up(length: int, multiple: int) -> int:
     return -(-length // multiple) * multiple

@@ -10,7 +10,15 @@ import h5py
 from gpushard.base import InputError
 from gpushard.formats import hdf5
 from gpushard.formats.volumes.geometry import Box
-from gpushard.formats.volumes.volume import Put, Target, Volume, as_attributes, chunks, neutral
+from gpushard.formats.volumes.volume import (
+    Put,
+    Target,
+    Volume,
+    as_attributes,
+    chunks,
+    named_axes,
+    neutral,
+)
 
 
 @contextmanager
@@ -23,7 +31,12 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
             raise InputError(f"Name the volume in {path} as {path.name}:/NAME. It holds: {listed}.")
         dataset = found[name]
         metadata = neutral(hdf5.attributes(dataset), hdf5=(name, hdf5.attributes(file)))
-        yield Volume(dataset.shape, dataset.dtype, dataset.__getitem__, metadata)
+        axes, is_chunked = named_axes(metadata.attributes, dataset.shape), bool(dataset.chunks)
+        yield Volume(dataset.shape, dataset.dtype, dataset.__getitem__, metadata, axes, is_chunked)
+
+
+def stored_axes(target: Target, wanted: str) -> str:
+    return wanted
 
 
 @contextmanager
@@ -35,7 +48,7 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
     with hdf5.create(path) as file:
         dataset: h5py.Dataset = file.create_dataset(name, target.shape, target.dtype, **layout)
         hdf5.set_attributes(file, top)
-        hdf5.set_attributes(dataset, as_attributes(target.metadata))
+        hdf5.set_attributes(dataset, as_attributes(target))
 
         def put(box: Box, array: Any) -> None:
             dataset[box.slices] = array

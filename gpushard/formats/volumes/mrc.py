@@ -10,14 +10,17 @@ from typing import Any
 import mrcfile
 import numpy as np
 
-from gpushard.base import UsageError, console
-from gpushard.formats.volumes import raw
+from gpushard.base import InputError, UsageError, console
+from gpushard.formats.volumes import raw, units
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume
 
 _HEADER_BYTES = 1024
 _CARRIED = ("mapc", "mapr", "maps", "cellb", "origin", "nxstart", "nystart", "nzstart")
-_ANGSTROMS = {"nm": 10, "um": 1e4, "µm": 1e4, "micron": 1e4}
+_CELL = ("cella", "mx", "my", "mz", "ispg")
+_MODES = (0, 1, 2, 4, 6, 12)
+_OTHER_MODES = {3: "complex 16-bit integers", 16: "RGB", 101: "4-bit values"}
+_IMOD_OFFSET, _IMOD_STAMP = 152, 1146047817
 _TYPES = {"b1": "i1", "u1": "u2", "f8": "f4"} | {
     name: name for name in ("i1", "i2", "u2", "f2", "f4")
 }
@@ -26,10 +29,17 @@ _TYPES = {"b1": "i1", "u1": "u2", "f8": "f4"} | {
 @contextmanager
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
     with warnings.catch_warnings(action="ignore"), mrcfile.mmap(path, permissive=True) as file:
+        if (mode := int(file.header.mode)) not in _MODES:
+            what = _OTHER_MODES.get(mode, "unknown")
+            raise InputError(
+                f"{path} is MRC of mode {mode} ({what}), which gpushard does not read. Convert it, "
+                "for example with IMOD's `newstack -mode 2`."
+            )
         if file.data is None:
             raise ValueError("it is shorter than its header says")
         header, shape, dtype = file.header.copy(), file.data.shape, file.data.dtype
         sizes, origin = file.voxel_size.item(), header.origin.item()
+    dtype = np.dtype(np.uint8) if mode == 0 and _is_unsigned(header) else dtype
     offset = _HEADER_BYTES + int(header.nsymbt)
     order = [int(header[name]) - 1 for name in ("maps", "mapr", "mapc")]
     order = (order if sorted(order) == [0, 1, 2] else [2, 1, 0])[-len(shape) :]
@@ -41,6 +51,24 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
         native={"mrc": (header, sizes)},
     )
     yield Volume(shape, dtype, raw.reader(path, offset, shape, dtype), metadata)
+
+
+def _is_unsigned(header: Any) -> bool:
+    """The standard has signed bytes. IMOD long wrote unsigned ones, and marks which they are."""
+    if header.dmin <= header.dmax and (header.dmin < 0) != (header.dmax > 127):
+        return bool(header.dmax > 127)
+    stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, _IMOD_OFFSET)
+    return bool(stamp == _IMOD_STAMP and not flags & 1)
+
+
+def stored_axes(target: Target, wanted: str) -> str:
+    axes = "".join(axis for axis in wanted if axis in target.axes or axis in "YX")
+    has_channels = len(target.shape) > len(target.block)
+    if target.dtype.str[1:] not in _TYPES or has_channels or len(target.shape) > 3:
+        what = "channels" if has_channels else "a time series of volumes"
+        what = what if target.dtype.str[1:] in _TYPES else str(target.dtype)
+        raise UsageError(f"MRC cannot hold {what}. Merge into .h5, .zarr, .tif or .npy instead.")
+    return axes
 
 
 @contextmanager
@@ -68,13 +96,9 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
 
 
 def _storable(target: Target) -> Any:
-    stored = _TYPES.get(target.dtype.str[1:])
-    if stored is None or len(target.shape) > len(target.block):
-        what = "channels" if stored else str(target.dtype)
-        raise UsageError(f"MRC cannot hold {what}. Merge into .h5, .zarr, .tif or .npy instead.")
     if target.dtype == np.float64:
         console.say("MRC has no float64, so the volume is written as float32.")
-    return np.dtype(stored)
+    return np.dtype(_TYPES[target.dtype.str[1:]])
 
 
 def _describe(file: Any, target: Target) -> None:
@@ -84,18 +108,24 @@ def _describe(file: Any, target: Target) -> None:
         header, sizes = metadata.native["mrc"]
         if len(target.shape) == 3 and header.ispg == 0:
             file.set_image_stack()
+        for name in _CELL if all(map(math.isfinite, sizes)) else ():
+            file.header[name] = header[name]
         for name in _CARRIED:
             file.header[name] = header[name]
         for name, start in zip(
             ("nxstart", "nystart", "nzstart"), target.corner[::-1], strict=False
         ):
             file.header[name] += start
-        file.voxel_size = tuple(size if math.isfinite(size) else 0 for size in sizes)
         labels = [label for label in header.label if label.strip()][:9]
         file.header.label[: len(labels) + 1] = [*labels, file.header.label[0]]
         file.header.nlabl = len(labels) + 1
         return
-    scale = _ANGSTROMS.get(metadata.unit or "", 1)
+    scale = units.angstroms(metadata.unit)
+    if not scale:
+        if metadata.voxel_size:
+            unit = f"the unit {metadata.unit!r} is unknown" if metadata.unit else "it has no unit"
+            console.warn(f"the voxel size is left out, as MRC's is in angstroms and {unit}.")
+        return
     if metadata.voxel_size:
         file.voxel_size = _xyz(metadata.voxel_size[: len(target.shape)], scale)
     if metadata.origin:

@@ -26,6 +26,10 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
     yield Volume(file.shape, file.dtype, file.__getitem__)
 
 
+def stored_axes(target: Target, wanted: str) -> str:
+    return wanted
+
+
 @contextmanager
 def created(path: Path, format: str, target: Target) -> Iterator[Put]:
     with open(path, "xb") as file:

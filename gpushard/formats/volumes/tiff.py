@@ -1,18 +1,19 @@
-"""Volumes in TIFF. Only the strips or tiles that a box touches are decoded."""
+"""Volumes in TIFF: plain, ImageJ's and OME's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import product
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 
-from gpushard.base import InputError
-from gpushard.formats.volumes import raw
-from gpushard.formats.volumes.geometry import Box
+from gpushard.base import InputError, UsageError
+from gpushard.formats.volumes import axes as named, raw, units
+from gpushard.formats.volumes.tiff_pages import Pages
 from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume
 
 _MICRONS = {2: 25400.0, 3: 10000.0, 4: 1000.0, 5: 1.0}  # in each ResolutionUnit
@@ -20,92 +21,126 @@ _MICRONS = {2: 25400.0, 3: 10000.0, 4: 1000.0, 5: 1.0}  # in each ResolutionUnit
 
 @contextmanager
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
+    stat = path.stat()
+    yield _volume(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+
+
+@lru_cache(maxsize=4)
+def _volume(path: Path, _stamp: tuple[int, ...]) -> Volume:
+    """It is kept, as finding the pages takes a time that grows with their number."""
     with tifffile.TiffFile(path) as file:
         series = file.series[0]
-        shape, axes, page = tuple(series.shape), series.axes, series.keyframe
-        if len(file.series) > 1 or "C" in axes[:-1]:
+        if len(file.series) > 1:
             raise InputError(
-                f"{path} has the axes {axes} in {len(file.series)} series. Tiling needs one "
-                "series, with any channels last."
+                f"{path} holds {len(file.series)} separate images, and tiling needs one. Save each "
+                "by itself, and use --each."
             )
-        get: Any = lambda slices: series.asarray()[slices]  # noqa: E731
+        get: Any = lambda slices: tifffile.imread(path)[slices]  # noqa: E731
         if series.dataoffset is not None:
             dtype = series.dtype.newbyteorder(file.byteorder)
-            get = raw.reader(path, series.dataoffset, shape, dtype)
-        elif page.axes in ("YX", "YXS") and page.shape in (shape, shape[1:]):
-            get = partial(_decoded, series)
-        yield Volume(shape, series.dtype, get, _metadata(file, axes), axes[-1] in "SC")
+            get = raw.reader(path, series.dataoffset, tuple(series.shape), dtype)
+        elif Pages.can_read(series):
+            get = Pages(series).read
+        axes = _axes(series.axes)
+        metadata = _metadata(file, axes or series.axes)
+        if (sizes := metadata.voxel_size) and named.are_valid(axes):
+            metadata = replace(
+                metadata, voxel_size=named.moved(sizes[::-1], "XYZ", named.space(axes), 0)
+            )
+        return Volume(tuple(series.shape), series.dtype, get, metadata, axes)
 
 
-@contextmanager
-def created(path: Path, format: str, target: Target) -> Iterator[Put]:
-    metadata, channels = target.metadata, target.shape[len(target.block) :]
-    dtype = np.dtype(np.uint8) if target.dtype == bool else target.dtype
-    axes = "ZYX"[-len(target.block) :] + "S" * len(channels)
-    described: dict[str, Any] = {"axes": axes}
-    options: dict[str, Any] = {"photometric": "rgb" if channels == (3,) else "minisblack"}
-    if channels and channels != (1,):
-        options["planarconfig"] = "contig"
-    if sizes := (metadata.voxel_size or ())[: len(target.block)]:
-        described |= {"unit": metadata.unit or "pixel"} | (
-            {"spacing": sizes[0]} if sizes[2:] else {}
-        )
-        if len(sizes) > 1 and min(sizes) > 0:
-            options |= {"resolution": (1 / sizes[-1], 1 / sizes[-2]), "resolutionunit": "NONE"}
-    # ImageJ's flavour is the one from which viewers take the spacing. It drops axes of length 1.
-    imagej = bool(sizes) and dtype.char in "BHhf" and not channels and min(target.shape) > 1
-    offset, _ = tifffile.imwrite(
-        path,
-        shape=target.shape,
-        dtype=dtype,
-        imagej=imagej,
-        metadata=described,
-        returnoffset=True,
-        **options,
-    )
-    yield raw.writer(path, offset, target.shape, dtype)
+def _axes(said: str) -> str:
+    """Colours are channels, and an axis with no meaning is Z. A mere stack has no named axes."""
+    axes = "".join(axis if axis in "TZYXC" else "C" if axis == "S" else "Z" for axis in said)
+    return "" if said[1:] == "YX" and said[0] not in "TZCS" else axes
 
 
 def _metadata(file: Any, axes: str) -> Metadata:
+    space = "ZYX"[-max(2, sum(axis not in "TC" for axis in axes)) :]
+    if file.is_ome and (found := _ome_metadata(file.ome_metadata, space)).voxel_size:
+        return found
     page = file.pages.first
     described = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
+    interval = units.seconds(described.get("finterval"), described.get("tunit", "s"))
     x, y = page.resolution
     unit, scale = described.get("unit"), 1.0
     if not unit and page.resolutionunit in _MICRONS and (x, y) != (1, 1):
         unit, scale = "um", _MICRONS[page.resolutionunit]
     if not (x and y) or (not unit and (x, y) == (1, 1) and "spacing" not in described):
+        return Metadata(interval=interval)
+    # ImageJ leaves out a spacing of 1.
+    sizes = [float(described.get("spacing", file.is_imagej)), scale / y, scale / x]
+    each = [described.get("zunit", unit), described.get("yunit", unit), unit]
+    voxel_size, unit = units.alike(sizes[-len(space) :], each[-len(space) :])
+    return Metadata(voxel_size, unit, interval=interval)
+
+
+def _ome_metadata(xml: str, space: str) -> Metadata:
+    try:
+        pixels = next(one for one in ElementTree.fromstring(xml).iter() if one.get("SizeX")).attrib
+    except (ElementTree.ParseError, StopIteration):
         return Metadata()
-    depth = [float(described.get("spacing", 1))] * (len(axes.rstrip("SC")) == 3)
-    return Metadata((*depth, scale / y, scale / x), unit)
+    sizes = [float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in space]
+    each: list[str | None] = [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in space]
+    step = float(pixels.get("TimeIncrement", 0)), pixels.get("TimeIncrementUnit", "s")
+    voxel_size, unit = units.alike(sizes, each) if any(sizes) else (None, None)
+    return Metadata(voxel_size, unit, interval=units.seconds(*step))
 
 
-def _decoded(series: Any, slices: tuple[slice, ...]) -> Any:
-    slices += tuple(slice(0, length) for length in series.shape[len(slices) :])
-    if tuple(series.shape) == series.keyframe.shape:
-        return _part(series.pages[0], slices)
-    return np.stack(
-        [_part(series.pages[z], slices[1:]) for z in range(slices[0].start, slices[0].stop)]
+def stored_axes(target: Target, wanted: str) -> str:
+    if not target.is_ome:
+        return wanted
+    if target.dtype.kind in "iu" and target.dtype.itemsize == 8:
+        raise UsageError(
+            f"OME-TIFF cannot hold {target.dtype}. Merge into .ome.zarr or .tif instead."
+        )
+    is_colour = wanted.endswith("YXC") and target.shape[-1] == 3 and target.dtype == np.uint8
+    return wanted if wanted.endswith("YX") or is_colour else named.in_order("TCZYX", wanted)
+
+
+@contextmanager
+def created(path: Path, format: str, target: Target) -> Iterator[Put]:
+    dtype = np.dtype(np.uint8) if target.dtype == bool else target.dtype
+    dtype = np.dtype(np.float32) if target.is_ome and dtype == np.float16 else dtype
+    axes = target.axes or "ZYX"[-len(target.block) :] + "C" * (
+        len(target.shape) - len(target.block)
     )
-
-
-def _part(page: Any, slices: tuple[slice, ...]) -> Any:
-    key = page.keyframe
-    wanted = Box.of([(one.start, one.stop) for one in slices[:2]])
-    height, width = (
-        (key.tilelength, key.tilewidth) if key.is_tiled else (key.rowsperstrip, key.imagewidth)
+    axes = axes[:-1] + axes[-1].replace("C", "S")  # in TIFF's terms
+    samples = target.shape[-1] if axes[-1] == "S" else 1
+    options: dict[str, Any] = {"photometric": "rgb" if samples == 3 else "minisblack"}
+    options |= {"planarconfig": "contig"} if samples > 1 else {}
+    sizes = dict(zip(named.space(axes), target.metadata.voxel_size or (), strict=False))
+    sizes = {axis: size for axis, size in sizes.items() if size > 0}
+    if target.is_ome:
+        options |= {"ome": True, "metadata": {"axes": axes} | _for_ome(target.metadata, sizes)}
+    else:
+        options |= _for_imagej(target, axes, dtype, sizes)
+    offset, _ = tifffile.imwrite(
+        path, shape=target.shape, dtype=dtype, returnoffset=True, **options
     )
-    found = np.zeros((*wanted.shape, key.samplesperpixel), key.dtype)
-    (top, bottom), (left, right) = wanted.spans
-    for y, x in product(
-        range(top - top % height, bottom, height), range(left - left % width, right, width)
-    ):
-        index = y // height * -(-key.imagewidth // width) + x // width
-        if size := page.databytecounts[index]:
-            page.parent.filehandle.seek(page.dataoffsets[index])
-            segment = key.decode(
-                page.parent.filehandle.read(size), index, jpegtables=key.jpegtables
-            )[0][0]
-            here = Box((y, x), (y + height, x + width))
-            shared = wanted.overlap(here) or wanted
-            found[shared.within(wanted)] = segment[shared.within(here)]
-    return found[..., slices[2]] if key.axes == "YXS" else found[..., 0]
+    yield raw.writer(path, offset, target.shape, dtype)
+
+
+def _for_ome(metadata: Metadata, sizes: dict[str, float]) -> dict[str, Any]:
+    unit = units.in_ome_xml(metadata.unit) or "reference frame"  # which is OME's for no unit
+    described: dict[str, Any] = {f"PhysicalSize{axis}": size for axis, size in sizes.items()}
+    described |= {f"PhysicalSize{axis}Unit": unit for axis in sizes}
+    return described | ({"TimeIncrement": metadata.interval} if metadata.interval else {})
+
+
+def _for_imagej(target: Target, axes: str, dtype: Any, sizes: dict[str, float]) -> dict[str, Any]:
+    """ImageJ's flavour is the one from which viewers take the axes and the spacing."""
+    metadata = target.metadata
+    described: dict[str, Any] = {"axes": axes}
+    options: dict[str, Any] = {"metadata": described, "ome": False}
+    if sizes:
+        unit = units.length(metadata.unit) or metadata.unit or "pixel"
+        described |= {"unit": unit.encode("ascii", "backslashreplace").decode()}
+        described |= {"spacing": sizes.get("Z", 0)} if "Z" in axes else {}
+    if "X" in sizes and "Y" in sizes:
+        options |= {"resolution": (1 / sizes["X"], 1 / sizes["Y"]), "resolutionunit": "NONE"}
+    described |= {"finterval": metadata.interval} if metadata.interval else {}
+    # It has a fixed order of axes, and drops those of length 1.
+    fits = axes == named.in_order("TZCYX", axes) and dtype.char in "BHhf" and min(target.shape) > 1
+    return options | {"imagej": fits and bool(sizes or set(axes) & set("TC"))}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpushard.formats.volumes import units
 from gpushard.formats.volumes.geometry import Box
 
 Put = Callable[[Box, Any], None]
@@ -14,13 +15,14 @@ Put = Callable[[Box, Any], None]
 
 @dataclass(frozen=True)
 class Metadata:
-    """Sizes and origins are in the array's axis order."""
+    """Sizes and origins are in the order of the array's axes of space. A size of 0 is unknown."""
 
     voxel_size: tuple[float, ...] | None = None
     unit: str | None = None
     origin: tuple[float, ...] | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
     native: dict[str, Any] = field(default_factory=dict)  # by format: what only that one can hold
+    interval: float | None = None  # between time points, in seconds
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Volume:
     dtype: Any
     get: Callable[[tuple[slice, ...]], Any]
     metadata: Metadata = field(default_factory=Metadata)
-    has_channels: bool = False  # where the format says so
+    axes: str = ""  # such as TZCYX, where the file names them
+    is_chunked: bool = False  # whether boxes are cheaper to read than planes
     # For a volume that is a folder: the paths within it that a part may be read from.
     files: Callable[[tuple[slice, ...]], Iterable[Path]] = lambda _: ()
 
@@ -46,11 +49,16 @@ class Target:
     metadata: Metadata
     compress: bool = False
     corner: tuple[int, ...] = ()  # for a tile: where it begins in the volume that it was cut from
+    axes: str = ""  # if they are named
+    is_ome: bool = False
+    chunks: tuple[int, ...] = ()  # if not those that `chunks` would choose
 
 
 def chunks(target: Target) -> tuple[int, ...]:
     """A chunk shape of about 64 voxels a side. If it divides the blocks, each is written once."""
-    side = 64 if len(target.block) == 3 else 512
+    if target.chunks:
+        return target.chunks
+    side = 64 if len(target.block) - ("T" in target.axes) == 3 else 512
     spatial = [
         next((n for n in range(side, side // 4, -1) if block % n == 0), min(side, block))
         for block in map(min, target.block, target.shape)
@@ -72,10 +80,36 @@ def neutral(attributes: dict[str, Any], **native: Any) -> Metadata:
     sizes, unit = numbers("voxel_size"), attributes.get("unit")
     if not sizes and numbers("element_size_um"):
         sizes, unit = numbers("element_size_um"), "um"
+    if not sizes and isinstance(n5 := attributes.get("pixelResolution"), dict):
+        sizes, unit = neutral({"voxel_size": n5.get("dimensions", "")}).voxel_size, n5.get("unit")
+    if not sizes and isinstance(listed := attributes.get("units"), list) and len(set(listed)) == 1:
+        sizes, unit = numbers("resolution"), listed[0]
+    unit = unit.decode(errors="replace") if isinstance(unit, bytes) else unit
     unit = unit if isinstance(unit, str) else None
-    return Metadata(sizes, unit, numbers("origin"), attributes, native)
+    interval = units.seconds(attributes.get("seconds_between_time_points"), "s")
+    return Metadata(sizes, unit, numbers("origin"), attributes, native, interval)
 
 
-def as_attributes(metadata: Metadata) -> dict[str, Any]:
+def named_axes(attributes: dict[str, Any], shape: tuple[int, ...]) -> str:
+    """Those that an attribute `axes` gives, as N5's does. Those of space alone stay as stored."""
+    given = attributes.get("axes")
+    names = list(given) if isinstance(given, str | list | np.ndarray) and np.size(given) else []
+    axes = "".join(map(str, names)).upper()
+    is_whole = len(names) == len(shape) == len(set(axes)) and set("YX") <= set(axes) <= set("TCZYX")
+    return axes if is_whole and set(axes) & set("TC") else ""
+
+
+def as_attributes(target: Target) -> dict[str, Any]:
+    metadata = target.metadata
     known = {"voxel_size": metadata.voxel_size, "unit": metadata.unit, "origin": metadata.origin}
-    return {name: value for name, value in known.items() if value} | metadata.attributes
+    more = {"seconds_between_time_points": metadata.interval}
+    ours = {name: value for name, value in (known | more).items() if value}
+    return ours | metadata.attributes | ({"axes": list(target.axes.lower())} if target.axes else {})
+
+
+def filled(array: Any, padding: list[tuple[int, int]], filling: str) -> Any:
+    """`padding` is for the leading axes, and `filling` is a value of --pad."""
+    if not any(map(any, padding)):
+        return array
+    mode: Any = "constant" if filling == "zero" else filling
+    return np.pad(array, padding + [(0, 0)] * (array.ndim - len(padding)), mode)

@@ -11,7 +11,7 @@ import numpy as np
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.job import Plan
-from gpushard.splitter.tiles import shards_of
+from gpushard.splitter.tiles.plan import shards_of
 
 _MOST_VOXELS = 1 << 22  # in a box that is larger than the job's own tiles
 _PLACES = 8
@@ -26,6 +26,7 @@ def plans(plan: Plan, *, small: bool) -> tuple[Plan, Plan]:
     grid = plan.grid
     assert grid
     shape = [min(length, 2 * tile) for length, tile in zip(grid.shape, grid.tile, strict=True)]
+    shape[0] = 1 if "T" in plan.details.get("view", "") else shape[0]
     parts = replace(grid, shape=shape)
     if small or math.prod(shape) > _MOST_VOXELS:
         axes = zip(grid.shape, grid.tile, strict=True)
@@ -57,7 +58,8 @@ def _telling_place(plan: Plan, grid: Grid, parts: Grid) -> list[int]:
     ]
     places = list(product(*choices))
     places = [places[at] for at in np.random.default_rng(0).permutation(len(places))[:_PLACES]]
-    with volume_files.opened(Path(plan.paths[0]), plan.details["inner"][0]) as volume:
+    axes = plan.details.get("axes", [""])[0]
+    with volume_files.opened(Path(plan.paths[0]), plan.details["inner"][0], axes) as volume:
 
         def variety(place: tuple[int, ...]) -> tuple[int, float]:
             spans = [(at, at + size) for at, size in zip(place, parts.shape, strict=True)]

@@ -1,0 +1,96 @@
+"""Named axes. Whatever their order in a file, the rest of gpushard sees T, Z, Y, X and then C."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from gpushard.formats.volumes.geometry import Box
+from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume, chunks
+
+T = TypeVar("T")
+ORDER = "TZYXC"
+SPACE = "ZYX"
+
+
+def are_valid(axes: str) -> bool:
+    return set("YX") <= set(axes) <= set(ORDER) and len(set(axes)) == len(axes)
+
+
+def shown(axes: str, shape: Sequence[int]) -> str:
+    """The axes of the view. T, Z or C is left out if it has the length 1."""
+    return "".join(a for a in ORDER if a in axes and (a in "YX" or shape[axes.index(a)] > 1))
+
+
+def in_order(order: str, axes: str) -> str:
+    return "".join(axis for axis in order if axis in axes)
+
+
+def space(axes: str) -> str:
+    return "".join(axis for axis in axes if axis in SPACE)
+
+
+def moved(values: Sequence[T], source: str, target: str, missing: T) -> tuple[T, ...]:
+    """Values for each axis, in another order."""
+    known = dict(zip(source, values, strict=False))
+    return tuple(known.get(axis, missing) for axis in target)
+
+
+def transposed(array: Any, source: str, target: str) -> Any:
+    """Axes that only one side has are of length 1."""
+    order = [source.index(axis) for axis in target if axis in source]
+    rest = [at for at in range(array.ndim) if at not in order]
+    return array.transpose(order + rest).reshape(moved(array.shape, source, target, 1))
+
+
+def viewed(volume: Volume, axes: str) -> Volume:
+    """A volume whose stored axes are `axes`, in the order of the view."""
+    view = shown(axes, volume.shape)
+
+    def stored(slices: tuple[slice, ...]) -> tuple[slice, ...]:
+        given = dict(zip(view, slices, strict=False))
+        return tuple(given.get(a, slice(0, n)) for a, n in zip(axes, volume.shape, strict=True))
+
+    return replace(
+        volume,
+        shape=moved(volume.shape, axes, view, 1),
+        get=lambda slices: transposed(volume.get(stored(slices)), axes, view),
+        files=lambda slices: volume.files(stored(slices)),
+        metadata=_reordered(volume.metadata, volume.axes or axes, axes, space(view)),
+        axes=view,
+    )
+
+
+def stored_target(target: Target, axes: str) -> Target:
+    """The target, whose own axes are those of the view, as a file is to store it."""
+    view = target.axes
+    return replace(
+        target,
+        shape=moved(target.shape, view, axes, 1),
+        block=moved((*target.block, *target.shape[len(target.block) :]), view, axes, 1),
+        chunks=moved(chunks(target), view, axes, 1),
+        metadata=_reordered(target.metadata, space(view), space(view), space(axes)),
+        axes=axes,
+    )
+
+
+def putting(put: Put, target: Target, axes: str) -> Put:
+    def put_stored(box: Box, array: Any) -> None:
+        spans = box.spans + [(0, length) for length in target.shape[len(box.spans) :]]
+        put(Box.of(moved(spans, target.axes, axes, (0, 1))), transposed(array, target.axes, axes))
+
+    return put_stored
+
+
+def _reordered(metadata: Metadata, said: str, axes: str, wanted: str) -> Metadata:
+    """A file gives values for all axes, or for those of space. The user may name them otherwise."""
+
+    def reordered(values: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if not values:
+            return None
+        own = "".join(axis for axis, old in zip(axes, said, strict=True) if old in SPACE)
+        own = next((one for one in (axes, own, space(axes)) if len(one) == len(values)), own)
+        return moved(values[-len(own) :], own[-len(values) :], wanted, 0.0)
+
+    return replace(
+        metadata, voxel_size=reordered(metadata.voxel_size), origin=reordered(metadata.origin)
+    )
