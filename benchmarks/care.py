@@ -1,8 +1,8 @@
 """CARE and Noise2Void models against the real csbdeep and n2v: results, time and memory.
 
 Each is installed on first use, into build/ or into CSBDEEP_HOME or N2V_HOME. n2v needs Python 3.11
-or earlier. With the argument `results` or `speed`, only that part is run. csbdeep is timed with the
-fewest tiles that it can have, and with eight; both times include its start, as ours does.
+or earlier. With the argument `results` or `speed`, only that part is run. csbdeep is timed with two
+tiles and with eight, and the quicker counts. All times include the start.
 """
 
 import json

@@ -181,6 +181,53 @@ def merge(
         merge_job(Job.at(job), os.fspath(output), flags.build(MergeOptions, keywords))
 
 
+def train(
+    command: Iterable[PathLike] | None = None,
+    *,
+    input: Paths | None = None,
+    output: PathLike | None = None,
+    job: PathLike = DEFAULT_JOB,
+    model: PathLike | None = None,
+    targets: str | int | Iterable[str | int] | None = None,
+    columns: str | int | Iterable[str | int] | None = None,
+    loss: str | None = None,
+    header: bool | None = None,
+    unsafe_model: bool = False,
+    denoise: bool = False,
+    patch: int | None = None,
+    depth: int | None = None,
+    filters: int | None = None,
+    axes: str | None = None,
+    glob: str | Iterable[str] | None = None,
+    epochs: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    validation: float | PathLike = 0.1,
+    seed: int = 0,
+    checkpoint_seconds: float = 60,
+    preview: PathLike | None = None,
+    force: bool = False,
+    restart: bool = False,
+    accept_input: bool = False,
+    retries: int = 2,
+    parameter_servers: int = 0,
+    gpus: str | int | Iterable[str | int] | None = None,
+    cpu: int | None = None,
+    workers_per_gpu: int = 1,
+    gpus_per_worker: int = 1,
+    ray: str | None = None,
+) -> dict[str, Any]:
+    """Train a Keras model, a denoiser or a script on all devices. Returns the training's status."""
+    keywords = dict(locals())
+    from gpushard.commands import train as training
+    from gpushard.runner.workers.kinds import CommandOptions
+
+    with storage_errors(job):
+        training.train(flags.build(CommandOptions, keywords).command, keywords)
+    return dict(status(job=job)["training"])
+
+
 def frequency(
     calls: Paths,
     *more: PathLike,
@@ -201,10 +248,10 @@ def frequency(
 
 def status(*, job: PathLike = DEFAULT_JOB) -> dict[str, Any]:
     """The state of a job, as `gpushard status --json` prints it."""
-    from gpushard.commands.status import gather
+    from gpushard.commands.status import with_training
 
     with storage_errors(job):
-        return gather(Job.at(job))
+        return with_training(Job.at(job))
 
 
 def gpus(

@@ -12,11 +12,14 @@ from gpushard.base import Error, UsageError, console, flags, storage_errors
 from gpushard.commands.command_line import HeadedCommand, options_like, options_of
 from gpushard.commands.options import FrequencyOptions, RunRequest
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
+from gpushard.runner.devices import DeviceOptions
+from gpushard.training.options import DenoiseOptions, GangOptions, KerasOptions, TrainOptions
 
 _TAKES_COMMAND: dict[str, Any] = {
     "context_settings": {"allow_extra_args": True},
     "options_metavar": "[OPTIONS] [-- COMMAND...]",
 }
+_TRAINING = (TrainOptions, KerasOptions, DenoiseOptions, DeviceOptions, GangOptions)
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -108,6 +111,18 @@ def status(as_json: bool, **keywords: Any) -> None:
     print(json.dumps(found, indent=2) if as_json else render(found))
 
 
+@app.command(
+    params=[option for group in _TRAINING for option in options_of(group)], **_TAKES_COMMAND
+)
+def train(**keywords: Any) -> None:
+    """Train on all of the GPUs.
+
+    It trains a Keras --model, or a denoiser, to the same weights on any number of them. Or it
+    starts the script after -- once for each, and fills in {rank} and {role}.
+    """
+    api.train(_command(), **keywords)
+
+
 @app.command(params=options_of(FrequencyOptions))
 @click.argument("calls", nargs=-1, required=True, metavar="CALLS...")
 def frequency(calls: tuple[str, ...], **keywords: Any) -> None:
@@ -161,7 +176,7 @@ def _on_signal(number: int, _frame: object) -> NoReturn:
 
 def main() -> None:
     words, command = sys.argv[1:], []
-    if flags.REST in words and words[0] in (run.name, submit.name, trial.name):
+    if flags.REST in words and words[0] in (run.name, submit.name, trial.name, train.name):
         at = words.index(flags.REST)
         words, command = words[:at], words[at + 1 :]
     for number in _STOP_SIGNALS:

@@ -25,6 +25,18 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Launch:
+    """In place of `Setup`: the guarded process is to become this program, as for training."""
+
+    words: Sequence[str]
+    variables: dict[str, str]
+    directory: str
+    number: int
+    log: str
+    scratch: None = None
+
+
+@dataclass(frozen=True)
 class Request:
     shard: int
     log: str | None  # for a command; other workers write to their own
@@ -102,7 +114,8 @@ class Busy:
 
 Reply = Ready | Progress | BatchSize | Done | Failed | Exited | Lost | GpuLoad | Busy
 _KINDS = {
-    kind.__name__: kind for kind in (Setup, Request, Ready, Progress, BatchSize, Done, Failed)
+    kind.__name__: kind
+    for kind in (Setup, Launch, Request, Ready, Progress, BatchSize, Done, Failed)
 }
 
 

@@ -53,7 +53,9 @@ def own_directory(request, tmp_path, monkeypatch):
         if name.startswith(FOREIGN):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    if "models" in request.path.parts:  # a runtime's threads would spin against the other tests
+    if {"models", "training"} & {
+        *request.path.parts
+    }:  # a runtime's threads would spin against the other tests
         for name in ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
             monkeypatch.setenv(name, "1")
     yield
@@ -67,6 +69,11 @@ def inline_workers(request, monkeypatch):
     """Workers are processes only where that is the point."""
     if "end_to_end" not in request.path.parts and not request.node.get_closest_marker("processes"):
         inline.install(monkeypatch)
+
+
+@pytest.fixture
+def inline_trainer(monkeypatch):
+    inline.install_trainer(monkeypatch)
 
 
 @pytest.fixture

@@ -45,6 +45,13 @@ def is_orphan(name: str) -> bool:
     return False
 
 
+def free_address(host: str = "127.0.0.1") -> str:
+    """HOST:PORT, with a port that is unused just now."""
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        probe.bind((host, 0))
+        return f"{f'[{host}]' if ':' in host else host}:{probe.getsockname()[1]}"
+
+
 def cpu_seconds(pid: int) -> float:
     """What a process and all below it have used so far."""
     stats = filter(None, map(_stat, [pid, *descendants(pid)]))

@@ -1,6 +1,7 @@
 """`status`: the state of a job, read from its folder alone."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from textwrap import indent
 from typing import Any
 
@@ -21,8 +22,22 @@ from gpushard.job import (
 from gpushard.job.results import Listing, Receipt
 from gpushard.runner.workers import kinds as workers
 from gpushard.splitter import planning
+from gpushard.training import folder as training_folder
+from gpushard.training.folder import Progress
 
 _FAILURES_SHOWN = 10
+
+
+def with_training(job: Job) -> dict[str, Any]:
+    """A job folder may hold a plan, a training, or both."""
+    if not (training := training_folder.status(job)):
+        return gather(job)
+    own = (
+        gather(job)
+        if storage.exists(job.plan)
+        else {"job": str(job.root), "state": training["state"]}
+    )
+    return own | {"training": training}
 
 
 def gather(job: Job) -> dict[str, Any]:
@@ -141,6 +156,25 @@ def _notes(
 
 
 def render(status: dict[str, Any]) -> str:
+    top = _of_shards(status) if "shards" in status else f"Job      {status['job']}"
+    return "\n".join([top, *(_of_training(status["training"]) if "training" in status else ())])
+
+
+def _of_training(training: dict[str, Any]) -> Iterator[str]:
+    yield f"Training {training['state']}"
+    if training["step"]:
+        progress = Progress(**{key: training[key] for key in Progress.__annotations__})
+        yield f"At       {progress}"
+    if training["best_step"]:
+        loss = training["best_validation_loss"]
+        yield f"Best     step {training['best_step']:,}, with a validation loss of {loss:.6g}"
+    if training["checkpoint_step"]:
+        yield f"Saved    step {training['checkpoint_step']:,}"
+    if training["cause"]:
+        yield f"Cause    {training['cause']}"
+
+
+def _of_shards(status: dict[str, Any]) -> str:
     shards = status["shards"]
     more = len(status["inputs"]) - 3
     lines = [

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -20,35 +21,15 @@ from gpushard.models.runtimes.tensorflow import tf
 def load(found: Model, worker: WorkerSpec) -> Loaded:
     saved = files.keras_file(found.path)
     assert saved
-    model = _read(found.path, saved, worker.common.unsafe_model)
-    if not getattr(model, "inputs", None):
-        raise UsageError(f"--model {found.path} does not say what its inputs are. Use --python.")
-    given = getattr(model, "input", None)
-    if isinstance(given, dict):
-        tensors = dict(given)
-    else:
-        names = getattr(model, "input_names", None) or [tensor.name for tensor in model.inputs]
-        tensors = dict(zip(names, model.inputs, strict=True))
+    model = read(found.path, saved, worker.common.unsafe_model)
+    tensors = inputs_of(found.path, model)
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors.values()]
-
-    def call(*arrays: Any) -> dict[str, Any]:
-        inputs = (
-            dict(zip(tensors, arrays, strict=True)) if isinstance(given, dict) else list(arrays)
-        )
-        alone = len(arrays) == 1 and not isinstance(given, dict | list)
-        outputs = model(arrays[0] if alone else inputs, training=False)
-        flat = tf.nest.flatten(outputs)
-        if isinstance(outputs, dict) and len(outputs) == len(flat):
-            return {str(name): tensor for name, tensor in outputs.items()}
-        names = getattr(model, "output_names", None) or [model.layers[-1].name]
-        if len(set(names)) != len(flat):
-            names = [f"output_{number}" for number in range(len(flat))]
-        return dict(zip(names, flat, strict=True))
-
     order: list[str] = []
 
     def ordered(*arrays: Any) -> list[Any]:
-        outputs = call(*arrays)  # tf.function would sort a dict
+        outputs = called(
+            model, list(tensors), arrays, training=False
+        )  # tf.function would sort a dict
         order[:] = outputs
         return list(outputs.values())
 
@@ -61,6 +42,32 @@ def load(found: Model, worker: WorkerSpec) -> Loaded:
         return engines(graph, worker)(source)
 
     return engine
+
+
+def inputs_of(path: Path, model: Any) -> dict[str, Any]:
+    if not getattr(model, "inputs", None):
+        raise UsageError(f"--model {path} does not say what its inputs are. Use --python.")
+    if isinstance(given := getattr(model, "input", None), dict):
+        return dict(given)
+    names = getattr(model, "input_names", None) or [tensor.name for tensor in model.inputs]
+    return dict(zip(names, model.inputs, strict=True))
+
+
+def called(
+    model: Any, names: list[str], arrays: Sequence[Any], *, training: bool
+) -> dict[str, Any]:
+    """The named outputs for an array for each input."""
+    given = getattr(model, "input", None)
+    inputs = dict(zip(names, arrays, strict=True)) if isinstance(given, dict) else list(arrays)
+    alone = len(arrays) == 1 and not isinstance(given, dict | list)
+    outputs = model(arrays[0] if alone else inputs, training=training)
+    flat = tf.nest.flatten(outputs)
+    if isinstance(outputs, dict) and len(outputs) == len(flat):
+        return {str(name): tensor for name, tensor in outputs.items()}
+    names = getattr(model, "output_names", None) or [model.layers[-1].name]
+    if len(set(names)) != len(flat):
+        names = [f"output_{number}" for number in range(len(flat))]
+    return dict(zip(names, flat, strict=True))
 
 
 def _check_independent(path: Path, saved: KerasFile, worker: WorkerSpec, source: Source) -> None:
@@ -88,14 +95,14 @@ def _normalises(layer: dict[str, Any]) -> bool:
     )
 
 
-def _read(path: Path, saved: KerasFile, unsafe: bool) -> Any:
+def read(path: Path, saved: KerasFile, unsafe: bool, *, with_keras_3: bool = False) -> Any:
     is_old = saved.version.startswith(("1", "2"))
     if not unsafe and (code := keras_guard.own_code(saved.architecture, tf_keras=is_old)):
         raise UsageError(
             f"--model {path} {code}, so loading it could run code from the file. "
             "If you trust where it came from, say --unsafe-model."
         )
-    keras = import_module("tf_keras" if is_old else "keras")
+    keras = import_module("tf_keras" if is_old and not with_keras_3 else "keras")
     with tempfile.TemporaryDirectory() as folder:
         # Keras goes by the extension.
         link = Path(folder, f"model{saved.suffix}")

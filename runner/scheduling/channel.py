@@ -10,7 +10,7 @@ from typing import Protocol
 
 from gpushard.base import processes
 from gpushard.runner import messages
-from gpushard.runner.messages import Busy, Exited, Reply, Request, Setup
+from gpushard.runner.messages import Busy, Exited, Launch, Reply, Request, Setup
 
 _WAIT_SECONDS = 10
 _SAMPLE_SECONDS = 30.0
@@ -31,7 +31,7 @@ class Channel(Protocol):
 
 class LocalChannel:
     def __init__(
-        self, setup: Setup, variables: dict[str, str], deliver: Callable[[Reply], None]
+        self, setup: Setup | Launch, variables: dict[str, str], deliver: Callable[[Reply], None]
     ) -> None:
         their_requests, requests = os.pipe()
         replies, their_replies = os.pipe()
@@ -59,7 +59,7 @@ class LocalChannel:
         self._waiter.start()
         self.send(setup)
 
-    def send(self, request: Setup | Request) -> None:
+    def send(self, request: Setup | Launch | Request) -> None:
         with suppress(BrokenPipeError):  # `Exited` is on its way
             self._requests.write(messages.encode(request))
             self._requests.flush()

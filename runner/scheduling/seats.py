@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpushard.runner.messages import Progress, Reply, Setup
+from gpushard.base import processes
+from gpushard.runner.messages import Launch, Progress, Reply, Setup
 from gpushard.runner.scheduling.channel import Channel
 
 #: Starts a worker, given its set-up and where to deliver its replies.
-Launcher = Callable[[Setup, Callable[[Reply], None]], Channel]
+Launcher = Callable[[Setup | Launch, Callable[[Reply], None]], Channel]
 
 
 @dataclass
@@ -56,6 +57,9 @@ class Seat:
     process: Process | None = None
     attempt: Attempt | None = None
     given_up: bool = False  # as its device had no room for one more worker
+    address: Callable[[], str] = (
+        processes.free_address
+    )  # gives HOST:PORT, for a process to listen on
 
     @property
     def free(self) -> bool:

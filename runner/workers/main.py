@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 from gpushard.base import processes, storage, storage_errors
 from gpushard.job import Job, ResultFolder, plan
 from gpushard.runner import causes, messages
-from gpushard.runner.messages import Done, Failed, Progress, Ready, Reply, Request, Setup
+from gpushard.runner.messages import Done, Failed, Launch, Progress, Ready, Reply, Request, Setup
 from gpushard.runner.workers import guardian, kinds
 from gpushard.runner.workers.attempt import Context, Worker, attempt
 from gpushard.runner.workers.files import WorkerFile
@@ -59,10 +59,24 @@ def main() -> None:
     with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:
         reply = _Replies(outgoing)
         first = incoming.readline()
-        started = start(messages.decode(first), owner, scratch, reply) if first else None
+        setup = messages.decode(first) if first else None
+        if isinstance(setup, Launch):
+            _become(setup)
+        started = start(setup, owner, scratch, reply) if setup else None
         for line in incoming:  # if the start failed, the run decides what follows
             if started:
                 reply(answer(*started, messages.decode(line)))
+
+
+def _become(launch: Launch) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.chdir(launch.directory)
+        variables = {"PYTHONUNBUFFERED": "1", **os.environ, **launch.variables}
+        os.execvpe(launch.words[0], list(launch.words), variables)
+    except OSError as error:
+        sys.exit(f"{launch.words[0]} could not be started: {error.strerror}")
 
 
 def start(

@@ -38,12 +38,13 @@ def test_each_worker_sees_exactly_its_own_gpu_even_if_ray_leaves_the_variable_al
     data = rows(100)
     other = rows(7, "other.txt")
     on_ray(
-        f"{RUN} -i other.txt --each -o {{name}}.out -- sh tool.sh 4 {{worker}}",
+        f"{RUN} -i other.txt --each -o {{name}}.out -- sh tool.sh 4 {{worker}}\n"
+        "gpushard train --ray auto --workers-per-gpu 2 -- sh tool.sh 8 {rank}",
         CUDA_VISIBLE_DEVICES="GPU-aa,MIG-bb",
         RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES="1",
     )
     assert (read("in.out"), read("other.out")) == (data.upper(), other.upper())
-    assert_pinned(4, ["GPU-aa", "MIG-bb"])
+    assert_pinned(4, ["GPU-aa", "MIG-bb"]), assert_pinned(8, ["GPU-aa", "MIG-bb"])
 
 
 def test_a_killed_driver_and_a_killed_node_leave_nothing_and_lose_nothing():

@@ -4,15 +4,17 @@ It goes through the same `attempt` as any other, and a command is still a real p
 lacks is guardians and an environment of its own.
 """
 
+import json
 import sys
 import tempfile
-from contextlib import chdir, redirect_stderr
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from gpushard.base import processes, storage
 from gpushard.runner import run
 from gpushard.runner.messages import Exited
 from gpushard.runner.workers import guardian, main
+from gpushard.training import gang, trainer
 
 
 class InlineChannel:
@@ -37,6 +39,15 @@ class InlineChannel:
         pass
 
 
+def train(members, _retries):
+    """In place of a gang's processes: the built-in trainer, on one device."""
+    log = members.home.logs / "inline.log"
+    orders = trainer.Orders(**json.loads(members.words(members.members[0])[-1]))
+    with open(log, "w") as file, redirect_stdout(file):
+        trainer.main(orders)
+    members.watch(log)
+
+
 def install(monkeypatch):
     monkeypatch.setattr(run, "LocalChannel", InlineChannel)
     monkeypatch.setattr(sys, "path", list(sys.path))  # a Python worker changes both
@@ -44,3 +55,7 @@ def install(monkeypatch):
     monkeypatch.setattr(guardian, "adopt_orphans", lambda: None)
     monkeypatch.setattr(guardian, "has_children", lambda: False)
     monkeypatch.setattr(guardian, "die_with_parent", None)
+
+
+def install_trainer(monkeypatch):
+    monkeypatch.setattr(gang.Gang, "run", train)

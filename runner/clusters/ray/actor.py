@@ -7,8 +7,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpushard.base import processes
 from gpushard.runner import gpu_meter, visibility
-from gpushard.runner.messages import Reply, Request, Setup
+from gpushard.runner.messages import Launch, Reply, Request, Setup
 from gpushard.runner.scheduling.channel import LocalChannel
 
 _POLL_SECONDS = 5
@@ -45,7 +46,12 @@ class Host:
             time.sleep(0.5)
         return NodeReport(socket.gethostname(), self._gpus, unseen)
 
-    def launch(self, setup: Setup) -> None:
+    def address(self) -> str:
+        import ray
+
+        return processes.free_address(ray.util.get_node_ip_address())
+
+    def launch(self, setup: Setup | Launch) -> None:
         def deliver(reply: Reply) -> None:
             self._replies.put((setup.number, reply))
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import ray
 
-from gpushard.runner.messages import Exited, Lost, Reply, Request, Setup
+from gpushard.base import IncompleteError
+from gpushard.runner.messages import Exited, Launch, Lost, Reply, Request, Setup
 
 _WAIT_SECONDS = 10
 
@@ -25,7 +26,7 @@ class Link:
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
-    def launch(self, setup: Setup, deliver: Callable[[Reply], None]) -> "RayChannel":
+    def launch(self, setup: Setup | Launch, deliver: Callable[[Reply], None]) -> "RayChannel":
         channel = RayChannel(self, setup.number, deliver)
         with self._lock:
             if self._lost:
@@ -34,6 +35,14 @@ class Link:
                 self._channels[setup.number] = channel
         self.call("launch", setup)
         return channel
+
+    def address(self) -> str:
+        try:
+            return str(ray.get(self._actor.address.remote()))
+        except ray.exceptions.RayError as error:
+            raise IncompleteError(
+                "A node of the Ray cluster is lost. Repeat the command."
+            ) from error
 
     def call(self, method: str, *arguments: object) -> None:
         def make() -> None:

@@ -7,6 +7,8 @@ import socket
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import cycle, islice
 from typing import Any
 
 from gpushard.base import Error, UsageError, console, storage
@@ -82,15 +84,34 @@ def groups(nodes: Sequence[Node], size: int) -> list[Node]:
 
 
 @contextmanager
-def seats(job: Job, directory: str, options: DeviceOptions) -> Iterator[list[Seat]]:
-    """An actor holds whole GPUs and shares them out itself, so Ray's fractions play no part."""
-    nodes = groups(ray.nodes(), options.gpus_per_worker)
+def seats(
+    job: Job,
+    directory: str,
+    options: DeviceOptions,
+    *,
+    on_cpus: int | None = None,
+    all_or_none: bool = False,
+) -> Iterator[list[Seat]]:
+    """An actor holds whole GPUs and shares them out itself, so Ray's fractions play no part.
+
+    `on_cpus` asks instead for that many workers without a GPU, dealt out among the nodes.
+    """
+    if on_cpus:
+        nodes = list(islice(cycle(node for node in ray.nodes() if node["Alive"]), on_cpus))
+        options = replace(options, gpus_per_worker=0)
+    else:
+        nodes = groups(ray.nodes(), options.gpus_per_worker)
     found: list[Seat] = []
     with ExitStack() as stack:
         actors = [_actor(node, nodes, options) for node in nodes]
         for actor in actors:
             stack.callback(ray.kill, actor)
-        described = _describe(actors, job, directory, options)
+        described = _describe(actors, job, directory)
+        if all_or_none and len(described) < len(actors):
+            raise Error("Other work holds some of the Ray cluster's GPUs. See `ray status`.")
+        if late := (len(actors) - len(described)) * options.gpus_per_worker:
+            busy = console.count(late, "GPU")
+            console.warn(f"going on without {busy} that other work on the Ray cluster is holding.")
         for at, description in described.items():
             link = Link(actors[at])
             stack.callback(link.end)
@@ -98,12 +119,14 @@ def seats(job: Job, directory: str, options: DeviceOptions) -> Iterator[list[Sea
                 nodes[n]["NodeID"] for n, d in described.items() if d.host == description.host
             }
             node = description.host + (f"/{nodes[at]['NodeID'][:6]}" if len(namesakes) > 1 else "")
-            device = f"GPU {description.gpus} of {node}"
+            device = f"the CPU of {node}" if on_cpus else f"GPU {description.gpus} of {node}"
             for _ in range(options.workers_per_gpu):
                 console.say(
                     f"Worker {len(found)}: {device}, with {VISIBLE}={description.gpus} (from Ray)."
                 )
-                found.append(Seat(len(found), description.host, device, link.launch))
+                found.append(
+                    Seat(len(found), description.host, device, link.launch, address=link.address)
+                )
         yield found
 
 
@@ -118,9 +141,7 @@ def _actor(node: Node, nodes: Sequence[Node], options: DeviceOptions) -> Any:
     ).remote(int(node["Resources"].get("CPU", 1)) // workers)
 
 
-def _describe(
-    actors: Sequence[Any], job: Job, directory: str, options: DeviceOptions
-) -> dict[int, NodeReport]:
+def _describe(actors: Sequence[Any], job: Job, directory: str) -> dict[int, NodeReport]:
     """Ask each actor about its node. One that is late, as other work holds its GPU, is left out."""
     probe = storage.temporary(job.root)  # a folder of the same name on a node's own disk lacks it
     probe.touch()
@@ -146,7 +167,4 @@ def _describe(
         raise Error(f"No GPU of the Ray cluster came free in {_START_SECONDS} s. See `ray status`.")
     for answer in late:
         ray.kill(actors[asked.index(answer)])
-    if late:
-        busy = console.count(len(late) * options.gpus_per_worker, "GPU")
-        console.warn(f"going on without {busy} that other work on the Ray cluster is holding.")
     return dict(sorted(described.items()))

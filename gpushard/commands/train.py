@@ -1,0 +1,117 @@
+"""`train` from end to end: check, find the devices, and run a script or the built-in trainer."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from gpushard.base import Error, UsageError, console, flags
+from gpushard.job import Job
+from gpushard.job.leases import taking_turns
+from gpushard.runner import devices, run as running
+from gpushard.runner.devices import DeviceOptions, Slot
+from gpushard.runner.scheduling.seats import Seat
+from gpushard.training import builtin, folder, scripts
+from gpushard.training.options import GangOptions, Recipe
+
+_OPEN_PORTS = (
+    "these processes listen on the network without authentication, and whoever can reach them can "
+    "run code as you. Use a network that you trust."
+)
+
+
+def train(command: Sequence[str], keywords: Mapping[str, Any]) -> None:
+    options, recipe = flags.build(GangOptions, keywords), Recipe.of(keywords)
+    on_ray_cpus = keywords.get("cpu") if keywords.get("ray") is not None else None
+    wanted = flags.build(DeviceOptions, {**keywords, "cpu": None} if on_ray_cpus else keywords)
+    job = Job.at(options.job)
+    home = folder.home_of(job)
+    if command:
+        if stray := next(flags.given(*recipe.groups), None):
+            raise UsageError(
+                f"{stray[0].spelled} is not for a script. Give its own flags after --."
+            )
+        scripts.check(command, elsewhere=wanted.ray is not None)
+        with _turn(job, home), _seats(home, wanted, on_ray_cpus) as seats:
+            if len(seats) + options.parameter_servers > 1:
+                console.warn(f"if they use TensorFlow's or PyTorch's means to talk, {_OPEN_PORTS}")
+            scripts.train(home, command, seats, options)
+        return
+    if options.parameter_servers or wanted.gpus_per_worker > 1:
+        raise UsageError("--parameter-servers and --gpus-per-worker are for a script.")
+    if wanted.workers_per_gpu > 1 and wanted.ray is None:
+        raise UsageError("On one host the trainer is one process, so leave out --workers-per-gpu.")
+    identity = builtin.check(home, recipe)
+    slots = devices.slots(wanted) if wanted.ray is None else None
+    with _turn(job, home):
+        course = builtin.prepare(home, recipe, identity)
+        if builtin.is_done(course, recipe):
+            console.say("Nothing to train: the job has done all of these steps.")
+        elif slots:
+            with _one_seat(*slots) as seats:
+                builtin.train(home, course, recipe, seats, len(slots[0]), options.retries)
+        else:
+            with _seats(home, wanted, on_ray_cpus) as seats:
+                if len(seats) > 1:
+                    console.warn(_OPEN_PORTS)
+                builtin.train(home, course, recipe, seats, 1, options.retries)
+        builtin.deliver(home, course, recipe)
+
+
+@contextmanager
+def _turn(job: Job, home: Job) -> Iterator[None]:
+    """One training at a time, whose end is noted for `status`."""
+    for one in (job, home):
+        one.create()
+    for path in (home.logs, home.runs):
+        path.mkdir(exist_ok=True)
+    with taking_turns(home.lock("train"), "training"):
+        before = folder.status(job)
+        folder.note_end(home, None)
+        try:
+            yield
+        except UsageError as error:  # a command that is refused leaves the job as it was
+            folder.note_end(
+                home, *(before["state"], before["cause"]) if before else ("failed", str(error))
+            )
+            raise
+        except Error as error:
+            folder.note_end(home, "failed", str(error))
+            raise
+        folder.note_end(home, "done")
+
+
+@contextmanager
+def _seats(home: Job, wanted: DeviceOptions, on_ray_cpus: int | None) -> Iterator[list[Seat]]:
+    """One for each process."""
+    if wanted.ray is None:
+        with running.local_seats(*devices.slots(wanted)) as seats:
+            yield seats
+        return
+    from gpushard.runner.clusters.ray import cluster
+
+    with (
+        cluster.connected(wanted.ray),
+        cluster.seats(home, os.getcwd(), wanted, on_cpus=on_ray_cpus, all_or_none=True) as seats,
+    ):
+        yield seats
+
+
+@contextmanager
+def _one_seat(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
+    """For one process that drives all of the devices."""
+    visible = ",".join(slot.visible for slot in slots if slot.visible)
+    if len(slots) > 1 and "MIG-" in visible:
+        raise UsageError("A process can use only one MIG instance. Choose one with --gpus.")
+    named = ", ".join(slot.device for slot in slots)
+    if visible:
+        console.say(f"Training on {named}, with CUDA_VISIBLE_DEVICES={visible} ({origin}).")
+    else:
+        console.say(
+            f"Training on {console.count(len(slots), 'logical device')} of the CPU ({origin})."
+        )
+    whole = Slot(named if visible else devices.CPU, visible)
+    with ExitStack() as stack:
+        with console.muted():
+            seats = stack.enter_context(running.local_seats([whole], origin))
+        yield seats

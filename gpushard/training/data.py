@@ -1,0 +1,76 @@
+"""Plan a training's data as a job's inputs are planned, so that a change in them is refused."""
+
+import os
+from collections.abc import Sequence
+
+from gpushard.base import ChangedError, InputError, UsageError, console, flags
+from gpushard.formats import kinds as formats
+from gpushard.job import Job, samples
+from gpushard.splitter import input_names, planning
+from gpushard.splitter.options import SplitOptions
+from gpushard.training.folder import Course
+from gpushard.training.options import Recipe
+
+_WHOLE = 999_999_999  # as a tile's side
+_SHARD_BYTES = 1 << 19
+_MOST_SHARDS = 100_000
+
+
+def plan(course: Course, recipe: Recipe) -> None:
+    training = recipe.training
+    if recipe.denoising.denoise:
+        _split(course.data, training.input, _for_volumes(recipe), training.accept_input)
+        return
+    _split(course.data, training.input, _for_rows(recipe, training.input), training.accept_input)
+    if isinstance(training.validation, str):
+        names = [training.validation]
+        _split(course.validation, names, _for_rows(recipe, names), training.accept_input)
+
+
+def _for_rows(recipe: Recipe, names: Sequence[str]) -> SplitOptions:
+    """Small shards, as they are what the shuffling mixes."""
+    found = input_names.locate(names)
+    if any(named.kind == "pipe" for named in found):
+        raise UsageError("Training reads its data again on resuming, so save them into a file.")
+    size = sum(os.path.getsize(named.path) for named in found)
+    table = "parquet" if any(named.kind == "folder" for named in found) else None
+    shards = min(_MOST_SHARDS, max(16, size // _SHARD_BYTES))
+    return SplitOptions(header=recipe.keras.header, format=table, usual_shards=shards)
+
+
+def _for_volumes(recipe: Recipe) -> SplitOptions:
+    found, options = input_names.locate(recipe.training.input), recipe.denoising
+    if len(found) > 2:
+        raise UsageError(
+            "--denoise takes one or two inputs. Put many volumes into one or two folders."
+        )
+    each = any(one.kind == "folder" and not formats.of_folder(one.path) for one in found)
+    is_paired = len(found) == 2 or (each and len(options.glob) == 2)
+    given = {"axes": options.axes, "glob": options.glob, "each": each, "paired": is_paired}
+    return flags.build(SplitOptions, given | {"tile": _WHOLE})
+
+
+def _split(job: Job, names: Sequence[str], options: SplitOptions, accept: bool) -> None:
+    is_new = not job.plan.exists()
+    try:
+        with console.muted() as messages:
+            found = planning.split(job, names, options, resuming=True, accept_input=accept)
+    except UsageError as error:
+        if is_new:
+            raise
+        cause = (
+            str(error).replace(f"{job.root} already holds a job", "They were").partition(". ")[0]
+        )
+        raise ChangedError(
+            f"The data are not those that the checkpoints were trained on. {cause}. Say "
+            "--restart to begin again, or --accept-input if they were only touched or moved."
+        ) from None
+    for name, cause in samples.refused(found).items():
+        raise InputError(f"The volume {name} cannot be used. {cause}")
+    for message in messages:
+        if message.startswith(("Pair ", "These lines")) or (
+            not found.is_tiled and "Read as" in message
+        ):
+            console.say(message)
+    if not is_new and (new := planning.arrived(job, found)):
+        console.warn(f"{new[0]} came after training began, and is left out until --restart.")

@@ -1,0 +1,145 @@
+"""The files of a training, which lie apart in the job folder. docs/training.md describes them."""
+
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gpushard.base import ChangedError, UsageError, console, storage
+from gpushard.job import Identity, Job, heartbeats
+
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)\.npz")
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    steps: int
+    epoch: int  # from 1
+    loss: float | None  # the mean of this epoch so far
+    best_step: int | None
+    best_validation_loss: float | None
+    records_per_second: float | None = None
+    seconds_left: float | None = None
+
+    def __str__(self) -> str:
+        text = f"step {self.step:,}/{self.steps:,}, epoch {self.epoch}, loss {self.loss:.4g}"
+        if self.records_per_second and self.seconds_left is not None:
+            text += f", {console.rate(self.records_per_second)} records/s"
+            text += f", {console.duration(self.seconds_left)} left"
+        return text
+
+
+@dataclass(frozen=True)
+class Course:
+    """One training from its first step. A restart begins the next."""
+
+    root: Path
+
+    @property
+    def identity(self) -> Path:
+        return self.root / "identity.json"
+
+    @property
+    def progress(self) -> Path:
+        return self.root / "progress.json"
+
+    @property
+    def history(self) -> Path:
+        return self.root.parent / "history.tsv"
+
+    @property
+    def patch(self) -> Path:
+        return self.root / "patch.npy"
+
+    @property
+    def data(self) -> Job:
+        return Job(self.root / "data")
+
+    @property
+    def validation(self) -> Job:
+        return Job(self.root / "validation")
+
+    def checkpoint(self, step: int) -> Path:
+        return self.root / f"checkpoint-{step}.npz"
+
+    def checkpoints(self) -> list[int]:
+        """Their steps, in order."""
+        names = map(_CHECKPOINT.fullmatch, storage.names(self.root))
+        return sorted(int(name[1]) for name in names if name)
+
+    def model(self, length: str) -> Path:
+        """What training for that length has made."""
+        return self.root / f"model-{length}"
+
+    def fault(self, start: str) -> Path:
+        return self.root / f"fault-{start}.json"
+
+    def read_progress(self) -> Progress | None:
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            return Progress(**storage.read_json(self.progress))
+        return None
+
+
+def home_of(job: Job) -> Job:
+    """It has the logs and the courses, so that `run` can use the same job folder."""
+    return Job(job.root / "training")
+
+
+def latest(home: Job) -> Course | None:
+    numbers = sorted(int(name) for name in storage.names(home.root) if name.isdecimal())
+    courses = (Course(home.root / str(number)) for number in reversed(numbers))
+    return next((course for course in courses if storage.exists(course.identity)), None)
+
+
+def enter(home: Job, identity: Identity, *, restart: bool) -> Course:
+    """The present course if it has these settings and a checkpoint, or else a new one."""
+    old = latest(home)
+    if old and old.checkpoints() and not restart:
+        saved = storage.read_json(old.identity)
+        if saved.pop("format") > _FORMAT:
+            raise UsageError(f"{old.root} was written by a newer gpushard. Upgrade to use it.")
+        if changes := identity.differences(Identity(**saved)):
+            raise ChangedError(
+                f"This is not the training that made the job's checkpoints: {'; '.join(changes)}. "
+                "Use --restart to discard them, or another --job."
+            )
+        return old
+    numbers = [int(name) for name in storage.names(home.root) if name.isdecimal()]
+    course = Course(home.root / str(max(numbers, default=0) + 1))
+    course.root.mkdir()
+    return course
+
+
+def settle(home: Job, course: Course, identity: Identity) -> None:
+    """Make a new course the present one, once its data have proved sound."""
+    storage.create_json(course.identity, {"format": _FORMAT, **asdict(identity)})
+    for name in storage.names(home.root):
+        if name.isdecimal() and int(name) < int(course.root.name):
+            storage.remove(home.root / name)
+    storage.sweep(course.root)
+
+
+def note_end(home: Job, state: str | None, cause: str | None = None) -> None:
+    storage.replace_json(home.root / "end.json", {"state": state, "cause": cause}, durable=False)
+
+
+def status(job: Job) -> dict[str, Any] | None:
+    """None if the job has no training. docs/training.md describes the keys."""
+    home = home_of(job)
+    try:
+        end = storage.read_json(home.root / "end.json")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValueError:
+        end = {"state": None, "cause": None}
+    state = "running" if heartbeats.live(home, 0) else end["state"] or "stopped"
+    course = latest(home)
+    progress = course.read_progress() if course else None
+    found = asdict(progress) if progress else dict.fromkeys(Progress.__annotations__)
+    if state != "running":
+        found |= {"records_per_second": None, "seconds_left": None}
+    checkpoint = max(course.checkpoints(), default=None) if course else None
+    return {"state": state, "cause": end["cause"], **found, "checkpoint_step": checkpoint}

@@ -1,0 +1,143 @@
+"""A synchronous step over all devices, whose result does not depend on their number."""
+
+import copy
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpushard.base import UsageError
+from gpushard.models.runtimes import NoGpuError, has_gpu, kinds as runtimes
+from gpushard.models.runtimes.tensorflow import tf
+from gpushard.training.task import Arrays, Task
+
+
+def strategy_for(devices: int, *, shared: bool) -> Any:
+    """`devices` is the number in this process. `shared` says that processes share GPUs."""
+    if devices > 1 and not has_gpu():
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * devices
+        )
+    try:
+        runtimes.start(runtimes.TENSORFLOW, None)
+        if has_gpu() and (found := len(tf.config.list_physical_devices("GPU"))) != devices:
+            raise NoGpuError(f"TensorFlow sees {found} of the {devices} GPUs")
+    except NoGpuError as error:
+        raise runtimes.no_gpu([str(error)]) from None
+    if json.loads(os.environ.get("TF_CONFIG", "{}")):
+        means = tf.distribute.experimental.CommunicationImplementation  # NCCL needs a GPU for each
+        chosen = tf.distribute.experimental.CommunicationOptions(
+            implementation=means.RING if shared else means.AUTO
+        )
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=chosen)
+    if devices == 1:
+        return tf.distribute.get_strategy()
+    kind = "GPU" if has_gpu() else "CPU"
+    return tf.distribute.MirroredStrategy([f"{kind}:{number}" for number in range(devices)])
+
+
+class Steps:
+    """Make it within the strategy's scope."""
+
+    def __init__(self, strategy: Any, task: Task, learning_rate: float | None) -> None:
+        import keras
+
+        self._strategy = strategy
+        self._task = task
+        if learning_rate:
+            task.optimizer["config"]["learning_rate"] = learning_rate
+        # Keras would clip each device's part of a gradient, and not their sum.
+        unclipped = copy.deepcopy(task.optimizer)
+        names = "clipnorm", "global_clipnorm", "clipvalue"
+        self._clips = [unclipped["config"].pop(name, None) for name in names]
+        try:
+            self._optimizer = keras.optimizers.get(unclipped)
+        except (ValueError, TypeError) as error:
+            cause = str(error).rpartition("Exception encountered: ")[2][:300]
+            raise UsageError(
+                f"The model's optimiser cannot be used ({cause}). Compile it anew."
+            ) from error
+        if not task.model.trainable_variables:
+            raise UsageError("The model has no weights that can be trained.")
+        self._optimizer.build(task.model.trainable_variables)
+        self.variables = [*task.model.variables, *self._optimizer.variables]
+        self._functions: dict[bool, Any] = {}
+
+    def loss(self, arrays: Arrays, *, training: bool) -> float:
+        """The mean over a global batch. In training, the weights take a step too."""
+        if training not in self._functions:
+            # It is traced just once, as processes that traced at different steps would hang.
+            specs = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in arrays]
+            with self._synchronised():
+                function = tf.function(self._over_devices(training), autograph=False)
+                self._functions[training] = function.get_concrete_function(*specs)
+        return float(self._functions[training](*map(tf.constant, arrays)))
+
+    def wait_for_all(self) -> None:
+        self._strategy.reduce("SUM", self._strategy.run(lambda: tf.constant(0.0)), None)
+
+    def _over_devices(self, training: bool) -> Callable[..., Any]:
+        def step(*arrays: Any) -> Any:
+            count = tf.shape(arrays[0])[0]
+
+            def part(place: Any) -> tuple[Any, ...]:
+                own, devices = place.replica_id_in_sync_group, place.num_replicas_in_sync
+                start, stop = count * own // devices, count * (own + 1) // devices
+                return tuple(array[start:stop] for array in arrays)
+
+            parts = self._strategy.experimental_distribute_values_from_function(part)
+            losses = self._strategy.run(
+                self._on_device, (parts, tf.cast(count, tf.float32), training)
+            )
+            return self._strategy.reduce("SUM", losses, None)
+
+        return step
+
+    def _on_device(self, arrays: tuple[Any, ...], count: Any, training: bool) -> Any:
+        """This device's share of the batch's loss. It may have no record at all."""
+        model = self._task.model
+        with tf.GradientTape() as tape:
+            losses = self._task.losses(list(arrays), training=training)
+            loss, share = (
+                tf.reduce_sum(losses) / count,
+                tf.cast(tf.size(losses), tf.float32) / count,
+            )
+            for penalty in model.losses:
+                loss += tf.math.multiply_no_nan(tf.reduce_sum(tf.cast(penalty, tf.float32)), share)
+        if training:
+            found = zip(
+                tape.gradient(loss, model.trainable_variables),
+                model.trainable_variables,
+                strict=True,
+            )
+            gradients, variables = zip(
+                *(pair for pair in found if pair[0] is not None), strict=True
+            )
+            self._optimizer.apply_gradients(zip(self._clipped(gradients), variables, strict=True))
+        return loss
+
+    def _clipped(self, gradients: Any) -> Any:
+        """The optimiser sums what the devices give it."""
+        if not any(self._clips):
+            return gradients
+        (norm, global_norm, value), place = self._clips, tf.distribute.get_replica_context()
+        whole = place.all_reduce("SUM", [tf.convert_to_tensor(one) for one in gradients])
+        whole = tf.clip_by_global_norm(whole, global_norm)[0] if global_norm else whole
+        whole = [tf.clip_by_norm(one, norm) if norm else one for one in whole]
+        whole = [tf.clip_by_value(one, -value, value) if value else one for one in whole]
+        return [one / place.num_replicas_in_sync for one in whole]
+
+    @contextmanager
+    def _synchronised(self) -> Iterator[None]:
+        """Batch norms use the whole batch. The saved model keeps its own settings."""
+        layers = self._task.model._flatten_layers()
+        norms = [layer for layer in layers if getattr(layer, "synchronized", True) is False]
+        for layer in norms:
+            layer.synchronized = True
+        try:
+            yield
+        finally:
+            for layer in norms:
+                layer.synchronized = False

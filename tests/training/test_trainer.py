@@ -1,0 +1,160 @@
+"""The built-in trainer on one device, in the test's own process."""
+
+import inspect
+import json
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from scipy import ndimage
+from support.helpers import JOB, call, cli, job_status, write
+from support.training import make_data, make_model, weights
+from support.volumes import load, save
+
+import gpushard
+from gpushard import cli as command_line
+from gpushard.base import flags
+
+pytestmark = [pytest.mark.tensorflow, pytest.mark.usefixtures("inline_trainer")]
+TRAIN = "train -i data.h5:/ --model model.keras --targets label --batch-size 50 -o out.keras"
+
+
+def history():
+    return pd.read_csv(JOB / "training/history.tsv", sep="\t")
+
+
+def test_the_apis_keywords_are_the_flags():
+    declared = {
+        one.name: one.default or None
+        for group in command_line._TRAINING
+        for one in flags.declared(group)
+    }
+    keywords = inspect.signature(gpushard.train).parameters
+    assert {name: one.default or None for name, one in keywords.items()} == declared | {
+        "command": None
+    }
+
+
+def test_a_step_is_the_one_that_keras_takes():
+    import keras
+
+    make_data(rows=50), make_model()
+    cli(f"{TRAIN} --validation 0 --steps 3")
+    model = keras.models.load_model("model.keras")
+    with h5py.File("data.h5") as file:
+        fitted = model.fit(file["x"][:], file["label"][:], 50, 3, verbose=0)
+    model.save("fitted.keras")
+    assert_allclose(weights("out.keras"), weights("fitted.keras"), atol=1e-5)
+    assert_allclose(history().loss, fitted.history["loss"], rtol=1e-5)
+    assert keras.models.load_model("out.keras").loss
+
+
+def test_training_longer_resumes_and_changes_are_refused():
+    make_data(), make_model()
+    cli(f"{TRAIN} --epochs 3 --job once -o once.keras")
+    cli(f"{TRAIN} --steps 15 --checkpoint-seconds 0")
+    write(JOB / "training/1/checkpoint-15.npz", "torn")
+    said = cli(f"{TRAIN} --epochs 3 --preview curves.png")
+    assert "Resuming from step 14" in said and "501 records" in said
+    assert_array_equal(weights("out.keras"), weights("once.keras"))
+    assert history().step.tolist() == [11, 22, 33] and Image.open("curves.png").width == 640
+    assert "Nothing to train" in cli(f"{TRAIN} --epochs 3")
+    assert "--seed was None" in cli(f"{TRAIN} --seed 1", status=2)
+    os.utime("data.h5")
+    assert "--accept-input" in cli(TRAIN, status=2)
+    cli(f"{TRAIN} --epochs 3 --accept-input")
+    make_model(width=3)
+    assert "the model differs" in cli(TRAIN, status=2)
+    assert job_status()["state"] == "done" and "step 33/33" in call("status").stdout
+    assert "Resuming" not in cli(f"{TRAIN} --steps 1 --restart")
+
+
+def linear(outputs=1):
+    import keras
+
+    given = keras.Input((2,))
+    heads = [keras.layers.Dense(1, name=name)(given) for name in "yz"[:outputs]]
+    keras.Model(given, heads).save("model.keras")
+
+
+def test_a_table_and_the_model_with_the_best_validation_loss():
+    """The two inputs disagree, so the loss on one rises as the other is learned."""
+    linear(2)
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    for name, factor in (("in", 8), ("other", 2)):
+        pd.DataFrame({"z": x[:, 1], "a": x[:, 0], "b": x[:, 1], "y": factor * x[:, 0]}).to_csv(
+            f"{name}.csv", index=False
+        )
+    settings = {"targets": "z,y", "loss": "mse", "learning_rate": 0.1, "validation": "other.csv"}
+    found = gpushard.train(input="in.csv", model="model.keras", output="out.keras", **settings)
+    assert found["best_step"] < found["steps"] == 70
+    cli("run -i other.csv --model out.keras --columns a,b -o out.csv")
+    errors = (pd.read_csv("out.csv") - pd.read_csv("other.csv")[["y", "z"]]) ** 2
+    assert errors.mean().sum() == pytest.approx(history().validation_loss.min(), rel=1e-4)
+    assert {"shards", "training"} <= job_status().keys()
+
+
+def test_a_loss_that_is_not_finite_stops_and_keeps_the_checkpoint():
+    linear()
+    rows = [f"{n},1,{1e30 if n == 1 else 1}" for n in range(40)]
+    write("in.csv", "\n".join(["a,b,y", *rows]))
+    train = "train -i in.csv --model model.keras --targets y --loss mse -o out.keras --validation 0"
+    said = cli(f"{train} --batch-size 1 --checkpoint-seconds 0", status=1)
+    found = job_status()["training"]
+    assert f"The checkpoint of step {found['checkpoint_step']} is kept" in said
+    assert found["state"] == "failed" and not Path("out.keras").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--targets y", "--loss"),
+        ("--targets y --loss mine", "not one of Keras's"),
+        ("--targets y,b --columns a,c --loss mse", "needs numbers for"),
+        ("--targets y --columns y,a --loss mse", "among both"),
+        ("--targets y --columns a,b --loss mse --validation 0.01", "too few"),
+        ("--targets c --columns a,b --loss mse --validation 0", "line 3"),
+        ("--targets y --denoise", "one thing"),
+        ("--targets y --depth 2", "only to --denoise"),
+        ("--targets y -o model.keras", "is an input"),
+        ("--targets y -o out.h5", ".keras"),
+        ("-- true", "not for a script"),
+    ],
+)
+def test_what_is_refused(words, message):
+    linear(), write("in.csv", "a,b,c,y\n1,2,3,4\n1,2,inf,4\n")
+    assert message in cli(f"train -i in.csv --model model.keras -o out.keras {words}", status=2)
+
+
+@pytest.mark.parametrize("halves", [2, 1])
+def test_a_denoiser_denoises(halves):
+    rng = np.random.default_rng(0)
+    clean = ndimage.gaussian_filter(rng.normal(size=(2, 96, 120)), (0, 3, 3))
+    clean = (100 + 10 * clean / clean.std()).astype("f4")
+    for half in ("even", "odd"):
+        os.mkdir(half)
+        for name, image in zip("ab", clean, strict=True):
+            tifffile.imwrite(
+                f"{half}/{name}.tif", image + rng.normal(0, 10, image.shape).astype("f4")
+            )
+    inputs = " ".join(["-i even", "-i odd"][:halves])
+    small = "--depth 1 --filters 6 --patch 24 --batch-size 8 --learning-rate 0.005 --steps 150"
+    assert ("Noise2Void" in cli(f"train {inputs} --denoise -o net {small} --preview p.png")) == (
+        halves == 1
+    )
+    cli("run -i even/a.tif --model net -o out.tif")
+    assert ((load("out.tif") - clean[0]) ** 2).mean() < 100 / 4
+    assert json.loads(Path("net/norm.json").read_text())["mean"] == pytest.approx(100, abs=2)
+
+
+def test_volumes_that_cannot_be_trained_on():
+    save("flat.npy", np.zeros((2, 40, 40))), save("same.npy", np.zeros((140, 40)))
+    assert "--axes TYX" in cli("train -i flat.npy --denoise -o net", status=2)
+    assert "same value" in cli("train -i same.npy --denoise -o net", status=2)
+    assert "one shape" in cli("train -i same.npy -i flat.npy --denoise -o net", status=2)
