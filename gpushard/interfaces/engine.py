@@ -43,6 +43,7 @@ class TileResult:
     array: Any
     count: int = 1
     scale: Sequence[Sequence[int]] = ()  # if it differs in size: a fraction for each axis
+    has_exact_core: bool = False  # whether blending could only spoil it
 
 
 BatchResults = TextResults | NoResults | ArrayResults | TileResult

@@ -45,8 +45,11 @@ def prepare(merge: Merge) -> Callable[[], None]:
             console.say(
                 "The tiles hold integers. If those are labels, merge with --labels to join them."
             )
+        blends = options.blend and not all(one.receipt.details.get("exact") for one in results)
+        if options.blend and not blends:
+            console.say("This model's tiles have no seams, so they are not blended.")
         with volume_files.created(merge.draft, format, target, wanted) as put:
-            for box, array in (images.blended if options.blend else images.cores)(mosaic):
+            for box, array in (images.blended if blends else images.cores)(mosaic):
                 put(box, array)
 
     return write
@@ -132,6 +135,9 @@ def _metadata(plan: Plan, scale: list[list[int]] | None, *, quietly: bool) -> Me
     if not scale:
         return replace(metadata, voxel_size=sizes)
     # What else the input says of its geometry no longer holds.
-    sizes = sizes and tuple(n * down / up for n, (up, down) in zip(sizes, scale, strict=False))
+    old, origin = sizes or (), metadata.origin
+    if sizes := tuple(size * down / up for size, (up, down) in zip(old, scale, strict=False)):
+        centres = zip(origin or [0] * len(sizes), sizes, old, strict=False)
+        origin = tuple(at + (new - size) / 2 for at, new, size in centres)
     native = {key: value for key, value in metadata.native.items() if key != "mrc"}
-    return replace(metadata, voxel_size=sizes, attributes={}, native=native)
+    return replace(metadata, voxel_size=sizes or None, origin=origin, attributes={}, native=native)

@@ -112,9 +112,9 @@ def _take_tile(output: Path, context: Context, tiles: Tiles, index: int) -> None
     try:
         with files.opened(output) as found:
             axes = found.axes if "C" in found.axes[:-1] else ""
-        # Its channels may be anywhere, unless they are only how a short stack was saved.
-        is_stack = found.shape == tiles.grid.padded(index % len(tiles.grid))
-        with files.opened(output, None, "" if is_stack else axes) as found:
+        # A library that is not told the axes guesses them, so the tile's own shape outranks them.
+        fits = found.shape[: len(tiles.grid.shape)] == tiles.grid.padded(index % len(tiles.grid))
+        with files.opened(output, None, "" if fits else axes) as found:
             array = found.get(tuple(slice(0, length) for length in found.shape))
     except InputError as error:
         raise AttemptError(f"the command's output is not one whole tile: {error}") from None

@@ -24,14 +24,14 @@ class ResultWriter:
         self._columns: ArrayWriter | None = None
         self._types = Types()
         self._has_lines = False
-        self._scale: list[list[int]] = []
+        self._of_tile: dict[str, Any] = {}
         self._nones = 0  # that wait to be written in the form of the results that follow them
 
     @property
     def details(self) -> dict[str, Any]:
         """What the receipt must say of the result."""
         if self.kind != ResultKind.CELLS:
-            return {"scale": self._scale} if self._scale else {}
+            return {key: value for key, value in self._of_tile.items() if value}
         return vars(self._types.joined(cells.LINES) if self._has_lines else self._types)
 
     def write(self, results: BatchResults) -> None:
@@ -50,7 +50,11 @@ class ResultWriter:
                 from gpushard.formats import npy
 
                 npy.save(self._path, results.array)
-                self.kind, self._scale = ResultKind.TILE, list(map(list, results.scale))
+                self.kind = ResultKind.TILE
+                self._of_tile = {
+                    "scale": [*map(list, results.scale)],
+                    "exact": results.has_exact_core,
+                }
         self.count += results.count
 
     def close(self) -> None:

@@ -94,7 +94,10 @@ class TileSource(Source):
 
     def name(self, index: int) -> str:
         path = self._places[0][0]
-        return path.stem + volume_files.suffix_for(self._format(0), path.name)
+        stem = path.stem[
+            : -len(".ome") if volume_files.is_ome(path.name) else None
+        ]  # tiles are plain
+        return stem + volume_files.suffix_for(self._format(0), path.name)
 
     def fit(self, index: int, result: Any, scale: Sequence[Sequence[int]] = ()) -> Any:
         scale = scale or [(1, 1)] * len(self.grid.shape)
@@ -113,8 +116,8 @@ class TileSource(Source):
                 return result.reshape(spatial)[kept]
         raise AttemptError(
             f"the result is {by(result.shape)} for a tile of {by(padded)}. It must keep the tile's "
-            "shape, halo included, and may add channels after it. For a network that pools, split "
-            "with --align"
+            "shape, halo included, and may add channels after it. A network that pools needs "
+            "--align, and one that crops must be padded back"
         )
 
     def check_untouched(self, index: int) -> None:

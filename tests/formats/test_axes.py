@@ -2,7 +2,8 @@
 
 import json
 import struct
-from itertools import permutations
+import sys
+from itertools import pairwise, permutations
 from pathlib import Path
 
 import h5py
@@ -247,3 +248,28 @@ def test_the_filling(pad, last):
 def test_flags_that_do_not_suit(flags, message):
     save("in.npy", noise(4, 4, 4))
     assert message in cli(f"split in.npy {flags}", status=2)
+
+
+def test_the_origin_passes_through_every_format():
+    with mrcfile.new("0.mrc", noise(4, 6, 8)) as file:
+        file.voxel_size, file.header.nxstart, file.header.nzstart = (2, 3, 4), -2, 5
+    names = ["0.mrc", "1.tif", "2.ome.tif", "3.ome.zarr", "4.h5", "5.mrc"]
+    for source, output in pairwise(names):
+        cli(f"run -i {source} --job {source}.job --tile 9 -o {output}", *python("b"))
+    with mrcfile.open("5.mrc") as file:
+        assert (file.header.origin.item(), file.voxel_size.item()) == ((-4, 0, 20), (2, 3, 4))
+
+
+@pytest.mark.parametrize("channels", [2, 3])
+def test_a_command_whose_library_guesses_the_axes(channels):
+    tifffile.imwrite("in.ome.tif", image := noise(channels, 9, 11), metadata={"axes": "CYX"})
+    code = "import sys, tifffile as t; t.imwrite(sys.argv[2], t.imread(sys.argv[1]))"
+    cli(
+        "run -i in.ome.tif --tile 11 -o out.npy --",
+        sys.executable,
+        "-c",
+        code,
+        "{input}",
+        "{output}",
+    )
+    assert_array_equal(load("out.npy"), image)

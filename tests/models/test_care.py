@@ -35,7 +35,7 @@ def assert_predicted(found, expected=None):
 @pytest.mark.parametrize("name", ["care-2d", "care-3d", "n2v-2d", "n2v-3d"])
 def test_tiles_give_the_tools_own_prediction(name):
     copy(name)
-    said = cli(f"{RUN} --tile 21 --axes {json.loads(read('model/axes.json'))}")
+    said = cli(f"{RUN} --tile 21 --blend --axes {json.loads(read('model/axes.json'))}")
     assert_predicted(load("out.npy"))
     assert job_status()["shards"]["total"] > 2
     assert ("only the last channel" in said) == (name == "n2v-3d")

@@ -44,10 +44,14 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
     order = [int(header[name]) - 1 for name in ("maps", "mapr", "mapc")]
     order = (order if sorted(order) == [0, 1, 2] else [2, 1, 0])[-len(shape) :]
     known = all(sizes[axis] > 0 for axis in order)
+    corner = [origin[axis] for axis in order]
+    if known and not any(corner):  # a crystallographic map says where it starts instead
+        starts = [int(header[name]) for name in ("nzstart", "nystart", "nxstart")][-len(order) :]
+        corner = [start * sizes[axis] for start, axis in zip(starts, order, strict=True)]
     metadata = Metadata(
         tuple(sizes[axis] for axis in order) if known else None,
         "angstrom" if known else None,
-        tuple(origin[axis] for axis in order),
+        tuple(corner),
         native={"mrc": (header, sizes)},
     )
     yield Volume(shape, dtype, raw.reader(path, offset, shape, dtype), metadata)

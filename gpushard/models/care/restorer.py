@@ -1,6 +1,7 @@
 """Restore a tile as the model's own tool would restore the whole volume."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -109,9 +110,8 @@ class Restorer(Engine):
         return total / len(images)
 
     def finish(self, batch: Batch, computed: Any) -> TileResult:
-        return take_tile(
-            computed[..., 0] if computed.shape[-1] == 1 else computed, batch, self._allow_nan
-        )
+        image = computed[..., 0] if computed.shape[-1] == 1 else computed
+        return replace(take_tile(image, batch, self._allow_nan), has_exact_core=True)
 
     def _around(self, index: int) -> Box:
         """It holds the tile, and all that the tile's core depends on. It may pass the borders."""
