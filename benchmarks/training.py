@@ -7,6 +7,7 @@ needs root, and runs in private namespaces, as its processes listen on all inter
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 from care import peer
+from chaos import descendants, kill
 from common import GPUSHARD, HERE, PUBLIC, confirm, gpushard, measure, report, workspace
 
 sys.path.append(str(HERE.parent / "tests"))
@@ -74,7 +76,8 @@ def killed(words, job, choices, kills):
         )
         while progress(Path(job)) < until and run.poll() is None:
             time.sleep(0.002)
-        run.kill()
+        for pid in [run.pid, *descendants(run.pid)]:
+            kill(pid, signal.SIGKILL)
         confirm("it was still training when it was killed", run.wait() == -9, quietly=True)
         time.sleep(1.5)  # for its processes to end
     measure(*words, "--cpu", choices[kills % len(choices)])

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -64,6 +65,7 @@ class Steps:
         self._optimizer.build(task.model.trainable_variables)
         self.variables = [*task.model.variables, *self._optimizer.variables]
         self._functions: dict[bool, Any] = {}
+        self._own = threading.local()  # each device's part is traced on a thread of its own
 
     def loss(self, arrays: Arrays, *, training: bool) -> float:
         """The mean over a global batch. In training, the weights take a step too."""
@@ -98,13 +100,14 @@ class Steps:
     def _on_device(self, arrays: tuple[Any, ...], count: Any, training: bool) -> Any:
         """This device's share of the batch's loss. It may have no record at all."""
         model = self._task.model
+        self._own.penalties = []
         with tf.GradientTape() as tape:
             losses = self._task.losses(list(arrays), training=training)
             loss, share = (
                 tf.reduce_sum(losses) / count,
                 tf.cast(tf.size(losses), tf.float32) / count,
             )
-            for penalty in model.losses:
+            for penalty in [*model.losses, *self._own.penalties]:
                 loss += tf.math.multiply_no_nan(tf.reduce_sum(tf.cast(penalty, tf.float32)), share)
         if training:
             found = zip(
@@ -131,13 +134,21 @@ class Steps:
 
     @contextmanager
     def _synchronised(self) -> Iterator[None]:
-        """Batch norms use the whole batch. The saved model keeps its own settings."""
-        layers = self._task.model._flatten_layers()
+        """Change the layers while a step is traced. The saved model keeps its own settings.
+
+        Batch norms use the whole batch. Penalties on activity are kept apart for each device, where
+        Keras would have one list for all.
+        """
+        layers = list(self._task.model._flatten_layers())
         norms = [layer for layer in layers if getattr(layer, "synchronized", True) is False]
         for layer in norms:
             layer.synchronized = True
+        for layer in layers:
+            vars(layer)["add_loss"] = lambda loss: self._own.penalties.extend(tf.nest.flatten(loss))
         try:
             yield
         finally:
             for layer in norms:
                 layer.synchronized = False
+            for layer in layers:
+                del vars(layer)["add_loss"]
