@@ -1,7 +1,7 @@
 """The losses and the optimiser that a Keras file was compiled with."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ def for_each(given: Any, names: Sequence[str], missing: Any) -> list[Any]:
     return [missing if given is None else given] * len(names)
 
 
-def loss_of(given: Any) -> Callable[[Any, Any], Any]:
+def loss_of(given: Any) -> Any:
     """It gives the losses of the single records, or of their parts."""
     try:
         loss = keras.losses.get(given)
@@ -64,7 +64,8 @@ def loss_of(given: Any) -> Callable[[Any, Any], Any]:
             f"The loss {name} is not one of Keras's own. Name one with --loss, such as mse or "
             "sparse_categorical_crossentropy, or train with a script."
         ) from error
-    if isinstance(loss, keras.losses.Loss):
-        loss.reduction = "none"
-    function: Callable[[Any, Any], Any] = loss
-    return function
+    if not isinstance(loss, keras.losses.Loss):  # only such an object leaves masked steps out
+        function, loss = loss, keras.losses.Loss(name=loss.__name__)
+        loss.call = function
+    loss.reduction = "none"
+    return loss

@@ -61,9 +61,10 @@ def _split(job: Job, names: Sequence[str], options: SplitOptions, accept: bool) 
         cause = (
             str(error).replace(f"{job.root} already holds a job", "They were").partition(". ")[0]
         )
+        accepting = ", or --accept-input if they were only touched or moved"
         raise ChangedError(
-            f"The data are not those that the checkpoints were trained on. {cause}. Say "
-            "--restart to begin again, or --accept-input if they were only touched or moved."
+            f"The data are not those that the checkpoints were trained on. {cause}. Say --restart "
+            f"to begin again{accepting * ('--accept-input' in str(error))}."
         ) from None
     for name, cause in samples.refused(found).items():
         raise InputError(f"The volume {name} cannot be used. {cause}")

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from gpushard.base import UsageError
@@ -60,6 +61,8 @@ class Steps:
             raise UsageError(
                 f"The model's optimiser cannot be used ({cause}). Compile it anew."
             ) from error
+        if self._optimizer.use_ema:
+            raise UsageError("The optimiser's use_ema would have no effect. Compile without it.")
         if not task.model.trainable_variables:
             raise UsageError("The model has no weights that can be trained.")
         self._optimizer.build(task.model.trainable_variables)
@@ -85,30 +88,27 @@ class Steps:
             count = tf.shape(arrays[0])[0]
 
             def part(place: Any) -> tuple[Any, ...]:
+                """A device that has no record gets one that counts for nothing."""
                 own, devices = place.replica_id_in_sync_group, place.num_replicas_in_sync
                 start, stop = count * own // devices, count * (own + 1) // devices
-                return tuple(array[start:stop] for array in arrays)
+                counts = tf.cast(stop > start, tf.float32)
+                return counts, *(array[start : tf.maximum(stop, start + 1)] for array in arrays)
 
             parts = self._strategy.experimental_distribute_values_from_function(part)
-            losses = self._strategy.run(
-                self._on_device, (parts, tf.cast(count, tf.float32), training)
-            )
+            losses = self._strategy.run(self._on_device, (parts, count, training))
             return self._strategy.reduce("SUM", losses, None)
 
         return step
 
-    def _on_device(self, arrays: tuple[Any, ...], count: Any, training: bool) -> Any:
-        """This device's share of the batch's loss. It may have no record at all."""
-        model = self._task.model
+    def _on_device(self, part: tuple[Any, ...], count: Any, training: bool) -> Any:
+        """This device's share of the batch's loss."""
+        model, (self._own.counts, *arrays) = self._task.model, part
         self._own.penalties = []
         with tf.GradientTape() as tape:
-            losses = self._task.losses(list(arrays), training=training)
-            loss, share = (
-                tf.reduce_sum(losses) / count,
-                tf.cast(tf.size(losses), tf.float32) / count,
-            )
+            losses = self._task.losses(arrays, training=training)
             for penalty in [*model.losses, *self._own.penalties]:
-                loss += tf.math.multiply_no_nan(tf.reduce_sum(tf.cast(penalty, tf.float32)), share)
+                losses += tf.reduce_sum(tf.cast(penalty, tf.float32))
+            loss = self._own.counts * tf.reduce_sum(losses) / tf.cast(count, tf.float32)
         if training:
             found = zip(
                 tape.gradient(loss, model.trainable_variables),
@@ -132,23 +132,40 @@ class Steps:
         whole = [tf.clip_by_value(one, -value, value) if value else one for one in whole]
         return [one / place.num_replicas_in_sync for one in whole]
 
+    def _moments(self, norm: Any, inputs: Any, mask: Any) -> tuple[Any, Any]:
+        """A batch norm's mean and variance over all devices. Keras's own are not, with a mask."""
+        inputs = tf.convert_to_tensor(inputs)
+        weights = tf.ones_like(inputs) * tf.cast(self._own.counts, inputs.dtype)
+        weights = weights if mask is None else weights * tf.cast(mask, inputs.dtype)[..., None]
+
+        def total(values: Any) -> Any:
+            own = tf.reduce_sum(values, norm._reduction_axes, keepdims=True)
+            return tf.distribute.get_replica_context().all_reduce("SUM", own)
+
+        count = tf.maximum(total(weights), 1)
+        mean = total(weights * inputs) / count
+        variance = total(weights * tf.square(inputs - mean)) / count
+        return tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
+
     @contextmanager
     def _synchronised(self) -> Iterator[None]:
-        """Change the layers while a step is traced. The saved model keeps its own settings.
+        """Change the layers while a step is traced.
 
         Batch norms use the whole batch. Penalties on activity are kept apart for each device, where
         Keras would have one list for all.
         """
+        import keras
+
         layers = list(self._task.model._flatten_layers())
-        norms = [layer for layer in layers if getattr(layer, "synchronized", True) is False]
-        for layer in norms:
-            layer.synchronized = True
         for layer in layers:
             vars(layer)["add_loss"] = lambda loss: self._own.penalties.extend(tf.nest.flatten(loss))
+            is_shared = self._strategy.num_replicas_in_sync > 1
+            if is_shared and isinstance(layer, keras.layers.BatchNormalization):
+                assert hasattr(layer, "_moments"), "this Keras computes a batch norm in another way"
+                vars(layer)["_moments"] = partial(self._moments, layer)
         try:
             yield
         finally:
-            for layer in norms:
-                layer.synchronized = False
             for layer in layers:
                 del vars(layer)["add_loss"]
+                vars(layer).pop("_moments", None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -52,22 +53,15 @@ class Supervised:
         ports = [
             Port(name, tuple(one.shape), np.dtype(one.dtype)) for name, one in self._inputs.items()
         ]
-        targets = [
-            Port(
-                name,
-                tuple(one.shape[: -1 if "sparse" in str(loss).lower() else None]),
-                np.dtype("f4"),
-            )
-            for (name, one), loss in zip(outputs.items(), self._given, strict=True)
-            if loss
-        ]
+        named = zip(outputs.items(), self._given, strict=True)
+        targets = [_target(name, tuple(one.shape), loss) for (name, one), loss in named if loss]
         size, share = training.batch_size or _USUAL_BATCH, training.validation
         self._tables = [_Table(course.data, options, ports, targets)]
         self._records = self._held_out = self._tables[0].records(
             0 if isinstance(share, str) else share, size, training.seed
         )
         if isinstance(share, str):
-            self._tables.append(_Table(course.validation, options, ports, targets))
+            self._tables.append(_Table(course.validation, options, ports, targets, self._tables[0]))
             self._held_out = self._tables[1].records(1, size, training.seed)
         if not self._records.trained or (share and not self._held_out.held_out):
             raise UsageError(
@@ -92,7 +86,8 @@ class Supervised:
             values = tf.cast(loss(target, tf.cast(outputs[name], tf.float32)), tf.float32)
             if not values.shape.rank:
                 raise UsageError(
-                    "This loss is of a whole batch, so it cannot be shared among devices."
+                    f"The loss {loss.name} is of a whole batch, so it cannot be shared among "
+                    "devices. Give it an axis, so that it has a value for each record."
                 )
             total += weight * tf.reduce_mean(values, list(range(1, values.shape.rank)))
         return total
@@ -121,16 +116,47 @@ class Supervised:
         return keras_models.called(self.model, list(self._inputs), arrays, training=training)
 
 
+@dataclass(frozen=True)
+class _Target(Port):
+    classes: range | None = None  # if its values are the numbers of classes
+
+
+def _target(name: str, shape: tuple[int | None, ...], loss: Any) -> _Target:
+    kind = str(loss).lower().replace("_", "")
+    if "categorical" in kind and shape[-1] == 1:
+        raise UsageError(
+            f"The output {name} has one unit, from which a categorical loss learns nothing. Say "
+            "--loss binary_crossentropy."
+        )
+    if "sparse" not in kind:
+        return _Target(name, shape, np.dtype("f4"))
+    ignores = isinstance(loss, dict) and "'ignoreclass': none" not in kind and "ignoreclass" in kind
+    classes = range(shape[-1]) if shape[-1] and not ignores else None
+    return _Target(name, shape[:-1], np.dtype("i4"), classes)
+
+
 class _Table:
     """One input's columns, as the model's inputs and targets."""
 
     def __init__(
-        self, job: Job, options: KerasOptions, ports: list[Port], targets: list[Port]
+        self,
+        job: Job,
+        options: KerasOptions,
+        ports: Sequence[Port],
+        targets: Sequence[_Target],
+        like: "_Table | None" = None,
     ) -> None:
+        """With `like`, it has the columns of those names that the other has."""
         self._source = open_source(job, plans.load(job))
         if not (columns := self._source.as_columns(allow_nan=False)):
             raise UsageError("Training needs arrays or a table. For volumes, say --denoise.")
         self._columns = columns
+        self._ports, self._first_target = [*ports, *targets], len(ports)
+        self._groups: list[list[str]] = like._groups if like else []
+        if like:
+            if absent := [n for group in self._groups for n in group if n not in columns.shown]:
+                raise InputError(f"The --validation input has no column {absent[0]}.")
+            return
         wanted = columns.select(options.targets, "--targets")
         picked = columns.select(options.columns, "--columns")
         if both := set(wanted) & set(picked):
@@ -144,7 +170,6 @@ class _Table:
         self._groups = features + match(
             targets, {n: n for n in wanted}, picked=True, stackable=True
         )
-        self._ports, self._first_target = ports + targets, len(ports)
         shown = (
             console.excerpt(", ".join(n for g in part for n in g), 200)
             for part in (features, [wanted])
@@ -202,10 +227,19 @@ class _Table:
         if at < self._first_target:
             return port.fit(array, label)
         try:
-            return port.fit(array, label)
+            fitted = port.fit(array, label)
         except InputError:
+            if port.dtype.kind == "i":
+                raise InputError(f"The target {label} must be whole numbers, for {port}.") from None
             raise InputError(
                 f"The target {label} has rows of {array.dtype}{list(array.shape[1:])}, and the "
                 f"loss needs numbers for {port}. For the numbers of classes, use "
                 "--loss sparse_categorical_crossentropy."
             ) from None
+        classes = port.classes if isinstance(port, _Target) else None
+        for value in (fitted.min(), fitted.max()) if classes else ():
+            if classes and int(value) not in classes:
+                raise InputError(
+                    f"The target {label} has a {value}, and the classes are 0 to {classes[-1]}."
+                )
+        return fitted

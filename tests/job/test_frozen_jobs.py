@@ -14,6 +14,7 @@ import pysam
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support.helpers import DATA, JOB, call, cli, read, write
+from support.training import weights
 
 import gpushard
 
@@ -183,3 +184,21 @@ def test_several_records_in_a_result():
     thaw("records", 4)
     resume("-o out.txt -- seq {record}")
     assert read("out.txt").split() == [str(at + 1) for n in range(1, 13) for at in range(n)]
+
+
+def test_named_axes_and_normalisation():
+    thaw("axes", 4)
+    resume("-o out.npy -- cat")
+    image, space = np.load("in.npy"), {"axis": (1, 2, 3), "keepdims": True}
+    assert_allclose(
+        np.load("out.npy"), (image - image.mean(**space)) / image.std(**space), atol=1e-6
+    )
+
+
+@pytest.mark.tensorflow
+def test_a_training(inline_trainer):
+    thaw("training", 4)
+    train = "train -i in.csv --model model.keras --targets y --batch-size 4 --epochs 4"
+    assert "Resuming from step 6" in cli(f"{train} -o out.keras")
+    cli(f"{train} --job again -o again.keras")
+    assert_allclose(weights("out.keras"), weights("again.keras"), atol=1e-5)

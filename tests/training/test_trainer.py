@@ -69,7 +69,7 @@ def test_training_longer_resumes_and_changes_are_refused():
     os.utime("data.h5")
     assert "--accept-input" in cli(TRAIN, status=2)
     cli(f"{TRAIN} --epochs 3 --accept-input")
-    make_model(width=3)
+    make_model(width=8)
     assert "the model differs" in cli(TRAIN, status=2)
     assert job_status()["state"] == "done" and "step 33/33" in call("status").stdout
     assert "Resuming" not in cli(f"{TRAIN} --steps 1 --restart")
@@ -91,6 +91,7 @@ def test_a_table_and_the_model_with_the_best_validation_loss():
         pd.DataFrame({"z": x[:, 1], "a": x[:, 0], "b": x[:, 1], "y": factor * x[:, 0]}).to_csv(
             f"{name}.csv", index=False
         )
+    pd.read_csv("other.csv")[["y", "b", "a", "z"]].to_csv("other.csv", index=False)
     settings = {"targets": "z,y", "loss": "mse", "learning_rate": 0.1, "validation": "other.csv"}
     found = gpushard.train(input="in.csv", model="model.keras", output="out.keras", **settings)
     assert found["best_step"] < found["steps"] == 70
@@ -120,6 +121,7 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_checkpoint():
         ("--targets y --columns y,a --loss mse", "among both"),
         ("--targets y --columns a,b --loss mse --validation 0.01", "too few"),
         ("--targets c --columns a,b --loss mse --validation 0", "line 3"),
+        ("--targets y --columns a,b --loss categorical_crossentropy", "one unit"),
         ("--targets y --denoise", "one thing"),
         ("--targets y --depth 2", "only to --denoise"),
         ("--targets y -o model.keras", "is an input"),
@@ -130,6 +132,16 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_checkpoint():
 def test_what_is_refused(words, message):
     linear(), write("in.csv", "a,b,c,y\n1,2,3,4\n1,2,inf,4\n")
     assert message in cli(f"train -i in.csv --model model.keras -o out.keras {words}", status=2)
+
+
+@pytest.mark.parametrize(("label", "message"), [(2, "Wrote"), (3, "0 to 2"), (0.5, "whole")])
+def test_the_numbers_of_classes(label, message):
+    import keras
+
+    keras.Sequential([keras.Input((2,)), keras.layers.Dense(3, "softmax")]).save("model.keras")
+    write("in.csv", f"a,b,y\n1,2,0\n2,1,{label}\n")
+    train = "train -i in.csv --model model.keras --targets y --validation 0 -o out.keras --loss"
+    assert message in cli(train, "sparse_categorical_crossentropy", status=0 if label == 2 else 2)
 
 
 @pytest.mark.parametrize("halves", [2, 1])
