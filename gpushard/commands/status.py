@@ -23,7 +23,7 @@ from gpushard.job.results import Listing, Receipt
 from gpushard.runner.workers import kinds as workers
 from gpushard.splitter import planning
 from gpushard.training import folder as training_folder
-from gpushard.training.folder import Progress
+from gpushard.training.folder import TrainingProgress
 
 _FAILURES_SHOWN = 10
 
@@ -163,7 +163,9 @@ def render(status: dict[str, Any]) -> str:
 def _of_training(training: dict[str, Any]) -> Iterator[str]:
     yield f"Training {training['state']}"
     if training["step"]:
-        progress = Progress(**{key: training[key] for key in Progress.__annotations__})
+        progress = TrainingProgress(
+            **{key: training[key] for key in TrainingProgress.__annotations__}
+        )
         yield f"At       {progress}"
     if training["best_step"]:
         loss = training["best_validation_loss"]

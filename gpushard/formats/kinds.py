@@ -219,6 +219,7 @@ HDF5 = Format(
 )
 NPY = Format("npy", (".npy",), (b"\x93NUMPY",), arrays=_npy_arrays, volume=_npy_volume)
 ZIP = Format("zip", (".zip",), _ZIP_MAGIC, way_round=_PIPE.format("unzip -p"))
+TAR = Format("tar", (".tar", ".tgz"), file_test=_is_tar, way_round="Unpack it, and name the folder")
 SAM = Format("sam", (".sam",), file_test=sam.is_sam, headed=lambda: sam)
 BAM = Format(
     "bam",
@@ -276,7 +277,7 @@ FORMATS = (
     Format("xlsx", (".xlsx", ".ods"), _ZIP_MAGIC, way_round="Save the sheet as CSV"),
     Format("xls", (".xls",), (b"\xd0\xcf\x11\xe0",), way_round="Save the sheet as CSV"),
     Format("npz", (".npz",), _ZIP_MAGIC, way_round="Unzip it, and name one of its .npy files"),
-    Format("tar", (".tar", ".tgz"), file_test=_is_tar, way_round="Unpack it, and name the folder"),
+    TAR,
     Format("7z", (".7z",), (b"7z\xbc\xaf",), way_round="Unpack it, and name the folder"),
     Format(
         "cram",
@@ -334,7 +335,7 @@ def of_bytes(head: bytes) -> Format | None:
         with suppress(zlib.error):
             inner = zlib.decompressobj(31).decompress(head, 512)
             if inner[257:262] == b"ustar" and b"\0" in inner:
-                return named("tar")
+                return TAR
             return next((one for one in FORMATS if inner.startswith(one.inner_magic)), found)
     return found
 

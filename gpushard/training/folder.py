@@ -14,7 +14,7 @@ _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Progress:
+class TrainingProgress:
     step: int
     steps: int
     epoch: int  # from 1
@@ -77,9 +77,9 @@ class Course:
     def fault(self, start: str) -> Path:
         return self.root / f"fault-{start}.json"
 
-    def read_progress(self) -> Progress | None:
+    def read_progress(self) -> TrainingProgress | None:
         with suppress(FileNotFoundError, ValueError, TypeError):
-            return Progress(**storage.read_json(self.progress))
+            return TrainingProgress(**storage.read_json(self.progress))
         return None
 
 
@@ -138,7 +138,7 @@ def status(job: Job) -> dict[str, Any] | None:
     state = "running" if heartbeats.live(home, 0) else end["state"] or "stopped"
     course = latest(home)
     progress = course.read_progress() if course else None
-    found = asdict(progress) if progress else dict.fromkeys(Progress.__annotations__)
+    found = asdict(progress) if progress else dict.fromkeys(TrainingProgress.__annotations__)
     if state != "running":
         found |= {"records_per_second": None, "seconds_left": None}
     checkpoint = max(course.checkpoints(), default=None) if course else None

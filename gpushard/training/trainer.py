@@ -14,7 +14,7 @@ import numpy as np
 from gpushard.base import Error, UsageError, storage, storage_errors
 from gpushard.training import checkpoints
 from gpushard.training.checkpoints import Epoch, State
-from gpushard.training.folder import Course, Progress
+from gpushard.training.folder import Course, TrainingProgress
 from gpushard.training.options import Recipe
 from gpushard.training.task import Task
 
@@ -143,7 +143,7 @@ class Trainer:
         loss = state.loss_sum / state.records if state.records else state.history[-1].loss
         marks = (best.step, best.validation_loss) if best else (None, None)
         if self._writes:
-            progress = Progress(state.step, self._last, self._epoch, loss, *marks, *rates)
+            progress = TrainingProgress(state.step, self._last, self._epoch, loss, *marks, *rates)
             storage.replace_json(self._course.progress, asdict(progress), durable=False)
 
     def _export(self) -> None:

@@ -139,5 +139,6 @@ def _metadata(plan: Plan, scale: list[list[int]] | None, *, quietly: bool) -> Me
     if sizes := tuple(size * down / up for size, (up, down) in zip(old, scale, strict=False)):
         centres = zip(origin or [0] * len(sizes), sizes, old, strict=False)
         origin = tuple(at + (new - size) / 2 for at, new, size in centres)
-    native = {key: value for key, value in metadata.native.items() if key != "mrc"}
-    return replace(metadata, voxel_size=sizes or None, origin=origin, attributes={}, native=native)
+    return replace(
+        metadata, voxel_size=sizes or None, origin=origin, attributes={}, native_geometry={}
+    )

@@ -52,7 +52,7 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
         tuple(sizes[axis] for axis in order) if known else None,
         "angstrom" if known else None,
         tuple(corner),
-        native={"mrc": (header, sizes)},
+        native_geometry={"mrc": (header, sizes)},
     )
     yield Volume(shape, dtype, raw.reader(path, offset, shape, dtype), metadata)
 
@@ -108,8 +108,8 @@ def _storable(target: Target) -> Any:
 def _describe(file: Any, target: Target) -> None:
     metadata = target.metadata
     file.header.label[0] = "Written by gpushard"  # in place of a time, so that a merge repeats
-    if "mrc" in metadata.native:
-        header, sizes = metadata.native["mrc"]
+    if "mrc" in metadata.native_geometry:
+        header, sizes = metadata.native_geometry["mrc"]
         if len(target.shape) == 3 and header.ispg == 0:
             file.set_image_stack()
         for name in _CELL if all(map(math.isfinite, sizes)) else ():

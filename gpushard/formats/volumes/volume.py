@@ -23,6 +23,8 @@ class Metadata:
     attributes: dict[str, Any] = field(default_factory=dict)
     native: dict[str, Any] = field(default_factory=dict)  # by format: what only that one can hold
     interval: float | None = None  # between time points, in seconds
+    # Like `native`, but it describes the voxels' grid, so it is dropped when their size changes.
+    native_geometry: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

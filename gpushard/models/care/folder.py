@@ -59,14 +59,14 @@ class Config:
 
 
 @dataclass(frozen=True)
-class Contents:
+class CareModel:
     config: Config
     weights: bytes
 
 
 def find(path: Path) -> list[Model]:
     """`path` is a folder, its configuration, one of its weights files, or an archive."""
-    if path.is_file() and formats.of_file(path) is formats.named("tar"):
+    if path.is_file() and formats.of_file(path) is formats.TAR:
         return [Model(path, [path])]
     is_weights = path.is_file() and path.suffix in _WEIGHTS
     folder = path.parent if is_weights or path.name == CONFIG else path
@@ -83,7 +83,7 @@ def find(path: Path) -> list[Model]:
     return [Model(folder, files, fault or (None if weights else "it holds no weights, as .h5"))]
 
 
-def read(model: Model, *, with_weights: bool = True) -> Contents:
+def read(model: Model, *, with_weights: bool = True) -> CareModel:
     try:
         if model.path.is_dir():
             files = {file.name: file.read_bytes() for file in model.files[not with_weights :]}
@@ -91,7 +91,7 @@ def read(model: Model, *, with_weights: bool = True) -> Contents:
         else:
             files, weights = _unpacked(model.path)
         norm = json.loads(files[NORM]) if NORM in files else None
-        return Contents(_config(json.loads(files[CONFIG]), norm), weights)
+        return CareModel(_config(json.loads(files[CONFIG]), norm), weights)
     except (
         tarfile.TarError,
         EOFError,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpushard.models.care.folder import Config
-from gpushard.models.care.weights import Conv, Net
+from gpushard.models.care.weights import Convolution, Net
 from gpushard.models.runtimes.tensorflow import tf
 
 _ACTIVATIONS = ("relu", "sigmoid", "tanh", "softplus", "softmax", "elu")
@@ -56,13 +56,13 @@ def _doubled(maps: Any, axis: int) -> Any:
     return tf.reshape(tf.stack([maps, maps], axis + 1), shape)
 
 
-def _through(maps: Any, convs: Sequence[Conv]) -> Any:
+def _through(maps: Any, convs: Sequence[Convolution]) -> Any:
     for conv in convs:
         maps = tf.nn.relu(_convolved(maps, conv))
     return maps
 
 
-def _convolved(maps: Any, conv: Conv) -> Any:
+def _convolved(maps: Any, conv: Convolution) -> Any:
     return tf.nn.bias_add(tf.nn.convolution(maps, conv.kernel, padding="SAME"), conv.bias)
 
 

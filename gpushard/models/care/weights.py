@@ -17,17 +17,17 @@ _Arrays = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Conv:
+class Convolution:
     kernel: Any
     bias: Any
 
 
 @dataclass(frozen=True)
 class Net:
-    down: list[list[Conv]]  # for each level, from the finest
-    middle: list[Conv]
-    up: list[list[Conv]]
-    head: Conv
+    down: list[list[Convolution]]  # for each level, from the finest
+    middle: list[Convolution]
+    up: list[list[Convolution]]
+    head: Convolution
     channel: int | None  # the one that it is given, if not all
 
 
@@ -48,12 +48,12 @@ def read(data: bytes, config: Config) -> list[Net]:
         elif "moving_variance" in arrays:
             norms.append(arrays)
         elif "kernel" in arrays and set(arrays["kernel"].shape[:-2]) == {1}:
-            heads.append(Conv(arrays["kernel"], arrays["bias"]))
+            heads.append(Convolution(arrays["kernel"], arrays["bias"]))
         elif not (config.blurs and list(arrays) == ["blur_kernel"]):
             raise ValueError(f"the layer {name} is not one of that network's")
     if len(norms) not in (0, len(named)):
         raise ValueError("only some of its convolutions have a batch norm")
-    groups: dict[tuple[int, ...], list[Conv]] = defaultdict(list)
+    groups: dict[tuple[int, ...], list[Convolution]] = defaultdict(list)
     for at, key in enumerate(sorted(named)):
         groups[key[:3]].append(_folded(named[key], norms[at] if norms else None))
     count, levels = len({key[0] for key in groups}), range(config.depth)
@@ -91,12 +91,12 @@ def _layers(data: bytes) -> tuple[dict[str, _Arrays], str]:
         return layers, _text(top.attrs.get("keras_version", ""))
 
 
-def _folded(conv: _Arrays, norm: _Arrays | None) -> Conv:
+def _folded(conv: _Arrays, norm: _Arrays | None) -> Convolution:
     if not norm:
-        return Conv(conv["kernel"], conv["bias"])
+        return Convolution(conv["kernel"], conv["bias"])
     gain = norm["gamma"] / np.sqrt(norm["moving_variance"].astype(np.float64) + _EPSILON)
     bias = (conv["bias"] - norm["moving_mean"]) * gain + norm["beta"]
-    return Conv((conv["kernel"] * gain).astype(np.float32), bias.astype(np.float32))
+    return Convolution((conv["kernel"] * gain).astype(np.float32), bias.astype(np.float32))
 
 
 def _number(name: str) -> int:
