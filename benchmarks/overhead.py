@@ -1,9 +1,18 @@
-"""The cost of a shard that takes no work, against GNU parallel's cost of a job that takes none."""
+"""The cost of a shard that takes no work, against GNU parallel's cost of a job that takes none.
 
+The two take turns, and the median ratio counts, as a shared machine's speed drifts.
+"""
+
+import os
+import shutil
 import subprocess
 import sys
+from statistics import median
 
 from common import HERE, gpushard, measure, report, workspace
+
+TURNS = 7
+WORKER = ["--cpu", 2, "--python", f"{HERE}/sleeper.py:nothing"]
 
 # The command line in a process that then prints its own peak memory, without its workers'.
 OWN_PEAK = """
@@ -20,21 +29,26 @@ def own_peak_mb(folder, *words):
     return int(done.stdout) * 1024 / 1e6
 
 
+def cost(folder, shards):
+    """Seconds for each shard, start-up included."""
+    shutil.rmtree(folder / str(shards), ignore_errors=True)
+    (folder / f"{shards}.txt").write_text("row\n" * 10 * shards)
+    gpushard("split", f"{shards}.txt", "--shards", shards, "--job", shards, cwd=folder)
+    os.sync()
+    return gpushard("run", "--job", shards, *WORKER, cwd=folder).seconds / shards
+
+
 def main(folder):
-    worker = ["--cpu", 2, "--python", f"{HERE}/sleeper.py:nothing"]
-    cost = {}
-    for shards in (2000, 20000):
-        (folder / f"{shards}.txt").write_text("row\n" * 10 * shards)
-        gpushard("split", f"{shards}.txt", "--shards", shards, "--job", shards, cwd=folder)
-        cost[shards] = gpushard("run", "--job", shards, *worker, cwd=folder).seconds / shards
-        print(
-            f"{shards:,} shards on 2 workers, start-up included: {cost[shards] * 1e3:.2f} ms each"
-        )
-    parallel = measure("sh", "-c", "seq 2000 | parallel -j2 true").seconds / 2000
-    print(f"GNU parallel -j2, 2,000 jobs: {parallel * 1e3:.2f} ms each")
-    report("cost of a shard over parallel's of a job", cost[2000] / parallel, most=1)
-    report("cost of a shard at 20,000 over that at 2,000", cost[20000] / cost[2000], most=1.2)
-    peak = own_peak_mb(folder, "run", "--job", 20000, "--restart", *worker)
+    ours, parallel = [], []
+    for _ in range(TURNS):
+        ours.append(cost(folder, 2000))
+        parallel.append(measure("sh", "-c", "seq 2000 | parallel -j2 true").seconds / 2000)
+        print(f"a shard {ours[-1] * 1e3:.2f} ms, a job of parallel -j2 {parallel[-1] * 1e3:.2f} ms")
+    ratios = [one / theirs for one, theirs in zip(ours, parallel, strict=True)]
+    report("cost of a shard over parallel's of a job", median(ratios), most=1)
+    ratio = cost(folder, 20000) / median(ours)
+    report("cost of a shard at 20,000 over that at 2,000", ratio, most=1.2)
+    peak = own_peak_mb(folder, "run", "--job", 20000, "--restart", *WORKER)
     report("MB of the run's own process at 20,000 shards", peak, most=200)
     peak = own_peak_mb(folder, "merge", "--job", 20000, "-o", "merged.txt")
     report("MB of merge at 20,000 shards", peak, most=200)
