@@ -80,6 +80,6 @@ class TypedColumns(Columns):
             at = pc.index(column.is_null(), True).as_py() if nan is None else nan
             raise InputError(
                 f"{batch.locate(at * batch.count // len(column))}: {name} is missing. Fill it in, "
-                "or say --allow-nan to give a model that takes floats NaN."
+                f"or {self.way_round_nan}."
             )
         return arrow.to_numpy(column).reshape(shape)

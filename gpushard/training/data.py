@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpushard.base import ChangedError, InputError, UsageError, console, flags
 from gpushard.formats import kinds as formats
@@ -35,7 +36,8 @@ def _for_rows(recipe: Recipe, names: Sequence[str]) -> SplitOptions:
     size = sum(os.path.getsize(named.path) for named in found)
     table = "parquet" if any(named.kind == "folder" for named in found) else None
     shards = min(_MOST_SHARDS, max(16, size // _SHARD_BYTES))
-    return SplitOptions(header=recipe.keras.header, format=table, usual_shards=shards)
+    given = vars(recipe.keras) | {"format": recipe.keras.format or table}
+    return replace(flags.build(SplitOptions, given), usual_shards=shards)
 
 
 def _for_volumes(recipe: Recipe) -> SplitOptions:

@@ -90,6 +90,11 @@ class KerasOptions(Options):
     columns: str | None = flag(flags.LIST, "Its features; by default all but the targets.")
     loss: str | None = flag(Value("NAME"), "Such as mse; by default the one it was compiled with.")
     header: bool | None = flag(flags.YES_OR_NO, "Whether a table's first row is a header.")
+    format: str | None = flag(Value("FORMAT"), "A table's format, such as csv, if it is unclear.")
+    dataset: tuple[str, ...] = flag(
+        flags.several("PATH"), "An HDF5 dataset to read. Repeat for each.", default=()
+    )
+    as_stored: bool = flag(SWITCH, "Read another program's HDF5 just as it is stored.")
     unsafe_model: bool = flag(
         SWITCH, "Let a model file that you trust run its own code.", changes_results=False
     )

@@ -151,6 +151,7 @@ class _Table:
         if not (columns := self._source.as_columns(allow_nan=False)):
             raise UsageError("Training needs arrays or a table. For volumes, say --denoise.")
         self._columns = columns
+        columns.way_round_nan = "leave out its row"
         self._ports, self._first_target = [*ports, *targets], len(ports)
         self._groups: list[list[str]] = like._groups if like else []
         if like:

@@ -238,7 +238,7 @@ class TableColumns(TypedColumns):
         if bad.any():
             at = int(bad.argmax())
             advice = (
-                "say --allow-nan to give the model NaN"
+                self.way_round_nan
                 if np.isnan(values[at])
                 else ("choose the features with --columns, or say --header if this row is one")
             )

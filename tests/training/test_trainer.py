@@ -134,6 +134,21 @@ def test_what_is_refused(words, message):
     assert message in cli(f"train -i in.csv --model model.keras -o out.keras {words}", status=2)
 
 
+def test_only_flags_that_train_has_are_advised():
+    linear()
+    train = "train --model model.keras --targets y --loss mse --validation 0 --epochs 1 --restart"
+    table = pd.DataFrame({"a": [1, np.nan], "b": [2.0, 3.0], "y": [0.0, 1.0]})
+    table.to_csv("in.csv", index=False), table.to_parquet("in.parquet")
+    for name in ("in.csv", "in.parquet"):
+        assert "leave out its row" in cli(f"{train} -i {name} -o out.keras", status=2)
+    table.fillna(0).to_csv("in.dat", index=False)
+    assert "2 records" in cli(f"{train} -i in.dat --format csv -o out.keras")
+    with h5py.File("in.h5", "w") as file:
+        file["x"], file["y"], file["classes"] = np.ones((5, 2)), np.ones(5), np.arange(3)
+    assert "--dataset" in cli(f"{train} -i in.h5:/ -o out.keras", status=2)
+    assert "5 records" in cli(f"{train} -i in.h5 --dataset x --dataset y --as-stored -o out.keras")
+
+
 @pytest.mark.parametrize(("label", "message"), [(2, "Wrote"), (3, "0 to 2"), (0.5, "whole")])
 def test_the_numbers_of_classes(label, message):
     import keras
