@@ -12,7 +12,6 @@ import numpy as np
 from common import HERE, gpushard, measure, report, workspace
 
 from gpushard.formats import npy
-from gpushard.formats.volumes.geometry import Grid
 from gpushard.job import plan
 from gpushard.job.paths import Job
 
@@ -26,7 +25,7 @@ def segment(tile):
 
 
 def copy():
-    grid = Grid(**plan.load(Job.at("gpushard-job")).details["grid"])
+    grid = plan.load(Job.at("gpushard-job")).grid
     results = sorted(Path("gpushard-job/results/1").glob("*-*"))
     with h5py.File("copy.h5", "w") as file:
         data = file.create_dataset("data", grid.shape, "u2", chunks=(64,) * 3, compression="gzip")

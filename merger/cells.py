@@ -54,7 +54,9 @@ def _joined(
 
 def _types(result: Result) -> Types:
     return (
-        Types(**result.receipt.details) if result.receipt.kind == ResultKind.CELLS else cells.LINES
+        Types(**result.receipt.details.to_json())
+        if result.receipt.kind == ResultKind.CELLS
+        else cells.LINES
     )
 
 

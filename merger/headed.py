@@ -14,6 +14,7 @@ from gpushard.formats.headers import Header, Part
 from gpushard.formats.kinds import Format
 from gpushard.formats.text import BOM
 from gpushard.job import ResultKind, inputs
+from gpushard.job.result_details import OrderDetails
 from gpushard.merger import text
 from gpushard.merger.results import Merge, Result
 
@@ -116,7 +117,8 @@ def _headers(results: Sequence[Result]) -> list[Header]:
 def _order(result: Result, above: Header | None) -> dict[str, Any]:
     """The worker has noted it, unless it did not know the result's format or header."""
     if not above and result.receipt.kind not in (ResultKind.TEXT, ResultKind.BYTES):
-        return dict(result.receipt.details.get("order", {}))
+        details = result.receipt.details
+        return dict(details.order) if isinstance(details, OrderDetails) else {}
     try:
         return _module(result).survey(result.verified(), above).order
     except ValueError:  # a line that is no record has no place in any order

@@ -22,6 +22,7 @@ from gpushard.job import (
     watched,
 )
 from gpushard.job.leases import taking_turns
+from gpushard.job.plan_details import TileDetails
 from gpushard.merger import destination, kinds, text, text_headers
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Merge, Result
@@ -73,7 +74,7 @@ def check(
 
 def check_name(plan: Plan, output: str, *, gathers: bool) -> None:
     """Refuse an output whose name promises a format that cannot be made for this plan."""
-    if plan.grid and "T" in plan.details.get("view", ""):
+    if isinstance(plan.details, TileDetails) and plan.details.time_axes:
         from gpushard.merger.volumes import assembly
 
         assembly.check_axes(plan, Path(output).name)

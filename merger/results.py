@@ -1,7 +1,7 @@
 """A shard's result as the merger reads it: verified against its receipt on the way."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from gpushard.base import DamagedError, storage
 from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
 from gpushard.job import Job, Plan, Receipt, ResultKind
+from gpushard.job.result_details import CellDetails, RecordDetails
 from gpushard.merger.options import MergeOptions
 
 
@@ -27,11 +28,12 @@ class Result:
 
     def parts(self) -> list["Result"]:
         """Itself, or the result of each of its records."""
-        if self.receipt.kind != ResultKind.RECORDS:
+        if not isinstance(self.receipt.details, RecordDetails):
             return [self]
+        whole = self.receipt.to_json()
         return [
-            Result(replace(self.receipt, **part, file=str(number)), self.path, number)
-            for number, part in enumerate(self.receipt.details["records"])
+            Result(Receipt.from_json(whole | part | {"file": str(number)}), self.path, number)
+            for number, part in enumerate(self.receipt.details.records)
         ]
 
     @property
@@ -61,8 +63,8 @@ class Result:
 
     @property
     def has_values(self) -> bool:
-        if self.receipt.kind == ResultKind.CELLS:
-            return self.receipt.details["items"] is not None
+        if isinstance(self.receipt.details, CellDetails):
+            return self.receipt.details.items is not None
         uncounted = self.receipt.kind == ResultKind.BYTES or (self.format and self.format.is_opaque)
         return bool(self.receipt.records_out or uncounted)
 

@@ -10,6 +10,7 @@ from gpushard.base import Error, console
 from gpushard.formats import header_guess, headers, kinds as formats
 from gpushard.formats.text import BOM, COMMENT, NUMBER
 from gpushard.job import ResultKind
+from gpushard.job.plan_details import PairDetails, TextDetails
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Merge, Result
 
@@ -73,9 +74,9 @@ def _are_headers(
         return True
     if options.first_header or options.keep_first_lines:
         return options.first_header
-    names = {
-        name.lower() for layout in merge.plan.details.get("layouts", ()) for name in layout["names"]
-    }
+    names: set[str] = set()
+    if isinstance(merge.plan.details, TextDetails | PairDetails):
+        names = {name.lower() for layout in merge.plan.details.layouts for name in layout.names}
     rows = [_cells(line) for line in islice(_lines(first), 20)]
     if len(results) == 1 or (names - {""}) & {cell.lower() for cell in rows[0]}:
         return True

@@ -94,8 +94,6 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
 
 
 def open_source(job: Job, plan: Plan) -> Source:
-    if plan.kind not in _KINDS:
-        raise UsageError(f"{job.plan} is for {plan.kind!r} input, which needs a newer gpushard.")
     _, source = _KINDS[plan.kind]()
     return source(job, plan)
 

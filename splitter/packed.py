@@ -12,6 +12,7 @@ from gpushard.formats.abilities import PackedFormat
 from gpushard.formats.text import Lines
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan, Shard, inputs
+from gpushard.job.plan_details import PackedDetails
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
 
@@ -36,8 +37,8 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         raise InputError(f"{names[0]} is empty: it holds a header and no records.")
     records = console.count(sum(shard.stop - shard.start for shard in shards), "record")
     console.say(f"Read as {format.name.upper()}, with {records}.")
-    details = {"format": format.name, "places": places}
-    return Plan("packed", "records", entries, options.given(), details, tuple(shards))
+    details = PackedDetails(format.name, places)
+    return Plan("records", entries, options.given(), details, tuple(shards))
 
 
 def _module(name: str) -> PackedFormat:
@@ -52,7 +53,8 @@ class PackedSource(Source):
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
-        self._format = _module(plan.details["format"])
+        self._details = plan.details_as(PackedDetails)
+        self._format = _module(self._details.format)
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         """The records as lines of text."""
@@ -66,7 +68,7 @@ class PackedSource(Source):
             yield Batch(data, len(data), progress, partial(_locate, path, start))
 
     def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
-        places = self.plan.details["places"]
+        places = self._details.places
         start, stop = places[index][0], places[index + self._joined - 1][1]
         tally.records = self._records(index)[2]
         self._format.copy(self._path(index), start, stop, path, alive)
@@ -76,7 +78,7 @@ class PackedSource(Source):
         cuts = self._format.first_cuts(Path(self.plan.paths[whole.input]), ends)
         plan = super().sample([records for records, _ in cuts[1:]])
         places = list(pairwise(place for _, place in cuts))
-        return replace(plan, details=plan.details | {"places": places})
+        return replace(plan, details=replace(self._details, places=places))
 
     def count_reads(self, index: int) -> int:
         return fasta_fastq.count_reads(self._format.names(*self._records(index)))
@@ -90,7 +92,7 @@ class PackedSource(Source):
     def _records(self, index: int) -> tuple[Path, int, int]:
         """A shard's file, the place where it begins, and its number of records."""
         shard = self.plan.shards[index]
-        return self._path(index), self.plan.details["places"][index][0], shard.stop - shard.start
+        return self._path(index), self._details.places[index][0], shard.stop - shard.start
 
 
 def _locate(path: Path, start: int, position: int) -> str:

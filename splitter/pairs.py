@@ -13,6 +13,7 @@ from gpushard.formats import fasta_fastq
 from gpushard.formats.text import Lines
 from gpushard.interfaces.source import Batch, Files, Source, Tally
 from gpushard.job import Input, Job, Plan, Shard
+from gpushard.job.plan_details import Half, PairDetails
 from gpushard.splitter import kinds, partners
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions
@@ -47,21 +48,15 @@ def _plan_of(first: Plan, second: Plan, options: dict[str, Any]) -> Plan:
         one._replace(weight=one.weight + other.weight)
         for one, other in zip(first.shards, second.shards, strict=True)
     )
-    halves = [
-        {"details": half.details, "shards": half.shards, "inputs": len(half.inputs)}
-        for half in (first, second)
-    ]
-    details = {"named": 2, "kind": first.kind, "halves": halves}
-    details["layouts"] = first.details.get("layouts", [])
-    return Plan("pairs", first.unit, entries, options, details, shards)
+    halves = [Half(half.details, half.shards, len(half.inputs)) for half in (first, second)]
+    return Plan(first.unit, entries, options, PairDetails(halves), shards)
 
 
 def _halves(plan: Plan) -> Iterator[Plan]:
     linked = iter(plan.inputs[2:])
-    for named, half in zip(plan.inputs, plan.details["halves"], strict=False):
-        entries: tuple[Input, ...] = (named, *islice(linked, half["inputs"] - 1))
-        shards = tuple(map(Shard._make, half["shards"]))
-        yield Plan(plan.details["kind"], plan.unit, entries, plan.options, half["details"], shards)
+    for named, half in zip(plan.inputs, plan.details_as(PairDetails).halves, strict=False):
+        entries: tuple[Input, ...] = (named, *islice(linked, half.inputs - 1))
+        yield Plan(plan.unit, entries, plan.options, half.details, half.shards)
 
 
 def _cut_like(first: Source, second: Source, *, to_the_end: bool) -> Plan:

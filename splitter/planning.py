@@ -8,6 +8,7 @@ from pathlib import Path
 from gpushard.base import ChangedError, Error, UsageError, console, flags, processes, storage
 from gpushard.job import Input, Job, Plan, inputs, plan as plans
 from gpushard.job.leases import taking_turns
+from gpushard.job.plan_details import ArrayDetails, PairDetails, SampleDetails, TableDetails
 from gpushard.splitter import kinds
 from gpushard.splitter.input_names import Named, locate
 from gpushard.splitter.options import SplitOptions, within_limit
@@ -51,7 +52,9 @@ def with_inner(options: SplitOptions, names: Sequence[Named]) -> SplitOptions:
 
 def named_in(plan: Plan) -> tuple[Input, ...]:
     """The inputs that the user named. The rest are files that those hold or link to."""
-    return plan.inputs[: plan.details.get("named", len(plan.inputs))]
+    if isinstance(plan.details, ArrayDetails | TableDetails | PairDetails | SampleDetails):
+        return plan.inputs[: plan.details.named]
+    return plan.inputs
 
 
 def own_outputs(job: Job) -> list[str]:

@@ -1,11 +1,12 @@
 """--rerun-changed: keep a plan that still holds, and otherwise make the job's next edition."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from gpushard.base import ChangedError, UsageError, console, storage
 from gpushard.job import Job, Plan, checksums, editions, plan as plans
 from gpushard.job.leases import taking_turns
+from gpushard.job.plan_details import TileDetails
 from gpushard.splitter import kinds, planning
 from gpushard.splitter.input_names import Named, locate
 from gpushard.splitter.options import SplitOptions
@@ -50,7 +51,8 @@ def still_holding(job: Job, names: list[Named], options: SplitOptions, rerun: Re
     if plan.has_samples or any(named.kind == "pipe" for named in names) or rerun.is_spent(job):
         return None
     needs = options.needs and [options.needs.halo, options.needs.align]
-    if plan.details.get("needs") != needs and not (options.tile and options.halo and options.align):
+    planned_needs = plan.details.needs if isinstance(plan.details, TileDetails) else None
+    if planned_needs != needs and not (options.tile and options.halo and options.align):
         return None
     try:
         try:
@@ -101,4 +103,4 @@ def _catch_up(
 
 
 def _digest(plan: Plan) -> str:
-    return storage.digest(asdict(plan))
+    return storage.digest(plan.to_json())

@@ -203,7 +203,7 @@ def refusal(job: Job, plan: Plan) -> InputError | None:
     """The error for the samples that could not be split."""
     if not (causes := samples.refused(plan)):
         return None
-    text = listing(job, causes, len(causes) + len(plan.details["samples"]))
+    text = listing(job, causes, len(causes) + len(samples.of(job, plan)))
     return InputError(f"{text}\n{_ADVICE}")
 
 

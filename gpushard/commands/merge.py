@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gpushard.base import IncompleteError, console
 from gpushard.commands import each
-from gpushard.job import Generation, Job, Plan, generations, plan as plans, side_files
+from gpushard.job import Generation, Job, Plan, generations, plan as plans, samples, side_files
 from gpushard.merger import merging
 from gpushard.merger.options import MergeOptions
 from gpushard.runner import identity
@@ -40,9 +40,8 @@ def merge_generation(
     outputs.merge_rest()
     if error := outputs.error():
         raise error
-    console.say(
-        f"Every output is up to date: {console.count(len(plan.details['samples']), 'sample')}."
-    )
+    counted = console.count(len(samples.of(job, plan)), "sample")
+    console.say(f"Every output is up to date: {counted}.")
 
 
 def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:

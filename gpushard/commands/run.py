@@ -21,6 +21,7 @@ from gpushard.job import (
     inputs,
     plan as plans,
     samples,
+    versions,
 )
 from gpushard.job.leases import lease_seconds
 from gpushard.merger import destination, merging, row_numbers
@@ -184,7 +185,7 @@ def planned(
         plan = planning.resume(job, how, accept_input=accept)
     span_rules.asked_for(plan, worker.spec)
     if request.function:
-        plans.raise_format(job, 3)
+        plans.raise_format(job, versions.FUNCTIONS)
     if worker.spec.common.skip_bad:
         if plan.is_tiled:
             raise UsageError("--skip-bad would leave holes in a volume, so it is not for tiles.")

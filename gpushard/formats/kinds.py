@@ -66,6 +66,7 @@ class Format:
     concatenates: bool = False  # whether such files stay valid when their bytes are joined
     loose_suffixes: tuple[str, ...] = ()  # those that also name text, as PLINK's .map does
     delimiter: str = "\t"  # between the cells of an output that is named like this format
+    is_one_record: bool = False  # whether such a file is given to a worker whole, by its path
     needs: tuple[str, ...] = ()  # an extra, then the modules that come with it
     way_round: str = "Convert it to one of the formats in docs/inputs.md"  # if it is not read
 
@@ -77,11 +78,6 @@ class Format:
     def is_opaque(self) -> bool:
         """Whether gpushard knows this format only by sight, unless it is cut into tiles."""
         return not (self.is_text or self.compression or self.arrays or self.table or self.packed)
-
-    @property
-    def is_one_record(self) -> bool:
-        """Whether such a file is given to a worker whole, by its path."""
-        return self.way_round.startswith(_FOLDER)
 
     def require(self) -> None:
         if self.needs:
@@ -296,9 +292,10 @@ FORMATS = (
         "pod5",
         (".pod5",),
         (b"\x8bPOD\r\n",),
+        is_one_record=True,
         way_round=_FOLDER + " (`pod5 subset` makes more files)",
     ),
-    Format("blow5", (".blow5",), (b"BLOW5\1",), way_round=_FOLDER),
+    Format("blow5", (".blow5",), (b"BLOW5\1",), is_one_record=True, way_round=_FOLDER),
     Format(
         "arrow", (".arrow", ".feather"), (b"ARROW1\0", b"FEA1\0"), way_round="Save it as Parquet"
     ),
@@ -309,12 +306,14 @@ FORMATS = (
     Format("bigwig", (".bw", ".bigwig"), (b"\x26\xfc\x8f\x88",)),
     Format("avro", (".avro",), (b"Obj\1",), way_round="Save it as Parquet"),
     Format("pickle", (".pkl", ".pickle"), (b"\x80\x04\x95", b"\x80\x05\x95"), concatenates=True),
-    Format("png", (".png",), (b"\x89PNG\r\n",), way_round=_FOLDER),
-    Format("jpeg", (".jpg", ".jpeg"), (b"\xff\xd8\xff",), way_round=_FOLDER),
-    Format("gif", (".gif",), (b"GIF87a", b"GIF89a"), way_round=_FOLDER),
-    Format("pdf", (".pdf",), (b"%PDF-1.", b"%PDF-2."), way_round=_FOLDER),
-    Format("riff", (".wav", ".webp", ".avi"), file_test=_is_riff, way_round=_FOLDER),
-    Format("mp4", (".mp4", ".mov"), file_test=_is_mp4, way_round=_FOLDER),
+    Format("png", (".png",), (b"\x89PNG\r\n",), is_one_record=True, way_round=_FOLDER),
+    Format("jpeg", (".jpg", ".jpeg"), (b"\xff\xd8\xff",), is_one_record=True, way_round=_FOLDER),
+    Format("gif", (".gif",), (b"GIF87a", b"GIF89a"), is_one_record=True, way_round=_FOLDER),
+    Format("pdf", (".pdf",), (b"%PDF-1.", b"%PDF-2."), is_one_record=True, way_round=_FOLDER),
+    Format(
+        "riff", (".wav", ".webp", ".avi"), file_test=_is_riff, is_one_record=True, way_round=_FOLDER
+    ),
+    Format("mp4", (".mp4", ".mov"), file_test=_is_mp4, is_one_record=True, way_round=_FOLDER),
 )
 
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpushard.base import storage
-from gpushard.job import plan as plans
+from gpushard.job import plan as plans, versions
 from gpushard.job.paths import Job
 
-_STUB = {"format": 4}
+_STUB = {"format": versions.EDITIONS}
 _STUB_BYTES = 20
 
 
@@ -19,7 +19,8 @@ def after(job: Job) -> Job:
     """The edition that a new plan for this job belongs to."""
     if not storage.exists(job.plan):
         return job
-    plans.raise_format(job, 4)  # or an older gpushard would go on with the first plan
+    # Without this, an older gpushard would go on with the first plan.
+    plans.raise_format(job, versions.EDITIONS)
     return job.next
 
 

@@ -9,6 +9,7 @@ import xxhash
 from gpushard.base import InputError
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
+from gpushard.job.plan_details import FolderDetails
 
 OPENING_BYTES = 1024  # what a file costs, however small it is
 
@@ -28,8 +29,9 @@ def checksum(data: bytes) -> str:
 
 
 def of_shard(job: Job, plan: Plan, index: int) -> list[Entry]:
-    path = job.prepared(plan.details["list"])
-    start, stop, expected = plan.details["spans"][index]
+    details = plan.details_as(FolderDetails)
+    path = job.prepared(details.list)
+    start, stop, expected = details.spans[index]
     try:
         with open(path, "rb") as file:
             file.seek(start)
@@ -44,7 +46,9 @@ def of_shard(job: Job, plan: Plan, index: int) -> list[Entry]:
 
 def paths(job: Job, plan: Plan) -> Iterator[str]:
     """Every file of a plan for folders; nothing for another kind of plan."""
-    for index, shard in enumerate(plan.shards if "list" in plan.details else ()):
+    if not isinstance(plan.details, FolderDetails):
+        return
+    for index, shard in enumerate(plan.shards):
         folder = plan.inputs[shard.input].path
         yield from (
             os.path.join(folder, one.path).rstrip("/") for one in of_shard(job, plan, index)

@@ -1,42 +1,46 @@
 """The plan: which inputs, cut into which shards. Written once."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from gpushard.base import ChangedError, InputError, UsageError, storage
 from gpushard.formats.volumes.geometry import Grid
-from gpushard.job import inputs
+from gpushard.job import inputs, plan_details, versions
 from gpushard.job.inputs import Input
+from gpushard.job.json_fields import Json
 from gpushard.job.paths import Job
+from gpushard.job.plan_details import PlanDetails, SampleDetails, Shard, TileDetails
 
-#: The newest version of the job folder's format. A job has the lowest one that can express it.
-FORMAT = 4
-#: The `kind` of a plan for --each. Its shards are those of its samples, which have their own plans.
-SAMPLES = "samples"
-_FORMAT_1_KINDS = ("text", "arrays", "files", "tiles")
-_FORMAT_2_KINDS = ("table", "packed")
-_FORMAT_2_OPTIONS = ("keep_blank_lines",)
-_FORMAT_4_OPTIONS = ("axes", "normalize", "pad")
-_PLAIN_AXES = {"", "YX", "YXC", "ZYX", "ZYXC"}
-
-
-class Shard(NamedTuple):
-    """The half-open range `start` to `stop` of one input, in the plan's unit."""
-
-    input: int
-    start: int
-    stop: int
-    weight: int  # its share of the work, for progress and time-outs
+Details = TypeVar("Details", bound=PlanDetails)
 
 
 @dataclass(frozen=True)
 class Plan:
-    kind: str  # a row of splitter/kinds.py, which can read the shards
     unit: str
     inputs: tuple[Input, ...]
     options: dict[str, Any]  # the flags that `split` was given
-    details: dict[str, Any]  # what that kind's planner found out, in its own terms
+    details: PlanDetails
     shards: tuple[Shard, ...]
+
+    @property
+    def kind(self) -> str:
+        """The row of splitter/kinds.py that can read the shards."""
+        return self.details.kind
+
+    def details_as(self, expected: type[Details]) -> Details:
+        """Return the details to a caller that knows the plan's kind."""
+        assert isinstance(self.details, expected)
+        return self.details
+
+    def to_json(self) -> Json:
+        return {
+            "kind": self.kind,
+            "unit": self.unit,
+            "inputs": [asdict(entry) for entry in self.inputs],
+            "options": self.options,
+            "details": self.details.to_json(),
+            "shards": self.shards,
+        }
 
     @property
     def paths(self) -> list[str]:
@@ -45,16 +49,18 @@ class Plan:
     @property
     def grid(self) -> Grid | None:
         """How the input is cut into tiles, if it is."""
-        return Grid(**self.details["grid"]) if "grid" in self.details else None
+        return self.details.grid if isinstance(self.details, TileDetails) else None
 
     @property
     def has_samples(self) -> bool:
-        return self.kind == SAMPLES
+        return isinstance(self.details, SampleDetails)
 
     @property
     def is_tiled(self) -> bool:
         """Whether it has a grid, or its samples have."""
-        return bool(self.details.keys() & {"grid", "tiled"} or "tile" in self.options)
+        if isinstance(self.details, SampleDetails):
+            return self.details.tiled or "tile" in self.options
+        return self.grid is not None
 
     def joined(self, span: range) -> "Plan":
         """This plan, but with the span's first shard reaching to the end of its last."""
@@ -70,18 +76,18 @@ class Plan:
         path = self.inputs[shard.input].path
         if grid := self.grid:
             return f"the tile {grid.box(index)} of {path}"
-        unit = self.details["units"][shard.input] if self.has_samples else self.unit
+        unit = self.unit
+        if isinstance(self.details, SampleDetails):
+            unit = self.details.units[shard.input]
         return f"{unit} {shard.start:,} to {shard.stop:,} of {path}"
 
 
 def save(job: Job, plan: Plan) -> bool:
     """Write the plan, unless the job has one."""
-    body = asdict(plan)
-    version = 2 if plan.kind in _FORMAT_2_KINDS or plan.options.keys() & _FORMAT_2_OPTIONS else 1
-    if job.home != job.root or plan.kind not in (*_FORMAT_1_KINDS, *_FORMAT_2_KINDS):
-        version = 4
-    if plan.options.keys() & _FORMAT_4_OPTIONS or set(plan.details.get("axes", ())) - _PLAIN_AXES:
-        version = 4
+    body = plan.to_json()
+    version = versions.of_plan(plan.details, plan.options)
+    if job.home != job.root:
+        version = max(version, versions.EDITIONS)
     return storage.create_json(
         job.plan, {"format": version, "checksum": storage.digest(body), **body}
     )
@@ -106,18 +112,26 @@ def load(job: Job) -> Plan:
     try:
         body = storage.read_json(job.plan)
         version = body.pop("format")
-        if version > FORMAT:
+        if version > versions.NEWEST:
             raise UsageError(
                 f"{job.plan} was written by a newer gpushard (format {version}; this one reads "
-                f"up to {FORMAT}). Upgrade gpushard to use this job."
+                f"up to {versions.NEWEST}). Upgrade gpushard to use this job."
             )
         if not body and storage.exists(job.next.plan):
             raise replanned()
         if body.pop("checksum") != storage.digest(body):
             raise ValueError("its checksum is wrong")
-        body["inputs"] = tuple(Input(**entry) for entry in body["inputs"])
-        body["shards"] = tuple(map(Shard._make, body["shards"]))
-        plan = Plan(**body)
+        if body["kind"] not in plan_details.BY_KIND:
+            raise UsageError(
+                f"{job.plan} is for {body['kind']!r} input, which needs a newer gpushard."
+            )
+        plan = Plan(
+            unit=body["unit"],
+            inputs=tuple(Input(**entry) for entry in body["inputs"]),
+            options=body["options"],
+            details=plan_details.BY_KIND[body["kind"]].from_json(body["details"]),
+            shards=tuple(map(Shard._make, body["shards"])),
+        )
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(
             f"There is no job in {job.root}. Make one with `gpushard split INPUT`, "

@@ -10,33 +10,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from gpushard.base import processes, storage
-from gpushard.job import cover
+from gpushard.job import cover, result_details, versions
+from gpushard.job.json_fields import Json
 from gpushard.job.paths import Job
+from gpushard.job.result_details import ResultDetails
 
 _RECEIPT = re.compile(r"(\d+)(?:-(\d+))?\.(\d+)\.(json|damaged)")
 _REMARKS = re.compile(r"(\d+)\.remarks")
 _RESULT = re.compile(rf"(\d+)(?:-(\d+))?\.{processes.OWNER}")
-_FORMAT_1_KINDS = ("text", "bytes", "arrays", "tile", "folder", "hdf5", "npy")
 #: A receipt has these only where they differ from this.
 _LATER_KEYS = {"details": {}, "skipped": [], "names_records": False, "shards": 1}
-
-
-class ResultKind(StrEnum):
-    """What a result is. A command's file of a known format has that format's name instead."""
-
-    TEXT = "text"
-    BYTES = "bytes"
-    ARRAYS = "arrays"
-    TILE = "tile"
-    FOLDER = "folder"
-    CELLS = "cells"
-    TABLE = "table"
-    RECORDS = "records"  # a folder with a result for each record, which its details describe
 
 
 @dataclass(frozen=True)
@@ -54,9 +41,18 @@ class Outcome:
     waiting_seconds: float = 0.0
     computing_seconds: float = 0.0
     remarks: dict[str, int] = field(default_factory=dict)  # files, counted by reason
-    details: dict[str, Any] = field(default_factory=dict)  # the cells' types, or the records' order
+    details: ResultDetails = field(default_factory=ResultDetails)
     skipped: list[list[Any]] = field(default_factory=list)  # each a Skip; they count as records in
     names_records: bool = False  # whether the results beside those say which record each is for
+
+    def to_json(self) -> Json:
+        return vars(self) | {"details": self.details.to_json()}
+
+    @classmethod
+    def from_json(cls, saved: Json) -> Self:
+        details = result_details.from_json(saved["kind"], saved.get("details", {}))
+        values: Json = saved | {"details": details}
+        return cls(**values)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +76,9 @@ class Receipt(Outcome):
     @property
     def format(self) -> int:
         """The lowest version of the job folder's format that can hold it."""
-        if self.kind == ResultKind.RECORDS or "scale" in self.details:
-            return 4
-        if self.shards > 1 or self.skipped:
-            return 3
-        return 1 if not self.details and self.kind in _FORMAT_1_KINDS else 2
+        return versions.of_result(
+            self.kind, self.details, is_span=self.shards > 1, has_skips=bool(self.skipped)
+        )
 
 
 @dataclass
@@ -157,8 +151,10 @@ class ResultFolder:
         """None if the receipt is gone or torn."""
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             saved = storage.read_json(self.job.receipt(self.number, span, number))
-            if saved.pop("seal") == storage.digest(saved) and Receipt(**saved).span == span:
-                return Receipt(**saved)
+            if saved.pop("seal") == storage.digest(saved):
+                receipt = Receipt.from_json(saved)
+                if receipt.span == span:
+                    return receipt
         return None
 
     def publish(self, receipt: Receipt) -> bool:
@@ -168,7 +164,7 @@ class ResultFolder:
                 return False
             for shard in receipt.span:
                 self.job.span_hint(self.number, shard).touch()
-        body = {k: value for k, value in vars(receipt).items() if value != _LATER_KEYS.get(k)}
+        body = {k: value for k, value in receipt.to_json().items() if value != _LATER_KEYS.get(k)}
         # Not synced: a receipt that a power cut tears fails its checksum, and the shard is redone.
         sealed = {**body, "seal": storage.digest(body)}
         return storage.create_json(self._receipt_path(receipt.span), sealed, durable=False)

@@ -12,6 +12,7 @@ from pathlib import Path
 from gpushard.base import storage
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
+from gpushard.job.plan_details import SampleDetails
 from gpushard.job.results import Listing, Receipt, ResultFolder
 
 
@@ -28,7 +29,9 @@ class Sample:
 def of(job: Job, plan: Plan) -> list[Sample]:
     found, first = [], 0
     groups = groupby(plan.shards, lambda shard: shard.input)
-    for (name, edition), (_, shards) in zip(plan.details["samples"], groups, strict=True):
+    for (name, edition), (_, shards) in zip(
+        plan.details_as(SampleDetails).samples, groups, strict=True
+    ):
         found.append(Sample(Job(job.root, edition, name), range(first, first + len([*shards]))))
         first = found[-1].shards.stop
     return found
@@ -36,7 +39,7 @@ def of(job: Job, plan: Plan) -> list[Sample]:
 
 def refused(plan: Plan) -> dict[str, str]:
     """The samples that could not be split, and why. They have no shards."""
-    return dict(plan.details["refused"]) if plan.has_samples else {}
+    return dict(plan.details.refused) if isinstance(plan.details, SampleDetails) else {}
 
 
 def holding(samples: Sequence[Sample], shard: int) -> Sample:

@@ -15,6 +15,8 @@ from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.formats.volumes.volume import Metadata, Target
 from gpushard.job import Plan
+from gpushard.job.plan_details import TileDetails
+from gpushard.job.result_details import TileResultDetails
 from gpushard.merger.results import Merge, Result
 from gpushard.merger.volumes import images
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
@@ -31,7 +33,7 @@ def prepare(merge: Merge) -> Callable[[], None]:
     ]
     mosaic = Mosaic(grid, tiles, list(map(grid.core, shards)))
     dtype, channels = (np.dtype(np.uint16), ()) if options.labels else _agreed(mosaic)
-    metadata = _metadata(plan, results[0].receipt.details.get("scale"), quietly=merge.is_trial)
+    metadata = _metadata(plan, _details(results[0]).scale, quietly=merge.is_trial)
     attributes = metadata.attributes | {"gpushard": json.dumps(merge.provenance)}
     target, wanted = target_of(plan, grid, merge.name, dtype, channels)
     target = replace(target, metadata=replace(metadata, attributes=attributes))
@@ -45,7 +47,7 @@ def prepare(merge: Merge) -> Callable[[], None]:
             console.say(
                 "The tiles hold integers. If those are labels, merge with --labels to join them."
             )
-        blends = options.blend and not all(one.receipt.details.get("exact") for one in results)
+        blends = options.blend and not all(_details(one).exact for one in results)
         if options.blend and not blends:
             console.say("This model's tiles have no seams, so they are not blended.")
         with volume_files.created(merge.draft, format, target, wanted) as put:
@@ -65,8 +67,8 @@ def check_axes(plan: Plan, name: str) -> None:
 def grid_of(plan: Plan, results: Sequence[Result]) -> Grid:
     """The output's grid, which differs from the plan's if the model changes the size."""
     assert plan.grid
-    scale = results[0].receipt.details.get("scale")
-    if odd := next((one for one in results if one.receipt.details.get("scale") != scale), None):
+    scale = _details(results[0]).scale
+    if odd := next((one for one in results if _details(one).scale != scale), None):
         raise Error(
             f"The results disagree: shards {results[0].receipt.shard} and {odd.receipt.shard} "
             "differ in size from their tiles by different factors. The model may be cropping them."
@@ -78,13 +80,14 @@ def target_of(
     plan: Plan, grid: Grid, name: str, dtype: Any, channels: tuple[int, ...]
 ) -> tuple[Target, str]:
     """The output without its metadata, and the order in which its axes should be stored."""
-    is_ome, view = volume_files.is_ome(name), plan.details.get("view", "")
-    view = view.replace("C", "") or "ZYX"[-len(grid.shape) :] * is_ome
+    details = plan.details_as(TileDetails)
+    is_ome = volume_files.is_ome(name)
+    view = details.view.replace("C", "") or "ZYX"[-len(grid.shape) :] * is_ome
     view += "C" * bool(view and channels)
-    wanted = plan.details.get("axes", [""])[0] or view
-    if "origin" in plan.details:  # a trial compares its samples as they are viewed
+    wanted = details.axes_of(0) or view
+    if details.origin:  # a trial compares its samples as they are viewed
         wanted = view
-    elif "C" in plan.details.get("view", "") and not channels:
+    elif "C" in details.view and not channels:
         wanted = wanted.replace("C", "")
     wanted += "C" * ("C" in view and "C" not in wanted)
     shape = (*grid.shape, *channels)
@@ -100,6 +103,11 @@ def write_labels(mosaic: Mosaic, path: Path, format: Format, target: Target, wan
         for box, array in labels.relabelled(mosaic, stitching):
             put(box, array)
     stitching.report()
+
+
+def _details(result: Result) -> TileResultDetails:
+    assert isinstance(result.receipt.details, TileResultDetails)
+    return result.receipt.details
 
 
 def _agreed(mosaic: Mosaic) -> tuple[Any, tuple[int, ...]]:
@@ -119,17 +127,17 @@ def _agreed(mosaic: Mosaic) -> tuple[Any, tuple[int, ...]]:
     return first
 
 
-def _metadata(plan: Plan, scale: list[list[int]] | None, *, quietly: bool) -> Metadata:
-    path, axes = Path(plan.paths[0]), plan.details.get("axes", [""])[0]
+def _metadata(plan: Plan, scale: Sequence[Sequence[int]], *, quietly: bool) -> Metadata:
+    details = plan.details_as(TileDetails)
+    path = Path(plan.paths[0])
     try:
-        with volume_files.opened(path, plan.details["inner"][0], axes) as original:
+        with volume_files.opened(path, details.inner[0], details.axes_of(0)) as original:
             metadata = original.metadata
     except (OSError, InputError):
         if not quietly:
             console.warn(f"{path} cannot be read, so its voxel size and attributes are lost.")
         return Metadata()
-    assert plan.grid
-    space = len(plan.grid.shape) - plan.details.get("view", "").count("T")
+    space = len(details.grid.shape) - details.time_axes
     if sizes := metadata.voxel_size:
         sizes = (0.0,) * (space - len(sizes)) + sizes
     if not scale:

@@ -15,6 +15,7 @@ from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Volume
 from gpushard.job import Job, Plan
+from gpushard.job.plan_details import TileDetails
 from gpushard.merger import destination
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Result
@@ -30,15 +31,16 @@ def of_job(
     job: Job, plan: Plan, results: Sequence[Result], output: Path, options: MergeOptions
 ) -> None:
     assert options.preview
+    details = plan.details_as(TileDetails)
     grid, axes = assembly.grid_of(plan, results), ""
     with volume_files.opened(output) as found:
-        if "view" in plan.details:
-            planned = plan.details["axes"][0] or plan.details["view"]
-            fitting = (planned, planned.replace("C", ""), planned + "C", plan.details["view"])
+        if details.view:
+            planned = details.axes_of(0) or details.view
+            fitting = (planned, planned.replace("C", ""), planned + "C", details.view)
             axes = found.axes or next((a for a in fitting if len(a) == len(found.shape)), "")
         elif volume_files.is_ome(output.name):
             axes = found.axes
-    frames = plan.details.get("view", "").count("T")
+    frames = details.time_axes
     cores = map(grid.core, range(math.prod(grid.counts[frames:])))
     outlines = [Box.of(core.spans[frames:]) for core in cores]
     save(job, output, outlines, options.preview, labels=options.labels, axes=axes)

@@ -221,7 +221,7 @@ class Pool:
                 if attempt:
                     attempt.active_at = now
             case messages.Done(receipt) if attempt:
-                self._succeed(seat, attempt, Receipt(**receipt) if receipt else None)
+                self._succeed(seat, attempt, Receipt.from_json(receipt) if receipt else None)
             case messages.Failed() if attempt:
                 lacks_room = reply.error == "StorageError" and len(attempt.span) > 1
                 if (reply.error in _FATAL and not lacks_room) or (

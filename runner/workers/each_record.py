@@ -1,13 +1,14 @@
 """Run a command that names {record} once for each record of a shard."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gpushard.base import AttemptError, console, storage, storage_errors
 from gpushard.interfaces.source import Batch, Source
 from gpushard.job import Outcome, ResultKind
+from gpushard.job.result_details import RecordDetails
 from gpushard.runner.messages import Progress
 from gpushard.runner.workers.attempt import Context
 
@@ -43,11 +44,11 @@ def process(
         for number, word in enumerate(words):
             outcome = _one(run, own, result / str(number), word)
             size, checksum = storage.measure(result / str(number))
-            parts.append(asdict(outcome) | {"size": size, "checksum": checksum})
+            parts.append(outcome.to_json() | {"size": size, "checksum": checksum})
             context.reply(Progress((number + 1) / len(words), number + 1, started=True))
     sums: dict[str, Any] = {name: sum(part[name] for part in parts) for name in _SUMMED}
     expect = context.worker.common.expect or _Word.default_expect
-    return Outcome(ResultKind.RECORDS, expect, len(words), details={"records": parts}, **sums)
+    return Outcome(ResultKind.RECORDS, expect, len(words), details=RecordDetails(parts), **sums)
 
 
 def _one(

@@ -7,7 +7,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
@@ -108,7 +107,7 @@ def answer(context: Context, worker: Worker, request: Request) -> Done | Failed:
         receipt = attempt(context, worker, request)
     except (Exception, SystemExit) as error:
         return causes.describe(error, log, log_start)
-    return Done(asdict(receipt) if receipt else None)
+    return Done(receipt.to_json() if receipt else None)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from gpushard.formats.kinds import Format
 from gpushard.interfaces.engine import take_tile
 from gpushard.interfaces.source import Tally, Tiles
 from gpushard.job import Outcome, ResultKind
+from gpushard.job.result_details import OrderDetails, ResultDetails
 from gpushard.runner.workers import output_text
 from gpushard.runner.workers.attempt import Context
 from gpushard.runner.workers.output_text import ADVICE
@@ -85,7 +86,7 @@ def _examine_headed(
             )
     if not found.terminated and tally.terminated and expect == "rows":
         raise AttemptError("the command exited 0 but its last line is cut off, with no line end")
-    details = {"order": found.order} if found.order else {}
+    details = OrderDetails(found.order) if found.order else ResultDetails()
     return Outcome(format.name, expect, tally.records, found.records, details=details)
 
 

@@ -1,13 +1,14 @@
 """Write a resident worker's results to the shard's result file, in the form that they have."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from gpushard.base import AttemptError, storage_errors
 from gpushard.formats import cells
 from gpushard.formats.cells import Types
 from gpushard.interfaces.engine import ArrayResults, BatchResults, NoResults, TextResults
 from gpushard.job import ResultKind
+from gpushard.job.result_details import CellDetails, ResultDetails, TileResultDetails
 
 if TYPE_CHECKING:
     from gpushard.runner.workers.array_writer import ArrayWriter
@@ -24,15 +25,16 @@ class ResultWriter:
         self._columns: ArrayWriter | None = None
         self._types = Types()
         self._has_lines = False
-        self._of_tile: dict[str, Any] = {}
+        self._of_tile = ResultDetails()
         self._nones = 0  # that wait to be written in the form of the results that follow them
 
     @property
-    def details(self) -> dict[str, Any]:
+    def details(self) -> ResultDetails:
         """What the receipt must say of the result."""
         if self.kind != ResultKind.CELLS:
-            return {key: value for key, value in self._of_tile.items() if value}
-        return vars(self._types.joined(cells.LINES) if self._has_lines else self._types)
+            return self._of_tile
+        types = self._types.joined(cells.LINES) if self._has_lines else self._types
+        return CellDetails(types.items, types.ragged)
 
     def write(self, results: BatchResults) -> None:
         if not results.count:
@@ -51,10 +53,7 @@ class ResultWriter:
 
                 npy.save(self._path, results.array)
                 self.kind = ResultKind.TILE
-                self._of_tile = {
-                    "scale": [*map(list, results.scale)],
-                    "exact": results.has_exact_core,
-                }
+                self._of_tile = TileResultDetails(tuple(results.scale), results.has_exact_core)
         self.count += results.count
 
     def close(self) -> None:

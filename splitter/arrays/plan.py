@@ -9,6 +9,7 @@ from typing import Any
 from gpushard.base import InputError, console
 from gpushard.formats.arrays import row_bytes
 from gpushard.job import Job, Plan, Shard, inputs
+from gpushard.job.plan_details import ArrayDetails
 from gpushard.splitter.arrays.source import format_of, read_rows
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
@@ -48,12 +49,9 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     console.say(f"Read as {rows} of {layouts[0]}.")
     linked = dict.fromkeys(path for selection in chosen for path in selection.linked)
     entries += [inputs.fingerprint(job, path) for path in linked]
-    details = {
-        "members": [list(selection.members.items()) for selection in chosen],
-        "grouped": chosen[0].grouped,
-        "named": len(names),
-    }
-    return Plan("arrays", "rows", tuple(entries), options.given(), details, tuple(shards))
+    members = [list(selection.members.items()) for selection in chosen]
+    details = ArrayDetails(members, chosen[0].grouped, named=len(names))
+    return Plan("rows", tuple(entries), options.given(), details, tuple(shards))
 
 
 def _extent(path: Path, arrays: Mapping[str, Any]) -> tuple[int, int, list[int]]:

@@ -14,7 +14,8 @@ from gpushard.formats.abilities import ArrayFormat
 from gpushard.formats.arrays import Column, Contents, Slab, slabs
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally
-from gpushard.job import inputs
+from gpushard.job import Job, Plan, inputs
+from gpushard.job.plan_details import ArrayDetails
 
 
 def format_of(path: Path) -> ArrayFormat:
@@ -34,6 +35,10 @@ def read_rows(array: Any, start: int, stop: int, path: Path) -> Any:
 class ArraySource(Source):
     streams = False
 
+    def __init__(self, job: Job, plan: Plan) -> None:
+        super().__init__(job, plan)
+        self._details = plan.details_as(ArrayDetails)
+
     def as_columns(self, *, allow_nan: bool) -> Columns:
         from gpushard.splitter.arrays.columns import ArrayColumns
 
@@ -47,7 +52,7 @@ class ArraySource(Source):
     def batches(self, index: int, size: int, only: Sequence[str] | None = None) -> Iterator[Batch]:
         """With `only`, a dict of just those arrays."""
         shard = self.plan.shards[index]
-        grouped = self.plan.details["grouped"] or only is not None
+        grouped = self._details.grouped or only is not None
         with self._open(index) as arrays:
             readers = {name: self._pieces(index, arrays[name], size) for name in only or arrays}
             for start in range(shard.start, shard.stop, size):
@@ -81,11 +86,11 @@ class ArraySource(Source):
 
     def check_untouched(self, index: int) -> None:
         super().check_untouched(index)
-        for entry in self.plan.inputs[self.plan.details["named"] :]:
+        for entry in self.plan.inputs[self._details.named :]:
             inputs.check_untouched(self.job, entry)
 
     def _members(self, index: int) -> dict[str, str]:
-        return dict(self.plan.details["members"][self.plan.shards[index].input])
+        return dict(self._details.members[self.plan.shards[index].input])
 
     def _open(self, index: int) -> AbstractContextManager[dict[str, Any]]:
         return format_of(self._path(index)).opened(self._path(index), self._members(index))

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from gpushard.base import InputError, console
 from gpushard.job import Job, Plan, Shard, filelists, inputs
 from gpushard.job.filelists import OPENING_BYTES
+from gpushard.job.plan_details import FolderDetails
 from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
 from gpushard.splitter.input_names import Named
@@ -61,12 +62,13 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         for n, one in zip(names, listed, strict=True)
     )
     unique = all(len(set(bucket)) == len(bucket) for bucket in base_names)
-    details: dict[str, object] = {
-        "list": f"{folder.relative_to(job.all_prepared)}/files",
-        "spans": spans,
-    }
-    details |= {"unique": unique} | ({"indexes": True} if any(o.glued for o in listed) else {})
-    return Plan("files", "files", entries, options.given(), details, tuple(shards))
+    details = FolderDetails(
+        list=f"{folder.relative_to(job.all_prepared)}/files",
+        spans=spans,
+        unique=unique,
+        indexes=any(one.glued for one in listed),
+    )
+    return Plan("files", entries, options.given(), details, tuple(shards))
 
 
 def _list(scan: Scan, named: Named, file: BinaryIO, base_names: "list[array[int]]") -> _Listed:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from gpushard.base import ChangedError, InputError, storage
 from gpushard.interfaces.source import Batch, Source, Tally
-from gpushard.job import Plan, filelists
+from gpushard.job import Job, Plan, filelists
+from gpushard.job.plan_details import FolderDetails
 from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
 
@@ -20,6 +21,10 @@ _CLOCK_SLACK_SECONDS = 600
 
 class FilesSource(Source):
     default_expect = "nonempty"
+
+    def __init__(self, job: Job, plan: Plan) -> None:
+        super().__init__(job, plan)
+        self._details = plan.details_as(FolderDetails)
 
     def batches(self, index: int, size: int) -> Iterator[Batch]:
         paths = self.paths(index)
@@ -55,7 +60,7 @@ class FilesSource(Source):
         """Link the files, and beside each its indexes."""
         # An earlier gpushard may have put an index that is itself a record into another shard.
         is_record = Scan(self.plan.options.get("glob", ()), []).matches
-        all_stay_together = self.plan.details.get("indexes") or self._is_one_file(0)
+        all_stay_together = self._details.indexes or self._is_one_file(0)
         for link, target in links.items():
             os.symlink(target, link)
             for name, own in zip(indexes.of(link.name), indexes.of(str(target)), strict=False):
@@ -77,7 +82,7 @@ class FilesSource(Source):
 
     def _is_new(self, path: str) -> bool:
         """Whether a file was made after the split."""
-        return os.stat(path).st_mtime > self.job.prepared(self.plan.details["list"]).stat().st_mtime
+        return os.stat(path).st_mtime > self.job.prepared(self._details.list).stat().st_mtime
 
     def _is_one_file(self, index: int) -> bool:
         """As a sample of --each may be."""
@@ -93,13 +98,13 @@ class FilesSource(Source):
         )
         later = range(first, len(self.plan.shards))
         entries = (one for at in later for one in filelists.of_shard(self.job, self.plan, at))
-        shards, spans, offset = [], [], self.plan.details["spans"][first][0]
+        shards, spans, offset = [], [], self._details.spans[first][0]
         for shard in plan.shards:
             own = list(islice(entries, shard.stop - shard.start))
             data = b"".join(filelists.encode(*entry) for entry in own)
             spans.append((offset, offset := offset + len(data), filelists.checksum(data)))
             shards.append(shard._replace(weight=sum(e.size + filelists.OPENING_BYTES for e in own)))
-        return replace(plan, shards=tuple(shards), details=plan.details | {"spans": spans})
+        return replace(plan, shards=tuple(shards), details=replace(self._details, spans=spans))
 
     def staged_bytes(self, index: int) -> int:
         return 0
@@ -112,7 +117,7 @@ class FilesSource(Source):
         return self.name(index) + ".txt"
 
     def newcomers(self) -> list[str]:
-        listed = self.job.prepared(self.plan.details["list"]).parent.stat().st_mtime
+        listed = self.job.prepared(self._details.list).parent.stat().st_mtime
         folders = (place for root in self.plan.paths for place, _, _ in os.walk(root))
         # A folder's time changes when a file comes into it. The slack is for other hosts' clocks.
         if not any(os.stat(folder).st_ctime > listed - _CLOCK_SLACK_SECONDS for folder in folders):
@@ -130,7 +135,7 @@ class FilesSource(Source):
 
     def _link_name(self, index: int, target: Path) -> str:
         """Where base names repeat, all carry their folders, so that results cannot clash either."""
-        if self.plan.details["unique"]:
+        if self._details.unique:
             return target.name
         several = [str(self.plan.shards[index].input + 1)] if len(self.plan.inputs) > 1 else []
         return "__".join([*several, *target.relative_to(self._path(index)).parts])

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpushard.base import InputError, UsageError, console, storage
 from gpushard.job import Input, Job, Plan, Shard, plan as plans, samples
+from gpushard.job.plan_details import SampleDetails
 from gpushard.splitter import planning, replanning
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, within_limit
@@ -163,15 +164,13 @@ def _listing(
         entries[number : number + 1] = [entry(sample.inputs[0], own.size)]
         shards += [shard._replace(input=number) for shard in own.shards]
         units[number] = own.unit
-        listed.append([sample.name, own.edition])
+        listed.append((sample.name, own.edition))
     within_limit(len(shards))
-    details: dict[str, object] = {
-        "named": len(names),
-        "samples": listed,
-        "units": [units.get(number, "") for number in range(len(entries))],
-        "refused": [
-            [sample.name, refused[sample.name]] for sample in found if sample.name in refused
-        ],
-    }
-    details |= {"tiled": True} if options.is_tiled else {}
-    return Plan(plans.SAMPLES, "shards", tuple(entries), options.given(), details, tuple(shards))
+    details = SampleDetails(
+        named=len(names),
+        samples=listed,
+        units=[units.get(number, "") for number in range(len(entries))],
+        refused=[(sample.name, refused[sample.name]) for sample in found if sample.name in refused],
+        tiled=options.is_tiled,
+    )
+    return Plan("shards", tuple(entries), options.given(), details, tuple(shards))

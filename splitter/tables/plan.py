@@ -10,6 +10,7 @@ from gpushard.base import InputError, console
 from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
 from gpushard.job import Input, Job, Plan, Shard, inputs
+from gpushard.job.plan_details import TableDetails
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
 from gpushard.splitter.tables import datasets
@@ -47,14 +48,11 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     columns = [*described[0][0].names, *dict.fromkeys(key for values in within for key in values)]
     rows = console.count(sum(shard.stop - shard.start for shard in shards), "row")
     console.say(f"Read as {rows} of {format.name}: {console.excerpt(', '.join(columns), 200)}.")
-    details = {
-        "format": format.name,
-        "named": len(names),
-        "partitions": {
-            str(number): values for number, values in zip(files, within, strict=True) if values
-        },
+    partitions = {
+        str(number): values for number, values in zip(files, within, strict=True) if values
     }
-    return Plan("table", "rows", tuple(entries), options.given(), details, tuple(shards))
+    details = TableDetails(format.name, len(names), partitions)
+    return Plan("rows", tuple(entries), options.given(), details, tuple(shards))
 
 
 def _list(

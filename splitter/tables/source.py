@@ -14,6 +14,7 @@ from gpushard.formats import arrow, kinds as formats, pandas_index
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan
+from gpushard.job.plan_details import TableDetails
 from gpushard.splitter.tables import datasets
 from gpushard.splitter.typed_columns import TypedColumns
 
@@ -34,12 +35,15 @@ class TableSource(Source):
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
-        self._row = formats.named(plan.details["format"])
+        self._details = plan.details_as(TableDetails)
+        self._row = formats.named(self._details.format)
         assert self._row and self._row.table
         self._format = self._row.table()
         self._cursor: _Cursor | None = None
         self._added: dict[str, Any] = {}  # the columns that folders' names hold, and their types
-        for key, value in chain.from_iterable(map(dict.items, plan.details["partitions"].values())):
+        for key, value in chain.from_iterable(
+            one.items() for one in self._details.partitions.values()
+        ):
             if value is not None or key not in self._added:
                 self._added[key] = pa.int64() if isinstance(value, int) else pa.string()
 
@@ -103,7 +107,7 @@ class TableSource(Source):
                 edges[first],
                 self._format.read(path, range(first, len(groups)), wanted),
             )
-        values = self.plan.details["partitions"].get(str(shard.input), {})
+        values = self._details.partitions.get(str(shard.input), {})
         while cursor.row < shard.stop:
             table = next(cursor.tables, None) if cursor.rest is None else cursor.rest
             if table is None:

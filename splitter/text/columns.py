@@ -17,11 +17,11 @@ from gpushard.base import InputError, UsageError
 from gpushard.base.console import excerpt
 from gpushard.formats import arrow
 from gpushard.formats.text import BOM, MISSING
+from gpushard.formats.text_layout import Layout
 from gpushard.interfaces.columns import Groups
 from gpushard.interfaces.source import Batch, first_rows
 from gpushard.splitter.text import cell_types
 from gpushard.splitter.text.cell_types import Locate
-from gpushard.splitter.text.dialect import Layout
 from gpushard.splitter.text.source import TextSource
 from gpushard.splitter.typed_columns import TypedColumns
 

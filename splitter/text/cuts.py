@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from gpushard.formats.text import BLOCK, MAX_RECORD, TOO_LONG, FramingError, Lines, blocks
+from gpushard.formats.text_layout import Layout
 from gpushard.splitter.options import within_limit
-from gpushard.splitter.text.dialect import Layout
 
 _FIRST_READ = 1 << 13
 _ALWAYS_SCANNED = 256_000_000

@@ -3,12 +3,9 @@
 This is the module of the formats that only a guess can tell apart: lines, TSV, CSV and JSON Lines.
 """
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from io import BytesIO
 
 from gpushard.base import InputError, UsageError
@@ -16,58 +13,13 @@ from gpushard.base.console import excerpt
 from gpushard.formats import header_guess, kinds as formats, sam
 from gpushard.formats.header_guess import Line
 from gpushard.formats.text import BOM, COMMENT, Lines, check_text, is_blank, without_line_end
+from gpushard.formats.text_layout import Layout
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.text.file import TextFile
 
 HEAD_BYTES = 1 << 18
 _ROWS = 200
 _ONLY_COMMENTS = " If its lines that begin with # are records, say --format lines."
-
-
-@dataclass(frozen=True)
-class Layout:
-    format: str
-    delimiter: str | None = None  # None stands for any run of white space
-    header_start: int = 0  # comments and titles come before this offset
-    data_start: int = 0  # and the header, if there is one, between the two
-    names: Sequence[str] = ()
-    group_column: int | None = None  # from 0
-    keep_blank: bool = False
-
-    @property
-    def has_header(self) -> bool:
-        return self.data_start > self.header_start
-
-    @cached_property
-    def framing(self) -> Lines:
-        format = formats.named(self.format)
-        if not format or not format.framing:
-            raise UsageError(f"This job's input is {self.format}, which needs a newer gpushard.")
-        return replace(format.framing(self.delimiter), keep_blank=self.keep_blank)
-
-    def to_json(self) -> dict[str, object]:
-        """What format 1 does not know is written only when it is set."""
-        return {key: value for key, value in asdict(self).items() if key != "keep_blank" or value}
-
-    def cells(self, record: bytes) -> list[str]:
-        text = without_line_end(record.removeprefix(BOM)).decode(errors="surrogateescape")
-        if self.delimiter and '"' in text:
-            try:
-                return next(csv.reader([text], delimiter=self.delimiter))
-            except csv.Error:  # a bare CR, or a cell above the csv module's limit
-                pass
-        return text.split(self.delimiter)
-
-    def is_empty(self, row: bytes) -> bool:
-        """Whether a row is blank or, as spreadsheets leave them, has no cell filled."""
-        filling = b" \r\n" + (self.delimiter or "").encode()
-        return not self.keep_blank and (is_blank(row) or not row.strip(filling))
-
-    def key(self, record: bytes) -> str | None:
-        """The record's --group-by value, or None if it is too short to have one."""
-        assert self.group_column is not None
-        cells = self.cells(record)
-        return cells[self.group_column] if self.group_column < len(cells) else None
 
 
 def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -> Layout:

@@ -8,11 +8,13 @@ from gpushard.base import InputError, console
 from gpushard.base.storage import PIPE
 from gpushard.formats import kinds as formats, sam, vcf
 from gpushard.formats.text import FramingError
+from gpushard.formats.text_layout import Layout
 from gpushard.job import Input, Job, Plan, Shard, inputs
+from gpushard.job.plan_details import TextDetails
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
 from gpushard.splitter.text import cuts
-from gpushard.splitter.text.dialect import HEAD_BYTES, Layout, detect
+from gpushard.splitter.text.dialect import HEAD_BYTES, detect
 from gpushard.splitter.text.file import TextFile
 
 _QUOTED = 1000
@@ -42,15 +44,13 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     console.say(f"Read as {layouts[0].format}, with {_header(layouts[0])}.")
     for file, layout in zip(files, layouts, strict=True):
         _quote_set_aside(file, layout)
-    details = {
-        "layouts": [layout.to_json() for layout in layouts],
-        "packs": {
-            str(number): [str(file.copy.relative_to(job.all_prepared)), file.size]
-            for number, file in enumerate(files)
-            if file.copy
-        },
+    packs = {
+        str(number): (str(file.copy.relative_to(job.all_prepared)), file.size)
+        for number, file in enumerate(files)
+        if file.copy
     }
-    return Plan("text", "bytes", entries, options.given(), details, tuple(shards))
+    details = TextDetails(layouts, packs)
+    return Plan("bytes", entries, options.given(), details, tuple(shards))
 
 
 def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple[Input, TextFile]:

@@ -9,12 +9,13 @@ from gpushard.base import InputError
 from gpushard.base.storage import PIPE
 from gpushard.formats import fasta_fastq, kinds as formats, sam
 from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks
+from gpushard.formats.text_layout import Layout
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally, first_rows
 from gpushard.job import Job, Plan, Shard
+from gpushard.job.plan_details import TextDetails
 from gpushard.splitter.text import cuts
 from gpushard.splitter.text.cuts import Cutter
-from gpushard.splitter.text.dialect import Layout
 from gpushard.splitter.text.file import TextFile
 
 _BATCH_BYTES = 1 << 28
@@ -23,9 +24,10 @@ _BATCH_BYTES = 1 << 28
 class TextSource(Source):
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
-        self._layouts = [Layout(**layout) for layout in plan.details["layouts"]]
+        details = plan.details_as(TextDetails)
+        self._layouts = details.layouts
         self._files = [TextFile(entry.path, entry.size) for entry in plan.inputs]
-        for number, (copy, size) in plan.details.get("packs", {}).items():
+        for number, (copy, size) in details.packs.items():
             self._files[int(number)] = TextFile(
                 plan.inputs[int(number)].path, size, job.prepared(copy)
             )

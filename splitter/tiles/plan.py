@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from gpushard.formats.volumes import axes as named_axes, files as volume_files, 
 from gpushard.formats.volumes.geometry import Grid, Needs
 from gpushard.formats.volumes.volume import Volume
 from gpushard.job import Job, Plan, Shard, inputs
+from gpushard.job.plan_details import TileDetails
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import MAX_SHARDS, SIZES, SplitOptions
 
@@ -37,20 +38,19 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     voxel_bytes = math.prod(channels) * sum(one.dtype.itemsize for one in found)
     shards = shards_of(grid, voxel_bytes)
     _announce(grid, first, [shard.weight // voxel_bytes for shard in shards], options)
-    details: dict[str, Any] = {
-        "grid": asdict(grid),
-        "inner": [named.inner for named in names],
-        "formats": [volume_files.format_of(named.path).name for named in names],
-    }
+    details = TileDetails(
+        grid,
+        inner=[named.inner for named in names],
+        formats=[volume_files.format_of(named.path).name for named in names],
+    )
     if any(stored):
-        details |= {"axes": stored, "view": first.axes}
+        details = replace(details, axes=stored, view=first.axes)
     if options.needs:
-        details["needs"] = options.needs.halo, options.needs.align
+        details = replace(details, needs=[options.needs.halo, options.needs.align])
     if options.normalize:
-        details["levels"] = [
-            _levels(*both, grid, options) for both in zip(names, stored, strict=True)
-        ]
-    return Plan("tiles", "tiles", entries, options.given(), details, shards)
+        measured = [_levels(*both, grid, options) for both in zip(names, stored, strict=True)]
+        details = replace(details, levels=measured)
+    return Plan("tiles", entries, options.given(), details, shards)
 
 
 def shards_of(grid: Grid, voxel_bytes: int) -> tuple[Shard, ...]:

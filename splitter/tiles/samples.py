@@ -1,7 +1,7 @@
 """Plans for a trial of a tiled job: one box of the volume, in tiles and as a whole."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.job import Plan
+from gpushard.job.plan_details import TileDetails
 from gpushard.splitter.tiles.plan import shards_of
 
 _MOST_VOXELS = 1 << 22  # in a box that is larger than the job's own tiles
@@ -23,10 +24,10 @@ def plans(plan: Plan, *, small: bool) -> tuple[Plan, Plan]:
     If that is large, or with `small`, the tiles are halved, so that it needs no more memory than
     one of the job's own does.
     """
-    grid = plan.grid
-    assert grid
+    details = plan.details_as(TileDetails)
+    grid = details.grid
     shape = [min(length, 2 * tile) for length, tile in zip(grid.shape, grid.tile, strict=True)]
-    shape[0] = 1 if "T" in plan.details.get("view", "") else shape[0]
+    shape[0] = 1 if details.time_axes else shape[0]
     parts = replace(grid, shape=shape)
     if small or math.prod(shape) > _MOST_VOXELS:
         axes = zip(grid.shape, grid.tile, strict=True)
@@ -36,8 +37,8 @@ def plans(plan: Plan, *, small: bool) -> tuple[Plan, Plan]:
     voxel_bytes = plan.shards[0].weight // math.prod(grid.padded(0))
 
     def sample(own: Grid) -> Plan:
-        details = plan.details | {"grid": asdict(own), "origin": origin}
-        return replace(plan, details=details, shards=shards_of(own, voxel_bytes))
+        placed = replace(details, grid=own, origin=origin)
+        return replace(plan, details=placed, shards=shards_of(own, voxel_bytes))
 
     return sample(parts), sample(replace(parts, tile=parts.shape))
 
@@ -58,8 +59,8 @@ def _telling_place(plan: Plan, grid: Grid, parts: Grid) -> list[int]:
     ]
     places = list(product(*choices))
     places = [places[at] for at in np.random.default_rng(0).permutation(len(places))[:_PLACES]]
-    axes = plan.details.get("axes", [""])[0]
-    with volume_files.opened(Path(plan.paths[0]), plan.details["inner"][0], axes) as volume:
+    details = plan.details_as(TileDetails)
+    with volume_files.opened(Path(plan.paths[0]), details.inner[0], details.axes_of(0)) as volume:
 
         def variety(place: tuple[int, ...]) -> tuple[int, float]:
             spans = [(at, at + size) for at, size in zip(place, parts.shape, strict=True)]

@@ -17,6 +17,7 @@ from gpushard.formats.volumes.volume import Target, Volume, filled
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan, inputs
 from gpushard.job.leases import taking_turns
+from gpushard.job.plan_details import TileDetails
 from gpushard.splitter.tiles.plan import by
 
 
@@ -27,12 +28,13 @@ class TileSource(Source):
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
-        self._whole = Grid(**plan.details["grid"])
-        self._frames = plan.details.get("view", "").count("T")  # the number of axes of time
+        self._details = plan.details_as(TileDetails)
+        self._whole = self._details.grid
+        self._frames = self._details.time_axes
         self.grid = Grid(*(values[self._frames :] for values in vars(self._whole).values()))
         self.filling = plan.options.get("pad")
-        axes = plan.details.get("axes", [""] * len(plan.paths))
-        self._places = list(zip(map(Path, plan.paths), plan.details["inner"], axes, strict=True))
+        axes = map(self._details.axes_of, range(len(plan.paths)))
+        self._places = list(zip(map(Path, plan.paths), self._details.inner, axes, strict=True))
         self._watches: dict[int, tuple[inputs.ArrayFolderWatch, Callable[[Any], Any]]] = {}
         self._read_around: tuple[int, Box] | None = None  # the shard last read, and how far
         keys = [PurePath(inner or path).stem for path, inner, _ in self._places]
@@ -57,7 +59,7 @@ class TileSource(Source):
         return array[0] if self._frames else array
 
     def levels(self, number: int, method: str | None = None) -> Levels | None:
-        if "levels" in self.plan.details or not method:
+        if self._details.levels or not method:
             return self._planned_levels(number)
         path = self.job.levels(number, method)
         with taking_turns(self.job.lock("levels"), "measuring the volume"):
@@ -139,13 +141,13 @@ class TileSource(Source):
         return volume_files.opened(*self._places[number])
 
     def _planned_levels(self, number: int) -> Levels | None:
-        planned = self.plan.details.get("levels")
+        planned = self._details.levels
         return Levels(**planned[number]) if planned else None
 
     def _placed(self, index: int, box: Box) -> Box:
         """Where a box lies in the input, with its time. The grid of a trial covers only a part."""
         time = self._whole.core(index).spans[: self._frames]
-        origin = self.plan.details.get("origin", [0] * len(self._whole.shape))
+        origin = self._details.origin or [0] * len(self._whole.shape)
         spans = zip(time + box.spans, origin, strict=True)
         return Box.of([(start + at, stop + at) for (start, stop), at in spans])
 
@@ -154,7 +156,7 @@ class TileSource(Source):
 
     def _format(self, number: int) -> Format:
         """Of a command's {input}, which is a single file even where the volume is a folder."""
-        format = formats.named(self.plan.details["formats"][number])
+        format = formats.named(self._details.formats[number])
         return formats.NPY if not format or format.folder_test else format
 
     def _staged(self, first: Path) -> list[Path]:

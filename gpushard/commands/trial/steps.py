@@ -15,6 +15,8 @@ from gpushard.commands.trial.forecast import Forecast
 from gpushard.commands.trial.stage import Computed, Stage, stand_in
 from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan, WorkerSpec, plan as plans, samples
+from gpushard.job.plan_details import TileDetails
+from gpushard.job.result_details import TileResultDetails
 from gpushard.job.samples import Sample
 from gpushard.merger import destination
 from gpushard.models.options import ModelOptions
@@ -206,9 +208,10 @@ def _difference(
 
     from gpushard.commands.trial import voxels
 
-    if scale := parts.receipts[0].details.get("scale"):
-        grid = grid.scaled(scale)
-    place, labels = (grid, parts.plan.details["origin"]), request.merging.labels
+    details = parts.receipts[0].details
+    if isinstance(details, TileResultDetails) and details.scale:
+        grid = grid.scaled(details.scale)
+    place, labels = (grid, parts.plan.details_as(TileDetails).origin), request.merging.labels
     return voxels.difference(
         np.load(one), np.load(other), lambda: np.load(again()), place, tolerance, labels=labels
     )
@@ -225,7 +228,7 @@ def _output_share(stage: Stage, parts: Computed, output: str | None) -> float | 
 def _described(whole: Computed, parts: Computed | None) -> str:
     cut = f"{len(parts.receipts)} parts" if parts else "parts"
     if grid := whole.plan.grid:
-        corner = ", ".join(map(str, whole.plan.details["origin"]))
+        corner = ", ".join(map(str, whole.plan.details_as(TileDetails).origin))
         return f"{' x '.join(map(str, grid.shape))} voxels from {corner}, whole and in {cut}"
     return f"the first {console.count(whole.records, 'record')}, whole and in {cut}"
 

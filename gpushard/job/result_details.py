@@ -1,0 +1,68 @@
+"""The kinds of result, and what a receipt holds under `details` for each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from gpushard.job.json_fields import Json, JsonFields
+
+
+class ResultKind(StrEnum):
+    """What a result is. A command's file of a known format has that format's name instead."""
+
+    TEXT = "text"
+    BYTES = "bytes"
+    TILE = "tile"
+    FOLDER = "folder"
+    RECORDS = "records"  # a folder with a result for each record, which its details describe
+    ARRAYS = "arrays"
+    CELLS = "cells"
+    TABLE = "table"
+
+
+@dataclass(frozen=True)
+class ResultDetails(JsonFields):
+    """The base of the details of every kind. It is used itself where there is nothing to say."""
+
+
+@dataclass(frozen=True)
+class OrderDetails(ResultDetails):
+    """For SAM and BAM: the order that the records are in. See `sam.survey_spots`."""
+
+    order: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class TileResultDetails(ResultDetails):
+    scale: Sequence[Sequence[int]] = ()  # if it differs in size from its tile: a fraction an axis
+    exact: bool = False  # whether its core is exact, so that blending could only spoil it
+
+
+@dataclass(frozen=True)
+class RecordDetails(ResultDetails):
+    """For a command that ran once for each record: each run's `Outcome`, size and checksum."""
+
+    records: Sequence[Json]
+
+
+@dataclass(frozen=True)
+class CellDetails(ResultDetails):
+    items: Sequence[str] | None  # the name of the type of each item of a row; None without rows
+    ragged: bool  # whether rows differ in length, so that `items` has one type for all values
+
+
+_BY_KIND: dict[str, type[ResultDetails]] = {
+    ResultKind.TILE: TileResultDetails,
+    ResultKind.RECORDS: RecordDetails,
+    ResultKind.CELLS: CellDetails,
+}
+
+
+def from_json(kind: str, saved: Json) -> ResultDetails:
+    """Return the details of a result of that kind."""
+    if kind in _BY_KIND:
+        return _BY_KIND[kind].from_json(saved)
+    if "order" in saved:
+        return OrderDetails.from_json(saved)
+    return ResultDetails.from_json(saved)
