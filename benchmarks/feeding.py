@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from statistics import median
 
 import nanopore
@@ -20,6 +21,7 @@ from gpushard.models.deepsignal.feature_feed import FeatureFeed
 from gpushard.models.deepsignal.read_feed import ReadFeed
 from gpushard.models.deepsignal.rows import Shape
 from gpushard.runner.workers import pipeline
+from gpushard.runner.workers.results.writer import ResultWriter
 from gpushard.splitter.kinds import open_source
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -51,15 +53,16 @@ def stubbed(features, output):
         False,
     )
     rows = 0
+    output.unlink(missing_ok=True)
     with (
-        open(output, "wb") as file,
+        closing(ResultWriter(output)) as results,
         ThreadPoolExecutor(1) as reader,
         ThreadPoolExecutor(1) as writer,
     ):
         with pipeline.behind(writer) as later:
             for batch in pipeline.ahead(caller.batches(0, BATCH), reader):
                 later(
-                    lambda *both: file.write(caller.finish(*both).data),
+                    lambda *both: results.write(caller.finish(*both)),
                     batch,
                     caller.compute(batch, BATCH),
                 )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from gpushard.base import UsageError, console, storage
+from gpushard.base import console, storage
 from gpushard.formats import kinds as formats
 from gpushard.job import ResultKind
 from gpushard.merger.results import Merge, Result
@@ -69,14 +69,6 @@ def _report(merge: Merge, joined: Iterable[Path], apart: set[Path]) -> None:
 
 
 def parts(results: Sequence[Result], path: Path) -> Callable[[], None]:
-    if any(
-        one.receipt.kind in (ResultKind.ARRAYS, ResultKind.TABLE, ResultKind.CELLS)
-        for one in results
-    ):
-        raise UsageError(
-            "These results are columns, not files, so -o must name a file, such as out.parquet."
-        )
-
     def write() -> None:
         path.mkdir()
         for result in (one for one in results if one.receipt.size):

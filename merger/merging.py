@@ -2,9 +2,11 @@
 
 import os
 import sys
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from gpushard.base import console, extras, storage, storage_errors
@@ -23,11 +25,13 @@ from gpushard.job import (
 )
 from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import TileDetails
-from gpushard.merger import destination, kinds, text, text_headers
+from gpushard.job.result_details import TableForm
+from gpushard.merger import contents, destination, kinds, text, text_headers
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Merge, Result
 
 _GAPS_SHOWN = 10
+_REHEARSED_CHUNKS = 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Origin:
     gathers: bool  # whether each result is a folder of files
     header_declared: bool = False  # whether the user said how many header lines a result has
     per_record: bool = False  # whether each result is from a command that saw only one record
+    text_form: TableForm | None = None  # what a loaded worker's text holds; None for a command
+    is_for_comparing: bool = False  # whether only `trial` will read the output
 
 
 def check(
@@ -91,7 +97,11 @@ def rehearse(
     name = "" if output == destination.STDOUT else Path(output).name
     merge = _request(origin, results, Path(os.devnull), name, options, output.endswith(os.sep))
     try:
-        kinds.prepare(replace(merge, is_trial=True))
+        writer = kinds.prepare(replace(merge, is_trial=True))
+        if origin.text_form and not callable(
+            writer
+        ):  # whose values are checked as they are spelled
+            deque(islice(writer, _REHEARSED_CHUNKS), maxlen=0)
     except (Error, OSError) as error:
         if isinstance(error, Error) and not any(result.damage() for result in results):
             raise type(error)(
@@ -130,21 +140,7 @@ def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
         return False
     receipts = generation.results(job).receipts()
     found = destination.contents(job, destination.resolve(str(path)))
-    return content_of(job, receipts, options) in found
-
-
-def content_of(job: Job, receipts: Sequence[Receipt], options: MergeOptions, rules: int = 2) -> str:
-    """A digest of what an output is made from, by which one that is up to date is recognised.
-
-    `rules` is raised whenever merging is corrected, so that an earlier output is made again.
-    """
-    return storage.digest(
-        [(receipt.checksum, receipt.header_bytes) for receipt in receipts]
-        + [*options.method]
-        + [(one.shard, skip[0]) for one in receipts for skip in one.skipped]
-        + [rules] * (rules > 1)
-        + [["edition", job.edition]] * (job.edition > 0)
-    )
+    return not found.isdisjoint(contents.of_any_release(job, receipts, options))
 
 
 def _merge(
@@ -173,13 +169,11 @@ def _merge(
             f"Nothing was merged. {_gaps(job, plan, missing)}"
             + (" To merge the rest without them, use --partial." if results else "")
         )
-    content = content_of(job, [result.receipt for result in results], options)
-    # Without its results, an output that an older gpushard wrote cannot be made again.
-    known = (
-        {content, content_of(job, [r.receipt for r in results], options, 1)}
-        if listing.cleaned
-        else {content}
-    )
+    published = [result.receipt for result in results]
+    content = contents.digest(job, generation, published, options)
+    known = {content}
+    if listing.cleaned:  # so an output that an older gpushard wrote cannot be made again
+        known = contents.of_any_release(job, published, options)
     if path and known & _existing(job, path, options.force):
         console.say(f"{path} already holds these results.")
         return results
@@ -261,7 +255,17 @@ def _request(
     if origin.per_record and not declared and any(one.receipt.records_out > 1 for one in parts):
         parts = text_headers.marked(parts, options)
     return Merge(
-        origin.job, origin.plan, parts, draft, name, options, provenance, in_parts, declared
+        origin.job,
+        origin.plan,
+        parts,
+        draft,
+        name,
+        options,
+        provenance,
+        in_parts,
+        declared,
+        text_form=origin.text_form,
+        is_for_comparing=origin.is_for_comparing,
     )
 
 
@@ -323,6 +327,7 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
         console.say(note)
     for note in remarks.notes(result.receipt for result in results):
         console.say(f"Of the input, {note}")
+    remarks.warn_of_results(result.receipt for result in results)
     skipped.report(generation.results(job), [result.receipt for result in results])
     if blank := sum(result.receipt.blank_lines for result in results):
         console.say(f"The input's {console.count(blank, 'blank line')} had no results.")

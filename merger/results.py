@@ -11,7 +11,7 @@ from gpushard.base import DamagedError, storage
 from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
 from gpushard.job import Job, Plan, Receipt, ResultKind
-from gpushard.job.result_details import CellDetails, RecordDetails
+from gpushard.job.result_details import RecordDetails, TableForm
 from gpushard.merger.options import MergeOptions
 
 
@@ -56,15 +56,13 @@ class Result:
     def family(self) -> str:
         """Results of one family can be joined."""
         if not self.format:
-            return ResultKind.TABLE if self.receipt.kind == ResultKind.ARRAYS else self.receipt.kind
+            return self.receipt.kind
         if self.format.arrays or self.format.table:
             return ResultKind.TABLE
         return (self.format.text_form or self.format).name
 
     @property
     def has_values(self) -> bool:
-        if isinstance(self.receipt.details, CellDetails):
-            return self.receipt.details.items is not None
         uncounted = self.receipt.kind == ResultKind.BYTES or (self.format and self.format.is_opaque)
         return bool(self.receipt.records_out or uncounted)
 
@@ -117,3 +115,5 @@ class Merge:
     in_parts: bool = False  # whether the output is a folder with a file for each shard
     header_declared: bool = False  # whether the user said how many header lines a result has
     is_trial: bool = False  # whether these are only the first few results
+    text_form: TableForm | None = None  # what a loaded worker's text holds; None for a command
+    is_for_comparing: bool = False  # whether only `trial` will read the output

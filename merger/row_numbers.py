@@ -17,7 +17,6 @@ from gpushard.job import skipped
 from gpushard.merger.results import Merge
 
 _NAME = "input_row"
-_AT_ONCE = 1 << 16
 
 
 def check_name(output: str) -> None:
@@ -51,14 +50,6 @@ def numbers(merge: Merge) -> Iterator[int]:
         missing = {skip.position for skip in skipped.among([receipt])}
         yield from (first + at for at in range(receipt.records_in) if at not in missing)
         first += receipt.records_in
-
-
-def slabs(merge: Merge, name: str) -> Iterator[tuple[str, Any]]:
-    import numpy as np
-
-    rest = numbers(merge)
-    while len(slab := np.fromiter(islice(rest, _AT_ONCE), np.int64)):
-        yield name, slab
 
 
 def on_tables(merge: Merge, schema: Any, tables: Iterable[Any]) -> tuple[Any, Iterable[Any]]:

@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gpushard.base import UsageError, flags
+from gpushard.base import InputError, UsageError, console, flags
 from gpushard.base.flags import Options, Value
 from gpushard.formats import kinds as formats
 from gpushard.formats.volumes.geometry import Needs
+from gpushard.job import Shard
 
 MAX_SHARDS = 1_000_000
 #: The options that say how large the shards are.
@@ -86,6 +87,7 @@ class SplitOptions(Options):
     header: bool | None = flag(flags.YES_OR_NO, "Whether the first row is a header.")
     format: str | None = flag(flags.choice("FORMAT", *_FORMATS), f"One of {', '.join(_FORMATS)}.")
     keep_blank_lines: bool = flag(flags.SWITCH, "Take blank lines for records.")
+    allow_empty: bool = flag(flags.SWITCH, "Give an empty input or sample an empty output.")
     as_stored: bool = flag(flags.SWITCH, "Read another program's HDF5 just as it is stored.")
     dataset: tuple[str, ...] | None = flag(
         flags.several("PATH"), "An HDF5 dataset. Repeat for aligned ones."
@@ -128,8 +130,8 @@ class SplitOptions(Options):
         return bool(self.tile or self.needs)
 
     def given(self) -> dict[str, object]:
-        """The options that are set, as a plan holds them."""
-        found = {one.name: value for one, value in flags.given(self)}
+        """The options that are set, as a plan holds them. --allow-empty changes no split."""
+        found = {one.name: value for one, value in flags.given(self) if one.name != "allow_empty"}
         found |= {"inner": self.inner} if self.inner else {}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in found.items()}
 
@@ -146,6 +148,12 @@ class SplitOptions(Options):
     def allow_only(self, what: str, *names: str) -> None:
         for name in self.given().keys() - {*SIZES, *names}:
             raise UsageError(f"{flags.spelling(name)} does not apply to {what}.")
+
+    def empty_shard(self, number: int, place: int, problem: str) -> Shard:
+        """Return the one shard of a dataset without records, or refuse the dataset."""
+        if not self.allow_empty:
+            raise InputError(f"{problem} To get an empty output, say --allow-empty.")
+        return Shard(number, place, place, 1)
 
     def shard_count(self, total_bytes: int) -> int:
         """By default 16, then one for each 64 MB up to 400, then one for each 4 GB."""
@@ -164,6 +172,13 @@ class SplitOptions(Options):
             return None
         within_limit(-(-records // self.shard_records))
         return [*range(0, records, self.shard_records), records]
+
+
+def say_empty(names: Sequence[object]) -> None:
+    """Name the inputs that have no records, where others have."""
+    if names:
+        listed = console.excerpt(", ".join(map(str, names)), 400)
+        console.say(f"Passed over {console.count(len(names), 'empty input')}: {listed}.")
 
 
 def within_limit(shards: int) -> int:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
 from gpushard.base import InputError, console
 from gpushard.formats import fasta_fastq, kinds as formats
@@ -34,7 +35,8 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
             shards.append(Shard(number, start, stop, max(1, end - byte)))
             places.append((begins, ends))
     if not shards:
-        raise InputError(f"{names[0]} is empty: it holds a header and no records.")
+        problem = f"{names[0]} is empty: it holds a header and no records."
+        shards, places = [options.empty_shard(0, 0, problem)], [(0, 0)]
     records = console.count(sum(shard.stop - shard.start for shard in shards), "record")
     console.say(f"Read as {format.name.upper()}, with {records}.")
     details = PackedDetails(format.name, places)
@@ -56,16 +58,26 @@ class PackedSource(Source):
         self._details = plan.details_as(PackedDetails)
         self._format = _module(self._details.format)
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         """The records as lines of text."""
         shard, path = self.plan.shards[index], self._path(index)
         lines = self._format.lines(*self._records(index))
-        for start in range(shard.start, shard.stop, size):
-            data = list(islice(lines, size))
-            if len(data) < min(size, shard.stop - start):
+        start = shard.start
+        while start < shard.stop:
+            data, held = [], 0
+            for line in islice(lines, size):
+                data.append(line)
+                held += len(line)
+                if self.batch_bytes and held > self.batch_bytes:
+                    break
+            if not data:
                 raise InputError(f"{path} ends before its record {shard.stop:,}. It is cut off.")
             progress = (start + len(data) - shard.start) / (shard.stop - shard.start)
             yield Batch(data, len(data), progress, partial(_locate, path, start))
+            start += len(data)
+
+    def has_heading(self, index: int) -> bool:
+        return True
 
     def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
         places = self._details.places

@@ -71,6 +71,8 @@ def _cut_like(first: Source, second: Source, *, to_the_end: bool) -> Plan:
             f"{first.plan.paths[0]} has {counts[0]:,} {first.plan.unit}, and "
             f"{second.plan.paths[0]} has {counts[1]:,}, so they cannot be paired."
         )
+    if not counts[1]:
+        return second.plan
     if isinstance(first, Files) and isinstance(second, Files):
         sides = (
             chain.from_iterable(map(s.paths, range(len(s.plan.shards)))) for s in (first, second)
@@ -142,11 +144,22 @@ class PairSource(Source):
         joined._first, joined._second = self._first.over(span), self._second.over(span)
         return joined
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
-        mates = chain.from_iterable(map(_records, self._second.batches(index, size)))
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
+        self._first.batch_bytes = self._second.batch_bytes = self.batch_bytes
+        seconds = self._second.batches(index, size)
+        mates: list[Any] = []
         for batch in self._first.batches(index, size):
-            pairs = zip(_records(batch), islice(mates, batch.count), strict=True)
-            yield replace(batch, data=list(pairs))
+            start = 0
+            while start < batch.count:
+                if not mates:
+                    mates = list(_records(next(seconds)))
+                part = batch.part(start, len(mates))
+                while len(mates) < part.count:  # a group of --group-by stays whole
+                    mates += _records(next(seconds))
+                pairs = list(zip(_records(part), mates[: part.count], strict=True))
+                del mates[: part.count]
+                start += part.count
+                yield part.with_data(pairs, originals=None)
 
     def sample(self, ends: Sequence[int]) -> Plan:
         first = kinds.open_source(self.job, self._first.sample(ends))
@@ -190,7 +203,7 @@ class PairSource(Source):
         self._second.check_untouched(index)
 
 
-def _records(batch: Batch) -> Sequence[Any]:
+def _records(batch: Batch[Any]) -> Sequence[Any]:
     """A batch of columns gives a dict for each row."""
     if not isinstance(batch.data, dict):
         return list(batch.data)

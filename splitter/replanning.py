@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gpushard.base import ChangedError, UsageError, console, storage
-from gpushard.job import Job, Plan, checksums, editions, plan as plans
+from gpushard.job import Job, Plan, checksums, editions, plan as plans, samples
 from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import TileDetails
 from gpushard.splitter import kinds, planning
@@ -91,6 +91,8 @@ def _catch_up(
     """Each sample is planned afresh only if it has changed, and so keeps its results."""
     from gpushard.splitter.samples import plan as sample_plans
 
+    if storage.exists(job.plan) and samples.allow_empty(plans.load(job)):
+        options = replace(options, allow_empty=True)
     plan = sample_plans.plan_all(job, names, options, rerun)
     if not storage.exists(job.plan) or _digest(plans.load(job)) != _digest(plan):
         job = editions.after(job)

@@ -1,4 +1,4 @@
-"""Columns that are read as Arrow tables, given to a Python worker or a model."""
+"""Columns that are read as Arrow tables, and how a model is given them."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gpushard.base import InputError
-from gpushard.formats import arrow
-from gpushard.interfaces.columns import Columns, Groups, Kept
+from gpushard.formats import arrow, mixed_columns
+from gpushard.formats.arrow import NumpyArray, Table
+from gpushard.interfaces.columns import Columns, Features, Groups, OpenSelection
 from gpushard.interfaces.source import Batch, Source
 
 
@@ -17,44 +18,40 @@ class TypedColumns(Columns):
     stackable = has_header = True
 
     def __init__(self, source: Source, allow_nan: bool) -> None:
-        self._parsed = source.parsed
+        self._converted = source.converted
         self._allow_nan = allow_nan
 
     @abstractmethod
-    def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch]:
-        """Batches whose data are Arrow tables with those columns, in multiples of `size` rows."""
-
-    def typed(
-        self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
-    ) -> Iterator[Batch]:
-        def arrays(batch: Batch) -> dict[Any, Any]:
-            data: dict[Any, Any] = {name: self._given(batch, name) for name in given}
-            return data | {Kept(name): batch.data[name] for name in kept}
-
-        return self._parsed(self.tables(index, [*dict.fromkeys([*given, *kept])], size), arrays)
+    def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch[Table]]:
+        """Yield batches with those columns. A batch may hold several times `size` rows."""
 
     def batches(
         self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
-    ) -> Iterator[Batch]:
+    ) -> Iterator[Batch[Features]]:
         names = [*dict.fromkeys([*(name for group in groups for name in group), *kept])]
+        is_open = isinstance(kept, OpenSelection)
 
-        def arrays(batch: Batch) -> dict[Any, Any]:
-            data: dict[Any, Any] = {name: batch.data[name] for name in kept}
+        def arrays(batch: Batch[Table]) -> Batch[Features]:
+            data = {}
             for at, (group, dtype) in enumerate(zip(groups, dtypes, strict=True)):
                 features = [self._feature(batch, name, dtype) for name in group]
                 flat = [feature.reshape(batch.count, -1) for feature in features]
                 data[at] = features[0] if len(group) == 1 else np.concatenate(flat, axis=1)
-            return data
+            late = batch.data.column_names[len(names) :]
+            return batch.with_data(data, kept=batch.data.select([*kept, *late]) if kept else None)
 
-        for whole in self._parsed(self.tables(index, names, size), arrays):
+        tables = self.tables(index, OpenSelection(names) if is_open else names, size)
+        for whole in self._converted(tables, arrays):
             yield from whole.parts(size)
 
-    def _given(self, batch: Batch, name: str) -> Any:
-        return arrow.to_numpy(batch.data[name])
-
-    def _feature(self, batch: Batch, name: str, dtype: Any) -> Any:
+    def _feature(self, batch: Batch[Table], name: str, dtype: Any) -> NumpyArray:
         """Lists of one length become an axis. A null is an error, or with --allow-nan NaN."""
-        column, shape = arrow.whole(batch.data[name]), [batch.count]
+        if (typed := mixed_columns.typed(batch.data[name])) is None:
+            raise InputError(
+                f"{batch.locate(0)}: in the lines from here, the values of {name} are not of one "
+                f"type. To take them as text, select the column as {name}:text."
+            )
+        column, shape = arrow.whole(typed), [batch.count]
         while arrow.is_list(column.type):
             lengths = pc.list_value_length(column).fill_null(-1).to_numpy()
             if (odd := (lengths != lengths[0]) | (lengths < 0)).any():

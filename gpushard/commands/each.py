@@ -13,7 +13,7 @@ from gpushard.base.errors import DamagedError, Error, IncompleteError, InputErro
 from gpushard.job import Job, Plan, Receipt, inputs, plan as plans, samples
 from gpushard.job.cover import alone
 from gpushard.job.samples import Sample
-from gpushard.merger import destination, merging
+from gpushard.merger import contents, destination, merging
 from gpushard.merger.options import MergeOptions
 
 NAME = "{name}"
@@ -173,7 +173,7 @@ class Outputs:
     def _merge(self, sample: Sample, output: str) -> None:
         job, plan, options = sample.job, plans.load(sample.job), _own(self._options, sample)
         path, results = destination.resolve(output), self._origin.generation.results(job)
-        content = merging.content_of(job, results.receipts(), options)
+        content = contents.digest(job, self._origin.generation, results.receipts(), options)
         if options.clean or options.preview or not _is_as_left(job, path, content):
             _make_folders(path, options)
             if path.parent not in self._swept:

@@ -27,9 +27,9 @@ _MEMORY = "1500MB"  # DuckDB's own count; the process takes somewhat more
 # because an aggregate over strings cannot spill to disk.
 _VARIANTS = """
     CREATE TEMP TABLE variants AS
-    SELECT chrom, pos, strand, pos_in_strand, kmer, min(n) AS n, sum(p0) AS p0, sum(p1) AS p1,
-        sum(label)::BIGINT AS modified, count(*) AS coverage
-    FROM calls WHERE abs(p0 - p1) >= ? GROUP BY ALL
+    SELECT chrom, pos, strand, pos_in_strand, kmer, min(n) AS n,
+        sum(prob_0) AS p0, sum(prob_1) AS p1, sum(label)::BIGINT AS modified, count(*) AS coverage
+    FROM calls WHERE abs(prob_0 - prob_1) >= ? GROUP BY ALL
 """
 _SITES = """
     SELECT {line} FROM (

@@ -55,4 +55,5 @@ def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:
         found.gathers,
         found.header_declared,
         found.takes_words,
+        found.text_form,
     )

@@ -20,6 +20,7 @@ from gpushard.job import (
     generations,
     inputs,
     plan as plans,
+    remarks,
     samples,
     versions,
 )
@@ -53,8 +54,14 @@ def run_job(request: RunRequest) -> None:
             running.check_scratch(job, plan, worker.spec, options.scratch)
         generation = enter(job, plan, worker, options)
 
+        computed: list[Receipt] = []
+
         def compute(on_result: Callable[[Receipt], None]) -> bool:
-            return running.run(job, plan, generation, worker, options, seating(), on_result)
+            def show(receipt: Receipt) -> None:
+                computed.append(receipt)
+                on_result(receipt)
+
+            return running.run(job, plan, generation, worker, options, seating(), show)
 
         paths = (Path(path) for file in worker.files for path in file.paths)
         changed_at = max((path.stat().st_mtime_ns for path in paths), default=0)
@@ -66,6 +73,8 @@ def run_job(request: RunRequest) -> None:
         # Results that turn out to be damaged when merging are computed once more.
         if not finish(origin, request, compute, last_round=False):
             finish(origin, request, compute, last_round=True)
+        if request.places.output is None:  # or else the merge has given them
+            remarks.warn_of_results(computed)
 
 
 def _dataset(
@@ -183,13 +192,16 @@ def planned(
         plan = planning.split(job, names, how, resuming=True, accept_input=accept)
     else:
         plan = planning.resume(job, how, accept_input=accept)
+    if how.allow_empty and samples.refused(plan) and not samples.allow_empty(plan):
+        job, plan = replanning.split(job, (), how, replanning.Rerun(accept, remembers=False))
     span_rules.asked_for(plan, worker.spec)
     if request.function:
         plans.raise_format(job, versions.FUNCTIONS)
     if worker.spec.common.skip_bad:
         if plan.is_tiled:
             raise UsageError("--skip-bad would leave holes in a volume, so it is not for tiles.")
-        if worker.spec.common.expect in (None, "rows"):
+        explodes = worker.spec.options(workers.PythonOptions).explode
+        if worker.spec.common.expect in (None, "rows") and not explodes:
             row_numbers.check_name(output or "")
     if output is not None and plan.has_samples:
         own = [path for file in worker.files for path in file.paths]

@@ -32,6 +32,9 @@ class ArrayFormat(Protocol):
     def opened(self, path: Path, members: Members | None = None) -> AbstractContextManager[Arrays]:
         """The chosen arrays of an input, or without `members` every array of a result."""
 
+    def attributes(self, array: Any) -> bytes:
+        """Return an opened array's attributes, if it has any, in a form that `write` restores."""
+
     def check(self, columns: Mapping[str, Column]) -> None:
         """Refuse arrays that the format cannot hold."""
 
@@ -57,6 +60,8 @@ class TableFormat(Protocol):
         self, path: Path, groups: Sequence[int] | None, columns: Sequence[str] | None
     ) -> Iterator[Any]:
         """Those groups' rows as tables of a few MB. None stands for all."""
+
+    def can_hold(self, field: Any) -> bool: ...
 
     def write(self, path: Path, schema: Any, tables: Iterable[Any]) -> None: ...
 

@@ -1,5 +1,6 @@
 """What the formats that hold arrays have in common."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,7 @@ class Column:
     dtype: Any
     shape: tuple[int, ...]
     constant: Any = None  # the value of a dataset that has no axes, which is written once
+    attributes: bytes = b""  # as `ArrayFormat.attributes` gave them
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,23 @@ def row_bytes(array: Any) -> int:
     return max(1, size)
 
 
-def slabs(array: Any, start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """Ranges of rows, a few MB each, that end where chunks do: each is decompressed only once."""
+def sampled_row_bytes(rows: Any) -> int:
+    """Return about the size of a row, from some that were read. Text and lists vary in size."""
+    if rows.dtype.kind != "O" or not len(rows):
+        return row_bytes(rows)
+    sizes = (getattr(item, "nbytes", None) or sys.getsizeof(item) for item in rows.flat)
+    return max(1, sum(sizes) // len(rows))
+
+
+def slabs(array: Any, start: int, stop: int, each: int | None = None) -> Iterator[tuple[int, int]]:
+    """Ranges of rows, a few MB each, that end where chunks do: each is decompressed only once.
+
+    `each` is the size of a row, if that is known better than from the dtype.
+    """
     chunk = (getattr(array, "chunks", None) or (1,))[0]
-    step = max(1, SLAB_BYTES // row_bytes(array) // chunk) * chunk
+    if array.dtype.hasobject:  # whose chunks hold only references to the values
+        chunk = 1
+    step = max(1, SLAB_BYTES // max(each or 1, row_bytes(array)) // chunk) * chunk
     for at in range(start - start % step, stop, step):
         yield max(at, start), min(at + step, stop)
 

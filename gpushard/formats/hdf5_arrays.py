@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -46,6 +47,16 @@ def opened(path: Path, members: Members | None = None) -> Iterator[Arrays]:
         yield found
 
 
+def attributes(array: Any) -> bytes:
+    """Return a small HDF5 file that has the dataset's attributes, or nothing if there are none."""
+    if not (found := hdf5.attributes(array)):
+        return b""
+    image = BytesIO()
+    with h5py.File(image, "w") as file:
+        hdf5.set_attributes(file, found)
+    return zlib.compress(image.getvalue())
+
+
 def check(columns: Mapping[str, Column]) -> None:
     with h5py.File(BytesIO(), "w") as file:
         _create(file, columns)
@@ -54,6 +65,10 @@ def check(columns: Mapping[str, Column]) -> None:
 def write(path: Path, contents: Contents) -> None:
     with hdf5.create(path) as file:
         _create(file, contents.columns)
+        for name, column in contents.columns.items():
+            if column.attributes:
+                with h5py.File(BytesIO(zlib.decompress(column.attributes))) as image:
+                    hdf5.copy_attributes(image, file[name])
         if contents.like:
             with hdf5.read(contents.like) as original:
                 for name in contents.described:

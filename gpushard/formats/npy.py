@@ -66,6 +66,10 @@ def opened(path: Path, members: Members | None = None) -> Iterator[Arrays]:
     yield dict.fromkeys(members or ["output"], array)
 
 
+def attributes(array: Any) -> bytes:
+    return b""
+
+
 def check(columns: Mapping[str, Column]) -> None:
     columns = {name: column for name, column in columns.items() if column.shape}
     if len(columns) > 1 or any(column.dtype.hasobject for column in columns.values()):

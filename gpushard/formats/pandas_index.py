@@ -24,6 +24,14 @@ def of_parts(schema: Any, parts: Sequence[Any]) -> Any:
     return _with_range(schema, range(ranges[0].start, ranges[-1].stop, ranges[0].step))
 
 
+def named_range(schema: Any) -> tuple[str, range] | None:
+    """Return the name and the labels of an index that has a name, but is no column."""
+    if (labels := _range(schema)) is None:
+        return None
+    name = json.loads(schema.metadata[_KEY])["index_columns"][0].get("name")
+    return (name, labels) if isinstance(name, str) and name not in schema.names else None
+
+
 def _range(schema: Any) -> range | None:
     try:
         (index,) = json.loads(schema.metadata[_KEY])["index_columns"]

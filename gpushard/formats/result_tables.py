@@ -1,84 +1,136 @@
-"""A resident worker's result that is a table with nulls, lists or other things that HDF5 lacks.
+"""A loaded worker's result that is not plain lines: a series of Arrow streams.
 
-It is a series of Arrow streams. Their schemas can differ, as types are inferred batch by batch.
+The streams' schemas can differ, as types are inferred batch by batch. Each column's metadata has
+its `ColumnMarks`, which tell the merge where its values came from.
 """
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from gpushard.base import UsageError
-from gpushard.formats import arrow
-from gpushard.formats.arrays import SLAB_BYTES, row_bytes
-from gpushard.formats.kinds import Format
+from gpushard.formats import arrow, numpy_types, python_values
+from gpushard.formats.arrays import SLAB_BYTES
+from gpushard.formats.arrow import Array, Field, NamedArray, NumpyArray, Schema, Table
 
+#: Begins the stored name of a kept column. Only the merge can tell whether its own name is free.
+KEPT = "gpushard.kept."
+_MARKS = b"gpushard"
 _HEADER = b"gpushard.header"
+#: In a schema's metadata: a text output should begin with the columns' names.
+HEADER_MARK = {_HEADER: b"1"}
+_SLAB_BYTES_A_COLUMN = 1 << 12  # so that a wide table is not written a few rows at a time
+
+
+class ValueSource(StrEnum):
+    """Where a column's values came from. That decides what to do if batches differ in type."""
+
+    UNMARKED = "unmarked"  # a command's file, or a result from before format 5
+    ARRAY = "array"  # an array, whose dtype and shape its maker chose
+    VALUES = "values"  # Python's values or a typed table
+    CELLS = "cells"  # text, which is held as numbers only where they are spelled the same
+    JSON = "json"  # JSON Lines
+
+
+@dataclass(frozen=True)
+class ColumnMarks:
+    source: str = ValueSource.UNMARKED
+    has_axes: bool = False  # whether its lists are an array's axes, if they all have one shape
+    is_verbatim: bool = False  # whether it holds cells of a TSV file, with the file's own quotes
+    dtype: str = ""  # see `numpy_types.describe`
+
+
+def marks_of(field: Field) -> ColumnMarks:
+    return _parsed_marks((field.metadata or {}).get(_MARKS, b"{}"))
+
+
+@lru_cache(256)
+def _parsed_marks(saved: bytes) -> ColumnMarks:
+    return ColumnMarks(**json.loads(saved))
+
+
+@lru_cache(256)
+def _changed_marks(saved: bytes, **changes: Any) -> bytes:
+    return json.dumps(asdict(replace(_parsed_marks(saved), **changes))).encode()
+
+
+def marked(field: Field, **changes: Any) -> Field:
+    """Return the field with those of its `ColumnMarks` changed."""
+    metadata = field.metadata or {}
+    saved = _changed_marks(metadata.get(_MARKS, b"{}"), **changes)
+    return field.with_metadata(metadata | {_MARKS: saved})
+
+
+def own_metadata(field: Field) -> dict[bytes, bytes]:
+    """Return a field's metadata without its marks."""
+    return {key: value for key, value in (field.metadata or {}).items() if key != _MARKS}
+
+
+def column(name: str, array: Array, source: ValueSource, **marks: Any) -> NamedArray:
+    return NamedArray(marked(pa.field(name, array.type), source=source, **marks), array)
+
+
+def array_column(name: str, array: NumpyArray, *convert: python_values.Convert) -> NamedArray:
+    """Make a column of an array. It may share the array's memory."""
+    dtype = numpy_types.describe(array.dtype)
+    source = ValueSource.VALUES if array.dtype.kind == "O" and not dtype else ValueSource.ARRAY
+    return column(name, python_values.column_of_array(array, *convert), source, dtype=dtype)
+
+
+def wants_header(schema: Schema) -> bool:
+    """Whether a text output should begin with the columns' names."""
+    return _HEADER in (schema.metadata or {})
+
+
+def with_header(table: Table) -> Table:
+    return table.replace_schema_metadata((table.schema.metadata or {}) | HEADER_MARK)
+
+
+def file_metadata(schema: Schema) -> dict[bytes, bytes]:
+    """Return a schema's metadata without the mark of `with_header`."""
+    return {key: value for key, value in (schema.metadata or {}).items() if key != _HEADER}
 
 
 class TableWriter:
+    """Gathers small tables into streams of a few MB."""
+
     def __init__(self, path: Path) -> None:
         self._file = open(path, "xb")  # noqa: SIM115
-        self._held: list[Any] = []
+        self._held: list[Table] = []
         self._held_bytes = 0
-        self._header = False
 
-    def write(self, table: Any, *, header: bool) -> None:
-        """`header` says whether a text output should begin with the columns' names."""
-        if self._held and (table.schema != self._held[0].schema or self._held_bytes > SLAB_BYTES):
+    def write(self, table: Table) -> None:
+        if self._held and not table.schema.equals(self._held[0].schema, check_metadata=True):
             self._flush()
         self._held.append(table)
         self._held_bytes += table.get_total_buffer_size()
-        self._header = self._header or header
+        if self._held_bytes > max(SLAB_BYTES, _SLAB_BYTES_A_COLUMN * table.num_columns):
+            self._flush()
 
     def close(self) -> None:
         with self._file:
             self._flush()
 
     def _flush(self) -> None:
-        joinable = self._held and self._held[0].num_columns  # or joining would lose the rows
-        for table in [pa.concat_tables(self._held).combine_chunks()] if joinable else self._held:
-            marked = table.schema.with_metadata({_HEADER: b"1"} if self._header else {})
-            with pa.ipc.new_stream(self._file, marked) as stream:
+        held, self._held, self._held_bytes = self._held, [], 0
+        # Joining loses the rows of tables that have no columns. It fails for dictionaries whose
+        # indices are too narrow for all of their values, and those stay apart too.
+        if len(held) > 1 and held[0].num_columns:
+            with suppress(*arrow.ERRORS):
+                held = [pa.concat_tables(held).combine_chunks()]
+        for table in held:
+            with pa.ipc.new_stream(self._file, table.schema) as stream:
                 stream.write_table(table)
-        self._held, self._held_bytes = [], 0
 
 
-def tables(path: Path) -> Iterator[Any]:
+def read(path: Path) -> Iterator[Table]:
     with pa.OSFile(str(path)) as file:
         size = file.size()
         while file.tell() < size:
             yield pa.ipc.open_stream(file).read_all()
-
-
-def of_arrays(path: Path, format: Format | None) -> Iterator[Any]:
-    """A result that holds arrays, as tables."""
-    from gpushard.formats import result_arrays
-
-    header = not format and result_arrays.says(path, result_arrays.HEADER)
-    with result_arrays.opened(path, format) as found:
-        arrays = {name: array for name, array in found.items() if array.shape}
-        if len(lengths := {array.shape[0] for array in arrays.values()}) > 1:
-            raise UsageError(
-                "The datasets differ in length, so they form no table. Merge into .h5."
-            )
-        step = max(1, SLAB_BYTES // (sum(map(row_bytes, arrays.values())) or 1))
-        for start in range(0, max(lengths, default=0), step):
-            table = arrow.table_of(
-                {n: array[start : start + step] for n, array in arrays.items()}, 0
-            )
-            yield table.replace_schema_metadata({_HEADER: b"1"} if header else None)
-
-
-def wants_header(schema: Any) -> bool:
-    return _HEADER in (schema.metadata or {})
-
-
-def without_mark(schema: Any) -> Any:
-    kept = {key: value for key, value in (schema.metadata or {}).items() if key != _HEADER}
-    return schema.with_metadata(kept) if kept else schema.remove_metadata()
-
-
-def with_header(schema: Any) -> Any:
-    return schema.with_metadata({**(schema.metadata or {}), _HEADER: b"1"})

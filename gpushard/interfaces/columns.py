@@ -3,27 +3,26 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gpushard.base import UsageError
 from gpushard.interfaces.source import Batch
 
-#: In a batch, a group of features goes by its position, and a kept column by its name.
+if TYPE_CHECKING:
+    from gpushard.formats.arrow import NumpyArray
+
+#: The columns for each of a model's inputs.
 Groups = Sequence[Sequence[str]]
+#: What a model is given: an array for each group, by the group's position.
+Features = dict[int, "NumpyArray"]
+#: What a Python worker is given: an array for each column, by its name.
+NamedArrays = dict[str, "NumpyArray"]
 _TEXT = ":text"
+_NAMES_SHOWN = 40
 
 
-class Kept(NamedTuple):
-    """The key of a column that passes by a Python worker, into the output."""
-
-    name: str
-
-
-def without_kept(data: Any) -> Any:
-    """What a Python worker is given of a batch."""
-    if not isinstance(data, dict):
-        return data
-    return {name: column for name, column in data.items() if not isinstance(name, Kept)}
+class OpenSelection(list[str]):
+    """Names that were selected with a range such as 1-, which also takes any that turn up later."""
 
 
 class Columns(ABC):
@@ -37,35 +36,61 @@ class Columns(ABC):
     @abstractmethod
     def batches(
         self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
-    ) -> Iterator[Batch]:
+    ) -> Iterator[Batch[Features]]:
         """For a model. A group's columns come side by side in one array, meant for its dtype."""
 
     @abstractmethod
     def typed(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
-    ) -> Iterator[Batch]:
-        """For a Python worker: a NumPy array for each `given` name, and `Kept(name)` for the rest.
+    ) -> Iterator[Batch[NamedArrays]]:
+        """For a Python worker: a NumPy array for each `given` name, and the `kept` ones apart.
 
         A batch may hold several times `size` records.
         """
 
+    def has_unlisted(self, name: str) -> bool:
+        """Whether there is a column of that name, though it is not among those that are shown."""
+        return False
+
     def select(self, wanted: str | None, flag: str) -> list[str]:
-        """From a list of names, numbers from 1, and ranges of those."""
+        """Return the columns for a list of names, numbers from 1, and ranges of numbers."""
         names, found = list(self.shown), list[str]()
-        for word in (word.strip() for word in wanted.split(",")) if wanted else ():
-            is_text = word.endswith(_TEXT) and word not in names
-            word, before = word.removesuffix(_TEXT) if is_text else word, len(found)
-            span = re.fullmatch(r"([0-9]+)(?:-([0-9]*))?", word)
-            first = int(span[1]) if span else 0
-            last = first if not span or span[2] is None else int(span[2] or len(names))
-            if 1 <= first <= last <= len(names):
-                found += names[first - 1 : last]
-            elif word in names or word.strip("/") in names:
-                found.append(word if word in names else word.strip("/"))
+        as_text, is_open = set(self.as_text), False
+        for given in wanted.split(",") if wanted else ():
+            word = given.strip()
+            is_text = word.endswith(_TEXT) and word not in self.shown
+            if is_text:
+                word = word.removesuffix(_TEXT)
+            if (span := _span(word, len(names))) is not None:
+                chosen = names[span]
+                is_open = is_open or word.endswith("-")
             else:
-                listed = ", ".join(names[:40] + ["..."] * (len(names) > 40))
-                raise UsageError(f"{flag} {word}: the columns, 1 to {len(names)}, are {listed}.")
-            self.as_text |= {*found[before:]} if is_text else set()
+                chosen = [self._named(word, flag)]
+            found += chosen
+            if is_text:
+                as_text.update(chosen)
         if len(set(found)) < len(found):
             raise UsageError(f"{flag} {wanted} names a column twice.")
-        return found
+        self.as_text = frozenset(as_text)
+        return OpenSelection(found) if is_open else found
+
+    def _named(self, word: str, flag: str) -> str:
+        for name in (word, word.strip("/")):
+            if name in self.shown:
+                return name
+        if self.has_unlisted(word):
+            return word
+        listed = ", ".join(list(self.shown)[:_NAMES_SHOWN])
+        if len(self.shown) > _NAMES_SHOWN:
+            listed += ", ..."
+        raise UsageError(f"{flag} {word}: the columns, 1 to {len(self.shown)}, are {listed}.")
+
+
+def _span(word: str, columns: int) -> slice | None:
+    """Return the columns that a word such as 3, 2-5 or 2- stands for, if there are so many."""
+    found = re.fullmatch(r"([0-9]+)(?:-([0-9]*))?", word)
+    if not found:
+        return None
+    first = int(found[1])
+    last = first if found[2] is None else int(found[2] or columns)
+    return slice(first - 1, last) if 1 <= first <= last <= columns else None

@@ -3,50 +3,48 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpushard.base import AttemptError
-from gpushard.formats.cells import Types
 from gpushard.interfaces.source import Batch, Source
 from gpushard.job import Remark
+from gpushard.job.result_details import TableForm
+
+if TYPE_CHECKING:
+    from gpushard.formats.arrow import NumpyArray, Table
 
 
 @dataclass(frozen=True)
 class TextResults:
-    """Results as whole lines. With `types`, they are rows of cells, as in formats/cells.py."""
+    """Results that are one line each."""
 
     data: bytes
-    count: int
-    types: Types | None = None
+    rows: int
 
 
 @dataclass(frozen=True)
-class NoResults:
-    """A batch for each of whose records the result is None."""
+class TableResults:
+    """Results as an Arrow table. The other fields go into the receipt, as `ArrowDetails`."""
 
-    count: int
+    table: "Table"
+    form: TableForm
+    several_lines: str = ""
+    warnings: Sequence[str] = ()
 
-
-@dataclass(frozen=True)
-class ArrayResults:
-    """Results as named arrays of `count` rows each, from NumPy or Arrow."""
-
-    columns: dict[str, Any]
-    count: int
-    header: bool = False  # whether a text output should begin with their names
-    inferred: bool = False  # whether types and shapes were inferred, and so may differ by batch
-    as_table: bool = False  # whether to keep them as a table even if they are plain arrays
+    @property
+    def rows(self) -> int:
+        return len(self.table)
 
 
 @dataclass(frozen=True)
 class TileResult:
-    array: Any
-    count: int = 1
+    array: "NumpyArray"
     scale: Sequence[Sequence[int]] = ()  # if it differs in size: a fraction for each axis
     has_exact_core: bool = False  # whether blending could only spoil it
+    rows: int = 1
 
 
-BatchResults = TextResults | NoResults | ArrayResults | TileResult
+BatchResults = TextResults | TableResults | TileResult
 
 
 class Engine(ABC):
@@ -56,22 +54,22 @@ class Engine(ABC):
     note = ""  # what the run tells the user once the worker has loaded
 
     @abstractmethod
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         """Read and parse a shard."""
 
     @abstractmethod
-    def compute(self, batch: Batch, size: int) -> Any:
+    def compute(self, batch: Batch[Any], size: int) -> Any:
         """`size` is the usual number of records, for a model that pads to a fixed shape."""
 
     def remarks(self) -> list[Remark]:
         """What there is to say about the files of the shard that was read last."""
         return []
 
-    def finish(self, batch: Batch, computed: Any) -> BatchResults:
+    def finish(self, batch: Batch[Any], computed: Any) -> BatchResults:
         result: BatchResults = computed
         return result
 
-    def names_records(self, batch: Batch, results: BatchResults) -> bool:
+    def names_records(self, batch: Batch[Any], results: BatchResults) -> bool:
         """Whether the results so far say which record each is for. If not, their order does."""
         return False
 
@@ -80,25 +78,20 @@ class Engine(ABC):
 Loaded = Callable[[Source], Engine]
 
 
-def nan_error(batch: Batch, position: int) -> AttemptError:
+def nan_error(batch: Batch[Any], position: int) -> AttemptError:
     return AttemptError(
         f"the model gave NaN for {batch.locate(min(position, batch.count - 1))}. Check the model, "
         "the input and the GPU's libraries; if NaN is a valid result, say --allow-nan"
     )
 
 
-def refuse_nan(array: Any, batch: Batch) -> None:
-    if not hasattr(array, "dtype"):
-        from gpushard.formats import arrow
-
-        if (at := arrow.first_nan(array)) is not None:
-            raise nan_error(batch, at)
-    elif array.dtype.kind in "fc" and (found := array != array).any():
+def refuse_nan(array: "NumpyArray", batch: Batch[Any]) -> None:
+    if array.dtype.kind in "fc" and (found := array != array).any():
         raise nan_error(batch, int(found.reshape(len(array), -1).any(axis=1).argmax()))
 
 
 def take_tile(
-    array: Any, batch: Batch, allow_nan: bool, scale: Sequence[Sequence[int]] = ()
+    array: Any, batch: Batch[Any], allow_nan: bool, scale: Sequence[Sequence[int]] = ()
 ) -> TileResult:
     assert batch.fit is not None
     array = batch.fit(array, scale)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, cast, runtime_checkable
 
 from gpushard.base import InputError, UsageError
 from gpushard.formats.text import Lines
@@ -16,13 +16,23 @@ from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.job import Job, Plan, Shard, inputs
 
 if TYPE_CHECKING:
+    from gpushard.formats.arrow import Table
     from gpushard.formats.volumes.levels import Levels
     from gpushard.interfaces.columns import Columns
 
 
+#: The most decoded bytes in a batch, unless the user has given its size.
+DEFAULT_BATCH_BYTES = 1 << 25
+
+Data = TypeVar("Data")
+Parsed = TypeVar("Parsed")
+
+
 @dataclass(frozen=True)
-class Batch:
-    data: Any  # a list, an array or a dict of arrays, with one entry per record
+class Batch(Generic[Data]):
+    """Consecutive records of one shard."""
+
+    data: Data  # a list, an array, a table or a dict of arrays, with one entry per record
     count: int
     progress: float  # the share of the shard that has been read with this batch
     locate: Callable[[int], str]  # where its nth record is, for messages
@@ -30,8 +40,14 @@ class Batch:
     blank_lines: int = 0
     fit: Callable[..., Any] | None = None  # for a tile: checks and crops the worker's array
     fault: InputError | None = None  # of a record that could not be parsed, and has no data
+    kept: "Table | None" = None  # the columns of --keep-columns, which the worker does not see
+    originals: "Table | None" = None  # the columns of `data`, in the types that they were read in
 
-    def part(self, start: int, size: int) -> "Batch":
+    def with_data(self, data: Parsed, **changes: Any) -> "Batch[Parsed]":
+        """Return the same records in another form."""
+        return replace(cast("Batch[Parsed]", self), data=data, **changes)
+
+    def part(self, start: int, size: int) -> "Batch[Data]":
         """Up to `size` records from `start`; more only where one group is larger."""
         stop = min(start + size, self.count)
         if self.group_ends:
@@ -39,26 +55,38 @@ class Batch:
             stop = max((end for end in ends if end <= stop), default=ends[0])
         if (start, stop) == (0, self.count):
             return self
-        if isinstance(self.data, dict):
-            data: Any = {name: column[start:stop] for name, column in self.data.items()}
-        else:
-            data = self.data[start:stop]
         inner = [end - start for end in self.group_ends or () if start < end <= stop] or None
-        blank = 0 if start else self.blank_lines
         return Batch(
-            data, stop - start, self.progress, lambda n: self.locate(start + n), inner, blank
+            _sliced(self.data, start, stop),
+            stop - start,
+            self.progress,
+            lambda position: self.locate(start + position),
+            inner,
+            blank_lines=0 if start else self.blank_lines,
+            kept=_sliced(self.kept, start, stop),
+            originals=_sliced(self.originals, start, stop),
         )
 
-    def parts(self, size: int) -> "Iterator[Batch]":
+    def parts(self, size: int) -> "Iterator[Batch[Data]]":
         start = 0
         while start < self.count:
             yield (part := self if self.fault else self.part(start, size))
             start += part.count
 
-    def halves(self) -> "list[Batch]":
+    def halves(self) -> "list[Batch[Data]]":
         """Nothing if it is a single record, or a single group."""
         first = self.part(0, max(1, self.count // 2))
         return [first, self.part(first.count, self.count)] if first.count < self.count else []
+
+
+#: The records of a text input as they are stored, without their line ends.
+RawBatch = Batch[list[bytes]]
+
+
+def _sliced(data: Any, start: int, stop: int) -> Any:
+    if isinstance(data, dict):
+        return {name: column[start:stop] for name, column in data.items()}
+    return None if data is None else data[start:stop]
 
 
 @dataclass
@@ -76,15 +104,15 @@ class Rows(Protocol):
 
     plan: Plan
 
-    def table_rows(self, index: int, size: int) -> Iterator[Batch]:
+    def table_rows(self, index: int, size: int) -> Iterator[RawBatch]:
         """A shard's rows as bytes, for a model that parses them itself."""
 
     def parsed(
-        self, batches: Iterable[Batch], parse: Callable[[Batch], Any]
-    ) -> Iterator[Batch]: ...
+        self, batches: Iterable[Batch[Data]], parse: Callable[[Batch[Data]], Parsed]
+    ) -> Iterator[Batch[Parsed]]: ...
 
 
-def first_rows(source: Rows, size: int) -> tuple[int, Batch]:
+def first_rows(source: Rows, size: int) -> tuple[int, RawBatch]:
     """The first batch of a table, and its shard. Shards before that hold only empty rows."""
     for index in range(len(source.plan.shards)):
         for batch in source.table_rows(index, size):
@@ -109,9 +137,9 @@ class Tiles(Protocol):
     keys: list[str]  # the name of each volume
     filling: str | None  # as --pad gave it
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]: ...
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]: ...
 
-    def batch_of(self, index: int, data: Any) -> Batch: ...
+    def batch_of(self, index: int, data: Any) -> Batch[Any]: ...
 
     def box(self, index: int) -> Box: ...
 
@@ -135,6 +163,7 @@ class Source(ABC):
     streams = True  # whether a command can read a shard as it is made; if not, it is staged first
     is_columnar = False  # whether a Python worker gets columns even without --columns
     isolates = False  # whether a malformed record becomes a batch with a `fault`, not an error
+    batch_bytes: int | None = None  # the most decoded bytes in a batch of several records
 
     def __init__(self, job: Job, plan: Plan) -> None:
         self.job = job
@@ -154,20 +183,28 @@ class Source(ABC):
         return joined
 
     @abstractmethod
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         """A shard's records in order, as a Python worker is given them."""
 
-    def parsed(self, batches: Iterable[Batch], parse: Callable[[Batch], Any]) -> Iterator[Batch]:
-        """The batches, each with the data that `parse` makes of it."""
+    def parsed(
+        self, batches: Iterable[Batch[Data]], parse: Callable[[Batch[Data]], Parsed]
+    ) -> Iterator[Batch[Parsed]]:
+        """Yield the batches, each with the data that `parse` makes of it."""
+        return self.converted(batches, lambda batch: batch.with_data(parse(batch)))
+
+    def converted(
+        self, batches: Iterable[Batch[Data]], convert: Callable[[Batch[Data]], Batch[Parsed]]
+    ) -> Iterator[Batch[Parsed]]:
+        """Convert each batch. If the source `isolates`, a bad record becomes a batch of its own."""
         for batch in batches:
             try:
-                yield batch if batch.fault else replace(batch, data=parse(batch))
+                yield cast("Batch[Parsed]", batch) if batch.fault else convert(batch)
             except InputError as error:
                 if not self.isolates:
                     raise
                 is_explained = False
-                alone = [replace(batch, data=None, fault=error)]
-                for part in self.parsed(batch.halves() or alone, parse):
+                alone = [batch.with_data(cast("Data", None), fault=error)]
+                for part in self.converted(batch.halves() or alone, convert):
                     is_explained = is_explained or part.fault is not None
                     yield part
                 if not is_explained:  # the records do not suit each other
@@ -248,6 +285,10 @@ class Source(ABC):
     def preamble(self, index: int) -> tuple[bytes, bool]:
         """The lines above the header or first record, and whether there is a header."""
         return b"", False
+
+    def has_heading(self, index: int) -> bool:
+        """Whether a shard has a header or a schema to give a command, even if it has no records."""
+        return False
 
     def check_untouched(self, index: int) -> None:
         inputs.check_untouched(self.job, self.plan.inputs[self.plan.shards[index].input])

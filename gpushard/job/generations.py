@@ -53,11 +53,25 @@ class Generation:
 
 
 def latest(job: Job) -> Generation | None:
+    numbers = _numbers(job)
+    return _load(job, max(numbers)) if numbers else None
+
+
+def identities(job: Job) -> list[Identity]:
+    """Return those of the current generation, and of any earlier one whose results it kept."""
+    if (current := latest(job)) is None:
+        return []
+    numbers = (number for number in _numbers(job) if number >= current.folder)
+    return [_load(job, number).identity for number in numbers]
+
+
+def _numbers(job: Job) -> list[int]:
     stems = [name.removesuffix(".json") for name in storage.names(job.generations)]
-    numbers = [int(stem) for stem in stems if stem.isdigit()]
-    if not numbers:
-        return None
-    path = job.generation(max(numbers))
+    return [int(stem) for stem in stems if stem.isdigit()]
+
+
+def _load(job: Job, number: int) -> Generation:
+    path = job.generation(number)
     try:
         saved = storage.read_json(path)
         saved["identity"], saved["worker"] = Identity(**saved["identity"]), _sound(saved["worker"])

@@ -85,7 +85,8 @@ class Plan:
 def save(job: Job, plan: Plan) -> bool:
     """Write the plan, unless the job has one."""
     body = plan.to_json()
-    version = versions.of_plan(plan.details, plan.options)
+    has_empty_shard = any(shard.is_empty for shard in plan.shards)
+    version = versions.of_plan(plan.details, plan.options, has_empty_shard=has_empty_shard)
     if job.home != job.root:
         version = max(version, versions.EDITIONS)
     return storage.create_json(

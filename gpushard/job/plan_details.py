@@ -17,6 +17,11 @@ class Shard(NamedTuple):
     stop: int
     weight: int  # its share of the work, for progress and time-outs
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it is the one shard of an input that --allow-empty has let through."""
+        return self.start == self.stop
+
 
 @dataclass(frozen=True)
 class PlanDetails(JsonFields):
@@ -69,6 +74,7 @@ class TableDetails(PlanDetails):
     named: int  # how many of the plan's inputs the user named; the rest are files within those
     #: For each file, by its number: the columns that its folders give it, as year=2024/ does.
     partitions: Mapping[str, Mapping[str, str | int | None]]
+    schema: str = ""  # if the files differ in their types: the common Arrow schema, in base64
 
 
 @dataclass(frozen=True)
@@ -158,6 +164,7 @@ class SampleDetails(PlanDetails):
     units: Sequence[str]  # for each input, the unit of its sample's shards
     refused: Sequence[tuple[str, str]]  # the samples that could not be split, and why
     tiled: bool = False
+    allow_empty: bool = False
 
 
 BY_KIND: dict[str, type[PlanDetails]] = {

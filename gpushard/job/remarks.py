@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpushard.base import console, storage
+from gpushard.job.result_details import ArrowDetails
 from gpushard.job.results import Listing, Receipt, ResultFolder
 
 
@@ -29,6 +30,13 @@ def notes(receipts: Iterable[Receipt]) -> list[str]:
     for receipt in receipts:
         totals.update(receipt.remarks)
     return [f"{console.count(number, 'read')} {reason}." for reason, number in totals.most_common()]
+
+
+def warn_of_results(receipts: Iterable[Receipt]) -> None:
+    """Give each warning that came with a Python worker's results, once."""
+    found = (one.details for one in receipts if isinstance(one.details, ArrowDetails))
+    for warning in dict.fromkeys(warning for details in found for warning in details.warnings):
+        console.warn(warning)
 
 
 def report(results: ResultFolder) -> None:

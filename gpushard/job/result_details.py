@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from gpushard.job.json_fields import Json, JsonFields
 
@@ -16,9 +16,31 @@ class ResultKind(StrEnum):
     TILE = "tile"
     FOLDER = "folder"
     RECORDS = "records"  # a folder with a result for each record, which its details describe
+    ARROW = "arrow streams"  # a loaded worker's result that is not plain lines
+    # Only releases before format 5 wrote these three.
     ARRAYS = "arrays"
     CELLS = "cells"
     TABLE = "table"
+
+
+class TableForm(StrEnum):
+    """What a loaded worker gave for its records."""
+
+    NULLS = "nulls"  # only None
+    LINES = "lines"  # a str or bytes, or None
+    ROWS = "rows"  # values or tuples, with or without lines among them
+    COLUMNS = "columns"  # arrays, dicts or tables
+    CALLS = "calls"  # deepsignal's ten columns
+
+    def joined(self, other: "TableForm") -> "TableForm | None":
+        """Return the form of both results together, or None if they cannot be joined."""
+        if self is other or other is TableForm.NULLS:
+            return self
+        if self is TableForm.NULLS:
+            return other
+        if {self, other} == {TableForm.LINES, TableForm.ROWS}:
+            return TableForm.ROWS
+        return None
 
 
 @dataclass(frozen=True)
@@ -51,8 +73,24 @@ class CellDetails(ResultDetails):
     items: Sequence[str] | None  # the name of the type of each item of a row; None without rows
     ragged: bool  # whether rows differ in length, so that `items` has one type for all values
 
+    @property
+    def are_lines(self) -> bool:
+        return list(self.items or ()) == ["line"]
+
+
+@dataclass(frozen=True)
+class ArrowDetails(ResultDetails):
+    form: str  # a TableForm
+    several_lines: str = ""  # the first record whose result a text output cannot hold as one record
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def from_json(cls, saved: Json) -> Self:
+        return super().from_json(saved | {"warnings": tuple(saved.get("warnings", ()))})
+
 
 _BY_KIND: dict[str, type[ResultDetails]] = {
+    ResultKind.ARROW: ArrowDetails,
     ResultKind.TILE: TileResultDetails,
     ResultKind.RECORDS: RecordDetails,
     ResultKind.CELLS: CellDetails,

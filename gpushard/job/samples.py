@@ -107,3 +107,8 @@ def results(job: Job, plan: Plan, folder: int) -> Results:
     if plan.has_samples:
         return SampleResults(job, folder, of(job, plan))
     return ResultFolder(job, folder)
+
+
+def allow_empty(plan: Plan) -> bool:
+    """Whether the plan has samples that were split with --allow-empty."""
+    return isinstance(plan.details, SampleDetails) and plan.details.allow_empty

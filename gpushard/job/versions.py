@@ -16,7 +16,7 @@ from gpushard.job.plan_details import (
 )
 from gpushard.job.result_details import ResultDetails, ResultKind, TileResultDetails
 
-NEWEST = 4
+NEWEST = 5
 #: The version that a worker needs if it was given as an object.
 FUNCTIONS = 3
 #: The version that a job needs once it has a second plan, or samples.
@@ -27,8 +27,14 @@ _VERSION_1_AXES = {"", "YX", "YXC", "ZYX", "ZYXC"}
 _OPTION_VERSIONS = {"keep_blank_lines": 2, "axes": 4, "normalize": 4, "pad": 4}
 
 
-def of_plan(details: PlanDetails, options: Collection[str]) -> int:
+def of_plan(details: PlanDetails, options: Collection[str], *, has_empty_shard: bool) -> int:
     """Return the version that a plan needs. `options` has the names of the flags of its split."""
+    if has_empty_shard:
+        return 5
+    if isinstance(details, TableDetails) and details.schema:
+        return 5
+    if isinstance(details, SampleDetails) and details.allow_empty:
+        return 5
     version = 1
     if isinstance(details, TableDetails | PackedDetails):
         version = 2
@@ -41,6 +47,8 @@ def of_plan(details: PlanDetails, options: Collection[str]) -> int:
 
 def of_result(kind: str, details: ResultDetails, *, is_span: bool, has_skips: bool) -> int:
     """Return the version that a receipt needs."""
+    if kind == ResultKind.ARROW:
+        return 5
     if kind == ResultKind.RECORDS:
         return 4
     if isinstance(details, TileResultDetails) and details.scale:

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpushard.base import UsageError
+from gpushard.formats import arrow, result_tables
+from gpushard.interfaces import kept_columns
 from gpushard.interfaces.columns import Columns
-from gpushard.interfaces.engine import ArrayResults, Engine, Loaded, refuse_nan
-from gpushard.interfaces.source import Batch, Source, Tiles
+from gpushard.interfaces.engine import Engine, Loaded, TableResults, refuse_nan
+from gpushard.interfaces.source import Batch, Files, Source, Tiles
 from gpushard.job import WorkerSpec
+from gpushard.job.result_details import TableForm
 from gpushard.models.options import ColumnOptions
 from gpushard.models.ports import Graph, match, padded
 from gpushard.models.runtimes import faults
@@ -25,7 +28,8 @@ def engines(graph: Graph, worker: WorkerSpec) -> Loaded:
     def engine(source: Source) -> Engine:
         if isinstance(source, Tiles):
             return TilePredictor(graph, worker, source)
-        if columns := source.as_columns(allow_nan=worker.common.allow_nan):
+        columns = source.as_columns(allow_nan=worker.common.allow_nan)
+        if columns and not isinstance(source, Files):
             return RowPredictor(graph, worker, columns)
         raise UsageError("This model needs arrays or a table. To read other files, use --python.")
 
@@ -58,7 +62,7 @@ class RowPredictor(Engine):
             self._check_independent(first)
         self.default_batch_size = max(1, min(self.default_batch_size, _BATCH_BYTES // row_bytes))
 
-    def batches(self, index: int, size: int) -> Generator[Batch, None, None]:
+    def batches(self, index: int, size: int) -> Generator[Batch[Any], None, None]:
         dtypes = [port.dtype for port in self._ports]
         size = max(self._fewest, min(size, self._most or size))
         for batch in self._columns.batches(index, size, self._groups, dtypes, self._kept):
@@ -71,7 +75,7 @@ class RowPredictor(Engine):
             }
             yield replace(batch, data=batch.data | fitted)
 
-    def compute(self, batch: Batch, size: int) -> dict[str, Any]:
+    def compute(self, batch: Batch[Any], size: int) -> dict[str, Any]:
         # A batch is larger than the model takes only if it is one group of --group-by.
         step = self._most or batch.count
         parts = [self._predict(batch, at, step) for at in range(0, batch.count, step)]
@@ -79,7 +83,7 @@ class RowPredictor(Engine):
             return parts[0]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _check_independent(self, first: Batch) -> None:
+    def _check_independent(self, first: Batch[Any]) -> None:
         """Give the model one record twice. If a first axis is not the batch, the results differ."""
         twice = replace(first, data={k: padded(v[:1], 2) for k, v in first.data.items()}, count=2)
         try:
@@ -97,7 +101,7 @@ class RowPredictor(Engine):
                     "batch_first=True. Export it so, or use --python."
                 )
 
-    def _predict(self, batch: Batch, start: int, step: int) -> dict[str, Any]:
+    def _predict(self, batch: Batch[Any], start: int, step: int) -> dict[str, Any]:
         count = min(step, batch.count - start)
         rows = max(count, self._fewest)
         inputs = [padded(batch.data[at][start:][:count], rows) for at in range(len(self._ports))]
@@ -110,13 +114,16 @@ class RowPredictor(Engine):
                 )
         return {name: array[:count] for name, array in outputs.items()}
 
-    def finish(self, batch: Batch, computed: Any) -> ArrayResults:
-        for array in () if self._allow_nan else computed.values():
-            refuse_nan(array, batch)
-        kept = {
-            f"input_{name}" if name in computed else name: batch.data[name] for name in self._kept
-        }
-        return ArrayResults(kept | computed, batch.count, self._columns.has_header)
+    def finish(self, batch: Batch[Any], computed: Any) -> TableResults:
+        if not self._allow_nan:
+            for array in computed.values():
+                refuse_nan(array, batch)
+        # The arrays are copied, as a runtime may use their memory again.
+        columns = [result_tables.array_column(name, one.copy()) for name, one in computed.items()]
+        table = kept_columns.joined(batch.kept, arrow.table_of(columns, batch.count))
+        if self._columns.has_header:
+            table = result_tables.with_header(table)
+        return TableResults(table, TableForm.COLUMNS)
 
 
 def _alike(one: Any, other: Any) -> bool:

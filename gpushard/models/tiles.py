@@ -41,7 +41,7 @@ class TilePredictor(Engine):
         self._scale: list[tuple[int, int]] | None = None
         self._parts = Parts(self._predict, source.grid.halo, source.grid.align)
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         (batch,) = self._source.batches(index, size)
         named = batch.data if isinstance(batch.data, dict) else {"": batch.data}
         by_name = named.keys() == {port.name for port in self._ports}
@@ -51,7 +51,7 @@ class TilePredictor(Engine):
             tiles = [np.concatenate([tile.reshape(*shape, -1) for tile in tiles], axis=-1)]
         yield replace(batch, data=tiles)
 
-    def compute(self, batch: Batch, size: int) -> Any:
+    def compute(self, batch: Batch[Any], size: int) -> Any:
         try:
             return self._parts(batch.data)
         except Exception as error:
@@ -66,7 +66,7 @@ class TilePredictor(Engine):
                 ) from error
             raise
 
-    def finish(self, batch: Batch, computed: Any) -> TileResult:
+    def finish(self, batch: Batch[Any], computed: Any) -> TileResult:
         if computed.shape[self._axes :] == (1,):
             computed = computed[..., 0]
         is_scaled = self._scale and set(self._scale) != {(1, 1)}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpushard.base import InputError, UsageError, console, storage
+from gpushard.interfaces.source import Files
 from gpushard.job import Job, plan as plans
 from gpushard.models import files, keras as keras_models
 from gpushard.models.ports import Port, match
@@ -148,7 +149,8 @@ class _Table:
     ) -> None:
         """With `like`, it has the columns of those names that the other has."""
         self._source = open_source(job, plans.load(job))
-        if not (columns := self._source.as_columns(allow_nan=False)):
+        columns = self._source.as_columns(allow_nan=False)
+        if not columns or isinstance(self._source, Files):
             raise UsageError("Training needs arrays or a table. For volumes, say --denoise.")
         self._columns = columns
         columns.way_round_nan = "leave out its row"

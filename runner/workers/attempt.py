@@ -13,6 +13,7 @@ from gpushard.base import InputError, UsageError, storage, storage_errors
 from gpushard.interfaces.source import Source
 from gpushard.job import Outcome, Receipt, ResultFolder, WorkerSpec, generations, plan, watched
 from gpushard.runner.messages import Reply, Request, Setup
+from gpushard.runner.workers import empty_shards
 from gpushard.runner.workers.files import WorkerFile
 
 
@@ -36,6 +37,8 @@ class Worker(Protocol):
     """A worker of any kind, once it has started."""
 
     note: str  # for the user, about how it computes
+    gathers: bool  # whether each result is a folder of files
+    takes_empty_shards: bool  # whether it can make something of a header or schema alone
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
         """Write a result that meets --expect, or raise.
@@ -108,6 +111,8 @@ def _process(context: Context, worker: Worker, request: Request, result: Path) -
     That shows whether the command writes the file itself, as it would a log. If it does not, then
     someone else has changed it, and the check before publishing stops the run.
     """
+    if context.source.plan.shards[request.shard].is_empty:
+        return empty_shards.process(context, worker, request, result)
     for last_round in (False, True):
         stamps = {file.name: file.stamp_now() for file in context.files if file.role == "data"}
         try:

@@ -21,11 +21,11 @@ _HOST_FAULT = re.compile(rf"\[Errno (?:{'|'.join(map(str, (*_HOST_ERRORS, errno.
 class Sieve:
     """One for each worker. With `most` at 0, the first bad record ends the attempt."""
 
-    def __init__(self, call: Callable[[Batch], Any], most: int) -> None:
+    def __init__(self, call: Callable[[Batch[Any]], Any], most: int) -> None:
         self._call = call
         self._most = most
-        self._good: Batch | None = None  # a record that has worked
-        self._suspects: list[Batch] = []  # that failed before any had worked
+        self._good: Batch[Any] | None = None  # a record that has worked
+        self._suspects: list[Batch[Any]] = []  # that failed before any had worked
         self.skips: list[Skip] = []  # of the present shard
 
     @property
@@ -35,7 +35,7 @@ class Sieve:
     def begin(self) -> None:
         self.skips, self._suspects = [], []
 
-    def worked(self, batch: Batch) -> None:
+    def worked(self, batch: Batch[Any]) -> None:
         if not self._good and not batch.fit:  # a tile is large, and is never skipped
             self._good = batch.part(0, 1)
         self._confirm()
@@ -47,7 +47,9 @@ class Sieve:
         text = f"{type(error).__name__}: {error}"
         return not (faults.is_of_device(text) or _HOST_FAULT.search(text))
 
-    def sift(self, batch: Batch, position: int, error: Exception) -> Iterator[tuple[Batch, Any]]:
+    def sift(
+        self, batch: Batch[Any], position: int, error: Exception
+    ) -> Iterator[tuple[Batch[Any], Any]]:
         """The parts of a batch that failed, each with its results or `LEFT_OUT`.
 
         `position` is that of the batch's first record in its shard.
@@ -75,7 +77,7 @@ class Sieve:
                 "each half of them works, so no one record is to blame",
             )
 
-    def finish(self, elsewhere: Iterable[Batch]) -> None:
+    def finish(self, elsewhere: Iterable[Batch[Any]]) -> None:
         """If nothing has worked yet, the batches from other shards show whether anything does."""
         for batch in elsewhere if self.skips and not self._good else ():
             if not batch.fault and not self._try(batch)[1]:
@@ -87,7 +89,7 @@ class Sieve:
                 "so none is skipped"
             )
 
-    def _leave_out(self, batch: Batch, position: int, error: Exception) -> None:
+    def _leave_out(self, batch: Batch[Any], position: int, error: Exception) -> None:
         if not self._most:
             what = "the group that begins at " if batch.count > 1 else ""
             advice = ". --skip-bad N would leave it out" if self._good else ""
@@ -110,7 +112,7 @@ class Sieve:
                 place = self._good.locate(0)
                 raise _failure(error, f"That was for {place}, which had worked, so none is skipped")
 
-    def _try(self, batch: Batch) -> tuple[Any, Exception | None]:
+    def _try(self, batch: Batch[Any]) -> tuple[Any, Exception | None]:
         """The results, or the error if a record may be to blame for it."""
         try:
             return self._call(batch), None

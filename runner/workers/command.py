@@ -85,13 +85,14 @@ class _Growth:
 
 class Command:
     note = ""
+    takes_empty_shards = True
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._options = context.worker.options(CommandOptions)
         command = self._options.command
         self._uses = command_words.placeholders(command)
-        self._gathers = describe(context.worker).gathers
+        self.gathers = describe(context.worker).gathers
         self._takes_words = describe(context.worker).takes_words
         self._in_shell = any(map(PLACEHOLDER.search, command_words.shell_scripts(command)))
         guardian.adopt_orphans()
@@ -108,7 +109,7 @@ class Command:
         workshop = result.with_name(f"{result.name}.part")  # also takes a tool's side files
         name, suffix = context.source.output_name(index), self._options.output_suffix
         name = name if suffix is None else PurePath(name).stem + _dotted(suffix)
-        output = workshop / ("output" if self._gathers else self._safe(name))
+        output = workshop / ("output" if self.gathers else self._safe(name))
         values = {"shard": str(context.first + index), "worker": str(context.setup.number)}
         values["output"] = values["output_dir"] = str(output)
         texts = {"record": record, "name": context.source.job.sample or None}
@@ -127,13 +128,11 @@ class Command:
             values |= own
             staged = time.perf_counter()
             with storage_errors(context.results.path):
-                (output if self._gathers else workshop).mkdir(parents=True)
+                (output if self.gathers else workshop).mkdir(parents=True)
                 stream = None if asked else partial(context.source.stream, index, tally)
                 starting = self._execute(values, given, output, log, stream)
                 ended = time.perf_counter()
-                outcome = output_checks.examine(
-                    output, context, index, tally, gathers=self._gathers
-                )
+                outcome = output_checks.examine(output, context, index, tally, gathers=self.gathers)
                 os.rename(output, result)
                 side_files.remember(
                     context.results.job, context.setup.generation, os.listdir(workshop)

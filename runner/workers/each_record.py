@@ -24,7 +24,7 @@ class _Word(Source):
         super().__init__(source.job, source.plan)
         self._source = source
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         raise NotImplementedError("only a command gets this source")
 
     def output_name(self, index: int) -> str:

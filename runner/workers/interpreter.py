@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base import AttemptError, UsageError
-from gpushard.interfaces.columns import without_kept
 from gpushard.interfaces.source import Batch
 from gpushard.job import WorkerSpec
 from gpushard.runner import causes, visibility
 from gpushard.runner.workers import guardian, guest
 from gpushard.runner.workers.guest import exchange
+from gpushard.runner.workers.guest.values import UnsupportedError
 
-_MODULES = ("errors", "exchange", "loading", "serving")
+_MODULES = ("errors", "values", "exchange", "loading", "serving")
 _PIPE_BYTES = 1 << 20
 _STDERR = 2
 _LOOK_AHEAD = 5  # the batch in hand, and those that are read ahead of it
@@ -83,11 +83,11 @@ class Guest:
         assert self._process.stdin and self._process.stdout
         self._calls, self._answers = self._process.stdin, self._process.stdout
         self._greet(named)
-        self._upcoming: deque[Batch] = deque(maxlen=_LOOK_AHEAD)
-        self._sent: Batch | None = None
+        self._upcoming: deque[Batch[Any]] = deque(maxlen=_LOOK_AHEAD)
+        self._sent: Batch[Any] | None = None
         self._ask([{**setup, "directory": worker.directory, "variables": visibility.of_worker()}])
 
-    def expecting(self, batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+    def expecting(self, batches: Iterable[Batch[Any]], size: int) -> Iterator[Batch[Any]]:
         """The batches as they will be called for, so that each can be sent ahead of its call."""
         self._upcoming.clear()
         for batch in (part for whole in batches for part in whole.parts(size)):
@@ -95,17 +95,17 @@ class Guest:
                 self._upcoming.append(batch)
             yield batch
 
-    def call(self, batch: Batch) -> Any:
+    def call(self, batch: Batch[Any]) -> Any:
         return self._ask(self._messages(batch))
 
-    def _messages(self, batch: Batch) -> Iterator[Any]:
+    def _messages(self, batch: Batch[Any]) -> Iterator[Any]:
         if self._sent is not batch:
-            yield exchange.pack(without_kept(batch.data))
+            yield exchange.pack(batch.data)
         yield None
         pairs = pairwise(self._upcoming.copy())
         self._sent = next((after for one, after in pairs if one is batch), None)
         if self._sent:
-            yield exchange.pack(without_kept(self._sent.data))
+            yield exchange.pack(self._sent.data)
 
     def _greet(self, named: str) -> None:
         for pipe in (self._calls, self._answers):
@@ -136,6 +136,8 @@ class Guest:
             guardian.exit_as(1 if self._process.returncode is None else self._process.returncode)
         if outcome == "misnamed":
             raise UsageError(answer)
+        if outcome == "unsupported":
+            raise UnsupportedError(answer)
         if outcome == "exited":
             raise SystemExit(answer)
         if outcome == "raised":

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from gpushard.base import UsageError, flags
-from gpushard.base.flags import Flag, Options, Value, flag
+from gpushard.base.flags import SWITCH, Flag, Options, Value, flag
 from gpushard.job import Job, WorkerSpec
+from gpushard.job.result_details import TableForm
 from gpushard.job.worker_spec import Saved, WorkerOptions
 from gpushard.models import kinds as models
 from gpushard.models.options import ColumnOptions
@@ -38,6 +39,7 @@ class Description:
     reads_volume: bool = False  # whether it is told where a tile lies, and is not given it
     passes_over_name: bool = False  # whether it holds a {name} that will not be filled
     pairs_need: str | None = None  # what it lacks, if it would not get both halves of a pair
+    text_form: TableForm | None = None  # what a result that is stored as text holds, if we know
 
 
 class WorkerModule(Protocol):
@@ -91,6 +93,7 @@ class PythonOptions(Options):
         Value("PYTHON", _command_line),
         "Another Python for it: an executable, an environment's folder, or a command line.",
     )
+    explode: bool = flag(SWITCH, "It returns a list for each record. Make a row of each item.")
 
     def __post_init__(self) -> None:
         if self.python and not all(self.python.rpartition(":")):

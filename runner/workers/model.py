@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpushard.job import WorkerSpec
+from gpushard.job.result_details import TableForm
 from gpushard.models import kinds as models
 from gpushard.runner.workers import resident
 from gpushard.runner.workers.attempt import Context, Worker
@@ -11,7 +12,7 @@ from gpushard.runner.workers.kinds import Description
 
 
 def describe(worker: WorkerSpec) -> Description:
-    return Description(pairs_need="--python, or a command")
+    return Description(pairs_need="--python, or a command", text_form=TableForm.CALLS)
 
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:

@@ -4,7 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,14 @@ from typing import Any
 from gpushard.base import AttemptError, Error, UsageError, storage_errors
 from gpushard.base.console import count
 from gpushard.interfaces.engine import Engine, Loaded
-from gpushard.interfaces.source import Batch, Source
+from gpushard.interfaces.source import DEFAULT_BATCH_BYTES, Batch, Source
 from gpushard.job import Outcome, WorkerSpec, remarks, skipped
 from gpushard.models.runtimes import faults
 from gpushard.runner.messages import BatchSize, Progress, Request
 from gpushard.runner.workers import pipeline
 from gpushard.runner.workers.attempt import Context
 from gpushard.runner.workers.bad_records import LEFT_OUT, Sieve
-from gpushard.runner.workers.result_writer import ResultWriter
+from gpushard.runner.workers.results.writer import ResultWriter
 
 _OTHER_SHARDS = 16
 
@@ -33,6 +33,7 @@ def start(context: Context, load: Callable[[WorkerSpec], Loaded]) -> "Resident":
 
 
 class Resident:
+    gathers = takes_empty_shards = False
     _engine: Engine
     _sieve: Sieve
     _size: int
@@ -52,11 +53,17 @@ class Resident:
         self._tickets = skipped.Tickets(self._most_skipped)
         self._names_records = False
         # A sample that does not suit the worker fails when its turn comes, and fails alone.
-        with suppress(*[UsageError] * context.source.plan.has_samples):
-            self._turn_to(context.source.dataset_of(0)[0])
+        try:
+            if not context.source.plan.shards[0].is_empty:
+                self._turn_to(context.source.dataset_of(0)[0])
+        except UsageError:
+            if not context.source.plan.has_samples:
+                raise
 
     def _turn_to(self, source: Source) -> None:
         source.isolates = self._most_skipped > 0
+        if not self._context.worker.common.batch_size:
+            source.batch_bytes = DEFAULT_BATCH_BYTES
         self._engine, self._source = self._loaded(source), source
         self.note = self._engine.note
         self._size = self._context.worker.common.batch_size or self._engine.default_batch_size
@@ -111,7 +118,7 @@ class Resident:
             names_records=bool(skips) and self._names_records,
         )
 
-    def _elsewhere(self, index: int) -> Iterator[Batch]:
+    def _elsewhere(self, index: int) -> Iterator[Batch[Any]]:
         """The first record of some other shards."""
         shards = len(self._context.source.plan.shards)
         for other in sorted(
@@ -119,7 +126,7 @@ class Resident:
         ):
             yield from (batch.part(0, 1) for batch in islice(self._engine.batches(other, 1), 1))
 
-    def _call(self, batch: Batch) -> Any:
+    def _call(self, batch: Batch[Any]) -> Any:
         """With --skip-bad the results are finished at once, as that may show a record to be bad."""
         computed = self._engine.compute(batch, self._size)
         if self._most_skipped:
@@ -127,11 +134,11 @@ class Resident:
             self._names_records = self._engine.names_records(batch, computed)
         return computed
 
-    def _read(self, index: int) -> Iterator[Batch]:
+    def _read(self, index: int) -> Iterator[Batch[Any]]:
         with storage_errors(self._context.source.plan.place(index)):
             yield from self._engine.batches(index, self._size)
 
-    def _compute(self, batch: Batch, position: int) -> Iterator[tuple[Batch, Any]]:
+    def _compute(self, batch: Batch[Any], position: int) -> Iterator[tuple[Batch[Any], Any]]:
         """The batch whole, or in parts if it has a bad record or is too large for the GPU."""
         if batch.fault:
             yield from self._sieve.sift(batch, position, batch.fault)
@@ -163,7 +170,7 @@ class Resident:
             self._size = self._limit = max(1, min(self._size, part.count) // 2)
             self._context.reply(BatchSize(self._size, halved=True))
 
-    def _check_smaller_may_fit(self, part: Batch, error: Exception) -> None:
+    def _check_smaller_may_fit(self, part: Batch[Any], error: Exception) -> None:
         text = f"{type(error).__name__}: {error}"
         if isinstance(error, Error) or not faults.is_out_of_memory(text):
             raise error
@@ -175,12 +182,6 @@ class Resident:
                 f"out of memory even with {what}, at {part.locate(0)}: {text[:300]}"
             ) from error
 
-    def _write(self, writer: ResultWriter, batch: Batch, computed: Any) -> None:
+    def _write(self, writer: ResultWriter, batch: Batch[Any], computed: Any) -> None:
         results = computed if self._most_skipped else self._engine.finish(batch, computed)
-        if results.count != batch.count and self._expect == "rows":
-            raise AttemptError(
-                f"the worker gave {count(results.count, 'result')} for a batch of "
-                f"{count(batch.count, 'record')}, from {batch.locate(0)}. If it does not give one "
-                "result for each record, say --expect nonempty or any"
-            )
         writer.write(results)

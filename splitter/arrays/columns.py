@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.interfaces.columns import Columns, Groups, Kept
+from gpushard.interfaces.columns import Columns, Features, Groups, NamedArrays
 from gpushard.interfaces.source import Batch
+from gpushard.splitter.arrays import as_tables
 from gpushard.splitter.arrays.source import ArraySource
 
 
@@ -26,21 +27,29 @@ class ArrayColumns(Columns):
 
     def batches(
         self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
-    ) -> Iterator[Batch]:
-        needed = [*dict.fromkeys([*(name for group in groups for name in group), *kept])]
-        for batch in self._source.batches(
-            index, size, [self._compound] if self._compound else needed
-        ):
-            read = batch.data[self._compound] if self._compound else batch.data
-            data: dict[Any, Any] = {name: read[name] for name in kept}
+    ) -> Iterator[Batch[Features]]:
+        for batch in self._read(index, size, [name for group in groups for name in group], kept):
+            data = {}
             for at, group in enumerate(groups):
-                flat = [read[name].reshape(batch.count, -1) for name in group]
-                data[at] = read[group[0]] if len(group) == 1 else np.concatenate(flat, axis=1)
-            yield replace(batch, data=data)
+                flat = [batch.data[name].reshape(batch.count, -1) for name in group]
+                data[at] = batch.data[group[0]] if len(group) == 1 else np.concatenate(flat, axis=1)
+            yield batch.with_data(data)
 
     def typed(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
-    ) -> Iterator[Batch]:
-        for batch in self.batches(index, size, [[name] for name in given], (), kept):
-            data: dict[Any, Any] = {name: batch.data[at] for at, name in enumerate(given)}
-            yield replace(batch, data=data | {Kept(name): batch.data[name] for name in kept})
+    ) -> Iterator[Batch[NamedArrays]]:
+        for batch in self._read(index, size, given, kept):
+            yield replace(batch, originals=as_tables.originals(batch.data, self._attributes(index)))
+
+    def _read(
+        self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
+    ) -> Iterator[Batch[NamedArrays]]:
+        needed = [self._compound] if self._compound else [*dict.fromkeys([*given, *kept])]
+        attributes = self._attributes(index) if kept else {}
+        for batch in self._source.named_batches(index, size, needed):
+            read: Any = batch.data[self._compound] if self._compound else batch.data
+            data = {name: read[name] for name in given}
+            yield batch.with_data(data, kept=as_tables.kept(read, kept, attributes))
+
+    def _attributes(self, index: int) -> dict[str, bytes]:
+        return {} if self._compound else self._source.attributes(index)

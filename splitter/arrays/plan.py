@@ -12,7 +12,7 @@ from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import ArrayDetails
 from gpushard.splitter.arrays.source import format_of, read_rows
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import SplitOptions, apportion
+from gpushard.splitter.options import SplitOptions, apportion, say_empty
 
 _FEWEST_ALIGNED_SHARDS = 4
 
@@ -31,26 +31,36 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         with format_of(named.path).opened(named.path, selection.members) as arrays:
             extents.append(_extent(named.path, arrays))
             layouts.append(_layout(arrays, selection.grouped))
-        if layouts[-1] != layouts[0]:
+    filled = [number for number, (length, _, _) in enumerate(extents) if length]
+    first = filled[0] if filled else 0
+    for number in filled:
+        if layouts[number] != layouts[first]:
             raise InputError(
-                f"{named} and {names[0]} cannot form one dataset: the first has {layouts[-1]}, "
-                f"and the second {layouts[0]}."
+                f"{names[number]} and {names[first]} cannot form one dataset: the first has "
+                f"{layouts[number]}, and the second {layouts[first]}."
             )
     sizes = [length * width for length, width, _ in extents]
     counts = apportion(options.shard_count(sum(sizes)), sizes)
     shards = [
         Shard(number, start, stop, (stop - start) * width)
         for number, ((length, width, chunks), count) in enumerate(zip(extents, counts, strict=True))
+        if length
         for start, stop in pairwise(
             options.record_bounds(length) or _bounds(length, count, chunks, options)
         )
     ]
+    if shards:
+        say_empty(
+            [named for named, (length, _, _) in zip(names, extents, strict=True) if not length]
+        )
+    else:
+        shards = [options.empty_shard(0, 0, f"{names[0].path} is empty: its data have no rows.")]
     rows = console.count(sum(length for length, _, _ in extents), "row")
-    console.say(f"Read as {rows} of {layouts[0]}.")
+    console.say(f"Read as {rows} of {layouts[first]}.")
     linked = dict.fromkeys(path for selection in chosen for path in selection.linked)
     entries += [inputs.fingerprint(job, path) for path in linked]
     members = [list(selection.members.items()) for selection in chosen]
-    details = ArrayDetails(members, chosen[0].grouped, named=len(names))
+    details = ArrayDetails(members, chosen[first].grouped, named=len(names))
     return Plan("rows", tuple(entries), options.given(), details, tuple(shards))
 
 
@@ -63,8 +73,9 @@ def _extent(path: Path, arrays: Mapping[str, Any]) -> tuple[int, int, list[int]]
             f"The datasets of {path} differ in their numbers of rows: {listed}. "
             "Name those that belong together with --dataset."
         )
-    if not (length := max(lengths.values())):
+    if not all(array.shape for array in arrays.values()):
         raise InputError(f"{path} is empty: its data have no rows.")
+    length = max(lengths.values())
     for array in arrays.values():
         read_rows(array, 0, 1, path)  # a missing filter shows now, not on the GPU nodes
     chunks = [array.chunks[0] for array in arrays.values() if getattr(array, "chunks", None)]

@@ -11,11 +11,13 @@ import numpy as np
 from gpushard.base import InputError, reading
 from gpushard.formats import kinds as formats
 from gpushard.formats.abilities import ArrayFormat
-from gpushard.formats.arrays import Column, Contents, Slab, slabs
-from gpushard.interfaces.columns import Columns
+from gpushard.formats.arrays import Column, Contents, Slab, row_bytes, sampled_row_bytes, slabs
+from gpushard.interfaces.columns import Columns, NamedArrays
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan, inputs
 from gpushard.job.plan_details import ArrayDetails
+
+_SAMPLED_ROWS = 8
 
 
 def format_of(path: Path) -> ArrayFormat:
@@ -38,6 +40,7 @@ class ArraySource(Source):
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         self._details = plan.details_as(ArrayDetails)
+        self._attributes: dict[Path, dict[str, bytes]] = {}  # of the file that was read last
 
     def as_columns(self, *, allow_nan: bool) -> Columns:
         from gpushard.splitter.arrays.columns import ArrayColumns
@@ -49,21 +52,48 @@ class ArraySource(Source):
         with self._open(0) as arrays:
             return {name: read_rows(a, 0, 1, self._path(0)) for name, a in arrays.items()}
 
-    def batches(self, index: int, size: int, only: Sequence[str] | None = None) -> Iterator[Batch]:
-        """With `only`, a dict of just those arrays."""
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
+        attributes = self.attributes(index)
+        for batch in self.named_batches(index, size, list(self._members(index))):
+            data = batch.data if self._details.grouped else next(iter(batch.data.values()))
+            if attributes:
+                from gpushard.splitter.arrays import as_tables
+
+                yield batch.with_data(data, originals=as_tables.originals(batch.data, attributes))
+            else:
+                yield batch.with_data(data)
+
+    def named_batches(
+        self, index: int, size: int, names: Sequence[str]
+    ) -> Iterator[Batch[NamedArrays]]:
+        """Yield those arrays, by their names."""
         shard = self.plan.shards[index]
-        grouped = self._details.grouped or only is not None
         with self._open(index) as arrays:
-            readers = {name: self._pieces(index, arrays[name], size) for name in only or arrays}
+            if self.batch_bytes:
+                each = sum(self._row_bytes(index, arrays[name]) for name in names)
+                size = max(1, min(size, self.batch_bytes // each))
+            readers = {name: self._pieces(index, arrays[name], size) for name in names}
             for start in range(shard.start, shard.stop, size):
                 count = min(size, shard.stop - start)
-                data = {name: next(reader) for name, reader in readers.items()}
                 yield Batch(
-                    data if grouped else data.popitem()[1],
+                    {name: next(reader) for name, reader in readers.items()},
                     count,
                     (start + count - shard.start) / (shard.stop - shard.start),
                     partial(self._locate, index, start),
                 )
+
+    def attributes(self, index: int) -> dict[str, bytes]:
+        """Return those of each array that has any."""
+        path = self._path(index)
+        if path not in self._attributes:
+            format = format_of(path)
+            with self._open(index) as arrays:
+                found = {name: format.attributes(array) for name, array in arrays.items()}
+            self._attributes = {path: {name: one for name, one in found.items() if one}}
+        return self._attributes[path]
+
+    def has_heading(self, index: int) -> bool:
+        return True
 
     def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
         shard = self.plan.shards[index]
@@ -98,9 +128,15 @@ class ArraySource(Source):
     def _locate(self, index: int, start: int, position: int) -> str:
         return f"{self._path(index)}, row {start + position:,} (from 0)"
 
+    def _row_bytes(self, index: int, array: Any) -> int:
+        if not array.dtype.hasobject:
+            return row_bytes(array)
+        start = self.plan.shards[index].start
+        return sampled_row_bytes(read_rows(array, start, start + _SAMPLED_ROWS, self._path(index)))
+
     def _slabs(self, index: int, array: Any) -> Iterator[Any]:
         shard = self.plan.shards[index]
-        for start, stop in slabs(array, shard.start, shard.stop):
+        for start, stop in slabs(array, shard.start, shard.stop, self._row_bytes(index, array)):
             yield read_rows(array, start, stop, self._path(index))
 
     def _pieces(self, index: int, array: Any, size: int) -> Iterator[Any]:

@@ -8,14 +8,14 @@ from itertools import count as count_from, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
-from gpushard.base import InputError, console
+from gpushard.base import console
 from gpushard.job import Job, Plan, Shard, filelists, inputs
 from gpushard.job.filelists import OPENING_BYTES
 from gpushard.job.plan_details import FolderDetails
 from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import SplitOptions, apportion
+from gpushard.splitter.options import SplitOptions, apportion, say_empty
 
 
 @dataclass
@@ -48,10 +48,19 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         counts = apportion(total, [one.weights[-1] for one in listed])
         file.seek(0)
         for number, (one, count) in enumerate(zip(listed, counts, strict=True)):
-            for start, stop in pairwise(_glued(one, _bounds(one, count, options))):
+            bounds = _glued(one, _bounds(one, count, options)) if one.count else []
+            for start, stop in pairwise(bounds):
                 shards.append(Shard(number, start, stop, one.weights[stop] - one.weights[start]))
                 first, last = one.offsets[start], one.offsets[stop]
                 spans.append((first, last, filelists.checksum(file.read(last - first))))
+    if shards:
+        say_empty([named for named, one in zip(names, listed, strict=True) if not one.count])
+    else:
+        what = f"no file that matches {' or '.join(scan.globs)}" if scan.globs else "no file"
+        problem = (
+            f"The folder {names[0]} is empty: it holds {what}, or only those of another input."
+        )
+        shards, spans = [options.empty_shard(0, 0, problem)], [(0, 0, filelists.checksum(b""))]
     files = sum(one.count for one in listed)
     hidden = f", leaving out {scan.hidden:,} whose names begin with a dot" if scan.hidden else ""
     console.say(f"Found {console.count(files, 'file')}{hidden}.")
@@ -83,11 +92,6 @@ def _list(scan: Scan, named: Named, file: BinaryIO, base_names: "list[array[int]
         listed.offsets.append(listed.offsets[-1] + written)
         listed.weights.append(listed.weights[-1] + status.st_size + OPENING_BYTES)
         base_names[hash(name) % len(base_names)].append(hash(name))
-    if not listed.count:
-        what = f"no file that matches {' or '.join(scan.globs)}" if scan.globs else "no file"
-        raise InputError(
-            f"The folder {named} is empty: it holds {what}, or only those of another input."
-        )
     return listed
 
 

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from gpushard.base import ChangedError, InputError, storage
+from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan, filelists
 from gpushard.job.plan_details import FolderDetails
@@ -26,7 +27,12 @@ class FilesSource(Source):
         super().__init__(job, plan)
         self._details = plan.details_as(FolderDetails)
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def as_columns(self, *, allow_nan: bool) -> Columns:
+        from gpushard.splitter.folders.columns import FolderColumns
+
+        return FolderColumns(self)
+
+    def batches(self, index: int, size: int) -> Iterator[Batch[list[Path]]]:
         paths = self.paths(index)
         for start in range(0, len(paths), size):
             part = paths[start : start + size]

@@ -172,5 +172,6 @@ def _listing(
         units=[units.get(number, "") for number in range(len(entries))],
         refused=[(sample.name, refused[sample.name]) for sample in found if sample.name in refused],
         tiled=options.is_tiled,
+        allow_empty=options.allow_empty,
     )
     return Plan("shards", tuple(entries), options.given(), details, tuple(shards))

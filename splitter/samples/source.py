@@ -1,6 +1,7 @@
 """Lead from a shard of the whole job to the source of its sample."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from gpushard.interfaces.source import Batch, Source
 from gpushard.job import Job, Plan, plan as plans, samples
@@ -22,7 +23,7 @@ class SampleSource(Source):
             self._open = kinds.open_source(sample.job, plans.load(sample.job))
         return self._open, sample.shards.start
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         source, first = self.dataset_of(index)
         return source.batches(index - first, size)
 

@@ -38,6 +38,22 @@ def files(
         yield folder / within
 
 
+def keys_above(paths: Sequence[str], within: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Find folders such as lang=en at or above what the user named.
+
+    `within` has each file's path within its named folder. Returns, for each file, those folders
+    whose keys tell the files apart; and then the keys that have one value for all files.
+    """
+    found = []
+    for path, inner in zip(paths, within, strict=True):
+        folders = Path(path).parts[: -max(1, len(Path(inner).parts))]
+        found.append({name.partition("=")[0]: name for name in folders if "=" in name})
+    keys = dict.fromkeys(key for own in found for key in own)
+    constant = [key for key in keys if len({own.get(key) for own in found}) == 1]
+    telling = ["/".join(own[key] for key in own if key not in constant) for own in found]
+    return telling, constant
+
+
 def partitions(within: Sequence[str]) -> list[dict[str, Any]]:
     """For each file's path within its folder, the columns that it has as in year=2024/."""
     found: list[dict[str, Any]] = []

@@ -1,19 +1,20 @@
 """Plan typed tables: shards begin with a group of rows, unless the groups are too few."""
 
+import os
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
 
 from gpushard.base import InputError, console
-from gpushard.formats import kinds as formats
+from gpushard.formats import kinds as formats, pandas_index
+from gpushard.formats.arrow import Schema
 from gpushard.formats.kinds import Format
 from gpushard.job import Input, Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TableDetails
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
-from gpushard.splitter.tables import datasets
+from gpushard.splitter.tables import datasets, schemas
 
 _FEWEST_ALIGNED_SHARDS = 8
 
@@ -27,8 +28,20 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     options.allow_only(format.name, "format", *["glob"] * any(n.kind == "folder" for n in names))
     format.require()
     entries, files = _list(job, names, format, options)
+    if not files:
+        problem = f"The folder {names[0]} is empty: it holds no {format.name} file."
+        empty, details = (
+            options.empty_shard(0, 0, problem),
+            TableDetails(format.name, len(names), {}),
+        )
+        return Plan("rows", tuple(entries), options.given(), details, (empty,))
     described = [format.table().describe(Path(entries[number].path)) for number in files]
-    _check_columns([entries[number].path for number in files], [schema for schema, _ in described])
+    filled = {
+        entries[number].path: schema
+        for number, (schema, groups) in zip(files, described, strict=True)
+        if any(rows for rows, _ in groups)
+    } or {entries[min(files)].path: described[0][0]}
+    common = schemas.common(list(filled), list(filled.values()))
     sizes = [sum(size for _, size in groups) for _, groups in described]
     total, shards = options.shard_count(sum(sizes)), []
     asked = options.shards or options.shard_size
@@ -43,15 +56,22 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         for start, stop in pairwise(bounds):
             shards.append(Shard(number, start, stop, max(1, size * (stop - start) // edges[-1])))
     if not shards:
-        raise InputError(f"{names[0]} is empty: it holds no rows.")
-    within = datasets.partitions(list(files.values()))
-    columns = [*described[0][0].names, *dict.fromkeys(key for values in within for key in values)]
+        shards = [options.empty_shard(min(files), 0, f"{names[0]} is empty: it holds no rows.")]
+    above, constant = datasets.keys_above(
+        [entries[number].path for number in files], [*files.values()]
+    )
+    within = datasets.partitions(
+        [os.path.join(*pair) for pair in zip(above, files.values(), strict=True)]
+    )
+    first = next(iter(filled.values()))
+    columns = [*first.names, *dict.fromkeys(key for values in within for key in values)]
     rows = console.count(sum(shard.stop - shard.start for shard in shards), "row")
     console.say(f"Read as {rows} of {format.name}: {console.excerpt(', '.join(columns), 200)}.")
     partitions = {
         str(number): values for number, values in zip(files, within, strict=True) if values
     }
-    details = TableDetails(format.name, len(names), partitions)
+    _say_unlisted(first, constant)
+    details = TableDetails(format.name, len(names), partitions, common)
     return Plan("rows", tuple(entries), options.given(), details, tuple(shards))
 
 
@@ -76,29 +96,24 @@ def _list(
             files[number] = ""
             continue
         found = list(datasets.files(named.path, format, options.glob or (), options.exclude))
-        if not found:
-            raise InputError(f"The folder {named} is empty: it holds no {format.name} file.")
         for path in found:
             files[len(entries)] = str(path.relative_to(named.path))
             entries.append(inputs.fingerprint(job, path))
     return entries, files
 
 
-def _check_columns(paths: Sequence[str], schemas: Sequence[Any]) -> None:
-    first = {field.name: field.type for field in schemas[0]}
-    if len(first) < len(schemas[0]):
-        raise InputError(f"{paths[0]} has two columns of one name. Rename one of them.")
-    for path, schema in zip(paths, schemas, strict=True):
-        own = {field.name: field.type for field in schema}
-        for name in first | own:
-            # A writer that saw only nulls in a column could not tell its type.
-            kinds = {str(first.get(name, "absent")), str(own.get(name, "absent"))}
-            if first.get(name) != own.get(name) and ("null" not in kinds or "absent" in kinds):
-                raise InputError(
-                    f"{path} and {paths[0]} cannot form one dataset: the column {name} is "
-                    f"{own.get(name, 'absent')} in the first, and {first.get(name, 'absent')} in "
-                    "the second."
-                )
+def _say_unlisted(schema: Schema, constant: Sequence[str]) -> None:
+    """Name what looks like a column, and is not given to a worker."""
+    if index := pandas_index.named_range(schema):
+        console.say(
+            f"pandas' index {index[0]} is not stored as a column. To have it as one, name it in "
+            "--columns or --keep-columns."
+        )
+    if keys := [key for key in constant if key not in schema.names]:
+        console.say(
+            f"The folders above the input have one value for {', '.join(keys)}, which is left "
+            "out. To have it as a column, name the folder that holds them, with --format parquet."
+        )
 
 
 def _bounds(edges: list[int], count: int, *, aligned: bool) -> list[int]:

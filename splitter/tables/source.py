@@ -1,5 +1,6 @@
 """Read the shards of a plan for typed tables."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -7,15 +8,26 @@ from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gpushard.base import InputError
-from gpushard.formats import arrow, kinds as formats, pandas_index
-from gpushard.interfaces.columns import Columns
+from gpushard.formats import (
+    arrow,
+    arrow_batches,
+    arrow_types,
+    column_metadata,
+    kinds as formats,
+    pandas_index,
+    result_tables,
+)
+from gpushard.formats.arrow import Array, Field, NumpyArray, Schema, Table
+from gpushard.formats.result_tables import ValueSource
+from gpushard.interfaces.columns import Columns, NamedArrays
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan
 from gpushard.job.plan_details import TableDetails
-from gpushard.splitter.tables import datasets
+from gpushard.splitter.tables import datasets, schemas
 from gpushard.splitter.typed_columns import TypedColumns
 
 
@@ -25,8 +37,15 @@ class _Cursor:
 
     key: tuple[Path, tuple[str, ...] | None]
     row: int
-    tables: Iterator[Any]
-    rest: Any = None  # of the table that the last shard ended in
+    tables: Iterator[Table]
+    rest: Table | None = None  # of the table that the last shard ended in
+
+
+@dataclass(frozen=True)
+class _File:
+    stored: Schema
+    schema: Schema  # with the dataset's common types, and the columns that its folders give it
+    edges: Sequence[int]  # the row at which each group begins, and then the end
 
 
 class TableSource(Source):
@@ -40,6 +59,7 @@ class TableSource(Source):
         assert self._row and self._row.table
         self._format = self._row.table()
         self._cursor: _Cursor | None = None
+        self._described: dict[Path, _File] = {}
         self._added: dict[str, Any] = {}  # the columns that folders' names hold, and their types
         for key, value in chain.from_iterable(
             one.items() for one in self._details.partitions.values()
@@ -50,7 +70,7 @@ class TableSource(Source):
     def as_columns(self, *, allow_nan: bool) -> Columns:
         return _TableColumns(self, allow_nan)
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[NamedArrays]]:
         columns = _TableColumns(self, allow_nan=True)
         return columns.typed(index, size, list(columns.shown), ())
 
@@ -59,9 +79,9 @@ class TableSource(Source):
         schema = pandas_index.of_rows(schema, shard.start, shard.stop)
         tally.records = shard.stop - shard.start
 
-        def tables() -> Iterator[Any]:
-            for table in self.tables(index, None):
-                yield arrow.conformed(table, schema)
+        def tables() -> Iterator[Table]:
+            for table in self.tables(index, schema):
+                yield table
                 alive()
 
         self._format.write(path, schema, tables())
@@ -79,35 +99,73 @@ class TableSource(Source):
         )
         return [path for path in found if path not in known]
 
-    def schema(self, index: int) -> Any:
-        schema = self._format.describe(self._path(index))[0]
-        added = [
-            pa.field(key, kind) for key, kind in self._added.items() if key not in schema.names
-        ]
-        return pa.schema([*schema, *added], schema.metadata)
+    def has_heading(self, index: int) -> bool:
+        return self.plan.inputs[self.plan.shards[index].input].kind == "file"
 
-    def tables(self, index: int, columns: Sequence[str] | None) -> Iterator[Any]:
-        """A shard's rows. The file stays open, as the next shard often goes on from there."""
-        shard, path = self.plan.shards[index], self._path(index)
-        schema, groups = self._format.describe(path)
-        stored = (
-            None if columns is None else tuple(name for name in columns if name in schema.names)
-        )
+    def schema(self, index: int) -> Schema:
+        return self._file(index).schema
+
+    def _file(self, index: int) -> _File:
+        """Only the last file's description is held, as there may be thousands."""
+        path = self._path(index)
+        if path not in self._described:
+            stored, groups = self._format.describe(path)
+            schema, names = schemas.with_common_types(stored, self._details.schema), {*stored.names}
+            added = [pa.field(key, kind) for key, kind in self._added.items() if key not in names]
+            edges = [0, *accumulate(rows for rows, _ in groups)]
+            self._described = {
+                path: _File(stored, pa.schema([*schema, *added], schema.metadata), edges)
+            }
+        return self._described[path]
+
+    def tables(self, index: int, schema: Schema) -> Iterator[Table]:
+        """Yield a shard's rows, with those of its columns and in those types."""
+        shard, file = self.plan.shards[index], self._file(index)
+        stored, fields = set(file.stored.names), list(schema)
+        wanted = tuple(name for name in schema.names if name in stored)
+        partition = self._details.partitions.get(str(shard.input), {})
+        row = shard.start
+        for table in self._stored(index, None if len(wanted) == len(stored) else wanted):
+            present = dict(zip(table.column_names, table.columns, strict=True))
+            columns = []
+            for field in fields:
+                if field.name in stored:
+                    columns.append(self._cast(present[field.name], field, index))
+                elif field.name in self._added:
+                    value = pa.scalar(partition.get(field.name), field.type)
+                    columns.append(pa.repeat(value, len(table)))
+                else:
+                    columns.append(self._index_labels(index, row, row + len(table)))
+            row += len(table)
+            yield pa.Table.from_arrays(columns, schema=schema)
+
+    def _cast(self, column: Array, field: Field, index: int) -> Array:
+        try:
+            return arrow_types.cast(column, field.type)
+        except arrow.ERRORS as error:
+            raise InputError(
+                f"{self._path(index)}: the column {field.name} does not fit {field.type}, which "
+                f"the dataset's other files need ({error})."
+            ) from None
+
+    def _index_labels(self, index: int, start: int, stop: int) -> Array:
+        file = self._file(index)
+        found = pandas_index.named_range(file.stored)
+        if found is None or len(found[1]) != file.edges[-1]:
+            raise InputError(f"{self._path(index)} does not have pandas' index for its rows.")
+        labels = found[1][start:stop]
+        return arrow.from_numpy(np.arange(labels.start, labels.stop, labels.step))
+
+    def _stored(self, index: int, columns: tuple[str, ...] | None) -> Iterator[Table]:
+        """The file stays open, as the next shard often goes on from where this one ends."""
+        shard, path, file = self.plan.shards[index], self._path(index), self._file(index)
         cursor, self._cursor = self._cursor, None
-        edges = [0, *accumulate(rows for rows, _ in groups)]
-        first = max(number for number, edge in enumerate(edges) if edge <= shard.start)
-        if (
-            not cursor
-            or cursor.key != (path, stored)
-            or not edges[first] <= cursor.row <= shard.start
-        ):
-            wanted = None if stored is None else list(stored) or schema.names[:1]
-            cursor = _Cursor(
-                (path, stored),
-                edges[first],
-                self._format.read(path, range(first, len(groups)), wanted),
-            )
-        values = self._details.partitions.get(str(shard.input), {})
+        first = bisect_right(file.edges, shard.start) - 1
+        is_near = cursor and file.edges[first] <= cursor.row <= shard.start
+        if not cursor or cursor.key != (path, columns) or not is_near:
+            wanted = None if columns is None else list(columns) or file.stored.names[:1]
+            tables = self._format.read(path, range(first, len(file.edges) - 1), wanted)
+            cursor = _Cursor((path, columns), file.edges[first], tables)
         while cursor.row < shard.stop:
             table = next(cursor.tables, None) if cursor.rest is None else cursor.rest
             if table is None:
@@ -116,12 +174,7 @@ class TableSource(Source):
             cursor.rest = table.slice(stop) if stop < len(table) else None
             cursor.row += stop
             if start < stop:
-                table = table.slice(start, stop - start)
-                for key in (key for key in self._added if key not in schema.names):
-                    table = table.append_column(
-                        key, pa.repeat(pa.scalar(values.get(key), self._added[key]), len(table))
-                    )
-                yield table
+                yield table.slice(start, stop - start)
         self._cursor = cursor
 
     def locate(self, index: int, done: int, position: int) -> str:
@@ -134,11 +187,50 @@ class _TableColumns(TypedColumns):
     def __init__(self, source: TableSource, allow_nan: bool) -> None:
         super().__init__(source, allow_nan)
         self._source = source
+        self._schemas: dict[tuple[int, tuple[str, ...]], Schema] = {}  # only the last that was used
         self.shown = {field.name: f"{field.name} ({field.type})" for field in source.schema(0)}
 
-    def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch]:
+    def has_unlisted(self, name: str) -> bool:
+        index = pandas_index.named_range(self._source.schema(0))
+        return index is not None and index[0] == name
+
+    def typed(
+        self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
+    ) -> Iterator[Batch[NamedArrays]]:
+        def arrays(batch: Batch[Table]) -> Batch[NamedArrays]:
+            originals = batch.data.select(given)
+            data = {name: _given(batch, name) for name in given}
+            return batch.with_data(
+                data, kept=batch.data.select(kept) if kept else None, originals=originals
+            )
+
+        return self._converted(self.tables(index, [*dict.fromkeys([*given, *kept])], size), arrays)
+
+    def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch[Table]]:
         shard, done = self._source.plan.shards[index], 0
-        for table in arrow.regrouped(self._source.tables(index, names), size):
+        key = shard.input, tuple(names)
+        if key not in self._schemas:
+            self._schemas = {key: self._marked(index, names)}
+        tables = self._source.tables(index, self._schemas[key])
+        for table in arrow_batches.regrouped(tables, size, self._source.batch_bytes):
             progress = (done + len(table)) / (shard.stop - shard.start)
             yield Batch(table, len(table), progress, partial(self._source.locate, index, done))
             done += len(table)
+
+    def _marked(self, index: int, names: Sequence[str]) -> Schema:
+        """Return the schema of those columns, each with all that its file says of it."""
+        schema = column_metadata.attach(self._source.schema(index))
+        known = {field.name: field for field in schema}
+        fields = [known.get(name) or pa.field(name, pa.int64()) for name in names]
+        marked = [result_tables.marked(field, source=ValueSource.VALUES) for field in fields]
+        return pa.schema(marked, schema.metadata)
+
+
+def _given(batch: Batch[Table], name: str) -> NumpyArray:
+    try:
+        return arrow.to_numpy(batch.data[name])
+    except (ValueError, OverflowError) as error:
+        raise InputError(
+            f"{batch.locate(0)}: in the rows from here, {name} has a value that Python cannot hold "
+            f"({error}). To carry the column past the worker, name it in --keep-columns alone."
+        ) from None

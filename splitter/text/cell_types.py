@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +9,8 @@ import pyarrow.compute as pc
 
 from gpushard.base import InputError
 from gpushard.base.console import excerpt
-from gpushard.formats import arrow
+from gpushard.formats import mixed_columns
+from gpushard.formats.number_text import exact_numbers
 from gpushard.formats.text import MISSING, NUMBER
 
 Locate = Callable[[int], str]
@@ -30,23 +30,22 @@ def judge(words: Sequence[str], *, decimal_comma: bool) -> Any:
 
 
 def as_written(words: Any, kind: Any, locate: Locate) -> Any:
-    """Numbers only if each would be written back just as it stands, and otherwise text."""
+    """Return numbers only if each would be written back just as it stands, and otherwise text.
+
+    Among numbers, a word such as NA is null in a typed output, and stays as it is in CSV or TSV.
+    """
     text = _decoded(words, locate)
     if kind == pa.string():
         return text
-    if (numbers := _exactly(text, kind)) is None:
-        missing = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(text)), pa.array(sorted(MISSING)))
-        text = pc.if_else(missing, None, text)
-        numbers = _exactly(text, kind)
-    return text if numbers is None else numbers
-
-
-def _exactly(text: Any, kind: Any) -> Any:
-    with suppress(pa.ArrowInvalid):
-        numbers = text.cast(kind)
-        if arrow.as_text(numbers).equals(text) and arrow.first_nan(numbers) is None:
-            return numbers
-    return None
+    if (numbers := exact_numbers(text, kind)) is not None:
+        return numbers
+    missing = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(text)), pa.array(sorted(MISSING)))
+    present = pc.if_else(missing, None, text)
+    numbers = exact_numbers(present, kind)
+    typed = present if numbers is None else numbers
+    if not pc.max(pc.binary_length(text.filter(missing))).as_py():  # only empty cells, if any
+        return typed
+    return mixed_columns.of_values(text.to_pylist(), typed)
 
 
 def _decoded(words: Any, locate: Locate) -> Any:
@@ -65,7 +64,7 @@ def parse(name: str, words: Any, kind: Any, locate: Locate) -> Any:
     text = _decoded(words, locate)
     if kind == pa.string():
         return text
-    if kind == pa.int64() and (numbers := _exactly(text, kind)) is not None:
+    if kind == pa.int64() and (numbers := exact_numbers(text, kind)) is not None:
         return numbers
     trimmed = pc.utf8_trim_whitespace(text)
     trimmed = pc.if_else(pc.is_in(pc.utf8_lower(trimmed), pa.array(sorted(MISSING))), None, trimmed)

@@ -19,7 +19,6 @@ from gpushard.splitter.text.file import TextFile
 
 HEAD_BYTES = 1 << 18
 _ROWS = 200
-_ONLY_COMMENTS = " If its lines that begin with # are records, say --format lines."
 
 
 def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -> Layout:
@@ -49,10 +48,6 @@ def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -
         _lines(layout, body, start, layout.framing, _ROWS),
     )
     if not rows:
-        if whole and not (options.keep_blank_lines and body):
-            raise InputError(
-                f"{name} is empty: it holds no records." + _ONLY_COMMENTS * bool(start)
-            )
         return replace(layout, header_start=start, data_start=start)
     if (
         sam.is_record(head[rows[0].start : rows[0].start + 1024])
@@ -117,6 +112,8 @@ def _without_columns(
             f"{name} is {format.upper()}, which has no header, columns or blank records. "
             "If it is really a table, say which with --format."
         )
+    if not head[start:].removeprefix(BOM).strip():
+        return Layout(format, header_start=start, data_start=start)
     first = head.find(layout.framing.marker, start)
     if first < 0 or head[start:first].removeprefix(BOM).strip():
         raise InputError(f"{name} does not begin with a {format.upper()} record.")

@@ -1,5 +1,6 @@
 """Plan text inputs: shards are byte ranges that begin and end between records."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -7,12 +8,12 @@ from pathlib import Path
 from gpushard.base import InputError, console
 from gpushard.base.storage import PIPE
 from gpushard.formats import kinds as formats, sam, vcf
-from gpushard.formats.text import FramingError
+from gpushard.formats.text import BOM, FramingError
 from gpushard.formats.text_layout import Layout
 from gpushard.job import Input, Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TextDetails
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import SplitOptions, apportion
+from gpushard.splitter.options import SplitOptions, apportion, say_empty
 from gpushard.splitter.text import cuts
 from gpushard.splitter.text.dialect import HEAD_BYTES, detect
 from gpushard.splitter.text.file import TextFile
@@ -28,20 +29,19 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     )
     sizes = [file.size for file in files]
     counts = apportion(options.shard_count(sum(sizes)), sizes)
-    layouts, shards = [], []
-    for number, (file, count) in enumerate(zip(files, counts, strict=True)):
-        layout, bounds = _cut(file, count, options)
-        layouts.append(layout)
-        shards += [Shard(number, start, stop, stop - start) for start, stop in pairwise(bounds)]
-    for file, layout in zip(files, layouts, strict=True):
-        if layout.has_header != layouts[0].has_header or (
-            layout.names and layouts[0].names and layout.names != layouts[0].names
-        ):
-            raise InputError(
-                f"{file} and {files[0]} cannot form one dataset: their headers differ "
-                f"({_header(layout)}, against {_header(layouts[0])})."
-            )
-    console.say(f"Read as {layouts[0].format}, with {_header(layouts[0])}.")
+    cut = _cut_all(files, counts, options)
+    layouts = [layout for layout, _ in cut]
+    shards = [
+        Shard(number, start, stop, stop - start)
+        for number, (_, bounds) in enumerate(cut)
+        for start, stop in pairwise(bounds)
+    ]
+    if filled := [(file, one) for file, (one, bounds) in zip(files, cut, strict=True) if bounds]:
+        _check_headers(filled)
+        console.say(f"Read as {filled[0][1].format}, with {_header(filled[0][1])}.")
+        say_empty([file for file, (_, bounds) in zip(files, cut, strict=True) if not bounds])
+    else:
+        shards = [options.empty_shard(0, files[0].size, _emptiness(files[0], layouts[0]))]
     for file, layout in zip(files, layouts, strict=True):
         _quote_set_aside(file, layout)
     packs = {
@@ -51,6 +51,56 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     }
     details = TextDetails(layouts, packs)
     return Plan("bytes", entries, options.given(), details, tuple(shards))
+
+
+def _check_headers(filled: Sequence[tuple[TextFile, Layout]]) -> None:
+    first_file, first = filled[0]
+    for file, layout in filled:
+        if layout.has_header != first.has_header or (
+            layout.names and first.names and layout.names != first.names
+        ):
+            raise InputError(
+                f"{file} and {first_file} cannot form one dataset: their headers differ "
+                f"({_header(layout)}, against {_header(first)})."
+            )
+
+
+def _emptiness(file: TextFile, layout: Layout) -> str:
+    if layout.has_header:
+        return f"{file} is empty: it holds a header and no records."
+    problem = f"{file} is empty: it holds no records."
+    if layout.data_start:
+        problem += " If its lines that begin with # are records, say --format lines."
+    return problem
+
+
+def _cut_all(
+    files: Sequence[TextFile], counts: Sequence[int], options: SplitOptions
+) -> list[tuple[Layout, list[int]]]:
+    """A file of one line cannot show whether that is a header, so the others are asked first."""
+    only_lines = [_only_line(file) for file in files]
+    cut = {
+        number: _cut(files[number], counts[number], options)
+        for number, line in enumerate(only_lines)
+        if line is None
+    }
+    headed = [layout for layout, _ in cut.values() if layout.has_header]
+    for number, line in enumerate(only_lines):
+        if line is None:
+            continue
+        if headed and headed[0].cells(line) == list(headed[0].names):
+            cut[number] = replace(headed[0], header_start=0, data_start=files[number].size), []
+        else:
+            cut[number] = _cut(files[number], counts[number], options)
+    return [cut[number] for number in range(len(files))]
+
+
+def _only_line(text: TextFile) -> bytes | None:
+    if text.size > HEAD_BYTES:
+        return None
+    with text.open() as file:
+        content = file.read(text.size).rstrip(b"\r\n")
+    return None if b"\n" in content else content
 
 
 def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple[Input, TextFile]:
@@ -70,6 +120,7 @@ def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple
 
 
 def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, list[int]]:
+    """Return the layout and the bounds of the shards. A file without records has no bounds."""
     size = text.size
     with text.open() as file:
         head = file.read(HEAD_BYTES)
@@ -77,9 +128,9 @@ def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, lis
         while len(head) < min(size, 1 << 26) and b"\0" not in head and _rows(head) < 5:
             head += file.read(3 * len(head))
         layout = detect(head, text, options, whole=len(head) == size)
-        rest = head[layout.data_start :]
+        rest = head[layout.data_start :].removeprefix(BOM)
         if len(head) == size and not (rest if layout.keep_blank else rest.strip()):
-            raise InputError(f"{text} is empty: it holds a header and no records.")
+            return layout, []
         try:
             if options.shard_records:
                 bounds = cuts.every(file, layout, size, options.shard_records)

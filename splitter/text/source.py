@@ -11,7 +11,7 @@ from gpushard.formats import fasta_fastq, kinds as formats, sam
 from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks
 from gpushard.formats.text_layout import Layout
 from gpushard.interfaces.columns import Columns
-from gpushard.interfaces.source import Batch, Source, Tally, first_rows
+from gpushard.interfaces.source import Batch, RawBatch, Source, Tally, first_rows
 from gpushard.job import Job, Plan, Shard
 from gpushard.job.plan_details import TextDetails
 from gpushard.splitter.text import cuts
@@ -50,6 +50,9 @@ class TextSource(Source):
         layout = self.layout(index)
         return self._top(index)[: layout.header_start], layout.has_header
 
+    def has_heading(self, index: int) -> bool:
+        return self.layout(index).data_start > 0
+
     def sample(self, ends: Sequence[int]) -> Plan:
         whole = self._largest_input()
         source = TextSource(self.job, replace(self.plan, shards=(whole,)))
@@ -83,11 +86,13 @@ class TextSource(Source):
             tally.terminated = block.endswith(b"\n")
             yield block
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[list[str]]]:
         records = self.raw_batches(index, size, self.layout(index).framing.is_skipped, True)
         return self.parsed(records, _decoded)
 
-    def table_rows(self, index: int, size: int, *, whole_groups: bool = False) -> Iterator[Batch]:
+    def table_rows(
+        self, index: int, size: int, *, whole_groups: bool = False
+    ) -> Iterator[RawBatch]:
         """The rows as bytes. Those with no cell filled, as spreadsheets leave, count as blank."""
         return self.raw_batches(index, size, self.layout(index).is_empty, whole_groups)
 
@@ -103,7 +108,7 @@ class TextSource(Source):
     def holds_alignments(self, index: int) -> bool:
         return any(sam.is_record(batch.data[0]) for batch in islice(self.table_rows(index, 1), 1))
 
-    def samples(self) -> list[Batch]:
+    def samples(self) -> list[RawBatch]:
         """The first rows of shards from all over the job, by which columns' types are judged."""
         last = len(self.plan.shards) - 1
         starts = (
@@ -123,7 +128,7 @@ class TextSource(Source):
 
     def raw_batches(
         self, index: int, size: int, is_empty: Callable[[bytes], bool], whole_groups: bool
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RawBatch]:
         """A group larger than `size` is a batch of its own."""
         shard, layout = self.plan.shards[index], self.layout(index)
         grouped = whole_groups and layout.group_column is not None
@@ -132,7 +137,7 @@ class TextSource(Source):
         ends: list[int] = []
         key, blank, offset = None, 0, shard.start
 
-        def take(count: int) -> Batch:
+        def take(count: int) -> RawBatch:
             nonlocal blank
             data, starts = rows[:count], offsets[:count]
             group_ends = [*(end for end in ends if end < count), count] if grouped else None
@@ -144,7 +149,7 @@ class TextSource(Source):
                 data, count, progress, lambda n: self.locate(index, starts[n]), group_ends, skipped
             )
 
-        framing = layout.framing
+        framing, most_bytes = layout.framing, self.batch_bytes or _BATCH_BYTES
         for block in self.blocks(index):
             for record in framing.split(block):
                 if record[0] in b" \r\n\xef\t,;" and is_empty(record):
@@ -154,7 +159,7 @@ class TextSource(Source):
                         previous, key = key, layout.key(record)
                         if rows and key != previous:
                             ends.append(len(rows))
-                    if len(rows) >= size or (rows and offset - offsets[0] > _BATCH_BYTES):
+                    if len(rows) >= size or (rows and offset - offsets[0] > most_bytes):
                         if not grouped:
                             yield take(len(rows))
                         elif ends:
@@ -205,7 +210,7 @@ class TextSource(Source):
             raise InputError(f"{self._file(index)} ends at byte {offset:,}, before its shard does.")
 
 
-def _decoded(batch: Batch) -> list[str]:
+def _decoded(batch: RawBatch) -> list[str]:
     try:
         return [record.decode() for record in batch.data]
     except UnicodeDecodeError as error:

@@ -42,11 +42,11 @@ class TileSource(Source):
             keys if len(set(keys)) == len(keys) else [f"input{n + 1}" for n in range(len(keys))]
         )
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         tiles = {key: self._tile(index, number) for number, key in enumerate(self.keys)}
         yield self.batch_of(index, tiles if len(tiles) > 1 else tiles.popitem()[1])
 
-    def batch_of(self, index: int, data: Any) -> Batch:
+    def batch_of(self, index: int, data: Any) -> Batch[Any]:
         return Batch(data, 1, 1.0, lambda _: self.plan.place(index), fit=partial(self.fit, index))
 
     def box(self, index: int) -> Box:

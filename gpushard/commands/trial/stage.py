@@ -119,5 +119,7 @@ class Stage:
         folder.mkdir(exist_ok=True)
         options = replace(self._request.merging, clean=False, preview=None)
         with console.muted():
-            merging.merge(computed.origin, f"{folder}/{name}", options)
+            merging.merge(
+                replace(computed.origin, is_for_comparing=True), f"{folder}/{name}", options
+            )
         return folder / name

@@ -68,6 +68,8 @@ def rehearse(request: RunRequest) -> Findings:
             if plan.has_samples:
                 job = max(samples.of(job, plan), key=partial(_weight, plan)).job
                 plan = plans.load(job)
+            if plan.shards[0].is_empty:
+                raise UsageError("The input is empty, so there is nothing to try.")
             plan = heads.sound(plan) if total else plan
             stage = Stage(job, request, worker, seating)
             try:

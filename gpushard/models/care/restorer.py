@@ -86,7 +86,7 @@ class Restorer(Engine):
             len(self._groups) > 1
         )
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         tile, around = self._source.box(index), self._around(index)
         inside = around.overlap(Box((0,) * len(tile.shape), tuple(self._source.grid.shape)))
         assert inside
@@ -100,7 +100,7 @@ class Restorer(Engine):
             images.append(filled(image, padding, self._source.filling or "reflect"))
         yield self._source.batch_of(index, (images, tile.within(around)))
 
-    def compute(self, batch: Batch, size: int) -> Any:
+    def compute(self, batch: Batch[Any], size: int) -> Any:
         (images, tile), config = batch.data, self._config
         total = 0
         for image, levels in zip(images, self._levels, strict=True):
@@ -109,7 +109,7 @@ class Restorer(Engine):
             total += levels.undone(restored) if is_mapped_back else restored
         return total / len(images)
 
-    def finish(self, batch: Batch, computed: Any) -> TileResult:
+    def finish(self, batch: Batch[Any], computed: Any) -> TileResult:
         image = computed[..., 0] if computed.shape[-1] == 1 else computed
         return replace(take_tile(image, batch, self._allow_nan), has_exact_core=True)
 

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from gpushard.base import InputError, UsageError, flags
-from gpushard.interfaces.engine import BatchResults, Engine, Loaded, TextResults, refuse_nan
+from gpushard.formats import call_tables
+from gpushard.interfaces.engine import BatchResults, Engine, Loaded, TableResults, refuse_nan
 from gpushard.interfaces.source import Batch, Files, Rows, Source, first_rows
 from gpushard.job import Remark, WorkerSpec
+from gpushard.job.result_details import TableForm
 from gpushard.models.deepsignal import folded, rows
 from gpushard.models.deepsignal.feature_feed import FeatureFeed
 from gpushard.models.deepsignal.network import Forward
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Feed(Protocol):
-    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]: ...
+    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch[Any]]: ...
 
 
 def load(found: Model, worker: WorkerSpec) -> Loaded:
@@ -101,30 +103,29 @@ class Caller(Engine):
         self._remarks: list[Remark] = []
         self.default_batch_size = 1024 if has_gpu() else 256
 
-    def batches(self, index: int, size: int) -> Iterator[Batch]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         self._remarks = []
         return self._feed.batches(index, size, self._remarks)
 
     def remarks(self) -> list[Remark]:
         return self._remarks
 
-    def names_records(self, batch: Batch, results: BatchResults) -> bool:
+    def names_records(self, batch: Batch[Any], results: BatchResults) -> bool:
         return True
 
-    def compute(self, batch: Batch, size: int) -> Callable[[], Floats]:
+    def compute(self, batch: Batch[Any], size: int) -> Callable[[], Floats]:
         data = batch.data
         wait = self._forward(data["bases"], data["events"], data["signals"], size)
         if batch.progress >= 1:  # no later batch would wait for it, and count the time as computing
             wait()
         return wait
 
-    def finish(self, batch: Batch, computed: Any) -> TextResults:
+    def finish(self, batch: Batch[Any], computed: Any) -> TableResults:
         probabilities = computed()
         if not self._allow_nan:
             refuse_nan(probabilities, batch)
-        return TextResults(
-            rows.calls(batch.data["site"], batch.data["kmer"], probabilities), batch.count
-        )
+        table = call_tables.of_sites(batch.data["site"], batch.data["kmer"], probabilities)
+        return TableResults(table, TableForm.CALLS)
 
 
 def _check_fit(model: Model, weights: Weights, shape: Shape, place: str) -> None:

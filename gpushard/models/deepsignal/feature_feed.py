@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 from gpushard.base import parallel
 from gpushard.interfaces.source import Batch, Rows
@@ -18,8 +19,8 @@ class FeatureFeed:
         self._threads = parallel.worker_threads()
         self._pool = ThreadPoolExecutor(self._threads) if self._threads > 1 else None
 
-    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]:
-        def parse(batch: Batch) -> object:
+    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch[Any]]:
+        def parse(batch: Batch[Any]) -> object:
             return self._parse(batch.data, locate=batch.locate)
 
         batches = self._source.table_rows(index, size)

@@ -41,7 +41,7 @@ class ReadFeed:
         feed._probe()
         return feed
 
-    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch]:
+    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch[Any]]:
         paths = self._source.paths(index)
         extracting = _extract_remembered if self._pool else self._extract
         held: list[dict[str, Any]] = []

@@ -1,4 +1,4 @@
-"""deepsignal's text formats: feature rows to arrays in bulk, and probabilities to call rows."""
+"""Parse deepsignal's feature rows into arrays, in bulk."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,17 +56,6 @@ def parse(
         "events": np.stack(events, axis=2),
         "signals": signals,
     }
-
-
-def calls(sites: Any, kmers: Any, probabilities: Floats) -> bytes:
-    shortest = probabilities.astype("S").tolist()
-    labels = (probabilities[:, 1] > probabilities[:, 0]).tolist()
-    return b"".join(
-        b"%b\t%b\t%b\t%d\t%b\n" % (site, *pair, label, kmer)
-        for site, pair, label, kmer in zip(
-            sites.tolist(), shortest, labels, kmers.tolist(), strict=True
-        )
-    )
 
 
 def _clean(row: bytes) -> bytes:

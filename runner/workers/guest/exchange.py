@@ -9,19 +9,26 @@ from __future__ import annotations
 import datetime
 import decimal
 import pickle
-from collections.abc import Iterable, Mapping, Set
+import uuid
+from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO, Any, Callable
+
+from . import values
 
 #: Begins each message.
 MARK = b"\0gpushard\n"
 _PROTOCOL = 4
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, decimal.Decimal, datetime.date}
 _PLAIN |= {datetime.timedelta}
-
-
-class Frame(dict):  # type: ignore[type-arg]
-    """The columns of a DataFrame, whose types may differ from batch to batch."""
+_SEQUENCES = {
+    tuple: "tuple",
+    values.Yielded: "yielded",
+    values.Frame: "frame",
+    values.Series: "series",
+    values.RowLabels: "labels",
+}
+_TEXTS = {PurePath: "path", uuid.UUID: "uuid", values.ObjectText: "text"}
 
 
 def send(pipe: IO[bytes], packed: Any) -> None:
@@ -43,61 +50,67 @@ def receive(pipe: IO[bytes], stray: IO[bytes] | None = None) -> Any:
             return pickle.load(pipe)
 
 
-def pack(value: Any) -> Any:
-    if type(value) in _PLAIN:
+def pack(data: Any) -> Any:
+    """Pack a batch, in which a path stays a path."""
+    return _pack(data, _known_input)
+
+
+def pack_result(returned: Any) -> Any:
+    """Pack what a worker returned. Raises UnsupportedError for a type that is not on the list."""
+    try:
+        return _pack(returned, values.known)
+    except RecursionError:
+        raise values.UnsupportedError(
+            "a value that contains itself, or is nested too deeply"
+        ) from None
+
+
+def _known_input(value: Any) -> Any:
+    if isinstance(value, (PurePath, uuid.UUID)):
         return value
-    if isinstance(value, list):
-        return [item if type(item) in _PLAIN else pack(item) for item in value]
-    if isinstance(value, tuple):
-        return "tuple", pack(list(value))
-    if type(value).__name__ in ("MaskedConstant", "NAType", "NaTType"):
-        return None
-    if isinstance(value, Mapping):
-        return "dict", pack(list(value)), pack(list(value.values()))
-    if type(value).__module__.startswith(("pyarrow", "polars")) and hasattr(value, "__len__"):
-        return _pack_arrow(value.to_arrow() if hasattr(value, "to_arrow") else value)
-    if hasattr(value, "columns") and hasattr(value, "items"):
-        if len(set(value.columns)) < len(value.columns):
-            raise ValueError("the worker returned two columns of one name")
-        return ("frame", *pack(dict(value.items()))[1:])
-    if hasattr(value, "__array__"):
-        return _pack_array(value)
-    return _pack_other(value)
+    return values.known(value)
 
 
-def _pack_other(value: Any) -> Any:
-    if isinstance(value, PurePath):
-        return "path", str(value)
+def _pack(value: Any, known: Callable[[Any], Any]) -> Any:
+    value = known(value)
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is list:
+        return [item if type(item) in _PLAIN else _pack(item, known) for item in value]
+    if kind in _SEQUENCES:
+        return _SEQUENCES[kind], _pack(list(value), known)
+    if kind is dict:
+        return "dict", _pack(list(value), known), _pack(list(value.values()), known)
     if isinstance(value, (datetime.datetime, datetime.time)):
-        kind = "datetime" if isinstance(value, datetime.datetime) else "time"
-        return "time", kind, getattr(datetime, kind).isoformat(value)
-    if isinstance(value, Set):
-        return "set", [str(item) for item in value]
-    for plain in (str, bytes, float, int):
-        if isinstance(value, plain):
-            return "".join(value) if plain is str else plain(value)  # type: ignore[arg-type]
-    # A generator may yield one list again and again, so each item is packed as it comes.
-    return [pack(item) for item in value] if isinstance(value, Iterable) else str(value)
+        return _pack_time(value)
+    for text_kind, tag in _TEXTS.items():
+        if isinstance(value, text_kind):
+            return tag, str(value)
+    if values.is_arrow(value):
+        return _pack_arrow(value)
+    return _pack_array(value, known)
 
 
-def _pack_array(value: Any) -> Any:
+def _pack_time(value: Any) -> Any:
+    if isinstance(value, datetime.time):
+        return "time", value.isoformat()
+    zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
+    return "datetime", value.isoformat(), zone, getattr(value, "nanosecond", 0)
+
+
+def _pack_array(value: Any, known: Callable[[Any], Any]) -> Any:
     import numpy as np
 
     if isinstance(value, np.ma.MaskedArray):
-        return "masked", pack(value.data), pack(np.ma.getmaskarray(value))
-    if isinstance(value, (np.str_, np.bytes_)):
-        return value.item()
-    is_plain = isinstance(getattr(value, "dtype", None), np.dtype) and value.dtype.kind != "O"
-    if hasattr(value, "isna") and not is_plain:  # a column of pandas
-        items = [None if missing else item for item, missing in zip(value, value.isna())]
-        return "objects", [len(items)], pack(items)
+        return "masked", _pack(value.data, known), _pack(np.ma.getmaskarray(value), known)
     array = np.asarray(value)
     if not array.dtype.hasobject:
         is_scalar = isinstance(value, np.generic)
         return "array", array.shape, _pack_type(array.dtype), array.tobytes(), is_scalar
     if array.dtype.names:
-        return "fields", array.shape, pack({name: array[name] for name in array.dtype.names})
-    return "objects", array.shape, pack(list(array.flat))
+        return "fields", array.shape, _pack({n: array[n] for n in array.dtype.names}, known)
+    return "objects", array.shape, _pack(list(array.flat), known)
 
 
 def _pack_type(dtype: Any) -> Any:
@@ -128,6 +141,21 @@ def unpack(packed: Any) -> Any:
     if type(packed) is list:
         return [item if type(item) in _PLAIN else unpack(item) for item in packed]
     return _UNPACKERS[packed[0]](*packed[1:]) if type(packed) is tuple else packed
+
+
+def _datetime(text: str, zone: str | None, nanosecond: int) -> datetime.datetime:
+    time = datetime.datetime.fromisoformat(text)
+    if zone:
+        # Where the zone is not known, the time keeps its offset, and so is the same instant.
+        with suppress(ImportError, KeyError):
+            from zoneinfo import ZoneInfo
+
+            time = time.astimezone(ZoneInfo(zone))
+    if not nanosecond:
+        return time
+    precise = values.PreciseTime.combine(time.date(), time.timetz())
+    precise.nanosecond = nanosecond
+    return precise
 
 
 def _array(shape: Any, dtype: Any, data: bytes, is_scalar: bool) -> Any:
@@ -171,11 +199,16 @@ def _arrow(data: bytes, is_table: bool) -> Any:
 
 _UNPACKERS: dict[str, Any] = {
     "tuple": lambda items: tuple(unpack(items)),
-    "set": set,
-    "dict": lambda keys, values: dict(zip(unpack(keys), unpack(values))),
-    "frame": lambda keys, values: Frame(zip(unpack(keys), unpack(values))),
+    "yielded": lambda items: values.Yielded(unpack(items)),
+    "frame": lambda items: values.Frame(*unpack(items)),
+    "series": lambda items: values.Series(*unpack(items)),
+    "labels": lambda items: values.RowLabels(*unpack(items)),
+    "dict": lambda keys, items: dict(zip(unpack(keys), unpack(items))),
     "path": Path,
-    "time": lambda kind, text: getattr(datetime, kind).fromisoformat(text),
+    "uuid": uuid.UUID,
+    "text": values.ObjectText,
+    "time": datetime.time.fromisoformat,
+    "datetime": _datetime,
     "array": _array,
     "objects": _objects,
     "fields": _fields,

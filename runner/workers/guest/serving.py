@@ -12,7 +12,7 @@ import threading
 import time
 from typing import IO, Any, Callable
 
-from . import errors, exchange, loading
+from . import errors, exchange, loading, values
 
 _GRACE_SECONDS = 1.0
 _END = object()
@@ -55,7 +55,7 @@ def _listen(calls: IO[bytes], batches: queue.SimpleQueue[Any]) -> None:
 def _call(function: Callable[[Any], Any], batch: Any) -> Any:
     if isinstance(batch, loading.MisnamedError):
         raise batch
-    return function(batch)
+    return values.known_batch(function(batch))
 
 
 def _load(
@@ -81,9 +81,11 @@ def _unpacked(batch: Any) -> Any:
 
 def _answer(answers: IO[bytes], action: Callable[..., Any], *arguments: Any) -> None:
     try:
-        answer = ["done", exchange.pack(action(*arguments))]
+        answer = ["done", exchange.pack_result(action(*arguments))]
     except loading.MisnamedError as error:
         answer = ["misnamed", str(error)]
+    except values.UnsupportedError as error:
+        answer = ["unsupported", str(error)]
     except (Exception, SystemExit) as error:
         errors.log(error)
         answer = ["exited" if isinstance(error, SystemExit) else "raised", errors.summary(error)]

@@ -65,7 +65,7 @@ class Rig:
     def finish(self, seat, seconds=1.0):
         span = self.seats[seat].attempt.span
         receipt = publish(self.job, self.generation, span.start, seconds, len(span))
-        self.reply(seat, Ready(), Done(vars(receipt)))
+        self.reply(seat, Ready(), Done(receipt.to_json()))
 
     def fail(self, seat, error="AttemptError"):
         self.reply(seat, Ready(), Failed("bad luck", error))

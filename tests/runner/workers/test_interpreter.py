@@ -122,7 +122,7 @@ def test_values_arrive_as_they_were(value):
 
 def test_a_frame_a_generator_and_an_array_that_can_be_changed():
     frame = carried(pd.DataFrame({"n": pd.array([1, None], "Int64"), "x": [0.5, 1.5]}))
-    assert {name: column.tolist() for name, column in frame.items()} == {
+    assert {name: column.tolist() for name, column in frame.columns.items()} == {
         "n": [1, None],
         "x": [0.5, 1.5],
     }

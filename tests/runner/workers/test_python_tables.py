@@ -117,7 +117,7 @@ def test_tuples_keep_their_plain_text_and_a_passed_on_record_its_cells():
 
 def test_only_results_that_format_1_lacks_raise_the_jobs_format():
     write("in.txt", "a\n")
-    for expression, format in (("b", 1), ("np.ones(1)", 1), ("[{'a': 1}]", 2)):
+    for expression, format in (("b", 1), ("np.ones(1)", 5)):
         cli("run -i in.txt --restart", *python(expression))
         assert json.loads(read(JOB / "plan.json"))["format"] == format
 
@@ -127,8 +127,7 @@ def test_only_results_that_format_1_lacks_raise_the_jobs_format():
     [
         ("", "['two\\nlines'] * len(b)", "several lines"),
         ("", "[{'a': [float('nan')]}] * len(b)", "--allow-nan"),
-        ("", f"{{'a': [{BIG}, 0.5]}}", "no one type"),
-        ("--columns v --keep-columns id --expect any", "[1]", "one for each"),
+        ("--columns v --keep-columns id", "[1]", "--explode"),
     ],
 )
 def test_results_that_would_shift_or_change_are_refused(flags, expression, message):

@@ -1,0 +1,16 @@
+"""Put the columns of --keep-columns before a batch's results."""
+
+from gpushard.formats import arrow, result_tables
+from gpushard.formats.arrow import NamedArray, Table
+
+
+def joined(kept: Table | None, results: Table) -> Table:
+    """Return any kept columns and then the results. Both must have the same number of rows."""
+    if kept is None:
+        return results
+    assert len(kept) == len(results)
+    columns = [
+        NamedArray(field.with_name(result_tables.KEPT + field.name), array)
+        for field, array in arrow.columns_of(kept)
+    ]
+    return arrow.table_of([*columns, *arrow.columns_of(results)], len(results))

@@ -1,0 +1,220 @@
+"""The engine for a Python worker: give it a batch, and take what it returns as results."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpushard.base import AttemptError, Error, UsageError
+from gpushard.base.console import count
+from gpushard.interfaces import engine
+from gpushard.interfaces.columns import Columns
+from gpushard.interfaces.engine import BatchResults, Engine, TableResults, TextResults
+from gpushard.interfaces.source import Batch, Files, Rows, Source, Tiles
+from gpushard.job import WorkerSpec
+from gpushard.job.result_details import TableForm
+from gpushard.models.options import ColumnOptions
+from gpushard.runner.workers.guest import values
+from gpushard.runner.workers.guest.values import UnsupportedError
+from gpushard.runner.workers.interpreter import Guest
+from gpushard.runner.workers.kinds import PythonOptions
+from gpushard.runner.workers.naming import Naming
+from gpushard.runner.workers.results import explode, forms, lines, row_order
+from gpushard.runner.workers.results.forms import ByColumn, ByRecord, Form
+
+if TYPE_CHECKING:
+    from gpushard.runner.workers.results.unchanged import Originals
+
+_COLUMN_BATCH = 4096  # a row of numbers is small, and each call has its cost
+_IMMUTABLE = values.SCALARS | {type(Path())}
+
+
+class PythonEngine(Engine):
+    def __init__(
+        self, worker: WorkerSpec, function: Callable[[Any], Any] | Guest, source: Source
+    ) -> None:
+        self._function = function
+        self._source = source
+        self._name = worker.options(PythonOptions).python
+        self._explodes = worker.options(PythonOptions).explode
+        self._is_counted = self._explodes or worker.common.expect in (None, "rows")
+        self._allow_nan = worker.common.allow_nan
+        if self._explodes and isinstance(source, Tiles):
+            raise UsageError("--explode makes rows, so it is not for a job that is cut into tiles.")
+        self._naming = Naming()
+        self._read: Callable[[int, int], Iterator[Batch[Any]]] = source.batches
+        self._columns = _columns(worker, source)
+        if columns := self._columns:
+            options = worker.options(ColumnOptions)
+            kept = columns.select(options.keep_columns, "--keep-columns")
+            given = columns.select(options.columns, "--columns") or list(columns.shown)
+            self._read = partial(columns.typed, given=given, kept=kept)
+            if not isinstance(source, Files):
+                self.default_batch_size = _COLUMN_BATCH
+
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
+        batches = self._read(index, size)
+        if isinstance(self._function, Guest):
+            return self._function.expecting(batches, size)
+        return batches
+
+    def compute(self, batch: Batch[Any], size: int) -> BatchResults:
+        """Results are taken at once, as the function may reuse their buffer in its next call."""
+        try:
+            if isinstance(self._function, Guest):
+                returned = self._function.call(batch)
+            else:
+                returned = self._function(_copy(batch.data))
+            if batch.fit:
+                return self._tile(returned, batch)
+            return self._results(returned, batch)
+        except UnsupportedError as error:
+            # This is not an AttemptError, which --skip-bad would take for the fault of a record.
+            raise Error(f"{self._name} returned {error}") from None
+
+    def names_records(self, batch: Batch[Any], results: BatchResults) -> bool:
+        """Exploded rows never lined up with the records, so there is nothing to number."""
+        return self._explodes or self._naming.seen(batch, results)
+
+    def _tile(self, returned: Any, batch: Batch[Any]) -> BatchResults:
+        import numpy as np
+
+        returned = values.known_batch(returned)
+        array = np.asarray(returned)
+        if array.dtype.kind not in "biufc" or np.ma.is_masked(returned):
+            what = "masked values" if np.ma.is_masked(returned) else type(returned).__name__
+            raise UnsupportedError(f"{what} for a tile. It must return an array of numbers")
+        return engine.take_tile(array, batch, self._allow_nan)
+
+    def _results(self, returned: Any, batch: Batch[Any]) -> BatchResults:
+        form = forms.form_of(
+            returned, batch.count, is_counted=self._is_counted, explodes=self._explodes
+        )
+        has_kept = batch.kept is not None
+        self._check_count(form, batch)
+        warnings = []
+        if isinstance(form, ByColumn):
+            warnings = row_order.check(
+                form, batch.data, is_counted=self._is_counted, has_kept=has_kept
+            )
+        owners: Sequence[int] = range(batch.count)  # the record that each row belongs to
+        if self._explodes:
+            form, counts = explode.exploded(form)
+            owners = [record for record, rows in enumerate(counts) for _ in range(rows)]
+        if isinstance(form, ByRecord) and not has_kept:
+            if (text := lines.plain_text(form.results)) is not None:
+                return TextResults(text, len(form.results))
+            if isinstance(batch.data, list) and batch.count:
+                records = [batch.data[owner] for owner in owners]
+                form = ByRecord(lines.with_own_cells(form.results, records))
+        return replace(self._table(form, batch, owners), warnings=warnings)
+
+    def _check_count(self, form: Form, batch: Batch[Any]) -> None:
+        found = form.count if isinstance(form, ByColumn) else len(form.results)
+        if not self._is_counted or found == batch.count:
+            return
+        if self._explodes:
+            advice = "With --explode it must give one list for each record"
+        else:
+            advice = "If a record has several results or none, return a list of them for each "
+            advice += "record, and say --explode"
+            if batch.kept is None:
+                advice += ". To have the results not counted, say --expect nonempty or any"
+        raise AttemptError(
+            f"the worker gave {count(found, 'result')} for a batch of "
+            f"{count(batch.count, 'record')}, from {batch.locate(0)}. {advice}"
+        )
+
+    def _table(self, form: Form, batch: Batch[Any], owners: Sequence[int]) -> TableResults:
+        from gpushard.formats import arrow, result_rows, result_tables
+        from gpushard.interfaces import kept_columns
+        from gpushard.runner.workers.results.to_arrow import to_arrow
+
+        converted = to_arrow(form, self._originals(batch))
+        if converted.first_nan is not None and not self._allow_nan:
+            raise engine.nan_error(batch, _owner(owners, converted.first_nan))
+        table, kept = converted.table, batch.kept
+        if result_rows.holds_rows(table):
+            assert isinstance(form, ByRecord)
+            if kept is None:
+                several_lines = self._several_lines(form, batch, owners)
+                return TableResults(table, _row_form(form.results), several_lines)
+            table = result_rows.as_columns(table)
+        if kept is not None and self._explodes:
+            kept = arrow.taken_rows(kept, owners)
+        table = kept_columns.joined(kept, table)
+        if batch.originals is not None and not self._explodes and self._is_counted:
+            table = table.replace_schema_metadata(batch.originals.schema.metadata)
+        if (converted.header and kept is None) or (self._columns and self._columns.has_header):
+            table = result_tables.with_header(table)
+        return TableResults(table, TableForm.COLUMNS)
+
+    def _several_lines(self, form: ByRecord, batch: Batch[Any], owners: Sequence[int]) -> str:
+        """Return the place of a result that a text output could not hold as one record."""
+        if not self._is_counted:
+            return ""
+        row = lines.first_of_several_lines(form.results, self._source)
+        return "" if row is None else batch.locate(_owner(owners, row))
+
+    def _originals(self, batch: Batch[Any]) -> "Originals | None":
+        from gpushard.formats.arrow import NamedArray
+        from gpushard.runner.workers.results.unchanged import Originals
+
+        if (table := batch.originals) is None:
+            return None
+        names = table.column_names
+        given = batch.data if isinstance(batch.data, dict) else dict.fromkeys(names, batch.data)
+        return Originals(
+            {name: given[name] for name in names},
+            lambda name: NamedArray(table.field(name), table.column(name)),
+        )
+
+
+def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
+    """Return None if the worker is to get the records as they are, and nothing is kept."""
+    options = worker.options(ColumnOptions)
+    if not (options.columns or options.keep_columns or source.is_columnar):
+        return None
+    if isinstance(source, Files) and options.columns:
+        raise UsageError(
+            "A worker gets a folder's files as paths, so --columns does not apply. For their names "
+            "in the output, say --keep-columns path."
+        )
+    if not (columns := source.as_columns(allow_nan=True)):
+        raise UsageError(
+            "--columns and --keep-columns need an input that is a table, arrays or a folder."
+        )
+    if not options.columns and isinstance(source, Rows):
+        raise UsageError(
+            "--keep-columns needs --columns here, to say which the worker gets in place of the "
+            "lines. For all of them, say --columns 1-."
+        )
+    return columns
+
+
+def _row_form(results: Sequence[Any]) -> TableForm:
+    types = {type(result) for result in results if result is not None}
+    if not types:
+        return TableForm.NULLS
+    return TableForm.LINES if types <= {str, bytes} else TableForm.ROWS
+
+
+def _owner(owners: Sequence[int], row: int) -> int:
+    """Results that are not counted may outnumber the records."""
+    return owners[min(row, len(owners) - 1)] if owners else 0
+
+
+def _copy(data: Any) -> Any:
+    """The function may change its batch at any depth, then fail, and be called again."""
+    if isinstance(data, dict):
+        return {name: _copy(column) for name, column in data.items()}
+    if isinstance(data, list):
+        is_flat = set(map(type, data)) <= _IMMUTABLE
+    elif data.dtype.kind == "O":
+        is_flat = set(map(type, data.flat)) <= _IMMUTABLE
+    else:
+        is_flat = not data.dtype.hasobject
+    # Pickling is many times faster than copy.deepcopy.
+    return data.copy() if is_flat else pickle.loads(pickle.dumps(data))

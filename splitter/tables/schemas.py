@@ -1,0 +1,48 @@
+"""The one schema of a dataset whose files differ harmlessly, as in string and large_string."""
+
+import base64
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from gpushard.base import InputError
+from gpushard.formats import arrow_types
+from gpushard.formats.arrow import DataType, Schema
+from gpushard.formats.arrow_types import NoCommonTypeError
+
+
+def common(paths: Sequence[str], schemas: Sequence[Schema]) -> str:
+    """Return the files' common types for the plan, or an empty string if no file differs."""
+    first = _types(paths[0], schemas[0])
+    found, differs = dict(first), False
+    for path, schema in zip(paths, schemas, strict=True):
+        own = _types(path, schema)
+        if own == first:
+            continue
+        differs = True
+        for name in found | own:
+            try:
+                found[name] = arrow_types.common_type(found[name], own[name], mixes_kinds=False)
+            except (KeyError, NoCommonTypeError):
+                raise InputError(
+                    f"{path} and {paths[0]} cannot form one dataset: the column {name} is "
+                    f"{own.get(name, 'absent')} in the first, and {found.get(name, 'absent')} in "
+                    "the second."
+                ) from None
+    return base64.b64encode(pa.schema(found).serialize()).decode() if differs else ""
+
+
+def with_common_types(schema: Schema, saved: str) -> Schema:
+    """Return a file's schema, with the types and the order of columns that `common` found."""
+    if not saved:
+        return schema
+    shared = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved)))
+    fields = [schema.field(field.name).with_type(field.type) for field in shared]
+    return pa.schema(fields, schema.metadata)
+
+
+def _types(path: str, schema: Schema) -> dict[str, DataType]:
+    types = dict(zip(schema.names, schema.types, strict=True))
+    if len(types) < len(schema):
+        raise InputError(f"{path} has two columns of one name. Rename one of them.")
+    return types
