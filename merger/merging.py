@@ -17,6 +17,7 @@ from gpushard.job import (
     Plan,
     Receipt,
     ResultFolder,
+    ResultKind,
     generations,
     inputs,
     remarks,
@@ -327,6 +328,11 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
         console.say(note)
     for note in remarks.notes(result.receipt for result in results):
         console.say(f"Of the input, {note}")
+    if any(result.receipt.kind == ResultKind.CELLS for result in results):
+        console.say(
+            "An earlier release stored these tuples and lists without their nesting. To keep it, "
+            "run with --restart."
+        )
     remarks.warn_of_results(result.receipt for result in results)
     skipped.report(generation.results(job), [result.receipt for result in results])
     if blank := sum(result.receipt.blank_lines for result in results):

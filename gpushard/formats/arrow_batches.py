@@ -83,7 +83,7 @@ def _row_bytes(array: Array) -> NumpyArray:
     if isinstance(array, pa.ExtensionArray):
         return _row_bytes(array.storage)
     if pa.types.is_dictionary(kind) and len(array.dictionary):
-        return np.asarray(_row_bytes(array.dictionary)[arrow.to_numpy(array.indices.fill_null(0))])
+        return _row_bytes(array.dictionary)[arrow.to_numpy(array.indices.fill_null(0))]
     if arrow.is_text(kind) or arrow.is_bytes(kind):
         if kind in (pa.string_view(), pa.binary_view()):
             array = array.cast(pa.large_binary())
@@ -97,7 +97,7 @@ def _row_bytes(array: Array) -> NumpyArray:
         if pa.types.is_primitive(kind.value_type):
             return lengths * _fixed_bytes(kind.value_type)
         totals = np.concatenate([[0], np.cumsum(_row_bytes(array.flatten()))])
-        return np.diff(totals[np.concatenate([[0], np.cumsum(lengths)])])
+        return np.asarray(np.diff(totals[np.concatenate([[0], np.cumsum(lengths)])]))
     return np.full(len(array), _fixed_bytes(kind))
 
 

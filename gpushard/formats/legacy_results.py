@@ -10,12 +10,13 @@ Nth array.
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpushard.formats import arrow, result_rows, result_tables
+from gpushard.formats import arrow, mixed_columns, result_rows, result_tables
 from gpushard.formats.arrow import NamedArray, Table
 from gpushard.formats.result_rows import VerbatimCell
 from gpushard.formats.result_tables import ValueSource
@@ -34,15 +35,31 @@ def cell_tables(
 ) -> Iterator[Table]:
     """Yield tables of `result_rows`. If the rows are `ragged`, they all have the first type."""
     for lines in result_rows.split_lines(chunks):
-        table = result_rows.table_of([_row(line, types or [], ragged=ragged) for line in lines])
-        # Any object was stored as text, so this text must agree with a later shard's times.
-        columns = [
-            NamedArray(result_tables.marked(field, source=ValueSource.CELLS), array)
-            if arrow.is_text(array.type)
-            else NamedArray(field, array)
-            for field, array in arrow.columns_of(table)
-        ]
-        yield arrow.table_of(columns, len(table))
+        yield result_rows.table_of([_row(line, types or [], ragged=ragged) for line in lines])
+
+
+def like_cells(table: Table, types: Sequence[str]) -> Table:
+    """Give a table of `result_rows` the shapes and types that cells of those types have.
+
+    Cells have lost their nesting, so the later results of the same job must lose it too, or one
+    column would hold two forms.
+    """
+    has_lists = any(kind.startswith(_LIST) for kind in types)
+    rows: list[Any] = []
+    for row in result_rows.values(table, cuts_lines=True):
+        items = row if has_lists and isinstance(row, list | tuple) else mixed_columns.leaves(row)
+        cells = tuple(map(_like_cell, items, chain(types, repeat(types[-1] if types else ""))))
+        rows.append(None if row is None else cells)
+    return result_rows.table_of(rows)
+
+
+def _like_cell(item: Any, kind: str) -> Any:
+    if isinstance(item, list):
+        return [_like_cell(leaf, kind) for leaf in mixed_columns.leaves(item)]
+    is_number = isinstance(item, int | float | np.number | np.bool_)
+    if item is None or isinstance(item, str | bytes | dict):
+        return item
+    return item if is_number and not kind.endswith("str") else str(item)
 
 
 def _row(line: str, types: Sequence[str], *, ragged: bool) -> Any:

@@ -78,7 +78,19 @@ def values_of(column: Array) -> list[Any]:
         return given_values(column)
     if arrow.is_number(column.type) or arrow.numpy_only_dtype(column.type):
         return [None if value is np.ma.masked else value for value in arrow.to_numpy(column)]
+    if arrow.is_list(column.type):
+        lists = arrow.combined(column)
+        items, ends = values_of(lists.flatten()), np.cumsum(arrow.list_lengths(lists)).tolist()
+        rows = zip([0, *ends], ends, lists.is_valid().to_pylist(), strict=False)
+        return [items[start:end] if is_valid else None for start, end, is_valid in rows]
     return list(column.to_pylist())
+
+
+def leaves(value: Any) -> list[Any]:
+    """Return what lies within a value's lists and tuples, at any depth."""
+    if not isinstance(value, list | tuple):
+        return [value]
+    return [leaf for item in value for leaf in leaves(item)]
 
 
 def dumps(value: Any, *, allow_nan: bool = True) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.formats import arrow, python_values, result_tables
+from gpushard.formats import arrow, mixed_columns, python_values, result_tables
 from gpushard.formats.arrow import NamedArray, NumpyArray, Table
 from gpushard.formats.result_tables import ValueSource
 from gpushard.formats.text import Lines, blocks
@@ -90,3 +90,23 @@ def as_columns(table: Table) -> Table:
     if (kinds(table) < 0).all():
         columns = [NamedArray(field.with_name(LONE_VALUE), array) for field, array in columns]
     return arrow.table_of(columns, len(table))
+
+
+def values(table: Table, *, cuts_lines: bool) -> list[Any]:
+    """Return what the worker gave. With `cuts_lines`, a line is a tuple of its cells."""
+    columns = [mixed_columns.values_of(array) for _, array in items(table)]
+    rows: list[Any] = []
+    for number, kind in enumerate(kinds(table).tolist()):
+        if kind >= 0:
+            rows.append(tuple(column[number] for column in columns[:kind]))
+        elif kind == RowKind.LINE and cuts_lines:
+            rows.append(_cells(columns[0][number]))
+        else:
+            rows.append(None if kind == RowKind.NONE else columns[0][number])
+    return rows
+
+
+def _cells(line: str | bytes) -> tuple[str | bytes, ...]:
+    if isinstance(line, bytes):
+        return tuple(line.removesuffix(b"\n").split(b"\t"))
+    return tuple(map(VerbatimCell, line.removesuffix("\n").split("\t")))

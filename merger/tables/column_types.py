@@ -184,7 +184,8 @@ def final_field(
 
 def _with_fixed_axes(kind: DataType, shapes: set[tuple[int | None, ...]]) -> DataType:
     leaf = arrow.leaf_type(kind)
-    is_plain = arrow.is_number(leaf) or arrow.is_text(leaf) or arrow.numpy_only_dtype(leaf)
+    is_words = arrow.is_text(leaf) or arrow.is_bytes(leaf)
+    is_plain = is_words or arrow.is_number(leaf) or arrow.numpy_only_dtype(leaf)
     if len(shapes) != 1 or not is_plain or not arrow.is_list(kind):
         return kind
     (shape,) = shapes

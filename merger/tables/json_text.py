@@ -88,11 +88,11 @@ def _arrays(lists: Array, items: Array) -> Array:
 
 def _pairs(column: Array, place: _Place) -> Array:
     """A map's keys may repeat, and need not be text. So it is an array of pairs."""
-    entry = pa.struct([column.type.key_field, column.type.item_field])
-    lists = column.cast(pa.list_(entry))
+    lists = pa.ListArray.from_arrays(column.offsets, column.values)
     keys, items = (_texts(child, place) for child in lists.flatten().flatten())
     items = byte_columns.filled(items, b"null")
-    return _arrays(lists, byte_columns.joined([b"[", keys, b", ", items, b"]"]))
+    pairs = byte_columns.joined([b"[", keys, b", ", items, b"]"])
+    return byte_columns.with_nulls_of(column, _arrays(lists, pairs))
 
 
 def _scalars(column: Array, place: _Place) -> Array:

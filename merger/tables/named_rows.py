@@ -6,7 +6,6 @@ one column, which is called output.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +47,9 @@ def _tuple_width(parts: Sequence[StoredTables]) -> int | None:
         return None
     if RowKind.LINE in kinds:
         tables = (table for part in parts for table in part.read() if _has_lines(table))
-        rows_of_cells = (row for table in tables for row in _rows(table, cuts_lines=True))
+        rows_of_cells = (
+            row for table in tables for row in result_rows.values(table, cuts_lines=True)
+        )
         widths.update(len(row) for row in rows_of_cells if row is not None)
     return widths.pop() if len(widths) == 1 else None
 
@@ -57,29 +58,9 @@ def _has_lines(table: Table) -> bool:
     return bool((result_rows.kinds(table) == RowKind.LINE).any())
 
 
-def _rows(table: Table, *, cuts_lines: bool) -> list[Any]:
-    """Return what the worker gave, as Python's values."""
-    columns = [mixed_columns.values_of(array) for _, array in result_rows.items(table)]
-    rows: list[Any] = []
-    for number, kind in enumerate(result_rows.kinds(table).tolist()):
-        if kind >= 0:
-            rows.append(tuple(column[number] for column in columns[:kind]))
-        elif kind == RowKind.LINE and cuts_lines:
-            rows.append(_cells(columns[0][number]))
-        else:
-            rows.append(None if kind == RowKind.NONE else columns[0][number])
-    return rows
-
-
-def _cells(line: str | bytes) -> tuple[Any, ...]:
-    if isinstance(line, bytes):
-        return tuple(line.removesuffix(b"\n").split(b"\t"))
-    return tuple(line.removesuffix("\n").split("\t"))
-
-
 def _spread(table: Table, width: int) -> Table:
     if _has_lines(table):
-        table = result_rows.table_of(_rows(table, cuts_lines=True))
+        table = result_rows.table_of(result_rows.values(table, cuts_lines=True))
     columns = result_rows.items(table)
     if width == 1:
         columns = [NamedArray(field.with_name(NAME), array) for field, array in columns]
@@ -90,7 +71,7 @@ def _whole(table: Table) -> Table:
     columns = result_rows.items(table)
     if (result_rows.kinds(table) >= 0).any():
         try:
-            array = python_values.column_of(_rows(table, cuts_lines=False))
+            array = python_values.column_of(result_rows.values(table, cuts_lines=False))
         except UnfitValueError as error:
             raise UsageError(
                 f"The results are tuples of several lengths that hold {error}, so they form no "

@@ -90,8 +90,8 @@ def _note_lists(column: Array, lists: _Lists) -> None:
 
 def _note_value(value: list[Any], lists: _Lists) -> None:
     """A list such as ["read", [1, 2]] counts as flat, as a tuple with one list in it does."""
-    leaves, inner = _leaves(value), [item for item in value if isinstance(item, list)]
-    is_like_tuple = len(inner) == 1 < len(value) and inner[0] == _leaves(inner[0])
+    leaves, inner = mixed_columns.leaves(value), [item for item in value if isinstance(item, list)]
+    is_like_tuple = len(inner) == 1 < len(value) and inner[0] == mixed_columns.leaves(inner[0])
     lists.is_flat = lists.is_flat and (not inner or is_like_tuple)
     lists.has_objects = lists.has_objects or any(isinstance(leaf, dict) for leaf in leaves)
     lists.cells_by_shape[_shape(value)] = len(leaves)
@@ -103,12 +103,6 @@ def _shape(value: Any) -> tuple[Any, ...]:
         return ()
     shapes = list(map(_shape, value))
     return (len(value), *(shapes[0] if shapes else ())) if len(set(shapes)) <= 1 else (*shapes,)
-
-
-def _leaves(value: Any) -> list[Any]:
-    if not isinstance(value, list):
-        return [value]
-    return [leaf for item in value for leaf in _leaves(item)]
 
 
 def _lines(table: Table, layout: _RowLayout, delimiter: bytes) -> Array:
@@ -168,7 +162,10 @@ def _piece(column: NamedArray, delimiter: bytes, *, is_spread: bool) -> Array:
 
 
 def _mixed_piece(column: Array, delimiter: bytes, *, is_spread: bool) -> Array:
-    rows = [_leaves(one) if is_spread else [one] for one in mixed_columns.given_values(column)]
+    rows = [
+        mixed_columns.leaves(one) if is_spread else [one]
+        for one in mixed_columns.given_values(column)
+    ]
     cells = delimited.quoted(arrow.of_bytes([_cell(one) for row in rows for one in row]), delimiter)
     lengths = np.array(list(map(len, rows)), np.int64)
     piece = byte_columns.joined_items(byte_columns.joined([delimiter, cells]), lengths, b"")

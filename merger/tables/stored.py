@@ -1,6 +1,6 @@
 """Read any result that is a table, whichever release or command stored it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,6 +25,20 @@ class StoredTables:
 
     def mapped(self, convert: Callable[[Table], Table]) -> "StoredTables":
         return replace(self, read=lambda: map(convert, self.read()))
+
+
+def all_opened(results: Sequence[Result], form: TableForm) -> list[StoredTables]:
+    """Verify the results. If an earlier release began the job, give them all its form."""
+    parts = [opened(result, form) for result in results]
+    details = (result.receipt.details for result in results)
+    cells = [one for one in details if isinstance(one, CellDetails) and not one.are_lines]
+    if not (types := next((one.items for one in cells if one.items), None)):
+        return parts
+    like_cells = partial(legacy_results.like_cells, types=types)
+    return [
+        part.mapped(like_cells) if result.receipt.kind == ResultKind.ARROW else part
+        for part, result in zip(parts, results, strict=True)
+    ]
 
 
 def opened(result: Result, form: TableForm) -> StoredTables:

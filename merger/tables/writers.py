@@ -39,7 +39,7 @@ def prepare(
     ):
         _check_lines(merge, results)
         return row_numbers.on_lines(merge, lambda: _lines(results, format), format)
-    parts = [stored.opened(result, form) for result in results]
+    parts = stored.all_opened(results, form)
     delimiter = format.delimiter.encode()
     if form in _UNNAMED and format.is_text and not format.json_rows:
         _check_lines(merge, results)

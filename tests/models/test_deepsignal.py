@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from support.deepsignal import EXPECTED, FEATURES, NAME, RUNTIMES, assert_same_calls
@@ -38,6 +39,19 @@ def test_simulated_features_give_deepsignals_calls(model, runtime):
         runtime,
     )
     assert_same_calls("calls.tsv", DATA / "simulated_calls.tsv")
+
+
+def test_calls_are_typed_and_give_one_table_of_frequencies_from_any_format(model):
+    cli(f"run -i {FEATURES} -o calls.tsv --shards 2 --model", model.parent)
+    for name in ("calls.csv", "calls.parquet", "calls.h5", "parts/"):
+        cli(f"merge -o {name}")
+    assert read("calls.csv") == read("calls.tsv").replace("\t", ",")
+    assert "".join(map(read, sorted(Path("parts").iterdir()))) == read("calls.tsv")
+    with h5py.File("calls.h5") as file:
+        assert [file[name].dtype for name in ("pos", "prob_1", "label")] == ["i8", "f4", "i1"]
+    for suffix in ("tsv", "csv", "parquet"):
+        cli(f"frequency calls.{suffix} -o from_{suffix}.tsv")
+    assert read("from_tsv.tsv") == read("from_csv.tsv") == read("from_parquet.tsv") != ""
 
 
 @pytest.mark.public_data
