@@ -94,7 +94,7 @@ def as_columns(table: Table) -> Table:
 
 def values(table: Table, *, cuts_lines: bool) -> list[Any]:
     """Return what the worker gave. With `cuts_lines`, a line is a tuple of its cells."""
-    columns = [mixed_columns.values_of(array) for _, array in items(table)]
+    columns = list(map(_values_of, items(table)))
     rows: list[Any] = []
     for number, kind in enumerate(kinds(table).tolist()):
         if kind >= 0:
@@ -104,6 +104,13 @@ def values(table: Table, *, cuts_lines: bool) -> list[Any]:
         else:
             rows.append(None if kind == RowKind.NONE else columns[0][number])
     return rows
+
+
+def _values_of(column: NamedArray) -> list[Any]:
+    found = mixed_columns.values_of(column.array)
+    if result_tables.marks_of(column.field).is_verbatim:
+        return [None if value is None else VerbatimCell(value) for value in found]
+    return found
 
 
 def _cells(line: str | bytes) -> tuple[str | bytes, ...]:

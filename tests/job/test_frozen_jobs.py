@@ -202,3 +202,23 @@ def test_a_training(inline_trainer):
     assert "Resuming from step 6" in cli(f"{train} -o out.keras")
     cli(f"{train} --job again -o again.keras")
     assert_allclose(weights("out.keras"), weights("again.keras"), atol=1e-5)
+
+
+def test_cells_and_later_results_have_one_form():
+    thaw("values", 4)
+    resume("-o out.parquet --python worker.py:pair")
+    found = pyarrow.parquet.read_table("out.parquet").to_pydict()
+    assert found == {"output_0": list(range(12)), "output_1": [n / 2 for n in range(12)]}
+
+
+def test_arrow_results_from_parts_that_differ():
+    thaw("arrow", 5)
+    resume("-o out.jsonl --python worker.py:spans --explode --keep-columns id")
+    rows = [{"id": n, "span": [at, "x"]} for n in range(12) for at in range(n % 3)]
+    assert list(map(json.loads, read("out.jsonl").splitlines())) == rows
+
+
+def test_tuples_and_an_empty_sample():
+    thaw("empty", 5)
+    assert "Resuming: 3 of 4" in cli("run -o {name}.csv --python worker.py:pair")
+    assert (read("a.csv"), read("b.csv")) == ("", "1,x\n2,x\n3,x\n")

@@ -1,0 +1,2 @@
+def pair(lines):
+    return [(int(line), "x") for line in lines]
