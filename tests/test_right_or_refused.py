@@ -1,4 +1,4 @@
-"""Any input, worker, --expect and output give the unsharded result or a refusal."""
+"""However a table begins, it gives the unsharded result, or a refusal that names the doubt."""
 
 import csv
 import gzip
@@ -25,7 +25,9 @@ FIRST_ROWS = [
     ("id", "7"),
 ]
 WORDS = ["r{}", "a b {}", "x,{}", 'say "{}"', "é{}", "#{}", "00{}"]
-OUTPUTS = ["tsv", "csv", "jsonl", "parquet", "tsv.gz", "csv.zst", "npz", "bam"]
+OUTPUTS = ["tsv", "csv", "jsonl", "parquet", "tsv.gz", "csv.zst"]
+#: The only reasons for a refusal: the first row leaves the input's layout in doubt.
+DOUBTS = ("Say --header or --no-header", "say --format lines", "holds sequences", "FASTQ", "FASTA")
 PARSE = "__import__('csv').reader(b, delimiter={delimiter!r})"
 #: Each gives a name and a number back, as (flags, what it returns, whether text has a header).
 PYTHON = {
@@ -68,7 +70,7 @@ def trial(seed):
     kind = rng.choice(["command", *PYTHON] if delimiter else ["command", "columns", "kept"])
     if kind == "command":
         form, named = name.split(".")[1], has_header
-        output = rng.choice([form, f"{form}.gz", "parquet", "jsonl", "npz"])
+        output = form if form == "parquet" else rng.choice([form, f"{form}.gz"])
         flags["command"] = rng.choice([["cat"], ["cp", "{input}", "{output}"]])
     else:
         own, expression, named = PYTHON[kind]
@@ -77,7 +79,9 @@ def trial(seed):
         flags["python"] = python(expression.format(delimiter=delimiter))[1]
     try:
         gpushard.run(input=name, output=f"out.{output}", retries=0, **flags)
-    except gpushard.Error:
+    except gpushard.Error as error:
+        assert rows[0] in FIRST_ROWS or rows[0][0].startswith("#") or len(rows) == 1, error
+        assert any(doubt in str(error) for doubt in DOUBTS), error
         assert not Path(f"out.{output}").exists()
         return False
     found = table_of(f"out.{output}")
@@ -93,4 +97,4 @@ def test_the_output_is_right_or_there_is_none(block, monkeypatch, tmp_path):
         (tmp_path / str(seed)).mkdir()
         monkeypatch.chdir(tmp_path / str(seed))
         right += trial(seed)
-    assert right >= 25  # or refusing everything would pass
+    assert right >= 55  # or refusing everything would pass

@@ -13,7 +13,6 @@ from gpushard.base import UsageError
 from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
 from gpushard.job.result_details import TableForm
-from gpushard.models.options import ColumnOptions
 from gpushard.runner.workers import command_words, functions, imports, interpreter, params, resident
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.files import WorkerFile
@@ -44,7 +43,6 @@ def _identifying(worker: WorkerSpec) -> Description:
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
     options = worker.options(PythonOptions)
-    _check_kept_are_counted(worker)
     if options.interpreter and look_up:
         interpreter.command(worker, options.interpreter)
     if saved := _saved(worker):
@@ -63,16 +61,6 @@ def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
     for value in params.values(options.params).values():
         for word in value if isinstance(value, list) else [value]:
             yield from command_words.data_files(word, worker) if isinstance(word, str) else ()
-
-
-def _check_kept_are_counted(worker: WorkerSpec) -> None:
-    is_counted = worker.common.expect in (None, "rows") or worker.options(PythonOptions).explode
-    if worker.options(ColumnOptions).keep_columns and not is_counted:
-        raise UsageError(
-            f"With --expect {worker.common.expect} the results are not counted, so --keep-columns "
-            "could put them beside the wrong records. Return one result or None for each record, "
-            "and leave out --expect; or return a list for each record, and say --explode."
-        )
 
 
 def start(context: Context) -> Worker:

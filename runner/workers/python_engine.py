@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from gpushard.runner.workers.results.unchanged import Originals
 
 _COLUMN_BATCH = 4096  # a row of numbers is small, and each call has its cost
+_SINGLY = (
+    "The results are not counted, so for --keep-columns the worker gets one record at a time. For "
+    "whole batches, say --expect rows; or return a list for each record, and say --explode."
+)
 _IMMUTABLE = values.SCALARS | {type(Path())}
 
 
@@ -46,6 +50,11 @@ class PythonEngine(Engine):
         self._naming = Naming()
         self._read: Callable[[int, int], Iterator[Batch[Any]]] = source.batches
         self._columns = _columns(worker, source)
+        # Only a batch of one record shows whose results they are, if they are not counted.
+        is_kept = bool(worker.options(ColumnOptions).keep_columns)
+        self._goes_singly = is_kept and not self._is_counted
+        if self._goes_singly:
+            self.note = _SINGLY
         if columns := self._columns:
             options = worker.options(ColumnOptions)
             kept = columns.select(options.keep_columns, "--keep-columns")
@@ -56,6 +65,8 @@ class PythonEngine(Engine):
 
     def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         batches = self._read(index, size)
+        if self._goes_singly:
+            batches = (part for batch in batches for part in batch.parts(1))
         if isinstance(self._function, Guest):
             return self._function.expecting(batches, size)
         return batches
@@ -103,6 +114,8 @@ class PythonEngine(Engine):
         if self._explodes:
             form, counts = explode.exploded(form)
             owners = [record for record, rows in enumerate(counts) for _ in range(rows)]
+        elif self._goes_singly:
+            owners = [0] * _count(form)
         if isinstance(form, ByRecord) and not has_kept:
             if (text := lines.plain_text(form.results)) is not None:
                 return TextResults(text, len(form.results))
@@ -112,7 +125,13 @@ class PythonEngine(Engine):
         return replace(self._table(form, batch, owners), warnings=warnings)
 
     def _check_count(self, form: Form, batch: Batch[Any]) -> None:
-        found = form.count if isinstance(form, ByColumn) else len(form.results)
+        found = _count(form)
+        if self._goes_singly and batch.count > 1:
+            raise UsageError(
+                "A group's results are not counted, so --keep-columns could put them beside the "
+                "wrong records. Say --expect rows; or return a list for each record, and say "
+                "--explode."
+            )
         if not self._is_counted or found == batch.count:
             return
         if self._explodes:
@@ -142,7 +161,7 @@ class PythonEngine(Engine):
                 several_lines = self._several_lines(form, batch, owners)
                 return TableResults(table, _row_form(form.results), several_lines)
             table = result_rows.as_columns(table)
-        if kept is not None and self._explodes:
+        if kept is not None and (self._explodes or self._goes_singly):
             kept = arrow.taken_rows(kept, owners)
         table = kept_columns.joined(kept, table)
         if batch.originals is not None and not self._explodes and self._is_counted:
@@ -192,6 +211,10 @@ def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
             "lines. For all of them, say --columns 1-."
         )
     return columns
+
+
+def _count(form: Form) -> int:
+    return form.count if isinstance(form, ByColumn) else len(form.results)
 
 
 def _row_form(results: Sequence[Any]) -> TableForm:

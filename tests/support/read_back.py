@@ -88,7 +88,7 @@ def assert_holds(name, columns, *, has_header):
         return
     found, json_names = _READERS[suffix](name)
     if suffix == ".npy":
-        found = dict.fromkeys(columns, found)
+        found, json_names = dict.fromkeys(columns, found), list(columns)
     assert set(found) == set(columns)
     for column, values in columns.items():
         assert is_same(values, plain(found[column]), is_json=column in json_names), found[column]

@@ -98,9 +98,13 @@ def test_exploded_records_are_counted_whatever_is_expected():
     assert "must be a list" in cli(flags, *python("['a', 'b', 'c']"), status=1)
 
 
-def test_kept_columns_need_counted_results():
-    said = cli(f"{RUN} --keep-columns id --expect any", *python("b"), status=2)
-    assert "--explode" in said
+def test_uncounted_results_are_never_matched_by_position():
+    worker = python("[at for t in b['text'] for at in range(len(t) - 1)]")  # three for three
+    assert "--explode" in cli(f"{RUN} --keep-columns id --expect any -o out.csv", *worker)
+    assert lines("out.csv") == ["id,output", "r1,0", "r1,1", "r3,0"]
+    write("in.csv", "id,text\nr1,ccc\nr1,a\n")
+    flags = f"{RUN} --job j --group-by id --keep-columns id --expect any"
+    assert "wrong records" in cli(flags, *worker, status=2)
 
 
 def test_a_folder_has_the_column_path():
