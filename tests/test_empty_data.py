@@ -96,3 +96,9 @@ def test_a_result_without_rows_keeps_its_header_and_schema():
     assert pq.read_schema("out.parquet") == pq.read_schema("in.parquet")
     cli("merge -o out.csv"), cli("merge -o out.npy")
     assert read("out.csv") == "x\n" and np.load("out.npy").dtype == "i2"
+
+
+def test_a_python_worker_gives_an_empty_table_its_columns():
+    save("in.parquet", 0)
+    cli("run -i in.parquet --allow-empty -o out.parquet", *python("b"))
+    assert pq.read_schema("out.parquet") == pq.read_schema("in.parquet")

@@ -113,3 +113,37 @@ def test_a_kept_word_for_a_missing_number_stays_in_text():
     assert read("out.csv") == read("in.csv")
     cli("merge -o out.parquet")
     assert table_of("out.parquet") == [[1, 5], [None, 6], [3, 7], [None, 8]]
+
+
+def test_a_column_that_only_some_batches_leave_unchanged_has_one_type():
+    times = pa.array([0, 10**6], pa.timestamp("us", "Asia/Tokyo"))
+    pq.write_table(pa.table({"t": times, "add": [0, 1]}), "in.parquet")
+    cli(
+        "run -i in.parquet --shards 2 -o out.parquet",
+        *python("{'t': b['t'] + b['add'].view('m8[us]')}"),
+    )
+    assert pq.read_table("out.parquet")["t"].cast("int64").to_pylist() == [0, 10**6 + 1]
+
+
+def test_kept_numbers_keep_digits_that_a_float_lacks():
+    text = '{"t": 1700000000.123456789, "v": [1e400], "n": 0}\n{"t": 2.5, "v": null, "n": 1}\n'
+    write("in.jsonl", text)
+    cli("run -i in.jsonl --shards 1 --columns n --keep-columns t,v -o out.jsonl", *python("b"))
+    assert read("out.jsonl") == text
+
+
+def test_parts_whose_class_labels_differ_are_refused():
+    for name, classes in (("a", ["neg", "pos"]), ("b", ["pos", "neg"])):
+        features = {"y": {"_type": "ClassLabel", "names": classes}}
+        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+        pq.write_table(pa.table({"y": [0]}, metadata=metadata), f"{name}.parquet")
+    assert "other classes" in cli("split a.parquet b.parquet", status=2)
+
+
+def test_missing_numbers_pass_through_a_frame():
+    write("in.csv", "id,c\n1,5\n2,\n3,7\n")
+    cli(
+        "run -i in.csv --shards 1 --columns 1- -o out.csv",
+        *python("__import__('pandas').DataFrame(b)"),
+    )
+    assert read("out.csv") == read("in.csv")

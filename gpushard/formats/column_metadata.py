@@ -17,6 +17,7 @@ from gpushard.formats.arrow import Field, Schema
 
 Json = dict[str, Any]
 
+_UNREADABLE = (KeyError, TypeError, ValueError, AttributeError)
 _PREFIX = b"gpushard."
 #: In a field: the attributes of the HDF5 dataset that the column came from.
 ATTRIBUTES = b"gpushard.attributes"
@@ -94,6 +95,24 @@ _CONVENTIONS = (
 )
 
 
+def class_names(schema: Schema) -> dict[str, list[Any]]:
+    """Return the lists of names of each column that holds Hugging Face's class labels."""
+    try:
+        features = _split_features(json.loads(schema.metadata[b"huggingface"]))
+    except _UNREADABLE:
+        return {}
+    return {name: found for name, one in features.items() if (found := _class_names(one))}
+
+
+def _class_names(feature: Any) -> list[Any]:
+    if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+        return [feature.get("names")]
+    inner = feature.values() if isinstance(feature, dict) else feature
+    if not isinstance(feature, dict | list):
+        return []
+    return [names for one in inner for names in _class_names(one)]
+
+
 def attach(schema: Schema) -> Schema:
     """Return the schema with each column's descriptions in its own field."""
     metadata = schema.metadata or {}
@@ -103,7 +122,7 @@ def attach(schema: Schema) -> Schema:
     for convention in _CONVENTIONS:
         try:
             described = convention.split(json.loads(metadata[convention.key]))
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except _UNREADABLE:
             continue  # the file has no such entry, or one that its own library could not read
         for name in described.keys() & added.keys():
             added[name][_PREFIX + convention.key] = json.dumps(described[name])

@@ -7,14 +7,16 @@ takes True for 1.0, and gives every dict the keys of all the others.
 import datetime
 import decimal
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from itertools import chain
 from types import NoneType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpushard.formats import arrow, mixed_columns
+from gpushard.formats import arrow, arrow_types, mixed_columns
 from gpushard.formats.arrow import Array, NumpyArray
 
 #: Turns an object of another type, such as a tensor, into a type that this module knows.
@@ -216,8 +218,23 @@ class _Inference:
         if all(issubclass(kind, datetime.datetime) for kind in types):
             return self._timestamps(values)
         if len(types) > 1:
-            raise _NoSingleTypeError
+            return self._of_several_types(values, types)
         return self._other_scalars(values, *types)
+
+    def _of_several_types(self, values: Sequence[Any], types: set[type]) -> Array:
+        """Widen them as the merge would if each type had come in a batch of its own."""
+        if any(issubclass(kind, (*_SEQUENCES, dict, str, bytes)) for kind in types):
+            raise _NoSingleTypeError
+        self.is_exact = False
+        columns = [
+            self._scalars([value if type(value) is kind else None for value in values], {kind})
+            for kind in sorted(types, key=str)
+        ]
+        try:
+            common = reduce(arrow_types.common_type, (column.type for column in columns))
+        except arrow_types.NoCommonTypeError:
+            raise _NoSingleTypeError from None
+        return pc.coalesce(*(arrow_types.cast(column, common) for column in columns))
 
     def _floats(self, values: Sequence[Any], types: set[type]) -> Array:
         if len(types) == 1:

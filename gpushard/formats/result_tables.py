@@ -41,6 +41,7 @@ class ValueSource(StrEnum):
 @dataclass(frozen=True)
 class ColumnMarks:
     source: str = ValueSource.UNMARKED
+    is_read: bool = False  # whether it is a typed table's own column, just as it was read
     has_axes: bool = False  # whether its lists are an array's axes, if they all have one shape
     is_verbatim: bool = False  # whether it holds cells of a TSV file, with the file's own quotes
     dtype: str = ""  # see `numpy_types.describe`

@@ -44,7 +44,14 @@ class TileResult:
     rows: int = 1
 
 
-BatchResults = TextResults | TableResults | TileResult
+@dataclass(frozen=True)
+class SeveralResults:
+    """The results of a batch that was computed in parts."""
+
+    parts: Sequence["BatchResults"]
+
+
+BatchResults = TextResults | TableResults | TileResult | SeveralResults
 
 
 class Engine(ABC):

@@ -79,6 +79,11 @@ class ColumnSurvey:
         return [result_tables.marks_of(one.field) for one in self.voters]
 
     @property
+    def is_partly_unchanged(self) -> bool:
+        """Whether only some batches came back as they were read, and so have another type."""
+        return len({marks.is_read for marks in self.marks}) > 1 and len(self.types) > 1
+
+    @property
     def types(self) -> list[DataType]:
         """The types that the column's own must hold. There is one if all results agree."""
         declared = list(dict.fromkeys(one.field.type for one in self.voters))
@@ -146,8 +151,7 @@ def converted(column: Array, kind: DataType) -> Array:
     if column.type == kind:
         return column
     if kind == mixed_columns.AS_GIVEN:
-        texts = json_text.of_column(column, is_strict=False)
-        return mixed_columns.of_json(texts.cast(pa.string()))
+        return json_text.as_mixed(column)
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
     column = arrow.combined(mixed_columns.typed(column))
@@ -169,8 +173,7 @@ def final_field(
     gains_nulls = not is_everywhere or (has_gaps and len(types) > 1)
     if policy.needs_whole_axes and (gains_nulls or 0 in arrow.fixed_axes(kind)):
         kind = _without_fixed_axes(kind)
-    described = [result_tables.own_metadata(one.field) for one in survey.voters]
-    metadata = described[0] if all(one == described[0] for one in described) else {}
+    metadata = _shared_metadata(survey)
     is_nullable = has_gaps or any(one.field.nullable for one in survey.voters)
     dtype = numpy_types.widest({one.dtype for one in marks})
     return result_tables.marked(
@@ -180,6 +183,18 @@ def final_field(
         is_verbatim=all(one.is_verbatim for one in marks),
         dtype="" if dtype is None else numpy_types.describe(dtype),
     )
+
+
+def _shared_metadata(survey: ColumnSurvey) -> dict[bytes, bytes]:
+    """An input's part may lack a description that others have. A computed column has none."""
+    described = [result_tables.own_metadata(one.field) for one in survey.voters]
+    may_lack = len(survey.types) == 1 and all(marks.is_read for marks in survey.marks)
+    first = {key: value for one in reversed(described) for key, value in one.items()}
+    return {
+        key: value
+        for key, value in first.items()
+        if all(one.get(key, value if may_lack else None) == value for one in described)
+    }
 
 
 def _with_fixed_axes(kind: DataType, shapes: set[tuple[int | None, ...]]) -> DataType:
@@ -202,7 +217,7 @@ def _without_fixed_axes(kind: DataType) -> DataType:
     return pa.list_(kind.value_field.with_type(_without_fixed_axes(kind.value_type)))
 
 
-def no_type(name: str, survey: ColumnSurvey) -> Error:
+def no_type(name: str, survey: ColumnSurvey, policy: TypePolicy) -> Error:
     """Return the error for a column that none of its candidates could hold."""
     first, *others = survey.voters
     other = next((one for one in others if one.field.type != first.field.type), None)
@@ -211,16 +226,19 @@ def no_type(name: str, survey: ColumnSurvey) -> Error:
             f"The values of the result {name} have no one type, which this output needs. The "
             "results are kept: merge them into .parquet, .jsonl or .tsv."
         )
-    return disagreement(
+    error = disagreement(
         name, other.shard, _shown(other.field.type), first.shard, _shown(first.field.type)
     )
+    if policy.is_arrays:
+        return Error(f"{error} Or merge them into .parquet, where lists may differ in length.")
+    return error
 
 
 def disagreement(name: str, shard: int, kind: str, other_shard: int, other_kind: str) -> Error:
+    elsewhere = "another of its batches" if shard == other_shard else f"shard {other_shard}"
     return Error(
-        f"The results disagree: in shard {shard}, {name} is {kind}, but in shard {other_shard} it "
-        f"is {other_kind}. Make the worker give the same columns and types, and run it with "
-        "--restart."
+        f"The results disagree: in shard {shard}, {name} is {kind}, but in {elsewhere} it is "
+        f"{other_kind}. Make the worker give the same columns and types, and run it with --restart."
     )
 
 

@@ -27,6 +27,7 @@ class _Place:
 
     is_strict: bool
     depth: int = 0
+    is_for_mixed: bool = False  # whether to spell all as a mixed column has it, at any depth
 
     def inner(self, least: int = 0) -> "_Place":
         return replace(self, depth=max(least, self.depth + 1))
@@ -39,6 +40,12 @@ def of_column(column: Array, *, is_strict: bool) -> Array:
     infinity is refused. Otherwise both are spelled as Python's json module has them.
     """
     return _texts(column, _Place(is_strict))
+
+
+def as_mixed(column: Array) -> Array:
+    """Return any column as a mixed one, which has only its JSON."""
+    texts = _texts(column, _Place(is_strict=False, is_for_mixed=True))
+    return mixed_columns.of_json(texts.cast(pa.string()))
 
 
 def objects(names: Sequence[str], columns: Sequence[Array], rows: int) -> Array:
@@ -99,10 +106,11 @@ def _scalars(column: Array, place: _Place) -> Array:
     if pa.types.is_boolean(column.type) or pa.types.is_integer(column.type):
         return byte_columns.of_text(column.cast(pa.string()))
     if pa.types.is_floating(column.type):
-        column = scalar_text.as_python_floats(column, shortens=place.depth < _WITHIN_OBJECT)
+        shortens = place.is_for_mixed or place.depth < _WITHIN_OBJECT
+        column = scalar_text.as_python_floats(column, shortens=shortens)
         texts = scalar_text.of_column(column, times_as_python=False)
         return _finite(texts, column, place)
-    texts = scalar_text.of_column(column, times_as_python=place.depth > 0)
+    texts = scalar_text.of_column(column, times_as_python=place.is_for_mixed or place.depth > 0)
     if not arrow.is_text(column.type) and not arrow.is_text(arrow.text_if_valid(texts).type):
         raise _cannot_hold("bytes that are not text")
     escaped = byte_columns.patched(texts, r'["\\\x00-\x1f]', byte_columns.each(_escaped))

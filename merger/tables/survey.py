@@ -1,8 +1,10 @@
 """Give the tables of all results one schema, without changing a value."""
 
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -46,6 +48,8 @@ def unified(parts: Sequence[StoredTables], policy: TypePolicy) -> UnifiedTables:
             headings.append(pa.schema([], schema.metadata))
             for field, array in zip(schema, arrays, strict=True):
                 stored[field.name].note(part.shard, field, array, count)
+    if partly := {name for name, survey in stored.items() if survey.is_partly_unchanged}:
+        return unified([part.mapped(partial(_as_given, partly)) for part in parts], policy)
     names = _final_names(stored)
     surveys: dict[str, ColumnSurvey] = defaultdict(ColumnSurvey)
     for stored_name, name in names.items():
@@ -59,6 +63,24 @@ def unified(parts: Sequence[StoredTables], policy: TypePolicy) -> UnifiedTables:
         fields = [pa.field(named_rows.NAME, pa.null())]
     are_files = any(part.described is not None for part in parts)
     return UnifiedTables(_with_metadata(fields, headings, are_files=are_files), parts, names)
+
+
+def _as_given(names: set[str], table: Table) -> Table:
+    """Give those columns the types in which the worker got them, such as times without a zone.
+
+    The worker changed them in other batches, and a column's type must not depend on the cut.
+    """
+    columns = [
+        result_tables.array_column(column.field.name, arrow.to_numpy(column.array), _text_or_array)
+        if column.field.name in names and result_tables.marks_of(column.field).is_read
+        else column
+        for column in arrow.columns_of(table)
+    ]
+    return arrow.table_of(columns, len(table)).replace_schema_metadata(table.schema.metadata)
+
+
+def _text_or_array(value: object) -> object:
+    return str(value) if isinstance(value, uuid.UUID) else value
 
 
 def _glimpses(part: StoredTables) -> Iterator[tuple[Schema, Sequence[arrow.Array | None], int]]:
@@ -119,7 +141,7 @@ def _chosen_types(
     while undecided:
         for name in undecided:
             if (kind := next(candidates[name], None)) is None:
-                raise column_types.no_type(name, surveys[name])
+                raise column_types.no_type(name, surveys[name], policy)
             chosen[name] = kind
         untried = {name: chosen[name] for name in undecided if _is_in_doubt(surveys[name])}
         undecided = _failing(untried, parts, names) if untried else []

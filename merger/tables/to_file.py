@@ -9,8 +9,10 @@ from gpushard.base import UsageError
 from gpushard.formats import arrow, column_metadata, mixed_columns, result_tables
 from gpushard.formats.arrow import Array, DataType, Field, Schema, Table
 from gpushard.formats.kinds import Format
+from gpushard.formats.result_tables import ValueSource
 from gpushard.merger import row_numbers
 from gpushard.merger.results import Merge
+from gpushard.merger.tables import json_text
 from gpushard.merger.tables.survey import UnifiedTables
 
 
@@ -35,13 +37,22 @@ def _file_field(field: Field) -> Field:
 
 
 def _as(schema: Schema, table: Table) -> Table:
-    return pa.Table.from_arrays(list(map(_file_column, table.columns)), schema=schema)
+    columns = list(map(_file_column, table.schema, table.columns))
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _file_column(column: Array) -> Array:
+def _file_column(field: Field, column: Array) -> Array:
     if not mixed_columns.is_mixed(column.type):
         return column
-    return pa.ExtensionArray.from_storage(pa.json_(), mixed_columns.json_texts(column))
+    is_strict = result_tables.marks_of(field).source != ValueSource.JSON
+    try:
+        texts = json_text.of_column(column, is_strict=is_strict)
+    except UsageError:
+        raise UsageError(
+            f"The values of the result {field.name} have no one type, so they must be JSON, which "
+            "cannot hold their infinity. The results are kept: merge them into .tsv."
+        ) from None
+    return pa.ExtensionArray.from_storage(pa.json_(), texts.cast(pa.string()))
 
 
 def _holds_numpy_only(kind: DataType) -> bool:

@@ -38,7 +38,6 @@ class Worker(Protocol):
 
     note: str  # for the user, about how it computes
     gathers: bool  # whether each result is a folder of files
-    takes_empty_shards: bool  # whether it can make something of a header or schema alone
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
         """Write a result that meets --expect, or raise.

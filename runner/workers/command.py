@@ -85,7 +85,6 @@ class _Growth:
 
 class Command:
     note = ""
-    takes_empty_shards = True
 
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
 
 def process(context: "Context", worker: "Worker", request: Request, result: Path) -> Outcome:
-    """Return an empty result, with the header or schema that a command makes of the input's.
+    """Return an empty result, with the header or schema that the worker makes of the input's.
 
     Many tools fail on an input without records, and then the result is an empty file or folder.
     """
-    if worker.takes_empty_shards and context.source.has_heading(request.shard):
+    if context.source.has_heading(request.shard):
         uncounted = WorkerSpec(context.worker.directory, (WorkerOptions(expect="any"),))
         lenient = replace(context, worker=context.worker.updated(uncounted))
         with suppress(AttemptError):

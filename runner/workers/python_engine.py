@@ -11,7 +11,13 @@ from gpushard.base import AttemptError, Error, UsageError
 from gpushard.base.console import count
 from gpushard.interfaces import engine
 from gpushard.interfaces.columns import Columns
-from gpushard.interfaces.engine import BatchResults, Engine, TableResults, TextResults
+from gpushard.interfaces.engine import (
+    BatchResults,
+    Engine,
+    SeveralResults,
+    TableResults,
+    TextResults,
+)
 from gpushard.interfaces.source import Batch, Files, Rows, Source, Tiles
 from gpushard.job import WorkerSpec
 from gpushard.job.result_details import TableForm
@@ -31,6 +37,11 @@ _COLUMN_BATCH = 4096  # a row of numbers is small, and each call has its cost
 _SINGLY = (
     "The results are not counted, so for --keep-columns the worker gets one record at a time. For "
     "whole batches, say --expect rows; or return a list for each record, and say --explode."
+)
+_DOUBT = (
+    "some batches' rows seemed not to be in the order of their records, so for --keep-columns they "
+    "were computed again, one record at a time. For whole batches, return the rows in order, and "
+    "with no index of their own."
 )
 _IMMUTABLE = values.SCALARS | {type(Path())}
 
@@ -110,6 +121,9 @@ class PythonEngine(Engine):
             warnings = row_order.check(
                 form, batch.data, is_counted=self._is_counted, has_kept=has_kept
             )
+        is_matched = has_kept and self._is_counted and batch.count > 1
+        if is_matched and row_order.is_in_doubt(form, batch.data):
+            return self._singly(batch)
         owners: Sequence[int] = range(batch.count)  # the record that each row belongs to
         if self._explodes:
             form, counts = explode.exploded(form)
@@ -123,6 +137,18 @@ class PythonEngine(Engine):
                 records = [batch.data[owner] for owner in owners]
                 form = ByRecord(lines.with_own_cells(form.results, records))
         return replace(self._table(form, batch, owners), warnings=warnings)
+
+    def _singly(self, batch: Batch[Any]) -> SeveralResults:
+        """Compute a batch again, a record at a time, as its rows may not be in their order."""
+        parts = list(batch.parts(1))
+        if len(parts) < batch.count:
+            raise UnsupportedError(
+                "rows that seem not to be in the order of a group's records, so --keep-columns "
+                "cannot stand beside them. Put them in order, and call reset_index(drop=True)"
+            )
+        first, *others = (self.compute(part, 1) for part in parts)
+        assert isinstance(first, TableResults)
+        return SeveralResults([replace(first, warnings=[*first.warnings, _DOUBT]), *others])
 
     def _check_count(self, form: Form, batch: Batch[Any]) -> None:
         found = _count(form)
@@ -178,17 +204,13 @@ class PythonEngine(Engine):
         return "" if row is None else batch.locate(_owner(owners, row))
 
     def _originals(self, batch: Batch[Any]) -> "Originals | None":
-        from gpushard.formats.arrow import NamedArray
         from gpushard.runner.workers.results.unchanged import Originals
 
-        if (table := batch.originals) is None:
+        if isinstance(batch.data, dict):
+            return Originals(batch.data, batch.originals)
+        if batch.originals is None:
             return None
-        names = table.column_names
-        given = batch.data if isinstance(batch.data, dict) else dict.fromkeys(names, batch.data)
-        return Originals(
-            {name: given[name] for name in names},
-            lambda name: NamedArray(table.field(name), table.column(name)),
-        )
+        return Originals(dict.fromkeys(batch.originals.column_names, batch.data), batch.originals)
 
 
 def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
@@ -203,7 +225,8 @@ def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
         )
     if not (columns := source.as_columns(allow_nan=True)):
         raise UsageError(
-            "--columns and --keep-columns need an input that is a table, arrays or a folder."
+            "--columns and --keep-columns need an input that is a table, arrays or a folder, "
+            "and are not for --paired."
         )
     if not options.columns and isinstance(source, Rows):
         raise UsageError(

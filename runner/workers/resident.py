@@ -33,7 +33,7 @@ def start(context: Context, load: Callable[[WorkerSpec], Loaded]) -> "Resident":
 
 
 class Resident:
-    gathers = takes_empty_shards = False
+    gathers = False
     _engine: Engine
     _sieve: Sieve
     _size: int
@@ -72,6 +72,8 @@ class Resident:
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
         self._context = context
+        if context.source.plan.shards[request.shard].is_empty:
+            return self._of_no_records(request.shard, result)
         if context.source is not self._source:
             self._turn_to(context.source)
         records = blank_lines = 0
@@ -117,6 +119,19 @@ class Resident:
             skipped=[list(skip) for skip in skips],
             names_records=bool(skips) and self._names_records,
         )
+
+    def _of_no_records(self, index: int, result: Path) -> Outcome:
+        """A typed table gives a batch without rows, which shows the results' columns."""
+        if not self._context.source.is_columnar:
+            raise AttemptError("only a typed table has columns without having rows")
+        with closing(ResultWriter(result)) as writer:
+            try:
+                engine = self._loaded(self._context.source)
+                for batch in engine.batches(index, 1):
+                    writer.write(engine.finish(batch, engine.compute(batch, 1)))
+            except Exception as error:
+                raise AttemptError(f"the worker takes no empty batch: {error}") from error
+        return Outcome(writer.kind, "any", 0, writer.count, details=writer.details)
 
     def _elsewhere(self, index: int) -> Iterator[Batch[Any]]:
         """The first record of some other shards."""

@@ -212,6 +212,11 @@ class _TableColumns(TypedColumns):
         if key not in self._schemas:
             self._schemas = {key: self._marked(index, names)}
         tables = self._source.tables(index, self._schemas[key])
+        if shard.is_empty:
+            yield Batch(
+                self._schemas[key].empty_table(), 0, 1, partial(self._source.locate, index, 0)
+            )
+            return
         for table in arrow_batches.regrouped(tables, size, self._source.batch_bytes):
             progress = (done + len(table)) / (shard.stop - shard.start)
             yield Batch(table, len(table), progress, partial(self._source.locate, index, done))
@@ -222,7 +227,9 @@ class _TableColumns(TypedColumns):
         schema = column_metadata.attach(self._source.schema(index))
         known = {field.name: field for field in schema}
         fields = [known.get(name) or pa.field(name, pa.int64()) for name in names]
-        marked = [result_tables.marked(field, source=ValueSource.VALUES) for field in fields]
+        marked = [
+            result_tables.marked(field, source=ValueSource.VALUES, is_read=True) for field in fields
+        ]
         return pa.schema(marked, schema.metadata)
 
 

@@ -18,8 +18,9 @@ from gpushard.formats import arrow, arrow_types, mixed_columns, python_values, r
 from gpushard.formats.arrow import DataType, NumpyArray, Table
 from gpushard.formats.arrow_types import NoCommonTypeError
 from gpushard.formats.result_tables import ValueSource
-from gpushard.interfaces.columns import NamedArrays, OpenSelection
+from gpushard.interfaces.columns import Features, Groups, NamedArrays, OpenSelection
 from gpushard.interfaces.source import Batch, RawBatch
+from gpushard.splitter.text.json_digits import WrittenValues
 from gpushard.splitter.text.source import TextSource
 from gpushard.splitter.typed_columns import TypedColumns
 
@@ -35,6 +36,7 @@ class JsonColumns(TypedColumns):
         self._source = source
         batches = source.parsed(source.samples(), _objects)
         self._sample = [one for batch in batches for one in batch.data or ()]
+        self._features: set[str] = set()  # the columns that only a model gets
         self._number_types: dict[str, DataType | None] = {}
         self.shown = {name: name for one in self._sample for name in one}
 
@@ -60,6 +62,12 @@ class JsonColumns(TypedColumns):
 
         return self._source.converted(self._rows(index, size), arrays)
 
+    def batches(
+        self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
+    ) -> Iterator[Batch[Features]]:
+        self._features = {name for group in groups for name in group} - set(kept)
+        return super().batches(index, size, groups, dtypes, kept)
+
     def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch[Table]]:
         def table(batch: RawBatch) -> Table:
             return self._table(names, _objects(batch), batch)
@@ -82,9 +90,11 @@ class JsonColumns(TypedColumns):
         return values
 
     def _table(self, names: Sequence[str], objects: Sequence[JsonObject], batch: RawBatch) -> Table:
-        columns = []
+        columns, written = [], WrittenValues(batch.data)
         for name in self._with_late_keys(names, objects):
             array = python_values.column_of(self._values(name, objects))
+            if name not in self.as_text and name not in self._features:
+                array = written.with_all_digits(name, array)
             try:
                 columns.append(result_tables.column(name, array, ValueSource.JSON))
             except UnicodeEncodeError:

@@ -99,16 +99,20 @@ def _parquet(name):
     found = table.to_pydict()
     json_names = [field.name for field in table.schema if field.type == pa.json_()]
     for column in json_names:
-        found[column] = [text and json.loads(text) for text in found[column]]
+        found[column] = [text and _strict_json(text) for text in found[column]]
     return found, json_names
 
 
-def _json_lines(name):
+def _strict_json(text):
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
 
+    return json.loads(text, parse_constant=refuse)
+
+
+def _json_lines(name):
     lines = Path(name).read_bytes().decode().split("\n")[:-1]
-    rows = [json.loads(line, parse_constant=refuse) for line in lines]
+    rows = list(map(_strict_json, lines))
     return {key: [row[key] for row in rows] for key in rows[0]}, list(rows[0])
 
 
@@ -174,9 +178,10 @@ def cannot_hold(suffix, columns):
     if any(map(_has_stray_bytes, columns.values())):
         return True
     found = leaves(list(columns.values()))
+    if suffix == "parquet":
+        return any(_has_infinity(v) and not _have_one_type(v) for v in columns.values())
     if suffix == "jsonl":
-        has_infinity = any(isinstance(x, float | np.floating) and math.isinf(x) for x in found)
-        return has_infinity or any(map(_is_binary, found))
+        return _has_infinity(found) or any(map(_is_binary, found))
     if suffix in ("csv", "tsv"):
         nested = [x for values in columns.values() for x in values if isinstance(x, list | dict)]
         return any(map(_is_binary, leaves(nested))) or any(map(_is_half_a_pair, found))
@@ -185,6 +190,10 @@ def cannot_hold(suffix, columns):
     if suffix == "npy" and any(isinstance(x, bytes) for x in found):
         return True
     return suffix in ("h5", "npy") and not all(map(_is_array, columns.values()))
+
+
+def _has_infinity(values):
+    return any(isinstance(x, float | np.floating) and math.isinf(x) for x in leaves(values))
 
 
 def _is_binary(value):

@@ -20,6 +20,7 @@ SCALARS = {type(None), bool, int, float, complex, str, bytes, decimal.Decimal}
 SCALARS |= {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
 _NULL_TYPES = ("MaskedConstant", "NAType", "NaTType")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
+_MICROSECONDS_END = len("2000-01-01 00:00:00.000000")
 _LIST_OF_TYPES = "docs/workers.md lists the types that a worker may return"
 
 
@@ -39,6 +40,12 @@ class PreciseTime(datetime.datetime):
     """A timestamp of pandas, with its nanoseconds."""
 
     nanosecond = 0
+
+    def __str__(self) -> str:
+        if not self.nanosecond:
+            return super().__str__()
+        text = self.isoformat(" ", "microseconds")
+        return f"{text[:_MICROSECONDS_END]}{self.nanosecond:03}{text[_MICROSECONDS_END:]}"
 
 
 class RowLabels(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpushard.runner.workers.guest.values import RowLabels, UnsupportedError
 from gpushard.runner.workers.results import forms
-from gpushard.runner.workers.results.forms import ByColumn
+from gpushard.runner.workers.results.forms import ByColumn, Form
 
 
 def check(form: ByColumn, given: Any, *, is_counted: bool, has_kept: bool) -> list[str]:
@@ -34,6 +34,46 @@ def check(form: ByColumn, given: Any, *, is_counted: bool, has_kept: bool) -> li
             )
         warnings.append("the worker reordered each batch's rows, and the output has them so.")
     return warnings
+
+
+def is_in_doubt(form: Form, given: Any) -> bool:
+    """Whether rows may have been reordered in a way that their index does not prove.
+
+    That is so after a groupby. Its index has labels that no input explains, or one of its columns
+    has the values of the input's column of that name in another order.
+    """
+    if isinstance(form, ByColumn) and any(_is_unexplained(index, given) for index in form.labels):
+        return True
+    if not isinstance(given, dict):
+        return False
+    if isinstance(form, ByColumn):
+        columns = {name: form.columns[name] for name in given.keys() & form.columns.keys()}
+    elif form.results and all(type(result) is dict for result in form.results):
+        names = given.keys() & form.results[0].keys()
+        columns = {name: [result.get(name) for result in form.results] for name in names}
+    else:
+        return False
+    return any(_is_shuffled(column, given[name]) for name, column in columns.items())
+
+
+def _is_unexplained(index: RowLabels, given: Any) -> bool:
+    labels = _as_list(index.labels)
+    if not index.names and all(type(label) is int for label in labels):
+        return False  # `check` has judged those
+    return not _is_among(labels, _inputs(given))
+
+
+def _is_shuffled(column: Any, given: Any) -> bool:
+    if given.ndim > 1 or getattr(column, "ndim", 1) > 1:
+        return False
+    if forms.is_numpy(column) and column.dtype.kind in "biuf" and given.dtype.kind in "biuf":
+        import numpy as np
+
+        are_alike = np.array_equal(np.sort(column), np.sort(given), equal_nan=True)
+        return are_alike and not np.array_equal(column, given, equal_nan=True)
+    if not isinstance(given[0], str | bytes | int | float) and given.dtype.hasobject:
+        return False  # nested values are no keys, and would take long to compare
+    return _reorders(_as_list(column), [_as_list(given)])
 
 
 def _is_reordered(index: RowLabels, given: Any, *, is_strict: bool) -> bool:
@@ -80,7 +120,9 @@ def _inputs(given: Any) -> list[list[Any]]:
 
 
 def _as_list(column: Any) -> list[Any]:
-    return column.tolist() if forms.is_numpy(column) else list(column)
+    if forms.is_numpy(column):
+        return list(column.tolist())
+    return list(column.to_pylist() if forms.is_array(column) else column)
 
 
 def _spelled(column: Sequence[Any]) -> list[str]:

@@ -7,7 +7,7 @@ an array in place. If it matches, the column that was read from the input stands
 
 import io
 import pickle
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,16 +15,22 @@ import numpy as np
 import pyarrow as pa
 
 from gpushard.formats import arrow, result_tables
-from gpushard.formats.arrow import NamedArray, NumpyArray
+from gpushard.formats.arrow import NamedArray, NumpyArray, Table
 from gpushard.formats.result_tables import ValueSource
 
 
 class Originals:
     """The columns of one batch, both as the worker got them and as they were read."""
 
-    def __init__(self, given: Mapping[str, NumpyArray], read: Callable[[str], NamedArray]) -> None:
-        self._given = given
-        self._read = read
+    def __init__(self, given: Mapping[str, NumpyArray], read: Table | None) -> None:
+        """`read` has those of the given columns that say more than their arrays may."""
+        self._all_given = given
+        self._table = read
+        self._given = {name: given[name] for name in ([] if read is None else read.column_names)}
+
+    def _read(self, name: str) -> NamedArray:
+        assert self._table is not None
+        return NamedArray(self._table.field(name), self._table.column(name))
 
     def find(self, name: str, returned: Any) -> NamedArray | None:
         """Return the column that was read, in the returned rows and under the returned name.
@@ -33,6 +39,11 @@ class Originals:
         """
         if not isinstance(returned, list | tuple | np.ndarray):
             return None
+        given = self._all_given.get(name)
+        if given is not None and _is_given_with_nan(given, returned):
+            if name in self._given:
+                return self._read(name)
+            return result_tables.column(name, arrow.from_numpy(given), ValueSource.VALUES)
         if name in self._given and (found := self._some_rows(name, returned)):
             return found
         if not len(returned) or returned[0] is None:
@@ -69,13 +80,20 @@ class Originals:
 
 def _says_more(read: NamedArray, given: NumpyArray) -> bool:
     """Whether a column as it was read says anything that its array does not."""
-    if result_tables.marks_of(read.field).source == ValueSource.JSON:
-        return False
     if result_tables.own_metadata(read.field) or not read.field.nullable:
         return True
     if given.dtype.kind in "biuf":
         return not arrow.is_number(read.field.type)
     return bool(read.field.type != pa.string())
+
+
+def _is_given_with_nan(given: NumpyArray, returned: Any) -> bool:
+    """Whether it is the given column with NaN for each missing number, as pandas makes it."""
+    if not np.ma.is_masked(given) or given.ndim > 1 or type(returned) is not np.ndarray:
+        return False
+    if returned.dtype.kind != "f" or not np.array_equal(np.isnan(returned), np.ma.getmask(given)):
+        return False
+    return bool(returned[~np.isnan(returned)].tolist() == np.ma.compressed(given).tolist())
 
 
 def _are_equal(given: NumpyArray, returned: Any) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from gpushard.base import AttemptError, storage, storage_errors
-from gpushard.interfaces.engine import BatchResults, TableResults, TextResults
+from gpushard.interfaces.engine import BatchResults, SeveralResults, TableResults, TextResults
 from gpushard.job import ResultKind
 from gpushard.job.result_details import ArrowDetails, ResultDetails, TableForm, TileResultDetails
 
@@ -31,6 +31,10 @@ class ResultWriter:
         self._warnings: dict[str, None] = {}
 
     def write(self, results: BatchResults) -> None:
+        if isinstance(results, SeveralResults):
+            for part in results.parts:
+                self.write(part)
+            return
         with storage_errors(self._path.parent):
             if isinstance(results, TextResults):
                 self._write_text(results)

@@ -158,3 +158,34 @@ def test_several_lines_are_a_value_in_parquet_and_refused_in_text():
 def test_every_line_of_json_is_checked():
     said = cli(f"{RUN} -o out.jsonl", *python("['1', 'no', '3']"), status=2)
     assert "not JSON" in said and not Path("out.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        f"{PANDAS}.Series(map(len, b['text'])).groupby([t.upper() for t in b['text']]).sum()",
+        "{'output': sorted(map(len, b['text'])), 'text': sorted(b['text'], key=len)}",
+        "[{'output': len(t), 'text': t} for t in sorted(b['text'])]",
+    ],
+)
+def test_rows_whose_order_is_in_doubt_are_computed_singly(expression):
+    said = cli(f"{RUN} --keep-columns id -o out.parquet", *python(expression))
+    assert [row[:2] for row in table_of("out.parquet")] == [["r1", 3], ["r2", 1], ["r3", 2]]
+    assert "one record at a time" in said
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (f"[{PANDAS}.Timestamp('2020-01-01 00:00:00.123456789'), 'n/a', 'n/a']", pa.json_()),
+        (f"[{PANDAS}.Timestamp('2020-01-01', tz='+02:00'), 'n/a', np.float32(0.1)]", pa.json_()),
+        (f"[{PANDAS}.Timedelta(1), {PANDAS}.Timedelta(days=1), None]", pa.duration("ns")),
+        ("[1, __import__('decimal').Decimal('0.5'), None]", None),
+    ],
+)
+def test_a_column_does_not_depend_on_the_cut(values, kind):
+    worker = python(f"[{{'v': {values}[len(t) - 1]}} for t in b['text']]")
+    for size in (1, 3):
+        cli(f"{RUN} --restart --batch-size {size} -o {size}.parquet", *worker)
+    found = pq.read_table("1.parquet")
+    assert found.equals(pq.read_table("3.parquet")) and kind in (None, found["v"].type)
