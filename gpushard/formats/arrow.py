@@ -170,7 +170,8 @@ def from_numpy(array: NumpyArray) -> Array:
 
     The result may share the array's memory. Raises TypeError for any other dtype.
     """
-    mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
+    is_masked = type(array) is not np.ndarray and np.ma.is_masked(array)
+    mask = np.ma.getmaskarray(array) if is_masked else None
     data = np.asarray(array)
     if data.dtype.kind in "UT":
         return pa.array(data.tolist(), pa.string(), mask=mask)
@@ -300,7 +301,9 @@ def first_nan(column: Array) -> int | None:
     """Return the first row that holds NaN, at any depth."""
     column = decoded(column)
     if pa.types.is_floating(column.type) or numpy_only_dtype(column.type):
-        is_nan = np.ma.filled(np.isnan(to_numpy(column)), fill_value=False)
+        is_nan = np.isnan(to_numpy(column))
+        if column.null_count:
+            is_nan = np.ma.filled(is_nan, fill_value=False)
         return int(is_nan.argmax()) if is_nan.any() else None
     if isinstance(column, pa.ExtensionArray):
         return first_nan(column.storage)

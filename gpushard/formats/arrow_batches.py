@@ -27,18 +27,22 @@ def regrouped(tables: Iterable[Table], size: int, most_bytes: int | None) -> Ite
         held.append(table)
         rows += len(table)
         if most_bytes:
-            held_bytes += decoded_bytes(table)
+            held_bytes += _at_most_bytes(table)
         if most_bytes and held_bytes > most_bytes:
             *ready, rest = _cut(pa.concat_tables(held), size, most_bytes)
         elif rows >= size:
             joined, end = pa.concat_tables(held), rows - rows % size
-            ready, rest = [joined.slice(0, end)], joined.slice(end)
+            # The batch that spans tables goes apart, so that the rest need not be copied.
+            seam = size if len(table) < rows and end > 2 * size else 0
+            ready = [joined.slice(0, seam)] if seam else []
+            ready.append(joined.slice(seam, end - seam))
+            rest = joined.slice(end)
         else:
             continue
         yield from ready
         rows = len(rest)
         held = [rest] if rows else []
-        held_bytes = decoded_bytes(rest) if most_bytes and rows else 0
+        held_bytes = _at_most_bytes(rest) if most_bytes and rows else 0
     if rows:
         yield pa.concat_tables(held)
 
@@ -48,6 +52,13 @@ def decoded_bytes(table: Table) -> int:
     if any(map(_shares_values, table.schema.types)):
         return int(_table_row_bytes(table).sum())
     return int(table.nbytes)
+
+
+def _at_most_bytes(table: Table) -> int:
+    """This is quicker than `decoded_bytes`, as it counts all that a slice was cut from."""
+    if any(map(_shares_values, table.schema.types)):
+        return decoded_bytes(table)
+    return int(table.get_total_buffer_size())
 
 
 def _cut(table: Table, size: int, most_bytes: int) -> Iterator[Table]:

@@ -190,11 +190,12 @@ class PythonEngine(Engine):
         if kept is not None and (self._explodes or self._goes_singly):
             kept = arrow.taken_rows(kept, owners)
         table = kept_columns.joined(kept, table)
+        metadata: dict[bytes, bytes] = {}
         if batch.originals is not None and not self._explodes and self._is_counted:
-            table = table.replace_schema_metadata(batch.originals.schema.metadata)
+            metadata = batch.originals.schema.metadata or {}
         if (converted.header and kept is None) or (self._columns and self._columns.has_header):
-            table = result_tables.with_header(table)
-        return TableResults(table, TableForm.COLUMNS)
+            metadata |= result_tables.HEADER_MARK
+        return TableResults(table.replace_schema_metadata(metadata), TableForm.COLUMNS)
 
     def _several_lines(self, form: ByRecord, batch: Batch[Any], owners: Sequence[int]) -> str:
         """Return the place of a result that a text output could not hold as one record."""

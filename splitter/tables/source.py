@@ -198,8 +198,9 @@ class _TableColumns(TypedColumns):
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
         def arrays(batch: Batch[Table]) -> Batch[NamedArrays]:
-            originals = batch.data.select(given)
             data = {name: _given(batch, name) for name in given}
+            telling = [name for name in given if not _is_plain(batch.data.field(name), data[name])]
+            originals = batch.data.select(telling)
             return batch.with_data(
                 data, kept=batch.data.select(kept) if kept else None, originals=originals
             )
@@ -231,6 +232,16 @@ class _TableColumns(TypedColumns):
             result_tables.marked(field, source=ValueSource.VALUES, is_read=True) for field in fields
         ]
         return pa.schema(marked, schema.metadata)
+
+
+def _is_plain(field: Field, array: NumpyArray) -> bool:
+    """Whether an array says all that its column does, so that it needs no original.
+
+    A column's own NaN is no fault of the worker's, which only its original can show.
+    """
+    if not arrow.is_number(field.type) or not field.nullable or result_tables.own_metadata(field):
+        return False
+    return array.dtype.kind != "f" or not np.isnan(array).any()
 
 
 def _given(batch: Batch[Table], name: str) -> NumpyArray:

@@ -8,7 +8,6 @@ an array in place. If it matches, the column that was read from the input stands
 import io
 import pickle
 from collections.abc import Hashable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ class Originals:
         self._all_given = given
         self._table = read
         self._given = {name: given[name] for name in ([] if read is None else read.column_names)}
+        self._by_first_row: dict[str | None, dict[Hashable, list[str]]] = {}  # for each dtype
 
     def _read(self, name: str) -> NamedArray:
         assert self._table is not None
@@ -46,10 +46,11 @@ class Originals:
             return result_tables.column(name, arrow.from_numpy(given), ValueSource.VALUES)
         if name in self._given and (found := self._some_rows(name, returned)):
             return found
-        if not len(returned) or returned[0] is None:
+        if not self._given or not len(returned) or returned[0] is None:
             return None
-        for own in self._by_first_row.get(_key(returned[0]), ()):
-            if _are_equal(self._given[own], returned):
+        for own in self._beginning_alike(returned):
+            given = self._given[own]
+            if _says_more(self._read(own), given) and _are_equal(given, returned):
                 field, array = self._read(own)
                 return NamedArray(field.with_name(name), array)
         return None
@@ -69,13 +70,15 @@ class Originals:
         field, array = self._read(name)
         return NamedArray(field, arrow.taken(array, rows))
 
-    @cached_property
-    def _by_first_row(self) -> dict[Hashable, list[str]]:
-        names: dict[Hashable, list[str]] = {}
-        for name, given in self._given.items():
-            if len(given) and _says_more(self._read(name), given):
-                names.setdefault(_key(given[0]), []).append(name)
-        return names
+    def _beginning_alike(self, returned: Any) -> list[str]:
+        """Return the names of the columns that have the same first row, and any array's dtype."""
+        dtype = returned.dtype.str if isinstance(returned, np.ndarray) else None
+        if dtype not in self._by_first_row:
+            names = self._by_first_row[dtype] = {}
+            for name, given in self._given.items():
+                if len(given) and dtype in (None, given.dtype.str):
+                    names.setdefault(_key(given[0]), []).append(name)
+        return self._by_first_row[dtype].get(_key(returned[0]), [])
 
 
 def _says_more(read: NamedArray, given: NumpyArray) -> bool:
