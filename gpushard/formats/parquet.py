@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ _MOST_VARIABLE_ROWS = 1 << 11  # as later rows may be much larger than those tha
 _PROBED_ROWS = 8
 _GROUP_BYTES = 1 << 25
 _GROUP_ROWS = 1 << 20
+_TELLING_ROWS = 4096
 
 
 def describe(path: Path) -> tuple[Schema, list[tuple[int, int]]]:
@@ -76,14 +78,15 @@ def can_hold(field: Field) -> bool:
 
 
 def write(path: Path, schema: Schema, tables: Iterable[Table]) -> None:
-    # Floats seldom repeat, so trying a dictionary for them only costs time.
-    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    tables = iter(tables)
+    first = list(islice(tables, 1))
+    repeating = [field.name for field in schema if _may_repeat(field, first)]
     with (
         open(path, "wb") as file,
         pq.ParquetWriter(file, schema, use_dictionary=repeating) as writer,
     ):
         held, size, rows = [], 0, 0
-        for table in tables:
+        for table in chain(first, tables):
             held.append(table)
             size, rows = size + table.nbytes, rows + len(table)
             if size >= _GROUP_BYTES or rows >= _GROUP_ROWS:
@@ -91,3 +94,12 @@ def write(path: Path, schema: Schema, tables: Iterable[Table]) -> None:
                 held, size, rows = [], 0, 0
         if rows:
             writer.write_table(pa.concat_tables(held), rows)
+
+
+def _may_repeat(field: Field, sample: list[Table]) -> bool:
+    """Floats and ids seldom repeat, so trying a dictionary for them only costs time."""
+    if pa.types.is_floating(field.type):
+        return False
+    if not pa.types.is_integer(field.type) or not sample or len(sample[0]) < _TELLING_ROWS:
+        return True
+    return len(sample[0][field.name][:_TELLING_ROWS].unique()) < _TELLING_ROWS
