@@ -1,12 +1,14 @@
 """Kept columns, and columns that a worker returns as it got them, reach the output unchanged."""
 
 import json
+import sys
 
 import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pysam
 import pytest
 from common import PUBLIC
 from support.helpers import cli, lines, python, read, write
@@ -147,3 +149,72 @@ def test_missing_numbers_pass_through_a_frame():
         *python("__import__('pandas').DataFrame(b)"),
     )
     assert read("out.csv") == read("in.csv")
+
+
+@pytest.mark.parametrize("flags", ["", f"--interpreter {sys.executable}"])
+def test_a_result_takes_nothing_from_a_column_that_is_equal_by_chance(flags):
+    columns = {"json": pa.array(["1", "null"], pa.json_()), "text": ["1", "null"]}
+    columns |= {"zoned": pa.array([0, 1], pa.timestamp("ms", "Asia/Tokyo"))}
+    columns |= {"naive": pa.array([0, 1], pa.timestamp("ms")), "label": [0, 1]}
+    table = pa.table(columns)
+    schema = table.schema.set(4, table.field(4).with_metadata({"unit": "K"}))
+    pq.write_table(table.cast(schema), "in.parquet")
+    worker = python("{'a': b['text'], 'b': b['naive'], 'c': np.array([0, 1])}")
+    cli(f"run -i in.parquet --shards 1 -o out.parquet {flags}", *worker)
+    found = pq.read_schema("out.parquet")
+    assert found.types == [pa.string(), pa.timestamp("ms"), pa.int64()]
+    assert not found.field("c").metadata
+
+
+@pytest.mark.parametrize("array", ["pd.array", "pd.Index", "pd.Categorical"])
+def test_pandas_arrays_keep_nulls_and_large_integers(array):
+    write("in.txt", "a\nb\n")
+    write("w.py", f"import pandas as pd\nf = lambda b: {array}(pd.array([2**60 + 1, None]))")
+    cli("run -i in.txt --shards 1 -o out.parquet --python w.py:f")
+    assert table_of("out.parquet") == [[2**60 + 1], [None]]
+
+
+@pytest.mark.parametrize("flags", ["", f"--interpreter {sys.executable}"])
+def test_a_batch_that_is_sorted_in_place_is_computed_singly(flags):
+    write("in/10", "ten"), write("in/2", "two"), write("in.csv", "id,x\na,2\nb,1\nc,\n")
+    worker = python("b.sort() or [path.read_text() for path in b]")
+    cli(f"run -i in --shards 1 --keep-columns path -o out.csv {flags}", *worker)
+    assert lines("out.csv")[-2:] == ["2,two", "10,ten"]
+    flags += " --job table --shards 1 --columns x --keep-columns id"
+    cli(f"run -i in.csv -o table.csv {flags}", *python("b['x'].sort() or {'y': b['x'] * 10}"))
+    assert lines("table.csv") == ["id,y", "a,20", "b,10", "c,"]
+
+
+def test_an_integer_that_floats_would_round_is_refused():
+    write("in.csv", "n\n9007199254740993\n2\n0.5\n")
+    assert "would be rounded" in cli("run -i in.csv --columns n -o out.csv", *python("b"), status=2)
+
+
+def test_fixed_width_bytes_and_integers_may_differ_between_shards():
+    np.save("in.npy", np.array([b"a", b"\xff"]))
+    worker = python("{'s': b, 'n': np.ones(1, 'u1' if b[0] == b'a' else 'i2')}")
+    cli("run -i in.npy --shards 2 -o out.h5", *worker)
+    with h5py.File("out.h5") as file:
+        assert file["s"][:].tolist() == [b"a", b"\xff"] and file["n"].dtype == "i2"
+
+
+def test_a_header_never_has_one_name_twice():
+    write("in.csv", "n\n1\n")
+    worker = python("{'a': np.ones((1, 2)), 'a_0': [5]}")
+    assert "a_0 twice" in cli("run -i in.csv --columns n -o out.csv", *worker, status=2)
+
+
+def test_objects_whose_keys_change_their_order_around_lists_of_nulls():
+    documents = [{"a": {"v": [], "k": None}}] * 2 + [{"a": {"k": None, "v": [None, None]}}]
+    write("in.jsonl", "".join(json.dumps(document) + "\n" for document in documents))
+    cli("run -i in.jsonl --shards 1 --batch-size 2 --columns 1- -o out.parquet", *python("b"))
+    assert pq.read_table("out.parquet").to_pylist() == documents
+
+
+def test_a_bam_files_floats_keep_all_of_their_digits():
+    header = pysam.AlignmentHeader.from_dict({"HD": {"VN": "1.6"}})
+    line = "r\t4\t*\t0\t0\t*\t*\t0\t0\tA\tI\tts:f:1234567\tsm:f:0.1\tbf:B:f,0.12345678,2"
+    with pysam.AlignmentFile("in.bam", "wb", header=header) as file:
+        file.write(pysam.AlignedSegment.fromstring(line, header))
+    cli("run -i in.bam -o out.sam", *python("b"))
+    assert lines("out.sam")[-1] == line

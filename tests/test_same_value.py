@@ -129,6 +129,8 @@ def is_no_array(column):
         kind, depth = kind.value_type, depth + 1
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
     is_hollow = not read_back.leaves(column.to_pylist())
+    if pa.types.is_map(kind):  # whose pairs would pass for lists
+        return True
     return is_hollow and (pa.types.is_nested(kind) or depth > 1 or not is_number)
 
 
@@ -243,12 +245,18 @@ def test_return_values(stored, form, input, keeps, cut):
         check(
             cut,
             columns,
+            may_refuse=cut.suffix in ("h5", "npy") and any(map(has_empty_matrix, stored.values())),
             has_header=has_names or (is_named and input in TABLE_INPUTS),
             input=input,
             columns="n" if input in TABLE_INPUTS else None,
             keep_columns="n" if keeps else None,
             explode=form == "lists to explode",
         )
+
+
+def has_empty_matrix(column):
+    """Its rows are lists of lists, though there are none to show it."""
+    return any(isinstance(row, np.ndarray) and row.ndim > 1 and not row.size for row in column)
 
 
 def none_if_nan(value):

@@ -99,7 +99,12 @@ def cast(column: Array, kind: DataType) -> Array:
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
     try:
-        return column.cast(kind)
+        result = column.cast(kind)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
         # pyarrow lacks some casts of nested types, such as from an empty list of another type.
         return pa.array(column.to_pylist(), kind)
+    try:
+        result.validate()
+    except pa.ArrowInvalid:  # as after it has reordered a struct that holds lists of nulls
+        return pa.array(column.to_pylist(), kind)
+    return result

@@ -4,6 +4,7 @@ Records are decoded only where they must be. Joining copies the compressed block
 """
 
 import struct
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -18,6 +19,7 @@ from gpushard.formats.headers import Header, Part, Survey
 unite, with_true_order = sam.unite, sam.with_true_order
 HEADER_LINE, is_record = sam.HEADER_LINE, sam.is_record
 _INT = struct.Struct("<i")
+_FIXED_CELLS = 11  # of a SAM line, before its tags
 _CONTIG_FIELDS = (4, 24)  # where in a record its contig's number is, and its mate's
 
 
@@ -85,7 +87,7 @@ def first_cuts(path: Path, ends: Sequence[int]) -> list[tuple[int, int]]:
 def lines(path: Path, place: int, count: int) -> Iterator[str]:
     with _opened(path) as file:
         file.seek(place)
-        yield from (record.to_string() for record in islice(file, count))
+        yield from map(_exact_line, islice(file, count))
 
 
 def names(path: Path, place: int, count: int) -> Iterator[str]:
@@ -129,6 +131,29 @@ def joined(top: list[bytes], parts: Iterable[Part], scratch: Path) -> Iterator[b
             _pack(part, top, packed)
             yield from _records(packed, storage.chunks(packed), numbers)
     yield bgzf.END
+
+
+def _exact_line(record: Any) -> str:
+    """Return a record as SAM. htslib gives a float six digits, which may be too few."""
+    line: str = record.to_string()
+    if ":f:" not in line and ":B:f" not in line:
+        return line
+    cells = line.split("\t")
+    for position, cell in enumerate(cells[_FIXED_CELLS:], _FIXED_CELLS):
+        if cell[2:5] == ":f:":
+            cells[position] = cell[:5] + _float_text(record.get_tag(cell[:2]))
+        elif cell[2:6] == ":B:f":
+            cells[position] = ",".join([cell[:6], *map(_float_text, record.get_tag(cell[:2]))])
+    return "\t".join(cells)
+
+
+def _float_text(value: float) -> str:
+    """Return the fewest digits, from six, that read back as the same float32."""
+    for digits in (6, 7, 8):
+        text = f"{value:.{digits}g}"
+        if array("f", [float(text)])[0] == value:
+            return text
+    return f"{value:.9g}"
 
 
 @contextmanager

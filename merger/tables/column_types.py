@@ -112,9 +112,10 @@ def candidates(survey: ColumnSurvey, policy: TypePolicy) -> Iterator[DataType]:
     if len(types) == 1 and not mixed_columns.is_mixed(types[0]):
         yield types[0]
         return
-    if policy.is_arrays and sources == {ValueSource.ARRAY}:
-        return
     are_words = all(arrow.is_text(kind) or arrow.is_bytes(kind) for kind in types)
+    are_integers = all(map(pa.types.is_integer, types))
+    if policy.is_arrays and sources == {ValueSource.ARRAY} and not (are_words or are_integers):
+        return
     if sources.intersection(policy.as_given) and not are_words:
         yield mixed_columns.AS_GIVEN
     widened = list(map(mixed_columns.widened_type, types))

@@ -2,12 +2,14 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpushard.base import UsageError
 from gpushard.formats import arrow, mixed_columns, result_tables
 from gpushard.formats.arrow import Array, DataType, Field, Schema, Table
 from gpushard.merger.tables import byte_columns, json_text, scalar_text
@@ -19,7 +21,7 @@ def chunks(schema: Schema, tables: Iterable[Table], delimiter: bytes) -> Iterato
     has_header = result_tables.wants_header(schema)
     fields = [field for field in schema if _width(field.type)]
     if has_header and fields:
-        names = arrow.of_bytes([name.encode() for field in fields for name in _names(field)])
+        names = arrow.of_bytes([name.encode() for name in _header(fields)])
         yield delimiter.join(quoted(names, delimiter).to_pylist()) + b"\n"
     positions = [number for number, field in enumerate(schema) if _width(field.type)]
     for table in tables:
@@ -52,6 +54,17 @@ def _storage_type(kind: DataType) -> DataType:
 def _width(kind: DataType) -> int:
     """Lists of a fixed size take a cell for each item."""
     return math.prod(arrow.fixed_axes(_storage_type(kind)))
+
+
+def _header(fields: Sequence[Field]) -> list[str]:
+    names = [name for field in fields for name in _names(field)]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise UsageError(
+            f"The header would have {name} twice: as a column, and as an item of an array. The "
+            "results are kept: merge them into .parquet or .jsonl."
+        )
+    return names
 
 
 def _names(field: Field) -> list[str]:

@@ -83,6 +83,7 @@ class Guest:
         assert self._process.stdin and self._process.stdout
         self._calls, self._answers = self._process.stdin, self._process.stdout
         self._greet(named)
+        self.reordered_its_batch = False  # in the last call, if `watches_order` is set
         self._upcoming: deque[Batch[Any]] = deque(maxlen=_LOOK_AHEAD)
         self._sent: Batch[Any] | None = None
         self._ask([{**setup, "directory": worker.directory, "variables": visibility.of_worker()}])
@@ -96,7 +97,8 @@ class Guest:
             yield batch
 
     def call(self, batch: Batch[Any]) -> Any:
-        return self._ask(self._messages(batch))
+        packed, self.reordered_its_batch = self._ask(self._messages(batch))
+        return exchange.unpack(packed)
 
     def _messages(self, batch: Batch[Any]) -> Iterator[Any]:
         if self._sent is not batch:
@@ -142,4 +144,4 @@ class Guest:
             raise SystemExit(answer)
         if outcome == "raised":
             raise causes.WorkerError(answer)
-        return exchange.unpack(answer)
+        return answer

@@ -13,6 +13,7 @@ from gpushard.base import UsageError
 from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
 from gpushard.job.result_details import TableForm
+from gpushard.models.options import ColumnOptions
 from gpushard.runner.workers import command_words, functions, imports, interpreter, params, resident
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.files import WorkerFile
@@ -73,7 +74,10 @@ def _loaded(worker: WorkerSpec) -> Loaded:
     (target, name), arguments = _names(worker), params.values(own.params)
     if not own.interpreter:
         return partial(PythonEngine, worker, _load(worker, arguments))
-    guest = Guest(worker, own.interpreter, target=target, name=name, params=arguments)
+    has_kept = bool(worker.options(ColumnOptions).keep_columns)
+    guest = Guest(
+        worker, own.interpreter, target=target, name=name, params=arguments, watches_order=has_kept
+    )
     return partial(PythonEngine, worker, guest)
 
 

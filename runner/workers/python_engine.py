@@ -85,13 +85,15 @@ class PythonEngine(Engine):
     def compute(self, batch: Batch[Any], size: int) -> BatchResults:
         """Results are taken at once, as the function may reuse their buffer in its next call."""
         try:
+            handed = None
             if isinstance(self._function, Guest):
                 returned = self._function.call(batch)
             else:
-                returned = self._function(_copy(batch.data))
+                handed = _copy(batch.data)
+                returned = self._function(dict(handed) if isinstance(handed, dict) else handed)
             if batch.fit:
                 return self._tile(returned, batch)
-            return self._results(returned, batch)
+            return self._results(returned, batch, handed)
         except UnsupportedError as error:
             # This is not an AttemptError, which --skip-bad would take for the fault of a record.
             raise Error(f"{self._name} returned {error}") from None
@@ -110,7 +112,8 @@ class PythonEngine(Engine):
             raise UnsupportedError(f"{what} for a tile. It must return an array of numbers")
         return engine.take_tile(array, batch, self._allow_nan)
 
-    def _results(self, returned: Any, batch: Batch[Any]) -> BatchResults:
+    def _results(self, returned: Any, batch: Batch[Any], handed: Any) -> BatchResults:
+        """`handed` is the copy of the batch's data that the function got; None for a guest."""
         form = forms.form_of(
             returned, batch.count, is_counted=self._is_counted, explodes=self._explodes
         )
@@ -122,7 +125,9 @@ class PythonEngine(Engine):
                 form, batch.data, is_counted=self._is_counted, has_kept=has_kept
             )
         is_matched = has_kept and self._is_counted and batch.count > 1
-        if is_matched and row_order.is_in_doubt(form, batch.data):
+        if is_matched and (
+            row_order.is_in_doubt(form, batch.data) or self._reordered_in_place(batch, handed)
+        ):
             return self._singly(batch)
         owners: Sequence[int] = range(batch.count)  # the record that each row belongs to
         if self._explodes:
@@ -136,7 +141,12 @@ class PythonEngine(Engine):
             if isinstance(batch.data, list) and batch.count:
                 records = [batch.data[owner] for owner in owners]
                 form = ByRecord(lines.with_own_cells(form.results, records))
-        return replace(self._table(form, batch, owners), warnings=warnings)
+        return replace(self._table(form, batch, owners, handed), warnings=warnings)
+
+    def _reordered_in_place(self, batch: Batch[Any], handed: Any) -> bool:
+        if isinstance(self._function, Guest):
+            return self._function.reordered_its_batch
+        return values.is_reordered(batch.data, handed)
 
     def _singly(self, batch: Batch[Any]) -> SeveralResults:
         """Compute a batch again, a record at a time, as its rows may not be in their order."""
@@ -172,12 +182,14 @@ class PythonEngine(Engine):
             f"{count(batch.count, 'record')}, from {batch.locate(0)}. {advice}"
         )
 
-    def _table(self, form: Form, batch: Batch[Any], owners: Sequence[int]) -> TableResults:
+    def _table(
+        self, form: Form, batch: Batch[Any], owners: Sequence[int], handed: Any
+    ) -> TableResults:
         from gpushard.formats import arrow, result_rows, result_tables
         from gpushard.interfaces import kept_columns
         from gpushard.runner.workers.results.to_arrow import to_arrow
 
-        converted = to_arrow(form, self._originals(batch))
+        converted = to_arrow(form, self._originals(batch, handed))
         if converted.first_nan is not None and not self._allow_nan:
             raise engine.nan_error(batch, _owner(owners, converted.first_nan))
         table, kept = converted.table, batch.kept
@@ -204,14 +216,16 @@ class PythonEngine(Engine):
         row = lines.first_of_several_lines(form.results, self._source)
         return "" if row is None else batch.locate(_owner(owners, row))
 
-    def _originals(self, batch: Batch[Any]) -> "Originals | None":
+    def _originals(self, batch: Batch[Any], handed: Any) -> "Originals | None":
         from gpushard.runner.workers.results.unchanged import Originals
 
         if isinstance(batch.data, dict):
-            return Originals(batch.data, batch.originals)
+            return Originals(batch.data, batch.originals, handed or {})
         if batch.originals is None:
             return None
-        return Originals(dict.fromkeys(batch.originals.column_names, batch.data), batch.originals)
+        read = batch.originals.rename_columns([forms.LONE_COLUMN])
+        handed = {} if handed is None else {forms.LONE_COLUMN: handed}
+        return Originals({forms.LONE_COLUMN: batch.data}, read, handed)
 
 
 def _columns(worker: WorkerSpec, source: Source) -> Columns | None:

@@ -71,6 +71,11 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         str(number): values for number, values in zip(files, within, strict=True) if values
     }
     _say_unlisted(first, constant)
+    if shadowed := sorted({key for values in within for key in values}.intersection(first.names)):
+        console.warn(
+            f"the files have their own column {', '.join(shadowed)}, so the values in their "
+            "folders' names are left out."
+        )
     details = TableDetails(format.name, len(names), partitions, common)
     return Plan("rows", tuple(entries), options.given(), details, tuple(shards))
 

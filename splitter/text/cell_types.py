@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,8 @@ from gpushard.formats.text import MISSING, NUMBER
 
 Locate = Callable[[int], str]
 
+#: A float64 holds every integer up to this one.
+EXACT_INTEGERS = 2**53
 _WHOLE = re.compile(r"[-+]?[0-9]+")
 _PADDED = re.compile(r"[-+]?0[0-9]")  # a number with leading zeros is a code, such as 007
 
@@ -74,12 +77,22 @@ def parse(name: str, words: Any, kind: Any, locate: Locate) -> Any:
             return text
         if all(map(_WHOLE.fullmatch, found)):
             return pc.utf8_ltrim(trimmed, "+").cast(kind)
-        if any(_WHOLE.fullmatch(word) and abs(int(word)) > 2**53 for word in found):
+        if any(_WHOLE.fullmatch(word) and abs(int(word)) > EXACT_INTEGERS for word in found):
             return text
     try:
         return trimmed.cast(pa.float64())
     except pa.ArrowInvalid:
         raise not_numbers(name, text, locate) from None
+
+
+def check_not_rounded(name: str, words: Any, locate: Locate) -> None:
+    """Refuse an integer that a column of floats cannot hold."""
+    for row, word in enumerate(_decoded(words, locate).to_pylist()):
+        if word and _WHOLE.fullmatch(word.strip()) and Decimal(word) != Decimal(float(word)):
+            raise InputError(
+                f"{locate(row)}: {name} is {excerpt(word)}, which would be rounded among the "
+                f"column's floats. Select it as {name}:text, and parse it in the worker."
+            )
 
 
 def not_numbers(name: str, text: Any, locate: Locate) -> InputError:

@@ -84,7 +84,10 @@ class TableColumns(Columns):
             column = cell_types.parse(name, self._words(batch, name, index), kind, batch.locate)
         if arrow.is_text(column.type) and not arrow.is_text(kind):
             raise cell_types.not_numbers(name, column, batch.locate)
-        return arrow.to_numpy(column)
+        array = arrow.to_numpy(column)
+        if array.dtype.kind == "f" and (abs(array) >= cell_types.EXACT_INTEGERS).any():
+            cell_types.check_not_rounded(name, self._words(batch, name, index), batch.locate)
+        return array
 
     def _kept(self, batch: Batch[Table], name: str, index: int) -> Array:
         return cell_types.as_written(

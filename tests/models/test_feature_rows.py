@@ -25,3 +25,11 @@ def test_a_malformed_row_is_located(column, cell, message):
     data = ["\t".join(row).encode() for row in table]
     with pytest.raises(gpushard.Error, match=f"^row 5: .*{message}"):
         rows.parse(data, rows.Shape(13, 100), "row {}".format, allow_nan=False)
+
+
+@pytest.mark.parametrize("cell", ['a,"b', '"a,""b"'])
+def test_a_quote_within_a_name_is_kept(cell):
+    cells = lines(FEATURES)[0].split("\t")
+    cells[4] = cell
+    parsed = rows.parse(["\t".join(cells).encode()], rows.Shape(13, 100), str, allow_nan=False)
+    assert parsed["site"][0].split(b"\t")[4] == b'a,"b'

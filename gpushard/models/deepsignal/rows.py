@@ -59,7 +59,14 @@ def parse(
 
 
 def _clean(row: bytes) -> bytes:
-    return row.rstrip().replace(b'"', b"")  # a spreadsheet quotes the cells that hold commas
+    """A spreadsheet quotes the cells that hold commas or quotes."""
+    row = row.rstrip()
+    return b"\t".join(map(_unquoted, row.split(b"\t"))) if b'"' in row else row
+
+
+def _unquoted(cell: bytes) -> bytes:
+    is_quoted = len(cell) > 1 and cell.startswith(b'"') and cell.endswith(b'"')
+    return cell[1:-1].replace(b'""', b'"') if is_quoted else cell
 
 
 def _bases(kmers: Any, shape: Shape, locate: Callable[[int], str]) -> Any:

@@ -24,6 +24,7 @@ def main() -> None:
     os.dup2(2, 1)  # whatever the worker or its libraries print goes to the log
     exchange.send(answers, ["done", None])
     setup, loaded = exchange.receive(calls), []
+    watches_order = setup.pop("watches_order")
     batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(calls, batches), daemon=True).start()
     _answer(answers, lambda: loaded.append(_load(**setup)))
@@ -31,7 +32,7 @@ def main() -> None:
         batch = batches.get()
         if batch is _END:
             return
-        _answer(answers, _call, loaded[0], batch)
+        _answer(answers, _call, loaded[0], batch, watches_order)
 
 
 def _listen(calls: IO[bytes], batches: queue.SimpleQueue[Any]) -> None:
@@ -52,10 +53,19 @@ def _listen(calls: IO[bytes], batches: queue.SimpleQueue[Any]) -> None:
     os._exit(1)
 
 
-def _call(function: Callable[[Any], Any], batch: Any) -> Any:
+def _call(function: Callable[[Any], Any], batch: Any, watches_order: bool) -> Any:
+    """Return the packed result, and whether the function has reordered its batch."""
     if isinstance(batch, loading.MisnamedError):
         raise batch
-    return values.known_batch(function(batch))
+    before = _shallow_copy(batch) if watches_order else None
+    returned = values.known_batch(function(batch))
+    return [exchange.pack_result(returned), watches_order and values.is_reordered(before, batch)]
+
+
+def _shallow_copy(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {name: column.copy() for name, column in batch.items()}
+    return batch.copy()
 
 
 def _load(
@@ -81,7 +91,7 @@ def _unpacked(batch: Any) -> Any:
 
 def _answer(answers: IO[bytes], action: Callable[..., Any], *arguments: Any) -> None:
     try:
-        answer = ["done", exchange.pack_result(action(*arguments))]
+        answer = ["done", action(*arguments)]
     except loading.MisnamedError as error:
         answer = ["misnamed", str(error)]
     except values.UnsupportedError as error:

@@ -93,6 +93,26 @@ def known_batch(returned: Any) -> Any:
     return known(returned)
 
 
+def is_reordered(before: Any, after: Any) -> bool:
+    """Whether a worker has changed the order of its batch in place, as `batch.sort()` does."""
+    if isinstance(before, dict):
+        return any(is_reordered(column, after.get(name, column)) for name, column in before.items())
+    if type(before) is not type(after):
+        return False
+    old: list[Any]
+    new: list[Any]
+    if isinstance(before, list):
+        old, new = list(map(id, before)), list(map(id, after))
+    elif before.dtype.hasobject:
+        old, new = list(map(id, before.flat)), list(map(id, after.flat))
+    elif before.tobytes() == after.tobytes():
+        return False
+    else:
+        old = [before[row : row + 1].tobytes() for row in range(len(before))]
+        new = [after[row : row + 1].tobytes() for row in range(len(after))]
+    return old != new and sorted(old) == sorted(new)
+
+
 def unsupported(value: Any, advice: str = _LIST_OF_TYPES) -> UnsupportedError:
     kind = type(value)
     module = "" if kind.__module__ == "builtins" else kind.__module__ + "."
@@ -160,10 +180,7 @@ def _from_pandas(value: Any) -> Frame | Series:
     if hasattr(type(value), "to_pandas"):  # as cuDF's frames have
         value = value.to_pandas()
     names = [str(name) for name in value.index.names if name is not None]
-    if value.index.nlevels > 1:
-        labels = RowLabels(names, value.index.tolist())
-    else:
-        labels = RowLabels(names, _pandas_values(value.index))
+    labels = RowLabels(names, _pandas_values(value.index))
     if value.ndim == 1:
         return Series(_pandas_values(value), labels)
     columns = {name: _pandas_values(column) for name, column in value.items()}
@@ -172,9 +189,16 @@ def _from_pandas(value: Any) -> Frame | Series:
     return Frame(columns, labels)
 
 
+def _is_pandas_array(value: Any) -> bool:
+    """Whether it is an index or an extension array, whose missing values NumPy would make NaN."""
+    return type(value).__module__.startswith("pandas") and hasattr(type(value), "isna")
+
+
 def _pandas_values(column: Any) -> Any:
     import numpy as np
 
+    if getattr(column, "nlevels", 1) > 1:
+        return column.tolist()
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
         return np.asarray(column)
     is_missing = np.asarray(column.isna())
@@ -196,7 +220,10 @@ def _from_arrow(value: Any) -> Any:
     import pyarrow as pa
 
     if hasattr(value, "to_arrow"):
-        value = value.to_arrow()
+        try:
+            value = value.to_arrow()
+        except pa.ArrowException as error:
+            raise unsupported(value, f"Arrow cannot take it ({error})") from None
     if isinstance(value, pa.Scalar):
         return known(value.as_py())
     if isinstance(value, (pa.Table, pa.Array, pa.ChunkedArray)):
@@ -301,6 +328,7 @@ _CONVERSIONS: tuple[tuple[Any, Any], ...] = (
     (_is_numpy, _from_numpy),
     (_is_scalar, _from_scalar),
     (_is_pandas, _from_pandas),
+    (_is_pandas_array, _pandas_values),
     (is_arrow, _from_arrow),
     (_is_sparse, _refuse_sparse),
     (_is_tensor, _from_tensor),

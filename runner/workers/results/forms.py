@@ -8,6 +8,8 @@ from typing import Any
 from gpushard.runner.workers.guest import values
 from gpushard.runner.workers.guest.values import Frame, RowLabels, Series, UnsupportedError, Yielded
 
+#: The name of the column that a single array becomes.
+LONE_COLUMN = "output"
 _NEED_NO_CONVERSION = values.SCALARS | {list, tuple, dict}
 _ONE_EACH = "Return a list with one result for each record, or a dict of arrays"
 
@@ -47,7 +49,7 @@ def form_of(returned: Any, records: int, *, is_counted: bool, explodes: bool) ->
     if isinstance(returned, dict):
         return by_column(returned, lists_are_arrays=True)
     if isinstance(returned, Series) or is_array(returned):
-        return by_column({"output": returned})
+        return by_column({LONE_COLUMN: returned})
     if not isinstance(returned, list | tuple):
         name = "str" if isinstance(returned, str) else type(returned).__name__
         raise UnsupportedError(f"{name} for a whole batch. {_ONE_EACH}")

@@ -3,11 +3,15 @@
 A worker gets NumPy arrays and Python objects, which have no time zones, list item types or
 metadata. A returned column is compared with the given ones by value, as the worker may have changed
 an array in place. If it matches, the column that was read from the input stands in for it.
+
+Numbers and words are often equal by chance. So under a new name they match only if they are the
+very array that the worker was handed.
 """
 
 import io
 import pickle
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,12 +25,17 @@ from gpushard.formats.result_tables import ValueSource
 class Originals:
     """The columns of one batch, both as the worker got them and as they were read."""
 
-    def __init__(self, given: Mapping[str, NumpyArray], read: Table | None) -> None:
-        """`read` has those of the given columns that say more than their arrays may."""
+    def __init__(
+        self, given: Mapping[str, NumpyArray], read: Table | None, handed: Mapping[str, NumpyArray]
+    ) -> None:
+        """`read` has those of the given columns that say more than their arrays may.
+
+        `handed` has the copies that the worker got, unless it lives in another interpreter.
+        """
+        self._handed_names = {id(array): name for name, array in handed.items()}
         self._all_given = given
         self._table = read
         self._given = {name: given[name] for name in ([] if read is None else read.column_names)}
-        self._by_first_row: dict[str | None, dict[Hashable, list[str]]] = {}  # for each dtype
 
     def _read(self, name: str) -> NamedArray:
         assert self._table is not None
@@ -46,13 +55,12 @@ class Originals:
             return result_tables.column(name, arrow.from_numpy(given), ValueSource.VALUES)
         if name in self._given and (found := self._some_rows(name, returned)):
             return found
-        if not self._given or not len(returned) or returned[0] is None:
+        own = self._handed_names.get(id(returned)) or self._only_equal(returned)
+        if own is None or own not in self._given:
             return None
-        for own in self._beginning_alike(returned):
-            given = self._given[own]
-            if _says_more(self._read(own), given) and _are_equal(given, returned):
-                field, array = self._read(own)
-                return NamedArray(field.with_name(name), array)
+        field, array = read = self._read(own)
+        if _says_more(read, self._given[own]) and _are_equal(self._given[own], returned):
+            return NamedArray(field.with_name(name), array)
         return None
 
     def _some_rows(self, name: str, returned: Any) -> NamedArray | None:
@@ -70,15 +78,27 @@ class Originals:
         field, array = self._read(name)
         return NamedArray(field, arrow.taken(array, rows))
 
-    def _beginning_alike(self, returned: Any) -> list[str]:
-        """Return the names of the columns that have the same first row, and any array's dtype."""
-        dtype = returned.dtype.str if isinstance(returned, np.ndarray) else None
-        if dtype not in self._by_first_row:
-            names = self._by_first_row[dtype] = {}
-            for name, given in self._given.items():
-                if len(given) and dtype in (None, given.dtype.str):
-                    names.setdefault(_key(given[0]), []).append(name)
-        return self._by_first_row[dtype].get(_key(returned[0]), [])
+    def _only_equal(self, returned: Any) -> str | None:
+        """Return the name of the one column of times or objects that has these values."""
+        if not self._given or not len(returned) or not _is_distinctive(returned[0]):
+            return None
+        alike = self._by_first_row.get(_key(returned[0]), [])
+        equal = [name for name in alike if _are_equal(self._all_given[name], returned)]
+        return equal[0] if len(equal) == 1 else None
+
+    @cached_property
+    def _by_first_row(self) -> dict[Hashable, list[str]]:
+        names: dict[Hashable, list[str]] = {}
+        for name, given in self._all_given.items():
+            if len(given) and _is_distinctive(given[0]):
+                names.setdefault(_key(given[0]), []).append(name)
+        return names
+
+
+def _is_distinctive(item: Any) -> bool:
+    if isinstance(item, np.generic | np.ndarray):
+        return item.dtype.kind in "MO"
+    return item is not None and not isinstance(item, str | bytes | int | float)
 
 
 def _says_more(read: NamedArray, given: NumpyArray) -> bool:
