@@ -218,3 +218,9 @@ def test_a_bam_files_floats_keep_all_of_their_digits():
         file.write(pysam.AlignedSegment.fromstring(line, header))
     cli("run -i in.bam -o out.sam", *python("b"))
     assert lines("out.sam")[-1] == line
+
+
+def test_large_integers_beside_nulls_survive_a_dataframe():
+    pq.write_table(pa.table({"n": [2**53 + 1, None]}), "in.parquet")
+    cli("run -i in.parquet --shards 1 -o out.parquet", *python("__import__('pandas').DataFrame(b)"))
+    assert table_of("out.parquet") == [[2**53 + 1], [None]]

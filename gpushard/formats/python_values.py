@@ -267,8 +267,7 @@ class _Inference:
         present = _present(values)
         if kind in _NUMPY_TIMES:
             self.is_exact = False  # NumPy spells them in its own way
-            dtype = np.result_type(*{value.dtype for value in present})
-            return arrow.from_numpy(np.array(values, dtype))
+            return _numpy_times(values)
         if kind is decimal.Decimal:
             if not all(value.is_finite() for value in present):
                 raise _NoSingleTypeError
@@ -281,6 +280,21 @@ class _Inference:
         if kind in _TIMES:
             return pa.array(values)
         raise UnfitValueError(f"a {kind.__name__} within a record's result")
+
+
+def _numpy_times(values: Sequence[Any]) -> Array:
+    """NumPy wraps a time around, unseen, if the finest of the units cannot reach it."""
+    units = {value.dtype for value in _present(values)}
+    try:
+        array = np.array(values, np.result_type(*units))
+        column = arrow.from_numpy(array)
+    except (TypeError, OverflowError):  # as for a duration in months
+        raise _NoSingleTypeError from None
+    if len(units) > 1:
+        for value, converted in zip(values, array, strict=True):
+            if value is not None and converted.astype(value.dtype) != value:
+                raise _NoSingleTypeError
+    return column
 
 
 def _present(values: Iterable[Any]) -> list[Any]:

@@ -131,6 +131,7 @@ class PythonEngine(Engine):
             return self._singly(batch)
         owners: Sequence[int] = range(batch.count)  # the record that each row belongs to
         if self._explodes:
+            warnings += explode.warnings(form)
             form, counts = explode.exploded(form)
             owners = [record for record, rows in enumerate(counts) for _ in range(rows)]
         elif self._goes_singly:

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from gpushard.runner.workers.guest import values
-from gpushard.runner.workers.guest.values import Frame, Series, UnsupportedError
+from gpushard.runner.workers.guest.values import Frame, RowLabels, Series, UnsupportedError
 from gpushard.runner.workers.results import forms
 from gpushard.runner.workers.results.forms import ByColumn, ByRecord, Form
 
@@ -28,6 +28,25 @@ def exploded(form: Form) -> tuple[Form, list[int]]:
     return ByColumn(columns, sum(counts), form.header, form.lists_are_arrays), counts
 
 
+def warnings(form: Form) -> list[str]:
+    """Warn of the labels of a record's DataFrame, which are no part of its rows."""
+    results = form.results if isinstance(form, ByRecord) else []
+    for frame in (result for result in results if isinstance(result, Frame)):
+        names = frame.labels.names
+        if _has_labels(frame.labels) and not (names and set(names) <= set(frame.columns)):
+            return [
+                "a record's DataFrame has an index, which is left out. To have it as a column, "
+                "call reset_index()."
+            ]
+    return []
+
+
+def _has_labels(index: RowLabels) -> bool:
+    """Whether an index says more than where its rows once were."""
+    labels = index.labels.tolist() if forms.is_numpy(index.labels) else index.labels
+    return bool(index.names) or any(type(label) is not int for label in labels)
+
+
 def _flattened(column: Any) -> tuple[Any, list[int]]:
     if forms.is_numpy(column) and column.ndim > 1:
         records, each, *shape = column.shape
@@ -46,6 +65,11 @@ def _items(result: Any) -> Sequence[Any]:
     if result is None:
         return []
     if isinstance(result, Series):
+        if _has_labels(result.labels):
+            raise UnsupportedError(
+                "a Series with an index for a record. Call reset_index() to keep the labels, or "
+                "tolist() to leave them out"
+            )
         result = result.column
     if isinstance(result, Frame):
         names = list(result.columns)

@@ -111,12 +111,18 @@ def _says_more(read: NamedArray, given: NumpyArray) -> bool:
 
 
 def _is_given_with_nan(given: NumpyArray, returned: Any) -> bool:
-    """Whether it is the given column with NaN for each missing number, as pandas makes it."""
+    """Whether it is the given column with NaN for each missing number, as pandas makes it.
+
+    pandas also rounds large integers then.
+    """
     if not np.ma.is_masked(given) or given.ndim > 1 or type(returned) is not np.ndarray:
         return False
     if returned.dtype.kind != "f" or not np.array_equal(np.isnan(returned), np.ma.getmask(given)):
         return False
-    return bool(returned[~np.isnan(returned)].tolist() == np.ma.compressed(given).tolist())
+    present = np.ma.compressed(given)
+    if present.dtype.kind in "iu":
+        present = present.astype(np.float64)
+    return bool(returned[~np.isnan(returned)].tolist() == present.tolist())
 
 
 def _are_equal(given: NumpyArray, returned: Any) -> bool:

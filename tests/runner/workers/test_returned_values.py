@@ -189,3 +189,26 @@ def test_a_column_does_not_depend_on_the_cut(values, kind):
         cli(f"{RUN} --restart --batch-size {size} -o {size}.parquet", *worker)
     found = pq.read_table("1.parquet")
     assert found.equals(pq.read_table("3.parquet")) and kind in (None, found["v"].type)
+
+
+def test_labels_are_never_exploded_away_in_silence():
+    write("in.txt", "a\n")
+    write(
+        "w.py",
+        """
+        import pandas as pd
+        series = lambda b: [pd.Series({"cat": 0.9})]
+        frame = lambda b: [pd.DataFrame({"w": b, "n": [1]}).groupby("w").sum()]
+        """,
+    )
+    flags = "run -i in.txt --explode --restart -o out.jsonl --python w.py:"
+    assert "a Series with an index" in cli(f"{flags}series", status=1)
+    assert "index, which is left out" in cli(f"{flags}frame")
+
+
+def test_times_whose_units_cannot_meet_do_not_wrap_around():
+    write("in.txt", "a\nb\nc\n")
+    times = "[np.datetime64('9999-12-31'), np.datetime64(1, 'ns'), None]"
+    worker = python(f"{{'t': {times}, 'd': [np.timedelta64(1, 'M')] * 3}}")
+    cli("run -i in.txt --shards 1 -o out.jsonl", *worker)
+    assert lines("out.jsonl")[0] == '{"t": "9999-12-31", "d": "1 months"}'
