@@ -254,5 +254,5 @@ def _is_array(values):
     texts = [_encoded(value) for value in found if isinstance(value, str | bytes)]
     if _shape(values) is not None:
         return not any(b"\0" in text for text in texts)
-    are_flat = all(isinstance(row, list) and row == items(row) for row in values)
+    are_flat = all(isinstance(row, list) and list not in map(type, row) for row in values)
     return are_flat and not texts
