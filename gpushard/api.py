@@ -40,17 +40,15 @@ def split(
 ) -> int:
     """Plan the shards of a dataset, and return how many there are."""
     keywords = dict(locals())
-    from gpushard.splitter import planning
+    from gpushard.splitter.datasets import splitting
     from gpushard.splitter.options import SplitOptions
 
-    names, options = (
-        flags.paths(inputs or ()) + flags.paths(more),
-        flags.build(SplitOptions, keywords),
-    )
+    names = flags.paths(() if inputs is None else inputs) + flags.paths(more)
+    options = flags.build(SplitOptions, keywords)
     with storage_errors(job):
-        plan = planning.split(Job.at(job), names, options)
+        plan = splitting.split(Job.at(job), names, options)
     if plan.has_samples:
-        from gpushard.commands.each import refusal
+        from gpushard.commands.outputs import refusal
 
         if error := refusal(Job.at(job), plan):
             raise error
@@ -91,7 +89,7 @@ def run(
     cent_signals_len: int | None = None,
     expect: str | None = None,
     allow_nan: bool = False,
-    skip_bad: int = 0,
+    skip_bad: int | None = None,
     output_header: int | None = None,
     output_suffix: str | None = None,
     shards_per_start: int | str | None = None,
@@ -180,8 +178,9 @@ def merge(
     from gpushard.commands.merge import merge_job
     from gpushard.merger.options import MergeOptions
 
+    path = flags.local("--output", os.fspath(output))
     with storage_errors(output if ffn else job):
-        merge_job(Job.at(job), os.fspath(output), flags.build(MergeOptions, keywords))
+        merge_job(Job.at(job), path, flags.build(MergeOptions, keywords))
 
 
 def train(
@@ -248,8 +247,9 @@ def frequency(
     from gpushard.commands.frequency import write_sites
     from gpushard.commands.options import FrequencyOptions
 
+    paths = [flags.local("The input", path) for path in flags.paths(calls) + flags.paths(more)]
     with storage_errors(output):
-        write_sites(flags.paths(calls) + flags.paths(more), flags.build(FrequencyOptions, keywords))
+        write_sites(paths, flags.build(FrequencyOptions, keywords))
 
 
 def status(*, job: PathLike = DEFAULT_JOB) -> dict[str, Any]:

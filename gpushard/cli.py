@@ -11,6 +11,7 @@ from gpushard import api
 from gpushard.base import Error, UsageError, console, flags, storage_errors
 from gpushard.commands.command_line import HeadedCommand, options_like, options_of
 from gpushard.commands.options import FrequencyOptions, RunRequest
+from gpushard.job.paths import DEFAULT_JOB
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 from gpushard.runner.devices import DeviceOptions
 from gpushard.training.options import DenoiseOptions, GangOptions, KerasOptions, TrainOptions
@@ -56,8 +57,9 @@ def trial(**keywords: Any) -> None:
     """
     from gpushard.commands.trial.steps import rehearse
 
-    with storage_errors(keywords["job"]):
-        findings = rehearse(RunRequest.of({**keywords, "command": _command()}))
+    request = RunRequest.of({**keywords, "command": _command()})
+    with storage_errors(request.places.job):
+        findings = rehearse(request)
     print(findings, flush=True)
     findings.check()
 
@@ -72,7 +74,7 @@ def run(**keywords: Any) -> None:
     """
     from gpushard.commands.run import run_job
 
-    with storage_errors(keywords["job"]):
+    with storage_errors(keywords.get("job", DEFAULT_JOB)):
         run_job(RunRequest.of({**keywords, "command": _command()}))
 
 
@@ -153,7 +155,7 @@ def demo(folder: str | None) -> None:
     from gpushard.commands.demo import tour
 
     with storage_errors(folder or "the temporary folder"):
-        tour.run(folder)
+        tour.run(folder and flags.local("--folder", folder))
 
 
 def _command() -> list[str]:

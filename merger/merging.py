@@ -334,7 +334,7 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
             "run with --restart."
         )
     remarks.warn_of_results(result.receipt for result in results)
-    skipped.report(generation.results(job), [result.receipt for result in results])
+    skipped.report(job, [result.receipt for result in results])
     if blank := sum(result.receipt.blank_lines for result in results):
         console.say(f"The input's {console.count(blank, 'blank line')} had no results.")
     for entry in plan.inputs:

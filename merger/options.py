@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpushard.base import UsageError, flags
-from gpushard.base.flags import SWITCH, Options, Value, flag
+from gpushard.base.flags import SWITCH, Options, flag
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class MergeOptions(Options):
         changes_results=False,
     )
     ffn: str | None = flag(
-        Value("DIR"),
+        flags.one_path("DIR"),
         "Join the subvolumes that FFN wrote here. It needs no job.",
         changes_results=False,
     )
@@ -51,4 +51,4 @@ class MergeOptions(Options):
     @property
     def method(self) -> list[str]:
         """The names of the given flags that make another output from the same results."""
-        return [one.name for one, _ in flags.given(self) if one.changes_results] + [*self.join]
+        return [one.name for one, _ in flags.changed(self) if one.changes_results] + [*self.join]

@@ -43,7 +43,7 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
             f"The worker's directory {worker.directory} is gone. Name the worker anew."
         )
     files = list(kind.module().files(worker, look_up=not elsewhere))
-    for flag, value in flags.given(*worker.groups):
+    for flag, value in flags.changed(*worker.groups):
         if not flag.changes_results or value == flag.usual:
             continue
         if flag.value.names_files:

@@ -18,10 +18,10 @@ from gpushard.job import (
     Plan,
     Receipt,
     WorkerSpec,
+    datasets,
     generations,
     heartbeats,
     remarks,
-    samples,
     side_files,
     skipped,
     watched,
@@ -41,7 +41,7 @@ from gpushard.runner.scheduling.pool import Pool, Work
 from gpushard.runner.scheduling.seats import Launcher, Seat
 from gpushard.runner.scheduling.spans import Spans
 from gpushard.runner.workers import kinds
-from gpushard.splitter.kinds import open_source
+from gpushard.splitter.datasets.source import open_job
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def check_scratch(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None)
     folder = scratch or tempfile.gettempdir()
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
         raise UsageError(f"--scratch {folder} is not a folder that can be written.")
-    needed = max(map(open_source(job, plan).staged_bytes, range(len(plan.shards))))
+    needed = max(map(open_job(job, plan).staged_bytes, range(len(plan.shards))))
     if needed > (free := shutil.disk_usage(folder).free):
         raise StorageError(
             f"A shard's {{input}} needs up to {console.size(needed)}, and {folder} has "
@@ -94,10 +94,10 @@ def run(
 ) -> bool:
     """True if every shard is done; False if an array task left the rest to others."""
     began, task = time.monotonic(), environment.array_task()
-    results = samples.results(job, plan, generation.folder)
-    _tidy(job, generation, results)
+    results = datasets.results(job, plan, generation.folder)
+    _sweep(job, generation)
     start = task.position if task else None
-    claims = Claims(job, generation, len(plan.shards), start, results=results)
+    claims = Claims(results, generation.number, start)
     if not claims.unfinished:
         console.say(
             f"Nothing to run: all of the {console.count(len(plan.shards), 'shard')} are done."
@@ -118,12 +118,13 @@ def run(
     finally:
         heartbeats.remove(job)
         with suppress(OSError):
-            _tidy(job, generation, results)
+            results.tidy()
+            _sweep(job, generation)
     generations.check_current(job, generation.number)
     claims.refresh()
     for folder in results.folders():
         remarks.report(folder)
-    skipped.report(results)
+    skipped.report_all(results)
     for note in side_files.notes(job, generation.number):
         console.warn(note)
     if any(usage.shards for usage in monitor.usage.values()):
@@ -149,8 +150,7 @@ def work_of(job: Job, generation: Generation, worker: Identified, options: RunOp
     return Work(job, generation, setup, options, kinds.kind_of(worker.spec).stays_loaded, False)
 
 
-def _tidy(job: Job, generation: Generation, results: samples.Results) -> None:
-    results.tidy()
+def _sweep(job: Job, generation: Generation) -> None:
     heartbeats.remove_dead(job)
     for folder in (job.root, job.generations, job.runs, job.failures(generation.number)):
         storage.sweep(folder)

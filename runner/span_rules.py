@@ -12,7 +12,7 @@ from gpushard.job import Job, Plan, Receipt, WorkerSpec
 from gpushard.runner.clusters import environment
 from gpushard.runner.scheduling.spans import AUTO, SpanRules
 from gpushard.runner.workers import kinds
-from gpushard.splitter.kinds import open_source
+from gpushard.splitter.datasets.source import open_job
 from gpushard.splitter.options import SIZES
 
 _SLOW_SECONDS = 2.0
@@ -25,7 +25,7 @@ def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, seats: int
     if (asked := asked_for(plan, worker)) == 1:
         return SpanRules()
     room = math.inf
-    if found.needs_scratch and open_source(job, plan).staged_bytes(0):
+    if found.needs_scratch and open_job(job, plan).staged_bytes(0):
         room = _free(scratch) * _SCRATCH_SHARE / seats
     task, began, end = environment.array_task(), time(), cache(environment.end_time)
 

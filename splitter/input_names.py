@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpushard.base import InputError, UsageError
+from gpushard.base import InputError, UsageError, flags
 from gpushard.base.storage import PIPE
 
 
@@ -34,7 +34,7 @@ def _existing(name: str) -> Named:
         if os.isatty(0):
             raise UsageError("The input - is standard input, but nothing is piped into it.")
         return Named(Path(PIPE), "pipe")
-    path, inner = Path(name).absolute(), None
+    path, inner = Path(flags.local("The input", name)).absolute(), None
     if not name or not path.exists():
         colons = (found.start() for found in re.finditer(":", name))
         at = next((at for at in colons if os.path.isfile(name[:at])), None)

@@ -8,7 +8,7 @@ from gpushard.formats import kinds as formats
 from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import FOR_TILES, SplitOptions
+from gpushard.splitter.options import SplitOptions
 
 #: Its last argument is a folder that does not exist yet, for whatever the plan needs beside itself.
 Planner = Callable[[Job, list[Named], SplitOptions, Path], Plan]
@@ -57,12 +57,6 @@ def _pairs() -> InputKind:
     return pairs.make_plan, pairs.PairSource
 
 
-def _samples() -> InputKind:
-    from gpushard.splitter.samples import plan, source
-
-    return plan.make_plan, source.SampleSource
-
-
 #: By the name that a plan has as its `kind`.
 _KINDS = {
     "text": _text,
@@ -72,18 +66,16 @@ _KINDS = {
     "table": _table,
     "packed": _packed,
     "pairs": _pairs,
-    "samples": _samples,
 }
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    if options.paired and not options.each and len(names) != 2:
+    if options.paired and len(names) != 2:
         raise UsageError(
             f"--paired takes two inputs, not {len(names)}. For several pairs, add --each."
         )
-    for name in () if options.is_tiled else sorted(options.given().keys() & FOR_TILES):
-        raise UsageError(f"--{name} applies to tiles, so it needs --tile.")
-    asked = {"samples": options.each, "tiles": options.is_tiled, "pairs": options.paired}
+    options.check_tile_flags()
+    asked = {"tiles": options.is_tiled, "pairs": options.paired}
     kind = next((kind for kind, is_asked in asked.items() if is_asked), None)
     kinds = {kind or _kind_of(job, named, options): named for named in names}
     if len(kinds) > 1:
@@ -94,6 +86,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
 
 
 def open_source(job: Job, plan: Plan) -> Source:
+    """Return the source of one dataset. datasets/source.py has that of a whole job."""
     _, source = _KINDS[plan.kind]()
     return source(job, plan)
 

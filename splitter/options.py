@@ -131,7 +131,7 @@ class SplitOptions(Options):
 
     def given(self) -> dict[str, object]:
         """The options that are set, as a plan holds them. --allow-empty changes no split."""
-        found = {one.name: value for one, value in flags.given(self) if one.name != "allow_empty"}
+        found = {one.name: value for one, value in flags.changed(self) if one.name != "allow_empty"}
         found |= {"inner": self.inner} if self.inner else {}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in found.items()}
 
@@ -144,6 +144,11 @@ class SplitOptions(Options):
             if name not in given and not (name in SIZES and given.keys() & SIZES)
         }
         return replace(self, **kept)
+
+    def check_tile_flags(self) -> None:
+        stray = sorted(self.given().keys() & FOR_TILES)
+        if stray and not self.is_tiled:
+            raise UsageError(f"--{stray[0]} applies to tiles, so it needs --tile.")
 
     def allow_only(self, what: str, *names: str) -> None:
         for name in self.given().keys() - {*SIZES, *names}:

@@ -1,48 +1,17 @@
-"""`split`: make the job's plan, or confirm that the one it has is the one asked for."""
+"""Make one dataset's plan, or confirm that the plan it has is the one asked for."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpushard.base import ChangedError, Error, UsageError, console, flags, processes, storage
+from gpushard.base import ChangedError, UsageError, console, flags, processes, storage
+from gpushard.interfaces.source import Source
 from gpushard.job import Input, Job, Plan, inputs, plan as plans
-from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import ArrayDetails, PairDetails, SampleDetails, TableDetails
 from gpushard.splitter import kinds
-from gpushard.splitter.input_names import Named, locate
+from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, within_limit
-
-
-def split(
-    job: Job,
-    names: Sequence[str],
-    options: SplitOptions,
-    *,
-    resuming: bool = False,
-    accept_input: bool = False,
-) -> Plan:
-    """With `resuming`, as for `run -i`, flags that are left out need not match the plan's."""
-    found = locate(names)
-    options = with_inner(options, found)
-    if not storage.exists(job.plan):
-        job.create()
-        with taking_turns(job.lock("split"), "splitting"):
-            if not storage.exists(job.plan) and (plan := make(job, found, options)):
-                announce(job, plan, options)
-                return plan
-    plan = confirm(job, found, options, resuming, accept_input)
-    if not resuming:
-        shards = console.count(len(plan.shards), "shard")
-        console.say(f"{job.root} already has this plan: {shards}.")
-    return plan
-
-
-def resume(job: Job, options: SplitOptions, *, accept_input: bool) -> Plan:
-    """The plan that the job has, when no input is named."""
-    plan = plans.load(job)
-    check_options(job, plan, options, resuming=True)
-    return _verified(job, plan, None, accept_input)
 
 
 def with_inner(options: SplitOptions, names: Sequence[Named]) -> SplitOptions:
@@ -61,27 +30,12 @@ def own_outputs(job: Job) -> list[str]:
     return list(storage.read_each(job.outputs, lambda path, **_: str(path)))
 
 
-def arrived(job: Job, plan: Plan) -> list[str]:
+def arrived(source: Source) -> list[str]:
     """The files that have come into an input folder since the split."""
-    if not any(entry.kind == "folder" for entry in plan.inputs):
+    if not any(entry.kind == "folder" for entry in source.plan.inputs):
         return []
-    outputs, found = own_outputs(job), kinds.open_source(job, plan).newcomers()
+    outputs, found = own_outputs(source.job), source.newcomers()
     return [path for path in found if not any(map(Path(path).resolve().is_relative_to, outputs))]
-
-
-def newcomers(job: Job, plan: Plan) -> str | None:
-    """A note for the user about such files."""
-    try:
-        found = arrived(job, plan)
-    except (OSError, Error):  # the folder cannot be seen from here
-        return None
-    if not found:
-        return None
-    named = ", ".join(found[:10]) + (f" and {len(found) - 10:,} more" if found[10:] else "")
-    return (
-        f"{console.count(len(found), 'file')} came into the input after the split, and will not be "
-        f"in the output: {named}. To include them, run with --rerun-changed."
-    )
 
 
 def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool) -> None:
@@ -107,8 +61,7 @@ def make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
     try:
         plan = kinds.make_plan(job, names, options, folder)
         within_limit(len(plan.shards))
-        if not plan.has_samples:
-            inputs.verify(job, plan.inputs)  # refuses an input that is still being written
+        inputs.verify(job, plan.inputs)  # refuses an input that is still being written
         if folder.exists():
             storage.sync_contents(folder)
     except BaseException:
@@ -123,7 +76,14 @@ def make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
 def confirm(
     job: Job, names: list[Named], options: SplitOptions, resuming: bool, accept_input: bool
 ) -> Plan:
+    """Return the dataset's plan, if it is for these inputs and flags and they have not changed."""
     plan = plans.load(job)
+    check_names(job, plan, names, accept_input=accept_input)
+    check_options(job, plan, options, resuming=resuming)
+    return verified(job, plan, names, accept_input)
+
+
+def check_names(job: Job, plan: Plan, names: list[Named], *, accept_input: bool) -> None:
     planned = named_in(plan)
     count = len(planned)
     if len(names) != count or not all(
@@ -136,17 +96,10 @@ def confirm(
             "new folder with --job; or, if this is the same data moved or copied, use `run -i` "
             "with --accept-input."
         )
-    check_options(job, plan, options, resuming=resuming)
-    return _verified(job, plan, names, accept_input)
 
 
-def _verified(job: Job, plan: Plan, names: list[Named] | None, accept: bool) -> Plan:
-    """`names` says where the inputs are now."""
-    if plan.has_samples:
-        from gpushard.splitter.samples import plan as sample_plans
-
-        sample_plans.verify(job, plan, names if accept else None, accept=accept)
-        return plan
+def verified(job: Job, plan: Plan, names: list[Named] | None, accept: bool) -> Plan:
+    """Refuse inputs that have changed. `names` says where the inputs are now."""
     known = [_as_named(job, *both) for both in zip(names or (), plan.inputs, strict=False)]
     known += plan.inputs[len(known) :]
     return replace(plan, inputs=inputs.verify(job, known, accept=accept))

@@ -6,11 +6,13 @@ settings and the scripts for Slurm are all derived from these fields.
 
 import math
 import os
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from numbers import Integral
+from enum import Enum, auto
 from typing import Any, ClassVar, Literal, TypeVar
 
+from gpushard.base import console
 from gpushard.base.errors import UsageError
 
 PathLike = str | os.PathLike[str]
@@ -18,6 +20,8 @@ Paths = PathLike | Iterable[PathLike]
 
 #: How the flag is spelled whose words end the command line.
 REST = "--"
+#: pathlib turns s3://bucket into s3:/bucket, so one slash is enough after a plain scheme.
+_URL = re.compile(r"[A-Za-z][\w+.:-]*://|[A-Za-z][\w+-]*:/")
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,21 @@ class Options:
     """The base of every group of options."""
 
     heading: ClassVar[str]  # under which --help lists them
+    #: The names of the flags that the user gave, even if with their default values.
+    given_names: frozenset[str] = field(
+        default=frozenset(), compare=False, repr=False, kw_only=True
+    )
 
 
 Group = TypeVar("Group", bound=Options)
+
+
+class OnRepeat(Enum):
+    """What it means if a flag that takes one word is given twice, with different words."""
+
+    LAST_WINS = auto()  # with a warning, so that a wrapper script's default can be overridden
+    ADDS_UP = auto()  # the words are lists with commas
+    REFUSED = auto()
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,7 @@ class Value:
     word_type: type = str  # what the command line makes of each word
     repeated: bool = False
     names_files: bool = False  # whose content, not their name, decides a worker's results
+    on_repeat: OnRepeat = OnRepeat.LAST_WINS  # unless it is `repeated`
 
 
 @dataclass(frozen=True)
@@ -107,15 +124,40 @@ def declared(group: type[Options]) -> list[Flag]:
 
 def build(group: type[Group], keywords: Mapping[str, Any]) -> Group:
     """Make a group from those of the keywords that are its own. None stands for the default."""
-    values = {
-        one.name: one.value.read(one.spelled, keywords[one.name])
-        for one in declared(group)
-        if keywords.get(one.name) is not None
-    }
-    return group(**{name: value for name, value in values.items() if value not in (None, ())})
+    values = {}
+    for one in declared(group):
+        if keywords.get(one.name) is None:
+            continue
+        value = one.value.read(one.spelled, _from_numpy(keywords[one.name]))
+        is_switched_off = one.value is SWITCH and not value
+        if value not in (None, ()) and not is_switched_off:
+            values[one.name] = value
+    return group(**values, given_names=frozenset(values))
 
 
-def given(*groups: Options) -> Iterator[tuple[Flag, Any]]:
+def _from_numpy(value: Any) -> Any:
+    """Return a NumPy scalar as the Python value that it equals, and anything else as it is."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def one_word(one: Flag, words: Sequence[Any]) -> Any:
+    """Return the value of a flag that takes one word, from all of the words it was given."""
+    distinct = list(dict.fromkeys(words))
+    if len(distinct) == 1:
+        return distinct[0]
+    if one.value.on_repeat is OnRepeat.ADDS_UP:
+        return ",".join(distinct)
+    repeat = f"{one.spelled} is given more than once ({', '.join(map(str, distinct))})"
+    if one.value.on_repeat is OnRepeat.REFUSED:
+        raise UsageError(
+            f"{repeat}, and a job has one worker. For several stages, call them from one function, "
+            "or run a job for each."
+        )
+    console.warn(f"{repeat}. Only the last counts: {words[-1]}.")
+    return words[-1]
+
+
+def changed(*groups: Options) -> Iterator[tuple[Flag, Any]]:
     """The flags that differ from their defaults, with their values."""
     for group in groups:
         for one in declared(type(group)):
@@ -123,10 +165,20 @@ def given(*groups: Options) -> Iterator[tuple[Flag, Any]]:
                 yield one, getattr(group, one.name)
 
 
+def given(group: Options) -> Iterator[tuple[Flag, Any]]:
+    """The flags that the user gave, with their values. A value may be the flag's default."""
+    for one in declared(type(group)):
+        value = getattr(group, one.name)
+        if one.name in group.given_names or value != one.default:
+            yield one, value
+
+
 def foreign(groups: Iterable[Options], own: Container[type[Options]]) -> tuple[Flag, type] | None:
     """A flag that was given outside the `own` groups, and the group that it belongs to."""
     for group in groups:
-        for one, value in () if type(group) in own else given(group):
+        if type(group) in own:
+            continue
+        for one, value in changed(group):
             if value != one.harmless:
                 return one, type(group)
     return None
@@ -135,7 +187,7 @@ def foreign(groups: Iterable[Options], own: Container[type[Options]]) -> tuple[F
 def passed_on(*groups: Options) -> list[str]:
     """The words that give a submitted job these options."""
     words, rest = [], []
-    for one, value in given(*groups):
+    for one, value in changed(*groups):
         if one.submit != "passed on":
             continue
         if one.spelled == REST:
@@ -151,6 +203,33 @@ def passed_on(*groups: Options) -> list[str]:
 def paths(given: Paths) -> tuple[str, ...]:
     listed = [given] if isinstance(given, str | os.PathLike) else given
     return tuple(os.fspath(path) for path in listed)
+
+
+def local(what: str, path: str) -> str:
+    """Return `path`, unless it is a URL. `what` is the flag or role that it was given for."""
+    is_dataset = os.path.isfile(path.partition(":")[0])  # as in reads.h5:/signal
+    if _URL.match(path) and not is_dataset:
+        raise UsageError(
+            f"{what} {path} is a URL, and gpushard takes only local paths. Mount the storage, or "
+            f"copy the files. For a local path of that name, write ./{path}"
+        )
+    return path
+
+
+def local_path(flag: str, given: object) -> str | None:
+    path = text(flag, given)
+    return path and local(flag, path)
+
+
+def one_path(metavar: str, *, names_files: bool = False) -> Value:
+    return Value(metavar, local_path, names_files=names_files)
+
+
+def several_paths(metavar: str, *, names_files: bool = False) -> Value:
+    def read(flag: str, given: Paths) -> tuple[str, ...]:
+        return tuple(local(flag, path) for path in paths(given))
+
+    return Value(metavar, read, repeated=True, names_files=names_files)
 
 
 def number(least: int) -> Value:
@@ -171,20 +250,25 @@ def choice(metavar: str, *choices: str) -> Value:
     return Value(metavar, read)
 
 
-def several(metavar: str, *, names_files: bool = False) -> Value:
+def several(metavar: str) -> Value:
     """For a flag that can be repeated."""
-    return Value(metavar, lambda _, given: paths(given), repeated=True, names_files=names_files)
+    return Value(metavar, lambda _, given: paths(given), repeated=True)
 
 
 def absolute(metavar: str) -> Value:
     """For a path that must keep its meaning in another directory."""
-    return Value(metavar, lambda _, given: os.path.abspath(given) if given else None)
+
+    def read(flag: str, given: object) -> str | None:
+        path = local_path(flag, given)
+        return os.path.abspath(path) if path else None
+
+    return Value(metavar, read)
 
 
 def text(flag: str, given: object) -> str | None:
     if isinstance(given, os.PathLike):
         return str(os.fspath(given))
-    if given is True or not isinstance(given, str | int | Integral):
+    if given is True or not isinstance(given, str | int):
         raise UsageError(f"{flag} takes one name or word, not {given!r}.")
     return None if given is False else str(given)
 
@@ -206,3 +290,7 @@ SWITCH = Value("", lambda _, given: bool(given), bool)
 YES_OR_NO = replace(SWITCH, metavar="yes or no")
 SECONDS = Value("SECONDS", _seconds, float)
 LIST = Value("LIST", _commas)
+#: A list that grows when its flag is repeated.
+GROWING_LIST = replace(LIST, on_repeat=OnRepeat.ADDS_UP)
+#: A file or name that selects the worker.
+WORKER = Value("PATH", local_path, on_repeat=OnRepeat.REFUSED)

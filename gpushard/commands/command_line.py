@@ -7,6 +7,7 @@ from dataclasses import MISSING
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gpushard.base import flags
 from gpushard.base.flags import Flag, Options
@@ -16,18 +17,20 @@ from gpushard.commands.options import GROUPS
 class Option(click.Option):
     def __init__(self, flag: Flag, heading: str, *, required: bool = False) -> None:
         required = required or flag.default is MISSING
-        settings: dict[str, Any] = {} if required else {"default": flag.default}
+        settings: dict[str, Any]
         if flag.value.word_type is bool:
-            settings["is_flag"] = True
+            settings = {"is_flag": True, "default": flag.default}
         else:
-            settings |= {"type": flag.value.word_type, "metavar": flag.value.metavar}
+            # Every repeat is collected, as click would otherwise drop all but the last in silence.
+            settings = {"type": flag.value.word_type, "metavar": flag.value.metavar}
+            settings["multiple"] = True
+            if flag.default and not required:
+                settings |= {"default": [flag.default], "show_default": True}
         opposite = f"/{flags.spelling(f'no_{flag.name}')}" if flag.value is flags.YES_OR_NO else ""
         super().__init__(
             [flag.name, flag.spelled + opposite, *flag.also],
             help=flag.help,
-            multiple=flag.value.repeated,
             required=required,
-            show_default=bool(settings.get("default")),
             **settings,
         )
         self.flag = flag
@@ -35,6 +38,18 @@ class Option(click.Option):
 
 
 class HeadedCommand(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Call the command's function with only the flags that were given."""
+        for option in self.params:
+            if not isinstance(option, Option):
+                continue
+            name = option.flag.name
+            if ctx.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
+                del ctx.params[name]
+            elif option.multiple and not option.flag.value.repeated:
+                ctx.params[name] = flags.one_word(option.flag, ctx.params[name])
+        return super().invoke(ctx)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections = defaultdict(list)
         for parameter in self.get_params(ctx):

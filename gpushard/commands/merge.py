@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from gpushard.base import IncompleteError, console
-from gpushard.commands import each
-from gpushard.job import Generation, Job, Plan, generations, plan as plans, samples, side_files
+from gpushard.commands import output_names, outputs
+from gpushard.job import Generation, Job, Plan, datasets, generations, plan as plans, side_files
 from gpushard.merger import merging
 from gpushard.merger.options import MergeOptions
 from gpushard.runner import identity
@@ -15,33 +15,23 @@ def merge_job(job: Job, output: str, options: MergeOptions) -> None:
     if options.ffn is not None:
         from gpushard.merger.volumes import ffn
 
+        output_names.check_pattern(output, options, each=False)
         ffn.merge(Path(options.ffn), output, options)
         return
     plan, generation = plans.load(job), generations.latest(job)
     if generation is None:
         raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
-    merge_generation(job, plan, generation, output, options)
-    for note in side_files.notes(job, generation.number):
-        console.warn(note)
-
-
-def merge_generation(
-    job: Job, plan: Plan, generation: Generation, output: str, options: MergeOptions
-) -> None:
-    """A run names its own generation, so that it never merges another worker's results."""
     identity.check_submitted(identity.digest_of(generation))
     origin = origin_of(job, plan, generation)
-    if not plan.has_samples:
-        merging.merge(origin, output, options)
-        return
-    each.check_pattern(output, options)
-    each.check_outputs(job, plan, output, options, gathers=origin.gathers, own=())
-    outputs = each.Outputs(origin, output, options)
-    outputs.merge_rest()
-    if error := outputs.error():
-        raise error
-    counted = console.count(len(samples.of(job, plan)), "sample")
-    console.say(f"Every output is up to date: {counted}.")
+    output_names.check_pattern(output, options, each=plan.has_samples)
+    if plan.has_samples:
+        output_names.check_samples(job, plan, output, options, gathers=origin.gathers, own=())
+    outputs.merge_all(origin, output, options)
+    if plan.has_samples:
+        counted = console.count(len(datasets.of(job, plan)), "sample")
+        console.say(f"Every output is up to date: {counted}.")
+    for note in side_files.notes(job, generation.number):
+        console.warn(note)
 
 
 def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:

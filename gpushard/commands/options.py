@@ -7,6 +7,7 @@ from typing import Any
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Options, Value, flag
+from gpushard.commands import output_names
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.merger.options import MergeOptions
 from gpushard.runner.devices import DeviceOptions
@@ -21,19 +22,19 @@ _place = partial(flag, submit="applied")  # `submit` names these to its jobs by 
 class Places(Options):
     heading = "Job"
     input: tuple[str, ...] = _place(
-        flags.several("PATH"), "Split this first. Repeat for more.", default=(), also=("-i",)
+        flags.several_paths("PATH"), "Split this first. Repeat for more.", default=(), also=("-i",)
     )
     output: str | None = _place(
-        Value("PATH"), "Merge into this; - is standard output.", also=("-o",)
+        flags.one_path("PATH"), "Merge into this; - is standard output.", also=("-o",)
     )
-    job: str = _place(Value("DIR"), "The job folder.", default=DEFAULT_JOB)
+    job: str = _place(flags.one_path("DIR"), "The job folder.", default=DEFAULT_JOB)
 
 
 @dataclass(frozen=True)
 class FrequencyOptions(Options):
     heading = "Options"
     output: str = flag(
-        Value("PATH"), "The table; - is standard output.", default=MISSING, also=("-o",)
+        flags.one_path("PATH"), "The table; - is standard output.", default=MISSING, also=("-o",)
     )
     bed: bool = flag(SWITCH, "Write bedMethyl.")
     prob_cf: float = flag(
@@ -43,9 +44,12 @@ class FrequencyOptions(Options):
         also=("--prob_cf",),
     )
     force: bool = flag(SWITCH, "Replace the output.")
-    scratch: str | None = flag(Value("DIR"), "Where to spill; by default beside the output.")
+    scratch: str | None = flag(
+        flags.one_path("DIR"), "Where to spill; by default beside the output."
+    )
 
     def __post_init__(self) -> None:
+        output_names.refuse_name("-o", self.output)
         if not 0 <= self.prob_cf <= 1:
             raise UsageError(f"--prob-cf takes a number from 0 to 1, not {self.prob_cf}.")
 
@@ -86,5 +90,5 @@ class RunRequest:
         )
 
     def __post_init__(self) -> None:
-        if self.places.output is None and (given := next(flags.given(self.merging), None)):
+        if self.places.output is None and (given := next(flags.changed(self.merging), None)):
             raise UsageError(f"{given[0].spelled} is for merging, so it needs -o.")

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpushard.base import DamagedError, IncompleteError, InputError, UsageError, console, storage
-from gpushard.commands import each
-from gpushard.commands.merge import merge_generation, origin_of
+from gpushard.base import UsageError, console, storage
+from gpushard.commands import output_names, outputs
+from gpushard.commands.merge import origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.job import (
     Generation,
@@ -17,11 +17,11 @@ from gpushard.job import (
     Plan,
     Receipt,
     WorkerSpec,
+    datasets,
     generations,
-    inputs,
     plan as plans,
     remarks,
-    samples,
+    skipped,
     versions,
 )
 from gpushard.job.leases import lease_seconds
@@ -33,13 +33,11 @@ from gpushard.runner.identity import Identified
 from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.seats import Seat
 from gpushard.runner.workers import functions, kinds as workers
-from gpushard.splitter import input_names, planning, replanning
+from gpushard.splitter import input_names, replanning
+from gpushard.splitter.datasets import splitting
 
 #: Gives the seats for one pass over the shards.
 Seating = Callable[[], AbstractContextManager[list[Seat]]]
-#: Works through the shards, and shows each receipt to its argument. True if all are done.
-Compute = Callable[[Callable[[Receipt], None]], bool]
-_REHEARSED = 3
 _REFUSALS_SHOWN = 20
 _WORD_SHARDS = 10_000  # so that each {record} of all but a very long list is a shard
 
@@ -65,63 +63,15 @@ def run_job(request: RunRequest) -> None:
 
         paths = (Path(path) for file in worker.files for path in file.paths)
         changed_at = max((path.stat().st_mtime_ns for path in paths), default=0)
-        of_samples = partial(_samples, changed_at=changed_at if options.rerun_changed else None)
-        origin, finish = (
+        outputs.finish(
             origin_of(job, plan, generation),
-            of_samples if plan.has_samples else _dataset,
+            request.places.output,
+            request.merging,
+            compute,
+            changed_at=changed_at if options.rerun_changed else None,
         )
-        # Results that turn out to be damaged when merging are computed once more.
-        if not finish(origin, request, compute, last_round=False):
-            finish(origin, request, compute, last_round=True)
         if request.places.output is None:  # or else the merge has given them
             remarks.warn_of_results(computed)
-
-
-def _dataset(
-    origin: merging.Origin, request: RunRequest, compute: Compute, *, last_round: bool
-) -> bool:
-    """Compute and merge. False if another round is needed."""
-    job, plan, output = origin.job, origin.plan, request.places.output
-    finished = compute(_rehearsal(origin, request))
-    inputs.verify(job, [entry for entry in plan.inputs if entry.kind == inputs.ARRAY_FOLDER])
-    if not finished or output is None:
-        return True
-    try:
-        merge_generation(job, plan, origin.generation, output, request.merging)
-    except DamagedError as error:
-        if last_round:
-            raise
-        console.warn(str(error).rpartition("\n")[0])
-        return False
-    if request.running.rerun_changed and output != destination.STDOUT:
-        os.utime(output)  # or make would find it older than what was only touched
-    return True
-
-
-def _samples(
-    origin: merging.Origin,
-    request: RunRequest,
-    compute: Compute,
-    *,
-    last_round: bool,
-    changed_at: int | None,
-) -> bool:
-    """The same for --each."""
-    outputs, failure = (
-        each.Outputs(origin, request.places.output, request.merging, changed_at=changed_at),
-        None,
-    )
-    try:
-        if not outputs.during(compute) and not outputs.faults:
-            return True  # the last of the array's tasks reports on the samples
-    except (IncompleteError, InputError) as error:
-        failure = error
-    if outputs.found_damage and not (last_round or failure):
-        console.warn("some results are damaged, and are computed again.")
-        return False
-    if found := outputs.error(failure):
-        raise found
-    return True
 
 
 @contextmanager
@@ -160,9 +110,9 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
             "{name} is left as it is within a program's text. To have it filled, give it as a word "
             "of its own, or read the variable GPUSHARD_NAME."
         )
-    if output is not None and how.each:
-        each.check_pattern(output, request.merging)
-    elif output is not None:
+    if output is not None:
+        output_names.check_pattern(output, request.merging, each=how.each)
+    if output is not None and not how.each:
         protected += [path for file in worker.files for path in file.paths]
         folder = merging.check(
             job, protected, output, request.merging, tiled=is_tiled, gathers=found.gathers
@@ -187,13 +137,13 @@ def planned(
         how = replace(how, needs=tile_room.fitted(needs, request.devices, elsewhere=elsewhere))
     if request.running.rerun_changed:
         rerun = replanning.Rerun(accept, partial(_is_spent, output, generations.latest(job)))
-        job, plan = replanning.split(job, names, how, rerun)
+        job, plan = splitting.split_changed(job, names, how, rerun)
     elif names:
-        plan = planning.split(job, names, how, resuming=True, accept_input=accept)
+        plan = splitting.split(job, names, how, resuming=True, accept_input=accept)
     else:
-        plan = planning.resume(job, how, accept_input=accept)
-    if how.allow_empty and samples.refused(plan) and not samples.allow_empty(plan):
-        job, plan = replanning.split(job, (), how, replanning.Rerun(accept, remembers=False))
+        plan = splitting.resume(job, how, accept_input=accept)
+    if how.allow_empty and datasets.refused(plan) and not datasets.allow_empty(plan):
+        job, plan = splitting.split_changed(job, (), how, replanning.Rerun(accept, remembers=False))
     span_rules.asked_for(plan, worker.spec)
     if request.function:
         plans.raise_format(job, versions.FUNCTIONS)
@@ -205,12 +155,14 @@ def planned(
             row_numbers.check_name(output or "")
     if output is not None and plan.has_samples:
         own = [path for file in worker.files for path in file.paths]
-        each.check_outputs(job, plan, output, request.merging, gathers=found.gathers, own=own)
+        output_names.check_samples(
+            job, plan, output, request.merging, gathers=found.gathers, own=own
+        )
     elif output is not None:
         merging.check_name(plan, output, gathers=found.gathers)
-    for name, cause in list(samples.refused(plan).items())[:_REFUSALS_SHOWN]:
+    for name, cause in list(datasets.refused(plan).items())[:_REFUSALS_SHOWN]:
         console.warn(f"the sample {name} is left out. {cause}")
-    if existed and not request.running.rerun_changed and (note := planning.newcomers(job, plan)):
+    if existed and not request.running.rerun_changed and (note := splitting.newcomers(job, plan)):
         console.warn(note)
     return job, plan
 
@@ -219,30 +171,15 @@ def _is_spent(output: str | None, generation: Generation | None, job: Job) -> bo
     """Whether --clean has removed the results, and the output is gone or changed."""
     if output is None or not generation or not storage.exists(job.cleaned_mark(generation.folder)):
         return False
-    path = destination.resolve(each.output_of(output, job.sample) if job.sample else output)
+    path = destination.resolve(output_names.output_of(output, job))
     return not (path.exists() and destination.contents(job, path))
-
-
-def _rehearsal(origin: merging.Origin, request: RunRequest) -> Callable[[Receipt], None]:
-    """A function that is shown each new receipt, and tries the merge on the first few."""
-    receipts: list[Receipt] = []
-    folder, output = origin.generation.results(origin.job), request.places.output
-    for span, number in list(folder.list().cover.items())[:1] if output is not None else ():
-        receipts += filter(None, [folder.read(span, number)])
-
-    def show(receipt: Receipt) -> None:
-        if output is not None and len(receipts) < _REHEARSED and receipt.size:
-            receipts.append(receipt)
-            merging.rehearse(origin, receipts, output, request.merging)
-
-    return show
 
 
 def enter(job: Job, plan: Plan, worker: Identified, options: RunOptions) -> Generation:
     """Join the worker's generation or open one. With --restart, this discards the results."""
     task = environment.array_task()
     identity.check_submitted(worker.digest)
-    return generations.enter(
+    generation = generations.enter(
         job,
         worker.spec,
         worker.identity,
@@ -254,6 +191,10 @@ def enter(job: Job, plan: Plan, worker: Identified, options: RunOptions) -> Gene
         watching=worker.watched,
         check=lambda current: identity.check_submitted(identity.digest_of(current)),
     )
+    if "skip_bad" in worker.spec.common.given_names:
+        results = datasets.results(job, plan, generation.folder)
+        skipped.check_limit(results, worker.spec.common.skip_bad)
+    return generation
 
 
 def _worker(job: Job, request: RunRequest) -> WorkerSpec:

@@ -9,19 +9,19 @@ from gpushard.base import console, storage
 from gpushard.job import (
     Job,
     Plan,
+    datasets,
     generations,
     heartbeats,
     plan as plans,
     remarks,
     results,
-    samples,
     side_files,
     skipped,
     watched,
 )
 from gpushard.job.results import Listing, Receipt
 from gpushard.runner.workers import kinds as workers
-from gpushard.splitter import planning
+from gpushard.splitter.datasets import splitting
 from gpushard.training import folder as training_folder
 from gpushard.training.folder import TrainingProgress
 
@@ -45,7 +45,7 @@ def gather(job: Job) -> dict[str, Any]:
     plan = plans.load(job)
     generation = generations.latest(job)
     number = generation.number if generation else 0
-    folder = samples.results(job, plan, generation.folder if generation else 0)
+    folder = datasets.results(job, plan, generation.folder if generation else 0)
     listing = folder.list()
     receipts = folder.receipts(listing)
     done = {shard for receipt in receipts for shard in receipt.span}
@@ -74,8 +74,8 @@ def gather(job: Job) -> dict[str, Any]:
     waiting = len(plan.shards) - len(done) - len(running) - len(failed)
     state = "running" if runs else "failed" if failed else "stopped" if generation else "new"
     if len(done) == len(plan.shards):
-        state = "failed" if samples.refused(plan) else "done"
-    newcomers = planning.newcomers(job, plan)
+        state = "failed" if datasets.refused(plan) else "done"
+    newcomers = splitting.newcomers(job, plan)
     worker = generation and workers.restore(generations.last_worker(job, generation))
     return {
         "job": str(job.root),
@@ -107,13 +107,13 @@ def _samples(
 ) -> list[dict[str, Any]]:
     causes = {failure["shard"]: failure["cause"] for failure in failed}
     found = []
-    for sample in samples.of(job, plan):
+    for sample in datasets.of(job, plan):
         cause = next((causes[shard] for shard in sample.shards if shard in causes), None)
         finished = len(done.intersection(sample.shards))
         state = "failed" if cause else "done" if finished == len(sample.shards) else "waiting"
         state = state if running.isdisjoint(sample.shards) else "running"
         found.append((sample.name, state, len(sample.shards), finished, cause))
-    found += [(name, "failed", 0, 0, cause) for name, cause in samples.refused(plan).items()]
+    found += [(name, "failed", 0, 0, cause) for name, cause in datasets.refused(plan).items()]
     keys = "name", "state", "shards", "shards_done", "cause"
     return [dict(zip(keys, row, strict=True)) for row in found]
 

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from gpushard.base import ChangedError, IncompleteError, UsageError, console, flags, storage
-from gpushard.commands import each, run, status
+from gpushard.commands import output_names, outputs, run, status
 from gpushard.commands.options import RunRequest
-from gpushard.job import Generation, Job, Plan, generations, samples
+from gpushard.job import Generation, Job, Plan, datasets, generations
 from gpushard.merger import destination, merging
 from gpushard.runner import identity
 from gpushard.runner.clusters import slurm, slurm_scripts
@@ -49,7 +49,7 @@ def submit(request: RunRequest, options: SlurmOptions, typed: Sequence[str]) -> 
         slurm.check(merge, slurm_scripts.unset_for_merge(options), is_merge=True)
     job, plan = run.planned(job, request, worker, elsewhere=True)
     generation = _enter_generation(job, plan, request, worker, options)
-    results = samples.results(job, plan, generation.folder)
+    results = datasets.results(job, plan, generation.folder)
     results.tidy()
     left = len(plan.shards) - len(results.list().done)
     if left < tasks:
@@ -60,7 +60,7 @@ def submit(request: RunRequest, options: SlurmOptions, typed: Sequence[str]) -> 
         _check_outcome(job, plan, request, worker, again)
     elif queued:
         console.say(f"`{job.command('status')}` shows the progress. The logs go to {job.logs}.")
-    if error := each.refusal(job, plan):
+    if error := outputs.refusal(job, plan):
         raise error
 
 
@@ -168,9 +168,9 @@ def _check_outcome(
             f"The jobs have ended with shards missing.\n{status.render(found)}\n"
             f"The logs are in {job.logs}. This submits only what is missing: {again}"
         )
-    for own in [sample.job for sample in samples.of(job, plan)] if plan.has_samples else [job]:
-        path = output and (each.output_of(output, own.sample) if own.sample else output)
-        if output and path and not merging.is_merged(own, Path(path), request.merging):
+    for dataset in datasets.of(job, plan):
+        path = output and output_names.output_of(output, dataset.job)
+        if output and path and not merging.is_merged(dataset.job, Path(path), request.merging):
             raise IncompleteError(
                 f"Every shard is done, but the merge job did not write {path}. Its log is in "
                 f"{job.logs}. Try `{job.command('merge')} -o {shlex.quote(output)}`."

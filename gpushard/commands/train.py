@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from gpushard.base import Error, UsageError, console, flags
+from gpushard.commands import output_names
 from gpushard.job import Job
 from gpushard.job.leases import taking_turns
 from gpushard.runner import devices, run as running
@@ -22,12 +23,15 @@ _OPEN_PORTS = (
 
 def train(command: Sequence[str], keywords: Mapping[str, Any]) -> None:
     options, recipe = flags.build(GangOptions, keywords), Recipe.of(keywords)
-    on_ray_cpus = keywords.get("cpu") if keywords.get("ray") is not None else None
+    on_ray_cpus = None
+    if keywords.get("ray") is not None:
+        on_ray_cpus = flags.build(DeviceOptions, {"cpu": keywords.get("cpu")}).cpu
     wanted = flags.build(DeviceOptions, {**keywords, "cpu": None} if on_ray_cpus else keywords)
+    output_names.refuse_name("-o", recipe.training.output)
     job = Job.at(options.job)
     home = folder.home_of(job)
     if command:
-        if stray := next(flags.given(*recipe.groups), None):
+        if stray := next(flags.changed(*recipe.groups), None):
             raise UsageError(
                 f"{stray[0].spelled} is not for a script. Give its own flags after --."
             )

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gpushard.base import ChangedError, InputError, console, storage
-from gpushard.job import plan as plans, samples, watched
+from gpushard.job import datasets, plan as plans, watched
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 from gpushard.job.results import Receipt, ResultFolder
@@ -173,8 +173,10 @@ def enter(
     return generation
 
 
-def _results(job: Job, plan: Plan | None, generation: Generation) -> samples.Results:
-    return samples.results(job, plan, generation.folder) if plan else generation.results(job)
+def _results(
+    job: Job, plan: Plan | None, generation: Generation
+) -> datasets.Results | ResultFolder:
+    return datasets.results(job, plan, generation.folder) if plan else generation.results(job)
 
 
 def _sound(worker: object) -> Saved:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from gpushard.base import UsageError, storage
+from gpushard.base import UsageError, flags, storage
 
 DEFAULT_JOB = "gpushard-job"
 MARKER = ".gpushard"
@@ -53,7 +53,7 @@ class Job:
 
     @classmethod
     def at(cls, folder: str | os.PathLike[str]) -> "Job":
-        return cls(Path(folder).absolute()).latest()
+        return cls(Path(flags.local("--job", os.fspath(folder))).absolute()).latest()
 
     @cached_property
     def base(self) -> Path:

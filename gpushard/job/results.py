@@ -7,7 +7,7 @@ Each is for a span, which is a range of shards and is most often a single one.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -104,14 +104,6 @@ class ResultFolder:
     @property
     def path(self) -> Path:
         return self.job.results(self.number)
-
-    @property
-    def first_ticket(self) -> Path:
-        """It exists if any record was skipped."""
-        return self.job.skip_ticket(self.number, 0)
-
-    def folders(self) -> Iterator["ResultFolder"]:
-        yield self
 
     def receipts(self, listing: Listing | None = None) -> list[Receipt]:
         """Those of the cover that can be read, in order."""

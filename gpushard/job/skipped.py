@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpushard.base import AttemptError, console, storage
+from gpushard.base import AttemptError, UsageError, console, storage
+from gpushard.job.datasets import Dataset, Results
+from gpushard.job.paths import Job
 from gpushard.job.results import Receipt, ResultFolder
-from gpushard.job.samples import Results
 
 _SHOWN = 10
 
@@ -21,19 +22,21 @@ class Tickets:
     """Holds the limit across workers and hosts. Each record needs one of `most` numbered files.
 
     Only one worker can create each, and it names the record, so a repeated attempt uses it again.
+    All samples share the tickets. Those of a sample that was planned afresh no longer count.
     """
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, datasets: Iterable[Dataset]) -> None:
         self._most = most
-        self._known: set[tuple[object, ...]] = set()
+        self._owners = {_owner(dataset.job) for dataset in datasets}
+        self._known: set[tuple[object, ...]] = set()  # the records of the tickets that count
         self._next = 0
 
     def take(self, results: ResultFolder, shard: int, skips: Sequence[Skip]) -> None:
         job = results.job
         for skip in skips:
-            record = (shard, skip.position, *((job.sample, job.edition) if job.sample else ()))
+            record = (shard, skip.position, *_owner(job))
             while record not in self._known:
-                if self._next >= self._most:
+                if len(self._known) >= self._most:
                     raise AttemptError(
                         f"{skip.cause}. That was for {skip.place}, and --skip-bad {self._most} "
                         "is used up"
@@ -42,8 +45,28 @@ class Tickets:
                 if not storage.exists(path):
                     path.parent.mkdir(parents=True, exist_ok=True)
                     storage.create_json(path, record)
-                self._known.add(tuple(storage.read_json(path)))
+                ticket = tuple(storage.read_json(path))
+                if ticket[2:] in self._owners:
+                    self._known.add(ticket)
                 self._next += 1
+
+
+def _owner(job: Job) -> tuple[object, ...]:
+    """What a ticket says of its dataset. A plain job's tickets lie with its results."""
+    return (job.sample, job.edition) if job.sample else ()
+
+
+def check_limit(results: Results, most: int) -> None:
+    """Refuse a --skip-bad that the finished shards have already exceeded."""
+    if not storage.exists(results.first_ticket):
+        return
+    skips = among(results.receipts())
+    if len(skips) > most:
+        raise UsageError(
+            f"The finished shards lack {console.count(len(skips), 'record')} that an earlier "
+            f"--skip-bad left out, which is more than --skip-bad {most} allows. Raise the limit, "
+            "or compute them again with --restart."
+        )
 
 
 def among(receipts: Iterable[Receipt]) -> list[Skip]:
@@ -54,11 +77,13 @@ def note(skips: Sequence[object]) -> str:
     return f"--skip-bad left out {console.count(len(skips), 'record')}"
 
 
-def report(results: Results, receipts: Iterable[Receipt] | None = None) -> None:
+def report_all(results: Results) -> None:
+    """Report the skipped records of all of the job's datasets."""
+    report(results.job, results.receipts() if storage.exists(results.first_ticket) else ())
+
+
+def report(job: Job, receipts: Iterable[Receipt]) -> None:
     """Write the job's list anew, and say what is on it."""
-    job = results.job
-    if receipts is None:
-        receipts = results.receipts() if storage.exists(results.first_ticket) else ()
     lines = [f"{_cell(skip.place)}\t{_cell(skip.cause)}\n" for skip in among(receipts)]
     with suppress(OSError), storage.drafting(job.root) as draft:  # a read-only job merges too
         if lines:

@@ -40,7 +40,7 @@ class WorkerOptions(Options):
         SWITCH, "Let a model file that you trust run its own code.", changes_results=False
     )
     track: tuple[str, ...] = flag(
-        flags.several("PATH", names_files=True),
+        flags.several_paths("PATH", names_files=True),
         "A further file or folder that results depend on.",
         default=(),
     )
@@ -72,18 +72,18 @@ class WorkerSpec:
         """This worker, with the flags that were given for `newer` in place of its own."""
         groups = []
         for group in self.groups:
-            changes = {}
+            changes: dict[str, Any] = {}
             for one, value in flags.given(newer.options(type(group))):
                 if one.value.names_files and newer.directory != self.directory:
                     found = tuple(os.path.abspath(newer.path(n)) for n in flags.paths(value))
                     value = found if one.value.repeated else found[0]
                 changes[one.name] = value
-            groups.append(replace(group, **changes))
+            groups.append(replace(group, **changes, given_names=frozenset(changes)))
         return replace(self, groups=tuple(groups))
 
     def to_json(self) -> Saved:
         """Only flags that are set are written, so an older gpushard can read what it knows."""
-        given = {one.name: value for one, value in flags.given(*self.groups)}
+        given = {one.name: value for one, value in flags.changed(*self.groups)}
         return {"directory": self.directory, **given}
 
     @classmethod

@@ -11,7 +11,7 @@ from gpushard.models.runtimes.kinds import PRECISIONS, RUNTIMES
 class ModelOptions(Options):
     heading = "Worker"
     model: str | None = flag(
-        Value("PATH"),
+        flags.WORKER,
         "A Keras, ONNX, torch.export, SavedModel, CARE, Noise2Void or deepsignal model.",
         changes_results=False,
     )
@@ -26,9 +26,11 @@ class ModelOptions(Options):
 class ColumnOptions(Options):
     heading = "Columns (for a model or Python worker)"
     columns: str | None = flag(
-        flags.LIST, "The worker's features: names, numbers or ranges, as 2-9,x."
+        flags.GROWING_LIST, "The worker's features: names, numbers or ranges, as 2-9,x."
     )
-    keep_columns: str | None = flag(flags.LIST, "Columns or datasets to carry into the output.")
+    keep_columns: str | None = flag(
+        flags.GROWING_LIST, "Columns or datasets to carry into the output."
+    )
 
 
 @dataclass(frozen=True)

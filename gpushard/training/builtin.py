@@ -27,7 +27,7 @@ def check(home: Job, recipe: Recipe) -> Identity:
     training, model, denoises = recipe.training, recipe.keras.model, recipe.denoising.denoise
     if bool(model) == denoises:
         raise UsageError("Name one thing to train: --model, --denoise, or a script after --.")
-    if stray := next(flags.given(recipe.keras if denoises else recipe.denoising), None):
+    if stray := next(flags.changed(recipe.keras if denoises else recipe.denoising), None):
         raise UsageError(
             f"{stray[0].spelled} applies only to {'--model' if denoises else '--denoise'}."
         )
@@ -51,7 +51,7 @@ def check(home: Job, recipe: Recipe) -> Identity:
                 home, list(filter(None, used)), output, force=training.force, folder=is_folder
             )
     given = {
-        one.spelled: value for one, value in flags.given(*recipe.groups) if one.changes_results
+        one.spelled: value for one, value in flags.changed(*recipe.groups) if one.changes_results
     }
     if isinstance(training.validation, str):
         given["--validation"] = "an input"  # which its plan watches

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from gpushard.base import ChangedError, InputError, UsageError, console, flags
 from gpushard.formats import kinds as formats
-from gpushard.job import Job, samples
+from gpushard.job import Job, datasets
 from gpushard.splitter import input_names, planning
+from gpushard.splitter.datasets import splitting
+from gpushard.splitter.datasets.source import open_job
 from gpushard.splitter.options import SplitOptions
 from gpushard.training.folder import Course
 from gpushard.training.options import Recipe
@@ -56,7 +58,7 @@ def _split(job: Job, names: Sequence[str], options: SplitOptions, accept: bool) 
     is_new = not job.plan.exists()
     try:
         with console.muted() as messages:
-            found = planning.split(job, names, options, resuming=True, accept_input=accept)
+            found = splitting.split(job, names, options, resuming=True, accept_input=accept)
     except UsageError as error:
         if is_new:
             raise
@@ -68,12 +70,12 @@ def _split(job: Job, names: Sequence[str], options: SplitOptions, accept: bool) 
             f"The data are not those that the checkpoints were trained on. {cause}. Say --restart "
             f"to begin again{accepting * ('--accept-input' in str(error))}."
         ) from None
-    for name, cause in samples.refused(found).items():
+    for name, cause in datasets.refused(found).items():
         raise InputError(f"The volume {name} cannot be used. {cause}")
     for message in messages:
         if message.startswith(("Pair ", "These lines")) or (
             not found.is_tiled and "Read as" in message
         ):
             console.say(message)
-    if not is_new and (new := planning.arrived(job, found)):
+    if not is_new and (new := planning.arrived(open_job(job, found))):
         console.warn(f"{new[0]} came after training began, and is left out until --restart.")

@@ -20,7 +20,7 @@ def _share_or_path(flag: str, given: object) -> float | str | None:
     try:
         share = float(given)  # type: ignore[arg-type]
     except (ValueError, TypeError):
-        return flags.text(flag, given)
+        return flags.local_path(flag, given)
     if not 0 <= share < 1:
         raise UsageError(f"{flag} takes a share from 0 up to 1, or an input; not {given!r}.")
     return share
@@ -29,7 +29,7 @@ def _share_or_path(flag: str, given: object) -> float | str | None:
 @dataclass(frozen=True)
 class GangOptions(Options):
     heading = "Job"
-    job: str = flag(Value("DIR"), "The job folder.", default=DEFAULT_JOB)
+    job: str = flag(flags.one_path("DIR"), "The job folder.", default=DEFAULT_JOB)
     retries: int = flag(flags.number(0), "Further starts after a process has failed.", default=2)
     parameter_servers: int = flag(
         flags.number(0), "Further processes of a script, which have no GPU.", default=0
@@ -42,14 +42,17 @@ class TrainOptions(Options):
 
     heading = "Training"
     input: tuple[str, ...] = flag(
-        flags.several("PATH"),
+        flags.several_paths("PATH"),
         "The data. Repeat for more.",
         default=(),
         also=("-i",),
         changes_results=False,  # the data's plan watches them
     )
     output: str | None = flag(
-        Value("PATH"), "A .keras file, or a denoiser's folder.", also=("-o",), changes_results=False
+        flags.one_path("PATH"),
+        "A .keras file, or a denoiser's folder.",
+        also=("-o",),
+        changes_results=False,
     )
     epochs: int | None = flag(flags.number(1), "How long to train.", changes_results=False)
     steps: int | None = flag(flags.number(1), "Or for how many batches.", changes_results=False)
@@ -85,9 +88,9 @@ class TrainOptions(Options):
 @dataclass(frozen=True)
 class KerasOptions(Options):
     heading = "A Keras model"
-    model: str | None = flag(Value("PATH"), "The model to begin from.", changes_results=False)
-    targets: str | None = flag(flags.LIST, "The columns or datasets that it is to predict.")
-    columns: str | None = flag(flags.LIST, "Its features; by default all but the targets.")
+    model: str | None = flag(flags.WORKER, "The model to begin from.", changes_results=False)
+    targets: str | None = flag(flags.GROWING_LIST, "The columns or datasets that it is to predict.")
+    columns: str | None = flag(flags.GROWING_LIST, "Its features; by default all but the targets.")
     loss: str | None = flag(Value("NAME"), "Such as mse; by default the one it was compiled with.")
     header: bool | None = flag(flags.YES_OR_NO, "Whether a table's first row is a header.")
     format: str | None = flag(Value("FORMAT"), "A table's format, such as csv, if it is unclear.")
@@ -131,4 +134,4 @@ class Recipe:
         return cls(training, keras, flags.build(DenoiseOptions, keywords))
 
     def to_json(self) -> dict[str, Any]:
-        return {one.name: value for one, value in flags.given(*self.groups)}
+        return {one.name: value for one, value in flags.changed(*self.groups)}

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpushard.base import InputError, UsageError
 from gpushard.formats.volumes.geometry import Box
-from gpushard.job import Job, plan as plans, samples
+from gpushard.job import Job, datasets, plan as plans
 from gpushard.splitter.tiles.source import TileSource
 
 _MASKED_SHARE = 0.015
@@ -27,7 +27,7 @@ class Region:
 class Patches:
     def __init__(self, job: Job, side: int, align: int, held_out: float) -> None:
         plan = plans.load(job)
-        jobs = [sample.job for sample in samples.of(job, plan)] if plan.has_samples else [job]
+        jobs = [dataset.job for dataset in datasets.of(job, plan)]
         self.sources = [TileSource(own, plans.load(own)) for own in jobs]
         kinds = {(len(one.grid.shape), _channels(one)): one.plan.paths[0] for one in self.sources}
         if len(kinds) > 1:

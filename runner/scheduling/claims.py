@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from gpushard.base import storage
-from gpushard.job import Generation, Job
 from gpushard.job.cover import alone
+from gpushard.job.datasets import Results
 from gpushard.job.leases import Lease, lease_seconds
-from gpushard.job.samples import Results
 
 
 @dataclass
@@ -35,21 +34,17 @@ class Claims:
 
     def __init__(
         self,
-        job: Job,
-        generation: Generation,
-        total: int,
+        results: Results,
+        generation: int,
         start: float | None,
         clock: Callable[[], float] = time.monotonic,
-        results: Results | None = None,
     ) -> None:
-        """`start`, from 0 up to 1, is where in the plan an array task begins.
-
-        `results` is needed if the job has samples.
-        """
+        """`start`, from 0 up to 1, is where in the plan an array task begins."""
+        total = results.datasets[-1].shards.stop
         self._clock = clock
-        self._job = job
-        self._generation = generation.number
-        self._results = results or generation.results(job)
+        self._job = results.job
+        self._generation = generation
+        self._results = results
         self._mine: dict[int, Lease] = {}
         self._theirs: dict[int, _Watch] = {}
         self._free: deque[int] = deque()

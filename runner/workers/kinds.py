@@ -81,7 +81,9 @@ def _command_line(flag: str, given: object) -> str | None:
 class PythonOptions(Options):
     heading = "Worker"
     python: str | None = flag(
-        Value("FILE.py:NAME"), "A function or class to call with each batch.", changes_results=False
+        Value("FILE.py:NAME", on_repeat=flags.OnRepeat.REFUSED),
+        "A function or class to call with each batch.",
+        changes_results=False,
     )
     params: tuple[str, ...] = flag(
         Value("NAME=VALUE", params.read, repeated=True),

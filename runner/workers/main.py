@@ -17,7 +17,7 @@ from gpushard.runner.messages import Done, Failed, Launch, Progress, Ready, Repl
 from gpushard.runner.workers import guardian, kinds
 from gpushard.runner.workers.attempt import Context, Worker, attempt
 from gpushard.runner.workers.files import WorkerFile
-from gpushard.splitter.kinds import open_source
+from gpushard.splitter.datasets.source import open_job
 
 _PROGRESS_SECONDS = 0.1
 _STDERR = 2  # the run has pointed it at this worker's log
@@ -89,7 +89,7 @@ def start(
         os.environ.update({**kind.variables, **os.environ})
         with storage_errors(setup.job):
             os.chdir(spec.directory)
-            source = open_source(job, plan.load(job))
+            source = open_job(job, plan.load(job))
         results, files = ResultFolder(job, setup.folder), [WorkerFile(**f) for f in setup.files]
         context = Context(setup, spec, source, results, files, owner, scratch, reply)
         worker = kind.module().start(context)

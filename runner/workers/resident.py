@@ -13,7 +13,7 @@ from gpushard.base import AttemptError, Error, UsageError, storage_errors
 from gpushard.base.console import count
 from gpushard.interfaces.engine import Engine, Loaded
 from gpushard.interfaces.source import DEFAULT_BATCH_BYTES, Batch, Source
-from gpushard.job import Outcome, WorkerSpec, remarks, skipped
+from gpushard.job import Outcome, WorkerSpec, datasets, remarks, skipped
 from gpushard.models.runtimes import faults
 from gpushard.runner.messages import BatchSize, Progress, Request
 from gpushard.runner.workers import pipeline
@@ -50,7 +50,9 @@ class Resident:
         self._computing = 0.0
         self._largest = 0
         self._most_skipped = context.worker.common.skip_bad
-        self._tickets = skipped.Tickets(self._most_skipped)
+        self._tickets = skipped.Tickets(
+            self._most_skipped, datasets.of(context.source.job, context.source.plan)
+        )
         self._names_records = False
         # A sample that does not suit the worker fails when its turn comes, and fails alone.
         try:

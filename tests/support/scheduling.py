@@ -3,11 +3,13 @@
 from dataclasses import fields
 
 from gpushard.job import generations
+from gpushard.job.datasets import Dataset, Results
 from gpushard.job.generations import Identity
 from gpushard.job.paths import Job
 from gpushard.job.results import Receipt
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner.messages import Exited
+from gpushard.runner.scheduling.claims import Claims
 
 
 class Clock:
@@ -41,6 +43,11 @@ def new_job(**options):
     job = Job.at("job")
     job.create()
     return job, generations.enter(job, WorkerSpec("."), Identity({}, {}), **options)
+
+
+def new_claims(job, generation, shards, start, clock):
+    results = Results(job, generation.folder, [Dataset(job, range(shards))])
+    return Claims(results, generation.number, start, clock)
 
 
 def publish(job, generation, shard, seconds=1.0, shards=1):

@@ -11,7 +11,7 @@ from gpushard.base import Error, IncompleteError, InputError, console, storage
 from gpushard.commands.merge import origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.commands.run import Seating
-from gpushard.job import Job, Plan, Receipt, generations, plan as plans
+from gpushard.job import Job, Plan, Receipt, datasets, generations, plan as plans
 from gpushard.merger import merging
 from gpushard.runner import run as running
 from gpushard.runner.identity import Identified
@@ -98,7 +98,7 @@ class Stage:
         generation = generations.enter(job, worker.spec, worker.identity, watching=worker.watched)
         work = running.work_of(job, generation, worker, replace(self._request.running, retries=0))
         # From the middle, or a worker that carries something over would get the shards in order.
-        claims = Claims(job, generation, len(plan.shards), 0.5)
+        claims = Claims(datasets.results(job, plan, generation.folder), generation.number, 0.5)
         monitor = Monitor(job, generation.number, plan, claims, lambda *_: None)
         with console.muted(), self._seating() as seats:
             Pool(work, seats, claims, Spans(SpanRules()), monitor).run()

@@ -14,10 +14,10 @@ from gpushard.commands.trial import forecast, heads, rows
 from gpushard.commands.trial.forecast import Forecast
 from gpushard.commands.trial.stage import Computed, Stage, stand_in
 from gpushard.interfaces.source import Source
-from gpushard.job import Job, Plan, WorkerSpec, plan as plans, samples
+from gpushard.job import Job, Plan, WorkerSpec, datasets, plan as plans
+from gpushard.job.datasets import Dataset
 from gpushard.job.plan_details import TileDetails
 from gpushard.job.result_details import TileResultDetails
-from gpushard.job.samples import Sample
 from gpushard.merger import destination
 from gpushard.models.options import ModelOptions
 from gpushard.runner import span_rules
@@ -66,7 +66,7 @@ def rehearse(request: RunRequest) -> Findings:
                 job, plan = run.planned(job, shortened, worker)
             whole_job = plan
             if plan.has_samples:
-                job = max(samples.of(job, plan), key=partial(_weight, plan)).job
+                job = max(datasets.of(job, plan), key=partial(_weight, plan)).job
                 plan = plans.load(job)
             if plan.shards[0].is_empty:
                 raise UsageError("The input is empty, so there is nothing to try.")
@@ -93,7 +93,7 @@ def rehearse(request: RunRequest) -> Findings:
 Samples = tuple[tuple[Computed, Computed], Computed, Computed]
 
 
-def _weight(plan: Plan, sample: Sample) -> int:
+def _weight(plan: Plan, sample: Dataset) -> int:
     return sum(plan.shards[at].weight for at in sample.shards)
 
 

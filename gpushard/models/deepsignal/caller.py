@@ -80,7 +80,7 @@ class _Checkpoint:
             raise UsageError(
                 "A deepsignal checkpoint needs a feature file, or a folder of fast5 files."
             )
-        elif given := [flag.spelled for flag, _ in flags.given(options)]:
+        elif given := [flag.spelled for flag, _ in flags.changed(options)]:
             raise UsageError(f"{', '.join(given)} applies to fast5 files, not to features.")
         else:
             _, first = first_rows(source, 1)

@@ -15,7 +15,7 @@ class ReadOptions(Options):
     basecall_subgroup: str | None = flag(
         Value("NAME"), "By default BaseCalled_template.", also=("--basecall_subgroup",)
     )
-    motifs: str | None = flag(flags.LIST, "IUPAC motifs to call, by default CG.")
+    motifs: str | None = flag(flags.GROWING_LIST, "IUPAC motifs to call, by default CG.")
     mod_loc: int | None = flag(
         flags.number(0), "The called base's place in the motif, from 0.", also=("--mod_loc",)
     )
@@ -25,12 +25,13 @@ class ReadOptions(Options):
         also=("--normalize_method",),
     )
     reference: str | None = flag(
-        Value("FASTA", names_files=True),
+        flags.one_path("FASTA", names_files=True),
         "Gives pos_in_strand.",
         also=("--reference_path",),
     )
     positions: str | None = flag(
-        Value("FILE", names_files=True), "Call only these: lines of contig, position and strand."
+        flags.one_path("FILE", names_files=True),
+        "Call only these: lines of contig, position and strand.",
     )
     kmer_len: int | None = flag(
         flags.number(1), "By default from the checkpoint's name, or 17.", also=("--kmer_len",)

@@ -3,10 +3,9 @@
 import os
 
 import pytest
-from support.scheduling import Clock, new_job, publish
+from support.scheduling import Clock, new_claims, new_job, publish
 
 from gpushard.job.cover import alone
-from gpushard.runner.scheduling.claims import Claims
 
 
 @pytest.fixture
@@ -24,7 +23,7 @@ def claims(job, clock):
     made = []
 
     def make(total, start=None):
-        made.append(Claims(*job, total, start, clock))
+        made.append(new_claims(*job, total, start, clock))
         return made[-1]
 
     yield make

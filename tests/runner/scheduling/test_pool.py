@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
-from support.scheduling import Clock, FakeChannel, new_job, publish
+from support.scheduling import Clock, FakeChannel, new_claims, new_job, publish
 
 from gpushard.base.errors import ChangedError, StorageError
 from gpushard.job import Shard, results
@@ -22,7 +22,6 @@ from gpushard.runner.messages import (
     Setup,
 )
 from gpushard.runner.options import RunOptions
-from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.pool import Observer, Pool, Work
 from gpushard.runner.scheduling.seats import Seat
 from gpushard.runner.scheduling.spans import SpanRules, Spans
@@ -35,7 +34,7 @@ class Rig:
         self.job, self.generation = new_job()
         self.clock, self.observer = Clock(), Mock(Observer)
         self.seats = [Seat(n, "host", device, FakeChannel) for n, device in enumerate(devices)]
-        self.claims = Claims(self.job, self.generation, shards, None, self.clock)
+        self.claims = new_claims(self.job, self.generation, shards, None, self.clock)
         setup = Setup("job", 1, 1, {}, [], None)
         work = Work(self.job, self.generation, setup, RunOptions(**options), stays_loaded, False)
         spans = Spans(SpanRules([Shard(0, n, n + 1, 1) for n in range(shards)], per_start))

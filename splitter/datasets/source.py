@@ -4,21 +4,26 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpushard.interfaces.source import Batch, Source
-from gpushard.job import Job, Plan, plan as plans, samples
+from gpushard.job import Job, Plan, datasets, plan as plans
 from gpushard.splitter import kinds, planning
+from gpushard.splitter.datasets import finding
 from gpushard.splitter.input_names import locate
 from gpushard.splitter.options import SplitOptions
-from gpushard.splitter.samples import finding
+
+
+def open_job(job: Job, plan: Plan) -> Source:
+    """Return a source for all of a job's shards."""
+    return SampleSource(job, plan) if plan.has_samples else kinds.open_source(job, plan)
 
 
 class SampleSource(Source):
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
-        self._samples = samples.of(job, plan)
+        self._samples = datasets.of(job, plan)
         self._open: Source | None = None  # only one, as there may be thousands
 
     def dataset_of(self, index: int) -> tuple[Source, int]:
-        sample = samples.holding(self._samples, index)
+        sample = datasets.holding(self._samples, index)
         if not self._open or self._open.job != sample.job:
             self._open = kinds.open_source(sample.job, plans.load(sample.job))
         return self._open, sample.shards.start
@@ -33,11 +38,11 @@ class SampleSource(Source):
 
     def newcomers(self) -> list[str]:
         names = locate([entry.path for entry in planning.named_in(self.plan)])
-        known = {sample.name for sample in self._samples} | samples.refused(self.plan).keys()
+        known = {sample.name for sample in self._samples} | datasets.refused(self.plan).keys()
         options = SplitOptions().over(self.plan.options)
         found = finding.find(self.job, names, options)
         new = [str(named) for one in found if one.name not in known for named in one.inputs]
         for sample in self._samples:
             if self.plan.inputs[self.plan.shards[sample.shards.start].input].kind == "folder":
-                new += planning.arrived(sample.job, plans.load(sample.job))
+                new += planning.arrived(kinds.open_source(sample.job, plans.load(sample.job)))
         return new

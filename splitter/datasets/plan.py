@@ -7,17 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from gpushard.base import InputError, UsageError, console, storage
-from gpushard.job import Input, Job, Plan, Shard, plan as plans, samples
+from gpushard.job import Input, Job, Plan, Shard, datasets, plan as plans
 from gpushard.job.plan_details import SampleDetails
 from gpushard.splitter import planning, replanning
+from gpushard.splitter.datasets import finding
+from gpushard.splitter.datasets.finding import Found
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, within_limit
 from gpushard.splitter.replanning import Rerun
-from gpushard.splitter.samples import finding
-from gpushard.splitter.samples.finding import Found
 
 _SHARDS_A_SAMPLE = 8  # on average, so that the largest samples do not leave GPUs idle at the end
 _MOST_SHARED = 400
@@ -58,12 +57,9 @@ class _Notes:
             console.say(message + f" Much the same holds for {others:,} more." * bool(others))
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    return plan_all(job, names, options, Rerun(remembers=False))
-
-
 def plan_all(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> Plan:
     """A sample keeps the plan that it has, if that holds. One that cannot be split is listed."""
+    options.check_tile_flags()
     found = finding.find(job, names, options)
     planned: dict[str, _Planned] = {}
     refused: dict[str, str] = {}
@@ -85,13 +81,13 @@ def verify(job: Job, plan: Plan, names: list[Named] | None, *, accept: bool) -> 
     """Refuse samples that have changed. `names` says where the inputs are now."""
     options = SplitOptions().over(plan.options)
     moved = {one.name: one for one in finding.find(job, names, options)} if names else {}
-    for sample in samples.of(job, plan):
+    for sample in datasets.of(job, plan):
         if storage.exists(sample.job.next.plan):
             raise plans.replanned()
         if found := moved.get(sample.name):
             planning.confirm(sample.job, found.inputs, _own(options, found), True, accept)
         else:
-            planning.resume(sample.job, SplitOptions(), accept_input=accept)
+            planning.verified(sample.job, plans.load(sample.job), None, accept)
 
 
 def _plan_afresh(
