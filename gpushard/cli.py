@@ -181,10 +181,11 @@ def main() -> None:
     if flags.REST in words and words[0] in (run.name, submit.name, trial.name, train.name):
         at = words.index(flags.REST)
         words, command = words[:at], words[at + 1 :]
-    for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
-            signal.signal(number, _on_signal)
     try:
+        for number in _STOP_SIGNALS:
+            is_ignored = signal.getsignal(number) == signal.SIG_IGN
+            if not (number == signal.SIGHUP and is_ignored):  # as by nohup
+                signal.signal(number, _on_signal)
         app(words, prog_name="gpushard", obj=command)
     except Error as error:
         console.say(f"error: {error}")
@@ -192,6 +193,6 @@ def main() -> None:
     except _Signalled as signalled:
         number = signalled.args[0]
         but = ", without --restart," if "--restart" in words else ""
-        then = "" if words[0] == trial.name else f" The same command{but} resumes."
+        then = "" if words[:1] == [trial.name] else f" The same command{but} resumes."
         console.say(f"Stopped by {signal.Signals(number).name}.{then}")
         sys.exit(128 + number)

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 
-from gpushard.base import UsageError, console, storage
+from gpushard.base import UsageError, console, permissions, storage
 from gpushard.formats import kinds as formats
 from gpushard.job import Job, filelists, plan
 
@@ -105,6 +105,7 @@ def is_taken(path: Path) -> bool:
 
 def put_in_place(job: Job | None, draft: Path, path: Path) -> None:
     """A folder cannot be renamed over one with files in it. A user's own is kept, not deleted."""
+    permissions.inherit(draft, path)
     if not draft.is_dir() or not is_taken(path):
         os.replace(draft, path)
         return
@@ -119,10 +120,21 @@ def put_in_place(job: Job | None, draft: Path, path: Path) -> None:
 
 
 @contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Give a temporary name for an output. One that replaces a file is written out of sight."""
+    with storage.drafting(path.parent) as draft:
+        if path.exists():
+            draft.mkdir(mode=0o700)
+            yield draft / draft.name
+        else:
+            yield draft
+
+
+@contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """For an output that belongs to no job: gives a draft, and then puts that in its place."""
     storage.sweep(path.parent)
-    with storage.drafting(path.parent) as draft:
+    with drafting(path) as draft:
         yield draft
         storage.sync_contents(draft)
         put_in_place(None, draft, path)

@@ -18,11 +18,11 @@ from gpushard.job import (
     Receipt,
     ResultFolder,
     ResultKind,
+    baselines,
     generations,
     inputs,
     remarks,
     skipped,
-    watched,
 )
 from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import TileDetails
@@ -222,7 +222,7 @@ def _write(
     if not job.sample:  # for samples it is done once, as the folder may hold thousands
         storage.sweep(path.parent)
     before = _stamp(path)
-    with storage_errors(path), storage.drafting(path.parent) as draft:
+    with storage_errors(path), destination.drafting(path) as draft:
         writer = kinds.prepare(_request(origin, results, draft, path.name, options, in_parts))
         if callable(writer):
             writer()
@@ -324,8 +324,9 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
     """Say what weakens the promise that this output comes from one input and one model."""
     if note := generations.mixture(generation, [result.receipt for result in results]):
         console.warn(note)
-    for note in () if job.sample else watched.notes(job):
-        console.say(note)
+    if not job.sample:
+        for note in baselines.notes(job, generation.number):
+            console.say(f"Note that {note}")
     for note in remarks.notes(result.receipt for result in results):
         console.say(f"Of the input, {note}")
     if any(result.receipt.kind == ResultKind.CELLS for result in results):
@@ -334,6 +335,7 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
             "run with --restart."
         )
     remarks.warn_of_results(result.receipt for result in results)
+    remarks.warn_if_empty([result.receipt for result in results])
     skipped.report(job, [result.receipt for result in results])
     if blank := sum(result.receipt.blank_lines for result in results):
         console.say(f"The input's {console.count(blank, 'blank line')} had no results.")

@@ -12,7 +12,18 @@ from gpushard.formats import kinds as formats
 from gpushard.formats.kinds import Format
 from gpushard.job import Job, Plan, Receipt, ResultKind
 from gpushard.job.result_details import RecordDetails, TableForm
+from gpushard.merger.header_decision import Evidence
 from gpushard.merger.options import MergeOptions
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The lines at the top of a text result that may not be results."""
+
+    comments_end: int
+    header_end: int
+    evidence: Evidence
+    lines_below: int
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,15 @@ class Result:
     receipt: Receipt
     folder: Path
     record: int | None = None  # its number in the shard, if the command was run for each
+    found_opening: Opening | None = None  # where the worker could not tell, and the merger looked
+
+    @property
+    def opening(self) -> Opening:
+        if self.found_opening:
+            return self.found_opening
+        receipt = self.receipt
+        evidence = Evidence.COUNTED if receipt.expect == "rows" else Evidence.GUESSED
+        return Opening(receipt.preamble_bytes, receipt.header_bytes, evidence, receipt.records_out)
 
     @property
     def label(self) -> str:

@@ -28,7 +28,7 @@ def joined(merge: Merge, format: Format) -> Iterator[bytes]:
     """The checks are made at once, and the bytes as they are read."""
     results = [result for result in merge.results if result.receipt.size]
     top, has_header = text_headers.united(merge, results)
-    starts = [r.receipt.header_bytes if has_header else r.receipt.preamble_bytes for r in results]
+    starts = [one.opening.header_end if has_header else one.opening.comments_end for one in results]
     if format.json_rows:
         _check_first_lines(top, results, starts)
     if not has_header and not merge.is_trial:

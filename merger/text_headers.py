@@ -1,6 +1,5 @@
 """The comments and header of a text output. No line is dropped unless it surely repeats."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,11 +10,10 @@ from gpushard.formats import header_guess, headers, kinds as formats
 from gpushard.formats.text import BOM, COMMENT, NUMBER
 from gpushard.job import ResultKind
 from gpushard.job.plan_details import PairDetails, TextDetails
+from gpushard.merger import header_decision
+from gpushard.merger.header_decision import Evidence, FirstLines, Verdict
 from gpushard.merger.options import MergeOptions
-from gpushard.merger.results import Merge, Result
-
-_CHANCE = 1e-4  # below which a line's place is no accident
-_UNPROVEN = "unproven"  # in place of --expect, where not even the input has a header to go by
+from gpushard.merger.results import Merge, Opening, Result
 
 
 def united(merge: Merge, results: Sequence[Result]) -> tuple[bytes, bool]:
@@ -33,7 +31,7 @@ def united(merge: Merge, results: Sequence[Result]) -> tuple[bytes, bool]:
             for line in own.removeprefix(BOM).splitlines()
             if line.strip() and line not in known
         )
-        if header or result.receipt.records_out:
+        if header or result.opening.lines_below:
             found.setdefault(tuple(header.removeprefix(BOM).splitlines()), (result, header))
     first, header = next(iter(found.values()), (results[0], b""))
     is_header = any(found) and _are_headers(merge, results, first, header, len(found) == 1)
@@ -49,7 +47,7 @@ def united(merge: Merge, results: Sequence[Result]) -> tuple[bytes, bool]:
 
 def warn_if_unseen(results: Sequence[Result]) -> None:
     """Say so if every result begins with the same line, which none was expected to."""
-    if len(results) < 3 or results[0].receipt.records_out < 2:
+    if len(results) < 3 or results[0].opening.lines_below < 2:
         return
     openings = set()
     for result in results:
@@ -68,48 +66,55 @@ def warn_if_unseen(results: Sequence[Result]) -> None:
 def _are_headers(
     merge: Merge, results: Sequence[Result], first: Result, header: bytes, alike: bool
 ) -> bool:
-    """A first line was taken for a header because the input has one. Only a count proves that."""
-    options = merge.options
-    if merge.header_declared or any(result.receipt.expect == "rows" for result in results):
-        return True
-    if options.first_header or options.keep_first_lines:
-        return options.first_header
+    """Gather what is known of the lines that may be headers, and act on the decision."""
     names: set[str] = set()
     if isinstance(merge.plan.details, TextDetails | PairDetails):
         names = {name.lower() for layout in merge.plan.details.layouts for name in layout.names}
     rows = [_cells(line) for line in islice(_lines(first), 20)]
-    if len(results) == 1 or (names - {""}) & {cell.lower() for cell in rows[0]}:
-        return True
-    if not alike:
-        return False
-    if header_guess.is_header(rows):
-        return True
     line = header.removeprefix(BOM).rstrip(b"\r\n")
-    if merge.is_trial or any(line in islice(_lines(result), 1, None) for result in results):
-        return False
-    chance = -sum(math.log(result.receipt.records_out + 1) for result in results)
-    if first.receipt.expect != _UNPROVEN and chance < math.log(_CHANCE):
-        return True
-    raise Error(
-        f"Every shard's result begins with {console.excerpt(line)}, and nothing shows whether that "
-        "is a header. The results are kept: merge with --first-header to have it once, or with "
-        "--keep-first-lines if it is a result."
+
+    def recurs() -> bool:
+        # A rehearsal has seen too few results to rule that out.
+        return merge.is_trial or any(line in islice(_lines(one), 1, None) for one in results)
+
+    evidence = max(result.opening.evidence for result in results)
+    lines = FirstLines(
+        evidence=Evidence.DECLARED if merge.header_declared else evidence,
+        lines_below=[result.opening.lines_below for result in results],
+        are_alike=alike,
+        has_input_name=bool((names - {""}) & {cell.lower() for cell in rows[0]}),
+        is_above_numbers=bool(header_guess.is_header(rows)),
+        recurs=recurs,
     )
+    verdict = header_decision.decide(lines, merge.options)
+    if verdict is Verdict.UNKNOWN:
+        raise Error(
+            f"Every shard's result begins with {console.excerpt(line)}, and nothing shows whether "
+            "that is a header. The results are kept: merge with --first-header to have it once, or "
+            "with --keep-first-lines if it is a result."
+        )
+    if verdict is Verdict.PROBABLY_HEADER:
+        console.warn(
+            f"every shard's result begins with {console.excerpt(line)}, which is taken for a "
+            "header and written once. If it is a result, merge with --keep-first-lines; if the "
+            "input has no header, split with --no-header."
+        )
+    return verdict is not Verdict.RESULT
 
 
 def _top(result: Result) -> tuple[bytes, bytes]:
     """A result's comments, and the lines after them that were taken for a header."""
-    if not result.receipt.header_bytes:
+    if not result.opening.header_end:
         return b"", b""
     with open(result.path, "rb") as file:
-        comments = file.read(result.receipt.preamble_bytes)
-        return comments, file.read(result.receipt.header_bytes - len(comments))
+        comments = file.read(result.opening.comments_end)
+        return comments, file.read(result.opening.header_end - len(comments))
 
 
 def _lines(result: Result) -> Iterator[bytes]:
     """The lines after the comments, and at least one."""
     with open(result.path, "rb") as file:
-        file.seek(result.receipt.preamble_bytes)
+        file.seek(result.opening.comments_end)
         yield file.readline().removeprefix(BOM).rstrip(b"\r\n")
         yield from (line.rstrip(b"\r\n") for line in file)
 
@@ -149,14 +154,13 @@ def marked(files: list[Result], options: MergeOptions) -> list[Result]:
     def mark(file: Result) -> Result:
         comments, rows = tops.get(file.label, (b"", []))
         header = b"".join(rows[:1]) * may_have_header
-        receipt = replace(
-            file.receipt,
-            expect="rows" if are_sure else _UNPROVEN,
-            preamble_bytes=len(comments),
-            header_bytes=len(comments + header),
-            records_out=max(0, file.receipt.records_out - (comments + header).count(b"\n")),
+        opening = Opening(
+            comments_end=len(comments),
+            header_end=len(comments + header),
+            evidence=Evidence.EVIDENT if are_sure else Evidence.REPEATED,
+            lines_below=max(0, file.receipt.records_out - (comments + header).count(b"\n")),
         )
-        return replace(file, receipt=receipt)
+        return replace(file, found_opening=opening)
 
     return list(map(mark, files))
 

@@ -1,14 +1,16 @@
 """A worker's identity: the flags that change its results, and the content of its files."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from gpushard.base import ChangedError, UsageError, flags, storage
 from gpushard.base.flags import Flag
 from gpushard.job import Generation, Identity, WorkerSpec
+from gpushard.job.dependencies import Dependencies, Dependency, Role
+from gpushard.job.generations import Entrant
 from gpushard.runner.workers import kinds
-from gpushard.runner.workers.files import WorkerFile
+from gpushard.runner.workers.discovery import words
 
 #: The variable in which a batch script holds the digest of the worker that it was submitted for.
 SUBMITTED = "GPUSHARD_SUBMITTED_WORKER"
@@ -20,8 +22,20 @@ class Identified:
 
     spec: WorkerSpec
     identity: Identity
-    files: list[WorkerFile]
-    watched: dict[str, str | None]  # see job/watched.py
+    dependencies: Dependencies
+    untracked: set[str]  # the names of those that --no-track exempts
+    unwatched: list[tuple[str, str]]  # each folder or pattern that it names, and a path to track
+    sees_all_files: bool  # False if it is to run in another environment
+
+    @property
+    def entrant(self) -> Entrant:
+        ignored = frozenset(self.untracked)
+        return Entrant(self.spec, self.identity, self.dependencies, ignored, self.sees_all_files)
+
+    @property
+    def files(self) -> Sequence[Dependency]:
+        """The files that it reads, as far as is known."""
+        return self.dependencies.without(self.untracked).files
 
     @property
     def digest(self) -> str:
@@ -42,7 +56,8 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
         raise UsageError(
             f"The worker's directory {worker.directory} is gone. Name the worker anew."
         )
-    files = list(kind.module().files(worker, look_up=not elsewhere))
+    named = kind.module().files(worker, look_up=not elsewhere)
+    files = list(named.files)
     for flag, value in flags.changed(*worker.groups):
         if not flag.changes_results or value == flag.usual:
             continue
@@ -50,17 +65,13 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
             files += [_named_file(worker, flag, name) for name in flags.paths(value)]
         else:
             arguments[flag.spelled] = list(value) if isinstance(value, tuple) else value
-    checksums = {file.name: file.checksum for file in files if file.role == "identity"}
-    ignored = {worker.path(name).resolve() for name in worker.common.no_track}
-    others = {file.name: file for file in files if file.name not in checksums}
-    watched = {
-        n: None if Path(f.paths[0]).resolve() in ignored else f.checksum for n, f in others.items()
-    }
-    files = [file for file in files if file.role == "identity"] + [
-        others[n] for n in others if watched[n]
-    ]
-    watched = dict.fromkeys(worker.common.no_track) | watched
-    return Identified(worker, Identity(arguments, checksums), files, watched)
+    checksums = {file.name: file.checksum for file in files if file.role is Role.IDENTITY}
+    found = words.dependencies_of(words.Discovered(files, named.words), worker)
+    no_track = worker.common.no_track
+    untracked = found.names_of(map(worker.path, no_track)) | set(no_track)
+    unwatched = list(words.unwatched(named.words, worker))
+    identity = Identity(arguments, checksums)
+    return Identified(worker, identity, found, untracked, unwatched, not elsewhere)
 
 
 def digest_of(generation: Generation) -> str:
@@ -86,13 +97,13 @@ def _digest(identity: Identity, worker: WorkerSpec) -> str:
     return storage.digest([identity.arguments, files])
 
 
-def _named_file(worker: WorkerSpec, flag: Flag, name: str) -> WorkerFile:
+def _named_file(worker: WorkerSpec, flag: Flag, name: str) -> Dependency:
     """A flag for one file names what the worker loads. A repeated one may name anything."""
     path = worker.path(name)
     if flag.value.repeated:
         if not path.exists():
             raise UsageError(f"{flag.spelled} {name}: there is no such file or folder.")
-        return WorkerFile.of(name, [path])
+        return Dependency.of(name, [path])
     if not path.is_file():
         raise UsageError(f"{flag.spelled} {name}: there is no such file.")
-    return WorkerFile.of(flag.spelled, [path], loaded_once=True)
+    return Dependency.of(flag.spelled, [path], loaded_once=True)

@@ -14,7 +14,7 @@ class Setup:
     generation: int
     folder: int  # the number of the result folder
     worker: dict[str, Any]  # a WorkerSpec
-    files: Sequence[dict[str, Any]]  # each a WorkerFile
+    dependencies: dict[str, Any]  # a Dependencies, with the content that the files must have
     scratch: str | None
     edition: int = 0
     sample: str = ""  # only where a trial computes one sample by itself

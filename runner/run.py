@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 
 from gpushard.base import console, parallel, storage
@@ -18,14 +18,15 @@ from gpushard.job import (
     Plan,
     Receipt,
     WorkerSpec,
+    baselines,
     datasets,
     generations,
     heartbeats,
     remarks,
     side_files,
     skipped,
-    watched,
 )
+from gpushard.job.watching import Watch
 from gpushard.runner import devices, gpu_meter, span_rules, visibility
 from gpushard.runner.clusters import environment
 from gpushard.runner.devices import Slot
@@ -143,11 +144,21 @@ def run(
 
 
 def work_of(job: Job, generation: Generation, worker: Identified, options: RunOptions) -> Work:
-    spec, names = worker.spec.to_json(), watched.names(job, generation.number)
-    files = [asdict(file) for file in worker.files if file.role == "identity" or file.name in names]
-    numbers = generation.number, generation.folder
-    setup = Setup(str(job.root), *numbers, spec, files, options.scratch, job.edition, job.sample)
-    return Work(job, generation, setup, options, kinds.kind_of(worker.spec).stays_loaded, False)
+    watched = worker.dependencies.without(worker.untracked)
+    expected = baselines.expected(job, generation.number, watched)
+    setup = Setup(
+        str(job.root),
+        generation.number,
+        generation.folder,
+        worker.spec.to_json(),
+        expected.to_json(),
+        options.scratch,
+        job.edition,
+        job.sample,
+    )
+    stays_loaded = kinds.kind_of(worker.spec).stays_loaded
+    work = Work(job, generation, setup, options, stays_loaded, may_leave=False)
+    return replace(work, check_dependencies=lambda: Watch(job, generation.number, expected).check())
 
 
 def _sweep(job: Job, generation: Generation) -> None:

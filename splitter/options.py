@@ -16,7 +16,7 @@ from gpushard.job import Shard
 MAX_SHARDS = 1_000_000
 #: The options that say how large the shards are.
 SIZES = frozenset(("shards", "shard_size", "shard_records"))
-FOR_TILES = frozenset(("halo", "align", "axes", "normalize", "pad"))
+FOR_TILES = frozenset(("halo", "align", "axes", "normalize", "pad", "series", "channels"))
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _FORMATS = [format.name for format in formats.FORMATS if format.framing or format.table]
 
@@ -47,6 +47,13 @@ def _lengths(metavar: str, least: int) -> Value:
         return tuple(map(int, words))
 
     return Value(metavar, read)
+
+
+def _channels(flag: str, given: object) -> tuple[int, ...]:
+    text = flags.LIST.read(flag, given)
+    if not re.fullmatch(r"\s*[0-9]{1,9}\s*(?:,\s*[0-9]{1,9}\s*)*", text):
+        raise UsageError(f"{flag} takes numbers from 0 with commas, as in 0,2; not {text!r}.")
+    return tuple(map(int, text.split(",")))
 
 
 def _axes(flag: str, given: object) -> str:
@@ -106,6 +113,11 @@ class SplitOptions(Options):
     )
     axes: str | None = flag(
         Value("TCZYX", _axes), "The volume's axes in its own order, unless the file says them."
+    )
+    series: int | None = flag(flags.number(0), "Which of a TIFF's images to take, counted from 0.")
+    channels: tuple[int, ...] | None = flag(
+        Value("LIST", _channels, on_repeat=flags.OnRepeat.ADDS_UP),
+        "The channels to take, such as 0,2, counted from 0.",
     )
     normalize: str | None = flag(
         Value("HOW", _normalisation),

@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpushard.base import ChangedError, UsageError, console, flags, processes, storage
+from gpushard.base import ChangedError, UsageError, console, flags, permissions, processes, storage
+from gpushard.base.errors import reading
+from gpushard.formats import inspection
 from gpushard.interfaces.source import Source
 from gpushard.job import Input, Job, Plan, inputs, plan as plans
 from gpushard.job.plan_details import ArrayDetails, PairDetails, SampleDetails, TableDetails
 from gpushard.splitter import kinds
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, within_limit
+
+_NAMED = 10  # inputs, in an error that may be about any of them
 
 
 def with_inner(options: SplitOptions, names: Sequence[Named]) -> SplitOptions:
@@ -58,11 +62,20 @@ def make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
     for name in [] if storage.exists(job.plan) else abandoned:
         storage.remove(job.prepared(name))
     folder = job.prepared(processes.unique())
+    # The job folder will hold results, and perhaps a copy of the input.
+    originals = [named.path for named in names if named.kind != "pipe"]
+    permissions.close_like(job.root, originals)
     try:
-        plan = kinds.make_plan(job, names, options, folder)
+        for named in names:
+            if named.kind == "file":
+                inspection.check(named.path)
+        with reading(" or ".join(map(str, names[:_NAMED]))):
+            plan = kinds.make_plan(job, names, options, folder)
         within_limit(len(plan.shards))
         inputs.verify(job, plan.inputs)  # refuses an input that is still being written
         if folder.exists():
+            for copy in [folder, *storage.files_under(folder)]:
+                permissions.close_like(copy, originals)
             storage.sync_contents(folder)
     except BaseException:
         storage.remove(folder)

@@ -1,7 +1,9 @@
 """--rerun-changed: keep a plan that still holds, and otherwise make a dataset's next edition."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gpushard.base import ChangedError, UsageError, console, storage
 from gpushard.job import Job, Plan, checksums, editions, plan as plans
@@ -25,6 +27,7 @@ def still_holding(job: Job, names: list[Named], options: SplitOptions, rerun: Re
     plan = plans.load(job)
     if plan.has_samples or any(named.kind == "pipe" for named in names) or rerun.is_spent(job):
         return None
+    names = [_as_planned(named, plan) for named in names]
     needs = options.needs and [options.needs.halo, options.needs.align]
     planned_needs = plan.details.needs if isinstance(plan.details, TileDetails) else None
     if planned_needs != needs and not (options.tile and options.halo and options.align):
@@ -59,3 +62,25 @@ def _settled(job: Job, plan: Plan, rerun: Rerun) -> Plan:
     if rerun.remembers:
         checksums.remember(job, plan)
     return plan
+
+
+def _as_planned(named: Named, plan: Plan) -> Named:
+    """Return the plan's folder in place of one that holds links to the very same files.
+
+    Workflow managers stage such a folder anew for each attempt.
+    """
+    if named.kind != "folder" or str(named) in plan.paths:
+        return named
+    for entry in planning.named_in(plan):
+        if entry.kind == "folder" and _real_files(Path(entry.path)) == _real_files(named.path):
+            return replace(named, path=Path(entry.path))
+    return named
+
+
+def _real_files(folder: Path) -> dict[Path, Path]:
+    found = {}
+    for root, folders, files in os.walk(folder):
+        links = [name for name in folders if os.path.islink(os.path.join(root, name))]
+        for path in (Path(root, name) for name in [*files, *links]):
+            found[path.relative_to(folder)] = path.resolve()
+    return found

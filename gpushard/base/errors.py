@@ -25,6 +25,10 @@ class ChangedError(UsageError):
     """The input or the worker is no longer the one that the job's results came from."""
 
 
+class UnexplainedChangeError(ChangedError):
+    """A file that the worker names changed during the run, and no worker was seen to write it."""
+
+
 class StorageError(Error):
     """The file system refused a read or a write."""
 
@@ -49,6 +53,8 @@ _REMEDIES = {
     errno.EACCES: "Check the permissions",
     errno.EPERM: "Check the permissions",
 }
+#: The file system's faults. A damaged file causes the others, as by a seek to a wild offset.
+_SYSTEM_FAULTS = errno.errorcode.keys() - {errno.EINVAL, errno.EOVERFLOW, errno.ENOMEM}
 
 
 @contextmanager
@@ -71,18 +77,11 @@ def reading(place: object, other_cause: str = "") -> Iterator[None]:
     """Turn whatever a library raises for a file that it cannot understand into a sentence."""
     try:
         yield
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        EOFError,
-        RuntimeError,
-        ImportError,
-    ) as error:
-        if getattr(error, "errno", None):
-            raise  # the file system's fault, not the file's
+    except Error:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _SYSTEM_FAULTS:
+            raise
         causes = "cut off or damaged" + (f", or {other_cause}" if other_cause else "")
-        raise InputError(
-            f"{place} cannot be read ({str(error)[:300]}). It may be {causes}."
-        ) from error
+        detail = " ".join(str(error).split())[:300] or type(error).__name__
+        raise InputError(f"{place} cannot be read ({detail}). It may be {causes}.") from error

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from gpushard.base import UsageError, console, storage
-from gpushard.commands import output_names, outputs
+from gpushard.base.errors import UnexplainedChangeError
+from gpushard.commands import entering, output_names, outputs
 from gpushard.commands.merge import origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.job import (
@@ -21,18 +21,15 @@ from gpushard.job import (
     generations,
     plan as plans,
     remarks,
-    skipped,
     versions,
 )
 from gpushard.job.leases import lease_seconds
 from gpushard.merger import destination, merging, row_numbers
 from gpushard.models import kinds as models
 from gpushard.runner import devices, identity, run as running, span_rules, tile_room
-from gpushard.runner.clusters import environment
 from gpushard.runner.identity import Identified
-from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.seats import Seat
-from gpushard.runner.workers import functions, kinds as workers
+from gpushard.runner.workers import command_texts, functions, kinds as workers
 from gpushard.splitter import input_names, replanning
 from gpushard.splitter.datasets import splitting
 
@@ -50,28 +47,51 @@ def run_job(request: RunRequest) -> None:
         job, plan = planned(job, request, worker)
         if request.devices.ray is None:
             running.check_scratch(job, plan, worker.spec, options.scratch)
-        generation = enter(job, plan, worker, options)
+        generation = entering.enter(job, plan, worker, request)
+        # The run may have joined others, whose first shards may be writing the files that differ.
+        is_in_doubt = bool(generations.changes(job, generation, worker.entrant))
+        try:
+            _finish(job, plan, generation, worker, request, seating, is_in_doubt=is_in_doubt)
+        except UnexplainedChangeError:
+            if not is_in_doubt:
+                raise
+            generation = entering.enter(job, plan, worker, request, defers_to_peers=False)
+            _finish(job, plan, generation, worker, request, seating, is_in_doubt=False)
 
-        computed: list[Receipt] = []
 
-        def compute(on_result: Callable[[Receipt], None]) -> bool:
-            def show(receipt: Receipt) -> None:
-                computed.append(receipt)
-                on_result(receipt)
+def _finish(
+    job: Job,
+    plan: Plan,
+    generation: Generation,
+    worker: Identified,
+    request: RunRequest,
+    seating: Seating,
+    *,
+    is_in_doubt: bool,
+) -> None:
+    options = request.running
+    computed: list[Receipt] = []
 
-            return running.run(job, plan, generation, worker, options, seating(), show)
+    def compute(on_result: Callable[[Receipt], None]) -> bool:
+        def show(receipt: Receipt) -> None:
+            computed.append(receipt)
+            on_result(receipt)
 
-        paths = (Path(path) for file in worker.files for path in file.paths)
-        changed_at = max((path.stat().st_mtime_ns for path in paths), default=0)
-        outputs.finish(
-            origin_of(job, plan, generation),
-            request.places.output,
-            request.merging,
-            compute,
-            changed_at=changed_at if options.rerun_changed else None,
-        )
-        if request.places.output is None:  # or else the merge has given them
-            remarks.warn_of_results(computed)
+        is_finished = running.run(job, plan, generation, worker, options, seating(), show)
+        if is_in_doubt and is_finished:  # perhaps by the others alone
+            running.work_of(job, generation, worker, options).check_dependencies()
+        return is_finished
+
+    changed_at = None
+    if options.rerun_changed:
+        paths = [path for file in worker.files for path in file.paths if os.path.exists(path)]
+        changed_at = max((os.stat(path).st_mtime_ns for path in paths), default=0)
+    origin = origin_of(job, plan, generation)
+    outputs.finish(origin, request.places.output, request.merging, compute, changed_at=changed_at)
+    if request.places.output is None:  # or else the merge has given them
+        remarks.warn_of_results(computed)
+        if computed and all(map(remarks.is_empty, computed)):
+            remarks.warn_if_empty(datasets.results(job, plan, generation.folder).receipts())
 
 
 @contextmanager
@@ -99,21 +119,20 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
     is_tiled = bool(how.tile or models.tile_needs(worker.spec))
     if plan and not (names and request.running.rerun_changed):
         how, is_tiled = how.over(plan.options), plan.is_tiled
-    if how.normalize and found.reads_volume:
+    unapplied = sorted(how.given().keys() & {"normalize", "series", "channels"})
+    if unapplied and found.reads_volume:
         raise UsageError(
-            "A command that reads its box itself would not get --normalize. Use {input}."
+            f"A command that reads its box itself would not get --{unapplied[0]}. Use {{input}}."
         )
     if how.paired and not is_tiled and found.pairs_need:
         raise UsageError(f"--paired needs {found.pairs_need}.")
-    if how.each and found.passes_over_name:
-        console.warn(
-            "{name} is left as it is within a program's text. To have it filled, give it as a word "
-            "of its own, or read the variable GPUSHARD_NAME."
-        )
+    entering.say_unwatched(job, worker, protected, output)
+    command = worker.spec.options(workers.CommandOptions)
+    command_texts.warn_of_own(command, ["record", "name"] if how.each else ["record"])
     if output is not None:
         output_names.check_pattern(output, request.merging, each=how.each)
     if output is not None and not how.each:
-        protected += [path for file in worker.files for path in file.paths]
+        protected += entering.protected_paths(job, worker)
         folder = merging.check(
             job, protected, output, request.merging, tiled=is_tiled, gathers=found.gathers
         )
@@ -145,6 +164,8 @@ def planned(
     if how.allow_empty and datasets.refused(plan) and not datasets.allow_empty(plan):
         job, plan = splitting.split_changed(job, (), how, replanning.Rerun(accept, remembers=False))
     span_rules.asked_for(plan, worker.spec)
+    sample_names = [dataset.name for dataset in datasets.of(job, plan) if dataset.name]
+    command_texts.check(worker.spec.options(workers.CommandOptions), "name", sample_names)
     if request.function:
         plans.raise_format(job, versions.FUNCTIONS)
     if worker.spec.common.skip_bad:
@@ -154,7 +175,7 @@ def planned(
         if worker.spec.common.expect in (None, "rows") and not explodes:
             row_numbers.check_name(output or "")
     if output is not None and plan.has_samples:
-        own = [path for file in worker.files for path in file.paths]
+        own = entering.protected_paths(job, worker)
         output_names.check_samples(
             job, plan, output, request.merging, gathers=found.gathers, own=own
         )
@@ -173,28 +194,6 @@ def _is_spent(output: str | None, generation: Generation | None, job: Job) -> bo
         return False
     path = destination.resolve(output_names.output_of(output, job))
     return not (path.exists() and destination.contents(job, path))
-
-
-def enter(job: Job, plan: Plan, worker: Identified, options: RunOptions) -> Generation:
-    """Join the worker's generation or open one. With --restart, this discards the results."""
-    task = environment.array_task()
-    identity.check_submitted(worker.digest)
-    generation = generations.enter(
-        job,
-        worker.spec,
-        worker.identity,
-        restart=options.restart,
-        keep_results=options.keep_results,
-        rerun_changed=options.rerun_changed,
-        plan=plan,
-        opened_by=task.array if task else None,
-        watching=worker.watched,
-        check=lambda current: identity.check_submitted(identity.digest_of(current)),
-    )
-    if "skip_bad" in worker.spec.common.given_names:
-        results = datasets.results(job, plan, generation.folder)
-        skipped.check_limit(results, worker.spec.common.skip_bad)
-    return generation
 
 
 def _worker(job: Job, request: RunRequest) -> WorkerSpec:

@@ -9,6 +9,7 @@ from gpushard.base import console, storage
 from gpushard.job import (
     Job,
     Plan,
+    baselines,
     datasets,
     generations,
     heartbeats,
@@ -17,7 +18,6 @@ from gpushard.job import (
     results,
     side_files,
     skipped,
-    watched,
 )
 from gpushard.job.results import Listing, Receipt
 from gpushard.runner.workers import kinds as workers
@@ -140,8 +140,9 @@ def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[
 def _notes(
     job: Job, generation: generations.Generation | None, listing: Listing, receipts: list[Receipt]
 ) -> list[str]:
-    notes = remarks.notes(receipts) + watched.notes(job)
-    notes += side_files.notes(job, generation.number) if generation else []
+    notes = remarks.notes(receipts)
+    if generation:
+        notes += baselines.notes(job, generation.number) + side_files.notes(job, generation.number)
     if skips := skipped.among(receipts):
         notes.append(f"{skipped.note(skips)}, which {job.skipped} lists.")
     if generation and (mixture := generations.mixture(generation, receipts)):

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from gpushard.base import ChangedError, IncompleteError, UsageError, console, flags, storage
-from gpushard.commands import output_names, outputs, run, status
+from gpushard.commands import entering, output_names, outputs, run, status
 from gpushard.commands.options import RunRequest
 from gpushard.job import Generation, Job, Plan, datasets, generations
 from gpushard.merger import destination, merging
@@ -98,7 +98,7 @@ def _enter_generation(
     same = current and identity.digest_of(current) == worker.digest
     if current and same and undecided and not request.running.restart:
         return current
-    return run.enter(job, plan, worker, request.running)
+    return entering.enter(job, plan, worker, request)
 
 
 def _scripts(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from gpushard.base import Error, UsageError, console, flags
@@ -80,7 +80,8 @@ def _turn(job: Job, home: Job) -> Iterator[None]:
             )
             raise
         except Error as error:
-            folder.note_end(home, "failed", str(error))
+            with suppress(OSError):  # on a full disk, the first error says more
+                folder.note_end(home, "failed", str(error))
             raise
         folder.note_end(home, "done")
 

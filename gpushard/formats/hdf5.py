@@ -2,8 +2,10 @@
 
 import io
 import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ import h5py
 import hdf5plugin  # noqa: F401  (importing it registers Blosc, LZ4, Zstandard and other filters)
 
 _UNMAPPABLE = (OSError, TypeError, ValueError, RuntimeError)
+_LOOKED_AT = 100  # datasets
+_SMALL_CHUNK = 1 << 24  # values
 
 
 def read(path: Path, *, apart: bool = False) -> h5py.File:
@@ -45,6 +49,21 @@ def datasets(group: h5py.Group, above: tuple[Any, ...] = ()) -> Iterator[tuple[s
         elif isinstance(item, h5py.Group) and item not in (*above, group):
             for inner, dataset in datasets(item, (*above, group)):
                 yield f"{name}/{inner}", dataset
+
+
+def look_through(path: Path) -> None:
+    """Read the attributes, and the first and last value of each of the first datasets."""
+    with read(path) as file:
+        with suppress(*_UNMAPPABLE):
+            attributes(file)
+        for _, dataset in islice(datasets(file), _LOOKED_AT):
+            with suppress(*_UNMAPPABLE):
+                attributes(dataset)
+            is_small = dataset.chunks is None or math.prod(dataset.chunks) < _SMALL_CHUNK
+            if dataset.size and is_small:
+                for corner in (0, -1):
+                    with suppress(*_UNMAPPABLE):
+                        dataset[(corner,) * dataset.ndim]
 
 
 def storable(dtype: Any) -> Any:

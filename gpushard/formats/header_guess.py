@@ -19,6 +19,11 @@ _NO_NUMBER = re.compile(
     r"|n\.?[dtsa]\.?|[<>]?(?:lo[dq]|lloq|bdl|bql)|fail(?:ed)?|missing|unknown|undetermined|pending"
     r"|invalid|inactive|timeout|true|false|[?*x-]+|#[a-z/0]+[!?]"
 )
+#: A word that columns are often called, or one that is spelled as a program's variable is.
+_COLUMN_NAME = re.compile(
+    r"(?i)id|index|name|label|class|value|count|score|text|time|date|size|length|start|end|pos"
+    r"|position|gene|sample|file|path|weight|age|year|price|target|[a-z]\d*|[a-z]\w*_\w+"
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,19 @@ def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
         else:
             values += _is_like(top, below)
     return None if bool(names) == bool(values) else bool(names)
+
+
+def is_thin(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether a first row that is taken for a header may well be a record with a word in it.
+
+    That is so if few different words stand above numbers, and none is a usual name of a column.
+    """
+    top = [cell.strip() for cell in rows[0][:_MAX_COLUMNS]]
+    if any(map(_COLUMN_NAME.fullmatch, top)):
+        return False
+    columns = ([row[at : at + 1] for row in rows] for at in range(len(top)))
+    words = {top[at] for at, column in enumerate(columns) if is_header(column)}
+    return len(words) < 2 or len(words) < min(3, len(top))
 
 
 def _is_like(top: str, below: Sequence[str]) -> bool:

@@ -61,12 +61,15 @@ class Format:
     table: Callable[[], TableFormat] | None = None
     headed: Callable[[], HeadedFormat] | None = None
     packed: Callable[[], PackedFormat] | None = None
+    #: For a library that damage can hang or crash: it reads a file's structure. See inspection.py.
+    look_through: Callable[[], Callable[[Path], None]] | None = None
     text_form: Format | None = None  # the text format that has the same records
     json_rows: bool = False  # whether each line of such an output is a JSON value
     concatenates: bool = False  # whether such files stay valid when their bytes are joined
     loose_suffixes: tuple[str, ...] = ()  # those that also name text, as PLINK's .map does
     delimiter: str = "\t"  # between the cells of an output that is named like this format
     is_one_record: bool = False  # whether such a file is given to a worker whole, by its path
+    has_series: bool = False  # whether one file may hold several numbered volumes
     needs: tuple[str, ...] = ()  # an extra, then the modules that come with it
     way_round: str = "Convert it to one of the formats in docs/inputs.md"  # if it is not read
 
@@ -144,6 +147,18 @@ def _tiff() -> VolumeFormat:
     return tiff
 
 
+def _look_through_hdf5() -> Callable[[Path], None]:
+    from gpushard.formats import hdf5
+
+    return hdf5.look_through
+
+
+def _look_through_tiff() -> Callable[[Path], None]:
+    from gpushard.formats.volumes import tiff
+
+    return tiff.look_through
+
+
 def _zarr_n5() -> VolumeFormat:
     from gpushard.formats.volumes import zarr_n5
 
@@ -212,6 +227,7 @@ HDF5 = Format(
     _follows_user_block,
     arrays=_hdf5_arrays,
     volume=_hdf5_volume,
+    look_through=_look_through_hdf5,
 )
 NPY = Format("npy", (".npy",), (b"\x93NUMPY",), arrays=_npy_arrays, volume=_npy_volume)
 ZIP = Format("zip", (".zip",), _ZIP_MAGIC, way_round=_PIPE.format("unzip -p"))
@@ -251,7 +267,15 @@ FORMATS = (
         needs=_MRCFILE,
         loose_suffixes=(".rec", ".map"),
     ),
-    Format("tiff", (".tif", ".tiff"), _TIFF_MAGIC, volume=_tiff, needs=("volumes", "tifffile")),
+    Format(
+        "tiff",
+        (".tif", ".tiff"),
+        _TIFF_MAGIC,
+        volume=_tiff,
+        look_through=_look_through_tiff,
+        has_series=True,
+        needs=("volumes", "tifffile"),
+    ),
     Format("zarr", (".zarr",), folder_test=_is_zarr, volume=_zarr_n5, needs=_TENSORSTORE),
     Format("n5", (".n5",), folder_test=_is_n5, volume=_zarr_n5, needs=_TENSORSTORE),
     Format("zstd", (".zst", ".zstd"), _ZSTD_MAGIC, compression=_zstd, concatenates=True),

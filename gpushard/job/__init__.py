@@ -4,7 +4,8 @@
 and `generations` for which worker did it. docs/job-folder.md describes the files.
 """
 
-from gpushard.job.generations import Generation, Identity
+from gpushard.job.dependencies import Identity
+from gpushard.job.generations import Generation
 from gpushard.job.inputs import Input
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan

@@ -4,40 +4,18 @@ A job gets a new generation whenever it is restarted or its worker changes. Only
 highest number is current, and a run that finds its own outdated stops.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, replace
 
 from gpushard.base import ChangedError, InputError, console, storage
-from gpushard.job import datasets, plan as plans, watched
+from gpushard.job import baselines, datasets, dependencies, heartbeats, plan as plans
+from gpushard.job.dependencies import Change, Decision, Dependencies, Identity, Policy, Role
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 from gpushard.job.results import Receipt, ResultFolder
 from gpushard.job.worker_spec import Saved, WorkerSpec
 
 _FOLDER_KEY = "store"  # what format 1 calls `Generation.folder`
-
-
-@dataclass(frozen=True)
-class Identity:
-    """All that decides a worker's results, as far as gpushard can tell."""
-
-    arguments: dict[str, Any]
-    files: dict[str, str]  # the role or name of each script and model, and its checksum
-
-    def differences(self, old: "Identity") -> list[str]:
-        changes = [
-            f"{name} was {old.arguments.get(name)!r} and is now {self.arguments.get(name)!r}"
-            for name in sorted(self.arguments.keys() | old.arguments.keys())
-            if self.arguments.get(name) != old.arguments.get(name)
-        ]
-        for name in sorted(self.files.keys() | old.files.keys()):
-            if name in self.files and name in old.files:
-                if self.files[name] != old.files[name]:
-                    changes.append(f"the content of {name} differs")
-            elif not changes:
-                changes.append(f"{name} is {'now' if name in self.files else 'no longer'} used")
-        return changes
 
 
 @dataclass(frozen=True)
@@ -50,6 +28,22 @@ class Generation:
 
     def results(self, job: Job) -> ResultFolder:
         return ResultFolder(job, self.folder)
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A worker that is about to run, as it is now."""
+
+    spec: WorkerSpec
+    identity: Identity
+    dependencies: Dependencies = field(default_factory=Dependencies)
+    ignored: frozenset[str] = (
+        frozenset()
+    )  # the names of dependencies that this run does not compare
+    #: False on a login node, if the tasks will have another environment and may find other files.
+    sees_all_files: bool = True
+    array: str | None = None  # the array job that the run is a task of
+    defers_to_peers: bool = True  # see `has_peers` in dependencies.decide
 
 
 def latest(job: Job) -> Generation | None:
@@ -118,65 +112,85 @@ def check_current(job: Job, number: int) -> None:
 
 def enter(
     job: Job,
-    worker: WorkerSpec,
-    identity: Identity,
-    *,
-    restart: bool = False,
-    keep_results: bool = False,
-    rerun_changed: bool = False,
-    plan: Plan | None = None,
-    opened_by: str | None = None,
-    watching: Mapping[str, str | None] | None = None,
+    plan: Plan | None,
+    entrant: Entrant,
+    policy: Policy,
     check: Callable[[Generation], None] = lambda _: None,
 ) -> Generation:
     """Join the current generation if it is this worker's, or open the next.
 
     `plan` is needed if it has samples.
-    `watching` has the checksums of the files that `watched` describes.
     `check` is shown the current generation first, and may refuse it by raising.
     """
     job.generations.mkdir(exist_ok=True)
-    settings = worker.to_json()
-    while True:  # until this run has opened a generation, or has joined another run's
+    generation = None
+    while generation is None:  # until no other run has opened a generation in the meantime
         if old := latest(job):
             check(old)
-        changes = identity.differences(old.identity) if old else []
-        if old and old.identity == identity:
-            changes = watched.changes(job, old.number, watching or {})
-        if old and old.identity == identity and not changes:
-            restarted_by_peer = opened_by is not None and old.opened_by == opened_by
-            if not restart or restarted_by_peer:
-                generation = old
-                break
-        number = folder = old.number + 1 if old else 1
-        discards = restart or (rerun_changed and not keep_results)
-        if old and not discards and (done := _results(job, plan, old).list().done):
-            if not keep_results:
-                raise ChangedError(
-                    f"The worker is not the one that made this job's {len(done):,} finished "
-                    f"shards: {'; '.join(changes)}. Use --restart to "
-                    "discard those results, --keep-results to keep them, or another --job."
-                )
-            folder = old.folder
-        elif old and rerun_changed and not restart:
-            console.say(f"Computing afresh, as {'; '.join(changes)}.")
-        generation = Generation(number, folder, identity, settings, opened_by)
-        saved = asdict(generation)
-        saved[_FOLDER_KEY] = saved.pop("folder")
-        if storage.create_json(job.generation(number), saved):
-            break
+            generation = _follow(job, plan, old, entrant, policy)
+        else:
+            generation = _open(job, entrant, number=1, folder=1)
+    settings = entrant.spec.to_json()
     if storage.digest(last_worker(job, generation)) != storage.digest(settings):
         storage.replace_json(job.last_worker(generation.number), settings)
-    watched.remember(job, generation.number, {k: v for k, v in (watching or {}).items() if v})
+    if entrant.sees_all_files:
+        baselines.remember(job, generation.number, entrant.dependencies)
     _make_folders(job, generation)
     generation.results(job).remove_earlier()
     return generation
 
 
-def _results(
-    job: Job, plan: Plan | None, generation: Generation
-) -> datasets.Results | ResultFolder:
-    return datasets.results(job, plan, generation.folder) if plan else generation.results(job)
+def changes(job: Job, generation: Generation, entrant: Entrant) -> list[Change]:
+    """List how a worker and its files differ from those of a generation."""
+    if found := entrant.identity.changes_since(generation.identity):
+        return found
+    found = baselines.changes(job, generation.number, entrant.dependencies)
+    if not entrant.sees_all_files:
+        found = [change for change in found if change.name in entrant.dependencies.checksums]
+    return [change for change in found if change.name not in entrant.ignored]
+
+
+def _follow(
+    job: Job, plan: Plan | None, old: Generation, entrant: Entrant, policy: Policy
+) -> Generation | None:
+    """Decide what becomes of the current generation, and do it. None if another run was first."""
+    found = changes(job, old, entrant)
+    is_same_array = entrant.array is not None and old.opened_by == entrant.array
+    if is_same_array and all(change.role is Role.DATA for change in found):
+        policy = replace(policy, restart=False)  # another of its tasks has done that
+    done, has_peers = set(), False
+    if found:
+        results = datasets.results(job, plan, old.folder) if plan else old.results(job)
+        done = results.list().done
+        has_peers = entrant.defers_to_peers and bool(heartbeats.live(job, old.number))
+    decision = dependencies.decide(found, policy, has_results=bool(done), has_peers=has_peers)
+    if decision is Decision.RESUME:
+        return old
+    if decision is Decision.REFUSE:
+        raise _refusal(found, len(done))
+    if decision is Decision.KEEP_RESULTS:
+        return _open(job, entrant, number=old.number + 1, folder=old.folder)
+    if policy.rerun_changed and not policy.restart:
+        console.say(f"Computing afresh, as {dependencies.listed(found)}.")
+    return _open(job, entrant, number=old.number + 1, folder=old.number + 1)
+
+
+def _open(job: Job, entrant: Entrant, *, number: int, folder: int) -> Generation | None:
+    generation = Generation(number, folder, entrant.identity, entrant.spec.to_json(), entrant.array)
+    saved = asdict(generation)
+    saved[_FOLDER_KEY] = saved.pop("folder")
+    return generation if storage.create_json(job.generation(number), saved) else None
+
+
+def _refusal(found: list[Change], done: int) -> ChangedError:
+    message = (
+        f"The worker is not the one that made this job's {done:,} finished shards: "
+        f"{dependencies.listed(found)}. Use --restart to discard those results, --keep-results to "
+        "keep them, or another --job."
+    )
+    if all(change.role is Role.DATA for change in found):
+        message += f" If results do not depend on that, say --no-track {found[0].name}."
+    return ChangedError(message)
 
 
 def _sound(worker: object) -> Saved:

@@ -46,7 +46,7 @@ class Job:
     all_samples = _Within("samples")
     all_functions = _Within("functions")
     generations = _Within("generations")
-    all_written = _Within("generations/written")
+    legacy_written = _Within("generations/written")
     locks = _Within("claims")
     logs = _Within("logs")
     runs = _Within("runs")
@@ -115,14 +115,20 @@ class Job:
     def last_worker(self, number: int) -> Path:
         return self.generations / f"{number}.worker.json"
 
-    def watched(self, number: int) -> Path:
+    def baseline(self, number: int) -> Path:
+        return self.generations / f"{number}.dependencies.json"
+
+    def legacy_watched(self, number: int) -> Path:
         return self.generations / f"{number}.watched.json"
 
-    def side_files(self, number: int) -> Path:
-        return self.generations / f"{number}.beside.json"
+    def side_files(self, number: int, finding: str) -> Path:
+        return self.generations / f"{number}.{finding}.json"
 
-    def written(self, name: str) -> Path:
-        return self.all_written / f"{storage.digest(name)}.json"
+    def all_written(self, number: int) -> Path:
+        return self.generations / f"{number}.written"
+
+    def written(self, number: int, name: str) -> Path:
+        return self.all_written(number) / f"{storage.digest(name)}.json"
 
     def results(self, folder: int) -> Path:
         return self.all_results / str(folder)

@@ -97,6 +97,8 @@ class TileDetails(PlanDetails):
     needs: Sequence[int] | None = None  # the halo and alignment that the model asked for
     levels: Sequence[Mapping[str, Any]] = ()  # for --normalize, each input's `Levels`
     origin: Sequence[int] = ()  # in a trial, where the grid lies within the volume
+    series: int | None = None  # as chosen by --series
+    channels: Sequence[int] = ()  # as chosen by --channels
 
     @property
     def time_axes(self) -> int:

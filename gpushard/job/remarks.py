@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpushard.base import console, storage
-from gpushard.job.result_details import ArrowDetails
+from gpushard.job.result_details import ArrowDetails, ResultKind
 from gpushard.job.results import Listing, Receipt, ResultFolder
 
 
@@ -37,6 +37,19 @@ def warn_of_results(receipts: Iterable[Receipt]) -> None:
     found = (one.details for one in receipts if isinstance(one.details, ArrowDetails))
     for warning in dict.fromkeys(warning for details in found for warning in details.warnings):
         console.warn(warning)
+
+
+def warn_if_empty(receipts: Sequence[Receipt]) -> None:
+    """Say so if records went in and nothing came out, which --expect any lets pass."""
+    records = sum(receipt.records_in - len(receipt.skipped) for receipt in receipts)
+    if records and all(map(is_empty, receipts)):
+        given = console.count(records, "record")
+        console.warn(f"all results are empty: the worker gave nothing for {given}.")
+
+
+def is_empty(receipt: Receipt) -> bool:
+    is_counted = receipt.kind in (ResultKind.TEXT, ResultKind.ARROW)
+    return not receipt.size or (is_counted and not receipt.records_out)
 
 
 def report(results: ResultFolder) -> None:

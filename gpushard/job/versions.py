@@ -24,7 +24,14 @@ EDITIONS = 4
 
 _VERSION_1_RESULTS = ("text", "bytes", "arrays", "tile", "folder", "hdf5", "npy")
 _VERSION_1_AXES = {"", "YX", "YXC", "ZYX", "ZYXC"}
-_OPTION_VERSIONS = {"keep_blank_lines": 2, "axes": 4, "normalize": 4, "pad": 4}
+_OPTION_VERSIONS = {
+    "keep_blank_lines": 2,
+    "axes": 4,
+    "normalize": 4,
+    "pad": 4,
+    "series": 5,
+    "channels": 5,
+}
 
 
 def of_plan(details: PlanDetails, options: Collection[str], *, has_empty_shard: bool) -> int:

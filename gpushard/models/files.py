@@ -101,8 +101,9 @@ def keras_file(path: Path) -> KerasFile | None:
                 version = json.loads(archive.read("metadata.json"))["keras_version"]
                 return KerasFile(version, archive.read("config.json").decode(), ".keras")
         if format is formats.HDF5:
-            from gpushard.formats import hdf5
+            from gpushard.formats import hdf5, inspection
 
+            inspection.check(path)
             with hdf5.read(path) as file:
                 values = file.attrs.get("keras_version", "2"), file.attrs["model_config"]
             version, config = (v.decode() if isinstance(v, bytes) else str(v) for v in values)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gpushard.base import UsageError, flags
+from gpushard.base import UsageError, flags, reading
 from gpushard.base.flags import Options
 from gpushard.formats.volumes.geometry import Needs
 from gpushard.interfaces.engine import Loaded
@@ -143,7 +143,8 @@ def tile_needs(worker: WorkerSpec) -> Needs | None:
     if not worker.options(ModelOptions).model:
         return None
     kind, model = find(path_of(worker))
-    return kind.needs(model) if kind.needs else None
+    with reading(model.path):
+        return kind.needs(model) if kind.needs else None
 
 
 def load(worker: WorkerSpec) -> Loaded:
@@ -166,7 +167,9 @@ def load(worker: WorkerSpec) -> Loaded:
 def _candidates(path: Path, kinds: Sequence[ModelKind] = KINDS) -> list[tuple[ModelKind, Model]]:
     """The models at `path`, of the first kind that has any."""
     for kind in kinds:
-        if found := kind.find(path):
+        with reading(path):
+            found = kind.find(path)
+        if found:
             return [(kind, model) for model in found]
     return []
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpushard.base import UsageError, console, errors, extras, flags, processes, storage
 from gpushard.job import Identity, Job
+from gpushard.job.dependencies import Dependency
 from gpushard.merger import destination
 from gpushard.models import files
 from gpushard.runner.progress.display import open_display
@@ -72,6 +73,8 @@ def train(
     """`devices` is the number that each seat has."""
     model, fault, log = _model(course, recipe), course.fault(processes.unique()), Follower()
     shared = len({seat.device for seat in seats}) < len(seats)
+    first_model = recipe.keras.model
+    needed = [Dependency.of("the model", [Path(first_model)])] if first_model else []
     steps: list[int] = []  # from which each start went on
 
     def words(member: Member) -> list[str]:
@@ -100,7 +103,9 @@ def train(
                 display(progress.step / progress.steps, str(progress))
 
         members = gang.members_of(seats, 0)
-        Gang(home, members, words, watch, model.exists, talk=len(seats) > 1).run(retries)
+        talk = len(seats) > 1
+        team = Gang(home, members, words, watch, model.exists, talk, needed, trainer.CANNOT_WRITE)
+        team.run(retries)
     if not model.exists():
         raise errors.IncompleteError(
             f"The trainer ended without a model. Its logs are in {home.logs}."
@@ -140,7 +145,7 @@ def _put(home: Job, name: str, write: Callable[[Path], object], force: bool) -> 
     if destination.is_taken(path) and not (force or destination.contents(home, path)):
         raise destination.foreign(home, path)
     storage.sweep(path.parent)
-    with storage.drafting(path.parent) as draft:
+    with destination.drafting(path) as draft:
         write(draft)
         storage.sync_contents(draft)
         destination.remember(home, path, *storage.measure(draft), "training")

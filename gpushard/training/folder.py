@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base import ChangedError, UsageError, console, storage
-from gpushard.job import Identity, Job, heartbeats
+from gpushard.job import Identity, Job, dependencies, heartbeats
+from gpushard.job.dependencies import Decision, Policy
 
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)\.npz")
 _FORMAT = 1
@@ -97,20 +98,27 @@ def latest(home: Job) -> Course | None:
 def enter(home: Job, identity: Identity, *, restart: bool) -> Course:
     """The present course if it has these settings and a checkpoint, or else a new one."""
     old = latest(home)
-    if old and old.checkpoints() and not restart:
-        saved = storage.read_json(old.identity)
-        if saved.pop("format") > _FORMAT:
-            raise UsageError(f"{old.root} was written by a newer gpushard. Upgrade to use it.")
-        if changes := identity.differences(Identity(**saved)):
+    if old and old.checkpoints():
+        changes = [] if restart else identity.changes_since(_saved_identity(old))
+        decision = dependencies.decide(changes, Policy(restart=restart), has_results=True)
+        if decision is Decision.RESUME:
+            return old
+        if decision is Decision.REFUSE:
             raise ChangedError(
-                f"This is not the training that made the job's checkpoints: {'; '.join(changes)}. "
-                "Use --restart to discard them, or another --job."
+                "This is not the training that made the job's checkpoints: "
+                f"{dependencies.listed(changes)}. Use --restart to discard them, or another --job."
             )
-        return old
     numbers = [int(name) for name in storage.names(home.root) if name.isdecimal()]
     course = Course(home.root / str(max(numbers, default=0) + 1))
     course.root.mkdir()
     return course
+
+
+def _saved_identity(course: Course) -> Identity:
+    saved = storage.read_json(course.identity)
+    if saved.pop("format") > _FORMAT:
+        raise UsageError(f"{course.root} was written by a newer gpushard. Upgrade to use it.")
+    return Identity(**saved)
 
 
 def settle(home: Job, course: Course, identity: Identity) -> None:

@@ -3,6 +3,8 @@
 import json
 import os
 import queue
+import shutil
+import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,8 +12,16 @@ from functools import partial
 from pathlib import Path
 from textwrap import indent
 
-from gpushard.base import AttemptError, IncompleteError, console, processes
+from gpushard.base import (
+    AttemptError,
+    ChangedError,
+    IncompleteError,
+    StorageError,
+    console,
+    processes,
+)
 from gpushard.job import Job, heartbeats
+from gpushard.job.dependencies import Dependency
 from gpushard.models.runtimes import faults
 from gpushard.runner import causes, visibility
 from gpushard.runner.messages import Exited, Launch, Lost, Reply
@@ -19,6 +29,7 @@ from gpushard.runner.scheduling.seats import Seat
 
 WORKER, SERVER = "worker", "ps"  # as TF_CONFIG calls them
 _TICK_SECONDS = 0.1
+_LEAST_FREE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -39,10 +50,13 @@ class Gang:
     watch: Callable[[Path], None]  # is called often with the first worker's log, and may raise
     is_done: Callable[[], bool] = lambda: False  # whether a failure has come too late to matter
     talk: bool = True  # whether the members need addresses
+    files: Sequence[Dependency] = ()  # which every start must find as the first one did
+    full_disk_status: int | None = None  # the exit status by which a member says that
 
     def run(self, retries: int) -> None:
         try:
             for start in range(retries + 1):
+                self._check_files()
                 try:
                     self._attempt(start)
                     return
@@ -52,6 +66,14 @@ class Gang:
                     console.warn(f"{error}\nAll processes are started again.")
         finally:
             heartbeats.remove(self.home)
+
+    def _check_files(self) -> None:
+        for file in self.files:
+            if not file.has_same_content():
+                raise ChangedError(
+                    f"{file.paths[0]} changed during the training, so its processes are not "
+                    "started again. Restore it, or begin anew with the changed file."
+                )
 
     def _attempt(self, start: int) -> None:
         ended: queue.SimpleQueue[tuple[int, Reply]] = queue.SimpleQueue()
@@ -97,10 +119,21 @@ class Gang:
                     "command resumes on the devices that are left."
                 )
             if isinstance(reply, Exited) and reply.status and not self.is_done():
+                self._check_room(reply.status)
                 raise _FailedError(
                     self._described(self.members[number], reply.status, logs[number])
                 )
             working.discard(number)
+
+    def _check_room(self, status: int) -> None:
+        """On a full disk, another start would only fail in the same way."""
+        is_full = shutil.disk_usage(self.home.root).free < _LEAST_FREE_BYTES
+        if is_full or status in (self.full_disk_status, -signal.SIGXFSZ):
+            raise StorageError(
+                f"The training cannot write in {self.home.root}: no space is left, or a quota or "
+                "file size limit is reached. Free some space, then repeat the command; the "
+                "checkpoints are kept."
+            )
 
     def _addresses(self) -> list[str]:
         found: list[str] = []

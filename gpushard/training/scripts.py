@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpushard.base import UsageError, console
-from gpushard.job import Job
+from gpushard.job import Job, WorkerSpec
 from gpushard.runner.scheduling.seats import Seat
+from gpushard.runner.workers.discovery import command_files
 from gpushard.training import gang
 from gpushard.training.gang import Gang, Member
 from gpushard.training.logs import Follower
@@ -35,5 +36,9 @@ def train(home: Job, command: Sequence[str], seats: Sequence[Seat], options: Gan
 
     if options.parameter_servers:
         console.say(f"{console.count(options.parameter_servers, 'parameter server')}, with no GPU.")
-    Gang(home, gang.members_of(seats, options.parameter_servers), words, watch).run(options.retries)
+    # A script manages its own data and checkpoints, so only its code must stay as it is.
+    named = command_files.find(WorkerSpec(os.getcwd()), command, look_up=False)
+    code = [file for file in named.files if command_files.is_script(Path(file.paths[0]))]
+    members = gang.members_of(seats, options.parameter_servers)
+    Gang(home, members, words, watch, files=code).run(options.retries)
     console.say(f"Done. The logs are in {home.logs}.")

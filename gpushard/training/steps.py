@@ -40,6 +40,12 @@ def strategy_for(devices: int, *, shared: bool) -> Any:
     return tf.distribute.MirroredStrategy([f"{kind}:{number}" for number in range(devices)])
 
 
+def _inner(optimizer: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings of the optimiser that a LossScaleOptimizer wraps, or else its own."""
+    inner: dict[str, Any] = optimizer["config"].get("inner_optimizer") or optimizer
+    return inner
+
+
 class Steps:
     """Make it within the strategy's scope."""
 
@@ -49,11 +55,11 @@ class Steps:
         self._strategy = strategy
         self._task = task
         if learning_rate:
-            task.optimizer["config"]["learning_rate"] = learning_rate
+            _inner(task.optimizer)["config"]["learning_rate"] = learning_rate
         # Keras would clip each device's part of a gradient, and not their sum.
         unclipped = copy.deepcopy(task.optimizer)
         names = "clipnorm", "global_clipnorm", "clipvalue"
-        self._clips = [unclipped["config"].pop(name, None) for name in names]
+        self._clips = [_inner(unclipped)["config"].pop(name, None) for name in names]
         try:
             self._optimizer = keras.optimizers.get(unclipped)
         except (ValueError, TypeError) as error:
@@ -61,12 +67,20 @@ class Steps:
             raise UsageError(
                 f"The model's optimiser cannot be used ({cause}). Compile it anew."
             ) from error
-        if self._optimizer.use_ema:
+        if getattr(self._optimizer, "inner_optimizer", self._optimizer).use_ema:
             raise UsageError("The optimiser's use_ema would have no effect. Compile without it.")
         if not task.model.trainable_variables:
             raise UsageError("The model has no weights that can be trained.")
+        compiled, scaling = self._optimizer, keras.optimizers.LossScaleOptimizer
+        policies = {layer.dtype_policy.name for layer in task.model._flatten_layers()}
+        if "mixed_float16" in policies and not isinstance(compiled, scaling):
+            self._optimizer = scaling(compiled)  # as Keras's `compile` does
+        self._may_overflow = isinstance(self._optimizer, scaling)
         self._optimizer.build(task.model.trainable_variables)
-        self.variables = [*task.model.variables, *self._optimizer.variables]
+        # The variables that scaling adds come last, so that a checkpoint without them still fits.
+        known = set(map(id, compiled.variables))
+        added = [variable for variable in self._optimizer.variables if id(variable) not in known]
+        self.variables = [*task.model.variables, *compiled.variables, *added]
         self._functions: dict[bool, Any] = {}
         self._own = threading.local()  # each device's part is traced on a thread of its own
 
@@ -109,9 +123,11 @@ class Steps:
             for penalty in [*model.losses, *self._own.penalties]:
                 losses += tf.reduce_sum(tf.cast(penalty, tf.float32))
             loss = self._own.counts * tf.reduce_sum(losses) / tf.cast(count, tf.float32)
+            # Small gradients vanish in float16. The optimiser divides them by the scale again.
+            scaled = self._optimizer.scale_loss(loss)
         if training:
             found = zip(
-                tape.gradient(loss, model.trainable_variables),
+                tape.gradient(scaled, model.trainable_variables),
                 model.trainable_variables,
                 strict=True,
             )
@@ -122,15 +138,25 @@ class Steps:
         return loss
 
     def _clipped(self, gradients: Any) -> Any:
-        """The optimiser sums what the devices give it."""
-        if not any(self._clips):
+        """The optimiser sums what the devices give it, and skips a step that has overflowed.
+
+        Each device gets an equal share of the sum, so that all of them agree on an overflow.
+        """
+        if not any(self._clips) and not self._may_overflow:
             return gradients
         (norm, global_norm, value), place = self._clips, tf.distribute.get_replica_context()
-        whole = place.all_reduce("SUM", [tf.convert_to_tensor(one) for one in gradients])
+        summed = place.all_reduce("SUM", [tf.convert_to_tensor(one) for one in gradients])
+        scale = self._optimizer.scale_loss(tf.constant(1.0))
+        whole = [one / tf.cast(scale, one.dtype) for one in summed]
         whole = tf.clip_by_global_norm(whole, global_norm)[0] if global_norm else whole
         whole = [tf.clip_by_norm(one, norm) if norm else one for one in whole]
         whole = [tf.clip_by_value(one, -value, value) if value else one for one in whole]
-        return [one / place.num_replicas_in_sync for one in whole]
+        shares = []
+        for clipped, original in zip(whole, summed, strict=True):
+            rescaled = clipped * tf.cast(scale, clipped.dtype)
+            kept = tf.where(tf.math.is_finite(original), rescaled, original)
+            shares.append(kept / place.num_replicas_in_sync)
+        return shares
 
     def _moments(self, norm: Any, inputs: Any, mask: Any) -> tuple[Any, Any]:
         """A batch norm's mean and variance over all devices. Keras's own are not, with a mask."""

@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from gpushard.training.options import Recipe
 from gpushard.training.task import Task
 
 _PROGRESS_SECONDS = 0.5
+CANNOT_WRITE = os.EX_IOERR  # the exit status if not even the error can be written down
 NOTE = "gpushard: "  # begins the lines of the log that are for the user
 
 
@@ -178,12 +180,16 @@ def main(orders: Orders) -> int:
         with storage_errors(orders.course):
             Trainer(orders).run()
     except Error as error:
-        storage.create_json(Path(orders.fault), [type(error).__name__, str(error)])
+        try:
+            storage.create_json(Path(orders.fault), [type(error).__name__, str(error)])
+        except OSError:
+            return CANNOT_WRITE
         return error.exit_status
     return 0
 
 
 if __name__ == "__main__":
     status = main(Orders(**json.loads(sys.argv[1])))
-    sys.stdout.flush()
+    with suppress(OSError):
+        sys.stdout.flush()
     os._exit(status)  # TensorFlow's own ending would wait for peers that may be gone

@@ -13,7 +13,7 @@ from gpushard.formats.kinds import Format
 from gpushard.formats.npy import NpyFile
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Grid
-from gpushard.formats.volumes.volume import Metadata, Target
+from gpushard.formats.volumes.volume import Choice, Metadata, Target
 from gpushard.job import Plan
 from gpushard.job.plan_details import TileDetails
 from gpushard.job.result_details import TileResultDetails
@@ -87,7 +87,7 @@ def target_of(
     wanted = details.axes_of(0) or view
     if details.origin:  # a trial compares its samples as they are viewed
         wanted = view
-    elif "C" in details.view and not channels:
+    elif ("C" in details.view or details.channels) and not channels:
         wanted = wanted.replace("C", "")
     wanted += "C" * ("C" in view and "C" not in wanted)
     shape = (*grid.shape, *channels)
@@ -129,9 +129,9 @@ def _agreed(mosaic: Mosaic) -> tuple[Any, tuple[int, ...]]:
 
 def _metadata(plan: Plan, scale: Sequence[Sequence[int]], *, quietly: bool) -> Metadata:
     details = plan.details_as(TileDetails)
-    path = Path(plan.paths[0])
+    path, choice = Path(plan.paths[0]), Choice(details.series)
     try:
-        with volume_files.opened(path, details.inner[0], details.axes_of(0)) as original:
+        with volume_files.opened(path, details.inner[0], details.axes_of(0), choice) as original:
             metadata = original.metadata
     except (OSError, InputError):
         if not quietly:

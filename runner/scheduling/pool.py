@@ -28,7 +28,7 @@ _GENERATION_SECONDS = 0.5
 _SHARED_SIGNAL_SECONDS = 1.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # These errors would be the same for every shard, so they end the run.
-_FATAL = ("UsageError", "ChangedError", "StorageError")
+_FATAL = ("UsageError", "ChangedError", "UnexplainedChangeError", "StorageError")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Work:
     may_leave: bool  # an array task does not hold its GPUs while others finish
     on_result: Callable[[Receipt], None] = lambda _: None  # may end the run by raising
     sample_of: Callable[[int], int] | None = None  # numbers a shard's sample, with --each
+    check_dependencies: Callable[[], None] = lambda: None  # raises if a change is unexplained
 
 
 class Observer(Protocol):
@@ -88,6 +89,7 @@ class Pool:
         self._batch_limits = BatchLimits()
         self._replies: queue.SimpleQueue[tuple[Seat, Reply]] = queue.SimpleQueue()
         self._held_back: deque[tuple[float, Seat, Attempt | None, Reply]] = deque()
+        self._paused: set[int] = set()  # the seats that have seen an unexplained change
         self._next_check = self._next_generation_check = 0.0
         self.retries = Retries([s.device for s in seats], work.options.retries, work.sample_of)
 
@@ -111,6 +113,9 @@ class Pool:
 
     def _assign(self) -> bool:
         """Give work to every free seat. False when the run has no more to do."""
+        if self._paused:
+            self._resume_if_explained()
+            return True
         hopeless, usable = self.retries.hopeless(), self.retries.usable()
         for seat in self._seats:
             may_work = not seat.given_up and seat.device in usable and not hopeless
@@ -127,6 +132,16 @@ class Pool:
         if is_over():
             claims.refresh()  # a span of another run may have displaced one of ours
         return not is_over()
+
+    def _resume_if_explained(self) -> None:
+        """Wait for the attempts in flight, as one of them may show that it writes the file."""
+        busy = [(seat, seat.attempt) for seat in self._seats if seat.attempt]
+        if any(seat.number not in self._paused for seat, _ in busy):
+            return
+        self._work.check_dependencies()
+        self._paused.clear()
+        for seat, attempt in busy:
+            self._start(seat, attempt.span)
 
     def _next_span(self, seat: Seat) -> range | None:
         """A failed shard that may be tried on this device, or else fresh ones."""
@@ -222,6 +237,8 @@ class Pool:
                     attempt.active_at = now
             case messages.Done(receipt) if attempt:
                 self._succeed(seat, attempt, Receipt.from_json(receipt) if receipt else None)
+            case messages.Failed(error="UnexplainedChangeError") if attempt and process.ready:
+                self._paused.add(seat.number)
             case messages.Failed() if attempt:
                 lacks_room = reply.error == "StorageError" and len(attempt.span) > 1
                 if (reply.error in _FATAL and not lacks_room) or (
@@ -339,6 +356,7 @@ class Pool:
             not process
             or not attempt
             or process.closing
+            or seat.number in self._paused
             or now - attempt.active_at < _RECENT_SECONDS
         ):
             return

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 from warnings import catch_warnings
 
@@ -20,14 +21,22 @@ class Assignment(NamedTuple):
     value: Any
 
 
+def modules_in(files: Iterable[Path]) -> Iterator[tuple[str, ModuleType, Path]]:
+    """Yield the name, module and file of each imported module that came from one of the files."""
+    wanted = {file.resolve() for file in files}
+    if not wanted:
+        return
+    for name, module in sorted(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if name != "__main__" and isinstance(file, str) and Path(file).resolve() in wanted:
+            yield name, module, Path(file)
+
+
 def changed(files: Iterable[Path]) -> list[Assignment]:
     """The constants of these files that now have other values, if the files are imported."""
-    wanted, found = {file.resolve() for file in files}, []
-    for name, module in sorted(sys.modules.items()) if wanted else ():
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if name == "__main__" or not isinstance(file, str) or Path(file).resolve() not in wanted:
-            continue
-        for names, written in _constants(Path(file)):
+    found = []
+    for name, module, file in modules_in(files):
+        for names, written in _constants(file):
             with suppress(AttributeError, ValueError):
                 value = reduce(getattr, names, module)
                 is_field = hasattr(type(value), "__set__")  # as a class with slots makes of it

@@ -3,18 +3,18 @@
 import secrets
 import socket
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 from gpushard.base import InputError, UsageError, storage, storage_errors
+from gpushard.base.errors import UnexplainedChangeError
 from gpushard.interfaces.source import Source
-from gpushard.job import Outcome, Receipt, ResultFolder, WorkerSpec, generations, plan, watched
+from gpushard.job import Outcome, Receipt, ResultFolder, WorkerSpec, generations, plan
+from gpushard.job.watching import Watch
 from gpushard.runner.messages import Reply, Request, Setup
-from gpushard.runner.workers import empty_shards
-from gpushard.runner.workers.files import WorkerFile
+from gpushard.runner.workers import empty_shards, own_writes
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ class Context:
     worker: WorkerSpec
     source: Source
     results: ResultFolder
-    files: Sequence[WorkerFile]
+    watch: Watch
     owner: str
     scratch: Path
     reply: Callable[[Reply], None]
-    changed_while_running: Counter[str] = field(default_factory=Counter)  # by the file's name
+    touched_by_worker: set[str] = field(default_factory=set)  # files whose times it always sets
     first: int = 0  # for a sample, the number that its first shard has in the whole job
 
 
@@ -45,6 +45,9 @@ class Worker(Protocol):
         The context's source reads the request's whole span as one shard.
         """
 
+    def probe(self, context: Context, request: Request, result: Path) -> None:
+        """Find out whether it has itself changed the data files that differ, and mark those."""
+
 
 def attempt(context: Context, worker: Worker, request: Request) -> Receipt | None:
     """Make a shard's result and publish it. None if another run published the shard first."""
@@ -59,8 +62,8 @@ def attempt(context: Context, worker: Worker, request: Request) -> Receipt | Non
         receipt = _attempt(own, worker, replace(request, shard=request.shard - first))
     except UsageError as error:  # it stops only its sample, unless the job itself has changed
         _check_job(context)
-        for file in _changed_data(context):
-            file.check()
+        if isinstance(error, UnexplainedChangeError):
+            raise
         raise InputError(str(error)) from None
     return receipt and replace(receipt, shard=request.shard)
 
@@ -76,8 +79,6 @@ def _attempt(context: Context, worker: Worker, request: Request) -> Receipt | No
             storage.sync_contents(result)
             size, checksum = storage.measure(result)
             _check_unchanged(context, shard)
-            for file in _changed_data(context):
-                file.check()
             receipt = Receipt(
                 shard=shard,
                 shards=len(span),
@@ -105,43 +106,47 @@ def _attempt(context: Context, worker: Worker, request: Request) -> Receipt | No
 
 
 def _process(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:
-    """Make the result. If a file that the command names has changed, make it a second time.
+    """Make the result from dependencies that stood still.
 
-    That shows whether the command writes the file itself, as it would a log. If it does not, then
-    someone else has changed it, and the check before publishing stops the run.
+    A file whose time has changed, though its content is right, may have been edited and restored
+    while the worker read it. So the result is made again, unless the worker always does that.
     """
-    if context.source.plan.shards[request.shard].is_empty:
-        return empty_shards.process(context, worker, request, result)
-    for last_round in (False, True):
-        stamps = {file.name: file.stamp_now() for file in context.files if file.role == "data"}
-        try:
-            outcome = worker.process(context, request, result)
-        finally:
-            for file in context.files:
-                if (
-                    file.name in stamps
-                    and stamps[file.name] != file.stamp_now()
-                    and not file.is_same()
-                ):
-                    context.changed_while_running[file.name] += 1
-                    if context.changed_while_running[file.name] == 2:
-                        watched.mark_written(context.results.job, file.name)
-        if last_round or not _changed_data(context):
-            break
-        _check_unchanged(context, request.shard)
-        storage.remove(result)
+    before = context.watch.stamps()
+    outcome = _process_once(context, worker, request, result)
+    touched = _touched(context, before) - context.touched_by_worker
+    if not touched:
+        return outcome
+    storage.remove(result)
+    before = context.watch.stamps()
+    outcome = _process_once(context, worker, request, result)
+    context.touched_by_worker.update(touched & _touched(context, before))
     return outcome
 
 
-def _changed_data(context: Context) -> list[WorkerFile]:
-    touched = (
-        file for file in context.files if file.role == "data" and file.stamp_now() != file.stamp
-    )
-    return [
-        f
-        for f in touched
-        if not watched.is_written(context.results.job, f.name) and not f.is_same()
-    ]
+def _touched(context: Context, before: dict[str, str | None]) -> set[str]:
+    return {name for name, stamp in context.watch.stamps().items() if stamp != before[name]}
+
+
+def _process_once(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:
+    is_empty = context.source.plan.shards[request.shard].is_empty
+    try:
+        if is_empty:
+            outcome = empty_shards.process(context, worker, request, result)
+        else:
+            outcome = worker.process(context, request, result)
+    except Exception:
+        _check_dependencies(context, worker, request, result)  # a change explains the failure
+        raise
+    _check_dependencies(context, worker, request, result)
+    return outcome
+
+
+def _check_dependencies(context: Context, worker: Worker, request: Request, result: Path) -> None:
+    own_writes.note_open_files(context.watch)
+    if context.watch.changed_data():
+        _check_unchanged(context, request.shard)
+        worker.probe(context, request, result.with_name(f"{result.name}.probe"))
+    context.watch.check()
 
 
 def _check_unchanged(context: Context, shard: int) -> None:
@@ -151,6 +156,4 @@ def _check_unchanged(context: Context, shard: int) -> None:
 
 def _check_job(context: Context) -> None:
     generations.check_current(context.results.job, context.setup.generation)
-    for file in context.files:
-        if not file.loaded_once and file.role != "data":
-            file.check()
+    context.watch.check_code()

@@ -16,9 +16,10 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import IO
 
-from gpushard.base import AttemptError, StorageError, UsageError, console, storage, storage_errors
+from gpushard.base import AttemptError, Error, StorageError, UsageError, storage, storage_errors
 from gpushard.interfaces.source import Tally
 from gpushard.job import Outcome, WorkerSpec, side_files
+from gpushard.job.side_files import Finding
 from gpushard.runner import causes
 from gpushard.runner.messages import Progress, Request
 from gpushard.runner.workers import (
@@ -27,13 +28,17 @@ from gpushard.runner.workers import (
     each_record,
     guardian,
     output_checks,
+    own_writes,
+    scratch,
 )
 from gpushard.runner.workers.attempt import Context, Worker
-from gpushard.runner.workers.command_words import PLACEHOLDER
-from gpushard.runner.workers.files import WorkerFile
+from gpushard.runner.workers.discovery import command_files
+from gpushard.runner.workers.discovery.words import Discovered
 from gpushard.runner.workers.kinds import CommandOptions, Description
 
 _POLL_SECONDS = 0.1
+_LOOK_SECONDS = 1.0  # between looks at the files that the command may be writing
+_PROBE_SECONDS = 10.0
 _LEFTOVER_SECONDS = 2.0
 
 
@@ -42,9 +47,12 @@ def describe(worker: WorkerSpec) -> Description:
     uses = command_words.placeholders(command)
     if {"output", "output_dir"} <= uses:
         raise UsageError("A command can have {output} or {output_dir}, not both.")
-    takes_words = command_texts.takes(command, "record")
+    takes_words = command_texts.takes(worker.options(CommandOptions), "record")
     if takes_words and any(name.startswith("input") for name in uses):
-        raise UsageError("A command can have {record} or {input}, not both.")
+        raise UsageError(
+            "A command can have {record} or {input}, not both. If {record} is the program's own "
+            "syntax, say --keep-braces."
+        )
     return Description(
         {"the command": shlex.join(command)} | ({"{record}": "filled"} if takes_words else {}),
         looked_up=None if os.sep in command[0] else command[0],
@@ -55,19 +63,12 @@ def describe(worker: WorkerSpec) -> Description:
         may_span=not (takes_words or uses & {"shard", "output_dir"}),
         takes_words=takes_words,
         reads_volume=bool(uses & {"box", "x0", "x1"}) and not uses & {"input", "input1"},
-        passes_over_name=command_texts.passed_over(command, "name"),
         pairs_need=None if {"input", "input2"} <= uses else "both {input} and {input2}",
     )
 
 
-def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
-    command = worker.options(CommandOptions).command
-    if command_texts.passed_over(command, "record"):
-        console.warn(
-            "{record} is left as it is within a program's text. To have it filled, give it as a "
-            "word of its own."
-        )
-    return command_words.files(worker, command, look_up=look_up)
+def files(worker: WorkerSpec, *, look_up: bool) -> Discovered:
+    return command_files.find(worker, worker.options(CommandOptions).command, look_up=look_up)
 
 
 def start(context: Context) -> Worker:
@@ -93,7 +94,8 @@ class Command:
         self._uses = command_words.placeholders(command)
         self.gathers = describe(context.worker).gathers
         self._takes_words = describe(context.worker).takes_words
-        self._in_shell = any(map(PLACEHOLDER.search, command_words.shell_scripts(command)))
+        self._pastes_into_code = command_words.pastes_into_code(command)
+        self._stand_ins: own_writes.StandIns | None = None  # during a probe
         guardian.adopt_orphans()
         storage.sweep(context.scratch.parent)
 
@@ -101,6 +103,32 @@ class Command:
         if self._takes_words:
             return each_record.process(context, request.shard, result, partial(self._run, request))
         return self._run(request, context, result, None)
+
+    def probe(self, context: Context, request: Request, result: Path) -> None:
+        """Run the shard again on private copies of the changed files, and see if they change."""
+        command = self._options.command
+        logs = {name: context.worker.path(name) for name in command_files.only_written(command)}
+        for padded in (False, True):
+            files = context.watch.changed_data()
+            with own_writes.stand_ins(command, files, logs, padded=padded) as stand_ins:
+                self._stand_ins = stand_ins
+                try:
+                    with suppress(Error):  # a command that fails may still have written its log
+                        if stand_ins.copies:
+                            self.process(context, request, result)
+                finally:
+                    self._stand_ins = None
+                    storage.remove(result)
+                context.watch.mark_written(stand_ins.changed())
+                if stand_ins.touched() == stand_ins.changed():
+                    return
+
+    def _is_probe_over(self, seconds: float) -> bool:
+        """A short shard is left to finish, as a command that is killed may not clean up."""
+        if self._stand_ins is None or seconds < _PROBE_SECONDS:
+            return False
+        unexplained = {file.name for file in self._context.watch.touched_data()}
+        return unexplained <= self._stand_ins.changed()
 
     def _run(self, request: Request, context: Context, result: Path, record: str | None) -> Outcome:
         index = request.shard
@@ -115,6 +143,7 @@ class Command:
         given = {name: text for name, text in texts.items() if text is not None}
         tally = Tally(records=int(record is not None))
         began = time.perf_counter()
+        contents: scratch.Contents = {}
         try:
             staged_at = context.scratch / self._safe(context.source.name(index))
             own = context.source.placeholders(index, staged_at)
@@ -122,7 +151,7 @@ class Command:
             if any(name.startswith("input") for name in asked) or not (
                 asked or context.source.streams
             ):
-                _stage(context, index, staged_at, tally)
+                contents = scratch.stage(context, index, staged_at, tally)
                 own["input"] = str(staged_at)
             values |= own
             staged = time.perf_counter()
@@ -133,9 +162,10 @@ class Command:
                 ended = time.perf_counter()
                 outcome = output_checks.examine(output, context, index, tally, gathers=self.gathers)
                 os.rename(output, result)
-                side_files.remember(
-                    context.results.job, context.setup.generation, os.listdir(workshop)
-                )
+                job, generation = context.results.job, context.setup.generation
+                side_files.remember(job, generation, Finding.BESIDE_OUTPUT, os.listdir(workshop))
+                if contents:
+                    scratch.note_traces(context, contents, result)
         finally:
             storage.remove(workshop)
             storage.remove(context.scratch)
@@ -150,7 +180,7 @@ class Command:
 
     def _safe(self, name: str) -> str:
         # Pasted into a shell's script, a name like `$(x) y.tsv` would be run.
-        return re.sub(r"[^\w.+-]", "_", name) if self._in_shell else name
+        return re.sub(r"[^\w.+-]", "_", name) if self._pastes_into_code else name
 
     def _execute(
         self,
@@ -164,7 +194,8 @@ class Command:
 
         With `stream`, the shard goes to standard input: from that, unless it has been staged.
         """
-        words = command_texts.filled(self._options.command, values, texts)
+        command = self._stand_ins.command if self._stand_ins else self._options.command
+        words = command_texts.filled(command, self._options, values, texts)
         with ExitStack() as stack:
             errors = stack.enter_context(open(log, "ab"))
             named = self._uses & {"output", "output_dir"}
@@ -194,6 +225,10 @@ class Command:
             ended = threading.Event()
             threads.submit(process.wait).add_done_callback(lambda _: ended.set())
             starting = self._watch(ended, output, log, fed)
+            if not ended.is_set():  # a probe has its answer
+                guardian.end_descendants()
+                process.kill()
+                ended.wait()
             abandoned = _end_leftovers(output)
             if feeding:
                 feeding.result()
@@ -203,7 +238,13 @@ class Command:
     def _watch(self, ended: threading.Event, output: Path, log: Path, fed: list[int]) -> float:
         began = time.perf_counter()
         seen = _Growth()
+        next_look = began
         while not ended.wait(_POLL_SECONDS):
+            if time.perf_counter() > next_look:
+                next_look = time.perf_counter() + _LOOK_SECONDS
+                own_writes.note_open_files(self._context.watch)
+                if self._is_probe_over(time.perf_counter() - began):
+                    break
             sizes = _size(output), _size(log), fed[0]
             if sizes[0] != seen.sizes[0]:
                 seen.first_output = seen.first_output or time.perf_counter()
@@ -235,20 +276,6 @@ class Command:
                 "the command exited while a background process was still writing its output; "
                 "make it wait for that process"
             )
-
-
-def _stage(context: Context, index: int, path: Path, tally: Tally) -> None:
-    try:
-        context.scratch.mkdir(mode=0o700)
-        needed, free = context.source.staged_bytes(index), shutil.disk_usage(path.parent).free
-        if needed > free:
-            raise OSError(f"{console.size(needed)} are needed, {console.size(free)} free")
-        context.source.stage(index, path, tally, lambda: context.reply(Progress()))
-    except OSError as error:
-        raise StorageError(
-            f"Cannot copy a shard into {context.scratch.parent} for {{input}}: {error}. Name "
-            "a larger folder with --scratch, or split into smaller shards."
-        ) from error
 
 
 def _feed(blocks: Iterator[bytes], pipe: IO[bytes], fed: list[int]) -> None:

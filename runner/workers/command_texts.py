@@ -1,64 +1,261 @@
-"""{record} and {name}: the placeholders that stand for a user's text, which must stay text."""
+"""{record} and {name}: the placeholders that stand for a user's text, which must stay text.
 
+Any text may be put into a plain word, or go by a variable into a shell script that is fully
+understood. Anywhere else, only a text of harmless characters is filled in.
+"""
+
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+from typing import TYPE_CHECKING
 
-from gpushard.runner.workers.command_words import PLACEHOLDER, shell_scripts
+from gpushard.base import UsageError, console
+from gpushard.runner.workers import command_words, programs, shell_syntax
+from gpushard.runner.workers.programs import Use
+from gpushard.runner.workers.shell_syntax import TEXT_PLACEHOLDER, Script, Word
 
-_TEXT = re.compile(r"(?<!\$)\{(record|name)\}")
-_ANY = re.compile(f"{PLACEHOLDER.pattern}|{_TEXT.pattern}")
-_CODE = re.compile(r"""[()"';\n]""")
-_SHELL_PIECE = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*|\{\w+\}|\$\{|.""", re.S)
+if TYPE_CHECKING:
+    from gpushard.runner.workers.kinds import CommandOptions
+
+_KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{", "time"}
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+#: After one of these, no text in the script is sure to stay text.
+_EVALUATING = {"eval", "trap", "alias", "xargs", "coproc", "ssh"}
+_STANDARD_INPUT = ("", "/dev/stdin", "/dev/fd/0")  # the first is what becomes of <(...)
+#: These read their arguments as arithmetic, or as names of variables.
+_NAMING = {"[[", "let", "declare", "typeset", "read", "unset", "mapfile", "readarray", "wait"}
 
 
-def takes(command: Sequence[str], name: str) -> bool:
-    scripts = shell_scripts(command)
-    return any(name in _taken(word, is_script=word in scripts) for word in command)
+class Limit(Enum):
+    """The texts that may stand in some place."""
+
+    ANY = re.compile(r".*", re.DOTALL)
+    NO_ESCAPES = re.compile(r"(?!@/)[^\\\n]*")  # gawk reads @/.../ as a regular expression
+    HARMLESS = re.compile(r"[\w.,:/+=-]+")
 
 
-def passed_over(command: Sequence[str], name: str) -> bool:
-    """Whether it is named within a program's text, where it is left as it is."""
-    scripts = shell_scripts(command)
-    named = (word for word in command if name in _TEXT.findall(word))
-    return any(name not in _taken(word, is_script=word in scripts) for word in named)
+@dataclass(frozen=True)
+class _TextPlace:
+    """Where a placeholder stands in one of the command's words, and what may go there."""
+
+    name: str
+    start: int
+    end: int
+    limit: Limit | None  # None if the braces are the program's own syntax
+    quote: str | None = None  # in a script that takes the text by a variable, the quote around it
+
+
+def takes(options: "CommandOptions", name: str) -> bool:
+    return any(place.limit for place in _all_places(options) if place.name == name)
+
+
+def warn_of_own(options: "CommandOptions", names: Iterable[str]) -> None:
+    for name in names:
+        if any(not place.limit for place in _all_places(options) if place.name == name):
+            console.warn(
+                f"{{{name}}} is left as it is, as it seems to be the program's own syntax. If so, "
+                f"--keep-braces ends this warning. If not, {_safe_spelling(name)}."
+            )
+
+
+def check(options: "CommandOptions", name: str, texts: Iterable[str]) -> None:
+    """Refuse a text that the command might execute or alter."""
+    limits = {place.limit for place in _all_places(options) if place.name == name and place.limit}
+    for text in texts:
+        for limit in limits:
+            if limit.value.fullmatch(text):
+                continue
+            allowed = "may hold only letters, digits and . , : / + = _ -"
+            if limit is Limit.NO_ESCAPES:
+                allowed = "may hold no backslash"
+            raise UsageError(
+                f"The {name} {console.excerpt(text, 200)} is not put into the command, where it "
+                f"could be executed or altered. At that place, {{{name}}} {allowed}. To pass any "
+                f"text, {_safe_spelling(name)}."
+            )
 
 
 def filled(
-    command: Sequence[str], values: Mapping[str, str], texts: Mapping[str, str]
+    command: Sequence[str],
+    options: "CommandOptions",
+    values: Mapping[str, str],
+    texts: Mapping[str, str],
 ) -> list[str]:
-    """The command's words with their placeholders filled. A shell gets texts by `variables`."""
-    scripts = shell_scripts(command)
+    """Fill in gpushard's own `values` and the user's `texts`, neither of which is read again."""
 
-    def fill(word: str) -> str:
-        names = _taken(word, is_script=word in scripts) & texts.keys()
-        if word in scripts:
-            word, names = _by_variable(word, names), set()
-        known = {**values, **{name: texts[name] for name in names}}
-        return _ANY.sub(lambda found: known.get(found[1] or found[2], found[0]), word)
+    def with_values(part: str) -> str:
+        return command_words.PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), part)
 
-    return list(map(fill, command))
+    for name, text in texts.items():
+        check(options, name, [text])
+    words = []
+    for word, places in zip(command, _places(tuple(command), options.keep_braces), strict=True):
+        due = [place for place in places if place.limit and place.name in texts]
+        parts, at = _assignments(due, texts), 0
+        for place in due:
+            parts += [with_values(word[at : place.start]), _spelled(place, texts[place.name])]
+            at = place.end
+        words.append("".join([*parts, with_values(word[at:])]))
+    return words
 
 
 def variables(texts: Mapping[str, str]) -> dict[str, str]:
-    return {f"GPUSHARD_{name.upper()}": text for name, text in texts.items()}
+    return {_variable(name): text for name, text in texts.items()}
 
 
-def _taken(word: str, *, is_script: bool) -> set[str]:
-    """Text is never pasted into a program, which may also have a variable of that name."""
-    names = set(_TEXT.findall(word))
-    if not is_script:
-        return set() if _CODE.search(word) else names
-    return {n for n in names if not re.search(rf"\bfor\b[\w, ]* {n}\b[\w, ]* in\b|\b{n} += ", word)}
+def _variable(name: str) -> str:
+    return f"GPUSHARD_{name.upper()}"
 
 
-def _by_variable(script: str, names: set[str]) -> str:
-    def piece(found: re.Match[str]) -> str:
-        def reference(text: re.Match[str]) -> str:
-            (variable,) = variables({text[1]: ""})
-            whole = f'${{{variable}+"${variable}"}}'  # one word, within double quotes or without
-            quote = "'" * found[0].startswith("'")
-            return quote + whole + quote if text[1] in names else text[0]
+def _safe_spelling(name: str) -> str:
+    return (
+        f"give it as a word of its own, as in sh -c 'tool \"$1\"' sh {{{name}}}, or have the "
+        f"program read the environment variable {_variable(name)}"
+    )
 
-        return _TEXT.sub(reference, found[0])
 
-    return _SHELL_PIECE.sub(piece, script)
+def _assignments(places: Sequence[_TextPlace], texts: Mapping[str, str]) -> list[str]:
+    """A script sets a harmless text itself, as `docker run` and `env -i` pass no variables on."""
+    names = dict.fromkeys(place.name for place in places if place.quote is not None)
+    harmless = (name for name in names if Limit.HARMLESS.value.fullmatch(texts[name]))
+    return [f"{_variable(name)}={texts[name]}; " for name in harmless]
+
+
+def _spelled(place: _TextPlace, text: str) -> str:
+    if place.quote is None:
+        return text
+    reference = f"${{{_variable(place.name)}?}}"  # which fails if the variable was not passed on
+    return {"": f'"{reference}"', '"': reference, "'": f"'\"{reference}\"'"}[place.quote]
+
+
+def _all_places(options: "CommandOptions") -> Iterator[_TextPlace]:
+    return (place for word in _places(options.command, options.keep_braces) for place in word)
+
+
+@cache
+def _places(command: tuple[str, ...], keeps_braces: bool) -> list[list[_TextPlace]]:
+    """Return the places in each word."""
+    if keeps_braces:
+        return [[] for _ in command]
+    has_input = any(name.startswith("input") for name in command_words.placeholders(command))
+    found = []
+    for at, (word, use) in enumerate(zip(command, programs.uses(command), strict=True)):
+        script = shell_syntax.parse(word) if use is Use.SHELL_SCRIPT else None
+        places = []
+        if script and not _runs_text(script):
+            is_bash = any(os.path.basename(before) == "bash" for before in command[:at])
+            places = _places_in_script(script, is_bash=is_bash)
+        else:
+            for match in TEXT_PLACEHOLDER.finditer(word):
+                limit = _limit(word, match[1], match.start(), use) if at else Limit.HARMLESS
+                places.append(_TextPlace(match[1], *match.span(), limit))
+        if has_input and not command_words.is_plain(word):  # so it is not run for each record
+            places = [_own(place) if place.name == "record" else place for place in places]
+        found.append(places)
+    return found
+
+
+def _own(place: _TextPlace) -> _TextPlace:
+    return _TextPlace(place.name, place.start, place.end, None)
+
+
+def _limit(word: str, name: str, offset: int, use: Use) -> Limit | None:
+    """Return what may stand at one placeholder in a word. None if it is the program's own."""
+    is_plain = command_words.is_plain(word)
+    if use is Use.JQ_FILTER and word.count('"', 0, offset) % 2 == 0:
+        return None  # {record} builds an object
+    if use is not Use.PRINTED and not is_plain and _binds(word, name, use):
+        return None
+    if use is Use.ESCAPED:
+        return Limit.NO_ESCAPES
+    if use is Use.PRINTED or (use is Use.ARGUMENT and is_plain):
+        return Limit.ANY
+    return Limit.HARMLESS
+
+
+def _binds(code: str, name: str, use: Use) -> bool:
+    """Whether a program has a variable or key of this name, so that the braces are its own."""
+    patterns = [rf"\bfor\b[\w, (]* {name}\b[\w, )]* in\b", rf"\b{name} += "]
+    if use is not Use.SHELL_SCRIPT:
+        patterns += [
+            rf"""\bf(["'])[^"']*\{{{name}\}}""",  # one of Python's f-strings
+            rf"\.format\(.*\b{name}=",
+        ]
+    if use is Use.CODE:
+        patterns.append(rf"(?:\$\w+|->)\{{{name}\}}")  # a key in Perl
+    return any(re.search(pattern, code) for pattern in patterns)
+
+
+def _places_in_script(script: Script, *, is_bash: bool) -> list[_TextPlace]:
+    words = [pair for command in script.commands for pair in _uses_in(command, is_bash=is_bash)]
+    for operator, word in script.redirections:
+        words.append((word, Use.CODE if "&" in operator[1:] else Use.PRINTED))
+    places = []
+    for word, use in words:
+        for slot in word.slots:
+            # A variable's value is not syntax, so it does not keep a word from being plain.
+            is_argument = use is Use.ARGUMENT and command_words.is_plain(_without_variables(word))
+            limit = Limit.ANY if is_argument else _limit(word.text, slot.name, slot.offset, use)
+            places.append(_TextPlace(slot.name, slot.start, slot.end, limit, slot.quote))
+    return sorted(places, key=lambda place: place.start)
+
+
+def _without_variables(word: Word) -> str:
+    return re.sub(r"\$\{\w+\}|[$*?]", "", word.text)
+
+
+def _uses_in(command: Sequence[Word], *, is_bash: bool) -> Iterator[tuple[Word, Use]]:
+    """Yield each word of one of a script's commands, with its use."""
+    words = _from_program(command)
+    for word in command[: len(command) - len(words)]:
+        yield word, Use.PRINTED  # the value of a variable
+    texts = [word.text for word in words]
+    if not words:
+        return
+    uses = [Use.CODE, *programs.uses(texts)[1:]]
+    is_unknown = "$" in texts[0] and any(re.fullmatch(r"-\w*[ce]", text) for text in texts)
+    is_naming = not _NAMING.isdisjoint(texts[:1]) or (texts[0] in ("[", "test") and "-v" in texts)
+    for word, use in zip(words, uses, strict=True):
+        if is_naming or is_unknown:
+            yield word, Use.CODE
+        elif texts[0] == "echo" and not is_bash:  # the other shells' echo reads backslashes
+            yield word, max(use, Use.ESCAPED)
+        elif texts[0] in ("export", "local", "readonly") and not _ASSIGNMENT.match(word.text):
+            yield word, Use.CODE
+        else:
+            yield word, use
+
+
+def _from_program(command: Sequence[Word]) -> Sequence[Word]:
+    """Return a command without the keywords and assignments that come before its program."""
+    for at, word in enumerate(command):
+        if word.text not in _KEYWORDS and not _ASSIGNMENT.match(word.text):
+            return command[at:]
+    return []
+
+
+def _runs_text(script: Script) -> bool:
+    """Whether any command may run what another has printed or stored, as `eval` and `| sh` do."""
+    return any(_may_run_text([word.text for word in _from_program(one)]) for one in script.commands)
+
+
+def _may_run_text(words: Sequence[str]) -> bool:
+    if not words:
+        return False
+    if words[0] in _EVALUATING or (words[0] in ("command", "builtin") and _may_run_text(words[1:])):
+        return True
+    if words[0] in ("source", "."):  # a file by its name is the user's own code
+        return len(words) < 2 or words[1] in _STANDARD_INPUT
+    if words[0] == "[[" and "]]" not in words:  # its && or || would pass for a new command
+        return True
+    for at, word in enumerate(words):
+        operands = [later for later in words[at + 1 :] if not later.startswith("-")]
+        reads_input = (
+            not operands or operands[0] in _STANDARD_INPUT or "-s" in words[at + 1 : at + 2]
+        )
+        if reads_input and re.fullmatch(programs.READS_CODE, os.path.basename(word)):
+            return True
+    return False

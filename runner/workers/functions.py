@@ -11,7 +11,8 @@ from typing import Any
 
 from gpushard.base import UsageError, storage
 from gpushard.job import Job
-from gpushard.runner.workers import assignments, imports
+from gpushard.runner.workers import assignments, module_state
+from gpushard.runner.workers.discovery import imports, words
 
 _TARGET = re.compile(r"function-([0-9a-f]{32})")
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -37,13 +38,13 @@ def digest_in(target: str) -> str | None:
 
 def pickled(function: Any) -> Pickled:
     from gpushard.runner.workers import pickling
-    from gpushard.runner.workers.fingerprint import Fingerprint
+    from gpushard.runner.workers.discovery.fingerprint import Fingerprint
 
     name = str(getattr(function, "__name__", type(function).__name__)).replace(":", "")
     try:
         found = Fingerprint(function)
         sources = _sources(found.modules, found.imported)
-        own = (file for one in sources for file in imports.reached_from(Path(one), Path()))
+        own = [file for one in sources for file in imports.reached_from(Path(one), Path())]
         data = pickling.dumps(function)
         if assigned := list(map(tuple, assignments.changed(own))):
             data, found = pickling.dumps(assigned) + data, Fingerprint((function, assigned))
@@ -54,7 +55,8 @@ def pickled(function: Any) -> Pickled:
         ) from None
     about: dict[str, Any] = {"python": _PYTHON, "path": list(map(os.path.abspath, sys.path))}
     about |= {"modules": sources, "assigns": bool(assigned)}
-    about["files"] = sorted(filter(os.path.isfile, found.words))
+    about["files"] = sorted(word for word in found.words if words.may_be_path(word))
+    about["state"] = module_state.of(own)
     return Pickled(found.digest, name, about, data)
 
 
@@ -88,6 +90,18 @@ def about(path: Path) -> dict[str, Any]:
     if found["python"] != _PYTHON:
         raise UsageError(f"The job's function was saved by Python {found['python']}. {again}")
     return found
+
+
+def state_warning(path: Path) -> str:
+    """Name the values on the user's modules that did not reach this worker, after `load`."""
+    lost = module_state.differing(about(path).get("state", {}))
+    if not lost:
+        return ""
+    return (
+        f"warning: the workers import your modules afresh, and there {', '.join(lost)} "
+        f"{'has another value' if len(lost) == 1 else 'have other values'} than in the caller. If "
+        "results depend on that, pass the values in params=, or let the function capture them."
+    )
 
 
 def load(path: Path) -> Any:

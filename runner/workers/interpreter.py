@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib import resources
 from itertools import pairwise
@@ -22,7 +22,7 @@ from gpushard.runner.workers import guardian, guest
 from gpushard.runner.workers.guest import exchange
 from gpushard.runner.workers.guest.values import UnsupportedError
 
-_MODULES = ("errors", "values", "exchange", "loading", "serving")
+_MODULES = ("errors", "values", "exchange", "loading", "writes", "serving")
 _PIPE_BYTES = 1 << 20
 _STDERR = 2
 _LOOK_AHEAD = 5  # the batch in hand, and those that are read ahead of it
@@ -66,7 +66,11 @@ def command(worker: WorkerSpec, named: str) -> list[str]:
 
 
 class Guest:
-    def __init__(self, worker: WorkerSpec, named: str, **setup: Any) -> None:
+    def __init__(
+        self, worker: WorkerSpec, named: str, on_write: Callable[[str], None], **setup: Any
+    ) -> None:
+        """`on_write` is told of each path in `setup["watched"]` that the worker writes."""
+        self._on_write = on_write
         words, variables = command(worker, named), dict(os.environ)
         if len(words) == 1:  # as if the environment were activated, for the tools that it calls
             variables["PATH"] = f"{Path(words[0]).parent}:{variables.get('PATH', os.defpath)}"
@@ -130,12 +134,14 @@ class Guest:
         try:
             for packed in messages:
                 exchange.send(self._calls, packed)
-            outcome, answer = exchange.receive(self._answers, self._stray)
+            outcome, answer, written = exchange.receive(self._answers, self._stray)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             # The run deals with a crash, or an abort for lack of memory, as it would with ours.
             guardian.exit_as(1 if self._process.returncode is None else self._process.returncode)
+        for path in written:
+            self._on_write(path)
         if outcome == "misnamed":
             raise UsageError(answer)
         if outcome == "unsupported":

@@ -21,7 +21,7 @@ from gpushard.models.options import ColumnOptions
 from gpushard.runner.scheduling.spans import AUTO
 from gpushard.runner.workers import params
 from gpushard.runner.workers.attempt import Context, Worker
-from gpushard.runner.workers.files import WorkerFile
+from gpushard.runner.workers.discovery.words import Discovered
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,6 @@ class Description:
     may_span: bool = False  # whether nothing in its words ties it to single shards
     takes_words: bool = False  # whether it is started for each record
     reads_volume: bool = False  # whether it is told where a tile lies, and is not given it
-    passes_over_name: bool = False  # whether it holds a {name} that will not be filled
     pairs_need: str | None = None  # what it lacks, if it would not get both halves of a pair
     text_form: TableForm | None = None  # what a result that is stored as text holds, if we know
 
@@ -45,7 +44,7 @@ class Description:
 class WorkerModule(Protocol):
     def describe(self, worker: WorkerSpec) -> Description: ...
 
-    def files(self, worker: WorkerSpec, *, look_up: bool) -> Iterable[WorkerFile]:
+    def files(self, worker: WorkerSpec, *, look_up: bool) -> Discovered:
         """The files that decide its results. A worker that cannot start is refused here.
 
         Without `look_up`, the file that `Description.looked_up` names is left out.
@@ -131,6 +130,9 @@ class CommandOptions(Options):
     )
     output_suffix: str | None = flag(
         Value("SUFFIX"), "The suffix of {output}; by default the input's."
+    )
+    keep_braces: bool = flag(
+        SWITCH, "Leave {record} and {name} in the command as they are: they are its own syntax."
     )
     shards_per_start: int | str | None = flag(
         Value("auto|N", _auto_or_number),

@@ -12,11 +12,12 @@ from typing import BinaryIO, NoReturn
 
 from gpushard.base import processes, storage, storage_errors
 from gpushard.job import Job, ResultFolder, plan
+from gpushard.job.dependencies import Dependencies
+from gpushard.job.watching import Watch
 from gpushard.runner import causes, messages
 from gpushard.runner.messages import Done, Failed, Launch, Progress, Ready, Reply, Request, Setup
 from gpushard.runner.workers import guardian, kinds
 from gpushard.runner.workers.attempt import Context, Worker, attempt
-from gpushard.runner.workers.files import WorkerFile
 from gpushard.splitter.datasets.source import open_job
 
 _PROGRESS_SECONDS = 0.1
@@ -90,8 +91,9 @@ def start(
         with storage_errors(setup.job):
             os.chdir(spec.directory)
             source = open_job(job, plan.load(job))
-        results, files = ResultFolder(job, setup.folder), [WorkerFile(**f) for f in setup.files]
-        context = Context(setup, spec, source, results, files, owner, scratch, reply)
+        results = ResultFolder(job, setup.folder)
+        watch = Watch(job, setup.generation, Dependencies.from_json(setup.dependencies))
+        context = Context(setup, spec, source, results, watch, owner, scratch, reply)
         worker = kind.module().start(context)
     except (Exception, SystemExit) as error:
         reply(causes.describe(error, Path(setup.log), 0))

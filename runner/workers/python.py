@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,15 @@ from typing import Any
 from gpushard.base import UsageError
 from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
+from gpushard.job.dependencies import Dependency, Role
 from gpushard.job.result_details import TableForm
+from gpushard.job.watching import Watch
 from gpushard.models.options import ColumnOptions
-from gpushard.runner.workers import command_words, functions, imports, interpreter, params, resident
+from gpushard.runner.workers import functions, interpreter, params, resident
 from gpushard.runner.workers.attempt import Context, Worker
-from gpushard.runner.workers.files import WorkerFile
-from gpushard.runner.workers.guest import loading
+from gpushard.runner.workers.discovery import imports
+from gpushard.runner.workers.discovery.words import Discovered, parts
+from gpushard.runner.workers.guest import loading, writes
 from gpushard.runner.workers.interpreter import Guest
 from gpushard.runner.workers.kinds import Description, PythonOptions
 from gpushard.runner.workers.python_engine import PythonEngine
@@ -42,49 +45,78 @@ def _identifying(worker: WorkerSpec) -> Description:
     return Description({"the function": name}, looked_up=_SCRIPT)
 
 
-def files(worker: WorkerSpec, *, look_up: bool) -> Iterator[WorkerFile]:
-    options = worker.options(PythonOptions)
+def files(worker: WorkerSpec, *, look_up: bool) -> Discovered:
+    options, target = worker.options(PythonOptions), _names(worker)[0]
     if options.interpreter and look_up:
         interpreter.command(worker, options.interpreter)
+    found: list[Dependency] = []
+    words = list(_texts_in(list(params.values(options.params).values())))
     if saved := _saved(worker):
         about = functions.about(saved)
-        yield from imports.own_files(map(Path, about["modules"]), worker)
-        for word in about.get("files", ()):
-            yield from command_words.data_files(word, worker)
-    elif options.interpreter and not loading.is_file(_names(worker)[0]):
-        yield from imports.own_files(
-            imports.source_of(_names(worker)[0], [worker.path("")]), worker
-        )
+        found += imports.own_files(map(Path, about["modules"]), worker)
+        words += about.get("files", ())
+    elif options.interpreter and not loading.is_file(target):
+        found += imports.own_files(imports.source_of(target, [worker.path("")]), worker)
     elif look_up or not describe(worker).looked_up:
         script = _source_file(worker)
-        yield WorkerFile.of(_SCRIPT, [script])
-        yield from imports.watched(script, worker)
-    for value in params.values(options.params).values():
-        for word in value if isinstance(value, list) else [value]:
-            yield from command_words.data_files(word, worker) if isinstance(word, str) else ()
+        found += [Dependency.of(_SCRIPT, [script]), *imports.watched(script, worker)]
+    return Discovered(found, words)
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    """Yield every text in a parameter's value, at any depth."""
+    if isinstance(value, str):
+        yield from parts(value)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts_in(item)
+    elif isinstance(value, dict):
+        yield from _texts_in(list(value.items()))
 
 
 def start(context: Context) -> Worker:
     loading.keep_freed_memory()
-    return resident.start(context, _loaded)
+    notes: list[str] = []
+    worker = resident.start(context, partial(_loaded, context.watch, notes))
+    worker.note = "\n".join(filter(None, [*notes, worker.note]))
+    return worker
 
 
-def _loaded(worker: WorkerSpec) -> Loaded:
+def _loaded(watch: Watch, notes: list[str], worker: WorkerSpec) -> Loaded:
     own = worker.options(PythonOptions)
     (target, name), arguments = _names(worker), params.values(own.params)
+    data = [file.paths[0] for file in watch.expected.files if file.role is Role.DATA]
+    watched = [*data, *watch.expected.absent.values()]
+
+    @cache
+    def on_write(path: str) -> None:
+        watch.mark_written(watch.expected.names_of([path]))
+
     if not own.interpreter:
-        return partial(PythonEngine, worker, _load(worker, arguments))
-    has_kept = bool(worker.options(ColumnOptions).keep_columns)
+        writes.observe(watched, on_write)
+        return partial(PythonEngine, worker, _load(worker, arguments, notes))
     guest = Guest(
-        worker, own.interpreter, target=target, name=name, params=arguments, watches_order=has_kept
+        worker,
+        own.interpreter,
+        on_write,
+        target=target,
+        name=name,
+        params=arguments,
+        watched=watched,
+        watches_order=bool(worker.options(ColumnOptions).keep_columns),
     )
     return partial(PythonEngine, worker, guest)
 
 
-def _load(worker: WorkerSpec, arguments: dict[str, Any]) -> Callable[[Any], Any]:
+def _load(worker: WorkerSpec, arguments: dict[str, Any], notes: list[str]) -> Callable[[Any], Any]:
+    """Messages for the user are added to `notes`."""
     (target, name), saved = _names(worker), _saved(worker)
     try:
-        found = functions.load(saved) if saved else loading.find(target, name, worker.directory)
+        if saved:
+            found = functions.load(saved)
+            notes.append(functions.state_warning(saved))
+        else:
+            found = loading.find(target, name, worker.directory)
         return loading.ready(found, name, arguments)
     except loading.MisnamedError as error:
         raise UsageError(str(error)) from None

@@ -16,7 +16,7 @@ from gpushard.interfaces.source import DEFAULT_BATCH_BYTES, Batch, Source
 from gpushard.job import Outcome, WorkerSpec, datasets, remarks, skipped
 from gpushard.models.runtimes import faults
 from gpushard.runner.messages import BatchSize, Progress, Request
-from gpushard.runner.workers import pipeline
+from gpushard.runner.workers import own_writes, pipeline
 from gpushard.runner.workers.attempt import Context
 from gpushard.runner.workers.bad_records import LEFT_OUT, Sieve
 from gpushard.runner.workers.results.writer import ResultWriter
@@ -28,8 +28,8 @@ def start(context: Context, load: Callable[[WorkerSpec], Loaded]) -> "Resident":
     try:
         return Resident(context, load(context.worker))
     finally:
-        for file in context.files:  # what was loaded must be what the run identified
-            file.check()
+        own_writes.note_open_files(context.watch)
+        context.watch.check(is_loading=True)  # what was loaded must be what the run identified
 
 
 class Resident:
@@ -121,6 +121,9 @@ class Resident:
             skipped=[list(skip) for skip in skips],
             names_records=bool(skips) and self._names_records,
         )
+
+    def probe(self, context: Context, request: Request, result: Path) -> None:
+        """A loaded worker needs no probe, as its writes are seen while it runs."""
 
     def _of_no_records(self, index: int, result: Path) -> Outcome:
         """A typed table gives a batch without rows, which shows the results' columns."""

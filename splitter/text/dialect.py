@@ -78,6 +78,13 @@ def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -
     return replace(layout, group_column=column(options.group_by, layout, width, name, "--group-by"))
 
 
+def has_thin_header(head: bytes, layout: Layout) -> bool:
+    """Whether the header that was guessed rests on thin evidence."""
+    body = head[layout.data_start : head.rfind(b"\n") + 1]
+    rows = _lines(layout, body or head[layout.data_start :], 0, layout.framing, _ROWS)
+    return header_guess.is_thin([layout.names, *(row.cells for row in rows)])
+
+
 def _lines(
     layout: Layout, text: bytes, offset: int, framing: Lines, most: int | None = None
 ) -> list[Line]:

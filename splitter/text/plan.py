@@ -15,7 +15,7 @@ from gpushard.job.plan_details import TextDetails
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion, say_empty
 from gpushard.splitter.text import cuts
-from gpushard.splitter.text.dialect import HEAD_BYTES, detect
+from gpushard.splitter.text.dialect import HEAD_BYTES, detect, has_thin_header
 from gpushard.splitter.text.file import TextFile
 
 _QUOTED = 1000
@@ -128,6 +128,11 @@ def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, lis
         while len(head) < min(size, 1 << 26) and b"\0" not in head and _rows(head) < 5:
             head += file.read(3 * len(head))
         layout = detect(head, text, options, whole=len(head) == size)
+        if options.header is None and layout.has_header and has_thin_header(head, layout):
+            console.warn(
+                f"the first row of {text} is taken for {_header(layout)} on thin evidence, and "
+                "gets no result. If it is a record, say --no-header; if not, --header."
+            )
         rest = head[layout.data_start :].removeprefix(BOM)
         if len(head) == size and not (rest if layout.keep_blank else rest.strip()):
             return layout, []

@@ -9,11 +9,11 @@ from typing import Any
 from gpushard.base import InputError, UsageError, console
 from gpushard.formats.volumes import axes as named_axes, files as volume_files, levels
 from gpushard.formats.volumes.geometry import Grid, Needs
-from gpushard.formats.volumes.volume import Volume
+from gpushard.formats.volumes.volume import Choice, Volume
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TileDetails
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import MAX_SHARDS, SIZES, SplitOptions
+from gpushard.splitter.options import FOR_TILES, MAX_SHARDS, SIZES, SplitOptions
 
 _COSTLY = 3
 
@@ -21,9 +21,7 @@ _COSTLY = 3
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
     if options.given().keys() & SIZES:
         raise UsageError("A volume's shards are its tiles, so give --tile and no other size.")
-    options.allow_only(
-        "volumes", "tile", "halo", "align", "axes", "normalize", "pad", "inner", "paired"
-    )
+    options.allow_only("volumes", *FOR_TILES, "tile", "inner", "paired")
     entries = tuple(inputs.fingerprint(job, named.path) for named in names)
     stored, found = zip(*(_inspect(named, options) for named in names), strict=True)
     for named, one in zip(names, found, strict=True):
@@ -42,6 +40,8 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         grid,
         inner=[named.inner for named in names],
         formats=[volume_files.format_of(named.path).name for named in names],
+        series=options.series,
+        channels=options.channels or (),
     )
     if any(stored):
         details = replace(details, axes=stored, view=first.axes)
@@ -65,9 +65,9 @@ def by(shape: Sequence[int]) -> str:
 
 def _inspect(named: Named, options: SplitOptions) -> tuple[str, Volume]:
     """The volume's axes as they are stored, if they are named, and its view."""
-    with volume_files.opened(named.path, named.inner) as found:
+    with volume_files.opened(named.path, named.inner, "", Choice(options.series)) as found:
         axes = _axes(named, found, options)
-    with volume_files.opened(named.path, named.inner, axes) as found:
+    with volume_files.opened(named.path, named.inner, axes, _choice(options)) as found:
         is_shaped = axes or 2 <= len(found.shape) <= 4
         if found.dtype.kind not in "biufc" or not is_shaped or 0 in found.shape:
             raise InputError(
@@ -78,8 +78,22 @@ def _inspect(named: Named, options: SplitOptions) -> tuple[str, Volume]:
         return axes, found
 
 
+def _choice(options: SplitOptions) -> Choice:
+    return Choice(options.series, options.channels or ())
+
+
 def _axes(named: Named, found: Volume, options: SplitOptions) -> str:
     axes = options.axes or found.axes
+    if found.is_appended and not options.axes:
+        raise UsageError(
+            f"{named} holds {found.shape[0]:,} separate images of one size. If they are the slices "
+            f"of one stack, say --axes {found.axes or 'ZYX'}. Or choose one with --series."
+        )
+    if options.channels and not axes:
+        raise UsageError(
+            f"{named} is {by(found.shape)}, and does not say which axis has the channels. For "
+            "--channels, name its axes with --axes, as in CYX."
+        )
     if axes and (len(axes) != len(found.shape) or not named_axes.are_valid(axes)):
         raise UsageError(
             f"The axes {axes} do not suit {named}, which is {by(found.shape)}. With --axes, name "
@@ -87,6 +101,7 @@ def _axes(named: Named, found: Volume, options: SplitOptions) -> str:
         )
     # Three lengths, or a network with three axes, take the frames of a stack for its depth.
     wants_depth = _given_axes(options) == 3 and "Z" not in axes and not options.axes
+    wants_depth = wants_depth and not (options.channels and axes.startswith("C"))
     return axes[0].replace("T", "Z").replace("C", "Z") + axes[1:] if wants_depth and axes else axes
 
 
@@ -149,7 +164,7 @@ def _check_suits(
 
 def _levels(named: Named, axes: str, grid: Grid, options: SplitOptions) -> dict[str, Any]:
     assert options.normalize
-    with volume_files.opened(named.path, named.inner, axes) as volume:
+    with volume_files.opened(named.path, named.inner, axes, _choice(options)) as volume:
         if volume.dtype.kind == "c":
             raise UsageError(f"--normalize needs real numbers, and {named} holds complex ones.")
         found = levels.measure(volume, len(grid.shape), options.normalize)

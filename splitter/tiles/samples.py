@@ -10,6 +10,7 @@ import numpy as np
 
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
+from gpushard.formats.volumes.volume import Choice
 from gpushard.job import Plan
 from gpushard.job.plan_details import TileDetails
 from gpushard.splitter.tiles.plan import shards_of
@@ -60,7 +61,8 @@ def _telling_place(plan: Plan, grid: Grid, parts: Grid) -> list[int]:
     places = list(product(*choices))
     places = [places[at] for at in np.random.default_rng(0).permutation(len(places))[:_PLACES]]
     details = plan.details_as(TileDetails)
-    with volume_files.opened(Path(plan.paths[0]), details.inner[0], details.axes_of(0)) as volume:
+    path, choice = Path(plan.paths[0]), Choice(details.series, details.channels)
+    with volume_files.opened(path, details.inner[0], details.axes_of(0), choice) as volume:
 
         def variety(place: tuple[int, ...]) -> tuple[int, float]:
             spans = [(at, at + size) for at, size in zip(place, parts.shape, strict=True)]

@@ -13,7 +13,7 @@ from gpushard.formats.kinds import Format
 from gpushard.formats.volumes import files as volume_files, levels
 from gpushard.formats.volumes.geometry import Box, Grid, scaled
 from gpushard.formats.volumes.levels import Levels
-from gpushard.formats.volumes.volume import Target, Volume, filled
+from gpushard.formats.volumes.volume import Choice, Target, Volume, filled
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan, inputs
 from gpushard.job.leases import taking_turns
@@ -53,9 +53,11 @@ class TileSource(Source):
         return self.grid.box(index % len(self.grid))
 
     def read(self, index: int, number: int, box: Box) -> Any:
-        self._read_around = index, self._placed(index, box)
+        """Several threads may read at once."""
+        placed = self._placed(index, box)
+        self._read_around = index, placed
         with self._opened(number) as found:
-            array = found.get(self._read_around[1].slices)
+            array = found.get(placed.slices)
         return array[0] if self._frames else array
 
     def levels(self, number: int, method: str | None = None) -> Levels | None:
@@ -79,7 +81,7 @@ class TileSource(Source):
             with self._opened(number) as found:
                 metadata = found.metadata
             attributes = {key: value for key, value in metadata.attributes.items() if key != "axes"}
-            metadata = replace(metadata, attributes=attributes, interval=None)
+            metadata = replace(metadata, attributes=attributes, interval=None, start_time=0.0)
             target = Target(array.shape, array.dtype, shape, metadata, corner=corner)
             with volume_files.created(other, self._format(number), target) as put:
                 put(Box((0,) * len(shape), shape), array)
@@ -138,7 +140,8 @@ class TileSource(Source):
             watch.check_untouched(files(box.slices))
 
     def _opened(self, number: int) -> AbstractContextManager[Volume]:
-        return volume_files.opened(*self._places[number])
+        choice = Choice(self._details.series, self._details.channels)
+        return volume_files.opened(*self._places[number], choice)
 
     def _planned_levels(self, number: int) -> Levels | None:
         planned = self._details.levels

@@ -196,10 +196,14 @@ def test_a_cleaned_sample_whose_output_was_edited_is_computed_again():
     assert outputs() == expected
 
 
-def test_a_name_within_a_program_is_warned_of():
+def test_a_name_within_a_program_is_filled_only_if_it_is_harmless():
     samples(a=1)
-    assert "GPUSHARD_NAME" in cli(f"{RUN} -- awk", '{print "{name}", ENVIRON["GPUSHARD_NAME"]}')
-    assert outputs() == {"a": "{name} a\n"}
+    awk = "--", "awk", '{print "{name}", ENVIRON["GPUSHARD_NAME"]}'
+    cli(RUN, *awk)
+    assert outputs() == {"a": "a a\n"}
+    write('in/b" system("touch made") ".txt', "row\n")
+    assert "GPUSHARD_NAME" in cli(f"{RUN} --rerun-changed", *awk, status=2)
+    assert not os.path.exists("made")
 
 
 def test_outputs_in_the_input_folder_do_not_become_samples():
@@ -244,3 +248,34 @@ def test_a_trial_takes_the_largest_sample():
     assert set(Path().rglob("*")) == before
     cli("split --each in")
     call("trial -- awk", "{print NR}", status=1)
+
+
+def test_a_lost_result_is_computed_before_its_sample_is_merged():
+    expected = samples(a=6)
+    cli(f"{RUN} --shards 3", *UPPER)
+    os.remove("out/a.txt"), next(JOB.glob("samples/*/results/1/000001.*-*")).unlink()
+    said = cli(RUN, *UPPER)
+    assert outputs() == expected and "damage" not in said
+
+
+def test_a_damaged_sample_does_not_stop_the_others():
+    os.mkdir("in")
+    for name in "ab":
+        np.save(f"in/{name}.npy", np.ones((4, 2)))
+    write("in/b.npy", Path("in/b.npy").read_bytes().replace(b"}", b" ", 1))
+    assert "b.npy cannot be read" in cli(
+        "run --each -i in -o out/{name}.npy", *python("b"), status=2
+    )
+    assert os.listdir("out") == ["a.npy"]
+
+
+def test_the_skips_of_a_samples_earlier_versions_do_not_count():
+    worker = python("list(map(int, b))")
+    for number in range(3):
+        write("in/a.txt", f"1\nbad\n{number}\n")
+        cli(
+            "run --each --rerun-changed -i in -o out/{name}.tsv --format lines --skip-bad 1",
+            *worker,
+        )
+    write("in/b.txt", "bad\n")
+    assert "used up" in cli("run --rerun-changed --retries 0", status=1)

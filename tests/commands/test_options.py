@@ -16,6 +16,7 @@ from gpushard.commands.options import GROUPS
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner.identity import identify
 from gpushard.runner.workers import kinds
+from gpushard.runner.workers.discovery.words import Discovered
 
 DECLARED = [flag for group in GROUPS for flag in flags.declared(group)]
 
@@ -95,7 +96,9 @@ def test_the_flag_that_selects_a_new_kind_is_part_of_its_identity(monkeypatch):
     class Repeat(flags.Options):
         repeat: int | None = flags.flag(flags.number(0), "How often.")
 
-    module = SimpleNamespace(describe=lambda _: kinds.Description(), files=lambda *_, **__: [])
+    module = SimpleNamespace(
+        describe=lambda _: kinds.Description(), files=lambda *_, **__: Discovered()
+    )
     monkeypatch.setattr(kinds, "KINDS", (kinds.WorkerKind("--repeat", (Repeat,), lambda: module),))
     never, twice = (WorkerSpec(".", (Repeat(times),)) for times in (0, 2))
     assert identify(never).identity != identify(twice).identity

@@ -58,3 +58,10 @@ def test_a_read_only_folder():
     assert done.stdout.split() == ["1", "2", "0"], done.stderr
     assert done.stderr.count("Read-only file system") == 2
     assert read("out.txt") == data
+
+
+def test_a_training_stops_at_once_on_a_full_disk():
+    done = on_small_disk("""
+        "$@" train --cpu 1 --job disk/job -- sh -c 'echo >>starts; cat /dev/zero >disk/fill'""")
+    assert done.returncode == 1 and "no space is left" in done.stderr
+    assert read("starts") == "\n" and "Traceback" not in done.stderr

@@ -16,6 +16,7 @@ from support.helpers import (
     job_status,
     leftovers,
     lines,
+    patch_python,
     read,
     rows,
     start,
@@ -112,3 +113,11 @@ def test_frequency_stops_cleanly():
                 run.terminate()
     assert "Stopped by SIGTERM" in finish(run, 128 + signal.SIGTERM).stderr
     assert not leftovers() and not Path("out.tsv").exists()
+
+
+def test_ctrl_c_during_start_up_prints_no_traceback(monkeypatch):
+    code = "import os, signal, sys\n"
+    code += "sys.addaudithook(lambda event, given: event == 'import' and given[0] == 'click' "
+    code += "and os.kill(os.getpid(), signal.SIGINT))"
+    patch_python(monkeypatch, code)
+    assert finish(start("status"), -signal.SIGINT).stderr == ""

@@ -5,7 +5,19 @@ import signal
 
 import pytest
 from numpy.testing import assert_allclose
-from support.helpers import JOB, alive, call, cli, finish, job_status, lines, read, start, wait_for
+from support.helpers import (
+    JOB,
+    alive,
+    call,
+    cli,
+    finish,
+    job_status,
+    lines,
+    read,
+    start,
+    wait_for,
+    write,
+)
 from support.training import make_data, make_model, progress, weights
 
 TRAIN = "train -i data.h5:/ --model model.keras --targets label --batch-size 50 --epochs 12"
@@ -70,3 +82,9 @@ def test_nothing_outlives_a_killed_run(two_gpus):
     run.kill()
     wait_for(lambda: not any(map(alive, lines("pids"))))
     assert job_status()["state"] == "stopped"
+
+
+def test_a_script_that_was_edited_is_not_started_again():
+    write("train.sh", "echo >>starts; echo 'exit 0' >train.sh; exit 1\n")
+    assert "train.sh changed during" in cli("train --cpu 1 -- sh train.sh", status=2)
+    assert len(lines("starts")) == 1

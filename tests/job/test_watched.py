@@ -66,7 +66,7 @@ def test_code_that_is_read_after_the_start_is_watched(worker):
 def test_a_job_from_before_files_were_watched_goes_on():
     rows(2), write("ref.fa", "OLD\n")
     cli("run -i in.txt", *PREFIX)
-    (JOB / "generations/1.watched.json").unlink()
+    (JOB / "generations/1.dependencies.json").unlink()
     assert "Nothing to run" in cli("run")
     write("ref.fa", "NEW\n")
     cli("run", status=2)

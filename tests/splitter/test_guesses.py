@@ -76,3 +76,17 @@ def test_mates_stay_in_one_shard(length):
     )
     cli("run -i in.fq --shards 7 -o out --expect nonempty -- wc -l")
     assert len(lines("out")) > 3 and all(int(count) % 8 == 0 for count in lines("out"))
+
+
+@pytest.mark.parametrize(
+    ("top", "flags", "is_thin"),
+    [
+        ("alice\tabsent", "", True),
+        ("alice\tabsent", "--header", False),
+        ("name\tabsences", "", False),
+        ("pupil\tdays_absent", "", False),
+    ],
+)
+def test_a_header_on_thin_evidence_is_warned_of(top, flags, is_thin):
+    write("in.tsv", f"{top}\nbob\t3\ncarol\t4\n")
+    assert ("--no-header" in cli(f"split in.tsv {flags}")) == is_thin

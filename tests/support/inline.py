@@ -14,6 +14,7 @@ from gpushard.base import processes, storage
 from gpushard.runner import run
 from gpushard.runner.messages import Exited
 from gpushard.runner.workers import guardian, main
+from gpushard.runner.workers.guest import writes
 from gpushard.training import gang, trainer
 
 
@@ -33,6 +34,7 @@ class InlineChannel:
                 self._deliver(main.answer(*self._started, request))
 
     def close(self, *, at_once):
+        writes.observe([], print)  # or the test's own writes would pass for the worker's
         self._deliver(Exited(0))
 
     def wait(self):

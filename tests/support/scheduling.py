@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from gpushard.job import generations
 from gpushard.job.datasets import Dataset, Results
-from gpushard.job.generations import Identity
+from gpushard.job.dependencies import Identity, Policy
 from gpushard.job.paths import Job
 from gpushard.job.results import Receipt
 from gpushard.job.worker_spec import WorkerSpec
@@ -42,7 +42,8 @@ def new_job(**options):
     """A job folder and its generation. The scheduler needs no plan."""
     job = Job.at("job")
     job.create()
-    return job, generations.enter(job, WorkerSpec("."), Identity({}, {}), **options)
+    entrant = generations.Entrant(WorkerSpec("."), Identity({}, {}))
+    return job, generations.enter(job, None, entrant, Policy(**options))
 
 
 def new_claims(job, generation, shards, start, clock):

@@ -20,6 +20,10 @@ from support.volumes import load, save
 import gpushard
 from gpushard import cli as command_line
 from gpushard.base import flags
+from gpushard.formats.volumes import files as volume_files
+from gpushard.formats.volumes.geometry import Box
+from gpushard.job import Job, plan
+from gpushard.splitter.tiles.source import TileSource
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.usefixtures("inline_trainer")]
 TRAIN = "train -i data.h5:/ --model model.keras --targets label --batch-size 50 -o out.keras"
@@ -185,3 +189,38 @@ def test_volumes_that_cannot_be_trained_on():
     assert "--axes TYX" in cli("train -i flat.npy --denoise -o net", status=2)
     assert "same value" in cli("train -i same.npy --denoise -o net", status=2)
     assert "one shape" in cli("train -i same.npy -i flat.npy --denoise -o net", status=2)
+
+
+@pytest.mark.parametrize("is_wrapped", [True, False])
+def test_the_loss_is_scaled_as_keras_does(is_wrapped):
+    import keras
+
+    make_data(rows=50)
+    dense = keras.layers.Dense(1, kernel_initializer="zeros", dtype="mixed_float16")
+    model = keras.Sequential([keras.Input((8,)), dense, keras.layers.Identity(dtype="float32")])
+    optimizers = [keras.optimizers.SGD(0.1, clipnorm=0.3) for _ in range(2)]
+    scaled = [keras.optimizers.LossScaleOptimizer(optimizer) for optimizer in optimizers]
+    model.compile(scaled[0] if is_wrapped else keras.optimizers.SGD(0.1, clipnorm=0.3), "mse")
+    model.save("model.keras")
+    cli(f"{TRAIN} --validation 0 --steps 8")
+    model.compile(scaled[1], "mse")
+    with h5py.File("data.h5") as file:
+        model.fit(file["x"][:], file["label"][:], 50, 8, verbose=0)
+    model.save("fitted.keras")
+    assert weights("fitted.keras").max() > 0.1
+    assert_allclose(weights("out.keras"), weights("fitted.keras"), atol=1e-3)
+
+
+def test_threads_that_read_tiles_at_once_get_their_own_boxes(monkeypatch):
+    save("in.npy", volume := np.arange(16.0).reshape(4, 4))
+    cli("split in.npy --tile 4")
+    source = TileSource(Job.at(JOB), plan.load(Job.at(JOB)))
+    opened, other = volume_files.opened, Box((2, 2), (4, 4))
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(volume_files, "opened", opened)
+        source.read(0, 0, other)
+        return opened(*arguments)
+
+    monkeypatch.setattr(volume_files, "opened", interrupted)
+    assert_array_equal(source.read(0, 0, Box((0, 0), (2, 2))), volume[:2, :2])

@@ -12,6 +12,7 @@ from gpushard.commands.merge import origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.commands.run import Seating
 from gpushard.job import Job, Plan, Receipt, datasets, generations, plan as plans
+from gpushard.job.dependencies import Policy
 from gpushard.merger import merging
 from gpushard.runner import run as running
 from gpushard.runner.identity import Identified
@@ -95,7 +96,7 @@ class Stage:
         job.create()
         _borrow(self._job, job, "all_prepared", "all_functions")
         plans.save(job, plan)
-        generation = generations.enter(job, worker.spec, worker.identity, watching=worker.watched)
+        generation = generations.enter(job, plan, worker.entrant, Policy())
         work = running.work_of(job, generation, worker, replace(self._request.running, retries=0))
         # From the middle, or a worker that carries something over would get the shards in order.
         claims = Claims(datasets.results(job, plan, generation.folder), generation.number, 0.5)

@@ -60,6 +60,28 @@ def viewed(volume: Volume, axes: str) -> Volume:
     )
 
 
+def with_channels(volume: Volume, channels: Sequence[int]) -> Volume:
+    """Some channels of a view, in the given order. A single one has no axis, as in any view."""
+    *shape, _ = volume.shape
+    first, last = min(channels), max(channels)
+
+    def get(slices: tuple[slice, ...]) -> Any:
+        box = (*slices[: len(shape)], *(slice(0, length) for length in shape[len(slices) :]))
+        array = volume.get((*box, slice(first, last + 1)))
+        if len(channels) == 1:
+            return array[..., 0]
+        chosen = array[..., [channel - first for channel in channels]]
+        return chosen[..., slices[-1]] if len(slices) > len(shape) else chosen
+
+    return replace(
+        volume,
+        shape=tuple(shape) if len(channels) == 1 else (*shape, len(channels)),
+        axes=volume.axes[:-1] if len(channels) == 1 else volume.axes,
+        get=get,
+        files=lambda slices: volume.files(slices[: len(shape)]),
+    )
+
+
 def stored_target(target: Target, axes: str) -> Target:
     """The target, whose own axes are those of the view, as a file is to store it."""
     view = target.axes

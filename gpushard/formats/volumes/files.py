@@ -1,6 +1,6 @@
 """Open or create a volume, in whichever format it has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.base import InputError, UsageError, reading
+from gpushard.base import InputError, UsageError, console, reading
 from gpushard.formats import kinds as formats
 from gpushard.formats.abilities import VolumeFormat
 from gpushard.formats.kinds import Format
 from gpushard.formats.volumes import axes as named
-from gpushard.formats.volumes.volume import Put, Target, Volume
+from gpushard.formats.volumes.volume import WHOLE, Choice, Put, Target, Volume
 
 
 def format_of(path: Path) -> Format:
@@ -46,7 +46,9 @@ def is_ome(name: str) -> bool:
 
 
 @contextmanager
-def opened(path: Path, inner: str | None = None, axes: str = "") -> Iterator[Volume]:
+def opened(
+    path: Path, inner: str | None = None, axes: str = "", choice: Choice = WHOLE
+) -> Iterator[Volume]:
     """Its parts come in this machine's byte order, and a damaged file raises InputError.
 
     With `axes`, which names those of the file, they come in the order of the view.
@@ -58,11 +60,27 @@ def opened(path: Path, inner: str | None = None, axes: str = "") -> Iterator[Vol
         return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
     format = format_of(path)
+    if format.has_series:
+        inner = None if choice.series is None else str(choice.series)
+    elif choice.series is not None:
+        raise UsageError(f"--series chooses one of a TIFF's images, and {path} is not a TIFF.")
     with ExitStack() as stack:
         with reading(path):
             volume = stack.enter_context(_module(format).opened(path, inner))
         volume = named.viewed(volume, axes) if axes else volume
+        if choice.channels:
+            volume = _with_channels(path, volume, choice.channels)
         yield replace(volume, get=get, dtype=volume.dtype.newbyteorder("="))
+
+
+def _with_channels(path: Path, view: Volume, channels: Sequence[int]) -> Volume:
+    count = view.shape[-1] if view.axes.endswith("C") else 1
+    if max(channels) >= count:
+        raise UsageError(
+            f"--channels counts from 0, and {path} has {console.count(count, 'channel')}, so there "
+            f"is no channel {max(channels)}. If its axes are read wrongly, give --axes."
+        )
+    return named.with_channels(view, channels) if count > 1 else view
 
 
 def stored_axes(format: Format, target: Target, wanted: str) -> str:

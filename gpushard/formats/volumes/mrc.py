@@ -21,6 +21,7 @@ _CELL = ("cella", "mx", "my", "mz", "ispg")
 _MODES = (0, 1, 2, 4, 6, 12)
 _OTHER_MODES = {3: "complex 16-bit integers", 16: "RGB", 101: "4-bit values"}
 _IMOD_OFFSET, _IMOD_STAMP = 152, 1146047817
+_IMOD_SIGNED_BYTES, _IMOD_STANDARD_ORIGIN = 1, 4  # bits of its flags
 _TYPES = {"b1": "i1", "u1": "u2", "f8": "f4"} | {
     name: name for name in ("i1", "i2", "u2", "f2", "f4")
 }
@@ -38,7 +39,10 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
         if file.data is None:
             raise ValueError("it is shorter than its header says")
         header, shape, dtype = file.header.copy(), file.data.shape, file.data.dtype
-        sizes, origin = file.voxel_size.item(), header.origin.item()
+        sizes = file.voxel_size.item()
+    if _has_old_imod_origin(header):
+        header.origin = tuple(0 - value for value in header.origin.item())
+    origin = header.origin.item()
     dtype = np.dtype(np.uint8) if mode == 0 and _is_unsigned(header) else dtype
     offset = _HEADER_BYTES + int(header.nsymbt)
     order = [int(header[name]) - 1 for name in ("maps", "mapr", "mapc")]
@@ -61,8 +65,21 @@ def _is_unsigned(header: Any) -> bool:
     """The standard has signed bytes. IMOD long wrote unsigned ones, and marks which they are."""
     if header.dmin <= header.dmax and (header.dmin < 0) != (header.dmax > 127):
         return bool(header.dmax > 127)
+    flags = _imod_flags(header)
+    return flags is not None and not flags & _IMOD_SIGNED_BYTES
+
+
+def _has_old_imod_origin(header: Any) -> bool:
+    """Before MRC2014, IMOD stored the origin with the opposite sign. We write the standard's."""
+    flags = _imod_flags(header)
+    is_standard = int(header.nversion) in (20140, 20141)
+    return flags is not None and not flags & _IMOD_STANDARD_ORIGIN and not is_standard
+
+
+def _imod_flags(header: Any) -> int | None:
+    """None if IMOD did not write the file."""
     stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, _IMOD_OFFSET)
-    return bool(stamp == _IMOD_STAMP and not flags & 1)
+    return int(flags) if stamp == _IMOD_STAMP else None
 
 
 def stored_axes(target: Target, wanted: str) -> str:

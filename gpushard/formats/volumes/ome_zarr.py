@@ -68,15 +68,18 @@ def _level(group: Path, image: dict[str, Any], level: dict[str, Any]) -> Level:
     each = [listed[at].get("unit") for at in space_at]
     sizes, unit = units.alike([scale[at] for at in space_at], each)
     origin, _ = units.alike([shift[at] for at in space_at], each)
-    times = (
-        units.seconds(scale[n], listed[n].get("unit")) for n, a in enumerate(letters) if a == "T"
-    )
+    interval, start_time = None, 0.0
+    if "T" in letters:
+        at = letters.index("T")
+        interval = units.seconds(scale[at], listed[at].get("unit"))
+        start_time = shift[at] * (units.seconds(1, listed[at].get("unit")) or 0)
     is_known = unit or set(sizes) != {1}
     metadata = Metadata(
         sizes if is_known else None,
         unit,
         origin if any(origin) else None,
-        interval=next(times, None),
+        interval=interval,
+        start_time=start_time,
     )
     return Level(group / level["path"], "".join(letters), metadata)
 
@@ -109,7 +112,9 @@ def describe(path: Path, target: Target, attributes: dict[str, Any], *, zarr3: b
     sizes = [
         (metadata.interval or 1.0) if a == "T" else s for a, s in zip(axes, sizes, strict=True)
     ]
-    origin, levels = _along(target, metadata.origin, 0.0), []
+    origin, levels = list(_along(target, metadata.origin, 0.0)), []
+    if "T" in axes and metadata.interval:
+        origin[axes.index("T")] = metadata.start_time
     for number, own in enumerate(factors(target)):
         scale = [size * factor for size, factor in zip(sizes, own, strict=True)]
         # Coordinates are those of the voxels' centres.

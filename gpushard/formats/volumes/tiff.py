@@ -16,41 +16,85 @@ from gpushard.formats.volumes import axes as named, raw, units
 from gpushard.formats.volumes.tiff_pages import Pages
 from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume
 
+_SERIES_SHOWN = 10
+_LARGEST_SIZE = 1e4  # of a voxel, in a unit that suits it
 _MEANINGLESS = ((1, 1), (72, 72), (96, 96))  # what programs write when they know no resolution
 _MICRONS = {2: 25400.0, 3: 10000.0, 4: 1000.0, 5: 1.0}  # in each ResolutionUnit
 
 
 @contextmanager
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
+    """`inner` is the number of one of the file's images, if the user chose one."""
     stat = path.stat()
-    yield _volume(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    stamp = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    yield _volume(path, None if inner is None else int(inner), stamp)
+
+
+def look_through(path: Path) -> None:
+    """Find every page of every image."""
+    with tifffile.TiffFile(path) as file:
+        for series in file.series:
+            if series.dataoffset is None:
+                list(series.pages)
 
 
 @lru_cache(maxsize=4)
-def _volume(path: Path, _stamp: tuple[int, ...]) -> Volume:
+def _volume(path: Path, chosen: int | None, _stamp: tuple[int, ...]) -> Volume:
     """It is kept, as finding the pages takes a time that grows with their number."""
     with tifffile.TiffFile(path) as file:
-        series = file.series[0]
-        if len(file.series) > 1:
-            raise InputError(
-                f"{path} holds {len(file.series)} separate images, and tiling needs one. Save each "
-                "by itself, and use --each."
-            )
-        get: Any = lambda slices: tifffile.imread(path)[slices]  # noqa: E731
-        if series.dataoffset is not None:
+        number = chosen or 0
+        stack = _appended_stack(file) if chosen is None else None
+        series = stack or _series(path, file, chosen)
+        get: Any = lambda slices: tifffile.imread(path, series=number)[slices]  # noqa: E731
+        if not stack and series.dataoffset is not None:
             dtype = series.dtype.newbyteorder(file.byteorder)
             get = raw.reader(path, series.dataoffset, tuple(series.shape), dtype)
         elif Pages.can_read(series):
             get = Pages(series).read
         axes = _axes(series.axes)
-        metadata = _metadata(file, axes or series.axes)
+        metadata = _metadata(file, number, axes or series.axes)
         if named.are_valid(axes):  # they were read in the order Z, Y, X
             sizes, origin = (
                 values and named.moved(values[::-1], "XYZ", named.space(axes), 0)
                 for values in (metadata.voxel_size, metadata.origin)
             )
             metadata = replace(metadata, voxel_size=sizes, origin=origin)
-        return Volume(tuple(series.shape), series.dtype, get, metadata, axes)
+        return Volume(
+            tuple(series.shape), series.dtype, get, metadata, axes, is_appended=bool(stack)
+        )
+
+
+def _series(path: Path, file: Any, chosen: int | None) -> Any:
+    count = len(file.series)
+    if not count:
+        raise ValueError("it holds no image")
+    if (chosen is None and count == 1) or (chosen is not None and chosen < count):
+        return file.series[chosen or 0]
+    shown = enumerate(file.series[:_SERIES_SHOWN])
+    listed = "; ".join(f"{at} is {' x '.join(map(str, one.shape))}" for at, one in shown)
+    raise InputError(
+        f"{path} holds {console.count(count, 'separate image')}: {listed}. Choose one by its "
+        "number with --series."
+    )
+
+
+def _appended_stack(file: Any) -> Any:
+    """Return the file's images as one series, if each is one page and all are stored alike."""
+    if file.is_ome or len(file.series) < 2:
+        return None
+    first = file.series[0].keyframe
+    for series in file.series:
+        page = series.keyframe
+        if series.size != page.size or (page.hash, page.jpegtables) != (
+            first.hash,
+            first.jpegtables,
+        ):
+            return None
+    pages = [series.keyframe for series in file.series]
+    stack = tifffile.TiffPageSeries(
+        pages, (len(pages), *first.shape), first.dtype, f"Q{first.axes}"
+    )
+    return stack if Pages.can_read(stack) else None
 
 
 def _axes(said: str) -> str:
@@ -59,12 +103,13 @@ def _axes(said: str) -> str:
     return "" if said[1:] == "YX" and said[0] not in "TZCS" else axes
 
 
-def _metadata(file: Any, axes: str) -> Metadata:
+def _metadata(file: Any, number: int, axes: str) -> Metadata:
     space = "ZYX"[-max(2, sum(axis not in "TC" for axis in axes)) :]
-    if file.is_ome and (found := _ome_metadata(file.ome_metadata, space)).voxel_size:
+    page = file.series[number].keyframe
+    if file.is_ome and (found := _ome_metadata(file, number, space)).voxel_size:
         return found
-    page = file.pages.first
-    described = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
+    shaped = (file.shaped_metadata or ())[number : number + 1]
+    described = file.imagej_metadata or (shaped[0] if shaped else {})
     interval = units.seconds(described.get("finterval"), described.get("tunit", "s"))
     x, y = page.resolution
     unit, scale = described.get("unit"), 1.0
@@ -82,11 +127,16 @@ def _metadata(file: Any, axes: str) -> Metadata:
     return Metadata(voxel_size, unit, origin if any(origin) else None, interval=interval)
 
 
-def _ome_metadata(xml: str, space: str) -> Metadata:
+def _ome_metadata(file: Any, number: int, space: str) -> Metadata:
     try:
-        pixels = next(one for one in ElementTree.fromstring(xml).iter() if one.get("SizeX"))
-    except (ElementTree.ParseError, StopIteration):
+        images = [
+            one for one in ElementTree.fromstring(file.ome_metadata).iter() if one.get("SizeX")
+        ]
+    except ElementTree.ParseError:
         return Metadata()
+    if not images or (number and len(images) != len(file.series)):  # so they cannot be matched
+        return Metadata()
+    pixels = images[number]
     sizes = [float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in space]
     each: list[str | None] = [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in space]
     step = float(pixels.get("TimeIncrement", 0)), pixels.get("TimeIncrementUnit", "s")
@@ -95,8 +145,13 @@ def _ome_metadata(xml: str, space: str) -> Metadata:
     places = [float(plane.get(f"Position{axis}", 0)) for axis in space]
     theirs: list[str | None] = [plane.get(f"Position{axis}Unit") for axis in space]
     origin = units.alike([*places, 0], [*theirs, each[-1]])[0][:-1]
+    start = float(plane.get("DeltaT", 0)) * (units.seconds(1, plane.get("DeltaTUnit", "s")) or 0)
     return Metadata(
-        voxel_size, unit, origin if any(origin) else None, interval=units.seconds(*step)
+        voxel_size,
+        unit,
+        origin if any(origin) else None,
+        interval=units.seconds(*step),
+        start_time=start,
     )
 
 
@@ -122,6 +177,8 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
     samples = target.shape[-1] if axes[-1] == "S" else 1
     options: dict[str, Any] = {"photometric": "rgb" if samples == 3 else "minisblack"}
     options |= {"planarconfig": "contig"} if samples > 1 else {}
+    if not target.is_ome:
+        target = replace(target, metadata=_in_fitting_unit(target.metadata))
     sizes = dict(zip(named.space(axes), target.metadata.voxel_size or (), strict=False))
     sizes = {axis: size for axis, size in sizes.items() if size > 0}
     if target.is_ome:
@@ -134,6 +191,26 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
     yield raw.writer(path, offset, target.shape, dtype)
 
 
+def _in_fitting_unit(metadata: Metadata) -> Metadata:
+    """A TIFF's resolution is a ratio of 32-bit numbers, which cannot hold an atom in metres."""
+    sizes = [size for size in metadata.voxel_size or () if size > 0]
+    if all(1 / _LARGEST_SIZE <= size <= _LARGEST_SIZE for size in sizes):
+        return metadata
+    own = units.angstroms(metadata.unit)
+    for unit in ("um", "nm", "m"):
+        factor = (own or 0) / (units.angstroms(unit) or 1)  # 0 if its own unit is unknown
+        if all(1 / _LARGEST_SIZE <= size * factor <= _LARGEST_SIZE for size in sizes):
+            voxel_size, origin = (
+                values and tuple(value * factor for value in values)
+                for values in (metadata.voxel_size, metadata.origin)
+            )
+            return replace(metadata, voxel_size=voxel_size, origin=origin, unit=unit)
+    if all(1e-9 <= size <= 1e9 for size in sizes[-2:]):  # with fewer digits, but it can be held
+        return metadata
+    console.warn("the voxel size is left out, as a .tif cannot hold it. Write .ome.tif instead.")
+    return replace(metadata, voxel_size=None, origin=None)
+
+
 def _origin(target: Target, axes: str) -> dict[str, float]:
     return dict(zip(named.space(axes), target.metadata.origin or (), strict=False))
 
@@ -143,13 +220,18 @@ def _for_ome(target: Target, axes: str, sizes: dict[str, float]) -> dict[str, An
     unit = units.in_ome_xml(metadata.unit) or "reference frame"  # which is OME's for no unit
     described: dict[str, Any] = {f"PhysicalSize{axis}": size for axis, size in sizes.items()}
     described |= {f"PhysicalSize{axis}Unit": unit for axis in sizes}
-    if any((origin := _origin(target, axes)).values()):
+    if any((origin := _origin(target, axes)).values()) or metadata.start_time:
         outer, described["Plane"] = axes[: axes.index("Y")], []
         for place in np.ndindex(target.shape[: len(outer)]):
-            depth = dict(zip(outer, place, strict=True)).get("Z", 0) * sizes.get("Z", 0)
+            indices = dict(zip(outer, place, strict=True))
+            depth = indices.get("Z", 0) * sizes.get("Z", 0)
             plane: dict[str, Any] = {
                 f"Position{a}": at + depth * (a == "Z") for a, at in origin.items()
             }
+            if metadata.start_time and (metadata.interval or not indices.get("T")):
+                plane["DeltaT"] = metadata.start_time + indices.get("T", 0) * (
+                    metadata.interval or 0
+                )
             described["Plane"].append(plane | {f"Position{axis}Unit": unit for axis in origin})
     return described | ({"TimeIncrement": metadata.interval} if metadata.interval else {})
 

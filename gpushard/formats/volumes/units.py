@@ -17,6 +17,8 @@ _SPELLINGS = {name.lower(): unit for unit, row in _LENGTHS.items() for name in (
 _SPELLINGS |= {"micron": "um", "\u03bcm": "um", "a": "angstrom", "ångström": "angstrom"}
 _SECONDS = {"ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3, "s": 1.0, "sec": 1.0, "second": 1.0}
 _SECONDS |= {"min": 60.0, "minute": 60.0, "h": 3600.0, "hr": 3600.0, "hour": 3600.0}
+_SECONDS |= {"us": 1e-6, "µs": 1e-6, "microsecond": 1e-6, "ns": 1e-9, "nanosecond": 1e-9}
+_SECONDS |= {"d": 86400.0, "day": 86400.0}
 
 
 def length(name: str | None) -> str | None:

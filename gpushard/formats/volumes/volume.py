@@ -1,6 +1,6 @@
 """What every volume format's module takes and gives."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,19 @@ class Metadata:
     interval: float | None = None  # between time points, in seconds
     # Like `native`, but it describes the voxels' grid, so it is dropped when their size changes.
     native_geometry: dict[str, Any] = field(default_factory=dict)
+    start_time: float = 0.0  # of the first time point, in seconds
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The part of a file that the user chose. Both count from 0."""
+
+    series: int | None = None  # one of several images
+    channels: Sequence[int] = ()
+
+
+#: All of a file.
+WHOLE = Choice()
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,7 @@ class Volume:
     is_chunked: bool = False  # whether boxes are cheaper to read than planes
     # For a volume that is a folder: the paths within it that a part may be read from.
     files: Callable[[tuple[slice, ...]], Iterable[Path]] = lambda _: ()
+    is_appended: bool = False  # whether it is made of images that the file keeps apart
 
 
 @dataclass(frozen=True)
@@ -89,7 +103,9 @@ def neutral(attributes: dict[str, Any], **native: Any) -> Metadata:
     unit = unit.decode(errors="replace") if isinstance(unit, bytes) else unit
     unit = unit if isinstance(unit, str) else None
     interval = units.seconds(attributes.get("seconds_between_time_points"), "s")
-    return Metadata(sizes, unit, numbers("origin"), attributes, native, interval)
+    start = attributes.get("seconds_at_first_time_point")
+    start = float(start) if isinstance(start, int | float) else 0.0
+    return Metadata(sizes, unit, numbers("origin"), attributes, native, interval, start_time=start)
 
 
 def named_axes(attributes: dict[str, Any], shape: tuple[int, ...]) -> str:
@@ -104,7 +120,10 @@ def named_axes(attributes: dict[str, Any], shape: tuple[int, ...]) -> str:
 def as_attributes(target: Target) -> dict[str, Any]:
     metadata = target.metadata
     known = {"voxel_size": metadata.voxel_size, "unit": metadata.unit, "origin": metadata.origin}
-    more = {"seconds_between_time_points": metadata.interval}
+    more = {
+        "seconds_between_time_points": metadata.interval,
+        "seconds_at_first_time_point": metadata.start_time,
+    }
     ours = {name: value for name, value in (known | more).items() if value}
     return ours | metadata.attributes | ({"axes": list(target.axes.lower())} if target.axes else {})
 

@@ -140,7 +140,8 @@ def _files(shape: Sequence[int], chunk: Sequence[int], slices: tuple[slice, ...]
 
 
 def _spec(driver: str, path: Path) -> dict[str, Any]:
-    return {"driver": driver, "kvstore": {"driver": "file", "path": f"{path}/"}}
+    """TensorStore refuses a path with .. in it."""
+    return {"driver": driver, "kvstore": {"driver": "file", "path": f"{path.resolve()}/"}}
 
 
 def _plain(value: Any) -> Any:

@@ -12,10 +12,11 @@ import threading
 import time
 from typing import IO, Any, Callable
 
-from . import errors, exchange, loading, values
+from . import errors, exchange, loading, values, writes
 
 _GRACE_SECONDS = 1.0
 _END = object()
+_written: list[str] = []  # the watched files that the worker has written since the last answer
 
 
 def main() -> None:
@@ -25,6 +26,7 @@ def main() -> None:
     exchange.send(answers, ["done", None])
     setup, loaded = exchange.receive(calls), []
     watches_order = setup.pop("watches_order")
+    writes.observe(setup.pop("watched"), _written.append)
     batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(calls, batches), daemon=True).start()
     _answer(answers, lambda: loaded.append(_load(**setup)))
@@ -99,4 +101,5 @@ def _answer(answers: IO[bytes], action: Callable[..., Any], *arguments: Any) -> 
     except (Exception, SystemExit) as error:
         errors.log(error)
         answer = ["exited" if isinstance(error, SystemExit) else "raised", errors.summary(error)]
-    exchange.send(answers, answer)
+    written = [_written.pop() for _ in range(len(_written))]
+    exchange.send(answers, [*answer, sorted(set(written))])

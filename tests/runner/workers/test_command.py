@@ -77,3 +77,17 @@ def test_a_command_that_cannot_run_is_refused_before_any_work():
     assert "chmod +x" in cli("run -i in.txt -- ./tool.sh", status=2)
     assert "exactly one worker" in cli("run -i in.txt", status=2)
     assert "--scratch" in cli("run -i in.txt --scratch nowhere -- cat {input}", status=2)
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ('for f in "$1"/*; do echo rois >"$f.zip"; echo done; done', "wrote a.png.zip into"),
+        ('ls "$1"/*', "results name temporary paths"),
+        ('echo "## ran on $1"', None),
+    ],
+)
+def test_what_a_command_leaves_of_its_private_folder_is_reported(script, said):
+    write("in/a.png", "pixels\n")
+    messages = cli("run -i in -o out -- sh -c", script, "sh", "{input}")
+    assert said in messages if said else "temporary" not in messages

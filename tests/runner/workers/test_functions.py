@@ -9,10 +9,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support.helpers import call, cli, lines, python, rows, write
+from support.helpers import call, cli, lines, python, read, rows, write
 
 import gpushard
-from gpushard.runner.workers.fingerprint import Fingerprint
+from gpushard.runner.workers.discovery.fingerprint import Fingerprint
 
 SHOW = "def f(batch, **given):\n    return [repr(given)] * len(batch)\n"
 CELL = """
@@ -233,3 +233,24 @@ def test_the_files_that_a_function_uses_are_watched(code):
     assert from_script(code) == ["1"]
     write("k.py", "K = 5")
     assert "k.py differs" in from_script(code)
+
+
+@pytest.mark.parametrize("holder", ["'k'", "{'k'}", "[*(f'id{n}.5' for n in range(300)), 'k']"])
+def test_a_captured_file_is_watched_whatever_holds_its_name(holder):
+    code = f"held = {holder}\nworker = lambda b: [open(max(held)).read()]"
+    write("k", "1")
+    assert from_script(code) == ["1"]
+    write("k", "5")
+    assert "k differs" in from_script(code)
+
+
+def test_module_values_that_cannot_be_carried_are_named():
+    rows(1)
+    write(
+        "config.py",
+        "import logging\nSEED = 1\nSCALE = 2 * 5\nKEPT = [3 * 2, logging.getLogger()]\n",
+    )
+    code = "import config, gpushard\nconfig.SEED = config.SCALE = 7\n"
+    code += "gpushard.run(python=lambda b: [config.SEED], input='in.txt', output='out')"
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "there config.SCALE has another value" in said.stderr and read("out") == "7\n"

@@ -10,15 +10,14 @@ from pathlib import Path
 from warnings import catch_warnings
 
 from gpushard.job import WorkerSpec
-from gpushard.runner.workers.files import WorkerFile
+from gpushard.job.dependencies import Dependency, Role
 
-_MOST_FILES = 2000
 _INSTALLED = ("site-packages", "dist-packages")
 
 
-def watched(script: Path, worker: WorkerSpec) -> Iterator[WorkerFile]:
+def watched(script: Path, worker: WorkerSpec) -> Iterator[Dependency]:
     for module in reached_from(script, Path(worker.directory))[1:]:
-        yield WorkerFile.of(os.path.relpath(module, script.resolve().parent), [module], role="code")
+        yield Dependency.of(os.path.relpath(module, script.resolve().parent), [module], Role.CODE)
 
 
 def reached_from(script: Path, directory: Path) -> list[Path]:
@@ -34,16 +33,16 @@ def reached_from(script: Path, directory: Path) -> list[Path]:
     found = [] if _is_installed(script) else [script]
     for path in found:  # which grows as it is read
         for module in _imported(path, roots):
-            if module not in found and not _is_installed(module) and len(found) < _MOST_FILES:
+            if module not in found and not _is_installed(module):
                 found.append(module)
     return found
 
 
-def own_files(modules: Iterable[Path], worker: WorkerSpec) -> Iterator[WorkerFile]:
+def own_files(modules: Iterable[Path], worker: WorkerSpec) -> Iterator[Dependency]:
     """Those of the modules that are not installed, with what they import."""
     for path in modules:
         if path.is_file() and not _is_installed(path):
-            yield WorkerFile.of(os.path.relpath(path, worker.directory), [path], role="code")
+            yield Dependency.of(os.path.relpath(path, worker.directory), [path], Role.CODE)
             yield from watched(path, worker)
 
 

@@ -4,7 +4,6 @@ A pickle's bytes would not do. They hold a notebook cell's number, the order of 
 """
 
 import dis
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,11 +17,13 @@ import xxhash
 from gpushard.runner.workers.pickling import REDUCERS
 
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
-_CODE = ("code", "consts", "names", "varnames", "freevars", "cellvars", "exceptiontable")
+_CODE_NAMES = ("names", "varnames", "freevars", "cellvars")
 _CODE_COUNTS = ("argcount", "posonlyargcount", "kwonlyargcount")
-_FILE_NAME = re.compile(r"\A[^\n\0]*\w[./]\w[^\n\0]*\Z")
-_MOST_WORDS = 200  # beyond which they are data
 _INCIDENTAL = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
+
+
+class _Variable(str):
+    """A variable's name. It counts in the digest as any text does, but it names no file."""
 
 
 class Fingerprint:
@@ -47,10 +48,10 @@ class Fingerprint:
 
     def _parts(self, value: Any) -> Iterator[Any]:
         """Take in what is the value's own, and give the values that it holds."""
-        kind = type(value)
+        kind: type = str if type(value) is _Variable else type(value)
         self._add(kind.__name__.encode())
-        if isinstance(value, str | PurePath) and len(self.words) < _MOST_WORDS:
-            self.words.update(_FILE_NAME.findall(str(value)[:1000]))
+        if isinstance(value, str | PurePath) and type(value) is not _Variable:
+            self.words.add(str(value))
         elif isinstance(value, CodeType):
             self.imported.update(_imported_names(value))
         if kind in _ATOMS:
@@ -61,12 +62,14 @@ class Fingerprint:
             yield from value
         elif isinstance(value, ModuleType):
             self.modules.add(value.__name__)
-            yield value.__name__
+            yield _Variable(value.__name__)
         elif name := self._importable(value):
-            yield name
+            yield _Variable(name)
         elif kind in (set, frozenset):
             members = list(map(Fingerprint, value))
             self.modules.update(*(member.modules for member in members))
+            self.imported.update(*(member.imported for member in members))
+            self.words.update(*(member.words for member in members))
             yield from sorted(member.digest for member in members)
         elif id(value) in self._seen:
             yield self._seen[id(value)][0]
@@ -94,14 +97,16 @@ def _contents(value: Any) -> list[Any]:
     if type(value) in (list, dict):
         return list(value.items() if isinstance(value, dict) else value)
     if isinstance(value, CodeType):
-        return [getattr(value, f"co_{name}") for name in (*_CODE, *_CODE_COUNTS)]
+        names = [tuple(map(_Variable, getattr(value, f"co_{name}"))) for name in _CODE_NAMES]
+        counts = [getattr(value, f"co_{name}") for name in _CODE_COUNTS]
+        return [value.co_code, value.co_consts, *names, value.co_exceptiontable, *counts]
     if isinstance(value, FunctionType):
         used = sorted(value.__globals__.keys() & set(_global_names(value.__code__)))
         own = [value.__code__, value.__defaults__, value.__kwdefaults__, *vars(value).items()]
         return [
             *own,
             *map(_held, value.__closure__ or ()),
-            *((n, value.__globals__[n]) for n in used),
+            *((_Variable(name), value.__globals__[name]) for name in used),
         ]
     if isinstance(value, type):
         members = [pair for pair in vars(value).items() if pair[0] not in _INCIDENTAL]

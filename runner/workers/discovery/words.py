@@ -1,0 +1,116 @@
+"""Turn words that may name files into dependencies."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpushard.base import InputError
+from gpushard.job import WorkerSpec
+from gpushard.job.dependencies import Dependencies, Dependency, Role, has_data
+from gpushard.job.watching import AbsentNames
+from gpushard.models import kinds as models
+
+_LONGEST_PATH, _LONGEST_NAME = 4096, 255
+#: What lies here is a device or a view of the system, which differs for each process.
+_NOT_FILES = re.compile(r"/(?:dev/(?!shm/)|proc/|sys/)")
+_SHORT_FLAG = re.compile(r"-[A-Za-z](.+)")
+_PER_SHARD = re.compile(r"(?<!\$)\{(?:name|record|shard|worker)\}")
+
+
+@dataclass(frozen=True)
+class Discovered:
+    """What a kind of worker finds: dependencies that are certain, and words that may be more."""
+
+    files: Sequence[Dependency] = ()
+    words: Sequence[str] = ()
+
+
+def may_be_path(word: str) -> bool:
+    """False only for what no file can be called."""
+    if not word or "\0" in word or len(word) >= _LONGEST_PATH:
+        return False
+    return len(word) <= _LONGEST_NAME or max(map(len, word.split(os.sep))) <= _LONGEST_NAME
+
+
+def parts(word: str) -> Iterator[str]:
+    """Yield the word and each part that could be a path, as in --ref=a.fa,b.fa or -ra.fa."""
+    yield word
+    yield word.partition("=")[2]
+    for part in re.split("[=,:]", word):
+        yield part
+        yield part.removeprefix("@")  # a file of further arguments
+    if short := _SHORT_FLAG.fullmatch(word):
+        yield short[1]
+
+
+def dependencies_of(named: Discovered, worker: WorkerSpec) -> Dependencies:
+    """Each word is a dependency: with its content if it names a file, and as absent if not."""
+    files = {file.name: file for file in named.files if file.role is not Role.IDENTITY}
+    identity = [file for file in named.files if file.role is Role.IDENTITY]
+    for file in identity:
+        files.pop(file.name, None)
+    known = files.keys() | {file.name for file in identity}
+    absent = {word: path for word, path in _paths(named.words, worker) if word not in known}
+    found = dict(AbsentNames(absent.items()).existing())
+    # A checkpoint is named by the prefix of its files, which is not a file itself.
+    indexes = AbsentNames((word, f"{path}.index") for word, path in absent.items())
+    for word in [*found, *(word for word, _ in indexes.existing())]:
+        if word.strip("./"):
+            found |= _model_parts(absent[word], worker)
+    for name, path in found.items():
+        if name in known or not has_data(path):
+            continue
+        file = Dependency.of(name, [Path(path)], Role.DATA)
+        if file.checksum:  # or else it has just been emptied
+            files[name] = file
+            absent.pop(name, None)
+    return Dependencies([*identity, *files.values()], absent)
+
+
+def unwatched(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[str, str]]:
+    """Yield each word that stands for a folder or for many files, with a path to track for it.
+
+    These are not watched unasked, as they may be anyone's scratch space, or very large.
+    """
+    # A word without a letter, such as . or *, is seldom meant as a path.
+    paths = {word: path for word, path in _paths(words, worker) if re.search(r"\w", word)}
+    for word, path in AbsentNames(paths.items()).existing():
+        with suppress(OSError), os.scandir(path) as entries:
+            if any(entries):
+                yield word, word
+    for word in paths:
+        pattern = _PER_SHARD.sub("*", word)
+        if "*" in pattern and re.fullmatch(r"\S*\w\S*", pattern):
+            matches = glob.iglob(pattern.replace("**", "*"), root_dir=worker.directory)
+            if first := next(matches, None):
+                yield word, os.path.dirname(first) or first
+
+
+def _paths(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[str, str]]:
+    for word in dict.fromkeys(words):
+        if may_be_path(word):
+            path = os.path.join(os.path.abspath(worker.directory), _expanded(word, worker))
+            if not _NOT_FILES.match(path):
+                yield word, path
+
+
+def _expanded(word: str, worker: WorkerSpec) -> str:
+    """Return a word as a shell would read it, as far as the environment tells."""
+    if "$" not in word and not word.startswith("~"):
+        return word
+    if os.path.lexists(os.path.join(worker.directory, word)):
+        return word
+    word = re.sub(r"\$PWD\b|\$\{PWD\}", lambda _: worker.directory, word)
+    return os.path.expanduser(os.path.expandvars(word))
+
+
+def _model_parts(path: str, worker: WorkerSpec) -> dict[str, str]:
+    """Return the further files of a model, such as an ONNX file's external data."""
+    with suppress(OSError, InputError):  # the command will have its own word on a damaged model
+        parts = models.other_files(Path(path))
+        return {os.path.relpath(part, worker.directory): str(part) for part in parts}
+    return {}

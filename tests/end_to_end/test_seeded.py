@@ -1,0 +1,34 @@
+"""A few seeds of the two long trials. docs/development.md says how to run more."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.crossing import Scenario
+from support.helpers import ROOT
+from support.mutations import SPECIMENS
+
+PLAIN = [name for name, one in SPECIMENS.items() if not {"keras", "torch"} & {*one.imports}]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_features_crossed_with_kills_and_edits(seed):
+    Scenario(Path.cwd(), seed).play()
+
+
+@pytest.mark.parametrize(
+    ("count", "formats"),
+    [
+        (3, PLAIN),
+        pytest.param(2, ["keras", "keras-h5", "saved-model", "care"], marks=pytest.mark.tensorflow),
+        pytest.param(2, ["torch"], marks=pytest.mark.torch),
+    ],
+    ids=["data", "tensorflow", "torch"],
+)
+def test_a_damaged_file_gives_a_result_or_a_sentence(count, formats):
+    variables = os.environ | {"PYTHONPATH": f"{ROOT}/tests:{ROOT}/benchmarks"}
+    words = [sys.executable, "-P", "-m", "support.mutations", str(count), *formats]
+    done = subprocess.run(words, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

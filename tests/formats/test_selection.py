@@ -1,0 +1,108 @@
+"""Choosing a volume's image and channels, and geometry that other programs spell their own way."""
+
+import json
+import os
+from pathlib import Path
+
+import mrcfile
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+from support.helpers import JOB, cli, python, read, write
+from support.volumes import load, noise, save
+
+
+def ome_zarr(name, array, axes, units, scale, translation):
+    save("level.zarr", array)
+    os.mkdir(name), os.rename("level.zarr", f"{name}/0")
+    steps = [{"type": "scale", "scale": scale}, {"type": "translation", "translation": translation}]
+    listed = [{"name": axis, "unit": unit} for axis, unit in zip(axes, units, strict=True)]
+    image = {"axes": listed, "datasets": [{"path": "0", "coordinateTransformations": steps}]}
+    write(f"{name}/.zattrs", json.dumps({"multiscales": [image]}))
+
+
+def test_a_series_is_chosen_with_its_own_voxel_size():
+    images = noise(4, 4), noise(12, 10, seed=1)
+    with tifffile.TiffWriter("in.ome.tif") as writer:
+        for image, size in zip(images, (8, 0.5), strict=True):
+            writer.write(image, metadata={"PhysicalSizeX": size, "PhysicalSizeY": size})
+    assert "1 is 12 x 10" in cli("split in.ome.tif --tile 8", status=2)
+    assert "--series" in cli("split in.ome.tif --tile 8 --series 2", status=2)
+    cli("run -i in.ome.tif --tile 8 --series 1 -o out.tif", *python("b"))
+    assert_array_equal(load("out.tif"), images[1])
+    with tifffile.TiffFile("out.tif") as file:
+        assert file.pages.first.resolution == (2, 2)
+    assert json.loads(read(JOB / "plan.json"))["format"] == 5
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}])
+def test_a_stack_that_was_appended_slice_by_slice(options):
+    volume = noise(5, 8, 6)
+    for plane in volume:
+        tifffile.imwrite("in.tif", plane, append=True, **options)
+    assert "--axes ZYX" in cli("split in.tif --tile 4", status=2)
+    cli("run -i in.tif --axes ZYX --tile 4 -o out.npy", *python("b"))
+    assert_array_equal(load("out.npy"), volume)
+
+
+@pytest.mark.parametrize("axes", ["CZYX", "ZYXC", "TCYX"])
+@pytest.mark.parametrize("channels", [[2], [2, 0]])
+def test_channels_are_chosen_in_the_given_order(axes, channels):
+    volume = noise(3, 3, 6, 3)
+    save("in.npy", volume)
+    flags = f"--axes {axes} --channels {','.join(map(str, channels))}"
+    cli(f"run -i in.npy --tile 4 --halo 1 {flags} -o out.npy", *python("b"))
+    chosen = channels if len(channels) > 1 else channels[0]
+    assert_array_equal(load("out.npy"), volume.take(chosen, axes.index("C")))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--tile 4 --channels 0", "--axes"),
+        ("--tile 4 --channels 3 --axes CYX", "no channel 3"),
+        ("--tile 4 --series 0", "not a TIFF"),
+        ("--channels 0", "needs --tile"),
+        ("--tile 4 --channels 1-2", "numbers from 0"),
+    ],
+)
+def test_a_choice_that_does_not_suit_the_volume(flags, message):
+    save("in.npy", noise(3, 4, 4))
+    assert message in cli(f"split in.npy {flags}", status=2)
+
+
+def test_a_store_is_named_through_the_parent_folder():
+    save("in.zarr", noise(4, 4)), os.mkdir("work")
+    cli("run -i ../in.zarr --tile 4 -o ../out.zarr -- cp {input} {output}", cwd="work")
+    assert_array_equal(load("out.zarr"), noise(4, 4))
+
+
+@pytest.mark.parametrize(("version", "flags", "sign"), [(0, 1, -1), (0, 5, 1), (20140, 1, 1)])
+def test_imods_old_origin_has_the_opposite_sign(version, flags, sign):
+    with mrcfile.new("in.mrc", noise(4, 4, 4)) as file:
+        file.voxel_size, file.header.origin, file.header.nversion = 10, (80, 60, 40), version
+    with open("in.mrc", "r+b") as file:
+        file.seek(152), file.write(np.array([1146047817, flags], "<i4").tobytes())
+    cli("run -i in.mrc --tile 4 -o out.mrc", *python("b"))
+    with mrcfile.open("out.mrc") as file:
+        assert file.header.origin.item() == (80 * sign, 60 * sign, 40 * sign)
+
+
+def test_a_voxel_size_in_metres_fits_into_a_tiff():
+    ome_zarr("in.ome.zarr", noise(4, 4, 4), "zyx", ["meter"] * 3, [1.5e-10] * 3, [0] * 3)
+    cli("run -i in.ome.zarr --tile 4 -o out.tif", *python("b"))
+    with tifffile.TiffFile("out.tif") as file:
+        assert file.imagej_metadata["unit"] == "um"
+        assert 1 / file.pages.first.resolution[0] == pytest.approx(1.5e-4)
+
+
+@pytest.mark.parametrize("between", ["a.ome.zarr", "a.ome.tif", "a.h5"])
+def test_the_origin_of_time_is_kept(between):
+    units = ["minute", "micrometer", "micrometer"]
+    ome_zarr("in.ome.zarr", noise(3, 4, 4), "tyx", units, [2, 1, 1], [10, 0, 0])
+    cli(f"run -i in.ome.zarr --tile 4 -o {between}", *python("b"))
+    cli(f"run -i {between} --tile 4 -o out.ome.zarr --job second", *python("b"))
+    level = json.loads(Path("out.ome.zarr/.zattrs").read_text())["multiscales"][0]["datasets"][0]
+    scale, shift = level["coordinateTransformations"]
+    assert (scale["scale"][0], shift["translation"][0]) == (120, 600)
