@@ -1,7 +1,7 @@
 """Everything that gpushard raises on purpose, and the exit status of each."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
@@ -73,14 +73,21 @@ def storage_errors(place: object) -> Iterator[None]:
 
 
 @contextmanager
-def reading(place: object, other_cause: str = "") -> Iterator[None]:
-    """Turn whatever a library raises for a file that it cannot understand into a sentence."""
+def reading(
+    place: object, other_cause: str = "", *, unless: Callable[[Exception], bool] | None = None
+) -> Iterator[None]:
+    """Turn whatever a library raises for a file that it cannot understand into a sentence.
+
+    `unless` picks out exceptions that are not the file's fault, which are raised as they are.
+    """
     try:
         yield
     except Error:
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno in _SYSTEM_FAULTS:
+            raise
+        if unless and unless(error):
             raise
         causes = "cut off or damaged" + (f", or {other_cause}" if other_cause else "")
         detail = " ".join(str(error).split())[:300] or type(error).__name__

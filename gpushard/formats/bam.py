@@ -6,7 +6,7 @@ Records are decoded only where they must be. Joining copies the compressed block
 import struct
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -45,6 +45,7 @@ def cuts(path: Path, count: int, each: int | None) -> list[tuple[int, int, int]]
 
     There are up to `count` of them, or else they have `each` records.
     """
+    header(path)  # first, as pysam prints a traceback of its own if it cannot unpack the header
     size, found = path.stat().st_size, list[tuple[int, int, int]]()
     with _opened(path) as file:
         place, previous, records = file.tell(), None, 0
@@ -161,8 +162,14 @@ def _opened(path: Path) -> Iterator[Any]:
     import pysam
 
     pysam.set_verbosity(0)  # or htslib would add lines of its own to our messages
-    with reading(path), pysam.AlignmentFile(str(path), "rb", check_sq=False) as file:
-        yield file
+    with reading(path):
+        file = pysam.AlignmentFile(str(path), "rb", check_sq=False)
+        try:
+            yield file
+        finally:
+            # After a damaged block, closing fails too, with an unrelated errno.
+            with suppress(OSError):
+                file.close()
 
 
 def _read_header(file: BinaryIO) -> tuple[list[bytes], bytes]:

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gpushard.base import StorageError, UsageError
+from gpushard.base import UsageError
 from gpushard.interfaces.engine import Engine, Loaded
 from gpushard.interfaces.source import Source, Tiles
 from gpushard.job import WorkerSpec
@@ -110,8 +110,8 @@ def read(path: Path, saved: KerasFile, unsafe: bool, *, with_keras_3: bool = Fal
         try:
             return keras.models.load_model(str(link), compile=False, safe_mode=not unsafe)
         except (ValueError, TypeError, KeyError, OSError, EOFError, ImportError) as error:
-            if getattr(error, "errno", None):  # the file system's fault, not the file's
-                raise StorageError(f"--model {path} cannot be read: {error}") from error
+            if getattr(error, "errno", None):  # which says nothing about custom layers
+                raise
             # Keras gives each enclosing layer's configuration first, and the cause last.
             cause = str(error).rpartition("Exception encountered: ")[2]
             reason = " ".join(cause.partition(" Full object config")[0].split())[:400]

@@ -14,6 +14,7 @@ from gpushard.models import files
 from gpushard.models.care import folder as care
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.files import Model
+from gpushard.models.loading import loading
 from gpushard.models.options import ColumnOptions, ModelOptions, RuntimeOptions, SavedModelOptions
 from gpushard.models.runtimes import NoGpuError, kinds as runtimes
 from gpushard.models.runtimes.kinds import ONNX, PRECISIONS, TENSORFLOW, TORCH, Runtime
@@ -159,7 +160,9 @@ def load(worker: WorkerSpec) -> Loaded:
     try:
         if kind.runtime:
             runtimes.start(kind.runtime, precision)
-        return kind.module().load(model, worker)
+        module = kind.module()
+        with loading(model.path):
+            return module.load(model, worker)
     except NoGpuError as error:
         raise runtimes.no_gpu([str(error)]) from error
 

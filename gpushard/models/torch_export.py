@@ -1,5 +1,8 @@
 """Load a program that torch.export saved."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -54,17 +57,37 @@ def _read(path: Path, worker: WorkerSpec) -> Any:
             f"--model {path} is from torch.export, whose files can run code as they are loaded. "
             "If you trust where it came from, say --unsafe-model. An ONNX file needs no trust."
         )
+    causes: list[BaseException] = []
     try:
-        with open(path, "rb") as file:  # given a name, PyTorch goes by its extension
+        # Given a name, PyTorch would go by its extension.
+        with open(path, "rb") as file, _collecting_logged_errors(causes):
             return torch.export.load(file)
     except Exception as error:
         if getattr(error, "errno", None) or faults.is_out_of_memory(str(error)):
             raise
+        cause = str(causes[0] if causes else error)[:400]
         raise UsageError(
-            f"--model {path} cannot be loaded by PyTorch {torch.__version__}: {str(error)[:400]}\n"
+            f"--model {path} cannot be loaded by PyTorch {torch.__version__}: {cause}\n"
             "It may be damaged, from a newer PyTorch, or made of classes that only a --python "
             "worker could import."
         ) from error
+
+
+@contextmanager
+def _collecting_logged_errors(errors: list[BaseException]) -> Iterator[None]:
+    """PyTorch logs why a file cannot be loaded, and then raises an error that does not say."""
+
+    def collect(record: logging.LogRecord) -> bool:
+        if record.exc_info and record.exc_info[1]:
+            errors.append(record.exc_info[1])
+        return not record.exc_info
+
+    logger = logging.getLogger("torch.export")
+    logger.addFilter(collect)
+    try:
+        yield
+    finally:
+        logger.removeFilter(collect)
 
 
 def _examples(program: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from gpushard.base import InputError, UsageError, console, storage
 from gpushard.interfaces.source import Files
 from gpushard.job import Job, plan as plans
 from gpushard.models import files, keras as keras_models
+from gpushard.models.loading import loading
 from gpushard.models.ports import Port, match
 from gpushard.models.runtimes.tensorflow import tf
 from gpushard.splitter.kinds import open_source
@@ -33,14 +34,15 @@ class Supervised:
         path = Path(options.model or "").absolute()
         saved = files.keras_file(path)
         assert saved
-        self.model = keras_models.read(path, saved, options.unsafe_model, with_keras_3=True)
+        with loading(path):
+            self.model = keras_models.read(path, saved, options.unsafe_model, with_keras_3=True)
+            settings = compiled.settings(path, saved, unsafe=options.unsafe_model)
         if any(getattr(layer, "stateful", False) for layer in self.model._flatten_layers()):
             raise UsageError(
                 f"--model {path} has a stateful layer, so its records cannot be shuffled."
             )
         self._inputs = keras_models.inputs_of(path, self.model)
         outputs = self._outputs(list(self._inputs.values()), training=False)
-        settings = compiled.settings(path, saved, unsafe=options.unsafe_model)
         if not (options.loss or settings.get("loss")):
             raise UsageError(f"--model {path} was not compiled with a loss. Name one with --loss.")
         self.optimizer = compiled.optimizer(settings)

@@ -4,13 +4,12 @@ import os
 import re
 import shutil
 import zipfile
-import zlib
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from gpushard.base import InputError, UsageError, console, extras, storage
+from gpushard.base import InputError, UsageError, console, extras, reading, storage
 from gpushard.formats.npy import NpyFile
 from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
@@ -74,7 +73,7 @@ def _find(folder: Path) -> dict[tuple[int, ...], Path]:
 
 def _unpack(file: Path, start: tuple[int, ...], plain: Path) -> Tile:
     """Unpack the labels, so that boxes can be read. The other members are pickles: never read."""
-    try:
+    with reading(file, "from an FFN run that did not finish"):
         with (
             zipfile.ZipFile(file) as archive,
             archive.open("segmentation.npy") as packed,
@@ -82,10 +81,6 @@ def _unpack(file: Path, start: tuple[int, ...], plain: Path) -> Tile:
         ):
             shutil.copyfileobj(packed, unpacked, storage.CHUNK)
         shape = NpyFile(plain).shape
-        if len(shape) != 3 or 0 in shape:
-            raise ValueError(f"its shape is {shape}")
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
-        raise InputError(
-            f"{file} holds no whole 3-D segmentation ({error}). Run FFN on that subvolume again."
-        ) from error
+    if len(shape) != 3 or 0 in shape:
+        raise InputError(f"{file} holds no 3-D segmentation: its shape is {shape}.")
     return Tile(Box(start, tuple(np.add(start, shape).tolist())), plain, str(file))

@@ -277,5 +277,5 @@ def test_the_skips_of_a_samples_earlier_versions_do_not_count():
             "run --each --rerun-changed -i in -o out/{name}.tsv --format lines --skip-bad 1",
             *worker,
         )
-    write("in/b.txt", "bad\n")
+    write("in/b.txt", "1\nbad\n")
     assert "used up" in cli("run --rerun-changed --retries 0", status=1)

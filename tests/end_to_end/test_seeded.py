@@ -10,7 +10,9 @@ from support.crossing import Scenario
 from support.helpers import ROOT
 from support.mutations import SPECIMENS
 
-PLAIN = [name for name, one in SPECIMENS.items() if not {"keras", "torch"} & {*one.imports}]
+NEED_TENSORFLOW = ["keras", "keras-h5", "saved-model", "care", "cryocare"]
+NEED_TENSORFLOW += ["features", "fast5", "checkpoint"]  # to make the checkpoint
+PLAIN = [name for name in SPECIMENS if name not in (*NEED_TENSORFLOW, "torch")]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -22,7 +24,7 @@ def test_features_crossed_with_kills_and_edits(seed):
     ("count", "formats"),
     [
         (3, PLAIN),
-        pytest.param(2, ["keras", "keras-h5", "saved-model", "care"], marks=pytest.mark.tensorflow),
+        pytest.param(2, NEED_TENSORFLOW, marks=pytest.mark.tensorflow),
         pytest.param(2, ["torch"], marks=pytest.mark.torch),
     ],
     ids=["data", "tensorflow", "torch"],

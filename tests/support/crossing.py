@@ -33,11 +33,15 @@ def f(batch, ref, log):
     word = open(ref).read().strip()
     return [f"CODE {word} {row}" for row in batch]
 """
-#: Its arguments are the reference, a log, and then what `SOURCES` gives.
+#: Its arguments are the reference, a log, and then what `SOURCES` gives. It has no pipeline, so it
+#: fails if any of its processes is killed.
 SCRIPT = """\
 sleep 0.03
 echo called >>"$2"
-SOURCE | awk -v word="$(cat "$1")" '{ print "CODE", word, $0 }' TARGET
+word=$(cat "$1") && rows=$(SOURCE) || exit 1
+awk -v word="$word" '{ print "CODE", word, $0 }' TARGET <<END
+$rows
+END
 """
 SOURCES = {
     "stdin": ("cat", []),
@@ -82,7 +86,7 @@ class Scenario:
 
     def edit_input(self, name):
         count = len(self.rows[name]) if name in self.rows else self.rng.randrange(3, 12)
-        rows = [f"{name}-{self.rng.randbytes(4).hex()}" for _ in range(count)]
+        rows = [f"{name}-{self.rng.randrange(10**8):08}" for _ in range(count)]
         if self.skips:
             rows[self.rng.randrange(count)] = f"{name}-bad"
         if name not in self.rows:
@@ -114,6 +118,7 @@ class Scenario:
         words += ["--format=lines", "--shard-records=2", "--cpu=2", *self.merging("out"), *more]
         given = {
             "--each": self.each,
+            "--expect=nonempty": self.kind == "join",
             "--paired": self.is_paired,
             "--clean": self.cleans,
             "--skip-bad=3": self.skips,

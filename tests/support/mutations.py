@@ -13,6 +13,7 @@ import resource
 import shutil
 import signal
 import sys
+import tarfile
 import tempfile
 import traceback
 from collections import Counter
@@ -31,11 +32,14 @@ from support.helpers import DATA, TRACEBACK
 
 SECONDS = 60
 MEMORY = 3 << 30  # beyond what the libraries have mapped
+FILE_SIZE = 1 << 30
+#: SAM and VCF reach a worker as lines, so a damaged one shows only once it is in a result.
+UNMERGEABLE = "error: The run stopped, as its first results cannot be merged."
 VOLUME = np.arange(4 * 8 * 8, dtype="f4").reshape(4, 8, 8)
 ROWS = "run -i {} --shards 2 --python w.py:f -o out"
 TILES = "run -i {} --tile 64 --python w.py:f -o out.npy"
 COPY = "run -i {} --shards 2 -o out -- cat"
-MODEL = "run -i table.csv --shards 1 --allow-nan --model {} -o out.csv"
+MODEL = "run -i table.csv --shards 1 --allow-nan --columns x,y,z --model {} -o out.csv"
 SAM = "@HD\tVN:1.6\n@SQ\tSN:c\tLN:99\n" + "".join(
     f"r{n}\t0\tc\t{n + 1}\t9\t4M\t*\t0\t0\tACGT\tIIII\tNM:i:{n}\n" for n in range(9)
 )
@@ -123,7 +127,7 @@ def saved_model(path):
 
     module = tf.Module()
     module.weight = tf.Variable(3.0)
-    call = tf.function(lambda x: {"y": x * module.weight})
+    call = tf.function(lambda given: {"made": given * module.weight})
     tf.saved_model.save(module, path, call.get_concrete_function(tf.TensorSpec((None, 3))))
 
 
@@ -131,10 +135,10 @@ def onnx_model(path):
     import onnx
     from onnx import helper, numpy_helper
 
-    given, made = ([helper.make_tensor_value_info(name, 1, ["n", 3])] for name in "xy")
+    given, made = ([helper.make_tensor_value_info(name, 1, ["n", 3])] for name in "io")
     weights = [numpy_helper.from_array(np.ones(3, "f4"), "w")]
     graph = helper.make_graph(
-        [helper.make_node("Mul", ["x", "w"], ["y"])], "g", given, made, weights
+        [helper.make_node("Mul", ["i", "w"], ["o"])], "g", given, made, weights
     )
     onnx.save(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path
@@ -157,6 +161,35 @@ def care(path):
     np.save("image.npy", VOLUME.reshape(16, 16))
 
 
+def cryocare(path):
+    care(Path("model"))
+    Path("model/norm.json").write_text('{"mean": 100.0, "std": 50.0}')
+    with tarfile.open(path, "w:gz") as archive:
+        archive.add("model")
+
+
+def subvolumes(path):
+    path.mkdir()
+    for x in (0, 4):
+        np.savez_compressed(path / f"seg-{x}_0_0", segmentation=(VOLUME // 100).astype("u1"))
+
+
+def deepsignal(_path):
+    """A checkpoint, and both kinds of input for it."""
+    from nanopore import simulated_read
+
+    from support import make_checkpoint
+
+    make_checkpoint.main(["model/ckpt", "--signals", "100", "--no-cnn"])
+    rows = (DATA / "simulated_features.tsv").read_text().splitlines(keepends=True)
+    Path("features.tsv").write_text("".join(rows[:3]))
+    for number in range(2):
+        simulated_read(f"reads/{number}.fast5")
+
+
+RESTORE = "run -i image.npy --allow-nan --model {} -o out.npy"
+CALL = "run --shards 1 --allow-nan --model model -o out.tsv -i "
+ONNX = ("onnx", "onnxruntime")
 TENSORFLOW = ("tensorflow", "keras")
 SPECIMENS = {
     "lines": Specimen("a.txt", text("one word\ntwo more words\nthree\n"), ROWS),
@@ -176,7 +209,7 @@ SPECIMENS = {
     ),
     "parquet": Specimen("a.parquet", parquet, ROWS + ".parquet"),
     "npy": Specimen("a.npy", lambda path: np.save(path, VOLUME[0]), ROWS + ".npy --allow-nan"),
-    "hdf5": Specimen("a.h5", hdf5, ROWS + ".h5 --allow-nan"),
+    "hdf5": Specimen("a.h5", hdf5, ROWS + ".h5 --allow-nan --dataset x --dataset id"),
     "hdf5-volume": Specimen("a.h5", hdf5, TILES + " --allow-nan"),
     "tiff": Specimen(
         "a.tif",
@@ -189,24 +222,30 @@ SPECIMENS = {
     "zarr3": Specimen("a.zarr", store("zarr3"), TILES + " --allow-nan"),
     "n5": Specimen("a.n5", store("n5"), TILES + " --allow-nan"),
     "ome-zarr": Specimen("a.ome.zarr", ome_zarr, TILES + " --allow-nan"),
+    "ffn": Specimen("ffn", subvolumes, "merge --ffn {} -o out.npy", (), True),
     "calls": Specimen(
         "calls.tsv", text("c\t5\t+\t5\tread\tt\t0.25\t0.75\t1\tACG\n" * 5), "frequency {} -o out"
     ),
-    "onnx": Specimen("m.onnx", onnx_model, MODEL, ("onnx", "onnxruntime")),
-    "keras": Specimen("m.keras", keras_model, MODEL, TENSORFLOW),
+    "onnx": Specimen("m.onnx", onnx_model, MODEL, ONNX),
+    "features": Specimen("features.tsv", deepsignal, CALL + "{}", ONNX),
+    "fast5": Specimen("reads", deepsignal, CALL + "{} --kmer-len 13", ONNX),
+    "checkpoint": Specimen("model", deepsignal, CALL + "features.tsv", ONNX, True),
+    "keras": Specimen("m.keras", keras_model, MODEL, TENSORFLOW, True),
     "keras-h5": Specimen("m.h5", keras_model, MODEL, TENSORFLOW),
     "saved-model": Specimen("m", saved_model, MODEL, TENSORFLOW),
-    "care": Specimen("m", care, "run -i image.npy --allow-nan --model {} -o out.npy", TENSORFLOW),
+    "care": Specimen("m", care, RESTORE, TENSORFLOW),
+    "cryocare": Specimen("m.tar.gz", cryocare, RESTORE, TENSORFLOW, True),
     "torch": Specimen(
         "m.pt2",
         torch_model,
-        MODEL,
+        MODEL + " --unsafe-model",
         (
             "torch",
             "torch.export",
             "torch._export.serde.serialize",
             "torch.export.pt2_archive._package",
         ),
+        True,
     ),
 }
 ALWAYS_IMPORTED = (
@@ -265,6 +304,7 @@ def run(specimen):
     def limited():
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (mapped + MEMORY,) * 2)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (FILE_SIZE,) * 2)
         signal.alarm(SECONDS)
         inline.install(pytest.MonkeyPatch())
         sys.argv = ["gpushard", *specimen.command.format(specimen.name).split()]
@@ -277,7 +317,7 @@ def run(specimen):
 
 
 def outcomes(format, count):
-    """Yield each seed, with "result", "refusal" or what went wrong."""
+    """Yield each seed, with "result", a kind of refusal, or what went wrong."""
     specimen = SPECIMENS[format]
     for module in (*ALWAYS_IMPORTED, *specimen.imports):
         import_module(module)
@@ -299,6 +339,8 @@ def outcomes(format, count):
         file.write_bytes(whole)
         if status == 2 and "error: " in said and not TRACEBACK.search(said):
             yield seed, "refusal"
+        elif status == 1 and UNMERGEABLE in said and not TRACEBACK.search(said):
+            yield seed, "refusal to merge"
         elif status != 0:
             yield seed, f"exit {status} for {file}: {said[-600:]}"
         elif specimen.has_checksum and next(Path().glob("out*")).read_bytes() != right:
@@ -314,7 +356,7 @@ def main():
         counts = Counter()
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             for seed, outcome in outcomes(format, int(sys.argv[1])):
-                if outcome not in ("result", "refusal"):
+                if outcome not in ("result", "refusal", "refusal to merge"):
                     print(f"FAULT {format} {seed}: {outcome!r}", flush=True)
                     outcome, faults = "fault", faults + 1
                 counts[outcome] += 1

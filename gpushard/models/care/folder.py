@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from gpushard.base import UsageError, console
+from gpushard.base import UsageError, console, storage
 from gpushard.formats import kinds as formats
 from gpushard.formats.volumes.geometry import Needs
 from gpushard.models.files import Model
@@ -134,7 +134,16 @@ def _unpacked(path: Path) -> tuple[dict[str, bytes], bytes]:
             file = archive.extractfile(own[name])
             assert file
             files[name] = file.read(None if name == weights else _MOST_JSON_BYTES)  # type: ignore[arg-type]
+        _read_to_end(archive)
     return files, files[weights]
+
+
+def _read_to_end(archive: tarfile.TarFile) -> None:
+    """gzip compares its checksum only at the end of the file, which tarfile never reaches."""
+    assert archive.fileobj
+    while archive.fileobj.read(storage.CHUNK):
+        if archive.fileobj.tell() > 2 * _MOST_BYTES:
+            raise ValueError("it is over the limit of 2 GiB")
 
 
 def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
