@@ -84,7 +84,7 @@ def printed(command, text):
 
 @pytest.mark.parametrize("command", ANY_TEXT + SOME_TEXT, ids=" ".join)
 @settings(
-    max_examples=int(os.environ.get("GPUSHARD_EXAMPLES", 15)),
+    max_examples=int(os.environ.get("GPUSHARD_TEST_EXAMPLES", 15)),
     derandomize=True,
     database=None,
     deadline=None,
