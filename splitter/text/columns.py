@@ -24,6 +24,9 @@ from gpushard.splitter.text import cell_types
 from gpushard.splitter.text.cells import CellReader
 from gpushard.splitter.text.source import TextSource
 
+#: What the `surrogateescape` error handler makes of a byte that is not UTF-8.
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
 
 class TableColumns(Columns):
     stackable = True
@@ -36,6 +39,11 @@ class TableColumns(Columns):
         if layout.framing.marker:
             raise UsageError(f"{source.plan.paths[0]} holds sequences, which have no columns.")
         titles = list(layout.names) or [""] * max(len(layout.cells(first.data[0])), 1)
+        if any(_UNDECODED.search(title) for title in titles):
+            raise InputError(
+                f"{source.plan.paths[0]}: the header is not UTF-8. Convert the file, for example "
+                "with `iconv -f WINDOWS-1252 -t UTF-8`."
+            )
         self.shown = {name: name for name in _unique_names(titles)}
         self.has_header = layout.has_header
         self._cells = CellReader(source, list(self.shown))

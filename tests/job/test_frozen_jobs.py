@@ -222,3 +222,13 @@ def test_tuples_and_an_empty_sample():
     thaw("empty", 5)
     assert "Resuming: 3 of 4" in cli("run -o {name}.csv --python worker.py:pair")
     assert (read("a.csv"), read("b.csv")) == ("", "1,x\n2,x\n3,x\n")
+
+
+def test_a_chosen_series_and_channels_with_a_watched_file():
+    thaw("selection", 5)
+    flags = "-o out.npy --python worker.py:scaled --param factor=factor.txt"
+    write("factor.txt", "3\n")
+    assert "factor.txt differs" in cli(f"run {flags}", status=2)
+    write("factor.txt", "2\n")
+    resume(flags)
+    assert_array_equal(np.load("out.npy"), 2 * np.arange(72).reshape(6, 4, 3)[..., [2, 0]])
