@@ -11,7 +11,7 @@ import numpy as np
 from gpushard.base import Error, InputError, console
 from gpushard.formats.kinds import Format
 from gpushard.formats.npy import NpyFile
-from gpushard.formats.volumes import files as volume_files
+from gpushard.formats.volumes import axes as named, files as volume_files
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.formats.volumes.volume import Choice, Metadata, Target
 from gpushard.job import Plan
@@ -37,6 +37,8 @@ def prepare(merge: Merge) -> Callable[[], None]:
     attributes = metadata.attributes | {"gpushard": json.dumps(merge.provenance)}
     target, wanted = target_of(plan, grid, merge.name, dtype, channels)
     target = replace(target, metadata=replace(metadata, attributes=attributes))
+    if target.is_ome and not plan.details_as(TileDetails).view:
+        target = _with_space_names(target, metadata.space_names)
     volume_files.stored_axes(format, target, wanted)
 
     def write() -> None:
@@ -92,6 +94,14 @@ def target_of(
     wanted += "C" * ("C" in view and "C" not in wanted)
     shape = (*grid.shape, *channels)
     return Target(shape, dtype, tuple(grid.tile), Metadata(), axes=view, is_ome=is_ome), wanted
+
+
+def _with_space_names(target: Target, names: str) -> Target:
+    """OME's formats name their axes, so those of a permuted map must get their true names."""
+    space = named.space(target.axes)
+    if sorted(names) != sorted(space):
+        return target
+    return replace(target, axes=target.axes.replace(space, names))
 
 
 def write_labels(mosaic: Mosaic, path: Path, format: Format, target: Target, wanted: str) -> None:

@@ -106,3 +106,38 @@ def test_the_origin_of_time_is_kept(between):
     level = json.loads(Path("out.ome.zarr/.zattrs").read_text())["multiscales"][0]["datasets"][0]
     scale, shift = level["coordinateTransformations"]
     assert (scale["scale"][0], shift["translation"][0]) == (120, 600)
+
+
+def test_a_stack_whose_pages_break_off_is_refused():
+    with tifffile.TiffWriter("whole.tif") as writer:
+        for plane in noise(6, 8, 8):
+            writer.write(plane, metadata=None, contiguous=False)
+    with tifffile.TiffFile("whole.tif") as file:
+        write("in.tif", Path("whole.tif").read_bytes()[: file.pages[4].offset])
+    assert "break off after 4" in cli("split in.tif --tile 4", status=2)
+
+
+def test_planes_that_the_description_leaves_out_are_not_dropped_unasked():
+    tifffile.imwrite("in.tif", noise(3, 8, 8), imagej=True, metadata={"axes": "ZYX"})
+    tifffile.imwrite("in.tif", noise(8, 8), append="force", metadata=None)
+    assert "holds 4 planes" in cli("split in.tif --tile 4", status=2)
+    cli("run -i in.tif --tile 4 --series 0 -o out.npy", *python("b"))
+    assert_array_equal(load("out.npy"), noise(3, 8, 8))
+
+
+def test_each_planes_place_and_a_single_planes_depth_are_kept():
+    planes = {"DeltaT": [0.0, 1.0, 5.0], "PositionX": [1.0, 2.0, 4.0], "PositionZ": [7.0] * 3}
+    sizes = {f"PhysicalSize{axis}": size for axis, size in zip("XYZ", (1, 1, 3), strict=True)}
+    metadata = {"axes": "TYX", "Plane": planes} | sizes
+    tifffile.imwrite("in.ome.tif", noise(3, 8, 8), metadata=metadata, photometric="minisblack")
+    cli("run -i in.ome.tif --tile 4 -o out.ome.tif", *python("b"))
+    pixels = tifffile.xml2dict(tifffile.tiffcomment("out.ome.tif"))["OME"]["Image"]["Pixels"]
+    assert pixels["PhysicalSizeZ"] == 3 and "TimeIncrement" not in pixels
+    assert {name: [plane[name] for plane in pixels["Plane"]] for name in planes} == planes
+
+
+def test_a_permuted_map_gets_its_true_axes_in_ome():
+    with mrcfile.new("in.mrc", noise(2, 3, 5)) as file:
+        file.header.mapc, file.header.mapr, file.header.maps = 3, 2, 1
+    cli("run -i in.mrc --tile 4 -o out.ome.tif", *python("b"))
+    assert_array_equal(tifffile.imread("out.ome.tif"), noise(2, 3, 5).transpose())

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from gpushard.formats.volumes.geometry import Box
-from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume, chunks
+from gpushard.formats.volumes.volume import Metadata, Plane, Put, Target, Volume, chunks
 
 T = TypeVar("T")
 ORDER = "TZYXC"
@@ -106,13 +106,22 @@ def putting(put: Put, target: Target, axes: str) -> Put:
 def _reordered(metadata: Metadata, said: str, axes: str, wanted: str) -> Metadata:
     """A file gives values for all axes, or for those of space. The user may name them otherwise."""
 
-    def reordered(values: tuple[float, ...] | None) -> tuple[float, ...] | None:
+    def by_axis(values: tuple[float, ...] | None) -> dict[str, float]:
         if not values:
-            return None
+            return {}
         own = "".join(axis for axis, old in zip(axes, said, strict=True) if old in SPACE)
         own = next((one for one in (axes, own, space(axes)) if len(one) == len(values)), own)
-        return moved(values[-len(own) :], own[-len(values) :], wanted, 0.0)
+        return dict(zip(own[-len(values) :], values[-len(own) :], strict=False))
 
-    return replace(
-        metadata, voxel_size=reordered(metadata.voxel_size), origin=reordered(metadata.origin)
-    )
+    def ordered(values: dict[str, float]) -> tuple[float, ...] | None:
+        return tuple(values.get(axis, 0.0) for axis in wanted) if values else None
+
+    sizes, origin, plane = by_axis(metadata.voxel_size), by_axis(metadata.origin), metadata.plane
+    if "Z" not in wanted and (sizes.get("Z") or origin.get("Z")):
+        plane = Plane(sizes.get("Z", 0.0), origin.get("Z", 0.0))
+    elif "Z" in wanted and plane:
+        sizes.setdefault("Z", plane.thickness)
+        if plane.position:
+            origin.setdefault("Z", plane.position)
+        plane = None
+    return replace(metadata, voxel_size=ordered(sizes), origin=ordered(origin), plane=plane)

@@ -57,6 +57,7 @@ def opened(path: Path, inner: str | None) -> Iterator[Volume]:
         "angstrom" if known else None,
         tuple(corner),
         native_geometry={"mrc": (header, sizes)},
+        space_names="".join("XYZ"[axis] for axis in order),
     )
     yield Volume(shape, dtype, raw.reader(path, offset, shape, dtype), metadata)
 

@@ -1,18 +1,18 @@
 """Volumes in TIFF: plain, ImageJ's and OME's."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 
 from gpushard.base import InputError, UsageError, console
-from gpushard.formats.volumes import axes as named, raw, units
+from gpushard.formats.volumes import axes as named, ome_xml, raw, tiff_checks, units
 from gpushard.formats.volumes.tiff_pages import Pages
 from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume
 
@@ -20,6 +20,9 @@ _SERIES_SHOWN = 10
 _LARGEST_SIZE = 1e4  # of a voxel, in a unit that suits it
 _MEANINGLESS = ((1, 1), (72, 72), (96, 96))  # what programs write when they know no resolution
 _MICRONS = {2: 25400.0, 3: 10000.0, 4: 1000.0, 5: 1.0}  # in each ResolutionUnit
+
+# Without a handler, Python would print tifffile's remarks on a damaged file beside our own error.
+tifffile.logger().addHandler(logging.NullHandler())
 
 
 @contextmanager
@@ -36,15 +39,20 @@ def look_through(path: Path) -> None:
         for series in file.series:
             if series.dataoffset is None:
                 list(series.pages)
+        tiff_checks.check_chain(file)
+        tiff_checks.check_description(path, file)
 
 
 @lru_cache(maxsize=4)
 def _volume(path: Path, chosen: int | None, _stamp: tuple[int, ...]) -> Volume:
     """It is kept, as finding the pages takes a time that grows with their number."""
     with tifffile.TiffFile(path) as file:
+        tiff_checks.check_chain(file)
         number = chosen or 0
         stack = _appended_stack(file) if chosen is None else None
         series = stack or _series(path, file, chosen)
+        if chosen is None and not stack:
+            tiff_checks.check_description(path, file)
         get: Any = lambda slices: tifffile.imread(path, series=number)[slices]  # noqa: E731
         if not stack and series.dataoffset is not None:
             dtype = series.dtype.newbyteorder(file.byteorder)
@@ -105,9 +113,18 @@ def _axes(said: str) -> str:
 
 def _metadata(file: Any, number: int, axes: str) -> Metadata:
     space = "ZYX"[-max(2, sum(axis not in "TC" for axis in axes)) :]
+    ome = ome_xml.read(file, number, space) if file.is_ome else Metadata()
+    if ome.voxel_size:
+        return ome
+    tagged = _tagged_metadata(file, number, space)
+    if not file.is_ome:
+        return tagged
+    return replace(ome, voxel_size=tagged.voxel_size, unit=tagged.unit, origin=None, plane=None)
+
+
+def _tagged_metadata(file: Any, number: int, space: str) -> Metadata:
+    """Return what the resolution tags say, with ImageJ's or tifffile's description."""
     page = file.series[number].keyframe
-    if file.is_ome and (found := _ome_metadata(file, number, space)).voxel_size:
-        return found
     shaped = (file.shaped_metadata or ())[number : number + 1]
     described = file.imagej_metadata or (shaped[0] if shaped else {})
     interval = units.seconds(described.get("finterval"), described.get("tunit", "s"))
@@ -125,34 +142,6 @@ def _metadata(file: Any, number: int, axes: str) -> Metadata:
     pixels = [float(described.get(f"{axis.lower()}origin", 0)) for axis in space]
     origin = tuple(0 - pixel * size for pixel, size in zip(pixels, voxel_size, strict=True))
     return Metadata(voxel_size, unit, origin if any(origin) else None, interval=interval)
-
-
-def _ome_metadata(file: Any, number: int, space: str) -> Metadata:
-    try:
-        images = [
-            one for one in ElementTree.fromstring(file.ome_metadata).iter() if one.get("SizeX")
-        ]
-    except ElementTree.ParseError:
-        return Metadata()
-    if not images or (number and len(images) != len(file.series)):  # so they cannot be matched
-        return Metadata()
-    pixels = images[number]
-    sizes = [float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in space]
-    each: list[str | None] = [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in space]
-    step = float(pixels.get("TimeIncrement", 0)), pixels.get("TimeIncrementUnit", "s")
-    voxel_size, unit = units.alike(sizes, each) if any(sizes) else (None, None)
-    plane = next((one.attrib for one in pixels if one.tag.endswith("Plane")), {})
-    places = [float(plane.get(f"Position{axis}", 0)) for axis in space]
-    theirs: list[str | None] = [plane.get(f"Position{axis}Unit") for axis in space]
-    origin = units.alike([*places, 0], [*theirs, each[-1]])[0][:-1]
-    start = float(plane.get("DeltaT", 0)) * (units.seconds(1, plane.get("DeltaTUnit", "s")) or 0)
-    return Metadata(
-        voxel_size,
-        unit,
-        origin if any(origin) else None,
-        interval=units.seconds(*step),
-        start_time=start,
-    )
 
 
 def stored_axes(target: Target, wanted: str) -> str:
@@ -182,7 +171,7 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
     sizes = dict(zip(named.space(axes), target.metadata.voxel_size or (), strict=False))
     sizes = {axis: size for axis, size in sizes.items() if size > 0}
     if target.is_ome:
-        options |= {"ome": True, "metadata": {"axes": axes} | _for_ome(target, axes, sizes)}
+        options |= {"ome": True, "metadata": ome_xml.described(target, axes, sizes)}
     else:
         options |= _for_imagej(target, axes, dtype, sizes)
     offset, _ = tifffile.imwrite(
@@ -211,31 +200,6 @@ def _in_fitting_unit(metadata: Metadata) -> Metadata:
     return replace(metadata, voxel_size=None, origin=None)
 
 
-def _origin(target: Target, axes: str) -> dict[str, float]:
-    return dict(zip(named.space(axes), target.metadata.origin or (), strict=False))
-
-
-def _for_ome(target: Target, axes: str, sizes: dict[str, float]) -> dict[str, Any]:
-    metadata = target.metadata
-    unit = units.in_ome_xml(metadata.unit) or "reference frame"  # which is OME's for no unit
-    described: dict[str, Any] = {f"PhysicalSize{axis}": size for axis, size in sizes.items()}
-    described |= {f"PhysicalSize{axis}Unit": unit for axis in sizes}
-    if any((origin := _origin(target, axes)).values()) or metadata.start_time:
-        outer, described["Plane"] = axes[: axes.index("Y")], []
-        for place in np.ndindex(target.shape[: len(outer)]):
-            indices = dict(zip(outer, place, strict=True))
-            depth = indices.get("Z", 0) * sizes.get("Z", 0)
-            plane: dict[str, Any] = {
-                f"Position{a}": at + depth * (a == "Z") for a, at in origin.items()
-            }
-            if metadata.start_time and (metadata.interval or not indices.get("T")):
-                plane["DeltaT"] = metadata.start_time + indices.get("T", 0) * (
-                    metadata.interval or 0
-                )
-            described["Plane"].append(plane | {f"Position{axis}Unit": unit for axis in origin})
-    return described | ({"TimeIncrement": metadata.interval} if metadata.interval else {})
-
-
 def _for_imagej(target: Target, axes: str, dtype: Any, sizes: dict[str, float]) -> dict[str, Any]:
     """ImageJ's flavour is the one from which viewers take the axes and the spacing."""
     metadata = target.metadata
@@ -247,7 +211,7 @@ def _for_imagej(target: Target, axes: str, dtype: Any, sizes: dict[str, float]) 
         described |= {"spacing": sizes.get("Z", 0)} if "Z" in axes else {}
     if "X" in sizes and "Y" in sizes:
         options |= {"resolution": (1 / sizes["X"], 1 / sizes["Y"]), "resolutionunit": "NONE"}
-    for axis, place in _origin(target, axes).items():
+    for axis, place in zip(named.space(axes), metadata.origin or (), strict=False):
         described |= (
             {f"{axis.lower()}origin": -place / sizes[axis]} if place and axis in sizes else {}
         )

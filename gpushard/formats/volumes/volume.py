@@ -14,6 +14,14 @@ Put = Callable[[Box, Any], None]
 
 
 @dataclass(frozen=True)
+class Plane:
+    """What a file says of Z for an image that has only one plane. 0 is unknown."""
+
+    thickness: float
+    position: float
+
+
+@dataclass(frozen=True)
 class Metadata:
     """Sizes and origins are in the order of the array's axes of space. A size of 0 is unknown."""
 
@@ -26,6 +34,9 @@ class Metadata:
     # Like `native`, but it describes the voxels' grid, so it is dropped when their size changes.
     native_geometry: dict[str, Any] = field(default_factory=dict)
     start_time: float = 0.0  # of the first time point, in seconds
+    plane: Plane | None = None  # if the array has no axis for Z
+    # What the file calls the array's axes of space, where it permutes them and they stay as stored.
+    space_names: str = ""
 
 
 @dataclass(frozen=True)
