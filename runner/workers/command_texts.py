@@ -13,24 +13,16 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from gpushard.base import UsageError, console
-from gpushard.runner.workers import command_words, programs, shell_syntax
+from gpushard.runner.workers import command_words, programs, shell_flow, shell_syntax
 from gpushard.runner.workers.programs import Use
 from gpushard.runner.workers.shell_syntax import TEXT_PLACEHOLDER, Script, Word
 
 if TYPE_CHECKING:
     from gpushard.runner.workers.kinds import CommandOptions
 
-_KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{", "time"}
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-#: After one of these, no text in the script is sure to stay text.
-_EVALUATING = {"eval", "trap", "alias", "xargs", "coproc", "ssh"}
-_STANDARD_INPUT = ("", "/dev/stdin", "/dev/fd/0")  # the first is what becomes of <(...)
-#: These read their arguments as arithmetic, or as names of variables.
-_NAMING = {"[[", "let", "declare", "typeset", "read", "unset", "mapfile", "readarray", "wait"}
-
 
 class Limit(Enum):
-    """The texts that may stand in some place."""
+    """The texts that may stand in some place, from the most to the fewest."""
 
     ANY = re.compile(r".*", re.DOTALL)
     NO_ESCAPES = re.compile(r"(?!@/)[^\\\n]*")  # gawk reads @/.../ as a regular expression
@@ -145,7 +137,7 @@ def _places(command: tuple[str, ...], keeps_braces: bool) -> list[list[_TextPlac
     for at, (word, use) in enumerate(zip(command, programs.uses(command), strict=True)):
         script = shell_syntax.parse(word) if use is Use.SHELL_SCRIPT else None
         places = []
-        if script and not _runs_text(script):
+        if script and not shell_flow.runs_text(script):
             is_bash = any(os.path.basename(before) == "bash" for before in command[:at])
             places = _places_in_script(script, is_bash=is_bash)
         else:
@@ -169,6 +161,10 @@ def _limit(word: str, name: str, offset: int, use: Use) -> Limit | None:
         return None  # {record} builds an object
     if use is not Use.PRINTED and not is_plain and _binds(word, name, use):
         return None
+    return _limit_for(use, is_plain=is_plain)
+
+
+def _limit_for(use: Use, *, is_plain: bool) -> Limit:
     if use is Use.ESCAPED:
         return Limit.NO_ESCAPES
     if use is Use.PRINTED or (use is Use.ARGUMENT and is_plain):
@@ -190,72 +186,21 @@ def _binds(code: str, name: str, use: Use) -> bool:
 
 
 def _places_in_script(script: Script, *, is_bash: bool) -> list[_TextPlace]:
-    words = [pair for command in script.commands for pair in _uses_in(command, is_bash=is_bash)]
-    for operator, word in script.redirections:
-        words.append((word, Use.CODE if "&" in operator[1:] else Use.PRINTED))
     places = []
-    for word, use in words:
+    for word, use in shell_flow.word_uses(script, is_bash=is_bash):
         for slot in word.slots:
-            # A variable's value is not syntax, so it does not keep a word from being plain.
-            is_argument = use is Use.ARGUMENT and command_words.is_plain(_without_variables(word))
-            limit = Limit.ANY if is_argument else _limit(word.text, slot.name, slot.offset, use)
-            places.append(_TextPlace(slot.name, slot.start, slot.end, limit, slot.quote))
+            limit = _limit_in_script(word, use)
+            if limit is not Limit.ANY and not _limit(word.text, slot.name, slot.offset, use):
+                places.append(_TextPlace(slot.name, slot.start, slot.end, None, slot.quote))
+                continue
+            later = shell_flow.later_uses(script, slot.name, is_bash=is_bash)
+            limits = [limit, *(_limit_in_script(*pair) for pair in later)]
+            strictest = max(limits, key=list(Limit).index)
+            places.append(_TextPlace(slot.name, slot.start, slot.end, strictest, slot.quote))
     return sorted(places, key=lambda place: place.start)
 
 
-def _without_variables(word: Word) -> str:
-    return re.sub(r"\$\{\w+\}|[$*?]", "", word.text)
-
-
-def _uses_in(command: Sequence[Word], *, is_bash: bool) -> Iterator[tuple[Word, Use]]:
-    """Yield each word of one of a script's commands, with its use."""
-    words = _from_program(command)
-    for word in command[: len(command) - len(words)]:
-        yield word, Use.PRINTED  # the value of a variable
-    texts = [word.text for word in words]
-    if not words:
-        return
-    uses = [Use.CODE, *programs.uses(texts)[1:]]
-    is_unknown = "$" in texts[0] and any(re.fullmatch(r"-\w*[ce]", text) for text in texts)
-    is_naming = not _NAMING.isdisjoint(texts[:1]) or (texts[0] in ("[", "test") and "-v" in texts)
-    for word, use in zip(words, uses, strict=True):
-        if is_naming or is_unknown:
-            yield word, Use.CODE
-        elif texts[0] == "echo" and not is_bash:  # the other shells' echo reads backslashes
-            yield word, max(use, Use.ESCAPED)
-        elif texts[0] in ("export", "local", "readonly") and not _ASSIGNMENT.match(word.text):
-            yield word, Use.CODE
-        else:
-            yield word, use
-
-
-def _from_program(command: Sequence[Word]) -> Sequence[Word]:
-    """Return a command without the keywords and assignments that come before its program."""
-    for at, word in enumerate(command):
-        if word.text not in _KEYWORDS and not _ASSIGNMENT.match(word.text):
-            return command[at:]
-    return []
-
-
-def _runs_text(script: Script) -> bool:
-    """Whether any command may run what another has printed or stored, as `eval` and `| sh` do."""
-    return any(_may_run_text([word.text for word in _from_program(one)]) for one in script.commands)
-
-
-def _may_run_text(words: Sequence[str]) -> bool:
-    if not words:
-        return False
-    if words[0] in _EVALUATING or (words[0] in ("command", "builtin") and _may_run_text(words[1:])):
-        return True
-    if words[0] in ("source", "."):  # a file by its name is the user's own code
-        return len(words) < 2 or words[1] in _STANDARD_INPUT
-    if words[0] == "[[" and "]]" not in words:  # its && or || would pass for a new command
-        return True
-    for at, word in enumerate(words):
-        operands = [later for later in words[at + 1 :] if not later.startswith("-")]
-        reads_input = (
-            not operands or operands[0] in _STANDARD_INPUT or "-s" in words[at + 1 : at + 2]
-        )
-        if reads_input and re.fullmatch(programs.READS_CODE, os.path.basename(word)):
-            return True
-    return False
+def _limit_in_script(word: Word, use: Use) -> Limit:
+    # A variable's value is not syntax, so it does not keep a word from being plain.
+    without_variables = re.sub(r"\$\{[^{}]*\}|[$*?]", "", word.text)
+    return _limit_for(use, is_plain=command_words.is_plain(without_variables))

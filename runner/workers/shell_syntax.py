@@ -18,7 +18,13 @@ _WORD_END = re.compile(r"[ \t\n;&|()]|[<>](?!\()|\Z")
 _SUBSTITUTION = re.compile(r"\$\((?!\()")
 _PROCESS_SUBSTITUTION = re.compile(r"[<>]\(")
 #: Variables and arithmetic that hold no quotes, commands or placeholders.
-_EXPANSION = re.compile(r"""\$\{[^{}'"`\\()]*\}|\$\(\([\w\s$+*/%<>=!&|^-]*\)\)|\$[\w@*#?$!-]""")
+_EXPANSION = re.compile(
+    r"""\$\{[^{}'"`\\()]*\}"""
+    r"|\$\(\([\w\s$+*/%<>=!&|^-]*\)\)|\$[A-Za-z_]\w*|\$[\d@*#?$!-]"
+)
+#: A variable whose value is inserted, perhaps trimmed. Other forms may evaluate it as code.
+_INSERTION = re.compile(r"\$[^{(]*|\$\{#?(?:\w+|[@*])(?:(?:[%#/^,]|:?[-+?])[^[]*)?\}")
+_FUNCTION = re.compile(r"\(\s*\)")
 _ESCAPED_QUOTE = re.compile(r"\$'(?:[^'\\{]|\\[^'])*'")
 _WRITING = (">", ">>", ">|", "&>", "&>>")
 
@@ -34,16 +40,29 @@ class TextSlot:
     offset: int  # where it stands in its word's text
 
 
+@dataclass(frozen=True)
+class Expansion:
+    """A variable, an arithmetic expression or a $(...) within a word."""
+
+    is_quoted: bool
+    variables: frozenset[str] = frozenset()
+    is_evaluated: bool = False  # whether the variables are read as arithmetic or as names
+    inner: tuple["Word", ...] = ()  # what the commands of a $(...) are given
+
+
 @dataclass
 class Word:
     text: str = ""  # without its quotes. Variables stay as they are, and a $(...) becomes $.
     slots: list[TextSlot] = field(default_factory=list)
+    expansions: list[Expansion] = field(default_factory=list)
 
 
 @dataclass
 class Script:
     commands: list[list[Word]] = field(default_factory=list)  # at any depth, with their keywords
     redirections: list[tuple[str, Word]] = field(default_factory=list)
+    has_functions: bool = False
+    has_pipes: bool = False  # a process substitution counts as one
 
     @property
     def words(self) -> list[Word]:
@@ -74,6 +93,11 @@ def parse(script: str) -> Script | None:
     return parser.script
 
 
+def names_in(text: str) -> frozenset[str]:
+    """Return whatever in a text could be the name of a variable or of a positional parameter."""
+    return frozenset(re.findall(r"\w+|[@*]", text))
+
+
 def _after_dollar(quote: str) -> tuple[str, ...]:
     """Return the characters after which a $ is more than itself."""
     return ("{", "(", "[") if quote else ("{", "(", "[", "'", '"')
@@ -97,8 +121,12 @@ class _Parser:
             if redirection := self._take(_REDIRECTION):
                 self._take(_BLANKS)
                 self.script.redirections.append((redirection[1], self._word()))
-            elif self._take(_SEPARATOR):
+            elif separator := self._take(_SEPARATOR):
                 command = []
+                self.script.has_pipes |= separator[0] == "|"
+            elif self._take(_FUNCTION):
+                command = []
+                self.script.has_functions = True
             elif self._take_text("("):
                 command, brackets = [], brackets + 1
             elif self._take_text(")"):
@@ -108,6 +136,8 @@ class _Parser:
             else:
                 word = self._word()
                 if is_nested and word.text == "case":  # whose patterns end in brackets too
+                    raise _NotUnderstoodError
+                if word.text == "function":
                     raise _NotUnderstoodError
                 if not command:
                     self.script.commands.append(command)
@@ -124,6 +154,7 @@ class _Parser:
                 self._read_quoted(word, '"')
             elif self._take(_PROCESS_SUBSTITUTION):
                 self.read_commands(is_nested=True)
+                self.script.has_pipes = True
             elif escaped := self._take(_ESCAPED_QUOTE):
                 word.text += escaped[0]
             else:
@@ -151,15 +182,26 @@ class _Parser:
             word.text += following if is_escape else character + following
             self._at += 2
         elif self._take(_SUBSTITUTION):
-            self.read_commands(is_nested=True)
+            word.expansions.append(Expansion(bool(quote), inner=self._read_substitution()))
             word.text += "$"
         elif expansion := self._take(_EXPANSION):
+            is_evaluated = not _INSERTION.fullmatch(expansion[0])
+            word.expansions.append(Expansion(bool(quote), names_in(expansion[0]), is_evaluated))
             word.text += expansion[0]
         elif character == "$" and following not in _after_dollar(quote):
             word.text += character
             self._at += 1
         else:
             raise _NotUnderstoodError
+
+    def _read_substitution(self) -> tuple[Word, ...]:
+        """Read the commands of a $(...), and return their words and here-strings."""
+        first_command = len(self.script.commands)
+        first_redirection = len(self.script.redirections)
+        self.read_commands(is_nested=True)
+        words = [word for command in self.script.commands[first_command:] for word in command]
+        redirections = self.script.redirections[first_redirection:]
+        return (*words, *(word for operator, word in redirections if operator == "<<<"))
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self._source, self._at):

@@ -28,6 +28,8 @@ ANY_TEXT = [
     ["bash", "-c", f"cat <({PRINT}{{record}})"],
     ["sh", "-c", f'r={{record}}; if true; then {PRINT}"$r"; fi 2>&1'],
     ["sh", "-c", f"""{PRINT}"$({PRINT}'{{record}}')" # it's a comment"""],
+    ["sh", "-c", f'r={{record}}; s=$r; n=1; {PRINT}"${{s%NONE}}" | head -n $n'],
+    ["sh", "-c", f'show() {{ {PRINT}"$1"; }}; for r in {{record}}; do show "$r"; done'],
     *(
         [*shell.split(), PRINT + quoted]
         for shell in (
@@ -60,6 +62,20 @@ SOME_TEXT = [
     ["sh", "-c", """awk 'BEGIN { print "{record}" }' | cat"""],
     ["sh", "-c", "awk -v r={record} 'BEGIN { print r }'"],
     ["sh", "-c", f"""{" ".join(PYTHON)} -c 'print("{{record}}")'"""],
+    ["bash", "-c", f'''run="{PRINT}{{record}}"; bash -c "$run" '''],
+    ["sh", "-c", f"r={{record}}; s=$r; {PRINT}$s"],
+    ["sh", "-c", 'r=x{record}; echo "$r" | cut -b 2-'],
+    ["sh", "-c", """r={record}; awk -v r="$r" 'BEGIN { print r }'"""],
+    ["sh", "-c", f"for r in {{record}}; do {PRINT}$r; done"],
+    ["sh", "-c", f"set -- {{record}}; {PRINT}$1"],
+    ["sh", "-c", f"show() {{ {PRINT}$1; }}; show {{record}}"],
+    ["sh", "-c", f"export r={{record}}; {PRINT}$r"],
+    ["sh", "-c", f"{PRINT}$({PRINT}{{record}})"],
+    ["sh", "-c", f'{PRINT}{{record}} | while read r; do {PRINT}"$r"; done'],
+    ["bash", "-c", f'read r <<< {{record}}; {PRINT}"$r"'],
+    ["bash", "-c", f'r={{record}}; (: $((r + 1))); {PRINT}"$r"'],
+    ["bash", "-c", f'r={{record}}; (: "${{PWD:r}}"); {PRINT}"$r"'],
+    ["bash", "-c", f'r={{record}}; ([[ r -gt 1 ]]); {PRINT}"$r"'],
     ["env", "-S", "printf %s\\\\n {record}"],
     ["env", "-Sprintf %s\\\\n {record}"],
     ["flock", "lock", "-c", PRINT + "{record}"],
@@ -93,6 +109,8 @@ def printed(command, text):
 @given(text=TEXTS | st.from_regex(r"[\w.,:/+=-]+", fullmatch=True))
 @example(text="chr1:5-9")
 @example(text="a $(touch RAN) b")
+@example(text="a[$(touch RAN)]")
+@example(text=" a\\n  *")
 def test_text_is_never_executed_or_altered(command, text):
     try:
         assert printed(command, text) == f"{text}\n"
