@@ -36,21 +36,22 @@ class FirstLines:
     are_alike: bool
     has_input_name: bool  # whether the first holds the name of one of the input's columns
     is_above_numbers: bool
+    is_thin: bool  # whether so few words stand above the numbers that they may be a result
     #: Whether the line also stands further down. That takes a pass over the results.
     recurs: Callable[[], bool]
 
 
 def decide(lines: FirstLines, options: MergeOptions) -> Verdict:
-    if lines.evidence >= Evidence.EVIDENT or options.first_header:
+    if lines.evidence >= Evidence.COUNTED or options.first_header:
         return Verdict.HEADER
     if options.keep_first_lines:
         return Verdict.RESULT
     if len(lines.lines_below) == 1 or lines.has_input_name:
         return Verdict.HEADER
+    if lines.evidence is Evidence.EVIDENT or (lines.are_alike and lines.is_above_numbers):
+        return Verdict.PROBABLY_HEADER if lines.is_thin and lines.are_alike else Verdict.HEADER
     if not lines.are_alike:
         return Verdict.RESULT
-    if lines.is_above_numbers:
-        return Verdict.HEADER
     if lines.recurs():
         return Verdict.RESULT
     # The chance that a result which occurs once in each shard would come first in all of them.

@@ -84,6 +84,7 @@ def _are_headers(
         are_alike=alike,
         has_input_name=bool((names - {""}) & {cell.lower() for cell in rows[0]}),
         is_above_numbers=bool(header_guess.is_header(rows)),
+        is_thin=header_guess.is_thin(rows),
         recurs=recurs,
     )
     verdict = header_decision.decide(lines, merge.options)
@@ -94,10 +95,12 @@ def _are_headers(
             "with --keep-first-lines if it is a result."
         )
     if verdict is Verdict.PROBABLY_HEADER:
+        advice = "If it is a result, merge with --keep-first-lines"
+        if evidence is Evidence.GUESSED:
+            advice += "; if the input has no header, split with --no-header"
         console.warn(
             f"every shard's result begins with {console.excerpt(line)}, which is taken for a "
-            "header and written once. If it is a result, merge with --keep-first-lines; if the "
-            "input has no header, split with --no-header."
+            f"header and written once. {advice}."
         )
     return verdict is not Verdict.RESULT
 

@@ -370,10 +370,9 @@ def of_text(head: bytes) -> Format | None:
 
 def framing_of(head: bytes) -> Lines:
     """How to count the results for sequences, which may be sequences again, or a table."""
-    if (
-        head.removeprefix(BOM).startswith(Fasta.marker)
-        and b"\t" not in head.partition(b"\n")[2][:200]
-    ):
+    first, _, rest = head.removeprefix(BOM).partition(b"\n")
+    is_table = b"\t" in first and b"\t" in rest[:200]
+    if first.startswith(Fasta.marker) and not is_table:
         return Fasta()
     format = of_text(head)
     return format.framing(None) if format and format.framing else Lines()

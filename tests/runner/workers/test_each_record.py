@@ -102,3 +102,11 @@ def test_a_header_that_each_run_writes_is_written_once(cuts):
     assert lines("out.tsv") == ["gene\tcount", *(f"{name}\t1" for name in "abcd")]
     cli("run --restart -o out.tsv -- printf same%.0s\\n {record}")
     assert lines("out.tsv") == ["same"] * 4
+
+
+def test_one_word_above_numbers_is_taken_for_a_header_only_with_a_warning():
+    write("in.txt", "4\n5\n6\n")
+    said = cli("run -i in.txt -o out.txt -- sh -c", "echo PASS; seq $1", "sh", "{record}")
+    assert "--keep-first-lines" in said and lines("out.txt").count("PASS") == 1
+    cli("merge -o out.txt --keep-first-lines")
+    assert lines("out.txt").count("PASS") == 3
