@@ -1,8 +1,9 @@
 """A worker's identity: the flags that change its results, and the content of its files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpushard.base import ChangedError, UsageError, flags, storage
 from gpushard.base.flags import Flag
@@ -62,7 +63,8 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
         if not flag.changes_results or value == flag.usual:
             continue
         if flag.value.names_files:
-            files += [_named_file(worker, flag, name) for name in flags.paths(value)]
+            for name in flags.paths(value):
+                files += [_named_file(worker, flag, name), *_linked_folders(worker, name)]
         else:
             arguments[flag.spelled] = list(value) if isinstance(value, tuple) else value
     checksums = {file.name: file.checksum for file in files if file.role is Role.IDENTITY}
@@ -107,3 +109,19 @@ def _named_file(worker: WorkerSpec, flag: Flag, name: str) -> Dependency:
     if not path.is_file():
         raise UsageError(f"{flag.spelled} {name}: there is no such file.")
     return Dependency.of(flag.spelled, [path], loaded_once=True)
+
+
+def _linked_folders(worker: WorkerSpec, name: str) -> Iterator[Dependency]:
+    """Yield the folders that a tracked folder links to, which its own checksum does not cover."""
+    root = worker.path(name)
+    seen = set(root.resolve().parents)
+    for folder, subfolders, _ in os.walk(root, followlinks=True):
+        real = Path(folder).resolve()
+        if real in seen:
+            subfolders.clear()  # a link that leads back
+            continue
+        seen.add(real)
+        subfolders.sort()
+        if folder != str(root) and os.path.islink(folder):
+            link = os.path.join(name, os.path.relpath(folder, root))
+            yield Dependency.of(link, [Path(folder)], Role.CODE)

@@ -183,6 +183,10 @@ class PairSource(Source):
     def newcomers(self) -> list[str]:
         return self._first.newcomers() + self._second.newcomers()
 
+    def check_listed_files(self) -> None:
+        self._first.check_listed_files()
+        self._second.check_listed_files()
+
     def is_outdated(self) -> bool:
         return self._first.is_outdated() or self._second.is_outdated()
 

@@ -73,6 +73,7 @@ def make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
             plan = kinds.make_plan(job, names, options, folder)
         within_limit(len(plan.shards))
         inputs.verify(job, plan.inputs)  # refuses an input that is still being written
+        permissions.close_like(job.root, [Path(one.path) for one in plan.inputs if one.size])
         if folder.exists():
             for copy in [folder, *storage.files_under(folder)]:
                 permissions.close_like(copy, originals)

@@ -33,12 +33,20 @@ def close_like(copy: Path, originals: Iterable[Path]) -> None:
     with suppress(OSError):  # as when it belongs to someone else
         status = copy.stat()
         mode = stat.S_IMODE(status.st_mode)
+        shared = {copy.resolve(), *copy.resolve().parents}
         for original in originals:
-            theirs = original.stat()
-            if theirs.st_mode & stat.S_IROTH:
-                continue
-            mode &= ~stat.S_IRWXO
-            if not theirs.st_mode & stat.S_IRGRP or theirs.st_gid != status.st_gid:
-                mode &= ~stat.S_IRWXG
+            mode &= _rights_kept(original, stat.S_IROTH, status.st_gid)
+            for folder in set(original.resolve().parents).difference(shared):
+                mode &= _rights_kept(folder, stat.S_IXOTH, status.st_gid)
         if mode != stat.S_IMODE(status.st_mode):
             copy.chmod(mode)
+
+
+def _rights_kept(original: Path, needed: int, group: int) -> int:
+    """Return a mask without those who lack a right, which is given as the bit for others."""
+    status = original.stat()
+    if status.st_mode & needed:
+        return ~0
+    if status.st_mode & needed << 3 and status.st_gid == group:
+        return ~stat.S_IRWXO
+    return ~(stat.S_IRWXO | stat.S_IRWXG)

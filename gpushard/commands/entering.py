@@ -4,10 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpushard.base import console, storage
+from gpushard.base import UsageError, console, storage
 from gpushard.commands import output_names
 from gpushard.commands.options import RunRequest
-from gpushard.job import Generation, Job, Plan, baselines, datasets, generations, skipped
+from gpushard.job import (
+    Generation,
+    Job,
+    Plan,
+    WorkerSpec,
+    baselines,
+    datasets,
+    generations,
+    skipped,
+)
 from gpushard.job.dependencies import Policy, Role
 from gpushard.runner import identity
 from gpushard.runner.clusters import environment
@@ -50,6 +59,16 @@ def protected_paths(job: Job, worker: Identified) -> list[str]:
     )
     files = (one for one in worker.files if one.role is not Role.DATA or one.name not in outputs)
     return [path for file in files for path in file.paths]
+
+
+def check_tracked(job: Job, worker: WorkerSpec) -> None:
+    """Refuse a tracked folder that holds the job folder, as every result would change it."""
+    for name in worker.common.track:
+        if job.root.resolve().is_relative_to(worker.path(name).resolve()):
+            raise UsageError(
+                f"--track {name} holds the job folder {job.root}, so every result would change it. "
+                "Track the files themselves, or name a --job elsewhere."
+            )
 
 
 def say_unwatched(job: Job, worker: Identified, inputs: Sequence[str], output: str | None) -> None:

@@ -27,6 +27,7 @@ from gpushard.job.leases import lease_seconds
 from gpushard.merger import destination, merging, row_numbers
 from gpushard.models import kinds as models
 from gpushard.runner import devices, identity, run as running, span_rules, tile_room
+from gpushard.runner.clusters import environment
 from gpushard.runner.identity import Identified
 from gpushard.runner.scheduling.seats import Seat
 from gpushard.runner.workers import command_texts, functions, kinds as workers
@@ -114,7 +115,9 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
     protected = [*map(str, input_names.locate(names))] if names else plan.paths if plan else []
     if request.function:
         functions.save(job, request.function)
-    worker = identity.identify(_worker(job, request), elsewhere=elsewhere)
+    spec = _worker(job, request)
+    entering.check_tracked(job, spec)
+    worker = identity.identify(spec, elsewhere=elsewhere)
     found, how = workers.describe(worker.spec), request.splitting
     is_tiled = bool(how.tile or models.tile_needs(worker.spec))
     if plan and not (names and request.running.rerun_changed):
@@ -183,8 +186,12 @@ def planned(
         merging.check_name(plan, output, gathers=found.gathers)
     for name, cause in list(datasets.refused(plan).items())[:_REFUSALS_SHOWN]:
         console.warn(f"the sample {name} is left out. {cause}")
-    if existed and not request.running.rerun_changed and (note := splitting.newcomers(job, plan)):
-        console.warn(note)
+    if existed and not request.running.rerun_changed:
+        # `submit` looks once for all of its tasks. Before the first run, each shard will look.
+        if generations.latest(job) and not environment.array_task():
+            splitting.check_listed_files(job, plan)
+        if note := splitting.newcomers(job, plan):
+            console.warn(note)
     return job, plan
 
 

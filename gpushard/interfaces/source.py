@@ -268,6 +268,10 @@ class Source(ABC):
         """The files that have come into an input folder since the split."""
         return []
 
+    def check_listed_files(self) -> None:
+        """Refuse the files of an input folder that were edited since the split."""
+        return
+
     def is_outdated(self) -> bool:
         """Whether something has changed that the inputs' fingerprints do not show."""
         return False

@@ -210,13 +210,23 @@ def has_data(path: str | Path) -> bool:
 def _checksum(paths: Sequence[str], role: Role) -> str:
     if role is Role.DATA and not has_data(paths[0]):
         return ABSENT
+    paths = _with_journals(paths)
     if role is Role.DATA and os.path.getsize(paths[0]) > inputs.HASHED_WHOLE:
         status, sampled = inputs.sample(Path(paths[0]))
-        return f"{storage.digest([status.st_size, sampled])}{TIME_MARK}{status.st_mtime_ns}"
+        journals = [storage.measure(Path(path)) for path in paths[1:]]
+        digest = storage.digest([status.st_size, sampled, *journals])
+        return f"{digest}{TIME_MARK}{status.st_mtime_ns}"
     return storage.digest([storage.measure(Path(path)) for path in paths])
 
 
+def _with_journals(paths: Sequence[str]) -> list[str]:
+    """Add SQLite's write-ahead logs, which hold changes that a database's own file lacks."""
+    journals = (f"{path}-wal" for path in paths)
+    return [*paths, *filter(has_data, journals)]
+
+
 def _stamp(paths: Sequence[str]) -> str | None:
+    paths = _with_journals(paths)
     try:
         stats = [file.stat() for path in paths for file in storage.files_under(Path(path))]
     except (FileNotFoundError, NotADirectoryError):

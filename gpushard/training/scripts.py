@@ -10,6 +10,7 @@ from gpushard.base import UsageError, console
 from gpushard.job import Job, WorkerSpec
 from gpushard.runner.scheduling.seats import Seat
 from gpushard.runner.workers.discovery import command_files
+from gpushard.runner.workers.discovery.scripts import is_script
 from gpushard.training import gang
 from gpushard.training.gang import Gang, Member
 from gpushard.training.logs import Follower
@@ -38,7 +39,7 @@ def train(home: Job, command: Sequence[str], seats: Sequence[Seat], options: Gan
         console.say(f"{console.count(options.parameter_servers, 'parameter server')}, with no GPU.")
     # A script manages its own data and checkpoints, so only its code must stay as it is.
     named = command_files.find(WorkerSpec(os.getcwd()), command, look_up=False)
-    code = [file for file in named.files if command_files.is_script(Path(file.paths[0]))]
+    code = [file for file in named.files if is_script(Path(file.paths[0]))]
     members = gang.members_of(seats, options.parameter_servers)
     Gang(home, members, words, watch, files=code).run(options.retries)
     console.say(f"Done. The logs are in {home.logs}.")

@@ -75,6 +75,7 @@ def _members(named: Named, globs: Sequence[str], outputs: set[str]) -> list[Name
     are_folders = bool(globs) and globs[0].endswith("/")
     patterns = [glob.rstrip("/") for glob in globs]
     scan = Scan(patterns, [], lambda path: are_folders or formats.of_folder(Path(path)))
+    scan.allows_broken_links = True  # each is a sample that is refused, while the others go on
     paths = [str(named.path / path) for _, path, _ in scan.files(str(named))]
     paths = [path for path in paths if not outputs or os.path.realpath(path) not in outputs]
     left_out = {index for path in paths for index in indexes.of(path)}

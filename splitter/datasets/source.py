@@ -46,3 +46,8 @@ class SampleSource(Source):
             if self.plan.inputs[self.plan.shards[sample.shards.start].input].kind == "folder":
                 new += planning.arrived(kinds.open_source(sample.job, plans.load(sample.job)))
         return new
+
+    def check_listed_files(self) -> None:
+        for sample in self._samples:
+            if self.plan.inputs[self.plan.shards[sample.shards.start].input].kind == "folder":
+                kinds.open_source(sample.job, plans.load(sample.job)).check_listed_files()

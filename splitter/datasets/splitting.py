@@ -76,6 +76,12 @@ def split_changed(
     return job, plan
 
 
+def check_listed_files(job: Job, plan: Plan) -> None:
+    """Refuse edited files of an input folder, even those whose shards are done."""
+    if any(entry.kind == "folder" for entry in plan.inputs):
+        open_job(job, plan).check_listed_files()
+
+
 def newcomers(job: Job, plan: Plan) -> str | None:
     """Return a note about the files that have come into an input folder since the split."""
     if not any(entry.kind == "folder" for entry in plan.inputs):

@@ -8,7 +8,7 @@ from itertools import count as count_from, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
-from gpushard.base import console
+from gpushard.base import console, permissions
 from gpushard.job import Job, Plan, Shard, filelists, inputs
 from gpushard.job.filelists import OPENING_BYTES
 from gpushard.job.plan_details import FolderDetails
@@ -44,6 +44,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     shards, spans = [], []
     with open(folder / "files", "x+b") as file:
         listed = [_list(scan, named, file, base_names) for named in names]
+        permissions.close_like(job.root, map(Path, scan.by_access.values()))
         total = options.shard_count(sum(one.size for one in listed))
         counts = apportion(total, [one.weights[-1] for one in listed])
         file.seek(0)

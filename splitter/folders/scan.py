@@ -25,6 +25,9 @@ class Scan:
     excluded: Sequence[str]  # real paths
     is_one: Callable[[str], object] = lambda _: False  # whether a folder counts as a file
     hidden: int = 0  # how many were passed over
+    allows_broken_links: bool = False
+    #: One of the files or folders that were met, for each mode and group.
+    by_access: dict[tuple[int, int], str] = field(default_factory=dict)
     _seen: set[tuple[int, int]] = field(default_factory=set)
 
     def files(self, root: str, prefix: str = "") -> Iterator[tuple[str, str, os.stat_result]]:
@@ -38,6 +41,7 @@ class Scan:
             is_folder = {entry.name: entry.is_dir() for entry in entries}
         if MARKER in is_folder:  # a job folder
             return
+        self.by_access.setdefault((here.st_mode, here.st_gid), folder)
         real = os.path.realpath(folder)
         excluded = {os.path.basename(p) for p in self.excluded if os.path.dirname(p) == real}
         wants_hidden = any(part[:1] == "." for glob in self.globs for part in glob.split("/"))
@@ -55,14 +59,20 @@ class Scan:
             elif is_folder[name]:
                 yield from self.files(root, f"{prefix}{name}/")
             else:
-                try:
-                    status = os.stat(folder + name)
-                except FileNotFoundError:
-                    raise InputError(
-                        f"{folder}{name} is a broken link. Mend it, or leave it out with --glob."
-                    ) from None
-                if stat.S_ISREG(status.st_mode):
+                status = self._status(folder + name)
+                if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                    self.by_access.setdefault((status.st_mode, status.st_gid), folder + name)
                     yield name, prefix + name, status
+
+    def _status(self, path: str) -> os.stat_result:
+        try:
+            return os.stat(path)
+        except FileNotFoundError:
+            if self.allows_broken_links:
+                return os.lstat(path)
+            raise InputError(
+                f"{path} is a broken link. Mend it, or leave it out with --glob."
+            ) from None
 
     def matches(self, name: str, path: str) -> bool:
         by_name, by_path = self._matchers

@@ -135,6 +135,11 @@ class FilesSource(Source):
         )
         return [path for path in found if hash(path) not in known]
 
+    def check_listed_files(self) -> None:
+        for index in range(len(self.plan.shards)):
+            # A file that is gone matters only to its shard: users clear away what is done.
+            self.paths(index, may_be_gone=True)
+
     def check_untouched(self, index: int) -> None:
         super().check_untouched(index)
         self.paths(index)
@@ -146,7 +151,7 @@ class FilesSource(Source):
         several = [str(self.plan.shards[index].input + 1)] if len(self.plan.inputs) > 1 else []
         return "__".join([*several, *target.relative_to(self._path(index)).parts])
 
-    def paths(self, index: int) -> list[Path]:
+    def paths(self, index: int, *, may_be_gone: bool = False) -> list[Path]:
         """The shard's files, which must be as they were."""
         folder, accepted = self._path(index), storage.exists(self.job.accepted_inputs)
         paths = []
@@ -156,6 +161,8 @@ class FilesSource(Source):
             try:
                 status = paths[-1].stat()
             except FileNotFoundError:
+                if may_be_gone:
+                    continue
                 change = "it is gone. Put it back"
             else:
                 if status.st_size != entry.size:

@@ -1,13 +1,18 @@
 """Files that results depend on without being part of the worker's identity."""
 
 import os
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support.helpers import JOB, cli, job_status, lines, python, read, rows, sh, write
 from support.volumes import store
+
+from gpushard.runner.workers.discovery.fingerprint import Fingerprint
 
 PREFIX = "--", "awk", "NR == FNR { r = $0; next } { print r, $0 }", "ref.fa", "{input}"
 
@@ -113,3 +118,84 @@ def test_a_path_with_a_variable_is_watched_and_a_folder_is_pointed_out():
     assert "--track ref." in cli("run -i in.txt", *sh("test -s $PWD/ref/k -a -d ref && cat"))
     write("ref/k", "2\n")
     assert "ref/k differs" in cli("run", status=2)
+
+
+CALLERS = {
+    "beside": (
+        "bin/step.py",
+        {"bin/w.sh": 'HERE=bin; sh "$HERE/step.py"; cat'},
+        "sh bin/w.sh",
+    ),
+    "sourced": ("bin/conf.sh", {"bin/w.sh": '. "$(dirname "$0")/conf.sh"; cat'}, "sh bin/w.sh"),
+    "subprocess": ("step.py", {"w.py": "run(['python', 'step.py'])"}, "cat # w.py"),
+    "inline": ("step.py", {}, "cat # python -c 'import os, step'"),
+    "package": ("pk/__main__.py", {"pk/__init__.py": ""}, "cat # python -m pk"),
+    "perl": ("lib/My/Step.pm", {"w.pl": "use My::Step;"}, "cat # w.pl"),
+    "path": ("tools/step", {}, "nice step; cat"),
+    "url": ("r.db", {}, "cat # sqlite:///r.db"),
+}
+
+
+@pytest.mark.parametrize(("called", "files", "script"), CALLERS.values(), ids=CALLERS)
+def test_code_that_is_called_in_any_usual_way_is_watched(called, files, script, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path('tools').absolute()}:{os.environ['PATH']}")
+    rows(2), write(called, "#!/bin/sh\n# old\n").chmod(0o755)
+    for name, text in files.items():
+        write(name, text)
+    cli("run -i in.txt -- sh -c", script)
+    assert "Nothing to run" in cli("run")
+    write(called, "#!/bin/sh\n# new\n")
+    assert "differs" in cli("run", status=2)
+
+
+def test_a_change_that_is_only_in_a_databases_journal_is_seen():
+    rows(2)
+    with closing(sqlite3.connect("r.db", isolation_level=None)) as database:
+        database.executescript("pragma journal_mode=wal; create table t (k)")
+        cli("run -i in.txt -- sh -c", "cat # r.db")
+        before = read("r.db")
+        database.execute("insert into t values (1)")
+        assert read("r.db") == before
+        assert "r.db differs" in cli("run", status=2)
+
+
+def test_a_tracked_folder_includes_the_folders_that_it_links_to():
+    rows(2), write("ref/own", "1"), write("elsewhere/k", "1")
+    os.symlink("../elsewhere", "ref/linked")
+    os.symlink("..", "ref/up")
+    cli("run -i in.txt --track ref -- cat")
+    assert "Nothing to run" in cli("run")
+    write("elsewhere/k", "2")
+    assert "ref/linked differs" in cli("run", status=2)
+
+
+def test_a_tracked_folder_cannot_hold_the_job():
+    rows(2)
+    assert "holds the job folder" in cli("run -i in.txt --track . -- cat", status=2)
+
+
+def test_an_indexs_prefix_is_pointed_out():
+    rows(2), write("idx.1.bt2", "1"), write("idx.2.bt2", "2")
+    assert "idx.* are not watched" in cli("run -i in.txt -- sh -c", "cat # -x idx")
+
+
+def test_paths_in_a_captured_array_are_found():
+    captured = [np.array(["a.fa"]), pa.chunked_array([["b.fa", None]])]
+    assert {"a.fa", "b.fa"} <= Fingerprint(captured).words
+
+
+@pytest.mark.parametrize("flags", ["-i d -o out", "-i . --each --glob d/ -o {name}.out"])
+def test_a_folders_file_is_refused_if_edited_after_its_shard_but_may_be_deleted(flags):
+    write("d/a", "1"), write("d/b", "2")
+    cli(f"run {flags} -- cat")
+    os.remove("d/b")
+    assert "Nothing to run" in cli("run")
+    write("d/a", "33")
+    assert "d/a changed after it was split" in cli("run", status=2)
+
+
+def test_a_broken_link_among_the_samples_does_not_stop_the_others():
+    write("d/a.txt", "1\n")
+    os.symlink("nowhere", "d/b.txt")
+    assert "b.txt" in cli("run -i d --each -o out/{name}.txt -- cat", status=2)
+    assert read("out/a.txt") == "1\n"

@@ -37,3 +37,14 @@ def test_the_job_is_no_more_open_than_its_input(given, folder, copy):
     write("in.gz", gzip.compress(b"secret\n")).chmod(given)
     cli("split in.gz")
     assert mode(JOB) == folder and {mode(path) for path in JOB.glob("prepared/*/*")} == {copy}
+
+
+@pytest.mark.parametrize(
+    ("closed", "given", "named"),
+    [("d/sub/a", 0o600, "d"), ("d/sub", 0o700, "d"), ("d", 0o700, "d/sub/a")],
+)
+def test_a_closed_folder_or_file_on_the_way_closes_the_job(closed, given, named):
+    write("d/sub/a", "secret\n")
+    os.chmod(closed, given)
+    cli(f"split {named}")
+    assert mode(JOB) == 0o700

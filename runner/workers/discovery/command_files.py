@@ -4,9 +4,8 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 from gpushard.base import InputError, UsageError
@@ -14,19 +13,18 @@ from gpushard.job import WorkerSpec
 from gpushard.job.dependencies import Dependency, Role
 from gpushard.models import kinds as models
 from gpushard.runner.workers import programs, shell_syntax
-from gpushard.runner.workers.discovery import imports
-from gpushard.runner.workers.discovery.words import Discovered, parts
+from gpushard.runner.workers.discovery import scripts
+from gpushard.runner.workers.discovery.words import Discovered, bare_tokens, parts, quoted, tokens
 
-_SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".r", ".pl", ".rb", ".jl", ".awk", ".m", ".js", ".lua"}
 _IDENTITY_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
-_SCRIPT_BYTES = 1 << 24  # beyond which a script is taken to hold an archive
 
 
 def find(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Discovered:
     """Scripts and models belong to the identity. All other words are watched."""
     files: list[Dependency] = []
-    if (look_up or os.sep in command[0]) and is_script(path := _program(worker, command[0])):
-        files += [Dependency.of(command[0], [path]), *_called(path, worker)]
+    can_find_program = look_up or os.sep in command[0]
+    if can_find_program and scripts.is_script(path := _program(worker, command[0])):
+        files += [Dependency.of(command[0], [path]), *scripts.called_by(path, worker)]
     words = _possible_paths(command)
     identifying = set(_identifying_words(command))
     for word in dict.fromkeys([*identifying, *words]):
@@ -37,12 +35,9 @@ def find(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Discov
             path = worker.path(word)
             if word in identifying and (model := models.recognise(path)):
                 files.append(Dependency.of(word, model.files))
-            elif is_script(path):
-                files += [Dependency.of(word, [path], role), *_called(path, worker)]
-    for module in _modules_run(command):
-        for path in imports.source_of(module, [worker.path("")]):
-            files.append(Dependency.of(os.path.relpath(path, worker.directory), [path], Role.CODE))
-            files += imports.watched(path, worker)
+            elif scripts.is_script(path):
+                files += [Dependency.of(word, [path], role), *scripts.called_by(path, worker)]
+    files += scripts.reached_by_name(command, worker, look_up=look_up)
     return Discovered(files, words)
 
 
@@ -55,7 +50,7 @@ def _identifying_words(command: Sequence[str]) -> list[str]:
     for at in range(1, len(command) - 1):
         follows_shell = any(Path(word).name in _IDENTITY_SHELLS for word in command[:at])
         if follows_shell and re.fullmatch(r"-[a-z]*c", command[at]):
-            words += _tokens(command[at + 1])
+            words += tokens(command[at + 1])
     return [*words, *(word.partition("=")[2] for word in words)]
 
 
@@ -67,13 +62,13 @@ def _possible_paths(command: Sequence[str]) -> list[str]:
         if use is programs.Use.SHELL_SCRIPT:
             words += _words_of_script(word)
         elif re.search(r"""[\s"']""", word):  # a program in some language, perhaps
-            words += _quoted(word) + [token for token in _tokens(word) if re.search("[./]", token)]
+            words += quoted(word) + [token for token in tokens(word) if re.search("[./]", token)]
     return [part for word in words for part in parts(word)]
 
 
 def _words_of_script(script: str) -> list[str]:
     """Return a shell script's words, but for files that it names only in order to write them."""
-    words = _tokens(script)
+    words = tokens(script)
     if parsed := shell_syntax.parse(script):
         words += [word.text for word in parsed.words]
     unread = _only_written(script)
@@ -83,60 +78,17 @@ def _words_of_script(script: str) -> list[str]:
 def only_written(command: Sequence[str]) -> set[str]:
     """Return the files that the command's shell scripts name only after > or tee."""
     uses = zip(command, programs.uses(command), strict=True)
-    scripts = (word for word, use in uses if use is programs.Use.SHELL_SCRIPT)
-    return {name for script in scripts for name in _only_written(script)}
+    texts = (word for word, use in uses if use is programs.Use.SHELL_SCRIPT)
+    return {name for script in texts for name in _only_written(script)}
 
 
 def _only_written(script: str) -> set[str]:
     if (parsed := shell_syntax.parse(script)) is None:
         return set()
     written = Counter(word.text for word in parsed.written)
-    mentions = Counter(part for token in _bare_tokens(script) for part in set(parts(token)))
+    mentions = Counter(part for token in bare_tokens(script) for part in set(parts(token)))
     mentions |= Counter(word.text for word in parsed.words)  # for a name with spaces
     return {name for name, count in written.items() if mentions[name] <= count}
-
-
-def _modules_run(command: Sequence[str]) -> list[str]:
-    """Return each NAME of `python -m NAME`."""
-    words = [token for word in command[1:] for token in _bare_tokens(word)]
-    return [name for flag, name in pairwise(words) if flag == "-m" and os.sep not in name]
-
-
-def _tokens(text: str) -> list[str]:
-    return _bare_tokens(re.sub(r"\b(?:for \w+|case \S+) in\b", "", text)) + _quoted(text)
-
-
-def _bare_tokens(text: str) -> list[str]:
-    return re.findall(r"""[^\s;|&<>()"']+""", text)
-
-
-def _quoted(text: str) -> list[str]:
-    return re.findall(r'"([^"]+)"', text) + re.findall(r"'([^']+)'", text)
-
-
-def _called(script: Path, worker: WorkerSpec) -> Iterator[Dependency]:
-    """Yield the user's modules that a Python script imports, and the scripts that others name."""
-    scripts = [script]
-    for path in scripts:  # which grows as it is read
-        with open(path, "rb") as file:
-            text = file.read(_SCRIPT_BYTES).decode(errors="replace")
-        if path.suffix == ".py" or "python" in text.partition("\n")[0]:
-            yield from imports.watched(path, worker)
-            continue
-        for word in dict.fromkeys(_tokens(text)):
-            with suppress(OSError, ValueError):
-                other = worker.path(word)
-                if other.suffix.lower() in _SCRIPT_SUFFIXES and other.is_file():
-                    yield Dependency.of(word, [other], Role.CODE)
-                    if other not in scripts:
-                        scripts.append(other)
-
-
-def is_script(path: Path) -> bool:
-    if not path.is_file() or not os.access(path, os.R_OK):
-        return False
-    with open(path, "rb") as file:
-        return path.suffix.lower() in _SCRIPT_SUFFIXES or file.read(2) == b"#!"
 
 
 def _program(worker: WorkerSpec, name: str) -> Path:

@@ -54,6 +54,8 @@ class Fingerprint:
             self.words.add(str(value))
         elif isinstance(value, CodeType):
             self.imported.update(_imported_names(value))
+        else:
+            self.words.update(_packed_texts(value))
         if kind in _ATOMS:
             self._add((hex(value) if kind is int else ascii(value)).encode())
         elif kind in (bytes, bytearray):
@@ -91,6 +93,15 @@ class Fingerprint:
             return None
         self.modules.add(value.__module__)
         return f"{value.__module__}:{value.__qualname__}"
+
+
+def _packed_texts(value: Any) -> Iterator[str]:
+    """Yield the texts of a NumPy or Arrow array, as in a DataFrame, which pickle as bytes."""
+    numpy, arrow = sys.modules.get("numpy"), sys.modules.get("pyarrow")
+    if numpy and isinstance(value, numpy.ndarray) and value.dtype.kind == "U":
+        yield from filter(None, value.ravel().tolist())
+    elif arrow and isinstance(value, arrow.Array) and "string" in str(value.type):
+        yield from (text for text in value.to_pylist() if isinstance(text, str))
 
 
 def _contents(value: Any) -> list[Any]:

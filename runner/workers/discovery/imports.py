@@ -30,10 +30,10 @@ def reached_from(script: Path, directory: Path) -> list[Path]:
     roots += [
         roots[1] / name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if name
     ]
-    found = [] if _is_installed(script) else [script]
+    found = [] if is_installed(script) else [script]
     for path in found:  # which grows as it is read
         for module in _imported(path, roots):
-            if module not in found and not _is_installed(module):
+            if module not in found and not is_installed(module):
                 found.append(module)
     return found
 
@@ -41,7 +41,7 @@ def reached_from(script: Path, directory: Path) -> list[Path]:
 def own_files(modules: Iterable[Path], worker: WorkerSpec) -> Iterator[Dependency]:
     """Those of the modules that are not installed, with what they import."""
     for path in modules:
-        if path.is_file() and not _is_installed(path):
+        if path.is_file() and not is_installed(path):
             yield Dependency.of(os.path.relpath(path, worker.directory), [path], Role.CODE)
             yield from watched(path, worker)
 
@@ -85,7 +85,7 @@ def _added_roots(path: Path, tree: ast.AST, directory: Path) -> set[Path]:
     return {place.resolve() for place in places if os.path.isdir(place)}
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     return any(part in _INSTALLED for part in path.parts) or path.is_relative_to(
         sysconfig.get_path("stdlib")
     )

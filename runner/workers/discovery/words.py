@@ -3,9 +3,11 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from gpushard.base import InputError
@@ -18,6 +20,7 @@ _LONGEST_PATH, _LONGEST_NAME = 4096, 255
 #: What lies here is a device or a view of the system, which differs for each process.
 _NOT_FILES = re.compile(r"/(?:dev/(?!shm/)|proc/|sys/)")
 _SHORT_FLAG = re.compile(r"-[A-Za-z](.+)")
+_DATABASE_URL = re.compile(r"(?:\w:///|\bfile:)([^?]+)")  # sqlite:///r.db or file:r.db?mode=ro
 _PER_SHARD = re.compile(r"(?<!\$)\{(?:name|record|shard|worker)\}")
 
 
@@ -36,6 +39,19 @@ def may_be_path(word: str) -> bool:
     return len(word) <= _LONGEST_NAME or max(map(len, word.split(os.sep))) <= _LONGEST_NAME
 
 
+def tokens(text: str) -> list[str]:
+    """Return the words and quoted texts of a program in any language."""
+    return bare_tokens(re.sub(r"\b(?:for \w+|case \S+) in\b", "", text)) + quoted(text)
+
+
+def bare_tokens(text: str) -> list[str]:
+    return re.findall(r"""[^\s;|&<>()"']+""", text)
+
+
+def quoted(text: str) -> list[str]:
+    return re.findall(r'"([^"]+)"', text) + re.findall(r"'([^']+)'", text)
+
+
 def parts(word: str) -> Iterator[str]:
     """Yield the word and each part that could be a path, as in --ref=a.fa,b.fa or -ra.fa."""
     yield word
@@ -45,6 +61,8 @@ def parts(word: str) -> Iterator[str]:
         yield part.removeprefix("@")  # a file of further arguments
     if short := _SHORT_FLAG.fullmatch(word):
         yield short[1]
+    if database := _DATABASE_URL.search(word):
+        yield database[1]
 
 
 def dependencies_of(named: Discovered, worker: WorkerSpec) -> Dependencies:
@@ -88,6 +106,27 @@ def unwatched(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[str, s
             matches = glob.iglob(pattern.replace("**", "*"), root_dir=worker.directory)
             if first := next(matches, None):
                 yield word, os.path.dirname(first) or first
+    yield from _prefixes(paths)
+
+
+def _prefixes(paths: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield each word that names no file but is the prefix of several, as for an index."""
+    stems_in = cache(_files_by_stem)
+    for word, path in paths.items():
+        folder, stem = os.path.split(path)
+        files = stems_in(folder).get(stem, ())
+        if len(files) > 1 and not os.path.exists(path) and f"{stem}.index" not in files:
+            yield f"{word}.*", os.path.join(os.path.dirname(word), min(files))
+
+
+def _files_by_stem(folder: str) -> dict[str, list[str]]:
+    """List a folder's names under each of their parts that a dot follows."""
+    found = defaultdict(list)
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            for dot in re.finditer(r"\.", name):
+                found[name[: dot.start()]].append(name)
+    return found
 
 
 def _paths(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[str, str]]:
