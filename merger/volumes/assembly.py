@@ -40,6 +40,12 @@ def prepare(merge: Merge) -> Callable[[], None]:
     if target.is_ome and not plan.details_as(TileDetails).view:
         target = _with_space_names(target, metadata.space_names)
     volume_files.stored_axes(format, target, wanted)
+    is_ome_tiff = target.is_ome and format.name == "tiff"
+    if metadata.has_uneven_times and not is_ome_tiff and not merge.is_trial:
+        console.warn(
+            f"The input's time points are not evenly spaced, which {merge.name} cannot record. "
+            "To keep the time of each, merge into .ome.tif."
+        )
 
     def write() -> None:
         if options.labels:
@@ -142,7 +148,7 @@ def _metadata(plan: Plan, scale: Sequence[Sequence[int]], *, quietly: bool) -> M
     path, choice = Path(plan.paths[0]), Choice(details.series)
     try:
         with volume_files.opened(path, details.inner[0], details.axes_of(0), choice) as original:
-            metadata = original.metadata
+            metadata = replace(original.metadata, chosen_channels=details.channels)
     except (OSError, InputError):
         if not quietly:
             console.warn(f"{path} cannot be read, so its voxel size and attributes are lost.")

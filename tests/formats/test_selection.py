@@ -141,3 +141,22 @@ def test_a_permuted_map_gets_its_true_axes_in_ome():
         file.header.mapc, file.header.mapr, file.header.maps = 3, 2, 1
     cli("run -i in.mrc --tile 4 -o out.ome.tif", *python("b"))
     assert_array_equal(tifffile.imread("out.ome.tif"), noise(2, 3, 5).transpose())
+
+
+@pytest.mark.parametrize(
+    ("flags", "result", "times"),
+    [
+        ("", "b", [0, 1, 10, 11, 50, 51]),
+        ("--channels 1", "b", [1, 11, 51]),
+        ("--channels 1,0", "b", [1, 0, 11, 10, 51, 50]),
+        ("", "b.sum(-1)", [0, 10, 50]),
+    ],
+)
+def test_each_plane_keeps_the_time_of_the_plane_that_it_was_made_from(flags, result, times):
+    metadata = {"axes": "TCYX", "Plane": {"DeltaT": [0, 1, 10, 11, 50, 51]}}
+    tifffile.imwrite("in.ome.tif", noise(3, 2, 8, 8), metadata=metadata)
+    said = cli(f"run -i in.ome.tif --tile 4 {flags} -o out.ome.tif", *python(result))
+    pixels = tifffile.xml2dict(tifffile.tiffcomment("out.ome.tif"))["OME"]["Image"]["Pixels"]
+    assert [plane["DeltaT"] for plane in pixels["Plane"]] == times
+    assert "evenly" not in said
+    assert "not evenly spaced" in cli("merge -o out.ome.zarr")

@@ -1,6 +1,8 @@
 """The sizes, positions and times in an OME-TIFF's XML."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 from xml.etree import ElementTree
 
@@ -13,8 +15,17 @@ from gpushard.formats.volumes.volume import Metadata, Plane, Target
 _NO_UNIT = "reference frame"  # in OME's terms
 _TIME_TOLERANCE = 1e-6  # within which time points count as evenly spaced
 
-#: The attributes of each plane that say where and when it was taken, by its T and Z.
-_Places = dict[tuple[int, int], dict[str, str]]
+
+@dataclass(frozen=True)
+class _Planes:
+    """Some attributes of each of an image's planes."""
+
+    lengths: tuple[int, ...]  # of T, Z and C
+    attributes: dict[tuple[int, ...], dict[str, str]]  # by the plane's T, Z and C
+
+    def at(self, t: int, z: int, c: int) -> dict[str, str]:
+        """The colours of an RGB image share one plane, which is listed under the first."""
+        return self.attributes.get((t, z, c), self.attributes.get((t, z, 0), {}))
 
 
 def read(file: TiffFile, number: int, space: str) -> Metadata:
@@ -27,36 +38,36 @@ def read(file: TiffFile, number: int, space: str) -> Metadata:
     if not images or (number and len(images) != len(file.series)):  # so they cannot be matched
         return Metadata()
     pixels = images[number]
-    places = _places(pixels)
-    first = places.get((0, 0), {})
+    positions, times = _planes(pixels, "Position"), _planes(pixels, "DeltaT")
+    first = positions.at(0, 0, 0)
     sizes, origin, unit = _geometry(pixels, first, space)
     plane = None
     if "Z" not in space and any(sizes):
         plane = _single_plane(pixels, first, unit)
-    lengths = int(pixels.get("SizeT", 1)), int(pixels.get("SizeZ", 1))
+    steps = _time_steps(times)
     return Metadata(
         sizes if any(sizes) else None,
         unit if any(sizes) else None,
         origin if any(origin) else None,
-        interval=_interval(pixels, places),
-        start_time=_seconds(first),
-        native_geometry={"ome": (lengths, places)} if any(places.values()) else {},
+        native={"ome": times} if any(times.attributes.values()) else {},
+        interval=_interval(pixels, steps),
+        start_time=_seconds(times.at(0, 0, 0)),
+        has_uneven_times=not _are_even(steps),
+        native_geometry={"ome": positions} if any(positions.attributes.values()) else {},
         plane=plane,
     )
 
 
-def _places(pixels: ElementTree.Element) -> _Places:
-    """A result's channels need not be the input's, so the first channel speaks for all."""
-    places: _Places = {}
+def _planes(pixels: ElementTree.Element, prefix: str) -> _Planes:
+    """Return the planes' attributes whose names begin with `prefix`."""
+    attributes = {}
     for plane in pixels:
-        if plane.tag.endswith("Plane") and not int(plane.get("TheC", 0)):
-            key = int(plane.get("TheT", 0)), int(plane.get("TheZ", 0))
-            places[key] = {
-                name: value
-                for name, value in plane.items()
-                if name.startswith(("Position", "DeltaT"))
+        if plane.tag.endswith("Plane"):
+            key = tuple(int(plane.get(f"The{axis}", 0)) for axis in "TZC")
+            attributes[key] = {
+                name: value for name, value in plane.items() if name.startswith(prefix)
             }
-    return places
+    return _Planes(tuple(int(pixels.get(f"Size{axis}", 1)) for axis in "TZC"), attributes)
 
 
 def _geometry(
@@ -83,16 +94,25 @@ def _seconds(place: dict[str, str]) -> float:
     return float(place.get("DeltaT", 0)) * (units.seconds(1, place.get("DeltaTUnit", "s")) or 0)
 
 
-def _interval(pixels: ElementTree.Element, places: _Places) -> float | None:
+def _time_steps(times: _Planes) -> list[float]:
+    """Return the seconds from each time point to the next, if all of them have a time."""
+    firsts = [plane for key, plane in sorted(times.attributes.items()) if key[1:] == (0, 0)]
+    if len(firsts) != times.lengths[0] or not all(firsts):
+        return []
+    return [_seconds(later) - _seconds(earlier) for earlier, later in pairwise(firsts)]
+
+
+def _are_even(steps: list[float]) -> bool:
+    return not steps or bool(np.allclose(steps, steps[0], rtol=_TIME_TOLERANCE, atol=0))
+
+
+def _interval(pixels: ElementTree.Element, steps: list[float]) -> float | None:
     """Return the stated time between time points, or else that of evenly spaced planes."""
     if stated := float(pixels.get("TimeIncrement", 0)):
         return units.seconds(stated, pixels.get("TimeIncrementUnit", "s"))
-    times = [_seconds(place) for (_, z), place in sorted(places.items()) if z == 0]
-    if len(times) < 2 or len(times) != int(pixels.get("SizeT", 1)):
-        return None
-    steps = np.diff(times)
-    is_even = steps[0] > 0 and np.allclose(steps, steps[0], rtol=_TIME_TOLERANCE, atol=0)
-    return float(steps[0]) if is_even else None
+    if steps and steps[0] > 0 and _are_even(steps):
+        return steps[0]
+    return None
 
 
 def described(target: Target, axes: str, sizes: dict[str, float]) -> dict[str, Any]:
@@ -108,28 +128,50 @@ def described(target: Target, axes: str, sizes: dict[str, float]) -> dict[str, A
     found: dict[str, Any] = {"axes": axes}
     found |= {f"PhysicalSize{axis}": size for axis, size in sizes.items()}
     found |= {f"PhysicalSize{axis}Unit": unit for axis in sizes}
-    lengths, places = metadata.native_geometry.get("ome", (None, {}))
-    if not target.corner and lengths == named.moved(target.shape, axes, "TZ", 1):
-        found["Plane"] = [places.get(key, {}) for key in _plane_keys(target, axes)]
-    elif any(origin.values()) or metadata.start_time:
-        found["Plane"] = [
-            _position(origin, z * sizes.get("Z", 0), unit) | _time(metadata, t)
-            for t, z in _plane_keys(target, axes)
-        ]
+    keys = list(_plane_keys(target, axes))
+    positions = _kept(metadata.native_geometry.get("ome"), target, axes) or [
+        _position(origin, z * sizes.get("Z", 0), unit) for _, z, _ in keys
+    ]
+    times = _kept(metadata.native.get("ome"), target, axes) or [
+        _time(metadata, t) for t, _, _ in keys
+    ]
+    if any(positions) or any(times):
+        found["Plane"] = [where | when for where, when in zip(positions, times, strict=True)]
     if metadata.interval:
         found["TimeIncrement"] = metadata.interval
     return found
 
 
+def _kept(planes: _Planes | None, target: Target, axes: str) -> list[dict[str, Any]] | None:
+    """Return, for each of the target's planes, the attributes of the plane that it was made from.
+
+    If a result has more or fewer channels than its input, the first channel speaks for all.
+    """
+    if planes is None or target.corner:
+        return None
+    time_points, depth, channel_count = named.moved(target.shape, axes, "TZC", 1)
+    if time_points != planes.lengths[0]:
+        return None
+    channels = list(target.metadata.chosen_channels or range(planes.lengths[2]))
+    if len(channels) != channel_count:
+        channels = channels[:1] * channel_count
+    return [
+        planes.at(t, z * planes.lengths[1] // depth, channels[c])
+        for t, z, c in _plane_keys(target, axes)
+    ]
+
+
 def _plane_keys(target: Target, axes: str) -> Iterator[tuple[int, ...]]:
-    """Yield the T and Z of each plane, in the order of the file."""
+    """Yield the T, Z and C of each plane, in the order of the file."""
     outer = axes[: axes.index("Y")]
     for indices in np.ndindex(target.shape[: len(outer)]):
-        yield named.moved(indices, outer, "TZ", 0)
+        yield named.moved(indices, outer, "TZC", 0)
 
 
 def _position(origin: dict[str, float], depth: float, unit: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
+    if not any(origin.values()):
+        return found
     for axis, position in origin.items():
         found[f"Position{axis}"] = position + depth if axis == "Z" else position
         found[f"Position{axis}Unit"] = unit

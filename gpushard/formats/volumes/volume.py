@@ -37,6 +37,8 @@ class Metadata:
     plane: Plane | None = None  # if the array has no axis for Z
     # What the file calls the array's axes of space, where it permutes them and they stay as stored.
     space_names: str = ""
+    has_uneven_times: bool = False  # which `start_time` and `interval` cannot describe
+    chosen_channels: Sequence[int] = ()  # by their numbers in the file, if not all are used
 
 
 @dataclass(frozen=True)
