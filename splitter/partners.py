@@ -4,13 +4,14 @@ A file that is missing on one side shifts the rest, whose names then differ in o
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePath
 
 from gpushard.formats import kinds as formats
 
 _WORD = re.compile(r"\d+|[^\W\d_]+")
+_READ_NUMBER = re.compile(r"(?<![^\W_])R([12])(?![^\W_])")  # as in liver_R1_001
 
 
 def bare_name(path: PurePath) -> str:
@@ -27,6 +28,19 @@ def mismatch(pairs: Iterable[tuple[Path, Path]]) -> str | None:
         if marks != (usual := usual or marks) or (all(marks) and sum(map(len, marks)) > 2):
             return f"In natural order {one} goes with {other}, whose names do not match"
     return None
+
+
+def are_listed_by_side(paths: Sequence[Path]) -> bool:
+    """Whether all first files come before all second files, as from `*_R1.fq *_R2.fq`."""
+    half = len(paths) // 2
+    if half < 2 or mismatch(zip(paths[:half], paths[half:], strict=True)):
+        return False
+    if mismatch(zip(paths[::2], paths[1::2], strict=True)):
+        return True
+    # Both readings are in step, as for two samples. Then only a read's number tells.
+    one, other, partner = (bare_name(path) for path in (paths[0], paths[1], paths[half]))
+    number = _READ_NUMBER.findall(one)
+    return one != other and _READ_NUMBER.findall(other) == number != _READ_NUMBER.findall(partner)
 
 
 def _marks(one: str, other: str) -> tuple[list[str], list[str]]:

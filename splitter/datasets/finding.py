@@ -36,7 +36,7 @@ def find(job: Job, names: Sequence[Named], options: SplitOptions) -> list[Found]
     if not options.paired:
         groups = [[member] for named in names for member in members(named, globs)]
     elif not any(map(_holds_samples, names)) and len(names) % 2 == 0:
-        groups = [list(pair) for pair in zip(names[::2], names[1::2], strict=True)]
+        groups = _two_in_a_row(names)
     elif all(map(_holds_samples, names)) and len(names) <= 2 and 2 in (len(names), len(globs)):
         sides = ([glob] for glob in globs) if len(globs) == 2 else (globs, globs)
         groups = _paired(*map(members, (names[0], names[-1]), sides))
@@ -88,6 +88,16 @@ def _members(named: Named, globs: Sequence[str], outputs: set[str]) -> list[Name
         what = f"nothing that matches {' or '.join(globs)}" if globs else "no file"
         raise InputError(f"The folder {named} is empty: it holds {what}.")
     return found
+
+
+def _two_in_a_row(names: Sequence[Named]) -> list[list[Named]]:
+    if partners.are_listed_by_side([named.path for named in names]):
+        raise UsageError(
+            f"--each with --paired takes each two files in a row, so {names[0]} would go with "
+            f"{names[1]}. By its name it goes with {names[len(names) // 2]}. Name the files pair "
+            "by pair, or give their folder with two --glob patterns."
+        )
+    return [list(pair) for pair in zip(names[::2], names[1::2], strict=True)]
 
 
 def _paired(firsts: Sequence[Named], seconds: Sequence[Named]) -> list[list[Named]]:

@@ -180,3 +180,23 @@ def test_blank_lines_at_different_places_do_not_shift_the_pairs():
     assert "--keep-blank-lines" in cli(run, *python("b"), status=2)
     cli(f"{run} --keep-blank-lines", *python("map('|'.join, b)"))
     assert lines("out.txt") == ["one|eins", "|zwei", "three|"]
+
+
+@pytest.mark.parametrize(
+    ("names", "status"),
+    [
+        ("a_R1 b_R1 a_R2 b_R2", 2),
+        ("a_1 b_1 c_1 a_2 b_2 c_2", 2),
+        ("a_R1 a_R2 b_R1 b_R2", 0),
+        ("image_1 mask_1 image_2 mask_2", 0),
+        ("raw/a_R1 clean/a_R1 raw/a_R2 clean/a_R2", 0),
+        ("liver first kidney second", 0),
+        ("w x y z", 0),
+    ],
+)
+def test_files_that_are_listed_by_side_are_not_paired_in_a_row(names, status):
+    for name in names.split():
+        write(f"{name}.txt", "1\n")
+    inputs = " ".join(f"{name}.txt" for name in names.split())
+    said = cli(f"split --each --paired {inputs}", status=status)
+    assert ("pair by pair" in said) == bool(status)
