@@ -22,11 +22,20 @@ if TYPE_CHECKING:
 
 
 class Limit(Enum):
-    """The texts that may stand in some place, from the most to the fewest."""
+    """The texts that may stand in some place."""
 
     ANY = re.compile(r".*", re.DOTALL)
+    OPERAND = re.compile(r"(?!\s*[-+|<>]).*[^|\s]\s*|", re.DOTALL)
     NO_ESCAPES = re.compile(r"(?!@/)[^\\\n]*")  # gawk reads @/.../ as a regular expression
     HARMLESS = re.compile(r"[\w.,:/+=-]+")
+
+
+#: What each limit allows, as a clause for a message.
+_ALLOWED = {
+    Limit.OPERAND: "may not begin with - + | < or >, nor end with |",
+    Limit.NO_ESCAPES: "may hold no backslash",
+    Limit.HARMLESS: "may hold only letters, digits and . , : / + = _ -",
+}
 
 
 @dataclass(frozen=True)
@@ -36,17 +45,17 @@ class _TextPlace:
     name: str
     start: int
     end: int
-    limit: Limit | None  # None if the braces are the program's own syntax
+    limits: frozenset[Limit]  # empty if the braces are the program's own syntax
     quote: str | None = None  # in a script that takes the text by a variable, the quote around it
 
 
 def takes(options: "CommandOptions", name: str) -> bool:
-    return any(place.limit for place in _all_places(options) if place.name == name)
+    return any(place.limits for place in _all_places(options) if place.name == name)
 
 
 def warn_of_own(options: "CommandOptions", names: Iterable[str]) -> None:
     for name in names:
-        if any(not place.limit for place in _all_places(options) if place.name == name):
+        if any(not place.limits for place in _all_places(options) if place.name == name):
             console.warn(
                 f"{{{name}}} is left as it is, as it seems to be the program's own syntax. If so, "
                 f"--keep-braces ends this warning. If not, {_safe_spelling(name)}."
@@ -55,18 +64,16 @@ def warn_of_own(options: "CommandOptions", names: Iterable[str]) -> None:
 
 def check(options: "CommandOptions", name: str, texts: Iterable[str]) -> None:
     """Refuse a text that the command might execute or alter."""
-    limits = {place.limit for place in _all_places(options) if place.name == name and place.limit}
+    places = [place for place in _all_places(options) if place.name == name]
+    limits = [limit for limit in Limit if any(limit in place.limits for place in places)]
     for text in texts:
         for limit in limits:
             if limit.value.fullmatch(text):
                 continue
-            allowed = "may hold only letters, digits and . , : / + = _ -"
-            if limit is Limit.NO_ESCAPES:
-                allowed = "may hold no backslash"
             raise UsageError(
                 f"The {name} {console.excerpt(text, 200)} is not put into the command, where it "
-                f"could be executed or altered. At that place, {{{name}}} {allowed}. To pass any "
-                f"text, {_safe_spelling(name)}."
+                f"could be executed or altered. At that place, {{{name}}} {_ALLOWED[limit]}. To "
+                f"pass any text, {_safe_spelling(name)}."
             )
 
 
@@ -85,7 +92,7 @@ def filled(
         check(options, name, [text])
     words = []
     for word, places in zip(command, _places(tuple(command), options.keep_braces), strict=True):
-        due = [place for place in places if place.limit and place.name in texts]
+        due = [place for place in places if place.limits and place.name in texts]
         parts, at = _assignments(due, texts), 0
         for place in due:
             parts += [with_values(word[at : place.start]), _spelled(place, texts[place.name])]
@@ -143,7 +150,8 @@ def _places(command: tuple[str, ...], keeps_braces: bool) -> list[list[_TextPlac
         else:
             for match in TEXT_PLACEHOLDER.finditer(word):
                 limit = _limit(word, match[1], match.start(), use) if at else Limit.HARMLESS
-                places.append(_TextPlace(match[1], *match.span(), limit))
+                limits = frozenset([limit] if limit else [])
+                places.append(_TextPlace(match[1], *match.span(), limits))
         if has_input and not command_words.is_plain(word):  # so it is not run for each record
             places = [_own(place) if place.name == "record" else place for place in places]
         found.append(places)
@@ -151,7 +159,7 @@ def _places(command: tuple[str, ...], keeps_braces: bool) -> list[list[_TextPlac
 
 
 def _own(place: _TextPlace) -> _TextPlace:
-    return _TextPlace(place.name, place.start, place.end, None)
+    return _TextPlace(place.name, place.start, place.end, frozenset())
 
 
 def _limit(word: str, name: str, offset: int, use: Use) -> Limit | None:
@@ -167,6 +175,8 @@ def _limit(word: str, name: str, offset: int, use: Use) -> Limit | None:
 def _limit_for(use: Use, *, is_plain: bool) -> Limit:
     if use is Use.ESCAPED:
         return Limit.NO_ESCAPES
+    if use is Use.OPERAND and is_plain:
+        return Limit.OPERAND
     if use is Use.PRINTED or (use is Use.ARGUMENT and is_plain):
         return Limit.ANY
     return Limit.HARMLESS
@@ -191,12 +201,11 @@ def _places_in_script(script: Script, *, is_bash: bool) -> list[_TextPlace]:
         for slot in word.slots:
             limit = _limit_in_script(word, use)
             if limit is not Limit.ANY and not _limit(word.text, slot.name, slot.offset, use):
-                places.append(_TextPlace(slot.name, slot.start, slot.end, None, slot.quote))
+                places.append(_TextPlace(slot.name, slot.start, slot.end, frozenset(), slot.quote))
                 continue
             later = shell_flow.later_uses(script, slot.name, is_bash=is_bash)
-            limits = [limit, *(_limit_in_script(*pair) for pair in later)]
-            strictest = max(limits, key=list(Limit).index)
-            places.append(_TextPlace(slot.name, slot.start, slot.end, strictest, slot.quote))
+            limits = frozenset([limit, *(_limit_in_script(*pair) for pair in later)])
+            places.append(_TextPlace(slot.name, slot.start, slot.end, limits, slot.quote))
     return sorted(places, key=lambda place: place.start)
 
 

@@ -16,7 +16,7 @@ from gpushard.job.dependencies import Dependencies
 from gpushard.job.watching import Watch
 from gpushard.runner import causes, messages
 from gpushard.runner.messages import Done, Failed, Launch, Progress, Ready, Reply, Request, Setup
-from gpushard.runner.workers import guardian, kinds
+from gpushard.runner.workers import bytecode, guardian, kinds
 from gpushard.runner.workers.attempt import Context, Worker, attempt
 from gpushard.splitter.datasets.source import open_job
 
@@ -93,6 +93,7 @@ def start(
             source = open_job(job, plan.load(job))
         results = ResultFolder(job, setup.folder)
         watch = Watch(job, setup.generation, Dependencies.from_json(setup.dependencies))
+        bytecode.remove_outdated(watch.expected.files)
         context = Context(setup, spec, source, results, watch, owner, scratch, reply)
         worker = kind.module().start(context)
     except (Exception, SystemExit) as error:

@@ -14,6 +14,7 @@ class Use(IntEnum):
     """What becomes of a word. If two programs may read it, the higher of their uses counts."""
 
     ARGUMENT = auto()  # of a program that we know nothing about
+    OPERAND = auto()  # of a program that would run it if it looked like an option or a pipe
     PRINTED = auto()  # as it is, whatever it holds
     ESCAPED = auto()  # as it is, but for its backslashes
     SHELL_SCRIPT = auto()
@@ -68,8 +69,22 @@ class _Interpreter:
                     return
             elif word.startswith(self.long_options) or re.match(rf"-\w*[{self.letters}]", word):
                 yield at, Use.CODE
-            elif word == "-m" or _SCRIPT_FILE.fullmatch(word):
+            elif word in ("-m", "--") or _SCRIPT_FILE.fullmatch(word):
                 return
+            elif _may_be_option(word):
+                yield at, Use.OPERAND
+
+
+def _may_be_option(word: str) -> bool:
+    """Whether a word begins with a placeholder or a variable, either of which may bring a dash."""
+    return word.startswith(("{", "$"))
+
+
+def _perl(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
+    """Perl's <>, which -n and -p use too, runs a file name that ends in a pipe."""
+    yield from _Interpreter("eEp")(arguments)
+    if any("<>" in word or re.match(r"-[\w.]*[npaF]", word) for word in arguments):
+        yield from ((at, Use.OPERAND) for at in range(len(arguments)))
 
 
 @dataclass(frozen=True)
@@ -80,6 +95,7 @@ class _Filter:
     code_options: tuple[str, ...]  # those that give the code, or its file
     use: Use = Use.CODE
     assigns: bool = False  # whether an operand NAME=VALUE sets a variable
+    has_late_options: bool = False  # whether it reads options among its operands
 
     def __call__(self, arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
         has_code = any(word.startswith(self.code_options) for word in arguments)
@@ -97,6 +113,8 @@ class _Filter:
                 yield at, self.use
             elif self.assigns and _ASSIGNMENT.match(word):
                 yield at, Use.ESCAPED
+            elif self.has_late_options and "--" not in arguments[:at] and _may_be_option(word):
+                yield at, Use.OPERAND
 
 
 def _env(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
@@ -147,6 +165,7 @@ _AWK = _Filter(
 _SED = _Filter(
     {"-e": _CODE, "--expression": _CODE, "-f": _DATA, "--file": _DATA},
     ("-e", "--expression", "-f", "--file"),
+    has_late_options=True,
 )
 _JQ = _Filter(
     {"--arg": (Use.CODE, Use.PRINTED), "--argjson": _DATA * 2, "--slurpfile": _DATA * 2}
@@ -161,7 +180,8 @@ READS_CODE = rf"{SHELLS}|python[\d.]*|perl|ruby|node|R|julia|php|lua|fish|t?csh|
 _PROGRAMS: dict[str, Reader] = {
     SHELLS: _shell,
     r"(?:python|pypy)[\d.]*|fish|t?csh": _Interpreter("c", ("--command",)),
-    r"perl[\d.]*|ruby|node|Rscript|R|julia|lua|octave": _Interpreter("eEp", ("--eval", "--print")),
+    r"perl[\d.]*": _perl,
+    r"ruby|node|Rscript|R|julia|lua|octave": _Interpreter("eEp", ("--eval", "--print")),
     r"php": _Interpreter("r"),
     r"[gmn]?awk|bioawk": _AWK,
     r"g?sed": _SED,
@@ -176,6 +196,7 @@ _LEADING: dict[str, Reader] = {
     "echo": _echo,
     "watch": _all_code,
     "script": _all_code,
+    "make": _all_code,
 }
 _WRAPPERS = {
     "env",

@@ -18,7 +18,7 @@ from gpushard.job.watching import Watch
 from gpushard.models.options import ColumnOptions
 from gpushard.runner.workers import functions, interpreter, params, resident
 from gpushard.runner.workers.attempt import Context, Worker
-from gpushard.runner.workers.discovery import imports
+from gpushard.runner.workers.discovery import command_files, imports
 from gpushard.runner.workers.discovery.words import Discovered, parts
 from gpushard.runner.workers.guest import loading, writes
 from gpushard.runner.workers.interpreter import Guest
@@ -47,20 +47,29 @@ def _identifying(worker: WorkerSpec) -> Description:
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Discovered:
     options, target = worker.options(PythonOptions), _names(worker)[0]
-    if options.interpreter and look_up:
-        interpreter.command(worker, options.interpreter)
     found: list[Dependency] = []
     words = list(_texts_in(list(params.values(options.params).values())))
+    if options.interpreter and look_up:
+        launcher = _launcher_files(worker, options.interpreter)
+        found += launcher.files
+        words += launcher.words
     if saved := _saved(worker):
         about = functions.about(saved)
         found += imports.own_files(map(Path, about["modules"]), worker)
         words += about.get("files", ())
     elif options.interpreter and not loading.is_file(target):
-        found += imports.own_files(imports.source_of(target, [worker.path("")]), worker)
+        sources = imports.source_of(target, imports.search_path(worker.path("")))
+        found += imports.own_files(sources, worker)
     elif look_up or not describe(worker).looked_up:
         script = _source_file(worker)
         found += [Dependency.of(_SCRIPT, [script]), *imports.watched(script, worker)]
     return Discovered(found, words)
+
+
+def _launcher_files(worker: WorkerSpec, named: str) -> Discovered:
+    """Return what the command line of --interpreter names. None of it is part of the identity."""
+    launcher = command_files.find(worker, interpreter.command(worker, named), look_up=True)
+    return Discovered([replace(file, role=Role.CODE) for file in launcher.files], launcher.words)
 
 
 def _texts_in(value: object) -> Iterator[str]:

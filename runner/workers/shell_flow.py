@@ -22,6 +22,8 @@ _STANDARD_INPUT = ("", "/dev/stdin", "/dev/fd/0")  # the first is what becomes o
 _READING = {"read", "mapfile", "readarray"}
 #: These read their arguments as arithmetic, or as names of variables.
 _NAMING = {"[[", "let", "declare", "typeset", "unset", "wait", *_READING}
+#: The shell evaluates the values of these, as arithmetic or as a prompt.
+_EVALUATED_VARIABLES = {"RANDOM", "SRANDOM", "SECONDS", "OPTIND", "HISTCMD", "PS4", "BASH_ENV"}
 _POSITIONAL = {*"123456789@*"}
 
 
@@ -41,9 +43,12 @@ def later_uses(script: Script, name: str, *, is_bash: bool) -> Iterator[tuple[Wo
         for expansion in filter(flow.reaches_expansion, word.expansions):
             is_split = not expansion.is_quoted and id(word) not in stored
             yield word, Use.CODE if is_split or expansion.is_evaluated else use
+    for command in script.commands:
+        evaluated = (word for name, word in _stores(command) if name in _EVALUATED_VARIABLES)
+        yield from ((word, Use.CODE) for word in evaluated if flow.reaches(word))
     commands = [words for words in map(_from_program, script.commands) if words]
     for program, *arguments in commands:
-        if program.text in _NAMING:
+        if _reads_names([word.text for word in (program, *arguments)]):
             naming = (one for one in arguments if flow.variables & shell_syntax.names_in(one.text))
             yield from ((word, Use.CODE) for word in naming)
     if any(program.text in _READING for program, *_ in commands):
@@ -105,7 +110,7 @@ def _uses_in(command: Sequence[Word], *, is_bash: bool) -> Iterator[tuple[Word, 
         return
     uses = [Use.CODE, *programs.uses(texts)[1:]]
     is_unknown = "$" in texts[0] and any(re.fullmatch(r"-\w*[ce]", text) for text in texts)
-    is_naming = not _NAMING.isdisjoint(texts[:1]) or (texts[0] in ("[", "test") and "-v" in texts)
+    is_naming = _reads_names(texts)
     for word, use in zip(words, uses, strict=True):
         if is_naming or is_unknown:
             yield word, Use.CODE
@@ -115,6 +120,16 @@ def _uses_in(command: Sequence[Word], *, is_bash: bool) -> Iterator[tuple[Word, 
             yield word, Use.CODE
         else:
             yield word, use
+
+
+def _reads_names(words: Sequence[str]) -> bool:
+    """Whether a command reads its arguments as arithmetic, or as names of variables."""
+    program, *arguments = words
+    if program in ("command", "builtin") and arguments:
+        return _reads_names(arguments)
+    if program in _DECLARING:  # with an option, such as -i for integers or -a for arrays
+        return any(word.startswith("-") and word != "-r" for word in arguments)
+    return program in _NAMING or (program in ("[", "test") and "-v" in arguments)
 
 
 def _from_program(command: Sequence[Word]) -> Sequence[Word]:

@@ -1,6 +1,7 @@
 """Files that results depend on without being part of the worker's identity."""
 
 import os
+import py_compile
 import sqlite3
 import sys
 from contextlib import closing
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from support.helpers import JOB, cli, job_status, lines, python, read, rows, sh, write
+from support.helpers import JOB, cli, job_status, lines, python, read, rows, sh, start, write
 from support.volumes import store
 
 from gpushard.runner.workers.discovery.fingerprint import Fingerprint
@@ -199,3 +200,43 @@ def test_a_broken_link_among_the_samples_does_not_stop_the_others():
     os.symlink("nowhere", "d/b.txt")
     assert "b.txt" in cli("run -i d --each -o out/{name}.txt -- cat", status=2)
     assert read("out/a.txt") == "1\n"
+
+
+@pytest.mark.parametrize(
+    "worker",
+    [
+        "--python w.py:f",
+        f"--python w:f --interpreter {sys.executable}",
+        f"-- {sys.executable} w.py",
+    ],
+)
+def test_an_edit_that_keeps_a_modules_size_and_time_reaches_the_worker(worker):
+    rows(1)
+    write("w.py", "import helper\nf = lambda batch: [helper.WORD]\nprint(helper.WORD)\n")
+    for word in ("old", "new"):
+        write("helper.py", f"WORD = '{word}'\n")
+        os.utime("helper.py", (1, 1))
+        if word == "old":
+            py_compile.compile("helper.py")
+        assert start(f"run -i in.txt -o out --rerun-changed {worker}").wait() == 0
+        assert lines("out") == [word]
+
+
+def test_a_module_on_the_search_path_of_another_interpreter_is_watched(monkeypatch):
+    rows(1), write("lib/w.py", "f = lambda batch: ['old']\n")
+    monkeypatch.setenv("PYTHONPATH", "lib", prepend=os.pathsep)
+    cli(f"run -i in.txt --python w:f --interpreter {sys.executable}")
+    write("lib/w.py", "f = lambda batch: ['newer']\n")
+    assert "lib/w.py differs" in cli("run", status=2)
+
+
+@pytest.mark.parametrize("launcher", ["./launch.sh", "sh launch.sh"])
+@pytest.mark.parametrize("edited", ["launch.sh", "settings.sh"])
+def test_the_launcher_of_another_interpreter_is_watched(launcher, edited):
+    rows(1), write("w.py", "f = lambda batch: batch\n"), write("settings.sh", "export A=1\n")
+    write("launch.sh", f'#!/bin/sh\n. ./settings.sh\nexec {sys.executable} "$@"\n')
+    os.chmod("launch.sh", 0o755)
+    cli("run -i in.txt --python w.py:f --interpreter", launcher)
+    assert "Nothing to run" in cli("run")
+    write(edited, read(edited) + "# edited\n")
+    assert f"{edited} differs" in cli("run", status=2)

@@ -26,16 +26,20 @@ def reached_from(script: Path, directory: Path) -> list[Path]:
     Nothing, if the script is installed.
     """
     script = script.resolve()
-    roots = [script.parent, directory.resolve()]
-    roots += [
-        roots[1] / name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if name
-    ]
+    roots = [script.parent, *search_path(directory)]
     found = [] if is_installed(script) else [script]
     for path in found:  # which grows as it is read
         for module in _imported(path, roots):
             if module not in found and not is_installed(module):
                 found.append(module)
     return found
+
+
+def search_path(directory: Path) -> list[Path]:
+    """Return where any interpreter finds the user's modules, if it is started in `directory`."""
+    directory = directory.resolve()
+    names = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return [directory, *(directory / name for name in names if name)]
 
 
 def own_files(modules: Iterable[Path], worker: WorkerSpec) -> Iterator[Dependency]:

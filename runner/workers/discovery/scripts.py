@@ -37,7 +37,7 @@ def reached_by_name(
     found = [
         path
         for module in _python_modules(command)
-        for path in imports.source_of(module, [worker.path("")])
+        for path in imports.source_of(module, imports.search_path(worker.path("")))
     ]
     for word in command[1:]:
         found += _perl_modules(word, [worker.path("")])

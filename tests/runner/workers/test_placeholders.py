@@ -76,6 +76,10 @@ SOME_TEXT = [
     ["bash", "-c", f'r={{record}}; (: $((r + 1))); {PRINT}"$r"'],
     ["bash", "-c", f'r={{record}}; (: "${{PWD:r}}"); {PRINT}"$r"'],
     ["bash", "-c", f'r={{record}}; ([[ r -gt 1 ]]); {PRINT}"$r"'],
+    ["bash", "-c", f"f() {{ local -i n={{record}}; }}; (f); {PRINT}{{record}}"],
+    ["bash", "-c", f"f() {{ local -i n; n={{record}}; }}; (f); {PRINT}{{record}}"],
+    ["bash", "-c", f"(builtin let n={{record}}); {PRINT}{{record}}"],
+    ["bash", "-c", f"(RANDOM={{record}}); {PRINT}{{record}}"],
     ["env", "-S", "printf %s\\\\n {record}"],
     ["env", "-Sprintf %s\\\\n {record}"],
     ["flock", "lock", "-c", PRINT + "{record}"],
@@ -118,6 +122,25 @@ def test_text_is_never_executed_or_altered(command, text):
         assert command in SOME_TEXT and re.search(r"[^\w.,:/+=-]", text)
         assert "sh -c 'tool \"$1\"' sh {record}" in str(error)
     assert not os.path.exists("RAN")
+
+
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [
+        (["perl", "-ne", "print", "{record}"], "touch RAN |"),
+        (["perl", "-e", "print <>", "--", "./{record}"], "a; touch RAN|"),
+        (["perl", "-e", "print;", "{record}"], "-esystem('touch RAN')"),
+        (["sh", "-c", 'r={record}; perl -e "print;" "$r"'], "-esystem('touch RAN')"),
+        (["sed", "-n", "p", "{record}", "in.txt"], "--expression=e touch RAN"),
+        (["python", "{record}"], "-copen('RAN','w')"),
+        (["make", "SAMPLE={record}"], "$(shell touch RAN)"),
+    ],
+)
+def test_an_argument_that_a_known_program_would_run_is_refused(command, text):
+    options = CommandOptions(command=tuple(command))
+    with pytest.raises(UsageError, match="could be executed"):
+        command_texts.check(options, "record", [text])
+    command_texts.check(options, "record", ["/data/a-b.txt"])
 
 
 def test_a_record_is_not_lost_where_variables_are_not_passed_on():
