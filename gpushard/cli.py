@@ -176,6 +176,15 @@ def _on_signal(number: int, _frame: object) -> NoReturn:
     raise _Signalled(number)
 
 
+def _signal_behind(error: BaseException | None) -> int | None:
+    """Python and compiled modules wrap an exception that interrupts an import in their own."""
+    while error is not None:
+        if isinstance(error, _Signalled):
+            return int(error.args[0])
+        error = error.__cause__ or error.__context__
+    return None
+
+
 def main() -> None:
     words, command = sys.argv[1:], []
     if flags.REST in words and words[0] in (run.name, submit.name, trial.name, train.name):
@@ -190,9 +199,11 @@ def main() -> None:
     except Error as error:
         console.say(f"error: {error}")
         sys.exit(error.exit_status)
-    except _Signalled as signalled:
-        number = signalled.args[0]
+    except BaseException as error:
+        received = _signal_behind(error)
+        if received is None:
+            raise
         but = ", without --restart," if "--restart" in words else ""
         then = "" if words[:1] == [trial.name] else f" The same command{but} resumes."
-        console.say(f"Stopped by {signal.Signals(number).name}.{then}")
-        sys.exit(128 + number)
+        console.say(f"Stopped by {signal.Signals(received).name}.{then}")
+        sys.exit(128 + received)

@@ -134,14 +134,16 @@ class Guest:
         try:
             for packed in messages:
                 exchange.send(self._calls, packed)
-            outcome, answer, written = exchange.receive(self._answers, self._stray)
+            outcome, answer = exchange.receive(self._answers, self._stray)
+            while outcome == "writes":
+                self._on_write(answer)
+                exchange.send(self._calls, exchange.NOTED)
+                outcome, answer = exchange.receive(self._answers, self._stray)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             # The run deals with a crash, or an abort for lack of memory, as it would with ours.
             guardian.exit_as(1 if self._process.returncode is None else self._process.returncode)
-        for path in written:
-            self._on_write(path)
         if outcome == "misnamed":
             raise UsageError(answer)
         if outcome == "unsupported":

@@ -121,3 +121,19 @@ def test_ctrl_c_during_start_up_prints_no_traceback(monkeypatch):
     code += "and os.kill(os.getpid(), signal.SIGINT))"
     patch_python(monkeypatch, code)
     assert finish(start("status"), -signal.SIGINT).stderr == ""
+
+
+def test_a_signal_that_python_wraps_in_another_error_prints_no_traceback(monkeypatch):
+    code = """
+import os, signal, sys
+class Field:
+    def __set_name__(self, owner, name):
+        signal.raise_signal(signal.SIGTERM)
+def interrupt(event, given):
+    if event == 'import' and given[0] == 'gpushard.commands.run':
+        type('Owner', (), {'field': Field()})
+sys.addaudithook(interrupt)
+"""
+    patch_python(monkeypatch, code)
+    said = finish(start("run"), 128 + signal.SIGTERM).stderr
+    assert said == "Stopped by SIGTERM. The same command resumes.\n"

@@ -160,6 +160,17 @@ def test_a_python_worker_may_write_a_file_that_it_is_given(flags, writing):
     assert "Nothing to run" in cli("run")
 
 
+def test_another_interpreters_log_is_known_to_be_one_before_it_is_written():
+    """Or else a worker that is still loading would take the first line for a user's edit."""
+    rows(1)
+    code = "import subprocess, sys\ndef f(batch, log):\n    open(log, 'a').write('ran')\n"
+    code += "    status = [sys.executable, '-m', 'gpushard', 'status']\n"
+    code += "    said = subprocess.run(status, capture_output=True, text=True)\n"
+    write("w.py", code + "    return [str('itself writes notes' in said.stdout + said.stderr)]\n")
+    cli(f"run -i in.txt -o out --python w.py:f --param log=notes --interpreter {sys.executable}")
+    assert lines("out") == ["True"]
+
+
 def test_the_runs_own_output_and_log_are_not_dependencies():
     rows(2)
     command = "run -i in.txt -o out -- sh -c cat sh out log"

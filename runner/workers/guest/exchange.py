@@ -18,6 +18,8 @@ from . import values
 
 #: Begins each message.
 MARK = b"\0gpushard\n"
+#: The reply to a worker that is about to write a watched file. No batch is a bare truth value.
+NOTED = True
 _PROTOCOL = 4
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, decimal.Decimal, datetime.date}
 _PLAIN |= {datetime.timedelta}

@@ -10,25 +10,52 @@ import queue
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import IO, Any, Callable
 
 from . import errors, exchange, loading, values, writes
 
 _GRACE_SECONDS = 1.0
+_NOTING_SECONDS = 10.0  # between calls, nobody is there to reply
 _END = object()
-_written: list[str] = []  # the watched files that the worker has written since the last answer
+
+
+class _Answers:
+    """The way back to gpushard, which any of the worker's threads may take."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self.noted = threading.Semaphore(0)
+        self._pipe = pipe
+        self._pid = os.getpid()
+        self._sending = threading.Lock()
+        self._announcing = threading.Lock()
+        self._announced: set[str] = set()
+
+    def send(self, outcome: str, value: Any) -> None:
+        with self._sending:
+            exchange.send(self._pipe, [outcome, value])
+
+    def announce_write(self, path: str) -> None:
+        """Wait until gpushard knows, or another worker would take the write for a user's edit."""
+        if os.getpid() != self._pid:  # a forked child would get no reply
+            return
+        with self._announcing, suppress(BrokenPipeError):
+            if path not in self._announced:
+                self._announced.add(path)
+                self.send("writes", path)
+                self.noted.acquire(timeout=_NOTING_SECONDS)
 
 
 def main() -> None:
-    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    calls, answers = os.fdopen(os.dup(0), "rb"), _Answers(os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever the worker or its libraries print goes to the log
-    exchange.send(answers, ["done", None])
+    answers.send("done", None)
     setup, loaded = exchange.receive(calls), []
     watches_order = setup.pop("watches_order")
-    writes.observe(setup.pop("watched"), _written.append)
+    writes.observe(setup.pop("watched"), answers.announce_write)
     batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(calls, batches), daemon=True).start()
+    threading.Thread(target=_listen, args=(calls, batches, answers), daemon=True).start()
     _answer(answers, lambda: loaded.append(_load(**setup)))
     while loaded:
         batch = batches.get()
@@ -37,12 +64,15 @@ def main() -> None:
         _answer(answers, _call, loaded[0], batch, watches_order)
 
 
-def _listen(calls: IO[bytes], batches: queue.SimpleQueue[Any]) -> None:
+def _listen(calls: IO[bytes], batches: queue.SimpleQueue[Any], answers: _Answers) -> None:
     """Take in the next batch while this one is computed. None asks for the call with it."""
     batch = None
     try:
         while True:
             packed = exchange.receive(calls)
+            if packed is exchange.NOTED:
+                answers.noted.release()
+                continue
             if packed is None:
                 batches.put(batch)
             batch = _unpacked(packed)
@@ -51,6 +81,7 @@ def _listen(calls: IO[bytes], batches: queue.SimpleQueue[Any]) -> None:
             errors.log(error)
     # In a container this process may be nobody's descendant, so it must end by itself.
     batches.put(_END)
+    answers.noted.release()
     time.sleep(_GRACE_SECONDS)
     os._exit(1)
 
@@ -91,15 +122,15 @@ def _unpacked(batch: Any) -> Any:
         )
 
 
-def _answer(answers: IO[bytes], action: Callable[..., Any], *arguments: Any) -> None:
+def _answer(answers: _Answers, action: Callable[..., Any], *arguments: Any) -> None:
+    answer: tuple[str, Any]
     try:
-        answer = ["done", action(*arguments)]
+        answer = "done", action(*arguments)
     except loading.MisnamedError as error:
-        answer = ["misnamed", str(error)]
+        answer = "misnamed", str(error)
     except values.UnsupportedError as error:
-        answer = ["unsupported", str(error)]
+        answer = "unsupported", str(error)
     except (Exception, SystemExit) as error:
         errors.log(error)
-        answer = ["exited" if isinstance(error, SystemExit) else "raised", errors.summary(error)]
-    written = [_written.pop() for _ in range(len(_written))]
-    exchange.send(answers, [*answer, sorted(set(written))])
+        answer = "exited" if isinstance(error, SystemExit) else "raised", errors.summary(error)
+    answers.send(*answer)
