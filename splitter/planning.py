@@ -10,7 +10,13 @@ from gpushard.base.errors import reading
 from gpushard.formats import inspection
 from gpushard.interfaces.source import Source
 from gpushard.job import Input, Job, Plan, inputs, plan as plans
-from gpushard.job.plan_details import ArrayDetails, PairDetails, SampleDetails, TableDetails
+from gpushard.job.plan_details import (
+    ArrayDetails,
+    PairDetails,
+    SampleDetails,
+    TableDetails,
+    TileDetails,
+)
 from gpushard.splitter import kinds
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, within_limit
@@ -25,7 +31,9 @@ def with_inner(options: SplitOptions, names: Sequence[Named]) -> SplitOptions:
 
 def named_in(plan: Plan) -> tuple[Input, ...]:
     """The inputs that the user named. The rest are files that those hold or link to."""
-    if isinstance(plan.details, ArrayDetails | TableDetails | PairDetails | SampleDetails):
+    if isinstance(
+        plan.details, ArrayDetails | TableDetails | PairDetails | SampleDetails | TileDetails
+    ):
         return plan.inputs[: plan.details.named]
     return plan.inputs
 

@@ -13,6 +13,8 @@ from gpushard.formats.text import MISSING, NUMBER
 
 _MAX_TITLE_ROWS = 10
 _MAX_COLUMNS = 2000  # that are looked at
+_FEWEST_DECIMALS = 3  # below a whole number, for that to stand out
+_WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
 #: What people write in a column of numbers where they have none to give.
 _NO_NUMBER = re.compile(
     r"(?i)[<>~=≈≤≥±$€£(]+\s*[-+]?[\d.].*|[-+]?[\d.][\d.,:/' -]*(?:[%*+?)]+|\s[^\d\s]{1,4})?"
@@ -79,11 +81,13 @@ def guess(
 def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
     """Whether the first row holds names above numeric columns; None if it cannot be told."""
     names = values = 0
+    numbered = numbered_columns(rows)
     for index, top in enumerate(cell.strip() for cell in rows[0][:_MAX_COLUMNS]):
         below = [row[index].strip() for row in rows[1:] if index < len(row)]
         below = [cell for cell in below if cell.lower() not in MISSING]
         if NUMBER.fullmatch(top):
-            values += 1
+            if index not in numbered:
+                values += 1
         elif top.lower() in MISSING or not below:
             continue
         elif all(map(NUMBER.fullmatch, below)):
@@ -92,6 +96,24 @@ def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
         else:
             values += _is_like(top, below)
     return None if bool(names) == bool(values) else bool(names)
+
+
+def numbered_columns(rows: Sequence[Sequence[str]]) -> list[int]:
+    """Return the columns that may be named by rising whole numbers, as pandas names an array's.
+
+    Such a name stands above decimals only. One of them alone is no evidence.
+    """
+    found = []
+    for index, top in enumerate(cell.strip() for cell in rows[0][:_MAX_COLUMNS]):
+        if not _WHOLE.fullmatch(top):
+            continue
+        below = [row[index].strip() for row in rows[1:] if index < len(row)]
+        below = [cell for cell in below if cell.lower() not in MISSING]
+        are_decimals = all(NUMBER.fullmatch(cell) and not _WHOLE.fullmatch(cell) for cell in below)
+        if are_decimals and len(below) >= _FEWEST_DECIMALS:
+            found.append(index)
+    numbers = [int(rows[0][index]) for index in found]
+    return found if len(found) > 1 and numbers == sorted(set(numbers)) else []
 
 
 def is_thin(rows: Sequence[Sequence[str]]) -> bool:

@@ -101,6 +101,11 @@ class TileDetails(PlanDetails):
     channels: Sequence[int] = ()  # as chosen by --channels
 
     @property
+    def named(self) -> int:
+        """The number of inputs that the user named. The rest hold some of their planes."""
+        return len(self.inner)
+
+    @property
     def time_axes(self) -> int:
         return self.view.count("T")
 

@@ -40,12 +40,8 @@ def prepare(merge: Merge) -> Callable[[], None]:
     if target.is_ome and not plan.details_as(TileDetails).view:
         target = _with_space_names(target, metadata.space_names)
     volume_files.stored_axes(format, target, wanted)
-    is_ome_tiff = target.is_ome and format.name == "tiff"
-    if metadata.has_uneven_times and not is_ome_tiff and not merge.is_trial:
-        console.warn(
-            f"The input's time points are not evenly spaced, which {merge.name} cannot record. "
-            "To keep the time of each, merge into .ome.tif."
-        )
+    if not merge.is_trial:
+        _warn_of_uneven(metadata, merge.name, is_ome_tiff=target.is_ome and format.name == "tiff")
 
     def write() -> None:
         if options.labels:
@@ -63,6 +59,20 @@ def prepare(merge: Merge) -> Callable[[], None]:
                 put(box, array)
 
     return write
+
+
+def _warn_of_uneven(metadata: Metadata, name: str, *, is_ome_tiff: bool) -> None:
+    """Only OME-TIFF has a time and a position for each plane."""
+    if metadata.has_uneven_times and not is_ome_tiff:
+        console.warn(
+            f"The input's time points are not evenly spaced, which {name} cannot record. To keep "
+            "the time of each, merge into .ome.tif."
+        )
+    if metadata.has_uneven_slices and not (is_ome_tiff and metadata.native_geometry):
+        console.warn(
+            f"The input's slices do not rise evenly by its voxel size, but {name} will say that "
+            "they do. Only an .ome.tif of the input's size keeps the position of each."
+        )
 
 
 def check_axes(plan: Plan, name: str) -> None:
@@ -145,10 +155,10 @@ def _agreed(mosaic: Mosaic) -> tuple[Any, tuple[int, ...]]:
 
 def _metadata(plan: Plan, scale: Sequence[Sequence[int]], *, quietly: bool) -> Metadata:
     details = plan.details_as(TileDetails)
-    path, choice = Path(plan.paths[0]), Choice(details.series)
+    path, choice = Path(plan.paths[0]), Choice(details.series, details.channels)
     try:
         with volume_files.opened(path, details.inner[0], details.axes_of(0), choice) as original:
-            metadata = replace(original.metadata, chosen_channels=details.channels)
+            metadata = original.metadata
     except (OSError, InputError):
         if not quietly:
             console.warn(f"{path} cannot be read, so its voxel size and attributes are lost.")

@@ -80,9 +80,19 @@ def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -
 
 def has_thin_header(head: bytes, layout: Layout) -> bool:
     """Whether the header that was guessed rests on thin evidence."""
+    return header_guess.is_thin([layout.names, *_first_records(head, layout)])
+
+
+def may_have_numbered_header(head: bytes, layout: Layout) -> bool:
+    """Whether the first record may be a header whose names are numbers."""
+    rows = _first_records(head, layout) if layout.delimiter else []
+    return bool(rows and header_guess.numbered_columns(rows))
+
+
+def _first_records(head: bytes, layout: Layout) -> list[list[str]]:
     body = head[layout.data_start : head.rfind(b"\n") + 1]
     rows = _lines(layout, body or head[layout.data_start :], 0, layout.framing, _ROWS)
-    return header_guess.is_thin([layout.names, *(row.cells for row in rows)])
+    return [row.cells for row in rows]
 
 
 def _lines(

@@ -15,7 +15,12 @@ from gpushard.job.plan_details import TextDetails
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion, say_empty
 from gpushard.splitter.text import cuts
-from gpushard.splitter.text.dialect import HEAD_BYTES, detect, has_thin_header
+from gpushard.splitter.text.dialect import (
+    HEAD_BYTES,
+    detect,
+    has_thin_header,
+    may_have_numbered_header,
+)
 from gpushard.splitter.text.file import TextFile
 
 _QUOTED = 1000
@@ -132,6 +137,12 @@ def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, lis
             console.warn(
                 f"the first row of {text} is taken for {_header(layout)} on thin evidence, and "
                 "gets no result. If it is a record, say --no-header; if not, --header."
+            )
+        is_headless = options.header is None and not layout.has_header
+        if is_headless and may_have_numbered_header(head, layout):
+            console.warn(
+                f"the first row of {text} is taken for a record, though it has rising whole "
+                "numbers above decimals. If it is a header, say --header; if not, --no-header."
             )
         rest = head[layout.data_start :].removeprefix(BOM)
         if len(head) == size and not (rest if layout.keep_blank else rest.strip()):

@@ -30,6 +30,9 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
                 f"Volumes that are tiled together must have one shape, but {named} is "
                 f"{_described(one)} and {names[0]} is {_described(found[0])}."
             )
+        if one.warning:
+            console.warn(f"{named} {one.warning}.")
+    entries += tuple(inputs.fingerprint(job, path) for one in found for path in one.linked)
     first = next((one for one in found if one.axes), found[0])
     grid = _grid(first, names[0], options)
     channels = first.shape[len(grid.shape) :]

@@ -33,8 +33,9 @@ class TileSource(Source):
         self._frames = self._details.time_axes
         self.grid = Grid(*(values[self._frames :] for values in vars(self._whole).values()))
         self.filling = plan.options.get("pad")
-        axes = map(self._details.axes_of, range(len(plan.paths)))
-        self._places = list(zip(map(Path, plan.paths), self._details.inner, axes, strict=True))
+        axes = map(self._details.axes_of, range(self._details.named))
+        paths = map(Path, plan.paths[: self._details.named])
+        self._places = list(zip(paths, self._details.inner, axes, strict=True))
         self._watches: dict[int, tuple[inputs.ArrayFolderWatch, Callable[[Any], Any]]] = {}
         self._read_around: tuple[int, Box] | None = None  # the shard last read, and how far
         keys = [PurePath(inner or path).stem for path, inner, _ in self._places]

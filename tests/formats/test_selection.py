@@ -160,3 +160,60 @@ def test_each_plane_keeps_the_time_of_the_plane_that_it_was_made_from(flags, res
     assert [plane["DeltaT"] for plane in pixels["Plane"]] == times
     assert "evenly" not in said
     assert "not evenly spaced" in cli("merge -o out.ome.zarr")
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: data[:-9] + b"<" * 9])
+def test_an_ome_tiff_without_its_whole_description_is_refused(damage):
+    tifffile.imwrite("in.ome.tif", noise(2, 2, 8, 8), metadata={"axes": "ZCYX"})
+    Path("in.ome.tif").write_bytes(damage(Path("in.ome.tif").read_bytes()))
+    assert "damaged" in cli("split in.ome.tif --tile 4", status=2)
+
+
+@pytest.mark.parametrize(("depths", "is_lost"), [([7, 6], True), ([6, 7], False), ([6, 6], False)])
+def test_slices_that_an_origin_cannot_describe_get_a_warning(depths, is_lost):
+    sizes = {f"PhysicalSize{axis}": 1 for axis in "XYZ"}
+    planes = {"PositionZ": depths, "PositionZUnit": ["µm"] * 2}
+    metadata = {"axes": "ZYX", "Plane": planes} | sizes
+    tifffile.imwrite("in.ome.tif", noise(2, 8, 8), metadata=metadata)
+    assert "do not rise" not in cli("run -i in.ome.tif --tile 4 -o out.ome.tif", *python("b"))
+    assert ("slices do not rise" in cli("merge -o out.ome.zarr")) == is_lost
+
+
+def test_a_chosen_channel_brings_its_own_origin_and_time():
+    keys = list(np.ndindex(2, 2, 2))
+    planes = {"DeltaT": [10 * t + 2 * c for t, _, c in keys]}
+    planes |= {"PositionZ": [z + 3 * c for _, z, c in keys], "PositionZUnit": ["µm"] * 8}
+    metadata = {"axes": "TZCYX", "Plane": planes} | {f"PhysicalSize{axis}": 1 for axis in "XYZ"}
+    tifffile.imwrite("in.ome.tif", noise(2, 2, 2, 8, 8), metadata=metadata)
+    cli("run -i in.ome.tif --tile 8 --channels 1 -o out.ome.zarr", *python("b"))
+    level = json.loads(read("out.ome.zarr/.zattrs"))["multiscales"][0]["datasets"][0]
+    assert level["coordinateTransformations"][1]["translation"] == [2, 3, 0, 0]
+
+
+def test_a_tiff_that_is_not_shown_as_it_is_stored_gets_a_warning():
+    tifffile.imwrite("in.tif", np.zeros((8, 8), "u1"), photometric="miniswhite")
+    assert "shows 0 as white" in cli("split in.tif --tile 4")
+
+
+def test_the_other_files_of_an_ome_tiff_are_inputs_too():
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="{z}.ome.tif">urn:uuid:{z}</UUID>'
+        "</TiffData>"
+        for z in range(2)
+    )
+    sizes = 'SizeX="8" SizeY="8" SizeZ="2" SizeC="1" SizeT="1"'
+    image = f'<Image><Pixels DimensionOrder="XYZCT" Type="uint8" {sizes}>{planes}</Pixels></Image>'
+
+    def save_plane(z, value):
+        description = f'<?xml version="1.0"?><OME UUID="urn:uuid:{z}">{image}</OME>'
+        plane = np.full((8, 8), value, "u1")
+        tifffile.imwrite(f"{z}.ome.tif", plane, description=description, metadata=None)
+
+    save_plane(0, 1), save_plane(1, 2)
+    run = "run -i 0.ome.tif --tile 4 -o out.npy"
+    cli(run, *python("b"))
+    assert "Nothing to run" in cli(run)
+    save_plane(1, 9)
+    assert "1.ome.tif" in cli(run, status=2)
+    cli(f"{run} --rerun-changed", *python("b"))
+    assert load("out.npy")[:, 0, 0].tolist() == [1, 9]

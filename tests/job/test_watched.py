@@ -240,3 +240,33 @@ def test_the_launcher_of_another_interpreter_is_watched(launcher, edited):
     assert "Nothing to run" in cli("run")
     write(edited, read(edited) + "# edited\n")
     assert f"{edited} differs" in cli("run", status=2)
+
+
+@pytest.mark.parametrize(
+    ("script", "text", "edited"),
+    [
+        ("run.sh", "python3 -m pack.cli", "pack/cli.py"),
+        ("run.sh", "python3 -c 'import step'", "step.py"),
+        ("run.sh", "cd steps\npython3 a.py", "steps/a.py"),
+        ("run.sh", 'D=steps\npython3 "$D/a.py"', "steps/a.py"),
+        ("run.sh", "helper", "bin/helper"),
+        ("run.py", 'run([Path(__file__).parent / "src" / "steps" / "a.py"])', "src/steps/a.py"),
+        ("run.jq", 'include "shared"; .', "shared.jq"),
+    ],
+)
+def test_code_that_a_script_reaches_indirectly_is_watched(monkeypatch, script, text, edited):
+    rows(1), write(script, text), write(edited, "#!/bin/sh\n")
+    os.chmod(edited, 0o755)
+    monkeypatch.setenv("PATH", os.path.abspath("bin"), prepend=os.pathsep)
+    cli("run -i in.txt -- sh -c cat", script)
+    assert "Nothing to run" in cli("run")
+    write(edited, "#!/bin/sh\n# edited\n")
+    assert os.path.basename(edited) in cli("run", status=2)
+
+
+@pytest.mark.parametrize("name", ["$1", "${GPUSHARD_NAME}"])
+def test_files_that_a_script_names_by_its_argument_are_pointed_out(name):
+    write("in/a.txt", "1\n"), write("refs/a.fa", "A\n")
+    assert "--track refs." in cli(
+        "run --each -i in -- sh -c", f'cat "refs/{name}.fa"', "sh", "{name}"
+    )

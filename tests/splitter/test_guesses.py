@@ -90,3 +90,17 @@ def test_mates_stay_in_one_shard(length):
 def test_a_header_on_thin_evidence_is_warned_of(top, flags, is_thin):
     write("in.tsv", f"{top}\nbob\t3\ncarol\t4\n")
     assert ("--no-header" in cli(f"split in.tsv {flags}")) == is_thin
+
+
+@pytest.mark.parametrize("top", [",0,1", "0,1,2", "gene,6,12"])
+def test_whole_numbers_above_decimals_may_be_a_header(top):
+    first = "G{}" if "gene" in top else "{}.5"
+    text = top + "\n" + "".join(f"{first.format(n)},{n}.25,{n}.75\n" for n in range(5))
+    write("in.csv", text), write("in.tsv", text.replace(",", "\t"))
+    assert "Cannot tell" in cli("split in.csv", status=2)
+    assert "say --header" in cli("split in.tsv")
+
+
+def test_a_row_of_zeros_above_decimals_is_a_record():
+    write("in.csv", "0,0\n" + "0.5,1.5\n" * 5)
+    assert "warning" not in cli("split in.csv")

@@ -13,7 +13,7 @@ from gpushard.formats import kinds as formats
 from gpushard.formats.abilities import VolumeFormat
 from gpushard.formats.kinds import Format
 from gpushard.formats.volumes import axes as named
-from gpushard.formats.volumes.volume import WHOLE, Choice, Put, Target, Volume
+from gpushard.formats.volumes.volume import WHOLE, Choice, Metadata, Plane, Put, Target, Volume
 
 
 def format_of(path: Path) -> Format:
@@ -80,7 +80,28 @@ def _with_channels(path: Path, view: Volume, channels: Sequence[int]) -> Volume:
             f"--channels counts from 0, and {path} has {console.count(count, 'channel')}, so there "
             f"is no channel {max(channels)}. If its axes are read wrongly, give --axes."
         )
-    return named.with_channels(view, channels) if count > 1 else view
+    if count == 1:
+        return view
+    return replace(named.with_channels(view, channels), metadata=_of_channels(view, channels))
+
+
+def _of_channels(view: Volume, channels: Sequence[int]) -> Metadata:
+    """Return a view's metadata, with the place and time of the first of these channels."""
+    metadata, space = view.metadata, named.space(view.axes)
+    shift = metadata.channel_shifts.get(channels[0], {})
+    origin, plane = metadata.origin, metadata.plane
+    if any(shift.get(axis) for axis in space):
+        starts = zip(origin or [0.0] * len(space), space, strict=False)
+        origin = tuple(start + shift[axis] for start, axis in starts)
+    if plane:
+        plane = Plane(plane.thickness, plane.position + shift.get("Z", 0))
+    return replace(
+        metadata,
+        origin=origin,
+        plane=plane,
+        start_time=metadata.start_time + shift.get("T", 0),
+        chosen_channels=channels,
+    )
 
 
 def stored_axes(format: Format, target: Target, wanted: str) -> str:

@@ -13,6 +13,7 @@ from gpushard.formats.volumes import axes as named, units
 from gpushard.formats.volumes.volume import Metadata, Plane, Target
 
 _NO_UNIT = "reference frame"  # in OME's terms
+_SLICE_TOLERANCE = 0.1  # of a step, as a stage does not stop exactly
 _TIME_TOLERANCE = 1e-6  # within which time points count as evenly spaced
 
 
@@ -52,6 +53,8 @@ def read(file: TiffFile, number: int, space: str) -> Metadata:
         native={"ome": times} if any(times.attributes.values()) else {},
         interval=_interval(pixels, steps),
         start_time=_seconds(times.at(0, 0, 0)),
+        has_uneven_slices=_has_uneven_slices(pixels, positions),
+        channel_shifts=_channel_shifts(pixels, positions, times),
         has_uneven_times=not _are_even(steps),
         native_geometry={"ome": positions} if any(positions.attributes.values()) else {},
         plane=plane,
@@ -88,6 +91,32 @@ def _single_plane(
 ) -> Plane | None:
     sizes, origin, own_unit = _geometry(pixels, first, "ZYX")
     return Plane(sizes[0], origin[0]) if own_unit == unit and (sizes[0] or origin[0]) else None
+
+
+def _has_uneven_slices(pixels: ElementTree.Element, positions: _Planes) -> bool:
+    """Whether the first stack's slices do not rise by the voxel size from one to the next."""
+    slices = [plane for (t, _, c), plane in sorted(positions.attributes.items()) if t == c == 0]
+    placed = [_geometry(pixels, plane, "ZYX") for plane in slices if "PositionZ" in plane]
+    # Some programs give every slice the position of the whole stack.
+    if len({origin[0] for _, origin, _ in placed}) < 2:
+        return False
+    steps = np.diff([origin[0] for _, origin, _ in placed])
+    size = placed[0][0][0]
+    return not np.allclose(steps, size, rtol=_SLICE_TOLERANCE, atol=0)
+
+
+def _channel_shifts(
+    pixels: ElementTree.Element, positions: _Planes, times: _Planes
+) -> dict[int, dict[str, float]]:
+    def place(channel: int) -> tuple[float, ...]:
+        origin = _geometry(pixels, positions.at(0, 0, channel), "ZYX")[1]
+        return _seconds(times.at(0, 0, channel)), *origin
+
+    channels = [c for t, z, c in positions.attributes if t == z == 0 and c]
+    return {
+        c: dict(zip("TZYX", np.subtract(place(c), place(0)).tolist(), strict=True))
+        for c in channels
+    }
 
 
 def _seconds(place: dict[str, str]) -> float:

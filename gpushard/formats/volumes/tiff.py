@@ -1,7 +1,7 @@
 """Volumes in TIFF: plain, ImageJ's and OME's."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -20,6 +20,14 @@ _SERIES_SHOWN = 10
 _LARGEST_SIZE = 1e4  # of a voxel, in a unit that suits it
 _MEANINGLESS = ((1, 1), (72, 72), (96, 96))  # what programs write when they know no resolution
 _MICRONS = {2: 25400.0, 3: 10000.0, 4: 1000.0, 5: 1.0}  # in each ResolutionUnit
+_DISPLAYED_OTHERWISE = {
+    tifffile.PHOTOMETRIC.MINISWHITE: (
+        "shows 0 as white. The worker gets the stored values, and the output shows 0 as black"
+    ),
+    tifffile.PHOTOMETRIC.PALETTE: (
+        "has a palette. The worker gets the stored numbers, not colours, and the output has none"
+    ),
+}
 
 # Without a handler, Python would print tifffile's remarks on a damaged file beside our own error.
 tifffile.logger().addHandler(logging.NullHandler())
@@ -28,9 +36,14 @@ tifffile.logger().addHandler(logging.NullHandler())
 @contextmanager
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
     """`inner` is the number of one of the file's images, if the user chose one."""
-    stat = path.stat()
-    stamp = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-    yield _volume(path, None if inner is None else int(inner), stamp)
+    chosen = None if inner is None else int(inner)
+    linked = _volume(path, chosen, _stamps([path])).linked
+    yield _volume(path, chosen, _stamps([path, *linked]))
+
+
+def _stamps(paths: Sequence[Path]) -> tuple[tuple[int, ...], ...]:
+    stats = map(Path.stat, paths)
+    return tuple((one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in stats)
 
 
 def look_through(path: Path) -> None:
@@ -40,21 +53,24 @@ def look_through(path: Path) -> None:
             if series.dataoffset is None:
                 list(series.pages)
         tiff_checks.check_chain(file)
+        tiff_checks.check_first_page(file)
         tiff_checks.check_description(path, file)
 
 
-@lru_cache(maxsize=4)
-def _volume(path: Path, chosen: int | None, _stamp: tuple[int, ...]) -> Volume:
+@lru_cache(maxsize=8)
+def _volume(path: Path, chosen: int | None, _stamps: object) -> Volume:
     """It is kept, as finding the pages takes a time that grows with their number."""
     with tifffile.TiffFile(path) as file:
         tiff_checks.check_chain(file)
+        tiff_checks.check_first_page(file)
         number = chosen or 0
         stack = _appended_stack(file) if chosen is None else None
         series = stack or _series(path, file, chosen)
         if chosen is None and not stack:
             tiff_checks.check_description(path, file)
         get: Any = lambda slices: tifffile.imread(path, series=number)[slices]  # noqa: E731
-        if not stack and series.dataoffset is not None:
+        linked = _linked(file, series)
+        if not stack and not linked and series.dataoffset is not None:
             dtype = series.dtype.newbyteorder(file.byteorder)
             get = raw.reader(path, series.dataoffset, tuple(series.shape), dtype)
         elif Pages.can_read(series):
@@ -68,8 +84,23 @@ def _volume(path: Path, chosen: int | None, _stamp: tuple[int, ...]) -> Volume:
             )
             metadata = replace(metadata, voxel_size=sizes, origin=origin)
         return Volume(
-            tuple(series.shape), series.dtype, get, metadata, axes, is_appended=bool(stack)
+            tuple(series.shape),
+            series.dtype,
+            get,
+            metadata,
+            axes,
+            is_appended=bool(stack),
+            linked=linked,
+            warning=_DISPLAYED_OTHERWISE.get(series.keyframe.photometric, ""),
         )
+
+
+def _linked(file: Any, series: Any) -> list[Path]:
+    """Return the other files that hold some of an image's planes."""
+    if not file.is_ome and not series.is_multifile:
+        return []
+    paths = {page.parent.filehandle.path for page in series.pages if page is not None}
+    return sorted(map(Path, paths - {file.filehandle.path}))
 
 
 def _series(path: Path, file: Any, chosen: int | None) -> Any:

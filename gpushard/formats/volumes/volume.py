@@ -38,6 +38,9 @@ class Metadata:
     # What the file calls the array's axes of space, where it permutes them and they stay as stored.
     space_names: str = ""
     has_uneven_times: bool = False  # which `start_time` and `interval` cannot describe
+    has_uneven_slices: bool = False  # which `origin` and `voxel_size` cannot describe
+    # For each channel, how far it lies from the first along T, Z, Y and X.
+    channel_shifts: dict[int, dict[str, float]] = field(default_factory=dict)
     chosen_channels: Sequence[int] = ()  # by their numbers in the file, if not all are used
 
 
@@ -66,6 +69,8 @@ class Volume:
     # For a volume that is a folder: the paths within it that a part may be read from.
     files: Callable[[tuple[slice, ...]], Iterable[Path]] = lambda _: ()
     is_appended: bool = False  # whether it is made of images that the file keeps apart
+    linked: Sequence[Path] = ()  # other files that hold a part of it
+    warning: str = ""  # about how it is read: a sentence without its subject, which is the file
 
 
 @dataclass(frozen=True)

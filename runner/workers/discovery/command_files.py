@@ -24,7 +24,10 @@ def find(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Discov
     files: list[Dependency] = []
     can_find_program = look_up or os.sep in command[0]
     if can_find_program and scripts.is_script(path := _program(worker, command[0])):
-        files += [Dependency.of(command[0], [path]), *scripts.called_by(path, worker)]
+        files += [
+            Dependency.of(command[0], [path]),
+            *scripts.called_by(path, worker, look_up=look_up),
+        ]
     words = _possible_paths(command)
     identifying = set(_identifying_words(command))
     for word in dict.fromkeys([*identifying, *words]):
@@ -36,7 +39,10 @@ def find(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Discov
             if word in identifying and (model := models.recognise(path)):
                 files.append(Dependency.of(word, model.files))
             elif scripts.is_script(path):
-                files += [Dependency.of(word, [path], role), *scripts.called_by(path, worker)]
+                files += [
+                    Dependency.of(word, [path], role),
+                    *scripts.called_by(path, worker, look_up=look_up),
+                ]
     files += scripts.reached_by_name(command, worker, look_up=look_up)
     return Discovered(files, words)
 

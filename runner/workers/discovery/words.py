@@ -21,7 +21,9 @@ _LONGEST_PATH, _LONGEST_NAME = 4096, 255
 _NOT_FILES = re.compile(r"/(?:dev/(?!shm/)|proc/|sys/)")
 _SHORT_FLAG = re.compile(r"-[A-Za-z](.+)")
 _DATABASE_URL = re.compile(r"(?:\w:///|\bfile:)([^?]+)")  # sqlite:///r.db or file:r.db?mode=ro
-_PER_SHARD = re.compile(r"(?<!\$)\{(?:name|record|shard|worker)\}")
+_PER_SHARD = re.compile(
+    r"(?<!\$)\{(?:name|record|shard|worker)\}|\$\d|\$\{?GPUSHARD_\w+\}?|\$\{\d\}"
+)
 
 
 @dataclass(frozen=True)
