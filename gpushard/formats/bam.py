@@ -163,6 +163,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
     pysam.set_verbosity(0)  # or htslib would add lines of its own to our messages
     with reading(path):
+        with open(path, "rb") as plain:
+            _read_header(plain)  # pysam prints a traceback of its own if a block of it is damaged
         file = pysam.AlignmentFile(str(path), "rb", check_sq=False)
         try:
             yield file

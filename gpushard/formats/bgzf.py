@@ -46,14 +46,17 @@ def read_block(file: BinaryIO) -> bytes:
     head = file.read(len(_HEADER) + 2)
     if len(head) < len(_HEADER) + 2:
         raise EOFError("it ends early")
-    if head[:4] != _HEADER[:4] or head[12:14] != b"BC":
+    if head[:4] != _HEADER[:4] or head[10:16] != _HEADER[10:16]:
         raise ValueError("it is not in bgzip's blocks")
+    rest = file.read(max(0, int.from_bytes(head[-2:], "little") + 1 - len(head)))
+    unpacker = zlib.decompressobj(31)
     try:
-        return zlib.decompress(
-            head + file.read(int.from_bytes(head[-2:], "little") + 1 - len(head)), 31
-        )
+        data = unpacker.decompress(head + rest)
     except zlib.error as error:
         raise ValueError(str(error)) from None
+    if not unpacker.eof or unpacker.unused_data:
+        raise ValueError("a block does not have the size that it states")
+    return data
 
 
 def _blocks(text: bytes) -> bytes:

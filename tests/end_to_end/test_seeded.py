@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.crossing import Scenario
-from support.helpers import ROOT
+from support.helpers import ROOT, finish, start
 from support.mutations import SPECIMENS
 
 NEED_TENSORFLOW = ["keras", "keras-h5", "saved-model", "care", "cryocare"]
@@ -34,3 +34,14 @@ def test_a_damaged_file_gives_a_result_or_a_sentence(count, formats):
     words = [sys.executable, "-P", "-m", "support.mutations", str(count), *formats]
     done = subprocess.run(words, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("offset", [10, 14, 16])
+def test_a_bam_file_whose_first_block_misstates_a_size_gets_one_sentence(offset):
+    """zlib overlooks these fields. pysam does not, and prints a traceback as it cleans up."""
+    SPECIMENS["bam"].make(Path("a.bam"))
+    data = bytearray(Path("a.bam").read_bytes())
+    data[offset] += 1
+    Path("a.bam").write_bytes(data)
+    said = finish(start("run -i a.bam -- cat {input}"), 2).stderr
+    assert "damaged" in said and "Traceback" not in said
