@@ -41,7 +41,8 @@ def prepare(merge: Merge) -> Callable[[], None]:
         target = _with_space_names(target, metadata.space_names)
     volume_files.stored_axes(format, target, wanted)
     if not merge.is_trial:
-        _warn_of_uneven(metadata, merge.name, is_ome_tiff=target.is_ome and format.name == "tiff")
+        is_ome_tiff = target.is_ome and not format.folder_test  # OME's other format is a folder
+        _warn_of_uneven(metadata, merge.name, is_ome_tiff=is_ome_tiff)
 
     def write() -> None:
         if options.labels:
