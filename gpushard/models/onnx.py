@@ -38,6 +38,8 @@ def load(found: Model, worker: WorkerSpec) -> Loaded:
         raise UsageError(f"--model {found.path} cannot be loaded: {str(error)[:400]}") from error
     ports = [_port(found.path, given) for given in session.get_inputs()]
     names = [output.name for output in session.get_outputs()]
+    if not names:
+        raise UsageError(f"--model {found.path} has no output. It may be cut off or damaged.")
 
     def call(arrays: list[Any]) -> dict[str, Any]:
         fed = {port.name: _fed(array) for port, array in zip(ports, arrays, strict=True)}

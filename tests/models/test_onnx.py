@@ -106,6 +106,15 @@ def test_a_cut_off_file_and_flags_that_do_not_apply():
     assert "not whole" in cli("run -i in.npy --model model.onnx", status=2)
 
 
+def test_a_model_without_an_output_is_refused():
+    model("(float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }")
+    damaged = onnx.load("model.onnx")
+    damaged.graph.ClearField("output")
+    onnx.save(damaged, "model.onnx")
+    np.save("in.npy", noise(4, 2))
+    assert "has no output" in cli("run -i in.npy --model model.onnx", status=2)
+
+
 def test_a_model_in_training_mode_is_refused():
     text = "(float[n, 3] x) => (float[n, 3] y) { y = Dropout(x, p, on) }"
     np.save("in.npy", noise(4, 3))
