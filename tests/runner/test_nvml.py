@@ -140,10 +140,12 @@ def test_the_summary_has_what_nvml_can_tell_of_each_gpu(monkeypatch):
     drivers.install(monkeypatch, [*found, FakeCard("GPU-c", mig=[FakeCard("MIG-c", used=2e9)])])
     script = "touch $1.at; until [ $(ls *.at | wc -l) = 3 ]; do sleep .02; done; sleep .3; cat"
     said = cli("run -i in.txt --shards 3", *sh(script))
-    header, *table = (" ".join(line.split()) for line in said.splitlines()[-5:-1])
+    # Advice may follow the table, depending on the times that were measured.
+    summary = said[said.index("\ndevice ") + 1 :]
+    header, *table = (" ".join(line.split()) for line in summary.splitlines()[:4])
     assert header.endswith("utilisation peak memory")
     ends = "30% 1.0 GB of 16.0 GB", "90% -", "- 2.0 GB of 16.0 GB"
-    assert all(map(str.endswith, table, ends)), said
+    assert len(table) == 3 and all(map(str.endswith, table, ends)), said
 
 
 # A simulated CUDA build of ONNX Runtime, which has no code for one card and crashes on another.
