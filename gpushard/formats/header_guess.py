@@ -81,13 +81,11 @@ def guess(
 def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
     """Whether the first row holds names above numeric columns; None if it cannot be told."""
     names = values = 0
-    numbered = numbered_columns(rows)
     for index, top in enumerate(cell.strip() for cell in rows[0][:_MAX_COLUMNS]):
         below = [row[index].strip() for row in rows[1:] if index < len(row)]
         below = [cell for cell in below if cell.lower() not in MISSING]
         if NUMBER.fullmatch(top):
-            if index not in numbered:
-                values += 1
+            values += 1
         elif top.lower() in MISSING or not below:
             continue
         elif all(map(NUMBER.fullmatch, below)):
@@ -95,6 +93,8 @@ def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
             names, values = names + (not is_value), values + bool(is_value)
         else:
             values += _is_like(top, below)
+    if values and values == len(numbered_columns(rows)):
+        return None  # the only cells that look like values may be names too
     return None if bool(names) == bool(values) else bool(names)
 
 

@@ -104,3 +104,8 @@ def test_whole_numbers_above_decimals_may_be_a_header(top):
 def test_a_row_of_zeros_above_decimals_is_a_record():
     write("in.csv", "0,0\n" + "0.5,1.5\n" * 5)
     assert "warning" not in cli("split in.csv")
+
+
+def test_a_word_beside_rising_whole_numbers_does_not_make_a_header():
+    write("in.csv", "control,1,2\n" + "".join(f"{n},{n}.25,{n}.75\n" for n in range(5)))
+    assert "Cannot tell" in cli("split in.csv", status=2)
