@@ -43,10 +43,14 @@ def close_like(copy: Path, originals: Iterable[Path]) -> None:
 
 
 def _rights_kept(original: Path, needed: int, group: int) -> int:
-    """Return a mask without those who lack a right, which is given as the bit for others."""
+    """Return a mask for a copy's mode, which shuts out whoever lacks a right on the original.
+
+    `needed` is that right's bit for others, such as S_IROTH. `group` is the copy's.
+    """
     status = original.stat()
     if status.st_mode & needed:
         return ~0
-    if status.st_mode & needed << 3 and status.st_gid == group:
+    needed_by_group = needed << 3
+    if status.st_mode & needed_by_group and status.st_gid == group:
         return ~stat.S_IRWXO
     return ~(stat.S_IRWXO | stat.S_IRWXG)

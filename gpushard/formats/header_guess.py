@@ -82,8 +82,7 @@ def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
     """Whether the first row holds names above numeric columns; None if it cannot be told."""
     names = values = 0
     for index, top in enumerate(cell.strip() for cell in rows[0][:_MAX_COLUMNS]):
-        below = [row[index].strip() for row in rows[1:] if index < len(row)]
-        below = [cell for cell in below if cell.lower() not in MISSING]
+        below = _cells_below(rows, index)
         if NUMBER.fullmatch(top):
             values += 1
         elif top.lower() in MISSING or not below:
@@ -107,8 +106,7 @@ def numbered_columns(rows: Sequence[Sequence[str]]) -> list[int]:
     for index, top in enumerate(cell.strip() for cell in rows[0][:_MAX_COLUMNS]):
         if not _WHOLE.fullmatch(top):
             continue
-        below = [row[index].strip() for row in rows[1:] if index < len(row)]
-        below = [cell for cell in below if cell.lower() not in MISSING]
+        below = _cells_below(rows, index)
         are_decimals = all(NUMBER.fullmatch(cell) and not _WHOLE.fullmatch(cell) for cell in below)
         if are_decimals and len(below) >= _FEWEST_DECIMALS:
             found.append(index)
@@ -127,6 +125,12 @@ def is_thin(rows: Sequence[Sequence[str]]) -> bool:
     columns = ([row[at : at + 1] for row in rows] for at in range(len(top)))
     words = {top[at] for at, column in enumerate(columns) if is_header(column)}
     return len(words) < 2 or len(words) < min(3, len(top))
+
+
+def _cells_below(rows: Sequence[Sequence[str]], column: int) -> list[str]:
+    """Return a column's cells below the first row, without those that are missing."""
+    cells = (row[column].strip() for row in rows[1:] if column < len(row))
+    return [cell for cell in cells if cell.lower() not in MISSING]
 
 
 def _is_like(top: str, below: Sequence[str]) -> bool:

@@ -42,12 +42,16 @@ class SampleSource(Source):
         options = SplitOptions().over(self.plan.options)
         found = finding.find(self.job, names, options)
         new = [str(named) for one in found if one.name not in known for named in one.inputs]
-        for sample in self._samples:
-            if self.plan.inputs[self.plan.shards[sample.shards.start].input].kind == "folder":
-                new += planning.arrived(kinds.open_source(sample.job, plans.load(sample.job)))
+        for source in self._folder_samples():
+            new += planning.arrived(source)
         return new
 
     def check_listed_files(self) -> None:
+        for source in self._folder_samples():
+            source.check_listed_files()
+
+    def _folder_samples(self) -> Iterator[Source]:
+        """Open each sample that is a folder of files."""
         for sample in self._samples:
             if self.plan.inputs[self.plan.shards[sample.shards.start].input].kind == "folder":
-                kinds.open_source(sample.job, plans.load(sample.job)).check_listed_files()
+                yield kinds.open_source(sample.job, plans.load(sample.job))

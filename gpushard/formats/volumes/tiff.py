@@ -37,6 +37,7 @@ tifffile.logger().addHandler(logging.NullHandler())
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
     """`inner` is the number of one of the file's images, if the user chose one."""
     chosen = None if inner is None else int(inner)
+    # A cached volume is good only while its linked files are unchanged too.
     linked = _volume(path, chosen, _stamps([path])).linked
     yield _volume(path, chosen, _stamps([path, *linked]))
 
@@ -58,8 +59,8 @@ def look_through(path: Path) -> None:
 
 
 @lru_cache(maxsize=8)
-def _volume(path: Path, chosen: int | None, _stamps: object) -> Volume:
-    """It is kept, as finding the pages takes a time that grows with their number."""
+def _volume(path: Path, chosen: int | None, _cache_key: object) -> Volume:
+    """The volume is cached, as finding the pages takes a time that grows with their number."""
     with tifffile.TiffFile(path) as file:
         tiff_checks.check_chain(file)
         tiff_checks.check_first_page(file)

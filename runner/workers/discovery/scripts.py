@@ -21,8 +21,8 @@ _PYTHON_IMPORT = re.compile(r"\b(?:from ([\w.]+) )?import ([\w., ]+)")
 _PERL_MODULE = re.compile(r"(?:\b(?:use|require) +|(?<!\S)-M)([A-Z]\w*(?:::\w+)*)")
 _JQ_MODULE = re.compile(r'\b(?:include|import) +"([\w./-]+)"')
 _PROGRAM_NAME = re.compile(r"[\w.+-]{1,255}")
-#: What follows the last variable or substitution in a path, as in $HERE/step.py.
-_AFTER_VARIABLE = re.compile(r"(?:.*\$[^/]*)?/*(.*)")
+#: The start of a path, through its last variable or substitution, as $HERE/ is in $HERE/step.py.
+_VARIABLE_FOLDER = re.compile(r"^.*\$[^/]*/*")
 
 
 def is_script(path: Path) -> bool:
@@ -87,7 +87,7 @@ def _mentioned(text: str, script: Path, worker: WorkerSpec, *, look_up: bool) ->
 
 def _with_named_folders(folders: Sequence[Path], words: Sequence[str]) -> list[Path]:
     """Add the folders that words name, as a script may go there or join one to a file's name."""
-    names = dict.fromkeys(_relative(word.rpartition("=")[2]) for word in words)
+    names = dict.fromkeys(_after_variables(word.rpartition("=")[2]) for word in words)
     places = (folder / name for folder in folders for name in names)
     found = [place for place in places if os.path.isdir(place)]
     # One further step, for "src" / "steps" / "a.py".
@@ -96,14 +96,13 @@ def _with_named_folders(folders: Sequence[Path], words: Sequence[str]) -> list[P
     return list(dict.fromkeys([*folders, *found]))
 
 
-def _relative(word: str) -> str:
-    found = _AFTER_VARIABLE.match(word)
-    return found[1] if found and "$" in word else word
+def _after_variables(word: str) -> str:
+    return _VARIABLE_FOLDER.sub("", word)
 
 
 def _named(word: str, folders: Sequence[Path]) -> Iterator[Path]:
     """Yield each script that a word may mean, as a path or from a folder that a variable holds."""
-    names = dict.fromkeys([word, _relative(word).lstrip("/")])
+    names = dict.fromkeys([word, _after_variables(word).lstrip("/")])
     for path in (folder / name for folder in folders for name in names):
         with suppress(OSError, ValueError):  # most words are not paths at all
             is_systems = str(path).startswith(_SYSTEM_FOLDERS) and not path.suffix

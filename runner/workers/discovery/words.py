@@ -21,8 +21,11 @@ _LONGEST_PATH, _LONGEST_NAME = 4096, 255
 _NOT_FILES = re.compile(r"/(?:dev/(?!shm/)|proc/|sys/)")
 _SHORT_FLAG = re.compile(r"-[A-Za-z](.+)")
 _DATABASE_URL = re.compile(r"(?:\w:///|\bfile:)([^?]+)")  # sqlite:///r.db or file:r.db?mode=ro
+#: The parts of a word that may differ from one shard to the next.
 _PER_SHARD = re.compile(
-    r"(?<!\$)\{(?:name|record|shard|worker)\}|\$\d|\$\{?GPUSHARD_\w+\}?|\$\{\d\}"
+    r"(?<!\$)\{(?:name|record|shard|worker)\}"  # a placeholder
+    r"|\$\d|\$\{\d\}"  # an argument of a shell script
+    r"|\$\{?GPUSHARD_\w+\}?"  # one of our environment variables
 )
 
 
