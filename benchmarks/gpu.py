@@ -23,7 +23,7 @@ from common import FLOP_A_ROW, GPUSHARD, MAKE_CHECKPOINT, confirm, report, works
 
 from gpushard.commands.demo import simulate
 from gpushard.models.deepsignal import folded, weights
-from gpushard.models.runtimes.kinds import PRECISIONS
+from gpushard.models.runtimes.runtime_table import PRECISIONS
 
 sys.path.append(str(MAKE_CHECKPOINT.parent))
 import make_checkpoint

@@ -9,7 +9,7 @@ import pynvml
 from common import GPUSHARD, HERE, confirm
 
 import gpushard
-from gpushard.runner import gpu_meter, nvml
+from gpushard.runner.gpus import gpu_meter, nvml
 
 
 def words(name, function, *flags):

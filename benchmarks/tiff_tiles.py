@@ -6,14 +6,14 @@ import numpy as np
 import tifffile
 from common import report, workspace
 
-from gpushard.formats.volumes import files
+from gpushard.formats import volume_files
 
 
 def milliseconds(path, array, box, **options):
     tifffile.imwrite(path, array, compression="lzw", **options)
 
     def read():
-        with files.opened(path) as volume:
+        with volume_files.opened(path) as volume:
             volume.get(box)
 
     first = timeit.timeit(read, number=1)

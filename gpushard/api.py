@@ -231,7 +231,7 @@ def train(
     """Train a Keras model, a denoiser or a script on all devices. Returns the training's status."""
     keywords = dict(locals())
     from gpushard.commands import train as training
-    from gpushard.runner.workers.kinds import CommandOptions
+    from gpushard.runner.workers.worker_table import CommandOptions
 
     with storage_errors(job):
         training.train(flags.build(CommandOptions, keywords).command, keywords)
@@ -270,6 +270,6 @@ def gpus(
 ) -> list[dict[str, Any]]:
     """The GPUs that a run would choose. With `check`, each installed runtime is tried on each."""
     from gpushard.commands.gpus import gather
-    from gpushard.runner.devices import DeviceOptions
+    from gpushard.runner.gpus.devices import DeviceOptions
 
     return gather(flags.build(DeviceOptions, {"gpus": gpus}).gpus, check=check)

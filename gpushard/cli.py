@@ -13,7 +13,7 @@ from gpushard.commands.command_line import HeadedCommand, options_like, options_
 from gpushard.commands.options import FrequencyOptions, RunRequest
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
-from gpushard.runner.devices import DeviceOptions
+from gpushard.runner.gpus.devices import DeviceOptions
 from gpushard.training.options import DenoiseOptions, GangOptions, KerasOptions, TrainOptions
 
 _TAKES_COMMAND: dict[str, Any] = {

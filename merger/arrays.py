@@ -11,7 +11,7 @@ import h5py
 
 from gpushard.base import Error, UsageError
 from gpushard.formats.arrays import Arrays, Column, Contents, Slab, describe, slabs
-from gpushard.formats.kinds import Format
+from gpushard.formats.format_table import Format
 from gpushard.merger.results import Merge, Result
 
 

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from gpushard.base import UsageError, console, permissions, storage
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.job import Job, filelists, plan
 
 STDOUT = "-"
@@ -52,7 +52,7 @@ def check_place(
         return None
     path = resolve(output)
     if any(
-        formats.of_folder(Path(name)) and path.is_relative_to(resolve(name))
+        format_table.of_folder(Path(name)) and path.is_relative_to(resolve(name))
         for name in inputs[:100]
     ):
         raise UsageError(f"The output {output} is an input, or lies in one. Name another with -o.")

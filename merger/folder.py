@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from gpushard.base import console, storage
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.job import ResultKind
 from gpushard.merger.results import Merge, Result
 
@@ -72,7 +72,7 @@ def parts(results: Sequence[Result], path: Path) -> Callable[[], None]:
     def write() -> None:
         path.mkdir()
         for result in (one for one in results if one.receipt.size):
-            format = result.format or formats.of_file(result.verified())
+            format = result.format or format_table.of_file(result.verified())
             usual = ".txt" if result.receipt.kind == ResultKind.TEXT else ".bin"
             name = f"part-{result.label}{format.suffixes[0] if format else usual}"
             shutil.copyfile(result.verified(), path / name)

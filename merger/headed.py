@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base import UsageError, console
-from gpushard.formats import kinds as formats, sam, streams
-from gpushard.formats.abilities import HeadedFormat
+from gpushard.formats import format_table, sam, streams
+from gpushard.formats.format_table import Format
 from gpushard.formats.headers import Header, Part
-from gpushard.formats.kinds import Format
+from gpushard.formats.protocols import HeadedFormat
 from gpushard.formats.text import BOM
 from gpushard.job import ResultKind, inputs
 from gpushard.job.result_details import OrderDetails
@@ -29,7 +29,7 @@ def prepare(merge: Merge, results: Sequence[Result], format: Format) -> Iterator
     """The headers are united at once, and the bytes are made as they are read."""
     own = results[0].format if results else format
     assert own and own.headed
-    if own.packed and format is formats.LINES and not merge.name.endswith(format.suffixes):
+    if own.packed and format is format_table.LINES and not merge.name.endswith(format.suffixes):
         format = own  # a name that says nothing keeps the results' own form
     format.require()
     found = _headers(results)
@@ -135,7 +135,7 @@ def _text(result: Result, header: Header) -> Iterator[bytes]:
 def _input_headers(merge: Merge, module: HeadedFormat) -> Iterator[Header]:
     """For records without a header, as a Python worker gives them."""
     for entry in (entry for entry in merge.plan.inputs if entry.kind == "file"):
-        format, path = formats.of_file(Path(entry.path)), Path(entry.path)
+        format, path = format_table.of_file(Path(entry.path)), Path(entry.path)
         if format and format.packed and module is sam:
             inputs.check_untouched(merge.job, entry)
             yield format.packed().header(path)

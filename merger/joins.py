@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpushard.base import DamagedError, Error, UsageError, storage
-from gpushard.formats import kinds as formats, streams
+from gpushard.formats import format_table, streams
 from gpushard.job import ResultKind
-from gpushard.merger import kinds, text, text_headers
+from gpushard.merger import text, text_headers, writer_table
 from gpushard.merger.results import Merge, Result
 
 _DOCUMENT = re.compile(r"(?i)\.(?:json|xml|html?|svg|ya?ml|toml)(?:\.\w+)?\Z")
@@ -36,7 +36,7 @@ def write(merge: Merge, name: Path, results: Sequence[Result]) -> None:
 @contextmanager
 def _prepared(
     merge: Merge, name: Path, results: Sequence[Result], scratch: Path
-) -> Iterator["kinds.Writer"]:
+) -> Iterator["writer_table.Writer"]:
     try:
         with storage.drafting(scratch) as plain:
             files = [_as_result(one, one.path / name, plain / one.label) for one in results]
@@ -44,11 +44,13 @@ def _prepared(
                 raise UsageError("Files of this kind would be broken by joining them.")
             files = (
                 files
-                if kinds.formats_of(name.name)[0].json_rows
+                if writer_table.formats_of(name.name)[0].json_rows
                 else text_headers.marked(files, merge.options)
             )
             own = replace(merge, results=files, draft=merge.draft / name)
-            yield kinds.prepare(replace(own, name=name.name, in_parts=False, header_declared=False))
+            yield writer_table.prepare(
+                replace(own, name=name.name, in_parts=False, header_declared=False)
+            )
     except DamagedError:
         raise
     except Error as error:
@@ -59,10 +61,10 @@ def _prepared(
 
 def _as_result(result: Result, path: Path, plain: Path) -> Result:
     """Compressed text is unpacked into `plain`, so that its header can be taken off."""
-    if (format := formats.of_file(path)) and format.compression:
+    if (format := format_table.of_file(path)) and format.compression:
         plain.parent.mkdir(exist_ok=True)
         text.write_chunks(streams.blocks(path), plain)
-        path, format = plain, formats.of_file(plain)
+        path, format = plain, format_table.of_file(plain)
     size, checksum = storage.measure(path)
     is_text = format.is_text if format else not any(b"\0" in one for one in storage.chunks(path))
     lines = sum(chunk.count(b"\n") for chunk in storage.chunks(path)) if is_text else 0

@@ -20,14 +20,14 @@ from gpushard.job import (
     ResultKind,
     baselines,
     generations,
+    input_warnings,
     inputs,
-    remarks,
     skipped,
 )
 from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import TileDetails
 from gpushard.job.result_details import TableForm
-from gpushard.merger import contents, destination, kinds, text, text_headers
+from gpushard.merger import contents, destination, text, text_headers, writer_table
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Merge, Result
 
@@ -70,7 +70,7 @@ def check(
                 "--blend, --labels and --preview are for a job that was split with --tile."
             )
         return gathers or output.endswith(os.sep)
-    from gpushard.formats.volumes import files as volume_files
+    from gpushard.formats import volume_files
 
     format = volume_files.format_for(output)
     extras.require("volumes", *["cc3d", "scipy"] * options.labels, *["PIL"] * bool(options.preview))
@@ -86,7 +86,7 @@ def check_name(plan: Plan, output: str, *, gathers: bool) -> None:
 
         assembly.check_axes(plan, Path(output).name)
     if not (plan.grid or gathers or output.endswith(os.sep)):
-        kinds.check_name(Path(output).name, shards=len(plan.shards))
+        writer_table.check_name(Path(output).name, shards=len(plan.shards))
 
 
 def rehearse(
@@ -98,7 +98,7 @@ def rehearse(
     name = "" if output == destination.STDOUT else Path(output).name
     merge = _request(origin, results, Path(os.devnull), name, options, output.endswith(os.sep))
     try:
-        writer = kinds.prepare(replace(merge, is_trial=True))
+        writer = writer_table.prepare(replace(merge, is_trial=True))
         if origin.text_form and not callable(
             writer
         ):  # whose values are checked as they are spelled
@@ -185,7 +185,9 @@ def _merge(
         )
     if path is None:
         verify()  # first, as what is printed cannot be taken back
-        chunks = kinds.prepare(_request(origin, results, Path(os.devnull), "", options, False))
+        chunks = writer_table.prepare(
+            _request(origin, results, Path(os.devnull), "", options, False)
+        )
         assert not callable(chunks)
         with storage_errors("standard output"):
             sys.stdout.flush()
@@ -223,7 +225,9 @@ def _write(
         storage.sweep(path.parent)
     before = _stamp(path)
     with storage_errors(path), destination.drafting(path) as draft:
-        writer = kinds.prepare(_request(origin, results, draft, path.name, options, in_parts))
+        writer = writer_table.prepare(
+            _request(origin, results, draft, path.name, options, in_parts)
+        )
         if callable(writer):
             writer()
         size, checksum = (
@@ -327,15 +331,15 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
     if not job.sample:
         for note in baselines.notes(job, generation.number):
             console.say(f"Note that {note}")
-    for note in remarks.notes(result.receipt for result in results):
+    for note in input_warnings.notes(result.receipt for result in results):
         console.say(f"Of the input, {note}")
     if any(result.receipt.kind == ResultKind.CELLS for result in results):
         console.say(
             "An earlier release stored these tuples and lists without their nesting. To keep it, "
             "run with --restart."
         )
-    remarks.warn_of_results(result.receipt for result in results)
-    remarks.warn_if_empty([result.receipt for result in results])
+    input_warnings.warn_of_results(result.receipt for result in results)
+    input_warnings.warn_if_empty([result.receipt for result in results])
     skipped.report(job, [result.receipt for result in results])
     if blank := sum(result.receipt.blank_lines for result in results):
         console.say(f"The input's {console.count(blank, 'blank line')} had no results.")

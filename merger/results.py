@@ -8,8 +8,8 @@ from pathlib import Path
 import xxhash
 
 from gpushard.base import DamagedError, storage
-from gpushard.formats import kinds as formats
-from gpushard.formats.kinds import Format
+from gpushard.formats import format_table
+from gpushard.formats.format_table import Format
 from gpushard.job import Job, Plan, Receipt, ResultKind
 from gpushard.job.result_details import RecordDetails, TableForm
 from gpushard.merger.header_decision import Evidence
@@ -67,8 +67,8 @@ class Result:
         Text and bytes are looked at again, as an older gpushard knew fewer formats.
         """
         if self.receipt.kind not in (ResultKind.TEXT, ResultKind.BYTES):
-            return formats.named(self.receipt.kind)
-        found = formats.of_file(self.path) if self.receipt.size else None
+            return format_table.named(self.receipt.kind)
+        found = format_table.of_file(self.path) if self.receipt.size else None
         is_text = self.receipt.kind == ResultKind.TEXT
         return found if found and found.is_text == is_text and not found.concatenates else None
 

@@ -10,8 +10,8 @@ from pathlib import PurePath
 from typing import Any
 
 from gpushard.base import UsageError, console
-from gpushard.formats import kinds as formats
-from gpushard.formats.kinds import Format
+from gpushard.formats import format_table
+from gpushard.formats.format_table import Format
 from gpushard.formats.text import Csv, Lines, blocks
 from gpushard.job import skipped
 from gpushard.merger.results import Merge
@@ -20,7 +20,7 @@ _NAME = "input_row"
 
 
 def check_name(output: str) -> None:
-    if output.endswith("/") or formats.for_name(PurePath(output).name) is formats.NPY:
+    if output.endswith("/") or format_table.for_name(PurePath(output).name) is format_table.NPY:
         raise UsageError(
             f"{output} has no place for the input's row numbers, so its rows would shift after "
             "each record that --skip-bad leaves out. Merge into a .h5, .parquet or .tsv file."

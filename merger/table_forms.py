@@ -1,7 +1,7 @@
 """Tell from the receipts what form a loaded worker's results have together."""
 
 from gpushard.base import Error
-from gpushard.formats.kinds import Format
+from gpushard.formats.format_table import Format
 from gpushard.job import Receipt, ResultKind
 from gpushard.job.result_details import ArrowDetails, CellDetails, TableForm
 from gpushard.merger.results import Merge

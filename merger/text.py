@@ -7,7 +7,7 @@ from pathlib import Path
 import xxhash
 
 from gpushard.base import UsageError, console, storage
-from gpushard.formats.kinds import Format
+from gpushard.formats.format_table import Format
 from gpushard.formats.text import BOM
 from gpushard.merger import row_numbers, text_headers
 from gpushard.merger.results import Merge, Result

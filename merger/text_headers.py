@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from gpushard.base import Error, console
-from gpushard.formats import header_guess, headers, kinds as formats
+from gpushard.formats import format_table, header_guess, headers
 from gpushard.formats.text import BOM, COMMENT, NUMBER
 from gpushard.job import ResultKind
 from gpushard.job.plan_details import PairDetails, TextDetails
@@ -139,7 +139,7 @@ def marked(files: list[Result], options: MergeOptions) -> list[Result]:
         return files
     tops = {file.label: _opening(file) for file in filled}
     heads = (b"".join(rows) for _, rows in tops.values())
-    if any(formats.of_text(head) or head.startswith(b"{") for head in heads):
+    if any(format_table.of_text(head) or head.startswith(b"{") for head in heads):
         return files
     firsts = {b"".join(rows[:1]).removeprefix(BOM).rstrip() for _, rows in tops.values()}
     are_sure = all(

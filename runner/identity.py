@@ -10,7 +10,7 @@ from gpushard.base.flags import Flag
 from gpushard.job import Generation, Identity, WorkerSpec
 from gpushard.job.dependencies import Dependencies, Dependency, Role
 from gpushard.job.generations import Entrant
-from gpushard.runner.workers import kinds
+from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.discovery import words
 
 #: The variable in which a batch script holds the digest of the worker that it was submitted for.
@@ -48,10 +48,10 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
 
     With `elsewhere`, it is to run in another environment, whose programs and modules are unknown.
     """
-    kind = kinds.kind_of(worker)
+    kind = worker_table.kind_of(worker)
     arguments: dict[str, object] = {
         "the kind of worker": kind.title,
-        **kinds.describe(worker).arguments,
+        **worker_table.describe(worker).arguments,
     }
     if not os.path.isdir(worker.directory):
         raise UsageError(
@@ -77,7 +77,7 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
 
 
 def digest_of(generation: Generation) -> str:
-    return _digest(generation.identity, kinds.restore(generation.worker))
+    return _digest(generation.identity, worker_table.restore(generation.worker))
 
 
 def check_submitted(digest: str) -> None:
@@ -94,7 +94,7 @@ def _digest(identity: Identity, worker: WorkerSpec) -> str:
 
     It leaves out a file that is found through a search path, as their paths may differ.
     """
-    looked_up = kinds.describe(worker).looked_up
+    looked_up = worker_table.describe(worker).looked_up
     files = {name: value for name, value in identity.files.items() if name != looked_up}
     return storage.digest([identity.arguments, files])
 

@@ -22,14 +22,14 @@ from gpushard.job import (
     datasets,
     generations,
     heartbeats,
-    remarks,
+    input_warnings,
     side_files,
     skipped,
 )
 from gpushard.job.watching import Watch
-from gpushard.runner import devices, gpu_meter, span_rules, visibility
-from gpushard.runner.clusters import environment
-from gpushard.runner.devices import Slot
+from gpushard.runner import batch_systems, span_rules
+from gpushard.runner.gpus import devices, gpu_meter, visibility
+from gpushard.runner.gpus.devices import Slot
 from gpushard.runner.identity import Identified
 from gpushard.runner.messages import Setup
 from gpushard.runner.options import RunOptions
@@ -39,9 +39,9 @@ from gpushard.runner.progress.monitor import Monitor
 from gpushard.runner.scheduling.channel import LocalChannel
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.pool import Pool, Work
-from gpushard.runner.scheduling.seats import Launcher, Seat
+from gpushard.runner.scheduling.slots import Launcher, Seat
 from gpushard.runner.scheduling.spans import Spans
-from gpushard.runner.workers import kinds
+from gpushard.runner.workers import worker_table
 from gpushard.splitter.datasets.source import open_job
 
 
@@ -70,7 +70,7 @@ def local_seats(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
 
 
 def check_scratch(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None) -> None:
-    if not kinds.describe(worker).needs_scratch:
+    if not worker_table.describe(worker).needs_scratch:
         return
     folder = scratch or tempfile.gettempdir()
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
@@ -94,7 +94,7 @@ def run(
     on_result: Callable[[Receipt], None],
 ) -> bool:
     """True if every shard is done; False if an array task left the rest to others."""
-    began, task = time.monotonic(), environment.array_task()
+    began, task = time.monotonic(), batch_systems.array_task()
     results = datasets.results(job, plan, generation.folder)
     _sweep(job, generation)
     start = task.position if task else None
@@ -124,7 +124,7 @@ def run(
     generations.check_current(job, generation.number)
     claims.refresh()
     for folder in results.folders():
-        remarks.report(folder)
+        input_warnings.report(folder)
     skipped.report_all(results)
     for note in side_files.notes(job, generation.number):
         console.warn(note)
@@ -156,7 +156,7 @@ def work_of(job: Job, generation: Generation, worker: Identified, options: RunOp
         job.edition,
         job.sample,
     )
-    stays_loaded = kinds.kind_of(worker.spec).stays_loaded
+    stays_loaded = worker_table.kind_of(worker.spec).stays_loaded
     work = Work(job, generation, setup, options, stays_loaded, may_leave=False)
     return replace(work, check_dependencies=lambda: Watch(job, generation.number, expected).check())
 

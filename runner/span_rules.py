@@ -7,11 +7,11 @@ from functools import cache
 from time import time
 
 from gpushard.base import UsageError
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.job import Job, Plan, Receipt, WorkerSpec
-from gpushard.runner.clusters import environment
+from gpushard.runner import batch_systems
 from gpushard.runner.scheduling.spans import AUTO, SpanRules
-from gpushard.runner.workers import kinds
+from gpushard.runner.workers import worker_table
 from gpushard.splitter.datasets.source import open_job
 from gpushard.splitter.options import SIZES
 
@@ -21,13 +21,13 @@ _MARGIN_SECONDS = 30.0  # `submit` has its tasks requeued so long before their l
 
 
 def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, seats: int) -> SpanRules:
-    found = kinds.describe(worker)
+    found = worker_table.describe(worker)
     if (asked := asked_for(plan, worker)) == 1:
         return SpanRules()
     room = math.inf
     if found.needs_scratch and open_job(job, plan).staged_bytes(0):
         room = _free(scratch) * _SCRATCH_SHARE / seats
-    task, began, end = environment.array_task(), time(), cache(environment.end_time)
+    task, began, end = batch_systems.array_task(), time(), cache(batch_systems.end_time)
 
     def seconds_left() -> float:
         if (limit := end()) is None:  # a scheduler may end the job at any time, so lose little
@@ -41,7 +41,7 @@ def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, seats: int
 
 def asked_for(plan: Plan, worker: WorkerSpec) -> int | str:
     """The value of --shards-per-start, or its default as far as it is known before any result."""
-    found = kinds.describe(worker)
+    found = worker_table.describe(worker)
     if plan.is_tiled and found.shards_per_start not in (None, 1, AUTO):
         raise UsageError("Tiles cannot be joined, so for fewer starts raise --tile.")
     if plan.is_tiled:
@@ -56,7 +56,7 @@ def is_slow(receipt: Receipt) -> bool:
 
 def is_safe(receipt: Receipt) -> bool:
     """Whether such results merge into the same output wherever the input is cut."""
-    format = formats.named(receipt.kind)
+    format = format_table.named(receipt.kind)
     return receipt.expect == "rows" or bool(format and format.headed)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpushard.base import InputError, UsageError, console, flags
 from gpushard.base.flags import Options, Value
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.formats.volumes.geometry import Needs
 from gpushard.job import Shard
 
@@ -18,7 +18,7 @@ MAX_SHARDS = 1_000_000
 SIZES = frozenset(("shards", "shard_size", "shard_records"))
 FOR_TILES = frozenset(("halo", "align", "axes", "normalize", "pad", "series", "channels"))
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-_FORMATS = [format.name for format in formats.FORMATS if format.framing or format.table]
+_FORMATS = [format.name for format in format_table.FORMATS if format.framing or format.table]
 
 # `submit` splits on the login node, so its tasks need none of these.
 flag = partial(flags.flag, submit="applied")

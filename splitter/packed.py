@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base import InputError, console
-from gpushard.formats import fasta_fastq, kinds as formats
-from gpushard.formats.abilities import PackedFormat
+from gpushard.formats import fasta_fastq, format_table
+from gpushard.formats.protocols import PackedFormat
 from gpushard.formats.text import Lines
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan, Shard, inputs
@@ -19,7 +19,7 @@ from gpushard.splitter.options import SplitOptions, apportion
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    format = formats.of_file(names[0].path)
+    format = format_table.of_file(names[0].path)
     assert format
     options.allow_only(format.name.upper())
     module = _module(format.name)
@@ -44,7 +44,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
 
 
 def _module(name: str) -> PackedFormat:
-    format = formats.named(name)
+    format = format_table.named(name)
     assert format and format.packed
     format.require()
     return format.packed()
@@ -99,7 +99,7 @@ class PackedSource(Source):
         return True
 
     def output_framing(self, index: int, head: bytes) -> Lines:
-        return formats.framing_of(head)
+        return format_table.framing_of(head)
 
     def _records(self, index: int) -> tuple[Path, int, int]:
         """A shard's file, the place where it begins, and its number of records."""

@@ -14,7 +14,7 @@ from gpushard.formats.text import Lines
 from gpushard.interfaces.source import Batch, Files, Source, Tally
 from gpushard.job import Input, Job, Plan, Shard
 from gpushard.job.plan_details import Half, PairDetails
-from gpushard.splitter import kinds, partners
+from gpushard.splitter import input_table, partners
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.text.source import TextSource
@@ -26,12 +26,12 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     inner = options.inner or (None, None)
     whole = replace(options, shards=1, shard_size=None, shard_records=None, group_by=None)
     halves = [
-        kinds.make_plan(
+        input_table.make_plan(
             job, [named], replace(how, paired=False, inner=(own,) if own else None), folder / side
         )
         for named, how, own, side in zip(names, (options, whole), inner, "12", strict=True)
     ]
-    first, second = (kinds.open_source(job, half) for half in halves)
+    first, second = (input_table.open_source(job, half) for half in halves)
     if first.plan.kind != second.plan.kind:
         raise InputError(f"{names[0]} is {first.plan.kind}, and {names[1]} {second.plan.kind}.")
     if first.plan.kind == "packed" or any(shard.input for half in halves for shard in half.shards):
@@ -136,7 +136,7 @@ class PairSource(Source):
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
-        self._first, self._second = (kinds.open_source(job, half) for half in _halves(plan))
+        self._first, self._second = (input_table.open_source(job, half) for half in _halves(plan))
         self.default_expect = self._first.default_expect
 
     def over(self, span: range) -> Self:
@@ -162,7 +162,7 @@ class PairSource(Source):
                 yield part.with_data(pairs, originals=None)
 
     def sample(self, ends: Sequence[int]) -> Plan:
-        first = kinds.open_source(self.job, self._first.sample(ends))
+        first = input_table.open_source(self.job, self._first.sample(ends))
         second = _cut_like(first, self._second, to_the_end=False)
         return _plan_of(first.plan, second, self.plan.options)
 

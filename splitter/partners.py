@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePath
 
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 _READ_NUMBER = re.compile(r"(?<![^\W_])R([12])(?![^\W_])")  # as in liver_R1_001
@@ -16,7 +16,7 @@ _READ_NUMBER = re.compile(r"(?<![^\W_])R([12])(?![^\W_])")  # as in liver_R1_001
 
 def bare_name(path: PurePath) -> str:
     """A file's name less its extension, and less .gz or .ome around that."""
-    path = path.with_suffix("") if formats.for_name(path.name).compression else path
+    path = path.with_suffix("") if format_table.for_name(path.name).compression else path
     return path.stem.removesuffix(".ome") or path.stem
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpushard.base import ChangedError, UsageError, console, storage
-from gpushard.job import Job, Plan, checksums, editions, plan as plans
+from gpushard.job import Job, Plan, checksums, plan as plans, plan_versions
 from gpushard.job.plan_details import TileDetails
-from gpushard.splitter import kinds, planning
+from gpushard.splitter import input_table, planning
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions
 
@@ -39,7 +39,7 @@ def still_holding(job: Job, names: list[Named], options: SplitOptions, rerun: Re
             if not checksums.accept_touched(job, plan):
                 raise
             plan = planning.confirm(job, names, options, False, rerun.accept_input)
-        source = kinds.open_source(job, plan)
+        source = input_table.open_source(job, plan)
         if source.is_outdated():
             return None
     except UsageError:
@@ -48,7 +48,7 @@ def still_holding(job: Job, names: list[Named], options: SplitOptions, rerun: Re
 
 
 def afresh(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> tuple[Job, Plan]:
-    job = editions.after(job)
+    job = plan_versions.after(job)
     job.create()
     if job.edition:
         console.say("The job's last plan no longer holds, so it is planned afresh.")
@@ -58,7 +58,7 @@ def afresh(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) ->
 
 
 def _settled(job: Job, plan: Plan, rerun: Rerun) -> Plan:
-    editions.discard_earlier(job)
+    plan_versions.discard_earlier(job)
     if rerun.remembers:
         checksums.remember(job, plan)
     return plan

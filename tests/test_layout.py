@@ -6,7 +6,7 @@ from collections import Counter
 
 from support.helpers import ROOT
 
-from gpushard.formats.kinds import FORMATS
+from gpushard.formats.format_table import FORMATS
 
 TOPS = ("gpushard", "splitter", "runner", "merger")
 SOURCE = {

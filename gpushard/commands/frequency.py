@@ -17,7 +17,7 @@ import pyarrow.csv
 from gpushard.base import UsageError, console, parallel, storage
 from gpushard.commands.options import FrequencyOptions
 from gpushard.formats import calls
-from gpushard.merger import destination, kinds, text
+from gpushard.merger import destination, text, writer_table
 from gpushard.splitter import input_names
 from gpushard.splitter.input_names import Named
 
@@ -53,7 +53,7 @@ def write_sites(names: Sequence[str], options: FrequencyOptions) -> None:
         raise UsageError(f"{folder} is a folder. Name its files, as in {folder.path.name}/*.tsv.")
     names = list(map(str, files))
     path = destination.check(None, names, options.output, force=options.force, folder=False)
-    format, compression = kinds.formats_of(Path(options.output).name)
+    format, compression = writer_table.formats_of(Path(options.output).name)
     if not format.framing or format.json_rows or format.delimiter != "\t" or format.text_test:
         raise UsageError(
             f"{options.output}: `frequency` writes tab-separated text. Name it .tsv or .bed."

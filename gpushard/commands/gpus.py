@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpushard.base import Error, console
-from gpushard.models.runtimes.kinds import RUNTIMES
-from gpushard.runner import devices, gpu_check
-from gpushard.runner.devices import Gpu, Offer
+from gpushard.models.runtimes.runtime_table import RUNTIMES
+from gpushard.runner.gpus import devices, gpu_check
+from gpushard.runner.gpus.devices import Gpu, Offer
 
 _WORKS = "works"
 

@@ -8,7 +8,7 @@ from gpushard.job import Generation, Job, Plan, datasets, generations, plan as p
 from gpushard.merger import merging
 from gpushard.merger.options import MergeOptions
 from gpushard.runner import identity
-from gpushard.runner.workers import kinds as workers
+from gpushard.runner.workers import worker_table
 
 
 def merge_job(job: Job, output: str, options: MergeOptions) -> None:
@@ -35,13 +35,13 @@ def merge_job(job: Job, output: str, options: MergeOptions) -> None:
 
 
 def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:
-    worker = workers.restore(generation.worker)
-    found = workers.describe(worker)
+    worker = worker_table.restore(generation.worker)
+    found = worker_table.describe(worker)
     return merging.Origin(
         job,
         plan,
         generation,
-        workers.label(worker),
+        worker_table.label(worker),
         found.gathers,
         found.header_declared,
         found.takes_words,

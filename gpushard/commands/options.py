@@ -10,9 +10,10 @@ from gpushard.base.flags import SWITCH, Options, Value, flag
 from gpushard.commands import output_names
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.merger.options import MergeOptions
-from gpushard.runner.devices import DeviceOptions
+from gpushard.runner.gpus.devices import DeviceOptions
 from gpushard.runner.options import RunOptions
-from gpushard.runner.workers import functions, kinds as workers
+from gpushard.runner.workers import worker_table
+from gpushard.runner.workers.python import functions
 from gpushard.splitter.options import SplitOptions
 
 _place = partial(flag, submit="applied")  # `submit` names these to its jobs by their whole paths
@@ -55,7 +56,7 @@ class FrequencyOptions(Options):
 
 
 #: The groups whose flags are keywords of `split`, `run`, `merge` and `status`, in --help's order.
-GROUPS: list[type[Options]] = [Places, *workers.OPTIONS]
+GROUPS: list[type[Options]] = [Places, *worker_table.OPTIONS]
 GROUPS += [DeviceOptions, RunOptions, SplitOptions, MergeOptions]
 
 
@@ -81,7 +82,7 @@ class RunRequest:
         outputs = () if places.output is None else (places.output,)
         return cls(
             places,
-            tuple(flags.build(group, keywords) for group in workers.OPTIONS),
+            tuple(flags.build(group, keywords) for group in worker_table.OPTIONS),
             flags.build(DeviceOptions, keywords),
             flags.build(RunOptions, keywords),
             replace(flags.build(SplitOptions, keywords), exclude=outputs),

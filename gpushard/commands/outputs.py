@@ -12,8 +12,8 @@ from gpushard.base import console, storage, storage_errors
 from gpushard.base.errors import DamagedError, Error, IncompleteError, InputError, UsageError
 from gpushard.commands import output_names
 from gpushard.job import Job, Plan, Receipt, datasets, inputs, plan as plans
-from gpushard.job.cover import alone
 from gpushard.job.datasets import Dataset
+from gpushard.job.span_selection import alone
 from gpushard.merger import contents, destination, merging
 from gpushard.merger.options import MergeOptions
 

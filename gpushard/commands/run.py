@@ -8,7 +8,7 @@ from functools import partial
 
 from gpushard.base import UsageError, console, storage
 from gpushard.base.errors import UnexplainedChangeError
-from gpushard.commands import entering, output_names, outputs
+from gpushard.commands import output_names, outputs, worker_generation
 from gpushard.commands.merge import origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.job import (
@@ -19,18 +19,20 @@ from gpushard.job import (
     WorkerSpec,
     datasets,
     generations,
+    input_warnings,
     plan as plans,
-    remarks,
     versions,
 )
 from gpushard.job.leases import lease_seconds
 from gpushard.merger import destination, merging, row_numbers
-from gpushard.models import kinds as models
-from gpushard.runner import devices, identity, run as running, span_rules, tile_room
-from gpushard.runner.clusters import environment
+from gpushard.models import model_table
+from gpushard.runner import batch_systems, identity, run as running, span_rules
+from gpushard.runner.gpus import devices, tile_memory
 from gpushard.runner.identity import Identified
-from gpushard.runner.scheduling.seats import Seat
-from gpushard.runner.workers import command_texts, functions, kinds as workers
+from gpushard.runner.scheduling.slots import Seat
+from gpushard.runner.workers import worker_table
+from gpushard.runner.workers.command import text_placeholders
+from gpushard.runner.workers.python import functions
 from gpushard.splitter import input_names, replanning
 from gpushard.splitter.datasets import splitting
 
@@ -48,7 +50,7 @@ def run_job(request: RunRequest) -> None:
         job, plan = planned(job, request, worker)
         if request.devices.ray is None:
             running.check_scratch(job, plan, worker.spec, options.scratch)
-        generation = entering.enter(job, plan, worker, request)
+        generation = worker_generation.enter(job, plan, worker, request)
         # The run may have joined others, whose first shards may be writing the files that differ.
         is_in_doubt = bool(generations.changes(job, generation, worker.entrant))
         try:
@@ -56,7 +58,7 @@ def run_job(request: RunRequest) -> None:
         except UnexplainedChangeError:
             if not is_in_doubt:
                 raise
-            generation = entering.enter(job, plan, worker, request, defers_to_peers=False)
+            generation = worker_generation.enter(job, plan, worker, request, defers_to_peers=False)
             _finish(job, plan, generation, worker, request, seating, is_in_doubt=False)
 
 
@@ -90,9 +92,9 @@ def _finish(
     origin = origin_of(job, plan, generation)
     outputs.finish(origin, request.places.output, request.merging, compute, changed_at=changed_at)
     if request.places.output is None:  # or else the merge has given them
-        remarks.warn_of_results(computed)
-        if computed and all(map(remarks.is_empty, computed)):
-            remarks.warn_if_empty(datasets.results(job, plan, generation.folder).receipts())
+        input_warnings.warn_of_results(computed)
+        if computed and all(map(input_warnings.is_empty, computed)):
+            input_warnings.warn_if_empty(datasets.results(job, plan, generation.folder).receipts())
 
 
 @contextmanager
@@ -116,10 +118,10 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
     if request.function:
         functions.save(job, request.function)
     spec = _worker(job, request)
-    entering.check_tracked(job, spec)
+    worker_generation.check_tracked(job, spec)
     worker = identity.identify(spec, elsewhere=elsewhere)
-    found, how = workers.describe(worker.spec), request.splitting
-    is_tiled = bool(how.tile or models.tile_needs(worker.spec))
+    found, how = worker_table.describe(worker.spec), request.splitting
+    is_tiled = bool(how.tile or model_table.tile_needs(worker.spec))
     if plan and not (names and request.running.rerun_changed):
         how, is_tiled = how.over(plan.options), plan.is_tiled
     unapplied = sorted(how.given().keys() & {"normalize", "series", "channels"})
@@ -129,13 +131,13 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
         )
     if how.paired and not is_tiled and found.pairs_need:
         raise UsageError(f"--paired needs {found.pairs_need}.")
-    entering.say_unwatched(job, worker, protected, output)
-    command = worker.spec.options(workers.CommandOptions)
-    command_texts.warn_of_own(command, ["record", "name"] if how.each else ["record"])
+    worker_generation.say_unwatched(job, worker, protected, output)
+    command = worker.spec.options(worker_table.CommandOptions)
+    text_placeholders.warn_of_own(command, ["record", "name"] if how.each else ["record"])
     if output is not None:
         output_names.check_pattern(output, request.merging, each=how.each)
     if output is not None and not how.each:
-        protected += entering.protected_paths(job, worker)
+        protected += worker_generation.protected_paths(job, worker)
         folder = merging.check(
             job, protected, output, request.merging, tiled=is_tiled, gathers=found.gathers
         )
@@ -149,14 +151,14 @@ def planned(
     """The job's plan, which is made now if it must be, and the edition that it belongs to."""
     how, accept, existed = request.splitting, request.running.accept_input, storage.exists(job.plan)
     found, names, output = (
-        workers.describe(worker.spec),
+        worker_table.describe(worker.spec),
         request.places.input,
         request.places.output,
     )
     if found.takes_words:
         how = replace(how, usual_shards=_WORD_SHARDS)
-    if needs := models.tile_needs(worker.spec):
-        how = replace(how, needs=tile_room.fitted(needs, request.devices, elsewhere=elsewhere))
+    if needs := model_table.tile_needs(worker.spec):
+        how = replace(how, needs=tile_memory.fitted(needs, request.devices, elsewhere=elsewhere))
     if request.running.rerun_changed:
         rerun = replanning.Rerun(accept, partial(_is_spent, output, generations.latest(job)))
         job, plan = splitting.split_changed(job, names, how, rerun)
@@ -168,17 +170,17 @@ def planned(
         job, plan = splitting.split_changed(job, (), how, replanning.Rerun(accept, remembers=False))
     span_rules.asked_for(plan, worker.spec)
     sample_names = [dataset.name for dataset in datasets.of(job, plan) if dataset.name]
-    command_texts.check(worker.spec.options(workers.CommandOptions), "name", sample_names)
+    text_placeholders.check(worker.spec.options(worker_table.CommandOptions), "name", sample_names)
     if request.function:
         plans.raise_format(job, versions.FUNCTIONS)
     if worker.spec.common.skip_bad:
         if plan.is_tiled:
             raise UsageError("--skip-bad would leave holes in a volume, so it is not for tiles.")
-        explodes = worker.spec.options(workers.PythonOptions).explode
+        explodes = worker.spec.options(worker_table.PythonOptions).explode
         if worker.spec.common.expect in (None, "rows") and not explodes:
             row_numbers.check_name(output or "")
     if output is not None and plan.has_samples:
-        own = entering.protected_paths(job, worker)
+        own = worker_generation.protected_paths(job, worker)
         output_names.check_samples(
             job, plan, output, request.merging, gathers=found.gathers, own=own
         )
@@ -188,7 +190,7 @@ def planned(
         console.warn(f"the sample {name} is left out. {cause}")
     if existed and not request.running.rerun_changed:
         # `submit` looks once for all of its tasks. Before the first run, each shard will look.
-        if generations.latest(job) and not environment.array_task():
+        if generations.latest(job) and not batch_systems.array_task():
             splitting.check_listed_files(job, plan)
         if note := splitting.newcomers(job, plan):
             console.warn(note)
@@ -206,9 +208,9 @@ def _is_spent(output: str | None, generation: Generation | None, job: Job) -> bo
 def _worker(job: Job, request: RunRequest) -> WorkerSpec:
     """The worker that is named, or else the job's last one with the flags that are given now."""
     named = WorkerSpec(os.getcwd(), request.worker, job)
-    last = None if workers.is_named(named) else generations.latest(job)
+    last = None if worker_table.is_named(named) else generations.latest(job)
     if last is None:
         return named
-    worker = workers.restore(generations.last_worker(job, last), job)
-    console.say(f"Using the job's last worker, in {worker.directory}: {workers.label(worker)}")
+    worker = worker_table.restore(generations.last_worker(job, last), job)
+    console.say(f"Using the job's last worker, in {worker.directory}: {worker_table.label(worker)}")
     return worker.updated(named)

@@ -13,14 +13,14 @@ from gpushard.job import (
     datasets,
     generations,
     heartbeats,
+    input_warnings,
     plan as plans,
-    remarks,
     results,
     side_files,
     skipped,
 )
 from gpushard.job.results import Listing, Receipt
-from gpushard.runner.workers import kinds as workers
+from gpushard.runner.workers import worker_table
 from gpushard.splitter.datasets import splitting
 from gpushard.training import folder as training_folder
 from gpushard.training.folder import TrainingProgress
@@ -76,12 +76,12 @@ def gather(job: Job) -> dict[str, Any]:
     if len(done) == len(plan.shards):
         state = "failed" if datasets.refused(plan) else "done"
     newcomers = splitting.newcomers(job, plan)
-    worker = generation and workers.restore(generations.last_worker(job, generation))
+    worker = generation and worker_table.restore(generations.last_worker(job, generation))
     return {
         "job": str(job.root),
         "state": state,
         "inputs": plan.paths,
-        "worker": worker and workers.label(worker),
+        "worker": worker and worker_table.label(worker),
         "shards": {
             "total": len(plan.shards),
             "done": len(done),
@@ -140,7 +140,7 @@ def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[
 def _notes(
     job: Job, generation: generations.Generation | None, listing: Listing, receipts: list[Receipt]
 ) -> list[str]:
-    notes = remarks.notes(receipts)
+    notes = input_warnings.notes(receipts)
     if generation:
         notes += baselines.notes(job, generation.number) + side_files.notes(job, generation.number)
     if skips := skipped.among(receipts):

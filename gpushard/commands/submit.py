@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from gpushard.base import ChangedError, IncompleteError, UsageError, console, flags, storage
-from gpushard.commands import entering, output_names, outputs, run, status
+from gpushard.commands import output_names, outputs, run, status, worker_generation
 from gpushard.commands.options import RunRequest
 from gpushard.job import Generation, Job, Plan, datasets, generations
 from gpushard.merger import destination, merging
@@ -18,9 +18,9 @@ from gpushard.runner import identity
 from gpushard.runner.clusters import slurm, slurm_scripts
 from gpushard.runner.clusters.slurm import Queued
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
-from gpushard.runner.devices import DeviceOptions
+from gpushard.runner.gpus.devices import DeviceOptions
 from gpushard.runner.identity import Identified
-from gpushard.runner.workers import kinds as workers
+from gpushard.runner.workers import worker_table
 
 _GPUSHARD = (sys.executable, "-P", "-m", "gpushard")
 
@@ -94,11 +94,11 @@ def _enter_generation(
     current = generations.latest(job)
     # Set-up lines can change which script a bare name stands for, and the login node does not run
     # them. If all else is the same, it is left to the tasks to compare that script.
-    undecided = options.setup and workers.describe(worker.spec).looked_up
+    undecided = options.setup and worker_table.describe(worker.spec).looked_up
     same = current and identity.digest_of(current) == worker.digest
     if current and same and undecided and not request.running.restart:
         return current
-    return entering.enter(job, plan, worker, request)
+    return worker_generation.enter(job, plan, worker, request)
 
 
 def _scripts(

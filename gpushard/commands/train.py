@@ -9,9 +9,10 @@ from gpushard.base import Error, UsageError, console, flags
 from gpushard.commands import output_names
 from gpushard.job import Job
 from gpushard.job.leases import taking_turns
-from gpushard.runner import devices, run as running
-from gpushard.runner.devices import DeviceOptions, Slot
-from gpushard.runner.scheduling.seats import Seat
+from gpushard.runner import run as running
+from gpushard.runner.gpus import devices
+from gpushard.runner.gpus.devices import DeviceOptions, Slot
+from gpushard.runner.scheduling.slots import Seat
 from gpushard.training import builtin, folder, scripts
 from gpushard.training.options import GangOptions, Recipe
 

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gpushard.base import InputError
-from gpushard.formats import arrow, call_tables, kinds as formats, streams
+from gpushard.formats import arrow, call_tables, format_table, streams
 from gpushard.formats.arrow import Array, DataType
-from gpushard.formats.kinds import Format
+from gpushard.formats.format_table import Format
 from gpushard.formats.text import check_text
 
 USED = {
@@ -43,7 +43,7 @@ class _Ending(io.RawIOBase):
 
 def read(path: Path, left_out: list[int]) -> Iterator[Any]:
     """Batches of the `USED` columns. Calls that are not placed are counted into `left_out[0]`."""
-    format, done = formats.of_file(path) if path.is_file() else None, 0
+    format, done = format_table.of_file(path) if path.is_file() else None, 0
     for batch in _of_table(path, format) if format and format.table else _of_text(path):
         p0, p1, label = (
             batch[name].to_numpy(zero_copy_only=False) for name in ("prob_0", "prob_1", "label")
@@ -94,7 +94,7 @@ def _of_text(path: Path) -> Iterator[Any]:
     if not head.strip():
         raise InputError(f"{path} is empty: it holds no calls.")
     done, kmers, ending = 0, list[str](), _Ending(stream)
-    if plain := path.is_file() and not formats.of_file(path):
+    if plain := path.is_file() and not format_table.of_file(path):
         with open(path, "rb") as file:
             file.seek(-1, io.SEEK_END)
             ending.last = file.read()

@@ -19,7 +19,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from gpushard.base import InputError
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 
 _CPU_SECONDS = 5  # for any file, and one more for each `_BYTES_A_SECOND` of it
 _BYTES_A_SECOND = 2_000_000
@@ -31,7 +31,7 @@ _lock = threading.Lock()
 
 def check(path: Path) -> None:
     """Refuse a file that its library cannot look through within the limits."""
-    format = formats.of_file(path) if path.is_file() else None
+    format = format_table.of_file(path) if path.is_file() else None
     if format and format.look_through:
         format.require()
         status = path.stat()
@@ -85,7 +85,7 @@ def _serve() -> None:
     for line in sys.stdin.buffer:
         name, size = json.loads(line)
         try:
-            format = formats.of_file(Path(name))
+            format = format_table.of_file(Path(name))
             assert format and format.look_through
             look_through = format.look_through()  # which imports the library
             _set_limits(size)

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from gpushard.base import InputError
 from gpushard.base.storage import CHUNK, PIPE
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 
 
 def blocks(path: Path) -> Iterator[bytes]:
@@ -19,9 +19,9 @@ def blocks(path: Path) -> Iterator[bytes]:
         raw = _Watched(
             sys.stdin.buffer if path == Path(PIPE) else stack.enter_context(open(path, "rb"))
         )
-        stream, format = io.BufferedReader(raw), formats.of_bytes(raw.head)
+        stream, format = io.BufferedReader(raw), format_table.of_bytes(raw.head)
         if format and format.is_opaque:
-            raise formats.unread(str(path), format)
+            raise format_table.unread(str(path), format)
         if format and not format.compression and not format.is_text:
             raise InputError(
                 f"{path} is {format.name.upper()}, not text. Such an input must be a file."

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from gpushard.base import UsageError
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.formats.text import BOM, Lines, is_blank, without_line_end
 
 
@@ -26,7 +26,7 @@ class Layout:
 
     @cached_property
     def framing(self) -> Lines:
-        format = formats.named(self.format)
+        format = format_table.named(self.format)
         if not format or not format.framing:
             raise UsageError(f"This job's input is {self.format}, which needs a newer gpushard.")
         return replace(format.framing(self.delimiter), keep_blank=self.keep_blank)

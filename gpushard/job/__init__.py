@@ -6,11 +6,11 @@ and `generations` for which worker did it. docs/job-folder.md describes the file
 
 from gpushard.job.dependencies import Identity
 from gpushard.job.generations import Generation
+from gpushard.job.input_warnings import Remark
 from gpushard.job.inputs import Input
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 from gpushard.job.plan_details import Shard
-from gpushard.job.remarks import Remark
 from gpushard.job.result_details import ResultKind
 from gpushard.job.results import Failure, Outcome, Receipt, ResultFolder
 from gpushard.job.worker_spec import WorkerSpec

@@ -24,7 +24,7 @@ class Plan:
 
     @property
     def kind(self) -> str:
-        """The row of splitter/kinds.py that can read the shards."""
+        """The row of splitter/input_table.py that can read the shards."""
         return self.details.kind
 
     def details_as(self, expected: type[Details]) -> Details:

@@ -27,7 +27,7 @@ class Shard(NamedTuple):
 class PlanDetails(JsonFields):
     """The base of the details of every input kind."""
 
-    kind: ClassVar[str]  # saved in the plan, and a row of splitter/kinds.py
+    kind: ClassVar[str]  # saved in the plan, and a row of splitter/input_table.py
 
 
 @dataclass(frozen=True)

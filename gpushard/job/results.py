@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gpushard.base import processes, storage
-from gpushard.job import cover, result_details, versions
+from gpushard.job import result_details, span_selection, versions
 from gpushard.job.json_fields import Json
 from gpushard.job.paths import Job
 from gpushard.job.result_details import ResultDetails
@@ -124,7 +124,7 @@ class ResultFolder:
             elif name == self.job.cleaned_mark(self.number).name:
                 listing.cleaned = True
         valid = dict(sorted(published - marked, key=lambda pair: pair[1]))
-        listing.cover = {span: valid[span] for span in cover.choose(valid)}
+        listing.cover = {span: valid[span] for span in span_selection.choose(valid)}
         listing.done = {shard for span in listing.cover for shard in span}
         listing.stranded = {shard for span in valid for shard in span} - listing.done
         listing.damaged = {shard for span, _ in marked for shard in span} - listing.done

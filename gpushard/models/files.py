@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpushard.formats import kinds as formats, onnx_graph
+from gpushard.formats import format_table, onnx_graph
 
 FOLDED_MARK = "gpushard-folded-deepsignal"
 _SAVED_MODEL = "saved_model.pb"
@@ -94,13 +94,13 @@ def ffn_models(path: Path) -> list[Model]:
 def keras_file(path: Path) -> KerasFile | None:
     import zipfile
 
-    format = formats.of_file(path)
+    format = format_table.of_file(path)
     with suppress(OSError, KeyError, ValueError, zipfile.BadZipFile):
-        if format and format.magic == formats.ZIP.magic:
+        if format and format.magic == format_table.ZIP.magic:
             with zipfile.ZipFile(path) as archive:
                 version = json.loads(archive.read("metadata.json"))["keras_version"]
                 return KerasFile(version, archive.read("config.json").decode(), ".keras")
-        if format is formats.HDF5:
+        if format is format_table.HDF5:
             from gpushard.formats import hdf5, inspection
 
             inspection.check(path)

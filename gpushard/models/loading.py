@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpushard.base import reading, storage, storage_errors
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.models.runtimes import NoGpuError, faults
 
 
@@ -21,8 +21,8 @@ def loading(path: Path) -> Iterator[None]:
 
 def _verify_zip(path: Path) -> None:
     """Compare the checksums of a model that is a zip file, as its runtime may not."""
-    format = formats.of_file(path) if path.is_file() else None
-    if not format or format.magic != formats.ZIP.magic:
+    format = format_table.of_file(path) if path.is_file() else None
+    if not format or format.magic != format_table.ZIP.magic:
         return
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpushard.base import flags
 from gpushard.base.flags import Options, Value, flag
-from gpushard.models.runtimes.kinds import PRECISIONS, RUNTIMES
+from gpushard.models.runtimes.runtime_table import PRECISIONS, RUNTIMES
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from gpushard.job.dependencies import Dependency
 from gpushard.merger import destination
 from gpushard.models import files
 from gpushard.runner.progress.display import open_display
-from gpushard.runner.scheduling.seats import Seat
+from gpushard.runner.scheduling.slots import Seat
 from gpushard.splitter import input_names
 from gpushard.training import checkpoints, data, folder, gang, trainer
 from gpushard.training.folder import Course
@@ -130,9 +130,9 @@ def deliver(home: Job, course: Course, recipe: Recipe) -> None:
         which += f"{progress.best_validation_loss:.6g} is the lowest"
     console.say(f"Wrote {path}, from {which}. The history is in {course.history}.")
     if options.preview:
-        from gpushard.training import picture
+        from gpushard.training import preview
 
-        path = _put(home, options.preview, lambda draft: picture.draw(course, draft), options.force)
+        path = _put(home, options.preview, lambda draft: preview.draw(course, draft), options.force)
         console.say(f"Wrote the preview {path}.")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpushard.base import ChangedError, InputError, UsageError, console, flags
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.job import Job, datasets
 from gpushard.splitter import input_names, planning
 from gpushard.splitter.datasets import splitting
@@ -48,7 +48,7 @@ def _for_volumes(recipe: Recipe) -> SplitOptions:
         raise UsageError(
             "--denoise takes one or two inputs. Put many volumes into one or two folders."
         )
-    each = any(one.kind == "folder" and not formats.of_folder(one.path) for one in found)
+    each = any(one.kind == "folder" and not format_table.of_folder(one.path) for one in found)
     is_paired = len(found) == 2 or (each and len(options.glob) == 2)
     given = {"axes": options.axes, "glob": options.glob, "each": each, "paired": is_paired}
     return flags.build(SplitOptions, given | {"tile": _WHOLE})

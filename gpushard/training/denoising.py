@@ -15,7 +15,7 @@ from gpushard.base import InputError, storage
 from gpushard.formats import hdf5, npy
 from gpushard.models.care import folder as care
 from gpushard.models.runtimes.tensorflow import tf
-from gpushard.runner.workers import pipeline
+from gpushard.runner.workers.feeding import pipeline
 from gpushard.training import patches
 from gpushard.training.folder import Course
 from gpushard.training.options import Recipe

@@ -23,9 +23,10 @@ from gpushard.base import (
 from gpushard.job import Job, heartbeats
 from gpushard.job.dependencies import Dependency
 from gpushard.models.runtimes import faults
-from gpushard.runner import causes, visibility
+from gpushard.runner import causes
+from gpushard.runner.gpus import visibility
 from gpushard.runner.messages import Exited, Launch, Lost, Reply
-from gpushard.runner.scheduling.seats import Seat
+from gpushard.runner.scheduling.slots import Seat
 
 WORKER, SERVER = "worker", "ps"  # as TF_CONFIG calls them
 _TICK_SECONDS = 0.1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpushard.base import UsageError, console
 from gpushard.job import Job, WorkerSpec
-from gpushard.runner.scheduling.seats import Seat
+from gpushard.runner.scheduling.slots import Seat
 from gpushard.runner.workers.discovery import command_files
 from gpushard.runner.workers.discovery.scripts import is_script
 from gpushard.training import gang

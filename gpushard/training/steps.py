@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from gpushard.base import UsageError
-from gpushard.models.runtimes import NoGpuError, has_gpu, kinds as runtimes
+from gpushard.models.runtimes import NoGpuError, has_gpu, runtime_table
 from gpushard.models.runtimes.tensorflow import tf
 from gpushard.training.task import Arrays, Task
 
@@ -23,11 +23,11 @@ def strategy_for(devices: int, *, shared: bool) -> Any:
             cpu, [tf.config.LogicalDeviceConfiguration()] * devices
         )
     try:
-        runtimes.start(runtimes.TENSORFLOW, None)
+        runtime_table.start(runtime_table.TENSORFLOW, None)
         if has_gpu() and (found := len(tf.config.list_physical_devices("GPU"))) != devices:
             raise NoGpuError(f"TensorFlow sees {found} of the {devices} GPUs")
     except NoGpuError as error:
-        raise runtimes.no_gpu([str(error)]) from None
+        raise runtime_table.no_gpu([str(error)]) from None
     if json.loads(os.environ.get("TF_CONFIG", "{}")):
         means = tf.distribute.experimental.CommunicationImplementation  # NCCL needs a GPU for each
         chosen = tf.distribute.experimental.CommunicationOptions(

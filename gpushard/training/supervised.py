@@ -15,7 +15,7 @@ from gpushard.models import files, keras as keras_models
 from gpushard.models.loading import loading
 from gpushard.models.ports import Port, match
 from gpushard.models.runtimes.tensorflow import tf
-from gpushard.splitter.kinds import open_source
+from gpushard.splitter.input_table import open_source
 from gpushard.training import compiled
 from gpushard.training.folder import Course
 from gpushard.training.options import KerasOptions, Recipe

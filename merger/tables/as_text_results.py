@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpushard.base import storage
-from gpushard.formats import kinds as formats
-from gpushard.formats.kinds import Format
+from gpushard.formats import format_table
+from gpushard.formats.format_table import Format
 from gpushard.job import ResultKind
 from gpushard.job.result_details import ResultDetails, TableForm
 from gpushard.merger import text
@@ -22,7 +22,7 @@ from gpushard.merger.tables import writers
 def rewritten(merge: Merge, form: TableForm, format: Format) -> Iterator[Merge]:
     """Give the same merge, with results that are all text."""
     scratch = merge.results[0].folder if merge.is_trial else merge.draft.parent
-    text_format = formats.LINES if merge.in_parts else format.text_form or format
+    text_format = format_table.LINES if merge.in_parts else format.text_form or format
     alone = replace(merge, is_trial=True)  # so that no single result gets row numbers
     with storage.drafting(scratch) as folder:
         folder.mkdir()

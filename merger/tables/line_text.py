@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from gpushard.base import Error
 from gpushard.formats import arrow, mixed_columns, result_rows
 from gpushard.formats.arrow import Array
-from gpushard.formats.kinds import Format
+from gpushard.formats.format_table import Format
 from gpushard.formats.text import Lines, blocks
 from gpushard.job import ResultKind
 from gpushard.job.result_details import ArrowDetails, TableForm

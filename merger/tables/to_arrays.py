@@ -10,7 +10,7 @@ from gpushard.base import UsageError
 from gpushard.formats import arrow, column_metadata, mixed_columns, numpy_types, result_tables
 from gpushard.formats.arrays import Column, Slab
 from gpushard.formats.arrow import Array, DataType, Field, Schema, Table
-from gpushard.formats.kinds import Format
+from gpushard.formats.format_table import Format
 from gpushard.formats.numpy_types import Dtype
 from gpushard.merger import arrays, row_numbers
 from gpushard.merger.results import Merge

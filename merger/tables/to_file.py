@@ -8,7 +8,7 @@ import pyarrow as pa
 from gpushard.base import UsageError
 from gpushard.formats import arrow, column_metadata, mixed_columns, result_tables
 from gpushard.formats.arrow import Array, DataType, Field, Schema, Table
-from gpushard.formats.kinds import Format
+from gpushard.formats.format_table import Format
 from gpushard.formats.result_tables import ValueSource
 from gpushard.merger import row_numbers
 from gpushard.merger.results import Merge

@@ -5,7 +5,7 @@ from itertools import chain
 
 from gpushard.formats import arrow_batches, result_tables
 from gpushard.formats.arrow import Table
-from gpushard.formats.kinds import Format
+from gpushard.formats.format_table import Format
 from gpushard.formats.result_tables import ValueSource
 from gpushard.job.result_details import TableForm
 from gpushard.merger import row_numbers

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpushard.base import Error, InputError, console
-from gpushard.formats.kinds import Format
+from gpushard.formats import volume_files
+from gpushard.formats.format_table import Format
 from gpushard.formats.npy import NpyFile
-from gpushard.formats.volumes import axes as named, files as volume_files
+from gpushard.formats.volumes import axes as named
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.formats.volumes.volume import Choice, Metadata, Target
 from gpushard.job import Plan

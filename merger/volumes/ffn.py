@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from gpushard.base import InputError, UsageError, console, extras, reading, storage
+from gpushard.formats import volume_files
 from gpushard.formats.npy import NpyFile
-from gpushard.formats.volumes import files as volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.formats.volumes.volume import Metadata, Target
 from gpushard.merger import destination

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from gpushard.base import console, storage
-from gpushard.formats.volumes import files as volume_files
+from gpushard.formats import volume_files
 from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Volume
 from gpushard.job import Job, Plan

@@ -11,7 +11,7 @@ from gpushard.runner.messages import GpuLoad
 from gpushard.runner.progress.display import Display
 from gpushard.runner.progress.summary import Usage
 from gpushard.runner.scheduling.claims import Claims
-from gpushard.runner.scheduling.seats import Seat
+from gpushard.runner.scheduling.slots import Seat
 
 _UPDATE_SECONDS = 0.5
 

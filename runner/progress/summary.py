@@ -9,7 +9,7 @@ from gpushard.base import console
 from gpushard.job import Failure, Job, Plan, Receipt
 from gpushard.models.runtimes import faults
 from gpushard.runner import causes
-from gpushard.runner.devices import CPU
+from gpushard.runner.gpus.devices import CPU
 from gpushard.runner.messages import GpuLoad
 
 _DOMINANT = 0.6

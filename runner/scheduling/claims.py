@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from gpushard.base import storage
-from gpushard.job.cover import alone
 from gpushard.job.datasets import Results
 from gpushard.job.leases import Lease, lease_seconds
+from gpushard.job.span_selection import alone
 
 
 @dataclass

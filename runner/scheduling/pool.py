@@ -11,14 +11,14 @@ from typing import Protocol
 
 from gpushard.base import errors, processes, storage
 from gpushard.job import Failure, Generation, Job, Receipt, generations
-from gpushard.job.cover import alone
+from gpushard.job.span_selection import alone
 from gpushard.runner import causes, messages
 from gpushard.runner.messages import Exited, Failed, GpuLoad, Reply, Request, Setup
 from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.batch_limits import BatchLimits
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.retries import Retries
-from gpushard.runner.scheduling.seats import Attempt, Process, Seat
+from gpushard.runner.scheduling.slots import Attempt, Process, Seat
 from gpushard.runner.scheduling.spans import Peer, Spans
 from gpushard.runner.scheduling.stalls import Stalls, waking_clock
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from gpushard.base import console
-from gpushard.runner.scheduling.seats import Attempt
+from gpushard.runner.scheduling.slots import Attempt
 
 _IDLE_SECONDS = 1800.0
 _LOAD_SECONDS = 3600.0

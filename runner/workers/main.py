@@ -16,7 +16,7 @@ from gpushard.job.dependencies import Dependencies
 from gpushard.job.watching import Watch
 from gpushard.runner import causes, messages
 from gpushard.runner.messages import Done, Failed, Launch, Progress, Ready, Reply, Request, Setup
-from gpushard.runner.workers import bytecode, guardian, kinds
+from gpushard.runner.workers import bytecode, guardian, worker_table
 from gpushard.runner.workers.attempt import Context, Worker, attempt
 from gpushard.splitter.datasets.source import open_job
 
@@ -85,8 +85,8 @@ def start(
     """Load the worker, and tell the run how that went. None if it failed."""
     try:
         job = Job(Path(setup.job), setup.edition, setup.sample)
-        spec = kinds.restore(setup.worker, job)
-        kind = kinds.kind_of(spec)
+        spec = worker_table.restore(setup.worker, job)
+        kind = worker_table.kind_of(spec)
         os.environ.update({**kind.variables, **os.environ})
         with storage_errors(setup.job):
             os.chdir(spec.directory)

@@ -13,12 +13,13 @@ from gpushard.base import AttemptError, Error, UsageError, storage_errors
 from gpushard.base.console import count
 from gpushard.interfaces.engine import Engine, Loaded
 from gpushard.interfaces.source import DEFAULT_BATCH_BYTES, Batch, Source
-from gpushard.job import Outcome, WorkerSpec, datasets, remarks, skipped
+from gpushard.job import Outcome, WorkerSpec, datasets, input_warnings, skipped
 from gpushard.models.runtimes import faults
 from gpushard.runner.messages import BatchSize, Progress, Request
-from gpushard.runner.workers import own_writes, pipeline
+from gpushard.runner.workers import own_writes
 from gpushard.runner.workers.attempt import Context
-from gpushard.runner.workers.bad_records import LEFT_OUT, Sieve
+from gpushard.runner.workers.feeding import pipeline
+from gpushard.runner.workers.feeding.bad_records import LEFT_OUT, Sieve
 from gpushard.runner.workers.results.writer import ResultWriter
 
 _OTHER_SHARDS = 16
@@ -100,7 +101,7 @@ class Resident:
                 if self._sieve.is_full:
                     break
         with storage_errors(result.parent):
-            counts = remarks.save(context.results, request.shard, self._engine.remarks())
+            counts = input_warnings.save(context.results, request.shard, self._engine.remarks())
             self._sieve.finish(self._elsewhere(request.shard))
             self._tickets.take(context.results, request.shard, skips := self._sieve.skips)
         if self._expect == "nonempty" and not writer.count and not skips:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpushard.base import InputError, reading
-from gpushard.formats import kinds as formats
-from gpushard.formats.abilities import ArrayFormat
+from gpushard.formats import format_table
 from gpushard.formats.arrays import Column, Contents, Slab, row_bytes, sampled_row_bytes, slabs
+from gpushard.formats.protocols import ArrayFormat
 from gpushard.interfaces.columns import Columns, NamedArrays
 from gpushard.interfaces.source import Batch, Source, Tally
 from gpushard.job import Job, Plan, inputs
@@ -21,7 +21,7 @@ _SAMPLED_ROWS = 8
 
 
 def format_of(path: Path) -> ArrayFormat:
-    format = formats.of_file(path)
+    format = format_table.of_file(path)
     if not format or not format.arrays:
         raise InputError(f"{path} is no longer a file of arrays. Restore it, or split anew.")
     format.require()

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path, PurePath
 
 from gpushard.base import InputError, UsageError, console, storage
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.job import Job
 from gpushard.splitter import partners, planning
 from gpushard.splitter.folders import indexes
@@ -61,7 +61,7 @@ def name_of(named: Named) -> str:
 
 
 def _holds_samples(named: Named) -> bool:
-    return named.kind == "folder" and not formats.of_folder(named.path)
+    return named.kind == "folder" and not format_table.of_folder(named.path)
 
 
 def _own_outputs(job: Job) -> set[str]:
@@ -74,7 +74,7 @@ def _own_outputs(job: Job) -> set[str]:
 def _members(named: Named, globs: Sequence[str], outputs: set[str]) -> list[Named]:
     are_folders = bool(globs) and globs[0].endswith("/")
     patterns = [glob.rstrip("/") for glob in globs]
-    scan = Scan(patterns, [], lambda path: are_folders or formats.of_folder(Path(path)))
+    scan = Scan(patterns, [], lambda path: are_folders or format_table.of_folder(Path(path)))
     scan.allows_broken_links = True  # each is a sample that is refused, while the others go on
     paths = [str(named.path / path) for _, path, _ in scan.files(str(named))]
     paths = [path for path in paths if not outputs or os.path.realpath(path) not in outputs]

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpushard.interfaces.source import Batch, Source
 from gpushard.job import Job, Plan, datasets, plan as plans
-from gpushard.splitter import kinds, planning
+from gpushard.splitter import input_table, planning
 from gpushard.splitter.datasets import finding
 from gpushard.splitter.input_names import locate
 from gpushard.splitter.options import SplitOptions
@@ -13,7 +13,7 @@ from gpushard.splitter.options import SplitOptions
 
 def open_job(job: Job, plan: Plan) -> Source:
     """Return a source for all of a job's shards."""
-    return SampleSource(job, plan) if plan.has_samples else kinds.open_source(job, plan)
+    return SampleSource(job, plan) if plan.has_samples else input_table.open_source(job, plan)
 
 
 class SampleSource(Source):
@@ -25,7 +25,7 @@ class SampleSource(Source):
     def dataset_of(self, index: int) -> tuple[Source, int]:
         sample = datasets.holding(self._samples, index)
         if not self._open or self._open.job != sample.job:
-            self._open = kinds.open_source(sample.job, plans.load(sample.job))
+            self._open = input_table.open_source(sample.job, plans.load(sample.job))
         return self._open, sample.shards.start
 
     def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
@@ -54,4 +54,4 @@ class SampleSource(Source):
         """Open each sample that is a folder of files."""
         for sample in self._samples:
             if self.plan.inputs[self.plan.shards[sample.shards.start].input].kind == "folder":
-                yield kinds.open_source(sample.job, plans.load(sample.job))
+                yield input_table.open_source(sample.job, plans.load(sample.job))

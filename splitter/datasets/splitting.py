@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpushard.base import Error, console, storage
-from gpushard.job import Job, Plan, datasets, editions, plan as plans
+from gpushard.job import Job, Plan, datasets, plan as plans, plan_versions
 from gpushard.job.leases import taking_turns
 from gpushard.splitter import planning, replanning
 from gpushard.splitter.datasets import plan as sample_plans
@@ -125,12 +125,12 @@ def _catch_up(
         options = replace(options, allow_empty=True)
     plan = sample_plans.plan_all(job, names, options, rerun)
     if not storage.exists(job.plan) or _digest(plans.load(job)) != _digest(plan):
-        job = editions.after(job)
+        job = plan_versions.after(job)
         job.create()
         if not plans.save(job, plan) and _digest(plans.load(job)) != _digest(plan):
             raise plans.replanned()
         planning.announce(job, plan, options)
-    editions.discard_earlier(job)
+    plan_versions.discard_earlier(job)
     return job, plan
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from gpushard.base import InputError
-from gpushard.formats import kinds as formats
-from gpushard.formats.kinds import Format
+from gpushard.formats import format_table
+from gpushard.formats.format_table import Format
 from gpushard.splitter.folders.scan import Scan
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -30,7 +30,7 @@ def files(
     ):
         if any(name.startswith("_") and "=" not in name for name in within.split("/")):
             continue
-        if format and formats.of_file(folder / within) is not format:
+        if format and format_table.of_file(folder / within) is not format:
             raise InputError(
                 f"{folder / within} is not {format.name}, or is cut off. If it does not belong to "
                 f"the dataset, choose the files with --glob '*{format.suffixes[0]}'."

@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 
 from gpushard.base import InputError, console
-from gpushard.formats import kinds as formats, pandas_index
+from gpushard.formats import format_table, pandas_index
 from gpushard.formats.arrow import Schema
-from gpushard.formats.kinds import Format
+from gpushard.formats.format_table import Format
 from gpushard.job import Input, Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TableDetails
 from gpushard.splitter.input_names import Named
@@ -20,7 +20,7 @@ _FEWEST_ALIGNED_SHARDS = 8
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    format = formats.named(options.format or "") or formats.of_file(names[0].path)
+    format = format_table.named(options.format or "") or format_table.of_file(names[0].path)
     if not format or not format.table:
         raise InputError(
             f"{names[0]} is a typed table, so --format {options.format} is not for it."
@@ -96,7 +96,7 @@ def _list(
     files = {}
     for number, named in enumerate(names):
         if named.kind != "folder":
-            if formats.of_file(named.path) is not format:
+            if format_table.of_file(named.path) is not format:
                 raise InputError(f"{named} is not {format.name}, or it is cut off.")
             files[number] = ""
             continue

@@ -17,7 +17,7 @@ from gpushard.formats import (
     arrow_batches,
     arrow_types,
     column_metadata,
-    kinds as formats,
+    format_table,
     pandas_index,
     result_tables,
 )
@@ -55,7 +55,7 @@ class TableSource(Source):
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         self._details = plan.details_as(TableDetails)
-        self._row = formats.named(self._details.format)
+        self._row = format_table.named(self._details.format)
         assert self._row and self._row.table
         self._format = self._row.table()
         self._cursor: _Cursor | None = None

@@ -10,7 +10,7 @@ from io import BytesIO
 
 from gpushard.base import InputError, UsageError
 from gpushard.base.console import excerpt
-from gpushard.formats import header_guess, kinds as formats, sam
+from gpushard.formats import format_table, header_guess, sam
 from gpushard.formats.header_guess import Line
 from gpushard.formats.text import BOM, COMMENT, Lines, check_text, is_blank, without_line_end
 from gpushard.formats.text_layout import Layout
@@ -23,12 +23,12 @@ _ROWS = 200
 
 def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -> Layout:
     """`head` is the start of the file, and all of it if `whole`."""
-    name, by_name = str(file), formats.for_name(file.plain_name)
+    name, by_name = str(file), format_table.for_name(file.plain_name)
     check_text(head, name)
     plain_lines = options.format == "lines" and not options.header
     start = 0 if plain_lines else _comments_end(head)
     body = head[start:]
-    format = formats.named(options.format) if options.format else formats.of_text(body)
+    format = format_table.named(options.format) if options.format else format_table.of_text(body)
     if not format and by_name.framing and by_name.text_test:
         marker = by_name.framing(None).marker
         format = by_name if body.removeprefix(BOM).lstrip().startswith(marker) else None

@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 from typing import BinaryIO, cast
 
 from gpushard.base.storage import PIPE
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.formats.text import BLOCK
 
 _COUNT_LINES_UP_TO = 1 << 29
@@ -23,7 +23,7 @@ class TextFile:
     @property
     def plain_name(self) -> str:
         path = PurePath(self.origin)
-        compressed = formats.for_name(path.name).compression
+        compressed = format_table.for_name(path.name).compression
         return "stdin" if self.origin == PIPE else path.stem if compressed else path.name
 
     def open(self) -> BinaryIO:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpushard.base import InputError, console
 from gpushard.base.storage import PIPE
-from gpushard.formats import kinds as formats, sam, vcf
+from gpushard.formats import format_table, sam, vcf
 from gpushard.formats.text import BOM, FramingError
 from gpushard.formats.text_layout import Layout
 from gpushard.job import Input, Job, Plan, Shard, inputs
@@ -110,7 +110,7 @@ def _only_line(text: TextFile) -> bytes | None:
 
 def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple[Input, TextFile]:
     entry = inputs.fingerprint(job, named.path) if named.kind == "file" else None
-    if entry and not ((format := formats.of_file(named.path)) and format.compression):
+    if entry and not ((format := format_table.of_file(named.path)) and format.compression):
         return entry, TextFile(entry.path, entry.size)
     from gpushard.splitter.text import gzip_copy
 

@@ -7,7 +7,7 @@ from itertools import accumulate, chain, islice, pairwise
 
 from gpushard.base import InputError
 from gpushard.base.storage import PIPE
-from gpushard.formats import fasta_fastq, kinds as formats, sam
+from gpushard.formats import fasta_fastq, format_table, sam
 from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks
 from gpushard.formats.text_layout import Layout
 from gpushard.interfaces.columns import Columns
@@ -36,11 +36,11 @@ class TextSource(Source):
         from gpushard.splitter.text.columns import TableColumns
         from gpushard.splitter.text.json_columns import JsonColumns
 
-        format = formats.named(self.layout(0).format)
+        format = format_table.named(self.layout(0).format)
         return (JsonColumns if format and format.json_rows else TableColumns)(self, allow_nan)
 
     def name(self, index: int) -> str:
-        file, format = self._file(index), formats.named(self.layout(index).format)
+        file, format = self._file(index), format_table.named(self.layout(index).format)
         return file.plain_name + (format.suffixes[0] if format and file.origin == PIPE else "")
 
     def layout(self, index: int) -> Layout:
@@ -74,7 +74,7 @@ class TextSource(Source):
 
     def output_framing(self, index: int, head: bytes) -> Lines:
         layout = self.layout(index)
-        return formats.framing_of(head) if layout.framing.marker else layout.framing
+        return format_table.framing_of(head) if layout.framing.marker else layout.framing
 
     def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
         framing = self.layout(index).framing

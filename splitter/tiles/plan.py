@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base import InputError, UsageError, console
-from gpushard.formats.volumes import axes as named_axes, files as volume_files, levels
+from gpushard.formats import volume_files
+from gpushard.formats.volumes import axes as named_axes, levels
 from gpushard.formats.volumes.geometry import Grid, Needs
 from gpushard.formats.volumes.volume import Choice, Volume
 from gpushard.job import Job, Plan, Shard, inputs

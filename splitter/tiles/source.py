@@ -8,9 +8,9 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from gpushard.base import AttemptError, storage
-from gpushard.formats import kinds as formats
-from gpushard.formats.kinds import Format
-from gpushard.formats.volumes import files as volume_files, levels
+from gpushard.formats import format_table, volume_files
+from gpushard.formats.format_table import Format
+from gpushard.formats.volumes import levels
 from gpushard.formats.volumes.geometry import Box, Grid, scaled
 from gpushard.formats.volumes.levels import Levels
 from gpushard.formats.volumes.volume import Choice, Target, Volume, filled
@@ -160,8 +160,8 @@ class TileSource(Source):
 
     def _format(self, number: int) -> Format:
         """Of a command's {input}, which is a single file even where the volume is a folder."""
-        format = formats.named(self._details.formats[number])
-        return formats.NPY if not format or format.folder_test else format
+        format = format_table.named(self._details.formats[number])
+        return format_table.NPY if not format or format.folder_test else format
 
     def _staged(self, first: Path) -> list[Path]:
         paths = [first]

@@ -15,7 +15,7 @@ from gpushard.base import flags
 from gpushard.commands.options import GROUPS
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner.identity import identify
-from gpushard.runner.workers import kinds
+from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.discovery.words import Discovered
 
 DECLARED = [flag for group in GROUPS for flag in flags.declared(group)]
@@ -58,18 +58,18 @@ def test_submit_passes_each_flag_to_the_job_that_needs_it():
 
 def test_a_new_flag_is_saved_watched_and_passed_on_without_further_code(monkeypatch):
     @dataclass(frozen=True)
-    class Seeded(kinds.CommandOptions):
+    class Seeded(worker_table.CommandOptions):
         seed: int | None = flags.flag(flags.number(0), "A seed.")
 
     group = flags.build(Seeded, {"command": ["cat"], "seed": 0})
-    command = kinds.WorkerKind("a command", (Seeded,), kinds.KINDS[-1].module)
-    monkeypatch.setattr(kinds, "KINDS", (command,))
+    command = worker_table.WorkerKind("a command", (Seeded,), worker_table.KINDS[-1].module)
+    monkeypatch.setattr(worker_table, "KINDS", (command,))
     worker = WorkerSpec(".", (group,))
     assert identify(worker).identity.arguments["--seed"] == 0
     assert flags.passed_on(group) == ["--seed=0", "--", "cat"]
     assert WorkerSpec.from_json(worker.to_json(), [Seeded]) == worker
     with pytest.raises(gpushard.Error, match=r"newer gpushard \(seed\)"):
-        WorkerSpec.from_json(worker.to_json(), [kinds.CommandOptions])
+        WorkerSpec.from_json(worker.to_json(), [worker_table.CommandOptions])
 
 
 @pytest.mark.parametrize(
@@ -97,12 +97,14 @@ def test_the_flag_that_selects_a_new_kind_is_part_of_its_identity(monkeypatch):
         repeat: int | None = flags.flag(flags.number(0), "How often.")
 
     module = SimpleNamespace(
-        describe=lambda _: kinds.Description(), files=lambda *_, **__: Discovered()
+        describe=lambda _: worker_table.Description(), files=lambda *_, **__: Discovered()
     )
-    monkeypatch.setattr(kinds, "KINDS", (kinds.WorkerKind("--repeat", (Repeat,), lambda: module),))
+    monkeypatch.setattr(
+        worker_table, "KINDS", (worker_table.WorkerKind("--repeat", (Repeat,), lambda: module),)
+    )
     never, twice = (WorkerSpec(".", (Repeat(times),)) for times in (0, 2))
     assert identify(never).identity != identify(twice).identity
-    assert kinds.label(never) == "--repeat 0"
+    assert worker_table.label(never) == "--repeat 0"
 
 
 def test_an_empty_flag_of_another_kind_is_no_change_of_worker():

@@ -24,7 +24,7 @@ from support.helpers import (
     write,
 )
 
-from gpushard.runner.clusters import environment
+from gpushard.runner import batch_systems
 
 SCORE = """
     import os
@@ -115,7 +115,7 @@ def test_the_documented_script_outside_an_array(features, monkeypatch, scheduler
     assert read("calls.tsv") == features.upper()
     for name, value in given.items():
         monkeypatch.setenv(name, value)
-    assert environment.array_task() is None and environment.enclosing() == scheduler
+    assert batch_systems.array_task() is None and batch_systems.enclosing() == scheduler
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ from scipy import ndimage
 from support.helpers import JOB, call, cli, lines, python, read, write
 from support.volumes import load, noise, save, store
 
-from gpushard.formats.volumes import files, levels, units
+from gpushard.formats import volume_files
+from gpushard.formats.volumes import levels, units
 from gpushard.formats.volumes.volume import Volume
 
 SIZES = dict(zip("TCZYX", (3, 2, 5, 9, 11), strict=True))
@@ -78,12 +79,12 @@ def test_axes_and_voxel_sizes_reach_every_format(kind, axes):
     for name in ("out.tif", "out.ome.tif", "out.ome.zarr", "out.h5", "out.zarr", "out.n5"):
         cli(f"merge -o {name} --preview {name}.png")
         assert Path(f"{name}.png").read_bytes() == Path("out.png").read_bytes()
-        with files.opened(Path(name)) as found:
+        with volume_files.opened(Path(name)) as found:
             stored = found.axes
             array = found.get(tuple(slice(0, length) for length in found.shape))
         assert stored == axes or ".ome" in name
         assert_array_equal(array.transpose([stored.index(axis) for axis in axes]), load("out.npy"))
-        with files.opened(Path(name), None, stored) as found:
+        with volume_files.opened(Path(name), None, stored) as found:
             assert found.metadata.voxel_size == pytest.approx((0.47, 0.2, 0.1))
             assert found.metadata.unit == "um"
             assert found.metadata.interval == (60 if kind == "zarr0.4" else None)

@@ -7,7 +7,7 @@ from types import ModuleType
 
 from support.helpers import ROOT, cli, read, rows, write
 
-from gpushard.formats import kinds
+from gpushard.formats import format_table
 
 
 def test_the_manuals_example_of_a_new_format_needs_only_its_module_and_row(monkeypatch):
@@ -15,9 +15,9 @@ def test_the_manuals_example_of_a_new_format_needs_only_its_module_and_row(monke
     module, row = re.findall(r"```python\n(.*?)```", section, re.DOTALL)[:2]
     monkeypatch.setitem(sys.modules, "gpushard.formats.xz", ModuleType("xz"))
     exec(module, vars(sys.modules["gpushard.formats.xz"]))
-    names = {"Format": kinds.Format, "Compression": object}
+    names = {"Format": format_table.Format, "Compression": object}
     exec(row.replace("\nFormat(", "\nrow = Format("), names)
-    monkeypatch.setattr(kinds, "FORMATS", (names["row"], *kinds.FORMATS))
+    monkeypatch.setattr(format_table, "FORMATS", (names["row"], *format_table.FORMATS))
 
     data = rows().encode()
     write("in.xz", lzma.compress(data))
@@ -28,5 +28,5 @@ def test_the_manuals_example_of_a_new_format_needs_only_its_module_and_row(monke
 
 
 def test_no_two_formats_claim_one_name_or_suffix():
-    claimed = [word for format in kinds.FORMATS for word in (format.name, *format.suffixes)]
+    claimed = [word for format in format_table.FORMATS for word in (format.name, *format.suffixes)]
     assert len(claimed) == len(set(claimed))

@@ -14,8 +14,8 @@ from support.helpers import DATA, JOB, call, cli, job_status, read, write
 from support.volumes import load, noise, save
 
 from gpushard.formats.volumes.geometry import Needs
-from gpushard.runner import tile_room
-from gpushard.runner.devices import DeviceOptions
+from gpushard.runner.gpus import tile_memory
+from gpushard.runner.gpus.devices import DeviceOptions
 
 pytestmark = pytest.mark.tensorflow
 RUN = "run -i model/image.npy -o out.npy --model model"
@@ -138,8 +138,8 @@ def test_weights_that_are_missing_or_anothers_and_ffn():
 
 def test_tiles_fit_the_memory_and_keep_the_workers_busy(monkeypatch):
     needs = Needs("ZYX", 1, 46, 8, 640)
-    monkeypatch.setattr(tile_room, "_host_bytes", lambda: 8e9)
-    fitted = tile_room.fitted(needs, DeviceOptions(cpu=2), elsewhere=False)
+    monkeypatch.setattr(tile_memory, "_host_bytes", lambda: 8e9)
+    fitted = tile_memory.fitted(needs, DeviceOptions(cpu=2), elsewhere=False)
     tile = fitted.tile_for((300, 2000, 2000), 1)
     assert 1.6e9 < np.prod([side + 96 for side in tile]) * 640 <= 3.2e9
     assert fitted.tile_for((40, 40, 200), 1) == [40, 40, 104]

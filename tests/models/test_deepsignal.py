@@ -14,8 +14,8 @@ from support.helpers import DATA, JOB, cli, lines, patch_python, read, result_of
 
 from gpushard.commands.demo import simulate
 from gpushard.formats.checkpoint import Checkpoint
-from gpushard.models import kinds as models
-from gpushard.models.runtimes import kinds as runtimes
+from gpushard.models import model_table
+from gpushard.models.runtimes import runtime_table
 
 pytestmark = pytest.mark.tensorflow
 
@@ -74,7 +74,7 @@ def test_real_features_give_deepsignals_calls(checkpoints, variant, runtime):
 
 def test_a_checkpoint_is_found_by_its_prefix_files_or_folder(model):
     for path in (model, model.parent, f"{model}.index", f"{model}.data-00000-of-00001"):
-        assert models.find(Path(path))[1].path == model
+        assert model_table.find(Path(path))[1].path == model
 
 
 def test_a_wrong_model_path(model):
@@ -156,7 +156,7 @@ def test_a_folded_model_runs_by_itself_and_is_made_again_if_damaged(model):
 def test_the_default_is_the_fastest_runtime_that_works(model, monkeypatch):
     run = f"run -i {FEATURES} --shards 1 --batch-size 40 --restart --model {model}"
     assert "cannot compute in" in cli(run, "--runtime", "onnx", "--precision", "bfloat16", status=2)
-    monkeypatch.setattr(runtimes.ONNX.module(), "session", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(runtime_table.ONNX.module(), "session", lambda *_, **__: 1 / 0)
     assert "Computing with TensorFlow" in cli(run)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install '.[onnx]'" in cli(run, "--runtime", "onnx", status=2)

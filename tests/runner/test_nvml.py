@@ -11,8 +11,8 @@ from support.helpers import JOB, call, cli, patch_python, rows, sh, write
 
 import gpushard
 from gpushard.commands import gpus as command
-from gpushard.models.runtimes import kinds as runtimes
-from gpushard.runner import gpu_meter, nvml
+from gpushard.models.runtimes import runtime_table
+from gpushard.runner.gpus import gpu_meter, nvml
 
 RUN = "run -i in.txt --shards 2"
 CAT = "--", "cat"
@@ -176,7 +176,7 @@ def test_the_check_gives_each_card_a_verdict(monkeypatch):
     found = drivers.cards(5)
     found[4].error = pynvml.NVML_ERROR_GPU_IS_LOST
     drivers.install(monkeypatch, found)
-    monkeypatch.setattr(command, "RUNTIMES", [runtimes.ONNX])
+    monkeypatch.setattr(command, "RUNTIMES", [runtime_table.ONNX])
     monkeypatch.setenv("LD_LIBRARY_PATH", str(write("cuda/libcudnn.so.8", "").parent.absolute()))
     patch_python(monkeypatch, CUDA_BUILD)
     done = call("gpus --check", status=1)

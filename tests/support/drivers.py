@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pynvml
 from pynvml import NVMLError
 
-from gpushard.runner import nvml
+from gpushard.runner.gpus import nvml
 
 #: For `patch_python`.
 NO_DRIVER = """

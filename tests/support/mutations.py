@@ -256,7 +256,7 @@ ALWAYS_IMPORTED = (
     "mrcfile",
     "tensorstore",
 )
-ALWAYS_IMPORTED += ("gpushard.commands.run", "gpushard.runner.workers.python")
+ALWAYS_IMPORTED += ("gpushard.commands.run", "gpushard.runner.workers.python.python_worker")
 
 
 def mutated(data, rng):

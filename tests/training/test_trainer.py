@@ -20,7 +20,7 @@ from support.volumes import load, save
 import gpushard
 from gpushard import cli as command_line
 from gpushard.base import flags
-from gpushard.formats.volumes import files as volume_files
+from gpushard.formats import volume_files
 from gpushard.formats.volumes.geometry import Box
 from gpushard.job import Job, plan
 from gpushard.splitter.tiles.source import TileSource

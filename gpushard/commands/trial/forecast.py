@@ -4,11 +4,11 @@ import statistics
 from dataclasses import dataclass, replace
 
 from gpushard.base import console
-from gpushard.commands.trial.stage import Computed
+from gpushard.commands.trial.workspace import Computed
 from gpushard.job import Plan, WorkerSpec
 from gpushard.runner.scheduling import spans
 from gpushard.runner.scheduling.spans import AUTO, Pace, SpanRules, Timing
-from gpushard.runner.workers import kinds as workers
+from gpushard.runner.workers import worker_table
 
 _WORTH_ADVICE = 0.8  # of the time, with spans
 
@@ -63,7 +63,7 @@ def of(
     fitted = spans.pace_of([timing(computed) for computed in timed])
     pace = Pace(fitted.start_up, fitted.per_shard * total / len(plan.shards))
     once = load = large.load_seconds
-    stays_loaded = workers.kind_of(worker).stays_loaded
+    stays_loaded = worker_table.kind_of(worker).stays_loaded
     if stays_loaded and not plan.grid:  # what the first batch costs more is paid only once
         once, pace = load + pace.start_up, pace._replace(start_up=0.0)
     rules = replace(rules, shards=plan.shards)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpushard.base import UsageError, reading
 from gpushard.commands.options import RunRequest
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.job import Job, Plan, Shard
 from gpushard.splitter import input_names
 
@@ -19,7 +19,7 @@ def shortened(job: Job, request: RunRequest) -> tuple[RunRequest, int | None]:
     found = input_names.locate(request.places.input) if request.places.input else []
     if any(named.kind == "pipe" for named in found):
         raise UsageError("A trial would use the pipe up. Split it first, and name no input here.")
-    kinds = [formats.of_file(named.path) if named.kind == "file" else None for named in found]
+    kinds = [format_table.of_file(named.path) if named.kind == "file" else None for named in found]
     stored = sum(os.path.getsize(named.path) for named in found)
     is_one = not (request.splitting.each or request.splitting.paired)
     if not (is_one and all(one and one.compression for one in kinds) and stored > _HEAD_BYTES // 2):
@@ -27,7 +27,7 @@ def shortened(job: Job, request: RunRequest) -> tuple[RunRequest, int | None]:
     path, format = max(zip((named.path for named in found), kinds, strict=True), key=_size)
     assert format and format.compression
     format.require()
-    is_named = formats.for_name(path.name).compression
+    is_named = format_table.for_name(path.name).compression
     head = job.root / "head" / (path.stem if is_named else path.name)
     head.parent.mkdir()
     with reading(path), open(path, "rb") as packed, open(head, "wb") as plain:

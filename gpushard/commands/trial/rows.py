@@ -10,7 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from gpushard.base import console, storage
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.merger.folder import BY_SHARD
 
 _WORD = re.compile(rb"""[^\s,;:=|"'()\[\]{}]+""")
@@ -48,7 +48,7 @@ def _name(file: Path, folder: Path) -> Path:
 
 
 def _lines(file: Path) -> list[bytes]:
-    lines, format = file.read_bytes().splitlines(), formats.of_file(file)
+    lines, format = file.read_bytes().splitlines(), format_table.of_file(file)
     if format and format.headed and format.is_text:
         return [line for line in lines if not format.headed().HEADER_LINE.match(line)]
     return lines

@@ -12,7 +12,7 @@ from gpushard.commands import run
 from gpushard.commands.options import RunRequest
 from gpushard.commands.trial import forecast, heads, rows
 from gpushard.commands.trial.forecast import Forecast
-from gpushard.commands.trial.stage import Computed, Stage, stand_in
+from gpushard.commands.trial.workspace import Computed, Stage, stand_in
 from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan, WorkerSpec, datasets, plan as plans
 from gpushard.job.datasets import Dataset
@@ -21,8 +21,8 @@ from gpushard.job.result_details import TileResultDetails
 from gpushard.merger import destination
 from gpushard.models.options import ModelOptions
 from gpushard.runner import span_rules
-from gpushard.runner.workers import kinds as workers
-from gpushard.splitter.kinds import open_source
+from gpushard.runner.workers import worker_table
+from gpushard.splitter.input_table import open_source
 
 _PARTS = 4
 _WHOLE_GROUPS = 12  # a sample is a multiple of it, so that it ends after a pair or a triple
@@ -107,7 +107,7 @@ def _row_samples(stage: Stage, source: Source, worker: WorkerSpec) -> Samples:
     asked = least = max(_PARTS, 2 * stage.workers)
     first = last = compute(asked, stage.workers)
     start_up = forecast.timing(first).seconds
-    enough = max(_TELLING_SECONDS, 0 if workers.kind_of(worker).stays_loaded else start_up / 2)
+    enough = max(_TELLING_SECONDS, 0 if worker_table.kind_of(worker).stays_loaded else start_up / 2)
     growth = max(4.0, min(_MOST_GROWTH, 4 * _TELLING_SECONDS / start_up))
     while growth >= 1.5 and not _is_all(source, last):
         asked = math.ceil(max(asked, last.records) * growth / _WHOLE_GROUPS) * _WHOLE_GROUPS
@@ -136,15 +136,15 @@ def _row_samples(stage: Stage, source: Source, worker: WorkerSpec) -> Samples:
 
 
 def _tile_samples(stage: Stage, plan: Plan) -> Samples:
-    from gpushard.splitter.tiles import samples as tile_samples
+    from gpushard.splitter.tiles import trial_plans
 
-    tiles, box = tile_samples.plans(plan, small=False)
+    tiles, box = trial_plans.plans(plan, small=False)
     if len(tiles.shards) == 1:
         raise UsageError("The volume is a single tile, so there is nothing to cut.")
     try:
         whole = _computed(stage, box)
     except IncompleteError:  # the box may be too large for the GPU, or for the model
-        tiles, smaller = tile_samples.plans(plan, small=True)
+        tiles, smaller = trial_plans.plans(plan, small=True)
         if smaller == box:
             raise
         whole = _computed(stage, smaller)
@@ -191,7 +191,13 @@ def _difference(
     stage: Stage, request: RunRequest, worker: WorkerSpec, parts: Computed, whole: Computed
 ) -> str | None:
     grid = parts.plan.grid
-    name = "sample.npy" if grid else "sample" if workers.describe(worker).gathers else "sample.txt"
+    name = (
+        "sample.npy"
+        if grid
+        else "sample"
+        if worker_table.describe(worker).gathers
+        else "sample.txt"
+    )
     is_exact = worker.options(ModelOptions).precision in (None, "float32")
     tolerance = rows.ROUNDING if is_exact else _LOW_PRECISION_ROUNDING
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gpushard.base import UsageError, console, storage
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.formats.volumes.geometry import Needs
 from gpushard.models.files import Model
 
@@ -66,7 +66,7 @@ class CareModel:
 
 def find(path: Path) -> list[Model]:
     """`path` is a folder, its configuration, one of its weights files, or an archive."""
-    if path.is_file() and formats.of_file(path) is formats.TAR:
+    if path.is_file() and format_table.of_file(path) is format_table.TAR:
         return [Model(path, [path])]
     is_weights = path.is_file() and path.suffix in _WEIGHTS
     folder = path.parent if is_weights or path.name == CONFIG else path

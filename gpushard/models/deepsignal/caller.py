@@ -19,9 +19,9 @@ from gpushard.models.deepsignal.rows import Shape
 from gpushard.models.deepsignal.weights import SIGNALS_PER_POSITION, Weights
 from gpushard.models.files import Model
 from gpushard.models.options import ModelOptions, RuntimeOptions
-from gpushard.models.runtimes import has_gpu, kinds as runtimes
-from gpushard.models.runtimes.kinds import Runtime
+from gpushard.models.runtimes import has_gpu, runtime_table
 from gpushard.models.runtimes.operations import Floats
+from gpushard.models.runtimes.runtime_table import Runtime
 
 if TYPE_CHECKING:
     from gpushard.models.deepsignal.read_feed import ReadFeed
@@ -56,12 +56,12 @@ class _Checkpoint:
         feed, shape = self._feed(source)
         name = self._worker.options(RuntimeOptions).runtime
         precision = self._worker.options(ModelOptions).precision or "float32"
-        runtime = self._runtime = self._runtime or runtimes.choose(name, precision)
+        runtime = self._runtime = self._runtime or runtime_table.choose(name, precision)
         if shape not in self._networks:
             self._networks[shape] = Forward(self._weights, shape, runtime, precision)
         caller = Caller(self._networks[shape], feed, self._worker.common.allow_nan)
         caller.note = f"Computing with {runtime.title}, in {precision}.{self._note}"
-        if not (name or has_gpu() or runtimes.ONNX.is_installed()):
+        if not (name or has_gpu() or runtime_table.ONNX.is_installed()):
             caller.note += " On the CPU, gpushard's `onnx` extra would be faster."
         return caller
 

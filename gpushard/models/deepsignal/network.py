@@ -10,8 +10,8 @@ from gpushard.models.deepsignal.rows import Shape
 from gpushard.models.deepsignal.weights import BASES, BLOCKS, CHANNELS, UNITS, Weights
 from gpushard.models.ports import padded
 from gpushard.models.runtimes import has_gpu
-from gpushard.models.runtimes.kinds import Runtime
 from gpushard.models.runtimes.operations import Compiled, Floats, Operations, Tensor
+from gpushard.models.runtimes.runtime_table import Runtime
 
 _POOLED_AFTER = (3, 8)
 _EVENTS = 3  # each base has a mean, a deviation and a length

@@ -3,10 +3,10 @@
 import os
 import sys
 
-from gpushard.models.runtimes import kinds
+from gpushard.models.runtimes import runtime_table
 
 if __name__ == "__main__":
-    (runtime,) = (one for one in kinds.RUNTIMES if one.name == sys.argv[1])
-    fault = kinds.try_out(runtime, "float32")
+    (runtime,) = (one for one in runtime_table.RUNTIMES if one.name == sys.argv[1])
+    fault = runtime_table.try_out(runtime, "float32")
     os.write(int(sys.argv[2]), (fault or "").encode(errors="replace"))
     os._exit(1 if fault else 0)

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from gpushard.models.runtimes.kinds import RUNTIMES
+from gpushard.models.runtimes.runtime_table import RUNTIMES
 
 _OUT_OF_MEMORY = re.compile(
     r"ResourceExhausted|RESOURCE_EXHAUSTED|OutOfMemory|OUT_OF_MEMORY|MemoryError|bad_alloc"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpushard.base import processes
-from gpushard.runner import gpu_meter, visibility
+from gpushard.runner.gpus import gpu_meter, visibility
 from gpushard.runner.messages import Launch, Reply, Request, Setup
 from gpushard.runner.scheduling.channel import LocalChannel
 

@@ -14,9 +14,9 @@ from typing import Any
 from gpushard.base import Error, UsageError, console, storage
 from gpushard.job import Job
 from gpushard.runner.clusters.ray.actor import Host, NodeReport
-from gpushard.runner.devices import DeviceOptions
-from gpushard.runner.scheduling.seats import Seat
-from gpushard.runner.visibility import VISIBLE
+from gpushard.runner.gpus.devices import DeviceOptions
+from gpushard.runner.gpus.visibility import VISIBLE
+from gpushard.runner.scheduling.slots import Seat
 
 try:
     import ray

@@ -11,10 +11,10 @@ from pathlib import Path
 from gpushard.base import InputError, UsageError
 from gpushard.job import WorkerSpec
 from gpushard.job.dependencies import Dependency, Role
-from gpushard.models import kinds as models
-from gpushard.runner.workers import programs, shell_syntax
+from gpushard.models import model_table
 from gpushard.runner.workers.discovery import scripts
 from gpushard.runner.workers.discovery.words import Discovered, bare_tokens, parts, quoted, tokens
+from gpushard.runner.workers.shell import programs, shell_syntax
 
 _IDENTITY_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 
@@ -36,7 +36,7 @@ def find(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Discov
         role = Role.IDENTITY if word in identifying else Role.CODE
         with suppress(OSError, InputError):  # most words are not paths at all
             path = worker.path(word)
-            if word in identifying and (model := models.recognise(path)):
+            if word in identifying and (model := model_table.recognise(path)):
                 files.append(Dependency.of(word, model.files))
             elif scripts.is_script(path):
                 files += [

@@ -14,7 +14,7 @@ from gpushard.base import InputError
 from gpushard.job import WorkerSpec
 from gpushard.job.dependencies import Dependencies, Dependency, Role, has_data
 from gpushard.job.watching import AbsentNames
-from gpushard.models import kinds as models
+from gpushard.models import model_table
 
 _LONGEST_PATH, _LONGEST_NAME = 4096, 255
 #: What lies here is a device or a view of the system, which differs for each process.
@@ -155,6 +155,6 @@ def _expanded(word: str, worker: WorkerSpec) -> str:
 def _model_parts(path: str, worker: WorkerSpec) -> dict[str, str]:
     """Return the further files of a model, such as an ONNX file's external data."""
     with suppress(OSError, InputError):  # the command will have its own word on a damaged model
-        parts = models.other_files(Path(path))
+        parts = model_table.other_files(Path(path))
         return {os.path.relpath(part, worker.directory): str(part) for part in parts}
     return {}

@@ -5,7 +5,7 @@ import os
 import pytest
 from support.scheduling import Clock, new_claims, new_job, publish
 
-from gpushard.job.cover import alone
+from gpushard.job.span_selection import alone
 
 
 @pytest.fixture

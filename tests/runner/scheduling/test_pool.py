@@ -23,7 +23,7 @@ from gpushard.runner.messages import (
 )
 from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.pool import Observer, Pool, Work
-from gpushard.runner.scheduling.seats import Seat
+from gpushard.runner.scheduling.slots import Seat
 from gpushard.runner.scheduling.spans import SpanRules, Spans
 
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from gpushard.job import Receipt, Shard, cover
+from gpushard.job import Receipt, Shard, span_selection
 from gpushard.runner.scheduling.spans import AUTO, Pace, SpanRules, Spans, simulate
 
 RECEIPT = Receipt(
@@ -97,6 +97,6 @@ def test_the_cover_never_overlaps_and_holds_as_much_as_any_choice(seed):
         spans = {range(at := rng.randrange(12), at + rng.randint(1, 5)) for _ in range(7)}
         choices = (c for n in range(8) for c in combinations(spans, n))
         held = ([shard for span in choice for shard in span] for choice in choices)
-        chosen = [shard for span in cover.choose(spans) for shard in span]
+        chosen = [shard for span in span_selection.choose(spans) for shard in span]
         assert chosen == sorted(set(chosen))
         assert len(chosen) == max(len(some) for some in held if len(some) == len(set(some)))

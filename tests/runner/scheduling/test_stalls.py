@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from gpushard.runner.scheduling.seats import Attempt
+from gpushard.runner.scheduling.slots import Attempt
 from gpushard.runner.scheduling.stalls import Stalls, waking_clock
 
 

@@ -13,8 +13,7 @@ import pandas as pd
 import pytest
 from support.helpers import JOB, cli, job_status, lines, needs, read, rows, sh, write
 
-from gpushard.runner import span_rules
-from gpushard.runner.clusters import environment
+from gpushard.runner import batch_systems, span_rules
 
 COUNTED = "--", "sh", "-c", "echo >>starts; cat"
 COPY = "--shards-per-start 3 -- cp {input} {output}"
@@ -134,11 +133,11 @@ def test_what_cannot_be_spanned_is_refused():
 
 @pytest.mark.parametrize(("left", "seconds"), [("1-02:03:04", 93784), ("5:06", 306), ("?", None)])
 def test_the_time_limit_of_a_scheduler(monkeypatch, left, seconds):
-    assert environment.end_time() == math.inf
+    assert batch_systems.end_time() == math.inf
     write("bin/squeue", f"#!/bin/sh\necho '{left}'\n").chmod(0o755)
     monkeypatch.setenv("PATH", str(Path("bin").absolute()))
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     monkeypatch.setattr(time, "time", lambda: 0)
-    assert environment.end_time() == seconds
+    assert batch_systems.end_time() == seconds
     monkeypatch.setenv("SLURM_JOB_END_TIME", "1234")
-    assert environment.end_time() == 1234
+    assert batch_systems.end_time() == 1234

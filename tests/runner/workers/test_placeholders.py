@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, example, given, settings, strategies as st
 from support.helpers import cli, lines, needs, read, write
 
 from gpushard.base import UsageError
-from gpushard.runner.workers import command_texts
-from gpushard.runner.workers.kinds import CommandOptions
+from gpushard.runner.workers.command import text_placeholders
+from gpushard.runner.workers.worker_table import CommandOptions
 
 PYTHON = [sys.executable, "-SE"]
 PRINT = "printf '%s\\n' "
@@ -97,8 +97,8 @@ TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
 
 def printed(command, text):
     options, texts = CommandOptions(command=tuple(command)), {"record": text}
-    words = command_texts.filled(command, options, {"input": "filled"}, texts)
-    variables = os.environ | command_texts.variables(texts)
+    words = text_placeholders.filled(command, options, {"input": "filled"}, texts)
+    variables = os.environ | text_placeholders.variables(texts)
     return subprocess.run(words, env=variables, capture_output=True, text=True, input="").stdout
 
 
@@ -139,8 +139,8 @@ def test_text_is_never_executed_or_altered(command, text):
 def test_an_argument_that_a_known_program_would_run_is_refused(command, text):
     options = CommandOptions(command=tuple(command))
     with pytest.raises(UsageError, match="could be executed"):
-        command_texts.check(options, "record", [text])
-    command_texts.check(options, "record", ["/data/a-b.txt"])
+        text_placeholders.check(options, "record", [text])
+    text_placeholders.check(options, "record", ["/data/a-b.txt"])
 
 
 def test_a_record_is_not_lost_where_variables_are_not_passed_on():

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from gpushard.runner import nvml
+from gpushard.runner.gpus import nvml
+from gpushard.runner.gpus.nvml import Card
 from gpushard.runner.messages import Exited, GpuLoad, Ready, Reply
-from gpushard.runner.nvml import Card
 
 _SECONDS = 0.25  # NVML's own period is from a sixth of a second to a second
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpushard.base import InputError, UsageError
-from gpushard.formats import kinds as formats
+from gpushard.formats import format_table
 from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan
 from gpushard.splitter.input_names import Named
@@ -95,7 +95,7 @@ def _kind_of(job: Job, named: Named, options: SplitOptions) -> str:
     if named.kind == "pipe":
         return "text"
     is_folder = named.kind == "folder"
-    format = formats.of_folder(named.path) if is_folder else formats.of_file(named.path)
+    format = format_table.of_folder(named.path) if is_folder else format_table.of_file(named.path)
     if format and format.arrays:
         return "arrays"
     if format and format.volume:
@@ -105,10 +105,10 @@ def _kind_of(job: Job, named: Named, options: SplitOptions) -> str:
     if format and format.is_one_record and job.sample:
         return "files"
     if format and format.is_opaque:
-        raise formats.unread(str(named), format)
+        raise format_table.unread(str(named), format)
     if named.inner:
         raise InputError(f"{named} is not an HDF5 file, so it has no {named.inner}.")
-    forced = formats.named(options.format or "")
+    forced = format_table.named(options.format or "")
     if (format and format.table) or (forced and forced.table):
         return "table"
     return "files" if is_folder else "packed" if format and format.packed else "text"

@@ -11,7 +11,7 @@ from gpushard.formats.text import BOM, COMMENT, FramingError, Lines, blocks
 from gpushard.interfaces.source import Tally
 from gpushard.job import Outcome, ResultKind
 from gpushard.runner.workers.attempt import Context
-from gpushard.runner.workers.kinds import CommandOptions
+from gpushard.runner.workers.worker_table import CommandOptions
 
 ADVICE = "If the command does not give one result for each record, say --expect nonempty or any"
 _HEAD_LINE_BYTES = 1 << 24

@@ -22,19 +22,18 @@ from gpushard.job import Outcome, WorkerSpec, side_files
 from gpushard.job.side_files import Finding
 from gpushard.runner import causes
 from gpushard.runner.messages import Progress, Request
-from gpushard.runner.workers import (
-    command_texts,
-    command_words,
-    each_record,
-    guardian,
-    output_checks,
-    own_writes,
-    scratch,
-)
+from gpushard.runner.workers import guardian, own_writes
 from gpushard.runner.workers.attempt import Context, Worker
+from gpushard.runner.workers.command import (
+    each_record,
+    output_checks,
+    path_placeholders,
+    scratch,
+    text_placeholders,
+)
 from gpushard.runner.workers.discovery import command_files
 from gpushard.runner.workers.discovery.words import Discovered
-from gpushard.runner.workers.kinds import CommandOptions, Description
+from gpushard.runner.workers.worker_table import CommandOptions, Description
 
 _POLL_SECONDS = 0.1
 _LOOK_SECONDS = 1.0  # between looks at the files that the command may be writing
@@ -44,10 +43,10 @@ _LEFTOVER_SECONDS = 2.0
 
 def describe(worker: WorkerSpec) -> Description:
     command = worker.options(CommandOptions).command
-    uses = command_words.placeholders(command)
+    uses = path_placeholders.placeholders(command)
     if {"output", "output_dir"} <= uses:
         raise UsageError("A command can have {output} or {output_dir}, not both.")
-    takes_words = command_texts.takes(worker.options(CommandOptions), "record")
+    takes_words = text_placeholders.takes(worker.options(CommandOptions), "record")
     if takes_words and any(name.startswith("input") for name in uses):
         raise UsageError(
             "A command can have {record} or {input}, not both. If {record} is the program's own "
@@ -91,10 +90,10 @@ class Command:
         self._context = context
         self._options = context.worker.options(CommandOptions)
         command = self._options.command
-        self._uses = command_words.placeholders(command)
+        self._uses = path_placeholders.placeholders(command)
         self.gathers = describe(context.worker).gathers
         self._takes_words = describe(context.worker).takes_words
-        self._pastes_into_code = command_words.pastes_into_code(command)
+        self._pastes_into_code = path_placeholders.pastes_into_code(command)
         self._stand_ins: own_writes.StandIns | None = None  # during a probe
         guardian.adopt_orphans()
         storage.sweep(context.scratch.parent)
@@ -195,7 +194,7 @@ class Command:
         With `stream`, the shard goes to standard input: from that, unless it has been staged.
         """
         command = self._stand_ins.command if self._stand_ins else self._options.command
-        words = command_texts.filled(command, self._options, values, texts)
+        words = text_placeholders.filled(command, self._options, values, texts)
         with ExitStack() as stack:
             errors = stack.enter_context(open(log, "ab"))
             named = self._uses & {"output", "output_dir"}
@@ -209,7 +208,7 @@ class Command:
                     stdin=given,
                     stdout=results,
                     stderr=errors,
-                    env=os.environ | command_texts.variables(texts) if texts else None,
+                    env=os.environ | text_placeholders.variables(texts) if texts else None,
                     preexec_fn=guardian.die_with_parent,
                 )
             except OSError as error:

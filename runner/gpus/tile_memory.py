@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpushard.formats.volumes.geometry import Needs
-from gpushard.runner import devices, gpu_meter
-from gpushard.runner.devices import DeviceOptions
+from gpushard.runner.gpus import devices, gpu_meter
+from gpushard.runner.gpus.devices import DeviceOptions
 
 _UNSEEN_BYTES = 8 << 30  # of a device that cannot be asked from here
 _SHARE = 0.8

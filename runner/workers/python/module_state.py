@@ -13,7 +13,7 @@ from typing import Any
 
 import xxhash
 
-from gpushard.runner.workers.assignments import modules_in
+from gpushard.runner.workers.python.assignments import modules_in
 
 _DEPTH = 4  # of containers and objects, below which only a value's type counts
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, PurePath, range)

@@ -8,9 +8,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from gpushard.runner.workers import programs, shell_syntax
-from gpushard.runner.workers.programs import Use
-from gpushard.runner.workers.shell_syntax import Expansion, Script, Word
+from gpushard.runner.workers.shell import programs, shell_syntax
+from gpushard.runner.workers.shell.programs import Use
+from gpushard.runner.workers.shell.shell_syntax import Expansion, Script, Word
 
 _KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{", "time"}
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=")

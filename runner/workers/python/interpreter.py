@@ -17,7 +17,8 @@ from typing import Any
 from gpushard.base import AttemptError, UsageError
 from gpushard.interfaces.source import Batch
 from gpushard.job import WorkerSpec
-from gpushard.runner import causes, visibility
+from gpushard.runner import causes
+from gpushard.runner.gpus import visibility
 from gpushard.runner.workers import guardian, guest
 from gpushard.runner.workers.guest import exchange
 from gpushard.runner.workers.guest.values import UnsupportedError

@@ -3,11 +3,11 @@
 from gpushard.job import WorkerSpec
 from gpushard.job.dependencies import Dependency
 from gpushard.job.result_details import TableForm
-from gpushard.models import bioimage_io, kinds as models
+from gpushard.models import bioimage_io, model_table
 from gpushard.runner.workers import resident
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.discovery.words import Discovered
-from gpushard.runner.workers.kinds import Description
+from gpushard.runner.workers.worker_table import Description
 
 
 def describe(worker: WorkerSpec) -> Description:
@@ -15,10 +15,10 @@ def describe(worker: WorkerSpec) -> Description:
 
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Discovered:
-    _, model = models.find(models.path_of(worker))
+    _, model = model_table.find(model_table.path_of(worker))
     bioimage_io.warn_of_steps(model.path)
     return Discovered([Dependency.of("the model", model.files, loaded_once=True)])
 
 
 def start(context: Context) -> Worker:
-    return resident.start(context, models.load)
+    return resident.start(context, model_table.load)

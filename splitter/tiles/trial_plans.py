@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.formats.volumes import files as volume_files
+from gpushard.formats import volume_files
 from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.formats.volumes.volume import Choice
 from gpushard.job import Plan

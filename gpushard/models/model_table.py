@@ -16,8 +16,8 @@ from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.files import Model
 from gpushard.models.loading import loading
 from gpushard.models.options import ColumnOptions, ModelOptions, RuntimeOptions, SavedModelOptions
-from gpushard.models.runtimes import NoGpuError, kinds as runtimes
-from gpushard.models.runtimes.kinds import ONNX, PRECISIONS, TENSORFLOW, TORCH, Runtime
+from gpushard.models.runtimes import NoGpuError, runtime_table
+from gpushard.models.runtimes.runtime_table import ONNX, PRECISIONS, TENSORFLOW, TORCH, Runtime
 
 
 class ModelModule(Protocol):
@@ -159,12 +159,12 @@ def load(worker: WorkerSpec) -> Loaded:
         raise UsageError(f"--precision {precision} applies only to {takers}.")
     try:
         if kind.runtime:
-            runtimes.start(kind.runtime, precision)
+            runtime_table.start(kind.runtime, precision)
         module = kind.module()
         with loading(model.path):
             return module.load(model, worker)
     except NoGpuError as error:
-        raise runtimes.no_gpu([str(error)]) from error
+        raise runtime_table.no_gpu([str(error)]) from error
 
 
 def _candidates(path: Path, kinds: Sequence[ModelKind] = KINDS) -> list[tuple[ModelKind, Model]]:

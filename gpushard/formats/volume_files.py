@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from gpushard.base import InputError, UsageError, console, reading
-from gpushard.formats import kinds as formats
-from gpushard.formats.abilities import VolumeFormat
-from gpushard.formats.kinds import Format
+from gpushard.formats import format_table
+from gpushard.formats.format_table import Format
+from gpushard.formats.protocols import VolumeFormat
 from gpushard.formats.volumes import axes as named
 from gpushard.formats.volumes.volume import WHOLE, Choice, Metadata, Plane, Put, Target, Volume
 
 
 def format_of(path: Path) -> Format:
     """An input's format, by its content."""
-    format = formats.of_folder(path) if path.is_dir() else formats.of_file(path)
+    format = format_table.of_folder(path) if path.is_dir() else format_table.of_file(path)
     if not format or not format.volume:
         raise InputError(
             f"{path} is not a volume in any of the formats {_suffixes()}. For Zarr and N5, name "
@@ -29,7 +29,7 @@ def format_of(path: Path) -> Format:
 
 def format_for(name: str) -> Format:
     """An output's format, by its suffix."""
-    format = formats.for_name(name)
+    format = format_table.for_name(name)
     if not format.volume:
         raise UsageError(f"A volume cannot be written to {name}. Use one of {_suffixes()}.")
     format.require()
@@ -38,7 +38,7 @@ def format_for(name: str) -> Format:
 
 def suffix_for(format: Format, name: str) -> str:
     """The suffix of `name` if it suits the format, and otherwise the format's usual one."""
-    return PurePath(name).suffix if formats.for_name(name) is format else format.suffixes[0]
+    return PurePath(name).suffix if format_table.for_name(name) is format else format.suffixes[0]
 
 
 def is_ome(name: str) -> bool:
@@ -127,4 +127,4 @@ def _module(format: Format) -> VolumeFormat:
 
 
 def _suffixes() -> str:
-    return ", ".join(format.suffixes[0] for format in formats.FORMATS if format.volume)
+    return ", ".join(format.suffixes[0] for format in format_table.FORMATS if format.volume)

@@ -13,12 +13,13 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from gpushard.base import UsageError, console
-from gpushard.runner.workers import command_words, programs, shell_flow, shell_syntax
-from gpushard.runner.workers.programs import Use
-from gpushard.runner.workers.shell_syntax import TEXT_PLACEHOLDER, Script, Word
+from gpushard.runner.workers.command import path_placeholders
+from gpushard.runner.workers.shell import programs, shell_flow, shell_syntax
+from gpushard.runner.workers.shell.programs import Use
+from gpushard.runner.workers.shell.shell_syntax import TEXT_PLACEHOLDER, Script, Word
 
 if TYPE_CHECKING:
-    from gpushard.runner.workers.kinds import CommandOptions
+    from gpushard.runner.workers.worker_table import CommandOptions
 
 
 class Limit(Enum):
@@ -86,7 +87,7 @@ def filled(
     """Fill in gpushard's own `values` and the user's `texts`, neither of which is read again."""
 
     def with_values(part: str) -> str:
-        return command_words.PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), part)
+        return path_placeholders.PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), part)
 
     for name, text in texts.items():
         check(options, name, [text])
@@ -139,7 +140,7 @@ def _places(command: tuple[str, ...], keeps_braces: bool) -> list[list[_TextPlac
     """Return the places in each word."""
     if keeps_braces:
         return [[] for _ in command]
-    has_input = any(name.startswith("input") for name in command_words.placeholders(command))
+    has_input = any(name.startswith("input") for name in path_placeholders.placeholders(command))
     found = []
     for at, (word, use) in enumerate(zip(command, programs.uses(command), strict=True)):
         script = shell_syntax.parse(word) if use is Use.SHELL_SCRIPT else None
@@ -152,7 +153,7 @@ def _places(command: tuple[str, ...], keeps_braces: bool) -> list[list[_TextPlac
                 limit = _limit(word, match[1], match.start(), use) if at else Limit.HARMLESS
                 limits = frozenset([limit] if limit else [])
                 places.append(_TextPlace(match[1], *match.span(), limits))
-        if has_input and not command_words.is_plain(word):  # so it is not run for each record
+        if has_input and not path_placeholders.is_plain(word):  # so it is not run for each record
             places = [_own(place) if place.name == "record" else place for place in places]
         found.append(places)
     return found
@@ -164,7 +165,7 @@ def _own(place: _TextPlace) -> _TextPlace:
 
 def _limit(word: str, name: str, offset: int, use: Use) -> Limit | None:
     """Return what may stand at one placeholder in a word. None if it is the program's own."""
-    is_plain = command_words.is_plain(word)
+    is_plain = path_placeholders.is_plain(word)
     if use is Use.JQ_FILTER and word.count('"', 0, offset) % 2 == 0:
         return None  # {record} builds an object
     if use is not Use.PRINTED and not is_plain and _binds(word, name, use):
@@ -212,4 +213,4 @@ def _places_in_script(script: Script, *, is_bash: bool) -> list[_TextPlace]:
 def _limit_in_script(word: Word, use: Use) -> Limit:
     # A variable's value is not syntax, so it does not keep a word from being plain.
     without_variables = re.sub(r"\$\{[^{}]*\}|[$*?]", "", word.text)
-    return _limit_for(use, is_plain=command_words.is_plain(without_variables))
+    return _limit_for(use, is_plain=path_placeholders.is_plain(without_variables))

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from gpushard.base import AttemptError, InputError, storage
 from gpushard.base.console import count
-from gpushard.formats import kinds as formats
-from gpushard.formats.kinds import Format
+from gpushard.formats import format_table
+from gpushard.formats.format_table import Format
 from gpushard.interfaces.engine import take_tile
 from gpushard.interfaces.source import Tally, Tiles
 from gpushard.job import Outcome, ResultKind
 from gpushard.job.result_details import OrderDetails, ResultDetails
-from gpushard.runner.workers import output_text
 from gpushard.runner.workers.attempt import Context
-from gpushard.runner.workers.output_text import ADVICE
+from gpushard.runner.workers.command import output_text
+from gpushard.runner.workers.command.output_text import ADVICE
 
 
 def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers: bool) -> Outcome:
@@ -40,9 +40,9 @@ def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers
             "the command must make {output} a plain file, not a link or a folder. "
             "For several files, use {output_dir}"
         )
-    format = formats.of_file(output)
+    format = format_table.of_file(output)
     if format and format.compression and _decompress(output, format, context, index, expect):
-        format = formats.of_file(output)
+        format = format_table.of_file(output)
     if format and format.arrays:
         return _counted(format.name, expect, tally, _count_rows(output, format), "row")
     if format and format.table:
@@ -105,17 +105,16 @@ def _usable(format: Format) -> Iterator[None]:
 
 def _take_tile(output: Path, context: Context, tiles: Tiles, index: int) -> None:
     """Check a command's tile, and keep it as .npy, from which `merge` can read any box."""
-    from gpushard.formats import npy
-    from gpushard.formats.volumes import files
+    from gpushard.formats import npy, volume_files
 
     if not output.exists():
         raise AttemptError("the command exited 0 without writing its tile to {output}")
     try:
-        with files.opened(output) as found:
+        with volume_files.opened(output) as found:
             axes = found.axes if "C" in found.axes[:-1] else ""
         # A library that is not told the axes guesses them, so the tile's own shape outranks them.
         fits = found.shape[: len(tiles.grid.shape)] == tiles.grid.padded(index % len(tiles.grid))
-        with files.opened(output, None, "" if fits else axes) as found:
+        with volume_files.opened(output, None, "" if fits else axes) as found:
             array = found.get(tuple(slice(0, length) for length in found.shape))
     except InputError as error:
         raise AttemptError(f"the command's output is not one whole tile: {error}") from None
@@ -155,7 +154,7 @@ def _decompress(output: Path, format: Format, context: Context, index: int, expe
     Apart from gzip, an output that needs neither is left as the raw bytes that it is.
     """
     assert format.compression
-    needed = format is formats.GZIP or expect == "rows" or any(context.source.preamble(index))
+    needed = format is format_table.GZIP or expect == "rows" or any(context.source.preamble(index))
     with storage.drafting(output.parent) as plain:
         with _usable(format), open(output, "rb") as compressed, open(plain, "xb") as file:
             for block in format.compression().decompressed(compressed, 1 << 16):

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gpushard.base import Error, UsageError, console, flags
 from gpushard.base.flags import Options, Value, flag
-from gpushard.runner import nvml, visibility
-from gpushard.runner.clusters import environment
-from gpushard.runner.nvml import Card, Driver
-from gpushard.runner.visibility import ENTRY, VISIBLE
+from gpushard.runner import batch_systems
+from gpushard.runner.gpus import nvml, visibility
+from gpushard.runner.gpus.nvml import Card, Driver
+from gpushard.runner.gpus.visibility import ENTRY, VISIBLE
 
 CPU = "CPU"
 MAX_WORKERS = 1024
@@ -102,7 +102,7 @@ def select(offered: Offer, wanted: str | None) -> list[Gpu]:
     """The one rule: `--gpus` counts within the GPUs that this process was given."""
     if offered.driver.fault and (offered.gpus or not offered.variable):
         raise Error(f"{offered.driver.fault} To run without a GPU, use --cpu N.")
-    if wanted is None and not offered.variable and (scheduler := environment.enclosing()):
+    if wanted is None and not offered.variable and (scheduler := batch_systems.enclosing()):
         raise UsageError(
             f"This is a {scheduler} job with no {VISIBLE}, so the node's GPUs may be someone "
             "else's. Ask the scheduler for a GPU, name yours with --gpus, or use --cpu N."
@@ -163,7 +163,7 @@ def _doubts(offered: Offer, chosen: Sequence[Gpu]) -> list[str]:
     on_cpu = "so the run is on the CPU. If that is meant, say --cpu N."
     if chosen:
         return [doubt for gpu in chosen if (doubt := _doubt(gpu, offered.driver.cards))]
-    if scheduler := environment.enclosing():
+    if scheduler := batch_systems.enclosing():
         return [f"this {scheduler} job was given no GPU, by {offered.origin}, {on_cpu}"]
     if offered.variable and os.environ[offered.variable].strip() not in ("", "-1"):
         return [f"{offered.origin} names no GPU, {on_cpu}"]

@@ -11,8 +11,8 @@ from typing import Any
 
 from gpushard.base import UsageError, storage
 from gpushard.job import Job
-from gpushard.runner.workers import assignments, module_state
 from gpushard.runner.workers.discovery import imports, words
+from gpushard.runner.workers.python import assignments, module_state
 
 _TARGET = re.compile(r"function-([0-9a-f]{32})")
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

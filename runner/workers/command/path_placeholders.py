@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gpushard.runner.workers import programs
+from gpushard.runner.workers.shell import programs
 
 # ${input} is a shell's. Those after `worker` are for tiles, and pass through for other inputs.
 PLACEHOLDER = re.compile(

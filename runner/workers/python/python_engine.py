@@ -24,11 +24,11 @@ from gpushard.job.result_details import TableForm
 from gpushard.models.options import ColumnOptions
 from gpushard.runner.workers.guest import values
 from gpushard.runner.workers.guest.values import UnsupportedError
-from gpushard.runner.workers.interpreter import Guest
-from gpushard.runner.workers.kinds import PythonOptions
-from gpushard.runner.workers.naming import Naming
+from gpushard.runner.workers.python.interpreter import Guest
+from gpushard.runner.workers.python.naming import Naming
 from gpushard.runner.workers.results import explode, forms, lines, row_order
 from gpushard.runner.workers.results.forms import ByColumn, ByRecord, Form
+from gpushard.runner.workers.worker_table import PythonOptions
 
 if TYPE_CHECKING:
     from gpushard.runner.workers.results.unchanged import Originals

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from gpushard.base import console
 from gpushard.models.runtimes import faults
-from gpushard.models.runtimes.kinds import Runtime
-from gpushard.runner import causes, visibility
+from gpushard.models.runtimes.runtime_table import Runtime
+from gpushard.runner import causes
+from gpushard.runner.gpus import visibility
 
 _WORKER = "gpushard.models.runtimes.check"
 _PATIENCE_SECONDS = 300  # for a card that it has no code for, a runtime first compiles some

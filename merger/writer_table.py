@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 
 from gpushard.base import Error, UsageError
-from gpushard.formats import kinds as formats, streams
-from gpushard.formats.kinds import Format
+from gpushard.formats import format_table, streams
+from gpushard.formats.format_table import Format
 from gpushard.job import ResultKind
 from gpushard.job.result_details import TableForm
 from gpushard.merger import folder, row_numbers, table_forms, text
@@ -140,8 +140,8 @@ def _of_table_files(merge: Merge, filled: list[Result], format: Format) -> Write
 
 def _binary(merge: Merge, filled: list[Result], format: Format) -> Writer:
     """Raw bytes are joined as they are. A container is not, as that would make a broken file."""
-    own = formats.of_file(filled[0].path)
-    unnamed = format is formats.LINES and not merge.name.endswith(format.suffixes)
+    own = format_table.of_file(filled[0].path)
+    unnamed = format is format_table.LINES and not merge.name.endswith(format.suffixes)
     raw = (chunk for result in filled for chunk in result.chunks())
     if own and not own.concatenates:
         are_several = len(merge.plan.shards) > 1 or len(merge.results) > 1
@@ -153,7 +153,7 @@ def _binary(merge: Merge, filled: list[Result], format: Format) -> Writer:
         return raw
     if format is own or unnamed:
         return raw
-    if own and own.compression and own is not formats.GZIP:
+    if own and own.compression and own is not format_table.GZIP:
         raw = (block for result in filled for block in streams.blocks(result.verified()))
     if format.compression:
         return format.compression().compressed(raw)
@@ -164,10 +164,10 @@ def _binary(merge: Merge, filled: list[Result], format: Format) -> Writer:
 
 def formats_of(name: str) -> tuple[Format, Format | None]:
     """The format that an output's name asks for, and the compression around it."""
-    format, path = formats.for_name(name), PurePath(name)
+    format, path = format_table.for_name(name), PurePath(name)
     if format.compression:
         return formats_of(path.stem)[0], format
-    return formats.LINES if path.suffix.lower() in format.loose_suffixes else format, None
+    return format_table.LINES if path.suffix.lower() in format.loose_suffixes else format, None
 
 
 def _mismatch(merge: Merge, kind: str | None, format: Format) -> UsageError:

@@ -16,12 +16,12 @@ from gpushard.base.flags import SWITCH, Flag, Options, Value, flag
 from gpushard.job import Job, WorkerSpec
 from gpushard.job.result_details import TableForm
 from gpushard.job.worker_spec import Saved, WorkerOptions
-from gpushard.models import kinds as models
+from gpushard.models import model_table
 from gpushard.models.options import ColumnOptions
 from gpushard.runner.scheduling.spans import AUTO
-from gpushard.runner.workers import params
 from gpushard.runner.workers.attempt import Context, Worker
 from gpushard.runner.workers.discovery.words import Discovered
+from gpushard.runner.workers.python import params
 
 
 @dataclass(frozen=True)
@@ -147,26 +147,28 @@ class CommandOptions(Options):
 
 
 def _model() -> WorkerModule:
-    from gpushard.runner.workers import model
+    from gpushard.runner.workers import model_worker
 
-    return model
+    return model_worker
 
 
 def _python() -> WorkerModule:
-    from gpushard.runner.workers import python
+    from gpushard.runner.workers.python import python_worker
 
-    return python
+    return python_worker
 
 
 def _command() -> WorkerModule:
-    from gpushard.runner.workers import command
+    from gpushard.runner.workers.command import command_worker
 
-    return command
+    return command_worker
 
 
 KINDS = (
     # Keras opens HDF5 with locks, which some shared file systems refuse and no reader needs.
-    WorkerKind("--model", models.OPTIONS, _model, variables={"HDF5_USE_FILE_LOCKING": "FALSE"}),
+    WorkerKind(
+        "--model", model_table.OPTIONS, _model, variables={"HDF5_USE_FILE_LOCKING": "FALSE"}
+    ),
     WorkerKind("--python", (PythonOptions, ColumnOptions), _python),
     WorkerKind("a command", (CommandOptions,), _command, stays_loaded=False),
 )

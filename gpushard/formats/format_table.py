@@ -22,7 +22,7 @@ from gpushard.formats.fasta_fastq import Fasta, Fastq, is_fasta, is_fastq
 from gpushard.formats.text import BOM, Csv, Lines
 
 if TYPE_CHECKING:
-    from gpushard.formats.abilities import (
+    from gpushard.formats.protocols import (
         ArrayFormat,
         Compression,
         HeadedFormat,

@@ -18,8 +18,7 @@ from gpushard.job import (
     skipped,
 )
 from gpushard.job.dependencies import Policy, Role
-from gpushard.runner import identity
-from gpushard.runner.clusters import environment
+from gpushard.runner import batch_systems, identity
 from gpushard.runner.identity import Identified
 from gpushard.splitter import planning
 
@@ -32,7 +31,7 @@ def enter(
 ) -> Generation:
     """Join the worker's generation or open one. With --restart, this discards the results."""
     identity.check_submitted(worker.digest)
-    options, task = request.running, environment.array_task()
+    options, task = request.running, batch_systems.array_task()
     own_files = _own_files(job, plan, worker, request)
     entrant = replace(
         worker.entrant,

@@ -1,0 +1,1 @@
+"""The worker kind that runs a command. Start at `command_worker`."""

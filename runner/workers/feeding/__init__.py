@@ -1,0 +1,1 @@
+"""Bring batches to a loaded worker: read ahead, and set bad records aside."""

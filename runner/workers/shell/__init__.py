@@ -1,0 +1,1 @@
+"""Find out, without running a command, which of its words a shell or program will interpret."""
