@@ -231,7 +231,7 @@ def train(
     """Train a Keras model, a denoiser or a script on all devices. Returns the training's status."""
     keywords = dict(locals())
     from gpushard.commands import train as training
-    from gpushard.runner.workers.worker_table import CommandOptions
+    from gpushard.runner.workers.command.options import CommandOptions
 
     with storage_errors(job):
         training.train(flags.build(CommandOptions, keywords).command, keywords)

@@ -1,14 +1,13 @@
-"""Outputs that are folders: the files that shards wrote, or each shard's result as a part."""
+"""Gather the files that each shard wrote to its {output_dir} into one output folder."""
 
 import fnmatch
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gpushard.base import console, storage
-from gpushard.formats import format_table
-from gpushard.job import ResultKind
+from gpushard.merger import joins
 from gpushard.merger.results import Merge, Result
 
 #: Where the files go whose name several shards wrote.
@@ -18,8 +17,6 @@ _NAMED = 5
 
 def gather(merge: Merge) -> Callable[[], None]:
     """The files that --join names are checked at once."""
-    from gpushard.merger import joins
-
     writers: dict[Path, list[Result]] = defaultdict(list)
     for result in merge.results:
         for file in storage.files_under(result.verified()):
@@ -66,15 +63,3 @@ def _report(merge: Merge, joined: Iterable[Path], apart: set[Path]) -> None:
             f"Several shards wrote {', '.join(names[:_NAMED])}{more}. Each shard's is kept under "
             f"{BY_SHARD}/, and --join NAME would join them."
         )
-
-
-def parts(results: Sequence[Result], path: Path) -> Callable[[], None]:
-    def write() -> None:
-        path.mkdir()
-        for result in (one for one in results if one.receipt.size):
-            format = result.format or format_table.of_file(result.verified())
-            usual = ".txt" if result.receipt.kind == ResultKind.TEXT else ".bin"
-            name = f"part-{result.label}{format.suffixes[0] if format else usual}"
-            shutil.copyfile(result.verified(), path / name)
-
-    return write

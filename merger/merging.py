@@ -28,6 +28,7 @@ from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import TileDetails
 from gpushard.job.result_details import TableForm
 from gpushard.merger import contents, destination, text, text_headers, writer_table
+from gpushard.merger.folder import gather
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import Merge, Result
 
@@ -98,7 +99,7 @@ def rehearse(
     name = "" if output == destination.STDOUT else Path(output).name
     merge = _request(origin, results, Path(os.devnull), name, options, output.endswith(os.sep))
     try:
-        writer = writer_table.prepare(replace(merge, is_trial=True))
+        writer = _prepare(replace(merge, is_trial=True))
         if origin.text_form and not callable(
             writer
         ):  # whose values are checked as they are spelled
@@ -185,9 +186,7 @@ def _merge(
         )
     if path is None:
         verify()  # first, as what is printed cannot be taken back
-        chunks = writer_table.prepare(
-            _request(origin, results, Path(os.devnull), "", options, False)
-        )
+        chunks = _prepare(_request(origin, results, Path(os.devnull), "", options, False))
         assert not callable(chunks)
         with storage_errors("standard output"):
             sys.stdout.flush()
@@ -225,9 +224,7 @@ def _write(
         storage.sweep(path.parent)
     before = _stamp(path)
     with storage_errors(path), destination.drafting(path) as draft:
-        writer = writer_table.prepare(
-            _request(origin, results, draft, path.name, options, in_parts)
-        )
+        writer = _prepare(_request(origin, results, draft, path.name, options, in_parts))
         if callable(writer):
             writer()
         size, checksum = (
@@ -359,3 +356,10 @@ def _clean(folder: ResultFolder) -> None:
         for name in names:
             storage.remove(folder.path / name)
     console.say("Removed the shard results.")
+
+
+def _prepare(merge: Merge) -> writer_table.Writer:
+    """Check that the results can be merged, and return the writer of the output."""
+    if merge.results[0].receipt.kind == ResultKind.FOLDER and not merge.plan.grid:
+        return gather(merge)
+    return writer_table.prepare(merge)

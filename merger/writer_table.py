@@ -11,7 +11,7 @@ from gpushard.formats import format_table, streams
 from gpushard.formats.format_table import Format
 from gpushard.job import ResultKind
 from gpushard.job.result_details import TableForm
-from gpushard.merger import folder, row_numbers, table_forms, text
+from gpushard.merger import parts, row_numbers, table_forms, text
 from gpushard.merger.results import Merge, Result
 
 #: An output's bytes, which are made as they are read; or a function that writes the draft.
@@ -42,8 +42,6 @@ def prepare(merge: Merge) -> Writer:
         from gpushard.merger.volumes import assembly
 
         return assembly.prepare(merge)
-    if merge.results[0].receipt.kind == ResultKind.FOLDER:
-        return folder.gather(merge)
     if row_numbers.are_needed(merge):
         row_numbers.check_name(merge.name + "/" * merge.in_parts)
     format, compression = formats_of(merge.name)
@@ -51,7 +49,7 @@ def prepare(merge: Merge) -> Writer:
     if form and not table_forms.are_final_text(merge, form, format):
         return _of_tables(merge, form)
     if merge.in_parts:
-        return folder.parts(merge.results, merge.draft)
+        return parts.prepare(merge.results, merge.draft)
     kind, filled = _agreed(merge.results)
     if kind == ResultKind.BYTES or (filled and filled[0].format and filled[0].format.is_opaque):
         return _binary(merge, filled, compression or format)

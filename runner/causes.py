@@ -1,46 +1,15 @@
-"""Put a failure into words: from an exception, an exit status or the end of a log."""
+"""Put a failure into words: from an exit status or the end of a log."""
 
 import os
 import re
 import signal
-from contextlib import suppress
 from pathlib import Path
 
-from gpushard.base import Error
 from gpushard.models.runtimes.faults import is_out_of_memory, is_taken
 from gpushard.runner.messages import Failed
-from gpushard.runner.workers.guest import errors
 
 _TAIL_LINES = 12
 _TAIL_BYTES = 2000
-
-
-class SignalledError(Error):
-    """A command was ended by a signal."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(ending("the command", -number))
-        self.number = number
-
-
-class WorkerError(Exception):
-    """An exception from the user's code, which has been put into words already."""
-
-
-def describe(error: BaseException, log: Path, log_start: int) -> Failed:
-    tail = log_tail(log, log_start)
-    if isinstance(error, SignalledError):
-        return Failed(str(error), log_tail=tail, signal=error.number)
-    if isinstance(error, Error):
-        return Failed(str(error), type(error).__name__, tail)
-    if (own := error.__cause__ if isinstance(error, WorkerError) else error) is not None:
-        with suppress(OSError):
-            errors.log(own)
-    return Failed(words(error), None, tail)
-
-
-def words(error: BaseException) -> str:
-    return str(error) if isinstance(error, Error | WorkerError) else errors.summary(error)
 
 
 def ending(who: str, status: int) -> str:

@@ -51,12 +51,6 @@ def _packed() -> InputKind:
     return packed.make_plan, packed.PackedSource
 
 
-def _pairs() -> InputKind:
-    from gpushard.splitter import pairs
-
-    return pairs.make_plan, pairs.PairSource
-
-
 #: By the name that a plan has as its `kind`.
 _KINDS = {
     "text": _text,
@@ -65,18 +59,11 @@ _KINDS = {
     "tiles": _tiles,
     "table": _table,
     "packed": _packed,
-    "pairs": _pairs,
 }
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    if options.paired and len(names) != 2:
-        raise UsageError(
-            f"--paired takes two inputs, not {len(names)}. For several pairs, add --each."
-        )
-    options.check_tile_flags()
-    asked = {"tiles": options.is_tiled, "pairs": options.paired}
-    kind = next((kind for kind, is_asked in asked.items() if is_asked), None)
+    kind = "tiles" if options.is_tiled else None
     kinds = {kind or _kind_of(job, named, options): named for named in names}
     if len(kinds) > 1:
         mixed = " and ".join(f"{named} is {kind}" for kind, named in kinds.items())

@@ -11,7 +11,9 @@ from gpushard.base import InputError, console
 from gpushard.formats import fasta_fastq, format_table
 from gpushard.formats.protocols import PackedFormat
 from gpushard.formats.text import Lines
-from gpushard.interfaces.source import Batch, Source, Tally
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.source import Source
+from gpushard.interfaces.staging import Tally
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import PackedDetails
 from gpushard.splitter.input_names import Named

@@ -11,7 +11,10 @@ from typing import Any, Self
 from gpushard.base import InputError, UsageError, console
 from gpushard.formats import fasta_fastq
 from gpushard.formats.text import Lines
-from gpushard.interfaces.source import Batch, Files, Source, Tally
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.record_kinds import Files
+from gpushard.interfaces.source import Source
+from gpushard.interfaces.staging import Tally
 from gpushard.job import Input, Job, Plan, Shard
 from gpushard.job.plan_details import Half, PairDetails
 from gpushard.splitter import input_table, partners

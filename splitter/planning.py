@@ -17,7 +17,7 @@ from gpushard.job.plan_details import (
     TableDetails,
     TileDetails,
 )
-from gpushard.splitter import input_table
+from gpushard.splitter import dispatch
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, within_limit
 
@@ -78,7 +78,7 @@ def make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
             if named.kind == "file":
                 inspection.check(named.path)
         with reading(" or ".join(map(str, names[:_NAMED]))):
-            plan = input_table.make_plan(job, names, options, folder)
+            plan = dispatch.make_plan(job, names, options, folder)
         within_limit(len(plan.shards))
         inputs.verify(job, plan.inputs)  # refuses an input that is still being written
         permissions.close_like(job.root, [Path(one.path) for one in plan.inputs if one.size])

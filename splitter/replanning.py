@@ -8,7 +8,7 @@ from pathlib import Path
 from gpushard.base import ChangedError, UsageError, console, storage
 from gpushard.job import Job, Plan, checksums, plan as plans, plan_versions
 from gpushard.job.plan_details import TileDetails
-from gpushard.splitter import input_table, planning
+from gpushard.splitter import dispatch, planning
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions
 
@@ -39,7 +39,7 @@ def still_holding(job: Job, names: list[Named], options: SplitOptions, rerun: Re
             if not checksums.accept_touched(job, plan):
                 raise
             plan = planning.confirm(job, names, options, False, rerun.accept_input)
-        source = input_table.open_source(job, plan)
+        source = dispatch.open_source(job, plan)
         if source.is_outdated():
             return None
     except UsageError:

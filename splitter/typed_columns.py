@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from gpushard.base import InputError
 from gpushard.formats import arrow, mixed_columns
 from gpushard.formats.arrow import NumpyArray, Table
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, Features, Groups, OpenSelection
-from gpushard.interfaces.source import Batch, Source
+from gpushard.interfaces.source import Source
 
 
 class TypedColumns(Columns):

@@ -32,7 +32,9 @@ from gpushard.runner.identity import Identified
 from gpushard.runner.scheduling.slots import Seat
 from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.command import text_placeholders
+from gpushard.runner.workers.command.options import CommandOptions
 from gpushard.runner.workers.python import functions
+from gpushard.runner.workers.python.options import PythonOptions
 from gpushard.splitter import input_names, replanning
 from gpushard.splitter.datasets import splitting
 
@@ -132,7 +134,7 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
     if how.paired and not is_tiled and found.pairs_need:
         raise UsageError(f"--paired needs {found.pairs_need}.")
     worker_generation.say_unwatched(job, worker, protected, output)
-    command = worker.spec.options(worker_table.CommandOptions)
+    command = worker.spec.options(CommandOptions)
     text_placeholders.warn_of_own(command, ["record", "name"] if how.each else ["record"])
     if output is not None:
         output_names.check_pattern(output, request.merging, each=how.each)
@@ -170,13 +172,13 @@ def planned(
         job, plan = splitting.split_changed(job, (), how, replanning.Rerun(accept, remembers=False))
     span_rules.asked_for(plan, worker.spec)
     sample_names = [dataset.name for dataset in datasets.of(job, plan) if dataset.name]
-    text_placeholders.check(worker.spec.options(worker_table.CommandOptions), "name", sample_names)
+    text_placeholders.check(worker.spec.options(CommandOptions), "name", sample_names)
     if request.function:
         plans.raise_format(job, versions.FUNCTIONS)
     if worker.spec.common.skip_bad:
         if plan.is_tiled:
             raise UsageError("--skip-bad would leave holes in a volume, so it is not for tiles.")
-        explodes = worker.spec.options(worker_table.PythonOptions).explode
+        explodes = worker.spec.options(PythonOptions).explode
         if worker.spec.common.expect in (None, "rows") and not explodes:
             row_numbers.check_name(output or "")
     if output is not None and plan.has_samples:

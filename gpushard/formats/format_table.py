@@ -5,19 +5,17 @@ Other code asks a row what it can do, and never what it is called.
 
 from __future__ import annotations
 
-import json
 import os
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from gpushard.base import InputError, extras
 from gpushard.formats import sam, vcf
+from gpushard.formats.array_folders import is_n5, is_zarr
 from gpushard.formats.fasta_fastq import Fasta, Fastq, is_fasta, is_fastq
 from gpushard.formats.text import BOM, Csv, Lines
 
@@ -195,27 +193,6 @@ def _is_mp4(file: int) -> bool:
     return head[:2] == b"\0\0" and head[4:] == b"ftyp"
 
 
-def _is_zarr(folder: Path) -> bool:
-    """An array, or a group that is an OME-Zarr image."""
-    if (folder / ".zarray").is_file() or _has_key(folder / "zarr.json", "shape"):
-        return True
-    return any(
-        _has_key(folder / ".zattrs", key)
-        or _has_key(folder / "zarr.json", key, "attributes", "ome")
-        for key in ("multiscales", "bioformats2raw.layout")
-    )
-
-
-def _is_n5(folder: Path) -> bool:
-    return _has_key(folder / "attributes.json", "dataType")
-
-
-def _has_key(path: Path, key: str, *within: str) -> bool:
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        return key in reduce(getitem, within, json.loads(path.read_bytes()))
-    return False
-
-
 LINES = Format("lines", (".txt",), framing=lambda _: Lines())
 GZIP = Format(
     "gzip", (".gz", ".bgz", ".gzip"), (b"\x1f\x8b",), compression=_bgzf, concatenates=True
@@ -276,8 +253,8 @@ FORMATS = (
         has_series=True,
         needs=("volumes", "tifffile"),
     ),
-    Format("zarr", (".zarr",), folder_test=_is_zarr, volume=_zarr_n5, needs=_TENSORSTORE),
-    Format("n5", (".n5",), folder_test=_is_n5, volume=_zarr_n5, needs=_TENSORSTORE),
+    Format("zarr", (".zarr",), folder_test=is_zarr, volume=_zarr_n5, needs=_TENSORSTORE),
+    Format("n5", (".n5",), folder_test=is_n5, volume=_zarr_n5, needs=_TENSORSTORE),
     Format("zstd", (".zst", ".zstd"), _ZSTD_MAGIC, compression=_zstd, concatenates=True),
     Format("parquet", (".parquet", ".pq", ".parq"), (b"PAR1\x15",), _is_parquet, table=_parquet),
     SAM,

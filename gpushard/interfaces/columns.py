@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpushard.base import UsageError
-from gpushard.interfaces.source import Batch
+from gpushard.interfaces.batch import Batch
 
 if TYPE_CHECKING:
     from gpushard.formats.arrow import NumpyArray

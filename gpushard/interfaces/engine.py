@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gpushard.base import AttemptError
-from gpushard.interfaces.source import Batch, Source
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.source import Source
 from gpushard.job import Remark
 from gpushard.job.result_details import TableForm
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from gpushard.base import UsageError
 from gpushard.interfaces.engine import Engine, Loaded
-from gpushard.interfaces.source import Source, Tiles
+from gpushard.interfaces.record_kinds import Tiles
+from gpushard.interfaces.source import Source
 from gpushard.job import WorkerSpec
 from gpushard.models import files, keras_guard
 from gpushard.models.files import KerasFile, Model

@@ -11,9 +11,11 @@ import numpy as np
 from gpushard.base import UsageError
 from gpushard.formats import arrow, result_tables
 from gpushard.interfaces import kept_columns
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.engine import Engine, Loaded, TableResults, refuse_nan
-from gpushard.interfaces.source import Batch, Files, Source, Tiles
+from gpushard.interfaces.record_kinds import Files, Tiles
+from gpushard.interfaces.source import Source
 from gpushard.job import WorkerSpec
 from gpushard.job.result_details import TableForm
 from gpushard.models.options import ColumnOptions

@@ -10,8 +10,9 @@ import numpy as np
 
 from gpushard.base import Error, UsageError
 from gpushard.formats.volumes.geometry import scaled
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import Engine, TileResult, take_tile
-from gpushard.interfaces.source import Batch, Tiles
+from gpushard.interfaces.record_kinds import Tiles
 from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
 from gpushard.models.ports import Graph, Port, padded

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpushard.base import InputError, UsageError, console, storage
-from gpushard.interfaces.source import Files
+from gpushard.interfaces.record_kinds import Files
 from gpushard.job import Job, plan as plans
 from gpushard.models import files, keras as keras_models
 from gpushard.models.loading import loading

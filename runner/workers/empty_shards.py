@@ -3,18 +3,15 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpushard.base import AttemptError, storage, storage_errors
 from gpushard.job import Outcome, ResultKind, WorkerSpec
 from gpushard.job.worker_spec import WorkerOptions
 from gpushard.runner.messages import Request
-
-if TYPE_CHECKING:
-    from gpushard.runner.workers.attempt import Context, Worker
+from gpushard.runner.workers.context import Context, Worker
 
 
-def process(context: "Context", worker: "Worker", request: Request, result: Path) -> Outcome:
+def process(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:
     """Return an empty result, with the header or schema that the worker makes of the input's.
 
     Many tools fail on an input without records, and then the result is an empty file or folder.

@@ -14,10 +14,11 @@ from gpushard.base import processes, storage, storage_errors
 from gpushard.job import Job, ResultFolder, plan
 from gpushard.job.dependencies import Dependencies
 from gpushard.job.watching import Watch
-from gpushard.runner import causes, messages
+from gpushard.runner import messages
 from gpushard.runner.messages import Done, Failed, Launch, Progress, Ready, Reply, Request, Setup
-from gpushard.runner.workers import bytecode, guardian, worker_table
-from gpushard.runner.workers.attempt import Context, Worker, attempt
+from gpushard.runner.workers import bytecode, failures, guardian, worker_table
+from gpushard.runner.workers.attempt import attempt
+from gpushard.runner.workers.context import Context, Worker
 from gpushard.splitter.datasets.source import open_job
 
 _PROGRESS_SECONDS = 0.1
@@ -97,7 +98,7 @@ def start(
         context = Context(setup, spec, source, results, watch, owner, scratch, reply)
         worker = kind.module().start(context)
     except (Exception, SystemExit) as error:
-        reply(causes.describe(error, Path(setup.log), 0))
+        reply(failures.describe(error, Path(setup.log), 0))
         return None
     reply(Ready(worker.note))
     return context, worker
@@ -109,7 +110,7 @@ def answer(context: Context, worker: Worker, request: Request) -> Done | Failed:
     try:
         receipt = attempt(context, worker, request)
     except (Exception, SystemExit) as error:
-        return causes.describe(error, log, log_start)
+        return failures.describe(error, log, log_start)
     return Done(receipt.to_json() if receipt else None)
 
 

@@ -5,9 +5,9 @@ from gpushard.job.dependencies import Dependency
 from gpushard.job.result_details import TableForm
 from gpushard.models import bioimage_io, model_table
 from gpushard.runner.workers import resident
-from gpushard.runner.workers.attempt import Context, Worker
+from gpushard.runner.workers.context import Context, Worker
+from gpushard.runner.workers.description import Description
 from gpushard.runner.workers.discovery.words import Discovered
-from gpushard.runner.workers.worker_table import Description
 
 
 def describe(worker: WorkerSpec) -> Description:

@@ -11,13 +11,14 @@ from typing import Any
 
 from gpushard.base import AttemptError, Error, UsageError, storage_errors
 from gpushard.base.console import count
+from gpushard.interfaces.batch import DEFAULT_BATCH_BYTES, Batch
 from gpushard.interfaces.engine import Engine, Loaded
-from gpushard.interfaces.source import DEFAULT_BATCH_BYTES, Batch, Source
+from gpushard.interfaces.source import Source
 from gpushard.job import Outcome, WorkerSpec, datasets, input_warnings, skipped
 from gpushard.models.runtimes import faults
 from gpushard.runner.messages import BatchSize, Progress, Request
 from gpushard.runner.workers import own_writes
-from gpushard.runner.workers.attempt import Context
+from gpushard.runner.workers.context import Context
 from gpushard.runner.workers.feeding import pipeline
 from gpushard.runner.workers.feeding.bad_records import LEFT_OUT, Sieve
 from gpushard.runner.workers.results.writer import ResultWriter

@@ -4,41 +4,22 @@ The flags that select the present kinds say `changes_results=False`, because the
 matters of them into the identity: a file's content, for example, and not its name.
 """
 
-import os
-import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from gpushard.base import UsageError, flags
-from gpushard.base.flags import SWITCH, Flag, Options, Value, flag
+from gpushard.base.flags import Flag, Options
 from gpushard.job import Job, WorkerSpec
-from gpushard.job.result_details import TableForm
 from gpushard.job.worker_spec import Saved, WorkerOptions
 from gpushard.models import model_table
 from gpushard.models.options import ColumnOptions
-from gpushard.runner.scheduling.spans import AUTO
-from gpushard.runner.workers.attempt import Context, Worker
+from gpushard.runner.workers.command.options import CommandOptions
+from gpushard.runner.workers.context import Context, Worker
+from gpushard.runner.workers.description import Description
 from gpushard.runner.workers.discovery.words import Discovered
-from gpushard.runner.workers.python import params
-
-
-@dataclass(frozen=True)
-class Description:
-    """What can be told of a worker from its options alone."""
-
-    arguments: dict[str, str] = field(default_factory=dict)  # for its identity
-    looked_up: str | None = None  # the one of its files that is found through a search path
-    gathers: bool = False  # whether each result is a folder of files
-    header_declared: bool = False  # whether the user said how many header lines a result has
-    needs_scratch: bool = False  # whether it asks for a copy of each shard
-    shards_per_start: int | str | None = None  # as the user gave it
-    may_span: bool = False  # whether nothing in its words ties it to single shards
-    takes_words: bool = False  # whether it is started for each record
-    reads_volume: bool = False  # whether it is told where a tile lies, and is not given it
-    pairs_need: str | None = None  # what it lacks, if it would not get both halves of a pair
-    text_form: TableForm | None = None  # what a result that is stored as text holds, if we know
+from gpushard.runner.workers.python.options import PythonOptions
 
 
 class WorkerModule(Protocol):
@@ -68,82 +49,6 @@ class WorkerKind:
 
     def selected_by(self, worker: WorkerSpec) -> Any:
         return getattr(worker.options(self.options[0]), self.selector.name)
-
-
-def _command_line(flag: str, given: object) -> str | None:
-    if isinstance(given, list | tuple):
-        return shlex.join(map(str, given)) or None
-    return flags.text(flag, given) or None
-
-
-@dataclass(frozen=True)
-class PythonOptions(Options):
-    heading = "Worker"
-    python: str | None = flag(
-        Value("FILE.py:NAME", on_repeat=flags.OnRepeat.REFUSED),
-        "A function or class to call with each batch.",
-        changes_results=False,
-    )
-    params: tuple[str, ...] = flag(
-        Value("NAME=VALUE", params.read, repeated=True),
-        "A keyword argument for it, read as JSON where that parses. Repeat for more.",
-        default=(),
-        called="param",
-    )
-    interpreter: str | None = flag(
-        Value("PYTHON", _command_line),
-        "Another Python for it: an executable, an environment's folder, or a command line.",
-    )
-    explode: bool = flag(SWITCH, "It returns a list for each record. Make a row of each item.")
-
-    def __post_init__(self) -> None:
-        if self.python and not all(self.python.rpartition(":")):
-            raise UsageError(f"--python takes FILE.py:NAME or MODULE:NAME, not {self.python!r}.")
-
-
-def _words(_flag: str, given: Iterable[object]) -> tuple[str, ...]:
-    if isinstance(given, str):
-        raise UsageError("The command is run without a shell, so give it as a list of words.")
-    return tuple(map(str, given))
-
-
-def _auto_or_number(flag: str, given: object) -> int | str:
-    if given == AUTO:
-        return AUTO
-    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", str(given)):
-        raise UsageError(f"{flag} takes auto or a whole number from 1, not {given!r}.")
-    return int(str(given))
-
-
-@dataclass(frozen=True)
-class CommandOptions(Options):
-    heading = "Command"
-    command: tuple[str, ...] = flag(
-        Value("COMMAND", _words, repeated=True),
-        "What to run.",
-        default=(),
-        also=(flags.REST,),
-        changes_results=False,
-    )
-    output_header: int | None = flag(
-        flags.number(0), "Header lines that begin each of its outputs.", harmless=0
-    )
-    output_suffix: str | None = flag(
-        Value("SUFFIX"), "The suffix of {output}; by default the input's."
-    )
-    keep_braces: bool = flag(
-        SWITCH, "Leave {record} and {name} in the command as they are: they are its own syntax."
-    )
-    shards_per_start: int | str | None = flag(
-        Value("auto|N", _auto_or_number),
-        "Consecutive shards that one start takes. By default auto where that is safe, else 1.",
-        changes_results=False,
-        harmless=1,
-    )
-
-    def __post_init__(self) -> None:
-        if self.output_suffix and os.sep in self.output_suffix:
-            raise UsageError(f"--output-suffix is like .tsv, not {self.output_suffix!r}.")
 
 
 def _model() -> WorkerModule:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, Features, Groups, NamedArrays
-from gpushard.interfaces.source import Batch
 from gpushard.splitter.arrays import as_tables
-from gpushard.splitter.arrays.source import ArraySource
+from gpushard.splitter.arrays.reader import ArrayReader
 
 
 class ArrayColumns(Columns):
     """Each dataset is a column; or, if there is one of a compound type, each of its fields."""
 
-    def __init__(self, source: ArraySource) -> None:
+    def __init__(self, source: ArrayReader) -> None:
         self._source = source
         samples = source.samples()
         name, first = next(iter(samples.items()))

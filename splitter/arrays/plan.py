@@ -10,7 +10,7 @@ from gpushard.base import InputError, console
 from gpushard.formats.arrays import row_bytes
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import ArrayDetails
-from gpushard.splitter.arrays.source import format_of, read_rows
+from gpushard.splitter.arrays.reader import format_of, read_rows
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion, say_empty
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpushard.interfaces.source import Batch, Source
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan, datasets, plan as plans
-from gpushard.splitter import input_table, planning
+from gpushard.splitter import dispatch, planning
 from gpushard.splitter.datasets import finding
 from gpushard.splitter.input_names import locate
 from gpushard.splitter.options import SplitOptions
@@ -13,7 +14,7 @@ from gpushard.splitter.options import SplitOptions
 
 def open_job(job: Job, plan: Plan) -> Source:
     """Return a source for all of a job's shards."""
-    return SampleSource(job, plan) if plan.has_samples else input_table.open_source(job, plan)
+    return SampleSource(job, plan) if plan.has_samples else dispatch.open_source(job, plan)
 
 
 class SampleSource(Source):
@@ -25,7 +26,7 @@ class SampleSource(Source):
     def dataset_of(self, index: int) -> tuple[Source, int]:
         sample = datasets.holding(self._samples, index)
         if not self._open or self._open.job != sample.job:
-            self._open = input_table.open_source(sample.job, plans.load(sample.job))
+            self._open = dispatch.open_source(sample.job, plans.load(sample.job))
         return self._open, sample.shards.start
 
     def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
@@ -54,4 +55,4 @@ class SampleSource(Source):
         """Open each sample that is a folder of files."""
         for sample in self._samples:
             if self.plan.inputs[self.plan.shards[sample.shards.start].input].kind == "folder":
-                yield input_table.open_source(sample.job, plans.load(sample.job))
+                yield dispatch.open_source(sample.job, plans.load(sample.job))

@@ -7,8 +7,9 @@ from typing import Any
 from gpushard.base import UsageError
 from gpushard.formats import arrow, python_values, result_tables
 from gpushard.formats.result_tables import ValueSource
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, Features, Groups
-from gpushard.interfaces.source import Batch, Source
+from gpushard.interfaces.source import Source
 
 _PATH = "path"
 

@@ -9,8 +9,10 @@ from itertools import islice
 from pathlib import Path
 
 from gpushard.base import ChangedError, InputError, storage
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns
-from gpushard.interfaces.source import Batch, Source, Tally
+from gpushard.interfaces.source import Source
+from gpushard.interfaces.staging import Tally
 from gpushard.job import Job, Plan, filelists
 from gpushard.job.plan_details import FolderDetails
 from gpushard.splitter.folders import indexes

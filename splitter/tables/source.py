@@ -23,8 +23,10 @@ from gpushard.formats import (
 )
 from gpushard.formats.arrow import Array, Field, NumpyArray, Schema, Table
 from gpushard.formats.result_tables import ValueSource
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, NamedArrays
-from gpushard.interfaces.source import Batch, Source, Tally
+from gpushard.interfaces.source import Source
+from gpushard.interfaces.staging import Tally
 from gpushard.job import Job, Plan
 from gpushard.job.plan_details import TableDetails
 from gpushard.splitter.tables import datasets, schemas

@@ -18,8 +18,8 @@ from gpushard.formats import arrow, arrow_batches
 from gpushard.formats.arrow import Array, Table
 from gpushard.formats.text import BOM, MISSING
 from gpushard.formats.text_layout import Layout
-from gpushard.interfaces.source import Batch, RawBatch
-from gpushard.splitter.text.source import TextSource
+from gpushard.interfaces.batch import Batch, RawBatch
+from gpushard.splitter.text.reader import TextReader
 
 _NULLS = sorted(
     {spelled for word in MISSING for spelled in (word, word.upper(), word.title())} | {"NaN"}
@@ -27,7 +27,7 @@ _NULLS = sorted(
 
 
 class CellReader:
-    def __init__(self, source: TextSource, names: Sequence[str]) -> None:
+    def __init__(self, source: TextReader, names: Sequence[str]) -> None:
         """`names` has a different name for each of the table's columns."""
         self._source = source
         self._names = list(names)

@@ -18,11 +18,12 @@ from gpushard.formats import arrow, result_tables
 from gpushard.formats.arrow import Array, DataType, NumpyArray, Table
 from gpushard.formats.result_tables import ValueSource
 from gpushard.formats.text import MISSING
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, Features, Groups, NamedArrays
-from gpushard.interfaces.source import Batch, first_rows
+from gpushard.interfaces.record_kinds import first_rows
 from gpushard.splitter.text import cell_types
 from gpushard.splitter.text.cells import CellReader
-from gpushard.splitter.text.source import TextSource
+from gpushard.splitter.text.reader import TextReader
 
 #: What the `surrogateescape` error handler makes of a byte that is not UTF-8.
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -31,7 +32,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 class TableColumns(Columns):
     stackable = True
 
-    def __init__(self, source: TextSource, allow_nan: bool) -> None:
+    def __init__(self, source: TextReader, allow_nan: bool) -> None:
         self._source = source
         self._allow_nan = allow_nan
         self.first_shard, first = first_rows(source, 200)

@@ -18,10 +18,10 @@ from gpushard.formats import arrow, arrow_types, mixed_columns, python_values, r
 from gpushard.formats.arrow import DataType, NumpyArray, Table
 from gpushard.formats.arrow_types import NoCommonTypeError
 from gpushard.formats.result_tables import ValueSource
+from gpushard.interfaces.batch import Batch, RawBatch
 from gpushard.interfaces.columns import Features, Groups, NamedArrays, OpenSelection
-from gpushard.interfaces.source import Batch, RawBatch
 from gpushard.splitter.text.json_digits import WrittenValues
-from gpushard.splitter.text.source import TextSource
+from gpushard.splitter.text.reader import TextReader
 from gpushard.splitter.typed_columns import TypedColumns
 
 JsonObject = dict[str, Any]
@@ -31,7 +31,7 @@ _NUMBERS = {bool, int, float, type(None)}
 
 
 class JsonColumns(TypedColumns):
-    def __init__(self, source: TextSource, allow_nan: bool) -> None:
+    def __init__(self, source: TextReader, allow_nan: bool) -> None:
         super().__init__(source, allow_nan)
         self._source = source
         batches = source.parsed(source.samples(), _objects)

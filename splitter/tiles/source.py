@@ -14,7 +14,9 @@ from gpushard.formats.volumes import levels
 from gpushard.formats.volumes.geometry import Box, Grid, scaled
 from gpushard.formats.volumes.levels import Levels
 from gpushard.formats.volumes.volume import Choice, Target, Volume, filled
-from gpushard.interfaces.source import Batch, Source, Tally
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.source import Source
+from gpushard.interfaces.staging import Tally
 from gpushard.job import Job, Plan, inputs
 from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import TileDetails

@@ -15,7 +15,8 @@ from gpushard.base import flags
 from gpushard.commands.options import GROUPS
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.runner.identity import identify
-from gpushard.runner.workers import worker_table
+from gpushard.runner.workers import description, worker_table
+from gpushard.runner.workers.command.options import CommandOptions
 from gpushard.runner.workers.discovery.words import Discovered
 
 DECLARED = [flag for group in GROUPS for flag in flags.declared(group)]
@@ -58,7 +59,7 @@ def test_submit_passes_each_flag_to_the_job_that_needs_it():
 
 def test_a_new_flag_is_saved_watched_and_passed_on_without_further_code(monkeypatch):
     @dataclass(frozen=True)
-    class Seeded(worker_table.CommandOptions):
+    class Seeded(CommandOptions):
         seed: int | None = flags.flag(flags.number(0), "A seed.")
 
     group = flags.build(Seeded, {"command": ["cat"], "seed": 0})
@@ -69,7 +70,7 @@ def test_a_new_flag_is_saved_watched_and_passed_on_without_further_code(monkeypa
     assert flags.passed_on(group) == ["--seed=0", "--", "cat"]
     assert WorkerSpec.from_json(worker.to_json(), [Seeded]) == worker
     with pytest.raises(gpushard.Error, match=r"newer gpushard \(seed\)"):
-        WorkerSpec.from_json(worker.to_json(), [worker_table.CommandOptions])
+        WorkerSpec.from_json(worker.to_json(), [CommandOptions])
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_the_flag_that_selects_a_new_kind_is_part_of_its_identity(monkeypatch):
         repeat: int | None = flags.flag(flags.number(0), "How often.")
 
     module = SimpleNamespace(
-        describe=lambda _: worker_table.Description(), files=lambda *_, **__: Discovered()
+        describe=lambda _: description.Description(), files=lambda *_, **__: Discovered()
     )
     monkeypatch.setattr(
         worker_table, "KINDS", (worker_table.WorkerKind("--repeat", (Repeat,), lambda: module),)

@@ -14,7 +14,7 @@ import numpy as np
 import tensorstore as ts
 
 from gpushard.base import storage
-from gpushard.formats import format_table
+from gpushard.formats import array_folders
 from gpushard.formats.volumes import axes as named, ome_zarr
 from gpushard.formats.volumes.geometry import Box, Grid
 from gpushard.formats.volumes.volume import (
@@ -34,7 +34,7 @@ _N5_KEYS = ("dimensions", "blockSize", "dataType", "compression", "n5")
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
     level = ome_zarr.find(path)
     array = level.path if level and not _is_array(path) else path
-    if format_table.of_folder(array) is format_table.named("n5"):
+    if array_folders.is_n5(array) and not array_folders.is_zarr(array):
         saved = storage.read_json(array / "attributes.json")
         driver, attributes = "n5", {key: saved[key] for key in saved if key not in _N5_KEYS}
     elif (array / "zarr.json").exists():

@@ -10,8 +10,10 @@ from gpushard.base import UsageError, console
 from gpushard.formats.volumes.geometry import Box, round_up
 from gpushard.formats.volumes.levels import Levels
 from gpushard.formats.volumes.volume import filled
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import Engine, Loaded, TileResult, take_tile
-from gpushard.interfaces.source import Batch, Source, Tiles
+from gpushard.interfaces.record_kinds import Tiles
+from gpushard.interfaces.source import Source
 from gpushard.job import WorkerSpec
 from gpushard.models.care import folder, unet, weights
 from gpushard.models.care.folder import Config

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from gpushard.base import InputError, UsageError, flags
 from gpushard.formats import call_tables
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import BatchResults, Engine, Loaded, TableResults, refuse_nan
-from gpushard.interfaces.source import Batch, Files, Rows, Source, first_rows
+from gpushard.interfaces.record_kinds import Files, Rows, first_rows
+from gpushard.interfaces.source import Source
 from gpushard.job import Remark, WorkerSpec
 from gpushard.job.result_details import TableForm
 from gpushard.models.deepsignal import folded, rows

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from gpushard.base import parallel
-from gpushard.interfaces.source import Batch, Rows
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.record_kinds import Rows
 from gpushard.job import Remark
 from gpushard.models.deepsignal import rows
 from gpushard.models.deepsignal.rows import Shape

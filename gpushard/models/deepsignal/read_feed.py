@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from gpushard.base import InputError, console, parallel
-from gpushard.interfaces.source import Batch, Files
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.record_kinds import Files
 from gpushard.job import Remark
 from gpushard.models.deepsignal.extraction import Features, Settings, extract
 

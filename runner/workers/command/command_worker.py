@@ -17,13 +17,12 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from gpushard.base import AttemptError, Error, StorageError, UsageError, storage, storage_errors
-from gpushard.interfaces.source import Tally
+from gpushard.interfaces.staging import Tally
 from gpushard.job import Outcome, WorkerSpec, side_files
 from gpushard.job.side_files import Finding
 from gpushard.runner import causes
 from gpushard.runner.messages import Progress, Request
-from gpushard.runner.workers import guardian, own_writes
-from gpushard.runner.workers.attempt import Context, Worker
+from gpushard.runner.workers import failures, guardian, own_writes
 from gpushard.runner.workers.command import (
     each_record,
     output_checks,
@@ -31,9 +30,11 @@ from gpushard.runner.workers.command import (
     scratch,
     text_placeholders,
 )
+from gpushard.runner.workers.command.options import CommandOptions
+from gpushard.runner.workers.context import Context, Worker
+from gpushard.runner.workers.description import Description
 from gpushard.runner.workers.discovery import command_files
 from gpushard.runner.workers.discovery.words import Discovered
-from gpushard.runner.workers.worker_table import CommandOptions, Description
 
 _POLL_SECONDS = 0.1
 _LOOK_SECONDS = 1.0  # between looks at the files that the command may be writing
@@ -267,7 +268,7 @@ class Command:
                 "finished shards are kept."
             )
         if status < 0:
-            raise causes.SignalledError(-status)
+            raise failures.SignalledError(-status)
         if status:
             raise AttemptError(causes.ending("the command", status))
         if abandoned:

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base import AttemptError, console, storage, storage_errors
-from gpushard.interfaces.source import Batch, Source
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.source import Source
 from gpushard.job import Outcome, ResultKind
 from gpushard.job.result_details import RecordDetails
 from gpushard.runner.messages import Progress
-from gpushard.runner.workers.attempt import Context
+from gpushard.runner.workers.context import Context
 
 _SUMMED = ("records_out", "starting_seconds", "waiting_seconds", "computing_seconds")
 

@@ -9,12 +9,13 @@ from gpushard.base.console import count
 from gpushard.formats import format_table
 from gpushard.formats.format_table import Format
 from gpushard.interfaces.engine import take_tile
-from gpushard.interfaces.source import Tally, Tiles
+from gpushard.interfaces.record_kinds import Tiles
+from gpushard.interfaces.staging import Tally
 from gpushard.job import Outcome, ResultKind
 from gpushard.job.result_details import OrderDetails, ResultDetails
-from gpushard.runner.workers.attempt import Context
 from gpushard.runner.workers.command import output_text
 from gpushard.runner.workers.command.output_text import ADVICE
+from gpushard.runner.workers.context import Context
 
 
 def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers: bool) -> Outcome:

@@ -8,10 +8,10 @@ from typing import BinaryIO
 from gpushard.base import AttemptError
 from gpushard.base.console import count
 from gpushard.formats.text import BOM, COMMENT, FramingError, Lines, blocks
-from gpushard.interfaces.source import Tally
+from gpushard.interfaces.staging import Tally
 from gpushard.job import Outcome, ResultKind
-from gpushard.runner.workers.attempt import Context
-from gpushard.runner.workers.worker_table import CommandOptions
+from gpushard.runner.workers.command.options import CommandOptions
+from gpushard.runner.workers.context import Context
 
 ADVICE = "If the command does not give one result for each record, say --expect nonempty or any"
 _HEAD_LINE_BYTES = 1 << 24

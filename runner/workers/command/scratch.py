@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpushard.base import StorageError, console, storage
-from gpushard.interfaces.source import Tally
+from gpushard.interfaces.staging import Tally
 from gpushard.job import side_files
 from gpushard.job.side_files import Finding
 from gpushard.runner.messages import Progress
-from gpushard.runner.workers.attempt import Context
+from gpushard.runner.workers.context import Context
 
 #: The inode, size and time of each file and link, by its path.
 Contents = Mapping[str, tuple[int, int, int]]

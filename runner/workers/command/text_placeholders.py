@@ -19,7 +19,7 @@ from gpushard.runner.workers.shell.programs import Use
 from gpushard.runner.workers.shell.shell_syntax import TEXT_PLACEHOLDER, Script, Word
 
 if TYPE_CHECKING:
-    from gpushard.runner.workers.worker_table import CommandOptions
+    from gpushard.runner.workers.command.options import CommandOptions
 
 
 class Limit(Enum):

@@ -7,10 +7,10 @@ from typing import Any
 
 from gpushard.base import AttemptError, Error, InputError
 from gpushard.base.console import count
-from gpushard.interfaces.source import Batch
+from gpushard.interfaces.batch import Batch
 from gpushard.job.skipped import Skip
 from gpushard.models.runtimes import faults
-from gpushard.runner.causes import WorkerError, words
+from gpushard.runner.workers.failures import WorkerError, words
 
 #: What stands for the results of a record that is left out.
 LEFT_OUT = object()

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.base import AttemptError, UsageError
-from gpushard.interfaces.source import Batch
+from gpushard.interfaces.batch import Batch
 from gpushard.job import WorkerSpec
 from gpushard.runner import causes
 from gpushard.runner.gpus import visibility
-from gpushard.runner.workers import guardian, guest
+from gpushard.runner.workers import failures, guardian, guest
 from gpushard.runner.workers.guest import exchange
 from gpushard.runner.workers.guest.values import UnsupportedError
 
@@ -152,5 +152,5 @@ class Guest:
         if outcome == "exited":
             raise SystemExit(answer)
         if outcome == "raised":
-            raise causes.WorkerError(answer)
+            raise failures.WorkerError(answer)
         return answer

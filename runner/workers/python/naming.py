@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from gpushard.formats.text import NUMBER
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import BatchResults, TableResults, TextResults
-from gpushard.interfaces.source import Batch
 from gpushard.job.result_details import TableForm
 
 _ENOUGH = 1000

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gpushard.base import AttemptError, Error, UsageError
 from gpushard.base.console import count
 from gpushard.interfaces import engine
+from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.engine import (
     BatchResults,
@@ -18,7 +19,8 @@ from gpushard.interfaces.engine import (
     TableResults,
     TextResults,
 )
-from gpushard.interfaces.source import Batch, Files, Rows, Source, Tiles
+from gpushard.interfaces.record_kinds import Files, Rows, Tiles
+from gpushard.interfaces.source import Source
 from gpushard.job import WorkerSpec
 from gpushard.job.result_details import TableForm
 from gpushard.models.options import ColumnOptions
@@ -26,9 +28,9 @@ from gpushard.runner.workers.guest import values
 from gpushard.runner.workers.guest.values import UnsupportedError
 from gpushard.runner.workers.python.interpreter import Guest
 from gpushard.runner.workers.python.naming import Naming
+from gpushard.runner.workers.python.options import PythonOptions
 from gpushard.runner.workers.results import explode, forms, lines, row_order
 from gpushard.runner.workers.results.forms import ByColumn, ByRecord, Form
-from gpushard.runner.workers.worker_table import PythonOptions
 
 if TYPE_CHECKING:
     from gpushard.runner.workers.results.unchanged import Originals

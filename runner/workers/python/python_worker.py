@@ -17,14 +17,15 @@ from gpushard.job.result_details import TableForm
 from gpushard.job.watching import Watch
 from gpushard.models.options import ColumnOptions
 from gpushard.runner.workers import resident
-from gpushard.runner.workers.attempt import Context, Worker
+from gpushard.runner.workers.context import Context, Worker
+from gpushard.runner.workers.description import Description
 from gpushard.runner.workers.discovery import command_files, imports
 from gpushard.runner.workers.discovery.words import Discovered, parts
 from gpushard.runner.workers.guest import loading, writes
 from gpushard.runner.workers.python import functions, interpreter, params
 from gpushard.runner.workers.python.interpreter import Guest
+from gpushard.runner.workers.python.options import PythonOptions
 from gpushard.runner.workers.python.python_engine import PythonEngine
-from gpushard.runner.workers.worker_table import Description, PythonOptions
 
 _SCRIPT = "the script"
 

@@ -11,7 +11,7 @@ from support.helpers import cli, lines, needs, read, write
 
 from gpushard.base import UsageError
 from gpushard.runner.workers.command import text_placeholders
-from gpushard.runner.workers.worker_table import CommandOptions
+from gpushard.runner.workers.command.options import CommandOptions
 
 PYTHON = [sys.executable, "-SE"]
 PRINT = "printf '%s\\n' "
