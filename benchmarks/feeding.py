@@ -22,7 +22,7 @@ from gpushard.models.deepsignal.read_feed import ReadFeed
 from gpushard.models.deepsignal.rows import Shape
 from gpushard.runner.workers.feeding import pipeline
 from gpushard.runner.workers.results.writer import ResultWriter
-from gpushard.splitter.input_table import open_source
+from gpushard.splitter.dispatch import open_source
 
 CORES = sorted(os.sched_getaffinity(0))
 SHAPE, BATCH, COPIES = Shape(17, 360), 1024, 60

@@ -155,10 +155,10 @@ def trial(command: Iterable[PathLike] | None = None, **keywords: Any) -> dict[st
     """
     inspect.signature(run).bind(command, **keywords)
     from gpushard.commands.options import RunRequest
-    from gpushard.commands.trial.steps import rehearse
+    from gpushard.commands.trial.steps import run_trial
 
     with storage_errors(keywords.get("job", DEFAULT_JOB)):
-        findings = rehearse(RunRequest.of({**keywords, "command": command}))
+        findings = run_trial(RunRequest.of({**keywords, "command": command}))
     findings.check()
     return dict(vars(findings.forecast))
 
@@ -183,7 +183,7 @@ def merge(
     from gpushard.commands.merge import merge_job
     from gpushard.merger.options import MergeOptions
 
-    path = flags.local("--output", os.fspath(output))
+    path = flags.require_local("--output", os.fspath(output))
     with storage_errors(output if ffn else job):
         merge_job(Job.at(job), path, flags.build(MergeOptions, keywords))
 
@@ -252,7 +252,9 @@ def frequency(
     from gpushard.commands.frequency import write_sites
     from gpushard.commands.options import FrequencyOptions
 
-    paths = [flags.local("The input", path) for path in flags.paths(calls) + flags.paths(more)]
+    paths = [
+        flags.require_local("The input", path) for path in flags.paths(calls) + flags.paths(more)
+    ]
     with storage_errors(output):
         write_sites(paths, flags.build(FrequencyOptions, keywords))
 

@@ -55,11 +55,11 @@ def trial(**keywords: Any) -> None:
     It takes the flags of `run`, and leaves nothing behind. It computes a sample whole and in
     parts, exits 1 if the results differ, and says how long the job should take.
     """
-    from gpushard.commands.trial.steps import rehearse
+    from gpushard.commands.trial.steps import run_trial
 
     request = RunRequest.of({**keywords, "command": _command()})
     with storage_errors(request.places.job):
-        findings = rehearse(request)
+        findings = run_trial(request)
     print(findings, flush=True)
     findings.check()
 
@@ -155,7 +155,7 @@ def demo(folder: str | None) -> None:
     from gpushard.commands.demo import tour
 
     with storage_errors(folder or "the temporary folder"):
-        tour.run(folder and flags.local("--folder", folder))
+        tour.run(folder and flags.require_local("--folder", folder))
 
 
 def _command() -> list[str]:
@@ -197,7 +197,7 @@ def main() -> None:
                 signal.signal(number, _on_signal)
         app(words, prog_name="gpushard", obj=command)
     except Error as error:
-        console.say(f"error: {error}")
+        console.info(f"error: {error}")
         sys.exit(error.exit_status)
     except BaseException as error:
         received = _signal_behind(error)
@@ -205,5 +205,5 @@ def main() -> None:
             raise
         but = ", without --restart," if "--restart" in words else ""
         then = "" if words[:1] == [trial.name] else f" The same command{but} resumes."
-        console.say(f"Stopped by {signal.Signals(received).name}.{then}")
+        console.info(f"Stopped by {signal.Signals(received).name}.{then}")
         sys.exit(128 + received)

@@ -37,8 +37,8 @@ def _digest(
     parts += [(receipt.shard, skip[0]) for receipt in receipts for skip in receipt.skipped]
     if rules > 1:
         parts.append(rules)
-    if job.edition > 0:
-        parts.append(["edition", job.edition])
+    if job.plan_version > 0:
+        parts.append(["edition", job.plan_version])
     if identity:
         parts.append(asdict(identity))
         parts += [(receipt.kind, receipt.details.to_json()) for receipt in receipts]

@@ -116,7 +116,7 @@ def put_in_place(job: Job | None, draft: Path, path: Path) -> None:
     if ours:
         storage.remove(old)
     else:
-        console.say(f"The folder that was at {path} is now {old}.")
+        console.info(f"The folder that was at {path} is now {old}.")
 
 
 @contextmanager
@@ -138,7 +138,7 @@ def writing(path: Path) -> Iterator[Path]:
         yield draft
         storage.sync_contents(draft)
         put_in_place(None, draft, path)
-    console.say(f"Wrote {path}.")
+    console.info(f"Wrote {path}.")
 
 
 def foreign(job: Job | None, path: Path) -> UsageError:

@@ -59,7 +59,7 @@ def _report(merge: Merge, joined: Iterable[Path], apart: set[Path]) -> None:
             console.warn(f"--join {pattern} matches no file that the command wrote.")
     if names := sorted(map(str, apart)):
         more = f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
-        console.say(
+        console.info(
             f"Several shards wrote {', '.join(names[:_NAMED])}{more}. Each shard's is kept under "
             f"{BY_SHARD}/, and --join NAME would join them."
         )

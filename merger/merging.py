@@ -44,7 +44,7 @@ class Origin:
     plan: Plan
     generation: Generation
     worker: str  # as it was named on the command line
-    gathers: bool  # whether each result is a folder of files
+    writes_folders: bool  # whether each result is a folder of files
     header_declared: bool = False  # whether the user said how many header lines a result has
     per_record: bool = False  # whether each result is from a command that saw only one record
     text_form: TableForm | None = None  # what a loaded worker's text holds; None for a command
@@ -58,19 +58,19 @@ def check(
     options: MergeOptions,
     *,
     tiled: bool,
-    gathers: bool,
+    writes_folders: bool,
 ) -> bool:
     """Refuse flags that do not suit the job. Returns whether the output is a folder."""
     if options.clean and (options.partial or output == destination.STDOUT):
         raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
-    if options.join and not gathers:
+    if options.join and not writes_folders:
         raise UsageError("--join is for a command that writes into {output_dir}.")
     if not tiled:
         if options.blend or options.labels or options.preview:
             raise UsageError(
                 "--blend, --labels and --preview are for a job that was split with --tile."
             )
-        return gathers or output.endswith(os.sep)
+        return writes_folders or output.endswith(os.sep)
     from gpushard.formats import volume_files
 
     format = volume_files.format_for(output)
@@ -80,17 +80,17 @@ def check(
     return bool(format.folder_test)
 
 
-def check_name(plan: Plan, output: str, *, gathers: bool) -> None:
+def check_name(plan: Plan, output: str, *, writes_folders: bool) -> None:
     """Refuse an output whose name promises a format that cannot be made for this plan."""
     if isinstance(plan.details, TileDetails) and plan.details.time_axes:
         from gpushard.merger.volumes import assembly
 
         assembly.check_axes(plan, Path(output).name)
-    if not (plan.grid or gathers or output.endswith(os.sep)):
+    if not (plan.grid or writes_folders or output.endswith(os.sep)):
         writer_table.check_name(Path(output).name, shards=len(plan.shards))
 
 
-def rehearse(
+def check_first_results(
     origin: Origin, receipts: Sequence[Receipt], output: str, options: MergeOptions
 ) -> None:
     """Make the merge's checks on some first results, so that a job that fails them can stop."""
@@ -114,9 +114,11 @@ def rehearse(
 def merge(origin: Origin, output: str, options: MergeOptions) -> None:
     job, plan, generation = origin.job, origin.plan, origin.generation
     grid = plan.grid
-    folder = check(job, plan.paths, output, options, tiled=bool(grid), gathers=origin.gathers)
+    folder = check(
+        job, plan.paths, output, options, tiled=bool(grid), writes_folders=origin.writes_folders
+    )
     path = destination.check_place(job, plan.paths, output, folder=folder)
-    check_name(plan, output, gathers=origin.gathers)
+    check_name(plan, output, writes_folders=origin.writes_folders)
     with taking_turns(job.lock("merge"), "merging"):
         try:
             results = _merge(origin, path, options, folder)
@@ -177,7 +179,7 @@ def _merge(
     if listing.cleaned:  # so an output that an older gpushard wrote cannot be made again
         known = contents.of_any_release(job, published, options)
     if path and known & _existing(job, path, options.force):
-        console.say(f"{path} already holds these results.")
+        console.info(f"{path} already holds these results.")
         return results
     if listing.cleaned:
         raise IncompleteError(
@@ -241,7 +243,7 @@ def _write(
     count = sum(result.receipt.records_out for result in results)
     counted = f"{console.count(count, 'result')}, " if not plan.grid and (count or not size) else ""
     shards = console.count(sum(result.receipt.shards for result in results), "shard")
-    console.say(f"Wrote {path}: {counted}{console.size(size)}, from {shards}.")
+    console.info(f"Wrote {path}: {counted}{console.size(size)}, from {shards}.")
 
 
 def _request(
@@ -327,11 +329,11 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
         console.warn(note)
     if not job.sample:
         for note in baselines.notes(job, generation.number):
-            console.say(f"Note that {note}")
+            console.info(f"Note that {note}")
     for note in input_warnings.notes(result.receipt for result in results):
-        console.say(f"Of the input, {note}")
+        console.info(f"Of the input, {note}")
     if any(result.receipt.kind == ResultKind.CELLS for result in results):
-        console.say(
+        console.info(
             "An earlier release stored these tuples and lists without their nesting. To keep it, "
             "run with --restart."
         )
@@ -339,7 +341,7 @@ def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence
     input_warnings.warn_if_empty([result.receipt for result in results])
     skipped.report(job, [result.receipt for result in results])
     if blank := sum(result.receipt.blank_lines for result in results):
-        console.say(f"The input's {console.count(blank, 'blank line')} had no results.")
+        console.info(f"The input's {console.count(blank, 'blank line')} had no results.")
     for entry in plan.inputs:
         try:
             inputs.check_untouched(job, entry)
@@ -355,7 +357,7 @@ def _clean(folder: ResultFolder) -> None:
     for names in folder.list().files.values():
         for name in names:
             storage.remove(folder.path / name)
-    console.say("Removed the shard results.")
+    console.info("Removed the shard results.")
 
 
 def _prepare(merge: Merge) -> writer_table.Writer:

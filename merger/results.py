@@ -17,7 +17,7 @@ from gpushard.merger.options import MergeOptions
 
 
 @dataclass(frozen=True)
-class Opening:
+class ResultStart:
     """The lines at the top of a text result that may not be results."""
 
     comments_end: int
@@ -31,15 +31,19 @@ class Result:
     receipt: Receipt
     folder: Path
     record: int | None = None  # its number in the shard, if the command was run for each
-    found_opening: Opening | None = None  # where the worker could not tell, and the merger looked
+    found_opening: ResultStart | None = (
+        None  # where the worker could not tell, and the merger looked
+    )
 
     @property
-    def opening(self) -> Opening:
+    def opening(self) -> ResultStart:
         if self.found_opening:
             return self.found_opening
         receipt = self.receipt
         evidence = Evidence.COUNTED if receipt.expect == "rows" else Evidence.GUESSED
-        return Opening(receipt.preamble_bytes, receipt.header_bytes, evidence, receipt.records_out)
+        return ResultStart(
+            receipt.preamble_bytes, receipt.header_bytes, evidence, receipt.records_out
+        )
 
     @property
     def label(self) -> str:

@@ -40,7 +40,7 @@ def column_name(taken: Container[str] = ()) -> str:
     name = _NAME
     while name in taken:
         name += "_"
-    console.say(f"As records were left out, the output has the input's row numbers, as {name}.")
+    console.info(f"As records were left out, the output has the input's row numbers, as {name}.")
     return name
 
 

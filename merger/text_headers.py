@@ -13,7 +13,7 @@ from gpushard.job.plan_details import PairDetails, TextDetails
 from gpushard.merger import header_decision
 from gpushard.merger.header_decision import Evidence, FirstLines, Verdict
 from gpushard.merger.options import MergeOptions
-from gpushard.merger.results import Merge, Opening, Result
+from gpushard.merger.results import Merge, Result, ResultStart
 
 
 def united(merge: Merge, results: Sequence[Result]) -> tuple[bytes, bool]:
@@ -157,7 +157,7 @@ def marked(files: list[Result], options: MergeOptions) -> list[Result]:
     def mark(file: Result) -> Result:
         comments, rows = tops.get(file.label, (b"", []))
         header = b"".join(rows[:1]) * may_have_header
-        opening = Opening(
+        opening = ResultStart(
             comments_end=len(comments),
             header_end=len(comments + header),
             evidence=Evidence.EVIDENT if are_sure else Evidence.REPEATED,

@@ -12,7 +12,7 @@ _TAIL_LINES = 12
 _TAIL_BYTES = 2000
 
 
-def ending(who: str, status: int) -> str:
+def describe_exit(who: str, status: int) -> str:
     """`status` is an exit status, or minus a signal."""
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL):  # the second is how a shell reports it
         return (

@@ -9,7 +9,7 @@ from gpushard.base import ChangedError, UsageError, flags, storage
 from gpushard.base.flags import Flag
 from gpushard.job import Generation, Identity, WorkerSpec
 from gpushard.job.dependencies import Dependencies, Dependency, Role
-from gpushard.job.generations import Entrant
+from gpushard.job.generations import IncomingWorker
 from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.discovery import words
 
@@ -29,9 +29,11 @@ class Identified:
     sees_all_files: bool  # False if it is to run in another environment
 
     @property
-    def entrant(self) -> Entrant:
+    def incoming(self) -> IncomingWorker:
         ignored = frozenset(self.untracked)
-        return Entrant(self.spec, self.identity, self.dependencies, ignored, self.sees_all_files)
+        return IncomingWorker(
+            self.spec, self.identity, self.dependencies, ignored, self.sees_all_files
+        )
 
     @property
     def files(self) -> Sequence[Dependency]:

@@ -16,7 +16,7 @@ class Setup:
     worker: dict[str, Any]  # a WorkerSpec
     dependencies: dict[str, Any]  # a Dependencies, with the content that the files must have
     scratch: str | None
-    edition: int = 0
+    plan_version: int = 0
     sample: str = ""  # only where a trial computes one sample by itself
     number: int = 0
     device: str = ""

@@ -29,7 +29,7 @@ from gpushard.job import (
 from gpushard.job.watching import Watch
 from gpushard.runner import batch_systems, span_rules
 from gpushard.runner.gpus import devices, gpu_meter, visibility
-from gpushard.runner.gpus.devices import Slot
+from gpushard.runner.gpus.devices import Placement
 from gpushard.runner.identity import Identified
 from gpushard.runner.messages import Setup
 from gpushard.runner.options import RunOptions
@@ -39,33 +39,36 @@ from gpushard.runner.progress.monitor import Monitor
 from gpushard.runner.scheduling.channel import LocalChannel
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.pool import Pool, Work
-from gpushard.runner.scheduling.slots import Launcher, Seat
+from gpushard.runner.scheduling.slots import Launcher, Slot
 from gpushard.runner.scheduling.spans import Spans
 from gpushard.runner.workers import worker_table
 from gpushard.splitter.datasets.source import open_job
 
 
 @contextmanager
-def local_seats(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
-    cores, cards_of = parallel.cores() // len(slots), cache(gpu_meter.cards_of)
+def local_slots(placements: list[Placement], origin: str) -> Iterator[list[Slot]]:
+    cores, cards_of = parallel.cores() // len(placements), cache(gpu_meter.cards_of)
 
-    def launcher(slot: Slot) -> Launcher:
-        variables, cards = visibility.variables(slot.visible, cores), cards_of(slot.visible)
+    def launcher(placement: Placement) -> Launcher:
+        variables, cards = (
+            visibility.variables(placement.visible, cores),
+            cards_of(placement.visible),
+        )
         return lambda setup, deliver: LocalChannel(
             setup, variables, gpu_meter.metered(cards, deliver)
         )
 
-    if slots[0].device == devices.CPU:
-        console.say(f"{console.count(len(slots), 'worker')} on the CPU ({origin}).")
+    if placements[0].device == devices.CPU:
+        console.info(f"{console.count(len(placements), 'worker')} on the CPU ({origin}).")
     else:
-        for number, slot in enumerate(slots):
-            console.say(
-                f"Worker {number}: {slot.device}, with {visibility.VISIBLE}={slot.visible} "
-                f"({origin})."
+        for number, placement in enumerate(placements):
+            console.info(
+                f"Worker {number}: {placement.device}, with "
+                f"{visibility.VISIBLE}={placement.visible} ({origin})."
             )
     yield [
-        Seat(number, socket.gethostname(), slot.device, launcher(slot))
-        for number, slot in enumerate(slots)
+        Slot(number, socket.gethostname(), placement.device, launcher(placement))
+        for number, placement in enumerate(placements)
     ]
 
 
@@ -90,7 +93,7 @@ def run(
     generation: Generation,
     worker: Identified,
     options: RunOptions,
-    seating: AbstractContextManager[list[Seat]],
+    seating: AbstractContextManager[list[Slot]],
     on_result: Callable[[Receipt], None],
 ) -> bool:
     """True if every shard is done; False if an array task left the rest to others."""
@@ -100,21 +103,21 @@ def run(
     start = task.position if task else None
     claims = Claims(results, generation.number, start)
     if not claims.unfinished:
-        console.say(
+        console.info(
             f"Nothing to run: all of the {console.count(len(plan.shards), 'shard')} are done."
         )
         return True
     if done := len(plan.shards) - len(claims.unfinished):
-        console.say(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
+        console.info(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
     work = work_of(job, generation, worker, options)
     work = replace(work, may_leave=task is not None, on_result=on_result)
     if plan.has_samples:
         work = replace(work, sample_of=lambda shard: plan.shards[shard].input)
     try:
-        with seating as seats, open_display() as display:
+        with seating as slots, open_display() as display:
             monitor = Monitor(job, generation.number, plan, claims, display)
-            spans = Spans(span_rules.of(job, plan, worker.spec, options.scratch, len(seats)))
-            pool = Pool(work, seats, claims, spans, monitor)
+            spans = Spans(span_rules.of(job, plan, worker.spec, options.scratch, len(slots)))
+            pool = Pool(work, slots, claims, spans, monitor)
             pool.run()
     finally:
         heartbeats.remove(job)
@@ -130,13 +133,13 @@ def run(
         console.warn(note)
     if any(usage.shards for usage in monitor.usage.values()):
         start_up, stays_loaded = spans.start_up, work.stays_loaded
-        console.say(summary.devices(monitor.usage, stays_loaded=stays_loaded, start_up=start_up))
+        console.info(summary.devices(monitor.usage, stays_loaded=stays_loaded, start_up=start_up))
     _report(work, plan, claims.unfinished, monitor, pool.retries.hopeless())
     if claims.unfinished:
         left = console.count(len(claims.unfinished), "shard")
-        console.say(f"The rest ({left}) is left to other tasks, which are at work on it.")
+        console.info(f"The rest ({left}) is left to other tasks, which are at work on it.")
         return False
-    console.say(
+    console.info(
         f"Done: {console.count(len(plan.shards), 'shard')}, after "
         f"{console.duration(time.monotonic() - began)}."
     )
@@ -153,7 +156,7 @@ def work_of(job: Job, generation: Generation, worker: Identified, options: RunOp
         worker.spec.to_json(),
         expected.to_json(),
         options.scratch,
-        job.edition,
+        job.plan_version,
         job.sample,
     )
     stays_loaded = worker_table.kind_of(worker.spec).stays_loaded
@@ -170,7 +173,7 @@ def _sweep(job: Job, generation: Generation) -> None:
 def _report(work: Work, plan: Plan, unfinished: set[int], monitor: Monitor, gave_up: bool) -> None:
     overcome = [failure for failure in monitor.failures if failure.shard not in unfinished]
     for line in summary.recovered(overcome, monitor.explained):
-        console.say(line)
+        console.info(line)
     failures = [failure for failure in monitor.failures if failure.shard in unfinished]
     if not failures and not (gave_up and unfinished):
         return

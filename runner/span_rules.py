@@ -20,13 +20,13 @@ _SCRATCH_SHARE = 0.8
 _MARGIN_SECONDS = 30.0  # `submit` has its tasks requeued so long before their limit
 
 
-def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, seats: int) -> SpanRules:
+def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, slots: int) -> SpanRules:
     found = worker_table.describe(worker)
     if (asked := asked_for(plan, worker)) == 1:
         return SpanRules()
     room = math.inf
     if found.needs_scratch and open_job(job, plan).staged_bytes(0):
-        room = _free(scratch) * _SCRATCH_SHARE / seats
+        room = _free(scratch) * _SCRATCH_SHARE / slots
     task, began, end = batch_systems.array_task(), time(), cache(batch_systems.end_time)
 
     def seconds_left() -> float:
@@ -35,7 +35,7 @@ def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, seats: int
         return 0.8 * (limit - time() - _MARGIN_SECONDS)
 
     waits_for = None if found.shards_per_start else lambda one: is_slow(one) and is_safe(one)
-    workers = seats * (task.tasks if task else 1)
+    workers = slots * (task.tasks if task else 1)
     return SpanRules(plan.shards, asked, waits_for, room, seconds_left, workers)
 
 

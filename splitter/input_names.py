@@ -34,7 +34,7 @@ def _existing(name: str) -> Named:
         if os.isatty(0):
             raise UsageError("The input - is standard input, but nothing is piped into it.")
         return Named(Path(PIPE), "pipe")
-    path, inner = Path(flags.local("The input", name)).absolute(), None
+    path, inner = Path(flags.require_local("The input", name)).absolute(), None
     if not name or not path.exists():
         colons = (found.start() for found in re.finditer(":", name))
         at = next((at for at in colons if os.path.isfile(name[:at])), None)

@@ -92,7 +92,7 @@ def _kind_of(job: Job, named: Named, options: SplitOptions) -> str:
     if format and format.is_one_record and job.sample:
         return "files"
     if format and format.is_opaque:
-        raise format_table.unread(str(named), format)
+        raise format_table.unsupported_input_error(str(named), format)
     if named.inner:
         raise InputError(f"{named} is not an HDF5 file, so it has no {named.inner}.")
     forced = format_table.named(options.format or "")

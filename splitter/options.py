@@ -10,7 +10,7 @@ from typing import Any
 from gpushard.base import InputError, UsageError, console, flags
 from gpushard.base.flags import Options, Value
 from gpushard.formats import format_table
-from gpushard.formats.volumes.geometry import Needs
+from gpushard.formats.volumes.geometry import TileRequirements
 from gpushard.job import Shard
 
 MAX_SHARDS = 1_000_000
@@ -131,7 +131,7 @@ class SplitOptions(Options):
     # The rest do not make a split different.
     exclude: tuple[str, ...] = ()  # from a folder's scan
     usual_shards: int | None = None  # in place of the default
-    needs: Needs | None = None  # of a model that knows how it must be tiled
+    needs: TileRequirements | None = None  # of a model that knows how it must be tiled
 
     def __post_init__(self) -> None:
         if len(self.given().keys() & SIZES) > 1:
@@ -164,7 +164,7 @@ class SplitOptions(Options):
 
     def allow_only(self, what: str, *names: str) -> None:
         for name in self.given().keys() - {*SIZES, *names}:
-            raise UsageError(f"{flags.spelling(name)} does not apply to {what}.")
+            raise UsageError(f"{flags.flag_name(name)} does not apply to {what}.")
 
     def empty_shard(self, number: int, place: int, problem: str) -> Shard:
         """Return the one shard of a dataset without records, or refuse the dataset."""
@@ -191,11 +191,11 @@ class SplitOptions(Options):
         return [*range(0, records, self.shard_records), records]
 
 
-def say_empty(names: Sequence[object]) -> None:
+def report_empty(names: Sequence[object]) -> None:
     """Name the inputs that have no records, where others have."""
     if names:
         listed = console.excerpt(", ".join(map(str, names)), 400)
-        console.say(f"Passed over {console.count(len(names), 'empty input')}: {listed}.")
+        console.info(f"Passed over {console.count(len(names), 'empty input')}: {listed}.")
 
 
 def within_limit(shards: int) -> int:

@@ -13,7 +13,7 @@ from gpushard.formats.protocols import PackedFormat
 from gpushard.formats.text import Lines
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.source import Source
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import PackedDetails
 from gpushard.splitter.input_names import Named
@@ -28,7 +28,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     entries = tuple(inputs.fingerprint(job, named.path) for named in names)
     sizes = [entry.size for entry in entries]
     if sum(sizes) > 1e9:
-        console.say(f"Reading {console.size(sum(sizes))} through, to count the records.")
+        console.info(f"Reading {console.size(sum(sizes))} through, to count the records.")
     shards, places = [], []
     for number, count in enumerate(apportion(options.shard_count(sum(sizes)), sizes)):
         for (start, begins, byte), (stop, ends, end) in pairwise(
@@ -40,7 +40,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         problem = f"{names[0]} is empty: it holds a header and no records."
         shards, places = [options.empty_shard(0, 0, problem)], [(0, 0)]
     records = console.count(sum(shard.stop - shard.start for shard in shards), "record")
-    console.say(f"Read as {format.name.upper()}, with {records}.")
+    console.info(f"Read as {format.name.upper()}, with {records}.")
     details = PackedDetails(format.name, places)
     return Plan("records", entries, options.given(), details, tuple(shards))
 
@@ -81,7 +81,7 @@ class PackedSource(Source):
     def has_heading(self, index: int) -> bool:
         return True
 
-    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+    def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         places = self._details.places
         start, stop = places[index][0], places[index + self._joined - 1][1]
         tally.records = self._records(index)[2]

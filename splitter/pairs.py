@@ -14,7 +14,7 @@ from gpushard.formats.text import Lines
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.record_kinds import Files
 from gpushard.interfaces.source import Source
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Input, Job, Plan, Shard
 from gpushard.job.plan_details import Half, PairDetails
 from gpushard.splitter import input_table, partners
@@ -169,9 +169,11 @@ class PairSource(Source):
         second = _cut_like(first, self._second, to_the_end=False)
         return _plan_of(first.plan, second, self.plan.options)
 
-    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+    def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         self._first.stage(index, path, tally, alive)
-        self._second.stage(index, Path(self.placeholders(index, path)["input2"]), Tally(), alive)
+        self._second.stage(
+            index, Path(self.placeholders(index, path)["input2"]), InputCounts(), alive
+        )
 
     def placeholders(self, index: int, staged: Path) -> dict[str, str]:
         name = re.sub(r"[^\w.+-]", "_", self._second.name(index))
@@ -183,8 +185,8 @@ class PairSource(Source):
     def count_reads(self, index: int) -> int | None:
         return self._first.count_reads(index)
 
-    def newcomers(self) -> list[str]:
-        return self._first.newcomers() + self._second.newcomers()
+    def new_files(self) -> list[str]:
+        return self._first.new_files() + self._second.new_files()
 
     def check_listed_files(self) -> None:
         self._first.check_listed_files()

@@ -46,7 +46,7 @@ def arrived(source: Source) -> list[str]:
     """The files that have come into an input folder since the split."""
     if not any(entry.kind == "folder" for entry in source.plan.inputs):
         return []
-    outputs, found = own_outputs(source.job), source.newcomers()
+    outputs, found = own_outputs(source.job), source.new_files()
     return [path for path in found if not any(map(Path(path).resolve().is_relative_to, outputs))]
 
 
@@ -54,7 +54,7 @@ def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool
     given = options.given()
     for name in sorted(given if resuming else given.keys() | plan.options.keys()):
         if given.get(name) != plan.options.get(name):
-            flag = "the dataset" if name == "inner" else flags.spelling(name)
+            flag = "the dataset" if name == "inner" else flags.flag_name(name)
             raise UsageError(
                 f"{job.root} already holds a different split: {flag} was "
                 f"{plan.options.get(name, 'not given')}. Name a new folder with --job."
@@ -141,13 +141,13 @@ def _as_named(job: Job, named: Named, entry: Input) -> Input:
 
 def announce(job: Job, plan: Plan, options: SplitOptions) -> None:
     total = console.size(sum(entry.size for entry in plan.inputs))
-    console.say(f"Split {total} into {console.count(len(plan.shards), 'shard')} in {job.root}.")
+    console.info(f"Split {total} into {console.count(len(plan.shards), 'shard')} in {job.root}.")
     if plan.has_samples:
         return
     if options.shards and len(plan.shards) < options.shards:
         what = "groups" if options.group_by else "records"
-        console.say(f"That is fewer than the {options.shards:,} asked for, as {what} stay whole.")
+        console.info(f"That is fewer than the {options.shards:,} asked for, as {what} stay whole.")
     if options.shards and len(plan.shards) > options.shards:
-        console.say(
+        console.info(
             f"That is more than the {options.shards:,} asked for, as each input has its own."
         )

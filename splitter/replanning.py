@@ -50,8 +50,8 @@ def still_holding(job: Job, names: list[Named], options: SplitOptions, rerun: Re
 def afresh(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> tuple[Job, Plan]:
     job = plan_versions.after(job)
     job.create()
-    if job.edition:
-        console.say("The job's last plan no longer holds, so it is planned afresh.")
+    if job.plan_version:
+        console.info("The job's last plan no longer holds, so it is planned afresh.")
     options = replace(options, exclude=(*options.exclude, *planning.own_outputs(job)))
     plan = planning.make(job, names, options) or planning.confirm(job, names, options, False, False)
     return job, _settled(job, plan, rerun)

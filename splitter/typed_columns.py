@@ -78,6 +78,6 @@ class TypedColumns(Columns):
             at = pc.index(column.is_null(), True).as_py() if nan is None else nan
             raise InputError(
                 f"{batch.locate(at * batch.count // len(column))}: {name} is missing. Fill it in, "
-                f"or {self.way_round_nan}."
+                f"or {self.nan_advice}."
             )
         return arrow.to_numpy(column).reshape(shape)

@@ -76,7 +76,7 @@ CUTS = st.builds(
 @contextmanager
 def own_folder():
     path = list(sys.path)
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), console.muted():
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), console.captured():
         yield
     sys.path[:] = path
 

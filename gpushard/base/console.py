@@ -10,7 +10,7 @@ _gathering = ContextVar[list[str] | None]("gathering", default=None)
 
 
 @contextmanager
-def muted() -> Iterator[list[str]]:
+def captured() -> Iterator[list[str]]:
     """Gives the list in which messages are gathered instead of being shown."""
     token = _gathering.set(messages := list[str]())
     try:
@@ -19,7 +19,7 @@ def muted() -> Iterator[list[str]]:
         _gathering.reset(token)
 
 
-def say(message: str) -> None:
+def info(message: str) -> None:
     if (gathered := _gathering.get()) is not None:
         gathered.append(message)
         return
@@ -30,7 +30,7 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    say(f"warning: {message}")
+    info(f"warning: {message}")
 
 
 def count(number: int, noun: str) -> str:

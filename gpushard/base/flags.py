@@ -75,7 +75,7 @@ class Flag:
 
     @property
     def spelled(self) -> str:
-        return REST if REST in self.also else spelling(self.called or self.name)
+        return REST if REST in self.also else flag_name(self.called or self.name)
 
 
 _DECLARED: dict[type, list[Flag]] = {}  # a cache, as workers ask for each shard
@@ -108,7 +108,7 @@ def flag(
     return field(default=default, metadata={"flag": declared})
 
 
-def spelling(name: str) -> str:
+def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
@@ -140,7 +140,7 @@ def _from_numpy(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
-def one_word(one: Flag, words: Sequence[Any]) -> Any:
+def resolve_repeats(one: Flag, words: Sequence[Any]) -> Any:
     """Return the value of a flag that takes one word, from all of the words it was given."""
     distinct = list(dict.fromkeys(words))
     if len(distinct) == 1:
@@ -173,7 +173,9 @@ def given(group: Options) -> Iterator[tuple[Flag, Any]]:
             yield one, value
 
 
-def foreign(groups: Iterable[Options], own: Container[type[Options]]) -> tuple[Flag, type] | None:
+def find_inapplicable(
+    groups: Iterable[Options], own: Container[type[Options]]
+) -> tuple[Flag, type] | None:
     """A flag that was given outside the `own` groups, and the group that it belongs to."""
     for group in groups:
         if type(group) in own:
@@ -184,7 +186,7 @@ def foreign(groups: Iterable[Options], own: Container[type[Options]]) -> tuple[F
     return None
 
 
-def passed_on(*groups: Options) -> list[str]:
+def to_arguments(*groups: Options) -> list[str]:
     """The words that give a submitted job these options."""
     words, rest = [], []
     for one, value in changed(*groups):
@@ -193,7 +195,7 @@ def passed_on(*groups: Options) -> list[str]:
         if one.spelled == REST:
             rest = [REST, *value]
         elif isinstance(value, bool):
-            words.append(one.spelled if value else spelling(f"no_{one.name}"))
+            words.append(one.spelled if value else flag_name(f"no_{one.name}"))
         else:
             items = value if one.value.repeated else [_commas(one.spelled, value)]
             words += [f"{one.spelled}={item}" for item in items]
@@ -205,7 +207,7 @@ def paths(given: Paths) -> tuple[str, ...]:
     return tuple(os.fspath(path) for path in listed)
 
 
-def local(what: str, path: str) -> str:
+def require_local(what: str, path: str) -> str:
     """Return `path`, unless it is a URL. `what` is the flag or role that it was given for."""
     is_dataset = os.path.isfile(path.partition(":")[0])  # as in reads.h5:/signal
     if _URL.match(path) and not is_dataset:
@@ -218,7 +220,7 @@ def local(what: str, path: str) -> str:
 
 def local_path(flag: str, given: object) -> str | None:
     path = text(flag, given)
-    return path and local(flag, path)
+    return path and require_local(flag, path)
 
 
 def one_path(metavar: str, *, names_files: bool = False) -> Value:
@@ -227,7 +229,7 @@ def one_path(metavar: str, *, names_files: bool = False) -> Value:
 
 def several_paths(metavar: str, *, names_files: bool = False) -> Value:
     def read(flag: str, given: Paths) -> tuple[str, ...]:
-        return tuple(local(flag, path) for path in paths(given))
+        return tuple(require_local(flag, path) for path in paths(given))
 
     return Value(metavar, read, repeated=True, names_files=names_files)
 

@@ -57,7 +57,7 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def unstale(action: Callable[[], T]) -> T:
+def retry_if_stale(action: Callable[[], T]) -> T:
     """NFS says ESTALE for a file that another host has just replaced. A new look-up finds it."""
     for seconds in _STALE_WAITS:
         try:
@@ -70,13 +70,15 @@ def unstale(action: Callable[[], T]) -> T:
 
 
 def exists(path: Path) -> bool:
-    return unstale(path.exists)
+    return retry_if_stale(path.exists)
 
 
 def names(folder: Path) -> list[str]:
     """What `folder` holds, temporary files aside; nothing if it is absent."""
     try:
-        return [n for n in unstale(lambda: os.listdir(folder)) if not n.startswith(TEMPORARY)]
+        return [
+            n for n in retry_if_stale(lambda: os.listdir(folder)) if not n.startswith(TEMPORARY)
+        ]
     except FileNotFoundError:
         return []
 
@@ -88,7 +90,7 @@ def fresh_stat(path: str | Path) -> os.stat_result:
         with open(path, "rb", buffering=0) as file:
             return os.fstat(file.fileno())
 
-    return unstale(stat)
+    return retry_if_stale(stat)
 
 
 def sync(path: Path) -> None:
@@ -138,7 +140,7 @@ def reserve(file: BinaryIO, size: int) -> bool:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(unstale(path.read_bytes))
+    return json.loads(retry_if_stale(path.read_bytes))
 
 
 def read_each(folder: Path, make: Callable[..., T]) -> Iterator[T]:
@@ -215,7 +217,7 @@ def digest(value: object) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
-def regrouped(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+def rechunked(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
     """The same bytes in pieces of `size`. The last piece is shorter, and may be empty."""
     held = bytearray()
     for chunk in chunks:

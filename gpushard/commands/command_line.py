@@ -26,7 +26,7 @@ class Option(click.Option):
             settings["multiple"] = True
             if flag.default and not required:
                 settings |= {"default": [flag.default], "show_default": True}
-        opposite = f"/{flags.spelling(f'no_{flag.name}')}" if flag.value is flags.YES_OR_NO else ""
+        opposite = f"/{flags.flag_name(f'no_{flag.name}')}" if flag.value is flags.YES_OR_NO else ""
         super().__init__(
             [flag.name, flag.spelled + opposite, *flag.also],
             help=flag.help,
@@ -47,7 +47,7 @@ class HeadedCommand(click.Command):
             if ctx.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
                 del ctx.params[name]
             elif option.multiple and not option.flag.value.repeated:
-                ctx.params[name] = flags.one_word(option.flag, ctx.params[name])
+                ctx.params[name] = flags.resolve_repeats(option.flag, ctx.params[name])
         return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

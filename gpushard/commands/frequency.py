@@ -122,7 +122,9 @@ def _lines(files: Sequence[Named], line: str, prob_cf: float, spill: Path) -> It
         if failures:
             raise failures[0]
         if left_out[0]:
-            console.say(f"Left out {console.count(left_out[0], 'call')} with no place on a contig.")
+            console.info(
+                f"Left out {console.count(left_out[0], 'call')} with no place on a contig."
+            )
         sites = stoppable(lambda: database.sql(_SITES.format(line=line)).to_arrow_reader(100_000))
         while (batch := stoppable(lambda: next(sites, None))) is not None:
             whole = pa.ListArray.from_arrays([0, len(batch)], batch.column(0))

@@ -7,14 +7,14 @@ from typing import Any
 from gpushard.base import Error, console
 from gpushard.models.runtimes.runtime_table import RUNTIMES
 from gpushard.runner.gpus import devices, gpu_check
-from gpushard.runner.gpus.devices import Gpu, Offer
+from gpushard.runner.gpus.devices import AvailableGpus, Gpu
 
 _WORKS = "works"
 
 
 def gather(wanted: str | None, *, check: bool) -> list[dict[str, Any]]:
     """The GPUs that a run would choose. docs/gpus.md lists the keys."""
-    return _gather(devices.select(devices.offer(), wanted), check)
+    return _gather(devices.select(devices.available_gpus(), wanted), check)
 
 
 def _gather(chosen: Sequence[Gpu], check: bool) -> list[dict[str, Any]]:
@@ -23,7 +23,7 @@ def _gather(chosen: Sequence[Gpu], check: bool) -> list[dict[str, Any]]:
 
 
 def show(wanted: str | None) -> None:
-    offered = devices.offer()
+    offered = devices.available_gpus()
     if offered.gpus or not offered.driver.fault:
         print(f"On offer: {console.count(len(offered.gpus), 'GPU')}, {_basis(offered)}.")
     for gpu in offered.gpus:
@@ -35,7 +35,7 @@ def show(wanted: str | None) -> None:
 
 
 def show_check(wanted: str | None) -> None:
-    offered = devices.offer()
+    offered = devices.available_gpus()
     found = _gather(devices.select(offered, wanted), check=True)
     if not found:
         print(f"There is no GPU, {_basis(offered)}. On the CPU:")
@@ -48,7 +48,7 @@ def show_check(wanted: str | None) -> None:
         raise Error(f"{', '.join(broken)} cannot be used.")
 
 
-def _basis(offered: Offer) -> str:
+def _basis(offered: AvailableGpus) -> str:
     return f"by {offered.origin}" if offered.known else f"as there is {offered.origin}"
 
 

@@ -25,11 +25,13 @@ def merge_job(job: Job, output: str, options: MergeOptions) -> None:
     origin = origin_of(job, plan, generation)
     output_names.check_pattern(output, options, each=plan.has_samples)
     if plan.has_samples:
-        output_names.check_samples(job, plan, output, options, gathers=origin.gathers, own=())
+        output_names.check_samples(
+            job, plan, output, options, writes_folders=origin.writes_folders, own=()
+        )
     outputs.merge_all(origin, output, options)
     if plan.has_samples:
         counted = console.count(len(datasets.of(job, plan)), "sample")
-        console.say(f"Every output is up to date: {counted}.")
+        console.info(f"Every output is up to date: {counted}.")
     for note in side_files.notes(job, generation.number):
         console.warn(note)
 
@@ -42,8 +44,8 @@ def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:
         plan,
         generation,
         worker_table.label(worker),
-        found.gathers,
+        found.writes_folders,
         found.header_declared,
-        found.takes_words,
+        found.runs_per_record,
         found.text_form,
     )

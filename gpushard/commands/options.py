@@ -20,7 +20,7 @@ _place = partial(flag, submit="applied")  # `submit` names these to its jobs by 
 
 
 @dataclass(frozen=True)
-class Places(Options):
+class PathOptions(Options):
     heading = "Job"
     input: tuple[str, ...] = _place(
         flags.several_paths("PATH"), "Split this first. Repeat for more.", default=(), also=("-i",)
@@ -56,7 +56,7 @@ class FrequencyOptions(Options):
 
 
 #: The groups whose flags are keywords of `split`, `run`, `merge` and `status`, in --help's order.
-GROUPS: list[type[Options]] = [Places, *worker_table.OPTIONS]
+GROUPS: list[type[Options]] = [PathOptions, *worker_table.OPTIONS]
 GROUPS += [DeviceOptions, RunOptions, SplitOptions, MergeOptions]
 
 
@@ -64,7 +64,7 @@ GROUPS += [DeviceOptions, RunOptions, SplitOptions, MergeOptions]
 class RunRequest:
     """The options of `run`, which `submit` takes too."""
 
-    places: Places
+    places: PathOptions
     worker: tuple[Options, ...]
     devices: DeviceOptions
     running: RunOptions
@@ -78,7 +78,7 @@ class RunRequest:
         if callable(keywords.get("python")):
             function = functions.pickled(keywords["python"])
             keywords = {**keywords, "python": function.flag}
-        places = flags.build(Places, keywords)
+        places = flags.build(PathOptions, keywords)
         outputs = () if places.output is None else (places.output,)
         return cls(
             places,

@@ -48,7 +48,13 @@ def refuse_name(flag: str, path: str | None) -> None:
 
 
 def check_samples(
-    job: Job, plan: Plan, pattern: str, options: MergeOptions, *, gathers: bool, own: Sequence[str]
+    job: Job,
+    plan: Plan,
+    pattern: str,
+    options: MergeOptions,
+    *,
+    writes_folders: bool,
+    own: Sequence[str],
 ) -> None:
     """Refuse, before any computing, what their merges would. `own` has the worker's files."""
     listed = datasets.of(job, plan)
@@ -65,8 +71,10 @@ def check_samples(
             raise UsageError(f"{seen[path]} and {sample.name} would both be merged into {path}.")
         if how.preview and not Path(how.preview).parent.exists():
             how = replace(how, preview=None)
-        folder = merging.check(sample.job, [], output, how, tiled=plan.is_tiled, gathers=gathers)
-        merging.check_name(plans.load(sample.job), output, gathers=gathers)
+        folder = merging.check(
+            sample.job, [], output, how, tiled=plan.is_tiled, writes_folders=writes_folders
+        )
+        merging.check_name(plans.load(sample.job), output, writes_folders=writes_folders)
         # A folder that is missing is made at the merge, so the place where that begins is checked.
         place = next(above for above in (path, *path.parents) if above.parent.exists())
         named, is_folder = (output, folder) if place == path else (str(place), True)

@@ -174,7 +174,7 @@ class Outputs:
                 self._rehearsed.append(earlier)
         if all(known.span != receipt.span for known in self._rehearsed):
             self._rehearsed.append(receipt)
-            merging.rehearse(self._origin, self._rehearsed, self._pattern, self._options)
+            merging.check_first_results(self._origin, self._rehearsed, self._pattern, self._options)
 
     def _queue(self, receipt: Receipt) -> None:
         self._waiting.put(datasets.holding(self._datasets, receipt.shard))

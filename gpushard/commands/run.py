@@ -29,7 +29,7 @@ from gpushard.models import model_table
 from gpushard.runner import batch_systems, identity, run as running, span_rules
 from gpushard.runner.gpus import devices, tile_memory
 from gpushard.runner.identity import Identified
-from gpushard.runner.scheduling.slots import Seat
+from gpushard.runner.scheduling.slots import Slot
 from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.command import text_placeholders
 from gpushard.runner.workers.command.options import CommandOptions
@@ -39,7 +39,7 @@ from gpushard.splitter import input_names, replanning
 from gpushard.splitter.datasets import splitting
 
 #: Gives the seats for one pass over the shards.
-Seating = Callable[[], AbstractContextManager[list[Seat]]]
+Seating = Callable[[], AbstractContextManager[list[Slot]]]
 _REFUSALS_SHOWN = 20
 _WORD_SHARDS = 10_000  # so that each {record} of all but a very long list is a shard
 
@@ -48,13 +48,13 @@ def run_job(request: RunRequest) -> None:
     """Every check comes before the generation is entered, as that may discard results."""
     job = Job.at(request.places.job)
     options, worker = request.running, check(job, request)
-    with seats_for(job, request, worker) as seating:
+    with slots_for(job, request, worker) as seating:
         job, plan = planned(job, request, worker)
         if request.devices.ray is None:
             running.check_scratch(job, plan, worker.spec, options.scratch)
         generation = worker_generation.enter(job, plan, worker, request)
         # The run may have joined others, whose first shards may be writing the files that differ.
-        is_in_doubt = bool(generations.changes(job, generation, worker.entrant))
+        is_in_doubt = bool(generations.changes(job, generation, worker.incoming))
         try:
             _finish(job, plan, generation, worker, request, seating, is_in_doubt=is_in_doubt)
         except UnexplainedChangeError:
@@ -100,15 +100,15 @@ def _finish(
 
 
 @contextmanager
-def seats_for(job: Job, request: RunRequest, worker: Identified) -> Iterator[Seating]:
+def slots_for(job: Job, request: RunRequest, worker: Identified) -> Iterator[Seating]:
     wanted = request.devices
     if wanted.ray is None:
-        yield partial(running.local_seats, *devices.slots(wanted))
+        yield partial(running.local_slots, *devices.placements(wanted))
         return
     from gpushard.runner.clusters.ray import cluster
 
     with cluster.connected(wanted.ray):
-        yield partial(cluster.seats, job, worker.spec.directory, wanted)
+        yield partial(cluster.slots, job, worker.spec.directory, wanted)
 
 
 def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identified:
@@ -131,9 +131,9 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
         raise UsageError(
             f"A command that reads its box itself would not get --{unapplied[0]}. Use {{input}}."
         )
-    if how.paired and not is_tiled and found.pairs_need:
-        raise UsageError(f"--paired needs {found.pairs_need}.")
-    worker_generation.say_unwatched(job, worker, protected, output)
+    if how.paired and not is_tiled and found.missing_for_pairs:
+        raise UsageError(f"--paired needs {found.missing_for_pairs}.")
+    worker_generation.report_unwatched(job, worker, protected, output)
     command = worker.spec.options(CommandOptions)
     text_placeholders.warn_of_own(command, ["record", "name"] if how.each else ["record"])
     if output is not None:
@@ -141,7 +141,12 @@ def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identifi
     if output is not None and not how.each:
         protected += worker_generation.protected_paths(job, worker)
         folder = merging.check(
-            job, protected, output, request.merging, tiled=is_tiled, gathers=found.gathers
+            job,
+            protected,
+            output,
+            request.merging,
+            tiled=is_tiled,
+            writes_folders=found.writes_folders,
         )
         destination.check(job, protected, output, force=request.merging.force, folder=folder)
     return worker
@@ -157,7 +162,7 @@ def planned(
         request.places.input,
         request.places.output,
     )
-    if found.takes_words:
+    if found.runs_per_record:
         how = replace(how, usual_shards=_WORD_SHARDS)
     if needs := model_table.tile_needs(worker.spec):
         how = replace(how, needs=tile_memory.fitted(needs, request.devices, elsewhere=elsewhere))
@@ -184,17 +189,17 @@ def planned(
     if output is not None and plan.has_samples:
         own = worker_generation.protected_paths(job, worker)
         output_names.check_samples(
-            job, plan, output, request.merging, gathers=found.gathers, own=own
+            job, plan, output, request.merging, writes_folders=found.writes_folders, own=own
         )
     elif output is not None:
-        merging.check_name(plan, output, gathers=found.gathers)
+        merging.check_name(plan, output, writes_folders=found.writes_folders)
     for name, cause in list(datasets.refused(plan).items())[:_REFUSALS_SHOWN]:
         console.warn(f"the sample {name} is left out. {cause}")
     if existed and not request.running.rerun_changed:
         # `submit` looks once for all of its tasks. Before the first run, each shard will look.
         if generations.latest(job) and not batch_systems.array_task():
             splitting.check_listed_files(job, plan)
-        if note := splitting.newcomers(job, plan):
+        if note := splitting.new_files(job, plan):
             console.warn(note)
     return job, plan
 
@@ -214,5 +219,7 @@ def _worker(job: Job, request: RunRequest) -> WorkerSpec:
     if last is None:
         return named
     worker = worker_table.restore(generations.last_worker(job, last), job)
-    console.say(f"Using the job's last worker, in {worker.directory}: {worker_table.label(worker)}")
+    console.info(
+        f"Using the job's last worker, in {worker.directory}: {worker_table.label(worker)}"
+    )
     return worker.updated(named)

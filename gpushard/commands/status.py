@@ -75,7 +75,7 @@ def gather(job: Job) -> dict[str, Any]:
     state = "running" if runs else "failed" if failed else "stopped" if generation else "new"
     if len(done) == len(plan.shards):
         state = "failed" if datasets.refused(plan) else "done"
-    newcomers = splitting.newcomers(job, plan)
+    new_files = splitting.new_files(job, plan)
     worker = generation and worker_table.restore(generations.last_worker(job, generation))
     return {
         "job": str(job.root),
@@ -98,7 +98,7 @@ def gather(job: Job) -> dict[str, Any]:
         "running": [running[shard] for shard in sorted(running)],
         "failed": failed,
         "devices": _devices(receipts, runs),
-        "notes": _notes(job, generation, listing, receipts) + ([newcomers] if newcomers else []),
+        "notes": _notes(job, generation, listing, receipts) + ([new_files] if new_files else []),
     } | ({"samples": _samples(job, plan, done, set(running), failed)} if plan.has_samples else {})
 
 

@@ -53,13 +53,13 @@ def submit(request: RunRequest, options: SlurmOptions, typed: Sequence[str]) -> 
     results.tidy()
     left = len(plan.shards) - len(results.list().done)
     if left < tasks:
-        console.say(f"{console.count(left, 'shard')} to do, so {console.count(left, 'task')}.")
+        console.info(f"{console.count(left, 'shard')} to do, so {console.count(left, 'task')}.")
     queued = _queue(job, array(min(left, tasks)) if left else None, merge, options)
     if options.wait:
         slurm.wait(queued)
         _check_outcome(job, plan, request, worker, again)
     elif queued:
-        console.say(f"`{job.command('status')}` shows the progress. The logs go to {job.logs}.")
+        console.info(f"`{job.command('status')}` shows the progress. The logs go to {job.logs}.")
     if error := outputs.refusal(job, plan):
         raise error
 
@@ -83,7 +83,7 @@ def _array_limit(tasks: int, script: str) -> int:
     if limit == 0:
         raise UsageError("This cluster does not allow array jobs (its MaxArraySize is 0).")
     if limit and tasks > limit:
-        console.say(f"This cluster allows {limit:,} tasks in an array; they will do every shard.")
+        console.info(f"This cluster allows {limit:,} tasks in an array; they will do every shard.")
     return limit or tasks
 
 
@@ -110,14 +110,14 @@ def _scripts(
         options, setup=[*options.setup, f"export {identity.SUBMITTED}={worker.digest}"]
     )
     directory, place = worker.spec.directory, f"--job={job.root}"
-    words = flags.passed_on(request.devices, request.running, *worker.spec.groups)
+    words = flags.to_arguments(request.devices, request.running, *worker.spec.groups)
     task = [*_GPUSHARD, "run", place, *words]
     array = partial(slurm_scripts.array, options, name, directory, task)
     if request.places.output is None:
         return array, None
     slash = os.sep * request.places.output.endswith(os.sep)  # which asks for a folder of parts
     output = f"--output={os.path.abspath(request.places.output)}{slash}"
-    merge = [*_GPUSHARD, "merge", place, *flags.passed_on(request.merging), output]
+    merge = [*_GPUSHARD, "merge", place, *flags.to_arguments(request.merging), output]
     return array, slurm_scripts.merge(options, name, directory, merge, again)
 
 
@@ -144,7 +144,7 @@ def _queue(job: Job, array: str | None, merge: str | None, options: SlurmOptions
     for kind, one in zip(kinds, queued, strict=True):
         print(kind, one.id, flush=True)
     if queued and queued[0].cluster:
-        console.say(f"They are on the cluster {queued[0].cluster}.")
+        console.info(f"They are on the cluster {queued[0].cluster}.")
     return queued
 
 
@@ -152,7 +152,7 @@ def _save(job: Job, role: str, script: str) -> Path:
     path = job.script(f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{role}")
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(os.fsencode(script))
-    console.say(f"Submitting {path}")
+    console.info(f"Submitting {path}")
     return path
 
 
@@ -175,4 +175,4 @@ def _check_outcome(
                 f"Every shard is done, but the merge job did not write {path}. Its log is in "
                 f"{job.logs}. Try `{job.command('merge')} -o {shlex.quote(output)}`."
             )
-    console.say("Done.")
+    console.info("Done.")

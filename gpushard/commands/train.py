@@ -11,10 +11,10 @@ from gpushard.job import Job
 from gpushard.job.leases import taking_turns
 from gpushard.runner import run as running
 from gpushard.runner.gpus import devices
-from gpushard.runner.gpus.devices import DeviceOptions, Slot
-from gpushard.runner.scheduling.slots import Seat
+from gpushard.runner.gpus.devices import DeviceOptions, Placement
+from gpushard.runner.scheduling.slots import Slot
 from gpushard.training import builtin, folder, scripts
-from gpushard.training.options import GangOptions, Recipe
+from gpushard.training.options import GangOptions, TrainerSettings
 
 _OPEN_PORTS = (
     "these processes listen on the network without authentication, and whoever can reach them can "
@@ -23,44 +23,46 @@ _OPEN_PORTS = (
 
 
 def train(command: Sequence[str], keywords: Mapping[str, Any]) -> None:
-    options, recipe = flags.build(GangOptions, keywords), Recipe.of(keywords)
+    options, recipe = flags.build(GangOptions, keywords), TrainerSettings.of(keywords)
     on_ray_cpus = None
     if keywords.get("ray") is not None:
         on_ray_cpus = flags.build(DeviceOptions, {"cpu": keywords.get("cpu")}).cpu
     wanted = flags.build(DeviceOptions, {**keywords, "cpu": None} if on_ray_cpus else keywords)
     output_names.refuse_name("-o", recipe.training.output)
     job = Job.at(options.job)
-    home = folder.home_of(job)
+    home = folder.training_dir(job)
     if command:
         if stray := next(flags.changed(*recipe.groups), None):
             raise UsageError(
                 f"{stray[0].spelled} is not for a script. Give its own flags after --."
             )
         scripts.check(command, elsewhere=wanted.ray is not None)
-        with _turn(job, home), _seats(home, wanted, on_ray_cpus) as seats:
-            if len(seats) + options.parameter_servers > 1:
+        with _turn(job, home), _slots(home, wanted, on_ray_cpus) as slots:
+            if len(slots) + options.parameter_servers > 1:
                 console.warn(f"if they use TensorFlow's or PyTorch's means to talk, {_OPEN_PORTS}")
-            scripts.train(home, command, seats, options)
+            scripts.train(home, command, slots, options)
         return
     if options.parameter_servers or wanted.gpus_per_worker > 1:
         raise UsageError("--parameter-servers and --gpus-per-worker are for a script.")
     if wanted.workers_per_gpu > 1 and wanted.ray is None:
         raise UsageError("On one host the trainer is one process, so leave out --workers-per-gpu.")
     identity = builtin.check(home, recipe)
-    slots = devices.slots(wanted) if wanted.ray is None else None
+    placements = devices.placements(wanted) if wanted.ray is None else None
     with _turn(job, home):
-        course = builtin.prepare(home, recipe, identity)
-        if builtin.is_done(course, recipe):
-            console.say("Nothing to train: the job has done all of these steps.")
-        elif slots:
-            with _one_seat(*slots) as seats:
-                builtin.train(home, course, recipe, seats, len(slots[0]), options.retries)
+        training_run = builtin.prepare(home, recipe, identity)
+        if builtin.is_done(training_run, recipe):
+            console.info("Nothing to train: the job has done all of these steps.")
+        elif placements:
+            with _one_seat(*placements) as slots:
+                builtin.train(
+                    home, training_run, recipe, slots, len(placements[0]), options.retries
+                )
         else:
-            with _seats(home, wanted, on_ray_cpus) as seats:
-                if len(seats) > 1:
+            with _slots(home, wanted, on_ray_cpus) as slots:
+                if len(slots) > 1:
                     console.warn(_OPEN_PORTS)
-                builtin.train(home, course, recipe, seats, 1, options.retries)
-        builtin.deliver(home, course, recipe)
+                builtin.train(home, training_run, recipe, slots, 1, options.retries)
+        builtin.deliver(home, training_run, recipe)
 
 
 @contextmanager
@@ -88,36 +90,36 @@ def _turn(job: Job, home: Job) -> Iterator[None]:
 
 
 @contextmanager
-def _seats(home: Job, wanted: DeviceOptions, on_ray_cpus: int | None) -> Iterator[list[Seat]]:
+def _slots(home: Job, wanted: DeviceOptions, on_ray_cpus: int | None) -> Iterator[list[Slot]]:
     """One for each process."""
     if wanted.ray is None:
-        with running.local_seats(*devices.slots(wanted)) as seats:
-            yield seats
+        with running.local_slots(*devices.placements(wanted)) as slots:
+            yield slots
         return
     from gpushard.runner.clusters.ray import cluster
 
     with (
         cluster.connected(wanted.ray),
-        cluster.seats(home, os.getcwd(), wanted, on_cpus=on_ray_cpus, all_or_none=True) as seats,
+        cluster.slots(home, os.getcwd(), wanted, on_cpus=on_ray_cpus, all_or_none=True) as slots,
     ):
-        yield seats
+        yield slots
 
 
 @contextmanager
-def _one_seat(slots: list[Slot], origin: str) -> Iterator[list[Seat]]:
+def _one_seat(placements: list[Placement], origin: str) -> Iterator[list[Slot]]:
     """For one process that drives all of the devices."""
-    visible = ",".join(slot.visible for slot in slots if slot.visible)
-    if len(slots) > 1 and "MIG-" in visible:
+    visible = ",".join(placement.visible for placement in placements if placement.visible)
+    if len(placements) > 1 and "MIG-" in visible:
         raise UsageError("A process can use only one MIG instance. Choose one with --gpus.")
-    named = ", ".join(slot.device for slot in slots)
+    named = ", ".join(placement.device for placement in placements)
     if visible:
-        console.say(f"Training on {named}, with CUDA_VISIBLE_DEVICES={visible} ({origin}).")
+        console.info(f"Training on {named}, with CUDA_VISIBLE_DEVICES={visible} ({origin}).")
     else:
-        console.say(
-            f"Training on {console.count(len(slots), 'logical device')} of the CPU ({origin})."
+        console.info(
+            f"Training on {console.count(len(placements), 'logical device')} of the CPU ({origin})."
         )
-    whole = Slot(named if visible else devices.CPU, visible)
+    whole = Placement(named if visible else devices.CPU, visible)
     with ExitStack() as stack:
-        with console.muted():
-            seats = stack.enter_context(running.local_seats([whole], origin))
-        yield seats
+        with console.captured():
+            slots = stack.enter_context(running.local_slots([whole], origin))
+        yield slots

@@ -33,14 +33,14 @@ def enter(
     identity.check_submitted(worker.digest)
     options, task = request.running, batch_systems.array_task()
     own_files = _own_files(job, plan, worker, request)
-    entrant = replace(
-        worker.entrant,
+    incoming = replace(
+        worker.incoming,
         ignored=frozenset(worker.untracked | own_files),
         array=task.array if task else None,
         defers_to_peers=defers_to_peers,
     )
     policy = Policy(options.restart, options.keep_results, options.rerun_changed)
-    generation = generations.enter(job, plan, entrant, policy, _check_submitted)
+    generation = generations.enter(job, plan, incoming, policy, _check_submitted)
     baselines.mark_written(job, generation.number, own_files)
     if "skip_bad" in worker.spec.common.given_names:
         results = datasets.results(job, plan, generation.folder)
@@ -70,7 +70,9 @@ def check_tracked(job: Job, worker: WorkerSpec) -> None:
             )
 
 
-def say_unwatched(job: Job, worker: Identified, inputs: Sequence[str], output: str | None) -> None:
+def report_unwatched(
+    job: Job, worker: Identified, inputs: Sequence[str], output: str | None
+) -> None:
     """Point out each folder or pattern that the worker names, unless something else covers it."""
     common = worker.spec.common
     covered = [str(worker.spec.path(name)) for name in (*common.track, *common.no_track)]
@@ -80,7 +82,7 @@ def say_unwatched(job: Job, worker: Identified, inputs: Sequence[str], output: s
     for word, path in worker.unwatched:
         if os.path.realpath(worker.spec.path(path)) not in places and shown < _UNWATCHED_SHOWN:
             what = f"The folder {word} is" if word == path else f"The files {word} are"
-            console.say(f"{what} not watched. If results depend on that, add --track {path}.")
+            console.info(f"{what} not watched. If results depend on that, add --track {path}.")
             shown += 1
 
 

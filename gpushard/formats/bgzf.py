@@ -38,7 +38,7 @@ def compressed(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Compressed blocks, without the empty one that ends a file."""
-    return parallel.ordered(_blocks, storage.regrouped(chunks, _TEXT_BYTES * _BLOCKS_AT_ONCE))
+    return parallel.ordered(_blocks, storage.rechunked(chunks, _TEXT_BYTES * _BLOCKS_AT_ONCE))
 
 
 def read_block(file: BinaryIO) -> bytes:

@@ -69,7 +69,7 @@ class Format:
     is_one_record: bool = False  # whether such a file is given to a worker whole, by its path
     has_series: bool = False  # whether one file may hold several numbered volumes
     needs: tuple[str, ...] = ()  # an extra, then the modules that come with it
-    way_round: str = "Convert it to one of the formats in docs/inputs.md"  # if it is not read
+    advice: str = "Convert it to one of the formats in docs/inputs.md"  # if it is not read
 
     @property
     def is_text(self) -> bool:
@@ -207,8 +207,8 @@ HDF5 = Format(
     look_through=_look_through_hdf5,
 )
 NPY = Format("npy", (".npy",), (b"\x93NUMPY",), arrays=_npy_arrays, volume=_npy_volume)
-ZIP = Format("zip", (".zip",), _ZIP_MAGIC, way_round=_PIPE.format("unzip -p"))
-TAR = Format("tar", (".tar", ".tgz"), file_test=_is_tar, way_round="Unpack it, and name the folder")
+ZIP = Format("zip", (".zip",), _ZIP_MAGIC, advice=_PIPE.format("unzip -p"))
+TAR = Format("tar", (".tar", ".tgz"), file_test=_is_tar, advice="Unpack it, and name the folder")
 SAM = Format("sam", (".sam",), file_test=sam.is_sam, headed=lambda: sam)
 BAM = Format(
     "bam",
@@ -261,60 +261,56 @@ FORMATS = (
     BAM,
     Format("vcf", (".vcf", ".gvcf"), (vcf.START,), headed=lambda: vcf),
     # The rest are known only so that they are never read as text, nor joined wrongly.
-    Format("xz", (".xz",), (b"\xfd7zXZ\0",), concatenates=True, way_round=_PIPE.format("xzcat")),
-    Format("bzip2", (".bz2",), _BZIP2_MAGIC, concatenates=True, way_round=_PIPE.format("bzcat")),
+    Format("xz", (".xz",), (b"\xfd7zXZ\0",), concatenates=True, advice=_PIPE.format("xzcat")),
+    Format("bzip2", (".bz2",), _BZIP2_MAGIC, concatenates=True, advice=_PIPE.format("bzcat")),
     Format(
         "lz4",
         (".lz4",),
         (b"\x04\x22\x4d\x18",),
         concatenates=True,
-        way_round=_PIPE.format("lz4cat"),
+        advice=_PIPE.format("lz4cat"),
     ),
     ZIP,
-    Format("xlsx", (".xlsx", ".ods"), _ZIP_MAGIC, way_round="Save the sheet as CSV"),
-    Format("xls", (".xls",), (b"\xd0\xcf\x11\xe0",), way_round="Save the sheet as CSV"),
-    Format("npz", (".npz",), _ZIP_MAGIC, way_round="Unzip it, and name one of its .npy files"),
+    Format("xlsx", (".xlsx", ".ods"), _ZIP_MAGIC, advice="Save the sheet as CSV"),
+    Format("xls", (".xls",), (b"\xd0\xcf\x11\xe0",), advice="Save the sheet as CSV"),
+    Format("npz", (".npz",), _ZIP_MAGIC, advice="Unzip it, and name one of its .npy files"),
     TAR,
-    Format("7z", (".7z",), (b"7z\xbc\xaf",), way_round="Unpack it, and name the folder"),
+    Format("7z", (".7z",), (b"7z\xbc\xaf",), advice="Unpack it, and name the folder"),
     Format(
         "cram",
         (".cram",),
         _CRAM_MAGIC,
-        way_round="Convert it with `samtools view -b -o reads.bam FILE`",
+        advice="Convert it with `samtools view -b -o reads.bam FILE`",
     ),
     Format(
         "bcf",
         (".bcf",),
         (b"BCF\2",),
         inner_magic=(b"BCF\2",),
-        way_round=_PIPE.format("bcftools view"),
+        advice=_PIPE.format("bcftools view"),
     ),
     Format(
         "pod5",
         (".pod5",),
         (b"\x8bPOD\r\n",),
         is_one_record=True,
-        way_round=_FOLDER + " (`pod5 subset` makes more files)",
+        advice=_FOLDER + " (`pod5 subset` makes more files)",
     ),
-    Format("blow5", (".blow5",), (b"BLOW5\1",), is_one_record=True, way_round=_FOLDER),
-    Format(
-        "arrow", (".arrow", ".feather"), (b"ARROW1\0", b"FEA1\0"), way_round="Save it as Parquet"
-    ),
-    Format(
-        "sqlite", (".sqlite", ".sqlite3"), (b"SQLite format 3\0",), way_round="Export it as CSV"
-    ),
+    Format("blow5", (".blow5",), (b"BLOW5\1",), is_one_record=True, advice=_FOLDER),
+    Format("arrow", (".arrow", ".feather"), (b"ARROW1\0", b"FEA1\0"), advice="Save it as Parquet"),
+    Format("sqlite", (".sqlite", ".sqlite3"), (b"SQLite format 3\0",), advice="Export it as CSV"),
     Format("netcdf", (".nc",), (b"CDF\1", b"CDF\2", b"CDF\5")),
     Format("bigwig", (".bw", ".bigwig"), (b"\x26\xfc\x8f\x88",)),
-    Format("avro", (".avro",), (b"Obj\1",), way_round="Save it as Parquet"),
+    Format("avro", (".avro",), (b"Obj\1",), advice="Save it as Parquet"),
     Format("pickle", (".pkl", ".pickle"), (b"\x80\x04\x95", b"\x80\x05\x95"), concatenates=True),
-    Format("png", (".png",), (b"\x89PNG\r\n",), is_one_record=True, way_round=_FOLDER),
-    Format("jpeg", (".jpg", ".jpeg"), (b"\xff\xd8\xff",), is_one_record=True, way_round=_FOLDER),
-    Format("gif", (".gif",), (b"GIF87a", b"GIF89a"), is_one_record=True, way_round=_FOLDER),
-    Format("pdf", (".pdf",), (b"%PDF-1.", b"%PDF-2."), is_one_record=True, way_round=_FOLDER),
+    Format("png", (".png",), (b"\x89PNG\r\n",), is_one_record=True, advice=_FOLDER),
+    Format("jpeg", (".jpg", ".jpeg"), (b"\xff\xd8\xff",), is_one_record=True, advice=_FOLDER),
+    Format("gif", (".gif",), (b"GIF87a", b"GIF89a"), is_one_record=True, advice=_FOLDER),
+    Format("pdf", (".pdf",), (b"%PDF-1.", b"%PDF-2."), is_one_record=True, advice=_FOLDER),
     Format(
-        "riff", (".wav", ".webp", ".avi"), file_test=_is_riff, is_one_record=True, way_round=_FOLDER
+        "riff", (".wav", ".webp", ".avi"), file_test=_is_riff, is_one_record=True, advice=_FOLDER
     ),
-    Format("mp4", (".mp4", ".mov"), file_test=_is_mp4, is_one_record=True, way_round=_FOLDER),
+    Format("mp4", (".mp4", ".mov"), file_test=_is_mp4, is_one_record=True, advice=_FOLDER),
 )
 
 
@@ -369,8 +365,8 @@ def of_folder(path: Path) -> Format | None:
     return next((one for one in FORMATS if one.folder_test and one.folder_test(path)), None)
 
 
-def unread(name: str, format: Format) -> InputError:
+def unsupported_input_error(name: str, format: Format) -> InputError:
     """The error for an input in a format that is known only by sight."""
     return InputError(
-        f"{name} is {format.name.upper()}, which gpushard does not read. {format.way_round}."
+        f"{name} is {format.name.upper()}, which gpushard does not read. {format.advice}."
     )

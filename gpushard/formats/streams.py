@@ -21,7 +21,7 @@ def blocks(path: Path) -> Iterator[bytes]:
         )
         stream, format = io.BufferedReader(raw), format_table.of_bytes(raw.head)
         if format and format.is_opaque:
-            raise format_table.unread(str(path), format)
+            raise format_table.unsupported_input_error(str(path), format)
         if format and not format.compression and not format.is_text:
             raise InputError(
                 f"{path} is {format.name.upper()}, not text. Such an input must be a file."

@@ -32,5 +32,5 @@ def lacks_end(head: bytes, tail: bytes) -> bool:
 
 
 def compressed(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    frames = storage.regrouped(chunks, _FRAME_BYTES)
+    frames = storage.rechunked(chunks, _FRAME_BYTES)
     return parallel.ordered(lambda text: zstd.compress(text, options=_WRITING), frames)

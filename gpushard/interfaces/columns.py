@@ -31,7 +31,7 @@ class Columns(ABC):
     has_header = False
     first_shard = 0  # that has a record
     as_text: frozenset[str] = frozenset()  # the names that were selected as NAME:text
-    way_round_nan = "say --allow-nan to give a model that takes floats NaN"  # advice in an error
+    nan_advice = "say --allow-nan to give a model that takes floats NaN"  # advice in an error
 
     @abstractmethod
     def batches(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gpushard.base import AttemptError
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.source import Source
-from gpushard.job import Remark
+from gpushard.job import InputWarning
 from gpushard.job.result_details import TableForm
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Engine(ABC):
     def compute(self, batch: Batch[Any], size: int) -> Any:
         """`size` is the usual number of records, for a model that pads to a fixed shape."""
 
-    def remarks(self) -> list[Remark]:
+    def remarks(self) -> list[InputWarning]:
         """What there is to say about the files of the shard that was read last."""
         return []
 

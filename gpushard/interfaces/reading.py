@@ -18,7 +18,9 @@ class Reader(ABC):
     """Reads the shards of one plan. `index` is always the number of a shard."""
 
     is_columnar = False  # whether a Python worker gets columns even without --columns
-    isolates = False  # whether a malformed record becomes a batch with a `fault`, not an error
+    isolates_bad_records = (
+        False  # whether a malformed record becomes a batch with a `fault`, not an error
+    )
     batch_bytes: int | None = None  # the most decoded bytes in a batch of several records
 
     def __init__(self, job: Job, plan: Plan) -> None:
@@ -47,12 +49,12 @@ class Reader(ABC):
     def converted(
         self, batches: Iterable[Batch[Data]], convert: Callable[[Batch[Data]], Batch[Parsed]]
     ) -> Iterator[Batch[Parsed]]:
-        """Convert each batch. If the source `isolates`, a bad record becomes a batch of its own."""
+        """Convert each batch. With `isolates_bad_records`, a bad record becomes its own batch."""
         for batch in batches:
             try:
                 yield cast("Batch[Parsed]", batch) if batch.fault else convert(batch)
             except InputError as error:
-                if not self.isolates:
+                if not self.isolates_bad_records:
                     raise
                 is_explained = False
                 alone = [batch.with_data(cast("Data", None), fault=error)]

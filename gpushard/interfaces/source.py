@@ -18,7 +18,7 @@ class Source(Stager, Sampler):
         """The source that reads a shard, and the number that its first shard has in this one."""
         return self, 0
 
-    def newcomers(self) -> list[str]:
+    def new_files(self) -> list[str]:
         """The files that have come into an input folder since the split."""
         return []
 

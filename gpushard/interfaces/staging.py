@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Tally:
+class InputCounts:
     """What a command was given, to hold its output against."""
 
     records: int = 0
@@ -27,11 +27,11 @@ class Stager(Reader):
 
     streams = True  # whether a command can read a shard as it is made; if not, it is staged first
 
-    def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
+    def stream(self, index: int, tally: InputCounts) -> Iterator[bytes]:
         """A shard as a command reads it, counted into `tally` on the way."""
         raise NotImplementedError("only for a source that streams")
 
-    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+    def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         """Make a command's {input} at `path`, and call `alive` after each step."""
         with open(path, "wb") as file:
             for block in self.stream(index, tally):

@@ -6,7 +6,7 @@ and `generations` for which worker did it. docs/job-folder.md describes the file
 
 from gpushard.job.dependencies import Identity
 from gpushard.job.generations import Generation
-from gpushard.job.input_warnings import Remark
+from gpushard.job.input_warnings import InputWarning
 from gpushard.job.inputs import Input
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan

@@ -34,8 +34,10 @@ def of(job: Job, plan: Plan) -> list[Dataset]:
         return [Dataset(job, range(len(plan.shards)))]
     found, first = [], 0
     groups = groupby(plan.shards, lambda shard: shard.input)
-    for (name, edition), (_, shards) in zip(plan.details.samples, groups, strict=True):
-        found.append(Dataset(Job(job.root, edition, name), range(first, first + len([*shards]))))
+    for (name, plan_version), (_, shards) in zip(plan.details.samples, groups, strict=True):
+        found.append(
+            Dataset(Job(job.root, plan_version, name), range(first, first + len([*shards])))
+        )
         first = found[-1].shards.stop
     return found
 

@@ -31,7 +31,7 @@ class Generation:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class IncomingWorker:
     """A worker that is about to run, as it is now."""
 
     spec: WorkerSpec
@@ -113,7 +113,7 @@ def check_current(job: Job, number: int) -> None:
 def enter(
     job: Job,
     plan: Plan | None,
-    entrant: Entrant,
+    incoming: IncomingWorker,
     policy: Policy,
     check: Callable[[Generation], None] = lambda _: None,
 ) -> Generation:
@@ -127,56 +127,58 @@ def enter(
     while generation is None:  # until no other run has opened a generation in the meantime
         if old := latest(job):
             check(old)
-            generation = _follow(job, plan, old, entrant, policy)
+            generation = _follow(job, plan, old, incoming, policy)
         else:
-            generation = _open(job, entrant, number=1, folder=1)
-    settings = entrant.spec.to_json()
+            generation = _open(job, incoming, number=1, folder=1)
+    settings = incoming.spec.to_json()
     if storage.digest(last_worker(job, generation)) != storage.digest(settings):
         storage.replace_json(job.last_worker(generation.number), settings)
-    if entrant.sees_all_files:
-        baselines.remember(job, generation.number, entrant.dependencies)
+    if incoming.sees_all_files:
+        baselines.remember(job, generation.number, incoming.dependencies)
     _make_folders(job, generation)
     generation.results(job).remove_earlier()
     return generation
 
 
-def changes(job: Job, generation: Generation, entrant: Entrant) -> list[Change]:
+def changes(job: Job, generation: Generation, incoming: IncomingWorker) -> list[Change]:
     """List how a worker and its files differ from those of a generation."""
-    if found := entrant.identity.changes_since(generation.identity):
+    if found := incoming.identity.changes_since(generation.identity):
         return found
-    found = baselines.changes(job, generation.number, entrant.dependencies)
-    if not entrant.sees_all_files:
-        found = [change for change in found if change.name in entrant.dependencies.checksums]
-    return [change for change in found if change.name not in entrant.ignored]
+    found = baselines.changes(job, generation.number, incoming.dependencies)
+    if not incoming.sees_all_files:
+        found = [change for change in found if change.name in incoming.dependencies.checksums]
+    return [change for change in found if change.name not in incoming.ignored]
 
 
 def _follow(
-    job: Job, plan: Plan | None, old: Generation, entrant: Entrant, policy: Policy
+    job: Job, plan: Plan | None, old: Generation, incoming: IncomingWorker, policy: Policy
 ) -> Generation | None:
     """Decide what becomes of the current generation, and do it. None if another run was first."""
-    found = changes(job, old, entrant)
-    is_same_array = entrant.array is not None and old.opened_by == entrant.array
+    found = changes(job, old, incoming)
+    is_same_array = incoming.array is not None and old.opened_by == incoming.array
     if is_same_array and all(change.role is Role.DATA for change in found):
         policy = replace(policy, restart=False)  # another of its tasks has done that
     done, has_peers = set(), False
     if found:
         results = datasets.results(job, plan, old.folder) if plan else old.results(job)
         done = results.list().done
-        has_peers = entrant.defers_to_peers and bool(heartbeats.live(job, old.number))
+        has_peers = incoming.defers_to_peers and bool(heartbeats.live(job, old.number))
     decision = dependencies.decide(found, policy, has_results=bool(done), has_peers=has_peers)
     if decision is Decision.RESUME:
         return old
     if decision is Decision.REFUSE:
         raise _refusal(found, len(done))
     if decision is Decision.KEEP_RESULTS:
-        return _open(job, entrant, number=old.number + 1, folder=old.folder)
+        return _open(job, incoming, number=old.number + 1, folder=old.folder)
     if policy.rerun_changed and not policy.restart:
-        console.say(f"Computing afresh, as {dependencies.listed(found)}.")
-    return _open(job, entrant, number=old.number + 1, folder=old.number + 1)
+        console.info(f"Computing afresh, as {dependencies.listed(found)}.")
+    return _open(job, incoming, number=old.number + 1, folder=old.number + 1)
 
 
-def _open(job: Job, entrant: Entrant, *, number: int, folder: int) -> Generation | None:
-    generation = Generation(number, folder, entrant.identity, entrant.spec.to_json(), entrant.array)
+def _open(job: Job, incoming: IncomingWorker, *, number: int, folder: int) -> Generation | None:
+    generation = Generation(
+        number, folder, incoming.identity, incoming.spec.to_json(), incoming.array
+    )
     saved = asdict(generation)
     saved[_FOLDER_KEY] = saved.pop("folder")
     return generation if storage.create_json(job.generation(number), saved) else None

@@ -13,12 +13,12 @@ from gpushard.job.result_details import ArrowDetails, ResultKind
 from gpushard.job.results import Listing, Receipt, ResultFolder
 
 
-class Remark(NamedTuple):
+class InputWarning(NamedTuple):
     path: str
     reason: str
 
 
-def save(results: ResultFolder, shard: int, remarks: Sequence[Remark]) -> dict[str, int]:
+def save(results: ResultFolder, shard: int, remarks: Sequence[InputWarning]) -> dict[str, int]:
     """Call this before the shard is published. Returns the counts for its receipt."""
     if remarks:
         storage.replace_json(results.job.shard_remarks(results.number, shard), remarks)
@@ -67,4 +67,4 @@ def report(results: ResultFolder) -> None:
                 listed = storage.read_json(job.shard_remarks(results.number, receipt.shard))
                 file.writelines(f"{path}\t{reason}\n" for path, reason in listed)
     draft.replace(job.remarks)
-    console.say("\n".join([*found_notes, f"They are listed in {job.remarks}."]))
+    console.info("\n".join([*found_notes, f"They are listed in {job.remarks}."]))

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import LeaseSettingsMismatch, SoftFileLease, Timeout
 
 from gpushard.base import UsageError, storage
-from gpushard.base.console import say
+from gpushard.base.console import info
 
 
 def lease_seconds() -> float:
@@ -102,7 +102,7 @@ def taking_turns(path: Path, activity: str) -> Iterator[None]:
     waits = 0
     while not lease.try_acquire():
         if waits == 8:
-            say(f"Waiting for another gpushard to finish {activity}.")
+            info(f"Waiting for another gpushard to finish {activity}.")
         time.sleep(min(0.05 * 1.4 ** min(waits, 20), 2.0))
         waits += 1
     try:

@@ -28,21 +28,21 @@ class Job:
     """A job folder, or one sample in it, under one of its plans."""
 
     root: Path
-    edition: int = 0  # the number of its plan, which --rerun-changed raises
+    plan_version: int = 0  # the number of its plan, which --rerun-changed raises
     sample: str = ""  # the name of a dataset of --each
 
-    plan = _Within("plan.json", "home")
-    accepted_inputs = _Within("accepted-inputs.json", "home")
-    checksums = _Within("checksums.json", "home")
-    all_prepared = _Within("prepared", "home")
-    all_results = _Within("results", "home")
-    all_claims = _Within("claims", "home")
-    all_failures = _Within("failures", "home")
-    editions = _Within("editions", "base")
-    remarks = _Within("unusable-reads.tsv", "base")
-    skipped = _Within("skipped.tsv", "base")
-    outputs = _Within("outputs", "base")
-    merged = _Within("merged.json", "base")
+    plan = _Within("plan.json", "plan_dir")
+    accepted_inputs = _Within("accepted-inputs.json", "plan_dir")
+    checksums = _Within("checksums.json", "plan_dir")
+    all_prepared = _Within("prepared", "plan_dir")
+    all_results = _Within("results", "plan_dir")
+    all_claims = _Within("claims", "plan_dir")
+    all_failures = _Within("failures", "plan_dir")
+    plan_versions_dir = _Within("editions", "dataset_dir")
+    remarks = _Within("unusable-reads.tsv", "dataset_dir")
+    skipped = _Within("skipped.tsv", "dataset_dir")
+    outputs = _Within("outputs", "dataset_dir")
+    merged = _Within("merged.json", "dataset_dir")
     all_samples = _Within("samples")
     all_functions = _Within("functions")
     generations = _Within("generations")
@@ -53,27 +53,33 @@ class Job:
 
     @classmethod
     def at(cls, folder: str | os.PathLike[str]) -> "Job":
-        return cls(Path(flags.local("--job", os.fspath(folder))).absolute()).latest()
+        return cls(Path(flags.require_local("--job", os.fspath(folder))).absolute()).latest()
 
     @cached_property
-    def base(self) -> Path:
+    def dataset_dir(self) -> Path:
         """Has what lasts through all of its editions."""
         return self.all_samples / storage.digest(self.sample) if self.sample else self.root
 
     @cached_property
-    def home(self) -> Path:
+    def plan_dir(self) -> Path:
         """Has one plan, and all that belongs to that plan."""
-        return self.editions / str(self.edition) if self.edition else self.base
+        return (
+            self.plan_versions_dir / str(self.plan_version)
+            if self.plan_version
+            else self.dataset_dir
+        )
 
     @property
     def next(self) -> "Job":
-        return replace(self, edition=self.edition + 1)
+        return replace(self, plan_version=self.plan_version + 1)
 
     def latest(self) -> "Job":
-        names = storage.names(self.editions) if os.path.isdir(self.editions) else []
+        names = (
+            storage.names(self.plan_versions_dir) if os.path.isdir(self.plan_versions_dir) else []
+        )
         numbers = sorted((int(name) for name in names if name.isdecimal()), reverse=True)
-        editions = (replace(self, edition=number) for number in numbers)
-        return next((job for job in editions if storage.exists(job.plan)), self)
+        plan_versions_dir = (replace(self, plan_version=number) for number in numbers)
+        return next((job for job in plan_versions_dir if storage.exists(job.plan)), self)
 
     def create(self) -> None:
         """Make the folder, or adopt an empty one. Never move in among a user's files."""
@@ -88,7 +94,7 @@ class Job:
             )
         (self.root / MARKER).touch()
         self.locks.mkdir(exist_ok=True)
-        self.home.mkdir(parents=True, exist_ok=True)
+        self.plan_dir.mkdir(parents=True, exist_ok=True)
 
     def command(self, verb: str) -> str:
         """What the user would type to apply `verb` to this job."""
@@ -101,7 +107,7 @@ class Job:
         return self.all_prepared / name
 
     def levels(self, volume: int, method: str) -> Path:
-        return self.home / f"levels-{volume}-{storage.digest(method)[:8]}.json"
+        return self.plan_dir / f"levels-{volume}-{storage.digest(method)[:8]}.json"
 
     def folded(self, digest: str) -> Path:
         return self.root / "folded" / f"{digest}.npz"
@@ -163,7 +169,7 @@ class Job:
         return self.claims(generation) / f"{shard:06}"
 
     def lock(self, activity: str) -> Path:
-        return self.locks / (f"{activity}-{self.base.name}" if self.sample else activity)
+        return self.locks / (f"{activity}-{self.dataset_dir.name}" if self.sample else activity)
 
     def failures(self, generation: int) -> Path:
         return self.all_failures / str(generation)

@@ -87,8 +87,8 @@ def save(job: Job, plan: Plan) -> bool:
     body = plan.to_json()
     has_empty_shard = any(shard.is_empty for shard in plan.shards)
     version = versions.of_plan(plan.details, plan.options, has_empty_shard=has_empty_shard)
-    if job.home != job.root:
-        version = max(version, versions.EDITIONS)
+    if job.plan_dir != job.root:
+        version = max(version, versions.PLAN_VERSIONS)
     return storage.create_json(
         job.plan, {"format": version, "checksum": storage.digest(body), **body}
     )

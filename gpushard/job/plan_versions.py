@@ -11,7 +11,7 @@ from gpushard.base import storage
 from gpushard.job import plan as plans, versions
 from gpushard.job.paths import Job
 
-_STUB = {"format": versions.EDITIONS}
+_STUB = {"format": versions.PLAN_VERSIONS}
 _STUB_BYTES = 20
 
 
@@ -20,15 +20,15 @@ def after(job: Job) -> Job:
     if not storage.exists(job.plan):
         return job
     # Without this, an older gpushard would go on with the first plan.
-    plans.raise_format(job, versions.EDITIONS)
+    plans.raise_format(job, versions.PLAN_VERSIONS)
     return job.next
 
 
 def discard_earlier(job: Job) -> None:
     """Their plans are only emptied, as a run learns from the next one that it is out of date."""
     earlier = []
-    for number in reversed(range(job.edition)):
-        if (old := replace(job, edition=number)).plan.stat().st_size < _STUB_BYTES:
+    for number in reversed(range(job.plan_version)):
+        if (old := replace(job, plan_version=number)).plan.stat().st_size < _STUB_BYTES:
             break
         earlier.append(old)
     for old in reversed(earlier):

@@ -18,7 +18,7 @@ class Skip(NamedTuple):
     cause: str
 
 
-class Tickets:
+class SkipQuota:
     """Holds the limit across workers and hosts. Each record needs one of `most` numbered files.
 
     Only one worker can create each, and it names the record, so a repeated attempt uses it again.
@@ -53,7 +53,7 @@ class Tickets:
 
 def _owner(job: Job) -> tuple[object, ...]:
     """What a ticket says of its dataset. A plain job's tickets lie with its results."""
-    return (job.sample, job.edition) if job.sample else ()
+    return (job.sample, job.plan_version) if job.sample else ()
 
 
 def check_limit(results: Results, most: int) -> None:

@@ -20,7 +20,7 @@ NEWEST = 5
 #: The version that a worker needs if it was given as an object.
 FUNCTIONS = 3
 #: The version that a job needs once it has a second plan, or samples.
-EDITIONS = 4
+PLAN_VERSIONS = 4
 
 _VERSION_1_RESULTS = ("text", "bytes", "arrays", "tile", "folder", "hdf5", "npy")
 _VERSION_1_AXES = {"", "YX", "YXC", "ZYX", "ZYXC"}

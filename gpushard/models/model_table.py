@@ -7,7 +7,7 @@ from typing import Protocol
 
 from gpushard.base import UsageError, flags, reading
 from gpushard.base.flags import Options
-from gpushard.formats.volumes.geometry import Needs
+from gpushard.formats.volumes.geometry import TileRequirements
 from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
 from gpushard.models import files
@@ -36,7 +36,9 @@ class ModelKind:
     # Whether one that a command names is part of that command's identity. Others are watched. A
     # new row must leave this off, or the identities of existing jobs would change.
     identifies_commands: bool = False
-    needs: Callable[[Model], Needs] | None = None  # if such a model says how it must be tiled
+    needs: Callable[[Model], TileRequirements] | None = (
+        None  # if such a model says how it must be tiled
+    )
     is_listed: bool = True  # if not, it is known only in order to explain its refusal
 
 
@@ -140,7 +142,7 @@ def find(path: Path) -> tuple[ModelKind, Model]:
     )
 
 
-def tile_needs(worker: WorkerSpec) -> Needs | None:
+def tile_needs(worker: WorkerSpec) -> TileRequirements | None:
     if not worker.options(ModelOptions).model:
         return None
     kind, model = find(path_of(worker))
@@ -151,7 +153,7 @@ def tile_needs(worker: WorkerSpec) -> Needs | None:
 def load(worker: WorkerSpec) -> Loaded:
     kind, model = find(path_of(worker))
     precision = worker.options(ModelOptions).precision
-    if stray := flags.foreign(map(worker.options, _OWN_OPTIONS), kind.options):
+    if stray := flags.find_inapplicable(map(worker.options, _OWN_OPTIONS), kind.options):
         takers = _titles(lambda other: stray[1] in other.options)
         raise UsageError(f"{stray[0].spelled} applies only to {takers}, which {model.path} is not.")
     if precision not in (None, *kind.precisions):

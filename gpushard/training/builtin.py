@@ -14,16 +14,16 @@ from gpushard.job.dependencies import Dependency
 from gpushard.merger import destination
 from gpushard.models import files
 from gpushard.runner.progress.display import open_display
-from gpushard.runner.scheduling.slots import Seat
+from gpushard.runner.scheduling.slots import Slot
 from gpushard.splitter import input_names
 from gpushard.training import checkpoints, data, folder, gang, trainer
-from gpushard.training.folder import Course
+from gpushard.training.folder import TrainingRun
 from gpushard.training.gang import Gang, Member
 from gpushard.training.logs import Follower
-from gpushard.training.options import Recipe
+from gpushard.training.options import TrainerSettings
 
 
-def check(home: Job, recipe: Recipe) -> Identity:
+def check(home: Job, recipe: TrainerSettings) -> Identity:
     """Refuse what can be refused at once, and say what decides the model."""
     training, model, denoises = recipe.training, recipe.keras.model, recipe.denoising.denoise
     if bool(model) == denoises:
@@ -60,50 +60,59 @@ def check(home: Job, recipe: Recipe) -> Identity:
     return Identity(json.loads(json.dumps(given)), checksums)
 
 
-def prepare(home: Job, recipe: Recipe, identity: Identity) -> Course:
-    course = folder.enter(home, identity, restart=recipe.training.restart)
-    data.plan(course, recipe)
-    folder.settle(home, course, identity)
-    return course
+def prepare(home: Job, recipe: TrainerSettings, identity: Identity) -> TrainingRun:
+    training_run = folder.enter(home, identity, restart=recipe.training.restart)
+    data.plan(training_run, recipe)
+    folder.settle(home, training_run, identity)
+    return training_run
 
 
 def train(
-    home: Job, course: Course, recipe: Recipe, seats: Sequence[Seat], devices: int, retries: int
+    home: Job,
+    training_run: TrainingRun,
+    recipe: TrainerSettings,
+    slots: Sequence[Slot],
+    devices: int,
+    retries: int,
 ) -> None:
     """`devices` is the number that each seat has."""
-    model, fault, log = _model(course, recipe), course.fault(processes.unique()), Follower()
-    shared = len({seat.device for seat in seats}) < len(seats)
+    model, fault, log = (
+        _model(training_run, recipe),
+        training_run.fault(processes.unique()),
+        Follower(),
+    )
+    shared = len({slot.device for slot in slots}) < len(slots)
     first_model = recipe.keras.model
     needed = [Dependency.of("the model", [Path(first_model)])] if first_model else []
     steps: list[int] = []  # from which each start went on
 
     def words(member: Member) -> list[str]:
         if member.rank == 0:
-            steps.append(checkpoints.hold_latest(course, held))
-            course.progress.unlink(missing_ok=True)
+            steps.append(checkpoints.hold_latest(training_run, held))
+            training_run.progress.unlink(missing_ok=True)
             if steps[-1]:
-                console.say(f"Resuming from step {steps[-1]:,}.")
+                console.info(f"Resuming from step {steps[-1]:,}.")
         places = str(held) if steps[-1] else None, str(model), str(fault)
-        orders = trainer.Orders(
-            str(course.root), recipe.to_json(), *places, devices, shared, member.rank
+        orders = trainer.TrainerConfig(
+            str(training_run.root), recipe.to_json(), *places, devices, shared, member.rank
         )
         return [sys.executable, "-P", "-u", "-m", trainer.__name__, json.dumps(asdict(orders))]
 
-    with open_display() as display, storage.drafting(course.root) as held:
+    with open_display() as display, storage.drafting(training_run.root) as held:
 
         def watch(path: Path) -> None:
             for line in log.new_lines(path):
                 if line.startswith(trainer.NOTE):
-                    console.say(line.removeprefix(trainer.NOTE))
+                    console.info(line.removeprefix(trainer.NOTE))
             if storage.exists(fault):
                 kind, message = storage.read_json(fault)
                 fault.unlink()
                 raise getattr(errors, kind, errors.Error)(message)
-            if progress := course.read_progress():
+            if progress := training_run.read_progress():
                 display(progress.step / progress.steps, str(progress))
 
-        members = gang.members_of(seats, 0)
-        talk = len(seats) > 1
+        members = gang.members_of(slots, 0)
+        talk = len(slots) > 1
         team = Gang(home, members, words, watch, model.exists, talk, needed, trainer.CANNOT_WRITE)
         team.run(retries)
     if not model.exists():
@@ -112,32 +121,34 @@ def train(
         )
 
 
-def is_done(course: Course, recipe: Recipe) -> bool:
+def is_done(training_run: TrainingRun, recipe: TrainerSettings) -> bool:
     """A model of another length is removed, so that the history and the progress are this one's."""
-    for path in course.root.glob(course.model("*").name):
-        if path != _model(course, recipe):
+    for path in training_run.root.glob(training_run.model("*").name):
+        if path != _model(training_run, recipe):
             storage.remove(path)
-    return _model(course, recipe).exists()
+    return _model(training_run, recipe).exists()
 
 
-def deliver(home: Job, course: Course, recipe: Recipe) -> None:
-    model, options = _model(course, recipe), recipe.training
+def deliver(home: Job, training_run: TrainingRun, recipe: TrainerSettings) -> None:
+    model, options = _model(training_run, recipe), recipe.training
     copy = shutil.copytree if model.is_dir() else shutil.copyfile
     path = _put(home, str(options.output), lambda draft: copy(model, draft), options.force)
-    progress, which = course.read_progress(), "the last step"
+    progress, which = training_run.read_progress(), "the last step"
     if progress and progress.best_step:
         which = f"step {progress.best_step:,}, whose validation loss of "
         which += f"{progress.best_validation_loss:.6g} is the lowest"
-    console.say(f"Wrote {path}, from {which}. The history is in {course.history}.")
+    console.info(f"Wrote {path}, from {which}. The history is in {training_run.history}.")
     if options.preview:
         from gpushard.training import preview
 
-        path = _put(home, options.preview, lambda draft: preview.draw(course, draft), options.force)
-        console.say(f"Wrote the preview {path}.")
+        path = _put(
+            home, options.preview, lambda draft: preview.draw(training_run, draft), options.force
+        )
+        console.info(f"Wrote the preview {path}.")
 
 
-def _model(course: Course, recipe: Recipe) -> Path:
-    return course.model(f"{recipe.training.epochs or 0}-{recipe.training.steps or 0}")
+def _model(training_run: TrainingRun, recipe: TrainerSettings) -> Path:
+    return training_run.model(f"{recipe.training.epochs or 0}-{recipe.training.steps or 0}")
 
 
 def _put(home: Job, name: str, write: Callable[[Path], object], force: bool) -> Path:

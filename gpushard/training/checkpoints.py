@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpushard.base import console, storage
-from gpushard.training.folder import Course
+from gpushard.training.folder import TrainingRun
 
 _KEPT = 2
 
@@ -41,16 +41,16 @@ class State:
         return min(rated, key=lambda one: one.validation_loss or 0, default=None)
 
 
-def save(course: Course, state: State) -> None:
+def save(training_run: TrainingRun, state: State) -> None:
     about = [state.step, state.loss_sum, state.records, state.history, len(state.values)]
-    with storage.drafting(course.root) as draft:
+    with storage.drafting(training_run.root) as draft:
         with open(draft, "xb") as file:
             np.savez(file, json.dumps(about), *state.values, *state.best_values)
         storage.sync(draft)
-        draft.replace(course.checkpoint(state.step))
-    storage.sync(course.root)
-    for step in course.checkpoints()[:-_KEPT]:
-        course.checkpoint(step).unlink(missing_ok=True)
+        draft.replace(training_run.checkpoint(state.step))
+    storage.sync(training_run.root)
+    for step in training_run.checkpoints()[:-_KEPT]:
+        training_run.checkpoint(step).unlink(missing_ok=True)
 
 
 def load(path: Path) -> State:
@@ -62,13 +62,13 @@ def load(path: Path) -> State:
     )
 
 
-def hold_latest(course: Course, link: Path) -> int:
+def hold_latest(training_run: TrainingRun, link: Path) -> int:
     """Link the checkpoint to go on from, and return its step; 0 if there is none.
 
     The link keeps it from a killed run's trainer, which may save and tidy for a moment more.
     """
-    while steps := course.checkpoints():
-        path = course.checkpoint(steps[-1])
+    while steps := training_run.checkpoints():
+        path = training_run.checkpoint(steps[-1])
         link.unlink(missing_ok=True)
         with suppress(FileNotFoundError):
             os.link(path, link)
@@ -80,8 +80,8 @@ def hold_latest(course: Course, link: Path) -> int:
     return 0
 
 
-def write_history(course: Course, history: list[Epoch]) -> None:
+def write_history(training_run: TrainingRun, history: list[Epoch]) -> None:
     rows = [Epoch._fields, *(["" if v is None else str(v) for v in one] for one in history)]
-    with storage.drafting(course.root) as draft:
+    with storage.drafting(training_run.root) as draft:
         draft.write_text("".join("\t".join(row) + "\n" for row in rows))
-        draft.replace(course.history)
+        draft.replace(training_run.history)

@@ -11,26 +11,28 @@ from gpushard.splitter import input_names, planning
 from gpushard.splitter.datasets import splitting
 from gpushard.splitter.datasets.source import open_job
 from gpushard.splitter.options import SplitOptions
-from gpushard.training.folder import Course
-from gpushard.training.options import Recipe
+from gpushard.training.folder import TrainingRun
+from gpushard.training.options import TrainerSettings
 
 _WHOLE = 999_999_999  # as a tile's side
 _SHARD_BYTES = 1 << 19
 _MOST_SHARDS = 100_000
 
 
-def plan(course: Course, recipe: Recipe) -> None:
+def plan(training_run: TrainingRun, recipe: TrainerSettings) -> None:
     training = recipe.training
     if recipe.denoising.denoise:
-        _split(course.data, training.input, _for_volumes(recipe), training.accept_input)
+        _split(training_run.data, training.input, _for_volumes(recipe), training.accept_input)
         return
-    _split(course.data, training.input, _for_rows(recipe, training.input), training.accept_input)
+    _split(
+        training_run.data, training.input, _for_rows(recipe, training.input), training.accept_input
+    )
     if isinstance(training.validation, str):
         names = [training.validation]
-        _split(course.validation, names, _for_rows(recipe, names), training.accept_input)
+        _split(training_run.validation, names, _for_rows(recipe, names), training.accept_input)
 
 
-def _for_rows(recipe: Recipe, names: Sequence[str]) -> SplitOptions:
+def _for_rows(recipe: TrainerSettings, names: Sequence[str]) -> SplitOptions:
     """Small shards, as they are what the shuffling mixes."""
     found = input_names.locate(names)
     if any(named.kind == "pipe" for named in found):
@@ -42,7 +44,7 @@ def _for_rows(recipe: Recipe, names: Sequence[str]) -> SplitOptions:
     return replace(flags.build(SplitOptions, given), usual_shards=shards)
 
 
-def _for_volumes(recipe: Recipe) -> SplitOptions:
+def _for_volumes(recipe: TrainerSettings) -> SplitOptions:
     found, options = input_names.locate(recipe.training.input), recipe.denoising
     if len(found) > 2:
         raise UsageError(
@@ -57,7 +59,7 @@ def _for_volumes(recipe: Recipe) -> SplitOptions:
 def _split(job: Job, names: Sequence[str], options: SplitOptions, accept: bool) -> None:
     is_new = not job.plan.exists()
     try:
-        with console.muted() as messages:
+        with console.captured() as messages:
             found = splitting.split(job, names, options, resuming=True, accept_input=accept)
     except UsageError as error:
         if is_new:
@@ -76,6 +78,6 @@ def _split(job: Job, names: Sequence[str], options: SplitOptions, accept: bool) 
         if message.startswith(("Pair ", "These lines")) or (
             not found.is_tiled and "Read as" in message
         ):
-            console.say(message)
+            console.info(message)
     if not is_new and (new := planning.arrived(open_job(job, found))):
         console.warn(f"{new[0]} came after training began, and is left out until --restart.")

@@ -17,8 +17,8 @@ from gpushard.models.care import folder as care
 from gpushard.models.runtimes.tensorflow import tf
 from gpushard.runner.workers.feeding import pipeline
 from gpushard.training import patches
-from gpushard.training.folder import Course
-from gpushard.training.options import Recipe
+from gpushard.training.folder import TrainingRun
+from gpushard.training.options import TrainerSettings
 from gpushard.training.patches import Patches, Region
 from gpushard.training.task import Arrays
 
@@ -31,12 +31,16 @@ class Denoising:
     steps_per_epoch = 100
     usual_epochs = 100
 
-    def __init__(self, course: Course, recipe: Recipe) -> None:
+    def __init__(self, training_run: TrainingRun, recipe: TrainerSettings) -> None:
         options, training = recipe.denoising, recipe.training
         assert not isinstance(training.validation, str)
-        self._course, self._seed, self._depth = course, training.seed, options.depth or 2
+        self._training_run, self._seed, self._depth = (
+            training_run,
+            training.seed,
+            options.depth or 2,
+        )
         self._patches = Patches(
-            course.data, options.patch or 64, 1 << self._depth, training.validation
+            training_run.data, options.patch or 64, 1 << self._depth, training.validation
         )
         is_flat = self._patches.axes == 2
         self._filters = options.filters or (32 if is_flat else 16)
@@ -93,8 +97,8 @@ class Denoising:
         with hdf5.create(path / "weights_best.h5") as file:
             self._write_weights(file)
         noisy = self._batch(self._patches.held_out or self._patches.trained, 1, 2, 0)[1]
-        storage.remove(self._course.patch)
-        npy.save(self._course.patch, np.concatenate([noisy, self.model(noisy)]))
+        storage.remove(self._training_run.patch)
+        npy.save(self._training_run.patch, np.concatenate([noisy, self.model(noisy)]))
 
     def _batch(self, regions: list[Region], size: int, *key: int) -> Arrays:
         rng = np.random.default_rng([self._seed, *key])

@@ -34,7 +34,7 @@ class TrainingProgress:
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingRun:
     """One training from its first step. A restart begins the next."""
 
     root: Path
@@ -84,18 +84,20 @@ class Course:
         return None
 
 
-def home_of(job: Job) -> Job:
+def training_dir(job: Job) -> Job:
     """It has the logs and the courses, so that `run` can use the same job folder."""
     return Job(job.root / "training")
 
 
-def latest(home: Job) -> Course | None:
+def latest(home: Job) -> TrainingRun | None:
     numbers = sorted(int(name) for name in storage.names(home.root) if name.isdecimal())
-    courses = (Course(home.root / str(number)) for number in reversed(numbers))
-    return next((course for course in courses if storage.exists(course.identity)), None)
+    courses = (TrainingRun(home.root / str(number)) for number in reversed(numbers))
+    return next(
+        (training_run for training_run in courses if storage.exists(training_run.identity)), None
+    )
 
 
-def enter(home: Job, identity: Identity, *, restart: bool) -> Course:
+def enter(home: Job, identity: Identity, *, restart: bool) -> TrainingRun:
     """The present course if it has these settings and a checkpoint, or else a new one."""
     old = latest(home)
     if old and old.checkpoints():
@@ -109,25 +111,25 @@ def enter(home: Job, identity: Identity, *, restart: bool) -> Course:
                 f"{dependencies.listed(changes)}. Use --restart to discard them, or another --job."
             )
     numbers = [int(name) for name in storage.names(home.root) if name.isdecimal()]
-    course = Course(home.root / str(max(numbers, default=0) + 1))
-    course.root.mkdir()
-    return course
+    training_run = TrainingRun(home.root / str(max(numbers, default=0) + 1))
+    training_run.root.mkdir()
+    return training_run
 
 
-def _saved_identity(course: Course) -> Identity:
-    saved = storage.read_json(course.identity)
+def _saved_identity(training_run: TrainingRun) -> Identity:
+    saved = storage.read_json(training_run.identity)
     if saved.pop("format") > _FORMAT:
-        raise UsageError(f"{course.root} was written by a newer gpushard. Upgrade to use it.")
+        raise UsageError(f"{training_run.root} was written by a newer gpushard. Upgrade to use it.")
     return Identity(**saved)
 
 
-def settle(home: Job, course: Course, identity: Identity) -> None:
+def settle(home: Job, training_run: TrainingRun, identity: Identity) -> None:
     """Make a new course the present one, once its data have proved sound."""
-    storage.create_json(course.identity, {"format": _FORMAT, **asdict(identity)})
+    storage.create_json(training_run.identity, {"format": _FORMAT, **asdict(identity)})
     for name in storage.names(home.root):
-        if name.isdecimal() and int(name) < int(course.root.name):
+        if name.isdecimal() and int(name) < int(training_run.root.name):
             storage.remove(home.root / name)
-    storage.sweep(course.root)
+    storage.sweep(training_run.root)
 
 
 def note_end(home: Job, state: str | None, cause: str | None = None) -> None:
@@ -136,7 +138,7 @@ def note_end(home: Job, state: str | None, cause: str | None = None) -> None:
 
 def status(job: Job) -> dict[str, Any] | None:
     """None if the job has no training. docs/training.md describes the keys."""
-    home = home_of(job)
+    home = training_dir(job)
     try:
         end = storage.read_json(home.root / "end.json")
     except (FileNotFoundError, NotADirectoryError):
@@ -144,10 +146,10 @@ def status(job: Job) -> dict[str, Any] | None:
     except ValueError:
         end = {"state": None, "cause": None}
     state = "running" if heartbeats.live(home, 0) else end["state"] or "stopped"
-    course = latest(home)
-    progress = course.read_progress() if course else None
+    training_run = latest(home)
+    progress = training_run.read_progress() if training_run else None
     found = asdict(progress) if progress else dict.fromkeys(TrainingProgress.__annotations__)
     if state != "running":
         found |= {"records_per_second": None, "seconds_left": None}
-    checkpoint = max(course.checkpoints(), default=None) if course else None
+    checkpoint = max(training_run.checkpoints(), default=None) if training_run else None
     return {"state": state, "cause": end["cause"], **found, "checkpoint_step": checkpoint}

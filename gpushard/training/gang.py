@@ -26,7 +26,7 @@ from gpushard.models.runtimes import faults
 from gpushard.runner import causes
 from gpushard.runner.gpus import visibility
 from gpushard.runner.messages import Exited, Launch, Lost, Reply
-from gpushard.runner.scheduling.slots import Seat
+from gpushard.runner.scheduling.slots import Slot
 
 WORKER, SERVER = "worker", "ps"  # as TF_CONFIG calls them
 _TICK_SECONDS = 0.1
@@ -37,7 +37,7 @@ _LEAST_FREE_BYTES = 1 << 16
 class Member:
     role: str
     rank: int  # among those of its role
-    seat: Seat
+    slot: Slot
 
     def __str__(self) -> str:
         return f"worker {self.rank}" if self.role == WORKER else f"parameter server {self.rank}"
@@ -92,7 +92,7 @@ class Gang:
                 launch = Launch(
                     self.words(member), variables, os.getcwd(), number, str(logs[number])
                 )
-                channels.append(member.seat.launch(launch, partial(deliver, number)))
+                channels.append(member.slot.launch(launch, partial(deliver, number)))
             self._wait(ended, logs)
         finally:
             for channel in channels:
@@ -139,7 +139,7 @@ class Gang:
     def _addresses(self) -> list[str]:
         found: list[str] = []
         for member in [*self.members, self.members[0]]:  # the last is for PyTorch's meeting point
-            found.append(next(one for one in iter(member.seat.address, None) if one not in found))
+            found.append(next(one for one in iter(member.slot.address, None) if one not in found))
         return found
 
     def _variables(self, member: Member, addresses: list[str]) -> dict[str, str]:
@@ -162,8 +162,8 @@ class Gang:
     @staticmethod
     def _described(member: Member, status: int, log: Path) -> str:
         tail = causes.log_tail(log)
-        place = f" on {member.seat.device}" * (member.role == WORKER)
-        text = f"{causes.ending(f'{member}{place}', status)}. Its log is {log}"
+        place = f" on {member.slot.device}" * (member.role == WORKER)
+        text = f"{causes.describe_exit(f'{member}{place}', status)}. Its log is {log}"
         text += f", which ends:\n{indent(tail, '  | ')}" if tail else "."
         return "\n".join(filter(None, (text, faults.remedy(tail))))
 
@@ -172,6 +172,6 @@ class _FailedError(AttemptError):
     """Tells of the first process that failed. The others may only have followed it."""
 
 
-def members_of(seats: Sequence[Seat], servers: int) -> list[Member]:
-    workers = [Member(WORKER, rank, seat) for rank, seat in enumerate(seats)]
-    return workers + [Member(SERVER, rank, seats[rank % len(seats)]) for rank in range(servers)]
+def members_of(slots: Sequence[Slot], servers: int) -> list[Member]:
+    workers = [Member(WORKER, rank, slot) for rank, slot in enumerate(slots)]
+    return workers + [Member(SERVER, rank, slots[rank % len(slots)]) for rank in range(servers)]

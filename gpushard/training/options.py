@@ -117,7 +117,7 @@ class DenoiseOptions(Options):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainerSettings:
     """All that the built-in trainer is told."""
 
     training: TrainOptions
@@ -129,7 +129,7 @@ class Recipe:
         return self.training, self.keras, self.denoising
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "Recipe":
+    def of(cls, keywords: Mapping[str, Any]) -> "TrainerSettings":
         training, keras = flags.build(TrainOptions, keywords), flags.build(KerasOptions, keywords)
         return cls(training, keras, flags.build(DenoiseOptions, keywords))
 

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from gpushard.training.folder import Course
+from gpushard.training.folder import TrainingRun
 
 _WIDTH, _HEIGHT, _MARGIN, _SIDE = 640, 360, 56, 256
 _CURVES = {"loss": "#1f77b4", "validation_loss": "#d95f02"}
 
 
-def draw(course: Course, path: Path) -> None:
-    has_patch = course.patch.exists()
+def draw(training_run: TrainingRun, path: Path) -> None:
+    has_patch = training_run.patch.exists()
     sheet = Image.new("RGB", (_WIDTH, _HEIGHT + has_patch * (_SIDE + 40)), "white")
-    with open(course.history, newline="") as file:
+    with open(training_run.history, newline="") as file:
         _curves(ImageDraw.Draw(sheet), list(csv.DictReader(file, delimiter="\t")))
     if has_patch:
-        _patches(sheet, np.load(course.patch)[..., 0])
+        _patches(sheet, np.load(training_run.patch)[..., 0])
     sheet.save(path, "PNG")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpushard.base import UsageError, console
 from gpushard.job import Job, WorkerSpec
-from gpushard.runner.scheduling.slots import Seat
+from gpushard.runner.scheduling.slots import Slot
 from gpushard.runner.workers.discovery import command_files
 from gpushard.runner.workers.discovery.scripts import is_script
 from gpushard.training import gang
@@ -24,7 +24,7 @@ def check(command: Sequence[str], *, elsewhere: bool) -> None:
         raise UsageError(f"The command {command[0]!r} was not found, or is not executable.")
 
 
-def train(home: Job, command: Sequence[str], seats: Sequence[Seat], options: GangOptions) -> None:
+def train(home: Job, command: Sequence[str], slots: Sequence[Slot], options: GangOptions) -> None:
     """What the first worker prints is passed on."""
     log = Follower()
 
@@ -36,10 +36,12 @@ def train(home: Job, command: Sequence[str], seats: Sequence[Seat], options: Gan
         print(log.new_text(path), end="", flush=True)
 
     if options.parameter_servers:
-        console.say(f"{console.count(options.parameter_servers, 'parameter server')}, with no GPU.")
+        console.info(
+            f"{console.count(options.parameter_servers, 'parameter server')}, with no GPU."
+        )
     # A script manages its own data and checkpoints, so only its code must stay as it is.
     named = command_files.find(WorkerSpec(os.getcwd()), command, look_up=False)
     code = [file for file in named.files if is_script(Path(file.paths[0]))]
-    members = gang.members_of(seats, options.parameter_servers)
+    members = gang.members_of(slots, options.parameter_servers)
     Gang(home, members, words, watch, files=code).run(options.retries)
-    console.say(f"Done. The logs are in {home.logs}.")
+    console.info(f"Done. The logs are in {home.logs}.")

@@ -15,10 +15,10 @@ from gpushard.models import files, keras as keras_models
 from gpushard.models.loading import loading
 from gpushard.models.ports import Port, match
 from gpushard.models.runtimes.tensorflow import tf
-from gpushard.splitter.input_table import open_source
+from gpushard.splitter.dispatch import open_source
 from gpushard.training import compiled
-from gpushard.training.folder import Course
-from gpushard.training.options import KerasOptions, Recipe
+from gpushard.training.folder import TrainingRun
+from gpushard.training.options import KerasOptions, TrainerSettings
 from gpushard.training.records import Records
 from gpushard.training.task import Arrays
 
@@ -29,7 +29,7 @@ _USUAL_BATCH = 32
 class Supervised:
     usual_epochs = 10
 
-    def __init__(self, course: Course, recipe: Recipe) -> None:
+    def __init__(self, training_run: TrainingRun, recipe: TrainerSettings) -> None:
         options, training = recipe.keras, recipe.training
         path = Path(options.model or "").absolute()
         saved = files.keras_file(path)
@@ -59,12 +59,14 @@ class Supervised:
         named = zip(outputs.items(), self._given, strict=True)
         targets = [_target(name, tuple(one.shape), loss) for (name, one), loss in named if loss]
         size, share = training.batch_size or _USUAL_BATCH, training.validation
-        self._tables = [_Table(course.data, options, ports, targets)]
+        self._tables = [_Table(training_run.data, options, ports, targets)]
         self._records = self._held_out = self._tables[0].records(
             0 if isinstance(share, str) else share, size, training.seed
         )
         if isinstance(share, str):
-            self._tables.append(_Table(course.validation, options, ports, targets, self._tables[0]))
+            self._tables.append(
+                _Table(training_run.validation, options, ports, targets, self._tables[0])
+            )
             self._held_out = self._tables[1].records(1, size, training.seed)
         if not self._records.trained or (share and not self._held_out.held_out):
             raise UsageError(
@@ -155,7 +157,7 @@ class _Table:
         if not columns or isinstance(self._source, Files):
             raise UsageError("Training needs arrays or a table. For volumes, say --denoise.")
         self._columns = columns
-        columns.way_round_nan = "leave out its row"
+        columns.nan_advice = "leave out its row"
         self._ports, self._first_target = [*ports, *targets], len(ports)
         self._groups: list[list[str]] = like._groups if like else []
         if like:

@@ -15,8 +15,8 @@ import numpy as np
 from gpushard.base import Error, UsageError, storage, storage_errors
 from gpushard.training import checkpoints
 from gpushard.training.checkpoints import Epoch, State
-from gpushard.training.folder import Course, TrainingProgress
-from gpushard.training.options import Recipe
+from gpushard.training.folder import TrainingProgress, TrainingRun
+from gpushard.training.options import TrainerSettings
 from gpushard.training.task import Task
 
 _PROGRESS_SECONDS = 0.5
@@ -25,8 +25,8 @@ NOTE = "gpushard: "  # begins the lines of the log that are for the user
 
 
 @dataclass(frozen=True)
-class Orders:
-    course: str
+class TrainerConfig:
+    training_run: str
     recipe: dict[str, Any]
     checkpoint: str | None  # to go on from
     model: str  # where the result goes
@@ -37,15 +37,15 @@ class Orders:
 
 
 class Trainer:
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, orders: TrainerConfig) -> None:
         from gpushard.training.steps import Steps, strategy_for
 
         strategy = strategy_for(orders.devices, shared=orders.shared)
-        recipe = Recipe.of(orders.recipe)
+        recipe = TrainerSettings.of(orders.recipe)
         self._orders, self._options = orders, recipe.training
-        self._course, self._writes = Course(Path(orders.course)), orders.rank == 0
+        self._training_run, self._writes = TrainingRun(Path(orders.training_run)), orders.rank == 0
         with strategy.scope():
-            self._task = _task_for(self._course, recipe)
+            self._task = _task_for(self._training_run, recipe)
             self._steps = Steps(strategy, self._task, self._options.learning_rate)
         self._state = checkpoints.load(Path(orders.checkpoint)) if orders.checkpoint else State()
         for variable, value in zip(self._steps.variables, self._state.values, strict=False):
@@ -100,7 +100,7 @@ class Trainer:
         )
         state.loss_sum, state.records = 0.0, 0
         if self._writes:
-            checkpoints.write_history(self._course, state.history)
+            checkpoints.write_history(self._training_run, state.history)
             if state.best is state.history[-1]:
                 state.best_values = [variable.numpy() for variable in self._task.model.variables]
 
@@ -132,7 +132,7 @@ class Trainer:
                 0 if all(np.isfinite(one).all() for one in floats) else math.nan, "weights"
             )
             self._task.check_untouched()
-            checkpoints.save(self._course, self._state)
+            checkpoints.save(self._training_run, self._state)
         self._saved = self._state.step
 
     def _report(self) -> None:
@@ -146,38 +146,38 @@ class Trainer:
         marks = (best.step, best.validation_loss) if best else (None, None)
         if self._writes:
             progress = TrainingProgress(state.step, self._last, self._epoch, loss, *marks, *rates)
-            storage.replace_json(self._course.progress, asdict(progress), durable=False)
+            storage.replace_json(self._training_run.progress, asdict(progress), durable=False)
 
     def _export(self) -> None:
         if not self._writes:
             return
-        checkpoints.write_history(self._course, self._state.history)
+        checkpoints.write_history(self._training_run, self._state.history)
         for variable, value in zip(
             self._task.model.variables, self._state.best_values, strict=False
         ):
             variable.assign(value)
-        with storage.drafting(self._course.root) as draft:
+        with storage.drafting(self._training_run.root) as draft:
             self._task.export(draft)
             storage.sync_contents(draft)
             draft.replace(self._orders.model)
 
 
-def _task_for(course: Course, recipe: Recipe) -> Task:
+def _task_for(training_run: TrainingRun, recipe: TrainerSettings) -> Task:
     import keras
 
     keras.utils.set_random_seed(recipe.training.seed % 2**32)
     if recipe.denoising.denoise:
         from gpushard.training.denoising import Denoising
 
-        return Denoising(course, recipe)
+        return Denoising(training_run, recipe)
     from gpushard.training.supervised import Supervised
 
-    return Supervised(course, recipe)
+    return Supervised(training_run, recipe)
 
 
-def main(orders: Orders) -> int:
+def main(orders: TrainerConfig) -> int:
     try:
-        with storage_errors(orders.course):
+        with storage_errors(orders.training_run):
             Trainer(orders).run()
     except Error as error:
         try:
@@ -189,7 +189,7 @@ def main(orders: Orders) -> int:
 
 
 if __name__ == "__main__":
-    status = main(Orders(**json.loads(sys.argv[1])))
+    status = main(TrainerConfig(**json.loads(sys.argv[1])))
     with suppress(OSError):
         sys.stdout.flush()
     os._exit(status)  # TensorFlow's own ending would wait for peers that may be gone

@@ -50,12 +50,12 @@ def prepare(merge: Merge) -> Callable[[], None]:
             write_labels(mosaic, merge.draft, format, target, wanted)
             return
         if dtype.kind in "iu" and len(tiles) > 1:
-            console.say(
+            console.info(
                 "The tiles hold integers. If those are labels, merge with --labels to join them."
             )
         blends = options.blend and not all(_details(one).exact for one in results)
         if options.blend and not blends:
-            console.say("This model's tiles have no seams, so they are not blended.")
+            console.info("This model's tiles have no seams, so they are not blended.")
         with volume_files.created(merge.draft, format, target, wanted) as put:
             for box, array in (images.blended if blends else images.cores)(mosaic):
                 put(box, array)

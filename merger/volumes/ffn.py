@@ -43,7 +43,7 @@ def merge(folder: Path, output: str, options: MergeOptions) -> None:
             for at, (corner, file) in enumerate(corners.items())
         ]
         shape = tuple(map(max, zip(*(tile.box.stop for tile in tiles), strict=True)))
-        console.say(
+        console.info(
             f"Found {console.count(len(tiles), 'subvolume')}, which span z,y,x = {shape} "
             f"from the corner {origin}."
         )

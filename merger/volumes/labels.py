@@ -33,7 +33,7 @@ class Stitching:
     cut: bool  # whether any object lies at a seam
 
     def report(self) -> None:
-        console.say(
+        console.info(
             f"Stitched {console.count(self.objects, 'object')}, by "
             f"{console.count(self.joins, 'join')} between tiles; {self.doubtful:,} doubtful "
             f"(an overlap of {_JOIN:.0%} to {_SURE:.0%})."

@@ -145,4 +145,4 @@ def _write(job: Job | None, picture: Image.Image, path: Path) -> None:
         if job:
             destination.remember(job, path, *storage.measure(draft), "preview")
         draft.replace(path)
-    console.say(f"Wrote the preview {path}.")
+    console.info(f"Wrote the preview {path}.")

@@ -31,7 +31,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Offer:
+class AvailableGpus:
     gpus: tuple[Gpu, ...]
     origin: str
     driver: Driver
@@ -44,7 +44,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Slot:
+class Placement:
     """The place of one worker. Slots with the same `device` stand or fall together."""
 
     device: str
@@ -82,23 +82,25 @@ class DeviceOptions(Options):
             raise UsageError(f"--cpu and --workers-per-gpu are limited to {MAX_WORKERS:,}.")
 
 
-def offer() -> Offer:
+def available_gpus() -> AvailableGpus:
     driver = nvml.ask()
     if name := visibility.inherited(nvidia=bool(driver.cards)):
         gpus = tuple(
             Gpu(number, entry, entry, nvml.find(driver.cards, entry))
             for number, entry in enumerate(visibility.entries(name))
         )
-        return Offer(gpus, f"the inherited {name}={os.environ[name]}", driver, name)
+        return AvailableGpus(gpus, f"the inherited {name}={os.environ[name]}", driver, name)
     gpus = tuple(Gpu(card.number, _label(card), card.uuid, card) for card in driver.cards)
-    return Offer(gpus, driver.absent or "the NVIDIA driver, numbered as by nvidia-smi", driver)
+    return AvailableGpus(
+        gpus, driver.absent or "the NVIDIA driver, numbered as by nvidia-smi", driver
+    )
 
 
 def _label(card: Card) -> str:
     return str(card.number) if card.instance is None else f"{card.number} MIG {card.instance}"
 
 
-def select(offered: Offer, wanted: str | None) -> list[Gpu]:
+def select(offered: AvailableGpus, wanted: str | None) -> list[Gpu]:
     """The one rule: `--gpus` counts within the GPUs that this process was given."""
     if offered.driver.fault and (offered.gpus or not offered.variable):
         raise Error(f"{offered.driver.fault} To run without a GPU, use --cpu N.")
@@ -128,7 +130,7 @@ def select(offered: Offer, wanted: str | None) -> list[Gpu]:
     return chosen
 
 
-def usable(offered: Offer, wanted: str | None) -> list[Gpu]:
+def usable(offered: AvailableGpus, wanted: str | None) -> list[Gpu]:
     """The GPUs for a run. One that does not work is an error, and what is in doubt a warning."""
     chosen = select(offered, wanted)
     if broken := [gpu for gpu in chosen if gpu.fault]:
@@ -141,7 +143,7 @@ def usable(offered: Offer, wanted: str | None) -> list[Gpu]:
     return chosen
 
 
-def _find(offered: Offer, word: str) -> list[Gpu]:
+def _find(offered: AvailableGpus, word: str) -> list[Gpu]:
     if not offered.known:
         return [Gpu(0, word, word)]
     if word.isdigit():
@@ -159,7 +161,7 @@ def _find(offered: Offer, word: str) -> list[Gpu]:
     )
 
 
-def _doubts(offered: Offer, chosen: Sequence[Gpu]) -> list[str]:
+def _doubts(offered: AvailableGpus, chosen: Sequence[Gpu]) -> list[str]:
     on_cpu = "so the run is on the CPU. If that is meant, say --cpu N."
     if chosen:
         return [doubt for gpu in chosen if (doubt := _doubt(gpu, offered.driver.cards))]
@@ -192,14 +194,14 @@ def _program(pid: int) -> str:
     return ""
 
 
-def slots(options: DeviceOptions) -> tuple[list[Slot], str]:
-    """A slot for each worker, and where the devices came from."""
+def placements(options: DeviceOptions) -> tuple[list[Placement], str]:
+    """A placement for each worker, and where the devices came from."""
     if options.cpu:
-        return [Slot(CPU, "")] * options.cpu, "--cpu"
-    offered = offer()
+        return [Placement(CPU, "")] * options.cpu, "--cpu"
+    offered = available_gpus()
     gpus = usable(offered, options.gpus)
     if not gpus:
-        return [Slot(CPU, "")], f"no GPU was found: {offered.origin}"
+        return [Placement(CPU, "")], f"no GPU was found: {offered.origin}"
     size = options.gpus_per_worker
     if len(gpus) % size:
         raise UsageError(
@@ -210,7 +212,9 @@ def slots(options: DeviceOptions) -> tuple[list[Slot], str]:
         raise UsageError("A process can use only one MIG instance, so leave out --gpus-per-worker.")
     groups = [gpus[start : start + size] for start in range(0, len(gpus), size)]
     found = [
-        Slot("GPU " + ",".join(gpu.label for gpu in group), ",".join(gpu.entry for gpu in group))
+        Placement(
+            "GPU " + ",".join(gpu.label for gpu in group), ",".join(gpu.entry for gpu in group)
+        )
         for group in groups
     ]
     return found * options.workers_per_gpu, f"from {offered.origin if offered.known else '--gpus'}"

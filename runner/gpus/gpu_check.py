@@ -37,5 +37,5 @@ def fault(runtime: Runtime, visible: str) -> str | None:
         tail = causes.log_tail(Path(log.name))
         cause = answer.read().decode(errors="replace")
     last_words = f", after saying: {tail.splitlines()[-1]}" if tail else ""
-    cause = cause or causes.ending(runtime.title, status) + last_words
+    cause = cause or causes.describe_exit(runtime.title, status) + last_words
     return f"{cause.rstrip('.')}. {faults.remedy(f'{cause} {tail}')}".strip()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gpushard.formats.volumes.geometry import Needs
+from gpushard.formats.volumes.geometry import TileRequirements
 from gpushard.runner.gpus import devices, gpu_meter
 from gpushard.runner.gpus.devices import DeviceOptions
 
@@ -15,15 +15,17 @@ _MOST_ON_CPU = 1 << 24  # voxels. A host that runs out of memory kills, and give
 _MOST_BYTES = 24 << 30  # above which one of a network's arrays passes what cuDNN can index
 
 
-def fitted(needs: Needs, options: DeviceOptions, *, elsewhere: bool) -> Needs:
+def fitted(needs: TileRequirements, options: DeviceOptions, *, elsewhere: bool) -> TileRequirements:
     """`elsewhere` says that the workers will run on other hosts."""
     room, most, workers = _UNSEEN_BYTES // options.workers_per_gpu, _MOST_BYTES, 1
     if not elsewhere and options.ray is None:
-        slots, _ = devices.slots(options)
-        workers = len(slots)
-        if slots[0].device == devices.CPU:
+        placements, _ = devices.placements(options)
+        workers = len(placements)
+        if placements[0].device == devices.CPU:
             room, most = _host_bytes() // workers, _MOST_ON_CPU * needs.voxel_bytes
-        elif sizes := [c.memory for s in slots for c in gpu_meter.cards_of(s.visible) if c.memory]:
+        elif sizes := [
+            c.memory for s in placements for c in gpu_meter.cards_of(s.visible) if c.memory
+        ]:
             room = min(sizes) // options.workers_per_gpu
     voxels = int(min(room * _SHARE, most)) // needs.voxel_bytes
     return replace(needs, most_voxels=voxels, workers=workers)

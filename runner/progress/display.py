@@ -41,6 +41,6 @@ def _lines() -> Display:
         nonlocal due
         if (now := time.monotonic()) >= due:
             due = now + min(now - began, _LINE_SECONDS)
-            console.say(f"{done:.0%}, {text}")
+            console.info(f"{done:.0%}, {text}")
 
     return show

@@ -11,7 +11,7 @@ from gpushard.runner.messages import GpuLoad
 from gpushard.runner.progress.display import Display
 from gpushard.runner.progress.summary import Usage
 from gpushard.runner.scheduling.claims import Claims
-from gpushard.runner.scheduling.slots import Seat
+from gpushard.runner.scheduling.slots import Slot
 
 _UPDATE_SECONDS = 0.5
 
@@ -37,36 +37,36 @@ class Monitor:
         self.failures: list[Failure] = []
         self.explained: set[str] = set()  # the kinds of cause that the user has been shown
 
-    def loaded(self, seat: Seat, seconds: float, note: str) -> None:
+    def loaded(self, slot: Slot, seconds: float, note: str) -> None:
         if note and note not in self._notes:
             self._notes.add(note)
-            console.say(note)
+            console.info(note)
         self._working_since = self._working_since or time.monotonic()
-        self.usage[seat.device].starting_seconds += seconds
-        self.usage[seat.device].workers.add(seat.number)
+        self.usage[slot.device].starting_seconds += seconds
+        self.usage[slot.device].workers.add(slot.number)
 
-    def measured(self, seat: Seat, load: GpuLoad) -> None:
-        self.usage[seat.device].sample(load)
+    def measured(self, slot: Slot, load: GpuLoad) -> None:
+        self.usage[slot.device].sample(load)
 
-    def crowded_out(self, seat: Seat) -> None:
-        self.usage[seat.device].workers.discard(seat.number)
-        self.usage[seat.device].crowded = True
+    def crowded_out(self, slot: Slot) -> None:
+        self.usage[slot.device].workers.discard(slot.number)
+        self.usage[slot.device].crowded = True
         console.warn(
-            f"worker {seat.number} is left out, as {seat.device} has no room for it: it is in "
+            f"worker {slot.number} is left out, as {slot.device} has no room for it: it is in "
             "exclusive mode, or short of memory. Its shard goes to the others."
         )
 
-    def finished(self, seat: Seat, receipt: Receipt) -> None:
+    def finished(self, slot: Slot, receipt: Receipt) -> None:
         self._weight += sum(self._plan.shards[shard].weight for shard in receipt.span)
         self._records += receipt.records_in
-        self.usage[seat.device].add(receipt)
+        self.usage[slot.device].add(receipt)
 
-    def halved(self, seat: Seat, span: range, cause: str) -> None:
-        self.usage[seat.device].failures += 1
+    def halved(self, slot: Slot, span: range, cause: str) -> None:
+        self.usage[slot.device].failures += 1
         if (kind := causes.kind_of(cause)) not in self._halved_for:
             self._halved_for.add(kind)
-            console.say(
-                f"An attempt at {console.shards(span)} failed on {seat.device}, so its halves are "
+            console.info(
+                f"An attempt at {console.shards(span)} failed on {slot.device}, so its halves are "
                 f"tried apart: {cause.rstrip('.')}."
             )
 
@@ -81,19 +81,19 @@ class Monitor:
         if explain and not failure.bad_input:
             cause = "" if kind in self.explained else f": {failure.cause}"
             self.explained.add(kind)
-            console.say(f"An attempt at shard {failure.shard} failed on {failure.device}{cause}.")
+            console.info(f"An attempt at shard {failure.shard} failed on {failure.device}{cause}.")
 
     def retired(self, device: str, reason: str) -> None:
         self.usage[device].retired = True
         console.warn(f"{device} is retired for this run: {reason}.")
 
-    def update(self, seats: list[Seat]) -> None:
+    def update(self, slots: list[Slot]) -> None:
         now = time.monotonic()
         if now < self._next_update:
             return
         self._next_update = now + _UPDATE_SECONDS
         shards = self._plan.shards
-        attempts = [(seat.attempt, seat) for seat in seats if seat.attempt]
+        attempts = [(slot.attempt, slot) for slot in slots if slot.attempt]
         partial = sum(shards[at].weight * a.progress.fraction for a, _ in attempts for at in a.span)
         records = self._records + sum(attempt.progress.records for attempt, _ in attempts)
         elapsed = max(now - (self._working_since or now), _UPDATE_SECONDS)
@@ -106,7 +106,7 @@ class Monitor:
                 for attempt, s in attempts
                 for shard in attempt.span
             ]
-            retired = [(s.host, s.device) for s in seats if self.usage[s.device].retired]
+            retired = [(s.host, s.device) for s in slots if self.usage[s.device].retired]
             heartbeat = Heartbeat(self._generation, busy, retired, records / elapsed, speed)
             heartbeats.write(self._job, heartbeat)
         left = sum(shards[index].weight for index in self._claims.unfinished) - partial

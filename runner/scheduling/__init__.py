@@ -1,6 +1,6 @@
 """Which worker gets which shard, and what follows when one fails. No data pass through here.
 
-Read `seats` first: a seat is a place for one worker on one device. `pool` is the loop that fills
+Read `slots` first: a seat is a place for one worker on one device. `pool` is the loop that fills
 the seats. It asks `claims` for a shard that no other run has, `spans` how many more a command
 should take with it, `retries` whom to blame for a failure, `stalls` how long to wait, and
 `batch_limits` what to do when memory runs out. `channel` starts a worker and carries its messages.

@@ -16,7 +16,7 @@ class BatchLimits:
     def lower(self, device: str, size: int) -> None:
         if size < self._limits.get(device, size + 1):
             self._limits[device] = size
-            console.say(f"{device} seems to be out of memory: the batch size is halved to {size}.")
+            console.info(f"{device} seems to be out of memory: the batch size is halved to {size}.")
 
     def halve_after_abort(self, device: str, size: int | None) -> bool:
         """Some libraries abort when out of memory. True if a smaller batch is worth a try."""

@@ -18,7 +18,7 @@ from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.batch_limits import BatchLimits
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.retries import Retries
-from gpushard.runner.scheduling.slots import Attempt, Process, Seat
+from gpushard.runner.scheduling.slots import Attempt, Process, Slot
 from gpushard.runner.scheduling.spans import Peer, Spans
 from gpushard.runner.scheduling.stalls import Stalls, waking_clock
 
@@ -47,23 +47,23 @@ class Work:
 class Observer(Protocol):
     """Is told what happens, in order to show it. It has no say in the scheduling."""
 
-    def loaded(self, seat: Seat, seconds: float, note: str) -> None: ...
+    def loaded(self, slot: Slot, seconds: float, note: str) -> None: ...
 
-    def measured(self, seat: Seat, load: GpuLoad) -> None: ...
+    def measured(self, slot: Slot, load: GpuLoad) -> None: ...
 
-    def finished(self, seat: Seat, receipt: Receipt) -> None: ...
+    def finished(self, slot: Slot, receipt: Receipt) -> None: ...
 
     def failed(self, failure: Failure, *, explain: bool) -> None: ...
 
-    def halved(self, seat: Seat, span: range, cause: str) -> None: ...
+    def halved(self, slot: Slot, span: range, cause: str) -> None: ...
 
     def silent(self, warning: str) -> None: ...
 
     def retired(self, device: str, reason: str) -> None: ...
 
-    def crowded_out(self, seat: Seat) -> None: ...
+    def crowded_out(self, slot: Slot) -> None: ...
 
-    def update(self, seats: list[Seat]) -> None:
+    def update(self, slots: list[Slot]) -> None:
         """Called several times a second."""
 
 
@@ -73,25 +73,25 @@ class Pool:
     def __init__(
         self,
         work: Work,
-        seats: list[Seat],
+        slots: list[Slot],
         claims: Claims,
         spans: Spans,
         observer: Observer,
         clock: Callable[[], float] | None = None,
     ) -> None:
         self._work = work
-        self._seats = seats
+        self._slots = slots
         self._claims = claims
         self._observer = observer
         self._spans = spans
         self._clock = clock or waking_clock()
         self._stalls = Stalls(work.options.stall_timeout)
         self._batch_limits = BatchLimits()
-        self._replies: queue.SimpleQueue[tuple[Seat, Reply]] = queue.SimpleQueue()
-        self._held_back: deque[tuple[float, Seat, Attempt | None, Reply]] = deque()
+        self._replies: queue.SimpleQueue[tuple[Slot, Reply]] = queue.SimpleQueue()
+        self._held_back: deque[tuple[float, Slot, Attempt | None, Reply]] = deque()
         self._paused: set[int] = set()  # the seats that have seen an unexplained change
         self._next_check = self._next_generation_check = 0.0
-        self.retries = Retries([s.device for s in seats], work.options.retries, work.sample_of)
+        self.retries = Retries([s.device for s in slots], work.options.retries, work.sample_of)
 
     def run(self) -> None:
         try:
@@ -117,11 +117,11 @@ class Pool:
             self._resume_if_explained()
             return True
         hopeless, usable = self.retries.hopeless(), self.retries.usable()
-        for seat in self._seats:
-            may_work = not seat.given_up and seat.device in usable and not hopeless
-            if seat.free and may_work and (span := self._next_span(seat)):
-                self._start(seat, span)
-        if not all(seat.free for seat in self._seats):
+        for slot in self._slots:
+            may_work = not slot.given_up and slot.device in usable and not hopeless
+            if slot.free and may_work and (span := self._next_span(slot)):
+                self._start(slot, span)
+        if not all(slot.free for slot in self._slots):
             return True
         if hopeless:
             return False
@@ -135,17 +135,17 @@ class Pool:
 
     def _resume_if_explained(self) -> None:
         """Wait for the attempts in flight, as one of them may show that it writes the file."""
-        busy = [(seat, seat.attempt) for seat in self._seats if seat.attempt]
-        if any(seat.number not in self._paused for seat, _ in busy):
+        busy = [(slot, slot.attempt) for slot in self._slots if slot.attempt]
+        if any(slot.number not in self._paused for slot, _ in busy):
             return
         self._work.check_dependencies()
         self._paused.clear()
-        for seat, attempt in busy:
-            self._start(seat, attempt.span)
+        for slot, attempt in busy:
+            self._start(slot, attempt.span)
 
-    def _next_span(self, seat: Seat) -> range | None:
+    def _next_span(self, slot: Slot) -> range | None:
         """A failed shard that may be tried on this device, or else fresh ones."""
-        retries, claims, device = self.retries, self._claims, seat.device
+        retries, claims, device = self.retries, self._claims, slot.device
         again = sorted(shard for shard in claims.set_aside if retries.may_retry(shard, device))
         for shard in again:
             # While nothing succeeds, a fresh shard says more than the same failure once more.
@@ -154,11 +154,11 @@ class Pool:
         while (fresh := claims.take()) is not None and retries.is_abandoned(fresh):
             claims.release(alone(fresh), done=False)
         if fresh is not None:
-            return self._widen(seat, fresh)
+            return self._widen(slot, fresh)
         return next((alone(s) for s in again if s in claims.set_aside and claims.retake(s)), None)
 
-    def _widen(self, seat: Seat, first: int) -> range:
-        span = self._spans.longest(first, seat.device)
+    def _widen(self, slot: Slot, first: int) -> range:
+        span = self._spans.longest(first, slot.device)
         if len(span) > 1 and self._spans.adapts:
             free, theirs = self._claims.survey(first)
             now, usable = self._clock(), self.retries.usable()
@@ -167,33 +167,33 @@ class Pool:
                 Peer(s.device, len(a.span), now - a.began_at)
                 if (a := s.attempt)
                 else Peer(s.device)
-                for s in self._seats
-                if s is not seat and not s.given_up and s.device in usable
+                for s in self._slots
+                if s is not slot and not s.given_up and s.device in usable
             ]
-            span = span[: self._spans.share(seat.device, free + 1, peers)]
+            span = span[: self._spans.share(slot.device, free + 1, peers)]
         return self._claims.extend(span)
 
-    def _start(self, seat: Seat, span: range) -> None:
+    def _start(self, slot: Slot, span: range) -> None:
         work, now = self._work, self._clock()
-        process = seat.process = seat.process or self._launch(seat)
+        process = slot.process = slot.process or self._launch(slot)
         own_log = None if work.stays_loaded else work.job.shard_log(span, processes.unique())
         size = 0 if own_log else _size(process.log)
-        seat.attempt = Attempt(span, own_log or process.log, size, size, now, now)
+        slot.attempt = Attempt(span, own_log or process.log, size, size, now, now)
         process.channel.send(Request(span.start, str(own_log) if own_log else None, len(span)))
 
-    def _launch(self, seat: Seat) -> Process:
-        log = self._work.job.worker_log(seat.number, processes.unique())
+    def _launch(self, slot: Slot) -> Process:
+        log = self._work.job.worker_log(slot.number, processes.unique())
         setup = replace(
             self._work.setup,
-            number=seat.number,
-            device=seat.device,
+            number=slot.number,
+            device=slot.device,
             log=str(log),
-            batch_limit=self._batch_limits.of(seat.device),
+            batch_limit=self._batch_limits.of(slot.device),
         )
-        channel = seat.launch(setup, lambda reply: self._replies.put((seat, reply)))
+        channel = slot.launch(setup, lambda reply: self._replies.put((slot, reply)))
         return Process(channel, log, self._clock())
 
-    def _receive(self, seat: Seat, reply: Reply) -> None:
+    def _receive(self, slot: Slot, reply: Reply) -> None:
         """Handle a reply, but hold it back for a moment if it says that a stop signal came.
 
         A scheduler signals all of a job's processes at once. If the run is about to get the same
@@ -202,29 +202,29 @@ class Pool:
         status = reply.status if isinstance(reply, Exited) else 0
         if isinstance(reply, Failed) and reply.signal:
             status = -reply.signal
-        unexplained = seat.process and not seat.process.closing
+        unexplained = slot.process and not slot.process.closing
         if unexplained and (-status in _STOP_SIGNALS or status - 128 in _STOP_SIGNALS):
             due = self._clock() + _SHARED_SIGNAL_SECONDS
-            self._held_back.append((due, seat, seat.attempt, reply))
+            self._held_back.append((due, slot, slot.attempt, reply))
             if isinstance(reply, Exited):
-                seat.close(at_once=False)
+                slot.close(at_once=False)
         else:
-            self._handle(seat, reply)
+            self._handle(slot, reply)
 
-    def _handle(self, seat: Seat, reply: Reply) -> None:
-        process, attempt, now = seat.process, seat.attempt, self._clock()
+    def _handle(self, slot: Slot, reply: Reply) -> None:
+        process, attempt, now = slot.process, slot.attempt, self._clock()
         assert process is not None
         match reply:
             case messages.Ready(note):
                 process.ready = True
-                self._observer.loaded(seat, now - process.launched_at, note)
+                self._observer.loaded(slot, now - process.launched_at, note)
                 if attempt:
                     attempt.active_at = now
             case messages.Progress() if attempt:
                 attempt.progress, attempt.active_at = reply, now
                 process.has_results = process.has_results or reply.started
             case GpuLoad() if attempt:
-                self._observer.measured(seat, reply)
+                self._observer.measured(slot, reply)
                 if reply.busy:
                     attempt.busy_at = now
             case messages.Busy() if attempt:
@@ -232,13 +232,13 @@ class Pool:
             case messages.BatchSize(size, halved):
                 process.batch_size = size
                 if halved:
-                    self._batch_limits.lower(seat.device, size)
+                    self._batch_limits.lower(slot.device, size)
                 if attempt:
                     attempt.active_at = now
             case messages.Done(receipt) if attempt:
-                self._succeed(seat, attempt, Receipt.from_json(receipt) if receipt else None)
+                self._succeed(slot, attempt, Receipt.from_json(receipt) if receipt else None)
             case messages.Failed(error="UnexplainedChangeError") if attempt and process.ready:
-                self._paused.add(seat.number)
+                self._paused.add(slot.number)
             case messages.Failed() if attempt:
                 lacks_room = reply.error == "StorageError" and len(attempt.span) > 1
                 if (reply.error in _FATAL and not lacks_room) or (
@@ -246,90 +246,90 @@ class Pool:
                 ):
                     raise getattr(errors, reply.error)(reply.cause)
                 if not process.ready or reply.error is None:
-                    seat.close(at_once=True)  # after a CUDA error, the process is of no more use
-                self._fail(seat, attempt, process, reply)
+                    slot.close(at_once=True)  # after a CUDA error, the process is of no more use
+                self._fail(slot, attempt, process, reply)
             case messages.Exited(status):
-                seat.process = None
+                slot.process = None
                 if attempt:
-                    self._died(seat, attempt, process, status)
+                    self._died(slot, attempt, process, status)
                 _remove_if_empty(process.log)
             case messages.Lost(reason):
-                seat.process = None
-                if seat.device not in self.retries.retired:
-                    self.retries.retire(seat.device)
-                    self._observer.retired(seat.device, reason)
+                slot.process = None
+                if slot.device not in self.retries.retired:
+                    self.retries.retire(slot.device)
+                    self._observer.retired(slot.device, reason)
                 if attempt:
-                    self._release(seat, attempt, done=False)
+                    self._release(slot, attempt, done=False)
 
-    def _succeed(self, seat: Seat, attempt: Attempt, receipt: Receipt | None) -> None:
-        self._release(seat, attempt, done=True)
+    def _succeed(self, slot: Slot, attempt: Attempt, receipt: Receipt | None) -> None:
+        self._release(slot, attempt, done=True)
         if receipt:
-            self._observer.finished(seat, receipt)
+            self._observer.finished(slot, receipt)
             self._work.on_result(receipt)
             self._batch_limits.succeeded()
             seconds = min(receipt.seconds, self._clock() - attempt.began_at)  # less a suspension
-            self._spans.finished(receipt, seat.device, seconds)
+            self._spans.finished(receipt, slot.device, seconds)
             self._stalls.finished(seconds / receipt.shards)
-            for device in self.retries.succeeded(attempt.shard, seat.device):
+            for device in self.retries.succeeded(attempt.shard, slot.device):
                 self._observer.retired(device, "shards that failed there succeeded elsewhere")
-                for other in self._seats:
+                for other in self._slots:
                     if other.device == device and other.free:
                         other.close(at_once=False)
 
-    def _died(self, seat: Seat, attempt: Attempt, process: Process, status: int) -> None:
+    def _died(self, slot: Slot, attempt: Attempt, process: Process, status: int) -> None:
         """A worker ended in mid-shard. It may have published the result just before."""
         tail = causes.log_tail(attempt.log if process.ready else process.log, attempt.log_start)
         if self._claims.is_published(attempt.span):
-            self._succeed(seat, attempt, None)
+            self._succeed(slot, attempt, None)
         elif (
             causes.may_lack_memory(status, tail)
             and not attempt.verdict
-            and self._batch_limits.halve_after_abort(seat.device, process.batch_size)
+            and self._batch_limits.halve_after_abort(slot.device, process.batch_size)
         ):
-            self._release(seat, attempt, done=False)
+            self._release(slot, attempt, done=False)
         else:
-            cause = attempt.verdict or causes.ending("the worker", status)
-            self._fail(seat, attempt, process, Failed(cause, log_tail=tail))
+            cause = attempt.verdict or causes.describe_exit("the worker", status)
+            self._fail(slot, attempt, process, Failed(cause, log_tail=tail))
 
-    def _fail(self, seat: Seat, attempt: Attempt, process: Process, failed: Failed) -> None:
-        if causes.is_crowded_out(failed, loaded=process.ready) and self._give_up(seat):
-            self._release(seat, attempt, done=False)
+    def _fail(self, slot: Slot, attempt: Attempt, process: Process, failed: Failed) -> None:
+        if causes.is_crowded_out(failed, loaded=process.ready) and self._give_up(slot):
+            self._release(slot, attempt, done=False)
             return
         self._spans.failed(attempt.span)
         if len(attempt.span) > 1:  # no shard is to blame yet
             _remove_if_empty(attempt.log)
-            self._release(seat, attempt, done=False)
-            self._observer.halved(seat, attempt.span, failed.cause)
+            self._release(slot, attempt, done=False)
+            self._observer.halved(slot, attempt.span, failed.cause)
             return
         log = attempt.log if process.ready else process.log
         work, bad_input = self._work, failed.error == "InputError"
         generations.check_current(work.job, work.generation.number)
         name = log.name if _size(log) else None
         failure = Failure(
-            attempt.shard, seat.device, failed.cause, name, failed.log_tail, bad_input
+            attempt.shard, slot.device, failed.cause, name, failed.log_tail, bad_input
         )
         failure.save(work.job, work.generation.number)
         _remove_if_empty(None if work.stays_loaded else attempt.log)
-        self._release(seat, attempt, done=False)
-        self.retries.failed(attempt.shard, seat.device, bad_input=bad_input)
+        self._release(slot, attempt, done=False)
+        self.retries.failed(attempt.shard, slot.device, bad_input=bad_input)
         # Until something has succeeded, the causes are left to the run's closing message.
         self._observer.failed(failure, explain=self.retries.any_success)
         if len(self.retries.streak) > 1:
             self._claims.move_on()  # the fault may lie in one stretch of the input
 
-    def _give_up(self, seat: Seat) -> bool:
+    def _give_up(self, slot: Slot) -> bool:
         """Use this seat no more, unless it is its device's last."""
         if not any(
-            s.device == seat.device and s is not seat and not s.given_up for s in self._seats
+            s.device == slot.device and s is not slot and not s.given_up for s in self._slots
         ):
             return False
-        seat.given_up = True
-        seat.close(at_once=True)
-        self._observer.crowded_out(seat)
+        slot.given_up = True
+        slot.close(at_once=True)
+        self._observer.crowded_out(slot)
         return True
 
-    def _release(self, seat: Seat, attempt: Attempt, *, done: bool) -> None:
-        seat.attempt = None
+    def _release(self, slot: Slot, attempt: Attempt, *, done: bool) -> None:
+        slot.attempt = None
         self._claims.release(attempt.span, done=done)
 
     def _check(self) -> None:
@@ -339,24 +339,24 @@ class Pool:
             return
         self._next_check = now + _TICK_SECONDS
         while self._held_back and self._held_back[0][0] <= now:
-            _, seat, attempt, reply = self._held_back.popleft()
-            if seat.process and (seat.attempt is attempt or isinstance(reply, Exited)):
-                self._handle(seat, reply)
+            _, slot, attempt, reply = self._held_back.popleft()
+            if slot.process and (slot.attempt is attempt or isinstance(reply, Exited)):
+                self._handle(slot, reply)
         if self._replies.empty():  # or a sign of life could be waiting, as after Ctrl-Z
-            for seat in self._seats:
-                self._end_if_stalled(seat, now)
-        self._observer.update(self._seats)
+            for slot in self._slots:
+                self._end_if_stalled(slot, now)
+        self._observer.update(self._slots)
         if now >= self._next_generation_check:
             self._next_generation_check = now + _GENERATION_SECONDS
             generations.check_current(self._work.job, self._work.generation.number)
 
-    def _end_if_stalled(self, seat: Seat, now: float) -> None:
-        process, attempt = seat.process, seat.attempt
+    def _end_if_stalled(self, slot: Slot, now: float) -> None:
+        process, attempt = slot.process, slot.attempt
         if (
             not process
             or not attempt
             or process.closing
-            or seat.number in self._paused
+            or slot.number in self._paused
             or now - attempt.active_at < _RECENT_SECONDS
         ):
             return
@@ -369,13 +369,13 @@ class Pool:
         if warning := self._stalls.judge(attempt, now, started=started, loading=loading):
             self._observer.silent(warning)
         if attempt.verdict:
-            seat.close(at_once=True)
+            slot.close(at_once=True)
 
     def shut_down(self) -> None:
         """End every worker, and give up the claims on their shards."""
-        running = [seat.process for seat in self._seats if seat.process]
-        for seat in self._seats:
-            seat.close(at_once=seat.attempt is not None)
+        running = [slot.process for slot in self._slots if slot.process]
+        for slot in self._slots:
+            slot.close(at_once=slot.attempt is not None)
         try:
             for process in running:
                 process.channel.wait()

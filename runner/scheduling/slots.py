@@ -47,7 +47,7 @@ class Process:
 
 
 @dataclass(eq=False)
-class Seat:
+class Slot:
     """A place on one device. When its worker ends, another is started there for the next shard."""
 
     number: int

@@ -31,7 +31,7 @@ class Worker(Protocol):
     """A worker of any kind, once it has started."""
 
     note: str  # for the user, about how it computes
-    gathers: bool  # whether each result is a folder of files
+    writes_folders: bool  # whether each result is a folder of files
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
         """Write a result that meets --expect, or raise.

@@ -25,7 +25,7 @@ def process(context: Context, worker: Worker, request: Request, result: Path) ->
                 return outcome
         storage.remove(result)
     with storage_errors(result.parent):
-        if worker.gathers:
+        if worker.writes_folders:
             result.mkdir()
             return Outcome(ResultKind.FOLDER, "any", 0, 0)
         result.touch()

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpushard.base import Error
-from gpushard.runner.causes import ending, log_tail
+from gpushard.runner.causes import describe_exit, log_tail
 from gpushard.runner.messages import Failed
 from gpushard.runner.workers.guest import errors
 
@@ -13,7 +13,7 @@ class SignalledError(Error):
     """A command was ended by a signal."""
 
     def __init__(self, number: int) -> None:
-        super().__init__(ending("the command", -number))
+        super().__init__(describe_exit("the command", -number))
         self.number = number
 
 
@@ -30,8 +30,8 @@ def describe(error: BaseException, log: Path, log_start: int) -> Failed:
     if (own := error.__cause__ if isinstance(error, WorkerError) else error) is not None:
         with suppress(OSError):
             errors.log(own)
-    return Failed(words(error), None, tail)
+    return Failed(error_text(error), None, tail)
 
 
-def words(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
     return str(error) if isinstance(error, Error | WorkerError) else errors.summary(error)

@@ -85,7 +85,7 @@ def start(
 ) -> tuple[Context, Worker] | None:
     """Load the worker, and tell the run how that went. None if it failed."""
     try:
-        job = Job(Path(setup.job), setup.edition, setup.sample)
+        job = Job(Path(setup.job), setup.plan_version, setup.sample)
         spec = worker_table.restore(setup.worker, job)
         kind = worker_table.kind_of(spec)
         os.environ.update({**kind.variables, **os.environ})

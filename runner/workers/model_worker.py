@@ -11,7 +11,7 @@ from gpushard.runner.workers.discovery.words import Discovered
 
 
 def describe(worker: WorkerSpec) -> Description:
-    return Description(pairs_need="--python, or a command", text_form=TableForm.CALLS)
+    return Description(missing_for_pairs="--python, or a command", text_form=TableForm.CALLS)
 
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Discovered:

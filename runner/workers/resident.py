@@ -20,7 +20,7 @@ from gpushard.runner.messages import BatchSize, Progress, Request
 from gpushard.runner.workers import own_writes
 from gpushard.runner.workers.context import Context
 from gpushard.runner.workers.feeding import pipeline
-from gpushard.runner.workers.feeding.bad_records import LEFT_OUT, Sieve
+from gpushard.runner.workers.feeding.bad_records import LEFT_OUT, BadRecordFinder
 from gpushard.runner.workers.results.writer import ResultWriter
 
 _OTHER_SHARDS = 16
@@ -35,9 +35,9 @@ def start(context: Context, load: Callable[[WorkerSpec], Loaded]) -> "Resident":
 
 
 class Resident:
-    gathers = False
+    writes_folders = False
     _engine: Engine
-    _sieve: Sieve
+    _finder: BadRecordFinder
     _size: int
 
     def __init__(self, context: Context, loaded: Loaded) -> None:
@@ -52,7 +52,7 @@ class Resident:
         self._computing = 0.0
         self._largest = 0
         self._most_skipped = context.worker.common.skip_bad
-        self._tickets = skipped.Tickets(
+        self._quota = skipped.SkipQuota(
             self._most_skipped, datasets.of(context.source.job, context.source.plan)
         )
         self._names_records = False
@@ -65,14 +65,14 @@ class Resident:
                 raise
 
     def _turn_to(self, source: Source) -> None:
-        source.isolates = self._most_skipped > 0
+        source.isolates_bad_records = self._most_skipped > 0
         if not self._context.worker.common.batch_size:
             source.batch_bytes = DEFAULT_BATCH_BYTES
         self._engine, self._source = self._loaded(source), source
         self.note = self._engine.note
         self._size = self._context.worker.common.batch_size or self._engine.default_batch_size
         self._size = min(self._size, self._limit or self._size)
-        self._sieve = Sieve(self._call, self._most_skipped)
+        self._finder = BadRecordFinder(self._call, self._most_skipped)
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
         self._context = context
@@ -82,7 +82,7 @@ class Resident:
             self._turn_to(context.source)
         records = blank_lines = 0
         waiting = self._computing = 0.0
-        self._sieve.begin()
+        self._finder.begin()
         batches = pipeline.ahead(self._read(request.shard), self._reading)
         with (
             closing(ResultWriter(result)) as writer,
@@ -99,12 +99,12 @@ class Resident:
                     context.reply(Progress(batch.progress, records, started=True))
                 blank_lines += batch.blank_lines
                 asked = time.perf_counter()
-                if self._sieve.is_full:
+                if self._finder.is_full:
                     break
         with storage_errors(result.parent):
             counts = input_warnings.save(context.results, request.shard, self._engine.remarks())
-            self._sieve.finish(self._elsewhere(request.shard))
-            self._tickets.take(context.results, request.shard, skips := self._sieve.skips)
+            self._finder.finish(self._elsewhere(request.shard))
+            self._quota.take(context.results, request.shard, skips := self._finder.skips)
         if self._expect == "nonempty" and not writer.count and not skips:
             raise AttemptError(
                 f"the worker gave 0 results for {count(records, 'record')}. "
@@ -163,10 +163,10 @@ class Resident:
     def _compute(self, batch: Batch[Any], position: int) -> Iterator[tuple[Batch[Any], Any]]:
         """The batch whole, or in parts if it has a bad record or is too large for the GPU."""
         if batch.fault:
-            yield from self._sieve.sift(batch, position, batch.fault)
+            yield from self._finder.sift(batch, position, batch.fault)
             return
         start = 0
-        while start < batch.count and not self._sieve.is_full:
+        while start < batch.count and not self._finder.is_full:
             part = batch.part(start, self._size)
             if part.count > self._largest:  # said first, as this call may abort the process
                 self._largest = part.count
@@ -178,12 +178,12 @@ class Resident:
                 failure = error
             else:
                 self._computing += time.perf_counter() - began
-                self._sieve.worked(part)
+                self._finder.worked(part)
                 start += part.count
                 yield part, computed
                 continue
-            if self._sieve.may_blame_a_record(failure):
-                yield from self._sieve.sift(part, position + start, failure)
+            if self._finder.may_blame_a_record(failure):
+                yield from self._finder.sift(part, position + start, failure)
                 start += part.count
                 continue
             self._check_smaller_may_fit(part, failure)

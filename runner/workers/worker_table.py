@@ -94,7 +94,7 @@ def kind_of(worker: WorkerSpec) -> WorkerKind:
     if len(found) != 1:
         *ways, last = (f"{kind.selector.spelled} {kind.selector.value.metavar}" for kind in KINDS)
         raise UsageError(f"Name exactly one worker: {', '.join(ways)}, or {last}.")
-    if stray := flags.foreign(worker.groups, (WorkerOptions, *found[0].options)):
+    if stray := flags.find_inapplicable(worker.groups, (WorkerOptions, *found[0].options)):
         takers = " or ".join(kind.title for kind in KINDS if stray[1] in kind.options)
         raise UsageError(f"{stray[0].spelled} applies only to {takers}.")
     if worker.common.skip_bad and not found[0].stays_loaded:

@@ -12,7 +12,7 @@ from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import ArrayDetails
 from gpushard.splitter.arrays.reader import format_of, read_rows
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import SplitOptions, apportion, say_empty
+from gpushard.splitter.options import SplitOptions, apportion, report_empty
 
 _FEWEST_ALIGNED_SHARDS = 4
 
@@ -50,13 +50,13 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         )
     ]
     if shards:
-        say_empty(
+        report_empty(
             [named for named, (length, _, _) in zip(names, extents, strict=True) if not length]
         )
     else:
         shards = [options.empty_shard(0, 0, f"{names[0].path} is empty: its data have no rows.")]
     rows = console.count(sum(length for length, _, _ in extents), "row")
-    console.say(f"Read as {rows} of {layouts[first]}.")
+    console.info(f"Read as {rows} of {layouts[first]}.")
     linked = dict.fromkeys(path for selection in chosen for path in selection.linked)
     entries += [inputs.fingerprint(job, path) for path in linked]
     members = [list(selection.members.items()) for selection in chosen]

@@ -15,7 +15,7 @@ from gpushard.formats.protocols import ArrayFormat
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import NamedArrays
 from gpushard.interfaces.source import Source
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan, inputs
 from gpushard.job.plan_details import ArrayDetails
 
@@ -92,7 +92,7 @@ class ArrayReader(Source):
     def has_heading(self, index: int) -> bool:
         return True
 
-    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+    def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         shard = self.plan.shards[index]
         tally.records = shard.stop - shard.start
         original, members = self._path(index), self._members(index)

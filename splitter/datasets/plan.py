@@ -28,14 +28,16 @@ _NOTES_SHOWN = 20
 class _Planned:
     """What the job's plan needs of a sample's."""
 
-    edition: int
+    plan_version: int
     unit: str
     size: int
     shards: tuple[Shard, ...]
 
     @classmethod
     def of(cls, job: Job, plan: Plan) -> "_Planned":
-        return cls(job.edition, plan.unit, sum(entry.size for entry in plan.inputs), plan.shards)
+        return cls(
+            job.plan_version, plan.unit, sum(entry.size for entry in plan.inputs), plan.shards
+        )
 
 
 @dataclass
@@ -54,7 +56,7 @@ class _Notes:
     def show(self) -> None:
         for pattern, message in list(self.first.items())[:_NOTES_SHOWN]:
             others = self.counts[pattern] - 1
-            console.say(message + f" Much the same holds for {others:,} more." * bool(others))
+            console.info(message + f" Much the same holds for {others:,} more." * bool(others))
 
 
 def plan_all(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> Plan:
@@ -70,7 +72,7 @@ def plan_all(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) 
                 planned[sample.name] = _Planned.of(own, plan)
     due = [sample for sample in found if sample.name not in planned and sample.name not in refused]
     if planned:
-        console.say(f"Unchanged: {len(planned):,} of {console.count(len(found), 'sample')}.")
+        console.info(f"Unchanged: {len(planned):,} of {console.count(len(found), 'sample')}.")
     planned |= _plan_afresh(job, due, options, rerun, refused)
     if not planned:
         raise InputError(f"No sample can be split. {next(iter(refused.values()))}")
@@ -101,12 +103,12 @@ def _plan_afresh(
     planned, notes, total = {}, _Notes(), sum(sizes) or 1
     for sample, size in zip(due, sizes, strict=True):
         if options.paired:
-            console.say(f"Pair {sample.name}: {' and '.join(map(str, sample.inputs))}")
+            console.info(f"Pair {sample.name}: {' and '.join(map(str, sample.inputs))}")
         elif size > _SLOW_BYTES:
-            console.say(f"Splitting {sample.inputs[0]}.")
+            console.info(f"Splitting {sample.inputs[0]}.")
         share = options.usual_shards or max(1, math.ceil(shared * size / total))
         how, own = _own(options, sample), Job(job.root, 0, sample.name).latest()
-        with _refusing(sample, refused), console.muted() as messages:
+        with _refusing(sample, refused), console.captured() as messages:
             made = replanning.afresh(own, sample.inputs, replace(how, usual_shards=share), rerun)
             planned[sample.name] = _Planned.of(*made)
             notes.add(sample, messages)
@@ -160,7 +162,7 @@ def _listing(
         entries[number : number + 1] = [entry(sample.inputs[0], own.size)]
         shards += [shard._replace(input=number) for shard in own.shards]
         units[number] = own.unit
-        listed.append((sample.name, own.edition))
+        listed.append((sample.name, own.plan_version))
     within_limit(len(shards))
     details = SampleDetails(
         named=len(names),

@@ -37,7 +37,7 @@ class SampleSource(Source):
         source, first = self.dataset_of(index)
         return source.staged_bytes(index - first)
 
-    def newcomers(self) -> list[str]:
+    def new_files(self) -> list[str]:
         names = locate([entry.path for entry in planning.named_in(self.plan)])
         known = {sample.name for sample in self._samples} | datasets.refused(self.plan).keys()
         options = SplitOptions().over(self.plan.options)

@@ -39,7 +39,7 @@ def split(
     plan = _verified(job, plan, found, accept_input)
     if not resuming:
         shards = console.count(len(plan.shards), "shard")
-        console.say(f"{job.root} already has this plan: {shards}.")
+        console.info(f"{job.root} already has this plan: {shards}.")
     return plan
 
 
@@ -82,7 +82,7 @@ def check_listed_files(job: Job, plan: Plan) -> None:
         open_job(job, plan).check_listed_files()
 
 
-def newcomers(job: Job, plan: Plan) -> str | None:
+def new_files(job: Job, plan: Plan) -> str | None:
     """Return a note about the files that have come into an input folder since the split."""
     if not any(entry.kind == "folder" for entry in plan.inputs):
         return None

@@ -15,7 +15,7 @@ from gpushard.job.plan_details import FolderDetails
 from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import SplitOptions, apportion, say_empty
+from gpushard.splitter.options import SplitOptions, apportion, report_empty
 
 
 @dataclass
@@ -55,7 +55,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
                 first, last = one.offsets[start], one.offsets[stop]
                 spans.append((first, last, filelists.checksum(file.read(last - first))))
     if shards:
-        say_empty([named for named, one in zip(names, listed, strict=True) if not one.count])
+        report_empty([named for named, one in zip(names, listed, strict=True) if not one.count])
     else:
         what = f"no file that matches {' or '.join(scan.globs)}" if scan.globs else "no file"
         problem = (
@@ -64,7 +64,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         shards, spans = [options.empty_shard(0, 0, problem)], [(0, 0, filelists.checksum(b""))]
     files = sum(one.count for one in listed)
     hidden = f", leaving out {scan.hidden:,} whose names begin with a dot" if scan.hidden else ""
-    console.say(f"Found {console.count(files, 'file')}{hidden}.")
+    console.info(f"Found {console.count(files, 'file')}{hidden}.")
     entries = tuple(
         inputs.fingerprint(job, n.path)
         if n.kind == "file"

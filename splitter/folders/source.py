@@ -12,7 +12,7 @@ from gpushard.base import ChangedError, InputError, storage
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Source
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan, filelists
 from gpushard.job.plan_details import FolderDetails
 from gpushard.splitter.folders import indexes
@@ -41,14 +41,14 @@ class FilesSource(Source):
             progress = (start + len(part)) / len(paths)
             yield Batch(part, len(part), progress, partial(_locate, part))
 
-    def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
+    def stream(self, index: int, tally: InputCounts) -> Iterator[bytes]:
         paths = self.paths(index)
         tally.records = len(paths)
         if broken := next((path for path in paths if "\n" in str(path)), None):
             raise InputError(f"The name {str(broken)!r} has a line end in it, so use {{input}}.")
         yield b"".join(os.fsencode(path) + b"\n" for path in paths)
 
-    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+    def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         """Make one flat folder of links, as many tools do not look deeper."""
         paths = self.paths(index)
         tally.records = len(paths)
@@ -124,7 +124,7 @@ class FilesSource(Source):
     def output_name(self, index: int) -> str:
         return self.name(index) + ".txt"
 
-    def newcomers(self) -> list[str]:
+    def new_files(self) -> list[str]:
         listed = self.job.prepared(self._details.list).parent.stat().st_mtime
         folders = (place for root in self.plan.paths for place, _, _ in os.walk(root))
         # A folder's time changes when a file comes into it. The slack is for other hosts' clocks.

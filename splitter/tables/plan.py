@@ -66,7 +66,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     first = next(iter(filled.values()))
     columns = [*first.names, *dict.fromkeys(key for values in within for key in values)]
     rows = console.count(sum(shard.stop - shard.start for shard in shards), "row")
-    console.say(f"Read as {rows} of {format.name}: {console.excerpt(', '.join(columns), 200)}.")
+    console.info(f"Read as {rows} of {format.name}: {console.excerpt(', '.join(columns), 200)}.")
     partitions = {
         str(number): values for number, values in zip(files, within, strict=True) if values
     }
@@ -110,12 +110,12 @@ def _list(
 def _say_unlisted(schema: Schema, constant: Sequence[str]) -> None:
     """Name what looks like a column, and is not given to a worker."""
     if index := pandas_index.named_range(schema):
-        console.say(
+        console.info(
             f"pandas' index {index[0]} is not stored as a column. To have it as one, name it in "
             "--columns or --keep-columns."
         )
     if keys := [key for key in constant if key not in schema.names]:
-        console.say(
+        console.info(
             f"The folders above the input have one value for {', '.join(keys)}, which is left "
             "out. To have it as a column, name the folder that holds them, with --format parquet."
         )

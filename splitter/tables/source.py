@@ -26,7 +26,7 @@ from gpushard.formats.result_tables import ValueSource
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, NamedArrays
 from gpushard.interfaces.source import Source
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan
 from gpushard.job.plan_details import TableDetails
 from gpushard.splitter.tables import datasets, schemas
@@ -76,7 +76,7 @@ class TableSource(Source):
         columns = _TableColumns(self, allow_nan=True)
         return columns.typed(index, size, list(columns.shown), ())
 
-    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+    def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         shard, schema = self.plan.shards[index], self.schema(index)
         schema = pandas_index.of_rows(schema, shard.start, shard.stop)
         tally.records = shard.stop - shard.start
@@ -93,7 +93,7 @@ class TableSource(Source):
         path = self._path(index)
         return path.name if path.suffix else path.name + self._row.suffixes[0]
 
-    def newcomers(self) -> list[str]:
+    def new_files(self) -> list[str]:
         known, globs = set(self.plan.paths), self.plan.options.get("glob", ())
         folders = [Path(entry.path) for entry in self.plan.inputs if entry.kind == "folder"]
         found = (

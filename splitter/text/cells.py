@@ -49,7 +49,7 @@ class CellReader:
         layout = self._source.layout(index)
         has_groups = whole_groups and layout.group_column is not None
         is_table = layout.delimiter and len(self._names) > 1
-        if is_table and size > 1 and not has_groups and not self._source.isolates:
+        if is_table and size > 1 and not has_groups and not self._source.isolates_bad_records:
             return self._of_blocks(index, names, size, floats)
         rows = self._source.table_rows(index, size, whole_groups=whole_groups)
         return self._source.parsed(rows, partial(self._of_rows, layout=layout, names=names))

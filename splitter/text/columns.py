@@ -160,7 +160,7 @@ class TableColumns(Columns):
         if bad.any():
             at = int(bad.argmax())
             advice = (
-                self.way_round_nan
+                self.nan_advice
                 if np.isnan(values[at])
                 else ("choose the features with --columns, or say --header if this row is one")
             )

@@ -13,7 +13,7 @@ from gpushard.formats.text_layout import Layout
 from gpushard.job import Input, Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TextDetails
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import SplitOptions, apportion, say_empty
+from gpushard.splitter.options import SplitOptions, apportion, report_empty
 from gpushard.splitter.text import cuts
 from gpushard.splitter.text.dialect import (
     HEAD_BYTES,
@@ -43,8 +43,8 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     ]
     if filled := [(file, one) for file, (one, bounds) in zip(files, cut, strict=True) if bounds]:
         _check_headers(filled)
-        console.say(f"Read as {filled[0][1].format}, with {_header(filled[0][1])}.")
-        say_empty([file for file, (_, bounds) in zip(files, cut, strict=True) if not bounds])
+        console.info(f"Read as {filled[0][1].format}, with {_header(filled[0][1])}.")
+        report_empty([file for file, (_, bounds) in zip(files, cut, strict=True) if not bounds])
     else:
         shards = [options.empty_shard(0, files[0].size, _emptiness(files[0], layouts[0]))]
     for file, layout in zip(files, layouts, strict=True):
@@ -117,7 +117,7 @@ def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple
     file = TextFile(str(named), 0, copy)
     copy.parent.mkdir(parents=True, exist_ok=True)
     if entry is None or entry.size > 1e8:
-        console.say(f"Reading {file} through, into a compressed copy in the job folder.")
+        console.info(f"Reading {file} through, into a compressed copy in the job folder.")
     size, checksum = gzip_copy.write(
         named, copy, lambda head: detect(head, file, options, whole=False)
     )
@@ -164,11 +164,11 @@ def _quote_set_aside(text: TextFile, layout: Layout) -> None:
     if not lines:
         return
     if sam.HEADER_LINE.match(lines[0]) or lines[0].startswith(vcf.START):
-        console.say(f"{text} begins with a header of {console.count(len(lines), 'line')}.")
+        console.info(f"{text} begins with a header of {console.count(len(lines), 'line')}.")
         return
     shown = [f"  {console.excerpt(line, 100)}" for line in lines[:_QUOTED]]
     shown += [f"  and {len(lines) - _QUOTED:,} more"] * (len(lines) > _QUOTED)
-    console.say(
+    console.info(
         f"These lines at the top of {text} are taken for comments or titles, and are not records. "
         "If they are meant to be, split with --format lines.\n" + "\n".join(shown)
     )

@@ -13,7 +13,7 @@ from gpushard.formats.text_layout import Layout
 from gpushard.interfaces.batch import Batch, RawBatch
 from gpushard.interfaces.record_kinds import first_rows
 from gpushard.interfaces.source import Source
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan, Shard
 from gpushard.job.plan_details import TextDetails
 from gpushard.splitter.text import cuts
@@ -71,7 +71,7 @@ class TextReader(Source):
         layout = self.layout(index)
         return format_table.framing_of(head) if layout.framing.marker else layout.framing
 
-    def stream(self, index: int, tally: Tally) -> Iterator[bytes]:
+    def stream(self, index: int, tally: InputCounts) -> Iterator[bytes]:
         framing = self.layout(index).framing
         yield self._top(index)
         for block in self.blocks(index):

@@ -9,7 +9,7 @@ from typing import Any
 from gpushard.base import InputError, UsageError, console
 from gpushard.formats import volume_files
 from gpushard.formats.volumes import axes as named_axes, levels
-from gpushard.formats.volumes.geometry import Grid, Needs
+from gpushard.formats.volumes.geometry import Grid, TileRequirements
 from gpushard.formats.volumes.volume import Choice, Volume
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TileDetails
@@ -156,7 +156,11 @@ def _grid(found: Volume, named: Named, options: SplitOptions) -> Grid:
 
 
 def _check_suits(
-    needs: Needs, named: Named, found: Volume, space: Sequence[int], channels: Sequence[int]
+    needs: TileRequirements,
+    named: Named,
+    found: Volume,
+    space: Sequence[int],
+    channels: Sequence[int],
 ) -> None:
     if len(space) != len(needs.axes) or needs.channels % math.prod(channels):
         raise UsageError(
@@ -173,7 +177,7 @@ def _levels(named: Named, axes: str, grid: Grid, options: SplitOptions) -> dict[
             raise UsageError(f"--normalize needs real numbers, and {named} holds complex ones.")
         found = levels.measure(volume, len(grid.shape), options.normalize)
     sums = (f"(x - {a:g}) / {b:g}" for a, b in zip(found.offset[:8], found.scale, strict=False))
-    console.say(f"Normalising {named} as {', '.join(sums)}.")
+    console.info(f"Normalising {named} as {', '.join(sums)}.")
     return asdict(found)
 
 
@@ -181,7 +185,7 @@ def _announce(grid: Grid, found: Volume, sizes: list[int], options: SplitOptions
     cost, frames = sum(sizes) / math.prod(grid.shape), found.axes.count("T")
     channels = "".join(f" with {length} channels" for length in found.shape[len(grid.shape) :])
     time = f"{grid.shape[0]:,} time points of " * frames
-    console.say(
+    console.info(
         f"Read as {time}{by(grid.shape[frames:])} voxels of {found.dtype}{channels}: "
         f"{console.count(len(grid), 'tile')} ({by(grid.counts)}), the largest "
         f"{by(grid.padded(sizes.index(max(sizes)))[frames:])} with its halo. "

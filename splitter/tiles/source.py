@@ -16,7 +16,7 @@ from gpushard.formats.volumes.levels import Levels
 from gpushard.formats.volumes.volume import Choice, Target, Volume, filled
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.source import Source
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan, inputs
 from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import TileDetails
@@ -76,7 +76,7 @@ class TileSource(Source):
             storage.replace_json(path, asdict(found))
         return found
 
-    def stage(self, index: int, path: Path, tally: Tally, alive: Callable[[], None]) -> None:
+    def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         tally.records = 1
         shape, corner = self.grid.padded(index % len(self.grid)), self._in_file(index).start
         for number, other in enumerate(self._staged(path)):

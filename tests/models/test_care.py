@@ -13,7 +13,7 @@ import tifffile
 from support.helpers import DATA, JOB, call, cli, job_status, read, write
 from support.volumes import load, noise, save
 
-from gpushard.formats.volumes.geometry import Needs
+from gpushard.formats.volumes.geometry import TileRequirements
 from gpushard.runner.gpus import tile_memory
 from gpushard.runner.gpus.devices import DeviceOptions
 
@@ -137,7 +137,7 @@ def test_weights_that_are_missing_or_anothers_and_ffn():
 
 
 def test_tiles_fit_the_memory_and_keep_the_workers_busy(monkeypatch):
-    needs = Needs("ZYX", 1, 46, 8, 640)
+    needs = TileRequirements("ZYX", 1, 46, 8, 640)
     monkeypatch.setattr(tile_memory, "_host_bytes", lambda: 8e9)
     fitted = tile_memory.fitted(needs, DeviceOptions(cpu=2), elsewhere=False)
     tile = fitted.tile_for((300, 2000, 2000), 1)

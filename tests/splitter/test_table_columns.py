@@ -7,7 +7,7 @@ from support.helpers import JOB, write
 import gpushard
 from gpushard.job import plan
 from gpushard.job.paths import Job
-from gpushard.splitter.input_table import open_source
+from gpushard.splitter.dispatch import open_source
 from gpushard.splitter.text.columns import TableColumns
 
 

@@ -44,7 +44,7 @@ class InlineChannel:
 def train(members, _retries):
     """In place of a gang's processes: the built-in trainer, on one device."""
     log = members.home.logs / "inline.log"
-    orders = trainer.Orders(**json.loads(members.words(members.members[0])[-1]))
+    orders = trainer.TrainerConfig(**json.loads(members.words(members.members[0])[-1]))
     with open(log, "w") as file, redirect_stdout(file):
         trainer.main(orders)
     members.watch(log)

@@ -42,8 +42,8 @@ def new_job(**options):
     """A job folder and its generation. The scheduler needs no plan."""
     job = Job.at("job")
     job.create()
-    entrant = generations.Entrant(WorkerSpec("."), Identity({}, {}))
-    return job, generations.enter(job, None, entrant, Policy(**options))
+    incoming = generations.IncomingWorker(WorkerSpec("."), Identity({}, {}))
+    return job, generations.enter(job, None, incoming, Policy(**options))
 
 
 def new_claims(job, generation, shards, start, clock):

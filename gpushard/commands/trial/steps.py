@@ -12,7 +12,7 @@ from gpushard.commands import run
 from gpushard.commands.options import RunRequest
 from gpushard.commands.trial import forecast, heads, rows
 from gpushard.commands.trial.forecast import Forecast
-from gpushard.commands.trial.workspace import Computed, Stage, stand_in
+from gpushard.commands.trial.workspace import Computed, Workspace, stand_in
 from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan, WorkerSpec, datasets, plan as plans
 from gpushard.job.datasets import Dataset
@@ -22,7 +22,7 @@ from gpushard.merger import destination
 from gpushard.models.options import ModelOptions
 from gpushard.runner import span_rules
 from gpushard.runner.workers import worker_table
-from gpushard.splitter.input_table import open_source
+from gpushard.splitter.dispatch import open_source
 
 _PARTS = 4
 _WHOLE_GROUPS = 12  # a sample is a multiple of it, so that it ends after a pair or a triple
@@ -55,14 +55,14 @@ class _FailsInPartsError(Exception):
     """Its arguments are the sample that worked whole, and the error from its parts."""
 
 
-def rehearse(request: RunRequest) -> Findings:
+def run_trial(request: RunRequest) -> Findings:
     request = replace(request, merging=replace(request.merging, force=bool(request.places.output)))
     request = replace(request, running=replace(request.running, rerun_changed=False))
     with stand_in(Job.at(request.places.job), with_plan=not request.places.input) as job:
         worker = run.check(job, request)
-        with run.seats_for(job, request, worker) as seating:
+        with run.slots_for(job, request, worker) as seating:
             shortened, total = heads.shortened(job, request)
-            with console.muted():
+            with console.captured():
                 job, plan = run.planned(job, shortened, worker)
             whole_job = plan
             if plan.has_samples:
@@ -71,7 +71,7 @@ def rehearse(request: RunRequest) -> Findings:
             if plan.shards[0].is_empty:
                 raise UsageError("The input is empty, so there is nothing to try.")
             plan = heads.sound(plan) if total else plan
-            stage = Stage(job, request, worker, seating)
+            stage = Workspace(job, request, worker, seating)
             try:
                 if plan.grid:
                     timed, parts, whole = _tile_samples(stage, plan)
@@ -97,7 +97,7 @@ def _weight(plan: Plan, sample: Dataset) -> int:
     return sum(plan.shards[at].weight for at in sample.shards)
 
 
-def _row_samples(stage: Stage, source: Source, worker: WorkerSpec) -> Samples:
+def _row_samples(stage: Workspace, source: Source, worker: WorkerSpec) -> Samples:
     """Two samples of different sizes on all workers, and then one in parts and whole."""
 
     def compute(records: int, parts: int) -> Computed:
@@ -135,7 +135,7 @@ def _row_samples(stage: Stage, source: Source, worker: WorkerSpec) -> Samples:
     return (first, last), parts, _computed(stage, source.sample([max(records, 2)]))
 
 
-def _tile_samples(stage: Stage, plan: Plan) -> Samples:
+def _tile_samples(stage: Workspace, plan: Plan) -> Samples:
     from gpushard.splitter.tiles import trial_plans
 
     tiles, box = trial_plans.plans(plan, small=False)
@@ -155,13 +155,13 @@ def _tile_samples(stage: Stage, plan: Plan) -> Samples:
     return (parts, whole), parts, whole
 
 
-def _computed(stage: Stage, plan: Plan) -> Computed:
+def _computed(stage: Workspace, plan: Plan) -> Computed:
     size, parts = sum(shard.weight for shard in plan.shards), len(plan.shards)
-    console.say(f"Computing {console.size(size)} {f'in {parts} parts' if parts > 1 else 'whole'}.")
+    console.info(f"Computing {console.size(size)} {f'in {parts} parts' if parts > 1 else 'whole'}.")
     return stage.compute(plan)
 
 
-def _in_parts(stage: Stage, plan: Plan, whole: Callable[[], Plan]) -> Computed:
+def _in_parts(stage: Workspace, plan: Plan, whole: Callable[[], Plan]) -> Computed:
     try:
         return _computed(stage, plan)
     except IncompleteError as error:
@@ -188,14 +188,14 @@ def _is_all(source: Source, computed: Computed) -> bool:
 
 
 def _difference(
-    stage: Stage, request: RunRequest, worker: WorkerSpec, parts: Computed, whole: Computed
+    stage: Workspace, request: RunRequest, worker: WorkerSpec, parts: Computed, whole: Computed
 ) -> str | None:
     grid = parts.plan.grid
     name = (
         "sample.npy"
         if grid
         else "sample"
-        if worker_table.describe(worker).gathers
+        if worker_table.describe(worker).writes_folders
         else "sample.txt"
     )
     is_exact = worker.options(ModelOptions).precision in (None, "float32")
@@ -225,7 +225,7 @@ def _difference(
     )
 
 
-def _output_share(stage: Stage, parts: Computed, output: str | None) -> float | None:
+def _output_share(stage: Workspace, parts: Computed, output: str | None) -> float | None:
     """The size of the output that the user asked for, over that of the results."""
     if output in (None, destination.STDOUT) or not output:
         return None

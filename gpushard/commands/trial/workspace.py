@@ -79,15 +79,15 @@ def _borrow(lender: Job, job: Job, *folders: str) -> None:
         shutil.copy(lender.accepted_inputs, job.accepted_inputs)
 
 
-class Stage:
+class Workspace:
     def __init__(self, job: Job, request: RunRequest, worker: Identified, seating: Seating) -> None:
         self._job = job
         self._request = request
         self._worker = worker
         self._seating = seating
         self._made = 0
-        with console.muted(), seating() as seats:
-            self.workers = len(seats)
+        with console.captured(), seating() as slots:
+            self.workers = len(slots)
 
     def compute(self, plan: Plan) -> Computed:
         self._made += 1
@@ -96,13 +96,13 @@ class Stage:
         job.create()
         _borrow(self._job, job, "all_prepared", "all_functions")
         plans.save(job, plan)
-        generation = generations.enter(job, plan, worker.entrant, Policy())
+        generation = generations.enter(job, plan, worker.incoming, Policy())
         work = running.work_of(job, generation, worker, replace(self._request.running, retries=0))
         # From the middle, or a worker that carries something over would get the shards in order.
         claims = Claims(datasets.results(job, plan, generation.folder), generation.number, 0.5)
         monitor = Monitor(job, generation.number, plan, claims, lambda *_: None)
-        with console.muted(), self._seating() as seats:
-            Pool(work, seats, claims, Spans(SpanRules()), monitor).run()
+        with console.captured(), self._seating() as slots:
+            Pool(work, slots, claims, Spans(SpanRules()), monitor).run()
         if claims.unfinished:
             failures = [one for one in monitor.failures if one.shard in claims.unfinished][:1]
             text = summary.unrecovered(job, plan, failures, logs_stay=False) or "No device is left."
@@ -119,7 +119,7 @@ class Stage:
         folder = computed.origin.job.root.with_suffix(".output")
         folder.mkdir(exist_ok=True)
         options = replace(self._request.merging, clean=False, preview=None)
-        with console.muted():
+        with console.captured():
             merging.merge(
                 replace(computed.origin, is_for_comparing=True), f"{folder}/{name}", options
             )

@@ -102,7 +102,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Needs:
+class TileRequirements:
     """How a network's input must be tiled."""
 
     axes: str  # such as ZYX

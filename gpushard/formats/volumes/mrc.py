@@ -119,7 +119,7 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
 
 def _storable(target: Target) -> Any:
     if target.dtype == np.float64:
-        console.say("MRC has no float64, so the volume is written as float32.")
+        console.info("MRC has no float64, so the volume is written as float32.")
     return np.dtype(_TYPES[target.dtype.str[1:]])
 
 

@@ -252,7 +252,7 @@ def _for_imagej(target: Target, axes: str, dtype: Any, sizes: dict[str, float]) 
     fits = axes == named.in_order("TZCYX", axes) and dtype.char in "BHhf" and min(target.shape) > 1
     is_described = bool(sizes or set(axes) & set("TC"))
     if is_described and not fits:
-        console.say(
+        console.info(
             "ImageJ cannot read these axes and sizes from a .tif. For Fiji, write .ome.tif."
         )
     return options | {"imagej": fits and is_described}

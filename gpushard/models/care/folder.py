@@ -12,7 +12,7 @@ from typing import Any
 
 from gpushard.base import UsageError, console, storage
 from gpushard.formats import format_table
-from gpushard.formats.volumes.geometry import Needs
+from gpushard.formats.volumes.geometry import TileRequirements
 from gpushard.models.files import Model
 
 CONFIG, NORM = "config.json", "norm.json"
@@ -53,9 +53,9 @@ class Config:
         return (self.kernel - 1) * (3 * self.align - 2) + 2 * (self.align - 1) * self.blurs
 
     @property
-    def needs(self) -> Needs:
+    def needs(self) -> TileRequirements:
         halo, memory = self.reach + min(2, self.align - 1), 4 * _MAPS_AT_ONCE * self.filters
-        return Needs(self.axes, self.channels_in, halo, self.align, memory)
+        return TileRequirements(self.axes, self.channels_in, halo, self.align, memory)
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def read(model: Model, *, with_weights: bool = True) -> CareModel:
         ) from None
 
 
-def needs(model: Model) -> Needs:
+def needs(model: Model) -> TileRequirements:
     return read(model, with_weights=False).config.needs
 
 

@@ -11,7 +11,7 @@ from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import BatchResults, Engine, Loaded, TableResults, refuse_nan
 from gpushard.interfaces.record_kinds import Files, Rows, first_rows
 from gpushard.interfaces.source import Source
-from gpushard.job import Remark, WorkerSpec
+from gpushard.job import InputWarning, WorkerSpec
 from gpushard.job.result_details import TableForm
 from gpushard.models.deepsignal import folded, rows
 from gpushard.models.deepsignal.feature_feed import FeatureFeed
@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 
 class Feed(Protocol):
-    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch[Any]]: ...
+    def batches(
+        self, index: int, size: int, remarks: list[InputWarning]
+    ) -> Iterator[Batch[Any]]: ...
 
 
 def load(found: Model, worker: WorkerSpec) -> Loaded:
@@ -102,14 +104,14 @@ class Caller(Engine):
         self._forward = forward
         self._feed = feed
         self._allow_nan = allow_nan
-        self._remarks: list[Remark] = []
+        self._remarks: list[InputWarning] = []
         self.default_batch_size = 1024 if has_gpu() else 256
 
     def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         self._remarks = []
         return self._feed.batches(index, size, self._remarks)
 
-    def remarks(self) -> list[Remark]:
+    def remarks(self) -> list[InputWarning]:
         return self._remarks
 
     def names_records(self, batch: Batch[Any], results: BatchResults) -> bool:

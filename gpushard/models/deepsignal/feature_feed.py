@@ -8,7 +8,7 @@ from typing import Any
 from gpushard.base import parallel
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.record_kinds import Rows
-from gpushard.job import Remark
+from gpushard.job import InputWarning
 from gpushard.models.deepsignal import rows
 from gpushard.models.deepsignal.rows import Shape
 
@@ -20,7 +20,7 @@ class FeatureFeed:
         self._threads = parallel.worker_threads()
         self._pool = ThreadPoolExecutor(self._threads) if self._threads > 1 else None
 
-    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch[Any]]:
+    def batches(self, index: int, size: int, remarks: list[InputWarning]) -> Iterator[Batch[Any]]:
         def parse(batch: Batch[Any]) -> object:
             return self._parse(batch.data, locate=batch.locate)
 

@@ -14,7 +14,7 @@ import numpy as np
 from gpushard.base import InputError, console, parallel
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.record_kinds import Files
-from gpushard.job import Remark
+from gpushard.job import InputWarning
 from gpushard.models.deepsignal.extraction import Features, Settings, extract
 
 _PROBED_FILES = 500
@@ -42,17 +42,17 @@ class ReadFeed:
         feed._probe()
         return feed
 
-    def batches(self, index: int, size: int, remarks: list[Remark]) -> Iterator[Batch[Any]]:
+    def batches(self, index: int, size: int, remarks: list[InputWarning]) -> Iterator[Batch[Any]]:
         paths = self._source.paths(index)
         extracting = _extract_remembered if self._pool else self._extract
         held: list[dict[str, Any]] = []
         found = parallel.mapped(extracting, paths, self._pool, self._processes)
         for number, (path, features) in enumerate(zip(paths, found, strict=True), 1):
             if features.unusable:
-                remarks.append(Remark(str(path), f"unusable: {features.unusable}"))
+                remarks.append(InputWarning(str(path), f"unusable: {features.unusable}"))
             elif features.unknown_contig:
                 reason = "called, but with pos_in_strand -1: its contig is not in --reference"
-                remarks.append(Remark(str(path), reason))
+                remarks.append(InputWarning(str(path), reason))
             held += [features.columns] if features.columns else []
             count = sum(len(columns["site"]) for columns in held)
             ready = count if number == len(paths) else count - count % size

@@ -16,7 +16,7 @@ from gpushard.job import Job
 from gpushard.runner.clusters.ray.actor import Host, NodeReport
 from gpushard.runner.gpus.devices import DeviceOptions
 from gpushard.runner.gpus.visibility import VISIBLE
-from gpushard.runner.scheduling.slots import Seat
+from gpushard.runner.scheduling.slots import Slot
 
 try:
     import ray
@@ -84,14 +84,14 @@ def groups(nodes: Sequence[Node], size: int) -> list[Node]:
 
 
 @contextmanager
-def seats(
+def slots(
     job: Job,
     directory: str,
     options: DeviceOptions,
     *,
     on_cpus: int | None = None,
     all_or_none: bool = False,
-) -> Iterator[list[Seat]]:
+) -> Iterator[list[Slot]]:
     """An actor holds whole GPUs and shares them out itself, so Ray's fractions play no part.
 
     `on_cpus` asks instead for that many workers without a GPU, dealt out among the nodes.
@@ -101,7 +101,7 @@ def seats(
         options = replace(options, gpus_per_worker=0)
     else:
         nodes = groups(ray.nodes(), options.gpus_per_worker)
-    found: list[Seat] = []
+    found: list[Slot] = []
     with ExitStack() as stack:
         actors = [_actor(node, nodes, options) for node in nodes]
         for actor in actors:
@@ -121,11 +121,11 @@ def seats(
             node = description.host + (f"/{nodes[at]['NodeID'][:6]}" if len(namesakes) > 1 else "")
             device = f"the CPU of {node}" if on_cpus else f"GPU {description.gpus} of {node}"
             for _ in range(options.workers_per_gpu):
-                console.say(
+                console.info(
                     f"Worker {len(found)}: {device}, with {VISIBLE}={description.gpus} (from Ray)."
                 )
                 found.append(
-                    Seat(len(found), description.host, device, link.launch, address=link.address)
+                    Slot(len(found), description.host, device, link.launch, address=link.address)
                 )
         yield found
 

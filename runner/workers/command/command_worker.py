@@ -17,7 +17,7 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from gpushard.base import AttemptError, Error, StorageError, UsageError, storage, storage_errors
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Outcome, WorkerSpec, side_files
 from gpushard.job.side_files import Finding
 from gpushard.runner import causes
@@ -47,23 +47,23 @@ def describe(worker: WorkerSpec) -> Description:
     uses = path_placeholders.placeholders(command)
     if {"output", "output_dir"} <= uses:
         raise UsageError("A command can have {output} or {output_dir}, not both.")
-    takes_words = text_placeholders.takes(worker.options(CommandOptions), "record")
-    if takes_words and any(name.startswith("input") for name in uses):
+    runs_per_record = text_placeholders.takes(worker.options(CommandOptions), "record")
+    if runs_per_record and any(name.startswith("input") for name in uses):
         raise UsageError(
             "A command can have {record} or {input}, not both. If {record} is the program's own "
             "syntax, say --keep-braces."
         )
     return Description(
-        {"the command": shlex.join(command)} | ({"{record}": "filled"} if takes_words else {}),
+        {"the command": shlex.join(command)} | ({"{record}": "filled"} if runs_per_record else {}),
         looked_up=None if os.sep in command[0] else command[0],
-        gathers="output_dir" in uses,
+        writes_folders="output_dir" in uses,
         header_declared=worker.options(CommandOptions).output_header is not None,
         needs_scratch="input" in uses,
         shards_per_start=worker.options(CommandOptions).shards_per_start,
-        may_span=not (takes_words or uses & {"shard", "output_dir"}),
-        takes_words=takes_words,
+        may_span=not (runs_per_record or uses & {"shard", "output_dir"}),
+        runs_per_record=runs_per_record,
         reads_volume=bool(uses & {"box", "x0", "x1"}) and not uses & {"input", "input1"},
-        pairs_need=None if {"input", "input2"} <= uses else "both {input} and {input2}",
+        missing_for_pairs=None if {"input", "input2"} <= uses else "both {input} and {input2}",
     )
 
 
@@ -92,15 +92,15 @@ class Command:
         self._options = context.worker.options(CommandOptions)
         command = self._options.command
         self._uses = path_placeholders.placeholders(command)
-        self.gathers = describe(context.worker).gathers
-        self._takes_words = describe(context.worker).takes_words
+        self.writes_folders = describe(context.worker).writes_folders
+        self._runs_per_record = describe(context.worker).runs_per_record
         self._pastes_into_code = path_placeholders.pastes_into_code(command)
         self._stand_ins: own_writes.StandIns | None = None  # during a probe
         guardian.adopt_orphans()
         storage.sweep(context.scratch.parent)
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
-        if self._takes_words:
+        if self._runs_per_record:
             return each_record.process(context, request.shard, result, partial(self._run, request))
         return self._run(request, context, result, None)
 
@@ -136,12 +136,12 @@ class Command:
         workshop = result.with_name(f"{result.name}.part")  # also takes a tool's side files
         name, suffix = context.source.output_name(index), self._options.output_suffix
         name = name if suffix is None else PurePath(name).stem + _dotted(suffix)
-        output = workshop / ("output" if self.gathers else self._safe(name))
+        output = workshop / ("output" if self.writes_folders else self._safe(name))
         values = {"shard": str(context.first + index), "worker": str(context.setup.number)}
         values["output"] = values["output_dir"] = str(output)
         texts = {"record": record, "name": context.source.job.sample or None}
         given = {name: text for name, text in texts.items() if text is not None}
-        tally = Tally(records=int(record is not None))
+        tally = InputCounts(records=int(record is not None))
         began = time.perf_counter()
         contents: scratch.Contents = {}
         try:
@@ -156,11 +156,13 @@ class Command:
             values |= own
             staged = time.perf_counter()
             with storage_errors(context.results.path):
-                (output if self.gathers else workshop).mkdir(parents=True)
+                (output if self.writes_folders else workshop).mkdir(parents=True)
                 stream = None if asked else partial(context.source.stream, index, tally)
                 starting = self._execute(values, given, output, log, stream)
                 ended = time.perf_counter()
-                outcome = output_checks.examine(output, context, index, tally, gathers=self.gathers)
+                outcome = output_checks.examine(
+                    output, context, index, tally, writes_folders=self.writes_folders
+                )
                 os.rename(output, result)
                 job, generation = context.results.job, context.setup.generation
                 side_files.remember(job, generation, Finding.BESIDE_OUTPUT, os.listdir(workshop))
@@ -270,7 +272,7 @@ class Command:
         if status < 0:
             raise failures.SignalledError(-status)
         if status:
-            raise AttemptError(causes.ending("the command", status))
+            raise AttemptError(causes.describe_exit("the command", status))
         if abandoned:
             raise AttemptError(
                 "the command exited while a background process was still writing its output; "

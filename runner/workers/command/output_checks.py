@@ -10,7 +10,7 @@ from gpushard.formats import format_table
 from gpushard.formats.format_table import Format
 from gpushard.interfaces.engine import take_tile
 from gpushard.interfaces.record_kinds import Tiles
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Outcome, ResultKind
 from gpushard.job.result_details import OrderDetails, ResultDetails
 from gpushard.runner.workers.command import output_text
@@ -18,8 +18,10 @@ from gpushard.runner.workers.command.output_text import ADVICE
 from gpushard.runner.workers.context import Context
 
 
-def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers: bool) -> Outcome:
-    """`gathers` says that the output is a folder."""
+def examine(
+    output: Path, context: Context, index: int, tally: InputCounts, *, writes_folders: bool
+) -> Outcome:
+    """`writes_folders` says that the output is a folder."""
     expect = context.worker.common.expect or context.source.default_expect
     given = f"for {count(tally.records, 'record')}"
     if isinstance(context.source, Tiles):
@@ -32,7 +34,7 @@ def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers
                 "If a shard may rightly give nothing, say --expect any"
             )
         output.touch()
-    if gathers:
+    if writes_folders:
         return _counted(
             ResultKind.FOLDER, expect, tally, {"{output_dir}": _count_files(output)}, "file"
         )
@@ -68,7 +70,7 @@ def examine(output: Path, context: Context, index: int, tally: Tally, *, gathers
 
 
 def _examine_headed(
-    output: Path, format: Format, context: Context, index: int, expect: str, tally: Tally
+    output: Path, format: Format, context: Context, index: int, expect: str, tally: InputCounts
 ) -> Outcome:
     """Alignments are counted by read, so that mates and secondary alignments do no harm."""
     assert format.headed
@@ -124,7 +126,9 @@ def _take_tile(output: Path, context: Context, tiles: Tiles, index: int) -> None
     npy.save(output, tile.array)
 
 
-def _counted(kind: str, expect: str, tally: Tally, counts: dict[str, int], noun: str) -> Outcome:
+def _counted(
+    kind: str, expect: str, tally: InputCounts, counts: dict[str, int], noun: str
+) -> Outcome:
     given, most = count(tally.records, "record"), max(counts.values(), default=0)
     for place, number in (counts or {"its output": 0}).items():
         if (expect == "rows" and number != tally.records) or (expect == "nonempty" and not most):

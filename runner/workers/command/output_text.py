@@ -8,7 +8,7 @@ from typing import BinaryIO
 from gpushard.base import AttemptError
 from gpushard.base.console import count
 from gpushard.formats.text import BOM, COMMENT, FramingError, Lines, blocks
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Outcome, ResultKind
 from gpushard.runner.workers.command.options import CommandOptions
 from gpushard.runner.workers.context import Context
@@ -27,7 +27,9 @@ class _Text:
     terminated: bool = True
 
 
-def examine(file: BinaryIO, context: Context, index: int, expect: str, tally: Tally) -> Outcome:
+def examine(
+    file: BinaryIO, context: Context, index: int, expect: str, tally: InputCounts
+) -> Outcome:
     """Lines are taken for comments only if they repeat the input's, or the count proves it."""
     preamble, has_header = context.source.preamble(index)
     lines = context.worker.options(CommandOptions).output_header
@@ -106,7 +108,7 @@ def _after_header(
     return filter(None, chain([rest], stream))
 
 
-def _check_text(text: _Text, tally: Tally, expect: str) -> int:
+def _check_text(text: _Text, tally: InputCounts, expect: str) -> int:
     """Returns the number of results."""
     counts = f"{count(text.records, 'result')} for {count(tally.records, 'record')}"
     if expect == "nonempty" and not text.records:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpushard.base import StorageError, console, storage
-from gpushard.interfaces.staging import Tally
+from gpushard.interfaces.staging import InputCounts
 from gpushard.job import side_files
 from gpushard.job.side_files import Finding
 from gpushard.runner.messages import Progress
@@ -17,7 +17,7 @@ from gpushard.runner.workers.context import Context
 Contents = Mapping[str, tuple[int, int, int]]
 
 
-def stage(context: Context, index: int, path: Path, tally: Tally) -> Contents:
+def stage(context: Context, index: int, path: Path, tally: InputCounts) -> Contents:
     """Put a shard at `path`, and return what the folder then holds."""
     try:
         context.scratch.mkdir(mode=0o700)

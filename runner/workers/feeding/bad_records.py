@@ -10,7 +10,7 @@ from gpushard.base.console import count
 from gpushard.interfaces.batch import Batch
 from gpushard.job.skipped import Skip
 from gpushard.models.runtimes import faults
-from gpushard.runner.workers.failures import WorkerError, words
+from gpushard.runner.workers.failures import WorkerError, error_text
 
 #: What stands for the results of a record that is left out.
 LEFT_OUT = object()
@@ -18,7 +18,7 @@ _HOST_ERRORS = (errno.EIO, errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ENOSP
 _HOST_FAULT = re.compile(rf"\[Errno (?:{'|'.join(map(str, (*_HOST_ERRORS, errno.EDQUOT)))})\]")
 
 
-class Sieve:
+class BadRecordFinder:
     """One for each worker. With `most` at 0, the first bad record ends the attempt."""
 
     def __init__(self, call: Callable[[Batch[Any]], Any], most: int) -> None:
@@ -94,7 +94,7 @@ class Sieve:
             what = "the group that begins at " if batch.count > 1 else ""
             advice = ". --skip-bad N would leave it out" if self._good else ""
             raise _failure(error, f"That was for {what}{batch.locate(0)}{advice}")
-        cause = words(error).rstrip(".").removeprefix(f"{batch.locate(0)}: ")
+        cause = error_text(error).rstrip(".").removeprefix(f"{batch.locate(0)}: ")
         self.skips += [Skip(position + at, batch.locate(at), cause) for at in range(batch.count)]
         self._suspects += [] if batch.fault else [batch]
         self._confirm()
@@ -123,6 +123,6 @@ class Sieve:
 
 
 def _failure(error: Exception, remark: str) -> WorkerError:
-    failure = WorkerError(f"{words(error).rstrip('.')}. {remark}")
+    failure = WorkerError(f"{error_text(error).rstrip('.')}. {remark}")
     failure.__cause__ = None if isinstance(error, Error | WorkerError) else error
     return failure

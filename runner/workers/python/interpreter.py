@@ -126,7 +126,7 @@ class Guest:
             exchange.receive(self._answers, self._stray)
         except EOFError:
             raise AttemptError(
-                f"{causes.ending(f'--interpreter {named}', self._process.wait())} before it "
+                f"{causes.describe_exit(f'--interpreter {named}', self._process.wait())} before it "
                 "answered. It must end in Python 3.7 or later, and pass standard input on to "
                 "that, as `docker run -i` does"
             ) from None

@@ -23,7 +23,7 @@ from gpushard.runner.messages import (
 )
 from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.pool import Observer, Pool, Work
-from gpushard.runner.scheduling.slots import Seat
+from gpushard.runner.scheduling.slots import Slot
 from gpushard.runner.scheduling.spans import SpanRules, Spans
 
 
@@ -33,41 +33,41 @@ class Rig:
     def __init__(self, shards, devices="ab", *, stays_loaded=True, per_start=1, **options):
         self.job, self.generation = new_job()
         self.clock, self.observer = Clock(), Mock(Observer)
-        self.seats = [Seat(n, "host", device, FakeChannel) for n, device in enumerate(devices)]
+        self.slots = [Slot(n, "host", device, FakeChannel) for n, device in enumerate(devices)]
         self.claims = new_claims(self.job, self.generation, shards, None, self.clock)
         setup = Setup("job", 1, 1, {}, [], None)
         work = Work(self.job, self.generation, setup, RunOptions(**options), stays_loaded, False)
         spans = Spans(SpanRules([Shard(0, n, n + 1, 1) for n in range(shards)], per_start))
-        self.pool = Pool(work, self.seats, self.claims, spans, self.observer, self.clock)
+        self.pool = Pool(work, self.slots, self.claims, spans, self.observer, self.clock)
         self.wait(0)
 
     @property
     def shards(self):
-        return [seat.attempt and seat.attempt.shard for seat in self.seats]
+        return [slot.attempt and slot.attempt.shard for slot in self.slots]
 
     @property
     def causes(self):
         return [failure.cause for failure in results.failures(self.job, 1).values()]
 
-    def channel(self, seat):
-        return self.seats[seat].process.channel
+    def channel(self, slot):
+        return self.slots[slot].process.channel
 
     def wait(self, seconds):
         self.clock.now += seconds
         self.running = all(self.pool.step(0) for _ in range(6))
 
-    def reply(self, seat, *replies):
+    def reply(self, slot, *replies):
         for reply in replies:
-            self.channel(seat).deliver(reply)
+            self.channel(slot).deliver(reply)
         self.wait(0)
 
-    def finish(self, seat, seconds=1.0):
-        span = self.seats[seat].attempt.span
+    def finish(self, slot, seconds=1.0):
+        span = self.slots[slot].attempt.span
         receipt = publish(self.job, self.generation, span.start, seconds, len(span))
-        self.reply(seat, Ready(), Done(receipt.to_json()))
+        self.reply(slot, Ready(), Done(receipt.to_json()))
 
-    def fail(self, seat, error="AttemptError"):
-        self.reply(seat, Ready(), Failed("bad luck", error))
+    def fail(self, slot, error="AttemptError"):
+        self.reply(slot, Ready(), Failed("bad luck", error))
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_a_free_seat_takes_the_next_shard_and_keeps_its_worker(rig):
 
 
 def test_no_worker_is_started_for_which_there_is_no_shard(rig):
-    assert [seat.process is None for seat in rig(1).seats] == [False, True]
+    assert [slot.process is None for slot in rig(1).slots] == [False, True]
 
 
 @pytest.mark.parametrize("stays_loaded", [True, False])
@@ -101,9 +101,9 @@ def test_only_a_worker_that_starts_afresh_gets_a_log_for_each_shard(rig, stays_l
 
 def test_a_failed_shard_goes_to_the_other_device_until_its_retries_are_spent(rig):
     pool = rig(1, retries=2)
-    for seat in (0, 1, 0):
-        assert pool.shards[seat] == 0 and pool.shards[1 - seat] is None
-        pool.fail(seat)
+    for slot in (0, 1, 0):
+        assert pool.shards[slot] == 0 and pool.shards[1 - slot] is None
+        pool.fail(slot)
     assert not pool.running and pool.causes == ["bad luck"]
 
 
@@ -197,7 +197,7 @@ def test_by_default_a_silent_worker_has_long_after_a_short_shard(rig, sign, hour
 def test_a_span_that_fails_is_halved_until_the_bad_shard_stands_alone(rig):
     pool, tried = rig(8, "a", stays_loaded=False, per_start=8, retries=0), []
     while pool.running:
-        tried.append(span := pool.seats[0].attempt.span)
+        tried.append(span := pool.slots[0].attempt.span)
         pool.fail(
             0, "StorageError" if len(span) == 8 else "InputError"
         ) if 5 in span else pool.finish(0)
@@ -218,7 +218,7 @@ def test_shards_that_another_runs_span_has_stranded_are_computed_again(rig):
     pool.finish(0)
     publish(pool.job, pool.generation, 1, shards=4)
     pool.reply(0, Done(None))
-    assert pool.seats[0].attempt.span == range(1)
+    assert pool.slots[0].attempt.span == range(1)
     pool.finish(0)
     assert not pool.running
     assert [*pool.generation.results(pool.job).list().cover] == [range(1), range(1, 5)]
@@ -235,5 +235,5 @@ def test_shutting_down_ends_the_workers_and_frees_their_claims(rig):
     pool = rig(2)
     pool.finish(0)
     pool.pool.shut_down()
-    assert [pool.channel(seat).closed for seat in (0, 1)] == ["gently", "at once"]
+    assert [pool.channel(slot).closed for slot in (0, 1)] == ["gently", "at once"]
     assert not list(pool.job.claims(1).iterdir())
