@@ -1,5 +1,5 @@
-"""File formats: how each is recognised, read and written.
+"""File formats: how each format is recognised, read and written.
 
-Start at `kinds`, the table of formats. `abilities` says what a format's module can offer. Nothing
-here knows about jobs, shards or workers.
+Start at `format_table`, which lists the formats. `protocols` defines the interfaces that a format's
+module can implement. Nothing in this package knows about jobs, shards or workers.
 """

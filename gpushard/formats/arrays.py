@@ -1,89 +1,140 @@
-"""What the formats that hold arrays have in common."""
+"""Types and helpers shared by the formats that hold arrays, such as HDF5 and .npy."""
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Protocol
 
-#: The name of an array, and some rows of it. Each array's slabs come in order.
-Slab = tuple[str, Any]
-Arrays = dict[str, Any]
-#: For each array, the name that a worker sees and its path within the file.
+if TYPE_CHECKING:
+    from gpushard.formats.arrow import NumpyArray
+    from gpushard.formats.numpy_types import Dtype
+
+
+class ShapeAndDtype(Protocol):
+    """An array, or the description of an array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> Dtype: ...
+
+
+class StoredArray(ShapeAndDtype, Protocol):
+    """An array in an open file, such as an `h5py.Dataset`. Slicing reads the data."""
+
+    def __getitem__(self, rows: slice | tuple[slice, ...], /) -> NumpyArray: ...
+
+
+#: The name of an array, and some consecutive rows of that array. An array's slabs come in order.
+Slab = tuple[str, "NumpyArray"]
+#: The open arrays of a file, by name.
+Arrays = dict[str, StoredArray]
+#: Maps the name under which a worker sees each array to the array's path within the file.
 Members = Mapping[str, str]
 
+#: The approximate size of a slab.
 SLAB_BYTES = 1 << 22
-_VARIABLE_BYTES = 256  # a guess at the size of a string
+#: The assumed size of a value of variable length, such as a string.
+_ASSUMED_OBJECT_BYTES = 256
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The arrays of an input that a job is about."""
+    """The arrays of an input that a job reads."""
 
     members: Members
-    grouped: bool  # whether a worker gets them as a dict
-    linked: Sequence[Path] = ()  # the other files that they are read from
+    #: Whether a worker receives a dict of arrays rather than a single array.
+    grouped: bool
+    #: The other files that hold data of these arrays.
+    linked: Sequence[Path] = ()
 
 
 @dataclass
 class Column:
-    """One array of an output."""
+    """The description of one array of an output."""
 
-    dtype: Any
+    dtype: Dtype
     shape: tuple[int, ...]
-    constant: Any = None  # the value of a dataset that has no axes, which is written once
-    attributes: bytes = b""  # as `ArrayFormat.attributes` gave them
+    #: For an array without axes: its value, which is written once.
+    constant: object = None
+    #: The array's attributes, as serialised by `ArrayFormat.attributes`.
+    attributes: bytes = b""
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What a file of arrays is to hold."""
+    """Everything that is to be written to a file of arrays."""
 
     columns: Mapping[str, Column]
     slabs: Iterable[Slab]
-    like: Path | None  # a file in the same format, from which attributes are taken
-    described: Iterable[str]  # the paths within that file whose attributes are taken
+    #: A file in the same format, from which attributes are copied.
+    like: Path | None
+    #: The paths, within the file `like`, of the groups and arrays whose attributes are copied.
+    described: Iterable[str]
+    #: Facts about how the file was made, which are stored as attributes of the file.
     provenance: Mapping[str, object]
 
 
-def row_bytes(array: Any) -> int:
-    size: int = _VARIABLE_BYTES if array.dtype.hasobject else array.dtype.itemsize
+def row_bytes(array: ShapeAndDtype) -> int:
+    """Estimate the size of one row from an array's shape and dtype. The result is at least 1."""
+    size = _ASSUMED_OBJECT_BYTES if array.dtype.hasobject else array.dtype.itemsize
     for length in array.shape[1:]:
         size *= length
     return max(1, size)
 
 
-def sampled_row_bytes(rows: Any) -> int:
-    """Return about the size of a row, from some that were read. Text and lists vary in size."""
+def sampled_row_bytes(rows: NumpyArray) -> int:
+    """Return the mean size of rows that were read. Unlike `row_bytes`, measure text and lists."""
     if rows.dtype.kind != "O" or not len(rows):
         return row_bytes(rows)
     sizes = (getattr(item, "nbytes", None) or sys.getsizeof(item) for item in rows.flat)
     return max(1, sum(sizes) // len(rows))
 
 
-def slabs(array: Any, start: int, stop: int, each: int | None = None) -> Iterator[tuple[int, int]]:
-    """Ranges of rows, a few MB each, that end where chunks do: each is decompressed only once.
+def slabs(
+    array: ShapeAndDtype, start: int, stop: int, measured_row_bytes: int | None = None
+) -> Iterator[tuple[int, int]]:
+    """Divide the rows from `start` to `stop` into ranges of a few MB.
 
-    `each` is the size of a row, if that is known better than from the dtype.
+    The ranges end on chunk boundaries, so that each chunk is decompressed only once. Pass
+    `measured_row_bytes` if the size of a row is known more precisely than the dtype shows.
     """
-    chunk = (getattr(array, "chunks", None) or (1,))[0]
-    if array.dtype.hasobject:  # whose chunks hold only references to the values
-        chunk = 1
-    step = max(1, SLAB_BYTES // max(each or 1, row_bytes(array)) // chunk) * chunk
-    for at in range(start - start % step, stop, step):
-        yield max(at, start), min(at + step, stop)
+    chunk_shape = getattr(array, "chunks", None)
+    # The chunks of an array of objects hold only references to the values, so they do not matter.
+    chunk_rows = chunk_shape[0] if chunk_shape and not array.dtype.hasobject else 1
+    bytes_per_row = max(measured_row_bytes or 1, row_bytes(array))
+    chunks_per_slab = max(1, SLAB_BYTES // bytes_per_row // chunk_rows)
+    slab_rows = chunks_per_slab * chunk_rows
+    for slab_start in range(start - start % slab_rows, stop, slab_rows):
+        yield max(slab_start, start), min(slab_start + slab_rows, stop)
 
 
-def describe(array: Any) -> str:
-    """What must agree between results. Byte order and the width of strings need not."""
-    dtype = array.dtype
-    if dtype.kind in "SU":
-        name = "bytes" if dtype.kind == "S" else "str"
-    elif dtype.kind in "OT":
+def describe(array: ShapeAndDtype) -> str:
+    """Describe the type and the row shape of an array, as in "float32[3, 4]".
+
+    Results can be joined if their descriptions are equal. So the description omits byte order and
+    the width of strings, which may differ between results.
+    """
+    type_name = _type_name(array.dtype)
+    if not array.shape:
+        return f"{type_name} scalar"
+    if len(array.shape) == 1:
+        return type_name
+    return f"{type_name}{list(array.shape[1:])}"
+
+
+def _type_name(dtype: Dtype) -> str:
+    if dtype.kind == "S":
+        return "bytes"
+    if dtype.kind == "U":
+        return "str"
+    if dtype.kind in "OT":
         import h5py
 
-        ragged = None if h5py.check_string_dtype(dtype) else h5py.check_vlen_dtype(dtype)
-        name = "str" if ragged is None else f"ragged {ragged}"
-    else:
-        name = str(dtype.newbyteorder("="))
-    return name + (str(list(array.shape[1:])) if array.shape else " scalar").removesuffix("[]")
+        item_dtype = None if h5py.check_string_dtype(dtype) else h5py.check_vlen_dtype(dtype)
+        return "str" if item_dtype is None else f"ragged {item_dtype}"
+    return str(dtype.newbyteorder("="))

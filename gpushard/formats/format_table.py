@@ -1,6 +1,7 @@
-"""The table of file formats. A new format is a module and a row here.
+"""The table of file formats, and the functions that detect a format.
 
-Other code asks a row what it can do, and never what it is called.
+To add a format, write a module and add a row to `FORMATS`. Other code tests a row's capabilities,
+such as `format.table`, and never compares its name.
 """
 
 from __future__ import annotations
@@ -8,7 +9,6 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
@@ -30,59 +30,96 @@ if TYPE_CHECKING:
     )
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ZIP_MAGIC = (b"PK\x03\x04",)
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"  # pzstd begins with the second
+_ZSTD_MAGIC = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd writes the second
 _BZIP2_MAGIC = tuple(b"BZh%d1AY&SY" % level for level in range(1, 10))
 _CRAM_MAGIC = tuple(b"CRAM%c" % version for version in range(1, 5))
-_PIPE = "Pipe its text in: `{} FILE | gpushard split -`"
-_FOLDER = "Put such files into a folder, and name that. Each shard is then some of the files"
-_MRCFILE = "volumes", "mrcfile"
-_TENSORSTORE = "volumes", "tensorstore"
+_TAR_MAGIC_OFFSET = 257
+_MRC_MAGIC_OFFSET = 208
+
+_HEAD_BYTES = 4096  # read from a file to detect its format
+_INNER_HEAD_BYTES = 512  # decompressed from a gzip file to detect the format inside
+_GZIP_WBITS = 31  # the value of zlib's `wbits` that selects gzip framing
+
+_PIPE_ADVICE = "Pipe its text in: `{} FILE | gpushard split -`"
+_FOLDER_ADVICE = "Put such files into a folder, and name that. Each shard is then some of the files"
+_NEEDS_MRCFILE = ("volumes", "mrcfile")
+_NEEDS_TENSORSTORE = ("volumes", "tensorstore")
 
 
 @dataclass(frozen=True)
 class Format:
-    name: str  # plans and receipts hold it, so it must never change
-    suffixes: tuple[str, ...] = ()  # the first is the usual one
-    # How it is recognised: by first bytes, or by a test of an open file, a folder or some text.
+    """One row of the table: how a format is recognised, and what gpushard can do with it."""
+
+    #: The name that plans and receipts store, so it must never change.
+    name: str
+    #: The suffixes of file names. The first suffix is the usual one.
+    suffixes: tuple[str, ...] = ()
+
+    # The ways to recognise the format.
+    #: Byte strings with which a file may begin.
     magic: tuple[bytes, ...] = ()
+    #: A test of an open file, given its descriptor.
     file_test: Callable[[int], bool] | None = None
+    #: A test of a folder, for a format that is stored as a folder.
     folder_test: Callable[[Path], bool] | None = None
+    #: A test of the start of a text.
     text_test: Callable[[bytes], bool] | None = None
-    inner_magic: tuple[bytes, ...] = ()  # the first bytes once gzip is undone
-    # What can be done with it. All but the first are functions that import a module.
-    framing: Callable[[str | None], Lines] | None = None  # where records end, given a delimiter
+    #: Byte strings with which a gzip file's decompressed data may begin.
+    inner_magic: tuple[bytes, ...] = ()
+
+    # The capabilities of the format.
+    #: For a text format: given a delimiter, returns the object that finds where records end.
+    framing: Callable[[str | None], Lines] | None = None
+    # Each of the next six functions imports and returns a module that implements the protocol.
     compression: Callable[[], Compression] | None = None
     arrays: Callable[[], ArrayFormat] | None = None
     volume: Callable[[], VolumeFormat] | None = None
     table: Callable[[], TableFormat] | None = None
     headed: Callable[[], HeadedFormat] | None = None
     packed: Callable[[], PackedFormat] | None = None
-    #: For a library that damage can hang or crash: it reads a file's structure. See inspection.py.
-    look_through: Callable[[], Callable[[Path], None]] | None = None
-    text_form: Format | None = None  # the text format that has the same records
-    json_rows: bool = False  # whether each line of such an output is a JSON value
-    concatenates: bool = False  # whether such files stay valid when their bytes are joined
-    loose_suffixes: tuple[str, ...] = ()  # those that also name text, as PLINK's .map does
-    delimiter: str = "\t"  # between the cells of an output that is named like this format
-    is_one_record: bool = False  # whether such a file is given to a worker whole, by its path
-    has_series: bool = False  # whether one file may hold several numbered volumes
-    needs: tuple[str, ...] = ()  # an extra, then the modules that come with it
-    advice: str = "Convert it to one of the formats in docs/inputs.md"  # if it is not read
+    #: Set if a damaged file can hang or crash the format's library. Imports and returns a function
+    #: that reads a file's structure, which `inspection` runs in a helper process.
+    structure_reader: Callable[[], Callable[[Path], None]] | None = None
+
+    #: The text format that has the same records, such as SAM for BAM.
+    text_form: Format | None = None
+    #: Whether each line of an output in this format is a JSON value.
+    json_rows: bool = False
+    #: Whether concatenating the bytes of several files gives a valid file.
+    concatenates: bool = False
+    #: The suffixes that text files use too. For example, .map is both MRC and PLINK's text format.
+    loose_suffixes: tuple[str, ...] = ()
+    #: The separator between the cells of an output that has one of this format's suffixes.
+    delimiter: str = "\t"
+    #: Whether a whole file is one record, which is passed to a worker as a path.
+    is_one_record: bool = False
+    #: Whether one file may hold several numbered volumes.
+    has_series: bool = False
+    #: The name of the extra that the format needs, followed by the modules that the extra installs.
+    needs: tuple[str, ...] = ()
+    #: What to tell a user who gives an input in this format, if gpushard cannot read it.
+    advice: str = "Convert it to one of the formats in docs/inputs.md"
 
     @property
     def is_text(self) -> bool:
+        """Whether the format is uncompressed text."""
         return bool(self.framing or (self.headed and not self.packed))
 
     @property
     def is_opaque(self) -> bool:
-        """Whether gpushard knows this format only by sight, unless it is cut into tiles."""
+        """Whether gpushard cannot read records from the format, except as tiles of a volume."""
         return not (self.is_text or self.compression or self.arrays or self.table or self.packed)
 
     def require(self) -> None:
+        """Raise an error with the install command if the format's library is missing."""
         if self.needs:
             extras.require(*self.needs)
+
+
+# The following functions delay each import until the format is used. Their return types make mypy
+# check each module against its protocol.
 
 
 def _bgzf() -> Compression:
@@ -145,16 +182,16 @@ def _tiff() -> VolumeFormat:
     return tiff
 
 
-def _look_through_hdf5() -> Callable[[Path], None]:
+def _hdf5_structure_reader() -> Callable[[Path], None]:
     from gpushard.formats import hdf5
 
-    return hdf5.look_through
+    return hdf5.read_structure
 
 
-def _look_through_tiff() -> Callable[[Path], None]:
+def _tiff_structure_reader() -> Callable[[Path], None]:
     from gpushard.formats.volumes import tiff
 
-    return tiff.look_through
+    return tiff.read_structure
 
 
 def _zarr_n5() -> VolumeFormat:
@@ -163,33 +200,40 @@ def _zarr_n5() -> VolumeFormat:
     return zarr_n5
 
 
-def _is_mrc(file: int) -> bool:
-    head = os.pread(file, 211, 0)
-    return head[208:] == b"MAP" and b"\0" in head[:16]
+def _is_mrc(descriptor: int) -> bool:
+    """Test for MRC's magic bytes, and for a zero byte in the first fields to rule out text."""
+    head = os.pread(descriptor, _MRC_MAGIC_OFFSET + len(b"MAP"), 0)
+    return head[_MRC_MAGIC_OFFSET:] == b"MAP" and b"\0" in head[:16]
 
 
-def _follows_user_block(file: int) -> bool:
-    """HDF5 may begin after a block of other bytes, as in MATLAB's files."""
-    return any(os.pread(file, len(_HDF5_MAGIC), 512 << n) == _HDF5_MAGIC for n in range(8))
+def _is_hdf5_after_user_block(descriptor: int) -> bool:
+    """Test for HDF5 that begins after a block of other bytes, as in MATLAB's files."""
+    block_sizes = (512 * 2**power for power in range(8))
+    return any(os.pread(descriptor, len(_HDF5_MAGIC), size) == _HDF5_MAGIC for size in block_sizes)
 
 
-def _is_parquet(file: int) -> bool:
-    """A line of text can begin with PAR1 too, so the end is looked at as well."""
-    end = max(0, os.fstat(file).st_size - 5)
-    return os.pread(file, 4, 0) == b"PAR1" and os.pread(file, 5, end) == b"\0PAR1"
+def _is_parquet(descriptor: int) -> bool:
+    """Test both ends of the file, because a line of text can also begin with PAR1."""
+    head = b"PAR1"
+    tail = b"\0PAR1"
+    tail_offset = max(0, os.fstat(descriptor).st_size - len(tail))
+    return (
+        os.pread(descriptor, len(head), 0) == head
+        and os.pread(descriptor, len(tail), tail_offset) == tail
+    )
 
 
-def _is_tar(file: int) -> bool:
-    return os.pread(file, 8, 257) in (b"ustar\x0000", b"ustar  \0")
+def _is_tar(descriptor: int) -> bool:
+    return os.pread(descriptor, 8, _TAR_MAGIC_OFFSET) in (b"ustar\x0000", b"ustar  \0")
 
 
-def _is_riff(file: int) -> bool:
-    head = os.pread(file, 12, 0)
+def _is_riff(descriptor: int) -> bool:
+    head = os.pread(descriptor, 12, 0)
     return head[:4] == b"RIFF" and head[8:] in (b"WAVE", b"WEBP", b"AVI ")
 
 
-def _is_mp4(file: int) -> bool:
-    head = os.pread(file, 8, 0)
+def _is_mp4(descriptor: int) -> bool:
+    head = os.pread(descriptor, 8, 0)
     return head[:2] == b"\0\0" and head[4:] == b"ftyp"
 
 
@@ -201,13 +245,13 @@ HDF5 = Format(
     "hdf5",
     (".h5", ".hdf5", ".hdf"),
     (_HDF5_MAGIC,),
-    _follows_user_block,
+    file_test=_is_hdf5_after_user_block,
     arrays=_hdf5_arrays,
     volume=_hdf5_volume,
-    look_through=_look_through_hdf5,
+    structure_reader=_hdf5_structure_reader,
 )
 NPY = Format("npy", (".npy",), (b"\x93NUMPY",), arrays=_npy_arrays, volume=_npy_volume)
-ZIP = Format("zip", (".zip",), _ZIP_MAGIC, advice=_PIPE.format("unzip -p"))
+ZIP = Format("zip", (".zip",), _ZIP_MAGIC, advice=_PIPE_ADVICE.format("unzip -p"))
 TAR = Format("tar", (".tar", ".tgz"), file_test=_is_tar, advice="Unpack it, and name the folder")
 SAM = Format("sam", (".sam",), file_test=sam.is_sam, headed=lambda: sam)
 BAM = Format(
@@ -220,6 +264,7 @@ BAM = Format(
     needs=("bam", "pysam"),
 )
 
+#: Detection tries the rows in order, and the first match wins.
 FORMATS = (
     LINES,
     Format("tsv", (".tsv",), framing=lambda _: Lines()),
@@ -238,10 +283,9 @@ FORMATS = (
     Format(
         "mrc",
         (".mrc", ".rec", ".map", ".mrcs"),
-        (),
-        _is_mrc,
+        file_test=_is_mrc,
         volume=_mrc,
-        needs=_MRCFILE,
+        needs=_NEEDS_MRCFILE,
         loose_suffixes=(".rec", ".map"),
     ),
     Format(
@@ -249,26 +293,37 @@ FORMATS = (
         (".tif", ".tiff"),
         _TIFF_MAGIC,
         volume=_tiff,
-        look_through=_look_through_tiff,
+        structure_reader=_tiff_structure_reader,
         has_series=True,
         needs=("volumes", "tifffile"),
     ),
-    Format("zarr", (".zarr",), folder_test=is_zarr, volume=_zarr_n5, needs=_TENSORSTORE),
-    Format("n5", (".n5",), folder_test=is_n5, volume=_zarr_n5, needs=_TENSORSTORE),
+    Format("zarr", (".zarr",), folder_test=is_zarr, volume=_zarr_n5, needs=_NEEDS_TENSORSTORE),
+    Format("n5", (".n5",), folder_test=is_n5, volume=_zarr_n5, needs=_NEEDS_TENSORSTORE),
     Format("zstd", (".zst", ".zstd"), _ZSTD_MAGIC, compression=_zstd, concatenates=True),
-    Format("parquet", (".parquet", ".pq", ".parq"), (b"PAR1\x15",), _is_parquet, table=_parquet),
+    Format(
+        "parquet",
+        (".parquet", ".pq", ".parq"),
+        (b"PAR1\x15",),
+        file_test=_is_parquet,
+        table=_parquet,
+    ),
     SAM,
     BAM,
     Format("vcf", (".vcf", ".gvcf"), (vcf.START,), headed=lambda: vcf),
-    # The rest are known only so that they are never read as text, nor joined wrongly.
-    Format("xz", (".xz",), (b"\xfd7zXZ\0",), concatenates=True, advice=_PIPE.format("xzcat")),
-    Format("bzip2", (".bz2",), _BZIP2_MAGIC, concatenates=True, advice=_PIPE.format("bzcat")),
+    # gpushard cannot read the remaining formats. They are listed so that such files are never
+    # mistaken for text or joined wrongly.
+    Format(
+        "xz", (".xz",), (b"\xfd7zXZ\0",), concatenates=True, advice=_PIPE_ADVICE.format("xzcat")
+    ),
+    Format(
+        "bzip2", (".bz2",), _BZIP2_MAGIC, concatenates=True, advice=_PIPE_ADVICE.format("bzcat")
+    ),
     Format(
         "lz4",
         (".lz4",),
         (b"\x04\x22\x4d\x18",),
         concatenates=True,
-        advice=_PIPE.format("lz4cat"),
+        advice=_PIPE_ADVICE.format("lz4cat"),
     ),
     ZIP,
     Format("xlsx", (".xlsx", ".ods"), _ZIP_MAGIC, advice="Save the sheet as CSV"),
@@ -287,86 +342,119 @@ FORMATS = (
         (".bcf",),
         (b"BCF\2",),
         inner_magic=(b"BCF\2",),
-        advice=_PIPE.format("bcftools view"),
+        advice=_PIPE_ADVICE.format("bcftools view"),
     ),
     Format(
         "pod5",
         (".pod5",),
         (b"\x8bPOD\r\n",),
         is_one_record=True,
-        advice=_FOLDER + " (`pod5 subset` makes more files)",
+        advice=_FOLDER_ADVICE + " (`pod5 subset` makes more files)",
     ),
-    Format("blow5", (".blow5",), (b"BLOW5\1",), is_one_record=True, advice=_FOLDER),
+    Format("blow5", (".blow5",), (b"BLOW5\1",), is_one_record=True, advice=_FOLDER_ADVICE),
     Format("arrow", (".arrow", ".feather"), (b"ARROW1\0", b"FEA1\0"), advice="Save it as Parquet"),
     Format("sqlite", (".sqlite", ".sqlite3"), (b"SQLite format 3\0",), advice="Export it as CSV"),
     Format("netcdf", (".nc",), (b"CDF\1", b"CDF\2", b"CDF\5")),
     Format("bigwig", (".bw", ".bigwig"), (b"\x26\xfc\x8f\x88",)),
     Format("avro", (".avro",), (b"Obj\1",), advice="Save it as Parquet"),
     Format("pickle", (".pkl", ".pickle"), (b"\x80\x04\x95", b"\x80\x05\x95"), concatenates=True),
-    Format("png", (".png",), (b"\x89PNG\r\n",), is_one_record=True, advice=_FOLDER),
-    Format("jpeg", (".jpg", ".jpeg"), (b"\xff\xd8\xff",), is_one_record=True, advice=_FOLDER),
-    Format("gif", (".gif",), (b"GIF87a", b"GIF89a"), is_one_record=True, advice=_FOLDER),
-    Format("pdf", (".pdf",), (b"%PDF-1.", b"%PDF-2."), is_one_record=True, advice=_FOLDER),
+    Format("png", (".png",), (b"\x89PNG\r\n",), is_one_record=True, advice=_FOLDER_ADVICE),
     Format(
-        "riff", (".wav", ".webp", ".avi"), file_test=_is_riff, is_one_record=True, advice=_FOLDER
+        "jpeg", (".jpg", ".jpeg"), (b"\xff\xd8\xff",), is_one_record=True, advice=_FOLDER_ADVICE
     ),
-    Format("mp4", (".mp4", ".mov"), file_test=_is_mp4, is_one_record=True, advice=_FOLDER),
+    Format("gif", (".gif",), (b"GIF87a", b"GIF89a"), is_one_record=True, advice=_FOLDER_ADVICE),
+    Format("pdf", (".pdf",), (b"%PDF-1.", b"%PDF-2."), is_one_record=True, advice=_FOLDER_ADVICE),
+    Format(
+        "riff",
+        (".wav", ".webp", ".avi"),
+        file_test=_is_riff,
+        is_one_record=True,
+        advice=_FOLDER_ADVICE,
+    ),
+    Format("mp4", (".mp4", ".mov"), file_test=_is_mp4, is_one_record=True, advice=_FOLDER_ADVICE),
 )
 
 
 def named(name: str) -> Format | None:
-    return next((format for format in FORMATS if format.name == name), None)
+    """Return the format with this name, or None if there is no such format."""
+    return _first_format(lambda format: format.name == name)
 
 
 def for_name(file_name: str) -> Format:
-    """The format that a file's name asks for. An unknown suffix stands for lines of text."""
+    """Return the format that a file name's suffix indicates, or `LINES` for an unknown suffix."""
     suffix = PurePath(file_name).suffix.lower()
-    return next((format for format in FORMATS if suffix in format.suffixes), LINES)
+    return _first_format(lambda format: suffix in format.suffixes) or LINES
 
 
 def of_bytes(head: bytes) -> Format | None:
-    """A format within gzip is seen only if `head` is some hundreds of bytes long."""
-    found = next((format for format in FORMATS if head.startswith(format.magic)), None)
-    if found is GZIP:
-        with suppress(zlib.error):
-            inner = zlib.decompressobj(31).decompress(head, 512)
-            if inner[257:262] == b"ustar" and b"\0" in inner:
-                return TAR
-            return next((one for one in FORMATS if inner.startswith(one.inner_magic)), found)
-    return found
+    """Detect a format from the first bytes of a file. Return None if no format matches.
+
+    To detect a format inside gzip, such as BAM, `head` must be several hundred bytes long.
+    """
+    format = _first_format(lambda format: head.startswith(format.magic))
+    if format is GZIP:
+        return _format_inside_gzip(head) or GZIP
+    return format
+
+
+def _format_inside_gzip(head: bytes) -> Format | None:
+    try:
+        inner = zlib.decompressobj(_GZIP_WBITS).decompress(head, _INNER_HEAD_BYTES)
+    except zlib.error:
+        return None
+    if inner.startswith(b"ustar", _TAR_MAGIC_OFFSET) and b"\0" in inner:
+        return TAR
+    return _first_format(lambda format: inner.startswith(format.inner_magic))
 
 
 def of_text(head: bytes) -> Format | None:
-    """The format of some text, if its records have a shape that gives it away."""
-    return next((one for one in FORMATS if one.text_test and one.text_test(head)), None)
+    """Detect a text format, such as FASTQ, from its first records. Return None if none matches."""
+    return _first_format(lambda format: format.text_test is not None and format.text_test(head))
 
 
 def framing_of(head: bytes) -> Lines:
-    """How to count the results for sequences, which may be sequences again, or a table."""
-    first, _, rest = head.removeprefix(BOM).partition(b"\n")
-    is_table = b"\t" in first and b"\t" in rest[:200]
-    if first.startswith(Fasta.marker) and not is_table:
+    """Return the framing for the output of a command whose input was sequences.
+
+    Such an output may be sequences again, or a table. `head` is the start of the output.
+    """
+    first_line, _, rest = head.removeprefix(BOM).partition(b"\n")
+    is_table = b"\t" in first_line and b"\t" in rest[:200]
+    if first_line.startswith(Fasta.marker) and not is_table:
         return Fasta()
     format = of_text(head)
-    return format.framing(None) if format and format.framing else Lines()
+    if format and format.framing:
+        return format.framing(None)
+    return Lines()
 
 
 def of_file(path: Path) -> Format | None:
-    """None for plain text, and for whatever is unknown."""
+    """Detect a file's format from its content. Return None for plain text or an unknown format."""
     with open(path, "rb", buffering=0) as file:
-        tested = (one for one in FORMATS if one.file_test and one.file_test(file.fileno()))
-        found = of_bytes(file.read(4096)) or next(tested, None)
-    # Only their names tell apart the formats that are zip files.
-    return for_name(path.name) if found is ZIP and for_name(path.name).magic == ZIP.magic else found
+        format = of_bytes(file.read(_HEAD_BYTES))
+        if format is None:
+            format = _first_format(
+                lambda row: row.file_test is not None and row.file_test(file.fileno())
+            )
+    if format is ZIP:
+        # Only the suffix distinguishes the formats that are zip files, such as .xlsx and .npz.
+        format_by_suffix = for_name(path.name)
+        if format_by_suffix.magic == ZIP.magic:
+            return format_by_suffix
+    return format
 
 
 def of_folder(path: Path) -> Format | None:
-    """None for a folder of separate files."""
-    return next((one for one in FORMATS if one.folder_test and one.folder_test(path)), None)
+    """Detect a format that is stored as a folder, such as Zarr. Return None for a plain folder."""
+    return _first_format(lambda format: format.folder_test is not None and format.folder_test(path))
 
 
 def unsupported_input_error(name: str, format: Format) -> InputError:
-    """The error for an input in a format that is known only by sight."""
+    """Return the error for an input in a format that gpushard recognises but does not read."""
     return InputError(
         f"{name} is {format.name.upper()}, which gpushard does not read. {format.advice}."
     )
+
+
+def _first_format(matches: Callable[[Format], bool]) -> Format | None:
+    """Return the first row of the table that matches, or None."""
+    return next(filter(matches, FORMATS), None)

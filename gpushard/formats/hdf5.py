@@ -51,7 +51,7 @@ def datasets(group: h5py.Group, above: tuple[Any, ...] = ()) -> Iterator[tuple[s
                 yield f"{name}/{inner}", dataset
 
 
-def look_through(path: Path) -> None:
+def read_structure(path: Path) -> None:
     """Read the attributes, and the first and last value of each of the first datasets."""
     with read(path) as file:
         with suppress(*_UNMAPPABLE):

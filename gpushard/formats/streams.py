@@ -1,4 +1,4 @@
-"""Read a file or a pipe from start to end, decompressing it if need be."""
+"""Read a file or a pipe from start to end, decompressing it if necessary."""
 
 import io
 import sys
@@ -12,14 +12,21 @@ from gpushard.base import InputError
 from gpushard.base.storage import CHUNK, PIPE
 from gpushard.formats import format_table
 
+_HEAD_BYTES = 4096
+_TAIL_BYTES = 16
+
 
 def blocks(path: Path) -> Iterator[bytes]:
-    """Each block but the last has `CHUNK` bytes."""
+    """Yield the decompressed bytes of a text file, or of standard input if `path` is "-".
+
+    Every block except the last has `CHUNK` bytes. Raise InputError if the data are in a binary
+    format, or if compressed data are truncated or damaged.
+    """
     with ExitStack() as stack:
-        raw = _Watched(
-            sys.stdin.buffer if path == Path(PIPE) else stack.enter_context(open(path, "rb"))
-        )
-        stream, format = io.BufferedReader(raw), format_table.of_bytes(raw.head)
+        file = sys.stdin.buffer if path == Path(PIPE) else stack.enter_context(open(path, "rb"))
+        raw = _HeadAndTailStream(file)
+        stream = io.BufferedReader(raw)
+        format = format_table.of_bytes(raw.head)
         if format and format.is_opaque:
             raise format_table.unsupported_input_error(str(path), format)
         if format and not format.compression and not format.is_text:
@@ -46,17 +53,21 @@ def blocks(path: Path) -> Iterator[bytes]:
 
 
 def opened(path: Path) -> io.BufferedReader:
-    """The same bytes as a file."""
-    return io.BufferedReader(_Joined(blocks(path)))
+    """Return a file object that reads the bytes of `blocks(path)`."""
+    return io.BufferedReader(_BlockStream(blocks(path)))
 
 
-class _Watched(io.RawIOBase):
-    """A stream whose start can be looked at first, and whose end is remembered."""
+class _HeadAndTailStream(io.RawIOBase):
+    """A wrapper that exposes the first and last bytes of a stream that may not be seekable.
+
+    `head` is available before any read. `tail` holds the last bytes that have been read so far.
+    """
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        self.head = self._unread = stream.read(4096)
+        self.head = stream.read(_HEAD_BYTES)
         self.tail = b""
+        self._unread = self.head
 
     def readable(self) -> bool:
         return True
@@ -66,20 +77,24 @@ class _Watched(io.RawIOBase):
         self._unread = data[len(buffer) :]
         data = data[: len(buffer)]
         buffer[: len(data)] = data
-        self.tail = (self.tail + data[-16:])[-16:]
+        self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         return len(data)
 
 
-class _Joined(io.RawIOBase):
+class _BlockStream(io.RawIOBase):
+    """A readable stream over an iterator of byte blocks."""
+
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks
-        self._rest = memoryview(b"")
+        self._unread = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
-        self._rest = self._rest or memoryview(next(self._blocks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        if not self._unread:
+            self._unread = memoryview(next(self._blocks, b""))
+        size = min(len(buffer), len(self._unread))
+        buffer[:size] = self._unread[:size]
+        self._unread = self._unread[size:]
         return size

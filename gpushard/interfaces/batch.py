@@ -1,4 +1,6 @@
-"""A batch: the consecutive records that a loaded worker is called with at once."""
+"""A batch: the consecutive records that are passed to a loaded worker in one call."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from gpushard.base import InputError
 
 if TYPE_CHECKING:
-    from gpushard.formats.arrow import Table
+    from gpushard.formats.arrow import NumpyArray, Table
 
-#: The most decoded bytes in a batch, unless the user has given its size.
+#: The maximum decoded size of a batch, unless the user has set the batch size.
 DEFAULT_BATCH_BYTES = 1 << 25
+#: The type of a batch's data.
 Data = TypeVar("Data")
+#: The type of a batch's data after a conversion.
 Parsed = TypeVar("Parsed")
 
 
@@ -19,58 +23,78 @@ Parsed = TypeVar("Parsed")
 class Batch(Generic[Data]):
     """Consecutive records of one shard."""
 
-    data: Data  # a list, an array, a table or a dict of arrays, with one entry per record
+    #: A list, an array, a table or a dict of arrays, with one entry per record.
+    data: Data
+    #: The number of records.
     count: int
-    progress: float  # the share of the shard that has been read with this batch
-    locate: Callable[[int], str]  # where its nth record is, for messages
-    group_ends: Sequence[int] | None = None  # the only places where it may be cut
+    #: The fraction of the shard that has been read, including this batch.
+    progress: float
+    #: Given a record's position in the batch, describes its place in the input, for messages.
+    locate: Callable[[int], str]
+    #: The positions at which groups of records end. If set, the batch may be cut only there.
+    group_ends: Sequence[int] | None = None
+    #: The number of blank lines that were skipped while the batch was read.
     blank_lines: int = 0
-    fit: Callable[..., Any] | None = None  # for a tile: checks and crops the worker's array
-    fault: InputError | None = None  # of a record that could not be parsed, and has no data
-    kept: "Table | None" = None  # the columns of --keep-columns, which the worker does not see
-    originals: "Table | None" = None  # the columns of `data`, in the types that they were read in
+    #: Set only for a tile: a function that checks and crops the array that the worker returned.
+    fit: Callable[..., NumpyArray] | None = None
+    #: Set only for a record that could not be parsed: the error. Such a batch has no data.
+    fault: InputError | None = None
+    #: The columns of --keep-columns, which the worker does not see.
+    kept: Table | None = None
+    #: The same columns as `data`, in the types that they had when they were read.
+    originals: Table | None = None
 
-    def with_data(self, data: Parsed, **changes: Any) -> "Batch[Parsed]":
-        """Return the same records in another form."""
+    def with_data(self, data: Parsed, **changes: Any) -> Batch[Parsed]:
+        """Return a batch of the same records with new data. `changes` replaces other fields."""
         return replace(cast("Batch[Parsed]", self), data=data, **changes)
 
-    def part(self, start: int, size: int) -> "Batch[Data]":
-        """Up to `size` records from `start`; more only where one group is larger."""
+    def part(self, start: int, size: int) -> Batch[Data]:
+        """Return up to `size` records, beginning at position `start`.
+
+        Groups are never cut, so the part exceeds `size` if its first group does.
+        """
         stop = min(start + size, self.count)
         if self.group_ends:
-            ends = [end for end in self.group_ends if end > start]
-            stop = max((end for end in ends if end <= stop), default=ends[0])
-        if (start, stop) == (0, self.count):
+            later_ends = [end for end in self.group_ends if end > start]
+            stop = max((end for end in later_ends if end <= stop), default=later_ends[0])
+        if start == 0 and stop == self.count:
             return self
-        inner = [end - start for end in self.group_ends or () if start < end <= stop] or None
+        group_ends = [end - start for end in self.group_ends or () if start < end <= stop]
         return Batch(
-            _sliced(self.data, start, stop),
-            stop - start,
-            self.progress,
-            lambda position: self.locate(start + position),
-            inner,
-            blank_lines=0 if start else self.blank_lines,
-            kept=_sliced(self.kept, start, stop),
-            originals=_sliced(self.originals, start, stop),
+            data=_slice_records(self.data, start, stop),
+            count=stop - start,
+            progress=self.progress,
+            locate=lambda position: self.locate(start + position),
+            group_ends=group_ends or None,
+            blank_lines=self.blank_lines if start == 0 else 0,
+            kept=_slice_records(self.kept, start, stop),
+            originals=_slice_records(self.originals, start, stop),
         )
 
-    def parts(self, size: int) -> "Iterator[Batch[Data]]":
+    def parts(self, size: int) -> Iterator[Batch[Data]]:
+        """Cut the batch into parts of up to `size` records. A batch with a `fault` is not cut."""
         start = 0
         while start < self.count:
-            yield (part := self if self.fault else self.part(start, size))
+            part = self if self.fault else self.part(start, size)
+            yield part
             start += part.count
 
-    def halves(self) -> "list[Batch[Data]]":
-        """Nothing if it is a single record, or a single group."""
+    def halves(self) -> list[Batch[Data]]:
+        """Cut the batch in two. Return an empty list if the batch is one record or one group."""
         first = self.part(0, max(1, self.count // 2))
-        return [first, self.part(first.count, self.count)] if first.count < self.count else []
+        if first.count >= self.count:
+            return []
+        return [first, self.part(first.count, self.count)]
 
 
 #: The records of a text input as they are stored, without their line ends.
 RawBatch = Batch[list[bytes]]
 
 
-def _sliced(data: Any, start: int, stop: int) -> Any:
+def _slice_records(data: Any, start: int, stop: int) -> Any:
+    """Return a range of the records in a list, an array, a table or a dict of arrays."""
+    if data is None:
+        return None
     if isinstance(data, dict):
         return {name: column[start:stop] for name, column in data.items()}
-    return None if data is None else data[start:stop]
+    return data[start:stop]

@@ -1,96 +1,138 @@
-"""The records of a job as named columns: the datasets of arrays, or the cells of a text table."""
+"""A job's records as named columns, such as HDF5 datasets or the columns of a CSV file."""
+
+from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpushard.base import UsageError
 from gpushard.interfaces.batch import Batch
 
 if TYPE_CHECKING:
     from gpushard.formats.arrow import NumpyArray
+    from gpushard.formats.numpy_types import Dtype
 
-#: The columns for each of a model's inputs.
+#: For each of a model's inputs, the names of the columns that feed that input.
 Groups = Sequence[Sequence[str]]
-#: What a model is given: an array for each group, by the group's position.
+#: The data for a model: one array for each group, keyed by the group's position.
 Features = dict[int, "NumpyArray"]
-#: What a Python worker is given: an array for each column, by its name.
+#: The data for a Python worker: one array for each column, keyed by the column's name.
 NamedArrays = dict[str, "NumpyArray"]
-_TEXT = ":text"
-_NAMES_SHOWN = 40
+
+_TEXT_SUFFIX = ":text"
+_MAX_NAMES_SHOWN = 40
+#: A column number or a range of column numbers: "3", "2-5" or "2-".
+_COLUMN_RANGE = re.compile(r"(?P<first>[0-9]+)(?:-(?P<last>[0-9]*))?")
 
 
 class OpenSelection(list[str]):
-    """Names that were selected with a range such as 1-, which also takes any that turn up later."""
+    """Column names that were selected with an open range such as `1-`.
+
+    Such a selection also includes columns that first appear later in the input.
+    """
 
 
 class Columns(ABC):
-    shown: dict[str, str]  # each name, and how to show it in a message
-    stackable = False  # whether together they are the features, unless the user picks
+    """The columns of an input, which the user can select by name or number."""
+
+    #: Maps the name of each column to its description in messages.
+    shown: dict[str, str]
+    #: Whether all columns together are the model's features, unless the user selects some.
+    stackable = False
     has_header = False
-    first_shard = 0  # that has a record
-    as_text: frozenset[str] = frozenset()  # the names that were selected as NAME:text
-    nan_advice = "say --allow-nan to give a model that takes floats NaN"  # advice in an error
+    #: The number of the first shard that has a record.
+    first_shard = 0
+    #: The names of the columns that were selected as NAME:text.
+    as_text: frozenset[str] = frozenset()
+    #: The advice in the error for a missing value.
+    nan_advice = "say --allow-nan to give a model that takes floats NaN"
 
     @abstractmethod
     def batches(
-        self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
+        self, index: int, size: int, groups: Groups, dtypes: Sequence[Dtype], kept: Sequence[str]
     ) -> Iterator[Batch[Features]]:
-        """For a model. A group's columns come side by side in one array, meant for its dtype."""
+        """Read a shard for a model. The columns of each group are joined into one array.
+
+        Args:
+            index: The number of the shard.
+            size: The number of records in a batch.
+            groups: The columns for each of the model's inputs.
+            dtypes: The dtype that the model expects for each group.
+            kept: The columns to put into each batch's `kept` table.
+        """
 
     @abstractmethod
     def typed(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
-        """For a Python worker: a NumPy array for each `given` name, and the `kept` ones apart.
+        """Read a shard for a Python worker, as one NumPy array for each column.
 
-        A batch may hold several times `size` records.
+        Args:
+            index: The number of the shard.
+            size: The preferred number of records. A batch may hold several times as many.
+            given: The columns to pass to the worker.
+            kept: The columns to put into each batch's `kept` table.
         """
 
     def has_unlisted(self, name: str) -> bool:
-        """Whether there is a column of that name, though it is not among those that are shown."""
+        """Return whether a column of this name exists although `shown` does not list it."""
         return False
 
-    def select(self, wanted: str | None, flag: str) -> list[str]:
-        """Return the columns for a list of names, numbers from 1, and ranges of numbers."""
-        names, found = list(self.shown), list[str]()
-        as_text, is_open = set(self.as_text), False
-        for given in wanted.split(",") if wanted else ():
-            word = given.strip()
-            is_text = word.endswith(_TEXT) and word not in self.shown
-            if is_text:
-                word = word.removesuffix(_TEXT)
-            if (span := _span(word, len(names))) is not None:
-                chosen = names[span]
-                is_open = is_open or word.endswith("-")
+    def select(self, selection: str | None, flag: str) -> list[str]:
+        """Return the names of the columns that the user selected, and update `as_text`.
+
+        Args:
+            selection: Comma-separated names, numbers (from 1) and ranges, such as "id:text,3-5".
+            flag: The flag that gave the selection, for error messages.
+        """
+        all_names = list(self.shown)
+        selected: list[str] = []
+        as_text = set(self.as_text)
+        is_open = False
+        items = selection.split(",") if selection else []
+        for item in map(str.strip, items):
+            is_text = item.endswith(_TEXT_SUFFIX) and item not in self.shown
+            selector = item.removesuffix(_TEXT_SUFFIX) if is_text else item
+            positions = _parse_column_range(selector, len(all_names))
+            if positions is None:
+                names = [self._resolve_name(selector, flag)]
             else:
-                chosen = [self._named(word, flag)]
-            found += chosen
+                names = all_names[positions]
+                if selector.endswith("-"):
+                    is_open = True
+            selected += names
             if is_text:
-                as_text.update(chosen)
-        if len(set(found)) < len(found):
-            raise UsageError(f"{flag} {wanted} names a column twice.")
+                as_text.update(names)
+        if len(set(selected)) < len(selected):
+            raise UsageError(f"{flag} {selection} names a column twice.")
         self.as_text = frozenset(as_text)
-        return OpenSelection(found) if is_open else found
+        return OpenSelection(selected) if is_open else selected
 
-    def _named(self, word: str, flag: str) -> str:
-        for name in (word, word.strip("/")):
-            if name in self.shown:
-                return name
-        if self.has_unlisted(word):
-            return word
-        listed = ", ".join(list(self.shown)[:_NAMES_SHOWN])
-        if len(self.shown) > _NAMES_SHOWN:
-            listed += ", ..."
-        raise UsageError(f"{flag} {word}: the columns, 1 to {len(self.shown)}, are {listed}.")
+    def _resolve_name(self, name: str, flag: str) -> str:
+        """Return the column that `name` refers to. Slashes around an HDF5 path are optional."""
+        for candidate in (name, name.strip("/")):
+            if candidate in self.shown:
+                return candidate
+        if self.has_unlisted(name):
+            return name
+        listing = ", ".join(list(self.shown)[:_MAX_NAMES_SHOWN])
+        if len(self.shown) > _MAX_NAMES_SHOWN:
+            listing += ", ..."
+        raise UsageError(f"{flag} {name}: the columns, 1 to {len(self.shown)}, are {listing}.")
 
 
-def _span(word: str, columns: int) -> slice | None:
-    """Return the columns that a word such as 3, 2-5 or 2- stands for, if there are so many."""
-    found = re.fullmatch(r"([0-9]+)(?:-([0-9]*))?", word)
-    if not found:
+def _parse_column_range(text: str, column_count: int) -> slice | None:
+    """Convert "3", "2-5" or "2-" to a slice of the columns.
+
+    Return None if `text` has another form, or refers to columns that do not exist.
+    """
+    match = _COLUMN_RANGE.fullmatch(text)
+    if not match:
         return None
-    first = int(found[1])
-    last = first if found[2] is None else int(found[2] or columns)
-    return slice(first - 1, last) if 1 <= first <= last <= columns else None
+    first = int(match["first"])
+    last = first if match["last"] is None else int(match["last"] or column_count)
+    if not 1 <= first <= last <= column_count:
+        return None
+    return slice(first - 1, last)

@@ -1,4 +1,6 @@
-"""What a worker that stays loaded must offer: a built-in model, or a user's Python function."""
+"""The interface of a loaded worker, which is a built-in model or a user's Python function."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gpushard.base import AttemptError
-from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.batch import Batch, Data
 from gpushard.interfaces.source import Source
 from gpushard.job import InputWarning
 from gpushard.job.result_details import TableForm
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TextResults:
-    """Results that are one line each."""
+    """A batch's results as text, with one line for each result."""
 
     data: bytes
     rows: int
@@ -25,23 +27,35 @@ class TextResults:
 
 @dataclass(frozen=True)
 class TableResults:
-    """Results as an Arrow table. The other fields go into the receipt, as `ArrowDetails`."""
+    """A batch's results as an Arrow table.
 
-    table: "Table"
+    The fields other than `table` are saved in the receipt, as `ArrowDetails`.
+    """
+
+    table: Table
+    #: What the worker returned for its records, such as lines or named columns.
     form: TableForm
+    #: The location of the first record whose result has several lines, or "" if there is none.
+    #: A text output cannot hold such a result as one record.
     several_lines: str = ""
     warnings: Sequence[str] = ()
 
     @property
     def rows(self) -> int:
+        """The number of rows in the table."""
         return len(self.table)
 
 
 @dataclass(frozen=True)
 class TileResult:
-    array: "NumpyArray"
-    scale: Sequence[Sequence[int]] = ()  # if it differs in size: a fraction for each axis
-    has_exact_core: bool = False  # whether blending could only spoil it
+    """The array that a worker computed for one tile."""
+
+    array: NumpyArray
+    #: The size of the result relative to the tile, as a (numerator, denominator) for each axis.
+    #: Empty if the result has the size of the tile.
+    scale: Sequence[Sequence[int]] = ()
+    #: Whether the core is already exact, so that blending with neighbours could only add error.
+    has_exact_core: bool = False
     rows: int = 1
 
 
@@ -49,58 +63,82 @@ class TileResult:
 class SeveralResults:
     """The results of a batch that was computed in parts."""
 
-    parts: Sequence["BatchResults"]
+    parts: Sequence[BatchResults]
 
 
 BatchResults = TextResults | TableResults | TileResult | SeveralResults
 
 
 class Engine(ABC):
-    """The three steps overlap, each in a thread of its own; `compute` has the main one."""
+    """The adapter through which a loaded worker turns one dataset's shards into results.
+
+    Each batch passes through `batches`, `compute` and `finish`. These three steps overlap, each in
+    its own thread. `compute` runs in the main thread.
+    """
 
     default_batch_size = 256
-    note = ""  # what the run tells the user once the worker has loaded
+    #: A message that the run shows to the user once the worker has loaded.
+    note = ""
 
     @abstractmethod
     def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
-        """Read and parse a shard."""
+        """Read and parse shard `index`, in batches of `size` records."""
 
     @abstractmethod
     def compute(self, batch: Batch[Any], size: int) -> Any:
-        """`size` is the usual number of records, for a model that pads to a fixed shape."""
+        """Run the model or function on a batch, and return a value for `finish`.
+
+        `size` is the usual batch size, for a model that pads its batches to a fixed shape.
+        """
 
     def remarks(self) -> list[InputWarning]:
-        """What there is to say about the files of the shard that was read last."""
+        """Return the input warnings about the files of the shard that was read last."""
         return []
 
     def finish(self, batch: Batch[Any], computed: Any) -> BatchResults:
-        result: BatchResults = computed
-        return result
+        """Convert the value that `compute` returned into the batch's results."""
+        results: BatchResults = computed
+        return results
 
     def names_records(self, batch: Batch[Any], results: BatchResults) -> bool:
-        """Whether the results so far say which record each is for. If not, their order does."""
+        """Return whether every result so far, including this batch's, identifies its record.
+
+        If not, only the order of the results shows which record each result belongs to.
+        """
         return False
 
 
-#: A worker that has loaded. It gives an engine for each dataset: one, or many with --each.
+#: A loaded worker: a function that makes an engine for a dataset's source. A plain job has one
+#: dataset, and a job with --each has many.
 Loaded = Callable[[Source], Engine]
 
 
-def nan_error(batch: Batch[Any], position: int) -> AttemptError:
+def nan_error(batch: Batch[Data], position: int) -> AttemptError:
+    """Return the error for a NaN in the result of the record at `position`."""
+    location = batch.locate(min(position, batch.count - 1))
     return AttemptError(
-        f"the model gave NaN for {batch.locate(min(position, batch.count - 1))}. Check the model, "
+        f"the model gave NaN for {location}. Check the model, "
         "the input and the GPU's libraries; if NaN is a valid result, say --allow-nan"
     )
 
 
-def refuse_nan(array: "NumpyArray", batch: Batch[Any]) -> None:
-    if array.dtype.kind in "fc" and (found := array != array).any():
-        raise nan_error(batch, int(found.reshape(len(array), -1).any(axis=1).argmax()))
+def refuse_nan(array: NumpyArray, batch: Batch[Data]) -> None:
+    """Raise AttemptError if the array that was computed for a batch contains NaN."""
+    if array.dtype.kind not in "fc":
+        return
+    is_nan = array != array  # only NaN differs from itself
+    if is_nan.any():
+        row_has_nan = is_nan.reshape(len(array), -1).any(axis=1)
+        raise nan_error(batch, int(row_has_nan.argmax()))
 
 
 def take_tile(
-    array: Any, batch: Batch[Any], allow_nan: bool, scale: Sequence[Sequence[int]] = ()
+    array: NumpyArray,
+    batch: Batch[Data],
+    allow_nan: bool,
+    scale: Sequence[Sequence[int]] = (),
 ) -> TileResult:
+    """Check the array that a worker computed for a tile, and remove the tile's padding."""
     assert batch.fit is not None
     array = batch.fit(array, scale)
     if not allow_nan:

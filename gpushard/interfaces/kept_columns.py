@@ -1,16 +1,19 @@
-"""Put the columns of --keep-columns before a batch's results."""
+"""Join the columns of --keep-columns to a batch's results."""
 
 from gpushard.formats import arrow, result_tables
 from gpushard.formats.arrow import NamedArray, Table
 
 
 def joined(kept: Table | None, results: Table) -> Table:
-    """Return any kept columns and then the results. Both must have the same number of rows."""
+    """Return a table of the kept columns, if there are any, followed by the result columns.
+
+    Both tables must have the same number of rows.
+    """
     if kept is None:
         return results
     assert len(kept) == len(results)
-    columns = [
+    kept_columns = [
         NamedArray(field.with_name(result_tables.KEPT + field.name), array)
         for field, array in arrow.columns_of(kept)
     ]
-    return arrow.table_of([*columns, *arrow.columns_of(results)], len(results))
+    return arrow.table_of([*kept_columns, *arrow.columns_of(results)], len(results))

@@ -1,4 +1,6 @@
-"""What an input offers to a loaded worker: a shard as batches of records."""
+"""The interface through which a loaded worker reads a shard as batches of records."""
+
+from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
@@ -15,57 +17,70 @@ if TYPE_CHECKING:
 
 
 class Reader(ABC):
-    """Reads the shards of one plan. `index` is always the number of a shard."""
+    """A reader of the shards of one plan. In every method, `index` is the number of a shard."""
 
-    is_columnar = False  # whether a Python worker gets columns even without --columns
-    isolates_bad_records = (
-        False  # whether a malformed record becomes a batch with a `fault`, not an error
-    )
-    batch_bytes: int | None = None  # the most decoded bytes in a batch of several records
+    #: Whether a Python worker receives columns even without --columns.
+    is_columnar = False
+    #: If True, a malformed record becomes a batch with a `fault` instead of raising an error.
+    isolates_bad_records = False
+    #: The maximum decoded size of a batch. A single record may exceed this limit.
+    batch_bytes: int | None = None
 
     def __init__(self, job: Job, plan: Plan) -> None:
         self.job = job
         self.plan = plan
-        self._joined = 1  # how many of the job's shards an index stands for
+        self._joined = 1  # the number of the job's shards that are read as one; see `over`
 
     def over(self, span: range) -> Self:
-        """A source that reads the span as one shard, which has the number of its first."""
+        """Return a source that reads a span as one shard, numbered like the span's first shard."""
         if len(span) == 1:
             return self
-        joined = copy.copy(self)
-        joined.plan, joined._joined = self.plan.joined(span), len(span)
-        return joined
+        source = copy.copy(self)
+        source.plan = self.plan.joined(span)
+        source._joined = len(span)
+        return source
 
     @abstractmethod
     def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
-        """A shard's records in order, as a Python worker is given them."""
+        """Yield a shard's records in order, in the form that a Python worker receives."""
 
     def parsed(
         self, batches: Iterable[Batch[Data]], parse: Callable[[Batch[Data]], Parsed]
     ) -> Iterator[Batch[Parsed]]:
-        """Yield the batches, each with the data that `parse` makes of it."""
+        """Yield each batch with its data replaced by `parse(batch)`. See `converted` for errors."""
         return self.converted(batches, lambda batch: batch.with_data(parse(batch)))
 
     def converted(
         self, batches: Iterable[Batch[Data]], convert: Callable[[Batch[Data]], Batch[Parsed]]
     ) -> Iterator[Batch[Parsed]]:
-        """Convert each batch. With `isolates_bad_records`, a bad record becomes its own batch."""
+        """Yield `convert(batch)` for each batch.
+
+        With `isolates_bad_records`, a batch that raises InputError is halved repeatedly, until each
+        bad record is alone in a batch with a `fault`.
+        """
         for batch in batches:
             try:
                 yield cast("Batch[Parsed]", batch) if batch.fault else convert(batch)
             except InputError as error:
                 if not self.isolates_bad_records:
                     raise
-                is_explained = False
-                alone = [batch.with_data(cast("Data", None), fault=error)]
-                for part in self.converted(batch.halves() or alone, convert):
-                    is_explained = is_explained or part.fault is not None
+                parts = batch.halves()
+                if not parts:
+                    parts = [batch.with_data(cast("Data", None), fault=error)]
+                has_bad_record = False
+                for part in self.converted(parts, convert):
+                    if part.fault is not None:
+                        has_bad_record = True
                     yield part
-                if not is_explained:  # the records do not suit each other
+                if not has_bad_record:
+                    # Each record is valid alone, so the records are inconsistent with each other.
                     raise
 
-    def as_columns(self, *, allow_nan: bool) -> "Columns | None":
+    def as_columns(self, *, allow_nan: bool) -> Columns | None:
+        """Return the input as named columns, or None if this kind of input has no columns."""
         return None
 
     def _path(self, index: int) -> Path:
-        return Path(self.plan.inputs[self.plan.shards[index].input].path)
+        """Return the path of the input that a shard belongs to."""
+        shard = self.plan.shards[index]
+        return Path(self.plan.inputs[shard.input].path)

@@ -1,4 +1,10 @@
-"""What only some inputs offer to a model: rows of text, files, or tiles."""
+"""Protocols for inputs whose records are of a particular kind: rows of text, files, or tiles.
+
+A model that needs one of these kinds tests its source with `isinstance`. In every method, `index`
+is the number of a shard.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,6 +16,7 @@ from gpushard.interfaces.batch import Batch, Data, Parsed, RawBatch
 from gpushard.job import Plan
 
 if TYPE_CHECKING:
+    from gpushard.formats.arrow import NumpyArray
     from gpushard.formats.volumes.levels import Levels
 
 
@@ -20,15 +27,16 @@ class Rows(Protocol):
     plan: Plan
 
     def table_rows(self, index: int, size: int) -> Iterator[RawBatch]:
-        """A shard's rows as bytes, for a model that parses them itself."""
+        """Yield a shard's rows as bytes, for a model that does its own parsing."""
 
     def parsed(
         self, batches: Iterable[Batch[Data]], parse: Callable[[Batch[Data]], Parsed]
-    ) -> Iterator[Batch[Parsed]]: ...
+    ) -> Iterator[Batch[Parsed]]:
+        """Yield each batch with its data replaced by `parse(batch)`."""
 
 
 def first_rows(source: Rows, size: int) -> tuple[int, RawBatch]:
-    """The first batch of a table, and its shard. Shards before that hold only empty rows."""
+    """Return the number of the first shard with a non-empty row, and that shard's first batch."""
     for index in range(len(source.plan.shards)):
         for batch in source.table_rows(index, size):
             return index, batch
@@ -41,28 +49,40 @@ class Files(Protocol):
 
     plan: Plan
 
-    def paths(self, index: int) -> list[Path]: ...
+    def paths(self, index: int) -> list[Path]:
+        """Return the files of a shard."""
 
 
 @runtime_checkable
 class Tiles(Protocol):
-    """An input that is one or more volumes. Its grid and boxes are those of one time point."""
+    """An input of one or more volumes. The grid and all boxes describe a single time point."""
 
     grid: Grid
-    keys: list[str]  # the name of each volume
-    filling: str | None  # as --pad gave it
+    #: The name of each volume.
+    keys: list[str]
+    #: The value of --pad, or None if the flag was not given.
+    filling: str | None
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]: ...
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
+        """Yield one batch: the shard's tile, or a dict of tiles if there are several volumes."""
 
-    def batch_of(self, index: int, data: Any) -> Batch[Any]: ...
+    def batch_of(self, index: int, data: Data) -> Batch[Data]:
+        """Return a batch for a shard's tile, holding `data` that the caller has read."""
 
-    def box(self, index: int) -> Box: ...
+    def box(self, index: int) -> Box:
+        """Return the box of a shard's tile, including the halo."""
 
-    def read(self, index: int, number: int, box: Box) -> Any:
-        """Any box of one of the volumes, at a shard's time point. It is not normalised."""
+    def read(self, index: int, number: int, box: Box) -> NumpyArray:
+        """Read any box of volume `number` at a shard's time point, without normalising."""
 
-    def levels(self, number: int, method: str | None = None) -> "Levels | None":
-        """Those of --normalize; or else those of `method`, which are measured once for the job."""
+    def levels(self, number: int, method: str | None = None) -> Levels | None:
+        """Return the levels with which to normalise volume `number`.
 
-    def fit(self, index: int, result: Any, scale: Sequence[Sequence[int]] = ()) -> Any:
-        """Check a worker's array for a tile, and take its padding off."""
+        The levels of --normalize take precedence. Without that flag, the levels are measured with
+        `method`, once for the whole job. Return None if there is neither the flag nor a `method`.
+        """
+
+    def fit(
+        self, index: int, result: NumpyArray, scale: Sequence[Sequence[int]] = ()
+    ) -> NumpyArray:
+        """Check the array that a worker returned for a tile, and remove the tile's padding."""

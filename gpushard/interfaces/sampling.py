@@ -1,38 +1,39 @@
-"""What an input offers to a trial: a plan for a small part of it."""
+"""The interface through which a trial plans its subset of an input."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from gpushard.interfaces.reading import Reader
 from gpushard.job import Plan, Shard
 
-if TYPE_CHECKING:
-    pass
-
 
 class Sampler(Reader):
-    """Plans the part of the input that a trial computes."""
+    """A reader that can plan the subset of its input that a trial computes."""
 
     def sample(self, ends: Sequence[int]) -> Plan:
-        """A plan for the start of the largest input, with shards that end after so many records.
+        """Return a plan for the start of the largest input.
 
-        It has fewer shards if the input ends first, or if records that stay together lie between.
+        Each number in `ends` is the count of records after which one shard ends. The plan has fewer
+        shards if the input is too short, or if a group of records extends past several ends.
         """
         whole = self._largest_input()
-        bounds = sorted({whole.start, *(min(whole.start + end, whole.stop) for end in ends)})
-        each = whole.weight / (whole.stop - whole.start)
-        shards = (Shard(whole.input, a, b, math.ceil((b - a) * each)) for a, b in pairwise(bounds))
-        return replace(self.plan, shards=tuple(shards))
+        stops = (min(whole.start + end, whole.stop) for end in ends)
+        bounds = sorted({whole.start, *stops})
+        record_weight = whole.weight / (whole.stop - whole.start)
+        shards = tuple(
+            Shard(whole.input, start, stop, math.ceil((stop - start) * record_weight))
+            for start, stop in pairwise(bounds)
+        )
+        return replace(self.plan, shards=shards)
 
     def _largest_input(self) -> Shard:
-        """All of it, as one shard."""
-        weights: Counter[int] = Counter()
+        """Return one shard that covers the whole of the largest input."""
+        input_weights: Counter[int] = Counter()
         for shard in self.plan.shards:
-            weights[shard.input] += shard.weight
-        number, weight = weights.most_common(1)[0]
-        own = [shard for shard in self.plan.shards if shard.input == number]
-        return Shard(number, own[0].start, own[-1].stop, weight)
+            input_weights[shard.input] += shard.weight
+        input_number, weight = input_weights.most_common(1)[0]
+        shards = [shard for shard in self.plan.shards if shard.input == input_number]
+        return Shard(input_number, shards[0].start, shards[-1].stop, weight)

@@ -1,4 +1,4 @@
-"""The base class of every input kind."""
+"""The base class of every kind of input."""
 
 from gpushard.interfaces.sampling import Sampler
 from gpushard.interfaces.staging import Stager
@@ -6,29 +6,35 @@ from gpushard.job import inputs
 
 
 class Source(Stager, Sampler):
-    """Reads, stages and samples the shards of one plan, and notices when its inputs change.
+    """The object that reads, stages and samples a plan's shards, and detects changed inputs.
 
-    A model never asks for its class. It calls `as_columns`, or asks which protocol of
-    `record_kinds` the source meets.
+    A model never tests the class of a source. Instead the model calls `as_columns`, or tests which
+    protocol of `record_kinds` the source implements.
     """
 
+    #: The default of --expect for this kind of input.
     default_expect = "rows"
 
     def dataset_of(self, index: int) -> tuple["Source", int]:
-        """The source that reads a shard, and the number that its first shard has in this one."""
+        """Return the source of the dataset that contains a shard, and that dataset's offset.
+
+        The offset is the number that the dataset's first shard has in this source's plan.
+        """
         return self, 0
 
     def new_files(self) -> list[str]:
-        """The files that have come into an input folder since the split."""
+        """Return the files that were added to an input folder after the split."""
         return []
 
     def check_listed_files(self) -> None:
-        """Refuse the files of an input folder that were edited since the split."""
+        """Raise an error if a file in an input folder was edited after the split."""
         return
 
     def is_outdated(self) -> bool:
-        """Whether something has changed that the inputs' fingerprints do not show."""
+        """Return whether the input has changed in a way that its fingerprints do not show."""
         return False
 
     def check_untouched(self, index: int) -> None:
-        inputs.check_untouched(self.job, self.plan.inputs[self.plan.shards[index].input])
+        """Raise an error if a shard's input has changed since the split."""
+        shard = self.plan.shards[index]
+        inputs.check_untouched(self.job, self.plan.inputs[shard.input])

@@ -1,77 +1,83 @@
-"""What an input offers to a command: a shard as a stream or a file, and facts about it."""
+"""The interface through which a command receives a shard, as a stream or as a file."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpushard.base import UsageError
 from gpushard.formats.text import Lines
 from gpushard.interfaces.reading import Reader
 
-if TYPE_CHECKING:
-    pass
-
 
 @dataclass
 class InputCounts:
-    """What a command was given, to hold its output against."""
+    """Counts of a command's input, against which the command's output is checked."""
 
     records: int = 0
     blank_lines: int = 0
-    terminated: bool = True  # whether the last line had its line end
+    #: Whether the last line had a line end.
+    terminated: bool = True
 
 
 class Stager(Reader):
-    """Gives a command its input."""
+    """A reader that can supply shards to a command."""
 
-    streams = True  # whether a command can read a shard as it is made; if not, it is staged first
+    #: Whether a command can read a shard through `stream`. If not, `stage` must write it first.
+    streams = True
 
     def stream(self, index: int, tally: InputCounts) -> Iterator[bytes]:
-        """A shard as a command reads it, counted into `tally` on the way."""
+        """Yield the bytes that a command reads for a shard, and add their counts to `tally`."""
         raise NotImplementedError("only for a source that streams")
 
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
-        """Make a command's {input} at `path`, and call `alive` after each step."""
+        """Write a shard to `path` as a command's {input}, and add its counts to `tally`.
+
+        `alive` is called after each step, to show that the attempt has not stalled.
+        """
         with open(path, "wb") as file:
             for block in self.stream(index, tally):
                 file.write(block)
                 alive()
 
     def words(self, index: int) -> Iterator[str]:
-        """A shard's records, each as a command's {record}."""
+        """Yield the value of a command's {record} for each record of a shard."""
         raise UsageError("{record} needs an input that is text, or a folder.")
 
     def placeholders(self, index: int, staged: Path) -> dict[str, str]:
-        """Those of a command that only this kind of input has. `staged` is its {input}."""
+        """Return the values of the placeholders that only this kind of input provides.
+
+        `staged` is the path of the command's {input}.
+        """
         return {}
 
     def output_framing(self, index: int, head: bytes) -> Lines:
-        """How to count the results in a command's output that begins with `head`."""
+        """Return the framing with which to count results in an output that begins with `head`."""
         return Lines()
 
     def count_reads(self, index: int) -> int | None:
-        """The number of different read names in a shard, if its records have such names."""
+        """Return the number of distinct read names in a shard, or None if records have no names."""
         return None
 
     def holds_alignments(self, index: int) -> bool:
-        """Whether a read may have several records that are not reads themselves, as in BAM."""
+        """Return whether the records are alignments, as in BAM, so that a read may have several."""
         return False
 
     def staged_bytes(self, index: int) -> int:
-        """About how much room `stage` needs."""
+        """Estimate the disk space that `stage` needs for a shard."""
         return self.plan.shards[index].weight
 
     def name(self, index: int) -> str:
+        """Return the file name for a command's {input}."""
         return self._path(index).name
 
     def output_name(self, index: int) -> str:
+        """Return the default file name for a command's {output}."""
         return self.name(index)
 
     def preamble(self, index: int) -> tuple[bytes, bool]:
-        """The lines above the header or first record, and whether there is a header."""
+        """Return the lines above the header or first record, and whether there is a header."""
         return b"", False
 
     def has_heading(self, index: int) -> bool:
-        """Whether a shard has a header or a schema to give a command, even if it has no records."""
+        """Return whether a command receives a header or schema even for a shard without records."""
         return False

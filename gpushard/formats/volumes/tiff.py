@@ -47,7 +47,7 @@ def _stamps(paths: Sequence[Path]) -> tuple[tuple[int, ...], ...]:
     return tuple((one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in stats)
 
 
-def look_through(path: Path) -> None:
+def read_structure(path: Path) -> None:
     """Find every page of every image."""
     with tifffile.TiffFile(path) as file:
         for series in file.series:
