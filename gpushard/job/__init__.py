@@ -1,7 +1,8 @@
-"""The job folder, through which the splitter, the runner and the merger talk to each other.
+"""The job folder, through which the splitter, the runner and the merger communicate.
 
-`paths` names every file in it. Then read `plan` for what is to be done, `results` for what is done,
-and `generations` for which worker did it. docs/job-folder.md describes the files.
+Start at `paths`, which names every file in the folder. Then read `plan` for the work to be done,
+`results` for the work that is finished, and `generations` for which worker made the results.
+docs/job-folder.md describes the files.
 """
 
 from gpushard.job.dependencies import Identity

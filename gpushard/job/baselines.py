@@ -1,7 +1,9 @@
-"""A generation's baseline: the content that its results rest on, beside the worker's identity.
+"""Save a generation's baseline, and compare the worker's dependencies with it.
 
-The first run of a generation saves the checksum of every dependency that exists. A file is exempt
-only once the worker has been seen to write it, as it would a log. That ends with the generation.
+The baseline covers the watched files: those that results depend on, but that are not part of the
+worker's identity. The first run of a generation saves the checksum of each watched file that
+exists. A file is exempt from the comparison only once the worker has been seen to write the file,
+as with a log. The exemption ends with the generation.
 """
 
 from collections.abc import Iterable
@@ -14,13 +16,17 @@ from gpushard.job.dependencies import Change, Dependencies, Dependency, Role
 from gpushard.job.paths import Job
 
 
-def remember(job: Job, generation: int, now: Dependencies) -> None:
+def remember(job: Job, generation: int, current: Dependencies) -> None:
+    """Save the current checksums as the generation's baseline, unless a baseline exists."""
     if not storage.exists(job.baseline(generation)):
-        storage.create_json(job.baseline(generation), now.checksums)
+        storage.create_json(job.baseline(generation), current.checksums)
 
 
 def load(job: Job, generation: int) -> dict[str, str] | None:
-    """None if no run of this release has entered the generation."""
+    """Return the baseline's checksum for each dependency, by name.
+
+    Return None if there is no baseline, because no run of this release has entered the generation.
+    """
     try:
         return dict(storage.read_json(job.baseline(generation)))
     except FileNotFoundError:
@@ -32,40 +38,47 @@ def load(job: Job, generation: int) -> dict[str, str] | None:
         ) from error
 
 
-def changes(job: Job, generation: int, now: Dependencies) -> list[Change]:
-    """List the files that differ from the baseline, but for those that the worker writes."""
-    saved, checksums = load(job, generation), now.checksums
-    if saved is None:  # an earlier release's list has only some of the files
-        saved = _of_earlier_release(job, generation)
-        checksums = {name: value for name, value in checksums.items() if name in saved}
-    roles = {file.name: file.role for file in now.files}
-    return [
-        replace(
-            change,
-            role=Role.DATA if change.name in now.absent else roles.get(change.name, Role.CODE),
-        )
-        for change in dependencies.compare(saved, checksums)
-        if not is_written(job, generation, change.name)
-    ]
+def changes(job: Job, generation: int, current: Dependencies) -> list[Change]:
+    """List the files that differ from the baseline, except for files that the worker writes."""
+    baseline = load(job, generation)
+    checksums = current.checksums
+    if baseline is None:
+        # Earlier releases watched fewer files, so only the files that they listed are compared.
+        baseline = _load_legacy(job, generation)
+        checksums = {name: value for name, value in checksums.items() if name in baseline}
+    roles = {file.name: file.role for file in current.files}
+    differences = []
+    for change in dependencies.compare(baseline, checksums):
+        if is_written(job, generation, change.name):
+            continue
+        role = Role.DATA if change.name in current.absent else roles.get(change.name, Role.CODE)
+        differences.append(replace(change, role=role))
+    return differences
 
 
-def expected(job: Job, generation: int, now: Dependencies) -> Dependencies:
-    """Return the dependencies with the baseline's content, which workers hold the files against."""
-    saved = load(job, generation) or {}
-    files, absent = [], dict(now.absent)
-    for file in now.files:
-        if file.role is Role.IDENTITY or saved.get(file.name) == file.checksum:
+def expected(job: Job, generation: int, current: Dependencies) -> Dependencies:
+    """Return the current dependencies, but with the checksums that the baseline has for them.
+
+    A running worker compares the files on disk with these.
+    """
+    baseline = load(job, generation) or {}
+    files = []
+    for file in current.files:
+        if file.role is Role.IDENTITY or baseline.get(file.name) == file.checksum:
             files.append(file)
         else:
-            checksum = saved.get(file.name, dependencies.ABSENT)
+            # An empty stamp matches no file, so the worker will compare the content.
+            checksum = baseline.get(file.name, dependencies.ABSENT)
             files.append(replace(file, checksum=checksum, stamp=""))
-    for name in saved.keys() & absent.keys():
-        files.append(Dependency(name, [absent.pop(name)], saved[name], "", Role.DATA))
+    absent = dict(current.absent)
+    for name in baseline.keys() & absent.keys():
+        path = absent.pop(name)
+        files.append(Dependency(name, [path], baseline[name], stamp="", role=Role.DATA))
     return Dependencies(files, absent)
 
 
 def mark_written(job: Job, generation: int, names: Iterable[str]) -> None:
-    """Note that the worker itself writes these files."""
+    """Record that the worker itself writes the named files, so that they are no longer watched."""
     for name in names:
         if not is_written(job, generation, name):
             job.all_written(generation).mkdir(exist_ok=True)
@@ -73,18 +86,23 @@ def mark_written(job: Job, generation: int, names: Iterable[str]) -> None:
 
 
 def is_written(job: Job, generation: int, name: str) -> bool:
+    """Return whether a worker of this generation has been seen to write the named file."""
     return storage.exists(job.written(generation, name))
 
 
 def notes(job: Job, generation: int) -> list[str]:
+    """Return a note for the user about each file that the worker itself writes."""
     names = storage.read_each(job.all_written(generation), lambda name: str(name))
     return [f"the run itself writes {name}, so that file is not watched." for name in sorted(names)]
 
 
-def _of_earlier_release(job: Job, generation: int) -> dict[str, str]:
-    """Formats 1 to 4 kept their own list, and beside it the names of all generations' logs."""
+def _load_legacy(job: Job, generation: int) -> dict[str, str]:
+    """Return the baseline that job formats 1 to 4 saved, or an empty dict if there is none.
+
+    Those formats kept one list of written files for all generations. Such files are left out.
+    """
     with suppress(FileNotFoundError, ValueError):
-        saved = dict(storage.read_json(job.legacy_watched(generation)))
-        logs = set(storage.read_each(job.legacy_written, lambda name: str(name)))
-        return {name: checksum for name, checksum in saved.items() if name not in logs}
+        baseline = dict(storage.read_json(job.legacy_watched(generation)))
+        written = set(storage.read_each(job.legacy_written, lambda name: str(name)))
+        return {name: checksum for name, checksum in baseline.items() if name not in written}
     return {}

@@ -1,4 +1,4 @@
-"""The checksums of whole inputs, by which --rerun-changed tells a touch from an edit."""
+"""Checksums of whole input files, which let --rerun-changed tell a touch from an edit."""
 
 from contextlib import suppress
 from dataclasses import asdict
@@ -6,32 +6,44 @@ from pathlib import Path
 
 from gpushard.base import storage
 from gpushard.job import inputs
+from gpushard.job.inputs import Input
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 
 
 def remember(job: Job, plan: Plan) -> None:
+    """Save the checksum of each input, or None for an input that is too large to hash.
+
+    Do nothing if the checksums are already saved, or if any input is not a plain file.
+    """
     if storage.exists(job.checksums) or any(entry.kind != "file" for entry in plan.inputs):
         return
-    found = [
-        storage.measure(Path(entry.path))[1] if entry.size <= inputs.HASHED_WHOLE else None
-        for entry in plan.inputs
+    checksums = [
+        _checksum(entry) if entry.size <= inputs.HASHED_WHOLE else None for entry in plan.inputs
     ]
-    inputs.verify(job, plan.inputs)
-    storage.create_json(job.checksums, found)
+    inputs.verify(job, plan.inputs)  # An input may have changed while it was being hashed.
+    storage.create_json(job.checksums, checksums)
 
 
 def accept_touched(job: Job, plan: Plan) -> bool:
-    """Adopt the inputs' new times, if their content is surely the same."""
+    """Accept the inputs' new modification times, if their content is certainly unchanged.
+
+    Return whether the times were accepted.
+    """
     with suppress(FileNotFoundError, ValueError):
-        known = storage.read_json(job.checksums)
-        now = [inputs.fingerprint(job, Path(entry.path)) for entry in plan.inputs]
-        for old, new, checksum in zip(plan.inputs, now, known, strict=True):
-            if (old.size, old.sample) != (new.size, new.sample):
+        checksums = storage.read_json(job.checksums)
+        current = [inputs.fingerprint(job, Path(entry.path)) for entry in plan.inputs]
+        for old, new, checksum in zip(plan.inputs, current, checksums, strict=True):
+            if old.size != new.size or old.sample != new.sample:
                 return False
             is_touched = old.mtime_ns != new.mtime_ns
-            if is_touched and not (checksum and storage.measure(Path(new.path))[1] == checksum):
+            if is_touched and (not checksum or _checksum(new) != checksum):
                 return False
-        storage.replace_json(job.accepted_inputs, [asdict(entry) for entry in now])
+        storage.replace_json(job.accepted_inputs, [asdict(entry) for entry in current])
         return True
     return False
+
+
+def _checksum(entry: Input) -> str:
+    _, checksum = storage.measure(Path(entry.path))
+    return checksum

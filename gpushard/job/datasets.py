@@ -1,7 +1,8 @@
-"""A job is a list of datasets, each with a plan, results and an output of its own.
+"""The datasets of a job, each with its own plan, results and output.
 
-A plain job has one dataset, which has no name and whose folder is the job's. With --each, every
-sample is a dataset. The scheduler sees one list of shards, numbered through all of the datasets.
+A plain job has one dataset, which has no name and uses the job folder itself. With --each, every
+sample is a dataset. The scheduler sees a single list of shards, numbered consecutively across all
+of the datasets.
 """
 
 from bisect import bisect_right
@@ -19,12 +20,14 @@ from gpushard.job.results import Listing, Receipt, ResultFolder
 
 @dataclass(frozen=True)
 class Dataset:
-    job: Job  # the paths of its own plan and results
-    shards: range  # their numbers in the whole job
+    """One dataset of a job."""
+
+    job: Job  # The paths of the dataset's own plan and results.
+    shards: range  # The numbers that the dataset's shards have in the whole job.
 
     @property
     def name(self) -> str:
-        """The sample's name. It is empty for the dataset of a plain job."""
+        """The sample's name, or an empty string for the dataset of a plain job."""
         return self.job.sample
 
 
@@ -32,86 +35,103 @@ def of(job: Job, plan: Plan) -> list[Dataset]:
     """Return the job's datasets, in the order of their shards."""
     if not isinstance(plan.details, SampleDetails):
         return [Dataset(job, range(len(plan.shards)))]
-    found, first = [], 0
-    groups = groupby(plan.shards, lambda shard: shard.input)
-    for (name, plan_version), (_, shards) in zip(plan.details.samples, groups, strict=True):
-        found.append(
-            Dataset(Job(job.root, plan_version, name), range(first, first + len([*shards])))
-        )
-        first = found[-1].shards.stop
-    return found
+    datasets = []
+    start = 0
+    shards_by_input = groupby(plan.shards, lambda shard: shard.input)
+    shard_counts = [len(list(shards)) for _, shards in shards_by_input]
+    for (name, plan_version), count in zip(plan.details.samples, shard_counts, strict=True):
+        sample_job = Job(job.root, plan_version, name)
+        datasets.append(Dataset(sample_job, range(start, start + count)))
+        start += count
+    return datasets
 
 
 def refused(plan: Plan) -> dict[str, str]:
-    """Return the samples that could not be split, and why. They have no shards."""
+    """Return the reason for each sample that could not be split. Such samples have no shards."""
     return dict(plan.details.refused) if isinstance(plan.details, SampleDetails) else {}
 
 
 def allow_empty(plan: Plan) -> bool:
-    """Whether the plan has samples that were split with --allow-empty."""
+    """Return whether the plan has samples that were split with --allow-empty."""
     return isinstance(plan.details, SampleDetails) and plan.details.allow_empty
 
 
 def holding(datasets: Sequence[Dataset], shard: int) -> Dataset:
-    """Return the dataset that a shard of the whole job belongs to."""
-    return datasets[bisect_right(datasets, shard, key=lambda dataset: dataset.shards.start) - 1]
+    """Return the dataset that contains a shard, given the shard's number in the whole job."""
+    index = bisect_right(datasets, shard, key=lambda dataset: dataset.shards.start) - 1
+    return datasets[index]
 
 
 @dataclass(frozen=True)
 class Results:
-    """The result folders of all of a job's datasets, read as one."""
+    """The result folders of all of a job's datasets, read as if they were one folder.
+
+    The methods take and return shard numbers of the whole job.
+    """
 
     job: Job
-    number: int  # of each dataset's result folder
+    number: int  # The number of the result folder, which is the same in every dataset.
     datasets: Sequence[Dataset]
 
     @property
-    def first_ticket(self) -> Path:
-        """This file exists if any record was skipped."""
-        return self.datasets[0].job.skip_ticket(self.number, 0)
+    def first_quota_entry(self) -> Path:
+        """The first entry of the skip quota. This file exists if any record was skipped."""
+        return self.datasets[0].job.skip_quota_entry(self.number, 0)
 
     def folders(self) -> Iterator[ResultFolder]:
+        """Yield the result folder of each dataset."""
         return (ResultFolder(dataset.job, self.number) for dataset in self.datasets)
 
     def receipts(self, listing: Listing | None = None) -> list[Receipt]:
-        """Return the readable receipts in order, with their shards' numbers in the whole job."""
-        found = []
-        for span, number in (listing or self.list()).cover.items():
-            folder, own_span = self._find(span)
-            if receipt := folder.read(own_span, number):
-                found.append(receipt if own_span == span else replace(receipt, shard=span.start))
-        return found
+        """Return the readable receipts of the selected spans, in order."""
+        listing = listing or self.list()
+        receipts = []
+        for span, receipt_number in listing.cover.items():
+            folder, local_span = self._locate(span)
+            receipt = folder.read(local_span, receipt_number)
+            if receipt is None:
+                continue
+            if local_span != span:
+                receipt = replace(receipt, shard=span.start)
+            receipts.append(receipt)
+        return receipts
 
     def list(self) -> Listing:
-        whole = Listing()
+        """List every dataset's result folder, and combine the listings."""
+        combined = Listing()
         for dataset, folder in zip(self.datasets, self.folders(), strict=True):
-            own, first = folder.list(), dataset.shards.start
-            whole.cover |= {_shifted(span, first): number for span, number in own.cover.items()}
-            whole.done |= {first + shard for shard in own.done}
-            whole.stranded |= {first + shard for shard in own.stranded}
-            whole.damaged |= {first + shard for shard in own.damaged}
-            whole.cleaned = whole.cleaned or own.cleaned
-        return whole
+            local = folder.list()
+            offset = dataset.shards.start
+            for span, receipt_number in local.cover.items():
+                combined.cover[_shifted(span, offset)] = receipt_number
+            combined.done |= {offset + shard for shard in local.done}
+            combined.stranded |= {offset + shard for shard in local.stranded}
+            combined.damaged |= {offset + shard for shard in local.damaged}
+            combined.cleaned |= local.cleaned
+        return combined
 
     def has(self, span: range) -> bool:
-        folder, own_span = self._find(span)
-        return folder.has(own_span)
+        """Return whether every shard of the span is done."""
+        folder, local_span = self._locate(span)
+        return folder.has(local_span)
 
     def tidy(self) -> None:
-        """Remove what restarts and dead attempts left, and mark the results that are gone."""
+        """Remove files left by restarts and dead attempts, and mark missing results as damaged."""
         for folder in self.folders():
             folder.remove_earlier()
             if storage.exists(folder.path):
                 folder.tidy()
 
-    def _find(self, span: range) -> tuple[ResultFolder, range]:
+    def _locate(self, span: range) -> tuple[ResultFolder, range]:
+        """Return the span's result folder, and the span in the numbering of that folder."""
         dataset = holding(self.datasets, span.start)
         return ResultFolder(dataset.job, self.number), _shifted(span, -dataset.shards.start)
 
 
 def results(job: Job, plan: Plan, folder: int) -> Results:
+    """Return the results that the job's datasets have in the result folder numbered `folder`."""
     return Results(job, folder, of(job, plan))
 
 
-def _shifted(span: range, by: int) -> range:
-    return range(span.start + by, span.stop + by)
+def _shifted(span: range, offset: int) -> range:
+    return range(span.start + offset, span.stop + offset)

@@ -1,7 +1,7 @@
-"""What a worker's results depend on, and the one comparison that finds what has changed.
+"""Describe what a worker's results depend on, and find out what has changed.
 
-`run` and `train` both describe their files as `Dependency` values, list the `Change`s since the
-saved results were made, and let `decide` say what follows.
+`run` and `train` use the same three steps. They describe their files as `Dependency` values, list
+each `Change` since the saved results were made, and call `decide` to learn what to do about it.
 """
 
 import os
@@ -10,34 +10,43 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from gpushard.base import storage
 from gpushard.base.errors import ChangedError, UnexplainedChangeError
+from gpushard.base.json_types import JsonObject
 from gpushard.job import inputs
 
-#: The checksum of a file that is missing or empty. No result can depend on what it holds.
+#: The checksum of a file that is missing or empty. No result can depend on such a file's content.
 ABSENT = ""
-#: In the checksum of a file that is only sampled, this comes before its modification time.
+#: A file that is too large to hash whole has the checksum `DIGEST@MODIFICATION_TIME`.
 TIME_MARK = "@"
 
 
 class Role(StrEnum):
-    IDENTITY = "identity"  # a script, model or tracked path, which is part of the worker's identity
-    CODE = "code"  # a module or script that one of those imports or calls
-    DATA = "data"  # any other file that the worker names. It may turn out to be the worker's log.
+    """The way in which a worker depends on a file."""
+
+    #: A script, model or tracked path. The file is part of the worker's identity.
+    IDENTITY = "identity"
+    #: A module or script that a file of the identity imports or calls.
+    CODE = "code"
+    #: Any other file that the worker names. The file may turn out to be the worker's log.
+    DATA = "data"
 
 
 @dataclass(frozen=True)
 class Dependency:
-    """A file, a folder, or the files of one model, with the content that results rest on."""
+    """A file, a folder or the files of one model, with the checksum that results depend on."""
 
-    name: str
+    name: str  # The name in messages and in the baseline.
     paths: Sequence[str]
     checksum: str
-    stamp: str | None  # of the sizes and times, which are quicker to compare than the content
+    #: A digest of the files' sizes and times, which are quicker to compare than the content.
+    #: None if a file was missing.
+    stamp: str | None
     role: Role = Role.IDENTITY
-    loaded_once: bool = False  # after which a change no longer affects a running worker
+    #: True if the worker reads the files only while loading, so that a later change is harmless.
+    loaded_once: bool = False
 
     @classmethod
     def of(
@@ -49,25 +58,29 @@ class Dependency:
         loaded_once: bool = False,
     ) -> Self:
         """Describe the files as they are now."""
-        names = [str(path) for path in paths]
-        stamp = _stamp(names)  # first, so that a change while hashing is noticed later
-        return cls(name, names, _checksum(names, role), stamp, role, loaded_once)
+        path_names = [str(path) for path in paths]
+        # The stamp is taken first, so that a change during hashing is noticed later.
+        stamp = _stamp(path_names)
+        return cls(name, path_names, _checksum(path_names, role), stamp, role, loaded_once)
 
     def stamp_now(self) -> str | None:
-        """None if a file is gone."""
+        """Return the files' current stamp, or None if a file is missing."""
         return _stamp(self.paths)
 
     def has_same_content(self) -> bool:
+        """Hash the files again, and return whether the checksum is unchanged."""
         try:
             return _checksum(self.paths, self.role) == self.checksum
         except FileNotFoundError:
             return False
 
     def check(self) -> None:
+        """Raise ChangedError if the content changed. Hash the files only if the stamp differs."""
         if self.stamp_now() != self.stamp and not self.has_same_content():
             raise self.changed_error()
 
     def changed_error(self) -> ChangedError:
+        """Return the error that stops a run because this dependency has changed."""
         message = (
             f"{self.paths[0]} changed during the run, so the run stops; what is finished is kept. "
             "Restore it, or go on with --keep-results or --restart."
@@ -75,7 +88,9 @@ class Dependency:
         if self.role is Role.IDENTITY:
             return ChangedError(message)
         message += f" If results do not depend on it, as with a log, say --no-track {self.name}."
-        return (UnexplainedChangeError if self.role is Role.DATA else ChangedError)(message)
+        if self.role is Role.DATA:
+            return UnexplainedChangeError(message)
+        return ChangedError(message)
 
 
 @dataclass(frozen=True)
@@ -83,78 +98,95 @@ class Dependencies:
     """All of a worker's dependencies."""
 
     files: Sequence[Dependency] = ()
-    #: Each word that could name a file and does not yet, with the path that it would name. They
-    #: are kept apart from `files`, as a function may capture millions of words.
+    #: Strings that could name a file but do not yet, each with the path that it would name. They
+    #: are kept apart from `files` because a function may capture millions of strings.
     absent: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def checksums(self) -> dict[str, str]:
-        """Those of the files that are not part of the worker's identity."""
+        """The checksum of each watched file, by name. Files of the identity are left out."""
         return {file.name: file.checksum for file in self.files if file.role is not Role.IDENTITY}
 
     def without(self, names: set[str]) -> "Dependencies":
-        """Leave out these names. A file of the worker's identity cannot be left out."""
-        files = [one for one in self.files if one.role is Role.IDENTITY or one.name not in names]
+        """Return a copy without the named dependencies. Files of the identity are always kept."""
+        files = [
+            file for file in self.files if file.role is Role.IDENTITY or file.name not in names
+        ]
         absent = {name: path for name, path in self.absent.items() if name not in names}
         return Dependencies(files, absent)
 
     def names_of(self, paths: Iterable[str | Path]) -> set[str]:
-        """Return the names under which the worker knows any of these files."""
-        wanted = {os.path.realpath(path) for path in paths}
-        if not wanted:
+        """Return the names of the watched or absent dependencies that refer to any of `paths`."""
+        real_paths = {os.path.realpath(path) for path in paths}
+        if not real_paths:
             return set()
-        others = (file for file in self.files if file.role is not Role.IDENTITY)
-        names = {file.name for file in others if os.path.realpath(file.paths[0]) in wanted}
-        base_names = set(map(os.path.basename, wanted))  # which spares most words a look-up
+        watched = (file for file in self.files if file.role is not Role.IDENTITY)
+        names = {file.name for file in watched if os.path.realpath(file.paths[0]) in real_paths}
+        # Comparing base names first saves a file system look-up for most absent paths.
+        base_names = {os.path.basename(path) for path in real_paths}
         for name, path in self.absent.items():
-            if os.path.basename(path) in base_names and os.path.realpath(path) in wanted:
+            if os.path.basename(path) in base_names and os.path.realpath(path) in real_paths:
                 names.add(name)
         return names
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> JsonObject:
+        """Return the dependencies as a JSON object."""
         return {"files": [vars(file) for file in self.files], "absent": self.absent}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        files = [Dependency(**file | {"role": Role(file["role"])}) for file in saved["files"]]
+    def from_json(cls, saved: JsonObject) -> Self:
+        """Rebuild the dependencies from the output of `to_json`."""
+        files = []
+        for file in saved["files"]:
+            values = file | {"role": Role(file["role"])}
+            files.append(Dependency(**values))
         return cls(files, saved["absent"])
 
 
 @dataclass(frozen=True)
 class Change:
-    name: str
-    text: str  # a clause for a message
+    """One difference in a flag or file since the saved results were made."""
+
+    name: str  # The name of the flag or dependency.
+    text: str  # A clause for a message, such as "the content of model.py differs".
     role: Role = Role.IDENTITY
 
 
 @dataclass(frozen=True)
 class Identity:
-    """The flags and files that make a worker, or a training, the one that it is."""
+    """The flags and files that decide the results of a worker or of a training run."""
 
-    arguments: dict[str, Any]
-    files: dict[str, str]  # the role or name of each script and model, and its checksum
+    arguments: JsonObject  # The value of each flag that affects the results.
+    files: dict[str, str]  # The checksum of each script and model, by its role or name.
 
     def changes_since(self, old: "Identity") -> list[Change]:
-        changes = []
+        """List the arguments, and then the files, in which this identity differs from `old`."""
+        argument_changes = []
         for name in sorted(self.arguments.keys() | old.arguments.keys()):
-            before, now = old.arguments.get(name), self.arguments.get(name)
+            before = old.arguments.get(name)
+            now = self.arguments.get(name)
             if before != now:
-                changes.append(Change(name, f"{name} was {before!r} and is now {now!r}"))
-        files = compare(old.files, self.files)
-        if changes:  # another command has other files, which goes without saying
-            files = [one for one in files if one.name in old.files and one.name in self.files]
-        return changes + files
+                argument_changes.append(Change(name, f"{name} was {before!r} and is now {now!r}"))
+        file_changes = compare(old.files, self.files)
+        if argument_changes:
+            # A different command naturally has different files, so mention only shared files.
+            shared = old.files.keys() & self.files.keys()
+            file_changes = [change for change in file_changes if change.name in shared]
+        return argument_changes + file_changes
 
 
 def compare(old: Mapping[str, str], new: Mapping[str, str]) -> list[Change]:
-    """Compare two lists of checksums. A file that is not listed is absent."""
+    """List the differences between two mappings of names to checksums.
+
+    A file that a mapping does not list was missing or empty.
+    """
     changes = []
     for name in sorted(old.keys() | new.keys()):
         if name not in old:
             changes.append(Change(name, f"{name} was missing or empty, and now has content"))
         elif name not in new:
             changes.append(Change(name, f"{name} is gone or empty"))
-        elif old[name].partition(TIME_MARK)[0] != new[name].partition(TIME_MARK)[0]:
+        elif _without_time(old[name]) != _without_time(new[name]):
             changes.append(Change(name, f"the content of {name} differs"))
         elif TIME_MARK in old[name] and old[name] != new[name]:
             changes.append(Change(name, f"{name}, which is too large to compare, was modified"))
@@ -162,12 +194,13 @@ def compare(old: Mapping[str, str], new: Mapping[str, str]) -> list[Change]:
 
 
 def listed(changes: Iterable[Change]) -> str:
+    """Join the descriptions of the changes, for use in a message."""
     return "; ".join(change.text for change in changes)
 
 
 @dataclass(frozen=True)
 class Policy:
-    """What the user has said should happen to the results if something has changed."""
+    """The flags with which the user says what to do with existing results."""
 
     restart: bool = False
     keep_results: bool = False
@@ -175,22 +208,32 @@ class Policy:
 
 
 class Decision(Enum):
+    """What to do with existing results."""
+
     RESUME = auto()
     START_AFRESH = auto()
-    KEEP_RESULTS = auto()  # under the new worker
+    KEEP_RESULTS = auto()  # Keep the existing results, and compute the rest with the new worker.
     REFUSE = auto()
 
 
 def decide(
     changes: Sequence[Change], policy: Policy, *, has_results: bool, has_peers: bool = False
 ) -> Decision:
-    """`has_peers` says whether other runs are at work on the same results."""
+    """Decide what to do with existing results, given what has changed since they were made.
+
+    Args:
+        changes: The differences from the saved identity or baseline.
+        policy: What the user asked for.
+        has_results: Whether any result has been saved.
+        has_peers: Whether other runs are working on the same results.
+    """
     if policy.restart:
         return Decision.START_AFRESH
     if not changes:
         return Decision.RESUME
     if not has_results:
-        # A peer's first shard may be writing its log. If not, no worker will publish a result.
+        # The changed files may be logs that a peer's first shard is writing. Resuming is safe even
+        # if they are not, because then no worker will publish a result.
         may_be_logs = has_peers and all(change.role is Role.DATA for change in changes)
         return Decision.RESUME if may_be_logs else Decision.START_AFRESH
     if policy.keep_results:
@@ -199,36 +242,47 @@ def decide(
 
 
 def has_data(path: str | Path) -> bool:
-    """Whether this is a readable file that is not empty."""
+    """Return whether the path is a readable file that is not empty."""
     try:
         status = os.stat(path)
-    except (OSError, ValueError):  # most words are not paths at all
+    except (OSError, ValueError):  # Most candidate strings are not paths at all.
         return False
     return stat.S_ISREG(status.st_mode) and status.st_size > 0 and os.access(path, os.R_OK)
 
 
 def _checksum(paths: Sequence[str], role: Role) -> str:
+    """Return the checksum of a dependency's files.
+
+    A very large data file is only sampled, so its checksum includes the modification time.
+    """
     if role is Role.DATA and not has_data(paths[0]):
         return ABSENT
     paths = _with_journals(paths)
     if role is Role.DATA and os.path.getsize(paths[0]) > inputs.HASHED_WHOLE:
-        status, sampled = inputs.sample(Path(paths[0]))
+        status, partial_checksum = inputs.sample(Path(paths[0]))
         journals = [storage.measure(Path(path)) for path in paths[1:]]
-        digest = storage.digest([status.st_size, sampled, *journals])
+        digest = storage.digest([status.st_size, partial_checksum, *journals])
         return f"{digest}{TIME_MARK}{status.st_mtime_ns}"
     return storage.digest([storage.measure(Path(path)) for path in paths])
 
 
+def _without_time(checksum: str) -> str:
+    return checksum.partition(TIME_MARK)[0]
+
+
 def _with_journals(paths: Sequence[str]) -> list[str]:
-    """Add SQLite's write-ahead logs, which hold changes that a database's own file lacks."""
+    """Add any SQLite write-ahead logs, which hold changes that the database file still lacks."""
     journals = (f"{path}-wal" for path in paths)
     return [*paths, *filter(has_data, journals)]
 
 
 def _stamp(paths: Sequence[str]) -> str | None:
+    """Return a digest of the files' sizes and times, or None if a file is missing."""
     paths = _with_journals(paths)
     try:
-        stats = [file.stat() for path in paths for file in storage.files_under(Path(path))]
+        statuses = [file.stat() for path in paths for file in storage.files_under(Path(path))]
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return storage.digest([(one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in stats])
+    return storage.digest(
+        [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
+    )

@@ -1,4 +1,7 @@
-"""The list of a folder's files, as `split` fixed it. Each entry is `SIZE TIME PATH` and a NUL."""
+"""The list of an input folder's files, which `split` saves in the job folder.
+
+Each entry is `SIZE MODIFICATION_TIME PATH`, followed by a NUL byte.
+"""
 
 import os
 from collections.abc import Iterator
@@ -11,45 +14,51 @@ from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 from gpushard.job.plan_details import FolderDetails
 
-OPENING_BYTES = 1024  # what a file costs, however small it is
+#: The cost of opening a file, in bytes of work. Even an empty file costs this much.
+OPENING_BYTES = 1024
 
 
 class Entry(NamedTuple):
+    """One file of the list."""
+
     size: int
     mtime_ns: int
-    path: str  # within the input folder; empty if the input is that one file
+    path: str  # Relative to the input folder. Empty if the input is this file itself.
 
 
 def encode(size: int, mtime_ns: int, path: str) -> bytes:
+    """Return the bytes of one entry of the list."""
     return b"%d %d %b\0" % (size, mtime_ns, os.fsencode(path))
 
 
 def checksum(data: bytes) -> str:
+    """Return the checksum of one shard's part of the list."""
     return xxhash.xxh3_64_hexdigest(data)
 
 
 def of_shard(job: Job, plan: Plan, index: int) -> list[Entry]:
+    """Read the entries of the shard numbered `index`, and verify their checksum."""
     details = plan.details_as(FolderDetails)
     path = job.prepared(details.list)
-    start, stop, expected = details.spans[index]
+    start, stop, expected_checksum = details.spans[index]
     try:
         with open(path, "rb") as file:
             file.seek(start)
             data = file.read(stop - start)
     except FileNotFoundError:
         data = b""
-    if checksum(data) != expected:
+    if checksum(data) != expected_checksum:
         raise InputError(f"The job's list of files, {path}, is damaged. Split into a new --job.")
-    fields = (entry.split(b" ", 2) for entry in data.split(b"\0")[:-1])
-    return [Entry(int(size), int(time), os.fsdecode(name)) for size, time, name in fields]
+    encoded_entries = data.split(b"\0")[:-1]  # Nothing follows the last NUL.
+    fields = (entry.split(b" ", 2) for entry in encoded_entries)
+    return [Entry(int(size), int(mtime_ns), os.fsdecode(name)) for size, mtime_ns, name in fields]
 
 
 def paths(job: Job, plan: Plan) -> Iterator[str]:
-    """Every file of a plan for folders; nothing for another kind of plan."""
+    """Yield the full path of every listed file. Yield nothing if the plan is not for folders."""
     if not isinstance(plan.details, FolderDetails):
         return
     for index, shard in enumerate(plan.shards):
         folder = plan.inputs[shard.input].path
-        yield from (
-            os.path.join(folder, one.path).rstrip("/") for one in of_shard(job, plan, index)
-        )
+        for entry in of_shard(job, plan, index):
+            yield os.path.join(folder, entry.path).rstrip("/")

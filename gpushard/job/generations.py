@@ -1,65 +1,77 @@
-"""Generations tie results to one worker identity, so that two models' results never mix.
+"""Generations, which tie results to one worker identity so that two models' results never mix.
 
-A job gets a new generation whenever it is restarted or its worker changes. Only the one with the
-highest number is current, and a run that finds its own outdated stops.
+A job gets a new generation whenever the job is restarted or its worker changes. The generation with
+the highest number is current. A run stops when it finds that its generation is no longer current.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 
 from gpushard.base import ChangedError, InputError, console, storage
+from gpushard.base.json_types import JsonObject
 from gpushard.job import baselines, datasets, dependencies, heartbeats, plan as plans
 from gpushard.job.dependencies import Change, Decision, Dependencies, Identity, Policy, Role
 from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 from gpushard.job.results import Receipt, ResultFolder
-from gpushard.job.worker_spec import Saved, WorkerSpec
+from gpushard.job.worker_spec import WorkerSpec
 
-_FOLDER_KEY = "store"  # what format 1 calls `Generation.folder`
+#: The JSON key under which `Generation.folder` is saved, as it was in job format 1.
+_FOLDER_KEY = "store"
 
 
 @dataclass(frozen=True)
 class Generation:
+    """A period in a job's life during which the worker has one identity."""
+
     number: int
-    folder: int  # the number of its result folder: its own, or an earlier one after --keep-results
+    #: The number of the result folder. This equals `number`, unless --keep-results carried an
+    #: earlier generation's folder over.
+    folder: int
     identity: Identity
-    worker: Saved
-    opened_by: str | None = None  # the array job, whose other tasks must not restart it again
+    worker: JsonObject  # The saved `WorkerSpec` with which the generation was opened.
+    #: The array job that opened the generation. The array's other tasks must not restart it again.
+    opened_by: str | None = None
 
     def results(self, job: Job) -> ResultFolder:
+        """Return the folder that holds this generation's results."""
         return ResultFolder(job, self.folder)
 
 
 @dataclass(frozen=True)
 class IncomingWorker:
-    """A worker that is about to run, as it is now."""
+    """A worker that is about to run, with the current state of its files."""
 
     spec: WorkerSpec
     identity: Identity
     dependencies: Dependencies = field(default_factory=Dependencies)
-    ignored: frozenset[str] = (
-        frozenset()
-    )  # the names of dependencies that this run does not compare
+    #: The names of the dependencies that this run does not compare.
+    ignored: frozenset[str] = frozenset()
     #: False on a login node, if the tasks will have another environment and may find other files.
     sees_all_files: bool = True
-    array: str | None = None  # the array job that the run is a task of
-    defers_to_peers: bool = True  # see `has_peers` in dependencies.decide
+    #: The array job that this run is a task of, if any.
+    array: str | None = None
+    #: Whether other live runs are taken into account. See `has_peers` in `dependencies.decide`.
+    defers_to_peers: bool = True
 
 
 def latest(job: Job) -> Generation | None:
-    numbers = _numbers(job)
+    """Return the current generation, or None if the job has no generation yet."""
+    numbers = _saved_numbers(job)
     return _load(job, max(numbers)) if numbers else None
 
 
 def identities(job: Job) -> list[Identity]:
-    """Return those of the current generation, and of any earlier one whose results it kept."""
-    if (current := latest(job)) is None:
+    """Return the identity of every generation that shares the current result folder."""
+    current = latest(job)
+    if current is None:
         return []
-    numbers = (number for number in _numbers(job) if number >= current.folder)
+    numbers = (number for number in _saved_numbers(job) if number >= current.folder)
     return [_load(job, number).identity for number in numbers]
 
 
-def _numbers(job: Job) -> list[int]:
+def _saved_numbers(job: Job) -> list[int]:
+    """Return the numbers of all of the job's generations, in no particular order."""
     stems = [name.removesuffix(".json") for name in storage.names(job.generations)]
     return [int(stem) for stem in stems if stem.isdigit()]
 
@@ -68,8 +80,10 @@ def _load(job: Job, number: int) -> Generation:
     path = job.generation(number)
     try:
         saved = storage.read_json(path)
-        saved["identity"], saved["worker"] = Identity(**saved["identity"]), _sound(saved["worker"])
-        return Generation(folder=saved.pop(_FOLDER_KEY), **saved)
+        saved["identity"] = Identity(**saved["identity"])
+        saved["worker"] = _validate_worker(saved["worker"])
+        folder = saved.pop(_FOLDER_KEY)
+        return Generation(folder=folder, **saved)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{path} is damaged ({error}), so the results cannot be tied to a worker. "
@@ -77,22 +91,27 @@ def _load(job: Job, number: int) -> Generation:
         ) from error
 
 
-def last_worker(job: Job, generation: Generation) -> Saved:
-    """The generation's worker with the settings, such as --expect, that it last ran with."""
+def last_worker(job: Job, generation: Generation) -> JsonObject:
+    """Return the generation's saved worker, with the settings (such as --expect) last used."""
     try:
-        return _sound(storage.read_json(job.last_worker(generation.number)))
+        return _validate_worker(storage.read_json(job.last_worker(generation.number)))
     except (FileNotFoundError, ValueError):
         return generation.worker
 
 
 def kept(generation: Generation, receipts: Iterable[Receipt]) -> list[int]:
-    """The shards whose results an earlier worker made."""
-    return [shard for one in receipts if one.generation != generation.number for shard in one.span]
+    """Return the shards whose results were kept from an earlier generation."""
+    shards: list[int] = []
+    for receipt in receipts:
+        if receipt.generation != generation.number:
+            shards.extend(receipt.span)
+    return shards
 
 
 def mixture(generation: Generation, receipts: Iterable[Receipt]) -> str | None:
-    """A note for the user, if --keep-results left results by an earlier worker."""
-    if not (shards := kept(generation, receipts)):
+    """Return a note for the user if --keep-results kept an earlier worker's results, else None."""
+    shards = kept(generation, receipts)
+    if not shards:
         return None
     return (
         f"the results of {console.shards(shards)} come from an earlier worker or model, "
@@ -101,6 +120,7 @@ def mixture(generation: Generation, receipts: Iterable[Receipt]) -> str | None:
 
 
 def check_current(job: Job, number: int) -> None:
+    """Raise ChangedError if another run has opened a later generation or made a later plan."""
     if storage.exists(job.generation(number + 1)):
         raise ChangedError(
             "Another run restarted this job or gave it a different worker, so this one stops. "
@@ -117,19 +137,24 @@ def enter(
     policy: Policy,
     check: Callable[[Generation], None] = lambda _: None,
 ) -> Generation:
-    """Join the current generation if it is this worker's, or open the next.
+    """Join the current generation if it belongs to this worker, or else open the next generation.
 
-    `plan` is needed if it has samples.
-    `check` is shown the current generation first, and may refuse it by raising.
+    Args:
+        job: The job folder.
+        plan: The job's plan. It may be None unless the job has samples.
+        incoming: The worker that is about to run.
+        policy: What the user wants done with existing results.
+        check: Called first with the current generation. It may raise to reject that generation.
     """
     job.generations.mkdir(exist_ok=True)
     generation = None
-    while generation is None:  # until no other run has opened a generation in the meantime
-        if old := latest(job):
-            check(old)
-            generation = _follow(job, plan, old, incoming, policy)
+    # Try again whenever another run opens a generation first.
+    while generation is None:
+        if current := latest(job):
+            check(current)
+            generation = _join_or_replace(job, plan, current, incoming, policy)
         else:
-            generation = _open(job, incoming, number=1, folder=1)
+            generation = _try_open(job, incoming, number=1, folder=1)
     settings = incoming.spec.to_json()
     if storage.digest(last_worker(job, generation)) != storage.digest(settings):
         storage.replace_json(job.last_worker(generation.number), settings)
@@ -141,41 +166,52 @@ def enter(
 
 
 def changes(job: Job, generation: Generation, incoming: IncomingWorker) -> list[Change]:
-    """List how a worker and its files differ from those of a generation."""
-    if found := incoming.identity.changes_since(generation.identity):
-        return found
-    found = baselines.changes(job, generation.number, incoming.dependencies)
+    """List how the incoming worker differs from the generation's worker.
+
+    The watched files are compared only if the identities are the same.
+    """
+    if identity_changes := incoming.identity.changes_since(generation.identity):
+        return identity_changes
+    file_changes = baselines.changes(job, generation.number, incoming.dependencies)
     if not incoming.sees_all_files:
-        found = [change for change in found if change.name in incoming.dependencies.checksums]
-    return [change for change in found if change.name not in incoming.ignored]
+        visible = incoming.dependencies.checksums
+        file_changes = [change for change in file_changes if change.name in visible]
+    return [change for change in file_changes if change.name not in incoming.ignored]
 
 
-def _follow(
-    job: Job, plan: Plan | None, old: Generation, incoming: IncomingWorker, policy: Policy
+def _join_or_replace(
+    job: Job, plan: Plan | None, current: Generation, incoming: IncomingWorker, policy: Policy
 ) -> Generation | None:
-    """Decide what becomes of the current generation, and do it. None if another run was first."""
-    found = changes(job, old, incoming)
-    is_same_array = incoming.array is not None and old.opened_by == incoming.array
-    if is_same_array and all(change.role is Role.DATA for change in found):
-        policy = replace(policy, restart=False)  # another of its tasks has done that
-    done, has_peers = set(), False
-    if found:
-        results = datasets.results(job, plan, old.folder) if plan else old.results(job)
+    """Return the current generation if the worker may join it, or else open the next generation.
+
+    Return None if another run opened the next generation first.
+    """
+    differences = changes(job, current, incoming)
+    is_same_array = incoming.array is not None and current.opened_by == incoming.array
+    if is_same_array and all(change.role is Role.DATA for change in differences):
+        # Another task of the same array job has already carried out the restart.
+        policy = replace(policy, restart=False)
+    done: set[int] = set()
+    has_peers = False
+    if differences:
+        results = datasets.results(job, plan, current.folder) if plan else current.results(job)
         done = results.list().done
-        has_peers = incoming.defers_to_peers and bool(heartbeats.live(job, old.number))
-    decision = dependencies.decide(found, policy, has_results=bool(done), has_peers=has_peers)
+        has_peers = incoming.defers_to_peers and bool(heartbeats.live(job, current.number))
+    decision = dependencies.decide(differences, policy, has_results=bool(done), has_peers=has_peers)
     if decision is Decision.RESUME:
-        return old
+        return current
     if decision is Decision.REFUSE:
-        raise _refusal(found, len(done))
+        raise _worker_changed_error(differences, len(done))
+    number = current.number + 1
     if decision is Decision.KEEP_RESULTS:
-        return _open(job, incoming, number=old.number + 1, folder=old.folder)
+        return _try_open(job, incoming, number=number, folder=current.folder)
     if policy.rerun_changed and not policy.restart:
-        console.info(f"Computing afresh, as {dependencies.listed(found)}.")
-    return _open(job, incoming, number=old.number + 1, folder=old.number + 1)
+        console.info(f"Computing afresh, as {dependencies.listed(differences)}.")
+    return _try_open(job, incoming, number=number, folder=number)
 
 
-def _open(job: Job, incoming: IncomingWorker, *, number: int, folder: int) -> Generation | None:
+def _try_open(job: Job, incoming: IncomingWorker, *, number: int, folder: int) -> Generation | None:
+    """Save and return a new generation. Return None if another run has taken that number."""
     generation = Generation(
         number, folder, incoming.identity, incoming.spec.to_json(), incoming.array
     )
@@ -184,18 +220,19 @@ def _open(job: Job, incoming: IncomingWorker, *, number: int, folder: int) -> Ge
     return generation if storage.create_json(job.generation(number), saved) else None
 
 
-def _refusal(found: list[Change], done: int) -> ChangedError:
+def _worker_changed_error(differences: list[Change], done_count: int) -> ChangedError:
     message = (
-        f"The worker is not the one that made this job's {done:,} finished shards: "
-        f"{dependencies.listed(found)}. Use --restart to discard those results, --keep-results to "
-        "keep them, or another --job."
+        f"The worker is not the one that made this job's {done_count:,} finished shards: "
+        f"{dependencies.listed(differences)}. Use --restart to discard those results, "
+        "--keep-results to keep them, or another --job."
     )
-    if all(change.role is Role.DATA for change in found):
-        message += f" If results do not depend on that, say --no-track {found[0].name}."
+    if all(change.role is Role.DATA for change in differences):
+        message += f" If results do not depend on that, say --no-track {differences[0].name}."
     return ChangedError(message)
 
 
-def _sound(worker: object) -> Saved:
+def _validate_worker(worker: object) -> JsonObject:
+    """Return `worker` if it looks like a saved `WorkerSpec`, and raise ValueError otherwise."""
     if not isinstance(worker, dict) or "directory" not in worker:
         raise ValueError("it does not describe a worker")
     return worker

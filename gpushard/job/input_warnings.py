@@ -1,6 +1,7 @@
-"""Remarks on input files that a model passed over, or could use only in part.
+"""Warnings about input files that a model skipped, or could use only in part.
 
-Each shard keeps its own list. A run gathers the lists into one file, and counts them by reason.
+Each shard saves its own list of warnings. A run gathers the lists into one file, and counts the
+warnings by reason. This module also gives the warnings that concern the results themselves.
 """
 
 from collections import Counter
@@ -14,18 +15,24 @@ from gpushard.job.results import Listing, Receipt, ResultFolder
 
 
 class InputWarning(NamedTuple):
+    """An input file that could not be used in full, and the reason."""
+
     path: str
     reason: str
 
 
-def save(results: ResultFolder, shard: int, remarks: Sequence[InputWarning]) -> dict[str, int]:
-    """Call this before the shard is published. Returns the counts for its receipt."""
-    if remarks:
-        storage.replace_json(results.job.shard_remarks(results.number, shard), remarks)
-    return dict(Counter(remark.reason for remark in remarks))
+def save(results: ResultFolder, shard: int, warnings: Sequence[InputWarning]) -> dict[str, int]:
+    """Save a shard's warnings, and return their counts by reason for the shard's receipt.
+
+    Call this function before the shard is published.
+    """
+    if warnings:
+        storage.replace_json(results.job.shard_warnings(results.number, shard), warnings)
+    return dict(Counter(warning.reason for warning in warnings))
 
 
 def notes(receipts: Iterable[Receipt]) -> list[str]:
+    """Return one sentence for each reason with the number of reads affected, commonest first."""
     totals: Counter[str] = Counter()
     for receipt in receipts:
         totals.update(receipt.remarks)
@@ -33,38 +40,46 @@ def notes(receipts: Iterable[Receipt]) -> list[str]:
 
 
 def warn_of_results(receipts: Iterable[Receipt]) -> None:
-    """Give each warning that came with a Python worker's results, once."""
-    found = (one.details for one in receipts if isinstance(one.details, ArrowDetails))
-    for warning in dict.fromkeys(warning for details in found for warning in details.warnings):
+    """Print each distinct warning that came with a Python worker's results."""
+    warnings: list[str] = []
+    for receipt in receipts:
+        if isinstance(receipt.details, ArrowDetails):
+            warnings.extend(receipt.details.warnings)
+    for warning in dict.fromkeys(warnings):
         console.warn(warning)
 
 
 def warn_if_empty(receipts: Sequence[Receipt]) -> None:
-    """Say so if records went in and nothing came out, which --expect any lets pass."""
+    """Warn if the worker was given records but every result is empty, as --expect any allows."""
     records = sum(receipt.records_in - len(receipt.skipped) for receipt in receipts)
     if records and all(map(is_empty, receipts)):
-        given = console.count(records, "record")
-        console.warn(f"all results are empty: the worker gave nothing for {given}.")
+        record_count = console.count(records, "record")
+        console.warn(f"all results are empty: the worker gave nothing for {record_count}.")
 
 
 def is_empty(receipt: Receipt) -> bool:
+    """Return whether a result has no bytes, or is text or Arrow and has no records."""
     is_counted = receipt.kind in (ResultKind.TEXT, ResultKind.ARROW)
     return not receipt.size or (is_counted and not receipt.records_out)
 
 
 def report(results: ResultFolder) -> None:
-    """Gather the finished shards' lists into one file, and say what they come to."""
-    job, listing = results.job, results.list()
-    noted = {span: n for span, n in listing.cover.items() if span.start in listing.remarked}
-    receipts = results.receipts(Listing(noted))
-    if not (found_notes := notes(receipts)):
+    """Gather the finished shards' warnings into one file, and print their totals."""
+    job = results.job
+    listing = results.list()
+    spans_with_warnings = {
+        span: number for span, number in listing.cover.items() if span.start in listing.warned
+    }
+    receipts = results.receipts(Listing(spans_with_warnings))
+    totals = notes(receipts)
+    if not totals:
         job.remarks.unlink(missing_ok=True)
         return
-    draft = storage.temporary(job.root)
-    with open(draft, "w", encoding="utf-8", errors="surrogateescape") as file:
+    temporary = storage.temporary(job.root)
+    with open(temporary, "w", encoding="utf-8", errors="surrogateescape") as file:
         for receipt in receipts:
             with suppress(FileNotFoundError, ValueError):
-                listed = storage.read_json(job.shard_remarks(results.number, receipt.shard))
-                file.writelines(f"{path}\t{reason}\n" for path, reason in listed)
-    draft.replace(job.remarks)
-    console.info("\n".join([*found_notes, f"They are listed in {job.remarks}."]))
+                warnings = storage.read_json(job.shard_warnings(results.number, receipt.shard))
+                file.writelines(f"{path}\t{reason}\n" for path, reason in warnings)
+    temporary.replace(job.remarks)
+    console.info("\n".join([*totals, f"They are listed in {job.remarks}."]))

@@ -1,5 +1,6 @@
-"""What the plan remembers of each input, and whether the file on disk is still that one."""
+"""Fingerprint each input for the plan, and check later that the input has not changed."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,66 +13,87 @@ import xxhash
 from gpushard.base import ChangedError, InputError, storage
 from gpushard.job.paths import Job
 
-#: The `kind` of an input that is a folder holding one array, as Zarr and N5 are.
+#: The `kind` of an input that is a folder holding one array, such as a Zarr or N5 array.
 ARRAY_FOLDER = "store"
-#: A file that is larger than this is only ever sampled.
+#: The size in bytes of the largest file that is ever hashed whole. Larger files are only sampled.
 HASHED_WHOLE = 4 << 30
-_SAMPLES = 64
-_SAMPLE_BYTES = 1 << 16
+#: A fingerprint hashes this many evenly spaced probes of the input, each of this size.
+_PROBE_COUNT = 64
+_PROBE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
 class Input:
+    """The fingerprint of one input, as the plan saves it."""
+
     path: str
-    relative: str  # to the job folder, for when the two are moved together
+    #: The path relative to the job folder, which still holds if the two are moved together.
+    relative: str
     size: int
     mtime_ns: int
+    #: A checksum of evenly spaced parts of the content.
     sample: str
-    kind: str = (
-        "file"  # or pipe; folder, whose files are checked with their shards; or ARRAY_FOLDER
-    )
+    #: "file", "pipe", "folder" or ARRAY_FOLDER. A folder's files are checked with their shards.
+    kind: str = "file"
 
 
 def fingerprint(job: Job, path: Path) -> Input:
-    """Describe a file as it is now. One of up to 4 MiB is hashed whole, a larger one in parts."""
+    """Describe a file or an array folder as it is now."""
     if path.is_dir():
-        return _array_folder(job, path)
+        return _fingerprint_array_folder(job, path)
     stat, digest = sample(path)
     return Input(str(path), os.path.relpath(path, job.root), stat.st_size, stat.st_mtime_ns, digest)
 
 
 def sample(path: Path) -> tuple[os.stat_result, str]:
+    """Return a file's status, and a checksum of evenly spaced parts of the file.
+
+    The parts cover the whole of a file of up to 4 MiB.
+    """
     hasher = xxhash.xxh3_128()
     with open(path, "rb", buffering=0) as file:
         stat = os.fstat(file.fileno())
-        last = max(0, stat.st_size - _SAMPLE_BYTES)
-        for offset in sorted({last * step // (_SAMPLES - 1) for step in range(_SAMPLES)}):
-            hasher.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
+        last_offset = max(0, stat.st_size - _PROBE_BYTES)
+        offsets = {last_offset * step // (_PROBE_COUNT - 1) for step in range(_PROBE_COUNT)}
+        for offset in sorted(offsets):
+            hasher.update(os.pread(file.fileno(), _PROBE_BYTES, offset))
     return stat, hasher.hexdigest()
 
 
 def folder(job: Job, path: Path, size: int = 0) -> Input:
     """Describe a folder of files. The files themselves are checked with their shards."""
-    return Input(str(path), os.path.relpath(path, job.root), size, 0, "", "folder")
+    relative = os.path.relpath(path, job.root)
+    return Input(str(path), relative, size, mtime_ns=0, sample="", kind="folder")
 
 
-def _array_folder(job: Job, path: Path) -> Input:
-    """A Zarr or N5 array, by its files' names, sizes and newest time, and some of their content."""
+def _fingerprint_array_folder(job: Job, path: Path) -> Input:
+    """Describe a Zarr or N5 array.
+
+    The fingerprint covers the name and size of every file, the newest modification time, and the
+    first bytes of some of the files.
+    """
     files = storage.files_under(path)
-    hasher, size, newest = xxhash.xxh3_128(), 0, 0
+    probe_interval = math.ceil(len(files) / _PROBE_COUNT)
+    hasher = xxhash.xxh3_128()
+    total_size = 0
+    newest_mtime = 0
     for number, file in enumerate(files):
         stat = file.stat()
-        size, newest = size + stat.st_size, max(newest, stat.st_mtime_ns)
+        total_size += stat.st_size
+        newest_mtime = max(newest_mtime, stat.st_mtime_ns)
         hasher.update(b"%b\0%d\0" % (os.fsencode(file.relative_to(path)), stat.st_size))
-        if number % -(-len(files) // _SAMPLES) == 0:
-            with open(file, "rb") as opened:
-                hasher.update(opened.read(_SAMPLE_BYTES))
+        if number % probe_interval == 0:
+            with open(file, "rb") as stream:
+                hasher.update(stream.read(_PROBE_BYTES))
     relative = os.path.relpath(path, job.root)
-    return Input(str(path), relative, size, newest, hasher.hexdigest(), ARRAY_FOLDER)
+    return Input(str(path), relative, total_size, newest_mtime, hasher.hexdigest(), ARRAY_FOLDER)
 
 
 def current(job: Job, planned: Sequence[Input]) -> tuple[Input, ...]:
-    """The inputs as last accepted, each at the place where it is found today."""
+    """Return the inputs with their current paths.
+
+    Any fingerprints that --accept-input saved take the place of the planned fingerprints.
+    """
     if storage.exists(job.accepted_inputs):
         try:
             planned = [Input(**entry) for entry in storage.read_json(job.accepted_inputs)]
@@ -79,25 +101,30 @@ def current(job: Job, planned: Sequence[Input]) -> tuple[Input, ...]:
             raise InputError(
                 f"{job.accepted_inputs} is damaged. Delete it and run with --accept-input."
             ) from error
-    return tuple(_located(job, entry) for entry in planned)
+    return tuple(_relocate(job, entry) for entry in planned)
 
 
-def _located(job: Job, entry: Input) -> Input:
-    moved = os.path.normpath(job.root / entry.relative)
-    if entry.kind == "pipe" or os.path.exists(entry.path) or not os.path.exists(moved):
+def _relocate(job: Job, entry: Input) -> Input:
+    """Return the entry, with a new path if the input was moved together with the job folder."""
+    moved_path = os.path.normpath(job.root / entry.relative)
+    if entry.kind == "pipe" or os.path.exists(entry.path) or not os.path.exists(moved_path):
         return entry
-    return replace(entry, path=moved)
+    return replace(entry, path=moved_path)
 
 
-def verify(job: Job, known: Sequence[Input], *, accept: bool = False) -> tuple[Input, ...]:
-    """Refuse inputs that changed. With `accept`, adopt those that differ only in their time."""
-    found = tuple(_verified(job, entry, accept) for entry in known)
+def verify(job: Job, expected: Sequence[Input], *, accept: bool = False) -> tuple[Input, ...]:
+    """Return the inputs' current fingerprints, or raise ChangedError if an input has changed.
+
+    With `accept`, allow inputs that differ only in modification time, and save the new times.
+    """
+    verified = tuple(_verify_input(job, entry, accept=accept) for entry in expected)
     if accept:
-        storage.replace_json(job.accepted_inputs, [asdict(entry) for entry in found])
-    return found
+        storage.replace_json(job.accepted_inputs, [asdict(entry) for entry in verified])
+    return verified
 
 
-def _verified(job: Job, entry: Input, accept: bool) -> Input:
+def _verify_input(job: Job, entry: Input, *, accept: bool) -> Input:
+    """Return one input's current fingerprint, or raise ChangedError if the input has changed."""
     if entry.kind == "pipe":
         return entry
     if entry.kind == "folder" and os.path.isdir(entry.path):
@@ -117,9 +144,9 @@ def _verified(job: Job, entry: Input, accept: bool) -> Input:
         return now
     else:
         raise ChangedError(
-            f"The input {entry.path} was modified at {_when(now)}; the plan is for that of "
-            f"{_when(entry)}. Its size and sampled content are the same. If it was only touched "
-            "or copied, run with --accept-input; if it was edited, with --rerun-changed."
+            f"The input {entry.path} was modified at {_format_mtime(now)}; the plan is for that of "
+            f"{_format_mtime(entry)}. Its size and sampled content are the same. If it was only "
+            "touched or copied, run with --accept-input; if it was edited, with --rerun-changed."
         )
     raise ChangedError(
         f"The input {entry.path} changed after it was split: {change}. Restore it, split it "
@@ -128,37 +155,48 @@ def _verified(job: Job, entry: Input, accept: bool) -> Input:
 
 
 def check_untouched(job: Job, entry: Input) -> None:
-    """The cheap check, made after a shard has been read and before its result counts."""
+    """Raise ChangedError if an input file's size or modification time has changed.
+
+    This check is cheap. It is made after a shard has been read and before its result is published.
+    """
     if entry.kind != "file":
         return
     with suppress(FileNotFoundError):
         stat = storage.fresh_stat(entry.path)
-        if (stat.st_size, stat.st_mtime_ns) == (entry.size, entry.mtime_ns):
+        if stat.st_size == entry.size and stat.st_mtime_ns == entry.mtime_ns:
             return
-    _verified(job, entry, accept=False)
+    _verify_input(job, entry, accept=False)
 
 
 class ArrayFolderWatch:
-    """The cheap check for a Zarr or N5 array, whose files are too many to list after each tile."""
+    """A cheap check that a Zarr or N5 array is unchanged.
+
+    Such an array has too many files to list after each tile.
+    """
 
     def __init__(self, job: Job, entry: Input) -> None:
         self._job = job
         self._entry = entry
-        self._verified_at = -1  # the newest change time within it, when it was last verified
+        # The newest change time (ctime) within the array when the array was last verified.
+        self._verified_ctime = -1
 
-    def check_untouched(self, read: Iterable[Path]) -> None:
-        """`read` has the files that a tile may have been read from. Not all of them need exist."""
+    def check_untouched(self, tile_files: Iterable[Path]) -> None:
+        """Verify the whole array if any of a tile's files has changed since the last verification.
+
+        `tile_files` are the files that the tile may have been read from. They need not all exist.
+        """
         root = Path(self._entry.path)
-        # A file that is removed or replaced shows in the time of its folder.
-        paths = {root / above for path in read for above in (path, *path.parents)}
-        if 0 <= _newest_change(paths) <= self._verified_at:
+        # Removing or replacing a file changes the time of its folder, so check the folders too.
+        paths = {root / path for file in tile_files for path in (file, *file.parents)}
+        if 0 <= _newest_ctime(paths) <= self._verified_ctime:
             return
-        newest = _newest_change([root, *root.rglob("*")])
-        _verified(self._job, self._entry, accept=False)
-        self._verified_at = newest
+        newest = _newest_ctime([root, *root.rglob("*")])
+        _verify_input(self._job, self._entry, accept=False)
+        self._verified_ctime = newest
 
 
-def _newest_change(paths: Iterable[Path]) -> int:
+def _newest_ctime(paths: Iterable[Path]) -> int:
+    """Return the newest change time among the paths, or -1 if none of the paths exists."""
     newest = -1
     for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -166,5 +204,5 @@ def _newest_change(paths: Iterable[Path]) -> int:
     return newest
 
 
-def _when(entry: Input) -> str:
+def _format_mtime(entry: Input) -> str:
     return datetime.fromtimestamp(entry.mtime_ns / 1e9).isoformat(" ", "milliseconds")

@@ -1,19 +1,17 @@
-"""Save a dataclass in the job folder without the keys that an older gpushard would not know."""
+"""Save a dataclass in the job folder, leaving out keys that an older gpushard would not know."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
-Json = dict[str, Any]
+from gpushard.base.json_types import JsonObject
 
 
 @dataclass(frozen=True)
 class JsonFields:
-    """A dataclass whose fields are the keys of a JSON object.
+    """A dataclass whose fields are the keys of a JSON object."""
 
-    A field that has a default is written only when its value differs from that default.
-    """
-
-    def to_json(self) -> Json:
+    def to_json(self) -> JsonObject:
+        """Return the fields as a JSON object, except for fields that have their default value."""
         return {
             field.name: getattr(self, field.name)
             for field in fields(self)
@@ -21,5 +19,6 @@ class JsonFields:
         }
 
     @classmethod
-    def from_json(cls, saved: Json) -> Self:
+    def from_json(cls, saved: JsonObject) -> Self:
+        """Rebuild an instance from the output of `to_json`."""
         return cls(**saved)

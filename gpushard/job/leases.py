@@ -1,4 +1,7 @@
-"""Leases on files. They only save duplicate work: nothing goes wrong if two are held at once."""
+"""Leases: marker files that their holders keep renewing.
+
+Leases only save duplicate work. Nothing goes wrong if two processes hold the same lease at once.
+"""
 
 import errno
 import math
@@ -13,8 +16,16 @@ from filelock import LeaseSettingsMismatch, SoftFileLease, Timeout
 from gpushard.base import UsageError, storage
 from gpushard.base.console import info
 
+# A process that waits for a lease tries again at intervals that grow exponentially, up to a limit.
+_FIRST_WAIT_SECONDS = 0.05
+_WAIT_GROWTH = 1.4
+_LONGEST_WAIT_SECONDS = 2.0
+#: After this many waits, the user is told what the process is waiting for.
+_SILENT_WAITS = 8
+
 
 def lease_seconds() -> float:
+    """Return how long a lease lasts without renewal."""
     text = os.environ.get("GPUSHARD_LEASE_SECONDS", "30")
     with suppress(ValueError):
         if 0 < float(text) < math.inf:
@@ -23,43 +34,50 @@ def lease_seconds() -> float:
 
 
 class Lease:
-    """Keep one object for as long as you contend: it times the holder's silence on its own clock.
+    """A lease on one path.
 
-    A holder that died on this host is displaced at once; one elsewhere after a whole lease
-    without renewal.
+    If the holder died on this host, the lease can be taken at once. A holder on another host loses
+    the lease after a whole lease period without renewal. Each `Lease` object measures that period
+    on the local clock, so use the same object for every try at one path.
     """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lock = self._make(lease_seconds())
-        self._unsigned_since: float | None = None
-        self._links: list[Path] = []
+        self._lock = self._make_lock(lease_seconds())
+        self._ownerless_since: float | None = None  # When the marker was first seen to be empty.
+        self._links: list[Path] = []  # The further paths that `extend_to` has taken.
 
     def try_acquire(self) -> bool:
+        """Try to take the lease without waiting, and return whether that succeeded."""
         try:
-            return self._contend()
+            return self._acquire_or_break()
         except OSError as error:
             if error.errno != errno.ESTALE:
                 raise
-            return False  # another host has just replaced the marker
+            return False  # Another host has just replaced the marker.
 
-    def _contend(self) -> bool:
-        if self._attempt():
+    def _acquire_or_break(self) -> bool:
+        """Try to take the lease, removing a marker that has been empty for a whole lease period."""
+        if self._try_lock():
             return True
         if self._lock.owner is not None:
-            self._unsigned_since = None
-        elif self._unsigned_since is None:
-            self._unsigned_since = time.monotonic()
-        elif time.monotonic() - self._unsigned_since > lease_seconds():
-            # filelock never expires an empty marker, which a kill or a full disk can leave. It
-            # gets a whole lease, as NFS may be slow to show what a living holder wrote.
+            self._ownerless_since = None
+        elif self._ownerless_since is None:
+            self._ownerless_since = time.monotonic()
+        elif time.monotonic() - self._ownerless_since > lease_seconds():
+            # A kill or a full disk can leave an empty marker, which filelock never expires. Wait a
+            # whole period before removing it, as NFS may be slow to show what a live holder wrote.
             self._path.unlink(missing_ok=True)
-            self._unsigned_since = None
-        # Where the file system cannot swap two names, breaking a lease does not yet take it.
-        return not self._path.exists() and self._attempt()
+            self._ownerless_since = None
+        # On a file system that cannot swap two names, breaking a lease only removes the marker.
+        # Taking the lease then needs a second try.
+        return not self._path.exists() and self._try_lock()
 
     def extend_to(self, path: Path) -> bool:
-        """Hold another path too, unless it is taken. As a hard link, it needs no renewing."""
+        """Try to take another path under this lease, and return whether that succeeded.
+
+        The path becomes a hard link to the marker, so the path needs no renewal of its own.
+        """
         try:
             os.link(self._path, path)
         except OSError:
@@ -68,42 +86,54 @@ class Lease:
         return True
 
     def release(self) -> None:
+        """Give up the lease, and every further path that is still linked to its marker."""
         while self._links:
+            link = self._links.pop()
             with suppress(OSError):
-                if (link := self._links.pop()).samefile(self._path):
+                if link.samefile(self._path):
                     link.unlink()
         with suppress(OSError):
             self._lock.release()
 
-    def _attempt(self) -> bool:
+    def _try_lock(self) -> bool:
         try:
             self._lock.acquire(blocking=False)
         except Timeout:
             return False
         except LeaseSettingsMismatch:
-            if (holder := self._lock.owner) and holder.lease_duration:
-                self._lock = self._make(holder.lease_duration)
+            # The holder uses a different lease period. Adopt that period for the next try.
+            holder = self._lock.owner
+            if holder and holder.lease_duration:
+                self._lock = self._make_lock(holder.lease_duration)
             return False
-        with suppress(OSError):  # this makes NFS send the marker's content, which it holds back
+        # NFS holds back the marker's content. Opening the file makes NFS send it to the server.
+        with suppress(OSError):
             storage.fresh_stat(self._path)
         return True
 
-    def _make(self, seconds: float) -> SoftFileLease:
+    def _make_lock(self, seconds: float) -> SoftFileLease:
         return SoftFileLease(self._path, lease_duration=seconds, thread_local=False)
 
 
 @contextmanager
 def taking_turns(path: Path, activity: str) -> Iterator[None]:
-    """Wait until no other process is at this activity. A read-only job is entered at once."""
-    if not os.access(path.parent.parent, os.W_OK):
+    """Wait for the lease at `path`, and hold it for the length of the `with` block.
+
+    `activity`, such as "merging", is shown to the user during a long wait. If the job folder is
+    read-only, the block runs at once without a lease.
+    """
+    job_root = path.parent.parent
+    if not os.access(job_root, os.W_OK):
         yield
         return
     lease = Lease(path)
     waits = 0
+    delay = _FIRST_WAIT_SECONDS
     while not lease.try_acquire():
-        if waits == 8:
+        if waits == _SILENT_WAITS:
             info(f"Waiting for another gpushard to finish {activity}.")
-        time.sleep(min(0.05 * 1.4 ** min(waits, 20), 2.0))
+        time.sleep(delay)
+        delay = min(delay * _WAIT_GROWTH, _LONGEST_WAIT_SECONDS)
         waits += 1
     try:
         yield

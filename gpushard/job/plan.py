@@ -1,38 +1,47 @@
-"""The plan: which inputs, cut into which shards. Written once."""
+"""The plan, which lists a job's inputs and the shards that they are cut into.
+
+A plan is written once. After that, only its format version ever changes.
+"""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gpushard.base import ChangedError, InputError, UsageError, storage
+from gpushard.base.json_types import JsonObject
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.job import inputs, plan_details, versions
 from gpushard.job.inputs import Input
-from gpushard.job.json_fields import Json
 from gpushard.job.paths import Job
 from gpushard.job.plan_details import PlanDetails, SampleDetails, Shard, TileDetails
 
 Details = TypeVar("Details", bound=PlanDetails)
 
+#: How a plan file begins, for a format version of one digit.
+_FILE_START = b'{"format": %d,'
+
 
 @dataclass(frozen=True)
 class Plan:
-    unit: str
+    """A job's inputs and shards."""
+
+    unit: str  # What a shard's `start` and `stop` count, such as bytes or rows.
     inputs: tuple[Input, ...]
-    options: dict[str, Any]  # the flags that `split` was given
+    options: JsonObject  # The flags that `split` was given.
     details: PlanDetails
     shards: tuple[Shard, ...]
 
     @property
     def kind(self) -> str:
-        """The row of splitter/input_table.py that can read the shards."""
+        """The input kind, which selects the row of splitter/input_table.py that reads shards."""
         return self.details.kind
 
     def details_as(self, expected: type[Details]) -> Details:
-        """Return the details to a caller that knows the plan's kind."""
+        """Return the details as the given type, for a caller that knows the plan's kind."""
         assert isinstance(self.details, expected)
         return self.details
 
-    def to_json(self) -> Json:
+    def to_json(self) -> JsonObject:
+        """Return the plan as a JSON object, without the format version and the checksum."""
         return {
             "kind": self.kind,
             "unit": self.unit,
@@ -44,34 +53,37 @@ class Plan:
 
     @property
     def paths(self) -> list[str]:
+        """The path of each input."""
         return [entry.path for entry in self.inputs]
 
     @property
     def grid(self) -> Grid | None:
-        """How the input is cut into tiles, if it is."""
+        """The grid that cuts the input into tiles, or None for other kinds of input."""
         return self.details.grid if isinstance(self.details, TileDetails) else None
 
     @property
     def has_samples(self) -> bool:
+        """Whether this is the plan of a job with --each."""
         return isinstance(self.details, SampleDetails)
 
     @property
     def is_tiled(self) -> bool:
-        """Whether it has a grid, or its samples have."""
+        """Whether the input, or the samples, are cut into tiles."""
         if isinstance(self.details, SampleDetails):
             return self.details.tiled or "tile" in self.options
         return self.grid is not None
 
     def joined(self, span: range) -> "Plan":
-        """This plan, but with the span's first shard reaching to the end of its last."""
-        shards, parts = list(self.shards), self.shards[span.start : span.stop]
+        """Return a copy of the plan in which the span's first shard covers the whole span."""
+        parts = self.shards[span.start : span.stop]
         assert parts[0].input == parts[-1].input
         weight = sum(part.weight for part in parts)
+        shards = list(self.shards)
         shards[span.start] = parts[0]._replace(stop=parts[-1].stop, weight=weight)
         return replace(self, shards=tuple(shards))
 
     def place(self, index: int) -> str:
-        """Where a shard lies, in the user's terms."""
+        """Describe where a shard lies in the input, as in "bytes 630 to 720 of reads.tsv"."""
         shard = self.shards[index]
         path = self.inputs[shard.input].path
         if grid := self.grid:
@@ -83,10 +95,10 @@ class Plan:
 
 
 def save(job: Job, plan: Plan) -> bool:
-    """Write the plan, unless the job has one."""
+    """Write the plan and return True. Return False if the job already has a plan."""
     body = plan.to_json()
     has_empty_shard = any(shard.is_empty for shard in plan.shards)
-    version = versions.of_plan(plan.details, plan.options, has_empty_shard=has_empty_shard)
+    version = versions.needed_by_plan(plan.details, plan.options, has_empty_shard=has_empty_shard)
     if job.plan_dir != job.root:
         version = max(version, versions.PLAN_VERSIONS)
     return storage.create_json(
@@ -95,13 +107,18 @@ def save(job: Job, plan: Plan) -> bool:
 
 
 def raise_format(job: Job, version: int) -> None:
-    """Mark the job, so that an older gpushard refuses what it would misread."""
+    """Increase the job's format to at least `version`.
+
+    An older gpushard then rejects the job instead of misreading it.
+    """
+    older_starts = [_FILE_START % older for older in range(version)]
     with open(job.plan, "rb") as file:
-        if file.read(13) in [b'{"format": %d,' % older for older in range(version)]:
+        if file.read(len(_FILE_START % version)) in older_starts:
             storage.replace_json(job.plan, {**storage.read_json(job.plan), "format": version})
 
 
 def replanned() -> ChangedError:
+    """Return the error that stops a run whose plan has been superseded."""
     return ChangedError(
         "Another run has planned this job afresh, so this one stops. If that run was cut short, "
         "repeat it."
@@ -109,30 +126,9 @@ def replanned() -> ChangedError:
 
 
 def load(job: Job) -> Plan:
-    """The job's plan, with its inputs where they are today."""
+    """Read and verify the job's plan, and update the inputs' paths if they have been moved."""
     try:
-        body = storage.read_json(job.plan)
-        version = body.pop("format")
-        if version > versions.NEWEST:
-            raise UsageError(
-                f"{job.plan} was written by a newer gpushard (format {version}; this one reads "
-                f"up to {versions.NEWEST}). Upgrade gpushard to use this job."
-            )
-        if not body and storage.exists(job.next.plan):
-            raise replanned()
-        if body.pop("checksum") != storage.digest(body):
-            raise ValueError("its checksum is wrong")
-        if body["kind"] not in plan_details.BY_KIND:
-            raise UsageError(
-                f"{job.plan} is for {body['kind']!r} input, which needs a newer gpushard."
-            )
-        plan = Plan(
-            unit=body["unit"],
-            inputs=tuple(Input(**entry) for entry in body["inputs"]),
-            options=body["options"],
-            details=plan_details.BY_KIND[body["kind"]].from_json(body["details"]),
-            shards=tuple(map(Shard._make, body["shards"])),
-        )
+        plan = _read(job)
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(
             f"There is no job in {job.root}. Make one with `gpushard split INPUT`, "
@@ -144,3 +140,29 @@ def load(job: Job) -> Plan:
             "or split again into a new folder with --job."
         ) from error
     return replace(plan, inputs=inputs.current(job, plan.inputs))
+
+
+def _read(job: Job) -> Plan:
+    """Parse the plan file, after checking its format version, checksum and kind."""
+    body = storage.read_json(job.plan)
+    version = body.pop("format")
+    if version > versions.NEWEST:
+        raise UsageError(
+            f"{job.plan} was written by a newer gpushard (format {version}; this one reads "
+            f"up to {versions.NEWEST}). Upgrade gpushard to use this job."
+        )
+    is_stub = not body
+    if is_stub and storage.exists(job.next.plan):
+        raise replanned()
+    checksum = body.pop("checksum")
+    if checksum != storage.digest(body):
+        raise ValueError("its checksum is wrong")
+    if body["kind"] not in plan_details.BY_KIND:
+        raise UsageError(f"{job.plan} is for {body['kind']!r} input, which needs a newer gpushard.")
+    return Plan(
+        unit=body["unit"],
+        inputs=tuple(Input(**entry) for entry in body["inputs"]),
+        options=body["options"],
+        details=plan_details.BY_KIND[body["kind"]].from_json(body["details"]),
+        shards=tuple(map(Shard._make, body["shards"])),
+    )

@@ -1,137 +1,176 @@
-"""What the planner of each input kind found out, as the plan holds it under `details`."""
+"""The part of a plan that depends on the kind of input. The plan saves it under `details`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
+from gpushard.base.json_types import JsonObject
 from gpushard.formats.text_layout import Layout
 from gpushard.formats.volumes.geometry import Grid
-from gpushard.job.json_fields import Json, JsonFields
+from gpushard.job.json_fields import JsonFields
 
 
 class Shard(NamedTuple):
-    """The half-open range `start` to `stop` of one input, in the plan's unit."""
+    """The half-open range from `start` to `stop` of one input, in the plan's unit."""
 
-    input: int
+    input: int  # An index into the plan's inputs.
     start: int
     stop: int
-    weight: int  # its share of the work, for progress and time-outs
+    weight: int  # The amount of work in the shard, for progress and time-outs.
 
     @property
     def is_empty(self) -> bool:
-        """Whether it is the one shard of an input that --allow-empty has let through."""
+        """Whether this is the only shard of an empty input, which --allow-empty permits."""
         return self.start == self.stop
 
 
 @dataclass(frozen=True)
 class PlanDetails(JsonFields):
-    """The base of the details of every input kind."""
+    """The base class of the details of every input kind."""
 
-    kind: ClassVar[str]  # saved in the plan, and a row of splitter/input_table.py
+    #: The name of the input kind. It is saved in the plan, and selects a row of
+    #: splitter/input_table.py.
+    kind: ClassVar[str]
 
 
 @dataclass(frozen=True)
 class TextDetails(PlanDetails):
+    """The details of a plan for text files."""
+
     kind = "text"
 
-    layouts: Sequence[Layout]  # one for each input
-    #: For each compressed or piped input, by its number: the name of its copy, and the text's size.
+    layouts: Sequence[Layout]  # The layout of each input.
+    #: For each compressed or piped input, keyed by input number: the name of the input's copy in
+    #: prepared/, and the size of the text.
     packs: Mapping[str, tuple[str, int]]
 
-    def to_json(self) -> Json:
+    def to_json(self) -> JsonObject:
         return super().to_json() | {"layouts": [layout.to_json() for layout in self.layouts]}
 
     @classmethod
-    def from_json(cls, saved: Json) -> Self:
+    def from_json(cls, saved: JsonObject) -> Self:
         return cls([Layout(**layout) for layout in saved["layouts"]], saved.get("packs", {}))
 
 
 @dataclass(frozen=True)
 class ArrayDetails(PlanDetails):
+    """The details of a plan for files of arrays, which are split by rows."""
+
     kind = "arrays"
 
-    #: For each input, each array's name for a worker and its path within the file.
+    #: For each array of each input: the name that a worker sees, and the path within the file.
     members: Sequence[Sequence[tuple[str, str]]]
-    grouped: bool  # whether a worker gets the arrays as a dict
-    named: int  # how many of the plan's inputs the user named; the rest are linked files
+    #: Whether a worker receives the arrays as a dict.
+    grouped: bool
+    #: How many of the plan's inputs the user named. The remaining inputs are linked files.
+    named: int
 
 
 @dataclass(frozen=True)
 class FolderDetails(PlanDetails):
+    """The details of a plan in which each record is a file."""
+
     kind = "files"
 
-    list: str  # the name of the list of files, within prepared/
-    spans: Sequence[tuple[int, int, str]]  # each shard's bytes of that list, and their checksum
-    unique: bool  # whether no base name occurs twice
-    indexes: bool = False  # whether any index file was kept in one shard with its data file
+    #: The name of the list of files, within prepared/.
+    list: str
+    #: For each shard: the start and stop of its bytes in the list, and the checksum of those bytes.
+    spans: Sequence[tuple[int, int, str]]
+    #: Whether all files have different base names.
+    unique: bool
+    #: Whether any index file was kept in the same shard as its data file.
+    indexes: bool = False
 
 
 @dataclass(frozen=True)
 class TableDetails(PlanDetails):
+    """The details of a plan for table files, such as Parquet."""
+
     kind = "table"
 
     format: str
-    named: int  # how many of the plan's inputs the user named; the rest are files within those
-    #: For each file, by its number: the columns that its folders give it, as year=2024/ does.
+    #: How many of the plan's inputs the user named. The remaining inputs are the files that were
+    #: found in the named folders.
+    named: int
+    #: For each file, keyed by input number: the columns that come from folder names such as
+    #: year=2024/.
     partitions: Mapping[str, Mapping[str, str | int | None]]
-    schema: str = ""  # if the files differ in their types: the common Arrow schema, in base64
+    #: The common Arrow schema in base64, if the files differ in their column types.
+    schema: str = ""
 
 
 @dataclass(frozen=True)
 class PackedDetails(PlanDetails):
+    """The details of a plan for files of binary records, such as BAM."""
+
     kind = "packed"
 
     format: str
-    places: Sequence[tuple[int, int]]  # where each shard begins and ends, in the format's terms
+    #: Where each shard begins and ends, as positions that the format defines.
+    places: Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class TileDetails(PlanDetails):
+    """The details of a plan for volumes, which are cut into tiles."""
+
     kind = "tiles"
 
     grid: Grid
-    inner: Sequence[str | None]  # for each input, the /path of file.h5:/path
+    #: For each input, the path within the file, such as the `/raw` of `file.h5:/raw`.
+    inner: Sequence[str | None]
+    #: The format of each input.
     formats: Sequence[str]
-    axes: Sequence[str] = ()  # each input's axes as they are stored, if any input names them
-    view: str = ""  # the order in which a worker sees named axes
-    needs: Sequence[int] | None = None  # the halo and alignment that the model asked for
-    levels: Sequence[Mapping[str, Any]] = ()  # for --normalize, each input's `Levels`
-    origin: Sequence[int] = ()  # in a trial, where the grid lies within the volume
-    series: int | None = None  # as chosen by --series
-    channels: Sequence[int] = ()  # as chosen by --channels
+    #: The axes of each input in stored order, such as "ZYX". Empty if no input names its axes.
+    axes: Sequence[str] = ()
+    #: The order in which a worker sees named axes.
+    view: str = ""
+    #: The halo and the alignment that the model asked for.
+    needs: Sequence[int] | None = None
+    #: With --normalize, the `Levels` of each input.
+    levels: Sequence[JsonObject] = ()
+    #: In a trial, the position of the grid within the whole volume.
+    origin: Sequence[int] = ()
+    #: The series that --series chose.
+    series: int | None = None
+    #: The channels that --channels chose.
+    channels: Sequence[int] = ()
 
     @property
     def named(self) -> int:
-        """The number of inputs that the user named. The rest hold some of their planes."""
+        """How many inputs the user named. The other inputs hold planes of the named volumes."""
         return len(self.inner)
 
     @property
     def time_axes(self) -> int:
+        """The number of time axes that a worker sees."""
         return self.view.count("T")
 
     def axes_of(self, number: int) -> str:
-        """Return the stored axes of an input, or an empty string if they have no names."""
+        """Return the stored axes of an input, or an empty string if the axes have no names."""
         return self.axes[number] if self.axes else ""
 
-    def to_json(self) -> Json:
+    def to_json(self) -> JsonObject:
         return super().to_json() | {"grid": asdict(self.grid)}
 
     @classmethod
-    def from_json(cls, saved: Json) -> Self:
+    def from_json(cls, saved: JsonObject) -> Self:
         return super().from_json(saved | {"grid": Grid(**saved["grid"])})
 
 
 @dataclass(frozen=True)
 class Half:
-    """What is needed to restore the plan of one input of a pair."""
+    """What is needed to rebuild the plan for one of two paired inputs."""
 
     details: PlanDetails
     shards: tuple[Shard, ...]
-    inputs: int  # how many of the pair's inputs are its own, linked files included
+    inputs: int  # How many of the plan's inputs belong to this half, including linked files.
 
 
 @dataclass(frozen=True)
 class PairDetails(PlanDetails):
+    """The details of a plan for two inputs whose records are read in step."""
+
     kind = "pairs"
     named: ClassVar[int] = 2
 
@@ -139,11 +178,11 @@ class PairDetails(PlanDetails):
 
     @property
     def layouts(self) -> Sequence[Layout]:
-        """The layouts of the first half, if it is text."""
+        """The layouts of the first half. Empty if that half is not text."""
         first = self.halves[0].details
         return first.layouts if isinstance(first, TextDetails) else ()
 
-    def to_json(self) -> Json:
+    def to_json(self) -> JsonObject:
         return {
             "named": self.named,
             "kind": self.halves[0].details.kind,
@@ -152,28 +191,37 @@ class PairDetails(PlanDetails):
         }
 
     @classmethod
-    def from_json(cls, saved: Json) -> Self:
+    def from_json(cls, saved: JsonObject) -> Self:
         halves = []
         for half in saved["halves"]:
             details = BY_KIND[saved["kind"]].from_json(half["details"])
-            halves.append(Half(details, tuple(map(Shard._make, half["shards"])), half["inputs"]))
+            shards = tuple(map(Shard._make, half["shards"]))
+            halves.append(Half(details, shards, half["inputs"]))
         return cls(halves)
 
 
 @dataclass(frozen=True)
 class SampleDetails(PlanDetails):
-    """The details of a plan for --each. Its shards are those of the samples' own plans."""
+    """The details of a plan for --each, which repeats the shards of every sample's own plan."""
 
     kind = "samples"
 
-    named: int  # how many of the plan's inputs the user named; the rest are samples within those
-    samples: Sequence[tuple[str, int]]  # each sample's name and edition
-    units: Sequence[str]  # for each input, the unit of its sample's shards
-    refused: Sequence[tuple[str, str]]  # the samples that could not be split, and why
+    #: How many of the plan's inputs the user named. The remaining inputs are the samples that were
+    #: found within the named inputs.
+    named: int
+    #: The name and plan version of each sample.
+    samples: Sequence[tuple[str, int]]
+    #: For each input, the unit in which that sample's shards are measured.
+    units: Sequence[str]
+    #: The name of each sample that could not be split, and the reason.
+    refused: Sequence[tuple[str, str]]
+    #: Whether the samples are cut into tiles.
     tiled: bool = False
+    #: Whether the samples were split with --allow-empty.
     allow_empty: bool = False
 
 
+#: The class of the details for each input kind.
 BY_KIND: dict[str, type[PlanDetails]] = {
     details.kind: details
     for details in (

@@ -1,7 +1,8 @@
-"""Editions let a job be planned afresh, though no plan is ever replaced.
+"""Plan versions, which let a job be planned afresh without ever replacing a plan.
 
-Each has a folder of its own for its plan and results, so no result can meet another plan. The
-highest that has a plan is current. Every step here may be cut short, and repeated.
+Each version has its own folder for its plan and results, so a result is never read with the wrong
+plan. The current version is the highest that has a plan. Every step in this module can safely be
+interrupted and repeated.
 """
 
 from contextlib import suppress
@@ -11,27 +12,34 @@ from gpushard.base import storage
 from gpushard.job import plan as plans, versions
 from gpushard.job.paths import Job
 
+#: What is left of a discarded plan.
 _STUB = {"format": versions.PLAN_VERSIONS}
+#: A plan file smaller than this is a stub.
 _STUB_BYTES = 20
 
 
 def after(job: Job) -> Job:
-    """The edition that a new plan for this job belongs to."""
+    """Return the job at the plan version that a new plan should be saved under."""
     if not storage.exists(job.plan):
         return job
-    # Without this, an older gpushard would go on with the first plan.
+    # Without a higher format, an older gpushard would carry on with the first plan.
     plans.raise_format(job, versions.PLAN_VERSIONS)
     return job.next
 
 
 def discard_earlier(job: Job) -> None:
-    """Their plans are only emptied, as a run learns from the next one that it is out of date."""
-    earlier = []
-    for number in reversed(range(job.plan_version)):
-        if (old := replace(job, plan_version=number)).plan.stat().st_size < _STUB_BYTES:
-            break
-        earlier.append(old)
-    for old in reversed(earlier):
+    """Remove the results and other files of all earlier plan versions.
+
+    Each earlier plan is replaced with a stub and not deleted, because a run learns that its plan is
+    out of date by seeing that the next version's plan exists.
+    """
+    to_discard = []
+    for version in reversed(range(job.plan_version)):
+        old = replace(job, plan_version=version)
+        if old.plan.stat().st_size < _STUB_BYTES:
+            break  # Versions are discarded oldest first, so the rest are already stubs.
+        to_discard.append(old)
+    for old in reversed(to_discard):
         claims = [old.all_claims / name for name in storage.names(old.all_claims) if name.isdigit()]
         with suppress(OSError):
             for path in (old.all_results, old.all_prepared, old.all_failures, *claims):

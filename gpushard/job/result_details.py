@@ -1,39 +1,43 @@
-"""The kinds of result, and what a receipt holds under `details` for each."""
+"""The kinds of result, and the part of a receipt (`details`) that depends on the kind."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Self
+from typing import Self
 
-from gpushard.job.json_fields import Json, JsonFields
+from gpushard.base.json_types import JsonObject
+from gpushard.job.json_fields import JsonFields
 
 
 class ResultKind(StrEnum):
-    """What a result is. A command's file of a known format has that format's name instead."""
+    """The form in which a result is stored.
+
+    If a command writes a file of a known format, the kind is the name of that format instead.
+    """
 
     TEXT = "text"
     BYTES = "bytes"
     TILE = "tile"
     FOLDER = "folder"
-    RECORDS = "records"  # a folder with a result for each record, which its details describe
-    ARROW = "arrow streams"  # a loaded worker's result that is not plain lines
-    # Only releases before format 5 wrote these three.
+    RECORDS = "records"  # A folder with one result for each record. See `RecordDetails`.
+    ARROW = "arrow streams"  # Any result of a loaded worker that is not plain lines.
+    # Only releases before job format 5 wrote the next three kinds.
     ARRAYS = "arrays"
     CELLS = "cells"
     TABLE = "table"
 
 
 class TableForm(StrEnum):
-    """What a loaded worker gave for its records."""
+    """The kind of value that a loaded worker returned for its records."""
 
-    NULLS = "nulls"  # only None
-    LINES = "lines"  # a str or bytes, or None
-    ROWS = "rows"  # values or tuples, with or without lines among them
-    COLUMNS = "columns"  # arrays, dicts or tables
-    CALLS = "calls"  # deepsignal's ten columns
+    NULLS = "nulls"  # Only None.
+    LINES = "lines"  # For each record a str, bytes or None.
+    ROWS = "rows"  # Single values or tuples, possibly mixed with lines.
+    COLUMNS = "columns"  # Arrays, dicts or tables.
+    CALLS = "calls"  # The ten columns of deepsignal's calls.
 
     def joined(self, other: "TableForm") -> "TableForm | None":
-        """Return the form of both results together, or None if they cannot be joined."""
+        """Return the form of two results together, or None if the results cannot be joined."""
         if self is other or other is TableForm.NULLS:
             return self
         if self is TableForm.NULLS:
@@ -45,51 +49,66 @@ class TableForm(StrEnum):
 
 @dataclass(frozen=True)
 class ResultDetails(JsonFields):
-    """The base of the details of every kind. It is used itself where there is nothing to say."""
+    """The base class of all result details. A result that has no details uses this class itself."""
 
 
 @dataclass(frozen=True)
 class OrderDetails(ResultDetails):
-    """For SAM and BAM: the order that the records are in. See `sam.survey_spots`."""
+    """The details of a SAM or BAM result."""
 
-    order: Mapping[str, Any]
+    order: JsonObject  # The sort order that the records were found to have. See formats/sam.py.
 
 
 @dataclass(frozen=True)
 class TileResultDetails(ResultDetails):
-    scale: Sequence[Sequence[int]] = ()  # if it differs in size from its tile: a fraction an axis
-    exact: bool = False  # whether its core is exact, so that blending could only spoil it
+    """The details of a tile's result."""
+
+    #: For each axis, the size of the result relative to the tile, as a numerator and a denominator.
+    #: Empty if the result has the size of the tile.
+    scale: Sequence[Sequence[int]] = ()
+    #: Whether the tile's core is exact, so that blending with other tiles could only make it worse.
+    exact: bool = False
 
 
 @dataclass(frozen=True)
 class RecordDetails(ResultDetails):
-    """For a command that ran once for each record: each run's `Outcome`, size and checksum."""
+    """The details of a result from a command that ran once for each record."""
 
-    records: Sequence[Json]
+    records: Sequence[JsonObject]  # For each record: the `Outcome`, the size and the checksum.
 
 
 @dataclass(frozen=True)
 class CellDetails(ResultDetails):
-    items: Sequence[str] | None  # the name of the type of each item of a row; None without rows
-    ragged: bool  # whether rows differ in length, so that `items` has one type for all values
+    """The details of a result in the legacy form of cells."""
+
+    #: The type name of each item in a row, or None if there are no rows.
+    items: Sequence[str] | None
+    #: Whether the rows differ in length. If so, `items` has a single type for all values.
+    ragged: bool
 
     @property
     def are_lines(self) -> bool:
+        """Whether each row is a single line of text."""
         return list(self.items or ()) == ["line"]
 
 
 @dataclass(frozen=True)
 class ArrowDetails(ResultDetails):
-    form: str  # a TableForm
-    several_lines: str = ""  # the first record whose result a text output cannot hold as one record
+    """The details of a result that is stored as Arrow streams."""
+
+    #: The value of a `TableForm`.
+    form: str
+    #: Names the first record whose result would become several records in a text output, if any.
+    several_lines: str = ""
+    #: Warnings about the results, to be shown to the user.
     warnings: Sequence[str] = ()
 
     @classmethod
-    def from_json(cls, saved: Json) -> Self:
+    def from_json(cls, saved: JsonObject) -> Self:
         return super().from_json(saved | {"warnings": tuple(saved.get("warnings", ()))})
 
 
-_BY_KIND: dict[str, type[ResultDetails]] = {
+_BY_KIND: Mapping[str, type[ResultDetails]] = {
     ResultKind.ARROW: ArrowDetails,
     ResultKind.TILE: TileResultDetails,
     ResultKind.RECORDS: RecordDetails,
@@ -97,8 +116,8 @@ _BY_KIND: dict[str, type[ResultDetails]] = {
 }
 
 
-def from_json(kind: str, saved: Json) -> ResultDetails:
-    """Return the details of a result of that kind."""
+def from_json(kind: str, saved: JsonObject) -> ResultDetails:
+    """Rebuild a receipt's details, using the class that belongs to the result's kind."""
     if kind in _BY_KIND:
         return _BY_KIND[kind].from_json(saved)
     if "order" in saved:

@@ -1,8 +1,10 @@
-"""Shards' results, and the receipts that publish them.
+"""The results of shards, and the receipts that publish them.
 
-A result counts only once its receipt exists. Of several attempts at one shard, the first to create
-the receipt wins. A receipt is never replaced: a mark voids it, and the next has a higher number.
-Each is for a span, which is a range of shards and is most often a single one.
+A result counts only once its receipt exists. If there are several attempts at one shard, the first
+to create the receipt wins. A receipt is never replaced. Instead a damage mark voids the receipt,
+and the next receipt gets a higher number.
+
+Each result and receipt belongs to a span: a range of shards, most often of length one.
 """
 
 import re
@@ -14,158 +16,201 @@ from pathlib import Path
 from typing import Any, Self
 
 from gpushard.base import processes, storage
+from gpushard.base.json_types import JsonObject
 from gpushard.job import result_details, span_selection, versions
-from gpushard.job.json_fields import Json
 from gpushard.job.paths import Job
 from gpushard.job.result_details import ResultDetails
 
-_RECEIPT = re.compile(r"(\d+)(?:-(\d+))?\.(\d+)\.(json|damaged)")
-_REMARKS = re.compile(r"(\d+)\.remarks")
-_RESULT = re.compile(rf"(\d+)(?:-(\d+))?\.{processes.OWNER}")
-#: A receipt has these only where they differ from this.
-_LATER_KEYS = {"details": {}, "skipped": [], "names_records": False, "shards": 1}
+_SPAN = r"(?P<first>\d+)(?:-(?P<last>\d+))?"  # 000007, or 000007-000009
+#: The name of a receipt or of a damage mark: 000007.0.json, or 000007.0.damaged
+_RECEIPT_NAME = re.compile(rf"{_SPAN}\.(?P<number>\d+)\.(?P<suffix>json|damaged)")
+#: The name of a shard's input warnings: 000007.remarks
+_WARNINGS_NAME = re.compile(r"(?P<shard>\d+)\.remarks")
+#: The start of a result's name: the span, and then the process that wrote the result.
+_RESULT_NAME = re.compile(rf"{_SPAN}\.{processes.OWNER}")
+#: Keys that the first job format lacks. A receipt omits such a key if it has the value given here.
+_OPTIONAL_KEYS = {"details": {}, "skipped": [], "names_records": False, "shards": 1}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a worker says of a result that it has made."""
+    """A worker's description of a result that it has made."""
 
-    kind: str  # a ResultKind, or the name of a format
+    #: A `ResultKind`, or the name of a file format.
+    kind: str
+    #: The rule of --expect that the result was checked against.
     expect: str
     records_in: int
     records_out: int
-    preamble_bytes: int = 0  # how much of the file repeats the input's leading comments
-    header_bytes: int = 0  # those and the header, to be written once
-    blank_lines: int = 0  # in the input, passed over by a Python or model worker
+    #: How many bytes at the start of the result repeat the input's leading comments.
+    preamble_bytes: int = 0
+    #: The size of the preamble and the header together. The output has these bytes only once.
+    header_bytes: int = 0
+    #: How many blank lines of the input a Python or model worker ignored.
+    blank_lines: int = 0
     starting_seconds: float = 0.0
     waiting_seconds: float = 0.0
     computing_seconds: float = 0.0
-    remarks: dict[str, int] = field(default_factory=dict)  # files, counted by reason
+    #: The number of input warnings for each reason.
+    remarks: dict[str, int] = field(default_factory=dict)
     details: ResultDetails = field(default_factory=ResultDetails)
-    skipped: list[list[Any]] = field(default_factory=list)  # each a Skip; they count as records in
-    names_records: bool = False  # whether the results beside those say which record each is for
+    #: The fields of a `Skip` for each skipped record. `records_in` includes these records.
+    skipped: list[list[Any]] = field(default_factory=list)
+    #: Whether each remaining result says which record it is for, in a shard with skipped records.
+    names_records: bool = False
 
-    def to_json(self) -> Json:
+    def to_json(self) -> JsonObject:
+        """Return all fields as a JSON object."""
         return vars(self) | {"details": self.details.to_json()}
 
     @classmethod
-    def from_json(cls, saved: Json) -> Self:
+    def from_json(cls, saved: JsonObject) -> Self:
+        """Rebuild an instance from the output of `to_json`."""
         details = result_details.from_json(saved["kind"], saved.get("details", {}))
-        values: Json = saved | {"details": details}
+        values: JsonObject = saved | {"details": details}
         return cls(**values)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt(Outcome):
-    """The small file that makes a result count. Its checksum lets `merge` verify the result."""
+    """The content of the small file that publishes a result."""
 
-    shard: int
+    shard: int  # The first shard of the span.
     generation: int
-    file: str
+    file: str  # The name of the result within the result folder.
     size: int
-    checksum: str
+    checksum: str  # Of the result, so that `merge` can verify the result.
     device: str
     host: str
     seconds: float
-    shards: int = 1  # from `shard` on
+    shards: int = 1  # The length of the span.
 
     @property
     def span(self) -> range:
+        """The shards that the result covers."""
         return range(self.shard, self.shard + self.shards)
 
     @property
     def format(self) -> int:
-        """The lowest version of the job folder's format that can hold it."""
-        return versions.of_result(
+        """The lowest version of the job folder's format that can hold this receipt."""
+        return versions.needed_by_result(
             self.kind, self.details, is_span=self.shards > 1, has_skips=bool(self.skipped)
         )
 
 
 @dataclass
 class Listing:
-    """What the names in a results folder say, without any file being opened."""
+    """What the file names in a result folder show, without any file being opened."""
 
-    cover: dict[range, int] = field(default_factory=dict)  # in order, with each receipt's number
-    done: set[int] = field(default_factory=set)  # the shards of the cover
-    stranded: set[int] = field(default_factory=set)  # only in spans that overlap the cover
-    damaged: set[int] = field(default_factory=set)  # marked, and not yet replaced
+    #: The spans selected for the output, in order, each with the number of its receipt.
+    cover: dict[range, int] = field(default_factory=dict)
+    #: The shards of the selected spans.
+    done: set[int] = field(default_factory=set)
+    #: Shards that are not done, because their only published spans overlap the selected spans.
+    stranded: set[int] = field(default_factory=set)
+    #: Shards whose results were marked as damaged and have not been replaced yet.
+    damaged: set[int] = field(default_factory=set)
+    #: The names of each span's results, whether published or not.
     files: dict[range, list[str]] = field(default_factory=lambda: defaultdict(list))
-    remarked: set[int] = field(default_factory=set)
+    #: Shards that have a file of input warnings.
+    warned: set[int] = field(default_factory=set)
+    #: Whether `merge --clean` has removed the results.
     cleaned: bool = False
 
 
 @dataclass(frozen=True)
 class ResultFolder:
-    """One numbered folder of results and receipts. A restart begins a new one."""
+    """One numbered folder of results and receipts. A restart begins a new folder."""
 
     job: Job
     number: int
 
     @property
     def path(self) -> Path:
+        """The location of the folder."""
         return self.job.results(self.number)
 
     def receipts(self, listing: Listing | None = None) -> list[Receipt]:
-        """Those of the cover that can be read, in order."""
-        spans = (listing or self.list()).cover.items()
-        return [found for span, number in spans if (found := self.read(span, number))]
+        """Return the readable receipts of the selected spans, in order."""
+        listing = listing or self.list()
+        receipts = (self.read(span, number) for span, number in listing.cover.items())
+        return [receipt for receipt in receipts if receipt is not None]
 
     def list(self) -> Listing:
+        """List the folder, and select the spans that make up the output."""
         listing = Listing()
+        # Each item of these two sets is a span and a receipt number.
         published: set[tuple[range, int]] = set()
-        marked: set[tuple[range, int]] = set()
+        voided: set[tuple[range, int]] = set()
         for name in storage.names(self.path):
-            if found := _RECEIPT.fullmatch(name):
-                (published if found[4] == "json" else marked).add((_span(found), int(found[3])))
-            elif found := _RESULT.match(name):
-                listing.files[_span(found)].append(name)
-            elif found := _REMARKS.fullmatch(name):
-                listing.remarked.add(int(found[1]))
+            if match := _RECEIPT_NAME.fullmatch(name):
+                receipt_id = (_parse_span(match), int(match["number"]))
+                if match["suffix"] == "json":
+                    published.add(receipt_id)
+                else:
+                    voided.add(receipt_id)
+            elif match := _RESULT_NAME.match(name):
+                listing.files[_parse_span(match)].append(name)
+            elif match := _WARNINGS_NAME.fullmatch(name):
+                listing.warned.add(int(match["shard"]))
             elif name == self.job.cleaned_mark(self.number).name:
                 listing.cleaned = True
-        valid = dict(sorted(published - marked, key=lambda pair: pair[1]))
+        # Sort by receipt number, so that the dict keeps the highest valid number of each span.
+        valid = dict(sorted(published - voided, key=lambda receipt_id: receipt_id[1]))
         listing.cover = {span: valid[span] for span in span_selection.choose(valid)}
         listing.done = {shard for span in listing.cover for shard in span}
         listing.stranded = {shard for span in valid for shard in span} - listing.done
-        listing.damaged = {shard for span, _ in marked for shard in span} - listing.done
+        listing.damaged = {shard for span, _ in voided for shard in span} - listing.done
         return listing
 
     def has(self, span: range) -> bool:
-        """Whether its shards are done. The folder is listed only if a span may hold them."""
+        """Return whether every shard of the span is done.
+
+        Listing the folder is slow, so that is done only if a longer span is involved and a quick
+        look-up suggests that the first shard is done.
+        """
         if len(span) == 1 and storage.exists(self._receipt_path(span)):
             return True
-        may_be = storage.exists(self.job.span_hint(self.number, span.start)) or (
-            len(span) > 1 and storage.exists(self._receipt_path(span[:1]))
-        )
-        return may_be and self.list().done.issuperset(span)
+        may_be_done = storage.exists(self.job.span_hint(self.number, span.start))
+        if not may_be_done and len(span) > 1:
+            first_shard = span_selection.alone(span.start)
+            may_be_done = storage.exists(self._receipt_path(first_shard))
+        return may_be_done and self.list().done.issuperset(span)
 
     def read(self, span: range, number: int) -> Receipt | None:
-        """None if the receipt is gone or torn."""
+        """Read the span's numbered receipt. Return None if the file is missing or corrupt."""
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             saved = storage.read_json(self.job.receipt(self.number, span, number))
-            if saved.pop("seal") == storage.digest(saved):
+            seal = saved.pop("seal")
+            if seal == storage.digest(saved):
                 receipt = Receipt.from_json(saved)
                 if receipt.span == span:
                     return receipt
         return None
 
     def publish(self, receipt: Receipt) -> bool:
-        """False if another attempt was first."""
+        """Save the receipt and return True. Return False if another attempt published first."""
         if receipt.shards > 1:
             if self.has(receipt.span):
                 return False
             for shard in receipt.span:
                 self.job.span_hint(self.number, shard).touch()
-        body = {k: value for k, value in receipt.to_json().items() if value != _LATER_KEYS.get(k)}
-        # Not synced: a receipt that a power cut tears fails its checksum, and the shard is redone.
+        body = {
+            key: value
+            for key, value in receipt.to_json().items()
+            if value != _OPTIONAL_KEYS.get(key)
+        }
+        # The receipt is not synced to disk. If a power cut corrupts the receipt, the seal no longer
+        # matches and the shard is computed again.
         sealed = {**body, "seal": storage.digest(body)}
         return storage.create_json(self._receipt_path(receipt.span), sealed, durable=False)
 
     def mark_damaged(self, span: range, number: int, reason: str) -> None:
+        """Void the span's receipt with the given number, so that the span is computed again."""
         self.job.damage_mark(self.number, span, number).write_text(reason + "\n")
 
     def tidy(self) -> None:
-        """Remove superseded results and what dead attempts left; mark results that are gone."""
+        """Remove superseded and abandoned results, and mark missing results as damaged."""
         storage.sweep(self.path)
         listing = self.list()
         if not listing.cleaned:
@@ -178,55 +223,69 @@ class ResultFolder:
                 self.remove_unpublished(span, files)
 
     def remove_earlier(self) -> None:
-        """Remove the result folders that a restart has left behind."""
+        """Remove the lower-numbered result folders, which a restart has left behind."""
         for name in storage.names(self.job.all_results):
             if name.isdigit() and int(name) < self.number:
                 with suppress(OSError):
                     storage.remove(self.job.results(int(name)))
 
     def remove_unpublished(self, span: range, files: Sequence[str]) -> None:
-        # The owners are checked before the receipt is read. In the other order, one could publish
-        # its result and die in between, and we would remove a published result.
-        dead = set(filter(processes.is_orphan, files))
-        receipt = self.read(span, self._open_number(span)) if dead or len(files) > 1 else None
-        for name in set(files) - {receipt.file} if receipt else dead:
+        """Remove those of the span's results, named in `files`, that can never be published.
+
+        If the span has a receipt, remove every result but the published result. Otherwise remove
+        the results whose writers are dead.
+        """
+        # Check the writers before reading the receipt. In the other order, a writer could publish
+        # and die between the two steps, and a published result would be removed.
+        abandoned = set(filter(processes.is_orphan, files))
+        if not abandoned and len(files) <= 1:
+            return
+        receipt = self.read(span, self._current_receipt_number(span))
+        unwanted = abandoned if receipt is None else set(files) - {receipt.file}
+        for name in unwanted:
             storage.remove(self.path / name)
 
     def remove_unless_published(self, span: range, result: Path) -> None:
+        """Remove one attempt's result, unless the span's receipt names that result."""
         with suppress(OSError):
-            receipt = self.read(span, self._open_number(span))
+            receipt = self.read(span, self._current_receipt_number(span))
             if receipt is None or receipt.file != result.name:
                 storage.remove(result)
 
     def _receipt_path(self, span: range) -> Path:
-        return self.job.receipt(self.number, span, self._open_number(span))
+        return self.job.receipt(self.number, span, self._current_receipt_number(span))
 
-    def _open_number(self, span: range) -> int:
-        """The number that the span's valid receipt has, or will have."""
+    def _current_receipt_number(self, span: range) -> int:
+        """Return the number that the span's valid receipt has, or will have once it is written."""
         number = 0
         while storage.exists(self.job.damage_mark(self.number, span, number)):
             number += 1
         return number
 
 
-def _span(name: re.Match[str]) -> range:
-    return range(int(name[1]), int(name[2] or name[1]) + 1)
+def _parse_span(match: re.Match[str]) -> range:
+    first = int(match["first"])
+    last = int(match["last"] or first)
+    return range(first, last + 1)
 
 
 @dataclass(frozen=True)
 class Failure:
-    """A shard's latest failed attempt, kept for `status`."""
+    """A shard's latest failed attempt, saved for `status`."""
 
     shard: int
     device: str
     cause: str
-    log: str | None  # a name in the logs folder
+    log: str | None  # The name of the attempt's log within the logs folder.
     log_tail: str
-    bad_input: bool = False
+    bad_input: bool = False  # Whether the input is at fault, so that another attempt would fail.
 
     def save(self, job: Job, generation: int) -> None:
+        """Save this failure in place of any earlier failure of the same shard."""
         storage.replace_json(job.failure(generation, self.shard), asdict(self), durable=False)
 
 
 def failures(job: Job, generation: int) -> dict[int, Failure]:
-    return {one.shard: one for one in storage.read_each(job.failures(generation), Failure)}
+    """Return the latest failure of each shard that has failed in the generation."""
+    saved = storage.read_each(job.failures(generation), Failure)
+    return {failure.shard: failure for failure in saved}

@@ -1,4 +1,4 @@
-"""What a command left in the private folders that it was given. None of that is kept."""
+"""Tell the user about files that a command left in its temporary folders, which are not kept."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,17 +7,19 @@ from enum import StrEnum
 from gpushard.base import storage
 from gpushard.job.paths import Job
 
-_NAMED = 5
+#: How many file names a note shows.
+_NAMES_SHOWN = 5
 
 
 class Finding(StrEnum):
-    """Each is saved under its value, with the names of a few files."""
+    """Something that a command was seen to do. The value is part of the saved file's name."""
 
-    BESIDE_OUTPUT = "beside"
-    BESIDE_INPUT = "beside-input"
-    NAMES_SCRATCH = "names-scratch"
+    BESIDE_OUTPUT = "beside"  # The command wrote further files beside {output}.
+    BESIDE_INPUT = "beside-input"  # The command wrote files beside {input}.
+    NAMES_SCRATCH = "names-scratch"  # The command's result mentions a temporary path.
 
 
+#: The note for each finding. NAMES is replaced with the example names.
 _NOTES = {
     Finding.BESIDE_OUTPUT: "the command also wrote NAMES beside {output}, and such files are not "
     "kept. To keep them, write into {output_dir}, and see --join.",
@@ -29,20 +31,26 @@ _NOTES = {
 
 
 def is_known(job: Job, generation: int, finding: Finding) -> bool:
+    """Return whether an attempt in this generation has already saved the finding."""
     return storage.exists(job.side_files(generation, finding))
 
 
 def remember(job: Job, generation: int, finding: Finding, names: Sequence[str]) -> None:
-    """The first attempt that leaves any stands for all."""
+    """Save a finding with a few example names. Only the first attempt with any names is saved."""
     if names and not is_known(job, generation, finding):
-        storage.create_json(job.side_files(generation, finding), sorted(names)[: _NAMED + 1])
+        # One extra name is saved, so that the note can say that there are more.
+        examples = sorted(names)[: _NAMES_SHOWN + 1]
+        storage.create_json(job.side_files(generation, finding), examples)
 
 
 def notes(job: Job, generation: int) -> list[str]:
-    found = []
-    for finding, note in _NOTES.items():
+    """Return a note for the user about each saved finding."""
+    messages = []
+    for finding, template in _NOTES.items():
         with suppress(FileNotFoundError, ValueError):
             names = storage.read_json(job.side_files(generation, finding))
-            listed = ", ".join(names[:_NAMED]) + (" and more" if len(names) > _NAMED else "")
-            found.append(note.replace("NAMES", listed))
-    return found
+            examples = ", ".join(names[:_NAMES_SHOWN])
+            if len(names) > _NAMES_SHOWN:
+                examples += " and more"
+            messages.append(template.replace("NAMES", examples))
+    return messages

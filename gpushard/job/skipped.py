@@ -1,4 +1,4 @@
-"""The records that --skip-bad has left out: their limit, and the list of them."""
+"""Enforce the limit of --skip-bad, and report the records that were left out."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -9,92 +9,111 @@ from gpushard.job.datasets import Dataset, Results
 from gpushard.job.paths import Job
 from gpushard.job.results import Receipt, ResultFolder
 
-_SHOWN = 10
+#: How many skipped records the warning shows.
+_RECORDS_SHOWN = 10
 
 
 class Skip(NamedTuple):
-    position: int  # among the records of its shard
-    place: str
+    """A record that was left out because the worker failed on it."""
+
+    position: int  # The index of the record within its shard.
+    place: str  # Where the record is in the input, for messages.
     cause: str
 
 
 class SkipQuota:
-    """Holds the limit across workers and hosts. Each record needs one of `most` numbered files.
+    """The limit of --skip-bad, enforced across all workers and hosts.
 
-    Only one worker can create each, and it names the record, so a repeated attempt uses it again.
-    All samples share the tickets. Those of a sample that was planned afresh no longer count.
+    Each skipped record needs an entry of the quota. An entry is a numbered file, which only one
+    worker can create. The file identifies the record, so a repeated attempt reuses the entry.
+
+    All samples share one quota. When a sample is planned afresh, its old entries no longer count.
     """
 
-    def __init__(self, most: int, datasets: Iterable[Dataset]) -> None:
-        self._most = most
-        self._owners = {_owner(dataset.job) for dataset in datasets}
-        self._known: set[tuple[object, ...]] = set()  # the records of the tickets that count
-        self._next = 0
+    def __init__(self, limit: int, datasets: Iterable[Dataset]) -> None:
+        self._limit = limit
+        self._dataset_keys = {_dataset_key(dataset.job) for dataset in datasets}
+        # The entries read so far that count towards the limit: (shard, position, *dataset key).
+        self._entries: set[tuple[object, ...]] = set()
+        self._next_number = 0
 
     def take(self, results: ResultFolder, shard: int, skips: Sequence[Skip]) -> None:
-        job = results.job
+        """Take an entry for each skipped record. Raise AttemptError if the quota is used up."""
         for skip in skips:
-            record = (shard, skip.position, *_owner(job))
-            while record not in self._known:
-                if len(self._known) >= self._most:
+            entry = (shard, skip.position, *_dataset_key(results.job))
+            while entry not in self._entries:
+                if len(self._entries) >= self._limit:
                     raise AttemptError(
-                        f"{skip.cause}. That was for {skip.place}, and --skip-bad {self._most} "
+                        f"{skip.cause}. That was for {skip.place}, and --skip-bad {self._limit} "
                         "is used up"
                     )
-                path = job.skip_ticket(results.number, self._next)
-                if not storage.exists(path):
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    storage.create_json(path, record)
-                ticket = tuple(storage.read_json(path))
-                if ticket[2:] in self._owners:
-                    self._known.add(ticket)
-                self._next += 1
+                self._try_next_number(results, entry)
+
+    def _try_next_number(self, results: ResultFolder, entry: tuple[object, ...]) -> None:
+        """Try to save `entry` under the next number, then read whichever entry has that number."""
+        path = results.job.skip_quota_entry(results.number, self._next_number)
+        if not storage.exists(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            storage.create_json(path, entry)
+        saved_entry = tuple(storage.read_json(path))
+        dataset_key = saved_entry[2:]
+        if dataset_key in self._dataset_keys:
+            self._entries.add(saved_entry)
+        self._next_number += 1
 
 
-def _owner(job: Job) -> tuple[object, ...]:
-    """What a ticket says of its dataset. A plain job's tickets lie with its results."""
+def _dataset_key(job: Job) -> tuple[object, ...]:
+    """Return the part of a quota entry that identifies the dataset.
+
+    A plain job needs no key, because its entries are stored in its result folder.
+    """
     return (job.sample, job.plan_version) if job.sample else ()
 
 
-def check_limit(results: Results, most: int) -> None:
-    """Refuse a --skip-bad that the finished shards have already exceeded."""
-    if not storage.exists(results.first_ticket):
+def check_limit(results: Results, limit: int) -> None:
+    """Raise UsageError if the finished shards have already skipped more than `limit` records."""
+    if not storage.exists(results.first_quota_entry):
         return
     skips = among(results.receipts())
-    if len(skips) > most:
+    if len(skips) > limit:
         raise UsageError(
             f"The finished shards lack {console.count(len(skips), 'record')} that an earlier "
-            f"--skip-bad left out, which is more than --skip-bad {most} allows. Raise the limit, "
+            f"--skip-bad left out, which is more than --skip-bad {limit} allows. Raise the limit, "
             "or compute them again with --restart."
         )
 
 
 def among(receipts: Iterable[Receipt]) -> list[Skip]:
+    """Return the skipped records that the receipts list."""
     return [Skip(*skip) for receipt in receipts for skip in receipt.skipped]
 
 
 def note(skips: Sequence[object]) -> str:
+    """Return a clause that says how many records were skipped."""
     return f"--skip-bad left out {console.count(len(skips), 'record')}"
 
 
 def report_all(results: Results) -> None:
     """Report the skipped records of all of the job's datasets."""
-    report(results.job, results.receipts() if storage.exists(results.first_ticket) else ())
+    receipts = results.receipts() if storage.exists(results.first_quota_entry) else []
+    report(results.job, receipts)
 
 
 def report(job: Job, receipts: Iterable[Receipt]) -> None:
-    """Write the job's list anew, and say what is on it."""
-    lines = [f"{_cell(skip.place)}\t{_cell(skip.cause)}\n" for skip in among(receipts)]
-    with suppress(OSError), storage.drafting(job.root) as draft:  # a read-only job merges too
+    """Rewrite the job's list of skipped records, and show the first few in a warning."""
+    lines = [f"{_escape(skip.place)}\t{_escape(skip.cause)}\n" for skip in among(receipts)]
+    # Errors are ignored, so that a read-only job can still be merged.
+    with suppress(OSError), storage.drafting(job.root) as temporary:
         if lines:
-            draft.write_text("".join(["record\tcause\n", *lines]), "utf-8", "surrogateescape")
-            draft.replace(job.skipped)
+            temporary.write_text("".join(["record\tcause\n", *lines]), "utf-8", "surrogateescape")
+            temporary.replace(job.skipped)
         else:
             job.skipped.unlink(missing_ok=True)
     if lines:
-        shown = "".join("  " + line.replace("\t", ": ") for line in lines[:_SHOWN])
+        shown = "".join("  " + line.replace("\t", ": ") for line in lines[:_RECORDS_SHOWN])
         console.warn(f"{note(lines)}:\n{shown}They are all listed in {job.skipped}.")
 
 
-def _cell(text: str) -> str:
+def _escape(text: str) -> str:
+    """Escape tabs and line breaks, so that the text fits in one cell of a TSV file."""
     return text.replace("\t", "\\t").replace("\r", "\\r").replace("\n", "\\n")

@@ -1,7 +1,8 @@
-"""The versions of the job folder's format, and which of them a plan or receipt needs.
+"""The versions of the job folder's format, and the version that each plan or receipt needs.
 
-A job has the lowest version that can express it, so that an older gpushard can still read it. An
-older gpushard refuses a job whose version is higher than its own. docs/job-folder.md has the table.
+A job has the lowest version that can express it, so that older releases of gpushard can read as
+many jobs as possible. A release rejects a job whose version is higher than the release knows.
+docs/job-folder.md lists what each version adds.
 """
 
 from collections.abc import Collection
@@ -16,14 +17,16 @@ from gpushard.job.plan_details import (
 )
 from gpushard.job.result_details import ResultDetails, ResultKind, TileResultDetails
 
+#: The highest version that this release can read.
 NEWEST = 5
-#: The version that a worker needs if it was given as an object.
+#: The version that a job needs if its worker was given as a Python object.
 FUNCTIONS = 3
-#: The version that a job needs once it has a second plan, or samples.
+#: The version that a job needs once it has samples or a second plan.
 PLAN_VERSIONS = 4
 
 _VERSION_1_RESULTS = ("text", "bytes", "arrays", "tile", "folder", "hdf5", "npy")
 _VERSION_1_AXES = {"", "YX", "YXC", "ZYX", "ZYXC"}
+#: The flags of `split` that need a version above 1.
 _OPTION_VERSIONS = {
     "keep_blank_lines": 2,
     "axes": 4,
@@ -34,8 +37,8 @@ _OPTION_VERSIONS = {
 }
 
 
-def of_plan(details: PlanDetails, options: Collection[str], *, has_empty_shard: bool) -> int:
-    """Return the version that a plan needs. `options` has the names of the flags of its split."""
+def needed_by_plan(details: PlanDetails, options: Collection[str], *, has_empty_shard: bool) -> int:
+    """Return the version that a plan needs. `options` names the flags that `split` was given."""
     if has_empty_shard:
         return 5
     if isinstance(details, TableDetails) and details.schema:
@@ -49,11 +52,13 @@ def of_plan(details: PlanDetails, options: Collection[str], *, has_empty_shard: 
         version = 4
     if isinstance(details, TileDetails) and not _VERSION_1_AXES.issuperset(details.axes):
         version = 4
-    return max([version, *(_OPTION_VERSIONS.get(name, 1) for name in options)])
+    for name in options:
+        version = max(version, _OPTION_VERSIONS.get(name, 1))
+    return version
 
 
-def of_result(kind: str, details: ResultDetails, *, is_span: bool, has_skips: bool) -> int:
-    """Return the version that a receipt needs."""
+def needed_by_result(kind: str, details: ResultDetails, *, is_span: bool, has_skips: bool) -> int:
+    """Return the version that a receipt needs. `is_span` is True if it covers several shards."""
     if kind == ResultKind.ARROW:
         return 5
     if kind == ResultKind.RECORDS:

@@ -1,17 +1,18 @@
-"""What a worker is to run: its options, in a form that a job folder can hold."""
+"""The options that describe a worker, in a form that can be saved in the job folder."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Group, Options, flag
+from gpushard.base.json_types import JsonObject
 from gpushard.job.paths import Job
 
-#: The JSON of a `WorkerSpec`. Only the runner, which knows every group, can read it back.
-Saved = dict[str, Any]
+#: The JSON form of a `WorkerSpec`. Only the runner can parse it, because only the runner knows
+#: every group of options.
+Saved = JsonObject
 
 
 @dataclass(frozen=True)
@@ -20,15 +21,17 @@ class WorkerOptions(Options):
 
     heading = "Worker"
     batch_size: int | None = flag(
-        flags.number(1), "Records in each call of a model or Python worker.", changes_results=False
+        flags.number(1),
+        "Number of records in each call of a model or Python worker.",
+        changes_results=False,
     )
     expect: str | None = flag(
         flags.choice("WHAT", "rows", "nonempty", "any"),
-        "What a shard's output must hold to count: rows, nonempty or any.",
+        "What a shard's result must contain to be accepted: rows, nonempty or any.",
         changes_results=False,
     )
     allow_nan: bool = flag(
-        SWITCH, "Accept NaN from a model or Python worker.", changes_results=False
+        SWITCH, "Accept NaN in the results of a model or Python worker.", changes_results=False
     )
     skip_bad: int = flag(
         flags.number(0),
@@ -37,16 +40,18 @@ class WorkerOptions(Options):
         changes_results=False,
     )
     unsafe_model: bool = flag(
-        SWITCH, "Let a model file that you trust run its own code.", changes_results=False
+        SWITCH,
+        "Let the model file run its own code. Use this only for a file that you trust.",
+        changes_results=False,
     )
     track: tuple[str, ...] = flag(
         flags.several_paths("PATH", names_files=True),
-        "A further file or folder that results depend on.",
+        "An additional file or folder that the results depend on.",
         default=(),
     )
     no_track: tuple[str, ...] = flag(
         flags.several("PATH"),
-        "A file that a command names, but that results do not depend on.",
+        "A file that a command names, but that the results do not depend on.",
         default=(),
         changes_results=False,
     )
@@ -54,44 +59,59 @@ class WorkerOptions(Options):
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    directory: str  # where relative paths start, and where the worker runs
+    """Everything that is needed to start a worker."""
+
+    directory: str  # The worker's working directory. Relative paths start here.
     groups: tuple[Options, ...] = ()
-    job: Job | None = None  # whose folder may hold the worker's function. It is not saved.
+    job: Job | None = None  # The job folder that may hold the worker's function. Never saved.
 
     def options(self, group: type[Group]) -> Group:
-        return next((found for found in self.groups if isinstance(found, group)), None) or group()
+        """Return the worker's options of one group, or that group's defaults if it has none."""
+        for options in self.groups:
+            if isinstance(options, group):
+                return options
+        return group()
 
     @property
     def common(self) -> WorkerOptions:
+        """The options that every kind of worker takes."""
         return self.options(WorkerOptions)
 
     def path(self, name: str) -> Path:
+        """Resolve a path relative to the worker's directory."""
         return Path(self.directory, name)
 
     def updated(self, newer: "WorkerSpec") -> "WorkerSpec":
-        """This worker, with the flags that were given for `newer` in place of its own."""
+        """Return a copy of this worker, overridden by every flag that was given for `newer`."""
         groups = []
         for group in self.groups:
-            changes: dict[str, Any] = {}
-            for one, value in flags.given(newer.options(type(group))):
-                if one.value.names_files and newer.directory != self.directory:
-                    found = tuple(os.path.abspath(newer.path(n)) for n in flags.paths(value))
-                    value = found if one.value.repeated else found[0]
-                changes[one.name] = value
-            groups.append(replace(group, **changes, given_names=frozenset(changes)))
+            overrides: JsonObject = {}
+            for given_flag, value in flags.given(newer.options(type(group))):
+                if given_flag.value.names_files and newer.directory != self.directory:
+                    # The copy keeps the old directory, where a relative path means another file.
+                    paths = tuple(os.path.abspath(newer.path(name)) for name in flags.paths(value))
+                    value = paths if given_flag.value.repeated else paths[0]
+                overrides[given_flag.name] = value
+            groups.append(replace(group, **overrides, given_names=frozenset(overrides)))
         return replace(self, groups=tuple(groups))
 
-    def to_json(self) -> Saved:
-        """Only flags that are set are written, so an older gpushard can read what it knows."""
-        given = {one.name: value for one, value in flags.changed(*self.groups)}
-        return {"directory": self.directory, **given}
+    def to_json(self) -> JsonObject:
+        """Return the directory and the flags that differ from their defaults.
+
+        Leaving out the defaults lets an older gpushard read any worker that uses no newer flag.
+        """
+        values = {changed.name: value for changed, value in flags.changed(*self.groups)}
+        return {"directory": self.directory, **values}
 
     @classmethod
-    def from_json(cls, saved: Saved, groups: Iterable[type[Options]]) -> "WorkerSpec":
-        built = tuple(flags.build(group, saved) for group in groups)
-        known = {one.name for group in built for one in flags.declared(type(group))}
-        if unknown := sorted(saved.keys() - known - {"directory"}):
+    def from_json(cls, saved: JsonObject, groups: Iterable[type[Options]]) -> "WorkerSpec":
+        """Rebuild a saved worker. Raise UsageError if it has a flag that no group declares."""
+        options = tuple(flags.build(group, saved) for group in groups)
+        known_keys = {"directory"}
+        for group in options:
+            known_keys.update(declared.name for declared in flags.declared(type(group)))
+        if unknown := sorted(saved.keys() - known_keys):
             raise UsageError(
                 f"The job's worker was set up by a newer gpushard ({', '.join(unknown)}). Upgrade."
             )
-        return cls(saved["directory"], built)
+        return cls(saved["directory"], options)
