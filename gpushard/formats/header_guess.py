@@ -1,6 +1,9 @@
-"""Tell which lines at the top of a text file are comments, titles and a header. No I/O.
+"""Decide which lines at the top of a text file are comments, titles or a header.
 
-A line is set aside only on evidence that it is no record. Where that is thin, it stays a record.
+A line is set aside only if there is evidence that the line is not a record. If the evidence is
+weak, the line stays a record. This module does no I/O.
+
+Throughout, a "table" is a list of rows of cells, and "width" is the usual number of cells in a row.
 """
 
 import re
@@ -12,16 +15,23 @@ from itertools import takewhile
 from gpushard.formats.text import MISSING, NUMBER
 
 _MAX_TITLE_ROWS = 10
-_MAX_COLUMNS = 2000  # that are looked at
-_FEWEST_DECIMALS = 3  # below a whole number, for that to stand out
-_WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
-#: What people write in a column of numbers where they have none to give.
-_NO_NUMBER = re.compile(
-    r"(?i)[<>~=≈≤≥±$€£(]+\s*[-+]?[\d.].*|[-+]?[\d.][\d.,:/' -]*(?:[%*+?)]+|\s[^\d\s]{1,4})?"
-    r"|n\.?[dtsa]\.?|[<>]?(?:lo[dq]|lloq|bdl|bql)|fail(?:ed)?|missing|unknown|undetermined|pending"
-    r"|invalid|inactive|timeout|true|false|[?*x-]+|#[a-z/0]+[!?]"
+#: Columns beyond this number are not examined.
+_MAX_COLUMNS = 2000
+#: A whole number may be a column's name only if at least this many decimals are below it.
+_MIN_DECIMALS = 3
+_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,18}")
+#: Matches the values that people write in a numeric column when they have no plain number.
+_NUMBER_SUBSTITUTE = re.compile(
+    r"(?i)"
+    r"[<>~=≈≤≥±$€£(]+\s*[-+]?[\d.].*"  # a number after a symbol: <0.5, $12
+    r"|[-+]?[\d.][\d.,:/' -]*(?:[%*+?)]+|\s[^\d\s]{1,4})?"  # 1,200.5, 12:30, 45%, 3 mg
+    r"|n\.?[dtsa]\.?"  # n.d., NT
+    r"|[<>]?(?:lo[dq]|lloq|bdl|bql)"  # a limit of detection: <LOD
+    r"|fail(?:ed)?|missing|unknown|undetermined|pending|invalid|inactive|timeout|true|false"
+    r"|[?*x-]+"  # ?, ***, --
+    r"|#[a-z/0]+[!?]"  # a spreadsheet error: #DIV/0!
 )
-#: A word that columns are often called, or one that is spelled as a program's variable is.
+#: Matches a common name of a column, or a name in the style of a variable, such as x1 or read_id.
 _COLUMN_NAME = re.compile(
     r"(?i)id|index|name|label|class|value|count|score|text|time|date|size|length|start|end|pos"
     r"|position|gene|sample|file|path|weight|age|year|price|target|[a-z]\d*|[a-z]\w*_\w+"
@@ -30,6 +40,8 @@ _COLUMN_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Line:
+    """A line of the file, with the byte offsets at which the line starts and stops."""
+
     start: int
     stop: int
     cells: list[str]
@@ -37,12 +49,16 @@ class Line:
 
 @dataclass(frozen=True)
 class Top:
-    """Comments and titles come before `header_start`, and a header between it and `data_start`."""
+    """The structure of the top of a file."""
 
+    #: The byte offset of the header. Comments and titles come before this offset.
     header_start: int
+    #: The byte offset of the first record. Equal to `header_start` if there is no header.
     data_start: int
+    #: The names of the columns, if they are known.
     names: Sequence[str] = ()
-    sure: bool = True  # False if the first row might be a header after all
+    #: False if the first row was taken as a record, but might be a header.
+    sure: bool = True
 
 
 def guess(
@@ -53,169 +69,270 @@ def guess(
     *,
     is_json: bool,
 ) -> Top:
-    """`comments` are the leading lines that begin like one. `header` is what the user said."""
+    """Find the header and the first record of a file.
+
+    Args:
+        comments: The leading lines that begin like comments. Some may turn out to be records.
+        rows: The first rows after `comments`. There must be at least one.
+        header: Whether the user said that there is a header, or None if the user did not say.
+        delimiter: The separator between cells, or None for white space.
+        is_json: Whether the file is JSON Lines.
+    """
     table = [row.cells for row in rows]
-    width = Counter(map(len, table[::-1])).most_common(1)[0][0]
+    # The rows are reversed so that a tie goes to the later rows.
+    width, _ = Counter(map(len, reversed(table))).most_common(1)[0]
     if header:
-        line = _named_header(comments, rows, width, delimiter)
-        return _headed(line, [row.cells for row in rows if row.start > line.start])
+        header_line = _locate_declared_header(comments, rows, width, delimiter)
+        records = [row.cells for row in rows if row.start > header_line.start]
+        return _top_with_header(header_line, records)
+
     is_prose = not delimiter and not is_json and _is_prose(table, width)
     if header is None and not is_prose:
-        at = _first_full_row(table, width) if delimiter else 0
-        if is_header(table[at:]) and all(_is_title(row, table[at + 1 :]) for row in table[:at]):
-            return _headed(rows[at], table[at + 1 :])
-        # R gives no title to its column of row names, so its header is one cell short.
-        is_short = 1 < len(table[0]) == width - 1 and _is_title(table[0], table[1:])
-        if is_short and is_header([["", *table[0]], *table[1:]]):
-            return _headed(rows[0], table[1:])
+        position = _detect_header_row(table, width, delimiter)
+        if position is not None:
+            return _top_with_header(rows[position], table[position + 1 :])
+
+    # There is no header row. Keep as comments only the leading lines that cannot be records.
     if is_prose:
         comments = list(takewhile(lambda line: line.cells[0].startswith(("##", "#!")), comments))
     elif not is_json:
         comments = list(takewhile(lambda line: not _is_record(line.cells, table, width), comments))
-    start = comments[-1].stop if comments else 0
-    names = _names(comments[-1].cells) if comments and delimiter else []
+    data_start = comments[-1].stop if comments else 0
+    # The last comment may name the columns, as in "#chrom start end".
+    names = _names_in_comment(comments[-1].cells) if comments and delimiter else []
     sure = header is not None or is_prose or is_header(table) is False
-    return Top(start, start, names if len(names) == len(table[0]) else (), sure)
+    return Top(data_start, data_start, names if len(names) == len(table[0]) else (), sure)
 
 
 def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
-    """Whether the first row holds names above numeric columns; None if it cannot be told."""
-    names = values = 0
-    for index, top in enumerate(cell.strip() for cell in rows[0][:_MAX_COLUMNS]):
-        below = _cells_below(rows, index)
-        if NUMBER.fullmatch(top):
-            values += 1
-        elif top.lower() in MISSING or not below:
+    """Return whether the first row is a header, or None if the evidence is absent or mixed.
+
+    A word above a numeric column is evidence for a header. A number, or a cell that resembles the
+    cells below it, is evidence for a record.
+    """
+    name_count = 0
+    value_count = 0
+    for column, cell in enumerate(_first_row(rows)):
+        below = _cells_below(rows, column)
+        if NUMBER.fullmatch(cell):
+            value_count += 1
+        elif cell.lower() in MISSING or not below:
             continue
         elif all(map(NUMBER.fullmatch, below)):
-            is_value = len(top) > 1 and _NO_NUMBER.fullmatch(top)
-            names, values = names + (not is_value), values + bool(is_value)
-        else:
-            values += _is_like(top, below)
-    if values and values == len(numbered_columns(rows)):
-        return None  # the only cells that look like values may be names too
-    return None if bool(names) == bool(values) else bool(names)
+            if len(cell) > 1 and _NUMBER_SUBSTITUTE.fullmatch(cell):
+                value_count += 1
+            else:
+                name_count += 1
+        elif _resembles_column(cell, below):
+            value_count += 1
+    if value_count and value_count == len(numbered_columns(rows)):
+        return None  # All the cells that look like values may be numeric names.
+    if name_count and not value_count:
+        return True
+    if value_count and not name_count:
+        return False
+    return None
 
 
 def numbered_columns(rows: Sequence[Sequence[str]]) -> list[int]:
-    """Return the columns that may be named by rising whole numbers, as pandas names an array's.
+    """Return the columns whose first cell may be a numeric name, as in pandas' default 0, 1, 2.
 
-    Such a name stands above decimals only. One of them alone is no evidence.
+    Such a name is a whole number with only decimals below it. The names must increase from left to
+    right. A single such column is not evidence, so the result has at least two columns or none.
     """
-    found = []
-    for index, top in enumerate(cell.strip() for cell in rows[0][:_MAX_COLUMNS]):
-        if not _WHOLE.fullmatch(top):
+    columns = []
+    for column, cell in enumerate(_first_row(rows)):
+        if not _WHOLE_NUMBER.fullmatch(cell):
             continue
-        below = _cells_below(rows, index)
-        are_decimals = all(NUMBER.fullmatch(cell) and not _WHOLE.fullmatch(cell) for cell in below)
-        if are_decimals and len(below) >= _FEWEST_DECIMALS:
-            found.append(index)
-    numbers = [int(rows[0][index]) for index in found]
-    return found if len(found) > 1 and numbers == sorted(set(numbers)) else []
+        below = _cells_below(rows, column)
+        if len(below) >= _MIN_DECIMALS and all(map(_is_decimal, below)):
+            columns.append(column)
+    numbers = [int(rows[0][column]) for column in columns]
+    are_increasing = numbers == sorted(set(numbers))
+    return columns if len(columns) > 1 and are_increasing else []
 
 
 def is_thin(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether a first row that is taken for a header may well be a record with a word in it.
+    """Return whether the evidence that the first row is a header is weak.
 
-    That is so if few different words stand above numbers, and none is a usual name of a column.
+    The evidence is weak if few distinct words are above numeric columns, and no cell is a common
+    name of a column. The row may then be a record that has a word in place of a number.
     """
-    top = [cell.strip() for cell in rows[0][:_MAX_COLUMNS]]
-    if any(map(_COLUMN_NAME.fullmatch, top)):
+    first_row = _first_row(rows)
+    if any(map(_COLUMN_NAME.fullmatch, first_row)):
         return False
-    columns = ([row[at : at + 1] for row in rows] for at in range(len(top)))
-    words = {top[at] for at, column in enumerate(columns) if is_header(column)}
-    return len(words) < 2 or len(words) < min(3, len(top))
+    words = set()
+    for column, cell in enumerate(first_row):
+        single_column = [row[column : column + 1] for row in rows]
+        if is_header(single_column):
+            words.add(cell)
+    words_needed = 3 if len(first_row) >= 3 else 2
+    return len(words) < words_needed
+
+
+def _first_row(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return the stripped cells of the first row, up to `_MAX_COLUMNS`."""
+    return [cell.strip() for cell in rows[0][:_MAX_COLUMNS]]
 
 
 def _cells_below(rows: Sequence[Sequence[str]], column: int) -> list[str]:
-    """Return a column's cells below the first row, without those that are missing."""
+    """Return a column's cells below the first row, omitting missing values."""
     cells = (row[column].strip() for row in rows[1:] if column < len(row))
     return [cell for cell in cells if cell.lower() not in MISSING]
 
 
-def _is_like(top: str, below: Sequence[str]) -> bool:
-    """Whether a cell looks like one more of its column: img2.png above img3.png, or a repeat."""
-    if below.count(top) and len(set(below)) < len(below):
+def _is_decimal(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) and not _WHOLE_NUMBER.fullmatch(cell)
+
+
+def _resembles_column(cell: str, below: Sequence[str]) -> bool:
+    """Return whether a cell looks like one more value of the column below it.
+
+    Either the cell recurs in a column that has repeated values, or the cell differs only in its
+    digits from at least half of the column, as img2.png does from img3.png.
+    """
+    if cell in below and len(set(below)) < len(below):
         return True
-    shape = re.sub(r"\d+", "0", top)
-    alike = sum(re.sub(r"\d+", "0", cell) == shape for cell in below)
-    return bool(re.search(r"\d", top)) and 2 * alike >= len(below)
+    if not re.search(r"\d", cell):
+        return False
+    pattern = re.sub(r"\d+", "0", cell)
+    matches = sum(re.sub(r"\d+", "0", other) == pattern for other in below)
+    return 2 * matches >= len(below)
 
 
 def _is_prose(table: list[list[str]], width: int) -> bool:
-    """Lines of words, unlike a table with spaces between its cells, differ in length."""
-    words = [cell for row in table for cell in row[:_MAX_COLUMNS]]
-    if 2 * sum(map(bool, map(NUMBER.fullmatch, words))) > len(words) - len(table[0]):
+    """Return whether lines that were split at white space are sentences rather than a table.
+
+    Sentences consist mostly of words, and differ in length.
+    """
+    cells = [cell for row in table for cell in row[:_MAX_COLUMNS]]
+    number_count = sum(1 for cell in cells if NUMBER.fullmatch(cell))
+    cells_below_first_row = len(cells) - len(table[0])
+    if 2 * number_count > cells_below_first_row:
         return False
-    # R leaves its header one cell short.
-    return any(len(row) != width for row in table[1:]) or len(table[0]) not in (width, width - 1)
+    if any(len(row) != width for row in table[1:]):
+        return True
+    return len(table[0]) not in (width, width - 1)  # R writes a header that is one cell short
 
 
 def _is_record(cells: list[str], table: list[list[str]], width: int) -> bool:
-    """Whether a line that begins with # is one more row of the table, as #ff0000 or #metoo is."""
-    first = cells[0].strip()
-    if len(cells) != width or first == "#" or first.startswith(("##", "#!", "@")):
+    """Return whether a line that begins like a comment is a record, such as #ff0000 or #metoo."""
+    first_cell = cells[0].strip()
+    if len(cells) != width or first_cell == "#" or first_cell.startswith(("# ", "##", "#!", "@")):
         return False
     if width == 1 or any(row[0].startswith("#") and len(row) == width for row in table):
-        return not first.startswith("# ")
+        return True
     verdict = is_header([cells, *table])
     if verdict is None:
-        return not first.startswith("# ") and bool(re.search(r"\d", "".join(cells)))
-    return not verdict and not first.startswith("# ")
+        return bool(re.search(r"\d", "".join(cells)))
+    return not verdict
+
+
+def _detect_header_row(table: list[list[str]], width: int, delimiter: str | None) -> int | None:
+    """Return the position of the header row, or None if no row is clearly a header."""
+    position = _first_full_row(table, width) if delimiter else 0
+    records = table[position + 1 :]
+    if is_header(table[position:]) and all(_is_title(row, records) for row in table[:position]):
+        return position
+    # R does not name its column of row names, so R's header is one cell short.
+    first_row, *other_rows = table
+    is_one_short = len(first_row) > 1 and len(first_row) == width - 1
+    padded_row = ["", *first_row]
+    if is_one_short and _is_title(first_row, other_rows) and is_header([padded_row, *other_rows]):
+        return 0
+    return None
 
 
 def _first_full_row(table: list[list[str]], width: int) -> int:
-    """Rows above it may be titles: they are short, or have at most one cell filled."""
-    for index, row in enumerate(table[: _MAX_TITLE_ROWS + 1]):
-        filled = sum(bool(cell.strip()) for cell in row)
-        if (len(row) >= width and (filled > 1 or (not row[0].strip() and filled))) or width == 1:
-            return index
+    """Return the position of the first row that cannot be a title, or 0 if none is near the top.
+
+    A row may be a title if it has too few cells, or if no cell after the first is filled.
+    """
+    if width == 1:
+        return 0
+    for position, row in enumerate(table[: _MAX_TITLE_ROWS + 1]):
+        if len(row) >= width and any(cell.strip() for cell in row[1:]):
+            return position
     return 0
 
 
-def _is_title(row: list[str], below: list[list[str]]) -> bool:
-    """A short row is a record after all if its first cell is like those of the records."""
-    return not _is_like(row[0].strip(), [other[0].strip() for other in below])
+def _is_title(row: list[str], records: list[list[str]]) -> bool:
+    """Return whether a short row is a title: its first cell is unlike the records' first cells."""
+    first_cells = [record[0].strip() for record in records]
+    return not _resembles_column(row[0].strip(), first_cells)
 
 
-def _named_header(
+def _locate_declared_header(
     comments: list[Line], rows: list[Line], width: int, delimiter: str | None
 ) -> Line:
-    """The user has said that there is a header. It may be short, or begin with #."""
+    """Return the header line, when the user has said that there is a header.
+
+    The header is the first full row, unless that row is not clearly a header and the line above it
+    is plausible. That line may be a short row or a comment.
+    """
     table = [row.cells for row in rows]
-    at = _first_full_row(table, width) if delimiter else 0
-    verdict = is_header(table[at:])
-    above = rows[at - 1] if at else comments[-1] if comments else None
-    if verdict or above is None:
-        return rows[at]
-    cells = [cell for cell in (_names(above.cells) if not at else above.cells) if cell.strip()]
-    has_spaces = any(" " in cell.strip() for cell in cells)
-    if at:
-        is_sentence = len(cells) < 2 and (
-            has_spaces or len(above.cells) > 1 or above.stop < rows[at].start
-        )
-        fits = cells and not is_sentence and (verdict is False or len(cells) > 1 or width == 2)
-        return above if fits else rows[at]
-    is_sentence = above.cells[0].startswith("##") or (
-        has_spaces and delimiter != "\t" and verdict is None
-    )
-    is_sentence = is_sentence or (len(cells) == 1 and has_spaces)
-    fits = len(cells) == width or (len(cells) > 1 and (verdict is False or len(cells) == width - 1))
-    return above if fits and not is_sentence else rows[at]
+    position = _first_full_row(table, width) if delimiter else 0
+    full_row = rows[position]
+    verdict = is_header(table[position:])
+    if verdict:
+        return full_row
+    if position > 0:
+        short_row = rows[position - 1]
+        if _can_short_row_be_header(short_row, full_row, width, above_record=verdict is False):
+            return short_row
+    elif comments:
+        comment = comments[-1]
+        if _can_comment_be_header(comment, width, delimiter, above_record=verdict is False):
+            return comment
+    return full_row
 
 
-def _headed(line: Line, below: list[list[str]]) -> Top:
-    names = (
-        _names(line.cells)
-        if line.cells[0].startswith("#")
-        else [cell.strip() for cell in line.cells]
-    )
-    if below and {len(row) for row in below} == {len(names) + 1}:
-        names.insert(0, "")  # for R's row names
-    return Top(line.start, line.stop, names)
+def _can_short_row_be_header(row: Line, next_row: Line, width: int, *, above_record: bool) -> bool:
+    """Return whether a row with few filled cells is a header rather than a title.
+
+    `above_record` says that `next_row` is clearly a record.
+    """
+    names = [cell.strip() for cell in row.cells if cell.strip()]
+    if len(names) != 1:
+        return len(names) > 1
+    has_blank_line_below = row.stop < next_row.start
+    is_title = " " in names[0] or len(row.cells) > 1 or has_blank_line_below
+    return not is_title and (above_record or width == 2)
 
 
-def _names(cells: list[str]) -> list[str]:
-    """The names in a line that begins with #, such as VCF's `#CHROM POS ...`."""
+def _can_comment_be_header(
+    comment: Line, width: int, delimiter: str | None, *, above_record: bool
+) -> bool:
+    """Return whether a comment holds the names of the columns rather than a sentence.
+
+    `above_record` says that the next row is clearly a record.
+    """
+    if comment.cells[0].startswith("##"):
+        return False
+    names = [name.strip() for name in _names_in_comment(comment.cells) if name.strip()]
+    has_spaces = any(" " in name for name in names)
+    if has_spaces and len(names) == 1:
+        return False
+    if has_spaces and delimiter != "\t" and not above_record:
+        return False
+    if len(names) == width:
+        return True
+    return len(names) > 1 and (above_record or len(names) == width - 1)
+
+
+def _top_with_header(header: Line, records: list[list[str]]) -> Top:
+    if header.cells[0].startswith("#"):
+        names = _names_in_comment(header.cells)
+    else:
+        names = [cell.strip() for cell in header.cells]
+    if records and all(len(record) == len(names) + 1 for record in records):
+        names.insert(0, "")  # the unnamed column of R's row names
+    return Top(header.start, header.stop, names)
+
+
+def _names_in_comment(cells: list[str]) -> list[str]:
+    """Return the column names in a line that begins with #, such as VCF's `#CHROM POS ...`."""
     names = [cell.strip("# ") for cell in cells]
-    return names[1:] if cells[0] == "#" and len(cells) > 1 else names
+    if cells[0] == "#" and len(cells) > 1:
+        return names[1:]
+    return names

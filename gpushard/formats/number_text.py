@@ -1,4 +1,4 @@
-"""Spell columns of numbers as NumPy and Python do, and parse those that are spelled so."""
+"""Convert columns of numbers to and from text, using the spelling of NumPy and Python."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,13 +7,14 @@ import pyarrow.compute as pc
 from gpushard.formats import arrow
 from gpushard.formats.arrow import Array, DataType, NumpyArray
 
-# Between these, Arrow spells a fraction just as NumPy does, and several times faster.
-_SMALLEST_PLAIN = 1.1e-4
-_LARGEST_PLAIN = 1e6
+# A "plain" float is not a whole number, and has a magnitude between these two limits. Arrow formats
+# such floats exactly as NumPy does, and several times faster.
+_MIN_PLAIN = 1.1e-4
+_MAX_PLAIN = 1e6
 
 
 def spelled(column: Array) -> Array:
-    """Return numbers as text. A float takes the shortest form that reads back the same."""
+    """Format numbers as text. A float gets the shortest form that parses to the same value."""
     column = arrow.decoded(column)
     if pa.types.is_integer(column.type):
         return column.cast(pa.string())
@@ -21,21 +22,26 @@ def spelled(column: Array) -> Array:
         return pc.utf8_capitalize(column.cast(pa.string()))
     values = arrow.to_numpy(column)
     if column.type not in (pa.float32(), pa.float64()):
-        return _by_numpy(values)
+        return _format_with_numpy(values)
     with np.errstate(invalid="ignore"):
-        sizes = np.abs(np.ma.filled(values, 0.5))
-        is_plain = (sizes > _SMALLEST_PLAIN) & (sizes < _LARGEST_PLAIN) & (sizes != np.floor(sizes))
+        # Nulls are replaced with a plain value, so that Arrow handles them and they stay null.
+        magnitudes = np.abs(np.ma.filled(values, 0.5))
+        is_in_range = (magnitudes > _MIN_PLAIN) & (magnitudes < _MAX_PLAIN)
+        is_plain = is_in_range & (magnitudes != np.floor(magnitudes))
     text = column.cast(pa.string())
     if is_plain.all():
         return text
-    others = _by_numpy(np.asarray(values)[~is_plain])
-    return pc.replace_with_mask(text, arrow.from_numpy(~is_plain), others)
+    replacements = _format_with_numpy(np.asarray(values)[~is_plain])
+    return pc.replace_with_mask(text, arrow.from_numpy(~is_plain), replacements)
 
 
-def exact_numbers(text: Array, kind: DataType) -> Array | None:
-    """Parse text as that type of number, if every number would be written back as it stands."""
+def exact_numbers(text: Array, number_type: DataType) -> Array | None:
+    """Parse a text column as numbers, provided that formatting them gives the same text again.
+
+    Return None if any value would change, such as "007", is not a number, or is NaN.
+    """
     try:
-        numbers = text.cast(kind)
+        numbers = text.cast(number_type)
     except pa.ArrowInvalid:
         return None
     if spelled(numbers).equals(text) and arrow.first_nan(numbers) is None:
@@ -43,5 +49,5 @@ def exact_numbers(text: Array, kind: DataType) -> Array | None:
     return None
 
 
-def _by_numpy(values: NumpyArray) -> Array:
+def _format_with_numpy(values: NumpyArray) -> Array:
     return arrow.from_numpy(values.astype("S"))

@@ -1,67 +1,99 @@
-"""VCF: count its records, and unite several headers into one."""
+"""Count VCF records and unite VCF headers. This module implements `protocols.HeadedFormat`."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
+from gpushard.base.json_types import JsonObject
 from gpushard.formats import headers
 from gpushard.formats.headers import Header, Survey
 from gpushard.formats.text import Lines, blocks
 
+#: The first bytes of a VCF file.
 START = b"##fileformat=VCF"
 HEADER_LINE = re.compile(rb"##|#CHROM\t")
+#: The start of the last header line, which names the columns.
+_COLUMNS_LINE = b"#CHROM"
+#: Matches the eight fixed columns of a record, of which the second is the position.
 _RECORD = re.compile(rb"[^\t]+\t\d+(?:\t[^\t]+){6}")
+#: Captures the name and value of each field in a definition such as <ID=DP,Description="Depth">.
 _FIELD = re.compile(rb'[<,]\s*(\w+)=("(?:[^"\\]|\\.)*"|[^,>]*)')
-#: The keys of lines that say when or how a file was made, and so differ between shards.
-_INCIDENTAL = re.compile(rb"(?i)date|time|command|cmd|^##fileformat$")
-#: The fields of a definition that give records their meaning.
-_BINDING = (b"Number", b"Type", b"length", b"md5")
+#: Matches the keys of lines that say when or how a file was made. Such lines differ between shards.
+_PROVENANCE_KEY = re.compile(rb"(?i)date|time|command|cmd|^##fileformat$")
+#: The fields of a definition that affect the meaning of records, and so must agree between shards.
+_SIGNIFICANT_FIELDS = (b"Number", b"Type", b"length", b"md5")
 
 
 def is_record(line: bytes) -> bool:
+    """Return whether a line begins like a VCF record."""
     return _RECORD.match(line) is not None
 
 
 def header(path: Path) -> Header:
-    return headers.leading(path, b"#")
+    """Read the header of a VCF file."""
+    return headers.read_text_header(path, b"#")
 
 
-def survey(path: Path, above: Header | None = None) -> Survey:
-    own, records, block = header(path), 0, b"\n"
+def survey(path: Path, header_override: Header | None = None) -> Survey:
+    """Count the records of a file. Raise ValueError if the file contains a second header."""
+    header_size = header(path).size
+    records = 0
+    terminated = True
     with open(path, "rb") as file:
-        file.seek(own.size)
+        file.seek(header_size)
         for block in blocks(file.read, Lines()):
-            if block.startswith(b"#CHROM") or b"\n#CHROM" in block:
+            if block.startswith(_COLUMNS_LINE) or b"\n" + _COLUMNS_LINE in block:
                 raise ValueError("it has a second header, in mid-file")
-            records += Lines().count(block)[0]
-    return Survey(records, terminated=block.endswith(b"\n"))
+            block_records, _ = Lines().count(block)
+            records += block_records
+            terminated = block.endswith(b"\n")
+    return Survey(records, terminated=terminated)
 
 
-def unite(found: Sequence[Header], *, first_wins: bool) -> list[bytes]:
-    """Each definition and remark once. Of dates and command lines, the first shard's are kept."""
-    lines: dict[object, tuple[str, bytes]] = {}
-    for one in headers.distinct(found):
-        earlier_keys = {line.partition(b"=")[0] for _, line in lines.values()}
-        for line in one.lines:
+def unite(file_headers: Sequence[Header], *, first_wins: bool) -> list[bytes]:
+    """Return a header that has each definition, and each other line, once.
+
+    Dates and command lines are taken from the first header that has them. Conflicting lines raise
+    an error, unless `first_wins` is set.
+    """
+    # Maps the identity of each line to the origin and the text of its first occurrence.
+    united: dict[object, tuple[str, bytes]] = {}
+    for file_header in headers.distinct(file_headers):
+        earlier_keys = {line.partition(b"=")[0] for _, line in united.values()}
+        for line in file_header.lines:
             key, _, value = line.partition(b"=")
+            if _PROVENANCE_KEY.search(key) and key in earlier_keys and line.startswith(b"##"):
+                continue
             fields = dict(_FIELD.findall(value)) if value.startswith(b"<") else {}
-            if _INCIDENTAL.search(key) and key in earlier_keys and line.startswith(b"##"):
-                continue
-            name = (key, fields[b"ID"]) if b"ID" in fields else line
-            name = b"#CHROM" if line.startswith(b"#CHROM") else name
-            origin, known = lines.setdefault(name, (one.origin, line))
-            if known == line or first_wins:
-                continue
-            old = dict(_FIELD.findall(known))
-            if not fields or any(
-                old.get(f, fields[f]) != fields[f] for f in _BINDING if f in fields
-            ):
-                raise headers.conflict(origin, known, one.origin, line)
-    return sorted((line for _, line in lines.values()), key=lambda line: line.startswith(b"#CHROM"))
+            identity = _line_identity(line, key, fields)
+            first_origin, first_line = united.setdefault(identity, (file_header.origin, line))
+            if first_line != line and not first_wins and _contradicts(fields, first_line):
+                raise headers.conflict(first_origin, first_line, file_header.origin, line)
+    lines = [line for _, line in united.values()]
+    # This stable sort moves the #CHROM line to the end.
+    return sorted(lines, key=lambda line: line.startswith(_COLUMNS_LINE))
 
 
 def with_true_order(
-    united: list[bytes], parts: Iterable[tuple[Header, Callable[[], dict[str, Any]]]]
+    united: list[bytes], parts: Iterable[tuple[Header, Callable[[], JsonObject]]]
 ) -> list[bytes]:
-    return united  # a VCF header claims no order
+    """Return the header unchanged, because a VCF header does not declare a sort order."""
+    return united
+
+
+def _line_identity(line: bytes, key: bytes, fields: dict[bytes, bytes]) -> object:
+    """Return a value that is equal for two header lines if they describe the same thing."""
+    if line.startswith(_COLUMNS_LINE):
+        return _COLUMNS_LINE
+    if b"ID" in fields:
+        return key, fields[b"ID"]
+    return line
+
+
+def _contradicts(fields: dict[bytes, bytes], first_line: bytes) -> bool:
+    """Return whether a line with these fields contradicts a different line of the same identity."""
+    if not fields:
+        return True  # Two #CHROM lines must be identical.
+    first_fields = dict(_FIELD.findall(first_line))
+    shared_names = (name for name in _SIGNIFICANT_FIELDS if name in fields and name in first_fields)
+    return any(fields[name] != first_fields[name] for name in shared_names)
