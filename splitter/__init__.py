@@ -1,5 +1,6 @@
 """The splitter cuts the inputs into shards, and reads a shard back for a worker.
 
-Start at `planning`, which makes a job's plan. `kinds` is the table of input kinds: text, arrays,
-folders and tiles. Each has a function that plans it, and a source that reads its shards.
+Start at `planning`, which makes a dataset's plan. `input_table` lists the input kinds: text,
+arrays, folders, tiles, typed tables and packed records. Each kind has a function that makes the
+plan, and a source class that reads the shards.
 """

@@ -1,4 +1,4 @@
-"""Plan or open one dataset. A pair is made of two inputs of the kinds in `input_table`."""
+"""Plan or open one dataset, which is either a pair of inputs or a kind from `input_table`."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
 
 
 def open_source(job: Job, plan: Plan) -> Source:
-    """Return the source of one dataset. datasets/source.py has that of a whole job."""
+    """Return the source of one dataset. For a whole job, use `datasets.source.open_job`."""
     if plan.kind == PairDetails.kind:
         from gpushard.splitter import pairs
 

@@ -1,4 +1,4 @@
-"""What the user named as inputs: files, datasets within them, folders, or a pipe."""
+"""Resolve the inputs that the user named: files, datasets within HDF5 files, folders or a pipe."""
 
 import os
 import re
@@ -12,35 +12,38 @@ from gpushard.base.storage import PIPE
 
 @dataclass(frozen=True)
 class Named:
+    """An input that the user named."""
+
     path: Path
-    kind: str  # file, folder or pipe
-    inner: str | None = None  # the /path of file.h5:/path
+    #: "file", "folder" or "pipe".
+    kind: str
+    #: The path within the file: "/signals" for the input `reads.h5:/signals`.
+    inner: str | None = None
 
     def __str__(self) -> str:
         return PIPE if self.kind == "pipe" else str(self.path)
 
 
 def locate(names: Sequence[str]) -> list[Named]:
+    """Resolve the input arguments. Reject an input that is missing, unreadable or repeated."""
     if not names:
         raise UsageError("Name an input to split.")
-    found = [_existing(name) for name in names]
-    if len({(os.path.realpath(named.path), named.inner) for named in found}) < len(found):
+    resolved = [_resolve(name) for name in names]
+    distinct = {(os.path.realpath(named.path), named.inner) for named in resolved}
+    if len(distinct) < len(resolved):
         raise UsageError("An input is named twice, which would repeat its records.")
-    return found
+    return resolved
 
 
-def _existing(name: str) -> Named:
+def _resolve(name: str) -> Named:
     if name == PIPE:
         if os.isatty(0):
             raise UsageError("The input - is standard input, but nothing is piped into it.")
         return Named(Path(PIPE), "pipe")
-    path, inner = Path(flags.require_local("The input", name)).absolute(), None
+    path = Path(flags.require_local("The input", name)).absolute()
+    inner = None
     if not name or not path.exists():
-        colons = (found.start() for found in re.finditer(":", name))
-        at = next((at for at in colons if os.path.isfile(name[:at])), None)
-        if at is None:
-            raise InputError(f"The input {name} does not exist.")
-        path, inner = Path(name[:at]).absolute(), "/" + name[at + 1 :].strip("/")
+        path, inner = _split_inner_path(name)
     if not os.access(path, os.R_OK):
         raise InputError(f"The input {name} cannot be read. Check its permissions.")
     if path.is_fifo() or name == "/dev/stdin":
@@ -48,3 +51,12 @@ def _existing(name: str) -> Named:
     if not path.is_file() and not path.is_dir():
         raise InputError(f"The input {name} is not a file, a folder or a pipe.")
     return Named(path, "folder" if path.is_dir() else "file", inner)
+
+
+def _split_inner_path(name: str) -> tuple[Path, str]:
+    """Split a name such as `reads.h5:/signals` at the first colon that follows an existing file."""
+    for colon in re.finditer(":", name):
+        file_name = name[: colon.start()]
+        if os.path.isfile(file_name):
+            return Path(file_name).absolute(), "/" + name[colon.end() :].strip("/")
+    raise InputError(f"The input {name} does not exist.")

@@ -1,4 +1,4 @@
-"""The table of input kinds. Each kind's modules are imported only for a plan of that kind."""
+"""The table of input kinds. A kind's modules are imported only when a plan needs that kind."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +10,8 @@ from gpushard.job import Job, Plan
 from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions
 
-#: Its last argument is a folder that does not exist yet, for whatever the plan needs beside itself.
+#: A function that plans a dataset. The last argument is a folder that does not exist yet. The
+#: planner may create that folder for files that the plan refers to.
 Planner = Callable[[Job, list[Named], SplitOptions, Path], Plan]
 InputKind = tuple[Planner, type[Source]]
 
@@ -51,7 +52,7 @@ def _packed() -> InputKind:
     return packed.make_plan, packed.PackedSource
 
 
-#: By the name that a plan has as its `kind`.
+#: The function that imports each input kind. The keys are the values of `Plan.kind`.
 _KINDS = {
     "text": _text,
     "arrays": _arrays,
@@ -63,22 +64,26 @@ _KINDS = {
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
-    kind = "tiles" if options.is_tiled else None
-    kinds = {kind or _kind_of(job, named, options): named for named in names}
-    if len(kinds) > 1:
-        mixed = " and ".join(f"{named} is {kind}" for kind, named in kinds.items())
+    """Plan the inputs with the planner for their kind. Reject inputs of different kinds."""
+    example_by_kind = {_detect_kind(job, named, options): named for named in names}
+    if len(example_by_kind) > 1:
+        mixed = " and ".join(f"{named} is {kind}" for kind, named in example_by_kind.items())
         raise InputError(f"The inputs of one job must be of one kind, but {mixed}.")
-    planner, _ = _KINDS[kinds.popitem()[0]]()
+    (kind,) = example_by_kind
+    planner, _ = _KINDS[kind]()
     return planner(job, names, options, folder)
 
 
 def open_source(job: Job, plan: Plan) -> Source:
-    """Return the source of one dataset. datasets/source.py has that of a whole job."""
-    _, source = _KINDS[plan.kind]()
-    return source(job, plan)
+    """Return the source for a plan whose kind is in this table."""
+    _, source_class = _KINDS[plan.kind]()
+    return source_class(job, plan)
 
 
-def _kind_of(job: Job, named: Named, options: SplitOptions) -> str:
+def _detect_kind(job: Job, named: Named, options: SplitOptions) -> str:
+    """Return the input's key in `_KINDS`. Raise an error if the input cannot be split."""
+    if options.is_tiled:
+        return "tiles"
     if named.kind == "pipe":
         return "text"
     is_folder = named.kind == "folder"
@@ -95,7 +100,11 @@ def _kind_of(job: Job, named: Named, options: SplitOptions) -> str:
         raise format_table.unsupported_input_error(str(named), format)
     if named.inner:
         raise InputError(f"{named} is not an HDF5 file, so it has no {named.inner}.")
-    forced = format_table.named(options.format or "")
-    if (format and format.table) or (forced and forced.table):
+    forced_format = format_table.named(options.format or "")
+    if (format and format.table) or (forced_format and forced_format.table):
         return "table"
-    return "files" if is_folder else "packed" if format and format.packed else "text"
+    if is_folder:
+        return "files"
+    if format and format.packed:
+        return "packed"
+    return "text"

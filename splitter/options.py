@@ -1,137 +1,184 @@
-"""How the user asked for the input to be cut."""
+"""The flags that say how to cut the input, and the arithmetic of shard counts."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from gpushard.base import InputError, UsageError, console, flags
 from gpushard.base.flags import Options, Value
+from gpushard.base.json_types import JsonObject
 from gpushard.formats import format_table
 from gpushard.formats.volumes.geometry import TileRequirements
 from gpushard.job import Shard
 
 MAX_SHARDS = 1_000_000
-#: The options that say how large the shards are.
+#: The options that set the size of the shards. At most one of them may be given.
 SIZES = frozenset(("shards", "shard_size", "shard_records"))
-FOR_TILES = frozenset(("halo", "align", "axes", "normalize", "pad", "series", "channels"))
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+#: The options that apply only to an input that is cut into tiles.
+TILE_OPTIONS = frozenset(("halo", "align", "axes", "normalize", "pad", "series", "channels"))
+
+# By default there is one shard for each 64 MB, but at least 16 and at most 400 shards. The limit of
+# 400 is exceeded only to keep each shard at about 4 GB or less.
+_DEFAULT_SHARD_BYTES = 64_000_000
+_MIN_DEFAULT_SHARDS = 16
+_MAX_DEFAULT_SHARDS = 400
+_MAX_DEFAULT_SHARD_BYTES = 4_000_000_000
+
+#: A size in lower case, such as "512mb", "2 gib", "1.5k" or "100".
+_SIZE = re.compile(
+    r"""
+    \s* (?P<number> \d+\.?\d* | \.\d+ ) \s*
+    (?: (?P<prefix> [kmgt] ) (?P<binary> i? ) )? b? \s*
+    """,
+    re.VERBOSE,
+)
+_PREFIX_EXPONENTS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _FORMATS = [format.name for format in format_table.FORMATS if format.framing or format.table]
 
-# `submit` splits on the login node, so its tasks need none of these.
+# `submit` splits the input on the login node, so it does not pass these flags on to its tasks.
 flag = partial(flags.flag, submit="applied")
 
 
 def parse_size(text: str | int) -> int:
-    """Bytes in a size such as 512MB (powers of 1000) or 2GiB (powers of 1024)."""
-    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", str(text).lower())
+    """Return the bytes in a size such as 512MB (powers of 1000) or 2GiB (powers of 1024)."""
     size = 0
-    if found:
-        size = int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2] or ""])
+    if match := _SIZE.fullmatch(str(text).lower()):
+        base = 1024 if match["binary"] else 1000
+        exponent = _PREFIX_EXPONENTS[match["prefix"] or ""]
+        size = int(float(match["number"]) * base**exponent)
     if size < 1:
         raise UsageError(f"--shard-size takes a size such as 512MB or 2GiB, not {text!r}.")
     return size
 
 
-def _lengths(metavar: str, least: int) -> Value:
-    def read(flag: str, given: object) -> tuple[int, ...]:
-        text = flags.LIST.read(flag, given)
-        words = re.split(r"\s*[,x]\s*", text.strip())
-        if not all(re.fullmatch(r"[0-9]{1,9}", word) and int(word) >= least for word in words):
+def _axis_lengths(metavar: str, minimum: int) -> Value:
+    """Return the value type of a flag that takes lengths, such as 64, 64,256,256 or 256x256."""
+
+    def parse(flag: str, value: object) -> tuple[int, ...]:
+        text = str(flags.LIST.read(flag, value))
+        items = re.split(r"\s*[,x]\s*", text.strip())
+        if not all(re.fullmatch(r"[0-9]{1,9}", item) and int(item) >= minimum for item in items):
             raise UsageError(
-                f"{flag} takes one whole number from {least}, or one for each axis as in "
+                f"{flag} takes one whole number from {minimum}, or one for each axis as in "
                 f"64,256,256; not {text!r}."
             )
-        return tuple(map(int, words))
+        return tuple(map(int, items))
 
-    return Value(metavar, read)
+    return Value(metavar, parse)
 
 
-def _channels(flag: str, given: object) -> tuple[int, ...]:
-    text = flags.LIST.read(flag, given)
-    if not re.fullmatch(r"\s*[0-9]{1,9}\s*(?:,\s*[0-9]{1,9}\s*)*", text):
+def _parse_channels(flag: str, value: object) -> tuple[int, ...]:
+    text = str(flags.LIST.read(flag, value))
+    items = text.split(",")
+    if not all(re.fullmatch(r"\s*[0-9]{1,9}\s*", item) for item in items):
         raise UsageError(f"{flag} takes numbers from 0 with commas, as in 0,2; not {text!r}.")
-    return tuple(map(int, text.split(",")))
+    return tuple(map(int, items))
 
 
-def _axes(flag: str, given: object) -> str:
-    axes = str(given).upper()
-    if not set("YX") <= set(axes) <= set("TCZYX") or len(set(axes)) < len(axes):
-        raise UsageError(f"{flag} takes Y, X and any of T, C and Z, as in TZCYX; not {given!r}.")
+def _parse_axes(flag: str, value: object) -> str:
+    axes = str(value).upper()
+    has_repeats = len(set(axes)) < len(axes)
+    if has_repeats or not set("YX") <= set(axes) <= set("TCZYX"):
+        raise UsageError(f"{flag} takes Y, X and any of T, C and Z, as in TZCYX; not {value!r}.")
     return axes
 
 
-def _normalisation(flag: str, given: object) -> str:
-    found = re.fullmatch(r"percentile:(\d+\.?\d*), ?(\d+\.?\d*)", str(given))
-    if found and float(found[1]) < float(found[2]) <= 100:
-        return f"percentile:{float(found[1])},{float(found[2])}"
-    if given != "zscore":
+def _parse_normalisation(flag: str, value: object) -> str:
+    """Return "zscore", or percentiles in a canonical form such as "percentile:1.0,99.8"."""
+    if match := re.fullmatch(r"percentile:(\d+\.?\d*), ?(\d+\.?\d*)", str(value)):
+        low, high = map(float, match.groups())
+        if low < high <= 100:
+            return f"percentile:{low},{high}"
+    if value != "zscore":
         raise UsageError(
-            f"{flag} takes zscore, or two percentiles as in percentile:1,99.8; not {given!r}."
+            f"{flag} takes zscore, or two percentiles as in percentile:1,99.8; not {value!r}."
         )
     return "zscore"
 
 
 @dataclass(frozen=True)
 class SplitOptions(Options):
+    """The options that decide how the input is cut into shards."""
+
     heading = "Splitting"
     shards: int | None = flag(
-        flags.number(1), "How many shards; by default from 16 to a few hundred."
+        flags.number(1), "Number of shards. The default is from 16 to a few hundred."
     )
     shard_size: int | None = flag(
-        Value("SIZE", lambda _, given: parse_size(given)), "Or their size, such as 512MB or 2GiB."
+        Value("SIZE", lambda _, value: parse_size(value)),
+        "Size of each shard, such as 512MB or 2GiB.",
     )
-    shard_records: int | None = flag(flags.number(1), "Or the number of records in each.")
+    shard_records: int | None = flag(flags.number(1), "Number of records in each shard.")
     each: bool = flag(
-        flags.SWITCH, "Take every input, or every file of a folder, for a dataset of its own."
+        flags.SWITCH, "Treat each input, or each file of a folder, as a separate dataset."
     )
-    paired: bool = flag(flags.SWITCH, "Cut two inputs at the same records, as for R1 and R2.")
+    paired: bool = flag(
+        flags.SWITCH, "Cut two inputs at the same records, such as R1 and R2 reads."
+    )
     group_by: str | None = flag(
-        Value("COLUMN"), "Keep consecutive rows with one value here together."
+        Value("COLUMN"), "Keep consecutive rows together if they have the same value in COLUMN."
     )
-    header: bool | None = flag(flags.YES_OR_NO, "Whether the first row is a header.")
-    format: str | None = flag(flags.choice("FORMAT", *_FORMATS), f"One of {', '.join(_FORMATS)}.")
-    keep_blank_lines: bool = flag(flags.SWITCH, "Take blank lines for records.")
-    allow_empty: bool = flag(flags.SWITCH, "Give an empty input or sample an empty output.")
-    as_stored: bool = flag(flags.SWITCH, "Read another program's HDF5 just as it is stored.")
+    header: bool | None = flag(
+        flags.YES_OR_NO, "Treat the input's first row as a header, or as a record."
+    )
+    format: str | None = flag(
+        flags.choice("FORMAT", *_FORMATS), f"Format of the input: {', '.join(_FORMATS)}."
+    )
+    keep_blank_lines: bool = flag(flags.SWITCH, "Treat blank lines as records.")
+    allow_empty: bool = flag(
+        flags.SWITCH, "Accept an empty input or sample, and write an empty output for it."
+    )
+    as_stored: bool = flag(
+        flags.SWITCH, "Read an HDF5 file in another program's layout exactly as it is stored."
+    )
     dataset: tuple[str, ...] | None = flag(
-        flags.several("PATH"), "An HDF5 dataset. Repeat for aligned ones."
+        flags.several("PATH"), "HDF5 dataset to read. Repeat it for datasets with matching rows."
     )
     glob: tuple[str, ...] | None = flag(
-        flags.several("PATTERN"), "A folder's files to take, such as '*.fast5'."
+        flags.several("PATTERN"), "Read only the files of a folder that match, such as '*.fast5'."
     )
     tile: tuple[int, ...] | None = flag(
-        _lengths("Z,Y,X", 1), "Cut an image or volume into tiles of this size, plus the halo."
+        _axis_lengths("Z,Y,X", 1),
+        "Cut an image or volume into tiles of this size, not counting the halo.",
     )
     halo: tuple[int, ...] | None = flag(
-        _lengths("Z,Y,X", 0), "Voxels of its neighbours that a tile gets on each side."
+        _axis_lengths("Z,Y,X", 0), "Number of neighbouring voxels to add on each side of a tile."
     )
     align: tuple[int, ...] | None = flag(
-        _lengths("N", 1), "Begin and end tiles at multiples of a network's pooling factor."
+        _axis_lengths("N", 1),
+        "Begin and end tiles at multiples of N, the network's pooling factor.",
     )
     axes: str | None = flag(
-        Value("TCZYX", _axes), "The volume's axes in its own order, unless the file says them."
+        Value("TCZYX", _parse_axes),
+        "Axes of the volume in their stored order, if the file does not name them.",
     )
-    series: int | None = flag(flags.number(0), "Which of a TIFF's images to take, counted from 0.")
+    series: int | None = flag(
+        flags.number(0), "Image to read from a TIFF that holds several, counted from 0."
+    )
     channels: tuple[int, ...] | None = flag(
-        Value("LIST", _channels, on_repeat=flags.OnRepeat.ADDS_UP),
-        "The channels to take, such as 0,2, counted from 0.",
+        Value("LIST", _parse_channels, on_repeat=flags.OnRepeat.ADDS_UP),
+        "Channels to read, counted from 0, such as 0,2.",
     )
     normalize: str | None = flag(
-        Value("HOW", _normalisation),
-        "percentile:LOW,HIGH or zscore, by the statistics of the whole volume.",
+        Value("HOW", _parse_normalisation),
+        "Normalise tiles by the statistics of the whole volume: percentile:LOW,HIGH or zscore.",
     )
     pad: str | None = flag(
         flags.choice("HOW", "edge", "reflect", "zero"),
-        "What fills tiles up at the borders: edge (default), reflect or zero.",
+        "How to pad tiles at the volume's borders: edge (default), reflect or zero.",
     )
-    inner: tuple[str | None, ...] | None = None  # for each input, the /path of file.h5:/path
-    # The rest do not make a split different.
-    exclude: tuple[str, ...] = ()  # from a folder's scan
-    usual_shards: int | None = None  # in place of the default
-    needs: TileRequirements | None = None  # of a model that knows how it must be tiled
+    #: For each input, the path within the file (see `Named.inner`). None if no input has one.
+    inner: tuple[str | None, ...] | None = None
+
+    # The remaining fields are not saved in the plan, so they never make two splits differ.
+    #: Paths to leave out when a folder is scanned.
+    exclude: tuple[str, ...] = ()
+    #: Replaces the default number of shards.
+    usual_shards: int | None = None
+    #: The requirements of a model that knows how its input must be tiled.
+    needs: TileRequirements | None = None
 
     def __post_init__(self) -> None:
         if len(self.given().keys() & SIZES) > 1:
@@ -139,79 +186,108 @@ class SplitOptions(Options):
 
     @property
     def is_tiled(self) -> bool:
+        """Whether the input is cut into tiles, because of --tile or the model's requirements."""
         return bool(self.tile or self.needs)
 
     def given(self) -> dict[str, object]:
-        """The options that are set, as a plan holds them. --allow-empty changes no split."""
-        found = {one.name: value for one, value in flags.changed(self) if one.name != "allow_empty"}
-        found |= {"inner": self.inner} if self.inner else {}
-        return {name: list(v) if isinstance(v, tuple) else v for name, v in found.items()}
+        """Return the options that are set, in the form in which a plan saves them.
 
-    def over(self, planned: Mapping[str, Any]) -> "SplitOptions":
-        """These options, and those of a plan where these say nothing."""
-        given = self.given()
-        kept: dict[str, Any] = {
+        --allow-empty is left out, because it does not change how an input is split.
+        """
+        values = {
+            option.name: value
+            for option, value in flags.changed(self)
+            if option.name != "allow_empty"
+        }
+        if self.inner:
+            values["inner"] = self.inner
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+        }
+
+    def over(self, planned: JsonObject) -> "SplitOptions":
+        """Return these options, with each unset option taken from a plan's saved options."""
+        overridden = set(self.given())
+        if overridden & SIZES:
+            overridden |= SIZES
+        inherited: JsonObject = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in planned.items()
-            if name not in given and not (name in SIZES and given.keys() & SIZES)
+            if name not in overridden
         }
-        return replace(self, **kept)
+        return replace(self, **inherited)
 
     def check_tile_flags(self) -> None:
-        stray = sorted(self.given().keys() & FOR_TILES)
-        if stray and not self.is_tiled:
-            raise UsageError(f"--{stray[0]} applies to tiles, so it needs --tile.")
+        """Reject flags that apply only to tiles, if the input is not tiled."""
+        tile_flags = sorted(self.given().keys() & TILE_OPTIONS)
+        if tile_flags and not self.is_tiled:
+            raise UsageError(f"--{tile_flags[0]} applies to tiles, so it needs --tile.")
 
-    def allow_only(self, what: str, *names: str) -> None:
-        for name in self.given().keys() - {*SIZES, *names}:
-            raise UsageError(f"{flags.flag_name(name)} does not apply to {what}.")
+    def allow_only(self, input_kind: str, *allowed: str) -> None:
+        """Reject every option but the shard sizes and `allowed`. The error names `input_kind`."""
+        for name in self.given().keys() - {*SIZES, *allowed}:
+            raise UsageError(f"{flags.flag_name(name)} does not apply to {input_kind}.")
 
-    def empty_shard(self, number: int, place: int, problem: str) -> Shard:
-        """Return the one shard of a dataset without records, or refuse the dataset."""
+    def empty_shard(self, input_number: int, position: int, problem: str) -> Shard:
+        """Return the only shard of a dataset that has no records.
+
+        Without --allow-empty, raise an InputError that begins with `problem` instead.
+        """
         if not self.allow_empty:
             raise InputError(f"{problem} To get an empty output, say --allow-empty.")
-        return Shard(number, place, place, 1)
+        return Shard(input_number, position, position, 1)
 
     def shard_count(self, total_bytes: int) -> int:
-        """By default 16, then one for each 64 MB up to 400, then one for each 4 GB."""
+        """Return the number of shards to aim for, for a dataset of `total_bytes`."""
         if self.shards:
-            wanted = self.shards
+            count = self.shards
         elif self.shard_size:
-            wanted = math.ceil(total_bytes / self.shard_size)
+            count = math.ceil(total_bytes / self.shard_size)
         else:
-            usual = self.usual_shards or max(16, min(400, total_bytes // 64_000_000))
-            wanted = max(usual, total_bytes // 4_000_000_000)
-        return max(1, within_limit(wanted))
+            by_size = total_bytes // _DEFAULT_SHARD_BYTES
+            default = max(_MIN_DEFAULT_SHARDS, min(_MAX_DEFAULT_SHARDS, by_size))
+            count = max(self.usual_shards or default, total_bytes // _MAX_DEFAULT_SHARD_BYTES)
+        check_shard_limit(count)
+        return max(1, count)
 
-    def record_bounds(self, records: int) -> list[int] | None:
-        """Where --shard-records has the shards of an input begin, and then its end."""
+    def record_bounds(self, record_count: int) -> list[int] | None:
+        """Return the first record of each shard under --shard-records, then `record_count`.
+
+        Return None if --shard-records was not given.
+        """
         if not self.shard_records:
             return None
-        within_limit(-(-records // self.shard_records))
-        return [*range(0, records, self.shard_records), records]
+        check_shard_limit((record_count + self.shard_records - 1) // self.shard_records)
+        return [*range(0, record_count, self.shard_records), record_count]
 
 
 def report_empty(names: Sequence[object]) -> None:
-    """Name the inputs that have no records, where others have."""
+    """Tell the user which inputs of a dataset are skipped because they have no records."""
     if names:
         listed = console.excerpt(", ".join(map(str, names)), 400)
         console.info(f"Passed over {console.count(len(names), 'empty input')}: {listed}.")
 
 
-def within_limit(shards: int) -> int:
-    if shards > MAX_SHARDS:
+def check_shard_limit(shard_count: int) -> None:
+    """Raise UsageError if there would be more than `MAX_SHARDS` shards."""
+    if shard_count > MAX_SHARDS:
         raise UsageError(
-            f"That makes {shards:,} shards, and the limit is {MAX_SHARDS:,}. "
+            f"That makes {shard_count:,} shards, and the limit is {MAX_SHARDS:,}. "
             "Lower --shards, or raise --shard-size or --shard-records."
         )
-    return shards
 
 
 def apportion(total: int, weights: list[int]) -> list[int]:
-    """Share `total` shards among inputs by weight, giving each at least one."""
-    spare, whole = max(0, total - len(weights)), sum(weights) or 1
-    counts, passed = [], 0
+    """Share `total` shards among the inputs by weight, giving each input at least one."""
+    spare = max(0, total - len(weights))
+    total_weight = sum(weights) or 1
+    counts = []
+    weight_so_far = 0
     for weight in weights:
-        counts.append(1 + spare * (passed + weight) // whole - spare * passed // whole)
-        passed += weight
+        # Rounding the running totals, and not each share, keeps the sum exact.
+        spare_before = spare * weight_so_far // total_weight
+        weight_so_far += weight
+        spare_after = spare * weight_so_far // total_weight
+        counts.append(1 + spare_after - spare_before)
     return counts

@@ -1,52 +1,75 @@
-"""Tell by their names whether two lists of files are in step.
+"""Check by their names that the files of two lists are paired correctly.
 
-A file that is missing on one side shifts the rest, whose names then differ in other ways.
+If a file is missing from one list, all later files of that list get the wrong partner. The names
+of such a wrong pair differ in another way than the names of the correct pairs.
 """
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 from pathlib import Path, PurePath
 
 from gpushard.formats import format_table
 
-_WORD = re.compile(r"\d+|[^\W\d_]+")
-_READ_NUMBER = re.compile(r"(?<![^\W_])R([12])(?![^\W_])")  # as in liver_R1_001
+#: A run of digits or a run of letters. The tokens of "liver_R1" are "liver", "R" and "1".
+_TOKEN = re.compile(r"\d+|[^\W\d_]+")
+#: R1 or R2 with no letter or digit on either side, as in "liver_R1_001".
+_READ_NUMBER = re.compile(r"(?<![^\W_])R([12])(?![^\W_])")
 
 
 def bare_name(path: PurePath) -> str:
-    """A file's name less its extension, and less .gz or .ome around that."""
-    path = path.with_suffix("") if format_table.for_name(path.name).compression else path
+    """Return a file's name without extensions: "a" for a.fq, a.fq.gz and a.ome.tif."""
+    if format_table.for_name(path.name).compression:
+        path = path.with_suffix("")
     return path.stem.removesuffix(".ome") or path.stem
 
 
-def mismatch(pairs: Iterable[tuple[Path, Path]]) -> str | None:
-    """Names a pair that differs in more than one word, or in another way than the first."""
-    usual = None
-    for one, other in pairs:
-        marks = _marks(bare_name(one), bare_name(other))
-        if marks != (usual := usual or marks) or (all(marks) and sum(map(len, marks)) > 2):
-            return f"In natural order {one} goes with {other}, whose names do not match"
+def describe_mismatch(pairs: Iterable[tuple[Path, Path]]) -> str | None:
+    """Return a message about the first pair whose names do not match, or None if all match.
+
+    Two names match if they differ in the same way as the names of the first pair, and if either
+    one token is replaced (a_R1 and a_R2) or tokens are only added (a and a_mask).
+    """
+    expected = None
+    for first, second in pairs:
+        difference = _differing_tokens(bare_name(first), bare_name(second))
+        if expected is None:
+            expected = difference
+        token_counts = [len(tokens) for tokens in difference]
+        replaces_several_tokens = min(token_counts) > 0 and max(token_counts) > 1
+        if difference != expected or replaces_several_tokens:
+            return f"In natural order {first} goes with {second}, whose names do not match"
     return None
 
 
 def are_listed_by_side(paths: Sequence[Path]) -> bool:
-    """Whether all first files come before all second files, as from `*_R1.fq *_R2.fq`."""
+    """Return whether all first files come before all second files, as from `*_R1.fq *_R2.fq`."""
     half = len(paths) // 2
-    if half < 2 or mismatch(zip(paths[:half], paths[half:], strict=True)):
+    if half < 2 or describe_mismatch(zip(paths[:half], paths[half:], strict=True)):
         return False
-    if mismatch(zip(paths[::2], paths[1::2], strict=True)):
+    if describe_mismatch(zip(paths[::2], paths[1::2], strict=True)):
         return True
-    # Both readings are in step, as for two samples. Then only a read's number tells.
-    one, other, partner = (bare_name(path) for path in (paths[0], paths[1], paths[half]))
-    number = _READ_NUMBER.findall(one)
-    return one != other and _READ_NUMBER.findall(other) == number != _READ_NUMBER.findall(partner)
+    # The names match under both ways of pairing them, as can happen with two samples. Only the
+    # read number (R1 or R2) can then tell the sides apart.
+    first = bare_name(paths[0])
+    second = bare_name(paths[1])
+    partner = bare_name(paths[half])
+    read_number = _READ_NUMBER.findall(first)
+    return (
+        first != second
+        and _READ_NUMBER.findall(second) == read_number
+        and _READ_NUMBER.findall(partner) != read_number
+    )
 
 
-def _marks(one: str, other: str) -> tuple[list[str], list[str]]:
-    """The words that tell two names apart, as 1 and 2 do in a_R1 and a_R2."""
-    words = [_WORD.findall(name) for name in (one, other)]
-    for _ in ("start", "end"):
-        shared = len([*takewhile(bool, map(str.__eq__, *words))])
-        words = [own[shared:][::-1] for own in words]
-    return words[0], words[1]
+def _differing_tokens(first_name: str, second_name: str) -> tuple[list[str], list[str]]:
+    """Return each name's tokens, without those that both names begin or end with.
+
+    For a_R1 and a_R2, the result is (["1"], ["2"]).
+    """
+    first = _TOKEN.findall(first_name)
+    second = _TOKEN.findall(second_name)
+    while first and second and first[0] == second[0]:
+        del first[0], second[0]
+    while first and second and first[-1] == second[-1]:
+        del first[-1], second[-1]
+    return first, second

@@ -1,4 +1,4 @@
-"""Make one dataset's plan, or confirm that the plan it has is the one asked for."""
+"""Make one dataset's plan, or confirm that its saved plan matches the inputs and flags."""
 
 import os
 from collections.abc import Sequence
@@ -19,18 +19,20 @@ from gpushard.job.plan_details import (
 )
 from gpushard.splitter import dispatch
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import SplitOptions, within_limit
+from gpushard.splitter.options import SplitOptions, check_shard_limit
 
-_NAMED = 10  # inputs, in an error that may be about any of them
+#: The most inputs to list in an error that could be about any of them.
+_MAX_INPUTS_SHOWN = 10
 
 
-def with_inner(options: SplitOptions, names: Sequence[Named]) -> SplitOptions:
+def with_inner_paths(options: SplitOptions, names: Sequence[Named]) -> SplitOptions:
+    """Return the options with `inner` set from inputs such as `reads.h5:/signals`."""
     inner = tuple(named.inner for named in names)
     return replace(options, inner=inner if any(inner) else None)
 
 
-def named_in(plan: Plan) -> tuple[Input, ...]:
-    """The inputs that the user named. The rest are files that those hold or link to."""
+def named_inputs(plan: Plan) -> tuple[Input, ...]:
+    """Return the inputs that the user named, without the files that they contain or link to."""
     if isinstance(
         plan.details, ArrayDetails | TableDetails | PairDetails | SampleDetails | TileDetails
     ):
@@ -39,21 +41,31 @@ def named_in(plan: Plan) -> tuple[Input, ...]:
 
 
 def own_outputs(job: Job) -> list[str]:
+    """Return the paths of the outputs that the job has written."""
     return list(storage.read_each(job.outputs, lambda path, **_: str(path)))
 
 
 def arrived(source: Source) -> list[str]:
-    """The files that have come into an input folder since the split."""
+    """Return the files added to an input folder since the split, except for the job's outputs."""
     if not any(entry.kind == "folder" for entry in source.plan.inputs):
         return []
-    outputs, found = own_outputs(source.job), source.new_files()
-    return [path for path in found if not any(map(Path(path).resolve().is_relative_to, outputs))]
+    outputs = own_outputs(source.job)
+
+    def is_output(path: str) -> bool:
+        real_path = Path(path).resolve()
+        return any(real_path.is_relative_to(output) for output in outputs)
+
+    return [path for path in source.new_files() if not is_output(path)]
 
 
 def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool) -> None:
-    given = options.given()
-    for name in sorted(given if resuming else given.keys() | plan.options.keys()):
-        if given.get(name) != plan.options.get(name):
+    """Reject options that differ from the plan's. With `resuming`, options may be left out."""
+    requested = options.given()
+    names = set(requested)
+    if not resuming:
+        names.update(plan.options)
+    for name in sorted(names):
+        if requested.get(name) != plan.options.get(name):
             flag = "the dataset" if name == "inner" else flags.flag_name(name)
             raise UsageError(
                 f"{job.root} already holds a different split: {flag} was "
@@ -61,30 +73,27 @@ def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool
             )
 
 
-def make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
-    """Make the plan and save it. None if another split saved one first."""
+def make_and_save(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
+    """Make the dataset's plan and save it. Return None if another process saved a plan first."""
     storage.sweep(job.root)
-    # Clear up after splits that were killed. Their owners are checked before the plan is looked
-    # for, as a split that is still alive could yet save a plan that needs its folder.
-    abandoned = list(filter(processes.is_orphan, storage.names(job.all_prepared)))
-    for name in [] if storage.exists(job.plan) else abandoned:
-        storage.remove(job.prepared(name))
+    _remove_abandoned_folders(job)
     folder = job.prepared(processes.unique())
-    # The job folder will hold results, and perhaps a copy of the input.
+    # The job folder will hold results and perhaps a copy of the input, so it must be as private as
+    # the input.
     originals = [named.path for named in names if named.kind != "pipe"]
     permissions.close_like(job.root, originals)
     try:
         for named in names:
             if named.kind == "file":
                 inspection.check(named.path)
-        with reading(" or ".join(map(str, names[:_NAMED]))):
+        with reading(" or ".join(map(str, names[:_MAX_INPUTS_SHOWN]))):
             plan = dispatch.make_plan(job, names, options, folder)
-        within_limit(len(plan.shards))
-        inputs.verify(job, plan.inputs)  # refuses an input that is still being written
-        permissions.close_like(job.root, [Path(one.path) for one in plan.inputs if one.size])
+        check_shard_limit(len(plan.shards))
+        inputs.verify(job, plan.inputs)  # This rejects an input that is still being written.
+        permissions.close_like(job.root, [Path(entry.path) for entry in plan.inputs if entry.size])
         if folder.exists():
-            for copy in [folder, *storage.files_under(folder)]:
-                permissions.close_like(copy, originals)
+            for path in [folder, *storage.files_under(folder)]:
+                permissions.close_like(path, originals)
             storage.sync_contents(folder)
     except BaseException:
         storage.remove(folder)
@@ -95,39 +104,58 @@ def make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
     return None
 
 
+def _remove_abandoned_folders(job: Job) -> None:
+    """Remove the folders of prepared files that killed splits have left behind."""
+    # Find the dead owners before looking for the plan. In the other order, a split could save a
+    # plan that needs its folder, and then exit, between the two checks.
+    abandoned = [name for name in storage.names(job.all_prepared) if processes.is_orphan(name)]
+    if not storage.exists(job.plan):
+        for name in abandoned:
+            storage.remove(job.prepared(name))
+
+
 def confirm(
-    job: Job, names: list[Named], options: SplitOptions, resuming: bool, accept_input: bool
+    job: Job, names: list[Named], options: SplitOptions, *, resuming: bool, accept_input: bool
 ) -> Plan:
-    """Return the dataset's plan, if it is for these inputs and flags and they have not changed."""
+    """Return the saved plan. Raise an error unless the inputs and flags are the planned ones."""
     plan = plans.load(job)
     check_names(job, plan, names, accept_input=accept_input)
     check_options(job, plan, options, resuming=resuming)
-    return verified(job, plan, names, accept_input)
+    return verify_inputs(job, plan, names, accept_input=accept_input)
 
 
 def check_names(job: Job, plan: Plan, names: list[Named], *, accept_input: bool) -> None:
-    planned = named_in(plan)
-    count = len(planned)
-    if len(names) != count or not all(
-        named.kind == entry.kind.replace(inputs.ARRAY_FOLDER, "folder")
-        and (accept_input or os.path.realpath(str(named)) == os.path.realpath(entry.path))
-        for named, entry in zip(names, planned, strict=True)
-    ):
+    """Reject inputs other than the plan's. With `accept_input`, the inputs may have moved."""
+
+    def matches(named: Named, entry: Input) -> bool:
+        if named.kind != entry.kind.replace(inputs.ARRAY_FOLDER, "folder"):
+            return False
+        return accept_input or os.path.realpath(str(named)) == os.path.realpath(entry.path)
+
+    planned = named_inputs(plan)
+    if len(names) != len(planned) or not all(map(matches, names, planned)):
+        first_paths = ", ".join(entry.path for entry in planned[:3])
         raise UsageError(
-            f"{job.root} already holds a job for {', '.join(plan.paths[: min(3, count)])}. Name a "
+            f"{job.root} already holds a job for {first_paths}. Name a "
             "new folder with --job; or, if this is the same data moved or copied, use `run -i` "
             "with --accept-input."
         )
 
 
-def verified(job: Job, plan: Plan, names: list[Named] | None, accept: bool) -> Plan:
-    """Refuse inputs that have changed. `names` says where the inputs are now."""
-    known = [_as_named(job, *both) for both in zip(names or (), plan.inputs, strict=False)]
-    known += plan.inputs[len(known) :]
-    return replace(plan, inputs=inputs.verify(job, known, accept=accept))
+def verify_inputs(job: Job, plan: Plan, names: list[Named] | None, *, accept_input: bool) -> Plan:
+    """Reject inputs that have changed, and return the plan with the inputs' current paths.
+
+    `names` says where the inputs are now. If `names` is None, the plan's paths are used.
+    """
+    entries = [
+        _relocate(job, named, entry) for named, entry in zip(names or (), plan.inputs, strict=False)
+    ]
+    entries += plan.inputs[len(entries) :]
+    return replace(plan, inputs=inputs.verify(job, entries, accept=accept_input))
 
 
-def _as_named(job: Job, named: Named, entry: Input) -> Input:
+def _relocate(job: Job, named: Named, entry: Input) -> Input:
+    """Return the plan's entry with the path of `named`. Read a pipe to verify its checksum."""
     if named.kind == "pipe":
         from gpushard.splitter.text import gzip_copy
 
@@ -140,14 +168,15 @@ def _as_named(job: Job, named: Named, entry: Input) -> Input:
 
 
 def announce(job: Job, plan: Plan, options: SplitOptions) -> None:
+    """Tell the user how many shards were made, and explain any difference from --shards."""
     total = console.size(sum(entry.size for entry in plan.inputs))
     console.info(f"Split {total} into {console.count(len(plan.shards), 'shard')} in {job.root}.")
-    if plan.has_samples:
+    if plan.has_samples or not options.shards:
         return
-    if options.shards and len(plan.shards) < options.shards:
-        what = "groups" if options.group_by else "records"
-        console.info(f"That is fewer than the {options.shards:,} asked for, as {what} stay whole.")
-    if options.shards and len(plan.shards) > options.shards:
+    if len(plan.shards) < options.shards:
+        unit = "groups" if options.group_by else "records"
+        console.info(f"That is fewer than the {options.shards:,} asked for, as {unit} stay whole.")
+    if len(plan.shards) > options.shards:
         console.info(
             f"That is more than the {options.shards:,} asked for, as each input has its own."
         )

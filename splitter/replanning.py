@@ -1,4 +1,4 @@
-"""--rerun-changed: keep a plan that still holds, and otherwise make a dataset's next edition."""
+"""Implement --rerun-changed: keep a plan that is still valid, or make the next plan version."""
 
 import os
 from collections.abc import Callable
@@ -15,72 +15,102 @@ from gpushard.splitter.options import SplitOptions
 
 @dataclass(frozen=True)
 class Rerun:
+    """The settings that decide whether a dataset's existing plan is kept."""
+
+    #: Whether --accept-input was given.
     accept_input: bool = False
-    is_spent: Callable[[Job], bool] = lambda _: False  # whether its results and output are gone
-    remembers: bool = True  # whether inputs are read through, to tell a later touch from an edit
+    #: Returns whether a dataset's results and output are both gone. Such a dataset is replanned.
+    is_spent: Callable[[Job], bool] = lambda _: False
+    #: Whether to read the inputs in full and save their checksums. A later run needs the checksums
+    #: to tell a file that was only touched from a file that was edited.
+    remembers: bool = True
 
 
-def still_holding(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> Plan | None:
-    """The job's plan, if it has one and nothing that it rests on has changed."""
+def reusable_plan(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> Plan | None:
+    """Return the dataset's plan. Return None if there is none, or if it is no longer valid."""
     if not storage.exists(job.plan):
         return None
     plan = plans.load(job)
     if plan.has_samples or any(named.kind == "pipe" for named in names) or rerun.is_spent(job):
         return None
-    names = [_as_planned(named, plan) for named in names]
-    needs = options.needs and [options.needs.halo, options.needs.align]
-    planned_needs = plan.details.needs if isinstance(plan.details, TileDetails) else None
-    if planned_needs != needs and not (options.tile and options.halo and options.align):
+    names = [_with_planned_folder(named, plan) for named in names]
+    if _needs_other_tiles(plan, options):
         return None
     try:
-        try:
-            plan = planning.confirm(job, names, options, False, rerun.accept_input)
-        except ChangedError:
-            if not checksums.accept_touched(job, plan):
-                raise
-            plan = planning.confirm(job, names, options, False, rerun.accept_input)
+        plan = _confirm_allowing_touch(job, plan, names, options, rerun)
         source = dispatch.open_source(job, plan)
         if source.is_outdated():
             return None
     except UsageError:
         return None
-    return None if planning.arrived(source) else _settled(job, plan, rerun)
+    if planning.arrived(source):
+        return None
+    _adopt(job, plan, rerun)
+    return plan
 
 
-def afresh(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> tuple[Job, Plan]:
+def replan(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> tuple[Job, Plan]:
+    """Make the dataset's next plan version. Return the job at that version, and the plan."""
     job = plan_versions.after(job)
     job.create()
     if job.plan_version:
         console.info("The job's last plan no longer holds, so it is planned afresh.")
     options = replace(options, exclude=(*options.exclude, *planning.own_outputs(job)))
-    plan = planning.make(job, names, options) or planning.confirm(job, names, options, False, False)
-    return job, _settled(job, plan, rerun)
+    plan = planning.make_and_save(job, names, options)
+    if plan is None:  # Another process saved a plan first.
+        plan = planning.confirm(job, names, options, resuming=False, accept_input=False)
+    _adopt(job, plan, rerun)
+    return job, plan
 
 
-def _settled(job: Job, plan: Plan, rerun: Rerun) -> Plan:
+def _needs_other_tiles(plan: Plan, options: SplitOptions) -> bool:
+    """Return whether the model's tile requirements have changed, and flags do not override them."""
+    if options.tile and options.halo and options.align:
+        return False
+    needs = [options.needs.halo, options.needs.align] if options.needs else None
+    planned_needs = plan.details.needs if isinstance(plan.details, TileDetails) else None
+    return planned_needs != needs
+
+
+def _confirm_allowing_touch(
+    job: Job, plan: Plan, names: list[Named], options: SplitOptions, rerun: Rerun
+) -> Plan:
+    """Call `planning.confirm`, but accept inputs of which only the modification time changed."""
+    accept_input = rerun.accept_input
+    try:
+        return planning.confirm(job, names, options, resuming=False, accept_input=accept_input)
+    except ChangedError:
+        if not checksums.accept_touched(job, plan):
+            raise
+        return planning.confirm(job, names, options, resuming=False, accept_input=accept_input)
+
+
+def _adopt(job: Job, plan: Plan, rerun: Rerun) -> None:
+    """Discard the earlier plan versions, and save the inputs' checksums if `rerun` asks for it."""
     plan_versions.discard_earlier(job)
     if rerun.remembers:
         checksums.remember(job, plan)
-    return plan
 
 
-def _as_planned(named: Named, plan: Plan) -> Named:
-    """Return the plan's folder in place of one that holds links to the very same files.
+def _with_planned_folder(named: Named, plan: Plan) -> Named:
+    """Replace an input folder by one of the plan's folders, if both lead to the same files.
 
-    Workflow managers stage such a folder anew for each attempt.
+    Workflow managers stage a new folder of links for each attempt, which is not a real change.
     """
     if named.kind != "folder" or str(named) in plan.paths:
         return named
-    for entry in planning.named_in(plan):
+    for entry in planning.named_inputs(plan):
         if entry.kind == "folder" and _real_files(Path(entry.path)) == _real_files(named.path):
             return replace(named, path=Path(entry.path))
     return named
 
 
 def _real_files(folder: Path) -> dict[Path, Path]:
-    found = {}
+    """Map the relative path of each file or link under `folder` to its resolved path."""
+    real_paths = {}
     for root, folders, files in os.walk(folder):
-        links = [name for name in folders if os.path.islink(os.path.join(root, name))]
-        for path in (Path(root, name) for name in [*files, *links]):
-            found[path.relative_to(folder)] = path.resolve()
-    return found
+        linked_folders = [name for name in folders if os.path.islink(os.path.join(root, name))]
+        for name in [*files, *linked_folders]:
+            path = Path(root, name)
+            real_paths[path.relative_to(folder)] = path.resolve()
+    return real_paths

@@ -1,4 +1,5 @@
 """Inputs that are arrays, such as HDF5 datasets. A shard is a range of rows.
 
-`plan` cuts them and `source` reads them, both through the module of the file's format.
+`plan` cuts the arrays into shards, and `reader` reads the shards. Both work through the module for
+the file's format. `source` adds the view as named columns, which `columns` implements.
 """

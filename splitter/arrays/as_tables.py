@@ -1,4 +1,4 @@
-"""A batch's arrays as Arrow columns, with their dtypes and attributes, for passing them through."""
+"""Convert a batch's arrays to Arrow columns that keep the dtypes and the datasets' attributes."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,9 +9,10 @@ from gpushard.formats.arrow import NamedArray, NumpyArray, Table
 from gpushard.formats.python_values import UnfitValueError
 
 
-def kept(
+def kept_table(
     arrays: Mapping[str, NumpyArray], names: Sequence[str], attributes: Mapping[str, bytes]
 ) -> Table | None:
+    """Return the arrays that --keep-columns names as a table, or None if `names` is empty."""
     if not names:
         return None
     try:
@@ -20,11 +21,16 @@ def kept(
         raise UsageError(f"--keep-columns cannot carry {error}.") from None
 
 
-def originals(arrays: Mapping[str, NumpyArray], attributes: Mapping[str, bytes]) -> Table | None:
-    """Only a dataset's attributes say more than the array that a worker gets."""
+def originals_table(
+    arrays: Mapping[str, NumpyArray], attributes: Mapping[str, bytes]
+) -> Table | None:
+    """Return the table for `Batch.originals`, or None if no array needs an original.
+
+    Only an array with attributes needs an original, because NumPy holds everything else.
+    """
     columns = []
     for name in arrays.keys() & attributes.keys():
-        with suppress(UnfitValueError):  # the worker could not return such an array either
+        with suppress(UnfitValueError):  # The worker could not return such an array either.
             columns.append(_column(name, arrays[name], attributes))
     return arrow.table_of(columns, 0) if columns else None
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,43 +12,55 @@ from gpushard.splitter.arrays.reader import ArrayReader
 
 
 class ArrayColumns(Columns):
-    """Each dataset is a column; or, if there is one of a compound type, each of its fields."""
+    """A view with one column for each array.
+
+    If the input is a single array of a compound type, there is a column for each field instead.
+    """
 
     def __init__(self, source: ArrayReader) -> None:
         self._source = source
-        samples = source.samples()
-        name, first = next(iter(samples.items()))
-        self._compound = name if len(samples) == 1 and first.dtype.names else None
+        first_rows = source.first_rows()
+        array_name, first_row = next(iter(first_rows.items()))
+        field_names = first_row.dtype.names or ()
+        # The name of the single compound array, or None if the columns are whole arrays.
+        self._compound = array_name if len(first_rows) == 1 and field_names else None
         if self._compound:
-            samples = {field: first[field] for field in first.dtype.names}
+            first_rows = {field: first_row[field] for field in field_names}
         self.stackable = bool(self._compound)
-        self.shown = {name: f"{name} {list(row.shape[1:])}" for name, row in samples.items()}
+        self.shown = {name: f"{name} {list(row.shape[1:])}" for name, row in first_rows.items()}
 
     def batches(
-        self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
+        self, index: int, size: int, groups: Groups, dtypes: Sequence[np.dtype], kept: Sequence[str]
     ) -> Iterator[Batch[Features]]:
-        for batch in self._read(index, size, [name for group in groups for name in group], kept):
+        feature_names = [name for group in groups for name in group]
+        for batch in self._read(index, size, feature_names, kept):
             data = {}
-            for at, group in enumerate(groups):
-                flat = [batch.data[name].reshape(batch.count, -1) for name in group]
-                data[at] = batch.data[group[0]] if len(group) == 1 else np.concatenate(flat, axis=1)
+            for position, group in enumerate(groups):
+                features = [batch.data[name] for name in group]
+                flat = [feature.reshape(batch.count, -1) for feature in features]
+                data[position] = features[0] if len(group) == 1 else np.concatenate(flat, axis=1)
             yield batch.with_data(data)
 
     def typed(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
         for batch in self._read(index, size, given, kept):
-            yield replace(batch, originals=as_tables.originals(batch.data, self._attributes(index)))
+            originals = as_tables.originals_table(batch.data, self._attributes(index))
+            yield replace(batch, originals=originals)
 
     def _read(
-        self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
+        self, index: int, size: int, names: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
-        needed = [self._compound] if self._compound else [*dict.fromkeys([*given, *kept])]
+        """Yield batches that have the columns `names` as data, and the `kept` columns apart."""
+        column_names = list(dict.fromkeys([*names, *kept]))
+        array_names = [self._compound] if self._compound else column_names
         attributes = self._attributes(index) if kept else {}
-        for batch in self._source.named_batches(index, size, needed):
-            read: Any = batch.data[self._compound] if self._compound else batch.data
-            data = {name: read[name] for name in given}
-            yield batch.with_data(data, kept=as_tables.kept(read, kept, attributes))
+        for batch in self._source.named_batches(index, size, array_names):
+            columns = batch.data
+            if self._compound:
+                columns = {name: batch.data[self._compound][name] for name in column_names}
+            data = {name: columns[name] for name in names}
+            yield batch.with_data(data, kept=as_tables.kept_table(columns, kept, attributes))
 
     def _attributes(self, index: int) -> dict[str, bytes]:
         return {} if self._compound else self._source.attributes(index)

@@ -1,16 +1,27 @@
 """Read the shards of a plan for arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpushard.base import InputError, reading
 from gpushard.formats import format_table
-from gpushard.formats.arrays import Column, Contents, Slab, row_bytes, sampled_row_bytes, slabs
+from gpushard.formats.arrays import (
+    Arrays,
+    Column,
+    Contents,
+    Slab,
+    StoredArray,
+    row_bytes,
+    sampled_row_bytes,
+    slabs,
+)
 from gpushard.formats.protocols import ArrayFormat
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import NamedArrays
@@ -19,10 +30,15 @@ from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan, inputs
 from gpushard.job.plan_details import ArrayDetails
 
-_SAMPLED_ROWS = 8
+if TYPE_CHECKING:
+    from gpushard.formats.arrow import NumpyArray
+
+#: The number of rows that are read to estimate the size of rows that vary in size.
+_PROBED_ROWS = 8
 
 
-def format_of(path: Path) -> ArrayFormat:
+def array_format(path: Path) -> ArrayFormat:
+    """Return the module that reads this file of arrays."""
     format = format_table.of_file(path)
     if not format or not format.arrays:
         raise InputError(f"{path} is no longer a file of arrays. Restore it, or split anew.")
@@ -30,64 +46,67 @@ def format_of(path: Path) -> ArrayFormat:
     return format.arrays()
 
 
-def read_rows(array: Any, start: int, stop: int, path: Path) -> Any:
-    filters = "need a filter that HDF5_PLUGIN_PATH must point to"
-    with reading(f"{path}, rows {start:,} to {stop:,},", filters):
+def read_rows(array: StoredArray, start: int, stop: int, path: Path) -> NumpyArray:
+    """Read a range of rows. A failure raises an InputError that names `path` and the rows."""
+    possible_cause = "need a filter that HDF5_PLUGIN_PATH must point to"
+    with reading(f"{path}, rows {start:,} to {stop:,},", possible_cause):
         return np.asarray(array[start:stop])
 
 
 class ArrayReader(Source):
+    """A reader for array inputs. A command gets each shard as a file in the same format."""
+
     streams = False
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         self._details = plan.details_as(ArrayDetails)
-        self._attributes: dict[Path, dict[str, bytes]] = {}  # of the file that was read last
+        # Only the latest file's attributes are cached.
+        self._attribute_cache: dict[Path, dict[str, bytes]] = {}
 
-    def samples(self) -> dict[str, Any]:
-        """The first row of each array."""
+    def first_rows(self) -> NamedArrays:
+        """Return the first row of each array, as an array of length 1."""
         with self._open(0) as arrays:
-            return {name: read_rows(a, 0, 1, self._path(0)) for name, a in arrays.items()}
+            return {name: read_rows(array, 0, 1, self._path(0)) for name, array in arrays.items()}
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[NamedArrays | NumpyArray]]:
         attributes = self.attributes(index)
         for batch in self.named_batches(index, size, list(self._members(index))):
             data = batch.data if self._details.grouped else next(iter(batch.data.values()))
             if attributes:
                 from gpushard.splitter.arrays import as_tables
 
-                yield batch.with_data(data, originals=as_tables.originals(batch.data, attributes))
+                originals = as_tables.originals_table(batch.data, attributes)
+                yield batch.with_data(data, originals=originals)
             else:
                 yield batch.with_data(data)
 
     def named_batches(
         self, index: int, size: int, names: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
-        """Yield those arrays, by their names."""
+        """Yield the shard's rows of the named arrays. Each batch's data is a dict of arrays."""
         shard = self.plan.shards[index]
         with self._open(index) as arrays:
             if self.batch_bytes:
-                each = sum(self._row_bytes(index, arrays[name]) for name in names)
-                size = max(1, min(size, self.batch_bytes // each))
-            readers = {name: self._pieces(index, arrays[name], size) for name in names}
+                bytes_per_row = sum(self._row_bytes(index, arrays[name]) for name in names)
+                size = max(1, min(size, self.batch_bytes // bytes_per_row))
+            readers = {name: self._read_batches(index, arrays[name], size) for name in names}
             for start in range(shard.start, shard.stop, size):
+                data = {name: next(reader) for name, reader in readers.items()}
                 count = min(size, shard.stop - start)
-                yield Batch(
-                    {name: next(reader) for name, reader in readers.items()},
-                    count,
-                    (start + count - shard.start) / (shard.stop - shard.start),
-                    partial(self._locate, index, start),
-                )
+                progress = (start + count - shard.start) / (shard.stop - shard.start)
+                yield Batch(data, count, progress, partial(self._locate, index, start))
 
     def attributes(self, index: int) -> dict[str, bytes]:
-        """Return those of each array that has any."""
+        """Return the encoded attributes of each array in the shard's file that has attributes."""
         path = self._path(index)
-        if path not in self._attributes:
-            format = format_of(path)
+        if path not in self._attribute_cache:
+            format = array_format(path)
             with self._open(index) as arrays:
-                found = {name: format.attributes(array) for name, array in arrays.items()}
-            self._attributes = {path: {name: one for name, one in found.items() if one}}
-        return self._attributes[path]
+                by_name = {name: format.attributes(array) for name, array in arrays.items()}
+            non_empty = {name: encoded for name, encoded in by_name.items() if encoded}
+            self._attribute_cache = {path: non_empty}
+        return self._attribute_cache[path]
 
     def has_heading(self, index: int) -> bool:
         return True
@@ -95,12 +114,13 @@ class ArrayReader(Source):
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         shard = self.plan.shards[index]
         tally.records = shard.stop - shard.start
-        original, members = self._path(index), self._members(index)
+        original = self._path(index)
+        members = self._members(index)
 
-        def rows() -> Iterator[Slab]:
-            for name, inner in members.items():
-                for slab in self._slabs(index, arrays[name]):
-                    yield inner, slab
+        def all_slabs(arrays: Arrays) -> Iterator[Slab]:
+            for name, inner_path in members.items():
+                for slab in self._read_slabs(index, arrays[name]):
+                    yield inner_path, slab
                     alive()
 
         with self._open(index) as arrays:
@@ -108,47 +128,58 @@ class ArrayReader(Source):
                 members[name]: Column(array.dtype, (tally.records, *array.shape[1:]))
                 for name, array in arrays.items()
             }
-            contents = Contents(columns, rows(), original, ["/", *columns], {})
-            format_of(original).write(path, contents)
+            contents = Contents(columns, all_slabs(arrays), original, ["/", *columns], {})
+            array_format(original).write(path, contents)
 
     def check_untouched(self, index: int) -> None:
         super().check_untouched(index)
-        for entry in self.plan.inputs[self._details.named :]:
+        linked_files = self.plan.inputs[self._details.named :]
+        for entry in linked_files:
             inputs.check_untouched(self.job, entry)
 
     def _members(self, index: int) -> dict[str, str]:
+        """Map the name that a worker sees for each array to the array's path within the file."""
         return dict(self._details.members[self.plan.shards[index].input])
 
-    def _open(self, index: int) -> AbstractContextManager[dict[str, Any]]:
-        return format_of(self._path(index)).opened(self._path(index), self._members(index))
+    def _open(self, index: int) -> AbstractContextManager[Arrays]:
+        path = self._path(index)
+        return array_format(path).opened(path, self._members(index))
 
     def _locate(self, index: int, start: int, position: int) -> str:
         return f"{self._path(index)}, row {start + position:,} (from 0)"
 
-    def _row_bytes(self, index: int, array: Any) -> int:
+    def _row_bytes(self, index: int, array: StoredArray) -> int:
+        """Return the size of a row. If rows vary in size, estimate it from the first rows."""
         if not array.dtype.hasobject:
             return row_bytes(array)
         start = self.plan.shards[index].start
-        return sampled_row_bytes(read_rows(array, start, start + _SAMPLED_ROWS, self._path(index)))
+        return sampled_row_bytes(read_rows(array, start, start + _PROBED_ROWS, self._path(index)))
 
-    def _slabs(self, index: int, array: Any) -> Iterator[Any]:
+    def _read_slabs(self, index: int, array: StoredArray) -> Iterator[NumpyArray]:
+        """Yield the shard's rows of one array, in pieces of a few MB that suit the chunks."""
         shard = self.plan.shards[index]
         for start, stop in slabs(array, shard.start, shard.stop, self._row_bytes(index, array)):
             yield read_rows(array, start, stop, self._path(index))
 
-    def _pieces(self, index: int, array: Any, size: int) -> Iterator[Any]:
-        """Runs of `size` rows, in this machine's byte order, as GPU libraries demand."""
-        held: list[Any] = []
-        count = 0
-        for rows in self._slabs(index, array):
+    def _read_batches(self, index: int, array: StoredArray, size: int) -> Iterator[NumpyArray]:
+        """Yield the shard's rows of one array, `size` rows at a time.
+
+        The rows are converted to the native byte order, which GPU libraries require.
+        """
+        pending: list[NumpyArray] = []
+        pending_rows = 0
+        for rows in self._read_slabs(index, array):
             if not rows.dtype.isnative:
                 rows = rows.astype(rows.dtype.newbyteorder("="))
-            while count + len(rows) >= size:
-                piece, rows = rows[: size - count], rows[size - count :]
-                yield np.concatenate([*held, piece], dtype=piece.dtype) if held else piece
-                held, count = [], 0
+            while pending_rows + len(rows) >= size:
+                missing = size - pending_rows
+                piece = rows[:missing]
+                rows = rows[missing:]
+                yield np.concatenate([*pending, piece], dtype=piece.dtype) if pending else piece
+                pending = []
+                pending_rows = 0
             if len(rows):
-                held.append(rows)
-                count += len(rows)
-        if held:
-            yield np.concatenate(held, dtype=held[0].dtype)
+                pending.append(rows)
+                pending_rows += len(rows)
+        if pending:
+            yield np.concatenate(pending, dtype=pending[0].dtype)

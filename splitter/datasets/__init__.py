@@ -1,5 +1,5 @@
-"""A whole job's plan: that of its one dataset, or with --each a list of its samples' plans.
+"""Plan a whole job, which is either one dataset or, with --each, a list of samples.
 
-`splitting` is the way in. `finding` names the samples, `plan` gives each a plan of its own, and
-`source` leads a worker from a shard to its dataset.
+Start at `splitting`. `finding` finds and names the samples, `plan` makes a plan for each sample,
+and `source` maps a shard of the job to the source of the shard's dataset.
 """

@@ -1,9 +1,8 @@
-"""Find the samples among the inputs, and give each its name."""
+"""Find the samples of --each among the inputs, and give each sample a name."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path, PurePath
 
 from gpushard.base import InputError, UsageError, console, storage
@@ -17,80 +16,103 @@ from gpushard.splitter.options import SplitOptions
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundSample:
+    """A sample that was found among the inputs."""
+
     name: str
-    inputs: list[Named]  # one, or a pair
+    #: One input, or two with --paired.
+    inputs: list[Named]
 
 
-def find(job: Job, names: Sequence[Named], options: SplitOptions) -> list[Found]:
+def find_samples(job: Job, names: Sequence[Named], options: SplitOptions) -> list[FoundSample]:
+    """Return the samples in order.
+
+    A named file is one sample, and a named folder gives one sample for each file in it. If a --glob
+    pattern ends with a slash, the matching subfolders are the samples instead.
+    """
     if any(named.kind == "pipe" for named in names):
         raise UsageError("--each names its outputs after files, so it cannot read a pipe.")
-    globs = [glob for glob in options.glob or () if glob.endswith("/")] or options.glob or ()
-    if globs and not any(map(_holds_samples, names)):
+    all_globs = options.glob or ()
+    folder_globs = [glob for glob in all_globs if glob.endswith("/")]
+    globs = folder_globs or all_globs
+    has_folders = any(map(_is_folder_of_samples, names))
+    if globs and not has_folders:
         raise UsageError("--glob applies only to folders.")
-    outputs = _own_outputs(job) if any(map(_holds_samples, names)) else set()
-
-    def members(named: Named, globs: Sequence[str]) -> list[Named]:
-        return _members(named, globs, outputs) if _holds_samples(named) else [named]
-
+    outputs = _job_outputs(job) if has_folders else set()
     if not options.paired:
-        groups = [[member] for named in names for member in members(named, globs)]
-    elif not any(map(_holds_samples, names)) and len(names) % 2 == 0:
-        groups = _two_in_a_row(names)
-    elif all(map(_holds_samples, names)) and len(names) <= 2 and 2 in (len(names), len(globs)):
-        sides = ([glob] for glob in globs) if len(globs) == 2 else (globs, globs)
-        groups = _paired(*map(members, (names[0], names[-1]), sides))
+        groups = [[member] for named in names for member in _expand(named, globs, outputs)]
+    elif not has_folders and len(names) % 2 == 0:
+        groups = _pair_neighbours(names)
     else:
-        raise UsageError(
-            "--each with --paired takes two folders, one folder with two --glob patterns, or an "
-            "even number of files."
-        )
-    return _named(groups)
+        groups = _pair_folders(names, globs, outputs)
+    return _name_samples(groups)
 
 
-def inner_globs(options: SplitOptions) -> tuple[str, ...] | None:
-    """Where the samples are folders, the other patterns choose the files in them."""
+def globs_within_samples(options: SplitOptions) -> tuple[str, ...] | None:
+    """Return the --glob patterns that choose the files within each sample, or None.
+
+    Such patterns exist only if other patterns, which end with a slash, make folders the samples.
+    """
     globs = options.glob or ()
-    others = tuple(glob for glob in globs if not glob.endswith("/"))
-    return others if 0 < len(others) < len(globs) else None
+    file_globs = tuple(glob for glob in globs if not glob.endswith("/"))
+    has_folder_globs = len(file_globs) < len(globs)
+    return file_globs if file_globs and has_folder_globs else None
 
 
-def name_of(named: Named) -> str:
+def _sample_name(named: Named) -> str:
     path = PurePath(os.path.abspath(named.path))
-    return path.name if _holds_samples(named) else partners.bare_name(path)
+    return path.name if _is_folder_of_samples(named) else partners.bare_name(path)
 
 
-def _holds_samples(named: Named) -> bool:
+def _is_folder_of_samples(named: Named) -> bool:
+    """Return whether an input is an ordinary folder, and not a folder format such as Zarr."""
     return named.kind == "folder" and not format_table.of_folder(named.path)
 
 
-def _own_outputs(job: Job) -> set[str]:
-    """What this job has written, which may lie in an input folder."""
-    own = (job.all_samples / name / job.outputs.name for name in storage.names(job.all_samples))
-    written = (storage.read_each(place, lambda path, **_: str(path)) for place in own)
-    return {*planning.own_outputs(job), *chain.from_iterable(written)}
+def _job_outputs(job: Job) -> set[str]:
+    """Return the outputs of the job and of all its samples. They may lie in an input folder."""
+    outputs = set(planning.own_outputs(job))
+    for name in storage.names(job.all_samples):
+        output_records = job.all_samples / name / job.outputs.name
+        outputs.update(storage.read_each(output_records, lambda path, **_: str(path)))
+    return outputs
 
 
-def _members(named: Named, globs: Sequence[str], outputs: set[str]) -> list[Named]:
-    are_folders = bool(globs) and globs[0].endswith("/")
-    patterns = [glob.rstrip("/") for glob in globs]
-    scan = Scan(patterns, [], lambda path: are_folders or format_table.of_folder(Path(path)))
-    scan.allows_broken_links = True  # each is a sample that is refused, while the others go on
+def _expand(named: Named, globs: Sequence[str], outputs: set[str]) -> list[Named]:
+    """Return the members of a folder of samples, or any other input by itself.
+
+    Index files, and the paths in `outputs`, are not members.
+    """
+    if not _is_folder_of_samples(named):
+        return [named]
+    wants_folders = bool(globs) and globs[0].endswith("/")
+    scan = Scan(
+        [glob.rstrip("/") for glob in globs],
+        excluded=[],
+        counts_as_file=lambda path: wants_folders or format_table.of_folder(Path(path)),
+        # A broken link becomes a sample that is rejected later, so the other samples still run.
+        allows_broken_links=True,
+    )
     paths = [str(named.path / path) for _, path, _ in scan.files(str(named))]
-    paths = [path for path in paths if not outputs or os.path.realpath(path) not in outputs]
-    left_out = {index for path in paths for index in indexes.of(path)}
-    found = [
-        Named(Path(path), "folder" if os.path.isdir(path) else "file")
-        for path in paths
-        if path not in left_out and (not are_folders or os.path.isdir(path))
-    ]
-    if not found:
-        what = f"nothing that matches {' or '.join(globs)}" if globs else "no file"
-        raise InputError(f"The folder {named} is empty: it holds {what}.")
-    return found
+    if outputs:
+        paths = [path for path in paths if os.path.realpath(path) not in outputs]
+    index_files = {index for path in paths for index in indexes.index_names(path)}
+    members = []
+    for path in paths:
+        if path in index_files:
+            continue
+        if os.path.isdir(path):
+            members.append(Named(Path(path), "folder"))
+        elif not wants_folders:
+            members.append(Named(Path(path), "file"))
+    if not members:
+        content = f"nothing that matches {' or '.join(globs)}" if globs else "no file"
+        raise InputError(f"The folder {named} is empty: it holds {content}.")
+    return members
 
 
-def _two_in_a_row(names: Sequence[Named]) -> list[list[Named]]:
+def _pair_neighbours(names: Sequence[Named]) -> list[list[Named]]:
+    """Pair the first file with the second, the third with the fourth, and so on."""
     if partners.are_listed_by_side([named.path for named in names]):
         raise UsageError(
             f"--each with --paired takes each two files in a row, so {names[0]} would go with "
@@ -100,35 +122,53 @@ def _two_in_a_row(names: Sequence[Named]) -> list[list[Named]]:
     return [list(pair) for pair in zip(names[::2], names[1::2], strict=True)]
 
 
-def _paired(firsts: Sequence[Named], seconds: Sequence[Named]) -> list[list[Named]]:
-    if twice := set(firsts) & set(seconds):
+def _pair_folders(
+    names: Sequence[Named], globs: Sequence[str], outputs: set[str]
+) -> list[list[Named]]:
+    """Pair the members of two folders, or the members of one folder that match two patterns."""
+    has_two_sides = len(names) == 2 or (len(names) == 1 and len(globs) == 2)
+    if not has_two_sides or not all(map(_is_folder_of_samples, names)):
         raise UsageError(
-            f"{twice.pop()} is on both sides of the pairs. Narrow the --glob patterns."
+            "--each with --paired takes two folders, one folder with two --glob patterns, or an "
+            "even number of files."
+        )
+    has_glob_per_side = len(globs) == 2
+    firsts = _expand(names[0], [globs[0]] if has_glob_per_side else globs, outputs)
+    seconds = _expand(names[-1], [globs[1]] if has_glob_per_side else globs, outputs)
+    return _pair_in_order(firsts, seconds)
+
+
+def _pair_in_order(firsts: Sequence[Named], seconds: Sequence[Named]) -> list[list[Named]]:
+    """Pair two lists by position. Raise an error if their lengths or their names do not match."""
+    if on_both_sides := set(firsts) & set(seconds):
+        raise UsageError(
+            f"{on_both_sides.pop()} is on both sides of the pairs. Narrow the --glob patterns."
         )
     pairs = [list(pair) for pair in zip(firsts, seconds, strict=False)]
-    odd = partners.mismatch((one.path, other.path) for one, other in pairs)
+    mismatch = partners.describe_mismatch((first.path, second.path) for first, second in pairs)
     if len(firsts) != len(seconds):
-        spare = [*firsts[len(pairs) :], *seconds[len(pairs) :]]
+        unpaired = [*firsts[len(pairs) :], *seconds[len(pairs) :]]
         counts = f"{console.count(len(firsts), 'first file')} and {len(seconds):,} second"
-        hint = odd or f"{spare[0]} has no partner"
+        hint = mismatch or f"{unpaired[0]} has no partner"
         raise InputError(f"There are {counts}, so they cannot be paired. {hint}.")
-    if odd:
+    if mismatch:
         raise InputError(
-            f"{odd}. If a file is missing, add it; if not, name the files pair by pair."
+            f"{mismatch}. If a file is missing, add it; if not, name the files pair by pair."
         )
     return pairs
 
 
-def _named(groups: list[list[Named]]) -> list[Found]:
-    found: dict[str, Found] = {}
+def _name_samples(groups: list[list[Named]]) -> list[FoundSample]:
+    """Name each group of inputs after its first input. Reject empty and repeated names."""
+    samples: dict[str, FoundSample] = {}
     for group in groups:
-        name = name_of(group[0])
-        if name in found:
+        name = _sample_name(group[0])
+        if name in samples:
             raise UsageError(
-                f"{found[name].inputs[0]} and {group[0]} would both be the sample {name!r}, and "
+                f"{samples[name].inputs[0]} and {group[0]} would both be the sample {name!r}, and "
                 "have one output. Rename one, or leave it out with --glob."
             )
         if not name.strip("."):
             raise UsageError(f"{group[0]} has no name but its extension. Rename it.")
-        found[name] = Found(name, group)
-    return list(found.values())
+        samples[name] = FoundSample(name, group)
+    return list(samples.values())

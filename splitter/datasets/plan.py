@@ -1,4 +1,4 @@
-"""Give each sample a plan of its own, and list all of their shards in the job's."""
+"""Make a plan for each sample of --each, and a plan for the job that lists all their shards."""
 
 import math
 import os
@@ -13,115 +13,149 @@ from gpushard.job import Input, Job, Plan, Shard, datasets, plan as plans
 from gpushard.job.plan_details import SampleDetails
 from gpushard.splitter import planning, replanning
 from gpushard.splitter.datasets import finding
-from gpushard.splitter.datasets.finding import Found
+from gpushard.splitter.datasets.finding import FoundSample
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import SplitOptions, within_limit
+from gpushard.splitter.options import SplitOptions, check_shard_limit
 from gpushard.splitter.replanning import Rerun
 
-_SHARDS_A_SAMPLE = 8  # on average, so that the largest samples do not leave GPUs idle at the end
-_MOST_SHARED = 400
+#: The average to aim for, so that the largest samples do not leave GPUs idle at the end of a run.
+_SHARDS_PER_SAMPLE = 8
+#: That average is given up once the samples have this many shards in total.
+_ENOUGH_SHARDS = 400
+#: Splitting a sample larger than this takes long enough to tell the user.
 _SLOW_BYTES = 1e8
-_NOTES_SHOWN = 20
+_MAX_MESSAGES_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class _Planned:
-    """What the job's plan needs of a sample's."""
+class _PlanSummary:
+    """The facts about a sample's plan that the job's plan needs."""
 
     plan_version: int
     unit: str
-    size: int
+    input_bytes: int
     shards: tuple[Shard, ...]
 
-    @classmethod
-    def of(cls, job: Job, plan: Plan) -> "_Planned":
-        return cls(
-            job.plan_version, plan.unit, sum(entry.size for entry in plan.inputs), plan.shards
-        )
+
+def _summarise(sample_job: Job, plan: Plan) -> _PlanSummary:
+    input_bytes = sum(entry.size for entry in plan.inputs)
+    return _PlanSummary(sample_job.plan_version, plan.unit, input_bytes, plan.shards)
 
 
 @dataclass
-class _Notes:
-    """What the planners said. Of the samples that get the same words, only the first is quoted."""
+class _PlannerMessages:
+    """The messages from planning the samples, grouped so that similar ones are shown only once.
 
-    first: dict[str, str] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)
+    Messages have the same pattern if they differ only in numbers and in the input's path.
+    """
 
-    def add(self, sample: Found, messages: Sequence[str]) -> None:
+    first_by_pattern: dict[str, str] = field(default_factory=dict)
+    count_by_pattern: Counter[str] = field(default_factory=Counter)
+
+    def add(self, sample: FoundSample, messages: Sequence[str]) -> None:
+        """Collect the messages about one sample."""
         for message in dict.fromkeys(messages):
-            pattern = re.sub(r"\d[\d,.]*", "0", message.replace(str(sample.inputs[0]), ""))
-            self.first.setdefault(pattern, f"{sample.name}: {message}")
-            self.counts[pattern] += 1
+            without_path = message.replace(str(sample.inputs[0]), "")
+            pattern = re.sub(r"\d[\d,.]*", "0", without_path)
+            self.first_by_pattern.setdefault(pattern, f"{sample.name}: {message}")
+            self.count_by_pattern[pattern] += 1
 
     def show(self) -> None:
-        for pattern, message in list(self.first.items())[:_NOTES_SHOWN]:
-            others = self.counts[pattern] - 1
-            console.info(message + f" Much the same holds for {others:,} more." * bool(others))
+        """Print the first message of each pattern, with the number of similar messages."""
+        for pattern, message in list(self.first_by_pattern.items())[:_MAX_MESSAGES_SHOWN]:
+            if similar := self.count_by_pattern[pattern] - 1:
+                message += f" Much the same holds for {similar:,} more."
+            console.info(message)
 
 
 def plan_all(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> Plan:
-    """A sample keeps the plan that it has, if that holds. One that cannot be split is listed."""
+    """Plan every sample, and return the job's plan without saving it.
+
+    A sample keeps its existing plan if that is still valid. A sample that cannot be split is listed
+    in the job's plan with the reason, and does not stop the other samples.
+    """
     options.check_tile_flags()
-    found = finding.find(job, names, options)
-    planned: dict[str, _Planned] = {}
-    refused: dict[str, str] = {}
-    for sample in found:
-        own = Job(job.root, 0, sample.name).latest()
-        with _refusing(sample, refused):
-            if plan := replanning.still_holding(own, sample.inputs, _own(options, sample), rerun):
-                planned[sample.name] = _Planned.of(own, plan)
-    due = [sample for sample in found if sample.name not in planned and sample.name not in refused]
+    samples = finding.find_samples(job, names, options)
+    planned: dict[str, _PlanSummary] = {}
+    rejected: dict[str, str] = {}
+    for sample in samples:
+        sample_job = Job(job.root, 0, sample.name).latest()
+        with _recording_rejection(sample, rejected):
+            sample_options = _options_for(sample, options)
+            if plan := replanning.reusable_plan(sample_job, sample.inputs, sample_options, rerun):
+                planned[sample.name] = _summarise(sample_job, plan)
+    unplanned = [
+        sample for sample in samples if sample.name not in planned and sample.name not in rejected
+    ]
     if planned:
-        console.info(f"Unchanged: {len(planned):,} of {console.count(len(found), 'sample')}.")
-    planned |= _plan_afresh(job, due, options, rerun, refused)
+        console.info(f"Unchanged: {len(planned):,} of {console.count(len(samples), 'sample')}.")
+    planned |= _replan_samples(job, unplanned, options, rerun, rejected)
     if not planned:
-        raise InputError(f"No sample can be split. {next(iter(refused.values()))}")
-    return _listing(job, names, found, planned, refused, options)
+        first_reason = next(iter(rejected.values()))
+        raise InputError(f"No sample can be split. {first_reason}")
+    return _job_plan(job, names, samples, planned, rejected, options)
 
 
-def verify(job: Job, plan: Plan, names: list[Named] | None, *, accept: bool) -> None:
-    """Refuse samples that have changed. `names` says where the inputs are now."""
+def verify_samples(job: Job, plan: Plan, names: list[Named] | None, *, accept_input: bool) -> None:
+    """Reject samples that have changed. `names`, if given, says where the inputs are now."""
     options = SplitOptions().over(plan.options)
-    moved = {one.name: one for one in finding.find(job, names, options)} if names else {}
+    current = finding.find_samples(job, names, options) if names else []
+    current_by_name = {sample.name: sample for sample in current}
     for sample in datasets.of(job, plan):
         if storage.exists(sample.job.next.plan):
             raise plans.replanned()
-        if found := moved.get(sample.name):
-            planning.confirm(sample.job, found.inputs, _own(options, found), True, accept)
+        if moved := current_by_name.get(sample.name):
+            sample_options = _options_for(moved, options)
+            planning.confirm(
+                sample.job, moved.inputs, sample_options, resuming=True, accept_input=accept_input
+            )
         else:
-            planning.verified(sample.job, plans.load(sample.job), None, accept)
+            sample_plan = plans.load(sample.job)
+            planning.verify_inputs(sample.job, sample_plan, None, accept_input=accept_input)
 
 
-def _plan_afresh(
-    job: Job, due: list[Found], options: SplitOptions, rerun: Rerun, refused: dict[str, str]
-) -> dict[str, _Planned]:
-    """The samples share the shards by their sizes, so that all shards are about as large."""
-    sizes = [sum(map(_size, sample.inputs)) for sample in due]
-    shared = max(
-        SplitOptions().shard_count(sum(sizes)), min(_MOST_SHARED, _SHARDS_A_SAMPLE * len(due))
+def _replan_samples(
+    job: Job,
+    samples: list[FoundSample],
+    options: SplitOptions,
+    rerun: Rerun,
+    rejected: dict[str, str],
+) -> dict[str, _PlanSummary]:
+    """Make a new plan for each sample, and add the samples that cannot be split to `rejected`.
+
+    Each sample gets shards in proportion to its size, so that all shards are about equally large.
+    """
+    sizes = [sum(map(_size_on_disk, sample.inputs)) for sample in samples]
+    total_shards = max(
+        SplitOptions().shard_count(sum(sizes)),
+        min(_ENOUGH_SHARDS, _SHARDS_PER_SAMPLE * len(samples)),
     )
-    planned, notes, total = {}, _Notes(), sum(sizes) or 1
-    for sample, size in zip(due, sizes, strict=True):
+    total_size = sum(sizes) or 1
+    planned = {}
+    all_messages = _PlannerMessages()
+    for sample, size in zip(samples, sizes, strict=True):
         if options.paired:
             console.info(f"Pair {sample.name}: {' and '.join(map(str, sample.inputs))}")
         elif size > _SLOW_BYTES:
             console.info(f"Splitting {sample.inputs[0]}.")
-        share = options.usual_shards or max(1, math.ceil(shared * size / total))
-        how, own = _own(options, sample), Job(job.root, 0, sample.name).latest()
-        with _refusing(sample, refused), console.captured() as messages:
-            made = replanning.afresh(own, sample.inputs, replace(how, usual_shards=share), rerun)
-            planned[sample.name] = _Planned.of(*made)
-            notes.add(sample, messages)
-    notes.show()
+        shard_count = options.usual_shards or max(1, math.ceil(total_shards * size / total_size))
+        sample_options = replace(_options_for(sample, options), usual_shards=shard_count)
+        sample_job = Job(job.root, 0, sample.name).latest()
+        with _recording_rejection(sample, rejected), console.captured() as messages:
+            sample_job, plan = replanning.replan(sample_job, sample.inputs, sample_options, rerun)
+            planned[sample.name] = _summarise(sample_job, plan)
+            all_messages.add(sample, messages)
+    all_messages.show()
     return planned
 
 
-def _own(options: SplitOptions, sample: Found) -> SplitOptions:
-    own = replace(options, each=False, glob=finding.inner_globs(options), exclude=())
-    return planning.with_inner(own, sample.inputs)
+def _options_for(sample: FoundSample, options: SplitOptions) -> SplitOptions:
+    """Return the job's options as they apply to one sample."""
+    options = replace(options, each=False, glob=finding.globs_within_samples(options), exclude=())
+    return planning.with_inner_paths(options, sample.inputs)
 
 
-def _size(named: Named) -> int:
+def _size_on_disk(named: Named) -> int:
     total = 0
     for file in storage.files_under(named.path):
         with suppress(OSError):
@@ -130,45 +164,61 @@ def _size(named: Named) -> int:
 
 
 @contextmanager
-def _refusing(sample: Found, refused: dict[str, str]) -> Iterator[None]:
-    """Note a fault of the sample's own, and go on."""
+def _recording_rejection(sample: FoundSample, rejected: dict[str, str]) -> Iterator[None]:
+    """Catch an error that concerns only this sample, and record the message in `rejected`."""
     try:
         yield
     except UsageError as error:
-        refused[sample.name] = str(error)
+        rejected[sample.name] = str(error)
     except OSError as error:
         if not any(str(error.filename).startswith(str(named)) for named in sample.inputs):
             raise
-        refused[sample.name] = f"{error.filename}: {error.strerror}."
+        rejected[sample.name] = f"{error.filename}: {error.strerror}."
 
 
-def _listing(
+def _job_plan(
     job: Job,
     names: list[Named],
-    found: list[Found],
-    planned: dict[str, _Planned],
-    refused: dict[str, str],
+    samples: list[FoundSample],
+    planned: dict[str, _PlanSummary],
+    rejected: dict[str, str],
     options: SplitOptions,
 ) -> Plan:
-    """Its inputs only say where things are. Each sample's own plan has the fingerprints."""
+    """Return the plan that lists the shards of all planned samples.
 
-    def entry(named: Named, size: int) -> Input:
+    The plan's inputs are the named inputs, followed by the samples found in named folders. These
+    entries hold no fingerprints, because each sample's own plan has them.
+    """
+
+    def entry_for(named: Named, size: int) -> Input:
         return Input(str(named), os.path.relpath(named.path, job.root), size, 0, "", named.kind)
 
-    entries, numbers = [entry(named, 0) for named in names], {n: at for at, n in enumerate(names)}
-    units, shards, listed = dict[int, str](), list[Shard](), []
-    for sample in (sample for sample in found if sample.name in planned):
-        own, number = planned[sample.name], numbers.get(sample.inputs[0], len(entries))
-        entries[number : number + 1] = [entry(sample.inputs[0], own.size)]
-        shards += [shard._replace(input=number) for shard in own.shards]
-        units[number] = own.unit
-        listed.append((sample.name, own.plan_version))
-    within_limit(len(shards))
+    entries = [entry_for(named, 0) for named in names]
+    input_numbers = {named: number for number, named in enumerate(names)}
+    units: dict[int, str] = {}
+    shards: list[Shard] = []
+    sample_versions = []
+    for sample in samples:
+        if sample.name not in planned:
+            continue
+        summary = planned[sample.name]
+        entry = entry_for(sample.inputs[0], summary.input_bytes)
+        number = input_numbers.get(sample.inputs[0])
+        if number is None:
+            number = len(entries)
+            entries.append(entry)
+        else:
+            entries[number] = entry
+        shards += [shard._replace(input=number) for shard in summary.shards]
+        units[number] = summary.unit
+        sample_versions.append((sample.name, summary.plan_version))
+    check_shard_limit(len(shards))
+    rejected_names = [sample.name for sample in samples if sample.name in rejected]
     details = SampleDetails(
         named=len(names),
-        samples=listed,
+        samples=sample_versions,
         units=[units.get(number, "") for number in range(len(entries))],
-        refused=[(sample.name, refused[sample.name]) for sample in found if sample.name in refused],
+        refused=[(name, rejected[name]) for name in rejected_names],
         tiled=options.is_tiled,
         allow_empty=options.allow_empty,
     )

@@ -1,7 +1,6 @@
-"""Lead from a shard of the whole job to the source of its sample."""
+"""Open a source for a whole job, whether or not the job has samples."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.source import Source
@@ -18,41 +17,48 @@ def open_job(job: Job, plan: Plan) -> Source:
 
 
 class SampleSource(Source):
+    """The source for a job with --each. It delegates to the source of each shard's sample."""
+
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         self._samples = datasets.of(job, plan)
-        self._open: Source | None = None  # only one, as there may be thousands
+        # Only one sample is open at a time, because there may be thousands.
+        self._open_source: Source | None = None
 
     def dataset_of(self, index: int) -> tuple[Source, int]:
         sample = datasets.holding(self._samples, index)
-        if not self._open or self._open.job != sample.job:
-            self._open = dispatch.open_source(sample.job, plans.load(sample.job))
-        return self._open, sample.shards.start
+        if not self._open_source or self._open_source.job != sample.job:
+            self._open_source = dispatch.open_source(sample.job, plans.load(sample.job))
+        return self._open_source, sample.shards.start
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
-        source, first = self.dataset_of(index)
-        return source.batches(index - first, size)
+    def batches(self, index: int, size: int) -> Iterator[Batch[object]]:
+        source, first_shard = self.dataset_of(index)
+        return source.batches(index - first_shard, size)
 
     def staged_bytes(self, index: int) -> int:
-        source, first = self.dataset_of(index)
-        return source.staged_bytes(index - first)
+        source, first_shard = self.dataset_of(index)
+        return source.staged_bytes(index - first_shard)
 
     def new_files(self) -> list[str]:
-        names = locate([entry.path for entry in planning.named_in(self.plan)])
-        known = {sample.name for sample in self._samples} | datasets.refused(self.plan).keys()
+        """Return the inputs of new samples, and the new files within samples that are folders."""
+        names = locate([entry.path for entry in planning.named_inputs(self.plan)])
+        known_names = {sample.name for sample in self._samples} | datasets.refused(self.plan).keys()
         options = SplitOptions().over(self.plan.options)
-        found = finding.find(self.job, names, options)
-        new = [str(named) for one in found if one.name not in known for named in one.inputs]
+        paths = []
+        for sample in finding.find_samples(self.job, names, options):
+            if sample.name not in known_names:
+                paths += [str(named) for named in sample.inputs]
         for source in self._folder_samples():
-            new += planning.arrived(source)
-        return new
+            paths += planning.arrived(source)
+        return paths
 
     def check_listed_files(self) -> None:
         for source in self._folder_samples():
             source.check_listed_files()
 
     def _folder_samples(self) -> Iterator[Source]:
-        """Open each sample that is a folder of files."""
+        """Yield the source of each sample that is a folder of files."""
         for sample in self._samples:
-            if self.plan.inputs[self.plan.shards[sample.shards.start].input].kind == "folder":
+            first_shard = self.plan.shards[sample.shards.start]
+            if self.plan.inputs[first_shard.input].kind == "folder":
                 yield dispatch.open_source(sample.job, plans.load(sample.job))

@@ -1,4 +1,4 @@
-"""`split`: make the job's plan, confirm the one that it has, or bring that up to date."""
+"""The splitter's entry points: make a job's plan, confirm its saved plan, or update that plan."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from gpushard.splitter.input_names import Named, locate
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.replanning import Rerun
 
-_NEWCOMERS_SHOWN = 10
+_MAX_NEW_FILES_SHOWN = 10
 
 
 def split(
@@ -24,19 +24,27 @@ def split(
     resuming: bool = False,
     accept_input: bool = False,
 ) -> Plan:
-    """With `resuming`, as for `run -i`, flags that are left out need not match the plan's."""
-    found = locate(names)
-    options = planning.with_inner(options, found)
+    """Make the job's plan. If the job has a plan, check that it matches and return that plan.
+
+    Args:
+        job: The job to plan.
+        names: The inputs, as the user wrote them.
+        options: How to cut the inputs.
+        resuming: If True, as for `run -i`, flags that are left out need not match the saved plan.
+        accept_input: Whether --accept-input was given, so that inputs may have moved.
+    """
+    named_inputs = locate(names)
+    options = planning.with_inner_paths(options, named_inputs)
     if not storage.exists(job.plan):
         job.create()
         with taking_turns(job.lock("split"), "splitting"):
-            if not storage.exists(job.plan) and (plan := _make(job, found, options)):
+            if plan := _make_first_plan(job, named_inputs, options):
                 planning.announce(job, plan, options)
                 return plan
     plan = plans.load(job)
-    planning.check_names(job, plan, found, accept_input=accept_input)
+    planning.check_names(job, plan, named_inputs, accept_input=accept_input)
     planning.check_options(job, plan, options, resuming=resuming)
-    plan = _verified(job, plan, found, accept_input)
+    plan = _verify_inputs(job, plan, named_inputs, accept_input=accept_input)
     if not resuming:
         shards = console.count(len(plan.shards), "shard")
         console.info(f"{job.root} already has this plan: {shards}.")
@@ -44,95 +52,112 @@ def split(
 
 
 def resume(job: Job, options: SplitOptions, *, accept_input: bool) -> Plan:
-    """Return the plan that the job has, when no input is named."""
+    """Check and return the job's saved plan, for a command that names no input."""
     plan = plans.load(job)
     planning.check_options(job, plan, options, resuming=True)
-    return _verified(job, plan, None, accept_input)
+    return _verify_inputs(job, plan, None, accept_input=accept_input)
 
 
 def split_changed(
     job: Job, names: Sequence[str], options: SplitOptions, rerun: Rerun
 ) -> tuple[Job, Plan]:
-    """Plan afresh each dataset that has changed. With no names, the job's own inputs stand."""
+    """Replan each dataset that has changed. Return the job at its latest version, and the plan.
+
+    If `names` is empty, the inputs of the saved plan are used.
+    """
     if not names:
         plan = plans.load(job)
         if any(entry.kind == "pipe" for entry in plan.inputs):
             return job, resume(job, options, accept_input=rerun.accept_input)
         options = options.over(plan.options)
-        paths = [entry.path for entry in planning.named_in(plan)]
-        inner = options.inner or [None] * len(paths)
-        names = [f"{path}:{own}" if own else path for path, own in zip(paths, inner, strict=True)]
-    found = locate(names)
-    options = planning.with_inner(options, found)
+        names = _input_arguments(plan, options)
+    named_inputs = locate(names)
+    options = planning.with_inner_paths(options, named_inputs)
     job.create()
     with taking_turns(job.lock("split"), "splitting"):
         job = job.latest()
         if options.each:
-            return _catch_up(job, found, options, rerun)
-        if kept := replanning.still_holding(job, found, options, rerun):
-            return job, kept
-        job, plan = replanning.afresh(job, found, options, rerun)
+            return _replan_changed_samples(job, named_inputs, options, rerun)
+        if saved_plan := replanning.reusable_plan(job, named_inputs, options, rerun):
+            return job, saved_plan
+        job, plan = replanning.replan(job, named_inputs, options, rerun)
     planning.announce(job, plan, options)
     return job, plan
 
 
 def check_listed_files(job: Job, plan: Plan) -> None:
-    """Refuse edited files of an input folder, even those whose shards are done."""
+    """Reject edited files in an input folder, even if their shards are already done."""
     if any(entry.kind == "folder" for entry in plan.inputs):
         open_job(job, plan).check_listed_files()
 
 
 def new_files(job: Job, plan: Plan) -> str | None:
-    """Return a note about the files that have come into an input folder since the split."""
+    """Return a note about the files added to an input folder since the split, or None."""
     if not any(entry.kind == "folder" for entry in plan.inputs):
         return None
     try:
-        found = planning.arrived(open_job(job, plan))
-    except (OSError, Error):  # the folder cannot be seen from here
+        paths = planning.arrived(open_job(job, plan))
+    except (OSError, Error):  # The folder is not accessible from this host.
         return None
-    if not found:
+    if not paths:
         return None
-    named = ", ".join(found[:_NEWCOMERS_SHOWN])
-    if len(found) > _NEWCOMERS_SHOWN:
-        named += f" and {len(found) - _NEWCOMERS_SHOWN:,} more"
+    listed = ", ".join(paths[:_MAX_NEW_FILES_SHOWN])
+    if len(paths) > _MAX_NEW_FILES_SHOWN:
+        listed += f" and {len(paths) - _MAX_NEW_FILES_SHOWN:,} more"
     return (
-        f"{console.count(len(found), 'file')} came into the input after the split, and will not be "
-        f"in the output: {named}. To include them, run with --rerun-changed."
+        f"{console.count(len(paths), 'file')} came into the input after the split, and will not be "
+        f"in the output: {listed}. To include them, run with --rerun-changed."
     )
 
 
-def _make(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
-    """Make the first plan and save it. None if another split saved one first."""
+def _input_arguments(plan: Plan, options: SplitOptions) -> list[str]:
+    """Return the plan's named inputs as a user would write them, such as `reads.h5:/signals`."""
+    paths = [entry.path for entry in planning.named_inputs(plan)]
+    if not options.inner:
+        return paths
+    return [
+        f"{path}:{inner}" if inner else path
+        for path, inner in zip(paths, options.inner, strict=True)
+    ]
+
+
+def _make_first_plan(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
+    """Make the job's first plan and save it. Return None if another process saved a plan first."""
+    if storage.exists(job.plan):
+        return None
     if not options.each:
-        return planning.make(job, names, options)
+        return planning.make_and_save(job, names, options)
     storage.sweep(job.root)
     plan = sample_plans.plan_all(job, names, options, Rerun(remembers=False))
     return plan if plans.save(job, plan) else None
 
 
-def _verified(job: Job, plan: Plan, names: list[Named] | None, accept: bool) -> Plan:
+def _verify_inputs(job: Job, plan: Plan, names: list[Named] | None, *, accept_input: bool) -> Plan:
+    """Reject inputs that have changed, in a job with or without samples. Return the plan."""
     if not plan.has_samples:
-        return planning.verified(job, plan, names, accept)
-    sample_plans.verify(job, plan, names if accept else None, accept=accept)
+        return planning.verify_inputs(job, plan, names, accept_input=accept_input)
+    new_locations = names if accept_input else None
+    sample_plans.verify_samples(job, plan, new_locations, accept_input=accept_input)
     return plan
 
 
-def _catch_up(
+def _replan_changed_samples(
     job: Job, names: list[Named], options: SplitOptions, rerun: Rerun
 ) -> tuple[Job, Plan]:
-    """Each sample is planned afresh only if it has changed, and so keeps its results."""
+    """Replan only the samples that have changed, so that the other samples keep their results."""
     if storage.exists(job.plan) and datasets.allow_empty(plans.load(job)):
         options = replace(options, allow_empty=True)
     plan = sample_plans.plan_all(job, names, options, rerun)
-    if not storage.exists(job.plan) or _digest(plans.load(job)) != _digest(plan):
+    if not storage.exists(job.plan) or not _is_saved(job, plan):
         job = plan_versions.after(job)
         job.create()
-        if not plans.save(job, plan) and _digest(plans.load(job)) != _digest(plan):
+        if not plans.save(job, plan) and not _is_saved(job, plan):
             raise plans.replanned()
         planning.announce(job, plan, options)
     plan_versions.discard_earlier(job)
     return job, plan
 
 
-def _digest(plan: Plan) -> str:
-    return storage.digest(plan.to_json())
+def _is_saved(job: Job, plan: Plan) -> bool:
+    """Return whether the job's saved plan is the same as `plan`."""
+    return storage.digest(plans.load(job).to_json()) == storage.digest(plan.to_json())

@@ -1,4 +1,4 @@
-"""Inputs that are folders. A record is a file, and a shard is a stretch of the list of files.
+"""Inputs that are folders. A record is a file, and a shard is a range of the list of files.
 
-`plan` has `scan` make that list, and `source` gives a shard's files to a worker.
+`plan` makes that list with the help of `scan`, and `source` gives a shard's files to a worker.
 """

@@ -1,8 +1,10 @@
-"""A folder's one column: each file's path within the folder, for --keep-columns."""
+"""The only column of a folder input, for --keep-columns: each file's path within the folder."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from gpushard.base import UsageError
 from gpushard.formats import arrow, python_values, result_tables
@@ -15,6 +17,8 @@ _PATH = "path"
 
 
 class FolderColumns(Columns):
+    """A view of a folder's files as a table with the single column `path`."""
+
     has_header = True
 
     def __init__(self, source: Source) -> None:
@@ -22,21 +26,21 @@ class FolderColumns(Columns):
         self.shown = {_PATH: _PATH}
 
     def batches(
-        self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
+        self, index: int, size: int, groups: Groups, dtypes: Sequence[np.dtype], kept: Sequence[str]
     ) -> Iterator[Batch[Features]]:
         raise UsageError("This model needs arrays or a table. To read other files, use --python.")
 
     def typed(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[Any]]:
-        """The worker still gets a list of paths."""
-        entry = self._source.plan.inputs[self._source.plan.shards[index].input]
+        """Yield batches with the `path` column kept. The worker still gets a list of paths."""
+        plan = self._source.plan
+        entry = plan.inputs[plan.shards[index].input]
         for batch in self._source.batches(index, size):
-            within = [
+            relative_paths = [
                 path.name if entry.kind == "file" else str(path.relative_to(entry.path))
                 for path in batch.data
             ]
-            column = result_tables.column(
-                _PATH, python_values.column_of(within), ValueSource.VALUES
-            )
+            values = python_values.column_of(relative_paths)
+            column = result_tables.column(_PATH, values, ValueSource.VALUES)
             yield replace(batch, kept=arrow.table_of([column], batch.count))

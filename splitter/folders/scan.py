@@ -12,57 +12,87 @@ from gpushard.base import InputError, storage
 from gpushard.job.paths import MARKER
 
 _DIGITS = re.compile(r"[0-9]+")
+#: Numbers are padded to this many digits for sorting.
+_SORTED_DIGITS = 20
+#: A regular expression that matches nothing.
+_NEVER = "(?!)"
 
 
-def natural(name: str) -> str:
-    """A sort key that puts 2 before 10. The name itself settles ties, as between 1 and 01."""
-    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name) + "\0" + name
+def _natural_key(name: str) -> str:
+    """Return a sort key that puts 2 before 10. The name itself breaks ties, such as 1 and 01."""
+    padded = _DIGITS.sub(lambda digits: digits[0].zfill(_SORTED_DIGITS), name)
+    return padded + "\0" + name
 
 
 @dataclass
 class Scan:
+    """A search for files. It visits each folder only once, and skips job folders."""
+
+    #: The --glob patterns. If there are none, every file matches.
     globs: Sequence[str]
-    excluded: Sequence[str]  # real paths
-    is_one: Callable[[str], object] = lambda _: False  # whether a folder counts as a file
-    hidden: int = 0  # how many were passed over
+    #: The real paths of files and folders to skip.
+    excluded: Sequence[str]
+    #: Given a matching folder's path, returns whether to list the folder itself, like a file.
+    counts_as_file: Callable[[str], object] = lambda _: False
+    #: Whether a broken link is listed. Otherwise it is an error.
     allows_broken_links: bool = False
-    #: One of the files or folders that were met, for each mode and group.
-    by_access: dict[tuple[int, int], str] = field(default_factory=dict)
-    _seen: set[tuple[int, int]] = field(default_factory=set)
+    #: The number of entries skipped so far because their names begin with a dot.
+    hidden_count: int = 0
+    #: For each combination of mode and group ID seen so far, one file or folder that has it.
+    example_by_access: dict[tuple[int, int], str] = field(default_factory=dict)
+    #: The device and inode of each folder visited so far.
+    _visited: set[tuple[int, int]] = field(default_factory=set)
 
     def files(self, root: str, prefix: str = "") -> Iterator[tuple[str, str, os.stat_result]]:
-        """The name, the path from `root` and the status of each file that matches."""
+        """Yield the name, the path relative to `root` and the status of each matching file.
+
+        `prefix` is for the recursion. It is the subfolder to scan, with a trailing slash.
+        """
         folder = os.path.join(root, prefix)
-        here = os.stat(folder)
-        if (here.st_dev, here.st_ino) in self._seen:  # reached before, through a link
-            return
-        self._seen.add((here.st_dev, here.st_ino))
-        with os.scandir(folder) as entries:
-            is_folder = {entry.name: entry.is_dir() for entry in entries}
-        if MARKER in is_folder:  # a job folder
-            return
-        self.by_access.setdefault((here.st_mode, here.st_gid), folder)
-        real = os.path.realpath(folder)
-        excluded = {os.path.basename(p) for p in self.excluded if os.path.dirname(p) == real}
-        wants_hidden = any(part[:1] == "." for glob in self.globs for part in glob.split("/"))
-        for name in sorted(is_folder, key=natural):
-            if name in excluded or name.startswith(storage.TEMPORARY):
+        wants_hidden = any(part.startswith(".") for glob in self.globs for part in glob.split("/"))
+        for name, is_folder in self._enter(folder):
+            is_match = self.matches(name, prefix + name)
+            if not is_match and not is_folder:
                 continue
-            matches = self.matches(name, prefix + name)
-            if not (matches or is_folder[name]):
-                continue
-            if name[0] == "." and not wants_hidden:
-                self.hidden += 1
-            elif is_folder[name] and matches and self.is_one(folder + name):
-                if not os.path.exists(os.path.join(folder, name, MARKER)):
-                    yield name, prefix + name, os.stat(folder + name)
-            elif is_folder[name]:
+            path = folder + name
+            if name.startswith(".") and not wants_hidden:
+                self.hidden_count += 1
+            elif is_folder and is_match and self.counts_as_file(path):
+                if not os.path.exists(os.path.join(path, MARKER)):
+                    yield name, prefix + name, os.stat(path)
+            elif is_folder:
                 yield from self.files(root, f"{prefix}{name}/")
             else:
-                status = self._status(folder + name)
+                status = self._status(path)
                 if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                    self.by_access.setdefault((status.st_mode, status.st_gid), folder + name)
+                    self.example_by_access.setdefault((status.st_mode, status.st_gid), path)
                     yield name, prefix + name, status
+
+    def matches(self, name: str, relative_path: str) -> bool:
+        """Return whether a file matches. A pattern with a slash is tested against the path."""
+        if not self.globs:
+            return True
+        return bool(self._name_pattern.match(name) or self._path_pattern.match(relative_path))
+
+    def _enter(self, folder: str) -> Iterator[tuple[str, bool]]:
+        """Yield the name of each entry that is not excluded, and whether the entry is a folder."""
+        status = os.stat(folder)
+        folder_id = (status.st_dev, status.st_ino)
+        if folder_id in self._visited:  # A link has led to this folder before.
+            return
+        self._visited.add(folder_id)
+        with os.scandir(folder) as entries:
+            is_folder = {entry.name: entry.is_dir() for entry in entries}
+        if MARKER in is_folder:  # This is a job folder.
+            return
+        self.example_by_access.setdefault((status.st_mode, status.st_gid), folder)
+        real_folder = os.path.realpath(folder)
+        excluded_names = {
+            os.path.basename(path) for path in self.excluded if os.path.dirname(path) == real_folder
+        }
+        for name in sorted(is_folder, key=_natural_key):
+            if name not in excluded_names and not name.startswith(storage.TEMPORARY):
+                yield name, is_folder[name]
 
     def _status(self, path: str) -> os.stat_result:
         try:
@@ -74,15 +104,16 @@ class Scan:
                 f"{path} is a broken link. Mend it, or leave it out with --glob."
             ) from None
 
-    def matches(self, name: str, path: str) -> bool:
-        by_name, by_path = self._matchers
-        return bool(not self.globs or by_name(name) or by_path(path))
+    @cached_property
+    def _name_pattern(self) -> re.Pattern[str]:
+        return self._compile_globs(with_slash=False)
 
     @cached_property
-    def _matchers(self) -> list[Callable[[str], object]]:
-        return [self._matcher(with_slash=False), self._matcher(with_slash=True)]
+    def _path_pattern(self) -> re.Pattern[str]:
+        return self._compile_globs(with_slash=True)
 
-    def _matcher(self, *, with_slash: bool) -> Callable[[str], object]:
+    def _compile_globs(self, *, with_slash: bool) -> re.Pattern[str]:
+        """Combine either the patterns that contain a slash, or the patterns that do not."""
         globs = [glob.removeprefix("**/") for glob in self.globs]
         patterns = [fnmatch.translate(glob) for glob in globs if ("/" in glob) == with_slash]
-        return re.compile("|".join(patterns) or "(?!)").match
+        return re.compile("|".join(patterns) or _NEVER)

@@ -19,15 +19,33 @@ from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
 
 _MAX_NAME_BYTES = 255
+#: A link whose name is too long, or is taken, keeps this many of the name's last characters.
+_SHORT_NAME_LENGTH = 50
+#: How far the clocks of other hosts may differ.
 _CLOCK_SLACK_SECONDS = 600
 
 
 class FilesSource(Source):
+    """The source for folders. A Python worker gets paths, and a command gets links or paths."""
+
     default_expect = "nonempty"
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         self._details = plan.details_as(FolderDetails)
+
+    def paths(self, index: int, *, allow_missing: bool = False) -> list[Path]:
+        """Return the shard's files. Raise ChangedError if a file has changed since the split."""
+        folder = self._path(index)
+        accepts_new_times = storage.exists(self.job.accepted_inputs)
+        paths = []
+        for entry in self._list_entries(range(index, index + self._joined)):
+            path = folder / entry.path
+            _check_unchanged(
+                path, entry, allow_missing=allow_missing, allow_new_time=accepts_new_times
+            )
+            paths.append(path)
+        return paths
 
     def as_columns(self, *, allow_nan: bool) -> Columns:
         from gpushard.splitter.folders.columns import FolderColumns
@@ -37,81 +55,55 @@ class FilesSource(Source):
     def batches(self, index: int, size: int) -> Iterator[Batch[list[Path]]]:
         paths = self.paths(index)
         for start in range(0, len(paths), size):
-            part = paths[start : start + size]
-            progress = (start + len(part)) / len(paths)
-            yield Batch(part, len(part), progress, partial(_locate, part))
+            batch_paths = paths[start : start + size]
+            progress = (start + len(batch_paths)) / len(paths)
+            yield Batch(batch_paths, len(batch_paths), progress, partial(_locate, batch_paths))
 
     def stream(self, index: int, tally: InputCounts) -> Iterator[bytes]:
+        """Yield the shard's paths, one on each line."""
         paths = self.paths(index)
         tally.records = len(paths)
-        if broken := next((path for path in paths if "\n" in str(path)), None):
-            raise InputError(f"The name {str(broken)!r} has a line end in it, so use {{input}}.")
+        for path in paths:
+            if "\n" in str(path):
+                raise InputError(f"The name {str(path)!r} has a line end in it, so use {{input}}.")
         yield b"".join(os.fsencode(path) + b"\n" for path in paths)
 
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
-        """Make one flat folder of links, as many tools do not look deeper."""
-        paths = self.paths(index)
-        tally.records = len(paths)
-        if self._is_one_file(index):
-            self._link({path: paths[0]}, alive)
+        """Make one flat folder of links, because many tools do not look into subfolders."""
+        targets = self.paths(index)
+        tally.records = len(targets)
+        if self._is_single_file(index):
+            self._make_links({path: targets[0]}, alive)
             return
         path.mkdir()
+        shard = self.plan.shards[index]
         links = {}
-        for number, target in enumerate(paths, self.plan.shards[index].start):
+        for number, target in enumerate(targets, shard.start):
             name = self._link_name(index, target)
             if len(os.fsencode(name)) > _MAX_NAME_BYTES or path / name in links:
-                name = f"{self.plan.shards[index].input}-{number}__{target.name[-50:]}"
+                name = f"{shard.input}-{number}__{target.name[-_SHORT_NAME_LENGTH:]}"
             links[path / name] = target
-        self._link(links, alive)
-
-    def _link(self, links: dict[Path, Path], alive: Callable[[], None]) -> None:
-        """Link the files, and beside each its indexes."""
-        # An earlier gpushard may have put an index that is itself a record into another shard.
-        is_record = Scan(self.plan.options.get("glob", ()), []).matches
-        all_stay_together = self._details.indexes or self._is_one_file(0)
-        for link, target in links.items():
-            os.symlink(target, link)
-            for name, own in zip(indexes.of(link.name), indexes.of(str(target)), strict=False):
-                is_free = link.with_name(name) not in links and len(name) <= _MAX_NAME_BYTES
-                is_due = all_stay_together or not is_record(os.path.basename(own), own)
-                if is_free and os.path.isfile(own) and (is_due or self._is_new(own)):
-                    with suppress(FileExistsError):
-                        os.symlink(own, link.with_name(name))
-            alive()
-
-    def is_outdated(self) -> bool:
-        paths = (path for index in range(len(self.plan.shards)) for path in self.paths(index))
-        try:
-            return any(
-                os.path.isfile(o) and self._is_new(o) for p in paths for o in indexes.of(str(p))
-            )
-        except ChangedError:
-            return True
-
-    def _is_new(self, path: str) -> bool:
-        """Whether a file was made after the split."""
-        return os.stat(path).st_mtime > self.job.prepared(self._details.list).stat().st_mtime
-
-    def _is_one_file(self, index: int) -> bool:
-        """As a sample of --each may be."""
-        return self.plan.inputs[self.plan.shards[index].input].kind == "file"
+        self._make_links(links, alive)
 
     def words(self, index: int) -> Iterator[str]:
         return map(str, self.paths(index))
 
     def sample(self, ends: Sequence[int]) -> Plan:
         plan = super().sample(ends)
-        first = next(
-            n for n, one in enumerate(self.plan.shards) if one.input == plan.shards[0].input
-        )
-        later = range(first, len(self.plan.shards))
-        entries = (one for at in later for one in filelists.of_shard(self.job, self.plan, at))
-        shards, spans, offset = [], [], self._details.spans[first][0]
+        shard_inputs = [shard.input for shard in self.plan.shards]
+        first_shard = shard_inputs.index(plan.shards[0].input)
+        entries = self._list_entries(range(first_shard, len(self.plan.shards)))
+        # The new shards need their own spans of the saved list, and their own weights.
+        offset, _, _ = self._details.spans[first_shard]
+        shards = []
+        spans = []
         for shard in plan.shards:
-            own = list(islice(entries, shard.stop - shard.start))
-            data = b"".join(filelists.encode(*entry) for entry in own)
-            spans.append((offset, offset := offset + len(data), filelists.checksum(data)))
-            shards.append(shard._replace(weight=sum(e.size + filelists.OPENING_BYTES for e in own)))
+            shard_entries = list(islice(entries, shard.stop - shard.start))
+            encoded = b"".join(filelists.encode(*entry) for entry in shard_entries)
+            spans.append((offset, offset + len(encoded), filelists.checksum(encoded)))
+            offset += len(encoded)
+            weight = sum(entry.size + filelists.OPENING_BYTES for entry in shard_entries)
+            shards.append(shard._replace(weight=weight))
         return replace(plan, shards=tuple(shards), details=replace(self._details, spans=spans))
 
     def staged_bytes(self, index: int) -> int:
@@ -119,68 +111,130 @@ class FilesSource(Source):
 
     def name(self, index: int) -> str:
         path = self._path(index)
-        return path.name if self._is_one_file(index) else path.resolve().name or "input"
+        if self._is_single_file(index):
+            return path.name
+        return path.resolve().name or "input"
 
     def output_name(self, index: int) -> str:
         return self.name(index) + ".txt"
 
+    def is_outdated(self) -> bool:
+        """Return whether a listed file has changed, or has an index newer than the split."""
+        try:
+            for index in range(len(self.plan.shards)):
+                if any(map(self._has_new_index, self.paths(index))):
+                    return True
+        except ChangedError:
+            return True
+        return False
+
     def new_files(self) -> list[str]:
-        listed = self.job.prepared(self._details.list).parent.stat().st_mtime
-        folders = (place for root in self.plan.paths for place, _, _ in os.walk(root))
-        # A folder's time changes when a file comes into it. The slack is for other hosts' clocks.
-        if not any(os.stat(folder).st_ctime > listed - _CLOCK_SLACK_SECONDS for folder in folders):
+        split_time = self.job.prepared(self._details.list).parent.stat().st_mtime
+        folders = (folder for root in self.plan.paths for folder, _, _ in os.walk(root))
+        # Adding a file updates its folder's change time, so old folders need no scan.
+        cutoff = split_time - _CLOCK_SLACK_SECONDS
+        if not any(os.stat(folder).st_ctime > cutoff for folder in folders):
             return []
-        known = set(map(hash, filelists.paths(self.job, self.plan)))
-        scan = Scan(self.plan.options.get("glob", ()), [])
-        found = (
-            os.path.join(root, path) for root in self.plan.paths for _, path, _ in scan.files(root)
-        )
-        return [path for path in found if hash(path) not in known]
+        listed_hashes = set(map(hash, filelists.paths(self.job, self.plan)))
+        scan = self._new_scan()
+        new_paths = []
+        for root in self.plan.paths:
+            for _, relative_path, _ in scan.files(root):
+                path = os.path.join(root, relative_path)
+                if hash(path) not in listed_hashes:
+                    new_paths.append(path)
+        return new_paths
 
     def check_listed_files(self) -> None:
         for index in range(len(self.plan.shards)):
-            # A file that is gone matters only to its shard: users clear away what is done.
-            self.paths(index, may_be_gone=True)
+            # Users delete files that are done, so a missing file is an error only when its shard
+            # is computed.
+            self.paths(index, allow_missing=True)
 
     def check_untouched(self, index: int) -> None:
         super().check_untouched(index)
         self.paths(index)
 
+    def _list_entries(self, shard_numbers: range) -> Iterator[filelists.Entry]:
+        """Yield the entries that the saved list of files has for these shards."""
+        for index in shard_numbers:
+            yield from filelists.of_shard(self.job, self.plan, index)
+
+    def _new_scan(self) -> Scan:
+        return Scan(self.plan.options.get("glob", ()), excluded=[])
+
+    def _make_links(self, links: dict[Path, Path], alive: Callable[[], None]) -> None:
+        """Link each key of `links` to its target, and link the target's indexes beside it."""
+        is_record = self._new_scan().matches
+        # In a plan from an older gpushard, an index that is itself a record may belong to another
+        # shard. Such an index must not be linked here as well.
+        indexes_share_shard = self._details.indexes or self._is_single_file(0)
+        for link, target in links.items():
+            os.symlink(target, link)
+            index_link_names = indexes.index_names(link.name)
+            index_paths = indexes.index_names(str(target))
+            for name, index_path in zip(index_link_names, index_paths, strict=False):
+                index_link = link.with_name(name)
+                is_name_usable = index_link not in links and len(name) <= _MAX_NAME_BYTES
+                if not is_name_usable or not os.path.isfile(index_path):
+                    continue
+                if (
+                    indexes_share_shard
+                    or not is_record(os.path.basename(index_path), index_path)
+                    or self._is_newer_than_split(index_path)
+                ):
+                    with suppress(FileExistsError):
+                        os.symlink(index_path, index_link)
+            alive()
+
     def _link_name(self, index: int, target: Path) -> str:
-        """Where base names repeat, all carry their folders, so that results cannot clash either."""
+        """Return the name of a file's link in the staged folder.
+
+        If any base name occurs twice in the job, every link's name includes the file's folders, as
+        in `run1__reads.fast5`. The names of the results then cannot clash either.
+        """
         if self._details.unique:
             return target.name
-        several = [str(self.plan.shards[index].input + 1)] if len(self.plan.inputs) > 1 else []
-        return "__".join([*several, *target.relative_to(self._path(index)).parts])
+        parts = list(target.relative_to(self._path(index)).parts)
+        if len(self.plan.inputs) > 1:
+            parts.insert(0, str(self.plan.shards[index].input + 1))
+        return "__".join(parts)
 
-    def paths(self, index: int, *, may_be_gone: bool = False) -> list[Path]:
-        """The shard's files, which must be as they were."""
-        folder, accepted = self._path(index), storage.exists(self.job.accepted_inputs)
-        paths = []
-        shards = range(index, index + self._joined)
-        for entry in (e for at in shards for e in filelists.of_shard(self.job, self.plan, at)):
-            paths.append(folder / entry.path)
-            try:
-                status = paths[-1].stat()
-            except FileNotFoundError:
-                if may_be_gone:
-                    continue
-                change = "it is gone. Put it back"
-            else:
-                if status.st_size != entry.size:
-                    change = f"its size was {entry.size:,} bytes and is now {status.st_size:,}. "
-                    change += "Restore it"
-                elif status.st_mtime_ns != entry.mtime_ns and not accepted:
-                    change = (
-                        "its time differs. If it was only touched or copied, use --accept-input"
-                    )
-                else:
-                    continue
-            raise ChangedError(
-                f"The input {paths[-1]} changed after it was split: {change}, or run with "
-                "--rerun-changed to compute it afresh."
-            )
-        return paths
+    def _has_new_index(self, path: Path) -> bool:
+        return any(
+            os.path.isfile(index_path) and self._is_newer_than_split(index_path)
+            for index_path in indexes.index_names(str(path))
+        )
+
+    def _is_newer_than_split(self, path: str) -> bool:
+        return os.stat(path).st_mtime > self.job.prepared(self._details.list).stat().st_mtime
+
+    def _is_single_file(self, index: int) -> bool:
+        """Return whether the input is a file and not a folder, as a sample of --each may be."""
+        return self.plan.inputs[self.plan.shards[index].input].kind == "file"
+
+
+def _check_unchanged(
+    path: Path, entry: filelists.Entry, *, allow_missing: bool, allow_new_time: bool
+) -> None:
+    """Raise ChangedError if a file differs from its entry in the saved list."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        if allow_missing:
+            return
+        change = "it is gone. Put it back"
+    else:
+        if status.st_size != entry.size:
+            change = f"its size was {entry.size:,} bytes and is now {status.st_size:,}. Restore it"
+        elif status.st_mtime_ns != entry.mtime_ns and not allow_new_time:
+            change = "its time differs. If it was only touched or copied, use --accept-input"
+        else:
+            return
+    raise ChangedError(
+        f"The input {path} changed after it was split: {change}, or run with "
+        "--rerun-changed to compute it afresh."
+    )
 
 
 def _locate(paths: list[Path], position: int) -> str:

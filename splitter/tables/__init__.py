@@ -1,4 +1,5 @@
 """Inputs that are typed tables, such as Parquet files. A shard is a range of one file's rows.
 
-`plan` cuts them, after `datasets` has listed the files of a dataset's folder. `source` reads them.
+`plan` cuts the files into shards, and `source` reads the shards. `datasets` lists the files of a
+table that is a folder, and `schemas` reconciles the column types of those files.
 """

@@ -1,10 +1,12 @@
-"""A table that is a folder of files, as Spark, Dask and pyarrow write it."""
+"""Tables that are stored as a folder of files, as Spark, Dask and pyarrow write them.
+
+A subfolder named like `year=2024` is a partition. It gives the column `year` to the files in it.
+"""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 from gpushard.base import InputError
@@ -12,59 +14,90 @@ from gpushard.formats import format_table
 from gpushard.formats.format_table import Format
 from gpushard.splitter.folders.scan import Scan
 
+#: The columns that a file gets from its partition folders, with their values.
+Partition = dict[str, str | int | None]
+
+#: The value that stands for null in a partition folder's name.
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+#: An integer that has no leading zeros, and is short enough for an int64.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-def files(
+def data_files(
     folder: Path, format: Format | None, globs: Sequence[str], excluded: Sequence[str]
 ) -> Iterator[Path]:
-    """Names that begin with an underscore, such as _SUCCESS, are the writer's own notes."""
+    """Yield the table's files. If `format` is given, reject any file that has another format.
+
+    Names that begin with an underscore, such as _SUCCESS, hold the writer's metadata and are
+    skipped.
+    """
     if (folder / "_delta_log").exists() or any(folder.glob("metadata/*.metadata.json")):
         raise InputError(
             f"{folder} is a Delta or Iceberg table, whose folder also holds rows that were "
             "deleted. Export the table as plain Parquet."
         )
-    for _, within, _ in Scan(globs, [os.path.realpath(path) for path in excluded]).files(
-        str(folder)
-    ):
-        if any(name.startswith("_") and "=" not in name for name in within.split("/")):
+    scan = Scan(globs, [os.path.realpath(path) for path in excluded])
+    for _, relative_path, _ in scan.files(str(folder)):
+        if any(name.startswith("_") and "=" not in name for name in relative_path.split("/")):
             continue
-        if format and format_table.of_file(folder / within) is not format:
+        path = folder / relative_path
+        if format and format_table.of_file(path) is not format:
             raise InputError(
-                f"{folder / within} is not {format.name}, or is cut off. If it does not belong to "
+                f"{path} is not {format.name}, or is cut off. If it does not belong to "
                 f"the dataset, choose the files with --glob '*{format.suffixes[0]}'."
             )
-        yield folder / within
+        yield path
 
 
-def keys_above(paths: Sequence[str], within: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Find folders such as lang=en at or above what the user named.
+def outer_partitions(
+    paths: Sequence[str], relative_paths: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Find the partition folders, such as `lang=en`, at or above the inputs that the user named.
 
-    `within` has each file's path within its named folder. Returns, for each file, those folders
-    whose keys tell the files apart; and then the keys that have one value for all files.
+    Args:
+        paths: The full path of each file.
+        relative_paths: Each file's path within its named folder, or "" for a named file.
+
+    Returns:
+        Two lists. The first has, for each file, the partition folders whose values differ between
+        files, joined with slashes. The second has the keys that have one value for all files.
     """
-    found = []
-    for path, inner in zip(paths, within, strict=True):
-        folders = Path(path).parts[: -max(1, len(Path(inner).parts))]
-        found.append({name.partition("=")[0]: name for name in folders if "=" in name})
-    keys = dict.fromkeys(key for own in found for key in own)
-    constant = [key for key in keys if len({own.get(key) for own in found}) == 1]
-    telling = ["/".join(own[key] for key in own if key not in constant) for own in found]
-    return telling, constant
+    folders_by_file = []
+    for path, relative_path in zip(paths, relative_paths, strict=True):
+        inner_depth = max(1, len(Path(relative_path).parts))
+        outer_folders = Path(path).parts[:-inner_depth]
+        folder_by_key = {name.partition("=")[0]: name for name in outer_folders if "=" in name}
+        folders_by_file.append(folder_by_key)
+    keys = dict.fromkeys(key for folders in folders_by_file for key in folders)
+    constant_keys = [
+        key for key in keys if len({folders.get(key) for folders in folders_by_file}) == 1
+    ]
+    varying_folders = [
+        "/".join(name for key, name in folders.items() if key not in constant_keys)
+        for folders in folders_by_file
+    ]
+    return varying_folders, constant_keys
 
 
-def partitions(within: Sequence[str]) -> list[dict[str, Any]]:
-    """For each file's path within its folder, the columns that it has as in year=2024/."""
-    found: list[dict[str, Any]] = []
-    for path in within:
-        pairs = (name.split("=", 1) for name in path.split("/")[:-1] if "=" in name)
-        found.append(
-            {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
-        )
-    for key in {key for values in found for key in values}:
-        filled = [values for values in found if values.get(key) is not None]
-        is_number = all(_INTEGER.fullmatch(values[key]) for values in filled)
-        for values in filled if is_number else ():
-            values[key] = int(values[key])
-    return found
+def parse_partitions(relative_paths: Sequence[str]) -> list[Partition]:
+    """Return each file's partition columns: {"year": 2024} for `year=2024/part-0.parquet`.
+
+    A column holds integers only if all of its values look like integers.
+    """
+    partitions = [_parse_folder_names(path) for path in relative_paths]
+    for key in {key for partition in partitions for key in partition}:
+        with_value = [partition for partition in partitions if partition.get(key) is not None]
+        texts = [str(partition[key]) for partition in with_value]
+        if all(map(_INTEGER.fullmatch, texts)):
+            for partition, text in zip(with_value, texts, strict=True):
+                partition[key] = int(text)
+    return partitions
+
+
+def _parse_folder_names(path: str) -> Partition:
+    partition: Partition = {}
+    for name in path.split("/")[:-1]:
+        if "=" in name:
+            key, value = name.split("=", 1)
+            partition[unquote(key)] = None if value == _NULL else unquote(value)
+    return partition

@@ -1,8 +1,9 @@
-"""Plan typed tables: shards begin with a group of rows, unless the groups are too few."""
+"""Plan typed tables. Shards begin at row groups, unless the files have too few row groups."""
 
 import os
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -16,112 +17,178 @@ from gpushard.splitter.input_names import Named
 from gpushard.splitter.options import SplitOptions, apportion
 from gpushard.splitter.tables import datasets, schemas
 
-_FEWEST_ALIGNED_SHARDS = 8
+#: Unless the user asked for more shards, this many row groups are enough to cut only between them.
+_MIN_ALIGNED_SHARDS = 8
+
+
+@dataclass(frozen=True)
+class _TableFile:
+    """One file of the dataset, as its metadata describes it."""
+
+    #: The file's position in the plan's inputs.
+    number: int
+    path: str
+    #: The path within the named folder, or "" if the user named the file itself.
+    relative_path: str
+    schema: Schema
+    #: The row at which each row group begins, followed by the number of rows.
+    group_edges: list[int]
+    #: The bytes in all row groups.
+    size: int
+
+    @property
+    def row_count(self) -> int:
+        return self.group_edges[-1]
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+    """Plan table files, and folders of table files, as one dataset."""
     format = format_table.named(options.format or "") or format_table.of_file(names[0].path)
     if not format or not format.table:
         raise InputError(
             f"{names[0]} is a typed table, so --format {options.format} is not for it."
         )
-    options.allow_only(format.name, "format", *["glob"] * any(n.kind == "folder" for n in names))
+    allowed_options = ["format"]
+    if any(named.kind == "folder" for named in names):
+        allowed_options.append("glob")
+    options.allow_only(format.name, *allowed_options)
     format.require()
-    entries, files = _list(job, names, format, options)
-    if not files:
+    entries, relative_paths = _list_inputs(job, names, format, options)
+    if not relative_paths:
         problem = f"The folder {names[0]} is empty: it holds no {format.name} file."
-        empty, details = (
-            options.empty_shard(0, 0, problem),
-            TableDetails(format.name, len(names), {}),
-        )
-        return Plan("rows", tuple(entries), options.given(), details, (empty,))
-    described = [format.table().describe(Path(entries[number].path)) for number in files]
-    filled = {
-        entries[number].path: schema
-        for number, (schema, groups) in zip(files, described, strict=True)
-        if any(rows for rows, _ in groups)
-    } or {entries[min(files)].path: described[0][0]}
-    common = schemas.common(list(filled), list(filled.values()))
-    sizes = [sum(size for _, size in groups) for _, groups in described]
-    total, shards = options.shard_count(sum(sizes)), []
-    asked = options.shards or options.shard_size
-    enough = sum(len(groups) for _, groups in described) >= (
-        total if asked else _FEWEST_ALIGNED_SHARDS
-    )
-    for number, (_, groups), size, count in zip(
-        files, described, sizes, apportion(total, sizes), strict=True
-    ):
-        edges = [0, *accumulate(rows for rows, _ in groups)]
-        bounds = options.record_bounds(edges[-1]) or _bounds(edges, count, aligned=enough)
-        for start, stop in pairwise(bounds):
-            shards.append(Shard(number, start, stop, max(1, size * (stop - start) // edges[-1])))
+        empty_shard = options.empty_shard(0, 0, problem)
+        details = TableDetails(format.name, len(names), {})
+        return Plan("rows", tuple(entries), options.given(), details, (empty_shard,))
+
+    files = [
+        _describe(format, number, entries[number].path, relative_path)
+        for number, relative_path in relative_paths.items()
+    ]
+    lowest_number = min(relative_paths)
+    # The schemas of files without rows are ignored, unless no file has rows.
+    schema_by_path = {file.path: file.schema for file in files if file.row_count}
+    if not schema_by_path:
+        schema_by_path = {entries[lowest_number].path: files[0].schema}
+    common_schema = schemas.encode_common(list(schema_by_path), list(schema_by_path.values()))
+    shards = _cut(files, options)
     if not shards:
-        shards = [options.empty_shard(min(files), 0, f"{names[0]} is empty: it holds no rows.")]
-    above, constant = datasets.keys_above(
-        [entries[number].path for number in files], [*files.values()]
-    )
-    within = datasets.partitions(
-        [os.path.join(*pair) for pair in zip(above, files.values(), strict=True)]
-    )
-    first = next(iter(filled.values()))
-    columns = [*first.names, *dict.fromkeys(key for values in within for key in values)]
-    rows = console.count(sum(shard.stop - shard.start for shard in shards), "row")
-    console.info(f"Read as {rows} of {format.name}: {console.excerpt(', '.join(columns), 200)}.")
-    partitions = {
-        str(number): values for number, values in zip(files, within, strict=True) if values
+        shards = [options.empty_shard(lowest_number, 0, f"{names[0]} is empty: it holds no rows.")]
+
+    partitions, constant_keys = _find_partitions(files)
+    first_schema = next(iter(schema_by_path.values()))
+    _announce(format, shards, first_schema, partitions, constant_keys)
+    partition_by_number = {
+        str(file.number): partition
+        for file, partition in zip(files, partitions, strict=True)
+        if partition
     }
-    _say_unlisted(first, constant)
-    if shadowed := sorted({key for values in within for key in values}.intersection(first.names)):
-        console.warn(
-            f"the files have their own column {', '.join(shadowed)}, so the values in their "
-            "folders' names are left out."
-        )
-    details = TableDetails(format.name, len(names), partitions, common)
+    details = TableDetails(format.name, len(names), partition_by_number, common_schema)
     return Plan("rows", tuple(entries), options.given(), details, tuple(shards))
 
 
-def _list(
+def _list_inputs(
     job: Job, names: list[Named], format: Format, options: SplitOptions
 ) -> tuple[list[Input], dict[int, str]]:
-    """The plan's inputs: those that were named, and then the files of any that are folders.
+    """Return the plan's inputs, and the relative path of each table file among them.
 
-    The second value has each file's number in that list, and its path within its folder.
+    The named inputs come first, and then the files within the named folders. The dict maps a file's
+    position in that list to the path within its folder, or to "" if the user named the file itself.
     """
-    entries = [
-        inputs.folder(job, named.path)
-        if named.kind == "folder"
-        else inputs.fingerprint(job, named.path)
-        for named in names
-    ]
-    files = {}
+    entries = []
+    for named in names:
+        if named.kind == "folder":
+            entries.append(inputs.folder(job, named.path))
+        else:
+            entries.append(inputs.fingerprint(job, named.path))
+    relative_paths = {}
     for number, named in enumerate(names):
         if named.kind != "folder":
             if format_table.of_file(named.path) is not format:
                 raise InputError(f"{named} is not {format.name}, or it is cut off.")
-            files[number] = ""
+            relative_paths[number] = ""
             continue
-        found = list(datasets.files(named.path, format, options.glob or (), options.exclude))
-        for path in found:
-            files[len(entries)] = str(path.relative_to(named.path))
+        paths = list(datasets.data_files(named.path, format, options.glob or (), options.exclude))
+        for path in paths:
+            relative_paths[len(entries)] = str(path.relative_to(named.path))
             entries.append(inputs.fingerprint(job, path))
-    return entries, files
+    return entries, relative_paths
 
 
-def _say_unlisted(schema: Schema, constant: Sequence[str]) -> None:
-    """Name what looks like a column, and is not given to a worker."""
-    if index := pandas_index.named_range(schema):
+def _describe(format: Format, number: int, path: str, relative_path: str) -> _TableFile:
+    assert format.table
+    schema, groups = format.table().describe(Path(path))
+    group_edges = [0, *accumulate(rows for rows, _ in groups)]
+    size = sum(group_size for _, group_size in groups)
+    return _TableFile(number, path, relative_path, schema, group_edges, size)
+
+
+def _cut(files: Sequence[_TableFile], options: SplitOptions) -> list[Shard]:
+    """Return the shards of all files. A file without rows gets no shard."""
+    sizes = [file.size for file in files]
+    total_shards = options.shard_count(sum(sizes))
+    needed_groups = total_shards if options.shards or options.shard_size else _MIN_ALIGNED_SHARDS
+    total_groups = sum(len(file.group_edges) - 1 for file in files)
+    aligned = total_groups >= needed_groups
+    shards = []
+    for file, shard_count in zip(files, apportion(total_shards, sizes), strict=True):
+        bounds = options.record_bounds(file.row_count)
+        if not bounds:
+            bounds = _even_bounds(file, shard_count, aligned=aligned)
+        for start, stop in pairwise(bounds):
+            weight = max(1, file.size * (stop - start) // file.row_count)
+            shards.append(Shard(file.number, start, stop, weight))
+    return shards
+
+
+def _even_bounds(file: _TableFile, shard_count: int, *, aligned: bool) -> list[int]:
+    """Return the first row of each of the file's shards, followed by the number of rows.
+
+    With `aligned`, each cut moves forward to the start of a row group.
+    """
+    bounds = [file.row_count * step // shard_count for step in range(shard_count + 1)]
+    if aligned:
+        bounds = [file.group_edges[bisect_left(file.group_edges, row)] for row in bounds]
+    return sorted(set(bounds))
+
+
+def _find_partitions(files: Sequence[_TableFile]) -> tuple[list[datasets.Partition], list[str]]:
+    """Return each file's partition columns, and the outer keys that are the same for all files."""
+    relative_paths = [file.relative_path for file in files]
+    outer_folders, constant_keys = datasets.outer_partitions(
+        [file.path for file in files], relative_paths
+    )
+    partition_paths = [
+        os.path.join(outer, inner)
+        for outer, inner in zip(outer_folders, relative_paths, strict=True)
+    ]
+    return datasets.parse_partitions(partition_paths), constant_keys
+
+
+def _announce(
+    format: Format,
+    shards: Sequence[Shard],
+    schema: Schema,
+    partitions: Sequence[datasets.Partition],
+    constant_keys: Sequence[str],
+) -> None:
+    """Tell the user which columns were found, and what looks like a column but is left out."""
+    partition_keys = dict.fromkeys(key for partition in partitions for key in partition)
+    columns = [*schema.names, *partition_keys]
+    rows = console.count(sum(shard.stop - shard.start for shard in shards), "row")
+    console.info(f"Read as {rows} of {format.name}: {console.excerpt(', '.join(columns), 200)}.")
+    if range_index := pandas_index.named_range(schema):
+        index_name, _ = range_index
         console.info(
-            f"pandas' index {index[0]} is not stored as a column. To have it as one, name it in "
+            f"pandas' index {index_name} is not stored as a column. To have it as one, name it in "
             "--columns or --keep-columns."
         )
-    if keys := [key for key in constant if key not in schema.names]:
+    if left_out := [key for key in constant_keys if key not in schema.names]:
         console.info(
-            f"The folders above the input have one value for {', '.join(keys)}, which is left "
+            f"The folders above the input have one value for {', '.join(left_out)}, which is left "
             "out. To have it as a column, name the folder that holds them, with --format parquet."
         )
-
-
-def _bounds(edges: list[int], count: int, *, aligned: bool) -> list[int]:
-    """The rows at which a file's shards begin, and its end. `edges` are those of its groups."""
-    even = [edges[-1] * step // count for step in range(count + 1)]
-    return sorted({edges[bisect_left(edges, row)] if aligned else row for row in even})
+    if shadowed := sorted(set(partition_keys).intersection(schema.names)):
+        console.warn(
+            f"the files have their own column {', '.join(shadowed)}, so the values in their "
+            "folders' names are left out."
+        )

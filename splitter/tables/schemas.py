@@ -1,4 +1,4 @@
-"""The one schema of a dataset whose files differ harmlessly, as in string and large_string."""
+"""Find one schema for files whose types differ harmlessly, such as string and large_string."""
 
 import base64
 from collections.abc import Sequence
@@ -11,43 +11,52 @@ from gpushard.formats.arrow import DataType, Schema
 from gpushard.formats.arrow_types import NoCommonTypeError
 
 
-def common(paths: Sequence[str], schemas: Sequence[Schema]) -> str:
-    """Return the files' common types for the plan, or an empty string if no file differs."""
+def encode_common(paths: Sequence[str], schemas: Sequence[Schema]) -> str:
+    """Return the files' common schema in base64, for the plan. Return "" if no file differs.
+
+    Raise InputError if the files have different columns, or types that cannot be reconciled.
+    """
     _check_class_labels(paths, schemas)
-    first = _types(paths[0], schemas[0])
-    found, differs = dict(first), False
+    first_types = _types_by_name(paths[0], schemas[0])
+    common = dict(first_types)
+    any_file_differs = False
     for path, schema in zip(paths, schemas, strict=True):
-        own = _types(path, schema)
-        if own == first:
+        types = _types_by_name(path, schema)
+        if types == first_types:
             continue
-        differs = True
-        for name in found | own:
+        any_file_differs = True
+        for name in common | types:
             try:
-                found[name] = arrow_types.common_type(found[name], own[name], mixes_kinds=False)
+                common[name] = arrow_types.common_type(common[name], types[name], mixes_kinds=False)
             except (KeyError, NoCommonTypeError):
                 raise InputError(
                     f"{path} and {paths[0]} cannot form one dataset: the column {name} is "
-                    f"{own.get(name, 'absent')} in the first, and {found.get(name, 'absent')} in "
-                    "the second."
+                    f"{types.get(name, 'absent')} in the first, and {common.get(name, 'absent')} "
+                    "in the second."
                 ) from None
-    return base64.b64encode(pa.schema(found).serialize()).decode() if differs else ""
+    if not any_file_differs:
+        return ""
+    return base64.b64encode(pa.schema(common).serialize()).decode()
 
 
-def with_common_types(schema: Schema, saved: str) -> Schema:
-    """Return a file's schema, with the types and the order of columns that `common` found."""
-    if not saved:
+def with_common_types(schema: Schema, encoded: str) -> Schema:
+    """Return a file's schema with the types and the column order from `encode_common`."""
+    if not encoded:
         return schema
-    shared = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved)))
-    fields = [schema.field(field.name).with_type(field.type) for field in shared]
+    common = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))
+    fields = [schema.field(field.name).with_type(field.type) for field in common]
     return pa.schema(fields, schema.metadata)
 
 
 def _check_class_labels(paths: Sequence[str], schemas: Sequence[Schema]) -> None:
-    """Hugging Face stores a class as a number, which only the file's list of names explains."""
-    first: dict[str, tuple[str, object]] = {}
+    """Reject files that give different class names to the numbers in a column.
+
+    Hugging Face stores a class label as a number, and lists the class names in the file's metadata.
+    """
+    first_seen: dict[str, tuple[str, object]] = {}
     for path, schema in zip(paths, schemas, strict=True):
         for name, classes in column_metadata.class_names(schema).items():
-            other_path, other_classes = first.setdefault(name, (path, classes))
+            other_path, other_classes = first_seen.setdefault(name, (path, classes))
             if classes != other_classes:
                 raise InputError(
                     f"{path} and {other_path} cannot form one dataset: the numbers in {name} "
@@ -55,7 +64,7 @@ def _check_class_labels(paths: Sequence[str], schemas: Sequence[Schema]) -> None
                 )
 
 
-def _types(path: str, schema: Schema) -> dict[str, DataType]:
+def _types_by_name(path: str, schema: Schema) -> dict[str, DataType]:
     types = dict(zip(schema.names, schema.types, strict=True))
     if len(types) < len(schema):
         raise InputError(f"{path} has two columns of one name. Rename one of them.")

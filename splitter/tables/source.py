@@ -4,9 +4,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,7 @@ from gpushard.formats import (
     pandas_index,
     result_tables,
 )
-from gpushard.formats.arrow import Array, Field, NumpyArray, Schema, Table
+from gpushard.formats.arrow import Array, DataType, Field, NumpyArray, Schema, Table
 from gpushard.formats.result_tables import ValueSource
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, NamedArrays
@@ -35,50 +34,57 @@ from gpushard.splitter.typed_columns import TypedColumns
 
 @dataclass
 class _Cursor:
-    """An open file, with the rows from `row` on still to come."""
+    """A reading position in an open file."""
 
-    key: tuple[Path, tuple[str, ...] | None]
+    path: Path
+    #: The columns that are being read, or None for all columns.
+    columns: tuple[str, ...] | None
+    #: The number of the next row.
     row: int
     tables: Iterator[Table]
-    rest: Table | None = None  # of the table that the last shard ended in
+    #: The unread part of the table in which the previous shard ended.
+    leftover: Table | None = None
 
 
 @dataclass(frozen=True)
-class _File:
-    stored: Schema
-    schema: Schema  # with the dataset's common types, and the columns that its folders give it
-    edges: Sequence[int]  # the row at which each group begins, and then the end
+class _FileInfo:
+    """The metadata of one file of the dataset."""
+
+    stored_schema: Schema
+    #: The stored schema with the dataset's common types, followed by the partition columns.
+    schema: Schema
+    #: The row at which each row group begins, followed by the number of rows.
+    group_edges: Sequence[int]
 
 
 class TableSource(Source):
+    """The source for typed tables. A command gets each shard as a file in the same format."""
+
     streams = False
     is_columnar = True
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         self._details = plan.details_as(TableDetails)
-        self._row = format_table.named(self._details.format)
-        assert self._row and self._row.table
-        self._format = self._row.table()
+        format = format_table.named(self._details.format)
+        assert format and format.table
+        self._suffix = format.suffixes[0]
+        self._format = format.table()
         self._cursor: _Cursor | None = None
-        self._described: dict[Path, _File] = {}
-        self._added: dict[str, Any] = {}  # the columns that folders' names hold, and their types
-        for key, value in chain.from_iterable(
-            one.items() for one in self._details.partitions.values()
-        ):
-            if value is not None or key not in self._added:
-                self._added[key] = pa.int64() if isinstance(value, int) else pa.string()
+        # Only the latest file is cached, because there may be thousands.
+        self._info_cache: dict[Path, _FileInfo] = {}
+        self._partition_types = _partition_types(self._details)
 
     def as_columns(self, *, allow_nan: bool) -> Columns:
-        return _TableColumns(self, allow_nan)
+        return _TableColumns(self, allow_nan=allow_nan)
 
     def batches(self, index: int, size: int) -> Iterator[Batch[NamedArrays]]:
         columns = _TableColumns(self, allow_nan=True)
         return columns.typed(index, size, list(columns.shown), ())
 
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
-        shard, schema = self.plan.shards[index], self.schema(index)
-        schema = pandas_index.of_rows(schema, shard.start, shard.stop)
+        shard = self.plan.shards[index]
+        schema = pandas_index.of_rows(self.schema(index), shard.start, shard.stop)
         tally.records = shard.stop - shard.start
 
         def tables() -> Iterator[Table]:
@@ -89,57 +95,72 @@ class TableSource(Source):
         self._format.write(path, schema, tables())
 
     def name(self, index: int) -> str:
-        assert self._row
         path = self._path(index)
-        return path.name if path.suffix else path.name + self._row.suffixes[0]
+        return path.name if path.suffix else path.name + self._suffix
 
     def new_files(self) -> list[str]:
-        known, globs = set(self.plan.paths), self.plan.options.get("glob", ())
-        folders = [Path(entry.path) for entry in self.plan.inputs if entry.kind == "folder"]
-        found = (
-            str(path) for folder in folders for path in datasets.files(folder, None, globs, ())
-        )
-        return [path for path in found if path not in known]
+        planned_paths = set(self.plan.paths)
+        globs = self.plan.options.get("glob", ())
+        current_paths: list[str] = []
+        for entry in self.plan.inputs:
+            if entry.kind == "folder":
+                files = datasets.data_files(Path(entry.path), None, globs, excluded=())
+                current_paths += map(str, files)
+        return [path for path in current_paths if path not in planned_paths]
 
     def has_heading(self, index: int) -> bool:
         return self.plan.inputs[self.plan.shards[index].input].kind == "file"
 
     def schema(self, index: int) -> Schema:
-        return self._file(index).schema
-
-    def _file(self, index: int) -> _File:
-        """Only the last file's description is held, as there may be thousands."""
-        path = self._path(index)
-        if path not in self._described:
-            stored, groups = self._format.describe(path)
-            schema, names = schemas.with_common_types(stored, self._details.schema), {*stored.names}
-            added = [pa.field(key, kind) for key, kind in self._added.items() if key not in names]
-            edges = [0, *accumulate(rows for rows, _ in groups)]
-            self._described = {
-                path: _File(stored, pa.schema([*schema, *added], schema.metadata), edges)
-            }
-        return self._described[path]
+        """Return the shard's schema, with the dataset's common types and partition columns."""
+        return self._file_info(index).schema
 
     def tables(self, index: int, schema: Schema) -> Iterator[Table]:
-        """Yield a shard's rows, with those of its columns and in those types."""
-        shard, file = self.plan.shards[index], self._file(index)
-        stored, fields = set(file.stored.names), list(schema)
-        wanted = tuple(name for name in schema.names if name in stored)
+        """Yield the shard's rows as tables that have the given schema.
+
+        Each field of `schema` is a stored column, a partition column or pandas' range index.
+        """
+        shard = self.plan.shards[index]
+        stored_names = set(self._file_info(index).stored_schema.names)
+        fields = list(schema)
+        names_to_read = tuple(name for name in schema.names if name in stored_names)
+        reads_all = len(names_to_read) == len(stored_names)
         partition = self._details.partitions.get(str(shard.input), {})
         row = shard.start
-        for table in self._stored(index, None if len(wanted) == len(stored) else wanted):
-            present = dict(zip(table.column_names, table.columns, strict=True))
+        for table in self._read_stored(index, None if reads_all else names_to_read):
+            stored_columns = dict(zip(table.column_names, table.columns, strict=True))
             columns = []
             for field in fields:
-                if field.name in stored:
-                    columns.append(self._cast(present[field.name], field, index))
-                elif field.name in self._added:
+                if field.name in stored_names:
+                    columns.append(self._cast(stored_columns[field.name], field, index))
+                elif field.name in self._partition_types:
                     value = pa.scalar(partition.get(field.name), field.type)
                     columns.append(pa.repeat(value, len(table)))
                 else:
                     columns.append(self._index_labels(index, row, row + len(table)))
             row += len(table)
             yield pa.Table.from_arrays(columns, schema=schema)
+
+    def locate(self, index: int, rows_before: int, position: int) -> str:
+        """Describe, for a message, a row of a batch that begins `rows_before` into the shard."""
+        row = self.plan.shards[index].start + rows_before + position
+        return f"{self._path(index)}, row {row:,} (from 0)"
+
+    def _file_info(self, index: int) -> _FileInfo:
+        path = self._path(index)
+        if path not in self._info_cache:
+            stored_schema, groups = self._format.describe(path)
+            common_schema = schemas.with_common_types(stored_schema, self._details.schema)
+            stored_names = set(stored_schema.names)
+            partition_fields = [
+                pa.field(key, data_type)
+                for key, data_type in self._partition_types.items()
+                if key not in stored_names
+            ]
+            schema = pa.schema([*common_schema, *partition_fields], common_schema.metadata)
+            group_edges = [0, *accumulate(rows for rows, _ in groups)]
+            self._info_cache = {path: _FileInfo(stored_schema, schema, group_edges)}
+        return self._info_cache[path]
 
     def _cast(self, column: Array, field: Field, index: int) -> Array:
         try:
@@ -151,102 +172,142 @@ class TableSource(Source):
             ) from None
 
     def _index_labels(self, index: int, start: int, stop: int) -> Array:
-        file = self._file(index)
-        found = pandas_index.named_range(file.stored)
-        if found is None or len(found[1]) != file.edges[-1]:
+        """Return the values of pandas' range index for the file's rows from `start` to `stop`."""
+        info = self._file_info(index)
+        range_index = pandas_index.named_range(info.stored_schema)
+        if range_index is None or len(range_index[1]) != info.group_edges[-1]:
             raise InputError(f"{self._path(index)} does not have pandas' index for its rows.")
-        labels = found[1][start:stop]
+        _, all_labels = range_index
+        labels = all_labels[start:stop]
         return arrow.from_numpy(np.arange(labels.start, labels.stop, labels.step))
 
-    def _stored(self, index: int, columns: tuple[str, ...] | None) -> Iterator[Table]:
-        """The file stays open, as the next shard often goes on from where this one ends."""
-        shard, path, file = self.plan.shards[index], self._path(index), self._file(index)
-        cursor, self._cursor = self._cursor, None
-        first = bisect_right(file.edges, shard.start) - 1
-        is_near = cursor and file.edges[first] <= cursor.row <= shard.start
-        if not cursor or cursor.key != (path, columns) or not is_near:
-            wanted = None if columns is None else list(columns) or file.stored.names[:1]
-            tables = self._format.read(path, range(first, len(file.edges) - 1), wanted)
-            cursor = _Cursor((path, columns), file.edges[first], tables)
+    def _read_stored(self, index: int, columns: tuple[str, ...] | None) -> Iterator[Table]:
+        """Yield the shard's rows as the file stores them. `columns` is None for all columns.
+
+        The file is left open, because the next shard often begins where this shard ends.
+        """
+        shard = self.plan.shards[index]
+        cursor = self._take_cursor(index, columns)
         while cursor.row < shard.stop:
-            table = next(cursor.tables, None) if cursor.rest is None else cursor.rest
+            table = next(cursor.tables, None) if cursor.leftover is None else cursor.leftover
             if table is None:
-                raise InputError(f"{path} ends at row {cursor.row:,}, before its shard does.")
-            start, stop = max(0, shard.start - cursor.row), min(len(table), shard.stop - cursor.row)
-            cursor.rest = table.slice(stop) if stop < len(table) else None
+                raise InputError(
+                    f"{cursor.path} ends at row {cursor.row:,}, before its shard does."
+                )
+            start = max(0, shard.start - cursor.row)
+            stop = min(len(table), shard.stop - cursor.row)
+            cursor.leftover = table.slice(stop) if stop < len(table) else None
             cursor.row += stop
             if start < stop:
                 yield table.slice(start, stop - start)
         self._cursor = cursor
 
-    def locate(self, index: int, done: int, position: int) -> str:
-        return (
-            f"{self._path(index)}, row {self.plan.shards[index].start + done + position:,} (from 0)"
-        )
+    def _take_cursor(self, index: int, columns: tuple[str, ...] | None) -> _Cursor:
+        """Return a cursor in the shard's first row group, at or before the shard's first row.
+
+        The saved cursor is reused if possible. Either way it is cleared, so that a read that is
+        abandoned halfway leaves no cursor behind.
+        """
+        shard = self.plan.shards[index]
+        path = self._path(index)
+        info = self._file_info(index)
+        saved = self._cursor
+        self._cursor = None
+        first_group = bisect_right(info.group_edges, shard.start) - 1
+        group_start = info.group_edges[first_group]
+        if (
+            saved
+            and (saved.path, saved.columns) == (path, columns)
+            and group_start <= saved.row <= shard.start
+        ):
+            return saved
+        names = None
+        if columns is not None:
+            # If no stored column is needed, one is still read to count the rows.
+            names = list(columns) or info.stored_schema.names[:1]
+        groups = range(first_group, len(info.group_edges) - 1)
+        return _Cursor(path, columns, group_start, self._format.read(path, groups, names))
+
+
+def _partition_types(details: TableDetails) -> dict[str, DataType]:
+    """Return the type of each partition column. A column that has only nulls is text."""
+    types = {}
+    for partition in details.partitions.values():
+        for key, value in partition.items():
+            if value is not None or key not in types:
+                types[key] = pa.int64() if isinstance(value, int) else pa.string()
+    return types
 
 
 class _TableColumns(TypedColumns):
-    def __init__(self, source: TableSource, allow_nan: bool) -> None:
-        super().__init__(source, allow_nan)
+    """The columns of a typed table, for a model or a Python worker."""
+
+    def __init__(self, source: TableSource, *, allow_nan: bool) -> None:
+        super().__init__(source, allow_nan=allow_nan)
         self._source = source
-        self._schemas: dict[tuple[int, tuple[str, ...]], Schema] = {}  # only the last that was used
+        # The latest schema that was used. The key is the input's number and the column names.
+        self._schema_cache: dict[tuple[int, tuple[str, ...]], Schema] = {}
         self.shown = {field.name: f"{field.name} ({field.type})" for field in source.schema(0)}
 
     def has_unlisted(self, name: str) -> bool:
-        index = pandas_index.named_range(self._source.schema(0))
-        return index is not None and index[0] == name
+        """Return whether `name` is pandas' range index, which is not stored as a column."""
+        range_index = pandas_index.named_range(self._source.schema(0))
+        return range_index is not None and range_index[0] == name
 
     def typed(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
-        def arrays(batch: Batch[Table]) -> Batch[NamedArrays]:
-            data = {name: _given(batch, name) for name in given}
-            telling = [name for name in given if not _is_plain(batch.data.field(name), data[name])]
-            originals = batch.data.select(telling)
-            return batch.with_data(
-                data, kept=batch.data.select(kept) if kept else None, originals=originals
+        def to_arrays(batch: Batch[Table]) -> Batch[NamedArrays]:
+            table = batch.data
+            data = {name: _column_to_numpy(batch, name) for name in given}
+            originals = table.select(
+                [name for name in given if _needs_original(table.field(name), data[name])]
             )
+            kept_table = table.select(kept) if kept else None
+            return batch.with_data(data, kept=kept_table, originals=originals)
 
-        return self._converted(self.tables(index, [*dict.fromkeys([*given, *kept])], size), arrays)
+        names = list(dict.fromkeys([*given, *kept]))
+        return self._converted(self.tables(index, names, size), to_arrays)
 
     def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch[Table]]:
-        shard, done = self._source.plan.shards[index], 0
-        key = shard.input, tuple(names)
-        if key not in self._schemas:
-            self._schemas = {key: self._marked(index, names)}
-        tables = self._source.tables(index, self._schemas[key])
+        shard = self._source.plan.shards[index]
+        key = (shard.input, tuple(names))
+        if key not in self._schema_cache:
+            self._schema_cache = {key: self._annotated_schema(index, names)}
+        schema = self._schema_cache[key]
         if shard.is_empty:
-            yield Batch(
-                self._schemas[key].empty_table(), 0, 1, partial(self._source.locate, index, 0)
-            )
+            yield Batch(schema.empty_table(), 0, 1, partial(self._source.locate, index, 0))
             return
+        tables = self._source.tables(index, schema)
+        rows_done = 0
         for table in arrow_batches.regrouped(tables, size, self._source.batch_bytes):
-            progress = (done + len(table)) / (shard.stop - shard.start)
-            yield Batch(table, len(table), progress, partial(self._source.locate, index, done))
-            done += len(table)
+            progress = (rows_done + len(table)) / (shard.stop - shard.start)
+            yield Batch(table, len(table), progress, partial(self._source.locate, index, rows_done))
+            rows_done += len(table)
 
-    def _marked(self, index: int, names: Sequence[str]) -> Schema:
-        """Return the schema of those columns, each with all that its file says of it."""
+    def _annotated_schema(self, index: int, names: Sequence[str]) -> Schema:
+        """Return the schema of the named columns, with the file's metadata attached to each."""
         schema = column_metadata.attach(self._source.schema(index))
-        known = {field.name: field for field in schema}
-        fields = [known.get(name) or pa.field(name, pa.int64()) for name in names]
-        marked = [
-            result_tables.marked(field, source=ValueSource.VALUES, is_read=True) for field in fields
-        ]
-        return pa.schema(marked, schema.metadata)
+        field_by_name = {field.name: field for field in schema}
+        fields = []
+        for name in names:
+            # A name that is not in the schema is pandas' range index.
+            field = field_by_name.get(name) or pa.field(name, pa.int64())
+            fields.append(result_tables.marked(field, source=ValueSource.VALUES, is_read=True))
+        return pa.schema(fields, schema.metadata)
 
 
-def _is_plain(field: Field, array: NumpyArray) -> bool:
-    """Whether an array says all that its column does, so that it needs no original.
+def _needs_original(field: Field, array: NumpyArray) -> bool:
+    """Return whether the Arrow column holds information that the NumPy array does not.
 
-    A column's own NaN is no fault of the worker's, which only its original can show.
+    A column with NaN also needs its original, to show that the worker did not cause the NaN.
     """
     if not arrow.is_number(field.type) or not field.nullable or result_tables.own_metadata(field):
-        return False
-    return array.dtype.kind != "f" or not np.isnan(array).any()
+        return True
+    return array.dtype.kind == "f" and bool(np.isnan(array).any())
 
 
-def _given(batch: Batch[Table], name: str) -> NumpyArray:
+def _column_to_numpy(batch: Batch[Table], name: str) -> NumpyArray:
     try:
         return arrow.to_numpy(batch.data[name])
     except (ValueError, OverflowError) as error:

@@ -1,5 +1,5 @@
-"""Inputs that are text, whether plain, gzipped or piped. A shard is a range of bytes.
+"""Inputs that are text, whether plain, compressed or piped. A shard is a range of bytes.
 
-`plan` has `dialect` find the header and delimiter, and `cuts` find where records begin. `source`
-reads a shard back.
+`plan` uses `dialect` to find the header and the delimiter, and `cuts` to find where records begin.
+`reader` reads a shard back, and `source` adds the view as named columns.
 """

@@ -1,9 +1,11 @@
-"""Whether a column of text holds integers, floats or words, and its cells as that type."""
+"""Decide whether a column of a text table holds integers, floats or text, and convert its cells.
+
+`cells` is an Arrow column of bytes unless it is annotated otherwise.
+"""
 
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,113 +13,141 @@ import pyarrow.compute as pc
 from gpushard.base import InputError
 from gpushard.base.console import excerpt
 from gpushard.formats import mixed_columns
+from gpushard.formats.arrow import Array, DataType
 from gpushard.formats.number_text import exact_numbers
 from gpushard.formats.text import MISSING, NUMBER
 
+#: Given the position of a row in its batch, describes where that row is in the input.
 Locate = Callable[[int], str]
 
-#: A float64 holds every integer up to this one.
-EXACT_INTEGERS = 2**53
-_WHOLE = re.compile(r"[-+]?[0-9]+")
-_PADDED = re.compile(r"[-+]?0[0-9]")  # a number with leading zeros is a code, such as 007
+#: A float64 holds every integer up to this value exactly.
+MAX_EXACT_INTEGER = 2**53
+#: The length of the longest int64, with its sign.
+_MAX_INT64_LENGTH = 20
+_INTEGER = re.compile(r"[-+]?[0-9]+")
+_LEADING_ZERO = re.compile(r"[-+]?0[0-9]")
 
 
-def judge(words: Sequence[str], *, decimal_comma: bool) -> Any:
-    """The type of a column, from a sample of its cells. A few odd ones do not make it text."""
-    filled = [word.strip() for word in words if word.strip().lower() not in MISSING]
-    numbers = [word for word in filled if NUMBER.fullmatch(word)]
-    if not numbers or 2 * len(numbers) < len(filled) or any(map(_is_code, numbers)):
-        return pa.string()
-    plain = (word for word in numbers if _is_number(word, decimal_comma))
-    return pa.int64() if all(map(_WHOLE.fullmatch, plain)) else pa.float64()
+def infer_type(cells: Sequence[str], *, decimal_comma: bool) -> DataType:
+    """Return string, int64 or float64 for a column, judging by some of its cells.
 
-
-def as_written(words: Any, kind: Any, locate: Locate) -> Any:
-    """Return numbers only if each would be written back just as it stands, and otherwise text.
-
-    Among numbers, a word such as NA is null in a typed output, and stays as it is in CSV or TSV.
+    A column is numeric if at least half of the cells that have a value are numbers, and no number
+    looks like an identifier.
     """
-    text = _decoded(words, locate)
-    if kind == pa.string():
+    values = [cell.strip() for cell in cells if cell.strip().lower() not in MISSING]
+    numbers = [value for value in values if NUMBER.fullmatch(value)]
+    if not numbers or 2 * len(numbers) < len(values) or any(map(_is_identifier, numbers)):
+        return pa.string()
+    parsable = (number for number in numbers if _is_number(number, decimal_comma=decimal_comma))
+    return pa.int64() if all(map(_INTEGER.fullmatch, parsable)) else pa.float64()
+
+
+def parse_losslessly(cells: Array, data_type: DataType, locate: Locate) -> Array:
+    """Return numbers if every cell would be written back unchanged, and otherwise return text.
+
+    Among numbers, a cell such as NA becomes null in a typed output, and stays NA in CSV or TSV.
+    """
+    text = _decode(cells, locate)
+    if data_type == pa.string():
         return text
-    if (numbers := exact_numbers(text, kind)) is not None:
+    numbers = exact_numbers(text, data_type)
+    if numbers is not None:
         return numbers
-    missing = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(text)), pa.array(sorted(MISSING)))
-    present = pc.if_else(missing, None, text)
-    numbers = exact_numbers(present, kind)
-    typed = present if numbers is None else numbers
-    if not pc.max(pc.binary_length(text.filter(missing))).as_py():  # only empty cells, if any
+    is_missing = _is_missing(pc.utf8_trim_whitespace(text))
+    text_with_nulls = pc.if_else(is_missing, None, text)
+    numbers = exact_numbers(text_with_nulls, data_type)
+    typed = text_with_nulls if numbers is None else numbers
+    longest_missing = pc.max(pc.binary_length(text.filter(is_missing))).as_py()
+    if not longest_missing:  # Any missing values are empty cells, so no spelling must be kept.
         return typed
     return mixed_columns.of_values(text.to_pylist(), typed)
 
 
-def _decoded(words: Any, locate: Locate) -> Any:
-    try:
-        return words.cast(pa.string())
-    except pa.ArrowInvalid:
-        at = next(at for at, word in enumerate(words.to_pylist()) if not _is_utf8(word))
-        raise InputError(
-            f"{locate(at)}: the text is not UTF-8. Convert the file, for example with "
-            "`iconv -f WINDOWS-1252 -t UTF-8`."
-        ) from None
+def parse(name: str, cells: Array, data_type: DataType, locate: Locate) -> Array:
+    """Parse a column's cells as the type that `infer_type` chose.
 
-
-def parse(name: str, words: Any, kind: Any, locate: Locate) -> Any:
-    """Integers may turn out to be floats, or text, further on. Neither changes a value."""
-    text = _decoded(words, locate)
-    if kind == pa.string():
+    Later cells can contradict the choice of int64. The result is then floats, or text if floats
+    would change a value. A cell that is no number in a column of floats raises InputError.
+    """
+    text = _decode(cells, locate)
+    if data_type == pa.string():
         return text
-    if kind == pa.int64() and (numbers := exact_numbers(text, kind)) is not None:
-        return numbers
+    if data_type == pa.int64():
+        numbers = exact_numbers(text, data_type)
+        if numbers is not None:
+            return numbers
     trimmed = pc.utf8_trim_whitespace(text)
-    trimmed = pc.if_else(pc.is_in(pc.utf8_lower(trimmed), pa.array(sorted(MISSING))), None, trimmed)
-    if kind == pa.int64():
-        found = [word for word in trimmed.to_pylist() if word is not None]
-        if not all(_is_number(word, False) for word in found):
+    trimmed = pc.if_else(_is_missing(trimmed), None, trimmed)
+    if data_type == pa.int64():
+        values = [value for value in trimmed.to_pylist() if value is not None]
+        if not all(map(_is_number, values)):
             return text
-        if all(map(_WHOLE.fullmatch, found)):
-            return pc.utf8_ltrim(trimmed, "+").cast(kind)
-        if any(_WHOLE.fullmatch(word) and abs(int(word)) > EXACT_INTEGERS for word in found):
+        if all(map(_INTEGER.fullmatch, values)):
+            return pc.utf8_ltrim(trimmed, "+").cast(data_type)
+        integers = filter(_INTEGER.fullmatch, values)
+        if any(abs(int(integer)) > MAX_EXACT_INTEGER for integer in integers):
             return text
     try:
         return trimmed.cast(pa.float64())
     except pa.ArrowInvalid:
-        raise not_numbers(name, text, locate) from None
+        raise not_a_number_error(name, text, locate) from None
 
 
-def check_not_rounded(name: str, words: Any, locate: Locate) -> None:
-    """Refuse an integer that a column of floats cannot hold."""
-    for row, word in enumerate(_decoded(words, locate).to_pylist()):
-        if word and _WHOLE.fullmatch(word.strip()) and Decimal(word) != Decimal(float(word)):
+def check_not_rounded(name: str, cells: Array, locate: Locate) -> None:
+    """Reject an integer that a column of floats cannot hold exactly."""
+    for row, cell in enumerate(_decode(cells, locate).to_pylist()):
+        if cell and _INTEGER.fullmatch(cell.strip()) and Decimal(cell) != Decimal(float(cell)):
             raise InputError(
-                f"{locate(row)}: {name} is {excerpt(word)}, which would be rounded among the "
+                f"{locate(row)}: {name} is {excerpt(cell)}, which would be rounded among the "
                 f"column's floats. Select it as {name}:text, and parse it in the worker."
             )
 
 
-def not_numbers(name: str, text: Any, locate: Locate) -> InputError:
-    words = [(word or "").strip() for word in text.to_pylist()]
-    odd = (
-        at
-        for at, word in enumerate(words)
-        if word.lower() not in MISSING and not _is_number(word, False)
+def not_a_number_error(name: str, text: Array, locate: Locate) -> InputError:
+    """Return the error for the first cell of a numeric column that is not a number."""
+    values = [(cell or "").strip() for cell in text.to_pylist()]
+    bad_rows = (
+        row
+        for row, value in enumerate(values)
+        if value.lower() not in MISSING and not _is_number(value)
     )
-    at = next(odd, 0)
+    row = next(bad_rows, 0)
     return InputError(
-        f"{locate(at)}: {name} is {excerpt(words[at])}, though elsewhere it holds numbers. Correct "
-        f"it; or if it is a column of text, select it as {name}:text."
+        f"{locate(row)}: {name} is {excerpt(values[row])}, though elsewhere it holds numbers. "
+        f"Correct it; or if it is a column of text, select it as {name}:text."
     )
 
 
-def _is_code(word: str) -> bool:
-    is_huge = _WHOLE.fullmatch(word) and (len(word) > 20 or not -(2**63) <= int(word) < 2**63)
-    return bool(is_huge or _PADDED.match(word))
+def _decode(cells: Array, locate: Locate) -> Array:
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowInvalid:
+        row = next(row for row, cell in enumerate(cells.to_pylist()) if not _is_utf8(cell))
+        raise InputError(
+            f"{locate(row)}: the text is not UTF-8. Convert the file, for example with "
+            "`iconv -f WINDOWS-1252 -t UTF-8`."
+        ) from None
 
 
-def _is_number(word: str, decimal_comma: bool) -> bool:
-    plain = word.isascii() and (decimal_comma or "," not in word)
-    return plain and bool(NUMBER.fullmatch(word)) and not _is_code(word)
+def _is_missing(trimmed_text: Array) -> Array:
+    """Return a boolean column that marks the missing values, such as "" and "NA"."""
+    return pc.is_in(pc.utf8_lower(trimmed_text), pa.array(sorted(MISSING)))
 
 
-def _is_utf8(word: bytes) -> bool:
-    return word.decode(errors="ignore").encode() == word
+def _is_identifier(number: str) -> bool:
+    """Return whether a number has leading zeros, such as 007, or is an integer beyond int64."""
+    if _LEADING_ZERO.match(number):
+        return True
+    if not _INTEGER.fullmatch(number):
+        return False
+    return len(number) > _MAX_INT64_LENGTH or not -(2**63) <= int(number) < 2**63
+
+
+def _is_number(value: str, *, decimal_comma: bool = False) -> bool:
+    if not value.isascii() or ("," in value and not decimal_comma):
+        return False
+    return bool(NUMBER.fullmatch(value)) and not _is_identifier(value)
+
+
+def _is_utf8(cell: bytes) -> bool:
+    return cell.decode(errors="ignore").encode() == cell

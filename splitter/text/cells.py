@@ -1,7 +1,8 @@
-"""The one parser of CSV and TSV: a shard's rows as Arrow tables of cells.
+"""Parse the rows of a CSV or TSV shard into Arrow tables of cells.
 
-pyarrow parses whole blocks. A block that it could misread is cut into rows by the input's own
-framing instead, and so is every block when a bad row must be told from its neighbours.
+The fast path lets pyarrow parse whole blocks. The slow path first cuts the text into rows with the
+input's own framing. The slow path is used for a block that pyarrow could misread, and for every
+block if bad records must be isolated from their neighbours.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -15,20 +16,21 @@ import pyarrow.csv
 
 from gpushard.base import InputError
 from gpushard.formats import arrow, arrow_batches
-from gpushard.formats.arrow import Array, Table
+from gpushard.formats.arrow import Array, DataType, Table
 from gpushard.formats.text import BOM, MISSING
 from gpushard.formats.text_layout import Layout
 from gpushard.interfaces.batch import Batch, RawBatch
 from gpushard.splitter.text.reader import TextReader
 
-_NULLS = sorted(
-    {spelled for word in MISSING for spelled in (word, word.upper(), word.title())} | {"NaN"}
-)
+#: The common spellings of a missing value. pyarrow's list of nulls is case-sensitive.
+_NULL_SPELLINGS = sorted({*MISSING, *map(str.upper, MISSING), *map(str.title, MISSING), "NaN"})
 
 
 class CellReader:
+    """A parser for the shards of one text table."""
+
     def __init__(self, source: TextReader, names: Sequence[str]) -> None:
-        """`names` has a different name for each of the table's columns."""
+        """Make a parser for a table whose columns have the unique `names`, in this order."""
         self._source = source
         self._names = list(names)
         self._positions = {name: position for position, name in enumerate(names)}
@@ -42,51 +44,67 @@ class CellReader:
         floats: Collection[str] = (),
         whole_groups: bool,
     ) -> Iterator[Batch[Table]]:
-        """Yield those columns as bytes, in multiples of `size` rows.
+        """Yield a shard as tables whose cells are bytes.
 
-        Those among `floats` come as float64 wherever pyarrow could parse them.
+        Args:
+            index: The shard's number.
+            names: The columns to read.
+            size: The batch size. A table may hold a multiple of this many rows.
+            floats: The columns to yield as float64, in each block where pyarrow can parse them.
+            whole_groups: Whether to keep each --group-by group within one table.
         """
         layout = self._source.layout(index)
         has_groups = whole_groups and layout.group_column is not None
-        is_table = layout.delimiter and len(self._names) > 1
-        if is_table and size > 1 and not has_groups and not self._source.isolates_bad_records:
-            return self._of_blocks(index, names, size, floats)
+        is_delimited = layout.delimiter and len(self._names) > 1
+        if is_delimited and size > 1 and not has_groups and not self._source.isolates_bad_records:
+            return self._parse_blocks(index, names, size, floats)
         rows = self._source.table_rows(index, size, whole_groups=whole_groups)
-        return self._source.parsed(rows, partial(self._of_rows, layout=layout, names=names))
+        return self._source.parsed(rows, partial(self._parse_rows, layout=layout, names=names))
 
-    def _of_blocks(
+    def _parse_blocks(
         self, index: int, names: Sequence[str], size: int, floats: Collection[str]
     ) -> Iterator[Batch[Table]]:
-        layout, shard = self._source.layout(index), self._source.plan.shards[index]
+        """Parse a shard block by block, on the fast path wherever that is safe."""
+        layout = self._source.layout(index)
+        shard = self._source.plan.shards[index]
         types = {name: pa.float64() if name in floats else pa.binary() for name in names}
-        read = parsed = blank = done = 0
+        bytes_read = 0
+        blank_lines = 0  # These are the blank lines that no batch has reported yet.
 
-        def tables() -> Iterator[Table]:
-            nonlocal read, parsed, blank
+        def block_tables() -> Iterator[Table]:
+            nonlocal bytes_read, blank_lines
+            rows_parsed = 0
             for block in self._source.blocks(index):
-                is_first = not shard.start + read
-                # pyarrow takes a byte order mark off any block, and only the file's first has one.
-                is_misread = block.startswith(BOM) and not is_first
-                table = None if is_misread else self._of_block(block, layout, types)
+                is_file_start = shard.start + bytes_read == 0
+                # pyarrow strips a byte order mark from any block. Anywhere but at the start of the
+                # file, those bytes are data.
+                would_lose_bytes = block.startswith(BOM) and not is_file_start
+                table = None if would_lose_bytes else self._parse_block(block, layout, types)
                 if table is None:
-                    pieces = layout.framing.split(block.removeprefix(BOM) if is_first else block)
-                    rows = [layout.framing.plain(row) for row in pieces if not layout.is_empty(row)]
-                    locate = partial(self._locate, index, parsed)
-                    table = self._of_rows(Batch(rows, len(rows), 0, locate), layout, names)
-                    blank += len(pieces) - len(rows)
-                read, parsed = read + len(block), parsed + len(table)
+                    lines = layout.framing.split(
+                        block.removeprefix(BOM) if is_file_start else block
+                    )
+                    rows = [layout.framing.plain(row) for row in lines if not layout.is_empty(row)]
+                    locate = partial(self._locate, index, rows_parsed)
+                    table = self._parse_rows(Batch(rows, len(rows), 0, locate), layout, names)
+                    blank_lines += len(lines) - len(rows)
+                bytes_read += len(block)
+                rows_parsed += len(table)
                 yield table
 
-        for table in arrow_batches.regrouped(tables(), size, self._source.batch_bytes):
+        rows_done = 0
+        for table in arrow_batches.regrouped(block_tables(), size, self._source.batch_bytes):
             if len(table):
-                locate = partial(self._locate, index, done)
-                yield Batch(table, len(table), read / shard.weight, locate, blank_lines=blank)
-                done, blank = done + len(table), 0
+                locate = partial(self._locate, index, rows_done)
+                progress = bytes_read / shard.weight
+                yield Batch(table, len(table), progress, locate, blank_lines=blank_lines)
+                rows_done += len(table)
+                blank_lines = 0
 
-    def _of_block(
-        self, block: bytes, layout: Layout, types: dict[str, arrow.DataType]
+    def _parse_block(
+        self, block: bytes, layout: Layout, types: dict[str, DataType]
     ) -> Table | None:
-        """Return None for a block that needs a closer look."""
+        """Parse a block with pyarrow. Return None if the block needs the slow path."""
         if b'"' in block and not layout.framing.quoted:
             return None
         try:
@@ -101,46 +119,54 @@ class CellReader:
                     ignore_empty_lines=False,
                 ),
                 pyarrow.csv.ConvertOptions(
-                    column_types=types, include_columns=list(types), null_values=_NULLS
+                    column_types=types, include_columns=list(types), null_values=_NULL_SPELLINGS
                 ),
             )
         except pa.ArrowInvalid:
             return None
-        if len(table) > block.count(b"\n") + (not block.endswith(b"\n")):
-            return None  # pyarrow has taken a bare CR for a line end
+        line_count = block.count(b"\n")
+        if not block.endswith(b"\n"):
+            line_count += 1
+        if len(table) > line_count:  # pyarrow has treated a bare CR as a line end.
+            return None
         return None if _may_have_empty_row(table.column(0)) else table
 
-    def _of_rows(self, batch: RawBatch, layout: Layout, names: Sequence[str]) -> Table:
-        width = len(self._names)
+    def _parse_rows(self, batch: RawBatch, layout: Layout, names: Sequence[str]) -> Table:
+        """Split rows into cells. Raise InputError for a row with the wrong number of cells."""
+        column_count = len(self._names)
         if layout.delimiter is None or any(b'"' in row or not row.strip() for row in batch.data):
-            split = [
-                [cell.encode(errors="surrogateescape") for cell in layout.cells(row)]
-                if row.strip()
-                else [b""] * width  # with --keep-blank-lines
-                for row in batch.data
-            ]
-            widths = np.array(list(map(len, split)))
-            cells = arrow.of_bytes([cell for row in split for cell in row])
+            rows = []
+            for row in batch.data:
+                if row.strip():
+                    texts = layout.cells(row)
+                    rows.append([text.encode(errors="surrogateescape") for text in texts])
+                else:  # A blank row gets here only with --keep-blank-lines.
+                    rows.append([b""] * column_count)
+            cell_counts = np.array(list(map(len, rows)))
+            cells = arrow.of_bytes([cell for row in rows for cell in row])
         else:
             lists = pc.split_pattern(arrow.of_bytes(batch.data), layout.delimiter)
-            widths, cells = arrow.list_lengths(lists), lists.flatten()
-        if (wrong := widths != width).any():
-            at = int(wrong.argmax())
+            cell_counts = arrow.list_lengths(lists)
+            cells = lists.flatten()
+        is_malformed = cell_counts != column_count
+        if is_malformed.any():
+            bad_row = int(is_malformed.argmax())
             raise InputError(
-                f"{batch.locate(at)}: the row has {widths[at]} cells, and the table has "
-                f"{width} columns. It is cut off or malformed."
+                f"{batch.locate(bad_row)}: the row has {cell_counts[bad_row]} cells, and the table "
+                f"has {column_count} columns. It is cut off or malformed."
             )
-        starts = np.arange(0, len(cells), width)
-        columns = [arrow.taken(cells, starts + self._positions[name]) for name in names]
+        row_starts = np.arange(0, len(cells), column_count)
+        columns = [arrow.taken(cells, row_starts + self._positions[name]) for name in names]
         return pa.Table.from_arrays(columns, list(names))
 
-    def _locate(self, index: int, done: int, position: int) -> str:
-        """Return the place of a row. The shard is read again, as this is only for errors."""
-        return next(islice(self._source.table_rows(index, 1), done + position, None)).locate(0)
+    def _locate(self, index: int, rows_before: int, position: int) -> str:
+        """Describe where a row is. This reads the shard again, which is fine for an error."""
+        single_rows = self._source.table_rows(index, 1)
+        return next(islice(single_rows, rows_before + position, None)).locate(0)
 
 
-def _may_have_empty_row(first: Array) -> bool:
-    """Whether a row may be a blank line, or have no cell filled."""
-    if first.type != pa.binary():
-        return bool(first.null_count)
-    return bool(pc.any(pc.match_substring_regex(first, "^ *$")).as_py())
+def _may_have_empty_row(first_column: Array) -> bool:
+    """Return whether some row could be a blank line, or could have only empty cells."""
+    if first_column.type != pa.binary():
+        return bool(first_column.null_count)
+    return bool(pc.any(pc.match_substring_regex(first_column, "^ *$")).as_py())

@@ -1,4 +1,8 @@
-"""Find the record boundaries nearest to wanted offsets in a text file."""
+"""Find where to cut a text file into shards.
+
+A target is an offset at which a cut would ideally fall. The cut is the first offset, at or after
+the target, where a record begins that is not in the same group as the record before.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -6,69 +10,87 @@ from typing import BinaryIO
 
 from gpushard.formats.text import BLOCK, MAX_RECORD, TOO_LONG, FramingError, Lines, blocks
 from gpushard.formats.text_layout import Layout
-from gpushard.splitter.options import within_limit
+from gpushard.splitter.options import check_shard_limit
 
-_FIRST_READ = 1 << 13
-_ALWAYS_SCANNED = 256_000_000
-_PROBES = 64
-_NEAR = 1 << 16
-_ALONE = object()  # the key of a record that belongs to no group
+_FIRST_READ_BYTES = 1 << 13
+#: A CSV file up to this size is always read in full. A larger file is first probed for quotes.
+_ALWAYS_SCANNED_BYTES = 256_000_000
+_PROBE_COUNT = 64
+_PROBE_BYTES = 1 << 16
+#: A target this close to the previous cut is reached by reading on, and not by searching.
+_NEAR_BYTES = 1 << 16
+#: The group key of a record that belongs to no group.
+_NO_GROUP = object()
 
 
 class Cutter:
-    """Shown a stream block by block, it says where shards begin.
+    """A finder of cuts, which is fed a stream block by block.
 
-    A shard never begins with a blank line, so none is without a record.
+    A cut is never placed before a blank line, so every shard has at least one record.
     """
 
     def __init__(self, layout: Layout, targets: Iterable[int], offset: int) -> None:
+        """Prepare for a stream that begins at `offset`. The targets must be in ascending order."""
         self._layout = layout
         self._targets = iter(targets)
         self._target = next(self._targets, None)
         self._offset = offset
-        self._last: bytes | None = None  # the latest record that is not blank
+        # The latest record seen. Blank lines do not count.
+        self._previous: bytes | None = None
 
     def feed(self, block: bytes) -> Iterator[int]:
-        """The offsets within `block` at which a shard begins."""
-        start, self._offset = self._offset, self._offset + len(block)
+        """Yield the cuts in the next block of whole records, as offsets within that block."""
+        block_start = self._offset
+        self._offset += len(block)
         if self._target is None:
             return
-        framing = self._layout.framing
-        if self._target >= self._offset and self._last and self._key(self._last) is _ALONE:
-            return
-        records = framing.split(block)
         if self._target >= self._offset:
-            self._last = next(
-                (r for r in reversed(records) if not framing.is_skipped(r)), self._last
-            )
+            self._skip(block)
             return
-        position = start
-        for record in records:
+        framing = self._layout.framing
+        position = block_start
+        for record in framing.split(block):
             if not framing.is_skipped(record):
-                if self._target is not None and position >= self._target and self._differs(record):
-                    yield position - start
-                    self._target = next((at for at in self._targets if at > position), None)
-                self._last = record
+                is_past_target = self._target is not None and position >= self._target
+                if is_past_target and self._can_cut_before(record):
+                    yield position - block_start
+                    self._target = next(
+                        (later for later in self._targets if later > position), None
+                    )
+                self._previous = record
             position += len(record)
 
-    def _differs(self, record: bytes) -> bool:
-        if self._last is None:
-            return False
-        return (key := self._key(record)) is _ALONE or key != self._key(self._last)
+    def _skip(self, block: bytes) -> None:
+        """Pass over a block that has no target. Its last record matters only to groups."""
+        if self._previous and _group_key(self._layout, self._previous) is _NO_GROUP:
+            return
+        framing = self._layout.framing
+        for record in reversed(framing.split(block)):
+            if not framing.is_skipped(record):
+                self._previous = record
+                return
 
-    def _key(self, record: bytes) -> object:
-        return _key(self._layout, record)
+    def _can_cut_before(self, record: bytes) -> bool:
+        return self._previous is not None and _begins_group(self._layout, record, self._previous)
 
 
-def _key(layout: Layout, record: bytes) -> object:
-    """Consecutive records with one key stay in one shard."""
+def _group_key(layout: Layout, record: bytes) -> object:
+    """Return the key of a record's group. Consecutive records with one key stay in one shard."""
     if layout.group_column is not None:
         return layout.key(record)
-    return layout.framing.group(record) or _ALONE
+    return layout.framing.group(record) or _NO_GROUP
 
 
-def records(blocks: Iterable[bytes], framing: Lines, offset: int) -> Iterator[tuple[int, bytes]]:
-    """Each record with its offset, in blocks that begin at `offset`."""
+def _begins_group(layout: Layout, record: bytes, previous: bytes) -> bool:
+    """Return whether a record may be separated from the previous record."""
+    key = _group_key(layout, record)
+    return key is _NO_GROUP or key != _group_key(layout, previous)
+
+
+def records_with_offsets(
+    blocks: Iterable[bytes], framing: Lines, offset: int
+) -> Iterator[tuple[int, bytes]]:
+    """Yield the offset and the bytes of each record. The first block begins at `offset`."""
     for block in blocks:
         for record in framing.split(block):
             if not framing.is_skipped(record):
@@ -76,131 +98,186 @@ def records(blocks: Iterable[bytes], framing: Lines, offset: int) -> Iterator[tu
             offset += len(record)
 
 
-def every(file: BinaryIO, layout: Layout, size: int, each: int) -> list[int]:
-    """The offsets that bound shards of `each` records, or of more where a group goes on."""
-    bounds, held, last = [file.seek(layout.data_start)], 0, b""
+def bounds_by_records(
+    file: BinaryIO, layout: Layout, size: int, records_per_shard: int
+) -> list[int]:
+    """Return the offset of each shard, followed by `size`.
+
+    A shard gets more than `records_per_shard` records if that is needed to finish a group.
+    """
+    start = file.seek(layout.data_start)
+    bounds = [start]
+    records_in_shard = 0
+    previous = b""
+    records = records_with_offsets(blocks(file.read, layout.framing), layout.framing, start)
     try:
-        for offset, record in records(blocks(file.read, layout.framing), layout.framing, bounds[0]):
-            if held >= each and (
-                (key := _key(layout, record)) is _ALONE or key != _key(layout, last)
-            ):
+        for offset, record in records:
+            if records_in_shard >= records_per_shard and _begins_group(layout, record, previous):
                 bounds.append(offset)
-                held = 0
-                within_limit(len(bounds))
-            held, last = held + 1, record
+                records_in_shard = 0
+                check_shard_limit(len(bounds))
+            records_in_shard += 1
+            previous = record
     except FramingError as error:
         raise FramingError(layout.data_start + error.offset, str(error)) from None
     return [*bounds, size]
 
 
-def find(file: BinaryIO, layout: Layout, size: int, count: int, *, read_through: bool) -> list[int]:
-    """The offsets that bound up to `count` shards of about equal size."""
+def bounds_by_size(
+    file: BinaryIO, layout: Layout, size: int, shard_count: int, *, always_scan: bool
+) -> list[int]:
+    """Return the offsets of up to `shard_count` shards of about equal size, followed by `size`.
+
+    A quoted CSV cell can contain line ends, so a CSV file that may have quotes is read in full.
+    With `always_scan`, a CSV file is read in full even if probing finds no quotes.
+    """
     start = layout.data_start
-    count = min(count, size - start)
-    targets = [start + (size - start) * step // count for step in range(1, count)]
+    shard_count = min(shard_count, size - start)
+    targets = [start + (size - start) * step // shard_count for step in range(1, shard_count)]
     if layout.framing.marker:
-        return [start, *_search(file, layout, start, targets), size]
+        return [start, *_cuts_by_marker(file, layout, targets), size]
     if not layout.framing.quoted:
-        return [start, *_seek(file, layout, size, targets), size]
-    if not read_through and not _may_quote(file, start, size):
-        with suppress(FramingError):  # it landed inside a quoted cell after all
-            return [start, *_seek(file, layout, size, targets), size]
-    return [start, *_scan(file, layout, start, targets), size]
+        return [start, *_cuts_by_seeking(file, layout, size, targets), size]
+    if not always_scan and not _may_have_quotes(file, start, size):
+        with suppress(FramingError):  # A seek landed inside a quoted cell after all.
+            return [start, *_cuts_by_seeking(file, layout, size, targets), size]
+    return [start, *_cuts_by_scanning(file, layout, start, targets), size]
 
 
-def _may_quote(file: BinaryIO, start: int, size: int) -> bool:
-    """A large CSV is probed. If a quote hides between the probes, the shard's reader notices."""
-    if size <= _ALWAYS_SCANNED:
+def _may_have_quotes(file: BinaryIO, start: int, size: int) -> bool:
+    """Return whether a CSV file should be read in full, because its rows may contain quotes.
+
+    A large file is only probed. If a cut then falls inside a quoted cell that the probes missed,
+    the shard's reader reports the problem.
+    """
+    if size <= _ALWAYS_SCANNED_BYTES:
         return True
-    probes = (_read_at(file, size * step // _PROBES, 1 << 16) for step in range(_PROBES))
-    # Often only the header is quoted, and a search for one byte is far quicker than a scan.
-    rows = (_read_at(file, offset, BLOCK // 4) for offset in range(start, size, BLOCK // 4))
-    return any(b'"' in probe for probe in probes) and any(b'"' in block for block in rows)
+    probe_offsets = (size * step // _PROBE_COUNT for step in range(_PROBE_COUNT))
+    if not any(b'"' in _read_at(file, offset, _PROBE_BYTES) for offset in probe_offsets):
+        return False
+    # Often only the header is quoted. Searching the rows for one byte is far quicker than a scan.
+    chunk_size = BLOCK // 4
+    chunk_offsets = range(start, size, chunk_size)
+    return any(b'"' in _read_at(file, offset, chunk_size) for offset in chunk_offsets)
 
 
-def _scan(file: BinaryIO, layout: Layout, start: int, targets: list[int]) -> Iterator[int]:
+def _cuts_by_scanning(
+    file: BinaryIO, layout: Layout, start: int, targets: list[int]
+) -> Iterator[int]:
+    """Yield the cuts, by reading every record from the record that begins at `start`."""
     cutter = Cutter(layout, targets, start)
     offset = file.seek(start)
     try:
-        for block in blocks(file.read, layout.framing, _FIRST_READ):
-            yield from (offset + cut for cut in cutter.feed(block))
+        for block in blocks(file.read, layout.framing, _FIRST_READ_BYTES):
+            for cut in cutter.feed(block):
+                yield offset + cut
             offset += len(block)
     except FramingError as error:
         raise FramingError(start + error.offset, str(error)) from None
 
 
-def _seek(file: BinaryIO, layout: Layout, size: int, targets: list[int]) -> Iterator[int]:
-    previous = layout.data_start
+def _cuts_by_seeking(
+    file: BinaryIO, layout: Layout, size: int, targets: list[int]
+) -> Iterator[int]:
+    """Yield the cuts, by reading only near each target. Every record must be a single line."""
+    cut = layout.data_start
     for target in targets:
-        if target > previous:
-            # From the line that holds the byte before, so that a cut can fall on the target.
-            start = line_start(file, target - 1, previous)
-            _find(file, b"\n", target - 1, start)  # refuses an endless line without holding it
-            previous = next(_scan(file, layout, start, [target]), size)
-            if previous == size:
-                return
-            yield previous
-
-
-def line_start(file: BinaryIO, offset: int, floor: int) -> int:
-    """Where the last line that is not blank, and begins at or before `offset`, begins."""
-    end, step, seen_text = offset + 1, _FIRST_READ, False
-    while end > floor:
-        begin = max(floor, end - step)
-        chunk = _read_at(file, begin, end - begin)
-        if not seen_text:
-            chunk = chunk.rstrip(b" \r\n")
-            seen_text = bool(chunk)
-        if b"\n" in chunk:
-            return begin + Lines().boundary(chunk)
-        if offset - begin > MAX_RECORD:
-            raise FramingError(begin, TOO_LONG)
-        end, step = begin, min(2 * step, BLOCK)
-    return floor
-
-
-def _search(file: BinaryIO, layout: Layout, previous: int, targets: list[int]) -> Iterator[int]:
-    """The next cut from each target, in a format whose records can be told from anywhere."""
-    framing = layout.framing
-    for target in targets:
-        if target <= previous:
+        if target <= cut:
             continue
-        found: int | None = previous - 1
-        if target - previous > _NEAR:
-            found = _find(file, b"\n" + framing.marker, target - 1, target)
-            while found is not None and not _begins_record(file, framing, found + 1):
-                found = _find(file, b"\n" + framing.marker, found + 1, found)
-        if found is None:
+        # Start at the line before the target, so that the cut can fall on the target itself.
+        start = _line_start(file, target - 1, cut)
+        # This search rejects a line that is too long, without holding the line in memory.
+        _find(file, b"\n", target - 1, start)
+        cut = next(_cuts_by_scanning(file, layout, start, [target]), size)
+        if cut == size:
             return
-        cut: int | None = found + 1
-        if target - previous <= _NEAR or framing.third_line:  # so that mates are not parted
-            cut = next(_scan(file, layout, found + 1, [target]), None)
-        if cut is None:
-            return
-        previous = cut
         yield cut
 
 
+def _line_start(file: BinaryIO, offset: int, lower_limit: int) -> int:
+    """Search backwards from `offset` for the start of a line that is not blank.
+
+    Return `lower_limit` if the search reaches that offset first.
+    """
+    chunk_end = offset + 1
+    chunk_size = _FIRST_READ_BYTES
+    has_seen_text = False
+    while chunk_end > lower_limit:
+        chunk_start = max(lower_limit, chunk_end - chunk_size)
+        chunk = _read_at(file, chunk_start, chunk_end - chunk_start)
+        if not has_seen_text:
+            chunk = chunk.rstrip(b" \r\n")
+            has_seen_text = bool(chunk)
+        if b"\n" in chunk:
+            return chunk_start + chunk.rindex(b"\n") + 1
+        if offset - chunk_start > MAX_RECORD:
+            raise FramingError(chunk_start, TOO_LONG)
+        chunk_end = chunk_start
+        chunk_size = min(2 * chunk_size, BLOCK)
+    return lower_limit
+
+
+def _cuts_by_marker(file: BinaryIO, layout: Layout, targets: list[int]) -> Iterator[int]:
+    """Yield the cuts in a format such as FASTA, where a marker begins every record."""
+    previous_cut = layout.data_start
+    for target in targets:
+        if target <= previous_cut:
+            continue
+        if target - previous_cut <= _NEAR_BYTES:
+            cut = next(_cuts_by_scanning(file, layout, previous_cut, [target]), None)
+        else:
+            cut = _next_record_start(file, layout.framing, target)
+            if cut is not None and layout.framing.third_line:
+                # This FASTQ record could be the previous record's mate, so scan on to a safe cut.
+                cut = next(_cuts_by_scanning(file, layout, cut, [target]), None)
+        if cut is None:
+            return
+        yield cut
+        previous_cut = cut
+
+
+def _next_record_start(file: BinaryIO, framing: Lines, target: int) -> int | None:
+    """Return where the first record at or after `target` begins, or None if there is no record."""
+    pattern = b"\n" + framing.marker
+    line_end = _find(file, pattern, target - 1, target)
+    while line_end is not None:
+        if _begins_record(file, framing, line_end + 1):
+            return line_end + 1
+        line_end = _find(file, pattern, line_end + 1, line_end)
+    return None
+
+
 def _begins_record(file: BinaryIO, framing: Lines, offset: int) -> bool:
-    """In FASTQ a line of qualities can begin with @ too, but then no + comes two lines later."""
+    """Return whether the line at `offset`, which begins with the marker, really begins a record.
+
+    In FASTQ, a line of qualities can also begin with @. Only a real record has + two lines later.
+    """
     if not framing.third_line:
         return True
-    first = _find(file, b"\n", offset, offset)
-    second = None if first is None else _find(file, b"\n", first + 1, offset)
-    return second is not None and _read_at(file, second + 1, 1) == framing.third_line
+    first_end = _find(file, b"\n", offset, offset)
+    if first_end is None:
+        return False
+    second_end = _find(file, b"\n", first_end + 1, offset)
+    return second_end is not None and _read_at(file, second_end + 1, 1) == framing.third_line
 
 
-def _find(file: BinaryIO, wanted: bytes, offset: int, record: int) -> int | None:
-    """Where `wanted` next occurs from `offset`, which lies in a record that began at `record`."""
-    size = _FIRST_READ
-    while offset - record <= MAX_RECORD:
-        window = _read_at(file, offset, size + len(wanted) - 1)
-        if (found := window.find(wanted)) >= 0:
-            return offset + found
-        if len(window) <= size - 1:
+def _find(file: BinaryIO, pattern: bytes, offset: int, record_start: int) -> int | None:
+    """Return where `pattern` first occurs at or after `offset`, or None at the end of the file.
+
+    Raise FramingError if the search gets more than `MAX_RECORD` bytes beyond `record_start`.
+    """
+    size = _FIRST_READ_BYTES
+    while offset - record_start <= MAX_RECORD:
+        # The windows overlap, so that a pattern across their border is found.
+        window = _read_at(file, offset, size + len(pattern) - 1)
+        position = window.find(pattern)
+        if position >= 0:
+            return offset + position
+        if len(window) < size:
             return None
-        offset, size = offset + size, min(2 * size, BLOCK)
-    raise FramingError(record, TOO_LONG)
+        offset += size
+        size = min(2 * size, BLOCK)
+    raise FramingError(record_start, TOO_LONG)
 
 
 def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:

@@ -1,6 +1,7 @@
-"""Work out from the top of a text file what its delimiter, header and leading lines are.
+"""Detect a text file's format, delimiter, header and leading comments from its first bytes.
 
-This is the module of the formats that only a guess can tell apart: lines, TSV, CSV and JSON Lines.
+Plain lines, TSV, CSV and JSON Lines can be told apart only by guessing. This module does the
+guessing, so it is the one place that compares these formats by name.
 """
 
 import re
@@ -11,175 +12,237 @@ from io import BytesIO
 from gpushard.base import InputError, UsageError
 from gpushard.base.console import excerpt
 from gpushard.formats import format_table, header_guess, sam
+from gpushard.formats.format_table import Format
 from gpushard.formats.header_guess import Line
 from gpushard.formats.text import BOM, COMMENT, Lines, check_text, is_blank, without_line_end
 from gpushard.formats.text_layout import Layout
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.text.file import TextFile
 
+#: How much of a file is read at first to detect the layout.
 HEAD_BYTES = 1 << 18
-_ROWS = 200
+_PROBED_ROWS = 200
+_SAM_PROBE_BYTES = 1024
+#: The regularity (see `_regularity`) from which text counts as TSV.
+_MIN_TSV_REGULARITY = 0.5
+#: The regularity from which text counts as CSV, if the file's name does not say so.
+_MIN_CSV_REGULARITY = 0.9
+
+_JSON_DOCUMENT_START = re.compile(
+    rb"""
+    (?:\xef\xbb\xbf)? \s*  # an optional byte order mark
+    [\[{] [ \r]* \n        # an opening bracket that is alone on its line
+    \s* [\[{"]             # the first item or key
+    """,
+    re.VERBOSE,
+)
+_JSON_LINES_START = re.compile(
+    rb"""
+    (?:\xef\xbb\xbf)? \s*      # an optional byte order mark
+    (?: \{ \s* "               # an object and its first key
+      | \[ \s* [-\d"\[{]       # or an array and its first item
+    )
+    """,
+    re.VERBOSE,
+)
 
 
-def detect(head: bytes, file: TextFile, options: SplitOptions, *, whole: bool) -> Layout:
-    """`head` is the start of the file, and all of it if `whole`."""
-    name, by_name = str(file), format_table.for_name(file.plain_name)
+def detect_layout(head: bytes, file: TextFile, options: SplitOptions, *, is_whole: bool) -> Layout:
+    """Return the layout of a file that begins with `head`. With `is_whole`, nothing follows."""
+    name = str(file)
+    format_by_name = format_table.for_name(file.plain_name)
     check_text(head, name)
-    plain_lines = options.format == "lines" and not options.header
-    start = 0 if plain_lines else _comments_end(head)
-    body = head[start:]
-    format = format_table.named(options.format) if options.format else format_table.of_text(body)
-    if not format and by_name.framing and by_name.text_test:
-        marker = by_name.framing(None).marker
-        format = by_name if body.removeprefix(BOM).lstrip().startswith(marker) else None
-    if format and format.text_test:
-        return _without_columns(Layout(format.name), head, start, name, options)
-    if not options.format and re.match(rb"(?:\xef\xbb\xbf)?\s*[\[{][ \r]*\n\s*[\[{\"]", body):
+    every_line_is_record = options.format == "lines" and not options.header
+    body_start = 0 if every_line_is_record else _end_of_comments(head)
+    body = head[body_start:]
+    if format := _sequence_format(body, format_by_name, options):
+        return _sequence_layout(format.name, head, body_start, name, options)
+    if not options.format and _JSON_DOCUMENT_START.match(body):
         raise InputError(
             f"{name} is one JSON document, not a record on each line. Convert it to JSON Lines, "
             "for example with `jq -c '.[]'`, or say --format lines."
         )
-    if not whole and b"\n" in body:
-        body = body[: body.rindex(b"\n") + 1]
-    named_csv = by_name.name == "csv"
-    layout = replace(_dialect(body, named_csv, options.format), keep_blank=options.keep_blank_lines)
-    comments, rows = (
-        _lines(layout, head[:start], 0, Lines()),
-        _lines(layout, body, start, layout.framing, _ROWS),
+    if not is_whole and b"\n" in body:
+        body = body[: body.rindex(b"\n") + 1]  # The last line is incomplete.
+    is_named_csv = format_by_name.name == "csv"
+    layout = _detect_dialect(body, options.format, is_named_csv=is_named_csv)
+    layout = replace(
+        layout, keep_blank=options.keep_blank_lines, header_start=body_start, data_start=body_start
     )
+    rows = _parse_lines(layout, body, body_start, layout.framing, _PROBED_ROWS)
     if not rows:
-        return replace(layout, header_start=start, data_start=start)
-    if (
-        sam.is_record(head[rows[0].start : rows[0].start + 1024])
-        and not options.header
-        and not plain_lines
-    ):
-        # Mates and secondary alignments follow each other under one name, in the first column.
-        layout = replace(layout, header_start=start, data_start=start)
-        layout = layout if rows[0].cells[0] == "*" else replace(layout, group_column=0)
+        return layout
+    first_row = rows[0]
+    is_sam = sam.is_record(head[first_row.start : first_row.start + _SAM_PROBE_BYTES])
+    if is_sam and not options.header and not every_line_is_record:
+        # Mates and secondary alignments are consecutive, and share the read name in the first
+        # column. A name of "*" means that the reads have no names.
+        if first_row.cells[0] != "*":
+            layout = replace(layout, group_column=0)
     else:
-        unnamed = options.format == "lines" or layout.format == "jsonl"
-        header = False if unnamed and options.header is None else options.header
-        top = header_guess.guess(
-            comments, rows, header, layout.delimiter, is_json=layout.format == "jsonl"
+        comments = _parse_lines(layout, head[:body_start], 0, Lines())
+        guess = header_guess.guess(
+            comments,
+            rows,
+            _declared_header(layout, options),
+            layout.delimiter,
+            is_json=layout.format == "jsonl",
         )
-        if not top.sure and named_csv:
-            shown = excerpt(without_line_end(head[rows[0].start : rows[0].stop]))
+        if not guess.sure and is_named_csv:
+            shown = excerpt(without_line_end(head[first_row.start : first_row.stop]))
             raise InputError(
                 f"Cannot tell whether the first row of {name} is a header: {shown}. "
                 "Say --header or --no-header."
             )
         layout = replace(
-            layout, header_start=top.header_start, data_start=top.data_start, names=top.names
+            layout, header_start=guess.header_start, data_start=guess.data_start, names=guess.names
         )
     if options.group_by is None:
         return layout
-    width = (len(layout.names) or len(rows[0].cells)) if whole or b"\n" in body else None
-    return replace(layout, group_column=column(options.group_by, layout, width, name, "--group-by"))
+    column_count = None
+    if is_whole or b"\n" in body:  # Otherwise, not even the first row has been read in full.
+        column_count = len(layout.names) or len(first_row.cells)
+    return replace(layout, group_column=_group_column(options.group_by, layout, column_count, name))
 
 
 def has_thin_header(head: bytes, layout: Layout) -> bool:
-    """Whether the header that was guessed rests on thin evidence."""
+    """Return whether the evidence for the guessed header is weak."""
     return header_guess.is_thin([layout.names, *_first_records(head, layout)])
 
 
 def may_have_numbered_header(head: bytes, layout: Layout) -> bool:
-    """Whether the first record may be a header whose names are numbers."""
-    rows = _first_records(head, layout) if layout.delimiter else []
+    """Return whether the first record could be a header whose column names are numbers."""
+    if not layout.delimiter:
+        return False
+    rows = _first_records(head, layout)
     return bool(rows and header_guess.numbered_columns(rows))
 
 
+def _declared_header(layout: Layout, options: SplitOptions) -> bool | None:
+    """Return whether the flags or the format say that there is a header, or None to guess."""
+    if options.header is None and (options.format == "lines" or layout.format == "jsonl"):
+        return False
+    return options.header
+
+
 def _first_records(head: bytes, layout: Layout) -> list[list[str]]:
-    body = head[layout.data_start : head.rfind(b"\n") + 1]
-    rows = _lines(layout, body or head[layout.data_start :], 0, layout.framing, _ROWS)
-    return [row.cells for row in rows]
+    """Return the cells of the first records. An incomplete line is used only if it is alone."""
+    complete_lines = head[layout.data_start : head.rfind(b"\n") + 1]
+    text = complete_lines or head[layout.data_start :]
+    return [row.cells for row in _parse_lines(layout, text, 0, layout.framing, _PROBED_ROWS)]
 
 
-def _lines(
-    layout: Layout, text: bytes, offset: int, framing: Lines, most: int | None = None
+def _parse_lines(
+    layout: Layout, text: bytes, offset: int, framing: Lines, limit: int | None = None
 ) -> list[Line]:
-    """The lines that are not blank, of some text that begins at `offset`."""
-    found = []
-    for record in framing.split(text)[:most]:
+    """Parse up to `limit` lines of text that begins at `offset`, and leave out blank lines."""
+    lines = []
+    for record in framing.split(text)[:limit]:
         if not is_blank(record):
-            found.append(Line(offset, offset + len(record), layout.cells(record)))
+            lines.append(Line(offset, offset + len(record), layout.cells(record)))
         offset += len(record)
-    return found
+    return lines
 
 
-def _comments_end(head: bytes) -> int:
-    """The end of the last line that looks like a comment, above the first that does not."""
-    end = offset = 0
+def _end_of_comments(head: bytes) -> int:
+    """Return the offset after the comment lines at the top. Blank lines may lie between them."""
+    comments_end = 0
+    offset = 0
     for line in BytesIO(head):
         offset += len(line)
         if COMMENT.match(line.removeprefix(BOM)) and line.endswith(b"\n"):
-            end = offset
+            comments_end = offset
         elif not is_blank(line):
             break
-    return end
+    return comments_end
 
 
-def _without_columns(
-    layout: Layout, head: bytes, start: int, name: str, options: SplitOptions
+def _sequence_format(body: bytes, format_by_name: Format, options: SplitOptions) -> Format | None:
+    """Return the format if it is one like FASTA or FASTQ, whose records have no columns.
+
+    --format decides first, then the content. The file's name counts only if the text begins with
+    the record marker of that format.
+    """
+    format = format_table.named(options.format) if options.format else format_table.of_text(body)
+    if format:
+        return format if format.text_test else None
+    if format_by_name.framing and format_by_name.text_test:
+        marker = format_by_name.framing(None).marker
+        if body.removeprefix(BOM).lstrip().startswith(marker):
+            return format_by_name
+    return None
+
+
+def _sequence_layout(
+    format: str, head: bytes, body_start: int, name: str, options: SplitOptions
 ) -> Layout:
-    """For a format such as FASTA, whose records have a shape of their own."""
-    format = layout.format
+    """Return the layout for a format such as FASTA. Reject the flags that apply only to tables."""
     if options.group_by or options.header or options.keep_blank_lines:
         raise UsageError(
             f"{name} is {format.upper()}, which has no header, columns or blank records. "
             "If it is really a table, say which with --format."
         )
-    if not head[start:].removeprefix(BOM).strip():
-        return Layout(format, header_start=start, data_start=start)
-    first = head.find(layout.framing.marker, start)
-    if first < 0 or head[start:first].removeprefix(BOM).strip():
+    if not head[body_start:].removeprefix(BOM).strip():
+        return Layout(format, header_start=body_start, data_start=body_start)
+    first_marker = head.find(Layout(format).framing.marker, body_start)
+    if first_marker < 0 or head[body_start:first_marker].removeprefix(BOM).strip():
         raise InputError(f"{name} does not begin with a {format.upper()} record.")
-    start = max(start, head.rfind(b"\n", 0, first) + 1)  # past blank lines
-    return Layout(format, header_start=start, data_start=start)
+    # Skip any blank lines before the first record.
+    data_start = max(body_start, head.rfind(b"\n", 0, first_marker) + 1)
+    return Layout(format, header_start=data_start, data_start=data_start)
 
 
-def column(wanted: str, layout: Layout, width: int | None, name: str, flag: str) -> int:
-    """The index of a column that is given by its name, or by its number from 1."""
-    if wanted.isascii() and wanted.isdigit():
-        if int(wanted) >= 1 and (width is None or int(wanted) <= width):
-            return int(wanted) - 1
-        raise UsageError(f"{flag} {wanted}: the columns of {name} are numbered 1 to {width}.")
-    if layout.names.count(wanted) == 1:
-        return layout.names.index(wanted)
-    if wanted in layout.names:
-        raise UsageError(f"{flag} {wanted}: several columns of {name} are so named. Give a number.")
+def _group_column(column: str, layout: Layout, column_count: int | None, name: str) -> int:
+    """Return the index of the --group-by column, which is given by name or by number from 1."""
+    argument = f"--group-by {column}"
+    if column.isascii() and column.isdigit():
+        number = int(column)
+        if number >= 1 and (column_count is None or number <= column_count):
+            return number - 1
+        raise UsageError(f"{argument}: the columns of {name} are numbered 1 to {column_count}.")
+    if layout.names.count(column) == 1:
+        return layout.names.index(column)
+    if column in layout.names:
+        raise UsageError(f"{argument}: several columns of {name} are so named. Give a number.")
     if layout.names:
-        raise UsageError(f"{flag} {wanted}: the columns of {name} are {', '.join(layout.names)}.")
-    raise UsageError(f"{flag} {wanted}: {name} has no header. Give a number, or say --header.")
+        raise UsageError(f"{argument}: the columns of {name} are {', '.join(layout.names)}.")
+    raise UsageError(f"{argument}: {name} has no header. Give a number, or say --header.")
 
 
-def _dialect(body: bytes, named_csv: bool, forced: str | None) -> Layout:
-    if forced in ("lines", "tsv", "jsonl"):
-        return Layout(forced, "\t" if forced == "tsv" else None)
-    if not forced and re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|\[\s*[-\d"\[{])', body):
+def _detect_dialect(body: bytes, forced_format: str | None, *, is_named_csv: bool) -> Layout:
+    """Return a layout that has only the format and the delimiter set."""
+    if forced_format == "tsv":
+        return Layout("tsv", "\t")
+    if forced_format in ("lines", "jsonl"):
+        return Layout(forced_format)
+    if not forced_format and _JSON_LINES_START.match(body):
         return Layout("jsonl")
-    named_csv = named_csv or forced == "csv"
-    # A semicolon outranks a comma, which may then be a decimal mark; a tab outranks both.
-    candidates = [
-        Layout("csv" if named_csv else "tsv", "\t"),
-        Layout("csv", ";"),
-        Layout("csv", ","),
-    ]
-    scores = [_regularity(body, candidate) for candidate in candidates]
-    if not named_csv and scores[0] >= 0.5:
-        return candidates[0]
-    best = candidates[scores.index(max(scores))]
-    if named_csv:
-        return best if max(scores) else candidates[-1]
-    # Prose has commas too, so under another name only a regular table counts as CSV.
-    regular = max(scores) >= 0.9 and best.framing.is_whole(body) and body.count(b"\n") > 1
-    return best if regular else Layout("lines")
+    is_csv = is_named_csv or forced_format == "csv"
+    tabs = Layout("csv" if is_csv else "tsv", "\t")
+    semicolons = Layout("csv", ";")
+    commas = Layout("csv", ",")
+    # A tie goes to the earlier candidate. Semicolons come before commas, because a table with
+    # semicolons may use commas as decimal marks.
+    scores = {layout: _regularity(body, layout) for layout in (tabs, semicolons, commas)}
+    if not is_csv and scores[tabs] >= _MIN_TSV_REGULARITY:
+        return tabs
+    best = max(scores, key=lambda layout: scores[layout])
+    if is_csv:
+        return best if scores[best] > 0 else commas
+    # Prose has commas too, so text that is not declared to be CSV must be a regular table.
+    is_table = (
+        scores[best] >= _MIN_CSV_REGULARITY
+        and best.framing.is_whole(body)
+        and body.count(b"\n") > 1
+    )
+    return best if is_table else Layout("lines")
 
 
 def _regularity(body: bytes, layout: Layout) -> float:
-    """The share of rows that have the commonest number of cells, if that is above one."""
-    records = [record for record in layout.framing.split(body)[:_ROWS] if not is_blank(record)]
-    widths = Counter(len(layout.cells(record)) for record in records)
-    return max((rows for width, rows in widths.items() if width > 1), default=0) / (
-        len(records) or 1
-    )
+    """Return the share of rows that have the most common number of cells, of the numbers over 1."""
+    records = layout.framing.split(body)[:_PROBED_ROWS]
+    widths = [len(layout.cells(record)) for record in records if not is_blank(record)]
+    rows_by_width = Counter(width for width in widths if width > 1)
+    if not rows_by_width:
+        return 0.0
+    return max(rows_by_width.values()) / len(widths)

@@ -1,4 +1,4 @@
-"""One text input, read either where it lies or from the job's copy of it."""
+"""One text input, which is read either directly or from the job's copy."""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -8,13 +8,18 @@ from gpushard.base.storage import PIPE
 from gpushard.formats import format_table
 from gpushard.formats.text import BLOCK
 
-_COUNT_LINES_UP_TO = 1 << 29
+#: Beyond this offset, counting lines for an error message would take too long.
+_MAX_BYTES_TO_COUNT_LINES = 1 << 29
 
 
 @dataclass(frozen=True)
 class TextFile:
-    origin: str  # as the user knows it
+    """A text input. Sizes and offsets refer to the uncompressed text."""
+
+    #: The path that the user knows, or `PIPE`.
+    origin: str
     size: int
+    #: The job's seekable copy of a compressed or piped input. See `gzip_copy`.
     copy: Path | None = None
 
     def __str__(self) -> str:
@@ -22,11 +27,14 @@ class TextFile:
 
     @property
     def plain_name(self) -> str:
+        """The file's name without a compression suffix, or "stdin" for a pipe."""
+        if self.origin == PIPE:
+            return "stdin"
         path = PurePath(self.origin)
-        compressed = format_table.for_name(path.name).compression
-        return "stdin" if self.origin == PIPE else path.stem if compressed else path.name
+        return path.stem if format_table.for_name(path.name).compression else path.name
 
     def open(self) -> BinaryIO:
+        """Open the uncompressed text as a seekable binary file."""
         if self.copy is None:
             return open(self.origin, "rb", buffering=0)
         from gpushard.splitter.text.gzip_copy import CopyReader
@@ -34,12 +42,14 @@ class TextFile:
         return cast(BinaryIO, CopyReader(self.copy, self.size))
 
     def locate(self, offset: int) -> str:
-        """A place in the text; with its line number, unless counting up to it would take long."""
-        byte = f"byte {offset:,}" + (" of the text" if self.copy else "")
-        if offset > _COUNT_LINES_UP_TO:
+        """Describe an offset for a message, with the line number if that is quick to find."""
+        byte = f"byte {offset:,}"
+        if self.copy:
+            byte += " of the text"
+        if offset > _MAX_BYTES_TO_COUNT_LINES:
             return f"{self}, {byte}"
+        line_number = 1
         with self.open() as file:
-            lines = sum(
-                file.read(min(BLOCK, offset - at)).count(b"\n") for at in range(0, offset, BLOCK)
-            )
-        return f"{self}, line {lines + 1:,} ({byte})"
+            for block_start in range(0, offset, BLOCK):
+                line_number += file.read(min(BLOCK, offset - block_start)).count(b"\n")
+        return f"{self}, line {line_number:,} ({byte})"

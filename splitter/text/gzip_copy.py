@@ -1,6 +1,7 @@
-"""Text that cannot be seeked, being compressed or piped, is read once into a copy that can.
+"""Make a seekable copy of compressed or piped text, so that each shard can be read by itself.
 
-The copy is a gzip file with one member for each MiB of text. Its index holds the members' offsets.
+The copy is a gzip file with one member for each MiB of text. An index file beside the copy holds
+the offset of each member, followed by the copy's size.
 """
 
 import io
@@ -16,30 +17,48 @@ from gpushard.base import InputError, parallel, storage
 from gpushard.formats import streams, text as framing
 from gpushard.splitter.input_names import Named
 
-_MEMBER = 1 << 20  # the size of the blocks that `streams` reads; copies on disk depend on it
+#: The bytes of text in one member. This must equal the size of the blocks that `streams` reads,
+#: and must never change, because existing copies depend on it.
+_MEMBER_BYTES = 1 << 20
 _OFFSET = struct.Struct("<Q")
+#: The errors that reading a damaged or missing copy can raise.
+_DAMAGE_ERRORS = (
+    FileNotFoundError,
+    EOFError,
+    ValueError,
+    struct.error,
+    igzip.BadGzipFile,
+    isal_zlib.error,
+)
 
 
-def write(named: Named, path: Path, look: Callable[[bytes], object]) -> tuple[int, str]:
-    """Returns the text's size and checksum. `look` can refuse a long one by its first MiB."""
-    hasher, size = xxhash.xxh3_128(), 0
+def write(named: Named, path: Path, check_head: Callable[[bytes], object]) -> tuple[int, str]:
+    """Copy an input to `path`, and return the size and the checksum of the text.
 
-    def checked() -> Iterator[bytes]:
+    If the text is a MiB or longer, `check_head` is called with the first MiB. That function can
+    raise an error, to reject the input before all of it is copied.
+    """
+    hasher = xxhash.xxh3_128()
+    size = 0
+
+    def checked_blocks() -> Iterator[bytes]:
         nonlocal size
         line_start = 0
         for block in streams.blocks(named.path):
-            if not size and len(block) == _MEMBER:
-                look(block)
-            if size + block.find(b"\n") % (len(block) + 1) - line_start > framing.MAX_RECORD:
+            if size == 0 and len(block) == _MEMBER_BYTES:
+                check_head(block)
+            has_line_end = b"\n" in block
+            line_end = size + (block.index(b"\n") if has_line_end else len(block))
+            if line_end - line_start > framing.MAX_RECORD:
                 raise InputError(f"{named}, byte {line_start:,}: {framing.TOO_LONG}.")
-            if last := block.rfind(b"\n") + 1:
-                line_start = size + last
+            if has_line_end:
+                line_start = size + block.rindex(b"\n") + 1
             hasher.update(block)
             size += len(block)
             yield block
 
-    with open(path, "xb") as copy, open(index_of(path), "xb") as index:
-        for member in parallel.ordered(_compress, checked()):
+    with open(path, "xb") as copy, open(_index_path(path), "xb") as index:
+        for member in parallel.ordered(_compress, checked_blocks()):
             index.write(_OFFSET.pack(copy.tell()))
             copy.write(member)
             storage.start_writing(copy, len(member))
@@ -48,68 +67,72 @@ def write(named: Named, path: Path, look: Callable[[bytes], object]) -> tuple[in
 
 
 def checksum(named: Named) -> str:
+    """Read an input in full, and return the checksum that `write` would return."""
     hasher = xxhash.xxh3_128()
     for block in streams.blocks(named.path):
         hasher.update(block)
     return hasher.hexdigest()
 
 
-def index_of(path: Path) -> Path:
+def _index_path(path: Path) -> Path:
     return path.with_suffix(".index")
 
 
 def _compress(block: bytes) -> bytes:
-    member: bytes = igzip.compress(block, 1, mtime=0)
+    member: bytes = igzip.compress(block, compresslevel=1, mtime=0)
     return member
 
 
 class CopyReader(io.RawIOBase):
-    """The copy's text as a file that can be seeked."""
+    """A seekable file that reads the uncompressed text of a copy."""
 
     def __init__(self, path: Path, size: int) -> None:
         self._path = path
         self._size = size
         self._position = 0
-        self._cached = -1, b""
+        # The member that was decompressed last.
+        self._cached_number = -1
+        self._cached_text = b""
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
+        if whence == os.SEEK_CUR:
+            offset += self._position
+        self._position = offset
         return self._position
 
     def read(self, size: int = -1) -> bytes:
         stop = self._size if size < 0 else min(self._size, self._position + size)
         pieces = []
         while self._position < stop:
-            number, skip = divmod(self._position, _MEMBER)
-            pieces.append(self._member(number)[skip : skip + stop - self._position])
-            self._position += len(pieces[-1])
+            number, start_in_member = divmod(self._position, _MEMBER_BYTES)
+            remaining = stop - self._position
+            piece = self._member_text(number)[start_in_member : start_in_member + remaining]
+            pieces.append(piece)
+            self._position += len(piece)
         return b"".join(pieces)
 
-    def _member(self, number: int) -> bytes:
-        if self._cached[0] != number:
+    def _member_text(self, number: int) -> bytes:
+        if self._cached_number != number:
             try:
-                with (
-                    open(index_of(self._path), "rb", 0) as index,
-                    open(self._path, "rb", 0) as copy,
-                ):
-                    index.seek(number * _OFFSET.size)
-                    (start,), (stop,) = _OFFSET.iter_unpack(index.read(2 * _OFFSET.size))
-                    text = igzip.decompress(
-                        os.pread(copy.fileno(), min(stop - start, 2 * _MEMBER), start)
-                    )
-                if len(text) != min(_MEMBER, self._size - number * _MEMBER):
-                    raise ValueError("a part has the wrong length")
-            except (
-                FileNotFoundError,
-                EOFError,
-                ValueError,
-                struct.error,
-                igzip.BadGzipFile,
-                isal_zlib.error,
-            ) as error:
+                self._cached_text = self._decompress_member(number)
+            except _DAMAGE_ERRORS as error:
                 raise InputError(
                     f"The job's copy of its input, {self._path}, is damaged ({error}). "
                     "Split into a new --job."
                 ) from error
-            self._cached = number, text
-        return self._cached[1]
+            self._cached_number = number
+        return self._cached_text
+
+    def _decompress_member(self, number: int) -> bytes:
+        with (
+            open(_index_path(self._path), "rb", buffering=0) as index,
+            open(self._path, "rb", buffering=0) as copy,
+        ):
+            index.seek(number * _OFFSET.size)
+            (start,), (stop,) = _OFFSET.iter_unpack(index.read(2 * _OFFSET.size))
+            # The limit keeps a damaged index from causing a huge read.
+            member = os.pread(copy.fileno(), min(stop - start, 2 * _MEMBER_BYTES), start)
+        text: bytes = igzip.decompress(member)
+        if len(text) != min(_MEMBER_BYTES, self._size - number * _MEMBER_BYTES):
+            raise ValueError("a part has the wrong length")
+        return text

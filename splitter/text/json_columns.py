@@ -1,19 +1,19 @@
-"""The objects of JSON Lines as columns.
+"""The objects of a JSON Lines input as columns.
 
-The keys of a sample of them are the columns that have numbers. Any other key can be selected by its
-name, or by an open range such as 1-.
+The keys found in the first rows of some shards are the listed columns, which can be selected by
+number. Any other key can be selected by name, or by an open range such as `1-`.
 """
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from gpushard.base import InputError
 from gpushard.base.console import excerpt
+from gpushard.base.json_types import JsonObject
 from gpushard.formats import arrow, arrow_types, mixed_columns, python_values, result_tables
 from gpushard.formats.arrow import DataType, NumpyArray, Table
 from gpushard.formats.arrow_types import NoCommonTypeError
@@ -24,24 +24,27 @@ from gpushard.splitter.text.json_digits import WrittenValues
 from gpushard.splitter.text.reader import TextReader
 from gpushard.splitter.typed_columns import TypedColumns
 
-JsonObject = dict[str, Any]
-
-_DEEPEST = 200  # levels of nesting, which Python's own limit on recursion leaves room for
-_NUMBERS = {bool, int, float, type(None)}
+#: The deepest nesting that is accepted. It stays well within Python's recursion limit.
+_MAX_DEPTH = 200
+_NUMBER_OR_NULL_TYPES = {bool, int, float, type(None)}
 
 
 class JsonColumns(TypedColumns):
-    def __init__(self, source: TextReader, allow_nan: bool) -> None:
-        super().__init__(source, allow_nan)
+    """The keys of JSON objects as columns. The items of an array are `column_1` and so on."""
+
+    def __init__(self, source: TextReader, *, allow_nan: bool) -> None:
+        super().__init__(source, allow_nan=allow_nan)
         self._source = source
-        batches = source.parsed(source.samples(), _objects)
-        self._sample = [one for batch in batches for one in batch.data or ()]
-        self._features: set[str] = set()  # the columns that only a model gets
-        self._number_types: dict[str, DataType | None] = {}
-        self.shown = {name: name for one in self._sample for name in one}
+        # A batch that holds a bad record has None as its data.
+        batches = source.parsed(source.probe_rows(), _parse_objects)
+        self._probed_rows = [row for batch in batches for row in batch.data or ()]
+        # The columns that a model gets and that are not kept, so their exact digits do not matter.
+        self._model_only_names: set[str] = set()
+        self._number_type_cache: dict[str, DataType | None] = {}
+        self.shown = {name: name for row in self._probed_rows for name in row}
 
     def has_unlisted(self, name: str) -> bool:
-        """Search the whole input. Only lines that hold the name's text are parsed."""
+        """Search the whole input for the key. Only blocks that contain the name are parsed."""
         spellings = {json.dumps(name).encode(), mixed_columns.dumps(name).encode()}
         for index in range(len(self._source.plan.shards)):
             for block in self._source.blocks(index):
@@ -52,117 +55,141 @@ class JsonColumns(TypedColumns):
     def typed(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
-        def arrays(batch: RawBatch) -> Batch[NamedArrays]:
-            objects = _objects(batch)
+        def to_arrays(batch: RawBatch) -> Batch[NamedArrays]:
+            rows = _parse_objects(batch)
             data = {
-                name: self._given(name, self._values(name, objects))
-                for name in self._with_late_keys(given, objects)
+                name: self._worker_array(name, self._values(name, rows))
+                for name in self._with_unlisted_keys(given, rows)
             }
-            return batch.with_data(data, kept=self._table(kept, objects, batch) if kept else None)
+            return batch.with_data(data, kept=self._table(kept, rows, batch) if kept else None)
 
-        return self._source.converted(self._rows(index, size), arrays)
+        return self._source.converted(self._lines(index, size), to_arrays)
 
     def batches(
-        self, index: int, size: int, groups: Groups, dtypes: Sequence[Any], kept: Sequence[str]
+        self, index: int, size: int, groups: Groups, dtypes: Sequence[np.dtype], kept: Sequence[str]
     ) -> Iterator[Batch[Features]]:
-        self._features = {name for group in groups for name in group} - set(kept)
+        self._model_only_names = {name for group in groups for name in group} - set(kept)
         return super().batches(index, size, groups, dtypes, kept)
 
     def tables(self, index: int, names: Sequence[str], size: int) -> Iterator[Batch[Table]]:
-        def table(batch: RawBatch) -> Table:
-            return self._table(names, _objects(batch), batch)
+        def to_table(batch: RawBatch) -> Table:
+            return self._table(names, _parse_objects(batch), batch)
 
-        return self._source.parsed(self._rows(index, size), table)
+        return self._source.parsed(self._lines(index, size), to_table)
 
-    def _rows(self, index: int, size: int) -> Iterator[RawBatch]:
+    def _lines(self, index: int, size: int) -> Iterator[RawBatch]:
         return self._source.table_rows(index, size, whole_groups=True)
 
-    def _with_late_keys(self, names: Sequence[str], objects: Sequence[JsonObject]) -> list[str]:
+    def _with_unlisted_keys(self, names: Sequence[str], rows: Sequence[JsonObject]) -> list[str]:
+        """Return the selected names. An open selection also gets the unlisted keys in `rows`."""
         if not isinstance(names, OpenSelection):
             return list(names)
-        late = (key for key in dict.fromkeys(chain.from_iterable(objects)) if key not in self.shown)
-        return list(dict.fromkeys([*names, *late]))
+        keys = dict.fromkeys(chain.from_iterable(rows))
+        unlisted = [key for key in keys if key not in self.shown]
+        return list(dict.fromkeys([*names, *unlisted]))
 
-    def _values(self, name: str, objects: Sequence[JsonObject]) -> list[Any]:
-        values = [one.get(name) for one in objects]
-        if name in self.as_text:
-            return [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
-        return values
+    def _values(self, name: str, rows: Sequence[JsonObject]) -> list[object]:
+        """Return a key's value in each row, or None where it is absent. Apply NAME:text."""
+        values: list[object] = [row.get(name) for row in rows]
+        if name not in self.as_text:
+            return values
+        return [
+            value if value is None or isinstance(value, str) else json.dumps(value)
+            for value in values
+        ]
 
-    def _table(self, names: Sequence[str], objects: Sequence[JsonObject], batch: RawBatch) -> Table:
-        columns, written = [], WrittenValues(batch.data)
-        for name in self._with_late_keys(names, objects):
-            array = python_values.column_of(self._values(name, objects))
-            if name not in self.as_text and name not in self._features:
+    def _table(self, names: Sequence[str], rows: Sequence[JsonObject], batch: RawBatch) -> Table:
+        """Return the named columns as a table. `rows` are the parsed lines of `batch`."""
+        written = WrittenValues(batch.data)
+        columns = []
+        for name in self._with_unlisted_keys(names, rows):
+            array = python_values.column_of(self._values(name, rows))
+            if name not in self.as_text and name not in self._model_only_names:
                 array = written.with_all_digits(name, array)
             try:
                 columns.append(result_tables.column(name, array, ValueSource.JSON))
             except UnicodeEncodeError:
-                row = next((row for row, one in enumerate(objects) if name in one), 0)
+                position = next((position for position, row in enumerate(rows) if name in row), 0)
                 raise InputError(
-                    f"{batch.locate(row)}: the key {name!a} is not valid Unicode, so it cannot "
-                    "name a column."
+                    f"{batch.locate(position)}: the key {name!a} is not valid Unicode, so it "
+                    "cannot name a column."
                 ) from None
         return arrow.table_of(columns, batch.count)
 
-    def _given(self, name: str, values: list[Any]) -> NumpyArray:
-        """Numbers become an array of numbers. Anything else is given as it was written."""
-        usual = self._number_type(name)
-        if usual is not None and set(map(type, values)) <= _NUMBERS:
+    def _worker_array(self, name: str, values: list[object]) -> NumpyArray:
+        """Return numbers as a numeric array, and any other values as an array of objects."""
+        probed_type = self._probed_number_type(name)
+        if probed_type is not None and _are_numbers_or_null(values):
             column = mixed_columns.typed(python_values.column_of(values))
             if column is not None:
-                # The sample counts too, or a batch of whole numbers would differ from the others.
+                # Widen to the probed type. Otherwise a batch that happens to hold only whole
+                # numbers would get another dtype than the other batches.
                 with suppress(NoCommonTypeError, *arrow.ERRORS):
-                    column = arrow_types.cast(column, arrow_types.common_type(usual, column.type))
+                    common_type = arrow_types.common_type(probed_type, column.type)
+                    column = arrow_types.cast(column, common_type)
                 return arrow.to_numpy(column)
         return np.fromiter(values, object, len(values))
 
-    def _number_type(self, name: str) -> DataType | None:
-        """Return the type that the sample's values have, if they are all numbers or null."""
-        if name not in self._number_types:
-            values = self._values(name, self._sample)
-            kind = None
-            if set(map(type, values)) <= _NUMBERS:
-                kind = mixed_columns.widened_type(python_values.column_of(values).type)
-            self._number_types[name] = kind
-        return self._number_types[name]
+    def _probed_number_type(self, name: str) -> DataType | None:
+        """Return a column's type in the probed rows, or None if they hold more than numbers."""
+        if name not in self._number_type_cache:
+            values = self._values(name, self._probed_rows)
+            data_type = None
+            if _are_numbers_or_null(values):
+                data_type = mixed_columns.widened_type(python_values.column_of(values).type)
+            self._number_type_cache[name] = data_type
+        return self._number_type_cache[name]
+
+
+def _are_numbers_or_null(values: Sequence[object]) -> bool:
+    return set(map(type, values)) <= _NUMBER_OR_NULL_TYPES
 
 
 def _has_key(block: bytes, name: str) -> bool:
     for line in block.splitlines():
         with suppress(ValueError, RecursionError):
-            if isinstance(value := json.loads(line), dict) and name in value:
+            value = json.loads(line)
+            if isinstance(value, dict) and name in value:
                 return True
     return False
 
 
-def _objects(batch: RawBatch) -> list[JsonObject]:
-    found = []
-    for at, line in enumerate(batch.data):
+def _parse_objects(batch: RawBatch) -> list[JsonObject]:
+    """Parse each line as an object. Raise InputError if a line is not a JSON object or array."""
+    rows = []
+    for position, line in enumerate(batch.data):
         try:
             value = json.loads(line) if line.strip() else {}
         except ValueError:
             value = None
         except RecursionError:
-            raise _too_deep(batch.locate(at)) from None
+            raise _too_deep_error(batch.locate(position)) from None
         if isinstance(value, list):
             value = {f"column_{number}": item for number, item in enumerate(value, 1)}
         if not isinstance(value, dict):
-            raise InputError(f"{batch.locate(at)}: {excerpt(line)} is not a whole JSON object.")
-        may_be_deep = len(line) > 2 * _DEEPEST and line.count(b"[") + line.count(b"{") > _DEEPEST
-        if may_be_deep and _is_too_deep(value):
-            raise _too_deep(batch.locate(at))
-        found.append(value)
-    return found
+            raise InputError(
+                f"{batch.locate(position)}: {excerpt(line)} is not a whole JSON object."
+            )
+        # These cheap tests rule out nearly every line, so that few values need to be walked.
+        may_be_too_deep = (
+            len(line) > 2 * _MAX_DEPTH and line.count(b"[") + line.count(b"{") > _MAX_DEPTH
+        )
+        if may_be_too_deep and _is_too_deep(value):
+            raise _too_deep_error(batch.locate(position))
+        rows.append(value)
+    return rows
 
 
-def _is_too_deep(value: JsonObject) -> bool:
-    level: list[Any] = [value]
-    for _ in range(_DEEPEST):
-        items = chain.from_iterable(one.values() if type(one) is dict else one for one in level)
-        level = [item for item in items if type(item) in (dict, list)]
-    return bool(level)
+def _is_too_deep(row: JsonObject) -> bool:
+    containers: list[JsonObject | list[object]] = [row]
+    for _ in range(_MAX_DEPTH):
+        children = chain.from_iterable(
+            container.values() if isinstance(container, dict) else container
+            for container in containers
+        )
+        containers = [child for child in children if isinstance(child, dict | list)]
+    return bool(containers)
 
 
-def _too_deep(place: str) -> InputError:
-    return InputError(f"{place}: the JSON is nested more than {_DEEPEST} levels deep.")
+def _too_deep_error(place: str) -> InputError:
+    return InputError(f"{place}: the JSON is nested more than {_MAX_DEPTH} levels deep.")

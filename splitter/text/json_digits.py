@@ -1,4 +1,4 @@
-"""Keep the digits of JSON's numbers that a float would round, such as a time in nanoseconds."""
+"""Keep all digits of JSON numbers that a float would round, such as a time with nanoseconds."""
 
 import json
 import math
@@ -12,23 +12,26 @@ import pyarrow as pa
 from gpushard.formats import mixed_columns
 from gpushard.formats.arrow import Array, DataType
 
+#: A quick test for a number that may be rounded: 17 digits or points, or a three-digit exponent.
 _MAY_BE_ROUNDED = re.compile(rb"[0-9.]{17}|[0-9][eE][-+]?[0-9]{3}")
+#: An unsigned number that has a fraction or an exponent, such as 1.5, 1.5e-3 or 2e10.
 _FLOAT = re.compile(r"[0-9]+(?:\.[0-9]+(?:[eE][-+]?[0-9]{1,9})?|[eE][-+]?[0-9]{1,9})")
-_PUNCTUATION = re.compile(r"[\s:,]*")
+#: What lies between the keys and values of an object, or between the items of an array.
+_SEPARATOR = re.compile(r"[\s:,]*")
 _DECODER = json.JSONDecoder()
 
 
 class WrittenValues:
-    """The values of a batch's lines, each as the text that it has there."""
+    """The original JSON text of each value in a batch of lines."""
 
     def __init__(self, lines: Sequence[bytes]) -> None:
         self._lines = lines
 
     def with_all_digits(self, name: str, column: Array) -> Array:
-        """Return the parsed column, or a mixed one if parsing has rounded any of its numbers."""
-        if not _may_hold_floats(column.type) or not self._texts:
+        """Return the parsed column, or a mixed column of the original text if parsing rounded."""
+        if not _may_hold_floats(column.type) or not self._texts_by_line:
             return column
-        texts = [line.get(name) for line in self._texts]
+        texts = [line.get(name) for line in self._texts_by_line]
         numbers = [number for text in texts for number in _FLOAT.findall(text or "")]
         if not any(map(_is_rounded, numbers)):
             return column
@@ -37,30 +40,38 @@ class WrittenValues:
         return mixed_columns.of_json(written, None if overflows else mixed_columns.typed(column))
 
     @cached_property
-    def _texts(self) -> list[dict[str, str]]:
-        """It is empty if no line has a number that is long enough to be rounded."""
+    def _texts_by_line(self) -> list[dict[str, str]]:
+        """Each line's values as text. The list is empty if no number is long enough to round."""
         if not any(map(_MAY_BE_ROUNDED.search, self._lines)):
             return []
-        return [_members(line.decode("utf-8-sig", "replace").strip()) for line in self._lines]
+        return [_value_texts(line.decode("utf-8-sig", "replace").strip()) for line in self._lines]
 
 
-def _may_hold_floats(kind: DataType) -> bool:
-    inner = (kind.field(number).type for number in range(kind.num_fields))
-    is_own = pa.types.is_floating(kind) or mixed_columns.is_mixed(kind)
-    return is_own or any(map(_may_hold_floats, inner))
+def _may_hold_floats(data_type: DataType) -> bool:
+    if pa.types.is_floating(data_type) or mixed_columns.is_mixed(data_type):
+        return True
+    nested_types = (data_type.field(number).type for number in range(data_type.num_fields))
+    return any(map(_may_hold_floats, nested_types))
 
 
 def _is_rounded(number: str) -> bool:
-    shortest = repr(float(number))
-    return shortest != number and Decimal(shortest) != Decimal(number)
+    """Return whether parsing the number as a float and printing it would change its value."""
+    printed = repr(float(number))
+    return printed != number and Decimal(printed) != Decimal(number)
 
 
-def _members(line: str) -> dict[str, str]:
-    """Return the text of each value of a valid object, or of each item of a valid array."""
-    pieces, start = [], 1
-    while (found := _PUNCTUATION.match(line, start)) and found.end() < len(line) - 1:
-        start = _DECODER.raw_decode(line, found.end())[1]
-        pieces.append(line[found.end() : start])
+def _value_texts(line: str) -> dict[str, str]:
+    """Map each column of a valid JSON object or array to the original text of its value."""
+    pieces = []
+    position = 1  # Start after the opening bracket.
+    closing_bracket = len(line) - 1
+    while separator := _SEPARATOR.match(line, position):
+        start = separator.end()
+        if start >= closing_bracket:
+            break
+        _, position = _DECODER.raw_decode(line, start)
+        pieces.append(line[start:position])
     if line.startswith("["):
         return {f"column_{number}": piece for number, piece in enumerate(pieces, 1)}
-    return dict(zip(map(json.loads, pieces[::2]), pieces[1::2], strict=True))
+    keys = map(json.loads, pieces[::2])
+    return dict(zip(keys, pieces[1::2], strict=True))

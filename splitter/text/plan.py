@@ -1,9 +1,10 @@
-"""Plan text inputs: shards are byte ranges that begin and end between records."""
+"""Plan text inputs. A shard is a range of bytes that begins and ends between records."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from gpushard.base import InputError, console
 from gpushard.base.storage import PIPE
@@ -17,60 +18,207 @@ from gpushard.splitter.options import SplitOptions, apportion, report_empty
 from gpushard.splitter.text import cuts
 from gpushard.splitter.text.dialect import (
     HEAD_BYTES,
-    detect,
+    detect_layout,
     has_thin_header,
     may_have_numbered_header,
 )
 from gpushard.splitter.text.file import TextFile
 
-_QUOTED = 1000
+_MAX_COMMENTS_SHOWN = 1000
+#: Copying a compressed input larger than this takes long enough to tell the user.
+_SLOW_BYTES = 1e8
+# To detect the layout, more of a file is read until this many rows or bytes have been seen.
+_MIN_HEAD_ROWS = 5
+_MAX_HEAD_BYTES = 1 << 26
+
+
+class _CutFile(NamedTuple):
+    """One input, with its detected layout and its cuts."""
+
+    file: TextFile
+    layout: Layout
+    #: The offset of each shard, followed by the file's size. Empty if the file has no records.
+    bounds: list[int]
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+    """Plan text files as one dataset. Compressed and piped inputs are copied into `folder`."""
     options.allow_only("text", "group_by", "header", "format", "keep_blank_lines")
-    entries, files = zip(
-        *(_prepare(job, named, options, folder / f"{n}.gz") for n, named in enumerate(names)),
-        strict=True,
-    )
+    entries = []
+    files = []
+    for number, named in enumerate(names):
+        entry, file = _prepare(job, named, options, folder / f"{number}.gz")
+        entries.append(entry)
+        files.append(file)
     sizes = [file.size for file in files]
-    counts = apportion(options.shard_count(sum(sizes)), sizes)
-    cut = _cut_all(files, counts, options)
-    layouts = [layout for layout, _ in cut]
+    shard_counts = apportion(options.shard_count(sum(sizes)), sizes)
+    cut_files = _cut_all(files, shard_counts, options)
     shards = [
         Shard(number, start, stop, stop - start)
-        for number, (_, bounds) in enumerate(cut)
-        for start, stop in pairwise(bounds)
+        for number, cut_file in enumerate(cut_files)
+        for start, stop in pairwise(cut_file.bounds)
     ]
-    if filled := [(file, one) for file, (one, bounds) in zip(files, cut, strict=True) if bounds]:
-        _check_headers(filled)
-        console.info(f"Read as {filled[0][1].format}, with {_header(filled[0][1])}.")
-        report_empty([file for file, (_, bounds) in zip(files, cut, strict=True) if not bounds])
+    if with_records := [cut_file for cut_file in cut_files if cut_file.bounds]:
+        _check_headers(with_records)
+        layout = with_records[0].layout
+        console.info(f"Read as {layout.format}, with {_describe_header(layout)}.")
+        report_empty([cut_file.file for cut_file in cut_files if not cut_file.bounds])
     else:
-        shards = [options.empty_shard(0, files[0].size, _emptiness(files[0], layouts[0]))]
-    for file, layout in zip(files, layouts, strict=True):
-        _quote_set_aside(file, layout)
-    packs = {
+        problem = _describe_empty(files[0], cut_files[0].layout)
+        shards = [options.empty_shard(0, files[0].size, problem)]
+    for cut_file in cut_files:
+        _report_leading_lines(cut_file.file, cut_file.layout)
+    copies = {
         str(number): (str(file.copy.relative_to(job.all_prepared)), file.size)
         for number, file in enumerate(files)
         if file.copy
     }
-    details = TextDetails(layouts, packs)
-    return Plan("bytes", entries, options.given(), details, tuple(shards))
+    details = TextDetails([cut_file.layout for cut_file in cut_files], copies)
+    return Plan("bytes", tuple(entries), options.given(), details, tuple(shards))
 
 
-def _check_headers(filled: Sequence[tuple[TextFile, Layout]]) -> None:
-    first_file, first = filled[0]
-    for file, layout in filled:
-        if layout.has_header != first.has_header or (
-            layout.names and first.names and layout.names != first.names
-        ):
+def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple[Input, TextFile]:
+    """Return an input's entry for the plan, and its text. Copy text that is not seekable."""
+    entry = None
+    if named.kind == "file":
+        entry = inputs.fingerprint(job, named.path)
+        format = format_table.of_file(named.path)
+        if not format or not format.compression:
+            return entry, TextFile(entry.path, entry.size)
+    from gpushard.splitter.text import gzip_copy
+
+    file = TextFile(str(named), 0, copy)
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if entry is None or entry.size > _SLOW_BYTES:
+        console.info(f"Reading {file} through, into a compressed copy in the job folder.")
+    size, checksum = gzip_copy.write(
+        named, copy, check_head=lambda head: detect_layout(head, file, options, is_whole=False)
+    )
+    if entry is None:
+        entry = Input(PIPE, PIPE, size, 0, checksum, "pipe")
+    return entry, replace(file, size=size)
+
+
+def _cut_all(
+    files: Sequence[TextFile], shard_counts: Sequence[int], options: SplitOptions
+) -> list[_CutFile]:
+    """Cut every file, and return the results in the same order.
+
+    A file with a single line gives no evidence on whether that line is a header. Such files are
+    cut last, and count as empty if their line is the header of the other files.
+    """
+    single_lines = [_single_line(file) for file in files]
+    by_number = {
+        number: _cut(files[number], shard_counts[number], options)
+        for number, line in enumerate(single_lines)
+        if line is None
+    }
+    layouts = (cut_file.layout for cut_file in by_number.values())
+    with_header = next((layout for layout in layouts if layout.has_header), None)
+    for number, line in enumerate(single_lines):
+        if line is None:
+            continue
+        file = files[number]
+        if with_header and with_header.cells(line) == list(with_header.names):
+            layout = replace(with_header, header_start=0, data_start=file.size)
+            by_number[number] = _CutFile(file, layout, [])
+        else:
+            by_number[number] = _cut(file, shard_counts[number], options)
+    return [by_number[number] for number in range(len(files))]
+
+
+def _single_line(file: TextFile) -> bytes | None:
+    """Return the content of a small file that has at most one line, and otherwise None."""
+    if file.size > HEAD_BYTES:
+        return None
+    with file.open() as stream:
+        content = stream.read(file.size).rstrip(b"\r\n")
+    return None if b"\n" in content else content
+
+
+def _cut(file: TextFile, shard_count: int, options: SplitOptions) -> _CutFile:
+    """Detect a file's layout, and find the bounds of its shards."""
+    with file.open() as stream:
+        head = _read_head(stream, file.size)
+        is_whole = len(head) == file.size
+        layout = detect_layout(head, file, options, is_whole=is_whole)
+        if options.header is None:
+            _warn_if_header_is_doubtful(head, file, layout)
+        data = head[layout.data_start :].removeprefix(BOM)
+        if not layout.keep_blank:
+            data = data.strip()
+        if is_whole and not data:
+            return _CutFile(file, layout, [])
+        try:
+            if options.shard_records:
+                bounds = cuts.bounds_by_records(stream, layout, file.size, options.shard_records)
+            else:
+                bounds = cuts.bounds_by_size(
+                    stream, layout, file.size, shard_count, always_scan=bool(options.format)
+                )
+        except FramingError as error:
+            raise InputError(f"{file.locate(error.offset)}: {error}.") from None
+    return _CutFile(file, layout, bounds)
+
+
+def _read_head(stream: BinaryIO, size: int) -> bytes:
+    """Read the start of a file. Comments or a header can be long, so read until rows appear."""
+    head = stream.read(HEAD_BYTES)
+    limit = min(size, _MAX_HEAD_BYTES)
+    while len(head) < limit and b"\0" not in head and _count_rows(head) < _MIN_HEAD_ROWS:
+        head += stream.read(3 * len(head))
+    return head
+
+
+def _count_rows(head: bytes) -> int:
+    """Count the lines that are neither comments nor the @SQ lines of a SAM header."""
+    return head.count(b"\n") - head.count(b"\n#") - head.count(b"\n@SQ\t")
+
+
+def _warn_if_header_is_doubtful(head: bytes, file: TextFile, layout: Layout) -> None:
+    if layout.has_header and has_thin_header(head, layout):
+        console.warn(
+            f"the first row of {file} is taken for {_describe_header(layout)} on thin evidence, "
+            "and gets no result. If it is a record, say --no-header; if not, --header."
+        )
+    if not layout.has_header and may_have_numbered_header(head, layout):
+        console.warn(
+            f"the first row of {file} is taken for a record, though it has rising whole "
+            "numbers above decimals. If it is a header, say --header; if not, --no-header."
+        )
+
+
+def _check_headers(cut_files: Sequence[_CutFile]) -> None:
+    """Reject files whose headers differ from the first file's header."""
+    first_file, first, _ = cut_files[0]
+    for file, layout, _ in cut_files:
+        names_differ = layout.names and first.names and layout.names != first.names
+        if layout.has_header != first.has_header or names_differ:
             raise InputError(
                 f"{file} and {first_file} cannot form one dataset: their headers differ "
-                f"({_header(layout)}, against {_header(first)})."
+                f"({_describe_header(layout)}, against {_describe_header(first)})."
             )
 
 
-def _emptiness(file: TextFile, layout: Layout) -> str:
+def _report_leading_lines(file: TextFile, layout: Layout) -> None:
+    """Show the lines that are treated as comments or titles, so that a wrong guess is noticed."""
+    with file.open() as stream:
+        lines = [line for line in stream.read(layout.header_start).splitlines() if line.strip()]
+    if not lines:
+        return
+    if sam.HEADER_LINE.match(lines[0]) or lines[0].startswith(vcf.START):
+        console.info(f"{file} begins with a header of {console.count(len(lines), 'line')}.")
+        return
+    shown = [f"  {console.excerpt(line, 100)}" for line in lines[:_MAX_COMMENTS_SHOWN]]
+    if len(lines) > _MAX_COMMENTS_SHOWN:
+        shown.append(f"  and {len(lines) - _MAX_COMMENTS_SHOWN:,} more")
+    console.info(
+        f"These lines at the top of {file} are taken for comments or titles, and are not records. "
+        "If they are meant to be, split with --format lines.\n" + "\n".join(shown)
+    )
+
+
+def _describe_empty(file: TextFile, layout: Layout) -> str:
     if layout.has_header:
         return f"{file} is empty: it holds a header and no records."
     problem = f"{file} is empty: it holds no records."
@@ -79,108 +227,7 @@ def _emptiness(file: TextFile, layout: Layout) -> str:
     return problem
 
 
-def _cut_all(
-    files: Sequence[TextFile], counts: Sequence[int], options: SplitOptions
-) -> list[tuple[Layout, list[int]]]:
-    """A file of one line cannot show whether that is a header, so the others are asked first."""
-    only_lines = [_only_line(file) for file in files]
-    cut = {
-        number: _cut(files[number], counts[number], options)
-        for number, line in enumerate(only_lines)
-        if line is None
-    }
-    headed = [layout for layout, _ in cut.values() if layout.has_header]
-    for number, line in enumerate(only_lines):
-        if line is None:
-            continue
-        if headed and headed[0].cells(line) == list(headed[0].names):
-            cut[number] = replace(headed[0], header_start=0, data_start=files[number].size), []
-        else:
-            cut[number] = _cut(files[number], counts[number], options)
-    return [cut[number] for number in range(len(files))]
-
-
-def _only_line(text: TextFile) -> bytes | None:
-    if text.size > HEAD_BYTES:
-        return None
-    with text.open() as file:
-        content = file.read(text.size).rstrip(b"\r\n")
-    return None if b"\n" in content else content
-
-
-def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple[Input, TextFile]:
-    entry = inputs.fingerprint(job, named.path) if named.kind == "file" else None
-    if entry and not ((format := format_table.of_file(named.path)) and format.compression):
-        return entry, TextFile(entry.path, entry.size)
-    from gpushard.splitter.text import gzip_copy
-
-    file = TextFile(str(named), 0, copy)
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    if entry is None or entry.size > 1e8:
-        console.info(f"Reading {file} through, into a compressed copy in the job folder.")
-    size, checksum = gzip_copy.write(
-        named, copy, lambda head: detect(head, file, options, whole=False)
-    )
-    return entry or Input(PIPE, PIPE, size, 0, checksum, "pipe"), replace(file, size=size)
-
-
-def _cut(text: TextFile, count: int, options: SplitOptions) -> tuple[Layout, list[int]]:
-    """Return the layout and the bounds of the shards. A file without records has no bounds."""
-    size = text.size
-    with text.open() as file:
-        head = file.read(HEAD_BYTES)
-        # Comments or a header can be long: look until some rows have been seen.
-        while len(head) < min(size, 1 << 26) and b"\0" not in head and _rows(head) < 5:
-            head += file.read(3 * len(head))
-        layout = detect(head, text, options, whole=len(head) == size)
-        if options.header is None and layout.has_header and has_thin_header(head, layout):
-            console.warn(
-                f"the first row of {text} is taken for {_header(layout)} on thin evidence, and "
-                "gets no result. If it is a record, say --no-header; if not, --header."
-            )
-        is_headless = options.header is None and not layout.has_header
-        if is_headless and may_have_numbered_header(head, layout):
-            console.warn(
-                f"the first row of {text} is taken for a record, though it has rising whole "
-                "numbers above decimals. If it is a header, say --header; if not, --no-header."
-            )
-        rest = head[layout.data_start :].removeprefix(BOM)
-        if len(head) == size and not (rest if layout.keep_blank else rest.strip()):
-            return layout, []
-        try:
-            if options.shard_records:
-                bounds = cuts.every(file, layout, size, options.shard_records)
-            else:
-                bounds = cuts.find(file, layout, size, count, read_through=bool(options.format))
-        except FramingError as error:
-            raise InputError(f"{text.locate(error.offset)}: {error}.") from None
-    return layout, bounds
-
-
-def _quote_set_aside(text: TextFile, layout: Layout) -> None:
-    """Show the lines that are taken for comments or titles, so that a wrong guess is seen."""
-    with text.open() as file:
-        lines = [line for line in file.read(layout.header_start).splitlines() if line.strip()]
-    if not lines:
-        return
-    if sam.HEADER_LINE.match(lines[0]) or lines[0].startswith(vcf.START):
-        console.info(f"{text} begins with a header of {console.count(len(lines), 'line')}.")
-        return
-    shown = [f"  {console.excerpt(line, 100)}" for line in lines[:_QUOTED]]
-    shown += [f"  and {len(lines) - _QUOTED:,} more"] * (len(lines) > _QUOTED)
-    console.info(
-        f"These lines at the top of {text} are taken for comments or titles, and are not records. "
-        "If they are meant to be, split with --format lines.\n" + "\n".join(shown)
-    )
-
-
-def _rows(head: bytes) -> int:
-    return head.count(b"\n") - head.count(b"\n#") - head.count(b"\n@SQ\t")
-
-
-def _header(layout: Layout) -> str:
-    return (
-        f"the header {console.excerpt(', '.join(layout.names), 200)}"
-        if layout.names
-        else "no header"
-    )
+def _describe_header(layout: Layout) -> str:
+    if not layout.names:
+        return "no header"
+    return f"the header {console.excerpt(', '.join(layout.names), 200)}"

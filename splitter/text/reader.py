@@ -1,4 +1,4 @@
-"""Read the shards of a text plan."""
+"""Read the shards of a plan for text."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -20,52 +20,87 @@ from gpushard.splitter.text import cuts
 from gpushard.splitter.text.cuts import Cutter
 from gpushard.splitter.text.file import TextFile
 
-_BATCH_BYTES = 1 << 28
+#: The limit on a batch's size if `batch_bytes` is not set.
+_MAX_BATCH_BYTES = 1 << 28
+_FIRST_READ_BYTES = 1 << 16
+#: An empty row begins with white space, a byte order mark or a delimiter. Testing the first byte
+#: avoids a function call for nearly every record.
+_EMPTY_ROW_FIRST_BYTES = b" \r\n\xef\t,;"
+#: The batch size for callers that only iterate over the rows.
+_ROWS_AT_ONCE = 256
+#: To infer the columns' types, this many rows are read from each of up to `_PROBED_SHARDS` shards.
+PROBED_ROWS = 200
+_PROBED_SHARDS = 9
 
 
 class TextReader(Source):
+    """A reader for text inputs. A command gets each shard as a stream, after the file's header."""
+
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         details = plan.details_as(TextDetails)
         self._layouts = details.layouts
         self._files = [TextFile(entry.path, entry.size) for entry in plan.inputs]
-        for number, (copy, size) in details.packs.items():
-            self._files[int(number)] = TextFile(
-                plan.inputs[int(number)].path, size, job.prepared(copy)
-            )
+        for key, (copy, size) in details.packs.items():
+            number = int(key)
+            self._files[number] = TextFile(plan.inputs[number].path, size, job.prepared(copy))
 
     def name(self, index: int) -> str:
-        file, format = self._file(index), format_table.named(self.layout(index).format)
-        return file.plain_name + (format.suffixes[0] if format and file.origin == PIPE else "")
+        file = self._file(index)
+        format = format_table.named(self.layout(index).format)
+        if format and file.origin == PIPE:
+            return file.plain_name + format.suffixes[0]
+        return file.plain_name
 
     def layout(self, index: int) -> Layout:
+        """Return the layout of the shard's file."""
         return self._layouts[self.plan.shards[index].input]
+
+    def locate(self, index: int, offset: int) -> str:
+        """Describe, for a message, an offset in the shard's file."""
+        return self._file(index).locate(offset)
 
     def preamble(self, index: int) -> tuple[bytes, bool]:
         layout = self.layout(index)
-        return self._top(index)[: layout.header_start], layout.has_header
+        return self._text_before_records(index)[: layout.header_start], layout.has_header
 
     def has_heading(self, index: int) -> bool:
         return self.layout(index).data_start > 0
 
     def sample(self, ends: Sequence[int]) -> Plan:
-        whole = self._largest_input()
-        source = TextReader(self.job, replace(self.plan, shards=(whole,)))
-        layout, wanted = source.layout(0), set(ends)
-        pieces = (piece for block in source.blocks(0) for piece in layout.framing.split(block))
-        offsets = enumerate(accumulate(map(len, islice(pieces, max(ends)))), 1)
-        targets = [whole.start + offset for number, offset in offsets if number in wanted]
-        targets += [whole.stop] * (len(targets) < len(wanted))
-        cutter, bounds, offset = Cutter(layout, targets, whole.start), [whole.start], whole.start
+        whole_input = self._largest_input()
+        source = TextReader(self.job, replace(self.plan, shards=(whole_input,)))
+        targets = source._offsets_after(ends)
+        cutter = Cutter(source.layout(0), targets, whole_input.start)
+        bounds = [whole_input.start]
+        offset = whole_input.start
         for block in source.blocks(0):
             bounds += [offset + cut for cut in cutter.feed(block)]
             offset += len(block)
             if bounds[-1] >= targets[-1]:
                 break
         else:
-            bounds.append(whole.stop)
-        shards = (Shard(whole.input, start, stop, stop - start) for start, stop in pairwise(bounds))
-        return replace(self.plan, shards=tuple(shards))
+            bounds.append(whole_input.stop)
+        shards = tuple(
+            Shard(whole_input.input, start, stop, stop - start) for start, stop in pairwise(bounds)
+        )
+        return replace(self.plan, shards=shards)
+
+    def _offsets_after(self, record_counts: Sequence[int]) -> list[int]:
+        """Return the offset after each of these numbers of records of the first shard.
+
+        Blank lines count as records here. The shard's end stands for all counts beyond the shard.
+        """
+        shard = self.plan.shards[0]
+        counts = set(record_counts)
+        records = chain.from_iterable(map(self.layout(0).framing.split, self.blocks(0)))
+        running_sizes = accumulate(map(len, islice(records, max(counts))))
+        offsets = [
+            shard.start + size for count, size in enumerate(running_sizes, 1) if count in counts
+        ]
+        if len(offsets) < len(counts):
+            offsets.append(shard.stop)
+        return offsets
 
     def output_framing(self, index: int, head: bytes) -> Lines:
         layout = self.layout(index)
@@ -73,124 +108,74 @@ class TextReader(Source):
 
     def stream(self, index: int, tally: InputCounts) -> Iterator[bytes]:
         framing = self.layout(index).framing
-        yield self._top(index)
+        yield self._text_before_records(index)
         for block in self.blocks(index):
-            records, blank = framing.count(block)
-            tally.records += records
-            tally.blank_lines += blank
+            record_count, blank_count = framing.count(block)
+            tally.records += record_count
+            tally.blank_lines += blank_count
             tally.terminated = block.endswith(b"\n")
             yield block
 
     def batches(self, index: int, size: int) -> Iterator[Batch[list[str]]]:
-        records = self.raw_batches(index, size, self.layout(index).framing.is_skipped, True)
-        return self.parsed(records, _decoded)
+        is_skipped = self.layout(index).framing.is_skipped
+        return self.parsed(self._raw_batches(index, size, is_skipped, whole_groups=True), _decode)
 
     def table_rows(
         self, index: int, size: int, *, whole_groups: bool = False
     ) -> Iterator[RawBatch]:
-        """The rows as bytes. Those with no cell filled, as spreadsheets leave, count as blank."""
-        return self.raw_batches(index, size, self.layout(index).is_empty, whole_groups)
+        """Yield the rows as bytes. Spreadsheets leave rows of empty cells, which count as blank."""
+        is_skipped = self.layout(index).is_empty
+        return self._raw_batches(index, size, is_skipped, whole_groups=whole_groups)
 
     def words(self, index: int) -> Iterator[str]:
-        rows = (row for batch in self.table_rows(index, 256) for row in batch.data)
-        return (os.fsdecode(row.rstrip(b" ")) for row in rows)
+        return (os.fsdecode(row.rstrip(b" ")) for row in self._rows(index))
 
     def records(self, index: int) -> Iterator[tuple[int, bytes]]:
-        """Each record as it is stored, with its offset."""
+        """Yield the offset and the stored bytes of each record, including the line end."""
         start = self.plan.shards[index].start
-        return cuts.records(self.blocks(index), self.layout(index).framing, start)
+        return cuts.records_with_offsets(self.blocks(index), self.layout(index).framing, start)
 
     def holds_alignments(self, index: int) -> bool:
-        return any(sam.is_record(batch.data[0]) for batch in islice(self.table_rows(index, 1), 1))
+        first_batch = next(self.table_rows(index, 1), None)
+        return first_batch is not None and sam.is_record(first_batch.data[0])
 
-    def samples(self) -> list[RawBatch]:
-        """The first rows of shards from all over the job, by which columns' types are judged."""
-        last = len(self.plan.shards) - 1
-        starts = (
-            self.table_rows(index, 200) for index in sorted({last * n // 8 for n in range(9)})
-        )
-        return [batch for rows in starts for batch in islice(rows, 1)] or [first_rows(self, 200)[1]]
+    def probe_rows(self) -> list[RawBatch]:
+        """Return the first rows of shards from all over the dataset, to infer column types from."""
+        last_shard = len(self.plan.shards) - 1
+        indices = {last_shard * step // (_PROBED_SHARDS - 1) for step in range(_PROBED_SHARDS)}
+        batches: list[RawBatch] = []
+        for index in sorted(indices):
+            batches += islice(self.table_rows(index, PROBED_ROWS), 1)
+        if not batches:  # The probed shards hold only empty rows.
+            _, first_batch = first_rows(self, PROBED_ROWS)
+            batches.append(first_batch)
+        return batches
 
     def count_reads(self, index: int) -> int | None:
-        framing = self.layout(index).framing
-        records = (record for batch in self.table_rows(index, 1000) for record in batch.data)
-        if framing.marker:
-            return fasta_fastq.count_reads(map(fasta_fastq.title, records))
-        if not sam.is_record(first := next(records, b"")):
+        rows = self._rows(index)
+        if self.layout(index).framing.marker:
+            return fasta_fastq.count_reads(map(fasta_fastq.title, rows))
+        first_row = next(rows, b"")
+        if not sam.is_record(first_row):
             return None
-        names = (record.partition(b"\t")[0].decode("latin-1") for record in chain([first], records))
+        names = (row.partition(b"\t")[0].decode("latin-1") for row in chain([first_row], rows))
         return fasta_fastq.count_reads(names)
 
-    def raw_batches(
-        self, index: int, size: int, is_empty: Callable[[bytes], bool], whole_groups: bool
-    ) -> Iterator[RawBatch]:
-        """A group larger than `size` is a batch of its own."""
-        shard, layout = self.plan.shards[index], self.layout(index)
-        grouped = whole_groups and layout.group_column is not None
-        rows: list[bytes] = []
-        offsets: list[int] = []
-        ends: list[int] = []
-        key, blank, offset = None, 0, shard.start
-
-        def take(count: int) -> RawBatch:
-            nonlocal blank
-            data, starts = rows[:count], offsets[:count]
-            group_ends = [*(end for end in ends if end < count), count] if grouped else None
-            del rows[:count], offsets[:count]
-            ends[:] = [end - count for end in ends if end > count]
-            skipped, blank = blank, 0
-            progress = ((offsets[0] if offsets else offset) - shard.start) / shard.weight
-            return Batch(
-                data, count, progress, lambda n: self.locate(index, starts[n]), group_ends, skipped
-            )
-
-        framing, most_bytes = layout.framing, self.batch_bytes or _BATCH_BYTES
-        for block in self.blocks(index):
-            for record in framing.split(block):
-                if record[0] in b" \r\n\xef\t,;" and is_empty(record):
-                    blank += 1
-                else:
-                    if grouped:
-                        previous, key = key, layout.key(record)
-                        if rows and key != previous:
-                            ends.append(len(rows))
-                    if len(rows) >= size or (rows and offset - offsets[0] > most_bytes):
-                        if not grouped:
-                            yield take(len(rows))
-                        elif ends:
-                            yield take(ends[-1])
-                    rows.append(framing.plain(record if offset else record.removeprefix(BOM)))
-                    offsets.append(offset)
-                offset += len(record)
-        if rows:
-            yield take(len(rows))
-
-    def _file(self, index: int) -> TextFile:
-        return self._files[self.plan.shards[index].input]
-
-    def locate(self, index: int, offset: int) -> str:
-        return self._file(index).locate(offset)
-
-    def _top(self, index: int) -> bytes:
-        if not (size := self.layout(index).data_start):
-            return b""
-        with self._file(index).open() as file:
-            return file.read(size)
-
     def blocks(self, index: int) -> Iterator[bytes]:
-        """A shard's bytes, in blocks of whole records."""
+        """Yield the shard's bytes in blocks of whole records. Raise InputError for damaged text."""
         shard = self.plan.shards[index]
         with self._file(index).open() as file:
+
+            def read_within_shard(size: int) -> bytes:
+                return file.read(min(size, shard.stop - file.tell()))
+
             offset = file.seek(shard.start)
+            framing = self.layout(index).framing
             try:
-                for block in blocks(
-                    lambda size: file.read(min(size, shard.stop - file.tell())),
-                    self.layout(index).framing,
-                    1 << 16,
-                ):
+                for block in blocks(read_within_shard, framing, _FIRST_READ_BYTES):
                     if b"\0" in block:
                         raise FramingError(
-                            offset - shard.start + block.index(0),
+                            offset - shard.start + block.index(b"\0"),
                             "a zero byte, so the file is damaged or is not text",
                         )
                     offset += len(block)
@@ -204,8 +189,86 @@ class TextReader(Source):
         if offset != shard.stop:
             raise InputError(f"{self._file(index)} ends at byte {offset:,}, before its shard does.")
 
+    def _rows(self, index: int) -> Iterator[bytes]:
+        return chain.from_iterable(batch.data for batch in self.table_rows(index, _ROWS_AT_ONCE))
 
-def _decoded(batch: RawBatch) -> list[str]:
+    def _raw_batches(
+        self, index: int, size: int, is_skipped: Callable[[bytes], bool], *, whole_groups: bool
+    ) -> Iterator[RawBatch]:
+        """Yield the shard's records as bytes without line ends, up to `size` at a time.
+
+        Lines for which `is_skipped` returns True are counted as blank. With `whole_groups`, a batch
+        ends only between --group-by groups, so a group larger than `size` is a batch by itself.
+        """
+        shard = self.plan.shards[index]
+        layout = self.layout(index)
+        framing = layout.framing
+        max_bytes = self.batch_bytes or _MAX_BATCH_BYTES
+        has_groups = whole_groups and layout.group_column is not None
+        # The rows that have been read but not yet yielded, and the offset of each in the file.
+        rows: list[bytes] = []
+        row_offsets: list[int] = []
+        # The positions in `rows` at which a group ends.
+        group_ends: list[int] = []
+        previous_key = None
+        blank_lines = 0
+        offset = shard.start
+
+        def take_batch(count: int) -> RawBatch:
+            """Remove the first `count` pending rows, and return them as a batch."""
+            nonlocal blank_lines
+            batch_offsets = row_offsets[:count]
+            batch_group_ends = None
+            if has_groups:
+                batch_group_ends = [end for end in group_ends if end < count] + [count]
+            next_offset = row_offsets[count] if count < len(row_offsets) else offset
+            batch = Batch(
+                rows[:count],
+                count,
+                progress=(next_offset - shard.start) / shard.weight,
+                locate=lambda position: self.locate(index, batch_offsets[position]),
+                group_ends=batch_group_ends,
+                blank_lines=blank_lines,
+            )
+            del rows[:count], row_offsets[:count]
+            group_ends[:] = [end - count for end in group_ends if end > count]
+            blank_lines = 0
+            return batch
+
+        for record in chain.from_iterable(map(framing.split, self.blocks(index))):
+            if record[0] in _EMPTY_ROW_FIRST_BYTES and is_skipped(record):
+                blank_lines += 1
+                offset += len(record)
+                continue
+            if has_groups:
+                key = layout.key(record)
+                if rows and key != previous_key:
+                    group_ends.append(len(rows))
+                previous_key = key
+            if len(rows) >= size or (rows and offset - row_offsets[0] > max_bytes):
+                if not has_groups:
+                    yield take_batch(len(rows))
+                elif group_ends:
+                    yield take_batch(group_ends[-1])
+            rows.append(framing.plain(record.removeprefix(BOM) if offset == 0 else record))
+            row_offsets.append(offset)
+            offset += len(record)
+        if rows:
+            yield take_batch(len(rows))
+
+    def _file(self, index: int) -> TextFile:
+        return self._files[self.plan.shards[index].input]
+
+    def _text_before_records(self, index: int) -> bytes:
+        """Return the comments and the header at the top of the shard's file."""
+        size = self.layout(index).data_start
+        if not size:
+            return b""
+        with self._file(index).open() as file:
+            return file.read(size)
+
+
+def _decode(batch: RawBatch) -> list[str]:
     try:
         return [record.decode() for record in batch.data]
     except UnicodeDecodeError as error:

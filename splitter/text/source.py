@@ -1,4 +1,4 @@
-"""The source for text: its reader, and a view of its records as columns."""
+"""The source for text inputs."""
 
 from gpushard.formats import format_table
 from gpushard.interfaces.columns import Columns
@@ -6,9 +6,13 @@ from gpushard.splitter.text.reader import TextReader
 
 
 class TextSource(TextReader):
+    """A `TextReader` that can also present its records as named columns."""
+
     def as_columns(self, *, allow_nan: bool) -> Columns:
         from gpushard.splitter.text.columns import TableColumns
         from gpushard.splitter.text.json_columns import JsonColumns
 
         format = format_table.named(self.layout(0).format)
-        return (JsonColumns if format and format.json_rows else TableColumns)(self, allow_nan)
+        if format and format.json_rows:
+            return JsonColumns(self, allow_nan=allow_nan)
+        return TableColumns(self, allow_nan=allow_nan)

@@ -1,4 +1,5 @@
-"""Images and volumes: a shard is a tile, which is read with a halo of its neighbours' voxels.
+"""Inputs that are images or volumes. A shard is one tile, read with a halo of neighbouring voxels.
 
-`plan` makes the grid, `source` reads its tiles, and `samples` makes small plans for a trial.
+`plan` makes the grid of tiles, `source` reads the tiles, and `trial_plans` makes the small plans
+that a trial computes.
 """

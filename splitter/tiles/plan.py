@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from gpushard.base import InputError, UsageError, console
+from gpushard.base.json_types import JsonObject
 from gpushard.formats import volume_files
 from gpushard.formats.volumes import axes as named_axes, levels
 from gpushard.formats.volumes.geometry import Grid, TileRequirements
@@ -14,32 +14,29 @@ from gpushard.formats.volumes.volume import Choice, Volume
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TileDetails
 from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import FOR_TILES, MAX_SHARDS, SIZES, SplitOptions
+from gpushard.splitter.options import MAX_SHARDS, SIZES, TILE_OPTIONS, SplitOptions
 
-_COSTLY = 3
+#: Warn if the tiles, with their halos, hold more than this many times the volume's voxels.
+_COSTLY_OVERLAP = 3
+_MAX_CHANNELS_SHOWN = 8
 
 
 def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+    """Plan one or more volumes of the same shape, which are all cut by one grid."""
     if options.given().keys() & SIZES:
         raise UsageError("A volume's shards are its tiles, so give --tile and no other size.")
-    options.allow_only("volumes", *FOR_TILES, "tile", "inner", "paired")
-    entries = tuple(inputs.fingerprint(job, named.path) for named in names)
-    stored, found = zip(*(_inspect(named, options) for named in names), strict=True)
-    for named, one in zip(names, found, strict=True):
-        if one.shape != found[0].shape or len({one.axes, found[0].axes} - {""}) > 1:
-            raise InputError(
-                f"Volumes that are tiled together must have one shape, but {named} is "
-                f"{_described(one)} and {names[0]} is {_described(found[0])}."
-            )
-        if one.warning:
-            console.warn(f"{named} {one.warning}.")
-    entries += tuple(inputs.fingerprint(job, path) for one in found for path in one.linked)
-    first = next((one for one in found if one.axes), found[0])
-    grid = _grid(first, names[0], options)
-    channels = first.shape[len(grid.shape) :]
-    voxel_bytes = math.prod(channels) * sum(one.dtype.itemsize for one in found)
-    shards = shards_of(grid, voxel_bytes)
-    _announce(grid, first, [shard.weight // voxel_bytes for shard in shards], options)
+    options.allow_only("volumes", *TILE_OPTIONS, "tile", "inner", "paired")
+    entries = [inputs.fingerprint(job, named.path) for named in names]
+    stored_axes, volumes = zip(*(_inspect(named, options) for named in names), strict=True)
+    _check_volumes(names, volumes)
+    entries += [inputs.fingerprint(job, path) for volume in volumes for path in volume.linked]
+    # If only some of the volumes name their axes, those names apply to all volumes.
+    reference = next((volume for volume in volumes if volume.axes), volumes[0])
+    grid = _make_grid(reference, names[0], options)
+    channel_count = math.prod(reference.shape[len(grid.shape) :])
+    voxel_bytes = channel_count * sum(volume.dtype.itemsize for volume in volumes)
+    shards = tile_shards(grid, voxel_bytes)
+    _announce(grid, reference, [shard.weight // voxel_bytes for shard in shards], options)
     details = TileDetails(
         grid,
         inner=[named.inner for named in names],
@@ -47,107 +44,151 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         series=options.series,
         channels=options.channels or (),
     )
-    if any(stored):
-        details = replace(details, axes=stored, view=first.axes)
+    if any(stored_axes):
+        details = replace(details, axes=stored_axes, view=reference.axes)
     if options.needs:
         details = replace(details, needs=[options.needs.halo, options.needs.align])
     if options.normalize:
-        measured = [_levels(*both, grid, options) for both in zip(names, stored, strict=True)]
+        measured = [
+            _measure_levels(named, axes, grid, options)
+            for named, axes in zip(names, stored_axes, strict=True)
+        ]
         details = replace(details, levels=measured)
-    return Plan("tiles", entries, options.given(), details, shards)
+    return Plan("tiles", tuple(entries), options.given(), details, shards)
 
 
-def shards_of(grid: Grid, voxel_bytes: int) -> tuple[Shard, ...]:
+def tile_shards(grid: Grid, voxel_bytes: int) -> tuple[Shard, ...]:
+    """Return one shard for each tile. A shard's weight is the size of the padded tile in bytes."""
     return tuple(
-        Shard(0, at, at + 1, math.prod(grid.padded(at)) * voxel_bytes) for at in range(len(grid))
+        Shard(0, index, index + 1, math.prod(grid.padded(index)) * voxel_bytes)
+        for index in range(len(grid))
     )
 
 
-def by(shape: Sequence[int]) -> str:
+def format_shape(shape: Sequence[int]) -> str:
+    """Format a shape for a message, as in "64 x 256 x 256"."""
     return " x ".join(map(str, shape))
 
 
 def _inspect(named: Named, options: SplitOptions) -> tuple[str, Volume]:
-    """The volume's axes as they are stored, if they are named, and its view."""
-    with volume_files.opened(named.path, named.inner, "", Choice(options.series)) as found:
-        axes = _axes(named, found, options)
-    with volume_files.opened(named.path, named.inner, axes, _choice(options)) as found:
-        is_shaped = axes or 2 <= len(found.shape) <= 4
-        if found.dtype.kind not in "biufc" or not is_shaped or 0 in found.shape:
+    """Return the names of the stored axes ("" if unnamed), and the volume as a worker sees it.
+
+    The volume's file is closed again, so only the volume's description can be used.
+    """
+    with volume_files.opened(named.path, named.inner, "", Choice(options.series)) as stored:
+        axes = _stored_axes(named, stored, options)
+    with volume_files.opened(named.path, named.inner, axes, _choice(options)) as volume:
+        has_usable_axes = bool(axes) or 2 <= len(volume.shape) <= 4
+        if volume.dtype.kind not in "biufc" or not has_usable_axes or 0 in volume.shape:
             raise InputError(
-                f"{named} holds {found.dtype} of shape {found.shape}. Tiling needs numbers along "
+                f"{named} holds {volume.dtype} of shape {volume.shape}. Tiling needs numbers along "
                 "two or three axes, and perhaps channels after them. Name other axes with --axes."
             )
-        found.get(tuple(slice(n - 1, n) for n in found.shape))  # a cut-off file shows now
-        return axes, found
+        # Read the last voxel, so that a truncated file is reported now.
+        volume.get(tuple(slice(length - 1, length) for length in volume.shape))
+        return axes, volume
+
+
+def _check_volumes(names: Sequence[Named], volumes: Sequence[Volume]) -> None:
+    """Reject volumes that differ in shape or in named axes, and print each volume's warning."""
+    first = volumes[0]
+    for named, volume in zip(names, volumes, strict=True):
+        axes_conflict = volume.axes and first.axes and volume.axes != first.axes
+        if volume.shape != first.shape or axes_conflict:
+            raise InputError(
+                f"Volumes that are tiled together must have one shape, but {named} is "
+                f"{_describe(volume)} and {names[0]} is {_describe(first)}."
+            )
+        if volume.warning:
+            console.warn(f"{named} {volume.warning}.")
 
 
 def _choice(options: SplitOptions) -> Choice:
     return Choice(options.series, options.channels or ())
 
 
-def _axes(named: Named, found: Volume, options: SplitOptions) -> str:
-    axes = options.axes or found.axes
-    if found.is_appended and not options.axes:
+def _stored_axes(named: Named, volume: Volume, options: SplitOptions) -> str:
+    """Return the names of the volume's axes, from --axes or from the file. Return "" if unnamed."""
+    axes = options.axes or volume.axes
+    if volume.is_appended and not options.axes:
         raise UsageError(
-            f"{named} holds {found.shape[0]:,} separate images of one size. If they are the slices "
-            f"of one stack, say --axes {found.axes or 'ZYX'}. Or choose one with --series."
+            f"{named} holds {volume.shape[0]:,} separate images of one size. If they are the "
+            f"slices of one stack, say --axes {volume.axes or 'ZYX'}. Or choose one with --series."
         )
     if options.channels and not axes:
         raise UsageError(
-            f"{named} is {by(found.shape)}, and does not say which axis has the channels. For "
-            "--channels, name its axes with --axes, as in CYX."
+            f"{named} is {format_shape(volume.shape)}, and does not say which axis has the "
+            "channels. For --channels, name its axes with --axes, as in CYX."
         )
-    if axes and (len(axes) != len(found.shape) or not named_axes.are_valid(axes)):
+    if axes and (len(axes) != len(volume.shape) or not named_axes.are_valid(axes)):
         raise UsageError(
-            f"The axes {axes} do not suit {named}, which is {by(found.shape)}. With --axes, name "
-            "each once as T, C, Z, Y or X."
+            f"The axes {axes} do not suit {named}, which is {format_shape(volume.shape)}. With "
+            "--axes, name each once as T, C, Z, Y or X."
         )
-    # Three lengths, or a network with three axes, take the frames of a stack for its depth.
-    wants_depth = _given_axes(options) == 3 and "Z" not in axes and not options.axes
-    wants_depth = wants_depth and not (options.channels and axes.startswith("C"))
-    return axes[0].replace("T", "Z").replace("C", "Z") + axes[1:] if wants_depth and axes else axes
+    # If the flags or the model call for three axes and the file has no Z, then the file's first
+    # axis is treated as Z. That does not apply to a channel axis from which --channels selects.
+    needs_depth = _requested_axis_count(options) == 3 and "Z" not in axes and not options.axes
+    can_be_depth = axes.startswith("T") or (axes.startswith("C") and not options.channels)
+    if needs_depth and can_be_depth:
+        return "Z" + axes[1:]
+    return axes
 
 
-def _given_axes(options: SplitOptions) -> int:
-    """The number of axes that the flags have a length for; 1 if they do not tell."""
-    lengths = [len(values or ()) for values in (options.tile, options.halo, options.align)]
-    is_over_time = options.needs and "T" in options.needs.axes
-    return max(1, *lengths, 3 * bool(is_over_time))
+def _requested_axis_count(options: SplitOptions) -> int:
+    """Return the number of axes that the flags or the model imply, or 1 if they imply none."""
+    counts = [len(lengths or ()) for lengths in (options.tile, options.halo, options.align)]
+    if options.needs and "T" in options.needs.axes:
+        counts.append(3)
+    return max(1, *counts)
 
 
-def _grid(found: Volume, named: Named, options: SplitOptions) -> Grid:
-    needs, time = options.needs, found.shape[: found.axes.count("T")]
-    if found.axes:
-        axes = len(named_axes.space(found.axes))
-    elif (axes := _given_axes(options)) == 1:
-        axes = len(needs.axes) if needs else min(3, len(found.shape))
-    space, channels = found.shape[len(time) :][:axes], found.shape[len(time) + axes :]
+def _spatial_axis_count(volume: Volume, options: SplitOptions) -> int:
+    """Return the number of axes along which the volume is tiled, not counting time."""
+    if volume.axes:
+        return len(named_axes.space(volume.axes))
+    requested = _requested_axis_count(options)
+    if requested > 1:
+        return requested
+    if options.needs:
+        return len(options.needs.axes)
+    return min(3, len(volume.shape))
+
+
+def _make_grid(volume: Volume, named: Named, options: SplitOptions) -> Grid:
+    """Return the grid of tiles, from the flags or else from the model's requirements."""
+    needs = options.needs
+    time_axes = volume.axes.count("T")
+    axis_count = _spatial_axis_count(volume, options)
+    time_shape = volume.shape[:time_axes]
+    space_shape = volume.shape[time_axes : time_axes + axis_count]
+    channel_shape = volume.shape[time_axes + axis_count :]
     if needs:
-        _check_suits(needs, named, found, space, channels)
-    given = {
-        "tile": options.tile or (needs.tile_for(space, math.prod(time)) if needs else ()),
-        "halo": options.halo or (needs.halo if needs else 0,),
-        "align": options.align or (needs.align if needs else 1,),
-    }
-    for name, values in given.items():
-        if len(values) not in (1, axes) or axes > 3 or len(space) < axes or len(channels) > 1:
-            slices = " For slice by slice, name Z as T in --axes." * ("Z" in found.axes)
+        _check_suits_model(needs, named, volume, space_shape, channel_shape)
+    lengths_by_flag = _requested_lengths(options, space_shape, math.prod(time_shape))
+    is_tileable = axis_count <= 3 and len(space_shape) == axis_count and len(channel_shape) <= 1
+    for flag, lengths in lengths_by_flag.items():
+        if len(lengths) not in (1, axis_count) or not is_tileable:
+            hint = " For slice by slice, name Z as T in --axes." if "Z" in volume.axes else ""
             raise UsageError(
-                f"--{name} {','.join(map(str, values))} does not suit {named}, which is "
-                f"{_described(found)}. Give --tile, --halo and --align each as one number, or all "
-                f"as Z,Y,X or Y,X. Channels and time are left out.{slices}"
+                f"--{flag} {','.join(map(str, lengths))} does not suit {named}, which is "
+                f"{_describe(volume)}. Give --tile, --halo and --align each as one number, or all "
+                f"as Z,Y,X or Y,X. Channels and time are left out.{hint}"
             )
-    tile, halo, align = (tuple(values) * (axes // len(values)) for values in given.values())
-    if any(step > max(sides) for step, *sides in zip(align, space, tile, strict=True)):
-        raise UsageError(
-            f"--align {by(align)} is larger than both the tile and the volume, "
-            f"{by(space)}. It is the network's pooling factor, such as 8."
-        )
+    tile = _for_each_axis(lengths_by_flag["tile"], axis_count)
+    halo = _for_each_axis(lengths_by_flag["halo"], axis_count)
+    align = _for_each_axis(lengths_by_flag["align"], axis_count)
+    for step, volume_length, tile_length in zip(align, space_shape, tile, strict=True):
+        if step > max(volume_length, tile_length):
+            raise UsageError(
+                f"--align {format_shape(align)} is larger than both the tile and the volume, "
+                f"{format_shape(space_shape)}. It is the network's pooling factor, such as 8."
+            )
     if needs:
-        Grid(space, tile, halo, align).check_halo(needs.halo)
-    frames = len(time)
-    grid = Grid(time + space, (1,) * frames + tile, (0,) * frames + halo, (1,) * frames + align)
+        Grid(space_shape, tile, halo, align).check_halo(needs.halo)
+    if time_axes:  # Each time point is tiled separately.
+        grid = Grid(time_shape + space_shape, (1, *tile), (0, *halo), (1, *align))
+    else:
+        grid = Grid(space_shape, tile, halo, align)
     if len(grid) > MAX_SHARDS:
         raise UsageError(
             f"That makes {len(grid):,} tiles, and the limit is {MAX_SHARDS:,}. Raise --tile."
@@ -155,49 +196,80 @@ def _grid(found: Volume, named: Named, options: SplitOptions) -> Grid:
     return grid
 
 
-def _check_suits(
+def _requested_lengths(
+    options: SplitOptions, space_shape: Sequence[int], time_points: int
+) -> dict[str, Sequence[int]]:
+    """Return the values of --tile, --halo and --align, with defaults for flags not given."""
+    needs = options.needs
+    if not needs:
+        return {
+            "tile": options.tile or (),
+            "halo": options.halo or (0,),
+            "align": options.align or (1,),
+        }
+    return {
+        "tile": options.tile or needs.tile_for(space_shape, time_points),
+        "halo": options.halo or (needs.halo,),
+        "align": options.align or (needs.align,),
+    }
+
+
+def _for_each_axis(lengths: Sequence[int], axis_count: int) -> tuple[int, ...]:
+    """Return one length for each axis. A single length applies to all axes."""
+    if len(lengths) == 1:
+        return (lengths[0],) * axis_count
+    return tuple(lengths)
+
+
+def _check_suits_model(
     needs: TileRequirements,
     named: Named,
-    found: Volume,
-    space: Sequence[int],
-    channels: Sequence[int],
+    volume: Volume,
+    space_shape: Sequence[int],
+    channel_shape: Sequence[int],
 ) -> None:
-    if len(space) != len(needs.axes) or needs.channels % math.prod(channels):
+    if len(space_shape) != len(needs.axes) or needs.channels % math.prod(channel_shape) != 0:
         raise UsageError(
             f"The model takes {needs.axes} with {console.count(needs.channels, 'channel')}, and "
-            f"{named} is {_described(found)}. If that is read wrongly, give --axes. For a 2-D "
+            f"{named} is {_describe(volume)}. If that is read wrongly, give --axes. For a 2-D "
             "model slice by slice, name Z as T there."
         )
 
 
-def _levels(named: Named, axes: str, grid: Grid, options: SplitOptions) -> dict[str, Any]:
+def _measure_levels(named: Named, axes: str, grid: Grid, options: SplitOptions) -> JsonObject:
+    """Measure the offsets and scales for --normalize, and return them as the plan saves them."""
     assert options.normalize
     with volume_files.opened(named.path, named.inner, axes, _choice(options)) as volume:
         if volume.dtype.kind == "c":
             raise UsageError(f"--normalize needs real numbers, and {named} holds complex ones.")
-        found = levels.measure(volume, len(grid.shape), options.normalize)
-    sums = (f"(x - {a:g}) / {b:g}" for a, b in zip(found.offset[:8], found.scale, strict=False))
-    console.info(f"Normalising {named} as {', '.join(sums)}.")
-    return asdict(found)
+        measured = levels.measure(volume, len(grid.shape), options.normalize)
+    shown = zip(measured.offset[:_MAX_CHANNELS_SHOWN], measured.scale, strict=False)
+    formulas = [f"(x - {offset:g}) / {scale:g}" for offset, scale in shown]
+    console.info(f"Normalising {named} as {', '.join(formulas)}.")
+    return asdict(measured)
 
 
-def _announce(grid: Grid, found: Volume, sizes: list[int], options: SplitOptions) -> None:
-    cost, frames = sum(sizes) / math.prod(grid.shape), found.axes.count("T")
-    channels = "".join(f" with {length} channels" for length in found.shape[len(grid.shape) :])
-    time = f"{grid.shape[0]:,} time points of " * frames
+def _announce(grid: Grid, volume: Volume, tile_voxels: list[int], options: SplitOptions) -> None:
+    """Tell the user how the volume is tiled, and warn about settings that look like mistakes."""
+    overlap_factor = sum(tile_voxels) / math.prod(grid.shape)
+    time_axes = volume.axes.count("T")
+    largest_tile = grid.padded(tile_voxels.index(max(tile_voxels)))
+    channels = "".join(f" with {length} channels" for length in volume.shape[len(grid.shape) :])
+    time_points = f"{grid.shape[0]:,} time points of " if time_axes else ""
     console.info(
-        f"Read as {time}{by(grid.shape[frames:])} voxels of {found.dtype}{channels}: "
-        f"{console.count(len(grid), 'tile')} ({by(grid.counts)}), the largest "
-        f"{by(grid.padded(sizes.index(max(sizes)))[frames:])} with its halo. "
-        f"The overlap adds {cost - 1:.0%} to the voxels computed."
+        f"Read as {time_points}{format_shape(grid.shape[time_axes:])} voxels of "
+        f"{volume.dtype}{channels}: {console.count(len(grid), 'tile')} "
+        f"({format_shape(grid.counts)}), the largest {format_shape(largest_tile[time_axes:])} "
+        f"with its halo. The overlap adds {overlap_factor - 1:.0%} to the voxels computed."
     )
-    if cost > _COSTLY and options.tile:
+    if overlap_factor > _COSTLY_OVERLAP and options.tile:
         console.warn("most of the work will go into halos. A larger --tile would save it.")
-    if math.prod(grid.counts[frames:]) > 1 and not any(grid.halo):
+    if math.prod(grid.counts[time_axes:]) > 1 and not any(grid.halo):
         console.warn("without --halo, seams may show, and labels cannot be joined across them.")
     if options.pad and max(grid.align) == 1 and not options.needs:
         console.warn("--pad has nothing to fill, as only --align makes tiles pass the borders.")
 
 
-def _described(found: Volume) -> str:
-    return by(found.shape) + f" ({found.axes})" * bool(found.axes)
+def _describe(volume: Volume) -> str:
+    shape = format_shape(volume.shape)
+    return f"{shape} ({volume.axes})" if volume.axes else shape

@@ -1,11 +1,13 @@
 """Read the tiles of a plan for volumes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpushard.base import AttemptError, storage
 from gpushard.formats import format_table, volume_files
@@ -14,167 +16,241 @@ from gpushard.formats.volumes import levels
 from gpushard.formats.volumes.geometry import Box, Grid, scaled
 from gpushard.formats.volumes.levels import Levels
 from gpushard.formats.volumes.volume import Choice, Target, Volume, filled
-from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.batch import Batch, Data
 from gpushard.interfaces.source import Source
 from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan, inputs
 from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import TileDetails
-from gpushard.splitter.tiles.plan import by
+from gpushard.splitter.tiles.plan import format_shape
+
+if TYPE_CHECKING:
+    from gpushard.formats.arrow import NumpyArray
+
+
+class _WatchedFolder(NamedTuple):
+    """What is needed to check a Zarr or N5 input for changes."""
+
+    watch: inputs.ArrayFolderWatch
+    #: Returns the files that a part of the volume may be read from.
+    files_for: Callable[[tuple[slice, ...]], Iterable[Path]]
 
 
 class TileSource(Source):
-    """Time shows only in the plan. A worker's grid, boxes and arrays are of one time point."""
+    """The source for volumes.
+
+    Only the plan has a time axis. The grid, the boxes and the arrays that a worker sees all belong
+    to one time point. `number` is always the position of a volume among the inputs.
+    """
 
     streams = False
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         self._details = plan.details_as(TileDetails)
-        self._whole = self._details.grid
-        self._frames = self._details.time_axes
-        self.grid = Grid(*(values[self._frames :] for values in vars(self._whole).values()))
-        self.filling = plan.options.get("pad")
-        axes = map(self._details.axes_of, range(self._details.named))
-        paths = map(Path, plan.paths[: self._details.named])
-        self._places = list(zip(paths, self._details.inner, axes, strict=True))
-        self._watches: dict[int, tuple[inputs.ArrayFolderWatch, Callable[[Any], Any]]] = {}
-        self._read_around: tuple[int, Box] | None = None  # the shard last read, and how far
-        keys = [PurePath(inner or path).stem for path, inner, _ in self._places]
-        self.keys = (
-            keys if len(set(keys)) == len(keys) else [f"input{n + 1}" for n in range(len(keys))]
+        self._full_grid = self._details.grid
+        self._time_axes = self._details.time_axes  # This is 0 or 1.
+        self.grid = Grid(
+            self._full_grid.shape[self._time_axes :],
+            self._full_grid.tile[self._time_axes :],
+            self._full_grid.halo[self._time_axes :],
+            self._full_grid.align[self._time_axes :],
         )
+        self.filling = plan.options.get("pad")
+        self._volume_paths = [Path(path) for path in plan.paths[: self._details.named]]
+        self._watched_folders: dict[int, _WatchedFolder] = {}
+        # The shard that was read last, and the box of the input that was read for that shard.
+        self._last_read: tuple[int, Box] | None = None
+        self.keys = _volume_names(self._volume_paths, self._details.inner)
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
-        tiles = {key: self._tile(index, number) for number, key in enumerate(self.keys)}
-        yield self.batch_of(index, tiles if len(tiles) > 1 else tiles.popitem()[1])
+    def batches(self, index: int, size: int) -> Iterator[Batch[NumpyArray | dict[str, NumpyArray]]]:
+        tiles = {key: self._read_tile(index, number) for number, key in enumerate(self.keys)}
+        yield self.batch_of(index, tiles if len(tiles) > 1 else tiles[self.keys[0]])
 
-    def batch_of(self, index: int, data: Any) -> Batch[Any]:
+    def batch_of(self, index: int, data: Data) -> Batch[Data]:
+        """Return a batch for the shard's tile, holding `data` that the caller has read."""
         return Batch(data, 1, 1.0, lambda _: self.plan.place(index), fit=partial(self.fit, index))
 
     def box(self, index: int) -> Box:
+        """Return the box of the shard's tile, including the halo."""
         return self.grid.box(index % len(self.grid))
 
-    def read(self, index: int, number: int, box: Box) -> Any:
-        """Several threads may read at once."""
-        placed = self._placed(index, box)
-        self._read_around = index, placed
-        with self._opened(number) as found:
-            array = found.get(placed.slices)
-        return array[0] if self._frames else array
+    def read(self, index: int, number: int, box: Box) -> NumpyArray:
+        """Read any box of a volume at the shard's time point. Several threads may read at once."""
+        input_box = self._box_in_input(index, box)
+        self._last_read = (index, input_box)
+        with self._open(number) as volume:
+            array: NumpyArray = volume.get(input_box.slices)
+        if self._time_axes:
+            array = array[0]
+        return array
 
     def levels(self, number: int, method: str | None = None) -> Levels | None:
+        """Return the levels of --normalize, or else the levels that `method` gives, or None.
+
+        The levels for `method` are measured once, and cached in the job folder.
+        """
         if self._details.levels or not method:
             return self._planned_levels(number)
         path = self.job.levels(number, method)
         with taking_turns(self.job.lock("levels"), "measuring the volume"):
             with suppress(FileNotFoundError, ValueError, TypeError):
                 return Levels(**storage.read_json(path))
-            with self._opened(number) as volume:
-                found = levels.measure(volume, len(self._whole.shape), method)
+            with self._open(number) as volume:
+                measured = levels.measure(volume, len(self._full_grid.shape), method)
             inputs.verify(self.job, [self.plan.inputs[number]])
-            storage.replace_json(path, asdict(found))
-        return found
+            storage.replace_json(path, asdict(measured))
+        return measured
 
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
+        """Write the shard's tile of each volume to a file, with the volume's metadata."""
         tally.records = 1
-        shape, corner = self.grid.padded(index % len(self.grid)), self._in_file(index).start
-        for number, other in enumerate(self._staged(path)):
-            array = self._tile(index, number)
-            with self._opened(number) as found:
-                metadata = found.metadata
+        shape = self._padded_shape(index)
+        corner = self._spatial_box_in_input(index).start
+        for number, staged_path in enumerate(self._staged_paths(path)):
+            array = self._read_tile(index, number)
+            with self._open(number) as volume:
+                metadata = volume.metadata
             attributes = {key: value for key, value in metadata.attributes.items() if key != "axes"}
             metadata = replace(metadata, attributes=attributes, interval=None, start_time=0.0)
             target = Target(array.shape, array.dtype, shape, metadata, corner=corner)
-            with volume_files.created(other, self._format(number), target) as put:
+            with volume_files.created(staged_path, self._staged_format(number), target) as put:
                 put(Box((0,) * len(shape), shape), array)
             alive()
 
     def placeholders(self, index: int, staged: Path) -> dict[str, str]:
-        box = self._in_file(index)
-        values = {f"input{n}": str(path) for n, path in enumerate(self._staged(staged), 1)}
-        for axis, (start, stop) in zip("xyz", [*box.spans[::-1], (0, 1)], strict=False):
-            values |= {f"{axis}0": str(start), f"{axis}1": str(stop), f"n{axis}": str(stop - start)}
-        if self._frames:
-            values["t0"] = str(self._placed(index, self.box(index)).start[0])
-        return {**values, "box": str(box)}
+        """Return {input1}, {input2} and so on, and the tile's position, such as {x0} and {nx}."""
+        box = self._spatial_box_in_input(index)
+        values = {
+            f"input{number}": str(path) for number, path in enumerate(self._staged_paths(staged), 1)
+        }
+        # A box lists Z first and X last. An image has no Z, and counts as a single plane.
+        spans = [*reversed(box.spans), (0, 1)]
+        for axis, (start, stop) in zip("xyz", spans, strict=False):
+            values[f"{axis}0"] = str(start)
+            values[f"{axis}1"] = str(stop)
+            values[f"n{axis}"] = str(stop - start)
+        if self._time_axes:
+            values["t0"] = str(self._box_in_input(index, self.box(index)).start[0])
+        values["box"] = str(box)
+        return values
 
     def name(self, index: int) -> str:
-        path = self._places[0][0]
-        stem = path.stem[
-            : -len(".ome") if volume_files.is_ome(path.name) else None
-        ]  # tiles are plain
-        return stem + volume_files.suffix_for(self._format(0), path.name)
+        path = self._volume_paths[0]
+        stem = path.stem
+        if volume_files.is_ome(path.name):  # A staged tile has no OME metadata.
+            stem = stem[: -len(".ome")]
+        return stem + volume_files.suffix_for(self._staged_format(0), path.name)
 
-    def fit(self, index: int, result: Any, scale: Sequence[Sequence[int]] = ()) -> Any:
+    def fit(
+        self, index: int, result: NumpyArray, scale: Sequence[Sequence[int]] = ()
+    ) -> NumpyArray:
+        """Check a worker's array for a tile, crop the padding off, and restore any time axis.
+
+        If the result differs in size from the tile, `scale` has a fraction for each axis.
+        """
         scale = scale or [(1, 1)] * len(self.grid.shape)
-        padded = scaled(self.grid.padded(index % len(self.grid)), scale)
-        shape = scaled(self.box(index).shape, scale)
+        padded_shape = scaled(self._padded_shape(index), scale)
+        box_shape = scaled(self.box(index).shape, scale)
         if result.dtype.kind not in "biufc":
             raise AttemptError(
                 f"the result for a tile is {result.dtype}; it must be one array of numbers"
             )
-        kept = (None,) * self._frames + tuple(map(slice, shape))
-        for spatial in (padded, shape):
-            if result.shape[: len(spatial)] == spatial and result.ndim <= len(spatial) + 1:
-                return result[kept]
-            # Formats add or drop axes of length 1.
-            if [n for n in result.shape if n > 1] == [n for n in spatial if n > 1]:
-                return result.reshape(spatial)[kept]
+        crop: tuple[slice | None, ...] = tuple(slice(length) for length in box_shape)
+        if self._time_axes:
+            crop = (None, *crop)
+        for shape in (padded_shape, box_shape):
+            if result.shape[: len(shape)] == shape and result.ndim <= len(shape) + 1:
+                return result[crop]
+            # File formats may add or drop axes of length 1.
+            if _squeezed(result.shape) == _squeezed(shape):
+                return result.reshape(shape)[crop]
         raise AttemptError(
-            f"the result is {by(result.shape)} for a tile of {by(padded)}. It must keep the tile's "
+            f"the result is {format_shape(result.shape)} for a tile of "
+            f"{format_shape(padded_shape)}. It must keep the tile's "
             "shape, halo included, and may add channels after it. A network that pools needs "
             "--align, and one that crops must be padded back"
         )
 
     def check_untouched(self, index: int) -> None:
-        box = self._placed(index, self.box(index))
-        box = self._read_around[1] if self._read_around and self._read_around[0] == index else box
+        """Reject inputs that have changed. In a Zarr or N5 folder, check the files just read."""
+        box = self._box_in_input(index, self.box(index))
+        if self._last_read:
+            last_index, last_box = self._last_read
+            if last_index == index:
+                box = last_box
         for number, entry in enumerate(self.plan.inputs):
             if entry.kind != inputs.ARRAY_FOLDER:
                 inputs.check_untouched(self.job, entry)
                 continue
-            if number not in self._watches:
+            if number not in self._watched_folders:
                 watch = inputs.ArrayFolderWatch(self.job, entry)
                 watch.check_untouched([])
-                with self._opened(number) as found:
-                    self._watches[number] = watch, found.files
-            watch, files = self._watches[number]
-            watch.check_untouched(files(box.slices))
+                with self._open(number) as volume:
+                    self._watched_folders[number] = _WatchedFolder(watch, volume.files)
+            folder = self._watched_folders[number]
+            folder.watch.check_untouched(folder.files_for(box.slices))
 
-    def _opened(self, number: int) -> AbstractContextManager[Volume]:
-        choice = Choice(self._details.series, self._details.channels)
-        return volume_files.opened(*self._places[number], choice)
+    def _open(self, number: int) -> AbstractContextManager[Volume]:
+        details = self._details
+        choice = Choice(details.series, details.channels)
+        return volume_files.opened(
+            self._volume_paths[number], details.inner[number], details.axes_of(number), choice
+        )
 
     def _planned_levels(self, number: int) -> Levels | None:
         planned = self._details.levels
         return Levels(**planned[number]) if planned else None
 
-    def _placed(self, index: int, box: Box) -> Box:
-        """Where a box lies in the input, with its time. The grid of a trial covers only a part."""
-        time = self._whole.core(index).spans[: self._frames]
-        origin = self._details.origin or [0] * len(self._whole.shape)
-        spans = zip(time + box.spans, origin, strict=True)
-        return Box.of([(start + at, stop + at) for (start, stop), at in spans])
+    def _padded_shape(self, index: int) -> tuple[int, ...]:
+        return self.grid.padded(index % len(self.grid))
 
-    def _in_file(self, index: int) -> Box:
-        return Box.of(self._placed(index, self.box(index)).spans[self._frames :])
+    def _box_in_input(self, index: int, box: Box) -> Box:
+        """Convert a box of the grid to the input's coordinates, with the shard's time point.
 
-    def _format(self, number: int) -> Format:
-        """Of a command's {input}, which is a single file even where the volume is a folder."""
+        The two differ in a trial, whose grid covers only a part of the input.
+        """
+        time_spans = self._full_grid.core(index).spans[: self._time_axes]
+        origin = self._details.origin or [0] * len(self._full_grid.shape)
+        axes = zip(time_spans + box.spans, origin, strict=True)
+        return Box.of([(start + offset, stop + offset) for (start, stop), offset in axes])
+
+    def _spatial_box_in_input(self, index: int) -> Box:
+        """Return the box of the shard's tile in the input's coordinates, without the time axis."""
+        return Box.of(self._box_in_input(index, self.box(index)).spans[self._time_axes :])
+
+    def _staged_format(self, number: int) -> Format:
+        """Return the format of a command's {input}. A tile of a folder format is staged as .npy."""
         format = format_table.named(self._details.formats[number])
-        return format_table.NPY if not format or format.folder_test else format
+        if not format or format.folder_test:
+            return format_table.NPY
+        return format
 
-    def _staged(self, first: Path) -> list[Path]:
+    def _staged_paths(self, first: Path) -> list[Path]:
+        """Return the staged file of each volume, given the staged file of the first volume."""
         paths = [first]
-        for number, (path, *_) in enumerate(self._places[1:], 1):
-            suffix = volume_files.suffix_for(self._format(number), path.name)
+        for number, path in enumerate(self._volume_paths[1:], 1):
+            suffix = volume_files.suffix_for(self._staged_format(number), path.name)
             paths.append(first.with_name(f"{number + 1}-{first.stem}{suffix}"))
         return paths
 
-    def _tile(self, index: int, number: int) -> Any:
-        """Normalised, and filled up to its aligned shape."""
+    def _read_tile(self, index: int, number: int) -> NumpyArray:
+        """Read the shard's tile of a volume, apply --normalize, and pad to the aligned shape."""
         array = self.read(index, number, self.box(index))
-        array = found.applied(array) if (found := self._planned_levels(number)) else array
-        sides = zip(self.grid.padded(index % len(self.grid)), array.shape, strict=False)
-        return filled(array, [(0, want - has) for want, has in sides], self.filling or "edge")
+        if planned_levels := self._planned_levels(number):
+            array = planned_levels.applied(array)
+        lengths = zip(self._padded_shape(index), array.shape, strict=False)
+        padding = [(0, padded - actual) for padded, actual in lengths]
+        return filled(array, padding, self.filling or "edge")
+
+
+def _volume_names(paths: Sequence[Path], inner_paths: Sequence[str | None]) -> list[str]:
+    """Name each volume after its dataset or file. If names repeat, use input1, input2 and so on."""
+    names = [PurePath(inner or path).stem for path, inner in zip(paths, inner_paths, strict=True)]
+    if len(set(names)) < len(names):
+        return [f"input{number}" for number in range(1, len(names) + 1)]
+    return names
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [length for length in shape if length > 1]
