@@ -1,10 +1,12 @@
-"""The program's entry. It imports nothing else until Ctrl-C can no longer print a traceback."""
+"""The program's entry point."""
 
 import signal
 
 
 def main() -> None:
-    # Until `cli` sets its own handlers, nothing needs cleaning up, so the signal may just end us.
+    """Run the command line."""
+    # Make Ctrl-C during the imports end the process without a traceback. Nothing needs cleaning up
+    # until `cli` has installed its own handlers.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     from gpushard import cli
 

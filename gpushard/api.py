@@ -1,19 +1,48 @@
-"""The Python API. Each keyword is declared as a flag in one of the groups of options.
+"""The Python API: one function for each command.
 
-Each function imports its own machinery, because every worker imports this package.
+Each keyword is declared as a flag in an option group, which also supplies the keyword's line in the
+docstring. Each function imports its own machinery, so that the others start quickly.
 """
 
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from gpushard.base import flags, storage_errors
+from gpushard.base import UsageError, flags, storage_errors
 from gpushard.base.flags import PathLike, Paths
+from gpushard.base.json_types import JsonObject
+from gpushard.commands.docstrings import with_arguments
+from gpushard.commands.options import (
+    GROUPS,
+    FrequencyOptions,
+    MessageOptions,
+    RunRequest,
+    verbosity,
+)
 from gpushard.job import Job
 from gpushard.job.paths import DEFAULT_JOB
+from gpushard.merger.options import MergeOptions
+from gpushard.runner.clusters.slurm_scripts import SlurmOptions
+from gpushard.runner.gpus.devices import DeviceOptions
+from gpushard.runner.workers.command.options import CommandOptions
+from gpushard.splitter.options import SplitOptions
+from gpushard.training.options import DenoiseOptions, GangOptions, KerasOptions, TrainOptions
+
+#: The option groups whose flags are the keywords of `train`.
+TRAINING_GROUPS = (
+    TrainOptions,
+    KerasOptions,
+    DenoiseOptions,
+    DeviceOptions,
+    GangOptions,
+    MessageOptions,
+)
+_COMMAND = "A program to use as the worker, as a list of arguments. No shell is involved."
 
 
+@with_arguments(GROUPS, inputs="A file or folder, or a list of them.", more="Further inputs.")
 def split(
     inputs: Paths,
     *more: PathLike,
@@ -39,30 +68,47 @@ def split(
     channels: str | int | Iterable[int] | None = None,
     normalize: str | None = None,
     pad: str | None = None,
+    quiet: bool = False,
+    verbose: bool = False,
 ) -> int:
-    """Plan the shards of a dataset, and return how many there are."""
+    """Plan the shards of a dataset, and save the plan in the job folder.
+
+    Returns:
+        The number of shards.
+
+    Raises:
+        gpushard.Error: An input cannot be read, an option is invalid, or the job folder already
+            holds a different plan.
+    """
     keywords = dict(locals())
     from gpushard.splitter.datasets import splitting
-    from gpushard.splitter.options import SplitOptions
 
-    names = flags.paths(() if inputs is None else inputs) + flags.paths(more)
+    paths = flags.paths(more)
+    if inputs is not None:
+        paths = flags.paths(inputs) + paths
     options = flags.build(SplitOptions, keywords)
-    with storage_errors(job):
-        plan = splitting.split(Job.at(job), names, options)
+    with verbosity(keywords), storage_errors(job):
+        plan = splitting.split(Job.at(job), paths, options)
     if plan.has_samples:
-        from gpushard.commands.outputs import refusal
+        from gpushard.commands.outputs import raise_for_rejected_samples
 
-        if error := refusal(Job.at(job), plan):
-            raise error
+        raise_for_rejected_samples(Job.at(job), plan)
     return len(plan.shards)
 
 
+@with_arguments(
+    GROUPS,
+    command=_COMMAND,
+    python="A function, class or callable object to call with each batch, or its name as "
+    '"FILE.py:NAME" or "MODULE:NAME".',
+    params="Keyword arguments for the Python worker, as a dictionary.",
+)
 def run(
     command: Iterable[PathLike] | None = None,
     *,
     model: PathLike | None = None,
-    python: str | Callable[..., Any] | None = None,
-    params: Mapping[str, Any] | None = None,
+    python: str | Callable[..., object] | None = None,
+    params: Mapping[str, object] | None = None,
     interpreter: PathLike | Sequence[PathLike] | None = None,
     explode: bool = False,
     input: Paths | None = None,
@@ -134,35 +180,102 @@ def run(
     blend: bool = False,
     labels: bool = False,
     preview: PathLike | None = None,
-) -> dict[str, Any]:
-    """Work through the unfinished shards. `input` splits first, and `output` merges after.
+    quiet: bool = False,
+    verbose: bool = False,
+) -> JsonObject:
+    """Compute the unfinished shards of a job, with one worker per GPU.
 
-    `python` may be a function, class or callable object. Returns what `status` does.
+    If `input` is given, it is split first. If `output` is given, the results are merged into it
+    afterwards. Name the worker with one of `command`, `model` and `python`, or with none of them
+    to reuse the job's last worker. Repeat the call to resume an interrupted job.
+
+    Returns:
+        The job's status, as `gpushard.status` returns it.
+
+    Raises:
+        gpushard.Error: An option or input is invalid, the input or the worker has changed since
+            the finished shards were computed, a shard keeps failing, or the merge fails.
+            Finished shards are kept.
     """
     keywords = dict(locals())
-    from gpushard.commands.options import RunRequest
     from gpushard.commands.run import run_job
 
-    with storage_errors(job):
-        run_job(RunRequest.of(keywords))
+    with verbosity(keywords), storage_errors(job):
+        run_job(RunRequest.from_keywords(keywords))
     return status(job=job)
 
 
-def trial(command: Iterable[PathLike] | None = None, **keywords: Any) -> dict[str, Any]:
-    """Rehearse on a sample, with the keywords of `run`, and return the forecast for the job.
+@with_arguments(command=_COMMAND, keywords="The keywords of `gpushard.run`.")
+def trial(command: Iterable[PathLike] | None = None, **keywords: Any) -> JsonObject:
+    """Check on a small part of the input that sharding is safe, and estimate the job's time.
 
-    It raises an error if sharding changes the results.
+    Returns:
+        The forecast, with the keys `workers`, `start_up_seconds`, `records_per_worker_second`,
+        `seconds`, `result_bytes`, `output_bytes` and `seconds_with_spans`.
+
+    Raises:
+        gpushard.Error: Sharding changes the results, the worker fails, or `gpushard.run` would
+            reject the request.
     """
-    inspect.signature(run).bind(command, **keywords)
-    from gpushard.commands.options import RunRequest
+    inspect.signature(run).bind(command, **keywords)  # raises TypeError for an unknown keyword
     from gpushard.commands.trial.steps import run_trial
 
-    with storage_errors(keywords.get("job", DEFAULT_JOB)):
-        findings = run_trial(RunRequest.of({**keywords, "command": command}))
-    findings.check()
+    with verbosity(keywords), storage_errors(keywords.get("job", DEFAULT_JOB)):
+        findings = run_trial(RunRequest.from_keywords({**keywords, "command": command}))
+    findings.raise_if_different()
     return dict(vars(findings.forecast))
 
 
+@with_arguments(
+    [SlurmOptions],
+    command=_COMMAND,
+    keywords="The keywords of `gpushard.run`, except `gpus` and `ray`. If `python` is an object, "
+    "it is saved in the job folder, even in a dry run.",
+)
+def submit(
+    command: Iterable[PathLike] | None = None,
+    *,
+    tasks: int,
+    gpus_per_task: int | None = None,
+    time: str | int | None = None,
+    memory: str | None = None,
+    cpus: int | None = None,
+    queue: str | None = None,
+    merge_queue: str | None = None,
+    account: str | None = None,
+    setup: str | Iterable[str] | None = None,
+    sbatch: str | Iterable[str] | None = None,
+    merge_sbatch: str | Iterable[str] | None = None,
+    max_requeues: int = 3,
+    dry_run: bool = False,
+    wait: bool = False,
+    **keywords: Any,
+) -> dict[str, str | None]:
+    """Submit a job to Slurm as an array job, followed by a merge job if `output` is given.
+
+    Returns:
+        A dictionary with the two batch scripts under `array_script` and `merge_script`, and
+        Slurm's job IDs under `array_id` and `merge_id`. The array's entries are None if every
+        shard is already done, and the merge's are None without `output`. In a dry run, both IDs
+        are None.
+
+    Raises:
+        gpushard.Error: `gpushard.run` would reject the request, Slurm rejects a job, or `wait` is
+            set and the jobs end without a complete result.
+    """
+    slurm_keywords = dict(locals())
+    inspect.signature(run).bind(command, **keywords)  # raises TypeError for an unknown keyword
+    from gpushard.commands.submit import command_line_of, submit_job
+
+    if tasks is None:
+        raise UsageError("submit needs the number of tasks.")
+    options = flags.build(SlurmOptions, slurm_keywords)
+    with verbosity(keywords), storage_errors(keywords.get("job", DEFAULT_JOB)):
+        request = RunRequest.from_keywords({**keywords, "command": command})
+        return asdict(submit_job(request, options, command_line_of(request, options)))
+
+
+@with_arguments(GROUPS)
 def merge(
     output: PathLike,
     *,
@@ -177,17 +290,29 @@ def merge(
     preview: PathLike | None = None,
     partial: bool = False,
     ffn: PathLike | None = None,
+    quiet: bool = False,
+    verbose: bool = False,
 ) -> None:
-    """Verify the shards' results and join them in input order."""
+    """Verify the shards' results and join them in input order.
+
+    The output appears whole or not at all.
+
+    Raises:
+        gpushard.Error: A shard has no result or a damaged one, the results do not fit the output's
+            format, or the output would replace a file that this job did not write.
+    """
     keywords = dict(locals())
     from gpushard.commands.merge import merge_job
-    from gpushard.merger.options import MergeOptions
 
     path = flags.require_local("--output", os.fspath(output))
-    with storage_errors(output if ffn else job):
+    with verbosity(keywords), storage_errors(output if ffn else job):
         merge_job(Job.at(job), path, flags.build(MergeOptions, keywords))
 
 
+@with_arguments(
+    TRAINING_GROUPS,
+    command="A training script of your own, as a list of arguments. It is started once per GPU.",
+)
 def train(
     command: Iterable[PathLike] | None = None,
     *,
@@ -227,17 +352,33 @@ def train(
     workers_per_gpu: int = 1,
     gpus_per_worker: int = 1,
     ray: str | None = None,
-) -> dict[str, Any]:
-    """Train a Keras model, a denoiser or a script on all devices. Returns the training's status."""
-    keywords = dict(locals())
-    from gpushard.commands import train as training
-    from gpushard.runner.workers.command.options import CommandOptions
+    quiet: bool = False,
+    verbose: bool = False,
+) -> JsonObject:
+    """Train a Keras model or a denoiser, or run a training script, on all devices.
 
-    with storage_errors(job):
-        training.train(flags.build(CommandOptions, keywords).command, keywords)
+    Repeat the call to resume the built-in trainer from its last checkpoint.
+
+    Returns:
+        The training's status: the value of "training" in `gpushard.status`.
+
+    Raises:
+        gpushard.Error: An option or input is invalid, the data or the settings have changed since
+            the last checkpoint, or the training keeps failing.
+    """
+    keywords = dict(locals())
+    from gpushard.commands.train import train_job
+
+    with verbosity(keywords), storage_errors(job):
+        train_job(flags.build(CommandOptions, keywords).command, keywords)
     return dict(status(job=job)["training"])
 
 
+@with_arguments(
+    [FrequencyOptions, MessageOptions],
+    calls="A file of calls, or a list of them.",
+    more="Further files of calls.",
+)
 def frequency(
     calls: Paths,
     *more: PathLike,
@@ -246,32 +387,53 @@ def frequency(
     prob_cf: float = 0,
     force: bool = False,
     scratch: PathLike | None = None,
+    quiet: bool = False,
+    verbose: bool = False,
 ) -> None:
-    """Sum deepsignal's calls into a table of sites."""
+    """Sum deepsignal's calls into a table with one row for each site.
+
+    Raises:
+        gpushard.Error: A file of calls is malformed, or the output cannot be written.
+    """
     keywords = dict(locals())
     from gpushard.commands.frequency import write_sites
-    from gpushard.commands.options import FrequencyOptions
 
-    paths = [
-        flags.require_local("The input", path) for path in flags.paths(calls) + flags.paths(more)
-    ]
-    with storage_errors(output):
+    paths = flags.paths(calls) + flags.paths(more)
+    for path in paths:
+        flags.require_local("The input", path)
+    with verbosity(keywords), storage_errors(output):
         write_sites(paths, flags.build(FrequencyOptions, keywords))
 
 
-def status(*, job: PathLike = DEFAULT_JOB) -> dict[str, Any]:
-    """The state of a job, as `gpushard status --json` prints it."""
-    from gpushard.commands.status import with_training
+@with_arguments(GROUPS)
+def status(*, job: PathLike = DEFAULT_JOB) -> JsonObject:
+    """Read the state of a job from its folder. This is safe while the job runs, from any host.
+
+    Returns:
+        The dictionary that `gpushard status --json` prints.
+
+    Raises:
+        gpushard.Error: The folder holds no job, or one in a newer format.
+    """
+    from gpushard.commands.status import job_status
 
     with storage_errors(job):
-        return with_training(Job.at(job))
+        return job_status(Job.at(job))
 
 
+@with_arguments([DeviceOptions], check="Run a small convolution on each GPU, with each runtime.")
 def gpus(
     *, gpus: str | int | Iterable[str | int] | None = None, check: bool = False
-) -> list[dict[str, Any]]:
-    """The GPUs that a run would choose. With `check`, each installed runtime is tried on each."""
-    from gpushard.commands.gpus import gather
-    from gpushard.runner.gpus.devices import DeviceOptions
+) -> list[JsonObject]:
+    """Describe the GPUs that a run would choose.
 
-    return gather(flags.build(DeviceOptions, {"gpus": gpus}).gpus, check=check)
+    Returns:
+        A dictionary for each GPU, with the keys `gpu`, `entry`, `name`, `memory`, `usable`, `fault`
+        and `runtimes`. The list is empty if there is no GPU.
+
+    Raises:
+        gpushard.Error: `gpus` names a GPU that is not available, or the driver is faulty.
+    """
+    from gpushard.commands.gpus import describe_selected
+
+    return describe_selected(flags.build(DeviceOptions, {"gpus": gpus}).gpus, check=check)

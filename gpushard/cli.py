@@ -9,73 +9,84 @@ import click
 
 from gpushard import api
 from gpushard.base import Error, UsageError, console, flags, storage_errors
-from gpushard.commands.command_line import HeadedCommand, options_like, options_of
-from gpushard.commands.options import FrequencyOptions, RunRequest
+from gpushard.commands.command_line import Subcommand, complete_file, options_like, options_of
+from gpushard.commands.options import FrequencyOptions, MessageOptions, RunRequest, verbosity
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
-from gpushard.runner.gpus.devices import DeviceOptions
-from gpushard.training.options import DenoiseOptions, GangOptions, KerasOptions, TrainOptions
 
+#: click's settings for a command that takes a worker's command after --.
 _TAKES_COMMAND: dict[str, Any] = {
     "context_settings": {"allow_extra_args": True},
     "options_metavar": "[OPTIONS] [-- COMMAND...]",
 }
-_TRAINING = (TrainOptions, KerasOptions, DenoiseOptions, DeviceOptions, GangOptions)
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Signalled(BaseException):
-    pass
+    """Raised in the main thread when a signal asks the program to stop."""
 
 
 class _App(click.Group):
-    command_class = HeadedCommand
+    """A group that lists its commands in the order of a job's steps, not alphabetically."""
+
+    command_class = Subcommand
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of a job's steps
+        return list(self.commands)
 
 
-@click.group(cls=_App, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_App,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="`gpushard COMMAND --help` shows a command's common flags, with examples.",
+)
 @click.version_option(package_name="gpushard", message="gpushard %(version)s")
 def app() -> None:
     """Split a dataset, run one inference worker per GPU, and merge the results in order."""
 
 
 @app.command(params=options_like(api.split))
-@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...", shell_complete=complete_file)
 def split(inputs: tuple[str, ...], **keywords: Any) -> None:
-    """Plan the shards of a dataset."""
+    """Plan the shards of a dataset.
+
+    The plan is saved in the job folder, for `run` or `submit`.
+    """
     api.split(inputs, **keywords)
 
 
 @app.command(params=options_like(api.run), **_TAKES_COMMAND)
 def trial(**keywords: Any) -> None:
-    """Rehearse on a sample, and see if sharding is safe.
+    """Check that sharding is safe, and estimate the job's time.
 
-    It takes the flags of `run`, and leaves nothing behind. It computes a sample whole and in
-    parts, exits 1 if the results differ, and says how long the job should take.
+    A trial computes a small part of the input twice, once whole and once in shards, and exits
+    with status 1 if the results differ. It takes the flags of `run`, and leaves no files behind.
     """
     from gpushard.commands.trial.steps import run_trial
 
-    request = RunRequest.of({**keywords, "command": _command()})
-    with storage_errors(request.places.job):
+    request = RunRequest.from_keywords({**keywords, "command": _worker_command()})
+    with verbosity(keywords), storage_errors(request.paths.job):
         findings = run_trial(request)
     print(findings, flush=True)
-    findings.check()
+    findings.raise_if_different()
 
 
 @app.command(params=options_like(api.run), **_TAKES_COMMAND)
 def run(**keywords: Any) -> None:
-    """Work through the unfinished shards, one worker to a GPU.
+    """Compute the unfinished shards, with one worker per GPU.
 
-    The worker is a --model, a --python function, or a command after --. A command gets its shards
-    on standard input, and writes to standard output. Or it can name {input} and {output}; also
-    {input2}, {output_dir}, {record}, {name}, {shard} and {worker}.
+    With -i the input is split first, and with -o the results are merged afterwards. If a run is
+    interrupted, repeat the command to resume it.
+
+    The worker is a --model, a --python function, or a command after --. A command reads a shard
+    from standard input and writes to standard output, unless it uses the placeholders {input} and
+    {output}.
     """
     from gpushard.commands.run import run_job
 
-    with storage_errors(keywords.get("job", DEFAULT_JOB)):
-        run_job(RunRequest.of({**keywords, "command": _command()}))
+    # This does not call `api.run`, which would also take the time to gather the job's status.
+    with verbosity(keywords), storage_errors(keywords.get("job", DEFAULT_JOB)):
+        run_job(RunRequest.from_keywords({**keywords, "command": _worker_command()}))
 
 
 @app.command(
@@ -86,15 +97,23 @@ def run(**keywords: Any) -> None:
     **_TAKES_COMMAND,
 )
 def submit(**keywords: Any) -> None:
-    """Submit the job to Slurm, as an array of tasks and a merge.
+    """Submit the job to Slurm, as an array job.
 
-    The merge is queued only with -o. The worker is named as for `run`.
+    Name the worker as for `run`. With -o, a second Slurm job merges the results after the array
+    has ended.
     """
-    from gpushard.commands import submit as submitting
+    from gpushard.commands.submit import submit_job
 
-    request = RunRequest.of({**keywords, "command": _command()})
-    with storage_errors(request.places.job):
-        submitting.submit(request, flags.build(SlurmOptions, keywords), sys.argv[1:])
+    def print_id(role: str, job_id: str) -> None:
+        print(role, job_id, flush=True)
+
+    request = RunRequest.from_keywords({**keywords, "command": _worker_command()})
+    options = flags.build(SlurmOptions, keywords)
+    with verbosity(keywords), storage_errors(request.paths.job):
+        submission = submit_job(request, options, sys.argv[1:], on_queued=print_id)
+        if options.dry_run:
+            scripts = [submission.array_script, submission.merge_script]
+            print("\n".join(script for script in scripts if script), end="")
 
 
 @app.command(params=options_like(api.merge))
@@ -104,80 +123,114 @@ def merge(**keywords: Any) -> None:
 
 
 @app.command(params=options_like(api.status))
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def status(as_json: bool, **keywords: Any) -> None:
-    """Show what is done, running and failed."""
-    from gpushard.commands.status import render
+@click.option("--json", "as_json", is_flag=True, help="Print the status as JSON.")
+def status(*, as_json: bool, **keywords: Any) -> None:
+    """Show which shards are done, running and failed."""
+    from gpushard.commands.status_text import render
 
-    found = api.status(**keywords)
-    print(json.dumps(found, indent=2) if as_json else render(found))
+    job_status = api.status(**keywords)
+    if as_json:
+        print(json.dumps(job_status, indent=2))
+    else:
+        print(render(job_status))
 
 
-@app.command(
-    params=[option for group in _TRAINING for option in options_of(group)], **_TAKES_COMMAND
-)
+@app.command(params=options_of(*api.TRAINING_GROUPS), **_TAKES_COMMAND)
 def train(**keywords: Any) -> None:
-    """Train on all of the GPUs.
+    """Train a model on all of the GPUs.
 
-    It trains a Keras --model, or a denoiser, to the same weights on any number of them. Or it
-    starts the script after -- once for each, and fills in {rank} and {role}.
+    The built-in trainer takes a Keras --model, or trains a new denoiser. To use your own training
+    script instead, give its command after --. It is started once for each GPU, with {rank} and
+    {role} filled in.
     """
-    api.train(_command(), **keywords)
+    api.train(_worker_command(), **keywords)
 
 
-@app.command(params=options_of(FrequencyOptions))
-@click.argument("calls", nargs=-1, required=True, metavar="CALLS...")
+@app.command(params=options_of(FrequencyOptions, MessageOptions))
+@click.argument("calls", nargs=-1, required=True, metavar="CALLS...", shell_complete=complete_file)
 def frequency(calls: tuple[str, ...], **keywords: Any) -> None:
     """Sum deepsignal's calls into a table of sites.
 
-    The calls may be plain or gzipped.
+    The files of calls may be TSV, CSV or Parquet. Text files may be compressed.
     """
     api.frequency(calls, **keywords)
 
 
 @app.command()
-@click.option("--gpus", "wanted", metavar="LIST", help="Show what this would select.")
-@click.option("--check", is_flag=True, help="Run a small convolution on each, with each runtime.")
-def gpus(wanted: str | None, check: bool) -> None:
-    """Show the GPUs on offer, and where that list came from."""
+@click.option("--gpus", "selection", metavar="LIST", help="Show which GPUs this list would select.")
+@click.option(
+    "--check", is_flag=True, help="Run a small convolution on each GPU, with each runtime."
+)
+def gpus(*, selection: str | None, check: bool) -> None:
+    """Show the available GPUs, and how they were found."""
     from gpushard.commands.gpus import show, show_check
 
-    (show_check if check else show)(wanted)
+    if check:
+        show_check(selection)
+    else:
+        show(selection)
 
 
 @app.command()
-@click.option("--folder", metavar="DIR", help="Keep the files here, in a new folder.")
+@click.option(
+    "--folder",
+    metavar="DIR",
+    help="Keep the demo's files in this new folder.",
+    shell_complete=complete_file,
+)
 def demo(folder: str | None) -> None:
     """Run a whole job on simulated data.
 
-    It needs no download and no GPU.
+    The demo needs no download and no GPU.
     """
     from gpushard.commands.demo import tour
 
+    if folder:
+        flags.require_local("--folder", folder)
     with storage_errors(folder or "the temporary folder"):
-        tour.run(folder and flags.require_local("--folder", folder))
+        tour.run(folder)
 
 
-def _command() -> list[str]:
-    """The words after --, which `main` set aside."""
+def _worker_command() -> list[str]:
+    """Return the arguments after --, which `main` has put into click's context."""
     context = click.get_current_context()
     if context.args:
         raise UsageError(
             f"Unexpected word {context.args[0]!r}. A command goes after --, a list has commas "
             "and no spaces (--gpus 0,1), and each input has its own -i."
         )
-    words: list[str] = context.obj
-    return words
+    command: list[str] = context.obj
+    return command
+
+
+def _split_off_command(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return gpushard's own arguments, and the worker's command that follows --."""
+    if flags.REST in arguments and arguments[0] in (run.name, submit.name, trial.name, train.name):
+        separator = arguments.index(flags.REST)
+        return arguments[:separator], arguments[separator + 1 :]
+    return arguments, []
+
+
+def _handle_stop_signals() -> None:
+    for number in _STOP_SIGNALS:
+        if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+            continue  # the program was started with nohup
+        signal.signal(number, _on_signal)
 
 
 def _on_signal(number: int, _frame: object) -> NoReturn:
-    for other in _STOP_SIGNALS:
-        signal.signal(other, signal.SIG_IGN)  # let the clean-up finish; it takes a second or two
+    # Ignore further signals, so that the clean-up can finish. It takes a second or two.
+    for stop_signal in _STOP_SIGNALS:
+        signal.signal(stop_signal, signal.SIG_IGN)
     raise _Signalled(number)
 
 
 def _signal_behind(error: BaseException | None) -> int | None:
-    """Python and compiled modules wrap an exception that interrupts an import in their own."""
+    """Return the number of the signal that caused an exception, or None if no signal did.
+
+    If a signal interrupts an import, Python or a compiled module may wrap `_Signalled` in
+    another exception.
+    """
     while error is not None:
         if isinstance(error, _Signalled):
             return int(error.args[0])
@@ -185,25 +238,29 @@ def _signal_behind(error: BaseException | None) -> int | None:
     return None
 
 
+def _report_stop(number: int, arguments: list[str]) -> None:
+    message = f"Stopped by {signal.Signals(number).name}."
+    if arguments and arguments[0] == trial.name:
+        console.notice(message)
+    elif "--restart" in arguments:
+        console.notice(f"{message} The same command, without --restart, resumes.")
+    else:
+        console.notice(f"{message} The same command resumes.")
+
+
 def main() -> None:
-    words, command = sys.argv[1:], []
-    if flags.REST in words and words[0] in (run.name, submit.name, trial.name, train.name):
-        at = words.index(flags.REST)
-        words, command = words[:at], words[at + 1 :]
+    """Run the command line, and turn errors and signals into messages and exit statuses."""
+    console.use_standard_error()
+    arguments, command = _split_off_command(sys.argv[1:])
     try:
-        for number in _STOP_SIGNALS:
-            is_ignored = signal.getsignal(number) == signal.SIG_IGN
-            if not (number == signal.SIGHUP and is_ignored):  # as by nohup
-                signal.signal(number, _on_signal)
-        app(words, prog_name="gpushard", obj=command)
+        _handle_stop_signals()
+        app(arguments, prog_name="gpushard", obj=command)
     except Error as error:
-        console.info(f"error: {error}")
+        console.error(str(error))
         sys.exit(error.exit_status)
     except BaseException as error:
-        received = _signal_behind(error)
-        if received is None:
+        number = _signal_behind(error)
+        if number is None:
             raise
-        but = ", without --restart," if "--restart" in words else ""
-        then = "" if words[:1] == [trial.name] else f" The same command{but} resumes."
-        console.info(f"Stopped by {signal.Signals(received).name}.{then}")
-        sys.exit(128 + received)
+        _report_stop(number, arguments)
+        sys.exit(128 + number)

@@ -1,43 +1,129 @@
-"""Messages on standard error, and the wording of numbers in them."""
+"""Messages for the user, and the formatting of the numbers in them.
 
+Every message goes to the logger named "gpushard". If the program that calls gpushard has not
+configured logging, the messages are written to standard error.
+"""
+
+import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import groupby
 
-_gathering = ContextVar[list[str] | None]("gathering", default=None)
+LOGGER = logging.getLogger("gpushard")
+
+
+@dataclass(frozen=True)
+class Message:
+    """A message and its logging level."""
+
+    level: int
+    text: str
+    prefix: str = ""  # shown on standard error, but left out of other handlers' records
+
+    def __str__(self) -> str:
+        return self.prefix + self.text
+
+
+class _FallbackHandler(logging.Handler):
+    """A handler that writes to standard error, unless another handler receives the message."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if len(LOGGER.handlers) > 1:
+            return
+        if LOGGER.propagate and logging.root.handlers:
+            return
+        prefix = getattr(record, "prefix", "")
+        # A closed terminal or a full log must not end a job that has days to go.
+        with suppress(OSError):
+            sys.stderr.write(f"{prefix}{record.getMessage()}\n")
+            sys.stderr.flush()
+
+
+LOGGER.addHandler(_FallbackHandler())
+if LOGGER.level == logging.NOTSET:  # the caller may have set a level before importing this module
+    LOGGER.setLevel(logging.INFO)
+
+_captured_messages = ContextVar[list[str] | None]("captured_messages", default=None)
+
+
+def use_standard_error() -> None:
+    """Write messages to standard error even if some library configures the root logger."""
+    LOGGER.propagate = False
+
+
+@contextmanager
+def logging_level(level: int) -> Iterator[None]:
+    """Show only messages of at least `level` within the block."""
+    previous = LOGGER.level
+    LOGGER.setLevel(level)
+    try:
+        yield
+    finally:
+        LOGGER.setLevel(previous)
+
+
+def shows_progress() -> bool:
+    """Return whether progress is wanted, which it is not under --quiet."""
+    return LOGGER.isEnabledFor(logging.INFO)
 
 
 @contextmanager
 def captured() -> Iterator[list[str]]:
-    """Gives the list in which messages are gathered instead of being shown."""
-    token = _gathering.set(messages := list[str]())
+    """Collect this thread's messages in the list that is yielded, instead of showing them."""
+    messages: list[str] = []
+    token = _captured_messages.set(messages)
     try:
         yield messages
     finally:
-        _gathering.reset(token)
+        _captured_messages.reset(token)
 
 
-def info(message: str) -> None:
-    if (gathered := _gathering.get()) is not None:
-        gathered.append(message)
-        return
-    # A closed terminal or a full log must not end a job that has days to go.
-    with suppress(OSError):
-        sys.stderr.write(f"{message}\n")  # in one piece, as two threads may speak
-        sys.stderr.flush()
+def show(message: Message) -> None:
+    """Log a message, or add it to the list of the enclosing `captured` block."""
+    messages = _captured_messages.get()
+    if messages is None:
+        LOGGER.log(message.level, message.text, extra={"prefix": message.prefix})
+    elif message.level >= logging.INFO:
+        messages.append(str(message))
 
 
-def warn(message: str) -> None:
-    info(f"warning: {message}")
+def debug(text: str) -> None:
+    """Log a detail that is shown only with --verbose."""
+    show(Message(logging.DEBUG, text))
+
+
+def info(text: str) -> None:
+    """Log ordinary progress, which --quiet hides."""
+    show(Message(logging.INFO, text))
+
+
+def notice(text: str) -> None:
+    """Log a fact that bears on the results, and so must be shown even with --quiet."""
+    show(Message(logging.WARNING, text))
+
+
+def warn(text: str) -> None:
+    """Log a warning."""
+    show(Message(logging.WARNING, text, "warning: "))
+
+
+def error(text: str) -> None:
+    """Log the error that ends the program."""
+    show(Message(logging.ERROR, text, "error: "))
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """Format a number with its noun, such as `1 shard` or `1,200 shards`."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
 
 
 def size(num_bytes: float) -> str:
+    """Format a size in decimal units, such as `1.5 GB`."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if num_bytes >= scale:
             return f"{num_bytes / scale:.1f} {unit}"
@@ -45,38 +131,55 @@ def size(num_bytes: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Format a duration, such as `4.2 s`, `3 min 5 s` or `2 h 10 min`."""
     if seconds < 60:
         return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    minutes, extra_seconds = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {extra_seconds} s"
+    return f"{minutes // 60} h {minutes % 60} min"
 
 
 def rate(per_second: float) -> str:
-    return f"{per_second:,.0f}" if per_second >= 10 else f"{per_second:.2f}"
+    """Format a rate, with decimals only if it is below 10."""
+    if per_second >= 10:
+        return f"{per_second:,.0f}"
+    return f"{per_second:.2f}"
 
 
 def shards(indices: Iterable[int], limit: int = 20) -> str:
-    """For example `shards 0-3, 7`."""
+    """Format shard numbers as at most `limit` ranges, such as `shards 0-3, 7`."""
     ordered = sorted(indices)
-    spans = []
+    ranges = []
+    # Consecutive numbers have the same difference from their positions in the list.
     for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
-        span = [index for _, index in pairs]
-        spans.append(str(span[0]) if len(span) == 1 else f"{span[0]}-{span[-1]}")
-    more = f", ... ({len(ordered):,} in all)" if len(spans) > limit else ""
-    return f"shard{'' if len(ordered) == 1 else 's'} {', '.join(spans[:limit])}{more}"
+        numbers = [number for _, number in pairs]
+        if len(numbers) == 1:
+            ranges.append(str(numbers[0]))
+        else:
+            ranges.append(f"{numbers[0]}-{numbers[-1]}")
+    noun = "shard" if len(ordered) == 1 else "shards"
+    text = f"{noun} {', '.join(ranges[:limit])}"
+    if len(ranges) > limit:
+        text += f", ... ({len(ordered):,} in all)"
+    return text
 
 
 def excerpt(text: str | bytes, limit: int = 60) -> str:
-    """The start of a user's value, quoted."""
-    head = text[:limit]
-    shown = head.decode(errors="replace") if isinstance(head, bytes) else head
-    return repr(shown) + ("..." if len(text) > limit else "")
+    """Quote the first `limit` characters of a user's value."""
+    start = text[:limit]
+    if isinstance(start, bytes):
+        start = start.decode(errors="replace")
+    if len(text) > limit:
+        return f"{start!r}..."
+    return repr(start)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """Aligned columns: the first and last to the left, the numbers between to the right."""
+    """Format a table. The first and last columns are aligned left, and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = (
-        [row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]] for row in rows
-    )
-    return "\n".join("  ".join(line).rstrip() for line in cells)
+    lines = []
+    for first, *numbers, last in rows:
+        cells = [first.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), last]
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Everything that gpushard raises on purpose, and the exit status of each."""
+"""gpushard's exceptions, each with the exit status that it causes."""
 
 import errno
 from collections.abc import Callable, Iterator
@@ -6,7 +6,11 @@ from contextlib import contextmanager
 
 
 class Error(Exception):
-    """The base of gpushard's errors. The message is meant for the user as it stands."""
+    """The base class of gpushard's errors.
+
+    The message is written for the user. `exit_status` is the status with which the command line
+    would exit: 2 if the request or the input is wrong, and 1 for any other failure.
+    """
 
     exit_status = 1
 
@@ -42,7 +46,7 @@ class IncompleteError(Error):
 
 
 class DamagedError(IncompleteError):
-    """Results failed verification. They are marked, so the next run computes them again."""
+    """Results failed verification. They are now marked, so the next run computes them again."""
 
 
 _REMEDIES = {
@@ -53,13 +57,17 @@ _REMEDIES = {
     errno.EACCES: "Check the permissions",
     errno.EPERM: "Check the permissions",
 }
-#: The file system's faults. A damaged file causes the others, as by a seek to a wild offset.
+#: The error numbers that mean a fault of the file system. The three that are left out can come
+#: from a damaged file, for example when a library seeks to an absurd offset.
 _SYSTEM_FAULTS = errno.errorcode.keys() - {errno.EINVAL, errno.EOVERFLOW, errno.ENOMEM}
 
 
 @contextmanager
 def storage_errors(place: object) -> Iterator[None]:
-    """Turn an OSError into a sentence. `place` stands in where it names no file, as on write."""
+    """Convert an OSError to a `StorageError` that suggests a remedy.
+
+    The message names `place` if the OSError names no file, as happens with a failed write.
+    """
     try:
         yield
     except BrokenPipeError:
@@ -76,9 +84,12 @@ def storage_errors(place: object) -> Iterator[None]:
 def reading(
     place: object, other_cause: str = "", *, unless: Callable[[Exception], bool] | None = None
 ) -> Iterator[None]:
-    """Turn whatever a library raises for a file that it cannot understand into a sentence.
+    """Convert whatever a library raises for an unreadable file to an `InputError`.
 
-    `unless` picks out exceptions that are not the file's fault, which are raised as they are.
+    Args:
+        place: The file, or the part of the file, that is being read.
+        other_cause: A possible cause to mention beside damage to the file.
+        unless: Returns True for an exception that is not the file's fault, and must pass unchanged.
     """
     try:
         yield
@@ -89,6 +100,8 @@ def reading(
             raise
         if unless and unless(error):
             raise
-        causes = "cut off or damaged" + (f", or {other_cause}" if other_cause else "")
+        causes = "cut off or damaged"
+        if other_cause:
+            causes += f", or {other_cause}"
         detail = " ".join(str(error).split())[:300] or type(error).__name__
         raise InputError(f"{place} cannot be read ({detail}). It may be {causes}.") from error

@@ -1,4 +1,4 @@
-"""Optional libraries, which are installed with gpushard's extras."""
+"""Check for the optional libraries that come with gpushard's extras."""
 
 from importlib.util import find_spec
 
@@ -6,20 +6,26 @@ from gpushard.base.errors import UsageError
 
 
 def missing(*modules: str) -> list[str]:
-    return [name for name in modules if not _exists(name)]
+    """Return the names of the modules that are not installed."""
+    return [name for name in modules if not _is_installed(name)]
 
 
 def require(extra: str | None, *modules: str) -> None:
-    """Refuse to go on without the modules. They come with that extra, or with gpushard itself."""
-    if names := ", ".join(missing(*modules)):
-        what, target = (f"gpushard's `{extra}` extra", f"'.[{extra}]'") if extra else ("it", ".")
-        clone = "its" if extra else "gpushard's"
-        raise UsageError(
-            f"This needs {names}. Install {what}: in {clone} clone, `pip install {target}`."
-        )
+    """Raise an error with the install command if any of the modules is missing.
+
+    `extra` is the extra that provides the modules, or None if they are required dependencies.
+    """
+    names = ", ".join(missing(*modules))
+    if not names:
+        return
+    if extra:
+        remedy = f"Install gpushard's `{extra}` extra: in its clone, `pip install '.[{extra}]'`."
+    else:
+        remedy = "Install it: in gpushard's clone, `pip install .`."
+    raise UsageError(f"This needs {names}. {remedy}")
 
 
-def _exists(module: str) -> bool:
+def _is_installed(module: str) -> bool:
     try:
         return find_spec(module) is not None
     except ImportError:

@@ -1,7 +1,7 @@
 """Declare a flag once, as a field of a frozen dataclass.
 
-Such a dataclass is called a group of options. The command line, a worker's identity, its saved
-settings and the scripts for Slurm are all derived from these fields.
+Such a dataclass is called an option group. The command line, the reference, a worker's identity,
+its saved settings and the Slurm scripts are all derived from the fields of the option groups.
 """
 
 import math
@@ -17,19 +17,21 @@ from gpushard.base.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
+#: The keyword arguments of an API call, or the parsed flags of a command line.
+Keywords = Mapping[str, Any]
 
-#: How the flag is spelled whose words end the command line.
+#: The separator after which the rest of the command line is the worker's command.
 REST = "--"
-#: pathlib turns s3://bucket into s3:/bucket, so one slash is enough after a plain scheme.
+#: Matches s3://bucket and zip::gs://bucket. It also matches s3:/bucket, as pathlib spells it.
 _URL = re.compile(r"[A-Za-z][\w+.:-]*://|[A-Za-z][\w+-]*:/")
 
 
 @dataclass(frozen=True)
 class Options:
-    """The base of every group of options."""
+    """The base class of every option group."""
 
-    heading: ClassVar[str]  # under which --help lists them
-    #: The names of the flags that the user gave, even if with their default values.
+    heading: ClassVar[str]  # the topic under which --help-all lists the group's flags
+    #: The names of the flags that the user gave, including those given their default values.
     given_names: frozenset[str] = field(
         default=frozenset(), compare=False, repr=False, kw_only=True
     )
@@ -39,28 +41,41 @@ Group = TypeVar("Group", bound=Options)
 
 
 class OnRepeat(Enum):
-    """What it means if a flag that takes one word is given twice, with different words."""
+    """What to do if a flag that takes one value is given twice, with different values."""
 
-    LAST_WINS = auto()  # with a warning, so that a wrapper script's default can be overridden
-    ADDS_UP = auto()  # the words are lists with commas
-    REFUSED = auto()
+    LAST_WINS = auto()  # warn and take the last, so that a wrapper script's value can be overridden
+    ADDS_UP = auto()  # join the values, which are comma-separated lists
+    REFUSED = auto()  # raise an error
+
+
+def text(flag: str, value: object) -> str | None:
+    """Convert a string, path or integer to a string. Return None for False, which means unset."""
+    if isinstance(value, os.PathLike):
+        return str(os.fspath(value))
+    if value is False:
+        return None
+    if value is True or not isinstance(value, str | int):
+        raise UsageError(f"{flag} takes one name or word, not {value!r}.")
+    return str(value)
 
 
 @dataclass(frozen=True)
 class Value:
-    """A kind of value. `read` gets a flag's spelling and value, and checks and converts it."""
+    """The kind of value that a flag takes."""
 
-    metavar: str
-    read: Callable[[str, Any], Any] = lambda flag, given: text(flag, given)
-    word_type: type = str  # what the command line makes of each word
-    repeated: bool = False
-    names_files: bool = False  # whose content, not their name, decides a worker's results
-    on_repeat: OnRepeat = OnRepeat.LAST_WINS  # unless it is `repeated`
+    metavar: str  # the value's placeholder in --help
+    #: Checks and converts a value. It is called with the flag's name, for errors, and the value.
+    read: Callable[[str, Any], object] = text
+    word_type: type = str  # the type to which the command line converts each argument
+    repeated: bool = False  # whether the flag may be repeated to give a list
+    names_files: bool = False  # whether results depend on the files' content, not on their names
+    on_repeat: OnRepeat = OnRepeat.LAST_WINS  # applies only if `repeated` is False
+    choices: tuple[str, ...] = ()  # the values that shell completion offers
 
 
 @dataclass(frozen=True)
 class Flag:
-    """What `flag` recorded about a field."""
+    """The declaration of one flag. The function `flag` describes the fields."""
 
     value: Value
     help: str
@@ -70,22 +85,26 @@ class Flag:
     usual: object
     harmless: object
     called: str
-    name: str = ""
-    default: Any = None
+    name: str = ""  # the name of the dataclass field, and of the API's keyword
+    default: object = None
 
     @property
     def spelled(self) -> str:
-        return REST if REST in self.also else flag_name(self.called or self.name)
+        """The flag as it is typed, such as `--batch-size`."""
+        if REST in self.also:
+            return REST
+        return flag_name(self.called or self.name)
 
 
-_DECLARED: dict[type, list[Flag]] = {}  # a cache, as workers ask for each shard
+#: Caches the result of `declared`, which a worker calls for every shard.
+_FLAGS_BY_GROUP: dict[type, list[Flag]] = {}
 
 
 def flag(
     value: Value,
     help: str,
     *,
-    default: Any = None,
+    default: object = None,
     also: tuple[str, ...] = (),
     changes_results: bool = True,
     submit: Literal["passed on", "applied", "not offered"] = "passed on",
@@ -93,206 +112,235 @@ def flag(
     harmless: object = "",
     called: str = "",
 ) -> Any:
-    """Declare a field to be a flag. Saying nothing is safe: it is then watched and passed on.
+    """Return a dataclass field that is also a flag.
 
-    It is spelled as it is `called`, or else as the field is, and `also` has further spellings.
-    `submit` says whether that command passes the flag on to its jobs, applies it itself, or does
-    not offer it.
+    The defaults are the safe choice: a new flag invalidates results and reaches submitted jobs.
 
-    A worker's flag that `changes_results` is part of its identity, unless it has its `usual` value.
-    A merge's makes another output from the same results. A kind of worker that has no use for a
-    flag refuses every value but the `harmless` one.
+    Args:
+        value: The kind of value that the flag takes.
+        help: The text for --help and the reference.
+        default: The value if the flag is not given. `dataclasses.MISSING` makes it required.
+        also: Other spellings of the flag, such as "-o".
+        changes_results: If True, a new value of a worker's flag invalidates finished shards, and
+            a new value of a merge's flag makes an existing output out of date.
+        submit: Whether `submit` passes the flag on to its jobs, applies it itself, or lacks it.
+        usual: A value that means the same as the default, and so is not part of the identity.
+        harmless: A value that is accepted even with a kind of worker that has no use for the flag.
+        called: The flag's name on the command line, if that differs from the field's name.
     """
-    declared = Flag(value, help, also, changes_results, submit, usual, harmless, called)
-    default = False if value is SWITCH else default
-    return field(default=default, metadata={"flag": declared})
+    declaration = Flag(value, help, also, changes_results, submit, usual, harmless, called)
+    if value is SWITCH:
+        default = False
+    return field(default=default, metadata={"flag": declaration})
 
 
 def flag_name(name: str) -> str:
+    """Convert a keyword such as `batch_size` to a flag such as `--batch-size`."""
     return "--" + name.replace("_", "-")
 
 
 def declared(group: type[Options]) -> list[Flag]:
-    if group not in _DECLARED:
-        _DECLARED[group] = [
-            replace(one.metadata["flag"], name=one.name, default=one.default)
-            for one in fields(group)
-            if "flag" in one.metadata
+    """Return the flags of an option group, in the order of its fields."""
+    if group not in _FLAGS_BY_GROUP:
+        _FLAGS_BY_GROUP[group] = [
+            replace(member.metadata["flag"], name=member.name, default=member.default)
+            for member in fields(group)
+            if "flag" in member.metadata
         ]
-    return _DECLARED[group]
+    return _FLAGS_BY_GROUP[group]
 
 
-def build(group: type[Group], keywords: Mapping[str, Any]) -> Group:
-    """Make a group from those of the keywords that are its own. None stands for the default."""
+def build(group: type[Group], keywords: Keywords) -> Group:
+    """Build an option group from the keywords that belong to it. None stands for the default."""
     values = {}
-    for one in declared(group):
-        if keywords.get(one.name) is None:
+    for declaration in declared(group):
+        raw_value = keywords.get(declaration.name)
+        if raw_value is None:
             continue
-        value = one.value.read(one.spelled, _from_numpy(keywords[one.name]))
-        is_switched_off = one.value is SWITCH and not value
+        value = declaration.value.read(declaration.spelled, _from_numpy(raw_value))
+        is_switched_off = declaration.value is SWITCH and not value
         if value not in (None, ()) and not is_switched_off:
-            values[one.name] = value
+            values[declaration.name] = value
     return group(**values, given_names=frozenset(values))
 
 
-def _from_numpy(value: Any) -> Any:
-    """Return a NumPy scalar as the Python value that it equals, and anything else as it is."""
-    return value.item() if getattr(value, "shape", None) == () else value
+def _from_numpy(value: Any) -> object:
+    """Convert a NumPy scalar to the equal Python value. Return any other value unchanged."""
+    if getattr(value, "shape", None) == ():
+        return value.item()
+    return value
 
 
-def resolve_repeats(one: Flag, words: Sequence[Any]) -> Any:
-    """Return the value of a flag that takes one word, from all of the words it was given."""
-    distinct = list(dict.fromkeys(words))
+def resolve_repeats(declaration: Flag, values: Sequence[object]) -> object:
+    """Return the one value of a flag that the command line may have given several times."""
+    distinct = list(dict.fromkeys(values))
     if len(distinct) == 1:
         return distinct[0]
-    if one.value.on_repeat is OnRepeat.ADDS_UP:
-        return ",".join(distinct)
-    repeat = f"{one.spelled} is given more than once ({', '.join(map(str, distinct))})"
-    if one.value.on_repeat is OnRepeat.REFUSED:
+    if declaration.value.on_repeat is OnRepeat.ADDS_UP:
+        return ",".join(map(str, distinct))
+    problem = f"{declaration.spelled} is given more than once ({', '.join(map(str, distinct))})"
+    if declaration.value.on_repeat is OnRepeat.REFUSED:
         raise UsageError(
-            f"{repeat}, and a job has one worker. For several stages, call them from one function, "
-            "or run a job for each."
+            f"{problem}, and a job has one worker. For several stages, call them from one "
+            "function, or run a job for each."
         )
-    console.warn(f"{repeat}. Only the last counts: {words[-1]}.")
-    return words[-1]
+    console.warn(f"{problem}. Only the last counts: {values[-1]}.")
+    return values[-1]
 
 
 def changed(*groups: Options) -> Iterator[tuple[Flag, Any]]:
-    """The flags that differ from their defaults, with their values."""
+    """Yield each flag that differs from its default, with its value."""
     for group in groups:
-        for one in declared(type(group)):
-            if getattr(group, one.name) != one.default:
-                yield one, getattr(group, one.name)
+        for declaration in declared(type(group)):
+            value = getattr(group, declaration.name)
+            if value != declaration.default:
+                yield declaration, value
 
 
 def given(group: Options) -> Iterator[tuple[Flag, Any]]:
-    """The flags that the user gave, with their values. A value may be the flag's default."""
-    for one in declared(type(group)):
-        value = getattr(group, one.name)
-        if one.name in group.given_names or value != one.default:
-            yield one, value
+    """Yield each flag that the user gave, with its value, even if that value is the default."""
+    for declaration in declared(type(group)):
+        value = getattr(group, declaration.name)
+        if declaration.name in group.given_names or value != declaration.default:
+            yield declaration, value
 
 
 def find_inapplicable(
-    groups: Iterable[Options], own: Container[type[Options]]
+    groups: Iterable[Options], applicable: Container[type[Options]]
 ) -> tuple[Flag, type] | None:
-    """A flag that was given outside the `own` groups, and the group that it belongs to."""
+    """Return the first flag that is set outside the `applicable` groups, with its group's class."""
     for group in groups:
-        if type(group) in own:
+        if type(group) in applicable:
             continue
-        for one, value in changed(group):
-            if value != one.harmless:
-                return one, type(group)
+        for declaration, value in changed(group):
+            if value != declaration.harmless:
+                return declaration, type(group)
     return None
 
 
-def to_arguments(*groups: Options) -> list[str]:
-    """The words that give a submitted job these options."""
-    words, rest = [], []
-    for one, value in changed(*groups):
-        if one.submit != "passed on":
+def to_arguments(*groups: Options, include_applied: bool = False) -> list[str]:
+    """Return the command-line arguments that give a submitted job these options.
+
+    With `include_applied`, also return the flags that `submit` applies itself.
+    """
+    arguments = []
+    command = []
+    for declaration, value in changed(*groups):
+        if declaration.submit != "passed on" and not include_applied:
             continue
-        if one.spelled == REST:
-            rest = [REST, *value]
-        elif isinstance(value, bool):
-            words.append(one.spelled if value else flag_name(f"no_{one.name}"))
+        name = declaration.spelled
+        if name == REST:
+            command = [REST, *value]
+        elif value is True:
+            arguments.append(name)
+        elif value is False:
+            arguments.append(flag_name(f"no_{declaration.name}"))
+        elif declaration.value.repeated:
+            arguments += [f"{name}={item}" for item in value]
         else:
-            items = value if one.value.repeated else [_commas(one.spelled, value)]
-            words += [f"{one.spelled}={item}" for item in items]
-    return words + rest
+            arguments.append(f"{name}={_comma_separated(name, value)}")
+    return arguments + command
 
 
-def paths(given: Paths) -> tuple[str, ...]:
-    listed = [given] if isinstance(given, str | os.PathLike) else given
-    return tuple(os.fspath(path) for path in listed)
+def paths(value: Paths) -> tuple[str, ...]:
+    """Convert one path or several to a tuple of strings."""
+    if isinstance(value, str | os.PathLike):
+        return (os.fspath(value),)
+    return tuple(os.fspath(path) for path in value)
 
 
-def require_local(what: str, path: str) -> str:
-    """Return `path`, unless it is a URL. `what` is the flag or role that it was given for."""
-    is_dataset = os.path.isfile(path.partition(":")[0])  # as in reads.h5:/signal
-    if _URL.match(path) and not is_dataset:
+def require_local(role: str, path: str) -> str:
+    """Return `path`, or raise if it is a URL. `role` names the flag or argument in the error."""
+    is_hdf5_dataset = os.path.isfile(path.partition(":")[0])  # as in reads.h5:/signal
+    if _URL.match(path) and not is_hdf5_dataset:
         raise UsageError(
-            f"{what} {path} is a URL, and gpushard takes only local paths. Mount the storage, or "
+            f"{role} {path} is a URL, and gpushard takes only local paths. Mount the storage, or "
             f"copy the files. For a local path of that name, write ./{path}"
         )
     return path
 
 
-def local_path(flag: str, given: object) -> str | None:
-    path = text(flag, given)
-    return path and require_local(flag, path)
+def local_path(flag: str, value: object) -> str | None:
+    """Convert a flag's value to a path, and reject a URL."""
+    path = text(flag, value)
+    if not path:
+        return path
+    return require_local(flag, path)
 
 
 def one_path(metavar: str, *, names_files: bool = False) -> Value:
+    """Return the kind of value for one local path."""
     return Value(metavar, local_path, names_files=names_files)
 
 
 def several_paths(metavar: str, *, names_files: bool = False) -> Value:
-    def read(flag: str, given: Paths) -> tuple[str, ...]:
-        return tuple(require_local(flag, path) for path in paths(given))
+    """Return the kind of value for a repeatable flag that takes local paths."""
+
+    def read(flag: str, value: Paths) -> tuple[str, ...]:
+        return tuple(require_local(flag, path) for path in paths(value))
 
     return Value(metavar, read, repeated=True, names_files=names_files)
 
 
-def number(least: int) -> Value:
-    def read(flag: str, given: object) -> int:
-        if not isinstance(given, int) or given < least:
-            raise UsageError(f"{flag} takes a whole number from {least}, not {given!r}.")
-        return given
+def number(minimum: int) -> Value:
+    """Return the kind of value for an integer of at least `minimum`."""
+
+    def read(flag: str, value: object) -> int:
+        if not isinstance(value, int) or value < minimum:
+            raise UsageError(f"{flag} takes a whole number from {minimum}, not {value!r}.")
+        return value
 
     return Value("N", read, int)
 
 
 def choice(metavar: str, *choices: str) -> Value:
-    def read(flag: str, given: object) -> object:
-        if given is not False and given not in choices:
-            raise UsageError(f"{flag} takes {', '.join(choices)}, not {given!r}.")
-        return given or None
+    """Return the kind of value for one of a fixed set of strings."""
 
-    return Value(metavar, read)
+    def read(flag: str, value: object) -> object:
+        if value is False:
+            return None
+        if value not in choices:
+            raise UsageError(f"{flag} takes {', '.join(choices)}, not {value!r}.")
+        return value
+
+    return Value(metavar, read, choices=choices)
 
 
 def several(metavar: str) -> Value:
-    """For a flag that can be repeated."""
-    return Value(metavar, lambda _, given: paths(given), repeated=True)
+    """Return the kind of value for a repeatable flag that takes strings."""
+    return Value(metavar, lambda _flag, value: paths(value), repeated=True)
 
 
 def absolute(metavar: str) -> Value:
-    """For a path that must keep its meaning in another directory."""
+    """Return the kind of value for a path that is made absolute, for use in another directory."""
 
-    def read(flag: str, given: object) -> str | None:
-        path = local_path(flag, given)
+    def read(flag: str, value: object) -> str | None:
+        path = local_path(flag, value)
         return os.path.abspath(path) if path else None
 
     return Value(metavar, read)
 
 
-def text(flag: str, given: object) -> str | None:
-    if isinstance(given, os.PathLike):
-        return str(os.fspath(given))
-    if given is True or not isinstance(given, str | int):
-        raise UsageError(f"{flag} takes one name or word, not {given!r}.")
-    return None if given is False else str(given)
+def _comma_separated(_flag: str, value: object) -> str:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return str(value)
+    return ",".join(map(str, value))
 
 
-def _commas(_flag: str, given: object) -> str:
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        return str(given)
-    return ",".join(map(str, given))
+def _seconds(flag: str, value: object) -> float:
+    if not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise UsageError(f"{flag} takes a number of seconds, not {value!r}.")
+    return value
 
 
-def _seconds(flag: str, given: object) -> float:
-    if not (isinstance(given, int | float) and 0 <= given < math.inf):
-        raise UsageError(f"{flag} takes a number of seconds, not {given!r}.")
-    return given
-
-
-SWITCH = Value("", lambda _, given: bool(given), bool)
-#: A switch that has no default, as in --header and --no-header.
+#: A flag that takes no value, and is off by default.
+SWITCH = Value("", lambda _flag, value: bool(value), bool)
+#: A pair of switches with no default, such as --header and --no-header.
 YES_OR_NO = replace(SWITCH, metavar="yes or no")
 SECONDS = Value("SECONDS", _seconds, float)
-LIST = Value("LIST", _commas)
-#: A list that grows when its flag is repeated.
+#: A comma-separated list.
+LIST = Value("LIST", _comma_separated)
+#: A comma-separated list that grows when its flag is repeated.
 GROWING_LIST = replace(LIST, on_repeat=OnRepeat.ADDS_UP)
-#: A file or name that selects the worker.
+#: A path that selects the worker, and so may be given only once.
 WORKER = Value("PATH", local_path, on_repeat=OnRepeat.REFUSED)

@@ -1,4 +1,4 @@
-"""Work on several cores, in order and in bounded memory."""
+"""Map a function over items on several cores, in order and in bounded memory."""
 
 import os
 from collections import deque
@@ -12,21 +12,25 @@ _MAX_THREADS = 8
 
 
 def cores() -> int:
+    """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0))
 
 
 def worker_cores() -> int:
-    """A worker's share of the cores, which its run has put into the environment."""
+    """Return this worker's share of the cores, which the run passes in OMP_NUM_THREADS."""
     share = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(share) if share.isdecimal() else cores())
+    if share.isdecimal():
+        return max(1, int(share))
+    return cores()
 
 
 def worker_threads() -> int:
-    """How many of those cores are worth using to read and parse."""
+    """Return the number of threads that a worker should use to read and parse."""
     return min(_MAX_THREADS, worker_cores())
 
 
 def ordered(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yield `function(item)` for each item, in order, computed on a new pool of threads."""
     threads = min(_MAX_THREADS, cores())
     with ThreadPoolExecutor(threads) as pool:
         yield from mapped(function, items, pool, threads)
@@ -35,7 +39,10 @@ def ordered(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 def mapped(
     function: Callable[[T], R], items: Iterable[T], pool: Executor | None, width: int
 ) -> Iterator[R]:
-    """Unlike `Executor.map`, this does not take all the items first."""
+    """Yield `function(item)` for each item, in order, computed on `pool` if there is one.
+
+    Unlike `Executor.map`, this reads only about `2 * width` items ahead.
+    """
     if pool is None:
         yield from map(function, items)
         return

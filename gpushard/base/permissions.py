@@ -1,4 +1,4 @@
-"""Keep private what was private: a file that is replaced, and the copies of an input."""
+"""Keep private data private when a file is replaced or an input is copied."""
 
 import os
 import stat
@@ -10,7 +10,7 @@ _ACL = "system.posix_acl_access"
 
 
 def inherit(new: Path, old: Path) -> None:
-    """Give a file or folder the permissions of the one that it replaces, and so for its files."""
+    """Give `new` the group, mode and ACL of `old`, which it replaces. Recurse into folders."""
     if not old.exists() or old.is_dir() != new.is_dir():
         return
     if new.is_dir():
@@ -21,31 +21,36 @@ def inherit(new: Path, old: Path) -> None:
     try:
         os.chown(new, -1, status.st_gid)
     except OSError:
-        if new.stat().st_gid != status.st_gid:  # another group must not get the old one's rights
-            mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
-    with suppress(OSError):  # some file systems have no permissions, and most files no ACL
+        if new.stat().st_gid != status.st_gid:
+            # The new file has a different group, which may have no more rights than "others" had.
+            rights_of_others = mode & stat.S_IRWXO
+            mode &= ~stat.S_IRWXG | (rights_of_others << 3)
+    with suppress(OSError):  # some file systems have no permissions, and most files have no ACL
         new.chmod(mode)
         os.setxattr(new, _ACL, os.getxattr(old, _ACL))
 
 
 def close_like(copy: Path, originals: Iterable[Path]) -> None:
-    """Take a file or folder away from the group or from others, if they cannot read an original."""
-    with suppress(OSError):  # as when it belongs to someone else
+    """Deny the group, or others, access to `copy` if they cannot read all of the originals."""
+    with suppress(OSError):  # for example, if the copy belongs to another user
         status = copy.stat()
         mode = stat.S_IMODE(status.st_mode)
-        shared = {copy.resolve(), *copy.resolve().parents}
+        shared_folders = {copy.resolve(), *copy.resolve().parents}
         for original in originals:
             mode &= _rights_kept(original, stat.S_IROTH, status.st_gid)
-            for folder in set(original.resolve().parents).difference(shared):
+            for folder in set(original.resolve().parents).difference(shared_folders):
                 mode &= _rights_kept(folder, stat.S_IXOTH, status.st_gid)
         if mode != stat.S_IMODE(status.st_mode):
             copy.chmod(mode)
 
 
 def _rights_kept(original: Path, needed: int, group: int) -> int:
-    """Return a mask for a copy's mode, which shuts out whoever lacks a right on the original.
+    """Return a mask for a copy's mode that excludes whoever lacks a permission on the original.
 
-    `needed` is that right's bit for others, such as S_IROTH. `group` is the copy's.
+    Args:
+        original: The file that was copied, or a folder above that file.
+        needed: The permission, as its bit for "others", such as S_IROTH.
+        group: The ID of the copy's group.
     """
     status = original.stat()
     if status.st_mode & needed:

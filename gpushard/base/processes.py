@@ -1,4 +1,4 @@
-"""Who a process is, whether it is surely dead, and what descends from it (Linux's /proc)."""
+"""Identify processes, tell whether they are dead, and find their descendants, using /proc."""
 
 import os
 import re
@@ -11,28 +11,31 @@ import xxhash
 
 #: Matches what `owner()` returns: host digest, process id and start time.
 OWNER = r"[0-9a-f]{8}-\d+-\d+"
-_STATE, _PARENT, _START = 0, 1, 19  # proc(5)'s fields, counted from the one after the name
-_CPU_TIMES = slice(11, 15)  # its own, and those of the children that it has reaped
+# Fields of /proc/PID/stat, counted from the field after the command's name. See proc(5).
+_STATE = 0
+_PARENT = 1
+_CPU_TIMES = slice(11, 15)  # user and system time, of the process and of its reaped children
+_START = 19
 
 
 def owner() -> str:
-    """A name for this process that no other has had, on any host."""
+    """Return a name for this process that no other process has had, on any host."""
     return _owner(os.getpid())
 
 
 def unique() -> str:
-    """A fresh name that says which process made it."""
+    """Return a new, unique name that includes this process's `owner` name."""
     return f"{owner()}-{secrets.token_hex(4)}"
 
 
 def is_orphan(name: str) -> bool:
-    """Whether the process that a file's name holds as its owner is surely dead.
+    """Return whether a file name includes the `owner` name of a process that is certainly dead.
 
-    That cannot be known of one on another host or in another container.
+    Return False for a process on another host or in another container, as its state is unknown.
     """
-    if not (found := re.search(OWNER, name)):
+    if not (match := re.search(OWNER, name)):
         return False
-    host, pid, start = found[0].split("-")
+    host, pid, start = match[0].split("-")
     if host != _host():
         return False
     fields = _stat(int(pid))
@@ -46,26 +49,33 @@ def is_orphan(name: str) -> bool:
 
 
 def free_address(host: str = "127.0.0.1") -> str:
-    """HOST:PORT, with a port that is unused just now."""
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+    """Return HOST:PORT with a port that is unused at this moment."""
+    is_ipv6 = ":" in host
+    with socket.socket(socket.AF_INET6 if is_ipv6 else socket.AF_INET) as probe:
         probe.bind((host, 0))
-        return f"{f'[{host}]' if ':' in host else host}:{probe.getsockname()[1]}"
+        port = probe.getsockname()[1]
+    if is_ipv6:
+        return f"[{host}]:{port}"
+    return f"{host}:{port}"
 
 
 def cpu_seconds(pid: int) -> float:
-    """What a process and all below it have used so far."""
-    stats = filter(None, map(_stat, [pid, *descendants(pid)]))
-    return sum(sum(map(int, fields[_CPU_TIMES])) for fields in stats) / os.sysconf("SC_CLK_TCK")
+    """Return the CPU time that a process and its descendants have used so far."""
+    ticks = 0
+    for process in [pid, *descendants(pid)]:
+        if fields := _stat(process):
+            ticks += sum(map(int, fields[_CPU_TIMES]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def descendants(pid: int | None = None) -> list[int]:
-    """The living processes below one; by default, below this one."""
+    """Return the IDs of the descendants of a process, by default of this process."""
     children = defaultdict(list)
     for name in filter(str.isdigit, os.listdir("/proc")):
         if fields := _stat(int(name)):
             children[int(fields[_PARENT])].append(int(name))
     found = children.pop(pid or os.getpid(), [])
-    for child in found:
+    for child in found:  # the list grows during the loop, so this reaches every generation
         found.extend(children.pop(child, []))
     return found
 
@@ -78,12 +88,13 @@ def _owner(pid: int) -> str:
 
 @cache
 def _host() -> str:
-    # Containers can share a host name and still number their processes apart.
+    # Containers can share a host name and still have separate process IDs.
     place = f"{socket.gethostname()} {os.stat('/proc/self/ns/pid').st_ino}"
     return xxhash.xxh32_hexdigest(place.encode())
 
 
 def _stat(pid: int) -> list[str] | None:
+    """Return the fields of /proc/PID/stat after the name, or None if there is no such process."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             return file.read().rpartition(b")")[2].decode().split()

@@ -1,4 +1,4 @@
-"""File operations that stay right under SIGKILL and on shared file systems."""
+"""File operations that stay correct under SIGKILL and on shared file systems."""
 
 import ctypes
 import errno
@@ -23,18 +23,19 @@ CHUNK = 1 << 20
 PIPE = "-"  # the name of standard input
 _FLUSH_BYTES = 1 << 25
 _SYNC_THREADS = 32
+_SYNC_BATCH_FILES = 1000
 _STALE_WAITS = (0, 0.01, 0.1, 0.5, 2)  # in seconds
 TEMPORARY = ".gpushard-tmp-"
 
 
 def temporary(folder: Path, suffix: str = "") -> Path:
-    """An unused name in `folder`, which `sweep` clears once this process is dead."""
+    """Return an unused path in `folder`. `sweep` removes its file once this process is dead."""
     return folder / f"{TEMPORARY}{processes.unique()}{suffix}"
 
 
 @contextmanager
 def drafting(folder: Path) -> Iterator[Path]:
-    """A temporary name in `folder`. Whatever still has that name at the end is removed."""
+    """Yield a temporary path in `folder`, and afterwards remove whatever is still at that path."""
     draft = temporary(folder)
     try:
         yield draft
@@ -51,6 +52,7 @@ def sweep(folder: Path) -> None:
 
 
 def remove(path: Path) -> None:
+    """Remove a file or a whole folder, if it exists."""
     try:
         path.unlink(missing_ok=True)
     except IsADirectoryError:
@@ -58,7 +60,10 @@ def remove(path: Path) -> None:
 
 
 def retry_if_stale(action: Callable[[], T]) -> T:
-    """NFS says ESTALE for a file that another host has just replaced. A new look-up finds it."""
+    """Call `action`, and retry it after ESTALE.
+
+    NFS reports ESTALE for a file that another host has just replaced. A new look-up finds the file.
+    """
     for seconds in _STALE_WAITS:
         try:
             return action()
@@ -70,21 +75,21 @@ def retry_if_stale(action: Callable[[], T]) -> T:
 
 
 def exists(path: Path) -> bool:
+    """Return whether `path` exists, retrying after ESTALE."""
     return retry_if_stale(path.exists)
 
 
 def names(folder: Path) -> list[str]:
-    """What `folder` holds, temporary files aside; nothing if it is absent."""
+    """List a folder without its temporary files. A missing folder counts as empty."""
     try:
-        return [
-            n for n in retry_if_stale(lambda: os.listdir(folder)) if not n.startswith(TEMPORARY)
-        ]
+        entries = retry_if_stale(lambda: os.listdir(folder))
     except FileNotFoundError:
         return []
+    return [name for name in entries if not name.startswith(TEMPORARY)]
 
 
 def fresh_stat(path: str | Path) -> os.stat_result:
-    """The file is opened first, which gets past NFS's cache of what another host has written."""
+    """Return a file's current status. Opening the file first bypasses NFS's attribute cache."""
 
     def stat() -> os.stat_result:
         with open(path, "rb", buffering=0) as file:
@@ -94,6 +99,7 @@ def fresh_stat(path: str | Path) -> os.stat_result:
 
 
 def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of entries, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -105,18 +111,22 @@ def sync(path: Path) -> None:
 
 
 def sync_contents(path: Path) -> None:
-    """A file, or a folder's files. Several at once, so that they can share a disk's commits."""
+    """Flush a file, or all of a folder's files, to disk."""
     if not path.is_dir():
         sync(path)
         return
     files = files_under(path)
+    # Concurrent syncs are faster, because they can share the file system's journal commits.
     with ThreadPoolExecutor(_SYNC_THREADS) as threads:
-        for at in range(0, len(files), 1000):
-            list(threads.map(sync, files[at : at + 1000]))
+        for start in range(0, len(files), _SYNC_BATCH_FILES):
+            list(threads.map(sync, files[start : start + _SYNC_BATCH_FILES]))
 
 
 def start_writing(file: BinaryIO, just_written: int) -> None:
-    """Every so often, start a growing file's write to disk, so that the last sync is short."""
+    """Start flushing a growing file after every 32 MiB, so that the final sync is short.
+
+    Call this after each write, with the number of bytes that were written.
+    """
     end = file.tell()
     if end // _FLUSH_BYTES != (end - just_written) // _FLUSH_BYTES:
         start = max(0, end - just_written - _FLUSH_BYTES)
@@ -124,13 +134,13 @@ def start_writing(file: BinaryIO, just_written: int) -> None:
 
 
 def reserve(file: BinaryIO, size: int) -> bool:
-    """Set aside room for a file of that size. False where the file system cannot.
+    """Allocate `size` bytes for a file. Return False if the file system cannot allocate ahead.
 
-    posix_fallocate would then write every block instead, as on NFS 3.
+    This avoids `os.posix_fallocate`, which writes every block on such file systems, such as NFS 3.
     """
     fallocate = ctypes.CDLL(None, use_errno=True).fallocate
     fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
-    while fallocate(file.fileno(), 0, 0, size):
+    while fallocate(file.fileno(), 0, 0, size) != 0:
         number = ctypes.get_errno()
         if number in (errno.EOPNOTSUPP, errno.EINVAL, errno.ENOSYS):
             return False
@@ -140,19 +150,23 @@ def reserve(file: BinaryIO, size: int) -> bool:
 
 
 def read_json(path: Path) -> Any:
+    """Parse a JSON file, retrying after ESTALE."""
     return json.loads(retry_if_stale(path.read_bytes))
 
 
 def read_each(folder: Path, make: Callable[..., T]) -> Iterator[T]:
-    """A value made from the keys of each JSON file in a folder. Torn files are passed over."""
+    """Yield `make(**content)` for each JSON file in a folder. Skip incomplete or vanished files."""
     for name in names(folder):
         with suppress(FileNotFoundError, ValueError, TypeError):
             yield make(**read_json(folder / name))
 
 
 def create_json(path: Path, value: object, *, durable: bool = True) -> bool:
-    """Make `path` appear whole, unless it exists. Of several callers, exactly one gets True."""
-    with _json_draft(path, value, durable) as draft:
+    """Create a JSON file atomically. Return False, and write nothing, if `path` already exists.
+
+    If several processes race, exactly one gets True. `durable` syncs the content to disk first.
+    """
+    with _json_draft(path, value, durable=durable) as draft:
         try:
             os.link(draft, path)
         except OSError as error:
@@ -171,12 +185,14 @@ def create_json(path: Path, value: object, *, durable: bool = True) -> bool:
 
 
 def replace_json(path: Path, value: object, *, durable: bool = True) -> None:
-    with _json_draft(path, value, durable) as draft:
+    """Create or replace a JSON file atomically. `durable` syncs the content to disk first."""
+    with _json_draft(path, value, durable=durable) as draft:
         os.replace(draft, path)
 
 
 @contextmanager
-def _json_draft(path: Path, value: object, durable: bool) -> Iterator[Path]:
+def _json_draft(path: Path, value: object, *, durable: bool) -> Iterator[Path]:
+    """Write `value` to a temporary file beside `path`, and yield the temporary path."""
     with drafting(path.parent) as draft:
         with open(draft, "xb") as file:
             file.write(json.dumps(value).encode() + b"\n")
@@ -187,20 +203,21 @@ def _json_draft(path: Path, value: object, durable: bool) -> Iterator[Path]:
 
 
 def chunks(path: Path) -> Iterator[bytes]:
+    """Yield a file's content in pieces of up to `CHUNK` bytes."""
     with open(path, "rb", buffering=0) as file:
         while chunk := file.read(CHUNK):
             yield chunk
 
 
 def files_under(path: Path) -> list[Path]:
-    """A folder's files, at any depth and in a fixed order; or just `path` if it is a file."""
+    """Return the sorted files at any depth in a folder. If `path` is a file, return only it."""
     if not path.is_dir():
         return [path]
     return sorted(Path(root, name) for root, _, files in os.walk(path) for name in files)
 
 
 def measure(path: Path) -> tuple[int, str]:
-    """The size and checksum of a file, or of a folder's files and their names."""
+    """Return the size and checksum of a file, or of a folder's files and their names."""
     hasher = xxhash.xxh3_128()
     size = 0
     for file in files_under(path):
@@ -213,16 +230,16 @@ def measure(path: Path) -> tuple[int, str]:
 
 
 def digest(value: object) -> str:
-    """A checksum of anything that JSON can hold."""
+    """Return a checksum of any value that can be written as JSON."""
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
 def rechunked(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """The same bytes in pieces of `size`. The last piece is shorter, and may be empty."""
-    held = bytearray()
+    """Yield the same bytes in pieces of `size`. The last piece is shorter, and may be empty."""
+    buffer = bytearray()
     for chunk in chunks:
-        held += chunk
-        while len(held) >= size:
-            yield bytes(held[:size])
-            del held[:size]
-    yield bytes(held)
+        buffer += chunk
+        while len(buffer) >= size:
+            yield bytes(buffer[:size])
+            del buffer[:size]
+    yield bytes(buffer)

@@ -1,5 +1,5 @@
-"""A module for each command. They put the splitter, the runner and the merger together.
+"""A module for each command. The commands combine the splitter, the runner and the merger.
 
-Start at `run`. `options` gathers the groups of options into its request, and `command_line` turns
-the same groups into the flags that the user types.
+Start at `run`. `options` gathers the option groups into the request that `run` takes.
+`command_line` turns the same groups into flags, and `help_pages` lays out their help.
 """

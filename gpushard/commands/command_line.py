@@ -1,45 +1,90 @@
-"""Turn declared flags into click's options, and list them under their headings in --help."""
+"""Turn declared flags into click's options, with their help and their shell completion."""
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import MISSING
 from typing import Any
 
 import click
 from click.core import ParameterSource
+from click.shell_completion import CompletionItem
 
 from gpushard.base import flags
 from gpushard.base.flags import Flag, Options
+from gpushard.commands.help_pages import HELP_PAGES, HelpPage
 from gpushard.commands.options import GROUPS
+
+_FLAG_COLUMN_WIDTH = 24
+#: The heading of the options that are not declared flags, such as --help.
+_GENERAL_HEADING = "Options"
+#: The key in `Context.meta` that is set while --help-all is being shown.
+_SHOWS_ALL_FLAGS = "gpushard.shows_all_flags"
 
 
 class Option(click.Option):
+    """A click option that is made from a declared flag."""
+
     def __init__(self, flag: Flag, heading: str, *, required: bool = False) -> None:
         required = required or flag.default is MISSING
         settings: dict[str, Any]
         if flag.value.word_type is bool:
             settings = {"is_flag": True, "default": flag.default}
         else:
-            # Every repeat is collected, as click would otherwise drop all but the last in silence.
-            settings = {"type": flag.value.word_type, "metavar": flag.value.metavar}
-            settings["multiple"] = True
+            # With `multiple`, click keeps every repeat. It would silently drop all but the last.
+            settings = {
+                "type": flag.value.word_type,
+                "metavar": flag.value.metavar,
+                "multiple": True,
+            }
             if flag.default and not required:
                 settings |= {"default": [flag.default], "show_default": True}
-        opposite = f"/{flags.flag_name(f'no_{flag.name}')}" if flag.value is flags.YES_OR_NO else ""
+        spelling = flag.spelled
+        if flag.value is flags.YES_OR_NO:
+            spelling += "/" + flags.flag_name(f"no_{flag.name}")
         super().__init__(
-            [flag.name, flag.spelled + opposite, *flag.also],
-            help=flag.help,
-            required=required,
-            **settings,
+            [flag.name, spelling, *flag.also], help=flag.help, required=required, **settings
         )
         self.flag = flag
         self.heading = heading
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Offer the flag's choices if it has any, nothing for a number, and otherwise files."""
+        value = self.flag.value
+        if value.choices:
+            return [CompletionItem(name) for name in value.choices if name.startswith(incomplete)]
+        if value.word_type is not str:
+            return []
+        return complete_file(ctx, self, incomplete)
 
-class HeadedCommand(click.Command):
-    def invoke(self, ctx: click.Context) -> Any:
-        """Call the command's function with only the flags that were given."""
+
+def complete_file(
+    _ctx: click.Context, _parameter: click.Parameter, incomplete: str
+) -> list[CompletionItem]:
+    """Tell the shell to complete a file name."""
+    return [CompletionItem(incomplete, type="file")]
+
+
+class Subcommand(click.Command):
+    """A command that has a short --help, and a --help-all that lists every flag by topic."""
+
+    def __init__(self, name: str, **settings: Any) -> None:
+        super().__init__(name, **settings)
+        self.help_page: HelpPage = HELP_PAGES[name]
+        self._help_all = click.Option(
+            ["--help-all"],
+            is_flag=True,
+            is_eager=True,
+            expose_value=False,
+            callback=_show_all_flags,
+            help="Show every flag, by topic, and exit.",
+        )
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), self._help_all]
+
+    def invoke(self, ctx: click.Context) -> object:
+        """Call the command's function with only the flags that the user gave."""
         for option in self.params:
             if not isinstance(option, Option):
                 continue
@@ -50,26 +95,64 @@ class HeadedCommand(click.Command):
                 ctx.params[name] = flags.resolve_repeats(option.flag, ctx.params[name])
         return super().invoke(ctx)
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections = defaultdict(list)
+    def options_by_topic(self, ctx: click.Context) -> dict[str, list[click.Option]]:
+        """Return all of the command's options, under their headings."""
+        topics: dict[str, list[click.Option]] = defaultdict(list)
         for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
-                sections[getattr(parameter, "heading", "Options")].append(row)
-        for heading, rows in sections.items():
-            with formatter.section(heading):
-                formatter.write_dl(rows, col_max=24)
+            if isinstance(parameter, Option):
+                topics[parameter.heading].append(parameter)
+            elif isinstance(parameter, click.Option):
+                topics[_GENERAL_HEADING].append(parameter)
+        return topics
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        common_flags = self.help_page.common_flags
+        if ctx.meta.get(_SHOWS_ALL_FLAGS) or common_flags is None:
+            for heading, options in self.options_by_topic(ctx).items():
+                _write_section(ctx, formatter, heading, options)
+            return
+        by_name = {parameter.name: parameter for parameter in self.params}
+        shown = [by_name[name] for name in common_flags]
+        shown += self.options_by_topic(ctx)[_GENERAL_HEADING]
+        _write_section(ctx, formatter, "Common options", shown)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            for description, command_line in self.help_page.examples:
+                # Written directly, because click would wrap the command line.
+                formatter.write(f"  {description}:\n    {command_line}\n")
 
 
-def options_of(group: type[Options]) -> list[Option]:
-    return [Option(flag, group.heading) for flag in flags.declared(group)]
+def _show_all_flags(ctx: click.Context, _parameter: click.Parameter, is_given: object) -> None:
+    if is_given and not ctx.resilient_parsing:  # parsing is resilient during shell completion
+        ctx.meta[_SHOWS_ALL_FLAGS] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
+
+
+def _write_section(
+    ctx: click.Context,
+    formatter: click.HelpFormatter,
+    heading: str,
+    options: Iterable[click.Parameter],
+) -> None:
+    rows = [option.get_help_record(ctx) for option in options]
+    with formatter.section(heading):
+        formatter.write_dl([row for row in rows if row], col_max=_FLAG_COLUMN_WIDTH)
+
+
+def options_of(*groups: type[Options]) -> list[Option]:
+    """Return an option for each flag of the groups."""
+    return [Option(flag, group.heading) for group in groups for flag in flags.declared(group)]
 
 
 def options_like(function: Callable[..., object]) -> list[Option]:
-    """An option for each keyword of one of the API's functions."""
+    """Return an option for each keyword of a function of the Python API."""
     keywords = inspect.signature(function).parameters
-    return [
-        Option(flag, group.heading, required=keywords[flag.name].default is inspect.Parameter.empty)
-        for group in GROUPS
-        for flag in flags.declared(group)
-        if flag.name in keywords and flag.spelled != flags.REST
-    ]
+    options = []
+    for group in GROUPS:
+        for flag in flags.declared(group):
+            if flag.name in keywords and flag.spelled != flags.REST:
+                required = keywords[flag.name].default is inspect.Parameter.empty
+                options.append(Option(flag, group.heading, required=required))
+    return options

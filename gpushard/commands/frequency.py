@@ -1,4 +1,7 @@
-"""`frequency`: deepsignal's calls to a table of sites. DuckDB aggregates, and spills to disk."""
+"""`frequency`: sum deepsignal's calls into a table of sites.
+
+DuckDB does the aggregation, and spills to disk if the sites do not fit in memory.
+"""
 
 import errno
 import sys
@@ -6,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import duckdb
 import numpy as np
@@ -21,10 +24,15 @@ from gpushard.merger import destination, text, writer_table
 from gpushard.splitter import input_names
 from gpushard.splitter.input_names import Named
 
-_MEMORY = "1500MB"  # DuckDB's own count; the process takes somewhat more
+T = TypeVar("T")
 
-# A site takes its strand and k-mer from its first call. They are keys here and looked up after,
-# because an aggregate over strings cannot spill to disk.
+_MEMORY_LIMIT = "1500MB"  # as DuckDB counts it; the process takes somewhat more
+_MAX_THREADS = 4  # each thread needs its share of the memory limit
+_OUTPUT_BATCH_ROWS = 100_000
+
+# A site takes its strand and k-mer from its first call, and `n` numbers the calls in input order.
+# DuckDB cannot spill an aggregate over strings to disk. So the first query groups by those strings
+# too, and the second sums the groups of each site and looks up the strings of its first call.
 _VARIANTS = """
     CREATE TEMP TABLE variants AS
     SELECT chrom, pos, strand, pos_in_strand, kmer, min(n) AS n,
@@ -39,6 +47,7 @@ _SITES = """
     ) JOIN (SELECT n, chrom, pos, strand, pos_in_strand, kmer FROM variants) USING (n)
     ORDER BY chrom, pos
 """
+# The SQL expressions for one line of deepsignal's table, and for one line of bedMethyl.
 _TABLE = """printf('%s\t%d\t%s\t%s\t%.3f\t%.3f\t%d\t%d\t%d\t%.4f\t%s\n', chrom, pos, strand,
     coalesce(pos_in_strand::TEXT, '.'), p0, p1, modified, coverage - modified, coverage,
     modified / coverage, kmer)"""
@@ -48,9 +57,11 @@ _BED = """printf('%s\t%d\t%d\t.\t%d\t%s\t%d\t%d\t0,0,0\t%d\t%d\n', chrom, pos, p
 
 
 def write_sites(names: Sequence[str], options: FrequencyOptions) -> None:
+    """Read the named files of calls, and write the table of sites."""
     files = input_names.locate(names)
-    if folder := next((named for named in files if named.kind == "folder"), None):
-        raise UsageError(f"{folder} is a folder. Name its files, as in {folder.path.name}/*.tsv.")
+    for named in files:
+        if named.kind == "folder":
+            raise UsageError(f"{named} is a folder. Name its files, as in {named.path.name}/*.tsv.")
     names = list(map(str, files))
     path = destination.check(None, names, options.output, force=options.force, folder=False)
     format, compression = writer_table.formats_of(Path(options.output).name)
@@ -62,7 +73,12 @@ def write_sites(names: Sequence[str], options: FrequencyOptions) -> None:
         console.warn(
             f"{options.output} is named like BED, but without --bed it gets deepsignal's table."
         )
-    scratch = Path(options.scratch or (path.parent if path else Path.cwd()))
+    if options.scratch:
+        scratch = Path(options.scratch)
+    elif path:
+        scratch = path.parent
+    else:
+        scratch = Path.cwd()
     storage.sweep(scratch)
     try:
         with storage.drafting(scratch) as spill:
@@ -81,30 +97,34 @@ def write_sites(names: Sequence[str], options: FrequencyOptions) -> None:
         raise OSError(errno.ENOSPC, reason, str(scratch)) from error
 
 
-def _lines(files: Sequence[Named], line: str, prob_cf: float, spill: Path) -> Iterator[bytes]:
+def _lines(files: Sequence[Named], line_sql: str, prob_cf: float, spill: Path) -> Iterator[bytes]:
+    """Yield the output's text, in chunks of whole lines. `spill` is DuckDB's temporary folder."""
     failures: list[BaseException] = []
-    stopping, left_out = threading.Event(), [0]
+    stopping = threading.Event()
+    left_out = [0]  # the reader counts the calls that have no position into this list
 
-    def batches() -> Iterator[Any]:
-        done = 0
+    def batches() -> Iterator[pa.RecordBatch]:
+        calls_read = 0
         try:
-            for batch in (batch for named in files for batch in calls.read(named.path, left_out)):
-                if stopping.is_set():
-                    return
-                yield batch.append_column("n", pa.array(np.arange(done, done + len(batch))))
-                done += len(batch)
-        except Exception as error:  # DuckDB would turn it into one of its own
+            for named in files:
+                for batch in calls.read(named.path, left_out):
+                    if stopping.is_set():
+                        return
+                    numbers = np.arange(calls_read, calls_read + len(batch))
+                    yield batch.append_column("n", pa.array(numbers))
+                    calls_read += len(batch)
+        except Exception as error:  # saved for later, as DuckDB would replace it by its own error
             failures.append(error)
 
-    config: dict[str, Any] = {
-        "memory_limit": _MEMORY,
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "memory_limit": _MEMORY_LIMIT,
         "temp_directory": str(spill),
-        "threads": min(4, parallel.cores()),  # each needs its share of the memory
+        "threads": min(_MAX_THREADS, parallel.cores()),
     }
     with duckdb.connect(config=config) as database, ThreadPoolExecutor(1) as thread:
 
-        def stoppable(work: Callable[[], Any]) -> Any:
-            """DuckDB works on another thread, so that this one can take a signal and stop it."""
+        def stoppable(work: Callable[[], T]) -> T:
+            """Call `work` on another thread, so that a signal to this thread can interrupt it."""
             future = thread.submit(work)
             try:
                 return future.result()
@@ -122,10 +142,13 @@ def _lines(files: Sequence[Named], line: str, prob_cf: float, spill: Path) -> It
         if failures:
             raise failures[0]
         if left_out[0]:
-            console.info(
+            console.notice(
                 f"Left out {console.count(left_out[0], 'call')} with no place on a contig."
             )
-        sites = stoppable(lambda: database.sql(_SITES.format(line=line)).to_arrow_reader(100_000))
+        sites = stoppable(
+            lambda: database.sql(_SITES.format(line=line_sql)).to_arrow_reader(_OUTPUT_BATCH_ROWS)
+        )
         while (batch := stoppable(lambda: next(sites, None))) is not None:
-            whole = pa.ListArray.from_arrays([0, len(batch)], batch.column(0))
-            yield pc.binary_join(whole, "")[0].as_buffer().to_pybytes()
+            # Arrow joins strings only within a list, so make one list of the batch's lines.
+            lines = pa.ListArray.from_arrays([0, len(batch)], batch.column(0))
+            yield pc.binary_join(lines, "")[0].as_buffer().to_pybytes()

@@ -1,10 +1,11 @@
-"""`gpus`: show the GPUs that this process was given, and try them."""
+"""`gpus`: show the GPUs that this process may use, and check that they work."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import partial
 
 from gpushard.base import Error, console
+from gpushard.base.json_types import JsonObject
 from gpushard.models.runtimes.runtime_table import RUNTIMES
 from gpushard.runner.gpus import devices, gpu_check
 from gpushard.runner.gpus.devices import AvailableGpus, Gpu
@@ -12,73 +13,104 @@ from gpushard.runner.gpus.devices import AvailableGpus, Gpu
 _WORKS = "works"
 
 
-def gather(wanted: str | None, *, check: bool) -> list[dict[str, Any]]:
-    """The GPUs that a run would choose. docs/gpus.md lists the keys."""
-    return _gather(devices.select(devices.available_gpus(), wanted), check)
+def describe_selected(selection: str | None, *, check: bool) -> list[JsonObject]:
+    """Describe the GPUs that a run would choose for a value of --gpus.
+
+    docs/gpus.md lists the keys.
+    """
+    return _describe_all(devices.select(devices.available_gpus(), selection), check=check)
 
 
-def _gather(chosen: Sequence[Gpu], check: bool) -> list[dict[str, Any]]:
-    with ThreadPoolExecutor(len(chosen) or 1) as threads:
-        return list(threads.map(lambda gpu: _facts(gpu, check), chosen))
+def show(selection: str | None) -> None:
+    """Print the available GPUs, and those that a run would choose for a value of --gpus."""
+    available = devices.available_gpus()
+    if available.gpus or not available.driver.fault:
+        print(f"On offer: {console.count(len(available.gpus), 'GPU')}, {_origin(available)}.")
+    for gpu in available.gpus:
+        details = [gpu.entry, _name_and_memory(_describe(gpu, check=False))]
+        if gpu.fault:
+            details.append(f"unusable: {gpu.fault}")
+        print(f"  --gpus {gpu.number}:", *filter(None, details))
+    chosen = ", ".join(gpu.entry for gpu in devices.usable(available, selection))
+    command = f"run --gpus {selection}" if selection else "run"
+    print(f"`{command}` would use {chosen or 'the CPU'}.")
 
 
-def show(wanted: str | None) -> None:
-    offered = devices.available_gpus()
-    if offered.gpus or not offered.driver.fault:
-        print(f"On offer: {console.count(len(offered.gpus), 'GPU')}, {_basis(offered)}.")
-    for gpu in offered.gpus:
-        facts = _facts(gpu, check=False)
-        fault = f"unusable: {gpu.fault}" if gpu.fault else ""
-        print(f"  --gpus {gpu.number}:", *filter(None, (gpu.entry, _card(facts), fault)))
-    chosen = ", ".join(gpu.entry for gpu in devices.usable(offered, wanted))
-    print(f"`run{f' --gpus {wanted}' if wanted else ''}` would use {chosen or 'the CPU'}.")
+def show_check(selection: str | None) -> None:
+    """Try every runtime on each selected GPU, print the outcomes, and raise if one is unusable."""
+    available = devices.available_gpus()
+    descriptions = _describe_all(devices.select(available, selection), check=True)
+    if not descriptions:
+        print(f"There is no GPU, {_origin(available)}. On the CPU:")
+        _show_runtimes(_try_runtimes(""))
+    unusable = []
+    for description in descriptions:
+        label = f"GPU {description['gpu']}"
+        verdict = _WORKS
+        if not description["usable"]:
+            verdict = f"unusable: {description['fault']}"
+            unusable.append(label)
+        if hardware := _name_and_memory(description):
+            label += f", {hardware}"
+        print(f"{label}: {verdict}")
+        _show_runtimes(description["runtimes"])
+    if unusable:
+        raise Error(f"{', '.join(unusable)} cannot be used.")
 
 
-def show_check(wanted: str | None) -> None:
-    offered = devices.available_gpus()
-    found = _gather(devices.select(offered, wanted), check=True)
-    if not found:
-        print(f"There is no GPU, {_basis(offered)}. On the CPU:")
-        _show_runtimes(_tried(""))
-    for facts in found:
-        verdict = _WORKS if facts["usable"] else f"unusable: {facts['fault']}"
-        print(", ".join(filter(None, (f"GPU {facts['gpu']}", _card(facts)))) + f": {verdict}")
-        _show_runtimes(facts["runtimes"])
-    if broken := [f"GPU {facts['gpu']}" for facts in found if not facts["usable"]]:
-        raise Error(f"{', '.join(broken)} cannot be used.")
+def _origin(available: AvailableGpus) -> str:
+    """Return a phrase that says where the list of GPUs came from."""
+    if available.known:
+        return f"by {available.origin}"
+    return f"as there is {available.origin}"
 
 
-def _basis(offered: AvailableGpus) -> str:
-    return f"by {offered.origin}" if offered.known else f"as there is {offered.origin}"
+def _describe_all(gpus: Sequence[Gpu], *, check: bool) -> list[JsonObject]:
+    with ThreadPoolExecutor(len(gpus) or 1) as threads:
+        return list(threads.map(partial(_describe, check=check), gpus))
 
 
-def _facts(gpu: Gpu, check: bool) -> dict[str, Any]:
-    tried = _tried(gpu.entry) if check and not gpu.fault else {}
-    none_works = check and _WORKS not in tried.values()
-    fault = gpu.fault or ("no installed runtime can use it" if none_works else None)
+def _describe(gpu: Gpu, *, check: bool) -> JsonObject:
+    fault = gpu.fault or None
+    verdicts = {}
+    if check and not fault:
+        verdicts = _try_runtimes(gpu.entry)
+        if _WORKS not in verdicts.values():
+            fault = "no installed runtime can use it"
+    name = None
+    memory = None
+    if gpu.card:
+        name = gpu.card.name or None
+        memory = gpu.card.memory
     return {
         "gpu": gpu.label,
         "entry": gpu.entry,
-        "name": (gpu.card and gpu.card.name) or None,
-        "memory": gpu.card and gpu.card.memory,
+        "name": name,
+        "memory": memory,
         "usable": not fault,
         "fault": fault,
-        "runtimes": tried,
+        "runtimes": verdicts,
     }
 
 
-def _tried(visible: str) -> dict[str, str]:
-    """One after another, as a card may admit only one process."""
-    installed = [runtime for runtime in RUNTIMES if runtime.is_installed()]
-    return {runtime.name: gpu_check.fault(runtime, visible) or _WORKS for runtime in installed}
+def _try_runtimes(visible_devices: str) -> dict[str, str]:
+    """Return, for each installed runtime, either "works" or the reason why it fails."""
+    verdicts = {}
+    for runtime in RUNTIMES:  # one at a time, because a GPU may admit only one process
+        if runtime.is_installed():
+            verdicts[runtime.name] = gpu_check.fault(runtime, visible_devices) or _WORKS
+    return verdicts
 
 
-def _card(facts: dict[str, Any]) -> str:
-    return ", ".join(
-        filter(None, (facts["name"], facts["memory"] and console.size(facts["memory"])))
-    )
+def _name_and_memory(description: JsonObject) -> str:
+    parts = []
+    if description["name"]:
+        parts.append(description["name"])
+    if description["memory"]:
+        parts.append(console.size(description["memory"]))
+    return ", ".join(parts)
 
 
-def _show_runtimes(tried: dict[str, str]) -> None:
-    for name, verdict in tried.items():
+def _show_runtimes(verdicts: dict[str, str]) -> None:
+    for name, verdict in verdicts.items():
         print(f"  {name}: {verdict}", flush=True)

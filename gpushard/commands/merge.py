@@ -1,4 +1,4 @@
-"""`merge`: tell the merger whose results it is to join."""
+"""`merge`: find the job's current results, and have the merger join them."""
 
 from pathlib import Path
 
@@ -12,40 +12,43 @@ from gpushard.runner.workers import worker_table
 
 
 def merge_job(job: Job, output: str, options: MergeOptions) -> None:
+    """Merge each of the job's datasets into its output. With --ffn, merge that folder instead."""
     if options.ffn is not None:
         from gpushard.merger.volumes import ffn
 
         output_names.check_pattern(output, options, each=False)
         ffn.merge(Path(options.ffn), output, options)
         return
-    plan, generation = plans.load(job), generations.latest(job)
+    plan = plans.load(job)
+    generation = generations.latest(job)
     if generation is None:
         raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
     identity.check_submitted(identity.digest_of(generation))
     origin = origin_of(job, plan, generation)
     output_names.check_pattern(output, options, each=plan.has_samples)
     if plan.has_samples:
-        output_names.check_samples(
-            job, plan, output, options, writes_folders=origin.writes_folders, own=()
+        output_names.check_sample_outputs(
+            job, plan, output, options, writes_folders=origin.writes_folders, worker_files=()
         )
     outputs.merge_all(origin, output, options)
     if plan.has_samples:
-        counted = console.count(len(datasets.of(job, plan)), "sample")
-        console.info(f"Every output is up to date: {counted}.")
+        samples = console.count(len(datasets.of(job, plan)), "sample")
+        console.info(f"Every output is up to date: {samples}.")
     for note in side_files.notes(job, generation.number):
         console.warn(note)
 
 
 def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:
+    """Describe a generation's results for the merger, which cannot look up workers itself."""
     worker = worker_table.restore(generation.worker)
-    found = worker_table.describe(worker)
+    description = worker_table.describe(worker)
     return merging.Origin(
         job,
         plan,
         generation,
         worker_table.label(worker),
-        found.writes_folders,
-        found.header_declared,
-        found.runs_per_record,
-        found.text_form,
+        description.writes_folders,
+        description.header_declared,
+        description.runs_per_record,
+        description.text_form,
     )

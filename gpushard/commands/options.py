@@ -1,12 +1,11 @@
-"""Every group of options, and the request that `run` and `submit` make of them."""
+"""The option groups of the commands, and the request that `run` and `submit` build from them."""
 
-from collections.abc import Mapping
+import logging
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import MISSING, dataclass, replace
-from functools import partial
-from typing import Any
 
-from gpushard.base import UsageError, flags
-from gpushard.base.flags import SWITCH, Options, Value, flag
+from gpushard.base import UsageError, console, flags
+from gpushard.base.flags import SWITCH, Keywords, Options, Value, flag
 from gpushard.commands import output_names
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.merger.options import MergeOptions
@@ -16,80 +15,136 @@ from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.python import functions
 from gpushard.splitter.options import SplitOptions
 
-_place = partial(flag, submit="applied")  # `submit` names these to its jobs by their whole paths
-
 
 @dataclass(frozen=True)
 class PathOptions(Options):
+    """The paths of a job. `submit` makes them absolute before it gives them to its jobs."""
+
     heading = "Job"
-    input: tuple[str, ...] = _place(
-        flags.several_paths("PATH"), "Split this first. Repeat for more.", default=(), also=("-i",)
+    input: tuple[str, ...] = flag(
+        flags.several_paths("PATH"),
+        "A file or folder to process. Repeat for more.",
+        default=(),
+        also=("-i",),
+        submit="applied",
     )
-    output: str | None = _place(
-        flags.one_path("PATH"), "Merge into this; - is standard output.", also=("-o",)
+    output: str | None = flag(
+        flags.one_path("PATH"),
+        "Where to write the merged results. The suffix chooses the format, and - is standard "
+        "output.",
+        also=("-o",),
+        submit="applied",
     )
-    job: str = _place(flags.one_path("DIR"), "The job folder.", default=DEFAULT_JOB)
+    job: str = flag(
+        flags.one_path("DIR"),
+        "The folder for the job's plan, results and logs.",
+        default=DEFAULT_JOB,
+        submit="applied",
+    )
+
+
+@dataclass(frozen=True)
+class MessageOptions(Options):
+    """How much a command reports."""
+
+    heading = "Messages"
+    quiet: bool = flag(SWITCH, "Show only warnings and errors.", also=("-q",))
+    verbose: bool = flag(
+        SWITCH, "Also show the worker's files, and each shard as it finishes.", also=("-v",)
+    )
+
+    def __post_init__(self) -> None:
+        if self.quiet and self.verbose:
+            raise UsageError("--quiet and --verbose contradict each other. Give one of them.")
+
+
+def verbosity(keywords: Keywords) -> AbstractContextManager[None]:
+    """Return a context in which the keywords `quiet` and `verbose` set the logging level."""
+    options = flags.build(MessageOptions, keywords)
+    if options.quiet:
+        return console.logging_level(logging.WARNING)
+    if options.verbose:
+        return console.logging_level(logging.DEBUG)
+    return nullcontext()
 
 
 @dataclass(frozen=True)
 class FrequencyOptions(Options):
-    heading = "Options"
+    """The options of `frequency`."""
+
+    heading = "Table of sites"
     output: str = flag(
-        flags.one_path("PATH"), "The table; - is standard output.", default=MISSING, also=("-o",)
+        flags.one_path("PATH"),
+        "Where to write the table of sites; - is standard output.",
+        default=MISSING,
+        also=("-o",),
     )
-    bed: bool = flag(SWITCH, "Write bedMethyl.")
+    bed: bool = flag(SWITCH, "Write bedMethyl instead of deepsignal's table.")
     prob_cf: float = flag(
-        Value("C", lambda _, given: given, float),
-        "Drop calls with |prob_0 - prob_1| < C.",
+        Value("C", lambda _flag, value: value, float),
+        "Ignore ambiguous calls, for which |prob_0 - prob_1| < C.",
         default=0,
         also=("--prob_cf",),
     )
-    force: bool = flag(SWITCH, "Replace the output.")
+    force: bool = flag(SWITCH, "Replace the output if it exists.")
     scratch: str | None = flag(
-        flags.one_path("DIR"), "Where to spill; by default beside the output."
+        flags.one_path("DIR"), "The folder for temporary files. By default, the output's folder."
     )
 
     def __post_init__(self) -> None:
-        output_names.refuse_name("-o", self.output)
+        output_names.reject_name_placeholder("-o", self.output)
         if not 0 <= self.prob_cf <= 1:
             raise UsageError(f"--prob-cf takes a number from 0 to 1, not {self.prob_cf}.")
 
 
-#: The groups whose flags are keywords of `split`, `run`, `merge` and `status`, in --help's order.
-GROUPS: list[type[Options]] = [PathOptions, *worker_table.OPTIONS]
-GROUPS += [DeviceOptions, RunOptions, SplitOptions, MergeOptions]
+#: The groups whose flags are keywords of `split`, `run`, `merge` and `status`, in the order in
+#: which --help-all lists them.
+GROUPS: list[type[Options]] = [
+    PathOptions,
+    DeviceOptions,
+    *worker_table.OPTIONS,
+    RunOptions,
+    SplitOptions,
+    MergeOptions,
+    MessageOptions,
+]
 
 
 @dataclass(frozen=True)
 class RunRequest:
-    """The options of `run`, which `submit` takes too."""
+    """All the options of `run`. `submit` and `trial` take the same options."""
 
-    places: PathOptions
+    paths: PathOptions
     worker: tuple[Options, ...]
     devices: DeviceOptions
     running: RunOptions
     splitting: SplitOptions
     merging: MergeOptions
-    function: functions.Pickled | None = None  # if `python` was an object, not a name
+    messages: MessageOptions
+    function: functions.Pickled | None = None  # set if `python` was an object instead of a name
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "RunRequest":
+    def from_keywords(cls, keywords: Keywords) -> "RunRequest":
+        """Check the keywords of `gpushard.run`, and sort them into their groups."""
         function = None
         if callable(keywords.get("python")):
             function = functions.pickled(keywords["python"])
             keywords = {**keywords, "python": function.flag}
-        places = flags.build(PathOptions, keywords)
-        outputs = () if places.output is None else (places.output,)
+        paths = flags.build(PathOptions, keywords)
+        outputs = () if paths.output is None else (paths.output,)
         return cls(
-            places,
+            paths,
             tuple(flags.build(group, keywords) for group in worker_table.OPTIONS),
             flags.build(DeviceOptions, keywords),
             flags.build(RunOptions, keywords),
+            # The output may lie in an input folder, and must not be taken for an input.
             replace(flags.build(SplitOptions, keywords), exclude=outputs),
             flags.build(MergeOptions, keywords),
+            flags.build(MessageOptions, keywords),
             function,
         )
 
     def __post_init__(self) -> None:
-        if self.places.output is None and (given := next(flags.changed(self.merging), None)):
-            raise UsageError(f"{given[0].spelled} is for merging, so it needs -o.")
+        if self.paths.output is None:
+            for merge_flag, _ in flags.changed(self.merging):
+                raise UsageError(f"{merge_flag.spelled} is for merging, so it needs -o.")

@@ -1,4 +1,7 @@
-"""The name of each dataset's output, and the checks on it that come before any computing."""
+"""Work out the name of each dataset's output, and check the names before any computing.
+
+With --each, the output is a pattern such as `calls/{name}.tsv`.
+"""
 
 import os
 from collections.abc import Sequence
@@ -13,33 +16,37 @@ from gpushard.merger.options import MergeOptions
 NAME = "{name}"
 
 
-def output_of(pattern: str, dataset: Job) -> str:
-    """Fill in a sample's name. A name holds no slash, so it cannot lead into another folder."""
+def output_for(pattern: str, dataset: Job) -> str:
+    """Return a dataset's output, with {name} replaced if the dataset is a sample."""
     if not dataset.sample:
         return pattern
+    # A sample's name has no slash, so it cannot lead into another folder.
     return os.path.join(os.getcwd(), pattern.replace(NAME, dataset.sample))
 
 
-def options_of(options: MergeOptions, dataset: Job) -> MergeOptions:
-    """Return the options with the name of the dataset's own preview."""
-    return replace(options, preview=options.preview and output_of(options.preview, dataset))
+def options_for(options: MergeOptions, dataset: Job) -> MergeOptions:
+    """Return the merge options for one dataset, with {name} replaced in --preview."""
+    if not options.preview:
+        return options
+    return replace(options, preview=output_for(options.preview, dataset))
 
 
 def check_pattern(pattern: str, options: MergeOptions, *, each: bool) -> None:
-    """Refuse a {name} that is missing with --each, or that nothing would fill without it."""
-    for flag, given in (("-o", pattern), ("--preview", options.preview)):
-        if given is None:
+    """Check that -o and --preview contain {name} if --each is in force, and otherwise do not."""
+    for flag, path in (("-o", pattern), ("--preview", options.preview)):
+        if path is None:
             continue
         if not each:
-            refuse_name(flag, given)
-        elif NAME not in os.path.normpath(given):
+            reject_name_placeholder(flag, path)
+        elif NAME not in os.path.normpath(path):
             raise UsageError(
                 f"With --each every sample has an output of its own, so {flag} needs {NAME}, as in "
                 f"'calls/{NAME}.tsv'."
             )
 
 
-def refuse_name(flag: str, path: str | None) -> None:
+def reject_name_placeholder(flag: str, path: str | None) -> None:
+    """Raise if a path contains {name}, other than within the path of the current directory."""
     if path and NAME in path.removeprefix(os.getcwd()):
         raise UsageError(
             f"{flag} has {NAME}, which is filled in only for a job that was split with --each. "
@@ -47,35 +54,45 @@ def refuse_name(flag: str, path: str | None) -> None:
         )
 
 
-def check_samples(
+def check_sample_outputs(
     job: Job,
     plan: Plan,
     pattern: str,
     options: MergeOptions,
     *,
     writes_folders: bool,
-    own: Sequence[str],
+    worker_files: Sequence[str],
 ) -> None:
-    """Refuse, before any computing, what their merges would. `own` has the worker's files."""
-    listed = datasets.of(job, plan)
-    taken = {os.path.realpath(path) for path in own}
-    for sample in listed:
-        taken.update(map(os.path.realpath, plans.load(sample.job).paths))
-    held = {str(above) for path in taken for above in Path(path).parents}
-    seen: dict[Path, str] = {}
-    for sample in listed:
-        output, how = output_of(pattern, sample.job), options_of(options, sample.job)
-        if str(path := destination.resolve(output)) in taken or str(path) in held:
+    """Raise if a sample's output cannot be written, or would replace an input or another output."""
+    samples = datasets.of(job, plan)
+    protected = {os.path.realpath(path) for path in worker_files}
+    for sample in samples:
+        protected.update(map(os.path.realpath, plans.load(sample.job).paths))
+    protected |= {str(folder) for path in protected for folder in Path(path).parents}
+    sample_by_output: dict[Path, str] = {}
+    for sample in samples:
+        output = output_for(pattern, sample.job)
+        path = destination.resolve(output)
+        if str(path) in protected:
             raise UsageError(f"The output {path} is or holds an input. Name another with -o.")
-        if seen.setdefault(path, sample.name) != sample.name:
-            raise UsageError(f"{seen[path]} and {sample.name} would both be merged into {path}.")
-        if how.preview and not Path(how.preview).parent.exists():
-            how = replace(how, preview=None)
-        folder = merging.check(
-            sample.job, [], output, how, tiled=plan.is_tiled, writes_folders=writes_folders
+        first_name = sample_by_output.setdefault(path, sample.name)
+        if first_name != sample.name:
+            raise UsageError(f"{first_name} and {sample.name} would both be merged into {path}.")
+        sample_options = options_for(options, sample.job)
+        if sample_options.preview and not Path(sample_options.preview).parent.exists():
+            sample_options = replace(sample_options, preview=None)  # the merge creates the folder
+        is_folder = merging.check(
+            sample.job,
+            [],
+            output,
+            sample_options,
+            tiled=plan.is_tiled,
+            writes_folders=writes_folders,
         )
         merging.check_name(plans.load(sample.job), output, writes_folders=writes_folders)
-        # A folder that is missing is made at the merge, so the place where that begins is checked.
-        place = next(above for above in (path, *path.parents) if above.parent.exists())
-        named, is_folder = (output, folder) if place == path else (str(place), True)
-        destination.check(sample.job, [], named, force=options.force, folder=is_folder)
+        if path.parent.exists():
+            destination.check(sample.job, [], output, force=options.force, folder=is_folder)
+        else:
+            # The merge creates the missing folders, so check that the outermost can be created.
+            outermost = next(folder for folder in path.parents if folder.parent.exists())
+            destination.check(sample.job, [], str(outermost), force=options.force, folder=True)

@@ -1,4 +1,4 @@
-"""Bring every dataset of a job to its output: compute what is missing, and merge each."""
+"""Produce the output of every dataset of a job: compute the missing shards, and merge."""
 
 import os
 import queue
@@ -17,13 +17,16 @@ from gpushard.job.span_selection import alone
 from gpushard.merger import contents, destination, merging
 from gpushard.merger.options import MergeOptions
 
-#: Works through the shards, and shows each receipt to its argument. True if all are done.
+#: Computes the pending shards, and calls its argument with each new receipt. Returns True if every
+#: shard of the job is then done.
 Compute = Callable[[Callable[[Receipt], None]], bool]
 
-_SHOWN = 20
-_ADVICE = "After correcting such an input, run with --rerun-changed."
-_REHEARSED = 3  # results on which a plain job's merge is tried
-_TELLING = 3  # samples' merges that all fail, after which the rest surely would
+_MAX_SAMPLES_SHOWN = 20
+_RERUN_ADVICE = "After correcting such an input, run with --rerun-changed."
+#: The number of results on which a job without --each tries its merge early.
+_RESULTS_TO_CHECK = 3
+#: If this many samples fail to merge before any succeeds, the others would fail too.
+_MAX_FAILED_MERGES = 3
 
 
 def finish(
@@ -32,25 +35,33 @@ def finish(
     options: MergeOptions,
     compute: Compute,
     *,
-    changed_at: int | None,
+    worker_mtime_ns: int | None,
 ) -> None:
-    """Compute and merge. Results that the merge finds damaged or lost are computed once more.
+    """Compute and merge. If the merge finds results damaged or lost, compute those once more.
 
-    With `changed_at`, the time of the worker's files, outputs are touched as make needs.
+    Args:
+        origin: The job, its plan and its generation.
+        pattern: The value of -o, or None to compute without merging.
+        options: The options of the merge.
+        compute: The function that computes the pending shards.
+        worker_mtime_ns: The latest modification time of the worker's files. If given, outputs are
+            touched so that `make` finds them newer than their inputs and their worker.
     """
     for is_last_round in (False, True):
-        # First, or a merge could take a result that is gone for one that is done.
+        # Tidy first, or a merge could count a shard as done although its result file is gone.
         datasets.results(origin.job, origin.plan, origin.generation.folder).tidy()
-        outputs, failure = Outputs(origin, pattern, options, changed_at), None
+        outputs = Outputs(origin, pattern, options, worker_mtime_ns)
+        failure = None
         try:
-            if not outputs.during(compute) and not outputs.faults:
-                return  # the last of the array's tasks reports on the datasets
+            is_finished = outputs.compute_and_merge(compute)
+            if not is_finished and not outputs.faults:
+                return  # other array tasks are still working, and the last will report
         except (IncompleteError, InputError) as error:
             failure = error
-        if outputs.damage and not failure and not is_last_round:
-            console.warn(outputs.damage)
+        if outputs.damage_warning and not failure and not is_last_round:
+            console.warn(outputs.damage_warning)
             continue
-        outputs.check(failure)
+        outputs.raise_if_incomplete(failure)
         return
 
 
@@ -59,14 +70,15 @@ def merge_all(origin: merging.Origin, pattern: str, options: MergeOptions) -> No
     outputs = Outputs(origin, pattern, options, None)
     for dataset in datasets.of(origin.job, origin.plan):
         outputs.try_merge(dataset)
-    outputs.check(None)
+    outputs.raise_if_incomplete(None)
 
 
 class Outputs:
-    """One round of merging. A dataset that fails is noted in `faults`, and the others go on.
+    """One round of merging. If a dataset fails to merge, the other datasets continue.
 
-    Samples are merged on a thread as they are completed, so that no worker waits for a merge. The
-    one dataset of a plain job is merged at the end, so its merge is rehearsed on its first results.
+    With --each, a background thread merges each sample as soon as it is complete, so that no worker
+    waits for a merge. Without --each, the only dataset is merged at the end. Its merge is therefore
+    tried on the first few results, so that a problem shows early.
     """
 
     def __init__(
@@ -74,31 +86,35 @@ class Outputs:
         origin: merging.Origin,
         pattern: str | None,
         options: MergeOptions,
-        changed_at: int | None,
+        worker_mtime_ns: int | None,
     ) -> None:
         self._origin = origin
         self._pattern = pattern
         self._options = options
-        self._changed_at = changed_at
+        self._worker_mtime_ns = worker_mtime_ns
         self._datasets = datasets.of(origin.job, origin.plan)
         # For each dataset, how many of its first shards are known to be done.
         self._leading_done = {dataset.name: 0 for dataset in self._datasets}
         self._merged: set[str] = set()
-        self._swept: set[Path] = set()
-        self._rehearsed: list[Receipt] = []
+        self._swept_folders: set[Path] = set()
+        self._checked_receipts: list[Receipt] = []
+        # The datasets that may have become complete. None tells the merging thread to stop.
         self._waiting: queue.SimpleQueue[Dataset | None] = queue.SimpleQueue()
-        self._is_computing = self._is_stopped = False
-        self._crash: BaseException | None = None
-        self.faults: dict[str, Error] = {}
-        self.damage: str | None = None  # a warning, if computing again may cure a fault
+        self._is_computing = False
+        self._is_stopped = False
+        self._crash: BaseException | None = None  # what the merging thread raised
+        self.faults: dict[str, Error] = {}  # by the name of the dataset that failed to merge
+        self.damage_warning: str | None = None  # set if computing again may cure a fault
 
-    def during(self, compute: Compute) -> bool:
-        """Call `compute`, and merge each dataset that it completes. Return what it returns."""
+    def compute_and_merge(self, compute: Compute) -> bool:
+        """Call `compute`, merge each dataset that is completed, and return `compute`'s result."""
         self._is_computing = True
-        thread = threading.Thread(target=self._work, daemon=True)  # a merge survives any kill
+        # The thread can be a daemon, because a merge that is cut off leaves no partial output.
+        thread = threading.Thread(target=self._merge_waiting, daemon=True)
         thread.start()
-        on_result = self._queue if self._origin.plan.has_samples else self._rehearse
+        on_result = self._check_first_results
         if self._origin.plan.has_samples:
+            on_result = self._queue_sample
             for dataset in self._datasets:
                 self._waiting.put(dataset)
         try:
@@ -111,28 +127,31 @@ class Outputs:
             if not self._is_stopped:
                 thread.join()
                 self._merge_rest()
-        if self._pattern is None:  # or else each merge has done it
+        if self._pattern is None:  # with an output, each merge has verified its own inputs
             _verify_array_folders(self._origin.job, self._origin.plan)
         return is_finished
 
     def try_merge(self, dataset: Dataset) -> None:
+        """Merge one dataset. If that fails, record the error in `faults`."""
         assert self._pattern is not None
-        output = output_names.output_of(self._pattern, dataset.job)
+        output = output_names.output_for(self._pattern, dataset.job)
         try:
             with storage_errors(output):
                 self._merge(dataset, output)
         except Error as error:
             self.faults[dataset.name] = error
             if isinstance(error, DamagedError):
-                found = str(error).rpartition("\n")[0]  # without its advice to run again
-                self.damage = f"some results are damaged, and are computed again. {found}"
+                details = str(error).rpartition("\n")[0]  # the last line advises running again
+                self.damage_warning = f"some results are damaged, and are computed again. {details}"
             elif self._is_computing and self._count_done(dataset) < len(dataset.shards):
-                self.damage = "another run found results damaged, so they are computed again."
+                self.damage_warning = (
+                    "another run found results damaged, so they are computed again."
+                )
         else:
             self._merged.add(dataset.name)
 
-    def check(self, failure: Error | None) -> None:
-        """Raise if any dataset lacks its output. `failure` is why the computing ended."""
+    def raise_if_incomplete(self, failure: Error | None) -> None:
+        """Raise if any dataset lacks its output. `failure` is the error from computing, if any."""
         if self._origin.plan.has_samples:
             error = self._error_of_samples(failure)
         else:
@@ -141,6 +160,7 @@ class Outputs:
             raise error
 
     def _error_of_samples(self, failure: Error | None) -> Error | None:
+        """Return one error that lists every sample without an output, or else `failure`."""
         refused = datasets.refused(self._origin.plan)
         causes = dict(refused)
         errors = [failure] if failure else []
@@ -154,35 +174,46 @@ class Outputs:
                 errors.append(failure or IncompleteError())
         if not causes:
             return failure
-        lines = [_listing(self._origin.job, causes, len(self._datasets) + len(refused))]
+        lines = [_list_failed_samples(self._origin.job, causes, len(self._datasets) + len(refused))]
         if failure:
             lines.insert(0, str(failure))
         if refused:
-            lines.append(_ADVICE)
+            lines.append(_RERUN_ADVICE)
         if all(isinstance(error, UsageError) for error in errors):
             return InputError("\n".join(lines))
         return IncompleteError("\n".join(lines))
 
-    def _rehearse(self, receipt: Receipt) -> None:
-        """Try the merge on the first few new results, beside one from an earlier run."""
-        if self._pattern is None or len(self._rehearsed) >= _REHEARSED or not receipt.size:
+    def _check_first_results(self, receipt: Receipt) -> None:
+        """Try the merge on the first few new results, together with one from an earlier run."""
+        if (
+            self._pattern is None
+            or len(self._checked_receipts) >= _RESULTS_TO_CHECK
+            or not receipt.size
+        ):
             return
-        if not self._rehearsed:
+        if not self._checked_receipts:
             folder = self._origin.generation.results(self._origin.job)
-            others = (item for item in folder.list().cover.items() if item[0] != receipt.span)
-            if (other := next(others, None)) and (earlier := folder.read(*other)):
-                self._rehearsed.append(earlier)
-        if all(known.span != receipt.span for known in self._rehearsed):
-            self._rehearsed.append(receipt)
-            merging.check_first_results(self._origin, self._rehearsed, self._pattern, self._options)
+            for span, version in folder.list().cover.items():
+                if span != receipt.span:
+                    if earlier := folder.read(span, version):
+                        self._checked_receipts.append(earlier)
+                    break
+        if all(known.span != receipt.span for known in self._checked_receipts):
+            self._checked_receipts.append(receipt)
+            merging.check_first_results(
+                self._origin, self._checked_receipts, self._pattern, self._options
+            )
 
-    def _queue(self, receipt: Receipt) -> None:
+    def _queue_sample(self, receipt: Receipt) -> None:
+        """Have the merging thread check whether this result has completed its sample."""
         self._waiting.put(datasets.holding(self._datasets, receipt.shard))
         faults = list(self.faults.values())
-        if not self._merged and sum(type(fault) is UsageError for fault in faults) >= _TELLING:
+        usage_errors = [fault for fault in faults if type(fault) is UsageError]
+        if not self._merged and len(usage_errors) >= _MAX_FAILED_MERGES:
             raise UsageError(f"The run stopped, as its first samples cannot be merged. {faults[0]}")
 
-    def _work(self) -> None:
+    def _merge_waiting(self) -> None:
+        """Run the merging thread's loop."""
         try:
             while (dataset := self._waiting.get()) and not self._is_stopped:
                 self._merge_if_complete(dataset)
@@ -202,10 +233,11 @@ class Outputs:
             self.try_merge(dataset)
 
     def _is_complete(self, dataset: Dataset) -> bool:
-        """This is asked after every result, so it looks only at the shards not yet seen done."""
+        """Return whether every shard of a dataset is done."""
         folder = self._origin.generation.results(dataset.job)
-        if not self._origin.plan.has_samples:  # it is asked once, and one listing is quicker
+        if not self._origin.plan.has_samples:
             return self._count_done(dataset) == len(dataset.shards)
+        # A sample is checked after every result, so skip the shards that are known to be done.
         while self._leading_done[dataset.name] < len(dataset.shards):
             if not folder.has(alone(self._leading_done[dataset.name])):
                 return False
@@ -216,14 +248,17 @@ class Outputs:
         return len(self._origin.generation.results(dataset.job).list().done)
 
     def _merge(self, dataset: Dataset, output: str) -> None:
-        job, options = dataset.job, output_names.options_of(self._options, dataset.job)
+        """Write a dataset's output, unless it is a sample whose output is known to be current."""
+        job = dataset.job
+        options = output_names.options_for(self._options, job)
         plan = plans.load(job) if dataset.name else self._origin.plan
-        origin, path = replace(self._origin, job=job, plan=plan), destination.resolve(output)
-        content = None
+        origin = replace(self._origin, job=job, plan=plan)
+        path = destination.resolve(output)
+        content_digest = None
         if dataset.name:
             receipts = origin.generation.results(job).receipts()
-            content = contents.digest(job, origin.generation, receipts, options)
-        if options.clean or options.preview or not _is_as_left(job, path, content):
+            content_digest = contents.digest(job, origin.generation, receipts, options)
+        if options.clean or options.preview or not _is_up_to_date(job, path, content_digest):
             if dataset.name:
                 self._prepare_folders(path, options)
             if self._is_computing:
@@ -231,17 +266,17 @@ class Outputs:
             merging.merge(origin, output, options)
         if output == destination.STDOUT:
             return
-        if self._changed_at is not None:
-            # make would otherwise find the output older than a file that was only touched.
-            newest = max(self._changed_at, *(entry.mtime_ns for entry in plan.inputs))
+        if self._worker_mtime_ns is not None:
+            # Otherwise `make` would find the output older than an input that was only touched.
+            newest = max(self._worker_mtime_ns, *(entry.mtime_ns for entry in plan.inputs))
             if not dataset.name or newest > path.stat().st_mtime_ns:
                 os.utime(path)
-        if content and path.is_file() and not _is_as_left(job, path, content):
-            with suppress(OSError):  # a read-only job merges too
-                storage.replace_json(job.merged, _stamp(path, content), durable=False)
+        if content_digest and path.is_file() and not _is_up_to_date(job, path, content_digest):
+            with suppress(OSError):  # the job folder may be read-only
+                storage.replace_json(job.merged, _stamp(path, content_digest), durable=False)
 
     def _prepare_folders(self, path: Path, options: MergeOptions) -> None:
-        """Make the folders of a sample's output, and sweep each once, as it may hold thousands."""
+        """Create the folders for a sample's output and preview, and remove old temporary files."""
         for place in filter(None, (str(path), options.preview)):
             try:
                 Path(place).parent.mkdir(parents=True, exist_ok=True)
@@ -249,42 +284,54 @@ class Outputs:
                 raise UsageError(
                     f"The folder for {place} cannot be made: {error.strerror}."
                 ) from None
-        if path.parent not in self._swept:
-            self._swept.add(path.parent)
+        if path.parent not in self._swept_folders:  # only once, as it may hold thousands of files
+            self._swept_folders.add(path.parent)
             storage.sweep(path.parent)
 
 
-def refusal(job: Job, plan: Plan) -> InputError | None:
-    """Return the error for the samples that could not be split, if there are any."""
-    if not (causes := datasets.refused(plan)):
-        return None
-    text = _listing(job, causes, len(causes) + len(datasets.of(job, plan)))
-    return InputError(f"{text}\n{_ADVICE}")
+def raise_for_rejected_samples(job: Job, plan: Plan) -> None:
+    """Raise an error that lists the samples that could not be split, if there are any."""
+    if causes := datasets.refused(plan):
+        text = _list_failed_samples(job, causes, len(causes) + len(datasets.of(job, plan)))
+        raise InputError(f"{text}\n{_RERUN_ADVICE}")
 
 
-def _listing(job: Job, causes: dict[str, str], total: int) -> str:
-    lines = [f"  {name}: {cause}" for name, cause in list(causes.items())[:_SHOWN]]
-    if len(causes) > _SHOWN:
-        lines.append(f"  and {len(causes) - _SHOWN:,} more, which `{job.command('status')}` lists.")
+def _list_failed_samples(job: Job, causes: dict[str, str], total: int) -> str:
+    """Format the failed samples, given as a map from name to cause, out of `total` samples."""
+    lines = [f"  {name}: {cause}" for name, cause in list(causes.items())[:_MAX_SAMPLES_SHOWN]]
+    if len(causes) > _MAX_SAMPLES_SHOWN:
+        hidden = len(causes) - _MAX_SAMPLES_SHOWN
+        lines.append(f"  and {hidden:,} more, which `{job.command('status')}` lists.")
     has = "has" if len(causes) == 1 else "have"
     counted = f"{len(causes):,} of {console.count(total, 'sample')} {has} no whole, new output:"
     return "\n".join([counted, *lines])
 
 
 def _verify_array_folders(job: Job, plan: Plan) -> None:
-    """A Zarr or N5 array is checked only in part with each tile, so check all of it."""
+    """Check that every Zarr or N5 input is unchanged. Each tile has checked only a part."""
     inputs.verify(job, [entry for entry in plan.inputs if entry.kind == inputs.ARRAY_FOLDER])
 
 
-def _stamp(path: Path, content: str) -> list[object]:
+def _stamp(path: Path, content_digest: str) -> list[object]:
+    """Return the facts that identify an output file and the results that it was made from."""
     stat = path.stat()
-    return [str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, content]
+    return [
+        str(path),
+        stat.st_ino,
+        stat.st_size,
+        stat.st_mtime_ns,
+        stat.st_ctime_ns,
+        content_digest,
+    ]
 
 
-def _is_as_left(job: Job, path: Path, content: str | None) -> bool:
-    """Whether a sample's output is untouched, so that catching up need not read it again."""
-    if content is None:
+def _is_up_to_date(job: Job, path: Path, content_digest: str | None) -> bool:
+    """Return whether a sample's output is still the file that was merged from these results.
+
+    This compares only the file's status, so that a rerun need not read every output again.
+    """
+    if content_digest is None:
         return False
     with suppress(OSError, ValueError):
-        return bool(storage.read_json(job.merged) == _stamp(path, content))
+        return bool(storage.read_json(job.merged) == _stamp(path, content_digest))
     return False

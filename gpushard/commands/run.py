@@ -1,4 +1,4 @@
-"""`run` from end to end: refuse what cannot work, then split, compute and merge."""
+"""`run` from end to end: check the request, then split, compute and merge."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -38,165 +38,184 @@ from gpushard.runner.workers.python.options import PythonOptions
 from gpushard.splitter import input_names, replanning
 from gpushard.splitter.datasets import splitting
 
-#: Gives the seats for one pass over the shards.
-Seating = Callable[[], AbstractContextManager[list[Slot]]]
-_REFUSALS_SHOWN = 20
-_WORD_SHARDS = 10_000  # so that each {record} of all but a very long list is a shard
+#: Opens the worker slots for one pass over the shards.
+SlotOpener = Callable[[], AbstractContextManager[list[Slot]]]
+_MAX_REJECTED_SAMPLES_SHOWN = 20
+#: The default number of shards for a command with {record}. Unless the list of records is very
+#: long, each record is then a shard of its own.
+_SHARDS_FOR_PER_RECORD_COMMAND = 10_000
+#: Flags that gpushard applies as it reads a tile.
+_TILE_READING_FLAGS = {"normalize", "series", "channels"}
 
 
 def run_job(request: RunRequest) -> None:
-    """Every check comes before the generation is entered, as that may discard results."""
-    job = Job.at(request.places.job)
-    options, worker = request.running, check(job, request)
-    with slots_for(job, request, worker) as seating:
-        job, plan = planned(job, request, worker)
+    """Split the input if need be, compute the unfinished shards, and merge if -o is given."""
+    job = Job.at(request.paths.job)
+    worker = check_request(job, request)
+    with slot_opener(job, request, worker) as open_slots:
+        job, plan = ensure_plan(job, request, worker)
         if request.devices.ray is None:
-            running.check_scratch(job, plan, worker.spec, options.scratch)
+            running.check_scratch(job, plan, worker.spec, request.running.scratch)
+        # Entering a generation may discard results, so every check must come before this line.
         generation = worker_generation.enter(job, plan, worker, request)
-        # The run may have joined others, whose first shards may be writing the files that differ.
-        is_in_doubt = bool(generations.changes(job, generation, worker.incoming))
+        # If this run has joined other runs, some of the worker's files may differ from the baseline
+        # only because those runs' workers write them. That is not known until a shard has finished.
+        has_changes = bool(generations.changes(job, generation, worker.incoming))
+        finish = partial(_compute_and_merge, job, plan, worker, request, open_slots)
         try:
-            _finish(job, plan, generation, worker, request, seating, is_in_doubt=is_in_doubt)
+            finish(generation, recheck_dependencies=has_changes)
         except UnexplainedChangeError:
-            if not is_in_doubt:
+            if not has_changes:
                 raise
             generation = worker_generation.enter(job, plan, worker, request, defers_to_peers=False)
-            _finish(job, plan, generation, worker, request, seating, is_in_doubt=False)
+            finish(generation, recheck_dependencies=False)
 
 
-def _finish(
+def _compute_and_merge(
     job: Job,
     plan: Plan,
-    generation: Generation,
     worker: Identified,
     request: RunRequest,
-    seating: Seating,
+    open_slots: SlotOpener,
+    generation: Generation,
     *,
-    is_in_doubt: bool,
+    recheck_dependencies: bool,
 ) -> None:
     options = request.running
-    computed: list[Receipt] = []
+    new_receipts: list[Receipt] = []
 
     def compute(on_result: Callable[[Receipt], None]) -> bool:
-        def show(receipt: Receipt) -> None:
-            computed.append(receipt)
+        def on_receipt(receipt: Receipt) -> None:
+            _log_receipt(receipt)
+            new_receipts.append(receipt)
             on_result(receipt)
 
-        is_finished = running.run(job, plan, generation, worker, options, seating(), show)
-        if is_in_doubt and is_finished:  # perhaps by the others alone
+        is_finished = running.run(job, plan, generation, worker, options, open_slots(), on_receipt)
+        if recheck_dependencies and is_finished:
+            # The other runs may have done every shard, so that no worker of this run has checked.
             running.work_of(job, generation, worker, options).check_dependencies()
         return is_finished
 
-    changed_at = None
-    if options.rerun_changed:
-        paths = [path for file in worker.files for path in file.paths if os.path.exists(path)]
-        changed_at = max((os.stat(path).st_mtime_ns for path in paths), default=0)
+    worker_mtime_ns = _newest_mtime_ns(worker) if options.rerun_changed else None
     origin = origin_of(job, plan, generation)
-    outputs.finish(origin, request.places.output, request.merging, compute, changed_at=changed_at)
-    if request.places.output is None:  # or else the merge has given them
-        input_warnings.warn_of_results(computed)
-        if computed and all(map(input_warnings.is_empty, computed)):
+    outputs.finish(
+        origin, request.paths.output, request.merging, compute, worker_mtime_ns=worker_mtime_ns
+    )
+    if request.paths.output is None:  # with an output, the merge has given these warnings
+        input_warnings.warn_of_results(new_receipts)
+        if new_receipts and all(map(input_warnings.is_empty, new_receipts)):
             input_warnings.warn_if_empty(datasets.results(job, plan, generation.folder).receipts())
 
 
+def _log_receipt(receipt: Receipt) -> None:
+    console.debug(
+        f"Finished {console.shards(receipt.span)} on {receipt.host} {receipt.device} in "
+        f"{console.duration(receipt.seconds)}: {console.count(receipt.records_in, 'record')} in, "
+        f"{receipt.records_out:,} out."
+    )
+
+
+def _newest_mtime_ns(worker: Identified) -> int:
+    """Return the latest modification time of the worker's files, or 0 if it has no files."""
+    paths = [path for file in worker.files for path in file.paths]
+    return max((os.stat(path).st_mtime_ns for path in paths if os.path.exists(path)), default=0)
+
+
 @contextmanager
-def slots_for(job: Job, request: RunRequest, worker: Identified) -> Iterator[Seating]:
-    wanted = request.devices
-    if wanted.ray is None:
-        yield partial(running.local_slots, *devices.placements(wanted))
+def slot_opener(job: Job, request: RunRequest, worker: Identified) -> Iterator[SlotOpener]:
+    """Choose the local devices or connect to Ray, and yield a function that opens their slots."""
+    options = request.devices
+    if options.ray is None:
+        yield partial(running.local_slots, *devices.placements(options))
         return
     from gpushard.runner.clusters.ray import cluster
 
-    with cluster.connected(wanted.ray):
-        yield partial(cluster.slots, job, worker.spec.directory, wanted)
+    with cluster.connected(options.ray):
+        yield partial(cluster.slots, job, worker.spec.directory, options)
 
 
-def check(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identified:
-    """Refuse what can be refused without changing anything, and identify the worker."""
-    lease_seconds()
-    names, output = request.places.input, request.places.output
-    plan = plans.load(job) if storage.exists(job.plan) or not names else None
-    protected = [*map(str, input_names.locate(names))] if names else plan.paths if plan else []
+def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identified:
+    """Make every check that needs no plan, and return the worker with its identity.
+
+    `elsewhere` says that the worker will run in another environment than this process.
+    """
+    lease_seconds()  # raises if its environment variable is invalid
+    input_paths = request.paths.input
+    output = request.paths.output
+    plan = None
+    if storage.exists(job.plan) or not input_paths:
+        plan = plans.load(job)
+    protected = []  # the paths that the output must not replace
+    if input_paths:
+        protected = [str(named) for named in input_names.locate(input_paths)]
+    elif plan:
+        protected = plan.paths
+
     if request.function:
         functions.save(job, request.function)
-    spec = _worker(job, request)
+    spec = _choose_worker(job, request)
     worker_generation.check_tracked(job, spec)
     worker = identity.identify(spec, elsewhere=elsewhere)
-    found, how = worker_table.describe(worker.spec), request.splitting
-    is_tiled = bool(how.tile or model_table.tile_needs(worker.spec))
-    if plan and not (names and request.running.rerun_changed):
-        how, is_tiled = how.over(plan.options), plan.is_tiled
-    unapplied = sorted(how.given().keys() & {"normalize", "series", "channels"})
-    if unapplied and found.reads_volume:
+    description = worker_table.describe(worker.spec)
+
+    split_options = request.splitting
+    is_tiled = bool(split_options.tile or model_table.tile_needs(worker.spec))
+    may_replan = input_paths and request.running.rerun_changed
+    if plan and not may_replan:
+        split_options = split_options.over(plan.options)
+        is_tiled = plan.is_tiled
+    reading_flags = sorted(split_options.given().keys() & _TILE_READING_FLAGS)
+    if reading_flags and description.reads_volume:
         raise UsageError(
-            f"A command that reads its box itself would not get --{unapplied[0]}. Use {{input}}."
+            f"A command that reads its box itself would not get --{reading_flags[0]}. "
+            "Use {input}."
         )
-    if how.paired and not is_tiled and found.missing_for_pairs:
-        raise UsageError(f"--paired needs {found.missing_for_pairs}.")
-    worker_generation.report_unwatched(job, worker, protected, output)
-    command = worker.spec.options(CommandOptions)
-    text_placeholders.warn_of_own(command, ["record", "name"] if how.each else ["record"])
+    if split_options.paired and not is_tiled and description.missing_for_pairs:
+        raise UsageError(f"--paired needs {description.missing_for_pairs}.")
+
+    worker_generation.report_files(job, worker, protected, output)
+    placeholders = ["record", "name"] if split_options.each else ["record"]
+    text_placeholders.warn_of_own(worker.spec.options(CommandOptions), placeholders)
     if output is not None:
-        output_names.check_pattern(output, request.merging, each=how.each)
-    if output is not None and not how.each:
+        output_names.check_pattern(output, request.merging, each=split_options.each)
+    if output is not None and not split_options.each:
         protected += worker_generation.protected_paths(job, worker)
-        folder = merging.check(
+        is_folder = merging.check(
             job,
             protected,
             output,
             request.merging,
             tiled=is_tiled,
-            writes_folders=found.writes_folders,
+            writes_folders=description.writes_folders,
         )
-        destination.check(job, protected, output, force=request.merging.force, folder=folder)
+        destination.check(job, protected, output, force=request.merging.force, folder=is_folder)
     return worker
 
 
-def planned(
+def ensure_plan(
     job: Job, request: RunRequest, worker: Identified, *, elsewhere: bool = False
 ) -> tuple[Job, Plan]:
-    """The job's plan, which is made now if it must be, and the edition that it belongs to."""
-    how, accept, existed = request.splitting, request.running.accept_input, storage.exists(job.plan)
-    found, names, output = (
-        worker_table.describe(worker.spec),
-        request.places.input,
-        request.places.output,
-    )
-    if found.runs_per_record:
-        how = replace(how, usual_shards=_WORD_SHARDS)
-    if needs := model_table.tile_needs(worker.spec):
-        how = replace(how, needs=tile_memory.fitted(needs, request.devices, elsewhere=elsewhere))
-    if request.running.rerun_changed:
-        rerun = replanning.Rerun(accept, partial(_is_spent, output, generations.latest(job)))
-        job, plan = splitting.split_changed(job, names, how, rerun)
-    elif names:
-        plan = splitting.split(job, names, how, resuming=True, accept_input=accept)
-    else:
-        plan = splitting.resume(job, how, accept_input=accept)
-    if how.allow_empty and datasets.refused(plan) and not datasets.allow_empty(plan):
-        job, plan = splitting.split_changed(job, (), how, replanning.Rerun(accept, remembers=False))
-    span_rules.asked_for(plan, worker.spec)
+    """Make, confirm or update the job's plan, and check the request against that plan.
+
+    Return the job at its current plan version, and the plan. `elsewhere` says that the workers
+    will run on other hosts, whose GPUs cannot be inspected from here.
+    """
+    had_plan = storage.exists(job.plan)
+    job, plan = _split(job, request, worker, elsewhere=elsewhere)
+    span_rules.asked_for(plan, worker.spec)  # raises if --shards-per-start does not suit the plan
     sample_names = [dataset.name for dataset in datasets.of(job, plan) if dataset.name]
     text_placeholders.check(worker.spec.options(CommandOptions), "name", sample_names)
     if request.function:
         plans.raise_format(job, versions.FUNCTIONS)
     if worker.spec.common.skip_bad:
-        if plan.is_tiled:
-            raise UsageError("--skip-bad would leave holes in a volume, so it is not for tiles.")
-        explodes = worker.spec.options(PythonOptions).explode
-        if worker.spec.common.expect in (None, "rows") and not explodes:
-            row_numbers.check_name(output or "")
-    if output is not None and plan.has_samples:
-        own = worker_generation.protected_paths(job, worker)
-        output_names.check_samples(
-            job, plan, output, request.merging, writes_folders=found.writes_folders, own=own
-        )
-    elif output is not None:
-        merging.check_name(plan, output, writes_folders=found.writes_folders)
-    for name, cause in list(datasets.refused(plan).items())[:_REFUSALS_SHOWN]:
+        _check_skip_bad(plan, worker.spec, request.paths.output)
+    _check_output_names(job, plan, request, worker)
+    rejected_samples = list(datasets.refused(plan).items())
+    for name, cause in rejected_samples[:_MAX_REJECTED_SAMPLES_SHOWN]:
         console.warn(f"the sample {name} is left out. {cause}")
-    if existed and not request.running.rerun_changed:
-        # `submit` looks once for all of its tasks. Before the first run, each shard will look.
+    if had_plan and not request.running.rerun_changed:
+        # Two cases need no check of all files: `submit` has checked for its array tasks, and
+        # before the first run no shard is finished, so each shard will check its own files.
         if generations.latest(job) and not batch_systems.array_task():
             splitting.check_listed_files(job, plan)
         if note := splitting.new_files(job, plan):
@@ -204,22 +223,76 @@ def planned(
     return job, plan
 
 
-def _is_spent(output: str | None, generation: Generation | None, job: Job) -> bool:
-    """Whether --clean has removed the results, and the output is gone or changed."""
+def _split(
+    job: Job, request: RunRequest, worker: Identified, *, elsewhere: bool
+) -> tuple[Job, Plan]:
+    """Return the plan that the request calls for, and the job at that plan's version."""
+    options = request.splitting
+    if worker_table.describe(worker.spec).runs_per_record:
+        options = replace(options, usual_shards=_SHARDS_FOR_PER_RECORD_COMMAND)
+    if needs := model_table.tile_needs(worker.spec):
+        needs = tile_memory.fitted(needs, request.devices, elsewhere=elsewhere)
+        options = replace(options, needs=needs)
+    input_paths = request.paths.input
+    accept_input = request.running.accept_input
+    if request.running.rerun_changed:
+        is_lost = partial(_is_output_lost, request.paths.output, generations.latest(job))
+        rerun = replanning.Rerun(accept_input, is_lost)
+        job, plan = splitting.split_changed(job, input_paths, options, rerun)
+    elif input_paths:
+        plan = splitting.split(job, input_paths, options, resuming=True, accept_input=accept_input)
+    else:
+        plan = splitting.resume(job, options, accept_input=accept_input)
+    if options.allow_empty and datasets.refused(plan) and not datasets.allow_empty(plan):
+        # --allow-empty is new, so samples that were rejected as empty can be planned now.
+        rerun = replanning.Rerun(accept_input, remembers=False)
+        job, plan = splitting.split_changed(job, (), options, rerun)
+    return job, plan
+
+
+def _check_skip_bad(plan: Plan, worker: WorkerSpec, output: str | None) -> None:
+    if plan.is_tiled:
+        raise UsageError("--skip-bad would leave holes in a volume, so it is not for tiles.")
+    if worker.common.expect in (None, "rows") and not worker.options(PythonOptions).explode:
+        row_numbers.check_name(output or "")
+
+
+def _check_output_names(job: Job, plan: Plan, request: RunRequest, worker: Identified) -> None:
+    output = request.paths.output
+    if output is None:
+        return
+    writes_folders = worker_table.describe(worker.spec).writes_folders
+    if plan.has_samples:
+        output_names.check_sample_outputs(
+            job,
+            plan,
+            output,
+            request.merging,
+            writes_folders=writes_folders,
+            worker_files=worker_generation.protected_paths(job, worker),
+        )
+    else:
+        merging.check_name(plan, output, writes_folders=writes_folders)
+
+
+def _is_output_lost(output: str | None, generation: Generation | None, job: Job) -> bool:
+    """Return whether --clean has removed a dataset's results, and its output is gone or changed."""
     if output is None or not generation or not storage.exists(job.cleaned_mark(generation.folder)):
         return False
-    path = destination.resolve(output_names.output_of(output, job))
+    path = destination.resolve(output_names.output_for(output, job))
     return not (path.exists() and destination.contents(job, path))
 
 
-def _worker(job: Job, request: RunRequest) -> WorkerSpec:
-    """The worker that is named, or else the job's last one with the flags that are given now."""
-    named = WorkerSpec(os.getcwd(), request.worker, job)
-    last = None if worker_table.is_named(named) else generations.latest(job)
-    if last is None:
-        return named
-    worker = worker_table.restore(generations.last_worker(job, last), job)
+def _choose_worker(job: Job, request: RunRequest) -> WorkerSpec:
+    """Return the worker that the request names, or else the last worker with any new flags."""
+    requested = WorkerSpec(os.getcwd(), request.worker, job)
+    if worker_table.is_named(requested):
+        return requested
+    generation = generations.latest(job)
+    if generation is None:
+        return requested
+    worker = worker_table.restore(generations.last_worker(job, generation), job)
     console.info(
         f"Using the job's last worker, in {worker.directory}: {worker_table.label(worker)}"
     )
-    return worker.updated(named)
+    return worker.updated(requested)

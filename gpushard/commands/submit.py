@@ -5,12 +5,12 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from gpushard.base import ChangedError, IncompleteError, UsageError, console, flags, storage
-from gpushard.commands import output_names, outputs, run, status, worker_generation
+from gpushard.commands import output_names, outputs, run, status, status_text, worker_generation
 from gpushard.commands.options import RunRequest
 from gpushard.job import Generation, Job, Plan, datasets, generations
 from gpushard.merger import destination, merging
@@ -25,47 +25,104 @@ from gpushard.runner.workers import worker_table
 _GPUSHARD = (sys.executable, "-P", "-m", "gpushard")
 
 
-def submit(request: RunRequest, options: SlurmOptions, typed: Sequence[str]) -> None:
-    """`typed` is the command line, from which the advice to submit again is made."""
-    job, options = Job.at(request.places.job), _with_gpus(options, request.devices)
-    if request.places.output == destination.STDOUT:
-        raise UsageError("A submitted job has no standard output to merge into. Name a file.")
-    if "\\" in str(job.root):
-        raise UsageError(f"Slurm cannot write logs in {job.root}, for its backslash. Use --job.")
-    if options.merge_sbatch and request.places.output is None:
-        raise UsageError("--merge-sbatch is for the merge, so it needs -o.")
-    if not options.dry_run:
-        slurm.require()
-    worker = run.check(job, request, elsewhere=bool(options.setup))
-    again = _again(typed)
-    array, merge = _scripts(job, request, worker, options, again)
-    if options.dry_run:
-        print("\n".join(filter(None, (array(options.tasks), merge))), end="")
-        return
+@dataclass(frozen=True)
+class Submission:
+    """The two Slurm jobs of a submission. `gpushard.submit` describes the fields."""
 
-    tasks = min(options.tasks, _array_limit(options.tasks, array(options.tasks)))
-    slurm.check(array(tasks), (), is_merge=False)
-    if merge:
-        slurm.check(merge, slurm_scripts.unset_for_merge(options), is_merge=True)
-    job, plan = run.planned(job, request, worker, elsewhere=True)
+    array_script: str | None
+    merge_script: str | None
+    array_id: str | None = None
+    merge_id: str | None = None
+
+
+def submit_job(
+    request: RunRequest,
+    options: SlurmOptions,
+    arguments: Sequence[str],
+    on_queued: Callable[[str, str], None] | None = None,
+) -> Submission:
+    """Check and split the job, queue its array and its merge, and with --wait await their end.
+
+    Args:
+        request: The options of `run`.
+        options: The options for Slurm.
+        arguments: The command line after `gpushard`. Messages quote it as the way to resubmit.
+        on_queued: Called with "array" or "merge" and Slurm's job ID, before any waiting.
+    """
+    job = Job.at(request.paths.job)
+    options = _with_gpus_per_task(options, request.devices)
+    _check_request(job, request, options)
+    worker = run.check_request(job, request, elsewhere=bool(options.setup))
+    resubmit = _resubmit_command(arguments)
+    array_script_for, merge_script = _make_scripts(job, request, worker, options, resubmit)
+    if options.dry_run:
+        return Submission(array_script_for(options.tasks), merge_script)
+
+    tasks = _limit_tasks(options.tasks, array_script_for(options.tasks))
+    slurm.check(array_script_for(tasks), (), is_merge=False)
+    if merge_script:
+        slurm.check(merge_script, slurm_scripts.unset_for_merge(options), is_merge=True)
+    job, plan = run.ensure_plan(job, request, worker, elsewhere=True)
     generation = _enter_generation(job, plan, request, worker, options)
     results = datasets.results(job, plan, generation.folder)
     results.tidy()
-    left = len(plan.shards) - len(results.list().done)
-    if left < tasks:
-        console.info(f"{console.count(left, 'shard')} to do, so {console.count(left, 'task')}.")
-    queued = _queue(job, array(min(left, tasks)) if left else None, merge, options)
+    shards_left = len(plan.shards) - len(results.list().done)
+    if shards_left < tasks:
+        tasks = shards_left
+        console.info(f"{console.count(tasks, 'shard')} to do, so {console.count(tasks, 'task')}.")
+    array_script = array_script_for(tasks) if tasks else None
+
+    queued = _queue(job, array_script, merge_script, options)
+    ids = {role: slurm_job.id for role, slurm_job in queued.items()}
+    if on_queued:
+        for role, job_id in ids.items():
+            on_queued(role, job_id)
+    clusters = [slurm_job.cluster for slurm_job in queued.values()]
+    if clusters and clusters[0]:
+        console.info(f"They are on the cluster {clusters[0]}.")
     if options.wait:
-        slurm.wait(queued)
-        _check_outcome(job, plan, request, worker, again)
+        slurm.wait(list(queued.values()))
+        _check_outcome(job, plan, request, worker, resubmit)
     elif queued:
         console.info(f"`{job.command('status')}` shows the progress. The logs go to {job.logs}.")
-    if error := outputs.refusal(job, plan):
-        raise error
+    outputs.raise_for_rejected_samples(job, plan)
+    return Submission(array_script, merge_script, ids.get("array"), ids.get("merge"))
 
 
-def _with_gpus(options: SlurmOptions, devices: DeviceOptions) -> SlurmOptions:
-    """Fill in the default of --gpus-per-task, and hold it against the devices' flags."""
+def command_line_of(request: RunRequest, options: SlurmOptions) -> list[str]:
+    """Return the arguments of the `gpushard submit` command that equals a call of the API."""
+    groups = [
+        options,
+        request.paths,
+        request.devices,
+        request.running,
+        request.splitting,
+        request.merging,
+        request.messages,
+        *request.worker,
+    ]
+    return ["submit", *flags.to_arguments(*groups, include_applied=True)]
+
+
+def _check_request(job: Job, request: RunRequest, options: SlurmOptions) -> None:
+    """Raise for the requests that `run` accepts, but that cannot be submitted."""
+    for flag, _ in flags.changed(request.devices):
+        if flag.submit == "not offered":
+            raise UsageError(
+                f"Slurm chooses the GPUs of a submitted job, so leave out {flag.name}."
+            )
+    if request.paths.output == destination.STDOUT:
+        raise UsageError("A submitted job has no standard output to merge into. Name a file.")
+    if "\\" in str(job.root):
+        raise UsageError(f"Slurm cannot write logs in {job.root}, for its backslash. Use --job.")
+    if options.merge_sbatch and request.paths.output is None:
+        raise UsageError("--merge-sbatch is for the merge, so it needs -o.")
+    if not options.dry_run:
+        slurm.require()
+
+
+def _with_gpus_per_task(options: SlurmOptions, devices: DeviceOptions) -> SlurmOptions:
+    """Fill in the default of --gpus-per-task, and check it against the flags for devices."""
     gpus = options.gpus_per_task
     if gpus is None:
         gpus = 0 if devices.cpu else devices.gpus_per_worker
@@ -78,77 +135,92 @@ def _with_gpus(options: SlurmOptions, devices: DeviceOptions) -> SlurmOptions:
     return replace(options, gpus_per_task=gpus)
 
 
-def _array_limit(tasks: int, script: str) -> int:
-    limit = slurm.array_limit(script)
+def _limit_tasks(tasks: int, array_script: str) -> int:
+    """Return the number of tasks, reduced to the most that the cluster allows in one array."""
+    limit = slurm.array_limit(array_script)
     if limit == 0:
         raise UsageError("This cluster does not allow array jobs (its MaxArraySize is 0).")
     if limit and tasks > limit:
         console.info(f"This cluster allows {limit:,} tasks in an array; they will do every shard.")
-    return limit or tasks
+        return limit
+    return tasks
 
 
 def _enter_generation(
     job: Job, plan: Plan, request: RunRequest, worker: Identified, options: SlurmOptions
 ) -> Generation:
-    """With --restart the results are discarded here, once, and not by the tasks."""
+    """Return the generation that the tasks will join.
+
+    With --restart, the old results are discarded once, here, and not by each task.
+    """
     current = generations.latest(job)
-    # Set-up lines can change which script a bare name stands for, and the login node does not run
-    # them. If all else is the same, it is left to the tasks to compare that script.
-    undecided = options.setup and worker_table.describe(worker.spec).looked_up
-    same = current and identity.digest_of(current) == worker.digest
-    if current and same and undecided and not request.running.restart:
+    # --setup lines can change which script a name without a path refers to, and the login node
+    # does not run those lines. If all else is unchanged, the tasks compare that script themselves.
+    script_may_differ = options.setup and worker_table.describe(worker.spec).looked_up
+    is_unchanged = current and identity.digest_of(current) == worker.digest
+    if current and is_unchanged and script_may_differ and not request.running.restart:
         return current
     return worker_generation.enter(job, plan, worker, request)
 
 
-def _scripts(
-    job: Job, request: RunRequest, worker: Identified, options: SlurmOptions, again: str
+def _make_scripts(
+    job: Job, request: RunRequest, worker: Identified, options: SlurmOptions, resubmit: str
 ) -> tuple[Callable[[int], str], str | None]:
-    """A function from the number of tasks to their script, and the merge's script if one is due."""
+    """Return the array's script, as a function of the number of tasks, and the merge's script.
+
+    The merge's script is None if the request names no output.
+    """
     name = f"gpushard-{storage.digest(os.path.realpath(job.root))[:6]}"
-    options = replace(
-        options, setup=[*options.setup, f"export {identity.SUBMITTED}={worker.digest}"]
+    export_identity = f"export {identity.SUBMITTED}={worker.digest}"
+    options = replace(options, setup=[*options.setup, export_identity])
+    directory = worker.spec.directory
+    job_flag = f"--job={job.root}"
+    run_flags = flags.to_arguments(
+        request.devices, request.running, request.messages, *worker.spec.groups
     )
-    directory, place = worker.spec.directory, f"--job={job.root}"
-    words = flags.to_arguments(request.devices, request.running, *worker.spec.groups)
-    task = [*_GPUSHARD, "run", place, *words]
-    array = partial(slurm_scripts.array, options, name, directory, task)
-    if request.places.output is None:
-        return array, None
-    slash = os.sep * request.places.output.endswith(os.sep)  # which asks for a folder of parts
-    output = f"--output={os.path.abspath(request.places.output)}{slash}"
-    merge = [*_GPUSHARD, "merge", place, *flags.to_arguments(request.merging), output]
-    return array, slurm_scripts.merge(options, name, directory, merge, again)
+    run_command = [*_GPUSHARD, "run", job_flag, *run_flags]
+    array_script_for = partial(slurm_scripts.array, options, name, directory, run_command)
+    if request.paths.output is None:
+        return array_script_for, None
+    output = os.path.abspath(request.paths.output)
+    if request.paths.output.endswith(os.sep):
+        output += os.sep  # abspath has removed the final slash, which asks for a folder of parts
+    merge_flags = flags.to_arguments(request.merging, request.messages)
+    merge_command = [*_GPUSHARD, "merge", job_flag, *merge_flags, f"--output={output}"]
+    return array_script_for, slurm_scripts.merge(options, name, directory, merge_command, resubmit)
 
 
-def _again(typed: Sequence[str]) -> str:
-    end = typed.index("--") if "--" in typed else len(typed)
-    kept = [word for word in typed[:end] if word not in ("--restart", "--dry-run")]
-    return f"cd {shlex.quote(os.getcwd())} && {shlex.join(['gpushard', *kept, *typed[end:]])}"
+def _resubmit_command(arguments: Sequence[str]) -> str:
+    """Return the shell command that submits the job again and keeps its finished shards."""
+    end = arguments.index(flags.REST) if flags.REST in arguments else len(arguments)
+    kept = [argument for argument in arguments[:end] if argument not in ("--restart", "--dry-run")]
+    return f"cd {shlex.quote(os.getcwd())} && {shlex.join(['gpushard', *kept, *arguments[end:]])}"
 
 
-def _queue(job: Job, array: str | None, merge: str | None, options: SlurmOptions) -> list[Queued]:
-    queued = []
-    if array:
-        queued.append(slurm.submit(_save(job, "tasks", array), job.logs / "slurm-%A_%a.log", ()))
-    if merge:
-        # It also waits for earlier submissions of this job, which share its name.
-        log, unset = job.logs / "slurm-%j-merge.log", slurm_scripts.unset_for_merge(options)
+def _queue(
+    job: Job, array_script: str | None, merge_script: str | None, options: SlurmOptions
+) -> dict[str, Queued]:
+    """Submit the scripts that are given, and return their jobs under "array" and "merge"."""
+    queued = {}
+    if array_script:
+        path = _save_script(job, "tasks", array_script)
+        queued["array"] = slurm.submit(path, job.logs / "slurm-%A_%a.log", ())
+    if merge_script:
+        # The merge also waits for earlier submissions of this job, which have the same job name.
+        log = job.logs / "slurm-%j-merge.log"
+        unset_variables = slurm_scripts.unset_for_merge(options)
+        arrays = list(queued.values())
         try:
-            queued.append(slurm.submit(_save(job, "merge", merge), log, unset, after=queued))
+            path = _save_script(job, "merge", merge_script)
+            queued["merge"] = slurm.submit(path, log, unset_variables, after=arrays)
         except BaseException:
-            for tasks in queued:
-                slurm.cancel(tasks)
+            for array in arrays:
+                slurm.cancel(array)
             raise
-    kinds = ["array"] * bool(array) + ["merge"] * bool(merge)
-    for kind, one in zip(kinds, queued, strict=True):
-        print(kind, one.id, flush=True)
-    if queued and queued[0].cluster:
-        console.info(f"They are on the cluster {queued[0].cluster}.")
     return queued
 
 
-def _save(job: Job, role: str, script: str) -> Path:
+def _save_script(job: Job, role: str, script: str) -> Path:
     path = job.script(f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{role}")
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(os.fsencode(script))
@@ -157,22 +229,24 @@ def _save(job: Job, role: str, script: str) -> Path:
 
 
 def _check_outcome(
-    job: Job, plan: Plan, request: RunRequest, worker: Identified, again: str
+    job: Job, plan: Plan, request: RunRequest, worker: Identified, resubmit: str
 ) -> None:
-    """After --wait: raise unless the job folder and the output show that all went well."""
-    if not ((current := generations.latest(job)) and identity.digest_of(current) == worker.digest):
+    """After --wait, raise unless every shard is done and every output has been written."""
+    current = generations.latest(job)
+    if not current or identity.digest_of(current) != worker.digest:
         raise ChangedError("A later run or submission gave this job another worker.")
-    found, output = status.gather(job), request.places.output
-    if found["shards"]["done"] < found["shards"]["total"]:
+    job_status = status.shard_status(job)
+    if job_status["shards"]["done"] < job_status["shards"]["total"]:
         raise IncompleteError(
-            f"The jobs have ended with shards missing.\n{status.render(found)}\n"
-            f"The logs are in {job.logs}. This submits only what is missing: {again}"
+            f"The jobs have ended with shards missing.\n{status_text.render(job_status)}\n"
+            f"The logs are in {job.logs}. This submits only what is missing: {resubmit}"
         )
-    for dataset in datasets.of(job, plan):
-        path = output and output_names.output_of(output, dataset.job)
-        if output and path and not merging.is_merged(dataset.job, Path(path), request.merging):
-            raise IncompleteError(
-                f"Every shard is done, but the merge job did not write {path}. Its log is in "
-                f"{job.logs}. Try `{job.command('merge')} -o {shlex.quote(output)}`."
-            )
+    if pattern := request.paths.output:
+        for dataset in datasets.of(job, plan):
+            path = output_names.output_for(pattern, dataset.job)
+            if not merging.is_merged(dataset.job, Path(path), request.merging):
+                raise IncompleteError(
+                    f"Every shard is done, but the merge job did not write {path}. Its log is in "
+                    f"{job.logs}. Try `{job.command('merge')} -o {shlex.quote(pattern)}`."
+                )
     console.info("Done.")

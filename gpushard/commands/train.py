@@ -1,11 +1,12 @@
 """`train` from end to end: check, find the devices, and run a script or the built-in trainer."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from functools import partial
 
 from gpushard.base import Error, UsageError, console, flags
+from gpushard.base.flags import Keywords
 from gpushard.commands import output_names
 from gpushard.job import Job
 from gpushard.job.leases import taking_turns
@@ -22,104 +23,135 @@ _OPEN_PORTS = (
 )
 
 
-def train(command: Sequence[str], keywords: Mapping[str, Any]) -> None:
-    options, recipe = flags.build(GangOptions, keywords), TrainerSettings.of(keywords)
-    on_ray_cpus = None
+def train_job(command: Sequence[str], keywords: Keywords) -> None:
+    """Run the user's training script if `command` is given, and otherwise the built-in trainer."""
+    options = flags.build(GangOptions, keywords)
+    settings = TrainerSettings.of(keywords)
+    # With --ray, --cpu N asks for N processes on the cluster's CPUs. `run` has no such combination,
+    # so `DeviceOptions` would reject it.
+    ray_cpus = None
     if keywords.get("ray") is not None:
-        on_ray_cpus = flags.build(DeviceOptions, {"cpu": keywords.get("cpu")}).cpu
-    wanted = flags.build(DeviceOptions, {**keywords, "cpu": None} if on_ray_cpus else keywords)
-    output_names.refuse_name("-o", recipe.training.output)
+        ray_cpus = flags.build(DeviceOptions, {"cpu": keywords.get("cpu")}).cpu
+        keywords = {**keywords, "cpu": None}
+    device_options = flags.build(DeviceOptions, keywords)
+    output_names.reject_name_placeholder("-o", settings.training.output)
     job = Job.at(options.job)
-    home = folder.training_dir(job)
     if command:
-        if stray := next(flags.changed(*recipe.groups), None):
-            raise UsageError(
-                f"{stray[0].spelled} is not for a script. Give its own flags after --."
-            )
-        scripts.check(command, elsewhere=wanted.ray is not None)
-        with _turn(job, home), _slots(home, wanted, on_ray_cpus) as slots:
-            if len(slots) + options.parameter_servers > 1:
-                console.warn(f"if they use TensorFlow's or PyTorch's means to talk, {_OPEN_PORTS}")
-            scripts.train(home, command, slots, options)
-        return
-    if options.parameter_servers or wanted.gpus_per_worker > 1:
+        for flag, _ in flags.changed(*settings.groups):
+            raise UsageError(f"{flag.spelled} is not for a script. Give its own flags after --.")
+        _train_with_script(job, command, options, device_options, ray_cpus)
+    else:
+        _train_built_in(job, settings, options, device_options, ray_cpus)
+
+
+def _train_with_script(
+    job: Job,
+    command: Sequence[str],
+    options: GangOptions,
+    device_options: DeviceOptions,
+    ray_cpus: int | None,
+) -> None:
+    training_dir = folder.training_dir(job)
+    scripts.check(command, elsewhere=device_options.ray is not None)
+    with _training_lock(job), _slot_per_process(training_dir, device_options, ray_cpus) as slots:
+        if len(slots) + options.parameter_servers > 1:
+            console.warn(f"if they use TensorFlow's or PyTorch's means to talk, {_OPEN_PORTS}")
+        scripts.train(training_dir, command, slots, options)
+
+
+def _train_built_in(
+    job: Job,
+    settings: TrainerSettings,
+    options: GangOptions,
+    device_options: DeviceOptions,
+    ray_cpus: int | None,
+) -> None:
+    is_local = device_options.ray is None
+    if options.parameter_servers or device_options.gpus_per_worker > 1:
         raise UsageError("--parameter-servers and --gpus-per-worker are for a script.")
-    if wanted.workers_per_gpu > 1 and wanted.ray is None:
+    if device_options.workers_per_gpu > 1 and is_local:
         raise UsageError("On one host the trainer is one process, so leave out --workers-per-gpu.")
-    identity = builtin.check(home, recipe)
-    placements = devices.placements(wanted) if wanted.ray is None else None
-    with _turn(job, home):
-        training_run = builtin.prepare(home, recipe, identity)
-        if builtin.is_done(training_run, recipe):
+    training_dir = folder.training_dir(job)
+    identity = builtin.check(training_dir, settings)
+    if is_local:  # before the lock, so that a wrong --gpus leaves no job folder behind
+        placements, origin = devices.placements(device_options)
+    with _training_lock(job):
+        training_run = builtin.prepare(training_dir, settings, identity)
+        train_on = partial(builtin.train, training_dir, training_run, settings)
+        if builtin.is_done(training_run, settings):
             console.info("Nothing to train: the job has done all of these steps.")
-        elif placements:
-            with _one_seat(*placements) as slots:
-                builtin.train(
-                    home, training_run, recipe, slots, len(placements[0]), options.retries
-                )
+        elif is_local:
+            with _slot_for_all_devices(placements, origin) as slots:
+                train_on(slots, len(placements), options.retries)
         else:
-            with _slots(home, wanted, on_ray_cpus) as slots:
+            with _slot_per_process(training_dir, device_options, ray_cpus) as slots:
                 if len(slots) > 1:
                     console.warn(_OPEN_PORTS)
-                builtin.train(home, training_run, recipe, slots, 1, options.retries)
-        builtin.deliver(home, training_run, recipe)
+                train_on(slots, 1, options.retries)
+        builtin.deliver(training_dir, training_run, settings)
 
 
 @contextmanager
-def _turn(job: Job, home: Job) -> Iterator[None]:
-    """One training at a time, whose end is noted for `status`."""
-    for one in (job, home):
-        one.create()
-    for path in (home.logs, home.runs):
-        path.mkdir(exist_ok=True)
-    with taking_turns(home.lock("train"), "training"):
-        before = folder.status(job)
-        folder.note_end(home, None)
+def _training_lock(job: Job) -> Iterator[None]:
+    """Allow one training at a time in a job folder, and record how it ended for `status`."""
+    training_dir = folder.training_dir(job)
+    job.create()
+    training_dir.create()
+    training_dir.logs.mkdir(exist_ok=True)
+    training_dir.runs.mkdir(exist_ok=True)
+    with taking_turns(training_dir.lock("train"), "training"):
+        status_before = folder.status(job)
+        folder.note_end(training_dir, None)
         try:
             yield
-        except UsageError as error:  # a command that is refused leaves the job as it was
-            folder.note_end(
-                home, *(before["state"], before["cause"]) if before else ("failed", str(error))
-            )
+        except UsageError as error:
+            if status_before:  # a rejected command leaves the job's state as it was
+                folder.note_end(training_dir, status_before["state"], status_before["cause"])
+            else:
+                folder.note_end(training_dir, "failed", str(error))
             raise
         except Error as error:
-            with suppress(OSError):  # on a full disk, the first error says more
-                folder.note_end(home, "failed", str(error))
+            with suppress(OSError):  # on a full disk, the original error is the more useful one
+                folder.note_end(training_dir, "failed", str(error))
             raise
-        folder.note_end(home, "done")
+        folder.note_end(training_dir, "done")
 
 
 @contextmanager
-def _slots(home: Job, wanted: DeviceOptions, on_ray_cpus: int | None) -> Iterator[list[Slot]]:
-    """One for each process."""
-    if wanted.ray is None:
-        with running.local_slots(*devices.placements(wanted)) as slots:
+def _slot_per_process(
+    training_dir: Job, options: DeviceOptions, ray_cpus: int | None
+) -> Iterator[list[Slot]]:
+    """Open one slot for each training process, on this host or on a Ray cluster."""
+    if options.ray is None:
+        with running.local_slots(*devices.placements(options)) as slots:
             yield slots
         return
     from gpushard.runner.clusters.ray import cluster
 
     with (
-        cluster.connected(wanted.ray),
-        cluster.slots(home, os.getcwd(), wanted, on_cpus=on_ray_cpus, all_or_none=True) as slots,
+        cluster.connected(options.ray),
+        cluster.slots(
+            training_dir, os.getcwd(), options, on_cpus=ray_cpus, all_or_none=True
+        ) as slots,
     ):
         yield slots
 
 
 @contextmanager
-def _one_seat(placements: list[Placement], origin: str) -> Iterator[list[Slot]]:
-    """For one process that drives all of the devices."""
+def _slot_for_all_devices(placements: list[Placement], origin: str) -> Iterator[list[Slot]]:
+    """Open a single slot, for one process that uses all of the devices."""
     visible = ",".join(placement.visible for placement in placements if placement.visible)
     if len(placements) > 1 and "MIG-" in visible:
         raise UsageError("A process can use only one MIG instance. Choose one with --gpus.")
-    named = ", ".join(placement.device for placement in placements)
+    device_names = ", ".join(placement.device for placement in placements)
     if visible:
-        console.info(f"Training on {named}, with CUDA_VISIBLE_DEVICES={visible} ({origin}).")
+        console.info(f"Training on {device_names}, with CUDA_VISIBLE_DEVICES={visible} ({origin}).")
     else:
         console.info(
             f"Training on {console.count(len(placements), 'logical device')} of the CPU ({origin})."
         )
-    whole = Placement(named if visible else devices.CPU, visible)
+    combined = Placement(device_names if visible else devices.CPU, visible)
     with ExitStack() as stack:
-        with console.captured():
-            slots = stack.enter_context(running.local_slots([whole], origin))
+        with console.captured():  # hides a message about the worker, which the one above replaces
+            slots = stack.enter_context(running.local_slots([combined], origin))
         yield slots

@@ -1,4 +1,4 @@
-"""Bring a run's worker into a generation of the job, and say what of its files is not watched."""
+"""Join a run's worker to a generation of the job, and report which of its files are watched."""
 
 import os
 from collections.abc import Sequence
@@ -23,16 +23,21 @@ from gpushard.runner.identity import Identified
 from gpushard.splitter import planning
 
 _STANDARD_STREAMS = ("/proc/self/fd/1", "/proc/self/fd/2")
-_UNWATCHED_SHOWN = 10
+_MAX_UNWATCHED_SHOWN = 10
 
 
 def enter(
     job: Job, plan: Plan, worker: Identified, request: RunRequest, *, defers_to_peers: bool = True
 ) -> Generation:
-    """Join the worker's generation or open one. With --restart, this discards the results."""
+    """Join the worker's generation, or start a new one. With --restart, discard the results.
+
+    If `defers_to_peers` is True, a changed file is tolerated for now when the workers of another
+    live run may be the ones writing it.
+    """
     identity.check_submitted(worker.digest)
-    options, task = request.running, batch_systems.array_task()
-    own_files = _own_files(job, plan, worker, request)
+    options = request.running
+    task = batch_systems.array_task()
+    own_files = _files_written_by_gpushard(job, plan, worker, request)
     incoming = replace(
         worker.incoming,
         ignored=frozenset(worker.untracked | own_files),
@@ -49,19 +54,22 @@ def enter(
 
 
 def protected_paths(job: Job, worker: Identified) -> list[str]:
-    """Return the worker's files, which no output may replace.
+    """Return the paths of the worker's files, which no output may replace.
 
-    An earlier output of the job is not among them, though one of the worker's words may name it.
+    An earlier output of this job is left out, even if the worker's command mentions it.
     """
-    outputs = worker.dependencies.names_of(
-        planning.own_outputs(job) if storage.exists(job.plan) else ()
-    )
-    files = (one for one in worker.files if one.role is not Role.DATA or one.name not in outputs)
-    return [path for file in files for path in file.paths]
+    earlier_outputs = planning.own_outputs(job) if storage.exists(job.plan) else ()
+    names_of_outputs = worker.dependencies.names_of(earlier_outputs)
+    paths: list[str] = []
+    for file in worker.files:
+        is_earlier_output = file.role is Role.DATA and file.name in names_of_outputs
+        if not is_earlier_output:
+            paths += file.paths
+    return paths
 
 
 def check_tracked(job: Job, worker: WorkerSpec) -> None:
-    """Refuse a tracked folder that holds the job folder, as every result would change it."""
+    """Raise if a --track folder contains the job folder, as every new result would change it."""
     for name in worker.common.track:
         if job.root.resolve().is_relative_to(worker.path(name).resolve()):
             raise UsageError(
@@ -70,34 +78,47 @@ def check_tracked(job: Job, worker: WorkerSpec) -> None:
             )
 
 
-def report_unwatched(
-    job: Job, worker: Identified, inputs: Sequence[str], output: str | None
-) -> None:
-    """Point out each folder or pattern that the worker names, unless something else covers it."""
-    common = worker.spec.common
-    covered = [str(worker.spec.path(name)) for name in (*common.track, *common.no_track)]
-    covered += [str(job.root), *inputs, *([output] if output else [])]
-    places = set(map(os.path.realpath, covered))
-    shown = 0
-    for word, path in worker.unwatched:
-        if os.path.realpath(worker.spec.path(path)) not in places and shown < _UNWATCHED_SHOWN:
-            what = f"The folder {word} is" if word == path else f"The files {word} are"
-            console.info(f"{what} not watched. If results depend on that, add --track {path}.")
-            shown += 1
+def report_files(job: Job, worker: Identified, inputs: Sequence[str], output: str | None) -> None:
+    """Tell the user of the folders and patterns that the worker mentions but that are not watched.
+
+    Inputs, the output, and paths given to --track or --no-track need no such notice. With
+    --verbose, also list the files that are watched.
+    """
+    for file in worker.files:
+        for path in file.paths:
+            console.debug(f"The worker's files include {path}.")
+    options = worker.spec.common
+    covered = [str(worker.spec.path(name)) for name in (*options.track, *options.no_track)]
+    covered += [str(job.root), *inputs]
+    if output:
+        covered.append(output)
+    covered_paths = set(map(os.path.realpath, covered))
+    unwatched = [
+        (argument, path)
+        for argument, path in worker.unwatched
+        if os.path.realpath(worker.spec.path(path)) not in covered_paths
+    ]
+    for argument, path in unwatched[:_MAX_UNWATCHED_SHOWN]:
+        subject = f"The folder {argument} is" if argument == path else f"The files {argument} are"
+        console.notice(f"{subject} not watched. If results depend on that, add --track {path}.")
 
 
-def _own_files(job: Job, plan: Plan, worker: Identified, request: RunRequest) -> set[str]:
-    """Return the worker's words that name files which gpushard writes: its outputs and its log."""
+def _files_written_by_gpushard(
+    job: Job, plan: Plan, worker: Identified, request: RunRequest
+) -> set[str]:
+    """Return the names of the worker's dependencies that are gpushard's own outputs or its log."""
     written = list(_STANDARD_STREAMS)
-    if output := request.places.output:
-        written += [output_names.output_of(output, one.job) for one in datasets.of(job, plan)]
+    if pattern := request.paths.output:
+        for dataset in datasets.of(job, plan):
+            written.append(output_names.output_for(pattern, dataset.job))
     names = worker.dependencies.names_of(written)
-    # An earlier output is a true dependency if it was there before the worker first ran.
     current = generations.latest(job)
     if current and not request.running.restart and current.identity == worker.identity:
         baseline = baselines.load(job, current.number)
         if baseline is not None:
-            names |= worker.dependencies.names_of(planning.own_outputs(job)) - baseline.keys()
+            # An earlier output is a real dependency only if it existed when the generation began.
+            earlier_outputs = worker.dependencies.names_of(planning.own_outputs(job))
+            names |= earlier_outputs - baseline.keys()
     return names
 
 

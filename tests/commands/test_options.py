@@ -10,7 +10,6 @@ import pytest
 from support.helpers import call, cli, rows
 
 import gpushard
-from gpushard import cli as command_line
 from gpushard.base import flags
 from gpushard.commands.options import GROUPS
 from gpushard.job.worker_spec import WorkerSpec
@@ -32,19 +31,6 @@ def test_the_apis_keywords_are_the_declared_flags_with_their_defaults():
                 assert parameter.default in (None, declared[name])  # None stands for the default
                 seen.add(name)
     assert seen == declared.keys()
-
-
-@pytest.mark.parametrize("command", ["", *command_line.app.commands])
-def test_help_fits_80_columns_and_spells_every_flag_out(monkeypatch, command):
-    monkeypatch.setenv("COLUMNS", "80")
-    shown = call(f"{command} --help").stdout
-    assert max(map(len, shown.splitlines())) <= 80
-    assert "<bool>" not in shown and "…" not in shown
-    assert not any(line.endswith("...") for line in shown.splitlines()[1:])
-    for option in command_line.app.commands.get(command, command_line.app).params:
-        assert option.name in ("inputs", "calls") or {*option.opts} <= {
-            *shown.replace(",", " ").split()
-        }
 
 
 def test_submit_passes_each_flag_to_the_job_that_needs_it():

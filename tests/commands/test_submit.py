@@ -1,9 +1,16 @@
 """`submit` as far as it goes without Slurm."""
 
+import inspect
 import os
+import shlex
+from dataclasses import MISSING
 
 import pytest
 from support.helpers import JOB, call, cli, lines, read, rows, write
+
+import gpushard
+from gpushard.base.flags import declared
+from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 
 
 def test_dry_run_prints_both_scripts_and_changes_nothing():
@@ -71,3 +78,42 @@ def test_a_job_on_another_cluster_is_awaited_and_cancelled_there(monkeypatch):
     write("refuse", "")
     cli(submit, status=1)
     assert lines("calls")[-1] == "scancel --clusters=far 7"
+
+
+def test_the_api_has_a_keyword_for_each_slurm_flag():
+    parameters = inspect.signature(gpushard.submit).parameters
+    for flag in declared(SlurmOptions):
+        expected = inspect.Parameter.empty if flag.default is MISSING else flag.default
+        assert parameters[flag.name].default in (None, expected)
+
+
+def test_the_api_makes_the_scripts_that_its_advice_to_resubmit_would(capsys):
+    rows()
+    keywords = {"tasks": 3, "time": 90, "setup": ["true", "true 2"], "header": False, "shards": 5}
+    submission = gpushard.submit(
+        ["tr", "a b", "A_B"], input="in.txt", output="out.txt", dry_run=True, **keywords
+    )
+    assert capsys.readouterr().out == "" and not JOB.exists()
+    assert submission["array_id"] is None and submission["merge_id"] is None
+    advice = shlex.split(submission["merge_script"].splitlines()[-2])[2]
+    arguments = shlex.split(advice.partition("&& gpushard submit ")[2])
+    assert {"--no-header", "--shards=5", "--input=in.txt"} <= set(arguments)
+    shown = call("submit --dry-run", *arguments).stdout
+    assert shown == submission["array_script"] + "\n" + submission["merge_script"]
+
+
+def test_the_api_returns_the_job_ids(monkeypatch):
+    rows()
+    for name in ("sbatch", "squeue", "scancel", "scontrol"):
+        write(f"bin/{name}", SITE).chmod(0o755)
+    monkeypatch.setenv("PATH", os.path.abspath("bin"), prepend=":")
+    submission = gpushard.submit(["cat"], tasks=2, input="in.txt", output="out.txt")
+    assert (submission["array_id"], submission["merge_id"]) == ("7", "8")
+
+
+def test_the_api_refuses_what_the_command_lacks():
+    rows()
+    with pytest.raises(gpushard.Error, match="leave out gpus"):
+        gpushard.submit(["cat"], tasks=2, input="in.txt", gpus=[0], dry_run=True)
+    with pytest.raises(TypeError, match="task_count"):
+        gpushard.submit(["cat"], tasks=2, input="in.txt", task_count=2)

@@ -11,7 +11,7 @@ import pytest
 from support.helpers import JOB, call, cli, needs, python, write
 
 import gpushard
-from gpushard.commands.trial import heads, rows, steps
+from gpushard.commands.trial import compressed_start, rows, subsets
 
 BOX = "__import__('scipy.ndimage').ndimage.uniform_filter(b, 9)"
 
@@ -142,8 +142,8 @@ def test_a_job_that_exists_is_used_and_not_changed():
 
 
 def test_only_the_start_of_a_large_compressed_input_is_read(monkeypatch):
-    monkeypatch.setattr(heads, "_HEAD_BYTES", 1 << 23)
-    monkeypatch.setattr(steps, "_MOST_RECORDS", 2000)
+    monkeypatch.setattr(compressed_start, "_START_BYTES", 1 << 23)
+    monkeypatch.setattr(subsets, "_MAX_RECORDS", 2000)
     rng = np.random.default_rng(0)
     text = "".join(f"@r{n}\n{rng.bytes(100).hex()}\n+\n{'I' * 200}\n" for n in range(60_000))
     write("in.fq.gz", gzip.compress(text.encode(), 1)[:-100])  # its end is never reached
@@ -181,5 +181,5 @@ def test_what_would_stop_the_job_stops_the_trial(flags, status, message):
     ],
 )
 def test_only_rounding_is_forgiven(one, other, same):
-    found = rows.difference([one, b""], [other, b""], lambda: [one, b""], [1, 1], 1e-5)
+    found = rows.describe_difference([one, b""], [other, b""], lambda: [one, b""], [1, 1], 1e-5)
     assert (found is None) == same

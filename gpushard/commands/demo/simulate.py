@@ -5,17 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 
 _SITES_PER_READ = 20
-_LEVELS = np.array([-1.1, -0.3, 0.4, 1.0])  # of A, C, G and T
-_METHYL_SHIFT = np.array([0.25, 0.5, 0.25])  # at the middle base and its neighbours
+_LEVELS = np.array([-1.1, -0.3, 0.4, 1.0])  # the mean current of A, C, G and T
+_METHYL_SHIFT = np.array([0.25, 0.5, 0.25])  # added at the middle base and its two neighbours
 
 
 def rows(count: int, seed: int, bases: int = 17, signals: int = 360) -> Iterator[str]:
-    """The last column is the truth: 1 where the middle C is methylated."""
+    """Yield lines of features for k-mers of `bases` bases, each with `signals` raw values.
+
+    The last column is the true label, which is 1 if the middle C is methylated.
+    """
     random = np.random.default_rng(seed)
     middle = bases // 2
     for number in range(count):
         codes = random.integers(4, size=bases)
-        codes[middle : middle + 2] = 1, 2
+        codes[middle : middle + 2] = (1, 2)  # CG
         label = int(random.integers(2))
         means = _LEVELS[codes] + random.normal(0, 0.15, bases)
         means[middle - 1 : middle + 2] += label * _METHYL_SHIFT

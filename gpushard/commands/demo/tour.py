@@ -1,4 +1,4 @@
-"""Run the demo's commands as a user would, showing each."""
+"""Run the demo's commands as a user would, and print each command first."""
 
 import os
 import shlex
@@ -16,6 +16,7 @@ _ROWS = 6000
 
 
 def run(folder: str | None) -> None:
+    """Run the demo in `folder`, which must be new or empty, or else in a temporary folder."""
     if folder is None:
         with tempfile.TemporaryDirectory(prefix="gpushard-demo-") as temporary:
             _tour(Path(temporary))
@@ -34,31 +35,37 @@ def _tour(folder: Path) -> None:
     (folder / "features.tsv").write_text("".join(features))
     shutil.copy(Path(__file__).with_name("example.py"), folder)
 
-    _show(folder, "python example.py training.tsv")
-    _show(folder, "gpushard split features.tsv --group-by 5")
-    _show(folder, "gpushard run --cpu 2 --python example.py:Caller")
-    _show(folder, "gpushard merge -o calls.tsv")
+    _print_and_run(folder, "python example.py training.tsv")
+    _print_and_run(folder, "gpushard split features.tsv --group-by 5")
+    _print_and_run(folder, "gpushard run --cpu 2 --python example.py:Caller")
+    _print_and_run(folder, "gpushard merge -o calls.tsv")
 
     calls = (folder / "calls.tsv").read_text().splitlines()
     if [call.split("\t")[1] for call in calls] != [row.split("\t")[1] for row in features]:
         raise Error("The demo's calls do not match its features row for row.")
-    right = sum(
+    correct = sum(
         (float(call.split("\t")[-1]) > 0.5) == row.endswith("1\n")
         for call, row in zip(calls, features, strict=True)
     )
     print(f"\n{len(calls):,} calls, in input order. Accuracy on the simulated data: ", end="")
-    print(f"{right / len(calls):.1%}.\nWith GPUs, replace --cpu 2 by --gpus 0,1.")
+    print(f"{correct / len(calls):.1%}.\nWith GPUs, replace --cpu 2 by --gpus 0,1.")
 
 
-def _show(folder: Path, line: str) -> None:
+def _print_and_run(folder: Path, line: str) -> None:
+    """Print a command line that starts with `python` or `gpushard`, and run it in `folder`."""
     print(f"\n$ {line}", flush=True)
-    program, *words = shlex.split(line)
-    training = program == "python"
+    program, *arguments = shlex.split(line)
+    if program == "python":
+        command = [sys.executable, *arguments]
+        stderr = subprocess.PIPE  # hides TensorFlow's start-up notices
+    else:
+        command = [sys.executable, "-m", program, *arguments]
+        stderr = None
     finished = subprocess.run(
-        [sys.executable, *([] if training else ["-m", program]), *words],
+        command,
         cwd=folder,
         env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
-        stderr=subprocess.PIPE if training else None,  # TensorFlow's notices
+        stderr=stderr,
         text=True,
     )
     if finished.returncode:

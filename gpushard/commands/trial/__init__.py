@@ -1,5 +1,5 @@
-"""`trial`: compute a sample whole and in parts, and say whether sharding changes the answer.
+"""`trial`: compute a subset of the input whole and in parts, to see if sharding changes results.
 
-Start at `steps`. `stage` computes the samples in a temporary job folder. `rows` and `voxels`
-compare the outputs, and `forecast` turns the timings into those of the whole job.
+Start at `steps`. `subsets` chooses what to compute, and `workspace` computes it in a temporary job
+folder. `rows` and `voxels` compare the outputs. `forecast` scales the timings up to the whole job.
 """

@@ -1,4 +1,4 @@
-"""From the timings of samples to the time and the disk space of the whole job."""
+"""Estimate the time and the disk space of the whole job from the timings of two subsets."""
 
 import statistics
 from dataclasses import dataclass, replace
@@ -10,12 +10,13 @@ from gpushard.runner.scheduling import spans
 from gpushard.runner.scheduling.spans import AUTO, Pace, SpanRules, Timing
 from gpushard.runner.workers import worker_table
 
-_WORTH_ADVICE = 0.8  # of the time, with spans
+#: Spans are recommended if they would cut the job's time to less than this fraction.
+_SPAN_ADVICE_FRACTION = 0.8
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """docs/commands.md describes the fields, which the Python API returns."""
+    """The estimates that `gpushard.trial` returns. docs/commands.md describes the fields."""
 
     workers: int
     start_up_seconds: float
@@ -23,7 +24,7 @@ class Forecast:
     seconds: float
     result_bytes: int
     output_bytes: int | None
-    seconds_with_spans: float | None  # if --shards-per-start auto is not in force, and would help
+    seconds_with_spans: float | None  # set only if --shards-per-start auto would be faster
 
     def __str__(self) -> str:
         disk = f"{console.size(self.result_bytes)} for the results"
@@ -37,52 +38,69 @@ class Forecast:
             f"Disk       about {disk}",
         ]
         if self.seconds_with_spans is not None:
-            quicker = console.duration(self.seconds_with_spans)
-            lines.append(f"With --shards-per-start auto it would take about {quicker}.")
+            with_spans = console.duration(self.seconds_with_spans)
+            lines.append(f"With --shards-per-start auto it would take about {with_spans}.")
         return "\n".join(lines)
 
 
-def timing(computed: Computed) -> Timing:
-    """Of a usual shard of the sample. Its size is a weight."""
-    if computed.plan.grid:  # the first tile of each worker may pay for compiling the model
-        seconds = statistics.median(receipt.seconds for receipt in computed.receipts)
-    else:
-        seconds = statistics.fmean(receipt.seconds for receipt in computed.receipts)
+def typical_timing(computed: Computed) -> Timing:
+    """Return the weight and the computing time of a typical shard of a subset."""
+    times = [receipt.seconds for receipt in computed.receipts]
+    # For tiles, the median ignores each worker's first tile, which may include compiling the model.
+    seconds = statistics.median(times) if computed.plan.grid else statistics.fmean(times)
     return Timing(computed.weight / len(computed.receipts), seconds)
 
 
-def of(
+def estimate(
     plan: Plan,
     worker: WorkerSpec,
     rules: SpanRules,
     timed: tuple[Computed, Computed],
-    output_share: float | None,
+    output_ratio: float | None,
 ) -> Forecast:
-    """`timed` has two samples whose shards differ in size. The output is that share of results."""
-    total, large = sum(shard.weight for shard in plan.shards), max(timed, key=lambda c: c.weight)
-    fitted = spans.pace_of([timing(computed) for computed in timed])
-    pace = Pace(fitted.start_up, fitted.per_shard * total / len(plan.shards))
-    once = load = large.load_seconds
+    """Return the forecast for a whole plan.
+
+    Args:
+        plan: The plan of the whole job.
+        worker: The job's worker.
+        rules: The number of workers, and how many shards one start of a command may take.
+        timed: Two subsets whose shards differ in size, so that start-up can be told from work.
+        output_ratio: The output's size divided by the results' size, or None if that is unknown.
+    """
+    total_weight = sum(shard.weight for shard in plan.shards)
+    larger = max(timed, key=lambda computed: computed.weight)
+    # The timings give sizes as weights, so this pace is in seconds per unit of weight.
+    pace_by_weight = spans.pace_of([typical_timing(computed) for computed in timed])
+    seconds_per_shard = pace_by_weight.per_shard * total_weight / len(plan.shards)
+    pace = Pace(pace_by_weight.start_up, seconds_per_shard)
+    one_off_seconds = larger.load_seconds
     stays_loaded = worker_table.kind_of(worker).stays_loaded
-    if stays_loaded and not plan.grid:  # what the first batch costs more is paid only once
-        once, pace = load + pace.start_up, pace._replace(start_up=0.0)
-    rules = replace(rules, shards=plan.shards)
-    seconds = once + spans.simulate(rules, pace, large.receipts[0])[0]
-    spanned = None
-    if not (stays_loaded or plan.grid):
-        spanned = once + spans.simulate(_with_spans(rules), pace, large.receipts[0])[0]
-    results = large.size * total // large.weight
-    per_record = fitted.per_shard * large.weight / large.records
+    if stays_loaded and not plan.grid:
+        # A loaded worker pays the extra cost of its first batch only once, not for every shard.
+        one_off_seconds += pace.start_up
+        pace = Pace(0.0, seconds_per_shard)
+
+    def job_seconds(span_rules: SpanRules) -> float:
+        span_rules = replace(span_rules, shards=plan.shards)
+        return one_off_seconds + spans.simulate(span_rules, pace, larger.receipts[0])[0]
+
+    seconds = job_seconds(rules)
+    seconds_with_spans = None
+    if not stays_loaded and not plan.grid:
+        with_spans = job_seconds(replace(rules, asked=AUTO, waits_for=None))
+        if 0 < with_spans < _SPAN_ADVICE_FRACTION * seconds - 1:
+            seconds_with_spans = with_spans
+    if plan.grid:
+        seconds_per_record = pace.seconds(1)
+    else:
+        seconds_per_record = pace_by_weight.per_shard * larger.weight / larger.records
+    result_bytes = larger.size * total_weight // larger.weight
     return Forecast(
-        rules.workers,
-        once if stays_loaded else pace.start_up,
-        1 / (pace.seconds(1) if plan.grid else per_record),
-        seconds,
-        results,
-        None if output_share is None else round(results * output_share),
-        spanned if spanned and spanned < _WORTH_ADVICE * seconds - 1 else None,
+        workers=rules.workers,
+        start_up_seconds=one_off_seconds if stays_loaded else pace.start_up,
+        records_per_worker_second=1 / seconds_per_record,
+        seconds=seconds,
+        result_bytes=result_bytes,
+        output_bytes=None if output_ratio is None else round(result_bytes * output_ratio),
+        seconds_with_spans=seconds_with_spans,
     )
-
-
-def _with_spans(rules: SpanRules) -> SpanRules:
-    return replace(rules, asked=AUTO, waits_for=None)

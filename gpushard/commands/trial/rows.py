@@ -1,4 +1,9 @@
-"""Compare a sample's outputs line by line, and guess why they differ."""
+"""Compare a trial's two outputs line by line, and guess why they differ.
+
+Lines are cut into fields at spaces and punctuation. Two floats count as equal if they differ by no
+more than the tolerance, relative to the larger of the float and ten times its column's median
+size. `_beyond_rounding` has the two refinements of that rule.
+"""
 
 import math
 import re
@@ -6,167 +11,254 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import accumulate, takewhile, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from gpushard.base import console, storage
 from gpushard.formats import format_table
 from gpushard.merger.folder import BY_SHARD
 
-_WORD = re.compile(rb"""[^\s,;:=|"'()\[\]{}]+""")
-_FLOAT = re.compile(rb"(?i)[-+]?\d*(?:\.(\d*))?(?:e([-+]?\d{1,3}))?")
+#: The relative tolerance for results that were computed in float32.
 ROUNDING = 1e-5
-_VARIED = 100  # different values
-_SHAPE = -1  # the column of rows that differ in more than their words
-_FEWEST_DIGITS = 3  # after the point, from which the last may be rounded either way
-_TOGETHER = "rows that belong together were cut apart. Keep them in one shard with --group-by"
+
+_FIELD = re.compile(rb"""[^\s,;:=|"'()\[\]{}]+""")
+#: Matches a number such as -1.25e-3. The groups are the decimals and the exponent.
+_NUMBER = re.compile(rb"(?i)[-+]?\d*(?:\.(\d*))?(?:e([-+]?\d{1,3}))?")
+_NUMBER_START = re.compile(rb"[-+]?\.?\d")
+_INTEGER = re.compile(rb"-?\d{1,18}")
+#: A column with more different values than this has a meaningful range.
+_MANY_VALUES = 100
+#: The key, in place of a field's number, for lines whose separators differ.
+_LAYOUT = -1
+#: With at least this many decimals, printing may have rounded the last digit either way.
+_MIN_ROUNDED_DECIMALS = 3
+_CUT_APART = "rows that belong together were cut apart. Keep them in one shard with --group-by"
 
 
 @dataclass
-class _Gap:
-    """How one column differs between two outputs, by more than rounding."""
+class _ColumnDifference:
+    """The rows in which one column differs by more than rounding, and the largest difference."""
 
     rows: list[int] = field(default_factory=list)
     largest: float = 0.0
 
 
-def read(path: Path, without: Container[Path] = ()) -> list[bytes]:
-    """A folder's files follow each other. The header of SAM or VCF names each command's files."""
-    files = sorted(storage.files_under(path), key=lambda file: _natural(str(file)))
-    return [line for file in files if _name(file, path) not in without for line in _lines(file)]
+class _FloatDifference(NamedTuple):
+    """Two floats at the same place that are printed differently."""
+
+    row: int
+    magnitude: float  # the absolute value of the first float
+    distance: float
+    rounding_step: float  # the value of one unit in the last printed digit
 
 
-def kept_apart(folder: Path) -> set[Path]:
-    """The names that several shards wrote, and which were not joined."""
-    apart = folder / BY_SHARD
-    return {_name(file, folder) for file in storage.files_under(apart)} if apart.is_dir() else set()
+def read_lines(path: Path, excluded: Container[Path] = ()) -> list[bytes]:
+    """Return the lines of a file, or of a folder's files in natural order.
+
+    Files whose names are in `excluded` are left out.
+    """
+    lines = []
+    for file in sorted(storage.files_under(path), key=lambda file: _natural_key(str(file))):
+        if _name_as_written(file, path) not in excluded:
+            lines += _lines_without_header(file)
+    return lines
 
 
-def _name(file: Path, folder: Path) -> Path:
+def unjoined_names(folder: Path) -> set[Path]:
+    """Return the names of the files that several shards wrote, and that the merge did not join."""
+    by_shard = folder / BY_SHARD
+    if not by_shard.is_dir():
+        return set()
+    return {_name_as_written(file, folder) for file in storage.files_under(by_shard)}
+
+
+def _name_as_written(file: Path, folder: Path) -> Path:
+    """Return a file's path within the output folder, without any leading by-shard/NUMBER/."""
     name = file.relative_to(folder)
-    return Path(*name.parts[2:]) if name.is_relative_to(BY_SHARD) else name
+    if name.is_relative_to(BY_SHARD):
+        return Path(*name.parts[2:])
+    return name
 
 
-def _lines(file: Path) -> list[bytes]:
-    lines, format = file.read_bytes().splitlines(), format_table.of_file(file)
+def _lines_without_header(file: Path) -> list[bytes]:
+    """Read a file's lines. Drop a SAM or VCF header, which records temporary file names."""
+    lines = file.read_bytes().splitlines()
+    format = format_table.of_file(file)
     if format and format.headed and format.is_text:
         return [line for line in lines if not format.headed().HEADER_LINE.match(line)]
     return lines
 
 
-def difference(
+def describe_difference(
     whole: list[bytes],
     parts: list[bytes],
-    again: Callable[[], list[bytes]],
-    counts: Sequence[int],
+    recompute_whole: Callable[[], list[bytes]],
+    part_counts: Sequence[int],
     tolerance: float,
 ) -> str | None:
-    """`again` computes the whole once more, and `counts` has each part's number of results."""
-    if len(whole) == len(parts) and not _gaps(whole, parts, tolerance):
+    """Describe how sharding changed the lines, or return None if it did not.
+
+    Args:
+        whole: The output from the subset as one shard.
+        parts: The merged output from the subset in several shards.
+        recompute_whole: Computes `whole` again, to measure how much the worker varies by itself.
+        part_counts: The number of results in each part.
+        tolerance: The relative difference that counts as rounding.
+    """
+    if len(whole) == len(parts) and not _compare(whole, parts, tolerance):
         return None
-    twin, where = again(), "line"
-    noise = _gaps(whole, twin, tolerance)
-    if 2 * _total(in_order := _gaps(sorted(whole), sorted(twin), tolerance)) < _total(noise):
-        whole, parts, noise, where = sorted(whole), sorted(parts), in_order, "sorted line"
-    gaps = _gaps(whole, parts, tolerance)
-    usual = statistics.median([gap.largest for gap in noise.values()] or [0])
-    rows = {
-        row
-        for column, gap in gaps.items()
-        if _exceeds(gap, noise.get(column, _Gap()), usual)
-        for row in gap.rows
-    }
-    if abs(len(whole) - len(parts)) > 3 * abs(len(whole) - len(twin)):
+    repeat = recompute_whole()
+    noise = _compare(whole, repeat, tolerance)
+    sorted_noise = _compare(sorted(whole), sorted(repeat), tolerance)
+    unit = "line"
+    if 2 * _count_rows(sorted_noise) < _count_rows(noise):
+        # The worker writes its results in a random order, so only sorted lines can be compared.
+        whole = sorted(whole)
+        parts = sorted(parts)
+        noise = sorted_noise
+        unit = "sorted line"
+
+    typical_noise = statistics.median([column.largest for column in noise.values()] or [0])
+    rows: set[int] = set()
+    for column, difference in _compare(whole, parts, tolerance).items():
+        if _exceeds_noise(difference, noise.get(column, _ColumnDifference()), typical_noise):
+            rows.update(difference.rows)
+    if abs(len(whole) - len(parts)) > 3 * abs(len(whole) - len(repeat)):
         rows.add(min(len(whole), len(parts)))
     if not rows:
         return None
+
     first = min(rows)
-    shown = [_around(lines, first, other) for lines, other in ((whole, parts), (parts, whole))]
-    lengths = f" There are {len(whole):,} lines from the whole, and {len(parts):,} from the parts."
-    return (
-        f"The first difference is at {where} {first + 1:,}:\n  whole:    {shown[0]}\n"
-        f"  in parts: {shown[1]}\nThe likely cause: {_cause(whole, parts, rows, counts)}."
-        + lengths
-        * (len(whole) != len(parts))
+    text = (
+        f"The first difference is at {unit} {first + 1:,}:\n"
+        f"  whole:    {_quote_line(whole, first, parts)}\n"
+        f"  in parts: {_quote_line(parts, first, whole)}\n"
+        f"The likely cause: {_likely_cause(whole, parts, rows, part_counts)}."
     )
+    if len(whole) != len(parts):
+        text += (
+            f" There are {len(whole):,} lines from the whole, and {len(parts):,} from the parts."
+        )
+    return text
 
 
-def _gaps(one: list[bytes], other: list[bytes], tolerance: float) -> dict[int, _Gap]:
-    gaps: dict[int, _Gap] = defaultdict(_Gap)
-    floats: dict[int, list[tuple[int, float, float, float]]] = defaultdict(list)
-    for row, (line, twin) in enumerate(zip(one, other, strict=False)):
-        if line == twin:
+def _compare(
+    left_lines: list[bytes], right_lines: list[bytes], tolerance: float
+) -> dict[int, _ColumnDifference]:
+    """Return the differences that are more than rounding, by the number of the field."""
+    differences: dict[int, _ColumnDifference] = defaultdict(_ColumnDifference)
+    floats: dict[int, list[_FloatDifference]] = defaultdict(list)
+    for row, (left_line, right_line) in enumerate(zip(left_lines, right_lines, strict=False)):
+        if left_line == right_line:
             continue
-        if _WORD.sub(b"x", line) != _WORD.sub(b"x", twin):
-            gaps[_SHAPE].rows.append(row)
+        if _FIELD.sub(b"x", left_line) != _FIELD.sub(b"x", right_line):
+            differences[_LAYOUT].rows.append(row)
             continue
-        for column, (a, b) in enumerate(zip(_WORD.findall(line), _WORD.findall(twin), strict=True)):
-            if a == b:
+        fields = zip(_FIELD.findall(left_line), _FIELD.findall(right_line), strict=True)
+        for column, (left, right) in enumerate(fields):
+            if left == right:
                 continue
-            if (step := _last_digit(a, b)) is not None:
-                floats[column].append((row, abs(float(a)), abs(float(a) - float(b)), step))
+            step = _rounding_step(left, right)
+            if step is not None:
+                distance = abs(float(left) - float(right))
+                floats[column].append(_FloatDifference(row, abs(float(left)), distance, step))
                 continue
-            gaps[column].rows.append(row)
-            if re.fullmatch(rb"-?\d{1,18} -?\d{1,18}", a + b" " + b):
-                gaps[column].largest = max(gaps[column].largest, abs(int(a) - int(b)))
-    for column, found in floats.items():
-        scale = 10 * statistics.median(size for _, size, _, _ in found)
-        # Times and positions vary little beside their size, and still are no rounding.
-        sizes = {size for _, size, _, _ in found}
-        is_varied = len(sizes) > _VARIED and tolerance <= ROUNDING
-        most = (max(sizes) - min(sizes)) / 5 if is_varied else math.inf
-        for row, size, apart, step in found:
-            if apart > max(min(tolerance * max(size, scale), most), 1.01 * step):
-                gaps[column].rows.append(row)
-                gaps[column].largest = max(gaps[column].largest, apart)
-    return dict(gaps)
+            difference = differences[column]
+            difference.rows.append(row)
+            if _INTEGER.fullmatch(left) and _INTEGER.fullmatch(right):
+                difference.largest = max(difference.largest, abs(int(left) - int(right)))
+    for column, column_floats in floats.items():
+        for beyond in _beyond_rounding(column_floats, tolerance):
+            differences[column].rows.append(beyond.row)
+            differences[column].largest = max(differences[column].largest, beyond.distance)
+    return dict(differences)
 
 
-def _last_digit(*words: bytes) -> float | None:
-    """What printing may have rounded away. None unless these are numbers, and one is a float."""
+def _beyond_rounding(floats: list[_FloatDifference], tolerance: float) -> list[_FloatDifference]:
+    """Return those of one column's differences that rounding cannot explain."""
+    magnitudes = [difference.magnitude for difference in floats]
+    column_scale = 10 * statistics.median(magnitudes)
+    # Times and positions are large but close together, so a relative tolerance alone would hide
+    # real differences. The allowance is therefore capped at a fifth of the column's range.
+    cap = math.inf
+    if len(set(magnitudes)) > _MANY_VALUES and tolerance <= ROUNDING:
+        cap = (max(magnitudes) - min(magnitudes)) / 5
+    beyond = []
+    for difference in floats:
+        allowance = min(tolerance * max(difference.magnitude, column_scale), cap)
+        # One unit in the last printed digit is always allowed.
+        if difference.distance > max(allowance, 1.01 * difference.rounding_step):
+            beyond.append(difference)
+    return beyond
+
+
+def _rounding_step(left: bytes, right: bytes) -> float | None:
+    """Return how much printing may have rounded two numbers: one unit in the finer last digit.
+
+    Return None unless both fields are finite numbers and at least one is a float.
+    """
     steps = []
-    for word in words:
-        found = _FLOAT.fullmatch(word)
-        if not found or not re.match(rb"[-+]?\.?\d", word) or not math.isfinite(float(word)):
+    for text in (left, right):
+        match = _NUMBER.fullmatch(text)
+        if not match or not _NUMBER_START.match(text) or not math.isfinite(float(text)):
             return None
-        if found[1] is not None or found[2]:
-            digits = len(found[1] or b"")
-            steps.append(float(f"1e{int(found[2] or 0) - digits}") * (digits >= _FEWEST_DIGITS))
-    return min(steps) if steps else None
+        decimals, exponent = match.groups()
+        if decimals is None and not exponent:
+            continue  # an integer
+        decimal_count = len(decimals or b"")
+        if decimal_count >= _MIN_ROUNDED_DECIMALS:
+            steps.append(float(f"1e{int(exponent or 0) - decimal_count}"))
+        else:
+            steps.append(0.0)
+    return min(steps, default=None)
 
 
-def _total(gaps: dict[int, _Gap]) -> int:
-    return sum(len(gap.rows) for gap in gaps.values())
+def _count_rows(differences: dict[int, _ColumnDifference]) -> int:
+    return sum(len(difference.rows) for difference in differences.values())
 
 
-def _exceeds(gap: _Gap, noise: _Gap, usual: float) -> bool:
-    """The allowances are for chance, as the noise is itself only one sample."""
+def _exceeds_noise(
+    difference: _ColumnDifference, noise: _ColumnDifference, typical_noise: float
+) -> bool:
+    """Return whether a column differs by more, or more often, than the worker varies by itself.
+
+    The margins are wide because the noise was measured only once.
+    """
     if not noise.rows:
         return True
-    is_larger = gap.largest > 3 * max(noise.largest, usual if noise.largest else 0)
-    return is_larger or len(gap.rows) > 2 * len(noise.rows) + 3 * math.sqrt(len(noise.rows))
+    noise_size = max(noise.largest, typical_noise) if noise.largest else 0
+    is_larger = difference.largest > 3 * noise_size
+    is_more_frequent = len(difference.rows) > 2 * len(noise.rows) + 3 * math.sqrt(len(noise.rows))
+    return is_larger or is_more_frequent
 
 
-def _cause(whole: list[bytes], parts: list[bytes], rows: set[int], counts: Sequence[int]) -> str:
-    extra, lost = Counter(parts) - Counter(whole), Counter(whole) - Counter(parts)
-    cuts = len(counts) - 1
-    if whole and len(parts) > len(whole) and extra[whole[0]] == cuts:
-        lines = next(n for n, line in enumerate([*whole, None]) if extra[line or b""] != cuts)
-        return f"each part's output begins with a header. Say --output-header {lines}"
+def _likely_cause(
+    whole: list[bytes], parts: list[bytes], rows: set[int], part_counts: Sequence[int]
+) -> str:
+    """Guess why the `rows` differ, from which lines were gained or lost and where they lie."""
+    extra = Counter(parts) - Counter(whole)
+    lost = Counter(whole) - Counter(parts)
+    cut_count = len(part_counts) - 1
+    if whole and len(parts) > len(whole) and extra[whole[0]] == cut_count:
+        header_lines = len(list(takewhile(lambda line: extra[line] == cut_count, whole)))
+        return f"each part's output begins with a header. Say --output-header {header_lines}"
     if not extra and not lost:
         return "the worker sorts or gathers its results, so sort the merged output again"
     if len(whole) != len(parts):
-        if not extra and lost.total() == cuts:
+        if not extra and lost.total() == cut_count:
             return (
                 "the worker takes its first line for a header, so split with --header; or "
-                + _TOGETHER
+                + _CUT_APART
             )
-        return _TOGETHER
-    top, starts = len(parts) - sum(counts), [sum(counts[:n]) for n in range(1, len(counts))]
-    reach = max(min(abs(row - top - start) for start in starts) for row in rows)
-    if 4 * reach <= sum(counts) / len(counts):
-        return _TOGETHER
-    if min(rows) >= top + counts[0]:
+        return _CUT_APART
+    header_lines = len(parts) - sum(part_counts)
+    cut_rows = [header_lines + end for end in accumulate(part_counts[:-1])]
+    farthest_from_cut = max(min(abs(row - cut) for cut in cut_rows) for row in rows)
+    mean_part_length = sum(part_counts) / len(part_counts)
+    if 4 * farthest_from_cut <= mean_part_length:
+        return _CUT_APART
+    if min(rows) >= cut_rows[0]:
         return (
             "a result depends on the rows before it, as a counter or a running total does. Such a "
             "worker cannot be sharded"
@@ -177,14 +269,20 @@ def _cause(whole: list[bytes], parts: list[bytes], rows: set[int], counts: Seque
     )
 
 
-def _around(lines: list[bytes], row: int, others: list[bytes]) -> str:
-    """A long line is shown from just before its first difference."""
+def _quote_line(lines: list[bytes], row: int, other_lines: list[bytes]) -> str:
+    """Quote one line, starting shortly before it first differs from the same row of the others."""
     if row >= len(lines):
         return "(the end)"
-    pairs = zip_longest(lines[row], others[row] if row < len(others) else b"")
-    start = max(0, next((at for at, (a, b) in enumerate(pairs) if a != b), 0) - 60)
-    return "..." * bool(start) + console.excerpt(lines[row][start:], 100)
+    other_line = other_lines[row] if row < len(other_lines) else b""
+    start = 0
+    for position, (left, right) in enumerate(zip_longest(lines[row], other_line)):
+        if left != right:
+            start = max(0, position - 60)
+            break
+    quoted = console.excerpt(lines[row][start:], 100)
+    return f"...{quoted}" if start else quoted
 
 
-def _natural(name: str) -> list[str]:
-    return [word.zfill(20) if word.isdigit() else word for word in re.split(r"(\d+)", name)]
+def _natural_key(name: str) -> list[str]:
+    """Return a sort key under which file9 comes before file10."""
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]

@@ -1,99 +1,134 @@
-"""Compare a sample's volumes voxel by voxel, and guess why they differ."""
+"""Compare a trial's two volumes voxel by voxel, and guess why they differ."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from gpushard.formats.volumes.geometry import Grid
 
-_NEAR_SEAM = 0.75  # of a tile
+#: Differences that reach further into a tile than this fraction are not put down to the halo.
+_MAX_SEAM_FRACTION = 0.75
+#: Stands in for the difference between a finite value and NaN or infinity.
+_HUGE = 1e30
 
 
-def difference(
-    whole: Any,
-    parts: Any,
-    again: Callable[[], Any],
-    place: tuple[Grid, Sequence[int]],
+def describe_difference(
+    whole: np.ndarray,
+    parts: np.ndarray,
+    recompute_whole: Callable[[], np.ndarray],
+    grid: Grid,
+    origin: Sequence[int],
     tolerance: float,
     *,
     labels: bool,
 ) -> str | None:
-    """`again` computes the whole once more. `place` is the parts' grid, and where that begins."""
-    grid, origin = place
+    """Describe how tiling changed a volume, or return None if it did not.
+
+    Args:
+        whole: The output from the trial's box as one tile.
+        parts: The merged output from the same box in several tiles.
+        recompute_whole: Computes `whole` again, to measure how much the worker varies by itself.
+        grid: The grid of the tiles.
+        origin: The position of the box in the input volume.
+        tolerance: The relative difference that counts as rounding.
+        labels: Whether the volumes are segmentations, whose label numbers are arbitrary.
+    """
     if whole.shape != parts.shape:
         return f"The whole gives the shape {list(whole.shape)}, and the tiles {list(parts.shape)}."
-    apart = _apart(whole, parts, tolerance, labels)
-    if not apart.any():
+    distances = _distances(whole, parts, tolerance, labels=labels)
+    if not distances.any():
         return None
-    noise = _apart(whole, again(), tolerance, labels)
+    noise = _distances(whole, recompute_whole(), tolerance, labels=labels)
     if noise.any():
-        is_larger = apart.max() > 3 * noise.max() or apart.mean() > 2 * noise.mean()
-        if not is_larger:
+        exceeds_noise = distances.max() > 3 * noise.max() or distances.mean() > 2 * noise.mean()
+        if not exceeds_noise:
             return None
-        apart = np.where(apart > noise.max(), apart, 0) if apart.max() > noise.max() else apart
-    first = np.unravel_index(np.flatnonzero(apart)[0], apart.shape)
-    voxel = ", ".join(str(at + start) for at, start in zip(first, origin, strict=False))
-    wrong = apart.reshape(*grid.shape, -1).any(axis=-1)
-    cause = _cause(whole, parts, wrong, grid, labels)
+        if distances.max() > noise.max():
+            distances = np.where(distances > noise.max(), distances, 0)
+    first = np.unravel_index(np.flatnonzero(distances)[0], distances.shape)
+    position = ", ".join(str(index + start) for index, start in zip(first, origin, strict=False))
+    differs = np.asarray(distances.reshape(*grid.shape, -1).any(axis=-1))  # in any channel
+    cause = _likely_cause(whole, parts, differs, grid, labels=labels)
     return (
-        f"{wrong.mean():.1%} of the voxels differ. The first is at {voxel}:\n"
+        f"{differs.mean():.1%} of the voxels differ. The first is at {position}:\n"
         f"  whole:    {whole[first]}\n  in parts: {parts[first]}\nThe likely cause: {cause}."
     )
 
 
-def _apart(one: Any, other: Any, tolerance: float, labels: bool) -> Any:
-    """How far apart each voxel's values are; 0 where that is only rounding."""
+def _distances(
+    left: np.ndarray, right: np.ndarray, tolerance: float, *, labels: bool
+) -> np.ndarray:
+    """Return the absolute difference at each voxel, or 0 where the difference is only rounding."""
     if labels:
-        return _unmatched(one, other).astype(np.float32)
-    same = (one == other) | ((one != one) & (other != other))
-    wide = np.result_type(one.dtype, other.dtype, np.float64)
+        return _mismatched_labels(left, right).astype(np.float32)
+    both_nan = (left != left) & (right != right)
+    is_equal = (left == right) | both_nan
+    wide_type = np.result_type(left.dtype, right.dtype, np.float64)
     with np.errstate(invalid="ignore"):
-        apart = np.nan_to_num(np.abs(one.astype(wide) - other), nan=1e30, posinf=1e30)
-    if one.dtype.kind not in "fc":
-        return np.where(same, 0, np.maximum(apart, 1))
-    sizes = np.nan_to_num(np.abs(one).astype(np.float64), posinf=0)
-    scale = 10 * np.median(sizes[sizes > 0]) if sizes.any() else 0
-    allowed = max(tolerance, 4 * float(np.finfo(one.dtype).eps)) * np.maximum(sizes, scale)
-    return np.where(same | (apart <= allowed), 0, apart)
+        distances = np.nan_to_num(np.abs(left.astype(wide_type) - right), nan=_HUGE, posinf=_HUGE)
+    if left.dtype.kind not in "fc":
+        # Converting to float64 can hide the difference between two large integers.
+        return np.where(is_equal, 0, np.maximum(distances, 1))
+    magnitudes = np.nan_to_num(np.abs(left).astype(np.float64), posinf=0)
+    volume_scale = 10 * np.median(magnitudes[magnitudes > 0]) if magnitudes.any() else 0
+    tolerance = max(tolerance, 4 * float(np.finfo(left.dtype).eps))
+    allowance = tolerance * np.maximum(magnitudes, volume_scale)
+    return np.where(is_equal | (distances <= allowance), 0, distances)
 
 
-def _unmatched(one: Any, other: Any) -> Any:
-    """The voxels whose two labels are not each other's largest overlap. Numbers do not matter."""
-    ours, theirs = (np.unique(array, return_inverse=True)[1].ravel() for array in (one, other))
-    width = int(theirs.max()) + 1
-    pairs, places, sizes = np.unique(ours * width + theirs, return_inverse=True, return_counts=True)
-    order = np.argsort(-sizes, kind="stable")
+def _mismatched_labels(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return a mask of the voxels at which two segmentations disagree, whatever their numbering.
+
+    Two labels match if each is the label that the other overlaps most. Background, which is 0,
+    matches only background.
+    """
+    left_labels = np.unique(left, return_inverse=True)[1].ravel()
+    right_labels = np.unique(right, return_inverse=True)[1].ravel()
+    # Encode each voxel's pair of labels as one integer, and count the voxels of each pair.
+    right_count = int(right_labels.max()) + 1
+    pairs, pair_of_voxel, overlaps = np.unique(
+        left_labels * right_count + right_labels, return_inverse=True, return_counts=True
+    )
+    largest_first = np.argsort(-overlaps, kind="stable")
+    # Each label, on either side, votes for the pair in which it has its largest overlap.
     votes = np.zeros(len(pairs), int)
-    for side in divmod(pairs[order], width):
-        votes[order[np.unique(side, return_index=True)[1]]] += 1
-    return (votes[places] < 2).reshape(one.shape) | ((one == 0) != (other == 0))
+    for labels_of_side in divmod(pairs[largest_first], right_count):
+        first_occurrences = np.unique(labels_of_side, return_index=True)[1]
+        votes[largest_first[first_occurrences]] += 1
+    is_unmatched = (votes[pair_of_voxel] < 2).reshape(left.shape)
+    return np.asarray(is_unmatched | ((left == 0) != (right == 0)))
 
 
-def _cause(whole: Any, parts: Any, wrong: Any, grid: Grid, labels: bool) -> str:
-    cores = [core.slices for core in map(grid.core, range(len(grid))) if wrong[core.slices].any()]
-    if not labels and all(_is_rescaled(whole[core], parts[core]) for core in cores):
+def _likely_cause(
+    whole: np.ndarray, parts: np.ndarray, differs: np.ndarray, grid: Grid, *, labels: bool
+) -> str:
+    """Guess why the voxels in the mask `differs` differ, from their values and their places."""
+    cores = [grid.core(index).slices for index in range(len(grid))]
+    differing_cores = [core for core in cores if differs[core].any()]
+    if not labels and all(_is_rescaled(whole[core], parts[core]) for core in differing_cores):
         return (
             "the worker normalises each tile by its own values, such as its maximum or mean. Give "
             "it fixed values that were taken from the whole volume"
         )
-    cut = [axis for axis, count in enumerate(grid.counts) if count > 1]
-    voxels = np.nonzero(wrong)
-    depths = [np.abs(voxels[axis] + 0.5 - grid.tile[axis]) for axis in cut]  # from each seam
-    reach = int(np.min(depths, axis=0).max()) + 1
-    if reach > _NEAR_SEAM * min(grid.tile[axis] for axis in cut):
+    # A trial's box has at most two tiles along an axis, so each axis has at most one seam.
+    cut_axes = [axis for axis, count in enumerate(grid.counts) if count > 1]
+    positions = np.nonzero(differs)
+    seam_distances = [np.abs(positions[axis] + 0.5 - grid.tile[axis]) for axis in cut_axes]
+    farthest_from_seam = int(np.min(seam_distances, axis=0).max()) + 1
+    if farthest_from_seam > _MAX_SEAM_FRACTION * min(grid.tile[axis] for axis in cut_axes):
         return (
             "the differences fill whole tiles. Either the halo is far too small, or the worker "
             "normalises by tile, or it pools and needs --align"
         )
-    halos = [str(halo + reach) for halo in grid.halo]
+    halos = [str(halo + farthest_from_seam) for halo in grid.halo]
     halo = halos[0] if len(set(halos)) == 1 else ",".join(halos)
     return f"the halo is too small, as the differences lie along the seams. Try --halo {halo}"
 
 
-def _is_rescaled(one: Any, other: Any) -> bool:
-    """Whether a scale and an offset account for nearly all of the difference."""
-    ours, theirs = (np.nan_to_num(np.real(a).astype(np.float64)).ravel() for a in (one, other))
-    basis = np.stack([ours, np.ones_like(ours)], axis=1)
-    rest = theirs - basis @ np.linalg.lstsq(basis, theirs)[0]
-    return bool(np.linalg.norm(rest) < 0.1 * np.linalg.norm(theirs - ours))
+def _is_rescaled(left: np.ndarray, right: np.ndarray) -> bool:
+    """Return whether a scale and an offset explain nearly all of the difference of two arrays."""
+    left = np.nan_to_num(np.real(left).astype(np.float64)).ravel()
+    right = np.nan_to_num(np.real(right).astype(np.float64)).ravel()
+    basis = np.stack([left, np.ones_like(left)], axis=1)
+    residual = right - basis @ np.linalg.lstsq(basis, right)[0]
+    return bool(np.linalg.norm(residual) < 0.1 * np.linalg.norm(right - left))

@@ -1,4 +1,4 @@
-"""The temporary job folders in which a trial plans, computes and merges its samples."""
+"""The temporary job folders in which a trial plans, computes and merges its subsets."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 from gpushard.base import Error, IncompleteError, InputError, console, storage
 from gpushard.commands.merge import origin_of
 from gpushard.commands.options import RunRequest
-from gpushard.commands.run import Seating
+from gpushard.commands.run import SlotOpener
 from gpushard.job import Job, Plan, Receipt, datasets, generations, plan as plans
 from gpushard.job.dependencies import Policy
 from gpushard.merger import merging
@@ -25,54 +25,63 @@ from gpushard.runner.scheduling.spans import SpanRules, Spans
 
 @dataclass(frozen=True)
 class Computed:
-    """A sample, with the results of workers that were started just for it."""
+    """A subset of the input, with the results of workers that were started just for that subset."""
 
     origin: merging.Origin
     receipts: list[Receipt]
-    load_seconds: float  # that a worker took until it could begin
+    load_seconds: float  # the mean time that a worker took to load
 
     @property
     def plan(self) -> Plan:
+        """The plan of the subset."""
         return self.origin.plan
 
     @property
     def records(self) -> int:
+        """The number of input records."""
         return sum(receipt.records_in for receipt in self.receipts)
 
     @property
     def weight(self) -> int:
+        """The total weight of the shards, which is about their size in bytes."""
         return sum(shard.weight for shard in self.plan.shards)
 
     @property
     def size(self) -> int:
+        """The size of the results in bytes."""
         return sum(receipt.size for receipt in self.receipts)
 
 
 @contextmanager
-def stand_in(job: Job, *, with_plan: bool) -> Iterator[Job]:
-    """A temporary folder beside the job's, through which that can be read but never changed."""
-    beside = next(folder for folder in job.root.parents if folder.is_dir())
-    storage.sweep(beside)
-    with storage.drafting(beside) as folder:
-        copy = Job(folder)
-        copy.create()
+def temporary_job(job: Job, *, with_plan: bool) -> Iterator[Job]:
+    """Yield a temporary job folder that mirrors `job`, so that a trial cannot change the real one.
+
+    The mirror has the job's generations and saved functions, and with `with_plan` its plan.
+    """
+    parent = next(folder for folder in job.root.parents if folder.is_dir())
+    storage.sweep(parent)
+    with storage.drafting(parent) as folder:
+        mirror = Job(folder)
+        mirror.create()
         if with_plan:
-            plans.load(job)
-            _borrow(job, copy, "all_prepared", "all_samples")
-            shutil.copy(job.plan, copy.plan)
+            plans.load(job)  # raises a clear error if the job has no plan
+            _borrow(job, mirror, "all_prepared", "all_samples")
+            shutil.copy(job.plan, mirror.plan)
         if storage.exists(job.generations):
-            shutil.copytree(job.generations, copy.generations)
-        copy.all_functions.mkdir()
+            shutil.copytree(job.generations, mirror.generations)
+        mirror.all_functions.mkdir()
         for name in storage.names(job.all_functions):
-            (copy.all_functions / name).symlink_to(job.all_functions / name)
+            (mirror.all_functions / name).symlink_to(job.all_functions / name)
         try:
-            yield copy
+            yield mirror
         except Error as error:
+            # Name the real job folder in the message, as the temporary one is about to vanish.
             error.args = (str(error).replace(str(folder), str(job.root)),)
             raise
 
 
 def _borrow(lender: Job, job: Job, *folders: str) -> None:
+    """Link the folders that these attributes of `Job` name, and copy the accepted inputs."""
     for name in folders:
         os.symlink(getattr(lender, name), getattr(job, name))
     if storage.exists(lender.accepted_inputs):
@@ -80,42 +89,56 @@ def _borrow(lender: Job, job: Job, *folders: str) -> None:
 
 
 class Workspace:
-    def __init__(self, job: Job, request: RunRequest, worker: Identified, seating: Seating) -> None:
+    """Computes and merges subsets, each in a new job folder inside the temporary job."""
+
+    def __init__(
+        self, job: Job, request: RunRequest, worker: Identified, open_slots: SlotOpener
+    ) -> None:
         self._job = job
         self._request = request
         self._worker = worker
-        self._seating = seating
-        self._made = 0
-        with console.captured(), seating() as slots:
+        self._open_slots = open_slots
+        self._subset_count = 0
+        with console.captured(), open_slots() as slots:
             self.workers = len(slots)
 
     def compute(self, plan: Plan) -> Computed:
-        self._made += 1
-        job = Job(self._job.root / f"sample-{self._made}", sample=self._job.sample)
+        """Start workers, compute every shard of a subset's plan, and stop the workers."""
+        self._subset_count += 1
+        job = Job(self._job.root / f"sample-{self._subset_count}", sample=self._job.sample)
         worker = self._worker
         job.create()
         _borrow(self._job, job, "all_prepared", "all_functions")
         plans.save(job, plan)
         generation = generations.enter(job, plan, worker.incoming, Policy())
         work = running.work_of(job, generation, worker, replace(self._request.running, retries=0))
-        # From the middle, or a worker that carries something over would get the shards in order.
+        # Start in the middle. If the shards came in order, a worker that carries state from one
+        # shard to the next would give the right results by luck.
         claims = Claims(datasets.results(job, plan, generation.folder), generation.number, 0.5)
         monitor = Monitor(job, generation.number, plan, claims, lambda *_: None)
-        with console.captured(), self._seating() as slots:
+        with console.captured(), self._open_slots() as slots:
             Pool(work, slots, claims, Spans(SpanRules()), monitor).run()
         if claims.unfinished:
-            failures = [one for one in monitor.failures if one.shard in claims.unfinished][:1]
-            text = summary.unrecovered(job, plan, failures, logs_stay=False) or "No device is left."
-            is_input = any(failure.bad_input for failure in failures)
-            raise (InputError if is_input else IncompleteError)(f"In the sample, {text}")
+            failures = [
+                failure for failure in monitor.failures if failure.shard in claims.unfinished
+            ]
+            text = summary.unrecovered(job, plan, failures[:1], logs_stay=False)
+            message = f"In the sample, {text or 'No device is left.'}"
+            if failures and failures[0].bad_input:
+                raise InputError(message)
+            raise IncompleteError(message)
         receipts = generation.results(job).receipts()
-        starting = sum(usage.starting_seconds for usage in monitor.usage.values())
-        loading = starting - sum(receipt.starting_seconds for receipt in receipts)
-        started = sum(len(usage.workers) for usage in monitor.usage.values())
-        return Computed(origin_of(job, plan, generation), receipts, loading / started)
+        # A command's start for each shard counts as starting too, but is not part of loading.
+        starting_seconds = sum(usage.starting_seconds for usage in monitor.usage.values())
+        load_seconds = starting_seconds - sum(receipt.starting_seconds for receipt in receipts)
+        workers_started = sum(len(usage.workers) for usage in monitor.usage.values())
+        return Computed(origin_of(job, plan, generation), receipts, load_seconds / workers_started)
 
-    def merged(self, computed: Computed, name: str) -> Path:
-        """`name` gives the format, and ends in a slash for a folder of parts."""
+    def merge(self, computed: Computed, name: str) -> Path:
+        """Merge a subset's results, and return the path of the output.
+
+        The suffix of `name` chooses the format. A final slash asks for a folder of parts.
+        """
         folder = computed.origin.job.root.with_suffix(".output")
         folder.mkdir(exist_ok=True)
         options = replace(self._request.merging, clean=False, preview=None)
