@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-#: The public data, which are not part of the repository. docs/development.md lists their sources.
-PUBLIC = Path(os.environ.get("GPUSHARD_TEST_DATA") or HERE.parents[1] / "shared/data").absolute()
-MAKE_CHECKPOINT = HERE.parent / "tests/support/make_checkpoint.py"
-GPUSHARD = [sys.executable, "-P", "-m", "gpushard"]
+# The benchmarks use the tests' generators and drivers, in the package `support`.
+sys.path.append(str(HERE.parent / "tests"))
+from support.places import GPUSHARD, MAKE_CHECKPOINT, PUBLIC  # noqa: E402, F401
+
 FLOP_A_ROW = 199e6  # of deepsignal's network, once it is folded
 _missed = []
 
@@ -56,7 +56,7 @@ def report(what: str, value: float, *, least: float | None = None, most: float |
         _missed.append(what)
 
 
-def confirm(what: str, holds: bool, *, quietly: bool = False):
+def confirm(what: str, holds: object, *, quietly: bool = False):
     if not (holds and quietly):
         print(f"{what}: {'yes' if holds else 'NO'}", flush=True)
     if not holds:

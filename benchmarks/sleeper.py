@@ -25,11 +25,6 @@ class Counted:
         return sleep(lines)
 
 
-def slow_upper(lines):
-    time.sleep(0.02)
-    return [line.upper() for line in lines]
-
-
 def logged(lines):
     """Waits until $RUNS workers have started, so that they really are concurrent."""
     os.makedirs(f"started/{os.getpid()}", exist_ok=True)

@@ -19,8 +19,6 @@ import numpy as np
 from care import peer
 from chaos import descendants, kill
 from common import GPUSHARD, HERE, PUBLIC, confirm, gpushard, measure, report, workspace
-
-sys.path.append(str(HERE.parent / "tests"))
 from support.training import make_data, make_model, progress, weights
 
 TRAIN = "train -i data.h5:/ --model model.keras --targets label --batch-size 50 --epochs 30".split()  # noqa: SIM905

@@ -7,8 +7,8 @@ import tempfile
 from importlib.util import find_spec
 
 import pytest
-from common import MAKE_CHECKPOINT, PUBLIC
 from filelock import FileLock
+from support.places import MAKE_CHECKPOINT, PUBLIC
 
 # Some environments forbid bytecode files. Every process would then compile all that it imports.
 sys.dont_write_bytecode = False

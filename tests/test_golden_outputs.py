@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support import golden
-from support.helpers import DATA
+from support.places import DATA
 
 RELEASED = json.loads((DATA / "golden-outputs.json").read_text())
 #: For each output in which the release changed a shape or a type: why, and what it must hold.

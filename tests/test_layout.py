@@ -4,7 +4,7 @@ import ast
 import tomllib
 from collections import Counter
 
-from support.helpers import ROOT
+from support.places import ROOT
 
 from gpushard.formats.format_table import FORMATS
 
@@ -46,3 +46,15 @@ def test_the_wheel_has_every_package():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     folders = {path.rpartition("/")[0].replace("/", ".") for path in SOURCE}
     assert set(listed) == {f if f.startswith("gpushard") else f"gpushard.{f}" for f in folders}
+
+
+def test_the_tests_import_nothing_from_the_benchmarks():
+    benchmarks = {path.stem for path in (ROOT / "benchmarks").glob("*.py")}
+    imported = set()
+    for path in (ROOT / "tests").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module)
+    assert imported & benchmarks == set()

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pysam
 import pytest
-from common import PUBLIC
 from support.helpers import cli, lines, python, read, write
+from support.places import PUBLIC
 from support.tables import table_of
 
 

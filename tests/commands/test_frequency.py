@@ -2,10 +2,10 @@ import gzip
 import random
 from pathlib import Path
 
-import frequency_speed
 import pytest
-from common import PUBLIC
+from support import plain_frequency
 from support.helpers import cli, leftovers, lines, write
+from support.places import PUBLIC
 
 import gpushard
 
@@ -38,7 +38,7 @@ def test_it_equals_the_plain_version_with_ties_and_several_files(cut_off):
     write("all.tsv", "".join(calls))
     write("a[1]*.tsv", ("\ufeff" + "".join(calls[:99]) + "\n").replace("\n", "\r\n").encode())
     write("b", gzip.compress("".join(calls[99:]).rstrip().encode()))
-    frequency_speed.plain("all.tsv", "plain.tsv", cut_off)
+    plain_frequency.plain("all.tsv", "plain.tsv", cut_off)
     cli(f"frequency a[1]*.tsv b -o out.tsv --prob_cf {cut_off}")
     assert lines("out.tsv") == lines("plain.tsv")
     cli(f"frequency all.tsv -o out.bed.gz --bed --prob-cf {cut_off}")

@@ -1,12 +1,18 @@
-"""Every flag, keyword, default and key of the release d1405e0. Add to these lists; never edit."""
+"""Every flag, keyword, default and key of each release. Add to these lists; never edit them.
+
+The constants describe d1405e0. `RELEASED` describes 5df1534, and was read from that release's code.
+"""
 
 import inspect
+import json
+import tomllib
 
 import pytest
 from support.helpers import call, cli, job_status, lines, rows, sh, write
+from support.places import DATA, ROOT
 
 import gpushard
-from gpushard import api
+from gpushard import api, cli as command_line
 from gpushard.commands.options import RunRequest
 
 SPLITTING = dict.fromkeys(
@@ -44,6 +50,7 @@ OTHER_SPELLINGS = {
     **{name: [f"--{name}"] for name in ("normalize_method", "kmer_len", "cent_signals_len")},
 }
 REQUIRED = {"split": ["in.txt"], "run": [], "merge": ["-o", "out.txt"], "status": ["--json"]}
+RELEASED = json.loads((DATA / "interface-5df1534.json").read_text())
 
 
 @pytest.fixture
@@ -53,7 +60,9 @@ def keywords_of(monkeypatch):
     def keywords(name, *words):
         given = {}
         monkeypatch.setattr(api, name, lambda *_, **keywords: given.update(keywords))
-        monkeypatch.setattr(RunRequest, "of", given.update)  # `run` spares itself the status
+        monkeypatch.setattr(
+            RunRequest, "from_keywords", given.update
+        )  # `run` spares itself the status
         monkeypatch.setattr("gpushard.commands.run.run_job", lambda _: None)
         call(name, *REQUIRED[name], *words)
         return KEYWORDS[name] | given
@@ -92,7 +101,7 @@ def test_every_spelling_reaches_its_keyword(keywords_of, name):
 
 
 def test_submit_takes_runs_flags_and_its_own():
-    shown = call("submit --help").stdout.replace(",", " ").split()
+    shown = call("submit --help-all").stdout.replace(",", " ").split()
     for key in KEYWORDS["run"].keys() - {"gpus", "ray"}:
         assert "--" + key.replace("_", "-") in shown
     assert "--wait" in shown
@@ -135,3 +144,71 @@ def test_the_keys_of_status():
     assert status["failed"][0].keys() >= {"shard", "place", "device", "cause", "log", "log_tail"}
     keys = "host device shards records records_per_worker_second retired"
     assert status["devices"][0].keys() >= {*keys.split()}
+
+
+@pytest.mark.parametrize("name", RELEASED["api"])
+def test_5df1534s_functions_keep_their_parameters_and_defaults(name):
+    parameters = inspect.signature(getattr(gpushard, name)).parameters
+    released = RELEASED["api"][name]
+    positional = [key for key, (kind, *_) in released.items() if "POSITIONAL" in kind]
+    assert list(parameters)[: len(positional)] == positional
+    for key, (kind, *default) in released.items():
+        assert parameters[key].kind.name == kind, key
+        assert parameters[key].default == (default[0] if default else inspect.Parameter.empty), key
+    for key in parameters.keys() - released.keys():
+        assert parameters[key].default is not inspect.Parameter.empty, key
+
+
+@pytest.mark.parametrize("name", RELEASED["commands"])
+def test_5df1534s_commands_keep_their_flags(name):
+    options = command_line.app.commands[name].params
+    by_flag = {flag: option for option in options for flag in option.opts + option.secondary_opts}
+    required = set()
+    for released in RELEASED["commands"][name].values():
+        (option,) = {by_flag[flag] for flag in released["flags"]}
+        assert ("switch" if option.is_flag else option.type.name) == released["takes"], option.name
+        if released["repeated"]:
+            assert option.flag.value.repeated, option.name
+        if released["required"]:
+            required.add(option)
+    assert {option for option in by_flag.values() if option.required} <= required | {
+        option for option in options if option.param_type_name == "argument"
+    }
+
+
+@pytest.mark.parametrize("name", ["split", "run", "merge", "status"])
+def test_5df1534s_flags_reach_their_keywords(keywords_of, name):
+    for key, released in RELEASED["commands"][name].items():
+        flag = released["flags"][0]
+        if key == "as_json":
+            continue
+        if released["takes"] == "switch":
+            assert keywords_of(name, flag)[key] is True
+        elif released["repeated"]:
+            assert list(keywords_of(name, flag, "a", flag, "b")[key]) == ["a", "b"]
+        else:
+            expected = "7" if released["takes"] == "text" else 7
+            assert keywords_of(name, flag, "7")[key] == expected, flag
+
+
+@pytest.mark.processes
+def test_the_keys_that_5df1534_added(two_gpus):
+    rows(name="in/a.txt")
+    status = gpushard.run(["cat"], input="in", each=True)
+    assert status["records_skipped"] == 0
+    assert status["samples"][0].keys() >= {"name", "state", "shards", "shards_done", "cause"}
+    keys = "gpu entry name memory usable fault runtimes"
+    assert gpushard.gpus()[0].keys() >= {*keys.split()}
+    forecast = gpushard.trial(["cat"], input="in/a.txt", job="other")
+    keys = "workers start_up_seconds records_per_worker_second seconds result_bytes output_bytes "
+    assert forecast.keys() >= {*(keys + "seconds_with_spans").split()}
+    training = gpushard.train(["true"], job="trained", cpu=1)
+    keys = "state cause step steps epoch loss best_step best_validation_loss records_per_second "
+    assert training.keys() >= {*(keys + "seconds_left checkpoint_step").split()}
+    assert gpushard.status(job="trained")["training"] == training
+
+
+def test_the_version_is_above_every_earlier_releases():
+    earlier_releases = {"d1405e0": (0, 1, 0), "5df1534": (0, 1, 0)}
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert tuple(map(int, version.split("."))) > max(earlier_releases.values())

@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.helpers import GPUSHARD, cli, job_status, leftovers, read, rows, size_limit, write
+from support.helpers import cli, job_status, leftovers, read, rows, size_limit, write
+from support.places import GPUSHARD
 
 
 @pytest.mark.parametrize("worker", ["--python w.py:f", "-- cat"])

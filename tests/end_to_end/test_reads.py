@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from nanopore import simulated_read
+from support.fast5 import simulated_read
 from support.helpers import cli, lines, write
 
 pytestmark = pytest.mark.tensorflow

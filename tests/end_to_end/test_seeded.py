@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 from support.crossing import Scenario
-from support.helpers import ROOT, finish, start
+from support.helpers import finish, start
 from support.mutations import SPECIMENS
+from support.places import ROOT
 
 NEED_TENSORFLOW = ["keras", "keras-h5", "saved-model", "care", "cryocare"]
 NEED_TENSORFLOW += ["features", "fast5", "checkpoint"]  # to make the checkpoint
@@ -30,7 +31,7 @@ def test_features_crossed_with_kills_and_edits(seed):
     ids=["data", "tensorflow", "torch"],
 )
 def test_a_damaged_file_gives_a_result_or_a_sentence(count, formats):
-    variables = os.environ | {"PYTHONPATH": f"{ROOT}/tests:{ROOT}/benchmarks"}
+    variables = os.environ | {"PYTHONPATH": f"{ROOT}/tests"}
     words = [sys.executable, "-P", "-m", "support.mutations", str(count), *formats]
     done = subprocess.run(words, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

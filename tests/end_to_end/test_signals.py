@@ -5,9 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import chaos
-import chaos_samples
 import pytest
+from support import chaos, chaos_samples
 from support.helpers import (
     JOB,
     alive,

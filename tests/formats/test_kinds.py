@@ -5,7 +5,8 @@ import re
 import sys
 from types import ModuleType
 
-from support.helpers import ROOT, cli, read, rows, write
+from support.helpers import cli, read, rows, write
+from support.places import ROOT
 
 from gpushard.formats import format_table
 

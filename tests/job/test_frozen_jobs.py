@@ -13,7 +13,8 @@ import pyarrow.parquet
 import pysam
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.helpers import DATA, JOB, call, cli, read, write
+from support.helpers import JOB, call, cli, read, write
+from support.places import DATA
 from support.training import weights
 
 import gpushard

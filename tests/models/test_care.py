@@ -10,7 +10,8 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
-from support.helpers import DATA, JOB, call, cli, job_status, read, write
+from support.helpers import JOB, call, cli, job_status, read, write
+from support.places import DATA
 from support.volumes import load, noise, save
 
 from gpushard.formats.volumes.geometry import TileRequirements

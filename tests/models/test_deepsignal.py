@@ -10,7 +10,8 @@ import h5py
 import numpy as np
 import pytest
 from support.deepsignal import EXPECTED, FEATURES, NAME, RUNTIMES, assert_same_calls
-from support.helpers import DATA, JOB, cli, lines, patch_python, read, result_of, write
+from support.helpers import JOB, cli, lines, patch_python, read, result_of, write
+from support.places import DATA
 
 from gpushard.commands.demo import simulate
 from gpushard.formats.checkpoint import Checkpoint

@@ -7,10 +7,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from nanopore import NANOPORE, simulated_read
 from numpy.testing import assert_allclose
 from support.deepsignal import EXPECTED
+from support.fast5 import simulated_read
 from support.helpers import write
+from support.places import NANOPORE
 
 import gpushard
 from gpushard.job.worker_spec import WorkerSpec

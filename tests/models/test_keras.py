@@ -8,10 +8,10 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
-from common import PUBLIC
 from numpy.testing import assert_allclose
 from support.arrays import load, save
-from support.helpers import DATA, ROOT, cli, lines, needs, write
+from support.helpers import cli, lines, needs, write
+from support.places import DATA, PUBLIC, ROOT
 
 pytestmark = pytest.mark.tensorflow
 

@@ -1,9 +1,10 @@
 """deepsignal checkpoints straight on real fast5 files."""
 
 import pytest
-from nanopore import NANOPORE, simulated_read
 from support.deepsignal import EXPECTED, RUNTIMES, assert_same_calls
+from support.fast5 import simulated_read
 from support.helpers import JOB, cli, job_status, lines, write
+from support.places import NANOPORE
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.public_data]
 

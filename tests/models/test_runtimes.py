@@ -8,7 +8,8 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.helpers import ROOT, cli, read, rows, sh, write
+from support.helpers import cli, read, rows, sh, write
+from support.places import ROOT
 
 from gpushard.models.runtimes import faults
 from gpushard.models.runtimes.operations import Lstm

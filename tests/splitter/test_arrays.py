@@ -9,10 +9,10 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from common import PUBLIC
 from numpy.testing import assert_array_equal
 from support.arrays import COPY, function, load, save
 from support.helpers import JOB, cli, rows, write
+from support.places import PUBLIC
 
 import gpushard
 from gpushard.job import plan

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
-from common import PUBLIC
 from support.helpers import JOB, cli, job_status, lines, python, read, write
+from support.places import PUBLIC
 from support.tables import table_of
 
 import gpushard

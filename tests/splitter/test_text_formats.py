@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from common import PUBLIC
 from support.helpers import JOB, cli, lines, read, rows, sh, write
+from support.places import PUBLIC
 
 import gpushard
 from gpushard.formats import bgzf

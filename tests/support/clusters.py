@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support.helpers import ROOT, read
+from support.helpers import read
+from support.places import ROOT
 
 PRELUDE = """
 set -eu

@@ -1,6 +1,6 @@
 """Cross the features of `run` with kills, edits, deleted results and two runs at once.
 
-Usage: python -m support.crossing FIRST_SEED COUNT, with tests/ and benchmarks/ on PYTHONPATH.
+Usage: python -m support.crossing FIRST_SEED COUNT, with tests/ on PYTHONPATH.
 A seed fixes a scenario's flags and events, though not their timing. Every output is compared with
 an unsharded result that is worked out here.
 """
@@ -17,7 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpushard.base import processes
-from support.helpers import GPUSHARD, TRACEBACK
+from support.helpers import TRACEBACK
+from support.places import GPUSHARD
 
 FUNCTION = """\
 import time

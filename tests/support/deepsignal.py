@@ -1,9 +1,9 @@
 """Features and calls in deepsignal's formats."""
 
 import pytest
-from common import PUBLIC
 
-from support.helpers import DATA, lines
+from support.helpers import lines
+from support.places import DATA, PUBLIC
 
 NAME = "bn_13.sn_100.epoch_0.ckpt"
 

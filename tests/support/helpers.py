@@ -18,10 +18,8 @@ from unittest.mock import patch
 import pytest
 
 from gpushard.cli import main
+from support.places import GPUSHARD
 
-ROOT = Path(__file__).resolve().parents[2]
-DATA = ROOT / "tests" / "data"
-GPUSHARD = [sys.executable, "-P", "-m", "gpushard"]
 JOB = Path("gpushard-job")
 TRACEBACK = re.compile(r"(?<!  \| )Traceback")  # but for a quote from a worker's log
 _PATCH = "patch"

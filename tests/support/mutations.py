@@ -1,6 +1,6 @@
 """Damage a small valid file of each format at random, and see what gpushard makes of it.
 
-Usage: python -m support.mutations COUNT [FORMAT...], with tests/ and benchmarks/ on PYTHONPATH.
+Usage: python -m support.mutations COUNT [FORMAT...], with tests/ on PYTHONPATH.
 Each run must give a result or exit 2 with a sentence, within limits on time and memory. It is a
 fork of this process with an inline worker, so that the libraries are imported only once.
 """
@@ -28,7 +28,8 @@ import pytest
 
 from gpushard import cli
 from support import inline
-from support.helpers import DATA, TRACEBACK
+from support.helpers import TRACEBACK
+from support.places import DATA
 
 SECONDS = 60
 MEMORY = 3 << 30  # beyond what the libraries have mapped
@@ -176,9 +177,8 @@ def subvolumes(path):
 
 def deepsignal(_path):
     """A checkpoint, and both kinds of input for it."""
-    from nanopore import simulated_read
-
     from support import make_checkpoint
+    from support.fast5 import simulated_read
 
     make_checkpoint.main(["model/ckpt", "--signals", "100", "--no-cnn"])
     rows = (DATA / "simulated_features.tsv").read_text().splitlines(keepends=True)

@@ -7,7 +7,8 @@ import mrcfile
 import numpy as np
 import tensorstore as ts
 import tifffile
-from common import PUBLIC
+
+from support.places import PUBLIC
 
 REAL = PUBLIC / "volumes"
 

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support.helpers import JOB, ROOT, alive, cli, lines, python, read, rows, wait_for, write
+from support.helpers import JOB, alive, cli, lines, python, read, rows, wait_for, write
+from support.places import ROOT
 
 from gpushard.runner.workers.guest import exchange
 

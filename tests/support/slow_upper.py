@@ -1,0 +1,8 @@
+"""A Python worker that is slow enough to be killed in the middle of a shard."""
+
+import time
+
+
+def slow_upper(lines):
+    time.sleep(0.02)
+    return [line.upper() for line in lines]
