@@ -36,6 +36,8 @@ lint: $(READY) one-package
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	cd build/package && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
+	@if command -v actionlint >/dev/null; then actionlint .github/workflows/*.yml; \
+		else echo "actionlint is not installed, so the GitHub workflow was not checked."; fi
 
 # Needs GNU time, GNU parallel, samtools and strace. One benchmark at a time, and all of them even after a miss.
 BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model \
