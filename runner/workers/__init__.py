@@ -1,7 +1,9 @@
-"""What happens in a worker's process.
+"""The code that runs in a worker's process.
 
-Start at `attempt`, the one routine that makes, checks and publishes a shard's result. `main` calls
-it for each request, under the watch of `guardian`. `kinds` is the table of worker kinds: `command`
-starts afresh for each shard or span, while `model` and `python` stay loaded, in `resident`. A
-Python worker may be an object (`functions`) or live in another `interpreter`.
+Start at `attempt`, the one routine that computes, checks and publishes a shard's result. `main`
+calls that routine for each request, and `guardian` cleans up when the process ends.
+
+`worker_table` lists the kinds of worker. A `command` is started again for each shard or span. A
+model (`model_worker`) or a `python` worker is loaded once, and `resident` then calls it with
+batches.
 """

@@ -1,4 +1,4 @@
-"""The one routine for a shard, whatever the worker and wherever it runs: make, check, publish."""
+"""Compute, check and publish one shard. Every kind of worker uses this routine, on any host."""
 
 import secrets
 import socket
@@ -15,37 +15,57 @@ from gpushard.runner.workers.context import Context, Worker
 
 
 def attempt(context: Context, worker: Worker, request: Request) -> Receipt | None:
-    """Make a shard's result and publish it. None if another run published the shard first."""
-    if not context.source.plan.has_samples:
-        return _attempt(context, worker, request)
+    """Compute a shard's result, publish it and return its receipt.
+
+    Return None if another run published the shard first.
+    """
+    if context.source.plan.has_samples:
+        return _attempt_in_sample(context, worker, request)
+    return _attempt_in_dataset(context, worker, request)
+
+
+def _attempt_in_sample(context: Context, worker: Worker, request: Request) -> Receipt | None:
+    """Attempt a shard of a job with --each, in the folder of the sample that holds the shard.
+
+    The request and the returned receipt number the shard within the whole job. The sample's own
+    folder numbers its shards from 0.
+    """
     try:
         with storage_errors(context.results.job.root):
-            source, first = context.source.dataset_of(request.shard)
+            source, first_shard = context.source.dataset_of(request.shard)
             results = ResultFolder(source.job, context.results.number)
             results.path.mkdir(parents=True, exist_ok=True)
-        own = replace(context, source=source, results=results, first=first)
-        receipt = _attempt(own, worker, replace(request, shard=request.shard - first))
-    except UsageError as error:  # it stops only its sample, unless the job itself has changed
-        _check_job(context)
+        sample_context = replace(context, source=source, results=results, first_shard=first_shard)
+        sample_request = replace(request, shard=request.shard - first_shard)
+        receipt = _attempt_in_dataset(sample_context, worker, sample_request)
+    except UsageError as error:
+        # A change to the job itself must stop the whole run. Any other error is turned into an
+        # InputError, which stops only this sample.
+        _check_job_unchanged(context)
         if isinstance(error, UnexplainedChangeError):
             raise
         raise InputError(str(error)) from None
-    return receipt and replace(receipt, shard=request.shard)
+    if receipt is None:
+        return None
+    return replace(receipt, shard=request.shard)
 
 
-def _attempt(context: Context, worker: Worker, request: Request) -> Receipt | None:
-    results, shard, span = context.results, request.shard, request.span
+def _attempt_in_dataset(context: Context, worker: Worker, request: Request) -> Receipt | None:
+    """Attempt a shard of the context's dataset. Return None if another run published it first."""
+    results = context.results
+    span = request.span
     context = replace(context, source=context.source.over(span))
-    began = time.perf_counter()
-    result = results.job.result(results.number, span, f"{context.owner}-{secrets.token_hex(4)}")
+    start_time = time.perf_counter()
+    attempt_name = f"{context.owner}-{secrets.token_hex(4)}"
+    result = results.job.result(results.number, span, attempt_name)
     try:
-        outcome = _process(context, worker, request, result)
+        outcome = _compute_from_stable_files(context, worker, request, result)
         with storage_errors(results.path):
             storage.sync_contents(result)
             size, checksum = storage.measure(result)
-            _check_unchanged(context, shard)
+            _check_job_and_input_unchanged(context, request.shard)
             receipt = Receipt(
-                shard=shard,
+                shard=request.shard,
                 shards=len(span),
                 generation=context.setup.generation,
                 file=result.name,
@@ -53,7 +73,7 @@ def _attempt(context: Context, worker: Worker, request: Request) -> Receipt | No
                 checksum=checksum,
                 device=context.setup.device,
                 host=socket.gethostname(),
-                seconds=time.perf_counter() - began,
+                seconds=time.perf_counter() - start_time,
                 **vars(outcome),
             )
             if receipt.format > 1:
@@ -62,7 +82,8 @@ def _attempt(context: Context, worker: Worker, request: Request) -> Receipt | No
                 return receipt
     except BaseException:
         results.remove_unless_published(span, result)
-        _check_unchanged(context, shard)  # a change explains a failure better than its symptom
+        # If something has changed, the failure is likely a symptom, so report the change instead.
+        _check_job_and_input_unchanged(context, request.shard)
         if results.has(span):
             return None
         raise
@@ -70,29 +91,34 @@ def _attempt(context: Context, worker: Worker, request: Request) -> Receipt | No
     return None
 
 
-def _process(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:
-    """Make the result from dependencies that stood still.
+def _compute_from_stable_files(
+    context: Context, worker: Worker, request: Request, result: Path
+) -> Outcome:
+    """Compute the result, and compute it a second time if a dependency was touched meanwhile.
 
-    A file whose time has changed, though its content is right, may have been edited and restored
-    while the worker read it. So the result is made again, unless the worker always does that.
+    A file with the right content but a new modification time may have been edited and restored
+    while the worker read it. If the file is touched during the second computation too, the worker
+    is assumed to touch it every time, and the file causes no further repeats.
     """
-    before = context.watch.stamps()
-    outcome = _process_once(context, worker, request, result)
-    touched = _touched(context, before) - context.touched_by_worker
+    stamps = context.watch.stamps()
+    outcome = _compute(context, worker, request, result)
+    touched = _touched_since(context, stamps) - context.touched_by_worker
     if not touched:
         return outcome
     storage.remove(result)
-    before = context.watch.stamps()
-    outcome = _process_once(context, worker, request, result)
-    context.touched_by_worker.update(touched & _touched(context, before))
+    stamps = context.watch.stamps()
+    outcome = _compute(context, worker, request, result)
+    context.touched_by_worker.update(touched & _touched_since(context, stamps))
     return outcome
 
 
-def _touched(context: Context, before: dict[str, str | None]) -> set[str]:
-    return {name for name, stamp in context.watch.stamps().items() if stamp != before[name]}
+def _touched_since(context: Context, old_stamps: dict[str, str | None]) -> set[str]:
+    """Return the names of the dependencies whose size or times differ from `old_stamps`."""
+    return {name for name, stamp in context.watch.stamps().items() if stamp != old_stamps[name]}
 
 
-def _process_once(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:
+def _compute(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:
+    """Compute the result once, and then check that no dependency has changed."""
     is_empty = context.source.plan.shards[request.shard].is_empty
     try:
         if is_empty:
@@ -100,25 +126,28 @@ def _process_once(context: Context, worker: Worker, request: Request, result: Pa
         else:
             outcome = worker.process(context, request, result)
     except Exception:
-        _check_dependencies(context, worker, request, result)  # a change explains the failure
+        # A changed dependency would explain the failure, so it is reported instead.
+        _check_dependencies(context, worker, request, result)
         raise
     _check_dependencies(context, worker, request, result)
     return outcome
 
 
 def _check_dependencies(context: Context, worker: Worker, request: Request, result: Path) -> None:
+    """Raise if a dependency has changed, unless the worker turns out to write that file itself."""
     own_writes.note_open_files(context.watch)
     if context.watch.changed_data():
-        _check_unchanged(context, request.shard)
+        _check_job_and_input_unchanged(context, request.shard)
         worker.probe(context, request, result.with_name(f"{result.name}.probe"))
     context.watch.check()
 
 
-def _check_unchanged(context: Context, shard: int) -> None:
-    _check_job(context)
+def _check_job_and_input_unchanged(context: Context, shard: int) -> None:
+    _check_job_unchanged(context)
     context.source.check_untouched(shard)
 
 
-def _check_job(context: Context) -> None:
+def _check_job_unchanged(context: Context) -> None:
+    """Raise if a new generation has begun, or if the worker's code has changed."""
     generations.check_current(context.results.job, context.setup.generation)
     context.watch.check_code()

@@ -1,4 +1,4 @@
-"""What every kind of worker is given, and what it must offer."""
+"""The context that every kind of worker receives, and the protocol that it must implement."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,31 +13,42 @@ from gpushard.runner.messages import Reply, Request, Setup
 
 @dataclass(frozen=True)
 class Context:
-    """What stays the same for all of a worker's shards in one dataset."""
+    """The state that a worker shares between all of its shards in one dataset."""
 
     setup: Setup
     worker: WorkerSpec
     source: Source
     results: ResultFolder
+    #: Detects changes to the worker's dependencies.
     watch: Watch
+    #: The unique name of the worker's inner guardian process, which is part of each result's name.
     owner: str
+    #: A private folder for a shard's {input}. It exists only while a shard is staged there.
     scratch: Path
+    #: Sends a message to the run.
     reply: Callable[[Reply], None]
-    touched_by_worker: set[str] = field(default_factory=set)  # files whose times it always sets
-    first: int = 0  # for a sample, the number that its first shard has in the whole job
+    #: The names of the dependencies whose times the worker changes with every shard.
+    touched_by_worker: set[str] = field(default_factory=set)
+    #: With --each, the number that the sample's first shard has in the whole job.
+    first_shard: int = 0
 
 
 class Worker(Protocol):
-    """A worker of any kind, once it has started."""
+    """A started worker of any kind."""
 
-    note: str  # for the user, about how it computes
-    writes_folders: bool  # whether each result is a folder of files
+    #: A message for the user about how the worker computes. It may be empty.
+    note: str
+    #: Whether each result is a folder of files.
+    writes_folders: bool
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
-        """Write a result that meets --expect, or raise.
+        """Write the requested shard's result to `result`. Raise if it does not meet --expect.
 
         The context's source reads the request's whole span as one shard.
         """
 
     def probe(self, context: Context, request: Request, result: Path) -> None:
-        """Find out whether it has itself changed the data files that differ, and mark those."""
+        """Find out which changed data files the worker wrote itself, and mark them in the watch.
+
+        `result` is a path that the worker may use for a throwaway result.
+        """

@@ -1,4 +1,4 @@
-"""What the run needs to know of a worker, whatever its kind."""
+"""The facts that a run needs about a worker of any kind, before the worker starts."""
 
 from dataclasses import dataclass, field
 
@@ -7,16 +7,28 @@ from gpushard.job.result_details import TableForm
 
 @dataclass(frozen=True)
 class Description:
-    """What can be told of a worker from its options alone."""
+    """The facts about a worker that follow from its options alone."""
 
-    arguments: dict[str, str] = field(default_factory=dict)  # for its identity
-    looked_up: str | None = None  # the one of its files that is found through a search path
-    writes_folders: bool = False  # whether each result is a folder of files
-    header_declared: bool = False  # whether the user said how many header lines a result has
-    needs_scratch: bool = False  # whether it asks for a copy of each shard
-    shards_per_start: int | str | None = None  # as the user gave it
-    may_span: bool = False  # whether nothing in its words ties it to single shards
-    runs_per_record: bool = False  # whether it is started for each record
-    reads_volume: bool = False  # whether it is told where a tile lies, and is not given it
-    missing_for_pairs: str | None = None  # what it lacks, if it would not get both halves of a pair
-    text_form: TableForm | None = None  # what a result that is stored as text holds, if we know
+    #: Entries that this kind of worker adds to the worker's identity.
+    arguments: dict[str, str] = field(default_factory=dict)
+    #: The name of the program or module that is found through a search path, if there is one.
+    looked_up: str | None = None
+    #: Whether each result is a folder of files.
+    writes_folders: bool = False
+    #: Whether the user said how many header lines a result has.
+    header_declared: bool = False
+    #: Whether the worker needs a copy of each shard in the scratch folder.
+    needs_scratch: bool = False
+    #: The value of --shards-per-start: a number, "auto", or None if the flag was not given.
+    shards_per_start: int | str | None = None
+    #: Whether the command can take several shards at once. Placeholders such as {shard} forbid it.
+    may_span: bool = False
+    #: Whether the command is started once for each record.
+    runs_per_record: bool = False
+    #: Whether the command gets only a tile's coordinates, and reads the volume itself.
+    reads_volume: bool = False
+    #: What the user must add for the worker to get both files of a paired input, as a phrase for
+    #: an error message. None if the worker gets both already.
+    missing_for_pairs: str | None = None
+    #: The form of the results that are stored as text, if it is known.
+    text_form: TableForm | None = None

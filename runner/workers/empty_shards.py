@@ -1,4 +1,4 @@
-"""The result for an input that --allow-empty has let through."""
+"""Make the result for an empty input, which --allow-empty accepts."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -12,21 +12,22 @@ from gpushard.runner.workers.context import Context, Worker
 
 
 def process(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:
-    """Return an empty result, with the header or schema that the worker makes of the input's.
+    """Write a result without records, and return its outcome.
 
-    Many tools fail on an input without records, and then the result is an empty file or folder.
+    If the input has a header or a schema, the worker is run so that the result gets one too. Many
+    tools fail on an input without records. The result is then an empty file or folder.
     """
     if context.source.has_heading(request.shard):
-        uncounted = WorkerSpec(context.worker.directory, (WorkerOptions(expect="any"),))
-        lenient = replace(context, worker=context.worker.updated(uncounted))
+        expect_any = WorkerSpec(context.worker.directory, (WorkerOptions(expect="any"),))
+        lenient_context = replace(context, worker=context.worker.updated(expect_any))
         with suppress(AttemptError):
-            outcome = worker.process(lenient, request, result)
+            outcome = worker.process(lenient_context, request, result)
             if not outcome.records_out:
                 return outcome
         storage.remove(result)
     with storage_errors(result.parent):
         if worker.writes_folders:
             result.mkdir()
-            return Outcome(ResultKind.FOLDER, "any", 0, 0)
+            return Outcome(ResultKind.FOLDER, "any", records_in=0, records_out=0)
         result.touch()
-        return Outcome(ResultKind.TEXT, "any", 0, 0)
+        return Outcome(ResultKind.TEXT, "any", records_in=0, records_out=0)

@@ -1,4 +1,4 @@
-"""Turn an exception in a worker's process into the `Failed` message for its run."""
+"""Turn an exception in a worker's process into a `Failed` message for the run."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -10,28 +10,39 @@ from gpushard.runner.workers.guest import errors
 
 
 class SignalledError(Error):
-    """A command was ended by a signal."""
+    """The error for a command that was ended by a signal."""
 
-    def __init__(self, number: int) -> None:
-        super().__init__(describe_exit("the command", -number))
-        self.number = number
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(describe_exit("the command", -signal_number))
+        self.signal_number = signal_number
 
 
 class WorkerError(Exception):
-    """An exception from the user's code, which has been put into words already."""
+    """A failure of the user's code, with a message that is ready to be shown.
+
+    The original exception, if it is available, is the `__cause__`.
+    """
 
 
 def describe(error: BaseException, log: Path, log_start: int) -> Failed:
+    """Return the message that reports `error`, with the end of the log after byte `log_start`.
+
+    If the exception is not one of gpushard's own, also write its traceback to the log.
+    """
     tail = log_tail(log, log_start)
     if isinstance(error, SignalledError):
-        return Failed(str(error), log_tail=tail, signal=error.number)
+        return Failed(str(error), log_tail=tail, signal=error.signal_number)
     if isinstance(error, Error):
         return Failed(str(error), type(error).__name__, tail)
-    if (own := error.__cause__ if isinstance(error, WorkerError) else error) is not None:
+    original = error.__cause__ if isinstance(error, WorkerError) else error
+    if original is not None:
         with suppress(OSError):
-            errors.log(own)
+            errors.log(original)
     return Failed(error_text(error), None, tail)
 
 
 def error_text(error: BaseException) -> str:
-    return str(error) if isinstance(error, Error | WorkerError) else errors.summary(error)
+    """Return the text that describes any exception to the user."""
+    if isinstance(error, Error | WorkerError):
+        return str(error)
+    return errors.summary(error)

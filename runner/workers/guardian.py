@@ -1,6 +1,7 @@
-"""Each worker's guardian ends all that the worker started, once the worker or its run is gone.
+"""End every process that a worker started, once the worker or its run is gone.
 
-A parent-death signal alone would miss grandchildren.
+A guardian is a parent process of the worker that does nothing else. Linux's parent-death signal
+would not be enough, because that signal does not reach grandchildren.
 """
 
 import ctypes
@@ -15,104 +16,159 @@ from typing import NoReturn
 
 from gpushard.base import processes
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+# Options of prctl(2).
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+#: How long a process gets to exit by itself before it is ended.
 _GRACE_SECONDS = 1.0
+#: A process that survives SIGKILL for this long is stuck, and is then checked less often.
+_STUCK_SECONDS = 1.0
+_REAP_POLL_SECONDS = 0.005
+_STUCK_POLL_SECONDS = 0.5
+_IDLE_POLL_MILLISECONDS = 500
+_GRACE_POLL_MILLISECONDS = 50
+#: A shell reports death by signal N as the exit status 128 + N.
+_SHELL_SIGNAL_BASE = 128
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _libc = ctypes.CDLL(None)
 
 
-def die_with_parent(number: int = signal.SIGTERM) -> None:
-    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0)
+def die_with_parent(signal_number: int = signal.SIGTERM) -> None:
+    """Ask Linux to send this process a signal when its parent ends."""
+    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal_number), 0, 0, 0)
 
 
 def adopt_orphans() -> None:
-    """Keep daemons and `setsid` children among this process's descendants."""
+    """Become the parent of orphaned descendants, so that daemons and `setsid` cannot escape."""
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
 
 
 def has_children() -> bool:
-    """Also reaps those that have ended."""
+    """Reap the child processes that have ended, and return whether any others remain."""
     try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        while True:
+            ended_pid, _ = os.waitpid(-1, os.WNOHANG)
+            if not ended_pid:
+                return True
     except ChildProcessError:
         return False
-    return True
 
 
 def end_descendants() -> None:
-    """Ask first, then insist. Returns when none is left."""
+    """Send all descendants SIGTERM, and SIGKILL after a grace period. Wait until none is left."""
     if has_children():
         _signal_descendants(signal.SIGTERM)
     deadline = time.monotonic() + _GRACE_SECONDS
     while has_children():
-        time.sleep(0.005 if time.monotonic() < deadline + 1 else 0.5)
+        is_stuck = time.monotonic() >= deadline + _STUCK_SECONDS
+        time.sleep(_STUCK_POLL_SECONDS if is_stuck else _REAP_POLL_SECONDS)
         if time.monotonic() > deadline:
             _signal_descendants(signal.SIGKILL)
 
 
-def _signal_descendants(number: int) -> None:
+def _signal_descendants(signal_number: int) -> None:
     for pid in processes.descendants():
         with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, number)
+            os.kill(pid, signal_number)
 
 
-def fork_guarded(requests: int, replies: int, death: int, clean_up: Callable[[], None]) -> None:
-    """Return in a child process. This one stays behind to guard it, and exits as it did.
+def fork_guarded(
+    request_fd: int, reply_fd: int, death_signal: int, clean_up: Callable[[], None]
+) -> None:
+    """Fork, and return only in the child. The calling process becomes the child's guardian.
 
-    The child gets the signal `death` if this one is killed.
+    The guardian waits until the child or the run is gone, and ends all of its own descendants. It
+    then exits with the child's status.
+
+    Args:
+        request_fd: The pipe from the run. A hang-up on this pipe shows that the run is gone.
+        reply_fd: The pipe to the run. Only the child keeps it open.
+        death_signal: The signal that the child gets if the guardian is killed.
+        clean_up: What the guardian calls just before it exits.
     """
-    run, guardian = os.getppid(), os.getpid()
+    run_pid = os.getppid()
+    guardian_pid = os.getpid()
     adopt_orphans()
-    awaited = {signal.SIGCHLD, *_STOP_SIGNALS}
-    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    worker = os.fork()
-    if worker == 0:
-        die_with_parent(death)
-        if os.getppid() != guardian:
-            os._exit(1)
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    # These signals stay blocked until each of the two processes has set its handlers.
+    awaited_signals = {signal.SIGCHLD, *_STOP_SIGNALS}
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited_signals)
+    worker_pid = os.fork()
+    if worker_pid == 0:
+        _set_up_child(guardian_pid, death_signal)
         return
-    os.close(replies)
-    wake, waker = os.pipe2(os.O_NONBLOCK)
-    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-    for number in awaited:
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    status = _watch(worker, run, requests, wake)
+    os.close(reply_fd)
+    signal_fd = _open_signal_pipe(awaited_signals)
+    status = _wait_for_end(worker_pid, run_pid, request_fd, signal_fd)
     end_descendants()
     clean_up()
     exit_as(status)
 
 
-def _watch(worker: int, run: int, requests: int, wake: int) -> int:
-    """The worker's exit status, or minus the signal that is to end it."""
+def _set_up_child(guardian_pid: int, death_signal: int) -> None:
+    """Tie the new child's life to its guardian, and restore the default handling of signals."""
+    die_with_parent(death_signal)
+    if os.getppid() != guardian_pid:  # The guardian died too early to trigger the signal.
+        os._exit(1)
+    for signal_number in _STOP_SIGNALS:
+        signal.signal(signal_number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _open_signal_pipe(signals: set[signal.Signals]) -> int:
+    """Unblock signals, and return a pipe that receives each of `signals` as one byte."""
+    read_fd, write_fd = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(write_fd, warn_on_full_buffer=False)
+    for signal_number in signals:
+        signal.signal(signal_number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    return read_fd
+
+
+def _wait_for_end(worker_pid: int, run_pid: int, request_fd: int, signal_fd: int) -> int:
+    """Wait until the worker exits, and return its exit status.
+
+    If the guardian is told to stop, or the run is gone, return minus a signal's number instead.
+    """
     poller = select.poll()
-    poller.register(requests, 0)  # no interest in its data: only a hang-up is reported
-    poller.register(wake, select.POLLIN)
+    poller.register(request_fd, 0)  # With an empty event mask, only a hang-up is reported.
+    poller.register(signal_fd, select.POLLIN)
     deadline = None
     while True:
-        ready = dict(poller.poll(50 if deadline else 500))
-        if wake in ready and (stops := set(os.read(wake, 4096)) - {signal.SIGCHLD}):
-            return -stops.pop()
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == worker:
-                return os.waitstatus_to_exitcode(ended[1])
-        # The parent is checked too, as a fork of the run could be holding the pipe open.
-        if deadline is None and (requests in ready or os.getppid() != run):
-            poller.unregister(requests)
-            deadline = time.monotonic() + _GRACE_SECONDS  # an idle worker exits by itself
+        timeout = _GRACE_POLL_MILLISECONDS if deadline else _IDLE_POLL_MILLISECONDS
+        ready_fds = dict(poller.poll(timeout))
+        if signal_fd in ready_fds:
+            stop_signals = set(os.read(signal_fd, 4096)) - {signal.SIGCHLD}
+            if stop_signals:
+                return -stop_signals.pop()
+        status = _reap_children(worker_pid)
+        if status is not None:
+            return status
+        # The parent is checked too, because a fork of the run could be holding the pipe open.
+        if deadline is None and (request_fd in ready_fds or os.getppid() != run_pid):
+            poller.unregister(request_fd)
+            deadline = time.monotonic() + _GRACE_SECONDS  # An idle worker exits by itself.
         if deadline and time.monotonic() > deadline:
             return -signal.SIGTERM
 
 
+def _reap_children(worker_pid: int) -> int | None:
+    """Reap ended children. Return the worker's exit status, or None if the worker still runs."""
+    while True:
+        ended_pid, wait_status = os.waitpid(-1, os.WNOHANG)
+        if not ended_pid:
+            return None
+        if ended_pid == worker_pid:
+            return os.waitstatus_to_exitcode(wait_status)
+
+
 def exit_as(status: int) -> NoReturn:
-    """End with this exit status, or by the signal that it is the negative of."""
-    if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with suppress(OSError):  # SIGKILL has no handler to reset
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    os._exit(status if status >= 0 else 128 - status)
+    """Exit with `status`. If it is negative, die by the signal with the number `-status`."""
+    if status >= 0:
+        os._exit(status)
+    signal_number = -status
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # SIGKILL has no handler to reset.
+        signal.signal(signal_number, signal.SIG_DFL)
+    os.kill(os.getpid(), signal_number)
+    os._exit(_SHELL_SIGNAL_BASE + signal_number)

@@ -1,4 +1,4 @@
-"""The worker process: load once, then attempt each shard that the run sends."""
+"""The entry point of a worker's process: load once, then attempt each shard that the run sends."""
 
 import os
 import signal
@@ -21,61 +21,81 @@ from gpushard.runner.workers.attempt import attempt
 from gpushard.runner.workers.context import Context, Worker
 from gpushard.splitter.datasets.source import open_job
 
+#: The shortest time between two progress messages.
 _PROGRESS_SECONDS = 0.1
-_STDERR = 2  # the run has pointed it at this worker's log
+#: The run has redirected standard error to this worker's log.
+_STDERR_FD = 2
 
 
-class _Replies:
-    """Sends replies from any thread, thinning out progress."""
+class _ReplySender:
+    """A thread-safe function that sends replies to the run, and limits the rate of progress."""
 
     def __init__(self, pipe: BinaryIO) -> None:
         self._pipe = pipe
         self._lock = threading.Lock()
-        self._next_progress = 0.0
-        self._started = False
+        self._next_progress_time = 0.0
+        self._started = False  # The value of `started` in the last progress message.
 
     def __call__(self, reply: Reply) -> None:
         with self._lock:
             if isinstance(reply, Progress):
-                if time.monotonic() < self._next_progress and reply.started == self._started:
+                is_too_soon = time.monotonic() < self._next_progress_time
+                if is_too_soon and reply.started == self._started:
                     return
-                self._next_progress = time.monotonic() + _PROGRESS_SECONDS
+                self._next_progress_time = time.monotonic() + _PROGRESS_SECONDS
                 self._started = reply.started
             self._pipe.write(messages.encode(reply))
             self._pipe.flush()
 
 
 def main() -> None:
-    requests, replies = int(sys.argv[1]), int(sys.argv[2])
-    parent = Path(sys.argv[3] or tempfile.gettempdir()).absolute()
-    scratch = storage.temporary(parent)
-    # Two guardians, so that either can be killed. Ray kills an ended actor's direct children.
-    guardian.fork_guarded(requests, replies, signal.SIGTERM, lambda: storage.remove(scratch))
-    # Results are named after the inner guardian. The worker cannot outlive it, so once it is
-    # dead, a result of that name that has no receipt will never get one.
+    """Start the guardians, and then serve the run's requests until the run closes the pipe.
+
+    The command-line arguments are the file descriptors for requests and for replies, and the value
+    of --scratch, which may be empty.
+    """
+    request_fd = int(sys.argv[1])
+    reply_fd = int(sys.argv[2])
+    scratch_parent = Path(sys.argv[3] or tempfile.gettempdir()).absolute()
+    scratch = storage.temporary(scratch_parent)
+    # There are two guardians, so that one still cleans up if the other is killed. Ray, for example,
+    # kills the direct children of an actor that has ended.
+    guardian.fork_guarded(request_fd, reply_fd, signal.SIGTERM, lambda: storage.remove(scratch))
+    # Results are named after the inner guardian, which the worker cannot outlive. So once that
+    # guardian is dead, a result with its name and no receipt will never be published.
     owner = processes.owner()
-    guardian.fork_guarded(requests, replies, signal.SIGKILL, lambda: storage.remove(scratch))
-    os.set_inheritable(requests, False)
-    os.set_inheritable(replies, False)
-    with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:
-        reply = _Replies(outgoing)
-        first = incoming.readline()
-        setup = messages.decode(first) if first else None
-        if isinstance(setup, Launch):
-            _become(setup)
-        started = start(setup, owner, scratch, reply) if setup else None
-        for line in incoming:  # if the start failed, the run decides what follows
-            if started:
-                reply(answer(*started, messages.decode(line)))
+    guardian.fork_guarded(request_fd, reply_fd, signal.SIGKILL, lambda: storage.remove(scratch))
+    os.set_inheritable(request_fd, False)  # noqa: FBT003 (positional only)
+    os.set_inheritable(reply_fd, False)  # noqa: FBT003
+    with open(request_fd, "rb") as requests, open(reply_fd, "wb") as replies:
+        _serve(requests, _ReplySender(replies), owner, scratch)
 
 
-def _become(launch: Launch) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
-        signal.signal(number, signal.SIG_DFL)
+def _serve(requests: BinaryIO, reply: Callable[[Reply], None], owner: str, scratch: Path) -> None:
+    """Start what the first message asks for, and then answer each further message."""
+    first_line = requests.readline()
+    if not first_line:
+        return
+    setup = messages.decode(first_line)
+    if isinstance(setup, Launch):
+        _execute(setup)
+    started = start(setup, owner, scratch, reply)
+    # After a failed start the process keeps waiting, because the run decides what happens next.
+    for line in requests:
+        if started:
+            context, worker = started
+            reply(answer(context, worker, messages.decode(line)))
+
+
+def _execute(launch: Launch) -> NoReturn:
+    """Replace this process with the program that `launch` names."""
+    # Python ignores these signals, and the program would inherit that.
+    for signal_number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(signal_number, signal.SIG_DFL)
     try:
         os.chdir(launch.directory)
-        variables = {"PYTHONUNBUFFERED": "1", **os.environ, **launch.variables}
-        os.execvpe(launch.words[0], list(launch.words), variables)
+        environment = {"PYTHONUNBUFFERED": "1", **os.environ, **launch.variables}
+        os.execvpe(launch.words[0], list(launch.words), environment)
     except OSError as error:
         sys.exit(f"{launch.words[0]} could not be started: {error.strerror}")
 
@@ -83,12 +103,13 @@ def _become(launch: Launch) -> NoReturn:
 def start(
     setup: Setup, owner: str, scratch: Path, reply: Callable[[Reply], None]
 ) -> tuple[Context, Worker] | None:
-    """Load the worker, and tell the run how that went. None if it failed."""
+    """Load the worker, and reply with `Ready` or `Failed`. Return None if loading failed."""
     try:
         job = Job(Path(setup.job), setup.plan_version, setup.sample)
         spec = worker_table.restore(setup.worker, job)
         kind = worker_table.kind_of(spec)
-        os.environ.update({**kind.variables, **os.environ})
+        for name, value in kind.default_environment.items():
+            os.environ.setdefault(name, value)
         with storage_errors(setup.job):
             os.chdir(spec.directory)
             source = open_job(job, plan.load(job))
@@ -98,15 +119,21 @@ def start(
         context = Context(setup, spec, source, results, watch, owner, scratch, reply)
         worker = kind.module().start(context)
     except (Exception, SystemExit) as error:
-        reply(failures.describe(error, Path(setup.log), 0))
+        reply(failures.describe(error, Path(setup.log), log_start=0))
         return None
     reply(Ready(worker.note))
     return context, worker
 
 
 def answer(context: Context, worker: Worker, request: Request) -> Done | Failed:
-    log = Path(request.log or context.setup.log)
-    log_start = 0 if request.log else os.lseek(_STDERR, 0, os.SEEK_END)
+    """Attempt the requested shard, and return the reply for the run."""
+    if request.log:
+        log = Path(request.log)
+        log_start = 0
+    else:
+        # The log also has the output of earlier shards, which a failure should not show.
+        log = Path(context.setup.log)
+        log_start = os.lseek(_STDERR_FD, 0, os.SEEK_END)
     try:
         receipt = attempt(context, worker, request)
     except (Exception, SystemExit) as error:

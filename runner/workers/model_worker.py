@@ -1,4 +1,7 @@
-"""The --model worker. gpushard/models/ recognises the model and loads it."""
+"""The worker kind for --model. The code in gpushard/models/ recognises and loads the model.
+
+The three functions implement `worker_table.WorkerModule`.
+"""
 
 from gpushard.job import WorkerSpec
 from gpushard.job.dependencies import Dependency
@@ -11,14 +14,17 @@ from gpushard.runner.workers.discovery.words import Discovered
 
 
 def describe(worker: WorkerSpec) -> Description:
+    """Return the description, which is the same for every model."""
     return Description(missing_for_pairs="--python, or a command", text_form=TableForm.CALLS)
 
 
 def files(worker: WorkerSpec, *, look_up: bool) -> Discovered:
+    """Return the model's files as one dependency."""
     _, model = model_table.find(model_table.path_of(worker))
     bioimage_io.warn_of_steps(model.path)
     return Discovered([Dependency.of("the model", model.files, loaded_once=True)])
 
 
 def start(context: Context) -> Worker:
+    """Load the model."""
     return resident.start(context, model_table.load)

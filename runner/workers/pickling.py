@@ -1,40 +1,59 @@
-"""cloudpickle, taught two of functools' wrappers that notebooks often hold."""
+"""Extend cloudpickle to the two caching decorators of functools, which notebooks often use."""
+
+from __future__ import annotations
 
 import functools
 from collections import ChainMap
+from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 
 import cloudpickle
 
+#: What `__reduce__` returns: a global name, or a callable with its arguments and further state.
+Reduced = str | tuple[object, ...]
 
-def _cached_property(wrapper: Any) -> tuple[Any, ...]:
-    """Before Python 3.12 it holds a lock."""
+
+def _reduce_cached_property(wrapper: functools.cached_property[object]) -> Reduced:
+    """Reduce a cached property. Before Python 3.12 it holds a lock, which cannot be pickled."""
     return functools.cached_property, (wrapper.func,), {"attrname": wrapper.attrname}
 
 
-def _cached_function(wrapper: Any) -> tuple[Any, ...] | str:
-    """It would go by its name, even one that exists only in the caller's __main__."""
+def _reduce_cached_function(wrapper: Any) -> Reduced:
+    """Reduce an `lru_cache` wrapper to its name, or to its function if it cannot be imported.
+
+    By default the wrapper is always pickled by name, even if it exists only in `__main__`.
+    """
     if wrapper.__module__ != "__main__" and "<locals>" not in wrapper.__qualname__:
         return str(wrapper.__qualname__)
     return _cached, (wrapper.__wrapped__, wrapper.cache_parameters())
 
 
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+def _cached(function: Callable[..., object], parameters: dict[str, Any]) -> object:
+    """Rebuild an `lru_cache` wrapper. Saved pickles and fingerprints hold this function's name."""
     return functools.lru_cache(**parameters)(function)
 
 
-#: For each of the types that need one, the function that takes a value apart.
-REDUCERS: ChainMap[type, Any] = ChainMap(
-    {functools.cached_property: _cached_property, type(functools.cache(id)): _cached_function},
+_CACHED_FUNCTION_TYPE = type(functools.cache(id))  # The class has no public name.
+
+#: The function that reduces a value, for each type that needs special treatment.
+REDUCERS: ChainMap[type, Callable[..., Reduced]] = ChainMap(
+    {
+        functools.cached_property: _reduce_cached_property,
+        _CACHED_FUNCTION_TYPE: _reduce_cached_function,
+    },
     cloudpickle.Pickler.dispatch_table,
 )
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A cloudpickle pickler that uses `REDUCERS`."""
+
     dispatch_table = REDUCERS
 
 
 def dumps(value: object) -> bytes:
-    _Pickler(file := BytesIO()).dump(value)
-    return file.getvalue()
+    """Return the pickle of `value`."""
+    buffer = BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()

@@ -1,18 +1,19 @@
-"""The table of worker kinds, with the options of each. A new kind is a module and a row here.
+"""The table of worker kinds and their options. To add a kind, write a module and add a row here.
 
-The flags that select the present kinds say `changes_results=False`, because their modules put what
-matters of them into the identity: a file's content, for example, and not its name.
+The flags that select the existing kinds are declared with `changes_results=False`. Each kind's
+module instead adds what really matters to the identity, such as a file's content but not its name.
 """
 
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import Flag, Options
+from gpushard.base.json_types import JsonObject
 from gpushard.job import Job, WorkerSpec
-from gpushard.job.worker_spec import Saved, WorkerOptions
+from gpushard.job.worker_spec import WorkerOptions
 from gpushard.models import model_table
 from gpushard.models.options import ColumnOptions
 from gpushard.runner.workers.command.options import CommandOptions
@@ -23,31 +24,43 @@ from gpushard.runner.workers.python.options import PythonOptions
 
 
 class WorkerModule(Protocol):
-    def describe(self, worker: WorkerSpec) -> Description: ...
+    """The functions that the module of a worker kind must define."""
+
+    def describe(self, worker: WorkerSpec) -> Description:
+        """Return the facts that follow from the worker's options alone."""
 
     def files(self, worker: WorkerSpec, *, look_up: bool) -> Discovered:
-        """The files that decide its results. A worker that cannot start is refused here.
+        """Return the files that the worker's results depend on. Raise if the worker cannot start.
 
-        Without `look_up`, the file that `Description.looked_up` names is left out.
+        If `look_up` is False, leave out the file that `Description.looked_up` names.
         """
 
     def start(self, context: Context) -> Worker:
-        """Load it, in the worker's own process."""
+        """Load the worker. This function is called in the worker's own process."""
 
 
 @dataclass(frozen=True)
 class WorkerKind:
-    title: str  # for messages. It is part of every identity too, so it must never change.
-    options: tuple[type[Options], ...]  # the first flag of the first group selects the kind
+    """One row of the table of worker kinds."""
+
+    #: The kind's name in messages. It is part of every identity too, so it must never change.
+    title: str
+    #: The kind's groups of options. The first flag of the first group selects the kind.
+    options: tuple[type[Options], ...]
+    #: Imports and returns the kind's module.
     module: Callable[[], WorkerModule]
-    stays_loaded: bool = True  # if not, it starts afresh for each shard, with a log of its own
-    variables: Mapping[str, str] = field(default_factory=dict)  # unless the user has set them
+    #: If False, the worker is started again for each shard, and each start has its own log.
+    stays_loaded: bool = True
+    #: Environment variables to set in the worker's process, unless the user has set them.
+    default_environment: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def selector(self) -> Flag:
+        """The flag that selects this kind, such as --model."""
         return flags.declared(self.options[0])[0]
 
-    def selected_by(self, worker: WorkerSpec) -> Any:
+    def selector_value(self, worker: WorkerSpec) -> object:
+        """Return the value that the selecting flag has in `worker`."""
         return getattr(worker.options(self.options[0]), self.selector.name)
 
 
@@ -70,14 +83,17 @@ def _command() -> WorkerModule:
 
 
 KINDS = (
-    # Keras opens HDF5 with locks, which some shared file systems refuse and no reader needs.
     WorkerKind(
-        "--model", model_table.OPTIONS, _model, variables={"HDF5_USE_FILE_LOCKING": "FALSE"}
+        "--model",
+        model_table.OPTIONS,
+        _model,
+        # Keras locks HDF5 files. Some shared file systems reject that, and no reader needs it.
+        default_environment={"HDF5_USE_FILE_LOCKING": "FALSE"},
     ),
     WorkerKind("--python", (PythonOptions, ColumnOptions), _python),
     WorkerKind("a command", (CommandOptions,), _command, stays_loaded=False),
 )
-#: Every group of options that belongs to a worker.
+#: Every group of options that belongs to a worker, each listed once.
 OPTIONS: tuple[type[Options], ...] = (
     *dict.fromkeys(group for kind in KINDS for group in kind.options),
     WorkerOptions,
@@ -85,35 +101,44 @@ OPTIONS: tuple[type[Options], ...] = (
 
 
 def is_named(worker: WorkerSpec) -> bool:
-    return any(kind.selected_by(worker) != kind.selector.default for kind in KINDS)
+    """Return whether the user gave any flag that selects a kind of worker."""
+    return any(kind.selector_value(worker) != kind.selector.default for kind in KINDS)
 
 
 def kind_of(worker: WorkerSpec) -> WorkerKind:
-    """Refuses a worker of no kind or several, and one that has another kind's flags."""
-    found = [kind for kind in KINDS if kind.selected_by(worker) not in (kind.selector.default, "")]
-    if len(found) != 1:
-        *ways, last = (f"{kind.selector.spelled} {kind.selector.value.metavar}" for kind in KINDS)
-        raise UsageError(f"Name exactly one worker: {', '.join(ways)}, or {last}.")
-    if stray := flags.find_inapplicable(worker.groups, (WorkerOptions, *found[0].options)):
-        takers = " or ".join(kind.title for kind in KINDS if stray[1] in kind.options)
-        raise UsageError(f"{stray[0].spelled} applies only to {takers}.")
-    if worker.common.skip_bad and not found[0].stays_loaded:
+    """Return the worker's kind.
+
+    Raise UsageError if the flags select no kind or several, or if a flag belongs to another kind.
+    """
+    selected = [
+        kind for kind in KINDS if kind.selector_value(worker) not in (kind.selector.default, "")
+    ]
+    if len(selected) != 1:
+        usages = [f"{kind.selector.spelled} {kind.selector.value.metavar}" for kind in KINDS]
+        raise UsageError(f"Name exactly one worker: {', '.join(usages[:-1])}, or {usages[-1]}.")
+    kind = selected[0]
+    if inapplicable := flags.find_inapplicable(worker.groups, (WorkerOptions, *kind.options)):
+        flag, group = inapplicable
+        titles = " or ".join(other.title for other in KINDS if group in other.options)
+        raise UsageError(f"{flag.spelled} applies only to {titles}.")
+    if worker.common.skip_bad and not kind.stays_loaded:
         raise UsageError("--skip-bad applies only to --model or --python.")
-    return found[0]
+    return kind
 
 
 def describe(worker: WorkerSpec) -> Description:
+    """Return the facts that follow from the worker's options alone."""
     return kind_of(worker).module().describe(worker)
 
 
 def label(worker: WorkerSpec) -> str:
-    """The words that name the worker on a command line."""
+    """Return the arguments that name the worker on a command line, such as "--model net.onnx"."""
     kind = kind_of(worker)
-    value = kind.selected_by(worker)
-    return shlex.join(
-        [kind.selector.spelled, *(value if isinstance(value, tuple) else [str(value)])]
-    )
+    value = kind.selector_value(worker)
+    arguments = value if isinstance(value, tuple) else [str(value)]
+    return shlex.join([kind.selector.spelled, *arguments])
 
 
-def restore(saved: Saved, job: Job | None = None) -> WorkerSpec:
+def restore(saved: JsonObject, job: Job | None = None) -> WorkerSpec:
+    """Rebuild a worker from its saved JSON. A pickled function is looked for in `job`'s folder."""
     return replace(WorkerSpec.from_json(saved, OPTIONS), job=job)

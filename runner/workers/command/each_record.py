@@ -1,23 +1,32 @@
-"""Run a command that names {record} once for each record of a shard."""
+"""Run a command that has the {record} placeholder once for each record of a shard."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Never
 
 from gpushard.base import AttemptError, console, storage, storage_errors
-from gpushard.interfaces.batch import Batch
+from gpushard.base.json_types import JsonObject
 from gpushard.interfaces.source import Source
 from gpushard.job import Outcome, ResultKind
 from gpushard.job.result_details import RecordDetails
 from gpushard.runner.messages import Progress
 from gpushard.runner.workers.context import Context
 
-_SUMMED = ("records_out", "starting_seconds", "waiting_seconds", "computing_seconds")
+#: Runs the command for one record. The arguments are a context, the result's path and the record.
+RecordRunner = Callable[[Context, Path, str], Outcome]
+
+#: The fields of a shard's outcome that are sums over its records.
+_SUMMED_FIELDS = ("records_out", "starting_seconds", "waiting_seconds", "computing_seconds")
+#: How many characters of a record an error message shows.
+_EXCERPT_LENGTH = 200
 
 
-class _Word(Source):
-    """A command that gets one record has seen no header, and owes no number of results."""
+class _SingleRecordSource(Source):
+    """The source against which the output for a single record is checked.
+
+    The command has not seen the input's header, and may write any number of results.
+    """
 
     default_expect = "any"
 
@@ -25,38 +34,43 @@ class _Word(Source):
         super().__init__(source.job, source.plan)
         self._source = source
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
+    def batches(self, index: int, size: int) -> Iterator[Never]:
         raise NotImplementedError("only a command gets this source")
 
     def output_name(self, index: int) -> str:
         return self._source.output_name(index)
 
 
-def process(
-    context: Context, index: int, result: Path, run: Callable[[Context, Path, str], Outcome]
-) -> Outcome:
-    """`run` makes the result of one record. Several are kept apart until the merge."""
-    words, own = list(context.source.words(index)), replace(context, source=_Word(context.source))
-    if len(words) == 1:
-        return _one(run, own, result, words[0])
-    parts: list[dict[str, Any]] = []
+def process(context: Context, shard: int, result: Path, run: RecordRunner) -> Outcome:
+    """Call `run` for each record of a shard, and return the combined outcome.
+
+    If there are several records, `result` becomes a folder that holds each record's output under
+    the record's number. The outputs are joined only by the merge.
+    """
+    records = list(context.source.words(shard))
+    record_context = replace(context, source=_SingleRecordSource(context.source))
+    if len(records) == 1:
+        return _run_record(run, record_context, result, records[0])
+    parts: list[JsonObject] = []
     with storage_errors(result.parent):
         result.mkdir()
-        for number, word in enumerate(words):
-            outcome = _one(run, own, result / str(number), word)
-            size, checksum = storage.measure(result / str(number))
+        for number, record in enumerate(records):
+            record_result = result / str(number)
+            outcome = _run_record(run, record_context, record_result, record)
+            size, checksum = storage.measure(record_result)
             parts.append(outcome.to_json() | {"size": size, "checksum": checksum})
-            context.reply(Progress((number + 1) / len(words), number + 1, started=True))
-    sums: dict[str, Any] = {name: sum(part[name] for part in parts) for name in _SUMMED}
-    expect = context.worker.common.expect or _Word.default_expect
-    return Outcome(ResultKind.RECORDS, expect, len(words), details=RecordDetails(parts), **sums)
+            done = number + 1
+            context.reply(Progress(done / len(records), done, started=True))
+    sums: JsonObject = {name: sum(part[name] for part in parts) for name in _SUMMED_FIELDS}
+    expect = context.worker.common.expect or _SingleRecordSource.default_expect
+    return Outcome(ResultKind.RECORDS, expect, len(records), details=RecordDetails(parts), **sums)
 
 
-def _one(
-    run: Callable[[Context, Path, str], Outcome], context: Context, result: Path, word: str
-) -> Outcome:
+def _run_record(run: RecordRunner, context: Context, result: Path, record: str) -> Outcome:
+    """Call `run`. If the attempt fails, add the record to the error's message."""
     try:
-        return run(context, result, word)
+        return run(context, result, record)
     except AttemptError as error:
-        error.args = (f"{error}. That was for the record {console.excerpt(word, 200)}",)
+        excerpt = console.excerpt(record, _EXCERPT_LENGTH)
+        error.args = (f"{error}. That was for the record {excerpt}",)
         raise

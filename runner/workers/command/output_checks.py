@@ -1,4 +1,4 @@
-"""Hold a command's output against --expect. Its exit status is not believed."""
+"""Check a command's output against --expect. An exit status of 0 is not taken as proof."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,159 +14,228 @@ from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Outcome, ResultKind
 from gpushard.job.result_details import OrderDetails, ResultDetails
 from gpushard.runner.workers.command import output_text
-from gpushard.runner.workers.command.output_text import ADVICE
+from gpushard.runner.workers.command.output_text import ADVICE, BLOCK_BYTES
 from gpushard.runner.workers.context import Context
+
+#: An output is binary if it has a zero byte within this many bytes of its start.
+_PROBE_BYTES = 4096
 
 
 def examine(
-    output: Path, context: Context, index: int, tally: InputCounts, *, writes_folders: bool
+    output: Path, context: Context, shard: int, input_counts: InputCounts, *, writes_folders: bool
 ) -> Outcome:
-    """`writes_folders` says that the output is a folder."""
+    """Count the results in a command's output, and return the outcome.
+
+    Raise AttemptError if the output is unusable or does not meet --expect. A tile or a compressed
+    output may be rewritten in place, in the form that the merge reads.
+    """
     expect = context.worker.common.expect or context.source.default_expect
-    given = f"for {count(tally.records, 'record')}"
     if isinstance(context.source, Tiles):
-        _take_tile(output, context, context.source, index)
-        return Outcome(ResultKind.TILE, "rows", 1, 1)
+        _convert_tile(output, context, context.source, shard)
+        return Outcome(ResultKind.TILE, "rows", records_in=1, records_out=1)
     if not output.exists() and not output.is_symlink():
         if context.worker.common.expect != "any":
             raise AttemptError(
-                f"the command exited 0 without writing {{output}}: 0 results {given}. "
+                "the command exited 0 without writing {output}: 0 results for "
+                f"{count(input_counts.records, 'record')}. "
                 "If a shard may rightly give nothing, say --expect any"
             )
         output.touch()
     if writes_folders:
-        return _counted(
-            ResultKind.FOLDER, expect, tally, {"{output_dir}": _count_files(output)}, "file"
-        )
+        file_counts = {"{output_dir}": _count_files(output)}
+        return _check_counts(ResultKind.FOLDER, expect, input_counts, file_counts, "file")
     if output.is_symlink() or not output.is_file():
         raise AttemptError(
             "the command must make {output} a plain file, not a link or a folder. "
             "For several files, use {output_dir}"
         )
+    return _examine_file(output, context, shard, expect, input_counts)
+
+
+def _examine_file(
+    output: Path, context: Context, shard: int, expect: str, input_counts: InputCounts
+) -> Outcome:
+    """Check an output that is one file, in the way that suits the file's format."""
     format = format_table.of_file(output)
-    if format and format.compression and _decompress(output, format, context, index, expect):
-        format = format_table.of_file(output)
-    if format and format.arrays:
-        return _counted(format.name, expect, tally, _count_rows(output, format), "row")
-    if format and format.table:
-        with _usable(format):
-            rows = sum(rows for rows, _ in format.table().describe(output)[1])
-        return _counted(format.name, expect, tally, {"its table": rows}, "row")
-    if format and format.headed:
-        return _examine_headed(output, format, context, index, expect, tally)
-    with open(output, "rb") as file:
-        if not format and b"\0" not in file.read(4096):
-            return output_text.examine(file, context, index, expect, tally)
-    joins = not format or format.concatenates
+    if format and format.compression:
+        was_decompressed = _decompress(output, format, context, shard, expect)
+        if was_decompressed:
+            format = format_table.of_file(output)
+    if format is None:
+        with open(output, "rb") as file:
+            if b"\0" not in file.read(_PROBE_BYTES):
+                return output_text.examine(file, context, shard, expect, input_counts)
+    elif format.arrays:
+        return _check_counts(format.name, expect, input_counts, _count_rows(output, format), "row")
+    elif format.table:
+        with _blaming_the_command(format):
+            _, row_groups = format.table().describe(output)
+            rows = sum(group_rows for group_rows, _ in row_groups)
+        return _check_counts(format.name, expect, input_counts, {"its table": rows}, "row")
+    elif format.headed:
+        return _examine_headed(output, format, context, shard, expect, input_counts)
+    return _examine_uncountable(format, expect, input_counts)
+
+
+def _examine_uncountable(format: Format | None, expect: str, input_counts: InputCounts) -> Outcome:
+    """Accept a binary output whose results cannot be counted, unless --expect needs a count."""
+    if format is None or format.concatenates:
+        kind: str = ResultKind.BYTES
+        purpose = "To join such outputs as they are"
+    else:
+        kind = format.name
+        purpose = "To keep them, with -o FOLDER/"
     if expect == "rows":
-        how = "To join such outputs as they are" if joins else "To keep them, with -o FOLDER/"
+        format_name = format.name.upper() if format else "binary"
         raise AttemptError(
-            f"the output is {format.name.upper() if format else 'binary'}, so its results {given} "
-            f"cannot be counted. {how}, say --expect nonempty"
+            f"the output is {format_name}, so its results for "
+            f"{count(input_counts.records, 'record')} cannot be counted. {purpose}, say --expect "
+            "nonempty"
         )
-    return Outcome(
-        format.name if format and not joins else ResultKind.BYTES, expect, tally.records, 0
-    )
+    return Outcome(kind, expect, input_counts.records, records_out=0)
 
 
 def _examine_headed(
-    output: Path, format: Format, context: Context, index: int, expect: str, tally: InputCounts
+    output: Path,
+    format: Format,
+    context: Context,
+    shard: int,
+    expect: str,
+    input_counts: InputCounts,
 ) -> Outcome:
-    """Alignments are counted by read, so that mates and secondary alignments do no harm."""
+    """Check an output in a format with a header of its own, such as VCF or BAM.
+
+    Alignments are counted by read, so that mates and secondary alignments do not spoil the count.
+    """
     assert format.headed
     format.require()
-    with _usable(format):
-        found = format.headed().survey(output)
-    if found.reads is None or expect != "rows":
-        _counted(format.name, expect, tally, {"its output": found.records}, "record")
-    elif found.reads != tally.records:
-        reads = context.source.count_reads(index)
-        if (found.records if reads is None else found.reads) != (reads or tally.records):
-            given = count(reads, "read") if reads else count(tally.records, "record")
+    with _blaming_the_command(format):
+        survey = format.headed().survey(output)
+    if survey.reads is None or expect != "rows":
+        _check_counts(format.name, expect, input_counts, {"its output": survey.records}, "record")
+    elif survey.reads != input_counts.records:
+        # The input may have several records for each read too. If it has no read names, compare
+        # the numbers of records instead.
+        input_reads = context.source.count_reads(shard)
+        output_count = survey.records if input_reads is None else survey.reads
+        input_count = input_reads or input_counts.records
+        if output_count != input_count:
+            noun = "read" if input_reads else "record"
             raise AttemptError(
-                f"the command exited 0 but wrote alignments of {count(found.reads, 'read')} for "
-                f"{given}. {ADVICE}"
+                f"the command exited 0 but wrote alignments of {count(survey.reads, 'read')} for "
+                f"{count(input_count, noun)}. {ADVICE}"
             )
-    if not found.terminated and tally.terminated and expect == "rows":
+    if not survey.terminated and input_counts.terminated and expect == "rows":
         raise AttemptError("the command exited 0 but its last line is cut off, with no line end")
-    details = OrderDetails(found.order) if found.order else ResultDetails()
-    return Outcome(format.name, expect, tally.records, found.records, details=details)
+    details = OrderDetails(survey.order) if survey.order else ResultDetails()
+    return Outcome(format.name, expect, input_counts.records, survey.records, details=details)
 
 
 @contextmanager
-def _usable(format: Format) -> Iterator[None]:
-    """A command's broken output is a failed attempt, not bad input."""
+def _blaming_the_command(format: Format) -> Iterator[None]:
+    """Report an output that cannot be parsed as a failed attempt, rather than as bad input."""
     try:
         yield
     except (OSError, EOFError, ValueError, InputError) as error:
-        if getattr(error, "errno", None):
+        if getattr(error, "errno", None):  # The file system failed, not the command.
             raise
         raise AttemptError(
             f"the command's {format.name} output is cut off or unusable: {error}"
         ) from None
 
 
-def _take_tile(output: Path, context: Context, tiles: Tiles, index: int) -> None:
-    """Check a command's tile, and keep it as .npy, from which `merge` can read any box."""
+def _convert_tile(output: Path, context: Context, tiles: Tiles, shard: int) -> None:
+    """Check the command's tile, and rewrite it as .npy, from which the merge can read any box."""
     from gpushard.formats import npy, volume_files
 
     if not output.exists():
         raise AttemptError("the command exited 0 without writing its tile to {output}")
     try:
-        with volume_files.opened(output) as found:
-            axes = found.axes if "C" in found.axes[:-1] else ""
-        # A library that is not told the axes guesses them, so the tile's own shape outranks them.
-        fits = found.shape[: len(tiles.grid.shape)] == tiles.grid.padded(index % len(tiles.grid))
-        with volume_files.opened(output, None, "" if fits else axes) as found:
-            array = found.get(tuple(slice(0, length) for length in found.shape))
+        with volume_files.opened(output) as volume:
+            # The file's axes matter only if its channels are not last.
+            axes = volume.axes if "C" in volume.axes[:-1] else ""
+        # A library that writes a file without being told the axes guesses them. So the file's axes
+        # are ignored if the array already has the tile's shape.
+        tile_shape = tiles.grid.padded(shard % len(tiles.grid))
+        if volume.shape[: len(tiles.grid.shape)] == tile_shape:
+            axes = ""
+        with volume_files.opened(output, None, axes) as volume:
+            array = volume.get(tuple(slice(0, length) for length in volume.shape))
     except InputError as error:
         raise AttemptError(f"the command's output is not one whole tile: {error}") from None
-    tile = take_tile(array, tiles.batch_of(index, None), context.worker.common.allow_nan)
+    batch = tiles.batch_of(shard, None)
+    tile = take_tile(array, batch, allow_nan=context.worker.common.allow_nan)
     storage.remove(output)
     npy.save(output, tile.array)
 
 
-def _counted(
-    kind: str, expect: str, tally: InputCounts, counts: dict[str, int], noun: str
+def _check_counts(
+    kind: str, expect: str, input_counts: InputCounts, counts: dict[str, int], noun: str
 ) -> Outcome:
-    given, most = count(tally.records, "record"), max(counts.values(), default=0)
-    for place, number in (counts or {"its output": 0}).items():
-        if (expect == "rows" and number != tally.records) or (expect == "nonempty" and not most):
+    """Check the numbers of results against --expect, and return the outcome.
+
+    `counts` has the number of results in each part of the output, such as each dataset of an HDF5
+    file. Its keys and `noun` ("row", "file" or "record") are used in the error message.
+    """
+    if not counts:
+        counts = {"its output": 0}
+    largest = max(counts.values())
+    is_wrongly_empty = expect == "nonempty" and largest == 0
+    for place, number in counts.items():
+        if is_wrongly_empty or (expect == "rows" and number != input_counts.records):
             raise AttemptError(
-                f"the command exited 0 but wrote {count(number, noun)} in {place} for {given}. "
-                + ADVICE
+                f"the command exited 0 but wrote {count(number, noun)} in {place} for "
+                f"{count(input_counts.records, 'record')}. {ADVICE}"
             )
-    return Outcome(kind, expect, tally.records, most)
+    return Outcome(kind, expect, input_counts.records, largest)
 
 
 def _count_files(folder: Path) -> int:
-    found = [path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]
-    for path in [folder, *found]:
+    """Return the number of files under {output_dir}. Reject links and special files."""
+    files = [path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]
+    for path in [folder, *files]:
         if path.is_symlink() or (path != folder and not path.is_file()):
             raise AttemptError(f"the command left {path.name}, a link, in {{output_dir}}; copy it")
-    return len(found)
+    return len(files)
 
 
 def _count_rows(output: Path, format: Format) -> dict[str, int]:
+    """Return the number of rows of each array in the output, leaving out scalars."""
     assert format.arrays
-    with _usable(format), format.arrays().opened(output) as arrays:
+    with _blaming_the_command(format), format.arrays().opened(output) as arrays:
         return {name: array.shape[0] for name, array in arrays.items() if array.shape}
 
 
-def _decompress(output: Path, format: Format, context: Context, index: int, expect: str) -> bool:
-    """Text is kept plain, to be counted and have its header taken off. `merge` compresses anew.
+def _decompress(output: Path, format: Format, context: Context, shard: int, expect: str) -> bool:
+    """Decompress a text output in place, and return whether that was done.
 
-    Apart from gzip, an output that needs neither is left as the raw bytes that it is.
+    Text is stored uncompressed so that its results can be counted and its header removed. The merge
+    compresses it again. An output that needs neither step stays compressed, unless it is gzip. A
+    binary output always stays compressed.
     """
     assert format.compression
-    needed = format is format_table.GZIP or expect == "rows" or any(context.source.preamble(index))
+    must_be_plain = format is format_table.GZIP or expect == "rows"
+    if not must_be_plain:
+        preamble, has_header = context.source.preamble(shard)
+        must_be_plain = bool(preamble) or has_header
     with storage.drafting(output.parent) as plain:
-        with _usable(format), open(output, "rb") as compressed, open(plain, "xb") as file:
-            for block in format.compression().decompressed(compressed, 1 << 16):
-                if not file.tell() and (
-                    b"\0" in block[:4096] or not (needed or block[:1] in b"@#")
-                ):
+        with (
+            _blaming_the_command(format),
+            open(output, "rb") as compressed_file,
+            open(plain, "xb") as plain_file,
+        ):
+            for block in format.compression().decompressed(compressed_file, BLOCK_BYTES):
+                is_first_block = plain_file.tell() == 0
+                if is_first_block and _stays_compressed(block, must_be_plain=must_be_plain):
                     return False
-                file.write(block)
+                plain_file.write(block)
         plain.replace(output)
     return True
+
+
+def _stays_compressed(first_block: bytes, *, must_be_plain: bool) -> bool:
+    """Decide from the first decompressed block whether to keep the output as it was written."""
+    if b"\0" in first_block[:_PROBE_BYTES]:
+        return True
+    may_have_header = first_block[:1] in b"@#"  # As in SAM and VCF.
+    return not must_be_plain and not may_have_header

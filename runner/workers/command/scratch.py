@@ -1,4 +1,4 @@
-"""The private folder that holds a shard for {input}: fill it, and see what became of it."""
+"""Stage a shard in a private folder for {input}, and note what the command did in that folder."""
 
 import os
 import re
@@ -13,19 +13,23 @@ from gpushard.job.side_files import Finding
 from gpushard.runner.messages import Progress
 from gpushard.runner.workers.context import Context
 
-#: The inode, size and time of each file and link, by its path.
+#: The inode, size and modification time of each file and link in a folder, by path.
 Contents = Mapping[str, tuple[int, int, int]]
 
+#: Many tools record their command line, with its paths, in a header line that begins like this.
+_HEADER_PREFIXES = (b"##", b"# ", b"@PG", b"@CO")
 
-def stage(context: Context, index: int, path: Path, tally: InputCounts) -> Contents:
-    """Put a shard at `path`, and return what the folder then holds."""
+
+def stage(context: Context, shard: int, path: Path, input_counts: InputCounts) -> Contents:
+    """Create the scratch folder, put a shard at `path` in it, and return the folder's contents."""
     try:
         context.scratch.mkdir(mode=0o700)
-        needed, free = context.source.staged_bytes(index), shutil.disk_usage(path.parent).free
+        needed = context.source.staged_bytes(shard)
+        free = shutil.disk_usage(path.parent).free
         if needed > free:
             raise OSError(f"{console.size(needed)} are needed, {console.size(free)} free")
-        context.source.stage(index, path, tally, lambda: context.reply(Progress()))
-        return _contents(context.scratch)
+        context.source.stage(shard, path, input_counts, lambda: context.reply(Progress()))
+        return _list_contents(context.scratch)
     except OSError as error:
         raise StorageError(
             f"Cannot copy a shard into {context.scratch.parent} for {{input}}: {error}. Name "
@@ -34,38 +38,44 @@ def stage(context: Context, index: int, path: Path, tally: InputCounts) -> Conte
 
 
 def note_traces(context: Context, staged: Contents, result: Path) -> None:
-    """Note for the user what the command wrote into the folder, and whether its result names it."""
-    job, generation = context.results.job, context.setup.generation
-    now = _contents(context.scratch)
-    written = [os.path.basename(path) for path in now if now[path] != staged.get(path)]
-    side_files.remember(job, generation, Finding.BESIDE_INPUT, written)
-    if not side_files.is_known(job, generation, Finding.NAMES_SCRATCH):
-        paths = filter(
-            None, (_first_path(file, context.scratch) for file in storage.files_under(result))
-        )
-        if path := next(paths, None):
-            side_files.remember(job, generation, Finding.NAMES_SCRATCH, [path])
+    """Record the files that the command wrote into the scratch folder, to tell the user later.
 
-
-def _contents(folder: Path) -> Contents:
-    found = {}
-    for path in storage.files_under(folder) if folder.is_dir() else []:
-        status = path.lstat()
-        found[str(path)] = status.st_ino, status.st_size, status.st_mtime_ns
-    return found
-
-
-def _first_path(file: Path, folder: Path) -> str | None:
-    """Return the first path in a file that leads into the folder.
-
-    Header lines are passed over, as many tools record their command line there.
+    Also record a path into the scratch folder if the result has one, because that path will not
+    stay valid. `staged` is what the folder held before the command started.
     """
-    name = os.fsencode(folder.name)
+    job = context.results.job
+    generation = context.setup.generation
+    current = _list_contents(context.scratch)
+    written = [os.path.basename(path) for path in current if current[path] != staged.get(path)]
+    side_files.remember(job, generation, Finding.BESIDE_INPUT, written)
+    if side_files.is_known(job, generation, Finding.NAMES_SCRATCH):
+        return
+    for file in storage.files_under(result):
+        if path := _find_path_into(context.scratch, file):
+            side_files.remember(job, generation, Finding.NAMES_SCRATCH, [path])
+            return
+
+
+def _list_contents(folder: Path) -> Contents:
+    if not folder.is_dir():
+        return {}
+    contents = {}
+    for path in storage.files_under(folder):
+        status = path.lstat()
+        contents[str(path)] = (status.st_ino, status.st_size, status.st_mtime_ns)
+    return contents
+
+
+def _find_path_into(folder: Path, file: Path) -> str | None:
+    """Return the first path into `folder` that `file` mentions outside its header, or None."""
+    folder_name = os.fsencode(folder.name)
     for chunk in storage.chunks(file):
-        if name not in chunk:
+        if folder_name not in chunk:
             continue
         for line in chunk.splitlines():
-            if name in line and not line.startswith((b"##", b"# ", b"@PG", b"@CO")):
-                rest = re.match(rb"[\w./+-]*", line.partition(name)[2])
-                return str(folder) + (rest[0].decode() if rest else "")
+            if folder_name in line and not line.startswith(_HEADER_PREFIXES):
+                _, _, rest_of_line = line.partition(folder_name)
+                rest_of_path = re.match(rb"[\w./+-]*", rest_of_line)
+                assert rest_of_path  # The pattern also matches an empty text.
+                return str(folder) + rest_of_path[0].decode()
     return None

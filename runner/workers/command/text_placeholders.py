@@ -1,13 +1,15 @@
-"""{record} and {name}: the placeholders that stand for a user's text, which must stay text.
+"""Fill in {record} and {name}, whose values are arbitrary text that must never be executed.
 
-Any text may be put into a plain word, or go by a variable into a shell script that is fully
-understood. Anywhere else, only a text of harmless characters is filled in.
+Any text may be put into a plain argument. Any text may also be passed by a variable into a shell
+script that is fully understood. In all other places, the text may contain only harmless characters.
 """
+
+from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cache
 from typing import TYPE_CHECKING
@@ -23,157 +25,266 @@ if TYPE_CHECKING:
 
 
 class Limit(Enum):
-    """The texts that may stand in some place."""
+    """A restriction on the text for a placeholder. Each value matches the allowed texts."""
 
     ANY = re.compile(r".*", re.DOTALL)
+    #: The text must not look like an option, a pipe or a redirection. It may be empty.
     OPERAND = re.compile(r"(?!\s*[-+|<>]).*[^|\s]\s*|", re.DOTALL)
-    NO_ESCAPES = re.compile(r"(?!@/)[^\\\n]*")  # gawk reads @/.../ as a regular expression
+    #: The text must have no backslash or newline. It must not begin with @/ either, because gawk
+    #: reads @/.../ as a regular expression.
+    NO_ESCAPES = re.compile(r"(?!@/)[^\\\n]*")
     HARMLESS = re.compile(r"[\w.,:/+=-]+")
 
 
-#: What each limit allows, as a clause for a message.
-_ALLOWED = {
+#: The description of each limit in an error message.
+_LIMIT_DESCRIPTIONS = {
     Limit.OPERAND: "may not begin with - + | < or >, nor end with |",
     Limit.NO_ESCAPES: "may hold no backslash",
     Limit.HARMLESS: "may hold only letters, digits and . , : / + = _ -",
 }
+#: How many characters of a rejected text an error message shows.
+_EXCERPT_LENGTH = 200
 
 
 @dataclass(frozen=True)
-class _TextPlace:
-    """Where a placeholder stands in one of the command's words, and what may go there."""
+class _Occurrence:
+    """One occurrence of {record} or {name} in an argument of the command."""
 
+    #: "record" or "name".
     name: str
+    #: `start` and `end` are the offsets of the placeholder, with its braces, in the argument.
     start: int
     end: int
-    limits: frozenset[Limit]  # empty if the braces are the program's own syntax
-    quote: str | None = None  # in a script that takes the text by a variable, the quote around it
+    #: The limits that the text must meet. Empty if the braces are the program's own syntax, in
+    #: which case they are not filled in.
+    limits: frozenset[Limit]
+    #: In a shell script that gets the text through a variable, the quotation mark around the
+    #: placeholder, or "" if there is none. None if the text itself is inserted.
+    quote: str | None = None
 
 
-def takes(options: "CommandOptions", name: str) -> bool:
-    return any(place.limits for place in _all_places(options) if place.name == name)
+def takes(options: CommandOptions, name: str) -> bool:
+    """Return whether the placeholder {`name`} is filled in anywhere in the command."""
+    return any(occurrence.limits for occurrence in _occurrences_of(options, name))
 
 
-def warn_of_own(options: "CommandOptions", names: Iterable[str]) -> None:
+def warn_of_own(options: CommandOptions, names: Iterable[str]) -> None:
+    """Warn about each of these placeholders that is taken for the program's own syntax."""
     for name in names:
-        if any(not place.limits for place in _all_places(options) if place.name == name):
+        if any(not occurrence.limits for occurrence in _occurrences_of(options, name)):
             console.warn(
                 f"{{{name}}} is left as it is, as it seems to be the program's own syntax. If so, "
-                f"--keep-braces ends this warning. If not, {_safe_spelling(name)}."
+                f"--keep-braces ends this warning. If not, {_safe_usage_advice(name)}."
             )
 
 
-def check(options: "CommandOptions", name: str, texts: Iterable[str]) -> None:
-    """Refuse a text that the command might execute or alter."""
-    places = [place for place in _all_places(options) if place.name == name]
-    limits = [limit for limit in Limit if any(limit in place.limits for place in places)]
+def check(options: CommandOptions, name: str, texts: Iterable[str]) -> None:
+    """Raise UsageError if the command might execute or alter one of the texts for {`name`}."""
+    required: set[Limit] = set()
+    for occurrence in _occurrences_of(options, name):
+        required |= occurrence.limits
+    limits = [limit for limit in Limit if limit in required]  # A fixed order, for the message.
     for text in texts:
         for limit in limits:
-            if limit.value.fullmatch(text):
-                continue
-            raise UsageError(
-                f"The {name} {console.excerpt(text, 200)} is not put into the command, where it "
-                f"could be executed or altered. At that place, {{{name}}} {_ALLOWED[limit]}. To "
-                f"pass any text, {_safe_spelling(name)}."
-            )
+            if not limit.value.fullmatch(text):
+                raise UsageError(
+                    f"The {name} {console.excerpt(text, _EXCERPT_LENGTH)} is not put into the "
+                    "command, where it could be executed or altered. At that place, "
+                    f"{{{name}}} {_LIMIT_DESCRIPTIONS[limit]}. To pass any text, "
+                    f"{_safe_usage_advice(name)}."
+                )
 
 
 def filled(
     command: Sequence[str],
-    options: "CommandOptions",
+    options: CommandOptions,
     values: Mapping[str, str],
     texts: Mapping[str, str],
 ) -> list[str]:
-    """Fill in gpushard's own `values` and the user's `texts`, neither of which is read again."""
+    """Return the command with all of its placeholders filled in.
 
-    def with_values(part: str) -> str:
-        return path_placeholders.PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), part)
-
+    `values` has the values of the path placeholders, and `texts` has those of {record} and {name}.
+    Braces inside an inserted value or text are never taken for another placeholder.
+    """
     for name, text in texts.items():
         check(options, name, [text])
-    words = []
-    for word, places in zip(command, _places(tuple(command), options.keep_braces), strict=True):
-        due = [place for place in places if place.limits and place.name in texts]
-        parts, at = _assignments(due, texts), 0
-        for place in due:
-            parts += [with_values(word[at : place.start]), _spelled(place, texts[place.name])]
-            at = place.end
-        words.append("".join([*parts, with_values(word[at:])]))
-    return words
+    occurrences = _find_occurrences(tuple(command), keep_braces=options.keep_braces)
+    return [
+        _fill_argument(argument, in_argument, values, texts)
+        for argument, in_argument in zip(command, occurrences, strict=True)
+    ]
 
 
 def variables(texts: Mapping[str, str]) -> dict[str, str]:
-    return {_variable(name): text for name, text in texts.items()}
+    """Return the environment variables that hold the texts, such as GPUSHARD_RECORD."""
+    return {_variable_name(name): text for name, text in texts.items()}
 
 
-def _variable(name: str) -> str:
+def _variable_name(name: str) -> str:
     return f"GPUSHARD_{name.upper()}"
 
 
-def _safe_spelling(name: str) -> str:
+def _safe_usage_advice(name: str) -> str:
     return (
         f"give it as a word of its own, as in sh -c 'tool \"$1\"' sh {{{name}}}, or have the "
-        f"program read the environment variable {_variable(name)}"
+        f"program read the environment variable {_variable_name(name)}"
     )
 
 
-def _assignments(places: Sequence[_TextPlace], texts: Mapping[str, str]) -> list[str]:
-    """A script sets a harmless text itself, as `docker run` and `env -i` pass no variables on."""
-    names = dict.fromkeys(place.name for place in places if place.quote is not None)
-    harmless = (name for name in names if Limit.HARMLESS.value.fullmatch(texts[name]))
-    return [f"{_variable(name)}={texts[name]}; " for name in harmless]
+def _fill_argument(
+    argument: str,
+    occurrences: Sequence[_Occurrence],
+    values: Mapping[str, str],
+    texts: Mapping[str, str],
+) -> str:
+    """Fill in one argument's text placeholders, and the path placeholders between them."""
+    to_fill = [
+        occurrence for occurrence in occurrences if occurrence.limits and occurrence.name in texts
+    ]
+    parts = _leading_assignments(to_fill, texts)
+    position = 0
+    for occurrence in to_fill:
+        parts.append(_fill_paths(argument[position : occurrence.start], values))
+        parts.append(_replacement(occurrence, texts[occurrence.name]))
+        position = occurrence.end
+    parts.append(_fill_paths(argument[position:], values))
+    return "".join(parts)
 
 
-def _spelled(place: _TextPlace, text: str) -> str:
-    if place.quote is None:
+def _fill_paths(text: str, values: Mapping[str, str]) -> str:
+    """Fill in the path placeholders that have a value, and leave the others unchanged."""
+    return path_placeholders.PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
+
+
+def _leading_assignments(occurrences: Sequence[_Occurrence], texts: Mapping[str, str]) -> list[str]:
+    """Return assignments such as "GPUSHARD_NAME=a; " to put at the start of a shell script.
+
+    The script needs them under `docker run` or `env -i`, which pass no variables on. Only a
+    harmless text can be assigned in this way.
+    """
+    names = dict.fromkeys(
+        occurrence.name for occurrence in occurrences if occurrence.quote is not None
+    )
+    return [
+        f"{_variable_name(name)}={texts[name]}; "
+        for name in names
+        if Limit.HARMLESS.value.fullmatch(texts[name])
+    ]
+
+
+def _replacement(occurrence: _Occurrence, text: str) -> str:
+    """Return the text itself or, for a shell script, a double-quoted reference to its variable."""
+    if occurrence.quote is None:
         return text
-    reference = f"${{{_variable(place.name)}?}}"  # which fails if the variable was not passed on
-    return {"": f'"{reference}"', '"': reference, "'": f"'\"{reference}\"'"}[place.quote]
+    # With the question mark, the shell fails if the variable was not passed on.
+    reference = "${" + _variable_name(occurrence.name) + "?}"
+    if occurrence.quote == '"':
+        return reference
+    if occurrence.quote == "'":
+        return f"'\"{reference}\"'"  # Close the single quotes, and reopen them afterwards.
+    return f'"{reference}"'
 
 
-def _all_places(options: "CommandOptions") -> Iterator[_TextPlace]:
-    return (place for word in _places(options.command, options.keep_braces) for place in word)
+def _occurrences_of(options: CommandOptions, name: str) -> list[_Occurrence]:
+    """Return all occurrences of one placeholder in the command."""
+    matching = []
+    for in_argument in _find_occurrences(options.command, keep_braces=options.keep_braces):
+        matching += [occurrence for occurrence in in_argument if occurrence.name == name]
+    return matching
 
 
 @cache
-def _places(command: tuple[str, ...], keeps_braces: bool) -> list[list[_TextPlace]]:
-    """Return the places in each word."""
-    if keeps_braces:
+def _find_occurrences(command: tuple[str, ...], *, keep_braces: bool) -> list[list[_Occurrence]]:
+    """Return a list of occurrences for each argument of the command."""
+    if keep_braces:
         return [[] for _ in command]
-    has_input = any(name.startswith("input") for name in path_placeholders.placeholders(command))
-    found = []
-    for at, (word, use) in enumerate(zip(command, programs.uses(command), strict=True)):
-        script = shell_syntax.parse(word) if use is Use.SHELL_SCRIPT else None
-        places = []
+    has_input = path_placeholders.has_input(path_placeholders.placeholders(command))
+    per_argument = []
+    for index, (argument, use) in enumerate(zip(command, programs.uses(command), strict=True)):
+        script = shell_syntax.parse(argument) if use is Use.SHELL_SCRIPT else None
         if script and not shell_flow.runs_text(script):
-            is_bash = any(os.path.basename(before) == "bash" for before in command[:at])
-            places = _places_in_script(script, is_bash=is_bash)
+            is_bash = any(os.path.basename(earlier) == "bash" for earlier in command[:index])
+            occurrences = _occurrences_in_script(script, is_bash=is_bash)
         else:
-            for match in TEXT_PLACEHOLDER.finditer(word):
-                limit = _limit(word, match[1], match.start(), use) if at else Limit.HARMLESS
-                limits = frozenset([limit] if limit else [])
-                places.append(_TextPlace(match[1], *match.span(), limits))
-        if has_input and not path_placeholders.is_plain(word):  # so it is not run for each record
-            places = [_own(place) if place.name == "record" else place for place in places]
-        found.append(places)
-    return found
+            occurrences = _occurrences_in_argument(argument, use, is_program=index == 0)
+        # A command with {input} is not run for each record, so {record} in code is its own syntax.
+        if has_input and not path_placeholders.is_plain(argument):
+            occurrences = [_unfilled_if_record(occurrence) for occurrence in occurrences]
+        per_argument.append(occurrences)
+    return per_argument
 
 
-def _own(place: _TextPlace) -> _TextPlace:
-    return _TextPlace(place.name, place.start, place.end, frozenset())
+def _unfilled_if_record(occurrence: _Occurrence) -> _Occurrence:
+    if occurrence.name == "record":
+        return replace(occurrence, limits=frozenset(), quote=None)
+    return occurrence
 
 
-def _limit(word: str, name: str, offset: int, use: Use) -> Limit | None:
-    """Return what may stand at one placeholder in a word. None if it is the program's own."""
-    is_plain = path_placeholders.is_plain(word)
-    if use is Use.JQ_FILTER and word.count('"', 0, offset) % 2 == 0:
-        return None  # {record} builds an object
-    if use is not Use.PRINTED and not is_plain and _binds(word, name, use):
-        return None
-    return _limit_for(use, is_plain=is_plain)
+def _occurrences_in_argument(argument: str, use: Use, *, is_program: bool) -> list[_Occurrence]:
+    """Return the occurrences in an argument into which the text itself is inserted."""
+    occurrences = []
+    for match in TEXT_PLACEHOLDER.finditer(argument):
+        name = match[1]
+        if is_program:
+            limits = [Limit.HARMLESS]
+        elif _is_own_syntax(argument, name, match.start(), use):
+            limits = []
+        else:
+            limits = [_limit_for(use, is_plain=path_placeholders.is_plain(argument))]
+        occurrences.append(_Occurrence(name, match.start(), match.end(), frozenset(limits)))
+    return occurrences
+
+
+def _occurrences_in_script(script: Script, *, is_bash: bool) -> list[_Occurrence]:
+    """Return the occurrences in a parsed shell script, in order.
+
+    An occurrence has the limit of its own word, and of every word that its text may later reach.
+    """
+    occurrences = []
+    for word, use in shell_flow.word_uses(script, is_bash=is_bash):
+        for slot in word.slots:
+            limit = _limit_in_script(word, use)
+            limits = set()
+            if limit is Limit.ANY or not _is_own_syntax(word.text, slot.name, slot.offset, use):
+                limits.add(limit)
+                later_uses = shell_flow.later_uses(script, slot.name, is_bash=is_bash)
+                for later_word, later_use in later_uses:
+                    limits.add(_limit_in_script(later_word, later_use))
+            occurrences.append(
+                _Occurrence(slot.name, slot.start, slot.end, frozenset(limits), slot.quote)
+            )
+    return sorted(occurrences, key=lambda occurrence: occurrence.start)
+
+
+def _is_own_syntax(argument: str, name: str, offset: int, use: Use) -> bool:
+    """Return whether the braces at `offset` are the program's syntax, and not a placeholder."""
+    if use is Use.JQ_FILTER:
+        is_outside_string = argument.count('"', 0, offset) % 2 == 0
+        if is_outside_string:
+            return True  # In jq, {record} builds an object.
+    if use is Use.PRINTED or path_placeholders.is_plain(argument):
+        return False
+    return _defines_name(argument, name, use)
+
+
+def _defines_name(code: str, name: str, use: Use) -> bool:
+    """Return whether the code has a variable or a key of its own that is called `name`."""
+    patterns = [
+        rf"\bfor\b[\w, (]* {name}\b[\w, )]* in\b",  # for number, record in ...
+        rf"\b{name} += ",  # record = ...
+    ]
+    if use is not Use.SHELL_SCRIPT:
+        patterns += [
+            rf"""\bf(["'])[^"']*\{{{name}\}}""",  # f"... {record}" in Python
+            rf"\.format\(.*\b{name}=",  # .format(record=...) in Python
+        ]
+    if use is Use.CODE:
+        patterns.append(rf"(?:\$\w+|->)\{{{name}\}}")  # $hash{record} or ->{record} in Perl
+    return any(re.search(pattern, code) for pattern in patterns)
 
 
 def _limit_for(use: Use, *, is_plain: bool) -> Limit:
+    """Return the limit for text in an argument that a program uses in this way."""
     if use is Use.ESCAPED:
         return Limit.NO_ESCAPES
     if use is Use.OPERAND and is_plain:
@@ -183,34 +294,9 @@ def _limit_for(use: Use, *, is_plain: bool) -> Limit:
     return Limit.HARMLESS
 
 
-def _binds(code: str, name: str, use: Use) -> bool:
-    """Whether a program has a variable or key of this name, so that the braces are its own."""
-    patterns = [rf"\bfor\b[\w, (]* {name}\b[\w, )]* in\b", rf"\b{name} += "]
-    if use is not Use.SHELL_SCRIPT:
-        patterns += [
-            rf"""\bf(["'])[^"']*\{{{name}\}}""",  # one of Python's f-strings
-            rf"\.format\(.*\b{name}=",
-        ]
-    if use is Use.CODE:
-        patterns.append(rf"(?:\$\w+|->)\{{{name}\}}")  # a key in Perl
-    return any(re.search(pattern, code) for pattern in patterns)
-
-
-def _places_in_script(script: Script, *, is_bash: bool) -> list[_TextPlace]:
-    places = []
-    for word, use in shell_flow.word_uses(script, is_bash=is_bash):
-        for slot in word.slots:
-            limit = _limit_in_script(word, use)
-            if limit is not Limit.ANY and not _limit(word.text, slot.name, slot.offset, use):
-                places.append(_TextPlace(slot.name, slot.start, slot.end, frozenset(), slot.quote))
-                continue
-            later = shell_flow.later_uses(script, slot.name, is_bash=is_bash)
-            limits = frozenset([limit, *(_limit_in_script(*pair) for pair in later)])
-            places.append(_TextPlace(slot.name, slot.start, slot.end, limits, slot.quote))
-    return sorted(places, key=lambda place: place.start)
-
-
 def _limit_in_script(word: Word, use: Use) -> Limit:
-    # A variable's value is not syntax, so it does not keep a word from being plain.
-    without_variables = re.sub(r"\$\{[^{}]*\}|[$*?]", "", word.text)
-    return _limit_for(use, is_plain=path_placeholders.is_plain(without_variables))
+    """Return the limit for text in a word of a shell script."""
+    # The shell replaces variables and wildcards before the program sees the word. So a word that
+    # has them can still be plain.
+    without_expansions = re.sub(r"\$\{[^{}]*\}|[$*?]", "", word.text)
+    return _limit_for(use, is_plain=path_placeholders.is_plain(without_expansions))

@@ -1,4 +1,4 @@
-"""Find the program, scripts, models and other files that a command's words name."""
+"""Find the program, scripts, models and other files that a command's arguments name."""
 
 import os
 import re
@@ -13,94 +13,125 @@ from gpushard.job import WorkerSpec
 from gpushard.job.dependencies import Dependency, Role
 from gpushard.models import model_table
 from gpushard.runner.workers.discovery import scripts
-from gpushard.runner.workers.discovery.words import Discovered, bare_tokens, parts, quoted, tokens
+from gpushard.runner.workers.discovery.words import (
+    Discovered,
+    bare_tokens,
+    path_candidates,
+    quoted_texts,
+    tokens,
+)
 from gpushard.runner.workers.shell import programs, shell_syntax
 
+#: The shells whose -c script is searched for files that belong to the identity.
 _IDENTITY_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 
 
 def find(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Discovered:
-    """Scripts and models belong to the identity. All other words are watched."""
+    """Return the scripts and models that a command names, and all words that could be paths.
+
+    The scripts and models belong to the worker's identity, while the other words are only watched.
+    If `look_up` is False, nothing is searched for on PATH.
+    """
     files: list[Dependency] = []
-    can_find_program = look_up or os.sep in command[0]
-    if can_find_program and scripts.is_script(path := _program(worker, command[0])):
-        files += [
-            Dependency.of(command[0], [path]),
-            *scripts.called_by(path, worker, look_up=look_up),
-        ]
+    program = command[0]
+    if look_up or os.sep in program:
+        program_path = _find_program(worker, program)
+        if scripts.is_script(program_path):
+            files.append(Dependency.of(program, [program_path]))
+            files += scripts.called_by(program_path, worker, look_up=look_up)
     words = _possible_paths(command)
-    identifying = set(_identifying_words(command))
-    for word in dict.fromkeys([*identifying, *words]):
+    identity_words = set(_identity_words(command))
+    for word in dict.fromkeys([*identity_words, *words]):
         if not word or "\n" in word:
             continue
-        role = Role.IDENTITY if word in identifying else Role.CODE
-        with suppress(OSError, InputError):  # most words are not paths at all
-            path = worker.path(word)
-            if word in identifying and (model := model_table.recognise(path)):
-                files.append(Dependency.of(word, model.files))
-            elif scripts.is_script(path):
-                files += [
-                    Dependency.of(word, [path], role),
-                    *scripts.called_by(path, worker, look_up=look_up),
-                ]
-    files += scripts.reached_by_name(command, worker, look_up=look_up)
+        role = Role.IDENTITY if word in identity_words else Role.CODE
+        with suppress(OSError, InputError):  # Most words are not paths at all.
+            files += _model_or_scripts(word, role, worker, look_up=look_up)
+    files += scripts.found_by_search_path(command, worker, look_up=look_up)
     return Discovered(files, words)
 
 
-def _identifying_words(command: Sequence[str]) -> list[str]:
-    """Return the words whose scripts and models are part of the identity.
+def only_written(command: Sequence[str]) -> set[str]:
+    """Return the files that the command's shell scripts mention only after > or tee."""
+    names = set()
+    for argument, use in zip(command, programs.uses(command), strict=True):
+        if use is programs.Use.SHELL_SCRIPT:
+            names |= _only_written_by_script(argument)
+    return names
 
-    Saved jobs hold that identity, so this rule cannot grow. What it misses is watched instead.
+
+def _model_or_scripts(
+    word: str, role: Role, worker: WorkerSpec, *, look_up: bool
+) -> list[Dependency]:
+    """Return the model that a word names, or the script that it names and that script's code."""
+    path = worker.path(word)
+    if role is Role.IDENTITY:
+        model = model_table.recognise(path)
+        if model:
+            return [Dependency.of(word, model.files)]
+    if not scripts.is_script(path):
+        return []
+    return [Dependency.of(word, [path], role), *scripts.called_by(path, worker, look_up=look_up)]
+
+
+def _identity_words(command: Sequence[str]) -> list[str]:
+    """Return the words that are part of the identity if they name a script or a model.
+
+    Saved jobs hold identities that were made by this rule, so the rule must not be extended. The
+    files that it misses are watched instead.
     """
     words = list(command[1:])
-    for at in range(1, len(command) - 1):
-        follows_shell = any(Path(word).name in _IDENTITY_SHELLS for word in command[:at])
-        if follows_shell and re.fullmatch(r"-[a-z]*c", command[at]):
-            words += tokens(command[at + 1])
-    return [*words, *(word.partition("=")[2] for word in words)]
+    for index in range(1, len(command) - 1):
+        follows_shell = any(Path(earlier).name in _IDENTITY_SHELLS for earlier in command[:index])
+        if follows_shell and re.fullmatch(r"-[a-z]*c", command[index]):
+            words += tokens(command[index + 1])
+    option_values = [word.partition("=")[2] for word in words]
+    return words + option_values
 
 
 def _possible_paths(command: Sequence[str]) -> list[str]:
-    words = list(command[1:])
-    if os.sep in command[0] and not os.path.isabs(command[0]):  # the user's own build
-        words.append(command[0])
-    for word, use in zip(command[1:], programs.uses(command)[1:], strict=True):
+    """Return every string in a command that could be the path of a file."""
+    program, *arguments = command
+    words = list(arguments)
+    if os.sep in program and not os.path.isabs(program):  # Probably the user's own build.
+        words.append(program)
+    for argument, use in zip(arguments, programs.uses(command)[1:], strict=True):
         if use is programs.Use.SHELL_SCRIPT:
-            words += _words_of_script(word)
-        elif re.search(r"""[\s"']""", word):  # a program in some language, perhaps
-            words += quoted(word) + [token for token in tokens(word) if re.search("[./]", token)]
-    return [part for word in words for part in parts(word)]
+            words += _words_of_script(argument)
+        elif re.search(r"""[\s"']""", argument):  # This may be code in some language.
+            words += quoted_texts(argument)
+            words += [token for token in tokens(argument) if "." in token or "/" in token]
+    return [candidate for word in words for candidate in path_candidates(word)]
 
 
 def _words_of_script(script: str) -> list[str]:
-    """Return a shell script's words, but for files that it names only in order to write them."""
+    """Return a shell script's words, except for the files that the script only writes."""
     words = tokens(script)
     if parsed := shell_syntax.parse(script):
         words += [word.text for word in parsed.words]
-    unread = _only_written(script)
-    return [word for word in words if word not in unread]
+    written = _only_written_by_script(script)
+    return [word for word in words if word not in written]
 
 
-def only_written(command: Sequence[str]) -> set[str]:
-    """Return the files that the command's shell scripts name only after > or tee."""
-    uses = zip(command, programs.uses(command), strict=True)
-    texts = (word for word, use in uses if use is programs.Use.SHELL_SCRIPT)
-    return {name for script in texts for name in _only_written(script)}
-
-
-def _only_written(script: str) -> set[str]:
-    if (parsed := shell_syntax.parse(script)) is None:
+def _only_written_by_script(script: str) -> set[str]:
+    """Return the files that a shell script writes, and mentions nowhere else."""
+    parsed = shell_syntax.parse(script)
+    if parsed is None:
         return set()
-    written = Counter(word.text for word in parsed.written)
-    mentions = Counter(part for token in bare_tokens(script) for part in set(parts(token)))
-    mentions |= Counter(word.text for word in parsed.words)  # for a name with spaces
-    return {name for name, count in written.items() if mentions[name] <= count}
+    writes = Counter(word.text for word in parsed.written_files)
+    mentions: Counter[str] = Counter()
+    for token in bare_tokens(script):
+        mentions.update(set(path_candidates(token)))
+    # The tokens miss a name that has spaces. The | operator keeps the higher of the two counts.
+    mentions |= Counter(word.text for word in parsed.words)
+    return {name for name, write_count in writes.items() if mentions[name] <= write_count}
 
 
-def _program(worker: WorkerSpec, name: str) -> Path:
-    found = shutil.which(worker.path(name) if os.sep in name else name)
-    if found:
-        return Path(found)
+def _find_program(worker: WorkerSpec, name: str) -> Path:
+    """Return the path of the command's program. Raise UsageError if it cannot be run."""
+    executable = shutil.which(worker.path(name) if os.sep in name else name)
+    if executable:
+        return Path(executable)
     if not worker.path(name).is_file():
         advice = " Give each word apart; for a pipeline, use sh -c." if " " in name else ""
         raise UsageError(f"The command {name!r} was not found.{advice}")

@@ -1,1 +1,1 @@
-"""Bring batches to a loaded worker: read ahead, and set bad records aside."""
+"""Helpers that feed batches to a loaded worker: read ahead, and isolate bad records."""

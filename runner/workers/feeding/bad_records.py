@@ -1,9 +1,8 @@
-"""Find the record that makes a batch fail, and make sure that the record is to blame."""
+"""Find the record that makes a batch fail, and confirm that the record is really the cause."""
 
 import errno
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 from gpushard.base import AttemptError, Error, InputError
 from gpushard.base.console import count
@@ -12,117 +11,162 @@ from gpushard.job.skipped import Skip
 from gpushard.models.runtimes import faults
 from gpushard.runner.workers.failures import WorkerError, error_text
 
-#: What stands for the results of a record that is left out.
+#: Takes the place of the results of a skipped record.
 LEFT_OUT = object()
-_HOST_ERRORS = (errno.EIO, errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ENOSPC, errno.ESTALE)
-_HOST_FAULT = re.compile(rf"\[Errno (?:{'|'.join(map(str, (*_HOST_ERRORS, errno.EDQUOT)))})\]")
+#: The error numbers that indicate a problem with the host, and never with a record.
+_HOST_ERRNOS = (
+    errno.EIO,
+    errno.ENOMEM,
+    errno.ENFILE,
+    errno.EMFILE,
+    errno.ENOSPC,
+    errno.ESTALE,
+    errno.EDQUOT,
+)
+#: Matches such a number in an exception's text, as in "[Errno 28]".
+_HOST_FAULT = re.compile(rf"\[Errno (?:{'|'.join(map(str, _HOST_ERRNOS))})\]")
 
 
 class BadRecordFinder:
-    """One for each worker. With `most` at 0, the first bad record ends the attempt."""
+    """A search for the bad records in the failed batches of one worker.
 
-    def __init__(self, call: Callable[[Batch[Any]], Any], most: int) -> None:
-        self._call = call
-        self._most = most
-        self._good: Batch[Any] | None = None  # a record that has worked
-        self._suspects: list[Batch[Any]] = []  # that failed before any had worked
-        self.skips: list[Skip] = []  # of the present shard
+    Args:
+        compute: The function that computes a batch, or raises.
+        max_skipped: The value of --skip-bad. If it is 0, the first bad record ends the attempt.
+    """
+
+    def __init__(self, compute: Callable[[Batch[object]], object], max_skipped: int) -> None:
+        self._compute = compute
+        self._max_skipped = max_skipped
+        #: A record that was computed successfully. It shows whether the worker still works.
+        self._good_record: Batch[object] | None = None
+        #: Failed records that cannot be confirmed as bad until some record has succeeded.
+        self._suspects: list[Batch[object]] = []
+        #: The skipped records of the current shard.
+        self.skips: list[Skip] = []
 
     @property
-    def is_full(self) -> bool:
-        return len(self.skips) > self._most
+    def is_over_limit(self) -> bool:
+        """Whether the current shard has more bad records than --skip-bad allows."""
+        return len(self.skips) > self._max_skipped
 
-    def begin(self) -> None:
-        self.skips, self._suspects = [], []
+    def begin_shard(self) -> None:
+        """Forget the previous shard's bad records."""
+        self.skips = []
+        self._suspects = []
 
-    def worked(self, batch: Batch[Any]) -> None:
-        if not self._good and not batch.fit:  # a tile is large, and is never skipped
-            self._good = batch.part(0, 1)
-        self._confirm()
+    def note_success(self, batch: Batch[object]) -> None:
+        """Note that a batch was computed, and confirm any suspects that were waiting for that."""
+        # A tile is not kept, because tiles are large and are never skipped.
+        if not self._good_record and not batch.fit:
+            self._good_record = batch.part(0, 1)
+        self._confirm_suspects()
 
     def may_blame_a_record(self, error: Exception) -> bool:
-        """Our own errors name their record already, so they are sifted only for --skip-bad."""
+        """Return whether a batch that failed with `error` should be searched for a bad record."""
         if isinstance(error, Error):
-            return bool(self._most) and isinstance(error, AttemptError | InputError)
-        text = f"{type(error).__name__}: {error}"
-        return not (faults.is_of_device(text) or _HOST_FAULT.search(text))
+            # gpushard's own errors name their record already, so only --skip-bad needs a search.
+            return bool(self._max_skipped) and isinstance(error, AttemptError | InputError)
+        message = f"{type(error).__name__}: {error}"
+        return not (faults.is_of_device(message) or _HOST_FAULT.search(message))
 
-    def sift(
-        self, batch: Batch[Any], position: int, error: Exception
-    ) -> Iterator[tuple[Batch[Any], Any]]:
-        """The parts of a batch that failed, each with its results or `LEFT_OUT`.
+    def bisect(
+        self, batch: Batch[object], position: int, error: Exception
+    ) -> Iterator[tuple[Batch[object], object]]:
+        """Halve a failed batch repeatedly, and yield each part with its results or `LEFT_OUT`.
 
-        `position` is that of the batch's first record in its shard.
+        `position` is the index of the batch's first record in its shard, and `error` is the
+        exception that the batch failed with.
         """
-        if batch.fault or not (halves := batch.halves()):
-            self._leave_out(batch, position, error)
+        halves = [] if batch.fault else batch.halves()
+        if not halves:
+            self._skip(batch, position, error)
             yield batch, LEFT_OUT
             return
-        is_explained = False
+        any_half_failed = False
         for half in halves:
-            if self.is_full:
+            if self.is_over_limit:
                 return
-            computed, again = self._try(half)
-            if again:
-                is_explained = True
-                yield from self.sift(half, position, again)
+            computed, half_error = self._try_compute(half)
+            if half_error:
+                any_half_failed = True
+                yield from self.bisect(half, position, half_error)
             else:
-                self.worked(half)
+                self.note_success(half)
                 yield half, computed
             position += half.count
-        if not is_explained:
-            raise _failure(
+        if not any_half_failed:
+            raise _explained_error(
                 error,
                 f"That was for the {count(batch.count, 'record')} from {batch.locate(0)}, and "
                 "each half of them works, so no one record is to blame",
             )
 
-    def finish(self, elsewhere: Iterable[Batch[Any]]) -> None:
-        """If nothing has worked yet, the batches from other shards show whether anything does."""
-        for batch in elsewhere if self.skips and not self._good else ():
-            if not batch.fault and not self._try(batch)[1]:
-                self.worked(batch)
+    def finish_shard(self, other_records: Iterable[Batch[object]]) -> None:
+        """Raise if records were skipped although the worker cannot compute any record at all.
+
+        If no record has succeeded yet, first try `other_records`, which come from other shards.
+        """
+        if not self.skips or self._good_record:
+            return
+        for record in other_records:
+            if not record.fault and not self._error_for(record):
+                self.note_success(record)
                 break
-        if self.skips and not self._good:
+        if not self._good_record:
             raise WorkerError(
                 f"{self.skips[0].cause}. That was for {self.skips[0].place}. No record has worked, "
                 "so none is skipped"
             )
 
-    def _leave_out(self, batch: Batch[Any], position: int, error: Exception) -> None:
-        if not self._most:
-            what = "the group that begins at " if batch.count > 1 else ""
-            advice = ". --skip-bad N would leave it out" if self._good else ""
-            raise _failure(error, f"That was for {what}{batch.locate(0)}{advice}")
-        cause = error_text(error).rstrip(".").removeprefix(f"{batch.locate(0)}: ")
-        self.skips += [Skip(position + at, batch.locate(at), cause) for at in range(batch.count)]
-        self._suspects += [] if batch.fault else [batch]
-        self._confirm()
+    def _skip(self, batch: Batch[object], position: int, error: Exception) -> None:
+        """Skip a failed record or group. Without --skip-bad, raise an error that names it."""
+        place = batch.locate(0)
+        if not self._max_skipped:
+            if batch.count > 1:
+                place = f"the group that begins at {place}"
+            advice = ". --skip-bad N would leave it out" if self._good_record else ""
+            raise _explained_error(error, f"That was for {place}{advice}")
+        cause = error_text(error).rstrip(".").removeprefix(f"{place}: ")
+        for offset in range(batch.count):
+            self.skips.append(Skip(position + offset, batch.locate(offset), cause))
+        if not batch.fault:  # A record that cannot be parsed needs no confirmation.
+            self._suspects.append(batch)
+        self._confirm_suspects()
 
-    def _confirm(self) -> None:
-        """A record is bad if it fails again, and one that has worked still does just after."""
-        while self._good and self._suspects:
+    def _confirm_suspects(self) -> None:
+        """Raise unless each suspect fails again, and the good record succeeds right after it."""
+        while self._good_record and self._suspects:
             suspect = self._suspects.pop()
-            if not self._try(suspect)[1]:
+            if not self._error_for(suspect):
                 raise WorkerError(
                     f"{self.skips[-1].cause}. That was for {suspect.locate(0)}, which then "
                     "worked, so it is not skipped"
                 )
-            if error := self._try(self._good)[1]:
-                place = self._good.locate(0)
-                raise _failure(error, f"That was for {place}, which had worked, so none is skipped")
+            if error := self._error_for(self._good_record):
+                place = self._good_record.locate(0)
+                raise _explained_error(
+                    error, f"That was for {place}, which had worked, so none is skipped"
+                )
 
-    def _try(self, batch: Batch[Any]) -> tuple[Any, Exception | None]:
-        """The results, or the error if a record may be to blame for it."""
+    def _error_for(self, batch: Batch[object]) -> Exception | None:
+        """Compute a batch only to see whether it fails. Return the error, or None on success."""
+        _, error = self._try_compute(batch)
+        return error
+
+    def _try_compute(self, batch: Batch[object]) -> tuple[object, Exception | None]:
+        """Return (results, None) or (None, error). Raise any error that no record can cause."""
         try:
-            return self._call(batch), None
+            return self._compute(batch), None
         except Exception as error:
             if not self.may_blame_a_record(error):
                 raise
             return None, error
 
 
-def _failure(error: Exception, remark: str) -> WorkerError:
-    failure = WorkerError(f"{error_text(error).rstrip('.')}. {remark}")
+def _explained_error(error: Exception, explanation: str) -> WorkerError:
+    """Return an error whose message is the text of `error`, followed by `explanation`."""
+    failure = WorkerError(f"{error_text(error).rstrip('.')}. {explanation}")
+    # The cause's traceback goes to the log, which helps only for an exception in the user's code.
     failure.__cause__ = None if isinstance(error, Error | WorkerError) else error
     return failure

@@ -1,34 +1,46 @@
-"""Overlap the steps of a shard through bounded queues. An error in any step reaches the caller."""
+"""Overlap reading, computing and writing through bounded queues.
+
+An exception in a background thread is raised again in the calling thread.
+"""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
-_DEPTH = 3
+_QUEUE_LENGTH = 3
 
 
 def ahead(items: Iterator[T], thread: Executor) -> Generator[T, None, None]:
-    """Yield `items`, which a single-threaded executor fetches a few ahead."""
-    pending = deque(thread.submit(next, items, None) for _ in range(_DEPTH))
+    """Yield `items`, while `thread` fetches the next few in the background.
+
+    The executor must have a single thread, and no item may be None.
+    """
+    pending = deque(thread.submit(next, items, None) for _ in range(_QUEUE_LENGTH))
     try:
-        while (item := pending.popleft().result()) is not None:
+        while True:
+            item = pending.popleft().result()
+            if item is None:
+                return
             pending.append(thread.submit(next, items, None))
             yield item
     finally:
-        _abandon(pending)
+        _cancel_or_wait(pending)
 
 
 @contextmanager
 def behind(thread: Executor) -> Iterator[Callable[..., None]]:
-    """Gives a function that hands a call to the executor, and waits while several are queued."""
-    pending: deque[Future[Any]] = deque()
+    """Provide a function `submit(function, *arguments)` that queues a call for `thread`.
+
+    `submit` blocks while the queue is full. On a normal exit, wait for all queued calls.
+    """
+    pending: deque[Future[None]] = deque()
 
     def submit(function: Callable[..., None], *arguments: object) -> None:
         pending.append(thread.submit(function, *arguments))
-        if len(pending) > _DEPTH:
+        if len(pending) > _QUEUE_LENGTH:
             pending.popleft().result()
 
     try:
@@ -36,8 +48,13 @@ def behind(thread: Executor) -> Iterator[Callable[..., None]]:
         while pending:
             pending.popleft().result()
     finally:
-        _abandon(pending)
+        _cancel_or_wait(pending)
 
 
-def _abandon(pending: deque[Future[Any]]) -> None:
-    wait([future for future in pending if not future.cancel()])
+def _cancel_or_wait(futures: deque[Future[T]]) -> None:
+    """Cancel the calls that have not started, and wait for the others."""
+    started = []
+    for future in futures:
+        if not future.cancel():
+            started.append(future)
+    wait(started)

@@ -1,5 +1,8 @@
-"""The code that runs beside a user's function, even in another interpreter.
+"""The code that runs in the same process as a user's function, even in another interpreter.
 
-`serving` answers calls there, in the messages of `exchange`. `loading` and `errors` serve a worker
-in our own interpreter too. All must run on Python 3.7, and import nothing else of gpushard.
+With --interpreter, `serving` is the other interpreter's main program, and `exchange` defines its
+messages. A Python worker in gpushard's own interpreter also uses `loading`, `values`, `writes` and
+`errors`.
+
+Every module here must run on Python 3.7, and may import nothing from the rest of gpushard.
 """

@@ -1,7 +1,10 @@
-"""Carry batches and results between two Pythons, whose libraries may differ by years.
+"""Send batches and results between two interpreters, whose libraries may be years apart.
 
-A value is taken apart into built-in types, which every version pickles alike. In that form each
-tuple is a tag with its parts. NumPy and pyarrow are imported only for values that need them.
+A value is packed into built-in types, which every version of Python pickles in the same way. In the
+packed form, a scalar or a list stands for itself. Every tuple is a tag followed by the parts of
+some other value, such as ("path", "a.txt").
+
+NumPy and pyarrow are imported only for values that need them.
 """
 
 from __future__ import annotations
@@ -12,143 +15,184 @@ import pickle
 import uuid
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import IO, Any, Callable
+from typing import IO, TYPE_CHECKING, Any, Callable
 
 from . import values
 
-#: Begins each message.
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+    from numpy.typing import DTypeLike
+
+    #: Converts one object to a supported type, or raises UnsupportedError.
+    Normaliser = Callable[[object], object]
+
+#: The bytes that begin each message.
 MARK = b"\0gpushard\n"
-#: The reply to a worker that is about to write a watched file. No batch is a bare truth value.
-NOTED = True
-_PROTOCOL = 4
-_PLAIN = {type(None), bool, int, float, complex, str, bytes, decimal.Decimal, datetime.date}
-_PLAIN |= {datetime.timedelta}
-_SEQUENCES = {
+#: The reply to a worker that has announced a write to a watched file. This reply cannot be mistaken
+#: for a batch, because no batch is a bare boolean.
+WRITE_ACKNOWLEDGED = True
+#: The newest pickle protocol that Python 3.7 can read.
+_PICKLE_PROTOCOL = 4
+#: The types that are sent unchanged.
+_PLAIN_TYPES = {
+    type(None),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    decimal.Decimal,
+    datetime.date,
+    datetime.timedelta,
+}
+#: The tag of each type that is sent as a list of its items.
+_SEQUENCE_TAGS = {
     tuple: "tuple",
     values.Yielded: "yielded",
     values.Frame: "frame",
     values.Series: "series",
     values.RowLabels: "labels",
 }
-_TEXTS = {PurePath: "path", uuid.UUID: "uuid", values.ObjectText: "text"}
+#: The tag of each type that is sent as a string.
+_TEXT_TAGS = {PurePath: "path", uuid.UUID: "uuid", values.ObjectText: "text"}
 
 
-def send(pipe: IO[bytes], packed: Any) -> None:
+def send(pipe: IO[bytes], message: object) -> None:
+    """Write one message, which must consist of built-in types."""
     pipe.write(MARK)
-    pickle.dump(packed, pipe, _PROTOCOL)
+    pickle.dump(message, pipe, _PICKLE_PROTOCOL)
     pipe.flush()
 
 
-def receive(pipe: IO[bytes], stray: IO[bytes] | None = None) -> Any:
-    """What comes before the mark, such as a launcher's banner, is copied to `stray`."""
+def receive(pipe: IO[bytes], stray_output: IO[bytes] | None = None) -> Any:
+    """Read one message. Raise EOFError if the pipe is closed first.
+
+    Anything that comes before the message, such as a launcher's banner, goes to `stray_output`.
+    """
     while True:
         line = pipe.readline()
         if not line:
             raise EOFError
-        is_marked = line.endswith(MARK)
-        if stray and line != MARK:
-            stray.write(line[: -len(MARK)] if is_marked else line)
-        if is_marked:
+        has_mark = line.endswith(MARK)
+        stray_bytes = line[: -len(MARK)] if has_mark else line
+        if stray_output and stray_bytes:
+            stray_output.write(stray_bytes)
+        if has_mark:
             return pickle.load(pipe)
 
 
-def pack(data: Any) -> Any:
-    """Pack a batch, in which a path stays a path."""
-    return _pack(data, _known_input)
+def pack(data: object) -> object:
+    """Pack a batch's data. Paths and UUIDs keep their types, whereas in a result they are text."""
+    return _pack(data, _normalise_input)
 
 
-def pack_result(returned: Any) -> Any:
-    """Pack what a worker returned. Raises UnsupportedError for a type that is not on the list."""
+def pack_result(returned: object) -> object:
+    """Pack what a worker returned. Raise UnsupportedError for a type that is not supported."""
     try:
-        return _pack(returned, values.known)
+        return _pack(returned, values.normalise)
     except RecursionError:
         raise values.UnsupportedError(
             "a value that contains itself, or is nested too deeply"
         ) from None
 
 
-def _known_input(value: Any) -> Any:
+def _normalise_input(value: object) -> object:
     if isinstance(value, (PurePath, uuid.UUID)):
         return value
-    return values.known(value)
+    return values.normalise(value)
 
 
-def _pack(value: Any, known: Callable[[Any], Any]) -> Any:
-    value = known(value)
-    kind = type(value)
-    if kind in _PLAIN:
+def _pack(value: Any, normalise: Normaliser) -> object:
+    """Pack a value and everything in it, applying `normalise` to each object first."""
+    value = normalise(value)
+    value_type = type(value)
+    if value_type in _PLAIN_TYPES:
         return value
-    if kind is list:
-        return [item if type(item) in _PLAIN else _pack(item, known) for item in value]
-    if kind in _SEQUENCES:
-        return _SEQUENCES[kind], _pack(list(value), known)
-    if kind is dict:
-        return "dict", _pack(list(value), known), _pack(list(value.values()), known)
-    if isinstance(value, (datetime.datetime, datetime.time)):
-        return _pack_time(value)
-    for text_kind, tag in _TEXTS.items():
-        if isinstance(value, text_kind):
+    if value_type is list:
+        return [item if type(item) in _PLAIN_TYPES else _pack(item, normalise) for item in value]
+    if value_type in _SEQUENCE_TAGS:
+        return _SEQUENCE_TAGS[value_type], _pack(list(value), normalise)
+    if value_type is dict:
+        return "dict", _pack(list(value), normalise), _pack(list(value.values()), normalise)
+    if isinstance(value, datetime.time):
+        return "time", value.isoformat()
+    if isinstance(value, datetime.datetime):
+        return _pack_datetime(value)
+    for text_type, tag in _TEXT_TAGS.items():
+        if isinstance(value, text_type):
             return tag, str(value)
     if values.is_arrow(value):
         return _pack_arrow(value)
-    return _pack_array(value, known)
+    return _pack_numpy(value, normalise)
 
 
-def _pack_time(value: Any) -> Any:
-    if isinstance(value, datetime.time):
-        return "time", value.isoformat()
+def _pack_datetime(value: datetime.datetime) -> object:
+    # zoneinfo calls the time zone's name `key`, and pytz calls it `zone`.
     zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
     return "datetime", value.isoformat(), zone, getattr(value, "nanosecond", 0)
 
 
-def _pack_array(value: Any, known: Callable[[Any], Any]) -> Any:
+def _pack_numpy(value: np.ndarray | np.generic, normalise: Normaliser) -> object:
     import numpy as np
 
     if isinstance(value, np.ma.MaskedArray):
-        return "masked", _pack(value.data, known), _pack(np.ma.getmaskarray(value), known)
+        return "masked", _pack(value.data, normalise), _pack(np.ma.getmaskarray(value), normalise)
     array = np.asarray(value)
     if not array.dtype.hasobject:
-        is_scalar = isinstance(value, np.generic)
-        return "array", array.shape, _pack_type(array.dtype), array.tobytes(), is_scalar
+        tag = "scalar" if isinstance(value, np.generic) else "array"
+        return tag, array.shape, _pack_dtype(array.dtype), array.tobytes()
     if array.dtype.names:
-        return "fields", array.shape, _pack({n: array[n] for n in array.dtype.names}, known)
-    return "objects", array.shape, _pack(list(array.flat), known)
+        fields = {name: array[name] for name in array.dtype.names}
+        return "fields", array.shape, _pack(fields, normalise)
+    return "objects", array.shape, _pack(list(array.flat), normalise)
 
 
-def _pack_type(dtype: Any) -> Any:
-    """What `numpy.dtype` takes to make it again."""
+def _pack_dtype(dtype: np.dtype) -> object:
+    """Return a description in built-in types from which `numpy.dtype` makes the same dtype."""
     if dtype.subdtype:
-        return _pack_type(dtype.base), dtype.shape
-    if not dtype.names:
+        return _pack_dtype(dtype.base), dtype.shape
+    if not dtype.names or not dtype.fields:
         return dtype.str
     return {
         "names": dtype.names,
-        "formats": [_pack_type(dtype[name]) for name in dtype.names],
+        "formats": [_pack_dtype(dtype[name]) for name in dtype.names],
         "offsets": [dtype.fields[name][1] for name in dtype.names],
         "itemsize": dtype.itemsize,
     }
 
 
-def _pack_arrow(value: Any) -> Any:
+def _pack_arrow(value: pa.Table | pa.Array) -> object:
+    """Pack a table or a column in Arrow's stream format."""
     import pyarrow as pa
 
-    is_table = hasattr(value, "schema")
-    table, sink = value if is_table else pa.table({"column": value}), pa.BufferOutputStream()
+    if hasattr(value, "schema"):
+        tag = "table"
+        table = value
+    else:
+        tag = "column"
+        table = pa.table({"column": value})
+    sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write(table)
-    return "arrow", sink.getvalue().to_pybytes(), is_table
+    return tag, sink.getvalue().to_pybytes()
 
 
-def unpack(packed: Any) -> Any:
+def unpack(packed: object) -> Any:
+    """Rebuild a value from the form that `pack` or `pack_result` made."""
     if type(packed) is list:
-        return [item if type(item) in _PLAIN else unpack(item) for item in packed]
-    return _UNPACKERS[packed[0]](*packed[1:]) if type(packed) is tuple else packed
+        return [item if type(item) in _PLAIN_TYPES else unpack(item) for item in packed]
+    if type(packed) is tuple:
+        tag, *parts = packed
+        return _UNPACKERS[tag](*parts)
+    return packed
 
 
-def _datetime(text: str, zone: str | None, nanosecond: int) -> datetime.datetime:
+def _unpack_datetime(text: str, zone: str | None, nanosecond: int) -> datetime.datetime:
     time = datetime.datetime.fromisoformat(text)
     if zone:
-        # Where the zone is not known, the time keeps its offset, and so is the same instant.
+        # If the zone is unknown here, the time keeps its UTC offset and is still the same instant.
         with suppress(ImportError, KeyError):
             from zoneinfo import ZoneInfo
 
@@ -160,46 +204,48 @@ def _datetime(text: str, zone: str | None, nanosecond: int) -> datetime.datetime
     return precise
 
 
-def _array(shape: Any, dtype: Any, data: bytes, is_scalar: bool) -> Any:
+def _unpack_array(shape: tuple[int, ...], dtype: DTypeLike, data: bytes) -> np.ndarray:
     import numpy as np
 
-    array = np.ndarray(shape, np.dtype(dtype), bytearray(data))
-    return array[()] if is_scalar else array
+    return np.ndarray(shape, np.dtype(dtype), bytearray(data))  # A bytearray keeps it writable.
 
 
-def _objects(shape: Any, items: Any) -> Any:
+def _unpack_objects(shape: tuple[int, ...], items: list[object]) -> np.ndarray:
     import numpy as np
 
+    # The items are assigned one by one, or NumPy would turn nested lists into further axes.
     array = np.empty(len(items), object)
-    for at, item in enumerate(unpack(items)):
-        array[at] = item
+    for index, item in enumerate(unpack(items)):
+        array[index] = item
     return array.reshape(shape)
 
 
-def _fields(shape: Any, packed: Any) -> Any:
+def _unpack_fields(shape: tuple[int, ...], packed_fields: object) -> np.ndarray:
+    """Rebuild a structured array from an array for each field."""
     import numpy as np
 
-    fields = unpack(packed)
-    array = np.empty(shape, [(n, f.dtype, f.shape[len(shape) :]) for n, f in fields.items()])
+    fields = unpack(packed_fields)
+    dtype = [(name, field.dtype, field.shape[len(shape) :]) for name, field in fields.items()]
+    array = np.empty(shape, dtype)
     for name, field in fields.items():
         array[name] = field
     return array
 
 
-def _masked(data: Any, mask: Any) -> Any:
+def _unpack_masked(data: object, mask: object) -> np.ndarray:
     import numpy as np
 
     return np.ma.MaskedArray(unpack(data), unpack(mask))
 
 
-def _arrow(data: bytes, is_table: bool) -> Any:
+def _unpack_table(data: bytes) -> pa.Table:
     import pyarrow as pa
 
-    table = pa.ipc.open_stream(data).read_all()
-    return table if is_table else table.column(0)
+    return pa.ipc.open_stream(data).read_all()
 
 
-_UNPACKERS: dict[str, Any] = {
+#: For each tag, the function that rebuilds a value from the parts after the tag.
+_UNPACKERS: dict[str, Callable[..., object]] = {
     "tuple": lambda items: tuple(unpack(items)),
     "yielded": lambda items: values.Yielded(unpack(items)),
     "frame": lambda items: values.Frame(*unpack(items)),
@@ -210,10 +256,12 @@ _UNPACKERS: dict[str, Any] = {
     "uuid": uuid.UUID,
     "text": values.ObjectText,
     "time": datetime.time.fromisoformat,
-    "datetime": _datetime,
-    "array": _array,
-    "objects": _objects,
-    "fields": _fields,
-    "masked": _masked,
-    "arrow": _arrow,
+    "datetime": _unpack_datetime,
+    "array": _unpack_array,
+    "scalar": lambda shape, dtype, data: _unpack_array(shape, dtype, data)[()],
+    "objects": _unpack_objects,
+    "fields": _unpack_fields,
+    "masked": _unpack_masked,
+    "table": _unpack_table,
+    "column": lambda data: _unpack_table(data).column(0),
 }

@@ -1,4 +1,4 @@
-"""Import a user's function or class, and give it its parameters."""
+"""Import a user's function or class, and bind the parameters of --param to it."""
 
 from __future__ import annotations
 
@@ -11,27 +11,33 @@ from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Callable
+from typing import Callable
+
+#: glibc is made to reuse freed blocks of up to this size.
+_REUSED_BLOCK_BYTES = 16 << 20
 
 
 class MisnamedError(Exception):
-    """The flags do not suit the user's code. The message is meant for the user as it stands."""
+    """The error for flags that do not suit the user's code. Its message is shown unchanged."""
 
 
 def keep_freed_memory() -> None:
-    """Spare NumPy's temporary arrays a page fault for each 4 kB in every batch.
+    """Make glibc reuse large blocks, so that NumPy's temporary arrays cause fewer page faults.
 
-    Once glibc has freed a block, it reuses memory for blocks up to that size, and no longer gives
-    it back to the kernel each time. See M_MMAP_THRESHOLD in mallopt(3).
+    By default, glibc returns each large block to the kernel, and every batch then pays a page fault
+    for each 4 kB. After it has freed one large block, glibc reuses memory for all blocks up to that
+    size. See M_MMAP_THRESHOLD in mallopt(3).
     """
-    bytes(16 << 20)
+    bytes(_REUSED_BLOCK_BYTES)  # Allocated, and freed at once.
 
 
 def is_file(target: str) -> bool:
+    """Return whether the TARGET of `--python TARGET:NAME` is a file rather than a module."""
     return target.endswith(".py") or os.sep in target
 
 
-def find(target: str, name: str, directory: str) -> Any:
+def import_object(target: str, name: str, directory: str) -> object:
+    """Import the file or module `target`, relative to `directory`, and return its `name`."""
     if is_file(target):
         module = _import_file(Path(directory, target))
     else:
@@ -49,36 +55,52 @@ def find(target: str, name: str, directory: str) -> Any:
     return getattr(module, name)
 
 
-def ready(found: Any, name: str, params: dict[str, Any]) -> Callable[[Any], Any]:
-    """A class gets the parameters once, as it is made, and a function with each batch."""
-    is_class = isinstance(found, type)
-    if callable(found) and (params or is_class):
-        _check_fit(found, name, [] if is_class else [None], params)
-    call: Callable[..., Any] = found(**params) if is_class else found
-    if not callable(call):
+def bind(worker: object, name: str, params: dict[str, object]) -> Callable[..., object]:
+    """Return a callable that takes only a batch.
+
+    If `worker` is a class, it is instantiated once with `params`. If it is a function, it gets
+    `params` with every batch. `name` is used in error messages.
+    """
+    if isinstance(worker, type):
+        _check_signature(worker, name, [], params)
+        return _require_callable(worker(**params), name)
+    function = _require_callable(worker, name)
+    if not params:
+        return function
+    _check_signature(function, name, [None], params)  # None takes the place of the batch.
+    return partial(function, **params)
+
+
+def _require_callable(worker: object, name: str) -> Callable[..., object]:
+    if not callable(worker):
         raise MisnamedError(f"--python: {name} must be a function, or a class with __call__.")
-    return call if is_class or not params else partial(call, **params)
+    return worker
 
 
-def _check_fit(found: Any, name: str, first: list[None], params: dict[str, Any]) -> None:
+def _check_signature(
+    function: Callable[..., object], name: str, positional: list[None], params: dict[str, object]
+) -> None:
+    """Raise MisnamedError if `function` cannot be called with these arguments."""
     try:
-        signature = inspect.signature(found, follow_wrapped=False)
-    except ValueError:  # it is compiled, and does not say
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # A compiled function may have no signature.
         return
     try:
-        signature.bind(*first, **params)
+        signature.bind(*positional, **params)
     except TypeError as error:
         raise MisnamedError(f"--param does not suit {name}{signature}: {error}.") from None
 
 
 def _import_file(path: Path) -> ModuleType:
-    """As `python FILE` would run it, but not as __main__."""
-    name = path.stem if path.stem not in sys.modules else f"worker_{path.stem}"
+    """Run a file with the `sys.path` and `sys.argv` of `python FILE`, but not as `__main__`."""
+    name = f"worker_{path.stem}" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
     assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     sys.path.insert(0, str(path.resolve().parent))
     sys.argv[:] = [str(path)]
-    # Compiled afresh: cached bytecode misses an edit of the same length within one second.
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    # Cached bytecode is not used, because it misses an edit of the same length within one second.
+    code = compile(path.read_bytes(), str(path), "exec", dont_inherit=True)
+    exec(code, vars(module))
     return module

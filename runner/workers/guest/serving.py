@@ -1,6 +1,12 @@
-"""The other interpreter's program: load the user's worker, and call it with each batch.
+"""The main program of the other interpreter: load the user's worker, and call it with each batch.
 
-The exchange goes over standard input and output, as only those reach into a container.
+Messages go over standard input and output, because no other pipe reaches into a container.
+
+gpushard first sends a dict of settings. After that it sends a packed batch, or None to request the
+call with the latest batch. The next batch can therefore arrive while the current one is computed.
+
+Each answer is a list `[outcome, value]`. The outcome is "done", one of the failures in `_answer`,
+or "writes", which announces a write to a watched file.
 """
 
 from __future__ import annotations
@@ -11,126 +17,172 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any, Callable
 
 from . import errors, exchange, loading, values, writes
 
+_STDIN_FD = 0
+_STDOUT_FD = 1
+_STDERR_FD = 2
+#: How long the main thread gets to finish once gpushard has closed the pipe.
 _GRACE_SECONDS = 1.0
-_NOTING_SECONDS = 10.0  # between calls, nobody is there to reply
+#: How long to wait for a write to be acknowledged. Between calls, gpushard is not listening.
+_ACKNOWLEDGEMENT_SECONDS = 10.0
+#: Put into the queue of batches when no further batch will come.
 _END = object()
 
 
-class _Answers:
-    """The way back to gpushard, which any of the worker's threads may take."""
+class _AnswerSender:
+    """The pipe back to gpushard. Any of the worker's threads may use it."""
 
     def __init__(self, pipe: IO[bytes]) -> None:
-        self.noted = threading.Semaphore(0)
+        #: Released each time that gpushard acknowledges a write.
+        self.acknowledged = threading.Semaphore(0)
         self._pipe = pipe
         self._pid = os.getpid()
-        self._sending = threading.Lock()
-        self._announcing = threading.Lock()
-        self._announced: set[str] = set()
+        self._send_lock = threading.Lock()
+        self._announce_lock = threading.Lock()
+        self._announced_paths: set[str] = set()
 
-    def send(self, outcome: str, value: Any) -> None:
-        with self._sending:
+    def send(self, outcome: str, value: object) -> None:
+        """Send one answer."""
+        with self._send_lock:
             exchange.send(self._pipe, [outcome, value])
 
     def announce_write(self, path: str) -> None:
-        """Wait until gpushard knows, or another worker would take the write for a user's edit."""
-        if os.getpid() != self._pid:  # a forked child would get no reply
+        """Tell gpushard that the worker is about to write a watched file, and wait for its reply.
+
+        Without the wait, another worker could see the write first and take it for a user's edit.
+        """
+        if os.getpid() != self._pid:  # A forked child would never get the reply.
             return
-        with self._announcing, suppress(BrokenPipeError):
-            if path not in self._announced:
-                self._announced.add(path)
+        with self._announce_lock, suppress(BrokenPipeError):
+            if path not in self._announced_paths:
+                self._announced_paths.add(path)
                 self.send("writes", path)
-                self.noted.acquire(timeout=_NOTING_SECONDS)
+                self.acknowledged.acquire(timeout=_ACKNOWLEDGEMENT_SECONDS)
 
 
 def main() -> None:
-    calls, answers = os.fdopen(os.dup(0), "rb"), _Answers(os.fdopen(os.dup(1), "wb"))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # whatever the worker or its libraries print goes to the log
-    answers.send("done", None)
-    setup, loaded = exchange.receive(calls), []
-    watches_order = setup.pop("watches_order")
-    writes.observe(setup.pop("watched"), answers.announce_write)
-    batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    """Load the worker, and answer calls until gpushard closes the pipe."""
+    calls, answers = _take_over_standard_streams()
+    answers.send("done", None)  # This tells gpushard that the interpreter has started.
+    settings = exchange.receive(calls)
+    watches_order = settings.pop("watches_order")
+    writes.observe(settings.pop("watched"), answers.announce_write)
+    batches: queue.SimpleQueue[object] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(calls, batches, answers), daemon=True).start()
-    _answer(answers, lambda: loaded.append(_load(**setup)))
-    while loaded:
+    function = None
+
+    def load() -> None:
+        nonlocal function
+        function = _load(**settings)
+
+    _answer(answers, load)
+    if function is None:
+        return
+    while True:
         batch = batches.get()
         if batch is _END:
             return
-        _answer(answers, _call, loaded[0], batch, watches_order)
+        _answer(answers, partial(_call, function, batch, watches_order=watches_order))
 
 
-def _listen(calls: IO[bytes], batches: queue.SimpleQueue[Any], answers: _Answers) -> None:
-    """Take in the next batch while this one is computed. None asks for the call with it."""
+def _take_over_standard_streams() -> tuple[IO[bytes], _AnswerSender]:
+    """Reserve the pipes from and to gpushard, so that the user's code cannot disturb them.
+
+    Standard input then reads as empty, and whatever is printed goes to the log.
+    """
+    calls = os.fdopen(os.dup(_STDIN_FD), "rb")
+    answers = _AnswerSender(os.fdopen(os.dup(_STDOUT_FD), "wb"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN_FD)
+    os.dup2(_STDERR_FD, _STDOUT_FD)
+    return calls, answers
+
+
+def _listen(calls: IO[bytes], batches: queue.SimpleQueue[object], answers: _AnswerSender) -> None:
+    """Unpack each batch as it arrives, and queue it when its call is requested.
+
+    This function runs in a background thread, and ends the process when the pipe is closed.
+    """
     batch = None
     try:
         while True:
-            packed = exchange.receive(calls)
-            if packed is exchange.NOTED:
-                answers.noted.release()
-                continue
-            if packed is None:
+            message = exchange.receive(calls)
+            if message is exchange.WRITE_ACKNOWLEDGED:
+                answers.acknowledged.release()
+            elif message is None:
                 batches.put(batch)
-            batch = _unpacked(packed)
+                batch = None
+            else:
+                batch = _unpack_batch(message)
+    except EOFError:
+        pass
     except Exception as error:
-        if not isinstance(error, EOFError):
-            errors.log(error)
-    # In a container this process may be nobody's descendant, so it must end by itself.
+        errors.log(error)
+    # In a container, this process may not descend from a guardian. So it must end by itself.
     batches.put(_END)
-    answers.noted.release()
+    answers.acknowledged.release()
     time.sleep(_GRACE_SECONDS)
     os._exit(1)
 
 
-def _call(function: Callable[[Any], Any], batch: Any, watches_order: bool) -> Any:
-    """Return the packed result, and whether the function has reordered its batch."""
-    if isinstance(batch, loading.MisnamedError):
+def _call(function: Callable[..., object], batch: object, *, watches_order: bool) -> list[object]:
+    """Call the worker. Return its packed result, and whether it reordered its batch in place."""
+    if isinstance(batch, loading.MisnamedError):  # The batch could not be unpacked.
         raise batch
-    before = _shallow_copy(batch) if watches_order else None
-    returned = values.known_batch(function(batch))
-    return [exchange.pack_result(returned), watches_order and values.is_reordered(before, batch)]
+    original = _shallow_copy(batch) if watches_order else None
+    returned = values.normalise_batch(function(batch))
+    packed = exchange.pack_result(returned)
+    is_reordered = watches_order and values.is_reordered(original, batch)
+    return [packed, is_reordered]
 
 
-def _shallow_copy(batch: Any) -> Any:
+def _shallow_copy(batch: Any) -> object:
+    """Copy a list, an array, or each array of a dict."""
     if isinstance(batch, dict):
         return {name: column.copy() for name, column in batch.items()}
     return batch.copy()
 
 
 def _load(
-    target: str, name: str, directory: str, params: dict[str, Any], variables: dict[str, str]
-) -> Callable[[Any], Any]:
-    os.environ.update(variables)  # a container may not have inherited them
-    for path in [directory, *[os.path.join(directory, target)] * loading.is_file(target)]:
+    target: str, name: str, directory: str, params: dict[str, object], variables: dict[str, str]
+) -> Callable[..., object]:
+    """Import the worker `target`:`name` in `directory`, and return it ready for batches."""
+    os.environ.update(variables)  # A container may not have inherited these variables.
+    needed_paths = [directory]
+    if loading.is_file(target):
+        needed_paths.append(os.path.join(directory, target))
+    for path in needed_paths:
         if not os.path.exists(path):
             raise loading.MisnamedError(f"--interpreter cannot see {path}. Mount it there.")
     os.chdir(directory)
     loading.keep_freed_memory()
-    return loading.ready(loading.find(target, name, directory), name, params)
+    return loading.bind(loading.import_object(target, name, directory), name, params)
 
 
-def _unpacked(batch: Any) -> Any:
+def _unpack_batch(packed: object) -> object:
+    """Unpack a batch. If NumPy is missing, return an error for the main thread to raise."""
     try:
-        return exchange.unpack(batch)
+        return exchange.unpack(packed)
     except ImportError as error:
         return loading.MisnamedError(
             f"This input comes as arrays, so {sys.executable} needs NumPy ({error})."
         )
 
 
-def _answer(answers: _Answers, action: Callable[..., Any], *arguments: Any) -> None:
-    answer: tuple[str, Any]
+def _answer(answers: _AnswerSender, action: Callable[[], object]) -> None:
+    """Run `action`, and send either its result or a description of its failure."""
+    answer: tuple[str, object]
     try:
-        answer = "done", action(*arguments)
+        answer = ("done", action())
     except loading.MisnamedError as error:
-        answer = "misnamed", str(error)
+        answer = ("misnamed", str(error))
     except values.UnsupportedError as error:
-        answer = "unsupported", str(error)
+        answer = ("unsupported", str(error))
     except (Exception, SystemExit) as error:
         errors.log(error)
-        answer = "exited" if isinstance(error, SystemExit) else "raised", errors.summary(error)
+        outcome = "exited" if isinstance(error, SystemExit) else "raised"
+        answer = (outcome, errors.summary(error))
     answers.send(*answer)

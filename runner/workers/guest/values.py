@@ -1,7 +1,10 @@
 """The closed list of the types that a worker may return. docs/workers.md has it as a table.
 
-`known` turns one object into a built-in type, one of NumPy's or Arrow's, or one of this module's.
-It imports no library: a value of a library's type shows that the worker has imported it already.
+`normalise` converts one object to a supported type: a built-in type, a NumPy or Arrow type, or one
+of the classes in this module.
+
+A library is imported here only after a value of one of its types has been seen. The worker has then
+imported that library already.
 """
 
 from __future__ import annotations
@@ -13,19 +16,42 @@ import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, NoReturn
 
-#: The types that need no conversion, and hold no other values.
-SCALARS = {type(None), bool, int, float, complex, str, bytes, decimal.Decimal}
-SCALARS |= {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
-_NULL_TYPES = ("MaskedConstant", "NAType", "NaTType")
+if TYPE_CHECKING:
+    from typing import TypeGuard
+
+    import numpy as np
+    import pyarrow as pa
+
+#: The types that need no conversion, and contain no other values.
+SCALARS = {
+    type(None),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    decimal.Decimal,
+    datetime.date,
+    datetime.datetime,
+    datetime.time,
+    datetime.timedelta,
+}
+#: The class names of `numpy.ma.masked`, `pandas.NA` and `pandas.NaT`.
+_NULL_TYPE_NAMES = ("MaskedConstant", "NAType", "NaTType")
+#: Matches the memory address in a default repr, as in "<Thing object at 0x7f12>".
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 _MICROSECONDS_END = len("2000-01-01 00:00:00.000000")
-_LIST_OF_TYPES = "docs/workers.md lists the types that a worker may return"
+_DEFAULT_ADVICE = "docs/workers.md lists the types that a worker may return"
 
 
 class UnsupportedError(Exception):
-    """A value is not on the list. The message completes the words "the worker returned"."""
+    """The error for a value that a worker may not return.
+
+    The message is a phrase that can follow the words "the worker returned".
+    """
 
 
 class ObjectText(str):
@@ -37,7 +63,7 @@ class Yielded(list):  # type: ignore[type-arg]
 
 
 class PreciseTime(datetime.datetime):
-    """A timestamp of pandas, with its nanoseconds."""
+    """A datetime that also keeps the nanoseconds of a pandas timestamp."""
 
     nanosecond = 0
 
@@ -51,29 +77,39 @@ class PreciseTime(datetime.datetime):
 class RowLabels(NamedTuple):
     """The index of a DataFrame or a Series."""
 
-    names: list[str]  # of those of its levels that have one
-    labels: Any  # an array or a list
+    #: The names of the index's levels. Levels without a name are left out.
+    names: list[str]
+    #: The label of each row. With several levels, each label is a tuple.
+    labels: np.ndarray | list[object]
 
 
 class Series(NamedTuple):
-    column: Any  # an array or a list
+    """A pandas Series, in a form that does not need pandas."""
+
+    column: np.ndarray | list[object]
     labels: RowLabels
 
 
 class Frame(NamedTuple):
-    columns: dict[Any, Any]  # each an array or a list
+    """A pandas DataFrame, in a form that does not need pandas."""
+
+    columns: dict[object, np.ndarray | list[object]]
     labels: RowLabels
 
 
-_OWN = {list, tuple, dict, ObjectText, Yielded, PreciseTime, RowLabels, Series, Frame}
+#: The types apart from `SCALARS` that need no conversion.
+_NORMAL_TYPES = {list, tuple, dict, ObjectText, Yielded, PreciseTime, RowLabels, Series, Frame}
 
 
-def known(value: Any) -> Any:
-    """Convert one object, but not the objects within it. Raises UnsupportedError."""
-    kind = type(value)
-    if kind in SCALARS or kind in _OWN:
+def normalise(value: object) -> object:
+    """Convert an object to a supported type, or raise UnsupportedError.
+
+    The objects inside a container are not converted.
+    """
+    value_type = type(value)
+    if value_type in SCALARS or value_type in _NORMAL_TYPES:
         return value
-    if kind.__name__ in _NULL_TYPES:
+    if value_type.__name__ in _NULL_TYPE_NAMES:
         return None
     for applies, convert in _CONVERSIONS:
         if applies(value):
@@ -81,63 +117,82 @@ def known(value: Any) -> Any:
     raise unsupported(value)
 
 
-def known_batch(returned: Any) -> Any:
-    """Convert what a worker returned for a batch. There, any other iterable is a generator."""
-    is_listed = type(returned) in _OWN or any(
-        applies(returned) for applies, _ in _CONVERSIONS if applies is not _has_own_text
+def normalise_batch(returned: object) -> object:
+    """Convert what a worker returned for a whole batch.
+
+    There are two differences from `normalise`. An iterable of an unknown type is treated as a
+    generator, and an object is never converted to its text.
+    """
+    is_known_type = type(returned) in _NORMAL_TYPES or any(
+        applies(returned) for applies, _ in _CONVERSIONS if applies is not _has_custom_str
     )
-    if not is_listed and isinstance(returned, Iterable):
-        return _yielded(returned)
-    if not is_listed and type(returned) not in SCALARS:
-        raise unsupported(returned)
-    return known(returned)
+    if is_known_type:
+        return normalise(returned)
+    if isinstance(returned, Iterable):
+        return _from_iterator(returned)
+    raise unsupported(returned)
 
 
 def is_reordered(before: Any, after: Any) -> bool:
-    """Whether a worker has changed the order of its batch in place, as `batch.sort()` does."""
+    """Return whether a worker has reordered its batch in place, as `batch.sort()` does.
+
+    `before` is a shallow copy of the batch from before the call, and `after` is the batch itself.
+    """
     if isinstance(before, dict):
         return any(is_reordered(column, after.get(name, column)) for name, column in before.items())
     if type(before) is not type(after):
         return False
-    old: list[Any]
-    new: list[Any]
     if isinstance(before, list):
-        old, new = list(map(id, before)), list(map(id, after))
-    elif before.dtype.hasobject:
-        old, new = list(map(id, before.flat)), list(map(id, after.flat))
-    elif before.tobytes() == after.tobytes():
+        return _is_permuted(list(map(id, before)), list(map(id, after)))
+    if before.dtype.hasobject:
+        return _is_permuted(list(map(id, before.flat)), list(map(id, after.flat)))
+    if before.tobytes() == after.tobytes():  # This quick test covers the usual case.
         return False
-    else:
-        old = [before[row : row + 1].tobytes() for row in range(len(before))]
-        new = [after[row : row + 1].tobytes() for row in range(len(after))]
+    return _is_permuted(_bytes_of_rows(before), _bytes_of_rows(after))
+
+
+def _is_permuted(old: list[int] | list[bytes], new: list[int] | list[bytes]) -> bool:
+    """Return whether two lists have the same items in different orders."""
     return old != new and sorted(old) == sorted(new)
 
 
-def unsupported(value: Any, advice: str = _LIST_OF_TYPES) -> UnsupportedError:
-    kind = type(value)
-    module = "" if kind.__module__ == "builtins" else kind.__module__ + "."
-    return UnsupportedError(f"a value of the type {module}{kind.__qualname__}; {advice}")
+def _bytes_of_rows(array: np.ndarray) -> list[bytes]:
+    return [array[row : row + 1].tobytes() for row in range(len(array))]
 
 
-def _is_numpy(value: Any) -> bool:
+def unsupported(value: object, advice: str = _DEFAULT_ADVICE) -> UnsupportedError:
+    """Return the error for a value whose type a worker may not return."""
+    value_type = type(value)
+    name = value_type.__qualname__
+    if value_type.__module__ != "builtins":
+        name = f"{value_type.__module__}.{name}"
+    return UnsupportedError(f"a value of the type {name}; {advice}")
+
+
+def _is_numpy(value: object) -> TypeGuard[np.ndarray | np.generic]:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(value, (numpy.ndarray, numpy.generic))
 
 
-def _from_numpy(value: Any) -> Any:
+def _from_numpy(value: np.ndarray | np.generic) -> object:
+    """Convert a NumPy array or scalar.
+
+    An array becomes a plain ndarray, unless it has masked values. Among scalars, a string becomes
+    a built-in string, a structured value becomes a dict, and NaT becomes None.
+    """
     import numpy as np
 
-    if value.dtype.kind == "V" and "float" in value.dtype.name:  # bfloat16 and the like
+    if value.dtype.kind == "V" and "float" in value.dtype.name:  # For example, bfloat16.
         value = value.astype(np.float32)
     if isinstance(value, np.ndarray):
-        if not value.ndim:
-            return known(value[()])
+        if value.ndim == 0:
+            return normalise(value[()])
         if type(value) is np.ndarray or np.ma.is_masked(value):
             return value
         return np.asarray(value)
     if isinstance(value, (np.str_, np.bytes_)):
         return value.item()
-    if value.dtype.names:
+    if isinstance(value, np.void) and value.dtype.names:
         return {name: value[name] for name in value.dtype.names}
     if value.dtype.kind in "Mm" and np.isnat(value):
         return None
@@ -146,14 +201,14 @@ def _from_numpy(value: Any) -> Any:
     return value
 
 
-def _is_scalar(value: Any) -> bool:
+def _is_scalar(value: object) -> bool:
     return isinstance(value, (*SCALARS, bytearray, memoryview))
 
 
-def _from_scalar(value: Any) -> Any:
-    """Convert an instance of a subclass, such as an IntEnum or a timestamp of pandas."""
+def _from_scalar(value: object) -> object:
+    """Convert an instance of a scalar type's subclass, such as an IntEnum or a pandas timestamp."""
     if isinstance(value, str):
-        return str.__str__(value)
+        return str.__str__(value)  # This bypasses any __str__ of the subclass.
     if isinstance(value, (bytes, bytearray, memoryview)):
         return bytes(value)
     if isinstance(value, datetime.datetime):
@@ -161,7 +216,7 @@ def _from_scalar(value: Any) -> Any:
         time.nanosecond = getattr(value, "nanosecond", 0)
         return time
     if isinstance(value, datetime.timedelta):
-        if getattr(value, "nanoseconds", 0):
+        if getattr(value, "nanoseconds", 0):  # A plain timedelta would lose them.
             return value.to_timedelta64()  # type: ignore[attr-defined]
         return datetime.timedelta(value.days, value.seconds, value.microseconds)
     if isinstance(value, datetime.date):
@@ -172,51 +227,58 @@ def _from_scalar(value: Any) -> Any:
     raise unsupported(value)
 
 
-def _is_pandas(value: Any) -> bool:
+def _is_pandas(value: object) -> bool:
+    """Return whether a value is a DataFrame or a Series, of pandas or of a library like it."""
     return hasattr(type(value), "iloc")
 
 
 def _from_pandas(value: Any) -> Frame | Series:
-    if hasattr(type(value), "to_pandas"):  # as cuDF's frames have
+    if hasattr(type(value), "to_pandas"):  # For example, a frame of cuDF.
         value = value.to_pandas()
     names = [str(name) for name in value.index.names if name is not None]
-    labels = RowLabels(names, _pandas_values(value.index))
+    labels = RowLabels(names, _from_pandas_column(value.index))
     if value.ndim == 1:
-        return Series(_pandas_values(value), labels)
-    columns = {name: _pandas_values(column) for name, column in value.items()}
+        return Series(_from_pandas_column(value), labels)
+    columns = {name: _from_pandas_column(column) for name, column in value.items()}
     if len(columns) < len(value.columns):
         raise UnsupportedError("two columns of one name")
     return Frame(columns, labels)
 
 
-def _is_pandas_array(value: Any) -> bool:
-    """Whether it is an index or an extension array, whose missing values NumPy would make NaN."""
+def _is_pandas_array(value: object) -> bool:
+    """Return whether a value is a pandas index or extension array.
+
+    These must not be converted by NumPy, which would turn their missing values into NaN.
+    """
     return type(value).__module__.startswith("pandas") and hasattr(type(value), "isna")
 
 
-def _pandas_values(column: Any) -> Any:
+def _from_pandas_column(column: Any) -> np.ndarray | list[object]:
+    """Convert a Series, an index or an extension array. Missing values become masked or None."""
     import numpy as np
 
     if getattr(column, "nlevels", 1) > 1:
-        return column.tolist()
+        return list(column.tolist())
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
         return np.asarray(column)
     is_missing = np.asarray(column.isna())
-    dtype = getattr(column.dtype, "numpy_dtype", None)  # of a nullable type, such as Int32
+    dtype = getattr(column.dtype, "numpy_dtype", None)  # Nullable types such as Int32 have one.
     if dtype is not None and dtype.kind in "biuf":
-        filled = column.to_numpy(dtype, na_value=dtype.type(0))
+        filled: np.ndarray = column.to_numpy(dtype, na_value=dtype.type(0))
         return np.ma.MaskedArray(filled, is_missing) if is_missing.any() else filled
     return [None if missing else item for item, missing in zip(column.tolist(), is_missing)]
 
 
-def is_arrow(value: Any) -> bool:
-    return type(value).__module__.startswith(("pyarrow", "polars")) or hasattr(
-        type(value), "__arrow_c_stream__"
-    )
+def is_arrow(value: object) -> TypeGuard[pa.Array | pa.Table]:
+    """Return whether a value comes from pyarrow or Polars, or can be read as an Arrow stream."""
+    value_type = type(value)
+    if value_type.__module__.startswith(("pyarrow", "polars")):
+        return True
+    return hasattr(value_type, "__arrow_c_stream__")
 
 
-def _from_arrow(value: Any) -> Any:
-    """Return a pyarrow Table, Array or ChunkedArray, or the value of a scalar."""
+def _from_arrow(value: pa.Array | pa.Table) -> object:
+    """Return a pyarrow Table, Array or ChunkedArray, or the Python value of an Arrow scalar."""
     import pyarrow as pa
 
     if hasattr(value, "to_arrow"):
@@ -225,7 +287,7 @@ def _from_arrow(value: Any) -> Any:
         except pa.ArrowException as error:
             raise unsupported(value, f"Arrow cannot take it ({error})") from None
     if isinstance(value, pa.Scalar):
-        return known(value.as_py())
+        return normalise(value.as_py())
     if isinstance(value, (pa.Table, pa.Array, pa.ChunkedArray)):
         return value
     if isinstance(value, pa.RecordBatch):
@@ -235,35 +297,40 @@ def _from_arrow(value: Any) -> Any:
     raise unsupported(value)
 
 
-def _is_sparse(value: Any) -> bool:
+def _is_sparse(value: object) -> bool:
+    """Return whether a value is a sparse tensor of PyTorch, or a sparse matrix of SciPy."""
     is_sparse_tensor = "sparse" in str(getattr(value, "layout", "")) and _is_tensor(value)
     return is_sparse_tensor or hasattr(type(value), "todense")
 
 
-def _refuse_sparse(value: Any) -> Any:
+def _reject_sparse(value: object) -> NoReturn:
     raise unsupported(
         value, "make a sparse matrix dense, or return each row's indices and values as lists"
     )
 
 
-def _is_tensor(value: Any) -> bool:
-    protocols = ("__array__", "__dlpack__", "__cuda_array_interface__")
-    is_ragged = hasattr(type(value), "ragged_rank")
-    return is_ragged or any(hasattr(type(value), name) for name in protocols)
+def _is_tensor(value: object) -> bool:
+    """Return whether a value supports an array protocol, or is a ragged tensor of TensorFlow."""
+    markers = ("ragged_rank", "__array__", "__dlpack__", "__cuda_array_interface__")
+    return any(hasattr(type(value), name) for name in markers)
 
 
-def _from_tensor(tensor: Any) -> Any:
+def _from_tensor(tensor: Any) -> object:
+    """Copy a tensor to the host if necessary, and convert it to NumPy."""
     import numpy as np
 
-    if hasattr(tensor, "ragged_rank"):  # TensorFlow's
+    if hasattr(tensor, "ragged_rank"):
         return list(tensor.numpy())
     value = tensor
-    for step in ("detach", "cpu", "resolve_conj", "resolve_neg"):  # PyTorch's, and those like it
-        if hasattr(value, step):
-            value = getattr(value, step)()
-    if re.search("bfloat16|float8", str(getattr(value, "dtype", ""))) and hasattr(value, "float"):
+    # A tensor of PyTorch, or of a library like it, needs these calls before NumPy can read it.
+    for method in ("detach", "cpu", "resolve_conj", "resolve_neg"):
+        if hasattr(value, method):
+            value = getattr(value, method)()
+    is_unknown_to_numpy = re.search("bfloat16|float8", str(getattr(value, "dtype", "")))
+    if is_unknown_to_numpy and hasattr(value, "float"):
         value = value.float()
-    if hasattr(type(value), "__cuda_array_interface__") and hasattr(value, "get"):  # CuPy's
+    is_cupy = hasattr(type(value), "__cuda_array_interface__") and hasattr(value, "get")
+    if is_cupy:
         value = value.get()
     try:
         array = np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
@@ -272,73 +339,84 @@ def _from_tensor(tensor: Any) -> Any:
     return _from_numpy(array)
 
 
-def _is_record(value: Any) -> bool:
-    """Whether it is a dataclass or a pydantic model. A dataclass with its own text is that text."""
+def _has_fields(value: object) -> bool:
+    """Return whether a value is a dataclass or a pydantic model that should become a dict.
+
+    A dataclass that defines `__str__` is converted to its text instead.
+    """
     if dataclasses.is_dataclass(type(value)):
-        return not _has_own_text(value)
+        return not _has_custom_str(value)
     return hasattr(type(value), "model_dump")
 
 
-def _from_record(value: Any) -> dict[str, Any]:
+def _from_fields(value: Any) -> dict[str, object]:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return dict(value.model_dump())
 
 
-def _is_iterator(value: Any) -> bool:
+def _is_plain_sequence(value: object) -> bool:
+    return isinstance(value, (Sequence, ValuesView)) and not _has_custom_str(value)
+
+
+def _is_iterator(value: object) -> bool:
     return isinstance(value, Iterator) and not isinstance(value, io.IOBase)
 
 
-def _yielded(items: Iterable[Any]) -> Yielded:
-    """A generator may fill one list or array many times, so each item is copied as it comes."""
-    return Yielded(map(_copied, items))
+def _from_iterator(items: Iterable[object]) -> Yielded:
+    """Collect the items. Each is copied at once, as a generator may reuse one list or array."""
+    return Yielded(map(_deep_copy, items))
 
 
-def _copied(item: Any) -> Any:
-    item = known(item)
-    if type(item) in (list, tuple):
-        return type(item)(map(_copied, item))
+def _deep_copy(item: object) -> object:
+    """Normalise an item, and copy the lists, tuples, dicts and NumPy arrays in it."""
+    item = normalise(item)
+    if type(item) is list:
+        return list(map(_deep_copy, item))
+    if type(item) is tuple:
+        return tuple(map(_deep_copy, item))
     if type(item) is dict:
-        return {key: _copied(value) for key, value in item.items()}
+        return {key: _deep_copy(value) for key, value in item.items()}
     return item.copy() if _is_numpy(item) else item
 
 
-def _refuse_set(value: Any) -> Any:
+def _reject_set(value: object) -> NoReturn:
     raise unsupported(value, "a set has no order, so return a sorted list")
 
 
-def _refuse(value: Any) -> Any:
+def _reject(value: object) -> NoReturn:
     raise unsupported(value)
 
 
-def _has_own_text(value: Any) -> bool:
-    return any("__str__" in vars(kind) for kind in type(value).__mro__ if kind is not object)
+def _has_custom_str(value: object) -> bool:
+    return any("__str__" in vars(base) for base in type(value).__mro__ if base is not object)
 
 
-def _from_text(value: Any) -> ObjectText:
-    """The text of an object that has a shape is a summary, and an address is no value at all."""
+def _to_text(value: object) -> ObjectText:
+    """Convert an object to its text, unless that text does not hold the object's value."""
     text = str(value)
-    if hasattr(value, "shape") or _ADDRESS.search(text):
+    is_summary = hasattr(value, "shape")  # The text of an array-like object may be abbreviated.
+    if is_summary or _ADDRESS.search(text):
         raise unsupported(value)
     return ObjectText(text)
 
 
-#: A test and a conversion. The first test that applies decides.
-_CONVERSIONS: tuple[tuple[Any, Any], ...] = (
+#: Pairs of a test and a conversion. A value is converted by the first pair whose test it passes.
+_CONVERSIONS: tuple[tuple[Callable[[object], bool], Callable[..., object]], ...] = (
     (_is_numpy, _from_numpy),
     (_is_scalar, _from_scalar),
     (_is_pandas, _from_pandas),
-    (_is_pandas_array, _pandas_values),
+    (_is_pandas_array, _from_pandas_column),
     (is_arrow, _from_arrow),
-    (_is_sparse, _refuse_sparse),
+    (_is_sparse, _reject_sparse),
     (_is_tensor, _from_tensor),
     (lambda value: isinstance(value, Mapping), dict),
     (lambda value: isinstance(value, tuple), tuple),
-    (lambda value: isinstance(value, Set), _refuse_set),
-    (lambda value: isinstance(value, io.IOBase), _refuse),
-    (_is_record, _from_record),
-    (lambda value: isinstance(value, (Sequence, ValuesView)) and not _has_own_text(value), list),
+    (lambda value: isinstance(value, Set), _reject_set),
+    (lambda value: isinstance(value, io.IOBase), _reject),
+    (_has_fields, _from_fields),
+    (_is_plain_sequence, list),
     (lambda value: isinstance(value, list), list),
-    (_is_iterator, _yielded),
-    (_has_own_text, _from_text),
+    (_is_iterator, _from_iterator),
+    (_has_custom_str, _to_text),
 )

@@ -1,4 +1,4 @@
-"""Tell which of some files the Python code in this process opens for writing, or replaces."""
+"""Report when the Python code in this process is about to write or replace a watched file."""
 
 from __future__ import annotations
 
@@ -8,50 +8,60 @@ import os
 import sys
 from typing import Any, Callable, Iterable
 
-_WRITING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
+#: Any of these flags of open(2) shows that a file will be written.
+_WRITING_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
 
 
 class _Observer:
-    """A process has one, as an audit hook cannot be removed."""
+    """An audit hook and its state. A process has only one, because a hook cannot be removed."""
 
     def __init__(self) -> None:
-        self.paths: dict[str, list[str]] = {}  # by their base names, which are quick to compare
+        #: The watched paths, grouped by base name so that most other files are dismissed quickly.
+        self.paths: dict[str, list[str]] = {}
         self.on_write: Callable[[str], None] = lambda _: None
         self.is_installed = False
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and arguments[2] & _WRITING:
-            self._note(arguments[0])
-        elif event == "open" and arguments[2] & os.O_CREAT:
-            self._note_if_missing(arguments[0])
+        """Handle one audit event. See `sys.addaudithook`."""
+        if event == "open":  # The arguments are the path, the mode and the flags.
+            path = arguments[0]
+            flags = arguments[2]
+            if flags & _WRITING_FLAGS or (flags & os.O_CREAT and not os.path.exists(path)):
+                self._report(path)
         elif event == "os.rename":
-            self._note(arguments[1])
-        elif event == "sqlite3.connect":  # which opens a database alike for reading and writing
-            self._note_if_missing(arguments[0])
+            destination = arguments[1]
+            self._report(destination)
+        elif event == "sqlite3.connect":
+            # SQLite opens a database in the same way for reading and for writing. So only the
+            # creation of a database is certain to be a write.
+            database = arguments[0]
+            if not os.path.exists(database):
+                self._report(database)
 
-    def _note_if_missing(self, path: Any) -> None:
-        if not os.path.exists(path):
-            self._note(path)
-
-    def _note(self, path: Any) -> None:
-        if not isinstance(path, (str, bytes, os.PathLike)):  # a file descriptor
+    def _report(self, path: object) -> None:
+        """Call `on_write` if `path` is one of the watched files."""
+        if not isinstance(path, (str, bytes, os.PathLike)):  # It is a file descriptor.
             return
         name = os.fsdecode(path)
-        for known in self.paths.get(os.path.basename(name), ()):
-            if os.path.realpath(known) == os.path.realpath(name):
-                self.on_write(known)
+        for watched in self.paths.get(os.path.basename(name), ()):
+            if os.path.realpath(watched) == os.path.realpath(name):
+                self.on_write(watched)
 
 
 _observer = _Observer()
 
 
 def observe(paths: Iterable[str], on_write: Callable[[str], None]) -> None:
-    """From now on, call `on_write` with each of these paths just before it is written."""
-    by_name: dict[str, list[str]] = {}
+    """From now on, call `on_write` with any of these paths just before that file is written.
+
+    The paths and the callback replace those of an earlier call.
+    """
+    paths_by_name: dict[str, list[str]] = {}
     for path in paths:
-        by_name.setdefault(os.path.basename(path), []).append(path)
-    _observer.paths, _observer.on_write = by_name, on_write
-    if by_name and not _observer.is_installed:
+        paths_by_name.setdefault(os.path.basename(path), []).append(path)
+    _observer.paths = paths_by_name
+    _observer.on_write = on_write
+    if paths_by_name and not _observer.is_installed:
         _observer.is_installed = True
         if hasattr(sys, "addaudithook"):
             sys.addaudithook(_observer.audit)
@@ -60,12 +70,13 @@ def observe(paths: Iterable[str], on_write: Callable[[str], None]) -> None:
 
 
 def _wrap_open() -> None:
-    """Python 3.7 has no audit hooks."""
+    """Make the built-in `open` report writes, because Python 3.7 has no audit hooks."""
     plain_open = builtins.open
 
-    def observed_open(file: Any, mode: str = "r", *others: Any, **keywords: Any) -> Any:
+    def observed_open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if set(mode) & set("wax"):
             _observer.audit("open", (file, mode, os.O_WRONLY))
-        return plain_open(file, mode, *others, **keywords)
+        return plain_open(file, mode, *args, **kwargs)
 
-    builtins.open = io.open = observed_open
+    builtins.open = observed_open
+    io.open = observed_open

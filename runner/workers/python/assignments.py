@@ -1,10 +1,11 @@
-"""Values that the caller has set on its own modules, as in `config.SCALE = 10`.
+"""Copy the constants that the caller has reassigned, as in `config.SCALE = 10`, to the workers.
 
-A worker imports such a module afresh, and would see the value that its file gives.
+A worker imports such a module again, and would otherwise see the value in the module's file.
 """
 
 import ast
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
@@ -14,81 +15,122 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from warnings import catch_warnings
 
+#: The names that lead from a module to a constant: ("SCALE",), or ("Config", "SCALE") in a class.
+AttributePath = tuple[str, ...]
+
 
 class Assignment(NamedTuple):
+    """The value that the caller has given to one constant of a module."""
+
     module: str
-    names: tuple[str, ...]  # any classes that it lies in, and then its own name
+    path: AttributePath
     value: Any
 
 
-def modules_in(files: Iterable[Path]) -> Iterator[tuple[str, ModuleType, Path]]:
+def imported_modules(files: Iterable[Path]) -> Iterator[tuple[str, ModuleType, Path]]:
     """Yield the name, module and file of each imported module that came from one of the files."""
-    wanted = {file.resolve() for file in files}
-    if not wanted:
+    resolved_files = {file.resolve() for file in files}
+    if not resolved_files:
         return
     for name, module in sorted(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if name != "__main__" and isinstance(file, str) and Path(file).resolve() in wanted:
+        if name != "__main__" and isinstance(file, str) and Path(file).resolve() in resolved_files:
             yield name, module, Path(file)
 
 
-def changed(files: Iterable[Path]) -> list[Assignment]:
-    """The constants of these files that now have other values, if the files are imported."""
-    found = []
-    for name, module, file in modules_in(files):
-        for names, written in _constants(file):
+def find_changed(files: Iterable[Path]) -> list[Assignment]:
+    """Return the constants whose current value differs from the literal in their source file.
+
+    Files that this process has not imported are ignored.
+    """
+    changed = []
+    for module_name, module, file in imported_modules(files):
+        for path, literal in _constants(file):
             with suppress(AttributeError, ValueError):
-                value = reduce(getattr, names, module)
-                is_field = hasattr(type(value), "__set__")  # as a class with slots makes of it
-                if not is_field and (type(value) is not type(written) or value != written):
-                    found.append(Assignment(name, names, value))
-    return found
+                value = reduce(getattr, path, module)
+                # In a class with slots, a field's default value is replaced by a descriptor.
+                if hasattr(type(value), "__set__"):
+                    continue
+                if type(value) is not type(literal) or value != literal:
+                    changed.append(Assignment(module_name, path, value))
+    return changed
 
 
 def apply(assignments: Iterable[Assignment]) -> None:
-    for module, (*classes, name), value in assignments:
-        owner = reduce(getattr, classes, import_module(module))
-        old: Any = getattr(owner, name, None)
-        # In place where it can be, as other modules may have imported the same object.
-        is_alike = type(old) is type(value)
-        if is_alike and isinstance(old, dict | set):
-            old.clear()
-            old.update(value)
-        elif is_alike and isinstance(old, list):
-            old[:] = value
+    """Import each assignment's module, and set the constant."""
+    for module_name, path, value in assignments:
+        *class_names, name = path
+        owner = reduce(getattr, class_names, import_module(module_name))
+        old_value = getattr(owner, name, None)
+        is_same_type = type(old_value) is type(value)
+        # Containers are updated in place, because other modules may have imported the same object.
+        if is_same_type and isinstance(old_value, dict | set):
+            old_value.clear()
+            old_value.update(value)
+        elif is_same_type and isinstance(old_value, list):
+            old_value[:] = value
         else:
             setattr(owner, name, value)
 
 
-def _constants(file: Path) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """What is given a literal value once, and which the module's own code never sets again."""
+def _constants(file: Path) -> Iterator[tuple[AttributePath, object]]:
+    """Yield each variable that a file sets to a literal once and never changes, with its value."""
     with suppress(OSError, SyntaxError, ValueError):
         with catch_warnings(action="ignore"):
             tree = ast.parse(file.read_bytes())
-        own: set[str] = set()
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Global):
-                own.update(node.names)
-            elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
-                own.add(ast.unparse(node.value).rpartition(".")[2])  # a cache, most often
-            elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-                own.update([node.attr] * (ast.unparse(node.value) != "self"))
-        yield from (pair for pair in _literals(tree, ()) if pair[0][-1] not in own)
+        modified_names = _names_modified_by(tree)
+        for path, literal in _literal_assignments(tree, ()):
+            if path[-1] not in modified_names:
+                yield path, literal
 
 
-def _literals(
-    scope: ast.Module | ast.ClassDef, above: tuple[str, ...]
-) -> Iterator[tuple[tuple[str, ...], Any]]:
-    outer = (one for one in scope.body if not isinstance(one, ast.FunctionDef | ast.ClassDef))
-    nodes = (node for statement in outer for node in ast.walk(statement))
-    stored = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+def _names_modified_by(tree: ast.Module) -> set[str]:
+    """Return the names of the variables that a module's own code may change after defining them."""
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Global):
+            names.update(node.names)
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            # This is `NAME[key] = ...`, which usually fills a cache.
+            names.add(ast.unparse(node.value).rpartition(".")[2])
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            # This is `something.NAME = ...`. An assignment to `self` leaves the class alone.
+            is_on_instance = ast.unparse(node.value) == "self"
+            if not is_on_instance:
+                names.add(node.attr)
+    return names
+
+
+def _literal_assignments(
+    scope: ast.Module | ast.ClassDef, scope_path: AttributePath
+) -> Iterator[tuple[AttributePath, object]]:
+    """Yield each name that is assigned only once in a scope or its classes, if it gets a literal.
+
+    The members of an enum, and names that begin with two underscores, are left out.
+    """
+    assignment_counts = _count_assignments(scope)
     for statement in scope.body:
         match statement:
-            case ast.ClassDef(name=name, bases=bases) if "Enum" not in ast.unparse(ast.List(bases)):
-                yield from _literals(statement, (*above, name))
+            case ast.ClassDef(name=name, bases=bases):
+                is_enum = any("Enum" in ast.unparse(base) for base in bases)
+                if not is_enum:
+                    yield from _literal_assignments(statement, (*scope_path, name))
             case (
                 ast.Assign(targets=[ast.Name(id=name)], value=value)
                 | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
-            ) if stored.count(name) == 1 and not name.startswith("__"):
-                with suppress(ValueError, TypeError):
-                    yield (*above, name), ast.literal_eval(value)
+            ):
+                if assignment_counts[name] == 1 and not name.startswith("__"):
+                    with suppress(ValueError, TypeError):  # The value is not a literal.
+                        yield (*scope_path, name), ast.literal_eval(value)
+
+
+def _count_assignments(scope: ast.Module | ast.ClassDef) -> Counter[str]:
+    """Count the assignments to each name in a scope, outside its functions and classes."""
+    counts: Counter[str] = Counter()
+    for statement in scope.body:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            continue
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                counts[node.id] += 1
+    return counts

@@ -1,4 +1,8 @@
-"""A worker that was given to `gpushard.run` as an object, and is kept in the job folder."""
+"""Save and load a worker that was passed to `gpushard.run` as an object.
+
+The job folder keeps each such worker in one file. The file's first line is JSON metadata. A pickle
+of the caller's reassigned constants follows, if there are any, and then the worker's pickle.
+"""
 
 import json
 import os
@@ -7,107 +11,134 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from gpushard.base import UsageError, storage
+from gpushard.base.json_types import JsonObject
 from gpushard.job import Job
 from gpushard.runner.workers.discovery import imports, words
 from gpushard.runner.workers.python import assignments, module_state
 
+#: Matches the TARGET in `--python TARGET:NAME` for a saved function, and captures its digest.
 _TARGET = re.compile(r"function-([0-9a-f]{32})")
-_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 @dataclass(frozen=True)
 class Pickled:
+    """A worker that is ready to be saved in the job folder."""
+
+    #: The fingerprint of the worker and all that it captures.
     digest: str
     name: str
-    about: dict[str, Any]
+    metadata: JsonObject
+    #: The pickles, which follow the metadata in the saved file.
     data: bytes
 
     @property
     def flag(self) -> str:
-        """The value of --python that stands for it."""
+        """The value of --python that refers to this worker."""
         return f"function-{self.digest}:{self.name}"
 
 
 def digest_in(target: str) -> str | None:
-    """None if --python names a file or a module."""
-    return found[1] if (found := _TARGET.fullmatch(target)) else None
+    """Return the digest in the TARGET of `--python TARGET:NAME`, or None for a file or module."""
+    match = _TARGET.fullmatch(target)
+    return match[1] if match else None
 
 
-def pickled(function: Any) -> Pickled:
+def pickled(function: object) -> Pickled:
+    """Pickle a function, class or callable object. Raise UsageError if that is not possible."""
     from gpushard.runner.workers import pickling
     from gpushard.runner.workers.discovery.fingerprint import Fingerprint
 
     name = str(getattr(function, "__name__", type(function).__name__)).replace(":", "")
     try:
-        found = Fingerprint(function)
-        sources = _sources(found.modules, found.imported)
-        own = [file for one in sources for file in imports.reached_from(Path(one), Path())]
+        fingerprint = Fingerprint(function)
+        sources = _source_files(fingerprint.modules, fingerprint.imported)
+        user_files = []
+        for source in sources:
+            user_files += imports.with_imports(Path(source), Path())
         data = pickling.dumps(function)
-        if assigned := list(map(tuple, assignments.changed(own))):
-            data, found = pickling.dumps(assigned) + data, Fingerprint((function, assigned))
-    except Exception as error:  # an object's own code decides what it raises
+        # Plain tuples keep the name of gpushard's class out of the pickle and the digest.
+        reassigned = [tuple(assignment) for assignment in assignments.find_changed(user_files)]
+        if reassigned:
+            data = pickling.dumps(reassigned) + data
+            fingerprint = Fingerprint((function, reassigned))
+    except Exception as error:  # An object's own pickling code may raise anything.
         raise UsageError(
             f"python={name} cannot be sent to the workers, for something that it uses ({error}). "
             "Give a class instead, and make that thing in its __init__."
         ) from None
-    about: dict[str, Any] = {"python": _PYTHON, "path": list(map(os.path.abspath, sys.path))}
-    about |= {"modules": sources, "assigns": bool(assigned)}
-    about["files"] = sorted(word for word in found.words if words.may_be_path(word))
-    about["state"] = module_state.of(own)
-    return Pickled(found.digest, name, about, data)
+    metadata = {
+        "python": _PYTHON_VERSION,
+        "path": [os.path.abspath(entry) for entry in sys.path],
+        "modules": sources,
+        "assigns": bool(reassigned),
+        "files": sorted(word for word in fingerprint.words if words.may_be_path(word)),
+        "state": module_state.snapshot(user_files),
+    }
+    return Pickled(fingerprint.digest, name, metadata, data)
 
 
-def _sources(modules: set[str], imported: set[str]) -> list[str]:
-    files = [getattr(sys.modules.get(module), "__file__", None) for module in modules]
-    roots = list(map(Path, sys.path))
-    files += [str(file) for name in imported for file in imports.source_of(name, roots)]
+def _source_files(loaded_modules: set[str], imported_later: set[str]) -> list[str]:
+    """Return the .py files of modules that are loaded now, or that the worker imports later."""
+    files = [getattr(sys.modules.get(module), "__file__", None) for module in loaded_modules]
+    roots = [Path(entry) for entry in sys.path]
+    for name in imported_later:
+        files += map(str, imports.source_files(name, roots))
     return sorted({os.path.abspath(file) for file in files if file and file.endswith(".py")})
 
 
 def save(job: Job, function: Pickled) -> None:
+    """Write a pickled worker into the job folder atomically."""
     path = job.function(function.digest)
     job.create()
     path.parent.mkdir(exist_ok=True)
     storage.sweep(path.parent)
-    with storage.drafting(path.parent) as draft:
-        with open(draft, "xb") as file:
-            file.writelines([json.dumps(function.about).encode(), b"\n", function.data])
-        storage.sync(draft)
-        draft.replace(path)
+    with storage.drafting(path.parent) as temporary:
+        with open(temporary, "xb") as file:
+            file.writelines([json.dumps(function.metadata).encode(), b"\n", function.data])
+        storage.sync(temporary)
+        temporary.replace(path)
 
 
-def about(path: Path) -> dict[str, Any]:
-    """What is known of a saved function without running any of it."""
-    again = "Call gpushard.run with the function again."
+def read_metadata(path: Path) -> JsonObject:
+    """Return a saved worker's metadata, without unpickling anything.
+
+    Raise UsageError if the file is missing or damaged, or was saved by another version of Python.
+    """
+    advice = "Call gpushard.run with the function again."
     try:
         with open(path, "rb") as file:
-            found: dict[str, Any] = json.loads(file.readline())
+            metadata: JsonObject = json.loads(file.readline())
     except (FileNotFoundError, ValueError):
-        raise UsageError(f"The job's function, {path}, is gone or damaged. {again}") from None
-    if found["python"] != _PYTHON:
-        raise UsageError(f"The job's function was saved by Python {found['python']}. {again}")
-    return found
+        raise UsageError(f"The job's function, {path}, is gone or damaged. {advice}") from None
+    if metadata["python"] != _PYTHON_VERSION:
+        raise UsageError(f"The job's function was saved by Python {metadata['python']}. {advice}")
+    return metadata
 
 
 def state_warning(path: Path) -> str:
-    """Name the values on the user's modules that did not reach this worker, after `load`."""
-    lost = module_state.differing(about(path).get("state", {}))
-    if not lost:
+    """Return a warning about module variables whose values differ from the caller's, or "".
+
+    Call this function after `load`, which imports the user's modules.
+    """
+    names = module_state.find_differences(read_metadata(path).get("state", {}))
+    if not names:
         return ""
+    differ = "has another value" if len(names) == 1 else "have other values"
     return (
-        f"warning: the workers import your modules afresh, and there {', '.join(lost)} "
-        f"{'has another value' if len(lost) == 1 else 'have other values'} than in the caller. If "
+        f"warning: the workers import your modules afresh, and there {', '.join(names)} "
+        f"{differ} than in the caller. If "
         "results depend on that, pass the values in params=, or let the function capture them."
     )
 
 
-def load(path: Path) -> Any:
-    """It finds its modules where the process that saved it did."""
-    sys.path[:] = dict.fromkeys([*about(path)["path"], *sys.path])
+def load(path: Path) -> object:
+    """Unpickle a saved worker, with the caller's `sys.path` and reassigned constants."""
+    sys.path[:] = dict.fromkeys([*read_metadata(path)["path"], *sys.path])
     with open(path, "rb") as file:
-        if json.loads(file.readline()).get("assigns"):
+        metadata = json.loads(file.readline())
+        if metadata.get("assigns"):
             assignments.apply(pickle.load(file))
         return pickle.load(file)

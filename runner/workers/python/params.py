@@ -1,6 +1,7 @@
-"""--param NAME=VALUE: keyword arguments for a Python worker, kept as words with JSON values."""
+"""Parse --param, the keyword arguments of a Python worker. Each is stored as "NAME=JSON"."""
 
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
@@ -8,46 +9,58 @@ from typing import Any, NoReturn
 from gpushard.base import UsageError, console
 
 
-def read(flag: str, given: Mapping[str, object] | Iterable[str]) -> tuple[str, ...]:
-    """The words are sorted and spelled in one way, so that equal parameters are one identity."""
-    if isinstance(given, Mapping):
-        pairs = list(given.items())
+def read(flag: str, params: Mapping[str, object] | Iterable[str]) -> tuple[str, ...]:
+    """Convert a dict, or strings of the form NAME=VALUE, to the stored form.
+
+    The result is sorted and its JSON is normalised, so that equal parameters give equal identities.
+    """
+    if isinstance(params, Mapping):
+        pairs = list(params.items())
+    elif isinstance(params, str):
+        pairs = [_parse(flag, params)]
     else:
-        pairs = [_pair(flag, word) for word in ([given] if isinstance(given, str) else given)]
+        pairs = [_parse(flag, param) for param in params]
     names = [name for name, _ in pairs]
     for name in names:
         if not isinstance(name, str) or not name.isidentifier():
             raise UsageError(f"{flag}: {name!r} cannot be the name of a Python argument.")
         if names.count(name) > 1:
             raise UsageError(f"{flag} {name} is given twice.")
-    return tuple(sorted(f"{name}={_json(flag, name, value)}" for name, value in pairs))
+    return tuple(sorted(f"{name}={_to_json(flag, name, value)}" for name, value in pairs))
 
 
-def values(words: Iterable[str]) -> dict[str, Any]:
-    return dict(_pair("--param", word) for word in words)
+def to_keywords(params: Iterable[str]) -> dict[str, object]:
+    """Convert the stored form to keyword arguments."""
+    return dict(_parse("--param", param) for param in params)
 
 
-def _pair(flag: str, word: str) -> tuple[str, Any]:
-    name, equals, text = str(word).partition("=")
+def _parse(flag: str, param: str) -> tuple[str, object]:
+    """Split NAME=VALUE. The value is parsed as JSON, and stays a string if it is not valid JSON."""
+    name, equals, text = str(param).partition("=")
     if not equals:
         raise UsageError(f"{flag} takes NAME=VALUE, not {console.excerpt(name)}.")
     try:
-        return name, json.loads(text, parse_constant=_refuse, parse_float=_finite)
+        return name, json.loads(text, parse_constant=_reject_constant, parse_float=_parse_finite)
     except (ValueError, RecursionError):
         return name, text
 
 
-def _refuse(text: str) -> NoReturn:
-    raise ValueError(text)  # NaN and Infinity are Python's, not JSON's
+def _reject_constant(text: str) -> NoReturn:
+    """Reject NaN and Infinity, which Python's parser accepts although they are not JSON."""
+    raise ValueError(text)
 
 
-def _finite(text: str) -> float:
-    return _refuse(text) if abs(float(text)) == float("inf") else float(text)
+def _parse_finite(text: str) -> float:
+    """Parse a float, but reject a number such as 1e999 that overflows to infinity."""
+    number = float(text)
+    if math.isinf(number):
+        raise ValueError(text)
+    return number
 
 
-def _json(flag: str, name: str, value: object) -> str:
+def _to_json(flag: str, name: str, value: object) -> str:
     try:
-        return json.dumps(_plain(value), allow_nan=False)
+        return json.dumps(_to_builtin_types(value), allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(
             f"{flag} {name} must be what JSON can hold ({error}). For anything else, give "
@@ -55,13 +68,15 @@ def _json(flag: str, name: str, value: object) -> str:
         ) from None
 
 
-def _plain(value: Any) -> Any:
+def _to_builtin_types(value: Any) -> object:
+    """Convert mappings, tuples, NumPy scalars and paths at any depth to types that JSON has."""
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             raise TypeError("a key is not text")
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _to_builtin_types(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if getattr(value, "shape", None) == ():  # a number of NumPy's
+        return list(map(_to_builtin_types, value))
+    is_numpy_scalar = getattr(value, "shape", None) == ()
+    if is_numpy_scalar:
         return value.item()
     return os.fspath(value) if isinstance(value, os.PathLike) else value

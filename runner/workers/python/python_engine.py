@@ -1,4 +1,6 @@
-"""The engine for a Python worker: give it a batch, and take what it returns as results."""
+"""The engine for a Python worker: call the worker with each batch, and convert what it returns."""
+
+from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -26,96 +28,125 @@ from gpushard.job.result_details import TableForm
 from gpushard.models.options import ColumnOptions
 from gpushard.runner.workers.guest import values
 from gpushard.runner.workers.guest.values import UnsupportedError
-from gpushard.runner.workers.python.interpreter import Guest
-from gpushard.runner.workers.python.naming import Naming
+from gpushard.runner.workers.python.interpreter import OtherInterpreter
+from gpushard.runner.workers.python.naming import NameDetector
 from gpushard.runner.workers.python.options import PythonOptions
 from gpushard.runner.workers.results import explode, forms, lines, row_order
-from gpushard.runner.workers.results.forms import ByColumn, ByRecord, Form
+from gpushard.runner.workers.results.forms import BatchData, ByColumn, ByRecord, Form
 
 if TYPE_CHECKING:
     from gpushard.runner.workers.results.unchanged import Originals
 
-_COLUMN_BATCH = 4096  # a row of numbers is small, and each call has its cost
-_SINGLY = (
+#: The default batch size for columns. It is large, because a row is small and each call has a cost.
+_COLUMN_BATCH_SIZE = 4096
+_SINGLE_RECORDS_NOTE = (
     "The results are not counted, so for --keep-columns the worker gets one record at a time. For "
     "whole batches, say --expect rows; or return a list for each record, and say --explode."
 )
-_DOUBT = (
+_RECOMPUTED_WARNING = (
     "some batches' rows seemed not to be in the order of their records, so for --keep-columns they "
     "were computed again, one record at a time. For whole batches, return the rows in order, and "
     "with no index of their own."
 )
-_IMMUTABLE = values.SCALARS | {type(Path())}
+_IMMUTABLE_TYPES = values.SCALARS | {type(Path())}
 
 
 class PythonEngine(Engine):
+    """The engine that calls a user's function, in this process or in another interpreter.
+
+    Several methods take `worker_copy`. That is the copy of the batch's data that the function
+    received, or None if the function runs in another interpreter.
+    """
+
     def __init__(
-        self, worker: WorkerSpec, function: Callable[[Any], Any] | Guest, source: Source
+        self,
+        worker: WorkerSpec,
+        function: Callable[[BatchData], object] | OtherInterpreter,
+        source: Source,
     ) -> None:
+        python_options = worker.options(PythonOptions)
+        column_options = worker.options(ColumnOptions)
         self._function = function
         self._source = source
-        self._name = worker.options(PythonOptions).python
-        self._explodes = worker.options(PythonOptions).explode
+        self._name = python_options.python
+        self._explodes = python_options.explode
+        #: Whether the worker must return exactly one result for each record.
         self._is_counted = self._explodes or worker.common.expect in (None, "rows")
         self._allow_nan = worker.common.allow_nan
         if self._explodes and isinstance(source, Tiles):
             raise UsageError("--explode makes rows, so it is not for a job that is cut into tiles.")
-        self._naming = Naming()
+        self._name_detector = NameDetector()
         self._read: Callable[[int, int], Iterator[Batch[Any]]] = source.batches
-        self._columns = _columns(worker, source)
-        # Only a batch of one record shows whose results they are, if they are not counted.
-        is_kept = bool(worker.options(ColumnOptions).keep_columns)
-        self._goes_singly = is_kept and not self._is_counted
-        if self._goes_singly:
-            self.note = _SINGLY
-        if columns := self._columns:
-            options = worker.options(ColumnOptions)
-            kept = columns.select(options.keep_columns, "--keep-columns")
-            given = columns.select(options.columns, "--columns") or list(columns.shown)
-            self._read = partial(columns.typed, given=given, kept=kept)
+        self._columns = _open_columns(column_options, source)
+        # Kept columns must go beside the results of their own record. If results are not counted,
+        # that record is known only when a batch has a single record.
+        self._uses_single_records = bool(column_options.keep_columns) and not self._is_counted
+        if self._uses_single_records:
+            self.note = _SINGLE_RECORDS_NOTE
+        if self._columns:
+            kept = self._columns.select(column_options.keep_columns, "--keep-columns")
+            selected = self._columns.select(column_options.columns, "--columns")
+            given = selected or list(self._columns.shown)
+            self._read = partial(self._columns.typed, given=given, kept=kept)
             if not isinstance(source, Files):
-                self.default_batch_size = _COLUMN_BATCH
+                self.default_batch_size = _COLUMN_BATCH_SIZE
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
+    def batches(self, index: int, size: int) -> Iterator[Batch[BatchData]]:
         batches = self._read(index, size)
-        if self._goes_singly:
+        if self._uses_single_records:
             batches = (part for batch in batches for part in batch.parts(1))
-        if isinstance(self._function, Guest):
-            return self._function.expecting(batches, size)
+        if isinstance(self._function, OtherInterpreter):
+            return self._function.track_upcoming(batches, size)
         return batches
 
-    def compute(self, batch: Batch[Any], size: int) -> BatchResults:
-        """Results are taken at once, as the function may reuse their buffer in its next call."""
+    def compute(self, batch: Batch[BatchData], size: int) -> BatchResults:
+        """Call the function, and convert its results.
+
+        The conversion is not left to `finish`, because the function may reuse the results' buffer
+        in its next call.
+        """
         try:
-            handed = None
-            if isinstance(self._function, Guest):
-                returned = self._function.call(batch)
-            else:
-                handed = _copy(batch.data)
-                returned = self._function(dict(handed) if isinstance(handed, dict) else handed)
+            returned, worker_copy = self._call(batch)
             if batch.fit:
-                return self._tile(returned, batch)
-            return self._results(returned, batch, handed)
+                return self._convert_tile(returned, batch)
+            return self._convert_results(returned, batch, worker_copy)
         except UnsupportedError as error:
-            # This is not an AttemptError, which --skip-bad would take for the fault of a record.
+            # An AttemptError would be wrong here, because --skip-bad would blame a record for it.
             raise Error(f"{self._name} returned {error}") from None
 
-    def names_records(self, batch: Batch[Any], results: BatchResults) -> bool:
-        """Exploded rows never lined up with the records, so there is nothing to number."""
-        return self._explodes or self._naming.seen(batch, results)
+    def names_records(self, batch: Batch[BatchData], results: BatchResults) -> bool:
+        """Return whether the results so far name their records.
 
-    def _tile(self, returned: Any, batch: Batch[Any]) -> BatchResults:
+        With --explode the answer is always True. Such rows never correspond to the records by
+        position, so a skipped record loses nothing.
+        """
+        return self._explodes or self._name_detector.update(batch, results)
+
+    def _call(self, batch: Batch[BatchData]) -> tuple[object, BatchData | None]:
+        """Call the function. Return what it returned, and `worker_copy`."""
+        if isinstance(self._function, OtherInterpreter):
+            return self._function.call(batch), None
+        worker_copy = _deep_copy(batch.data)
+        # A second dict lets the function add or replace keys without changing `worker_copy`.
+        argument = dict(worker_copy) if isinstance(worker_copy, dict) else worker_copy
+        return self._function(argument), worker_copy
+
+    def _convert_tile(self, returned: object, batch: Batch[BatchData]) -> BatchResults:
+        """Check that the function returned an array of numbers, and crop it to the tile."""
         import numpy as np
 
-        returned = values.known_batch(returned)
+        returned = values.normalise_batch(returned)
         array = np.asarray(returned)
-        if array.dtype.kind not in "biufc" or np.ma.is_masked(returned):
-            what = "masked values" if np.ma.is_masked(returned) else type(returned).__name__
-            raise UnsupportedError(f"{what} for a tile. It must return an array of numbers")
-        return engine.take_tile(array, batch, self._allow_nan)
+        is_masked = np.ma.is_masked(returned)
+        if array.dtype.kind not in "biufc" or is_masked:
+            description = "masked values" if is_masked else type(returned).__name__
+            raise UnsupportedError(f"{description} for a tile. It must return an array of numbers")
+        return engine.take_tile(array, batch, allow_nan=self._allow_nan)
 
-    def _results(self, returned: Any, batch: Batch[Any], handed: Any) -> BatchResults:
-        """`handed` is the copy of the batch's data that the function got; None for a guest."""
+    def _convert_results(
+        self, returned: object, batch: Batch[BatchData], worker_copy: BatchData | None
+    ) -> BatchResults:
+        """Check the number and order of a batch's results, and convert them to text or a table."""
         form = forms.form_of(
             returned, batch.count, is_counted=self._is_counted, explodes=self._explodes
         )
@@ -126,114 +157,125 @@ class PythonEngine(Engine):
             warnings = row_order.check(
                 form, batch.data, is_counted=self._is_counted, has_kept=has_kept
             )
-        is_matched = has_kept and self._is_counted and batch.count > 1
-        if is_matched and (
-            row_order.is_in_doubt(form, batch.data) or self._reordered_in_place(batch, handed)
-        ):
-            return self._singly(batch)
-        owners: Sequence[int] = range(batch.count)  # the record that each row belongs to
+        order_matters = has_kept and self._is_counted and batch.count > 1
+        if order_matters and self._may_be_reordered(form, batch, worker_copy):
+            return self._recompute_one_by_one(batch)
+        record_of_row: Sequence[int] = range(batch.count)
         if self._explodes:
             warnings += explode.warnings(form)
-            form, counts = explode.exploded(form)
-            owners = [record for record, rows in enumerate(counts) for _ in range(rows)]
-        elif self._goes_singly:
-            owners = [0] * _count(form)
+            form, row_counts = explode.exploded(form)
+            record_of_row = [record for record, rows in enumerate(row_counts) for _ in range(rows)]
+        elif self._uses_single_records:
+            record_of_row = [0] * form.count
         if isinstance(form, ByRecord) and not has_kept:
-            if (text := lines.plain_text(form.results)) is not None:
-                return TextResults(text, len(form.results))
+            text = lines.plain_text(form.results)
+            if text is not None:
+                return TextResults(text, form.count)
             if isinstance(batch.data, list) and batch.count:
-                records = [batch.data[owner] for owner in owners]
-                form = ByRecord(lines.with_own_cells(form.results, records))
-        return replace(self._table(form, batch, owners, handed), warnings=warnings)
+                records = [batch.data[record] for record in record_of_row]
+                form = ByRecord(lines.split_echoed_records(form.results, records))
+        results = self._convert_to_table(form, batch, record_of_row, worker_copy)
+        return replace(results, warnings=warnings)
 
-    def _reordered_in_place(self, batch: Batch[Any], handed: Any) -> bool:
-        if isinstance(self._function, Guest):
+    def _may_be_reordered(
+        self, form: Form, batch: Batch[BatchData], worker_copy: BatchData | None
+    ) -> bool:
+        """Return whether the rows look reordered, or the function reordered its batch in place."""
+        if row_order.is_in_doubt(form, batch.data):
+            return True
+        if isinstance(self._function, OtherInterpreter):
             return self._function.reordered_its_batch
-        return values.is_reordered(batch.data, handed)
+        return values.is_reordered(batch.data, worker_copy)
 
-    def _singly(self, batch: Batch[Any]) -> SeveralResults:
-        """Compute a batch again, a record at a time, as its rows may not be in their order."""
+    def _recompute_one_by_one(self, batch: Batch[BatchData]) -> SeveralResults:
+        """Compute a batch again with one record per call, so that the rows' order is certain."""
         parts = list(batch.parts(1))
-        if len(parts) < batch.count:
+        if len(parts) < batch.count:  # A group of --group-by cannot be cut.
             raise UnsupportedError(
                 "rows that seem not to be in the order of a group's records, so --keep-columns "
                 "cannot stand beside them. Put them in order, and call reset_index(drop=True)"
             )
         first, *others = (self.compute(part, 1) for part in parts)
         assert isinstance(first, TableResults)
-        return SeveralResults([replace(first, warnings=[*first.warnings, _DOUBT]), *others])
+        first = replace(first, warnings=[*first.warnings, _RECOMPUTED_WARNING])
+        return SeveralResults([first, *others])
 
-    def _check_count(self, form: Form, batch: Batch[Any]) -> None:
-        found = _count(form)
-        if self._goes_singly and batch.count > 1:
+    def _check_count(self, form: Form, batch: Batch[BatchData]) -> None:
+        """Raise if the results cannot be matched to the batch's records as the flags require."""
+        if self._uses_single_records and batch.count > 1:
             raise UsageError(
                 "A group's results are not counted, so --keep-columns could put them beside the "
                 "wrong records. Say --expect rows; or return a list for each record, and say "
                 "--explode."
             )
-        if not self._is_counted or found == batch.count:
+        if not self._is_counted or form.count == batch.count:
             return
         if self._explodes:
             advice = "With --explode it must give one list for each record"
         else:
-            advice = "If a record has several results or none, return a list of them for each "
-            advice += "record, and say --explode"
+            advice = (
+                "If a record has several results or none, return a list of them for each record, "
+                "and say --explode"
+            )
             if batch.kept is None:
                 advice += ". To have the results not counted, say --expect nonempty or any"
         raise AttemptError(
-            f"the worker gave {count(found, 'result')} for a batch of "
+            f"the worker gave {count(form.count, 'result')} for a batch of "
             f"{count(batch.count, 'record')}, from {batch.locate(0)}. {advice}"
         )
 
-    def _table(
-        self, form: Form, batch: Batch[Any], owners: Sequence[int], handed: Any
+    def _convert_to_table(
+        self,
+        form: Form,
+        batch: Batch[BatchData],
+        record_of_row: Sequence[int],
+        worker_copy: BatchData | None,
     ) -> TableResults:
+        """Convert results to an Arrow table, and put any kept columns in front.
+
+        `record_of_row` has the index of the record that each row of the results belongs to.
+        """
         from gpushard.formats import arrow, result_rows, result_tables
         from gpushard.interfaces import kept_columns
         from gpushard.runner.workers.results.to_arrow import to_arrow
 
-        converted = to_arrow(form, self._originals(batch, handed))
+        converted = to_arrow(form, _originals(batch, worker_copy))
         if converted.first_nan is not None and not self._allow_nan:
-            raise engine.nan_error(batch, _owner(owners, converted.first_nan))
-        table, kept = converted.table, batch.kept
+            raise engine.nan_error(batch, _record_for(converted.first_nan, record_of_row))
+        table = converted.table
+        kept = batch.kept
         if result_rows.holds_rows(table):
             assert isinstance(form, ByRecord)
             if kept is None:
-                several_lines = self._several_lines(form, batch, owners)
-                return TableResults(table, _row_form(form.results), several_lines)
+                several_lines = self._locate_multiline_result(form, batch, record_of_row)
+                return TableResults(table, _form_of_rows(form.results), several_lines)
             table = result_rows.as_columns(table)
-        if kept is not None and (self._explodes or self._goes_singly):
-            kept = arrow.taken_rows(kept, owners)
+        if kept is not None and (self._explodes or self._uses_single_records):
+            kept = arrow.taken_rows(kept, record_of_row)
         table = kept_columns.joined(kept, table)
         metadata: dict[bytes, bytes] = {}
-        if batch.originals is not None and not self._explodes and self._is_counted:
+        has_row_for_each_record = self._is_counted and not self._explodes
+        if batch.originals is not None and has_row_for_each_record:
             metadata = batch.originals.schema.metadata or {}
-        if (converted.header and kept is None) or (self._columns and self._columns.has_header):
+        input_has_header = self._columns is not None and self._columns.has_header
+        if input_has_header or (converted.header and kept is None):
             metadata |= result_tables.HEADER_MARK
         return TableResults(table.replace_schema_metadata(metadata), TableForm.COLUMNS)
 
-    def _several_lines(self, form: ByRecord, batch: Batch[Any], owners: Sequence[int]) -> str:
-        """Return the place of a result that a text output could not hold as one record."""
+    def _locate_multiline_result(
+        self, form: ByRecord, batch: Batch[BatchData], record_of_row: Sequence[int]
+    ) -> str:
+        """Return the place of the first record whose result a text output would split, or ""."""
         if not self._is_counted:
             return ""
         row = lines.first_of_several_lines(form.results, self._source)
-        return "" if row is None else batch.locate(_owner(owners, row))
-
-    def _originals(self, batch: Batch[Any], handed: Any) -> "Originals | None":
-        from gpushard.runner.workers.results.unchanged import Originals
-
-        if isinstance(batch.data, dict):
-            return Originals(batch.data, batch.originals, handed or {})
-        if batch.originals is None:
-            return None
-        read = batch.originals.rename_columns([forms.LONE_COLUMN])
-        handed = {} if handed is None else {forms.LONE_COLUMN: handed}
-        return Originals({forms.LONE_COLUMN: batch.data}, read, handed)
+        if row is None:
+            return ""
+        return batch.locate(_record_for(row, record_of_row))
 
 
-def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
-    """Return None if the worker is to get the records as they are, and nothing is kept."""
-    options = worker.options(ColumnOptions)
+def _open_columns(options: ColumnOptions, source: Source) -> Columns | None:
+    """Return the input as columns, or None if the worker gets whole records and none are kept."""
     if not (options.columns or options.keep_columns or source.is_columnar):
         return None
     if isinstance(source, Files) and options.columns:
@@ -241,7 +283,8 @@ def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
             "A worker gets a folder's files as paths, so --columns does not apply. For their names "
             "in the output, say --keep-columns path."
         )
-    if not (columns := source.as_columns(allow_nan=True)):
+    columns = source.as_columns(allow_nan=True)
+    if not columns:
         raise UsageError(
             "--columns and --keep-columns need an input that is a table, arrays or a folder, "
             "and are not for --paired."
@@ -254,31 +297,48 @@ def _columns(worker: WorkerSpec, source: Source) -> Columns | None:
     return columns
 
 
-def _count(form: Form) -> int:
-    return form.count if isinstance(form, ByColumn) else len(form.results)
+def _originals(batch: Batch[Any], worker_copy: Any) -> Originals | None:
+    """Return the batch's input columns, or None if the batch does not consist of columns."""
+    from gpushard.runner.workers.results.unchanged import Originals
+
+    if isinstance(batch.data, dict):
+        return Originals(batch.data, batch.originals, worker_copy or {})
+    if batch.originals is None:
+        return None
+    # A single unnamed array gets the name that a single returned array gets too.
+    name = forms.LONE_COLUMN
+    worker_copies = {} if worker_copy is None else {name: worker_copy}
+    return Originals({name: batch.data}, batch.originals.rename_columns([name]), worker_copies)
 
 
-def _row_form(results: Sequence[Any]) -> TableForm:
+def _form_of_rows(results: Sequence[object]) -> TableForm:
+    """Return whether unnamed results are all null, all lines, or other values and tuples."""
     types = {type(result) for result in results if result is not None}
     if not types:
         return TableForm.NULLS
     return TableForm.LINES if types <= {str, bytes} else TableForm.ROWS
 
 
-def _owner(owners: Sequence[int], row: int) -> int:
-    """Results that are not counted may outnumber the records."""
-    return owners[min(row, len(owners) - 1)] if owners else 0
+def _record_for(row: int, record_of_row: Sequence[int]) -> int:
+    """Return a row's record. Uncounted rows beyond the last record are assigned to that record."""
+    if not record_of_row:
+        return 0
+    return record_of_row[min(row, len(record_of_row) - 1)]
 
 
-def _copy(data: Any) -> Any:
-    """The function may change its batch at any depth, then fail, and be called again."""
+def _deep_copy(data: Any) -> Any:
+    """Copy a batch's data at every depth.
+
+    The function may modify its batch and then fail. It is then called again with the same records.
+    """
     if isinstance(data, dict):
-        return {name: _copy(column) for name, column in data.items()}
+        return {name: _deep_copy(column) for name, column in data.items()}
     if isinstance(data, list):
-        is_flat = set(map(type, data)) <= _IMMUTABLE
+        is_flat = set(map(type, data)) <= _IMMUTABLE_TYPES
     elif data.dtype.kind == "O":
-        is_flat = set(map(type, data.flat)) <= _IMMUTABLE
+        is_flat = set(map(type, data.flat)) <= _IMMUTABLE_TYPES
     else:
         is_flat = not data.dtype.hasobject
-    # Pickling is many times faster than copy.deepcopy.
-    return data.copy() if is_flat else pickle.loads(pickle.dumps(data))
+    if is_flat:
+        return data.copy()
+    return pickle.loads(pickle.dumps(data))  # This is many times faster than copy.deepcopy.

@@ -1,6 +1,12 @@
-"""From what a loaded worker returns to the shard's result file.
+"""Turn what a loaded worker returns into the shard's result file.
 
-Start at `to_arrow`, which converts a Python worker's return value. `forms` first tells what form
-that value has, `explode` applies --explode, `row_order` checks a DataFrame's index, and `unchanged`
-finds the columns that came back as they were given. `writer` stores the results.
+A Python worker's return value passes through these modules:
+
+1. `forms` decides whether the value has a result for each record, or named columns.
+2. `row_order` checks that the rows are still in the order of the records.
+3. `explode` applies --explode.
+4. `lines` handles results that are lines of text, and `to_arrow` converts all others. `unchanged`
+   finds the columns that the worker only passed through.
+
+`writer` then stores the results of a model or a Python worker.
 """

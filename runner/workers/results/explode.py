@@ -1,39 +1,40 @@
-"""--explode: make a row of each item in the list that a worker returned for a record."""
+"""Apply --explode: make a row of each item in the list that a worker returned for a record."""
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 from gpushard.runner.workers.guest import values
 from gpushard.runner.workers.guest.values import Frame, RowLabels, Series, UnsupportedError
 from gpushard.runner.workers.results import forms
-from gpushard.runner.workers.results.forms import ByColumn, ByRecord, Form
+from gpushard.runner.workers.results.forms import ByColumn, ByRecord, Column, Form
 
 
 def exploded(form: Form) -> tuple[Form, list[int]]:
-    """Return a form with one entry for each item, and the number of items of each record."""
+    """Return the results with one row for each item, and the number of items of each record."""
     if isinstance(form, ByRecord):
-        items, counts = _flattened(form.results)
-        return ByRecord(forms.known_items(items)), counts
-    columns = {}
+        items, counts = _flatten_lists(form.results)
+        return ByRecord(forms.normalise_items(items)), counts
+    columns: dict[object, Column] = {}
     counts = [0] * form.count
-    for number, (name, column) in enumerate(form.columns.items()):
-        columns[name], own_counts = _flattened(column)
-        if number and own_counts != counts:
+    for name, column in form.columns.items():
+        flattened, column_counts = _flatten_column(column)
+        if columns and column_counts != counts:
+            first_name = next(iter(columns))
             raise UnsupportedError(
-                f"lists of other lengths in {name!r} than in {next(iter(columns))!r}. With "
+                f"lists of other lengths in {name!r} than in {first_name!r}. With "
                 "--explode, each column must have one entry for each of a record's rows"
             )
-        counts = own_counts
+        columns[name] = flattened
+        counts = column_counts
     return ByColumn(columns, sum(counts), form.header, form.lists_are_arrays), counts
 
 
 def warnings(form: Form) -> list[str]:
-    """Warn of the labels of a record's DataFrame, which are no part of its rows."""
-    results = form.results if isinstance(form, ByRecord) else []
-    for frame in (result for result in results if isinstance(result, Frame)):
-        names = frame.labels.names
-        if _has_labels(frame.labels) and not (names and set(names) <= set(frame.columns)):
+    """Return a warning if a record's DataFrame has a meaningful index, which --explode drops."""
+    if not isinstance(form, ByRecord):
+        return []
+    for result in form.results:
+        if isinstance(result, Frame) and _loses_index(result):
             return [
                 "a record's DataFrame has an index, which is left out. To have it as a column, "
                 "call reset_index()."
@@ -41,31 +42,46 @@ def warnings(form: Form) -> list[str]:
     return []
 
 
-def _has_labels(index: RowLabels) -> bool:
-    """Whether an index says more than where its rows once were."""
-    labels = index.labels.tolist() if forms.is_numpy(index.labels) else index.labels
+def _loses_index(frame: Frame) -> bool:
+    """Return whether a frame's index holds information that none of its columns holds."""
+    index_names = set(frame.labels.names)
+    is_also_in_columns = bool(index_names) and index_names <= set(frame.columns)
+    return _is_meaningful(frame.labels) and not is_also_in_columns
+
+
+def _is_meaningful(index: RowLabels) -> bool:
+    """Return whether an index is more than row numbers: it has a name, or a non-integer label."""
+    labels = forms.as_list(index.labels)
     return bool(index.names) or any(type(label) is not int for label in labels)
 
 
-def _flattened(column: Any) -> tuple[Any, list[int]]:
+def _flatten_column(column: Column) -> tuple[Column, list[int]]:
+    """Join a column's entries into one column. Also return the length of each entry."""
     if forms.is_numpy(column) and column.ndim > 1:
-        records, each, *shape = column.shape
-        return column.reshape(records * each, *shape), [each] * records
+        records, items_per_record, *item_shape = column.shape
+        flattened = column.reshape(records * items_per_record, *item_shape)
+        return flattened, [items_per_record] * records
     if values.is_arrow(column):
         from gpushard.formats import arrow
 
         if arrow.is_list(column.type):
             return arrow.combined(column).flatten(), arrow.list_lengths(column).tolist()
-        column = column.to_pylist()
-    lists = [_items(values.known(result)) for result in column]
+        return _flatten_lists(column.to_pylist())
+    return _flatten_lists(column)
+
+
+def _flatten_lists(results: Column) -> tuple[list[object], list[int]]:
+    """Join the items of all records' results. Also return the number of items of each record."""
+    lists = [_items_of(values.normalise(result)) for result in results]
     return list(chain.from_iterable(lists)), list(map(len, lists))
 
 
-def _items(result: Any) -> Sequence[Any]:
+def _items_of(result: object) -> Sequence[object]:
+    """Return the items of one record's result. A table gives a dict for each of its rows."""
     if result is None:
         return []
     if isinstance(result, Series):
-        if _has_labels(result.labels):
+        if _is_meaningful(result.labels):
             raise UnsupportedError(
                 "a Series with an index for a record. Call reset_index() to keep the labels, or "
                 "tolist() to leave them out"

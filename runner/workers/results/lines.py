@@ -1,18 +1,21 @@
-"""A Python worker's results that are lines of text, or that pass a line of the input on."""
+"""Handle a Python worker's results that are lines of text, or that repeat a line of the input."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeGuard
 
 from gpushard.interfaces.source import Source
 
+_BYTE_ORDER_MARK = "\ufeff"
 
-def plain_text(results: Sequence[Any]) -> bytes | None:
-    """Return the results as a text, if each is a str that one line can hold exactly."""
-    if not all(type(result) is str for result in results):
+
+def plain_text(results: Sequence[object]) -> bytes | None:
+    """Return the results as UTF-8 lines, or None if that would not preserve each one exactly."""
+    if not _are_strings(results):
         return None
     text = "\n".join([*results, ""])
-    # The merge takes a byte order mark at the start of a text for no part of its first line.
-    if text.count("\n") != len(results) or text.startswith("\ufeff"):
+    has_inner_newline = text.count("\n") != len(results)
+    # The merge would drop a byte order mark at the start of the text.
+    if has_inner_newline or text.startswith(_BYTE_ORDER_MARK):
         return None
     try:
         return text.encode()
@@ -20,35 +23,48 @@ def plain_text(results: Sequence[Any]) -> bytes | None:
         return None
 
 
-def first_of_several_lines(results: Sequence[Any], source: Source) -> int | None:
-    """Return the position of the first result that would be several records of a text output.
+def _are_strings(results: Sequence[object]) -> TypeGuard[Sequence[str]]:
+    return all(type(result) is str for result in results)
 
-    A line end is right within the quotes of CSV, and within a record of FASTA or FASTQ.
+
+def first_of_several_lines(results: Sequence[object], source: Source) -> int | None:
+    """Return the index of the first result that a text output would hold as several records.
+
+    Return None if there is no such result. A newline does not start another record if it is inside
+    the quotes of CSV, or inside a record of FASTA or FASTQ.
     """
-    for position, result in enumerate(results):
+    for index, result in enumerate(results):
         if type(result) is str:
             result = result.encode(errors="replace")
         if type(result) is bytes and b"\n" in result.removesuffix(b"\n"):
             text = result.removesuffix(b"\n") + b"\n"
             framing = source.output_framing(0, text)
             if not framing.multiline or len(framing.split(text)) != 1:
-                return position
+                return index
     return None
 
 
-def with_own_cells(results: Sequence[Any], records: Sequence[Any]) -> Sequence[Any]:
-    """Where a tuple holds its own record of a TSV file, put that record's cells in its place."""
+def split_echoed_records(results: Sequence[object], records: Sequence[object]) -> Sequence[object]:
+    """Where a result contains its own TSV record, replace that item with the record's cells.
+
+    For example, the result `(line, score)` becomes the line's cells followed by the score.
+    """
     from gpushard.formats.result_rows import VerbatimCell
 
     expanded = list(results)
-    for position, (result, record) in enumerate(zip(results, records, strict=False)):
-        is_row = type(record) is str and "\t" in record and "\n" not in record
-        if not is_row or type(result) not in (tuple, list):
+    for index, (result, record) in enumerate(zip(results, records, strict=False)):
+        if type(record) is not str or "\t" not in record or "\n" in record:
             continue
-        is_own = [type(item) is str and item == record for item in result]
-        if any(is_own):
-            items: list[Any] = []
-            for item, is_record in zip(result, is_own, strict=True):
-                items += map(VerbatimCell, record.split("\t")) if is_record else [item]
-            expanded[position] = tuple(items)
+        if not (type(result) is tuple or type(result) is list):
+            continue
+        item_is_record = [type(item) is str and item == record for item in result]
+        if not any(item_is_record):
+            continue
+        cells: list[object] = []
+        for item, is_record in zip(result, item_is_record, strict=True):
+            if is_record:
+                cells += map(VerbatimCell, record.split("\t"))
+            else:
+                cells.append(item)
+        expanded[index] = tuple(cells)
     return expanded

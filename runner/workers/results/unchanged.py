@@ -1,18 +1,17 @@
-"""Find the columns that a worker returned as it got them, so that they keep their exact types.
+"""Find the columns that a worker returned unchanged, so that they keep their exact Arrow types.
 
-A worker gets NumPy arrays and Python objects, which have no time zones, list item types or
-metadata. A returned column is compared with the given ones by value, as the worker may have changed
-an array in place. If it matches, the column that was read from the input stands in for it.
+A worker gets NumPy arrays and Python objects, which lack time zones, the item types of lists, and
+metadata. If a returned column matches an input column, the Arrow column that was read from the
+input replaces it. Columns are compared by value, because the worker may change an array in place.
 
-Numbers and words are often equal by chance. So under a new name they match only if they are the
-very array that the worker was handed.
+Columns of numbers or strings are often equal by chance. So under a new name, such a column matches
+only if it is the same array object that the worker received.
 """
 
 import io
 import pickle
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,124 +20,159 @@ from gpushard.formats import arrow, result_tables
 from gpushard.formats.arrow import NamedArray, NumpyArray, Table
 from gpushard.formats.result_tables import ValueSource
 
+#: A returned column that could match an input column.
+_Returned = Sequence[object] | NumpyArray
+#: Integers below this magnitude fit NumPy's int64.
+_INT64_LIMIT = 2**63
+
 
 class Originals:
-    """The columns of one batch, both as the worker got them and as they were read."""
+    """The input columns of one batch, both as NumPy arrays and as they were read.
+
+    Args:
+        arrays: Each input column as a NumPy array, which the worker cannot have changed.
+        table: The columns as they were read. It may omit a column that has no more information
+            than its array.
+        worker_copies: The copies of `arrays` that the worker received. Empty if the worker runs in
+            another interpreter.
+    """
 
     def __init__(
-        self, given: Mapping[str, NumpyArray], read: Table | None, handed: Mapping[str, NumpyArray]
+        self,
+        arrays: Mapping[str, NumpyArray],
+        table: Table | None,
+        worker_copies: Mapping[str, NumpyArray],
     ) -> None:
-        """`read` has those of the given columns that say more than their arrays may.
+        self._arrays = arrays
+        self._table = table
+        self._names_in_table = set() if table is None else set(table.column_names)
+        self._names_by_copy_id = {id(array): name for name, array in worker_copies.items()}
 
-        `handed` has the copies that the worker got, unless it lives in another interpreter.
-        """
-        self._handed_names = {id(array): name for name, array in handed.items()}
-        self._all_given = given
-        self._table = read
-        self._given = {name: given[name] for name in ([] if read is None else read.column_names)}
+    def find(self, name: str, returned: object) -> NamedArray | None:
+        """Return the input column that matches a returned column, or None if there is none.
 
-    def _read(self, name: str) -> NamedArray:
-        assert self._table is not None
-        return NamedArray(self._table.field(name), self._table.column(name))
-
-    def find(self, name: str, returned: Any) -> NamedArray | None:
-        """Return the column that was read, in the returned rows and under the returned name.
-
-        A column that has kept its name may have lost rows. A renamed one must be whole.
+        The result has the returned column's name and rows. A column that has kept its name may have
+        lost some rows, but a renamed column must be complete.
         """
         if not isinstance(returned, list | tuple | np.ndarray):
             return None
-        given = self._all_given.get(name)
-        if given is not None and _is_given_with_nan(given, returned):
-            if name in self._given:
-                return self._read(name)
-            return result_tables.column(name, arrow.from_numpy(given), ValueSource.VALUES)
-        if name in self._given and (found := self._some_rows(name, returned)):
-            return found
-        own = self._handed_names.get(id(returned)) or self._only_equal(returned)
-        if own is None or own not in self._given:
-            return None
-        field, array = read = self._read(own)
-        if _says_more(read, self._given[own]) and _are_equal(self._given[own], returned):
-            return NamedArray(field.with_name(name), array)
-        return None
+        array = self._arrays.get(name)
+        if array is not None and _equals_with_nan_for_missing(array, returned):
+            if name in self._names_in_table:
+                return self._original(name)
+            return result_tables.column(name, arrow.from_numpy(array), ValueSource.VALUES)
+        if name in self._names_in_table:
+            matching_rows = self._find_rows(name, returned)
+            if matching_rows:
+                return matching_rows
+        return self._find_renamed(name, returned)
 
-    def _some_rows(self, name: str, returned: Any) -> NamedArray | None:
-        given = self._given[name]
-        if _are_equal(given, returned):
-            return self._read(name)
-        if not len(returned) or not _says_more(self._read(name), given):
+    def _original(self, name: str) -> NamedArray:
+        """Return a column as it was read."""
+        assert self._table is not None
+        return NamedArray(self._table.field(name), self._table.column(name))
+
+    def _find_rows(self, name: str, returned: _Returned) -> NamedArray | None:
+        """Return the rows of the input column `name` that hold the returned values, in that order.
+
+        Return None if a value is not in that column, or if the array has lost no information.
+        """
+        array = self._arrays[name]
+        original = self._original(name)
+        if _are_equal(array, returned):
+            return original
+        if len(returned) == 0 or not _has_more_information(original, array):
             return None
-        positions = {key: position for position, key in enumerate(map(_key, given))}
+        rows_by_key = {key: row for row, key in enumerate(map(_comparison_key, array))}
         rows = []
         for item in returned:
-            if (position := positions.get(_key(item))) is None:
+            row = rows_by_key.get(_comparison_key(item))
+            if row is None:
                 return None
-            rows.append(position)
-        field, array = self._read(name)
-        return NamedArray(field, arrow.taken(array, rows))
+            rows.append(row)
+        return NamedArray(original.field, arrow.taken(original.array, rows))
 
-    def _only_equal(self, returned: Any) -> str | None:
-        """Return the name of the one column of times or objects that has these values."""
-        if not self._given or not len(returned) or not _is_distinctive(returned[0]):
+    def _find_renamed(self, new_name: str, returned: _Returned) -> NamedArray | None:
+        """Return the input column that the worker returned under `new_name`, or None."""
+        old_name = self._names_by_copy_id.get(id(returned)) or self._only_equal_column(returned)
+        if old_name is None or old_name not in self._names_in_table:
             return None
-        alike = self._by_first_row.get(_key(returned[0]), [])
-        equal = [name for name in alike if _are_equal(self._all_given[name], returned)]
+        original = self._original(old_name)
+        array = self._arrays[old_name]
+        if _has_more_information(original, array) and _are_equal(array, returned):
+            return NamedArray(original.field.with_name(new_name), original.array)
+        return None
+
+    def _only_equal_column(self, returned: _Returned) -> str | None:
+        """Return the name of the input column of times or objects that equals `returned`.
+
+        Return None unless there is exactly one such column.
+        """
+        if not self._names_in_table or len(returned) == 0 or not _is_distinctive(returned[0]):
+            return None
+        candidates = self._names_by_first_value.get(_comparison_key(returned[0]), [])
+        equal = [name for name in candidates if _are_equal(self._arrays[name], returned)]
         return equal[0] if len(equal) == 1 else None
 
     @cached_property
-    def _by_first_row(self) -> dict[Hashable, list[str]]:
+    def _names_by_first_value(self) -> dict[Hashable, list[str]]:
+        """The names of the columns of times or objects, grouped by the key of their first value."""
         names: dict[Hashable, list[str]] = {}
-        for name, given in self._all_given.items():
-            if len(given) and _is_distinctive(given[0]):
-                names.setdefault(_key(given[0]), []).append(name)
+        for name, array in self._arrays.items():
+            if len(array) and _is_distinctive(array[0]):
+                names.setdefault(_comparison_key(array[0]), []).append(name)
         return names
 
 
-def _is_distinctive(item: Any) -> bool:
+def _is_distinctive(item: object) -> bool:
+    """Return whether a value is a time or an object. Such columns are seldom equal by chance."""
     if isinstance(item, np.generic | np.ndarray):
         return item.dtype.kind in "MO"
     return item is not None and not isinstance(item, str | bytes | int | float)
 
 
-def _says_more(read: NamedArray, given: NumpyArray) -> bool:
-    """Whether a column as it was read says anything that its array does not."""
-    if result_tables.own_metadata(read.field) or not read.field.nullable:
+def _has_more_information(original: NamedArray, array: NumpyArray) -> bool:
+    """Return whether an Arrow column has a type or metadata that its NumPy array does not show."""
+    if result_tables.own_metadata(original.field) or not original.field.nullable:
         return True
-    if given.dtype.kind in "biuf":
-        return not arrow.is_number(read.field.type)
-    return bool(read.field.type != pa.string())
+    if array.dtype.kind in "biuf":
+        return not arrow.is_number(original.field.type)
+    return bool(original.field.type != pa.string())
 
 
-def _is_given_with_nan(given: NumpyArray, returned: Any) -> bool:
-    """Whether it is the given column with NaN for each missing number, as pandas makes it.
+def _equals_with_nan_for_missing(array: NumpyArray, returned: _Returned) -> bool:
+    """Return whether `returned` is the masked `array` as floats, with NaN for each missing number.
 
-    pandas also rounds large integers then.
+    pandas makes this conversion, which also rounds large integers.
     """
-    if not np.ma.is_masked(given) or given.ndim > 1 or type(returned) is not np.ndarray:
+    if not np.ma.is_masked(array) or array.ndim > 1 or type(returned) is not np.ndarray:
         return False
-    if returned.dtype.kind != "f" or not np.array_equal(np.isnan(returned), np.ma.getmask(given)):
+    if returned.dtype.kind != "f" or not np.array_equal(np.isnan(returned), np.ma.getmask(array)):
         return False
-    present = np.ma.compressed(given)
+    present = np.ma.compressed(array)
     if present.dtype.kind in "iu":
         present = present.astype(np.float64)
     return bool(returned[~np.isnan(returned)].tolist() == present.tolist())
 
 
-def _are_equal(given: NumpyArray, returned: Any) -> bool:
-    if len(given) != len(returned):
+def _are_equal(array: NumpyArray, returned: _Returned) -> bool:
+    """Return whether two columns have values of the same types and contents."""
+    if len(array) != len(returned):
         return False
     if isinstance(returned, np.ndarray):
-        if (given.dtype, given.shape) != (returned.dtype, returned.shape):
+        if array.dtype != returned.dtype or array.shape != returned.shape:
             return False
-        is_masked = np.ma.is_masked(given) or np.ma.is_masked(returned)
-        if not given.dtype.hasobject and not is_masked:
-            return given.tobytes() == returned.tobytes()
-    return all(_key(one) == _key(other) for one, other in zip(given, returned, strict=True))
+        is_masked = np.ma.is_masked(array) or np.ma.is_masked(returned)
+        if not array.dtype.hasobject and not is_masked:
+            return array.tobytes() == returned.tobytes()
+    return all(
+        _comparison_key(input_item) == _comparison_key(returned_item)
+        for input_item, returned_item in zip(array, returned, strict=True)
+    )
 
 
-def _key(item: Any) -> Hashable:
-    """Return something that is equal only for values of one type and content, NaN included."""
+def _comparison_key(item: object) -> Hashable:
+    """Return a key that is equal only for values of the same type and content, including NaN."""
     if item is None or item is np.ma.masked:
         return None
     if type(item) in (str, bytes):
@@ -146,13 +180,16 @@ def _key(item: Any) -> Hashable:
     if isinstance(item, np.generic | np.ndarray) and not item.dtype.hasobject:
         mask = np.ma.getmaskarray(item).tobytes() if np.ma.is_masked(item) else None
         return item.dtype.str, item.shape, item.tobytes(), mask
-    if type(item) in (int, float, bool):
-        return _key(np.asarray(item)[()]) if abs(item) < 2**63 else repr(item)
+    if type(item) is int or type(item) is float or type(item) is bool:
+        # A Python number gets the same key as the corresponding NumPy scalar, if it fits one.
+        if abs(item) < _INT64_LIMIT:
+            return _comparison_key(np.asarray(item)[()])
+        return repr(item)
     buffer = io.BytesIO()
     pickler = pickle.Pickler(buffer)
-    pickler.fast = True  # or the bytes would depend on which objects are shared
+    pickler.fast = True  # Otherwise the bytes would depend on which objects are shared.
     try:
         pickler.dump(item)
-    except Exception:  # what the worker was given can be pickled, so this is something else
-        return object()
+    except Exception:
+        return object()  # Every input value can be pickled, so this value equals none of them.
     return buffer.getvalue()

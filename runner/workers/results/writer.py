@@ -1,11 +1,19 @@
 """Write a loaded worker's results to the shard's result file."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from gpushard.base import AttemptError, storage, storage_errors
-from gpushard.interfaces.engine import BatchResults, SeveralResults, TableResults, TextResults
+from gpushard.interfaces.engine import (
+    BatchResults,
+    SeveralResults,
+    TableResults,
+    TextResults,
+    TileResult,
+)
 from gpushard.job import ResultKind
 from gpushard.job.result_details import ArrowDetails, ResultDetails, TableForm, TileResultDetails
 
@@ -14,9 +22,16 @@ if TYPE_CHECKING:
 
 
 class ResultWriter:
-    """The result is a text while every batch gives plain lines, and otherwise it is Arrow.
+    """The writer of one shard's result.
 
-    A shard that gives nothing, not even a schema, has an empty text.
+    The result is a text file as long as every batch gives plain lines. The first batch that gives a
+    table turns the result into an Arrow file. A tile is stored as .npy. If a shard gives nothing,
+    not even a schema, its result is an empty text file.
+
+    Attributes:
+        count: The number of results written so far.
+        kind: The kind of the result file. It is final only after `close`.
+        details: The details for the receipt. They are final only after `close`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -24,13 +39,14 @@ class ResultWriter:
         self.kind = ResultKind.TEXT
         self.details = ResultDetails()
         self._path = path
-        self._text: BinaryIO | None = None
-        self._tables: TableWriter | None = None
+        self._text_file: BinaryIO | None = None
+        self._table_writer: TableWriter | None = None
         self._form = TableForm.NULLS
-        self._several_lines = ""
-        self._warnings: dict[str, None] = {}
+        self._several_lines = ""  # The place of the first result that spans several lines.
+        self._warnings: dict[str, None] = {}  # An ordered set.
 
     def write(self, results: BatchResults) -> None:
+        """Append the results of one batch."""
         if isinstance(results, SeveralResults):
             for part in results.parts:
                 self.write(part)
@@ -41,69 +57,75 @@ class ResultWriter:
             elif isinstance(results, TableResults):
                 self._write_table(results)
             else:
-                from gpushard.formats import npy
-
-                npy.save(self._path, results.array)
-                self.kind = ResultKind.TILE
-                self.details = TileResultDetails(tuple(results.scale), results.has_exact_core)
+                self._write_tile(results)
         self.count += results.rows
 
     def close(self) -> None:
+        """Finish the file, or create an empty one if nothing was written."""
         with storage_errors(self._path.parent):
-            if self._tables:
-                self._tables.close()
+            if self._table_writer:
+                self._table_writer.close()
                 self.kind = ResultKind.ARROW
                 self.details = ArrowDetails(self._form, self._several_lines, tuple(self._warnings))
-            elif self._text:
-                self._text.close()
+            elif self._text_file:
+                self._text_file.close()
             else:
                 self._path.touch()
 
     def _write_text(self, results: TextResults) -> None:
         if not results.rows:
             return
-        self._join_form(TableForm.LINES)
-        if self._tables:
+        self._update_form(TableForm.LINES)
+        if self._table_writer:
             self._write_lines_as_tables(iter([results.data]))
-        else:
-            self._text = self._text or open(self._path, "xb")  # noqa: SIM115
-            self._text.write(results.data)
+            return
+        if self._text_file is None:
+            self._text_file = open(self._path, "xb")  # noqa: SIM115
+        self._text_file.write(results.data)
 
     def _write_table(self, results: TableResults) -> None:
+        # A table without rows is written only at the start, where it supplies the schema.
         if results.rows or not self.count:
-            self._join_form(results.form)
-            self._opened_tables().write(results.table)
+            self._update_form(results.form)
+            self._open_table_writer().write(results.table)
         self._several_lines = self._several_lines or results.several_lines
         self._warnings |= dict.fromkeys(results.warnings)
 
-    def _join_form(self, form: TableForm) -> None:
-        """The form of results that have no rows stands only until some have."""
-        joined = self._form.joined(form) if self.count else form
-        if joined is None:
+    def _write_tile(self, result: TileResult) -> None:
+        from gpushard.formats import npy
+
+        npy.save(self._path, result.array)
+        self.kind = ResultKind.TILE
+        self.details = TileResultDetails(tuple(result.scale), result.has_exact_core)
+
+    def _update_form(self, form: TableForm) -> None:
+        """Combine a batch's form with the form so far. Earlier batches without rows are ignored."""
+        combined = self._form.joined(form) if self.count else form
+        if combined is None:
             raise AttemptError(
                 "the worker gave arrays or dicts for one batch, and lines, values or tuples for "
                 "another; it must return the same form for each"
             )
-        self._form = joined
+        self._form = combined
 
-    def _opened_tables(self) -> "TableWriter":
-        """Begin the Arrow file, with any lines that have been written so far."""
+    def _open_table_writer(self) -> TableWriter:
+        """Return the Arrow writer. The first call converts any lines that were already written."""
         from gpushard.formats.result_tables import TableWriter
 
-        if self._tables:
-            return self._tables
-        with storage.drafting(self._path.parent) as earlier:
-            if self._text:
-                self._text.close()
-                self._path.rename(earlier)
-            self._tables = TableWriter(self._path)
-            if self._text:
-                self._write_lines_as_tables(storage.chunks(earlier))
-        return self._tables
+        if self._table_writer:
+            return self._table_writer
+        with storage.drafting(self._path.parent) as earlier_lines:
+            if self._text_file:
+                self._text_file.close()
+                self._path.rename(earlier_lines)
+            self._table_writer = TableWriter(self._path)
+            if self._text_file:
+                self._write_lines_as_tables(storage.chunks(earlier_lines))
+        return self._table_writer
 
     def _write_lines_as_tables(self, chunks: Iterator[bytes]) -> None:
         from gpushard.formats import result_rows
 
-        assert self._tables
+        assert self._table_writer
         for lines in result_rows.split_lines(chunks):
-            self._tables.write(result_rows.table_of(lines))
+            self._table_writer.write(result_rows.table_of(lines))

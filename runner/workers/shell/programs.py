@@ -1,6 +1,7 @@
-"""Which words of a command are data, and which some program will interpret.
+"""Classify the arguments of a command as data, or as something that a program interprets.
 
-A program counts wherever it stands in the command, as it may follow `env`, `nice` or `docker run`.
+A program is recognised at any position in the command, because it may follow a wrapper such as
+`env`, `nice` or `docker run`.
 """
 
 import os
@@ -11,193 +12,267 @@ from enum import IntEnum, auto
 
 
 class Use(IntEnum):
-    """What becomes of a word. If two programs may read it, the higher of their uses counts."""
+    """The way in which a program treats an argument.
 
-    ARGUMENT = auto()  # of a program that we know nothing about
-    OPERAND = auto()  # of a program that would run it if it looked like an option or a pipe
-    PRINTED = auto()  # as it is, whatever it holds
-    ESCAPED = auto()  # as it is, but for its backslashes
+    If two programs may read the same argument, the use with the higher value applies.
+    """
+
+    #: The argument is passed to a program, and nothing more is known.
+    ARGUMENT = auto()
+    #: The argument is data, but the program would run it if it looked like an option or a pipe.
+    OPERAND = auto()
+    #: The argument is printed or stored unchanged, whatever it contains.
+    PRINTED = auto()
+    #: The argument is data, but the program interprets its backslashes.
+    ESCAPED = auto()
     SHELL_SCRIPT = auto()
     JQ_FILTER = auto()
+    #: The argument is code in some other language.
     CODE = auto()
 
 
-#: Yields the position and use of some of a program's arguments.
-Reader = Callable[[Sequence[str]], Iterator[tuple[int, Use]]]
+#: Takes the arguments after a program's name. Yields (index, use) for those that are special.
+Classifier = Callable[[Sequence[str]], Iterator[tuple[int, Use]]]
 
 _SCRIPT_FILE = re.compile(r".*\.(?:py|pl|rb|js|[Rr]|jl|lua|php|fish|csh)")
+#: Matches the start of NAME=VALUE.
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
-def _shell(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
-    """With -c among its options, a shell's first operand is a script."""
-    at, has_script = 0, False
-    while at < len(arguments) and arguments[at].startswith(("-", "+")):
-        option = arguments[at]
-        at += 1
+def _classify_shell(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
+    """Find a shell's script, which is the first operand if -c is among the options."""
+    index = 0
+    has_script = False
+    while index < len(arguments) and arguments[index].startswith(("-", "+")):
+        option = arguments[index]
+        index += 1
         if option in ("-", "--"):
             break
         if option in ("--rcfile", "--init-file"):
-            at += 1
+            index += 1  # Skip the file's name.
         elif re.fullmatch(r"[-+][A-Za-z]+", option):
-            has_script = has_script or "c" in option
-            at += option.count("o") + option.count("O")  # each of which takes a name
+            if "c" in option:
+                has_script = True
+            index += option.count("o") + option.count("O")  # Each takes a name, as in -o pipefail.
         elif not re.fullmatch(r"--[a-z-]+", option):
-            yield from _all_code(arguments)
+            # The option is not understood, so any argument could be the script.
+            yield from _classify_all_as_code(arguments)
             return
     if has_script:
-        yield at, Use.SHELL_SCRIPT
+        yield index, Use.SHELL_SCRIPT
 
 
-def _all_code(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
-    """For a program such as ssh, which joins its arguments and gives them to a shell."""
-    return ((at, Use.CODE) for at in range(len(arguments)))
+def _classify_all_as_code(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
+    """Treat every argument as code. ssh, for example, joins its arguments into a shell script."""
+    for index in range(len(arguments)):
+        yield index, Use.CODE
 
 
 @dataclass(frozen=True)
 class _Interpreter:
-    """A program that takes code by an option, until the name of a script ends its options."""
+    """The classifier for a program that takes code through an option, as in `python -c CODE`.
 
-    letters: str
+    The program's own options end at the name of a script.
+    """
+
+    #: The letters of the short options that take code.
+    short_options: str
+    #: The long options that take code.
     long_options: tuple[str, ...] = ()
 
     def __call__(self, arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
-        for at, word in enumerate(arguments):
-            if word in self.long_options or re.fullmatch(rf"-\w*[{self.letters}]", word):
-                yield at + 1, Use.CODE
-                if self.letters == "c":  # after which all words are arguments
+        short_option = re.compile(rf"-\w*[{self.short_options}]")  # Such as -e or -ne.
+        for index, argument in enumerate(arguments):
+            if argument in self.long_options or short_option.fullmatch(argument):
+                yield index + 1, Use.CODE
+                if self.short_options == "c":  # Everything after `-c CODE` is passed to the code.
                     return
-            elif word.startswith(self.long_options) or re.match(rf"-\w*[{self.letters}]", word):
-                yield at, Use.CODE
-            elif word in ("-m", "--") or _SCRIPT_FILE.fullmatch(word):
+            elif argument.startswith(self.long_options) or short_option.match(argument):
+                yield index, Use.CODE  # The code is attached to the option.
+            elif argument in ("-m", "--") or _SCRIPT_FILE.fullmatch(argument):
                 return
-            elif _may_be_option(word):
-                yield at, Use.OPERAND
+            elif _may_become_option(argument):
+                yield index, Use.OPERAND
 
 
-def _may_be_option(word: str) -> bool:
-    """Whether a word begins with a placeholder or a variable, either of which may bring a dash."""
-    return word.startswith(("{", "$"))
+def _may_become_option(argument: str) -> bool:
+    """Return whether an argument begins with a placeholder or variable, which may add a dash."""
+    return argument.startswith(("{", "$"))
 
 
-def _perl(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
-    """Perl's <>, which -n and -p use too, runs a file name that ends in a pipe."""
+def _classify_perl(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
+    """Find Perl's code, and the file names that Perl could run.
+
+    The <> operator runs a file name that ends in a pipe. The options -n, -p, -a and -F use <> too.
+    """
     yield from _Interpreter("eEp")(arguments)
-    if any("<>" in word or re.match(r"-[\w.]*[npaF]", word) for word in arguments):
-        yield from ((at, Use.OPERAND) for at in range(len(arguments)))
+    if any("<>" in argument or re.match(r"-[\w.]*[npaF]", argument) for argument in arguments):
+        for index in range(len(arguments)):
+            yield index, Use.OPERAND
 
 
 @dataclass(frozen=True)
 class _Filter:
-    """A program such as awk, whose first operand is code unless an option has given that."""
+    """The classifier for a program such as awk.
 
-    values: dict[str, tuple[Use, ...]]  # the options that take values, and the use of each
-    code_options: tuple[str, ...]  # those that give the code, or its file
-    use: Use = Use.CODE
-    assigns: bool = False  # whether an operand NAME=VALUE sets a variable
-    has_late_options: bool = False  # whether it reads options among its operands
+    The program's first operand is its code, unless an option supplies the code.
+    """
+
+    #: For each option that takes values, the use of each value.
+    option_values: dict[str, tuple[Use, ...]]
+    #: The options that supply the code, or a file with the code.
+    code_options: tuple[str, ...]
+    #: The use of an operand that is the code.
+    code_use: Use = Use.CODE
+    #: Whether an operand of the form NAME=VALUE sets a variable.
+    has_assignments: bool = False
+    #: Whether the program accepts options after its operands.
+    has_late_options: bool = False
 
     def __call__(self, arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
-        has_code = any(word.startswith(self.code_options) for word in arguments)
-        pending: list[Use] = []
-        for at, word in enumerate(arguments):
-            if pending:
-                yield at, pending.pop(0)
-            elif word in self.values:
-                pending = list(self.values[word])
-            elif word.startswith("-"):
-                attached = (uses[0] for name, uses in self.values.items() if word.startswith(name))
-                yield at, next(attached, Use.CODE)
+        has_code = any(argument.startswith(self.code_options) for argument in arguments)
+        pending_values: list[Use] = []
+        for index, argument in enumerate(arguments):
+            if pending_values:
+                yield index, pending_values.pop(0)
+            elif argument in self.option_values:
+                pending_values = list(self.option_values[argument])
+            elif argument.startswith("-"):
+                yield index, self._use_of_option(argument)
             elif not has_code:
                 has_code = True
-                yield at, self.use
-            elif self.assigns and _ASSIGNMENT.match(word):
-                yield at, Use.ESCAPED
-            elif self.has_late_options and "--" not in arguments[:at] and _may_be_option(word):
-                yield at, Use.OPERAND
+                yield index, self.code_use
+            elif self.has_assignments and _ASSIGNMENT.match(argument):
+                yield index, Use.ESCAPED
+            elif self._accepts_option_at(index, arguments) and _may_become_option(argument):
+                yield index, Use.OPERAND
+
+    def _accepts_option_at(self, index: int, arguments: Sequence[str]) -> bool:
+        """Return whether an option would be recognised at this position among the operands."""
+        return self.has_late_options and "--" not in arguments[:index]
+
+    def _use_of_option(self, argument: str) -> Use:
+        """Return the use of an option with an attached value. An unknown option counts as code."""
+        for option, value_uses in self.option_values.items():
+            if argument.startswith(option):
+                return value_uses[0]
+        return Use.CODE
 
 
-def _env(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
-    """`env -S` splits a word, and reads quotes and variables in it."""
-    for at, word in enumerate(arguments):
-        if re.match(r"-[iv0]*S|--s", word):
-            yield from ((later, Use.CODE) for later in (at, at + 1))
-        elif _ASSIGNMENT.match(word):
-            yield at, Use.PRINTED
-        elif not word.startswith("-") and not (at and arguments[at - 1].startswith("-")):
+def _classify_env(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
+    """Classify the arguments of `env` that come before the program that it starts."""
+    for index, argument in enumerate(arguments):
+        follows_option = index > 0 and arguments[index - 1].startswith("-")
+        if re.match(r"-[iv0]*S|--s", argument):
+            # -S or --split-string interprets quotes and variables in its value, which is either
+            # attached or the next argument.
+            yield index, Use.CODE
+            yield index + 1, Use.CODE
+        elif _ASSIGNMENT.match(argument):
+            yield index, Use.PRINTED
+        elif not argument.startswith("-") and not follows_option:
             return
 
 
-def _flock(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
-    """Its -c follows the lock's name. The user's $SHELL reads the word after that."""
+def _classify_flock(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
+    """Find the code in `flock LOCK -c CODE`, which the user's $SHELL runs."""
     operands = 0
-    for at, word in enumerate(arguments):
-        if word in ("-c", "--command"):
-            yield at + 1, Use.CODE
-        elif not re.fullmatch(r"-.*|[\d.]+", word):
+    for index, argument in enumerate(arguments):
+        if argument in ("-c", "--command"):
+            yield index + 1, Use.CODE
+        elif not re.fullmatch(r"-.*|[\d.]+", argument):  # Not an option, nor an option's number.
             operands += 1
-        if operands > 1:
+        if operands > 1:  # The second operand is a program, and any later -c belongs to it.
             return
 
 
-def _printf(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
-    is_simple = bool(arguments) and not arguments[0].startswith("-")
-    is_plain = is_simple and not re.search(r"%[^a-zA-Z%]*b|\$", arguments[0])
-    for at in range(len(arguments)):
-        if at == 0 or not is_simple:
-            yield at, Use.CODE
-        else:
-            yield at, Use.PRINTED if is_plain else Use.ESCAPED
+def _classify_printf(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
+    """Classify the format of `printf` as code, and the values by what the format does to them."""
+    if not arguments:
+        return
+    format = arguments[0]
+    if format.startswith("-"):
+        yield from _classify_all_as_code(arguments)
+        return
+    # %b interprets backslashes, and a variable in the format could contain %b.
+    reads_escapes = re.search(r"%[^a-zA-Z%]*b|\$", format)
+    yield 0, Use.CODE
+    for index in range(1, len(arguments)):
+        yield index, Use.ESCAPED if reads_escapes else Use.PRINTED
 
 
-def _echo(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
-    reads_escapes = any(re.fullmatch(r"-[neE]*e[neE]*", word) for word in arguments)
-    return ((at, Use.ESCAPED if reads_escapes else Use.PRINTED) for at in range(len(arguments)))
+def _classify_echo(arguments: Sequence[str]) -> Iterator[tuple[int, Use]]:
+    """Classify the arguments of `echo`, which interprets backslashes if it has the option -e."""
+    reads_escapes = any(re.fullmatch(r"-[neE]*e[neE]*", argument) for argument in arguments)
+    for index in range(len(arguments)):
+        yield index, Use.ESCAPED if reads_escapes else Use.PRINTED
 
 
-_DATA, _ESCAPED, _CODE = (Use.ARGUMENT,), (Use.ESCAPED,), (Use.CODE,)
 _AWK = _Filter(
-    {"-v": _ESCAPED, "--assign": _ESCAPED, "-F": _CODE, "-f": _DATA, "--file": _DATA}
-    | {"-e": _CODE, "--source": _CODE, "-i": _DATA, "-W": _CODE},
-    ("-f", "--file", "-e", "--source"),
-    assigns=True,
+    option_values={
+        "-v": (Use.ESCAPED,),
+        "--assign": (Use.ESCAPED,),
+        "-F": (Use.CODE,),
+        "-f": (Use.ARGUMENT,),
+        "--file": (Use.ARGUMENT,),
+        "-e": (Use.CODE,),
+        "--source": (Use.CODE,),
+        "-i": (Use.ARGUMENT,),
+        "-W": (Use.CODE,),
+    },
+    code_options=("-f", "--file", "-e", "--source"),
+    has_assignments=True,
 )
 _SED = _Filter(
-    {"-e": _CODE, "--expression": _CODE, "-f": _DATA, "--file": _DATA},
-    ("-e", "--expression", "-f", "--file"),
+    option_values={
+        "-e": (Use.CODE,),
+        "--expression": (Use.CODE,),
+        "-f": (Use.ARGUMENT,),
+        "--file": (Use.ARGUMENT,),
+    },
+    code_options=("-e", "--expression", "-f", "--file"),
     has_late_options=True,
 )
 _JQ = _Filter(
-    {"--arg": (Use.CODE, Use.PRINTED), "--argjson": _DATA * 2, "--slurpfile": _DATA * 2}
-    | {"--rawfile": _DATA * 2, "--indent": _DATA, "-L": _DATA},
-    ("-f", "--from-file"),
-    Use.JQ_FILTER,
+    option_values={
+        "--arg": (Use.CODE, Use.PRINTED),
+        "--argjson": (Use.ARGUMENT, Use.ARGUMENT),
+        "--slurpfile": (Use.ARGUMENT, Use.ARGUMENT),
+        "--rawfile": (Use.ARGUMENT, Use.ARGUMENT),
+        "--indent": (Use.ARGUMENT,),
+        "-L": (Use.ARGUMENT,),
+    },
+    code_options=("-f", "--from-file"),
+    code_use=Use.JQ_FILTER,
 )
+#: Matches sh, bash, rbash, dash, zsh, ksh, mksh and ash.
 SHELLS = r"(?:r?ba|da|z|m?k|a)?sh"
-#: Programs that run what comes on their standard input, if they are given nothing else.
+#: Matches the programs that run their standard input as code if they get no operand.
 READS_CODE = rf"{SHELLS}|python[\d.]*|perl|ruby|node|R|julia|php|lua|fish|t?csh|parallel"
-#: By a pattern for the program's name.
-_PROGRAMS: dict[str, Reader] = {
-    SHELLS: _shell,
+#: The classifier for each program. The keys are patterns for the program's name.
+_CLASSIFIERS: dict[str, Classifier] = {
+    SHELLS: _classify_shell,
     r"(?:python|pypy)[\d.]*|fish|t?csh": _Interpreter("c", ("--command",)),
-    r"perl[\d.]*": _perl,
+    r"perl[\d.]*": _classify_perl,
     r"ruby|node|Rscript|R|julia|lua|octave": _Interpreter("eEp", ("--eval", "--print")),
     r"php": _Interpreter("r"),
     r"[gmn]?awk|bioawk": _AWK,
     r"g?sed": _SED,
     r"(?:go)?jq|yq|jaq": _JQ,
-    r"env": _env,
-    r"flock": _flock,
-    r"ssh|rsh|parallel|su|runuser|sg|tmux|sbatch|bsub|qsub": _all_code,
+    r"env": _classify_env,
+    r"flock": _classify_flock,
+    r"ssh|rsh|parallel|su|runuser|sg|tmux|sbatch|bsub|qsub": _classify_all_as_code,
 }
-#: These names are common words too, so they count only as a command's first.
-_LEADING: dict[str, Reader] = {
-    "printf": _printf,
-    "echo": _echo,
-    "watch": _all_code,
-    "script": _all_code,
-    "make": _all_code,
+#: Programs whose names are also common as ordinary arguments. They are recognised only at the start
+#: of a command, or in a command that begins with one of `_WRAPPERS`.
+_LEADING_CLASSIFIERS: dict[str, Classifier] = {
+    "printf": _classify_printf,
+    "echo": _classify_echo,
+    "watch": _classify_all_as_code,
+    "script": _classify_all_as_code,
+    "make": _classify_all_as_code,
 }
+#: Programs that start another program.
 _WRAPPERS = {
     "env",
     "nice",
@@ -213,17 +288,27 @@ _WRAPPERS = {
 
 
 def uses(command: Sequence[str]) -> list[Use]:
-    """Return the use of each word."""
-    found = [Use.ARGUMENT] * len(command)
-    follows_wrapper = bool(command) and os.path.basename(command[0]) in _WRAPPERS
-    for start, word in enumerate(command):
-        name = os.path.basename(word)
-        reader = next((one for key, one in _PROGRAMS.items() if re.fullmatch(key, name)), None)
-        if start == 0 or follows_wrapper:
-            reader = _LEADING.get(name, reader)
-        if reader is None:
+    """Return the use of each element of a command, including the program's name."""
+    result = [Use.ARGUMENT] * len(command)
+    has_wrapper = bool(command) and os.path.basename(command[0]) in _WRAPPERS
+    for position, argument in enumerate(command):
+        may_be_leading = position == 0 or has_wrapper
+        classify = _find_classifier(os.path.basename(argument), may_be_leading=may_be_leading)
+        if classify is None:
             continue
-        for at, use in reader(command[start + 1 :]):
-            if start + 1 + at < len(command):
-                found[start + 1 + at] = max(found[start + 1 + at], use)
-    return found
+        first_argument = position + 1
+        for offset, use in classify(command[first_argument:]):
+            index = first_argument + offset
+            if index < len(command):  # An option at the very end has no value.
+                result[index] = max(result[index], use)
+    return result
+
+
+def _find_classifier(name: str, *, may_be_leading: bool) -> Classifier | None:
+    """Return the classifier for a program's name, or None if the program is not known."""
+    if may_be_leading and name in _LEADING_CLASSIFIERS:
+        return _LEADING_CLASSIFIERS[name]
+    for pattern, classifier in _CLASSIFIERS.items():
+        if re.fullmatch(pattern, name):
+            return classifier
+    return None

@@ -1,7 +1,7 @@
-"""Follow a placeholder's text through a shell script, to every word in which it may end up.
+"""Follow a placeholder's text through a shell script, to every word that it may reach.
 
-The text may be stored in a variable, or printed within a $(...). The order of the script's commands
-is ignored, so the text is taken to reach more words than it does, and never fewer.
+The text spreads when it is stored in a variable, or printed inside a $(...). The analysis ignores
+the order of the script's commands. So it may report too many words, but never too few.
 """
 
 import os
@@ -12,153 +12,236 @@ from gpushard.runner.workers.shell import programs, shell_syntax
 from gpushard.runner.workers.shell.programs import Use
 from gpushard.runner.workers.shell.shell_syntax import Expansion, Script, Word
 
+#: The keywords that can come before a command's program.
 _KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{", "time"}
+#: Matches the start of NAME=VALUE, and captures the name.
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=")
-_DECLARING = {"export", "local", "readonly"}
-#: After one of these, no text in the script is sure to stay text.
-_EVALUATING = {"eval", "trap", "alias", "xargs", "coproc", "ssh"}
-_STANDARD_INPUT = ("", "/dev/stdin", "/dev/fd/0")  # the first is what becomes of <(...)
-#: These split and unescape what comes on their standard input.
-_READING = {"read", "mapfile", "readarray"}
-#: These read their arguments as arithmetic, or as names of variables.
-_NAMING = {"[[", "let", "declare", "typeset", "unset", "wait", *_READING}
-#: The shell evaluates the values of these, as arithmetic or as a prompt.
+#: Commands that declare variables.
+_DECLARING_COMMANDS = {"export", "local", "readonly"}
+#: Commands that execute text. In a script that has one, any text might be executed.
+_EVALUATING_COMMANDS = {"eval", "trap", "alias", "xargs", "coproc", "ssh"}
+#: Commands that split their standard input into words, and interpret its backslashes.
+_READING_COMMANDS = {"read", "mapfile", "readarray"}
+#: Commands that read their arguments as arithmetic, or as names of variables.
+_NAME_READING_COMMANDS = {"[[", "let", "declare", "typeset", "unset", "wait", *_READING_COMMANDS}
+#: Commands that only run the command that follows them.
+_PREFIX_COMMANDS = ("command", "builtin")
+#: Operands that mean standard input or a pipe. The parser gives <(...) an empty text.
+_PIPE_OPERANDS = ("", "/dev/stdin", "/dev/fd/0")
+#: Variables whose values the shell evaluates, for example as arithmetic or as a prompt.
 _EVALUATED_VARIABLES = {"RANDOM", "SRANDOM", "SECONDS", "OPTIND", "HISTCMD", "PS4", "BASH_ENV"}
-_POSITIONAL = {*"123456789@*"}
+#: The names of $1 to $9, $@ and $*.
+_POSITIONAL_PARAMETERS = set("123456789@*")
 
 
 def word_uses(script: Script, *, is_bash: bool) -> list[tuple[Word, Use]]:
-    """Return each word of the script, with what becomes of it."""
-    words = [pair for command in script.commands for pair in _uses_in(command, is_bash=is_bash)]
-    for operator, word in script.redirections:
-        words.append((word, Use.CODE if "&" in operator[1:] else Use.PRINTED))
-    return words
+    """Return each word of the script, with the way in which it is used."""
+    uses: list[tuple[Word, Use]] = []
+    for command in script.commands:
+        uses += _uses_in_command(command, is_bash=is_bash)
+    for operator, target in script.redirections:
+        # After >& or <&, the shell interprets the word, for example as a file descriptor.
+        is_interpreted = operator.endswith("&")
+        uses.append((target, Use.CODE if is_interpreted else Use.PRINTED))
+    return uses
 
 
 def later_uses(script: Script, name: str, *, is_bash: bool) -> Iterator[tuple[Word, Use]]:
-    """Yield each word that the text of {name} reaches indirectly, with what becomes of it there."""
+    """Yield each word that the text of {`name`} reaches indirectly, with the text's use there."""
     flow = _Flow(script, name)
-    stored = {id(word) for command in script.commands for _, word in _assignments(command)}
-    for word, use in word_uses(script, is_bash=is_bash):
-        for expansion in filter(flow.reaches_expansion, word.expansions):
-            is_split = not expansion.is_quoted and id(word) not in stored
-            yield word, Use.CODE if is_split or expansion.is_evaluated else use
-    for command in script.commands:
-        evaluated = (word for name, word in _stores(command) if name in _EVALUATED_VARIABLES)
-        yield from ((word, Use.CODE) for word in evaluated if flow.reaches(word))
-    commands = [words for words in map(_from_program, script.commands) if words]
-    for program, *arguments in commands:
-        if _reads_names([word.text for word in (program, *arguments)]):
-            naming = (one for one in arguments if flow.variables & shell_syntax.names_in(one.text))
-            yield from ((word, Use.CODE) for word in naming)
-    if any(program.text in _READING for program, *_ in commands):
-        fed = [word for operator, word in script.redirections if operator == "<<<"]
-        for program, *arguments in commands:
-            if script.has_pipes and program.text in ("echo", "printf"):
-                fed += arguments
-        yield from ((word, Use.CODE) for word in fed if flow.reaches(word))
+    yield from _uses_through_expansions(script, flow, is_bash=is_bash)
+    for word in _words_that_the_shell_interprets(script, flow):
+        yield word, Use.CODE
+
+
+def runs_text(script: Script) -> bool:
+    """Return whether the script may execute text that it has printed or stored.
+
+    Examples are `eval "$x"` and `echo ... | sh`.
+    """
+    return any(_may_run_text(_texts(_without_prefix(command))) for command in script.commands)
 
 
 class _Flow:
-    """The variables that may hold the text of one placeholder."""
+    """The set of a script's variables that may hold the text of one placeholder."""
 
-    def __init__(self, script: Script, name: str) -> None:
-        self._name = name
-        self.variables = {"_"}  # which holds the last argument of the previous command
+    def __init__(self, script: Script, placeholder: str) -> None:
+        self._placeholder = placeholder
+        self.variables = {"_"}  # $_ holds the last argument of the previous command.
         if script.has_functions:
-            self.variables |= _POSITIONAL
-        stores = [pair for command in script.commands for pair in _stores(command)]
-        while new := {name for name, word in stores if self.reaches(word)} - self.variables:
-            self.variables |= new
+            self.variables |= _POSITIONAL_PARAMETERS
+        stores = [store for command in script.commands for store in _stores(command)]
+        # One variable may be copied to another, so repeat until no further variable is reached.
+        while True:
+            reached = {variable for variable, word in stores if self.reaches(word)}
+            if reached <= self.variables:
+                break
+            self.variables |= reached
 
     def reaches(self, word: Word) -> bool:
-        has_slot = any(slot.name == self._name for slot in word.slots)
-        return has_slot or any(map(self.reaches_expansion, word.expansions))
+        """Return whether a word may contain the text, directly or through an expansion."""
+        has_placeholder = any(slot.name == self._placeholder for slot in word.slots)
+        return has_placeholder or any(map(self.reaches_expansion, word.expansions))
 
     def reaches_expansion(self, expansion: Expansion) -> bool:
-        return bool(self.variables & expansion.variables) or any(map(self.reaches, expansion.inner))
+        """Return whether the value of a variable or of a $(...) may contain the text."""
+        if self.variables & expansion.variables:
+            return True
+        return any(map(self.reaches, expansion.inner_words))
+
+
+def _uses_through_expansions(
+    script: Script, flow: _Flow, *, is_bash: bool
+) -> Iterator[tuple[Word, Use]]:
+    """Yield each word with an expansion that may contain the text, and the text's use there."""
+    assignment_ids = {
+        id(word) for command in script.commands for _, word in _leading_assignments(command)
+    }
+    for word, use in word_uses(script, is_bash=is_bash):
+        for expansion in filter(flow.reaches_expansion, word.expansions):
+            # The shell splits an unquoted expansion into words, except in an assignment.
+            is_split = not expansion.is_quoted and id(word) not in assignment_ids
+            if is_split or expansion.is_evaluated:
+                yield word, Use.CODE
+            else:
+                yield word, use
+
+
+def _words_that_the_shell_interprets(script: Script, flow: _Flow) -> Iterator[Word]:
+    """Yield the words through which the shell itself may evaluate or split the text."""
+    for command in script.commands:
+        for variable, word in _stores(command):
+            if variable in _EVALUATED_VARIABLES and flow.reaches(word):
+                yield word
+    commands = [words for words in map(_without_prefix, script.commands) if words]
+    for words in commands:
+        if _reads_names(_texts(words)):
+            for argument in words[1:]:
+                if flow.variables & shell_syntax.names_in(argument.text):
+                    yield argument
+    yield from filter(flow.reaches, _possible_input_of_read(script, commands))
+
+
+def _possible_input_of_read(script: Script, commands: Sequence[Sequence[Word]]) -> list[Word]:
+    """Return the words that may reach the standard input of `read` or a similar command.
+
+    Each of `commands` must begin with its program.
+    """
+    if not any(program.text in _READING_COMMANDS for program, *_ in commands):
+        return []
+    words = [word for operator, word in script.redirections if operator == "<<<"]
+    if script.has_pipes:
+        for program, *arguments in commands:
+            if program.text in ("echo", "printf"):
+                words += arguments
+    return words
 
 
 def _stores(command: Sequence[Word]) -> Iterator[tuple[str, Word]]:
-    """Yield each variable that a command sets, with a word that its value may come from."""
-    yield from _assignments(command)
-    words = _from_program(command)
-    if len(words) > 1 and words[0].text in ("for", "select"):
-        yield from ((words[1].text, word) for word in words[2:])
-    elif words and words[0].text == "set":
-        yield from ((name, word) for name in _POSITIONAL for word in words[1:])
+    """Yield each variable that a command sets, with a word that the value may come from."""
+    yield from _leading_assignments(command)
+    words = _without_prefix(command)
+    if not words:
+        return
+    program, *arguments = words
+    if program.text in ("for", "select") and arguments:
+        loop_variable, *items = arguments
+        for item in items:
+            yield loop_variable.text, item
+    elif program.text == "set":
+        for parameter in _POSITIONAL_PARAMETERS:
+            for argument in arguments:
+                yield parameter, argument
     else:
-        for word in words[1:]:  # such as the arguments of export, or of env
-            if assignment := _ASSIGNMENT.match(word.text):
-                yield assignment[1], word
+        yield from _assignments_among(arguments)  # As in `export A=1` or `env A=1 tool`.
 
 
-def _assignments(command: Sequence[Word]) -> Iterator[tuple[str, Word]]:
-    """Yield the assignments before a command's program, whose values the shell does not split."""
-    for word in command[: len(command) - len(_from_program(command))]:
+def _leading_assignments(command: Sequence[Word]) -> Iterator[tuple[str, Word]]:
+    """Yield the variable and the word of each assignment before a command's program."""
+    return _assignments_among(command[: _program_index(command)])
+
+
+def _assignments_among(words: Sequence[Word]) -> Iterator[tuple[str, Word]]:
+    for word in words:
         if assignment := _ASSIGNMENT.match(word.text):
             yield assignment[1], word
 
 
-def _uses_in(command: Sequence[Word], *, is_bash: bool) -> Iterator[tuple[Word, Use]]:
-    """Yield each word of one of a script's commands, with its use."""
-    words = _from_program(command)
-    for word in command[: len(command) - len(words)]:
-        yield word, Use.PRINTED  # the value of a variable
-    texts = [word.text for word in words]
+def _uses_in_command(command: Sequence[Word], *, is_bash: bool) -> Iterator[tuple[Word, Use]]:
+    """Yield each word of one command in a script, with the way in which it is used."""
+    for word in command[: _program_index(command)]:
+        yield word, Use.PRINTED  # An assignment stores its value unchanged.
+    words = _without_prefix(command)
     if not words:
         return
-    uses = [Use.CODE, *programs.uses(texts)[1:]]
-    is_unknown = "$" in texts[0] and any(re.fullmatch(r"-\w*[ce]", text) for text in texts)
-    is_naming = _reads_names(texts)
+    texts = _texts(words)
+    program = texts[0]
+    uses = programs.uses(texts)
+    uses[0] = Use.CODE  # The first word decides which program runs.
+    # A command such as `$TOOL -c ...` may start any interpreter.
+    may_be_interpreter = "$" in program and any(re.fullmatch(r"-\w*[ce]", text) for text in texts)
+    is_all_code = may_be_interpreter or _reads_names(texts)
     for word, use in zip(words, uses, strict=True):
-        if is_naming or is_unknown:
+        if is_all_code:
             yield word, Use.CODE
-        elif texts[0] == "echo" and not is_bash:  # the other shells' echo reads backslashes
+        elif program == "echo" and not is_bash:  # In other shells, echo interprets backslashes.
             yield word, max(use, Use.ESCAPED)
-        elif texts[0] in _DECLARING and not _ASSIGNMENT.match(word.text):
+        elif program in _DECLARING_COMMANDS and not _ASSIGNMENT.match(word.text):
             yield word, Use.CODE
         else:
             yield word, use
 
 
-def _reads_names(words: Sequence[str]) -> bool:
-    """Whether a command reads its arguments as arithmetic, or as names of variables."""
-    program, *arguments = words
-    if program in ("command", "builtin") and arguments:
+def _reads_names(command: Sequence[str]) -> bool:
+    """Return whether a command reads its arguments as arithmetic, or as names of variables."""
+    program, *arguments = command
+    if program in _PREFIX_COMMANDS and arguments:
         return _reads_names(arguments)
-    if program in _DECLARING:  # with an option, such as -i for integers or -a for arrays
-        return any(word.startswith("-") and word != "-r" for word in arguments)
-    return program in _NAMING or (program in ("[", "test") and "-v" in arguments)
+    if program in _DECLARING_COMMANDS:
+        # These commands do so only with an option, such as -i for integers or -a for arrays.
+        return any(argument.startswith("-") and argument != "-r" for argument in arguments)
+    if program in ("[", "test"):
+        return "-v" in arguments
+    return program in _NAME_READING_COMMANDS
 
 
-def _from_program(command: Sequence[Word]) -> Sequence[Word]:
-    """Return a command without the keywords and assignments that come before its program."""
-    for at, word in enumerate(command):
-        if word.text not in _KEYWORDS and not _ASSIGNMENT.match(word.text):
-            return command[at:]
-    return []
-
-
-def runs_text(script: Script) -> bool:
-    """Whether any command may run what another has printed or stored, as `eval` and `| sh` do."""
-    return any(_may_run_text([word.text for word in _from_program(one)]) for one in script.commands)
-
-
-def _may_run_text(words: Sequence[str]) -> bool:
-    if not words:
+def _may_run_text(command: Sequence[str]) -> bool:
+    """Return whether one command may execute text from a variable or a pipe."""
+    if not command:
         return False
-    if words[0] in _EVALUATING or (words[0] in ("command", "builtin") and _may_run_text(words[1:])):
+    program, *arguments = command
+    if program in _EVALUATING_COMMANDS:
         return True
-    if words[0] in ("source", "."):  # a file by its name is the user's own code
-        return len(words) < 2 or words[1] in _STANDARD_INPUT
-    if words[0] == "[[" and "]]" not in words:  # its && or || would pass for a new command
+    if program in _PREFIX_COMMANDS and _may_run_text(arguments):
         return True
-    for at, word in enumerate(words):
-        operands = [later for later in words[at + 1 :] if not later.startswith("-")]
-        reads_input = (
-            not operands or operands[0] in _STANDARD_INPUT or "-s" in words[at + 1 : at + 2]
-        )
-        if reads_input and re.fullmatch(programs.READS_CODE, os.path.basename(word)):
-            return True
-    return False
+    if program in ("source", "."):  # A file that is sourced by name is the user's own code.
+        return not arguments or arguments[0] in _PIPE_OPERANDS
+    if program == "[[" and "]]" not in command:
+        return True  # The parser has mistaken an && or || inside [[ ]] for the command's end.
+    return any(_runs_standard_input(command[start:]) for start in range(len(command)))
+
+
+def _runs_standard_input(command: Sequence[str]) -> bool:
+    """Return whether a command is an interpreter that takes its code from a pipe."""
+    program, *arguments = command
+    if not re.fullmatch(programs.READS_CODE, os.path.basename(program)):
+        return False
+    operands = [argument for argument in arguments if not argument.startswith("-")]
+    return not operands or operands[0] in _PIPE_OPERANDS or arguments[0] == "-s"
+
+
+def _program_index(command: Sequence[Word]) -> int:
+    """Return the number of keywords and assignments that come before a command's program."""
+    for index, word in enumerate(command):
+        if word.text not in _KEYWORDS and not _ASSIGNMENT.match(word.text):
+            return index
+    return len(command)
+
+
+def _without_prefix(command: Sequence[Word]) -> Sequence[Word]:
+    """Return a command's program and arguments, without leading keywords and assignments."""
+    return command[_program_index(command) :]
+
+
+def _texts(words: Sequence[Word]) -> list[str]:
+    return [word.text for word in words]

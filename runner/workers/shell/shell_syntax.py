@@ -1,43 +1,63 @@
-"""Read a shell script, if it keeps to a closed part of the POSIX grammar.
+"""Parse a shell script that keeps to a fixed subset of the POSIX grammar.
 
-It has words, quotes, variables, $(...), redirections, pipelines, lists and compound commands.
-Here-documents, backticks and anything else make the whole script one that is not understood.
+The subset has words, quotes, variables, $(...), redirections, pipelines, lists and compound
+commands. A script with anything else, such as a here-document or backticks, is not parsed at all.
 """
 
 import re
 from dataclasses import dataclass, field
 
-#: {record} or {name}. ${name} is a shell's own.
+#: Matches {record} or {name}, but not the shell variable ${name}.
 TEXT_PLACEHOLDER = re.compile(r"(?<!\$)\{(record|name)\}")
 
+#: Matches spaces, tabs and line continuations, or a comment.
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)+|#[^\n]*")
-_NOT_UNDERSTOOD = re.compile(r"\d*<<(?!<)|\(\(")
+#: Matches the start of a here-document, or of an arithmetic command.
+_UNSUPPORTED = re.compile(r"\d*<<(?!<)|\(\(")
+#: Matches a redirection such as 2>>, and captures the operator without the file descriptor.
 _REDIRECTION = re.compile(r"\d*(<<<|&>>|&>|>>|>&|>\||<&|<>|[<>](?!\())")
 _SEPARATOR = re.compile(r"[;&|\n]")
+#: Matches a blank, an operator or the script's end. A <(...) is part of a word.
 _WORD_END = re.compile(r"[ \t\n;&|()]|[<>](?!\()|\Z")
-_SUBSTITUTION = re.compile(r"\$\((?!\()")
+#: Matches the start of $(...), but not of $((...)).
+_COMMAND_SUBSTITUTION = re.compile(r"\$\((?!\()")
+#: Matches the start of <(...) or >(...).
 _PROCESS_SUBSTITUTION = re.compile(r"[<>]\(")
-#: Variables and arithmetic that hold no quotes, commands or placeholders.
+#: Matches a variable or arithmetic that contains no quotes, commands or placeholders.
 _EXPANSION = re.compile(
-    r"""\$\{[^{}'"`\\()]*\}"""
-    r"|\$\(\([\w\s$+*/%<>=!&|^-]*\)\)|\$[A-Za-z_]\w*|\$[\d@*#?$!-]"
+    r"""\$\{[^{}'"`\\()]*\}"""  # ${name%.txt}
+    r"|\$\(\([\w\s$+*/%<>=!&|^-]*\)\)"  # $((n + 1))
+    r"|\$[A-Za-z_]\w*"  # $name
+    r"|\$[\d@*#?$!-]"  # $1, $@ and the other special parameters
 )
-#: A variable whose value is inserted, perhaps trimmed. Other forms may evaluate it as code.
-_INSERTION = re.compile(r"\$[^{(]*|\$\{#?(?:\w+|[@*])(?:(?:[%#/^,]|:?[-+?])[^[]*)?\}")
-_FUNCTION = re.compile(r"\(\s*\)")
-_ESCAPED_QUOTE = re.compile(r"\$'(?:[^'\\{]|\\[^'])*'")
-_WRITING = (">", ">>", ">|", "&>", "&>>")
+#: Matches an expansion that only inserts a variable's value, perhaps trimmed. The other forms, such
+#: as ${name:offset} and ${!name}, may evaluate a value as code.
+_INSERTION = re.compile(
+    r"\$[^{(]*"  # $name
+    r"|\$\{#?(?:\w+|[@*])"  # ${name or ${#name
+    r"(?:(?:[%#/^,]|:?[-+?])[^[]*)?\}"  # ... and an optional operator, as in %.txt} or :-default}
+)
+#: Matches the brackets after the name in a function's definition.
+_FUNCTION_BRACKETS = re.compile(r"\(\s*\)")
+#: Matches a string such as $'\t' that contains no placeholder.
+_DOLLAR_QUOTED = re.compile(r"\$'(?:[^'\\{]|\\[^'])*'")
+_WRITING_OPERATORS = (">", ">>", ">|", "&>", "&>>")
+#: The characters that a backslash escapes inside double quotes.
+_ESCAPABLE_IN_QUOTES = '$`"\\'
 
 
 @dataclass(frozen=True)
 class TextSlot:
-    """A {record} or {name} in a script."""
+    """An occurrence of {record} or {name} in a script."""
 
     name: str
+    #: `start` and `end` are the offsets of the placeholder, with its braces, in the script.
     start: int
     end: int
-    quote: str  # the quotation mark that it stands within, if any
-    offset: int  # where it stands in its word's text
+    #: The quotation mark that encloses the placeholder, or "" if it is not quoted.
+    quote: str
+    #: The offset of the placeholder in `Word.text`.
+    offset: int
 
 
 @dataclass(frozen=True)
@@ -45,46 +65,58 @@ class Expansion:
     """A variable, an arithmetic expression or a $(...) within a word."""
 
     is_quoted: bool
+    #: The names of the variables that the expansion may read.
     variables: frozenset[str] = frozenset()
-    is_evaluated: bool = False  # whether the variables are read as arithmetic or as names
-    inner: tuple["Word", ...] = ()  # what the commands of a $(...) are given
+    #: Whether the shell may read the variables' values as arithmetic, or as names.
+    is_evaluated: bool = False
+    #: For a $(...), the words and here-strings of the commands inside.
+    inner_words: tuple["Word", ...] = ()
 
 
 @dataclass
 class Word:
-    text: str = ""  # without its quotes. Variables stay as they are, and a $(...) becomes $.
+    """One shell word."""
+
+    #: The word without its quotes. Variables are not expanded, and each $(...) is shortened to $.
+    text: str = ""
     slots: list[TextSlot] = field(default_factory=list)
     expansions: list[Expansion] = field(default_factory=list)
 
 
 @dataclass
 class Script:
-    commands: list[list[Word]] = field(default_factory=list)  # at any depth, with their keywords
+    """A parsed script, as flat lists without any nesting."""
+
+    #: The words of every command at any depth. Keywords such as `if` count as a command's words.
+    commands: list[list[Word]] = field(default_factory=list)
+    #: The operator and the target of every redirection.
     redirections: list[tuple[str, Word]] = field(default_factory=list)
     has_functions: bool = False
-    has_pipes: bool = False  # a process substitution counts as one
+    #: Whether the script has a pipe or a process substitution.
+    has_pipes: bool = False
 
     @property
     def words(self) -> list[Word]:
-        arguments = [word for command in self.commands for word in command]
-        return arguments + [word for _, word in self.redirections]
+        """All words of the commands and redirections."""
+        command_words = [word for command in self.commands for word in command]
+        return command_words + [target for _, target in self.redirections]
 
     @property
-    def written(self) -> list[Word]:
-        """The files that it writes by a redirection or by tee."""
-        words = [word for operator, word in self.redirections if operator in _WRITING]
+    def written_files(self) -> list[Word]:
+        """The words that name a file that is written by a redirection or by tee."""
+        files = [target for operator, target in self.redirections if operator in _WRITING_OPERATORS]
         for program, *arguments in self.commands:
             if program.text == "tee":
-                words += arguments
-        return words
+                files += arguments
+        return files
 
 
 class _NotUnderstoodError(Exception):
-    pass
+    """The parser's signal that a script is outside the supported grammar."""
 
 
 def parse(script: str) -> Script | None:
-    """None if the script is not fully understood."""
+    """Parse a script. Return None if any part of it is not understood."""
     parser = _Parser(script)
     try:
         parser.read_commands(is_nested=False)
@@ -94,103 +126,127 @@ def parse(script: str) -> Script | None:
 
 
 def names_in(text: str) -> frozenset[str]:
-    """Return whatever in a text could be the name of a variable or of a positional parameter."""
+    """Return each part of a text that could name a variable or a positional parameter."""
     return frozenset(re.findall(r"\w+|[@*]", text))
 
 
-def _after_dollar(quote: str) -> tuple[str, ...]:
-    """Return the characters after which a $ is more than itself."""
-    return ("{", "(", "[") if quote else ("{", "(", "[", "'", '"')
+def _is_literal_dollar(next_character: str, quote: str) -> bool:
+    """Return whether a $ that starts no supported expansion is just a dollar sign."""
+    if next_character in ("{", "(", "["):
+        return False
+    starts_special_string = not quote and next_character in ("'", '"')  # $'...' or $"..."
+    return not starts_special_string
 
 
 class _Parser:
+    """A recursive-descent parser, which adds what it reads to `script`."""
+
     def __init__(self, source: str) -> None:
         self.script = Script()
         self._source = source
-        self._at = 0
+        self._position = 0
 
     def read_commands(self, *, is_nested: bool) -> None:
-        """Read to the end of the script, or if `is_nested` to the bracket that ends a $(...)."""
+        """Read to the end of the script or, if `is_nested`, to the bracket that ends a $(...)."""
         command: list[Word] = []
-        brackets = 0
-        while self._at < len(self._source):
-            if self._take(_BLANKS):
+        open_brackets = 0
+        while self._position < len(self._source):
+            if self._consume(_BLANKS):
                 continue
-            if self._take(_NOT_UNDERSTOOD):
+            if self._consume(_UNSUPPORTED):
                 raise _NotUnderstoodError
-            if redirection := self._take(_REDIRECTION):
-                self._take(_BLANKS)
-                self.script.redirections.append((redirection[1], self._word()))
-            elif separator := self._take(_SEPARATOR):
+            if redirection := self._consume(_REDIRECTION):
+                self._consume(_BLANKS)
+                self.script.redirections.append((redirection[1], self._read_word()))
+            elif separator := self._consume(_SEPARATOR):
                 command = []
-                self.script.has_pipes |= separator[0] == "|"
-            elif self._take(_FUNCTION):
+                if separator[0] == "|":
+                    self.script.has_pipes = True
+            elif self._consume(_FUNCTION_BRACKETS):
                 command = []
                 self.script.has_functions = True
-            elif self._take_text("("):
-                command, brackets = [], brackets + 1
-            elif self._take_text(")"):
-                if is_nested and not brackets:
+            elif self._consume_text("("):
+                command = []
+                open_brackets += 1
+            elif self._consume_text(")"):
+                if is_nested and open_brackets == 0:
                     return
-                command, brackets = [], max(0, brackets - 1)
+                command = []
+                open_brackets = max(0, open_brackets - 1)  # A pattern of `case` has no "(".
             else:
-                word = self._word()
-                if is_nested and word.text == "case":  # whose patterns end in brackets too
-                    raise _NotUnderstoodError
-                if word.text == "function":
-                    raise _NotUnderstoodError
-                if not command:
-                    self.script.commands.append(command)
-                command.append(word)
+                self._extend_command(command, is_nested=is_nested)
         if is_nested:
-            raise _NotUnderstoodError
+            raise _NotUnderstoodError  # The closing bracket is missing.
 
-    def _word(self) -> Word:
+    def _extend_command(self, command: list[Word], *, is_nested: bool) -> None:
+        """Read a word into `command`. With its first word, the command is added to the script."""
+        word = self._read_word()
+        # The bracket after a pattern of `case` could not be told from the end of the $(...).
+        if is_nested and word.text == "case":
+            raise _NotUnderstoodError
+        if word.text == "function":
+            raise _NotUnderstoodError
+        if not command:
+            self.script.commands.append(command)
+        command.append(word)
+
+    def _read_word(self) -> Word:
         word = Word()
-        while not _WORD_END.match(self._source, self._at):
-            if self._take_text("'"):
+        while not _WORD_END.match(self._source, self._position):
+            if self._consume_text("'"):
                 self._read_quoted(word, "'")
-            elif self._take_text('"'):
+            elif self._consume_text('"'):
                 self._read_quoted(word, '"')
-            elif self._take(_PROCESS_SUBSTITUTION):
+            elif self._consume(_PROCESS_SUBSTITUTION):
                 self.read_commands(is_nested=True)
                 self.script.has_pipes = True
-            elif escaped := self._take(_ESCAPED_QUOTE):
-                word.text += escaped[0]
+            elif dollar_quoted := self._consume(_DOLLAR_QUOTED):
+                word.text += dollar_quoted[0]
             else:
-                self._read_piece(word, "")
+                self._read_piece(word, quote="")
         return word
 
     def _read_quoted(self, word: Word, quote: str) -> None:
-        while not self._take_text(quote):
+        """Add everything up to the closing `quote` to the word."""
+        while not self._consume_text(quote):
             self._read_piece(word, quote)
 
     def _read_piece(self, word: Word, quote: str) -> None:
-        """Read one character, placeholder or expansion."""
-        character = self._source[self._at : self._at + 1]
-        following = self._source[self._at + 1 : self._at + 2]
+        """Add one character, placeholder or expansion to the word.
+
+        `quote` is the quotation mark that is currently open, or "" if there is none.
+        """
+        character = self._source[self._position : self._position + 1]
+        next_character = self._source[self._position + 1 : self._position + 2]
         if not character:
-            raise _NotUnderstoodError  # a quote is left open
-        if found := self._take(TEXT_PLACEHOLDER):
-            word.slots.append(TextSlot(found[1], found.start(), found.end(), quote, len(word.text)))
-            word.text += found[0]
+            raise _NotUnderstoodError  # A quote was left open.
+        if match := self._consume(TEXT_PLACEHOLDER):
+            word.slots.append(TextSlot(match[1], match.start(), match.end(), quote, len(word.text)))
+            word.text += match[0]
         elif quote == "'" or character not in "\\`$":
             word.text += character
-            self._at += 1
-        elif character == "\\" and not TEXT_PLACEHOLDER.match(self._source, self._at + 1):
-            is_escape = not quote or following in '$`"\\'
-            word.text += following if is_escape else character + following
-            self._at += 2
-        elif self._take(_SUBSTITUTION):
-            word.expansions.append(Expansion(bool(quote), inner=self._read_substitution()))
+            self._position += 1
+        elif character == "\\" and not TEXT_PLACEHOLDER.match(self._source, self._position + 1):
+            is_escape = not quote or next_character in _ESCAPABLE_IN_QUOTES
+            if not is_escape:
+                word.text += character
+            word.text += next_character
+            self._position += 2
+        elif self._consume(_COMMAND_SUBSTITUTION):
+            inner_words = self._read_substitution()
+            word.expansions.append(Expansion(is_quoted=bool(quote), inner_words=inner_words))
             word.text += "$"
-        elif expansion := self._take(_EXPANSION):
-            is_evaluated = not _INSERTION.fullmatch(expansion[0])
-            word.expansions.append(Expansion(bool(quote), names_in(expansion[0]), is_evaluated))
-            word.text += expansion[0]
-        elif character == "$" and following not in _after_dollar(quote):
+        elif match := self._consume(_EXPANSION):
+            expansion = Expansion(
+                is_quoted=bool(quote),
+                variables=names_in(match[0]),
+                is_evaluated=not _INSERTION.fullmatch(match[0]),
+            )
+            word.expansions.append(expansion)
+            word.text += match[0]
+        elif character == "$" and _is_literal_dollar(next_character, quote):
             word.text += character
-            self._at += 1
+            self._position += 1
         else:
             raise _NotUnderstoodError
 
@@ -201,14 +257,19 @@ class _Parser:
         self.read_commands(is_nested=True)
         words = [word for command in self.script.commands[first_command:] for word in command]
         redirections = self.script.redirections[first_redirection:]
-        return (*words, *(word for operator, word in redirections if operator == "<<<"))
+        here_strings = [target for operator, target in redirections if operator == "<<<"]
+        return (*words, *here_strings)
 
-    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if found := pattern.match(self._source, self._at):
-            self._at = found.end()
-        return found
+    def _consume(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Match a pattern at the current position, and move past the match if there is one."""
+        match = pattern.match(self._source, self._position)
+        if match:
+            self._position = match.end()
+        return match
 
-    def _take_text(self, text: str) -> bool:
-        if is_there := self._source.startswith(text, self._at):
-            self._at += len(text)
-        return is_there
+    def _consume_text(self, text: str) -> bool:
+        """Move past `text` if it comes next, and return whether it did."""
+        if not self._source.startswith(text, self._position):
+            return False
+        self._position += len(text)
+        return True
