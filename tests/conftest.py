@@ -27,6 +27,11 @@ pytest.register_assert_rewrite("support")
 from support import helpers, inline  # noqa: E402
 from support.deepsignal import NAME  # noqa: E402
 
+from gpushard.base import console  # noqa: E402
+
+# Otherwise pytest's own logging handlers would take the messages of the Python API.
+console.use_standard_error()
+
 FOREIGN = ("CUDA_", "SLURM_", "PBS_", "LSB_", "SGE_", "GPUSHARD_", "OMP_", "TF_NUM_")
 FOREIGN += ("HIP_", "ROCR_", "SBATCH_", "HDF5_USE_")
 SLOW = ("cluster", "tensorflow", "torch")

@@ -30,10 +30,11 @@ class Message:
 class _FallbackHandler(logging.Handler):
     """A handler that writes to standard error, unless another handler receives the message."""
 
+    always_writes = False  # whether to write even if there are other handlers
+
     def emit(self, record: logging.LogRecord) -> None:
-        if len(LOGGER.handlers) > 1:
-            return
-        if LOGGER.propagate and logging.root.handlers:
+        has_other_handler = len(LOGGER.handlers) > 1 or (LOGGER.propagate and logging.root.handlers)
+        if has_other_handler and not self.always_writes:
             return
         prefix = getattr(record, "prefix", "")
         # A closed terminal or a full log must not end a job that has days to go.
@@ -42,7 +43,8 @@ class _FallbackHandler(logging.Handler):
             sys.stderr.flush()
 
 
-LOGGER.addHandler(_FallbackHandler())
+_FALLBACK_HANDLER = _FallbackHandler()
+LOGGER.addHandler(_FALLBACK_HANDLER)
 if LOGGER.level == logging.NOTSET:  # the caller may have set a level before importing this module
     LOGGER.setLevel(logging.INFO)
 
@@ -50,7 +52,8 @@ _captured_messages = ContextVar[list[str] | None]("captured_messages", default=N
 
 
 def use_standard_error() -> None:
-    """Write messages to standard error even if some library configures the root logger."""
+    """Write messages to standard error from now on, however some library configures logging."""
+    _FALLBACK_HANDLER.always_writes = True
     LOGGER.propagate = False
 
 
