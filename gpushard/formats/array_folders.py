@@ -1,34 +1,36 @@
 """Recognise the folders that hold a Zarr or N5 array."""
 
-from __future__ import annotations
-
 import json
-from contextlib import suppress
-from functools import reduce
-from operator import getitem
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    pass
+#: The attributes that mark a Zarr group as an OME-Zarr image.
+_OME_KEYS = ("multiscales", "bioformats2raw.layout")
 
 
 def is_zarr(folder: Path) -> bool:
-    """An array, or a group that is an OME-Zarr image."""
+    """Return whether a folder is a Zarr array, or a Zarr group that is an OME-Zarr image."""
+    # Zarr 2 uses the files .zarray and .zattrs. Zarr 3 uses zarr.json.
     if (folder / ".zarray").is_file() or _has_key(folder / "zarr.json", "shape"):
         return True
     return any(
         _has_key(folder / ".zattrs", key)
-        or _has_key(folder / "zarr.json", key, "attributes", "ome")
-        for key in ("multiscales", "bioformats2raw.layout")
+        or _has_key(folder / "zarr.json", key, parent_keys=("attributes", "ome"))
+        for key in _OME_KEYS
     )
 
 
 def is_n5(folder: Path) -> bool:
+    """Return whether a folder is an N5 array."""
     return _has_key(folder / "attributes.json", "dataType")
 
 
-def _has_key(path: Path, key: str, *within: str) -> bool:
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        return key in reduce(getitem, within, json.loads(path.read_bytes()))
-    return False
+def _has_key(path: Path, key: str, parent_keys: Sequence[str] = ()) -> bool:
+    """Return whether a JSON file has `key`, in the nested object that `parent_keys` lead to."""
+    try:
+        node = json.loads(path.read_bytes())
+        for parent_key in parent_keys:
+            node = node[parent_key]
+        return key in node
+    except (OSError, ValueError, TypeError, KeyError):
+        return False

@@ -1,4 +1,7 @@
-"""Inspect Arrow columns, and convert between them and NumPy's arrays."""
+"""Inspect Arrow columns, and convert between Arrow columns and NumPy arrays.
+
+A "column" here is either a `pyarrow.Array` or a `pyarrow.ChunkedArray`.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -8,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-# pyarrow has no type annotations, so these names only tell the reader what is meant.
+# pyarrow has no type annotations, so mypy cannot check these types. They serve as documentation.
 Array: TypeAlias = pa.Array
 DataType: TypeAlias = pa.DataType
 Field: TypeAlias = pa.Field
@@ -16,85 +19,101 @@ Schema: TypeAlias = pa.Schema
 Table: TypeAlias = pa.Table
 NumpyArray: TypeAlias = NDArray[Any]
 
-#: What pyarrow raises for values that it cannot convert.
+#: The exceptions that pyarrow raises for values that it cannot convert.
 ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
-# Numbers share their buffers directly. pyarrow's own conversions would import pandas, which costs
-# each process a third of a second.
-_SHARED = {
+#: The NumPy dtype of each Arrow number type that has the same memory layout. This module converts
+#: such numbers by sharing their buffers, because pyarrow's own conversions import pandas, which
+#: costs each process a third of a second.
+_NUMBER_DTYPES = {
     pa.from_numpy_dtype(name): np.dtype(name)
     for name in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 }
+#: The vendor name of the opaque Arrow types that hold numbers that only NumPy has a type for.
 _NUMPY_VENDOR = "numpy"
-_COARSE_TIME_UNITS = ("Y", "M", "W", "D", "h", "m")
+_DATE_UNITS = ("Y", "M", "W", "D")
+_UNITS_COARSER_THAN_SECONDS = (*_DATE_UNITS, "h", "m")
 
 
 class NamedArray(NamedTuple):
-    """One column of a table."""
+    """One column of a table, together with the column's field."""
 
     field: Field
     array: Array
 
 
-def is_list(kind: DataType) -> bool:
+def is_list(data_type: DataType) -> bool:
+    """Return whether a type is a list, a large list or a fixed-size list."""
     return bool(
-        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+        pa.types.is_list(data_type)
+        or pa.types.is_large_list(data_type)
+        or pa.types.is_fixed_size_list(data_type)
     )
 
 
-def is_text(kind: DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+def is_text(data_type: DataType) -> bool:
+    """Return whether a type is one of Arrow's string types."""
+    return data_type in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def is_bytes(kind: DataType) -> bool:
-    is_variable = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
-    return is_variable or type(kind) is pa.FixedSizeBinaryType
+def is_bytes(data_type: DataType) -> bool:
+    """Return whether a type is one of Arrow's binary types, of variable or fixed size."""
+    is_variable_size = data_type in (pa.binary(), pa.large_binary(), pa.binary_view())
+    # `isinstance` would also accept the decimal types, which are subclasses.
+    return is_variable_size or type(data_type) is pa.FixedSizeBinaryType
 
 
-def is_number(kind: DataType) -> bool:
+def is_number(data_type: DataType) -> bool:
+    """Return whether a type is an integer, a float or a boolean."""
     return bool(
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+        pa.types.is_integer(data_type)
+        or pa.types.is_floating(data_type)
+        or pa.types.is_boolean(data_type)
     )
 
 
-def leaf_type(kind: DataType) -> DataType:
-    """Return the type within any lists and dictionaries."""
-    while is_list(kind) or pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    return kind
+def leaf_type(data_type: DataType) -> DataType:
+    """Return the type of the values inside any levels of lists and dictionaries."""
+    while is_list(data_type) or pa.types.is_dictionary(data_type):
+        data_type = data_type.value_type
+    return data_type
 
 
-def number_dtype(kind: DataType) -> np.dtype[Any]:
-    return np.dtype(bool) if pa.types.is_boolean(kind) else _SHARED[kind]
+def number_dtype(data_type: DataType) -> np.dtype:
+    """Return the NumPy dtype of a type for which `is_number` is true."""
+    return np.dtype(bool) if pa.types.is_boolean(data_type) else _NUMBER_DTYPES[data_type]
 
 
-def numpy_only_dtype(kind: DataType) -> np.dtype[Any] | None:
-    """Return the dtype of numbers that Arrow has no type for, such as complex ones, or None."""
-    if isinstance(kind, pa.OpaqueType) and kind.vendor_name == _NUMPY_VENDOR:
-        return np.dtype(str(kind.type_name))
+def numpy_only_dtype(data_type: DataType) -> np.dtype | None:
+    """Return the dtype of numbers that Arrow has no type for, such as complex numbers.
+
+    `from_numpy` stores such numbers in an opaque type. Return None for every other type.
+    """
+    if isinstance(data_type, pa.OpaqueType) and data_type.vendor_name == _NUMPY_VENDOR:
+        return np.dtype(str(data_type.type_name))
     return None
 
 
 def combined(column: Array) -> Array:
-    """Return a column as one array."""
+    """Return a column as one contiguous array, joining its chunks if it has several."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def decoded(column: Array) -> Array:
-    """Return a column as one array, with the values of a dictionary written out."""
+    """Return a column as one contiguous array, without dictionary encoding."""
     column = combined(column)
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def whole(column: Array) -> Array:
-    """Return a decoded column, or the storage of a column of an extension type."""
+    """Return a column as one plain array: decoded, and unwrapped from any extension type."""
     column = decoded(column)
     return column.storage if isinstance(column, pa.ExtensionArray) else column
 
 
 def table_of(columns: Sequence[NamedArray], rows: int) -> Table:
-    """Make a table. `rows` matters only for a table that has no columns."""
+    """Build a table from columns. `rows` is used only as the length of a table without columns."""
     if not columns:
         return pa.Table.from_arrays([pa.nulls(rows)], [""]).select([])
     schema = pa.schema([column.field for column in columns])
@@ -102,74 +121,86 @@ def table_of(columns: Sequence[NamedArray], rows: int) -> Table:
 
 
 def columns_of(table: Table) -> list[NamedArray]:
+    """Return a table's columns, each with its field."""
     return list(map(NamedArray, table.schema, table.columns))
 
 
 def taken(column: Array, rows: Sequence[int] | NumpyArray) -> Array:
-    """Return those rows of a column, in that order."""
+    """Return the values of a column at the positions `rows`, in that order."""
     try:
         return column.take(from_numpy(np.asarray(rows, np.int64)))
-    except pa.ArrowNotImplementedError:  # as for string views
+    except pa.ArrowNotImplementedError:
+        # pyarrow cannot take from some types, such as string views.
         array = combined(column)
-        return pa.concat_arrays([array[:0], *(array[row : row + 1] for row in rows)])
+        single_rows = [array[row : row + 1] for row in rows]
+        # The empty slice gives the result its type even if `rows` is empty.
+        return pa.concat_arrays([array[:0], *single_rows])
 
 
 def taken_rows(table: Table, rows: Sequence[int]) -> Table:
+    """Return the rows of a table at the positions `rows`, in that order."""
     columns = [NamedArray(field, taken(array, rows)) for field, array in columns_of(table)]
     return table_of(columns, len(rows))
 
 
 def as_lists(items: Array, lengths: NumpyArray, is_null: NumpyArray | None = None) -> Array:
-    """Group consecutive items into lists of those lengths."""
-    offsets = from_numpy(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])).cast(pa.int32())
+    """Group consecutive items into lists of the given lengths. `is_null` marks null lists."""
+    ends = np.cumsum(lengths, dtype=np.int64)
+    offsets = from_numpy(np.concatenate([[0], ends])).cast(pa.int32())
     mask = from_numpy(is_null) if is_null is not None and is_null.any() else None
     return pa.ListArray.from_arrays(offsets, items, mask=mask)
 
 
 def with_axes(items: Array, shape: Sequence[int]) -> Array:
-    """Fold items into lists of fixed sizes. `shape` begins with the number of rows."""
+    """Reshape flat items into nested fixed-size lists. `shape[0]` is the number of rows."""
     for axis in reversed(range(1, len(shape))):
-        kind, count = pa.list_(items.type, shape[axis]), int(np.prod(shape[:axis]))
-        items = pa.Array.from_buffers(kind, count, [None], children=[items])
+        list_type = pa.list_(items.type, shape[axis])
+        list_count = int(np.prod(shape[:axis]))
+        items = pa.Array.from_buffers(list_type, list_count, [None], children=[items])
     return items
 
 
 def tensor_axes(column: Array) -> Array:
-    """Return a column of Arrow's tensor type as lists of fixed sizes."""
-    kind = column.type
-    shape, order = kind.shape, kind.permutation or range(len(kind.shape))
-    places = np.arange(len(column) * int(np.prod(shape))).reshape(len(column), *shape)
-    places = places.transpose(0, *(axis + 1 for axis in order))
-    return with_axes(taken(without_axes(column.storage), places.reshape(-1)), places.shape)
+    """Convert a column of Arrow's tensor type to nested fixed-size lists, in logical axis order."""
+    stored_shape = column.type.shape
+    permutation = column.type.permutation or range(len(stored_shape))
+    item_count = len(column) * int(np.prod(stored_shape))
+    positions = np.arange(item_count).reshape(len(column), *stored_shape)
+    positions = positions.transpose(0, *(axis + 1 for axis in permutation))
+    items = taken(without_axes(column.storage), positions.reshape(-1))
+    return with_axes(items, positions.shape)
 
 
-def fixed_axes(kind: DataType) -> tuple[int, ...]:
-    """Return the sizes of a type's lists, as far as they are fixed."""
+def fixed_axes(data_type: DataType) -> tuple[int, ...]:
+    """Return the sizes of a type's nested fixed-size lists, up to the first other type."""
     shape = []
-    while pa.types.is_fixed_size_list(kind):
-        shape.append(kind.list_size)
-        kind = kind.value_type
+    while pa.types.is_fixed_size_list(data_type):
+        shape.append(data_type.list_size)
+        data_type = data_type.value_type
     return tuple(shape)
 
 
 def without_axes(column: Array) -> Array:
-    """Return the items of lists of fixed sizes. A list that is null counts as that many nulls."""
+    """Flatten nested fixed-size lists. A null list of size n becomes n null items."""
     column = decoded(column)
     while pa.types.is_fixed_size_list(column.type):
         items = column.flatten()
         if column.null_count:
-            is_valid = column.is_valid().to_numpy(zero_copy_only=False)
-            is_item = np.repeat(is_valid, column.type.list_size)
-            items = items.take(pa.array(np.cumsum(is_item) - 1, mask=~is_item))
+            # `flatten` omits the items of null lists, so insert nulls in their place.
+            is_valid_list = column.is_valid().to_numpy(zero_copy_only=False)
+            is_valid_item = np.repeat(is_valid_list, column.type.list_size)
+            positions = pa.array(np.cumsum(is_valid_item) - 1, mask=~is_valid_item)
+            items = items.take(positions)
         column = decoded(items)
     return column
 
 
 def from_numpy(array: NumpyArray) -> Array:
-    """Convert an array of numbers, times or text that has one axis. Masked values become nulls.
+    """Convert a one-dimensional array of numbers, times or text. Masked values become nulls.
 
-    The result may share the array's memory. Raises TypeError for any other dtype.
+    The result may share the array's memory. Raise TypeError for any other dtype.
     """
+    # Testing the type first avoids importing `numpy.ma` for a plain array.
     is_masked = type(array) is not np.ndarray and np.ma.is_masked(array)
     mask = np.ma.getmaskarray(array) if is_masked else None
     data = np.asarray(array)
@@ -177,53 +208,61 @@ def from_numpy(array: NumpyArray) -> Array:
         return pa.array(data.tolist(), pa.string(), mask=mask)
     if data.dtype.kind == "S":
         return text_if_valid(of_bytes(data.tolist(), mask))
-    if data.dtype.kind == "V" and "float" in data.dtype.name:  # bfloat16 and the like
+    if data.dtype.kind == "V" and "float" in data.dtype.name:  # such as bfloat16
         data = data.astype(np.float32)
-    data = np.require(data, data.dtype.newbyteorder("="), ["C", "A"])
+    data = np.require(data, data.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
     if data.dtype.kind in "Mm":
-        return _from_times(data, mask)
+        return _from_numpy_times(data, mask)
     if data.dtype.kind == "b":
-        return pa.Array.from_buffers(pa.bool_(), len(data), [_validity(mask), _bits(data)])
+        return pa.Array.from_buffers(pa.bool_(), len(data), [_validity_bitmap(mask), _bitmap(data)])
     if data.dtype.kind in "iuf" and data.dtype.itemsize <= 8:
-        kind = pa.from_numpy_dtype(data.dtype)
-    elif data.dtype.kind in "fc":
-        kind = pa.opaque(pa.binary(data.dtype.itemsize), data.dtype.str, _NUMPY_VENDOR)
+        data_type = pa.from_numpy_dtype(data.dtype)
+    elif data.dtype.kind in "fc":  # long doubles and complex numbers
+        data_type = pa.opaque(pa.binary(data.dtype.itemsize), data.dtype.str, _NUMPY_VENDOR)
     else:
         raise TypeError(f"an array of {data.dtype} has no counterpart in a table")
-    buffers = [_validity(mask), pa.py_buffer(data.view(np.uint8))]
-    return pa.Array.from_buffers(kind, len(data), buffers)
+    buffers = [_validity_bitmap(mask), pa.py_buffer(data.view(np.uint8))]
+    return pa.Array.from_buffers(data_type, len(data), buffers)
 
 
 def of_bytes(values: Sequence[bytes], mask: NumpyArray | None = None) -> Array:
-    """Make a binary column. Unlike `pyarrow.array`, this does not import pandas."""
+    """Build a binary column. Unlike `pyarrow.array`, this function does not import pandas."""
+    lengths = np.fromiter(map(len, values), np.int64, len(values))
     offsets = np.zeros(len(values) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
-    buffers = [_validity(mask), pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    np.cumsum(lengths, out=offsets[1:])
+    buffers = [_validity_bitmap(mask), pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
     return pa.Array.from_buffers(pa.large_binary(), len(values), buffers).cast(pa.binary())
 
 
-def _bits(flags: NumpyArray) -> pa.Buffer:
+def _bitmap(flags: NumpyArray) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
-def _validity(mask: NumpyArray | None) -> pa.Buffer | None:
-    return None if mask is None else _bits(~mask)
+def _validity_bitmap(mask: NumpyArray | None) -> pa.Buffer | None:
+    return None if mask is None else _bitmap(~mask)
 
 
-def _from_times(data: NumpyArray, mask: NumpyArray | None) -> Array:
+def _from_numpy_times(data: NumpyArray, mask: NumpyArray | None) -> Array:
+    """Convert datetimes or timedeltas to a unit that Arrow supports. NaT becomes null."""
     unit, step = np.datetime_data(data.dtype)
-    if data.dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
-        data = data.astype("M8[D]")
-    elif unit in _COARSE_TIME_UNITS:
-        data = data.astype(f"{data.dtype.kind}8[s]", casting="safe")
-    elif step != 1:
-        data = data.astype(f"{data.dtype.kind}8[{unit}]")
-    is_missing = np.isnat(data) if mask is None else np.isnat(data) | mask
+    base_type = "datetime64" if data.dtype.kind == "M" else "timedelta64"
+    if base_type == "datetime64" and unit in _DATE_UNITS:
+        data = data.astype("datetime64[D]")
+    elif unit in _UNITS_COARSER_THAN_SECONDS:
+        data = data.astype(f"{base_type}[s]", casting="safe")
+    elif step != 1:  # a multiple of a unit, such as 10 ms
+        data = data.astype(f"{base_type}[{unit}]")
+    is_missing = np.isnat(data)
+    if mask is not None:
+        is_missing |= mask
     return pa.array(data, mask=is_missing)
 
 
 def text_if_valid(column: Array) -> Array:
-    """Return bytes as text if they are UTF-8. NumPy, HDF5 and CSV files hold text as bytes."""
+    """Convert a binary column to text if it is valid UTF-8, and otherwise return it unchanged.
+
+    NumPy, HDF5 and CSV files all store text as bytes.
+    """
     try:
         return column.cast(pa.string())
     except pa.ArrowInvalid:
@@ -231,46 +270,62 @@ def text_if_valid(column: Array) -> Array:
 
 
 def to_numpy(column: Array) -> NumpyArray:
-    """Numbers with nulls become a masked array, never floats. Nested values become objects."""
-    dtype = _SHARED.get(column.type, numpy_only_dtype(column.type))
+    """Convert a column to a NumPy array, which may be a read-only view of the column's memory.
+
+    Numbers with nulls become a masked array, and are never converted to floats. Fixed-size lists
+    without nulls become further axes. Other nested values become Python objects.
+    """
+    buffer_dtype = _NUMBER_DTYPES.get(column.type, numpy_only_dtype(column.type))
     column = whole(column)
-    kind = column.type
-    if pa.types.is_fixed_size_list(kind) and not column.null_count:
-        flat = to_numpy(column.flatten())
-        return flat.reshape(len(column), kind.list_size, *flat.shape[1:])
-    if dtype is not None and not column.null_count:
-        if not len(column):
-            return np.empty(0, dtype)
-        start = column.offset * dtype.itemsize
-        data = np.frombuffer(column.buffers()[1], dtype, len(column), start)
-        data.flags.writeable = False
-        return data
-    if (dtype is not None or is_number(kind)) and column.null_count:
-        mask = column.is_null().to_numpy(zero_copy_only=False)
-        present = column.drop_null()
-        filled = np.zeros(len(column), number_dtype(kind) if dtype is None else dtype)
-        if is_number(kind):
-            filled[~mask] = present.to_numpy(zero_copy_only=False)
-        else:
-            filled[~mask] = np.frombuffer(b"".join(present.to_pylist()), filled.dtype)
-        return np.ma.MaskedArray(filled, mask)
-    if is_number(kind) or is_text(kind) or _is_clock(kind):
+    data_type = column.type
+    if pa.types.is_fixed_size_list(data_type) and not column.null_count:
+        items = to_numpy(column.flatten())
+        return items.reshape(len(column), data_type.list_size, *items.shape[1:])
+    if buffer_dtype is not None:
+        if column.null_count:
+            return _to_masked_array(column, buffer_dtype)
+        return _view_buffer(column, buffer_dtype)
+    if is_number(data_type) and column.null_count:
+        return _to_masked_array(column, number_dtype(data_type))
+    if is_number(data_type) or is_text(data_type) or _is_timestamp_or_duration(data_type):
         converted: NumpyArray = column.to_numpy(zero_copy_only=False)
         return converted
-    if kind == pa.time64("ns"):  # Python's own times end at microseconds
+    if data_type == pa.time64("ns"):  # Python's `time` would lose the nanoseconds
         return to_numpy(column.view(pa.duration("ns")))
-    if is_list(kind) and _is_clock(kind.value_type):
+    if is_list(data_type) and _is_timestamp_or_duration(data_type.value_type):
         rows = (to_numpy(row.values) if row.is_valid else None for row in column)
         return np.fromiter(rows, object, len(column))
     return np.fromiter(column.to_pylist(), object, len(column))
 
 
-def _is_clock(kind: DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_duration(kind))
+def _view_buffer(column: Array, dtype: np.dtype) -> NumpyArray:
+    """Return a read-only view of a column of numbers that has no nulls."""
+    if not len(column):
+        return np.empty(0, dtype)
+    _, data_buffer = column.buffers()
+    view = np.frombuffer(data_buffer, dtype, len(column), offset=column.offset * dtype.itemsize)
+    view.flags.writeable = False
+    return view
+
+
+def _to_masked_array(column: Array, dtype: np.dtype) -> NumpyArray:
+    """Convert a column of numbers to an array in which the nulls are masked zeros."""
+    is_null = column.is_null().to_numpy(zero_copy_only=False)
+    non_null = column.drop_null()
+    values = np.zeros(len(column), dtype)
+    if is_number(column.type):
+        values[~is_null] = non_null.to_numpy(zero_copy_only=False)
+    else:  # numbers that Arrow has no type for, which are stored as bytes
+        values[~is_null] = np.frombuffer(b"".join(non_null.to_pylist()), dtype)
+    return np.ma.MaskedArray(values, is_null)
+
+
+def _is_timestamp_or_duration(data_type: DataType) -> bool:
+    return bool(pa.types.is_timestamp(data_type) or pa.types.is_duration(data_type))
 
 
 def list_lengths(column: Array) -> NumpyArray:
-    """Return the length of each list, which is 0 for a null."""
+    """Return the length of each list in a column. A null list has the length 0."""
     lengths = pc.list_value_length(column)
     return to_numpy(lengths.fill_null(0) if lengths.null_count else lengths)
 
@@ -278,19 +333,20 @@ def list_lengths(column: Array) -> NumpyArray:
 def list_shape(column: Array) -> tuple[int | None, ...]:
     """Return the length of a column's lists at each depth, or None where the lengths differ.
 
-    Lists that are null do not count, and the shape ends where there is nothing within.
+    Null lists are ignored. The shape ends at the first depth that has no lists.
     """
     shape: list[int | None] = []
     column = decoded(column)
     while is_list(column.type) and column.null_count < len(column):
         lengths = to_numpy(pc.list_value_length(column).drop_null())
-        shape.append(int(lengths[0]) if (lengths == lengths[0]).all() else None)
+        are_equal = (lengths == lengths[0]).all()
+        shape.append(int(lengths[0]) if are_equal else None)
         column = decoded(column.flatten())
     return tuple(shape)
 
 
 def has_nulls(column: Array) -> bool:
-    """Whether a column, or any list within it, has a null."""
+    """Return whether a column, or any list within the column, contains a null."""
     column = decoded(column)
     while is_list(column.type) and not column.null_count:
         column = decoded(column.flatten())
@@ -298,7 +354,7 @@ def has_nulls(column: Array) -> bool:
 
 
 def first_nan(column: Array) -> int | None:
-    """Return the first row that holds NaN, at any depth."""
+    """Return the position of the first row that contains NaN at any depth, or None."""
     column = decoded(column)
     if pa.types.is_floating(column.type) or numpy_only_dtype(column.type):
         is_nan = np.isnan(to_numpy(column))
@@ -310,6 +366,9 @@ def first_nan(column: Array) -> int | None:
     if pa.types.is_struct(column.type):
         rows = [row for row in map(first_nan, column.flatten()) if row is not None]
         return min(rows, default=None)
-    if is_list(column.type) and (item := first_nan(column.flatten())) is not None:
-        return int(np.searchsorted(np.cumsum(list_lengths(column)), item, side="right"))
+    if is_list(column.type):
+        item_position = first_nan(column.flatten())
+        if item_position is not None:
+            list_ends = np.cumsum(list_lengths(column))
+            return int(np.searchsorted(list_ends, item_position, side="right"))
     return None

@@ -1,4 +1,7 @@
-"""deepsignal's calls as typed columns. As TSV without a header, they are deepsignal's own file."""
+"""Build typed tables of deepsignal's methylation calls.
+
+When such a table is written as TSV without a header, the result is deepsignal's own output format.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,6 +14,7 @@ from gpushard.formats.arrow import Array, DataType, NumpyArray, Table
 from gpushard.formats.result_tables import ValueSource
 from gpushard.formats.text import Lines, blocks
 
+#: The columns of a call, in order, and their types.
 TYPES = {
     "chrom": pa.string(),
     "pos": pa.int64(),
@@ -23,44 +27,62 @@ TYPES = {
     "label": pa.int8(),
     "kmer": pa.string(),
 }
+#: The number of leading columns that identify the site.
 _SITE_COLUMNS = 6
 
 
 def of_sites(sites: NumpyArray, kmers: NumpyArray, probabilities: NumpyArray) -> Table:
-    """Make calls. Each site is the first six cells of a feature row, with tabs between them."""
-    labels = (probabilities[:, 1] > probabilities[:, 0]).astype(np.int8)
-    computed = [probabilities[:, 0].copy(), probabilities[:, 1].copy(), labels]
-    cells = _cells(sites.tolist(), _SITE_COLUMNS)
-    return _table([*cells, *map(arrow.from_numpy, computed), arrow.of_bytes(kmers.tolist())])
+    """Build a table of calls from a model's output.
+
+    Args:
+        sites: For each call, the first six cells of its feature row, as tab-separated bytes.
+        kmers: For each call, the bases around the site, as bytes.
+        probabilities: For each call, the probabilities of label 0 and label 1.
+    """
+    prob_0 = probabilities[:, 0].copy()
+    prob_1 = probabilities[:, 1].copy()
+    labels = (prob_1 > prob_0).astype(np.int8)
+    site_columns = _split_columns(sites.tolist(), _SITE_COLUMNS)
+    computed_columns = [arrow.from_numpy(array) for array in (prob_0, prob_1, labels)]
+    return _build_table([*site_columns, *computed_columns, arrow.of_bytes(kmers.tolist())])
 
 
 def of_text(chunks: Iterator[bytes]) -> Iterator[Table]:
-    """Read the calls that releases before format 5 stored as lines."""
+    """Read calls that are stored as lines, as in job folders before version 5 of their format."""
     for block in blocks(lambda _: next(chunks, b""), Lines()):
-        *site, prob_0, prob_1, label, kmer = _cells(block.split(b"\n")[:-1], len(TYPES))
-        computed = [prob_0.cast(pa.float32()), prob_1.cast(pa.float32()), label.cast(pa.int8())]
-        yield _table([*site, *computed, kmer])
+        lines = block.split(b"\n")[:-1]
+        *site_columns, prob_0, prob_1, label, kmer = _split_columns(lines, len(TYPES))
+        computed_columns = [
+            prob_0.cast(pa.float32()),
+            prob_1.cast(pa.float32()),
+            label.cast(pa.int8()),
+        ]
+        yield _build_table([*site_columns, *computed_columns, kmer])
 
 
-def _cells(rows: Sequence[bytes], width: int) -> list[Array]:
+def _split_columns(rows: Sequence[bytes], width: int) -> list[Array]:
+    """Split rows of `width` tab-separated cells into binary columns."""
     cells = pc.split_pattern(arrow.of_bytes(rows), "\t").flatten()
-    return [arrow.taken(cells, np.arange(first, len(cells), width)) for first in range(width)]
+    return [arrow.taken(cells, np.arange(column, len(cells), width)) for column in range(width)]
 
 
-def _table(arrays: Sequence[Array]) -> Table:
-    columns = [
-        result_tables.column(name, _typed(array, kind), ValueSource.CELLS, is_verbatim=True)
-        for (name, kind), array in zip(TYPES.items(), arrays, strict=True)
-    ]
+def _build_table(arrays: Sequence[Array]) -> Table:
+    columns = []
+    for (name, data_type), array in zip(TYPES.items(), arrays, strict=True):
+        parsed = _parse_column(array, data_type)
+        columns.append(result_tables.column(name, parsed, ValueSource.CELLS, is_verbatim=True))
     return arrow.table_of(columns, len(arrays[0]))
 
 
-def _typed(array: Array, kind: DataType) -> Array:
-    """A position that is not spelled as a plain integer, such as a dot, stays text."""
+def _parse_column(array: Array, data_type: DataType) -> Array:
+    """Parse a binary column as `data_type`. Any other column is returned unchanged.
+
+    A column of positions stays text if any position is not a plain integer, such as ".".
+    """
     if not arrow.is_bytes(array.type):
         return array
     text = arrow.text_if_valid(array)
-    if arrow.is_text(kind):
+    if arrow.is_text(data_type):
         return text
-    numbers = number_text.exact_numbers(text, kind)
+    numbers = number_text.exact_numbers(text, data_type)
     return text if numbers is None else numbers

@@ -1,9 +1,8 @@
-"""Read the calls that deepsignal and its successors write, as TSV, CSV or Parquet."""
+"""Read the methylation calls of deepsignal and its successors, from TSV, CSV or Parquet."""
 
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,110 +11,139 @@ import pyarrow.csv
 
 from gpushard.base import InputError
 from gpushard.formats import arrow, call_tables, format_table, streams
-from gpushard.formats.arrow import Array, DataType
+from gpushard.formats.arrow import Array, DataType, NumpyArray
 from gpushard.formats.format_table import Format
 from gpushard.formats.text import check_text
 
+#: The columns that `read` returns, and their types.
 USED = {
-    name: pa.float64() if pa.types.is_floating(kind) else kind
-    for name, kind in call_tables.TYPES.items()
+    name: pa.float64() if pa.types.is_floating(data_type) else data_type
+    for name, data_type in call_tables.TYPES.items()
     if name not in ("read", "read_strand")
 }
+#: The contig names of a call that has no place in the genome.
 _NO_CONTIG = pa.array([".", "*"])
-_UNKNOWN = "."
+#: The text of a missing number.
+_MISSING = "."
+_CSV_BLOCK_BYTES = 1 << 22
 
 
-class _Ending(io.RawIOBase):
-    """A stream that remembers its last byte."""
+class _LastByteStream(io.RawIOBase):
+    """A wrapper of a stream that remembers the last byte that was read."""
 
     def __init__(self, stream: io.BufferedReader) -> None:
         self._stream = stream
-        self.last = b""
+        self.last_byte = b""
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1) -> bytes:
         data = self._stream.read(size)
-        self.last = data[-1:] or self.last
+        if data:
+            self.last_byte = data[-1:]
         return data
 
 
-def read(path: Path, left_out: list[int]) -> Iterator[Any]:
-    """Batches of the `USED` columns. Calls that are not placed are counted into `left_out[0]`."""
-    format, done = format_table.of_file(path) if path.is_file() else None, 0
-    for batch in _of_table(path, format) if format and format.table else _of_text(path):
-        p0, p1, label = (
-            batch[name].to_numpy(zero_copy_only=False) for name in ("prob_0", "prob_1", "label")
-        )
-        sound = (np.abs(p0 - 0.5) <= 0.5) & (np.abs(p1 - 0.5) <= 0.5) & (label * (label - 1) == 0)
-        if not sound.all():
+def read(path: Path, left_out: list[int]) -> Iterator[pa.RecordBatch]:
+    """Yield the calls in a file or a pipe, as batches with the `USED` columns.
+
+    Calls without a contig or a position are omitted, and their number is added to `left_out[0]`.
+    """
+    format = format_table.of_file(path) if path.is_file() else None
+    batches = _read_table(path, format) if format and format.table else _read_text(path)
+    rows_read = 0
+    for batch in batches:
+        is_valid = _has_valid_values(batch)
+        if not is_valid.all():
             raise InputError(
-                f"{path}, row {done + sound.argmin() + 1:,}: the probabilities must be from "
-                "0 to 1, and the label 0 or 1."
+                f"{path}, row {rows_read + is_valid.argmin() + 1:,}: the probabilities must be "
+                "from 0 to 1, and the label 0 or 1."
             )
-        done += len(batch)
-        placed = pc.and_not(
-            pc.greater_equal(batch["pos"], 0).fill_null(False),
-            pc.is_in(batch["chrom"], _NO_CONTIG),
-        )
-        left_out[0] += placed.false_count
-        yield batch.filter(placed) if placed.false_count else batch
+        rows_read += len(batch)
+        has_position = pc.greater_equal(batch["pos"], 0).fill_null(fill_value=False)
+        lacks_contig = pc.is_in(batch["chrom"], _NO_CONTIG)
+        is_placed = pc.and_not(has_position, lacks_contig)
+        left_out[0] += is_placed.false_count
+        yield batch.filter(is_placed) if is_placed.false_count else batch
 
 
-def _of_table(path: Path, format: Format) -> Iterator[Any]:
+def _has_valid_values(batch: pa.RecordBatch) -> NumpyArray:
+    """Return, for each row, whether both probabilities are from 0 to 1 and the label is 0 or 1."""
+    # Nulls become NaN here, which fails every comparison.
+    label = batch["label"].to_numpy(zero_copy_only=False)
+    is_valid: NumpyArray = (label == 0) | (label == 1)
+    for name in ("prob_0", "prob_1"):
+        probability = batch[name].to_numpy(zero_copy_only=False)
+        is_valid &= np.abs(probability - 0.5) <= 0.5
+    return is_valid
+
+
+def _read_table(path: Path, format: Format) -> Iterator[pa.RecordBatch]:
     assert format.table
     schema, groups = format.table().describe(path)
     if not any(rows for rows, _ in groups):
         raise InputError(f"{path} is empty: it holds no calls.")
-    if absent := [name for name in USED if name not in schema.names]:
-        raise InputError(f"{path} does not hold deepsignal's calls: it has no column {absent[0]}.")
+    if missing := [name for name in USED if name not in schema.names]:
+        raise InputError(f"{path} does not hold deepsignal's calls: it has no column {missing[0]}.")
     for table in format.table().read(path, None, list(USED)):
         try:
-            columns = [_as_from_text(table[name], kind) for name, kind in USED.items()]
+            columns = [_cast_like_text(table[name], data_type) for name, data_type in USED.items()]
         except arrow.ERRORS as error:
             raise InputError(f"{path} does not hold deepsignal's calls: {error}") from None
         yield from pa.Table.from_arrays(columns, list(USED)).to_batches()
 
 
-def _as_from_text(column: Array, kind: DataType) -> Array:
-    """A probability counts with the digits that a TSV file has, so that the sums are the same."""
+def _cast_like_text(column: Array, data_type: DataType) -> Array:
+    """Cast a column to the values that reading the same calls from a TSV file would give."""
     if column.type == pa.float32():
+        # Use the digits that a TSV file has, so that both formats give the same sums.
         column = column.cast(pa.string())
-    if arrow.is_text(column.type) and not arrow.is_text(kind):
-        column = pc.if_else(pc.equal(column, _UNKNOWN), None, column)
-    return column.cast(kind)
+    if arrow.is_text(column.type) and not arrow.is_text(data_type):
+        column = pc.if_else(pc.equal(column, _MISSING), None, column)
+    return column.cast(data_type)
 
 
-def _of_text(path: Path) -> Iterator[Any]:
+def _read_text(path: Path) -> Iterator[pa.RecordBatch]:
     stream = streams.opened(path)
     head = stream.peek()
     check_text(head, str(path))
     if not head.strip():
         raise InputError(f"{path} is empty: it holds no calls.")
-    done, kmers, ending = 0, list[str](), _Ending(stream)
-    if plain := path.is_file() and not format_table.of_file(path):
+    tracked_stream = _LastByteStream(stream)
+    is_uncompressed_file = path.is_file() and not format_table.of_file(path)
+    if is_uncompressed_file:
+        # pyarrow reads such a file directly, so the wrapper will not see the last byte.
         with open(path, "rb") as file:
             file.seek(-1, io.SEEK_END)
-            ending.last = file.read()
-    names, delimiter = list(call_tables.TYPES), "\t" if b"\t" in head else ","
+            tracked_stream.last_byte = file.read()
+    delimiter = "\t" if b"\t" in head else ","
+    rows_read = 0
+    last_two_kmers: list[str] = []
     try:
-        for batch in pyarrow.csv.open_csv(
-            pa.OSFile(str(path)) if plain else ending,
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
-            pyarrow.csv.ParseOptions(delimiter=delimiter),
-            pyarrow.csv.ConvertOptions(
-                column_types=USED, include_columns=list(USED), null_values=[_UNKNOWN]
-            ),
-        ):
-            done += len(batch)
-            kmers = (kmers + batch["kmer"][-2:].to_pylist())[-2:]
+        source = pa.OSFile(str(path)) if is_uncompressed_file else tracked_stream
+        for batch in _open_csv(source, delimiter):
+            rows_read += len(batch)
+            last_two_kmers = (last_two_kmers + batch["kmer"][-2:].to_pylist())[-2:]
             yield batch
     except pa.ArrowInvalid as error:
         raise InputError(
             f"{path} is cut off, or does not hold deepsignal's 10 tab-separated columns of calls "
             f"without a header: {str(error)[:200]}"
         ) from None
-    # A last line without its line end is whole only if its k-mer is as long as the one before.
-    if ending.last not in b"\r\n" and (len(kmers) < 2 or len(kmers[1]) < len(kmers[0])):
-        raise InputError(f"{path} is cut off: its last row, {done:,}, has no line end.")
+    if tracked_stream.last_byte in b"\r\n":
+        return
+    # A last row without a line end is complete only if its k-mer is as long as the previous k-mer.
+    if len(last_two_kmers) < 2 or len(last_two_kmers[1]) < len(last_two_kmers[0]):
+        raise InputError(f"{path} is cut off: its last row, {rows_read:,}, has no line end.")
+
+
+def _open_csv(source: pa.OSFile | io.RawIOBase, delimiter: str) -> pyarrow.csv.CSVStreamingReader:
+    read_options = pyarrow.csv.ReadOptions(
+        column_names=list(call_tables.TYPES), use_threads=False, block_size=_CSV_BLOCK_BYTES
+    )
+    parse_options = pyarrow.csv.ParseOptions(delimiter=delimiter)
+    convert_options = pyarrow.csv.ConvertOptions(
+        column_types=USED, include_columns=list(USED), null_values=[_MISSING]
+    )
+    return pyarrow.csv.open_csv(source, read_options, parse_options, convert_options)

@@ -1,8 +1,10 @@
 """Read the float32 variables of a TensorFlow checkpoint, without TensorFlow.
 
-Its only other reader comes with TensorFlow, whose import costs more time and memory than all else
-that a deepsignal worker loads. The index is an uncompressed LevelDB table, from each variable's
-name to a message that tensor_bundle.proto describes. Whatever is damaged raises ValueError.
+The only other reader of this format is TensorFlow, whose import takes more time and memory than
+everything else that a deepsignal worker loads.
+
+A checkpoint's index file is an uncompressed LevelDB table. The table maps the name of each variable
+to a message that tensor_bundle.proto defines. Any damage to the checkpoint raises ValueError.
 """
 
 import math
@@ -15,73 +17,115 @@ from numpy.typing import NDArray
 
 from gpushard.formats import protobuf
 
+# Fields of the header message, which the table stores under the empty name.
+_HEADER_FILE_COUNT = 1
+_HEADER_BIG_ENDIAN = 2
+# Fields of a variable's message.
+_ENTRY_DTYPE = 1
+_ENTRY_SHAPE = 2
+_ENTRY_FILE_NUMBER = 3
+_ENTRY_OFFSET = 4
+_ENTRY_SIZE = 5
+_ENTRY_CHECKSUM = 6
+# The field of a shape that lists the axes, and the field of an axis that holds its length.
+_SHAPE_AXIS = 2
+_AXIS_LENGTH = 1
+#: The value of `_ENTRY_DTYPE` for float32.
+_DTYPE_FLOAT32 = 1
+
+_FLOAT32_BYTES = 4
+_UINT32_BYTES = 4
 _FOOTER_BYTES = 48
-_FILES, _BIG_ENDIAN = 1, 2  # the fields of the header, which has the empty name
-_TYPE, _SHAPE, _FILE, _OFFSET, _SIZE, _CHECKSUM = range(1, 7)  # and those of a variable
-_AXIS, _LENGTH = 2, 1
-_FLOAT32 = 1
+_CHECKSUM_MASK_DELTA = 0xA282EAD8
 
 
 class Checkpoint:
+    """A checkpoint, which consists of the files PREFIX.index and PREFIX.data-*."""
+
     def __init__(self, prefix: Path) -> None:
         self._prefix = prefix
-        self._entries = dict(_table(memoryview(Path(f"{prefix}.index").read_bytes())))
+        index = memoryview(Path(f"{prefix}.index").read_bytes())
+        self._entries = dict(_table_entries(index))
         self._header = self._entries.pop("", memoryview(b""))
-        self.shapes = {name: _shape(entry) for name, entry in self._entries.items()}
+        #: The shape of each variable, by its name.
+        self.shapes = {name: _parse_shape(entry) for name, entry in self._entries.items()}
 
     def read(self, name: str) -> NDArray[np.float32]:
-        if (entry := self._entries.get(name)) is None:
+        """Read a variable, and verify its checksum."""
+        entry = self._entries.get(name)
+        if entry is None:
             raise ValueError(f"it has no variable {name}")
-        kind, number, offset, size, checksum = (
-            protobuf.integer(entry, field) for field in (_TYPE, _FILE, _OFFSET, _SIZE, _CHECKSUM)
-        )
-        if kind != _FLOAT32 or size != 4 * math.prod(self.shapes[name]):
+        dtype = protobuf.integer(entry, _ENTRY_DTYPE)
+        size = protobuf.integer(entry, _ENTRY_SIZE)
+        if dtype != _DTYPE_FLOAT32 or size != _FLOAT32_BYTES * math.prod(self.shapes[name]):
             raise ValueError(f"{name} is not one array of float32")
-        files = protobuf.integer(self._header, _FILES)
-        with open(f"{self._prefix}.data-{number:05}-of-{files:05}", "rb") as file:
-            file.seek(offset)
+        file_number = protobuf.integer(entry, _ENTRY_FILE_NUMBER)
+        file_count = protobuf.integer(self._header, _HEADER_FILE_COUNT)
+        with open(f"{self._prefix}.data-{file_number:05}-of-{file_count:05}", "rb") as file:
+            file.seek(protobuf.integer(entry, _ENTRY_OFFSET))
             data = file.read(size)
-        if len(data) < size or _checksum(data) != checksum:
+        if len(data) < size or _checksum(data) != protobuf.integer(entry, _ENTRY_CHECKSUM):
             raise ValueError(f"{name} does not match its checksum")
-        order = ">" if protobuf.integer(self._header, _BIG_ENDIAN) else "<"
-        return np.frombuffer(data, f"{order}f4").reshape(self.shapes[name])
+        byte_order = ">" if protobuf.integer(self._header, _HEADER_BIG_ENDIAN) else "<"
+        return np.frombuffer(data, f"{byte_order}f4").reshape(self.shapes[name])
 
 
-def _shape(entry: memoryview) -> tuple[int, ...]:
-    shapes = protobuf.parts(entry, _SHAPE)
-    axes = (axis for shape in shapes for axis in protobuf.parts(shape, _AXIS))
-    return tuple(protobuf.integer(axis, _LENGTH) for axis in axes)
+def _parse_shape(entry: memoryview) -> tuple[int, ...]:
+    lengths = []
+    for shape in protobuf.submessages(entry, _ENTRY_SHAPE):
+        for axis in protobuf.submessages(shape, _SHAPE_AXIS):
+            lengths.append(protobuf.integer(axis, _AXIS_LENGTH))
+    return tuple(lengths)
 
 
-def _table(table: memoryview) -> Iterator[tuple[str, memoryview]]:
-    footer, at = table[-_FOOTER_BYTES:], 0
-    for _ in range(2):  # past the offset and size of a block that checkpoints leave empty
-        _, at = protobuf.varint(footer, at)
-    for _, place in _block(table, footer[at:]):
-        yield from _block(table, place)
+def _table_entries(table: memoryview) -> Iterator[tuple[str, memoryview]]:
+    """Yield the keys and values of a LevelDB table."""
+    # The footer holds two block handles. A handle is the offset and the size of a block.
+    footer = table[-_FOOTER_BYTES:]
+    # Skip the first handle, whose block is empty in a checkpoint.
+    _, position = protobuf.varint(footer, 0)
+    _, position = protobuf.varint(footer, position)
+    # The second handle locates the index block, whose values are the handles of the data blocks.
+    for _, handle in _block_entries(_read_block(table, footer[position:])):
+        yield from _block_entries(_read_block(table, handle))
 
 
-def _block(table: memoryview, place: memoryview) -> Iterator[tuple[str, memoryview]]:
-    """A block's keys and values. Each key says how much it shares with the one before it."""
-    start, at = protobuf.varint(place, 0)
-    stop = start + protobuf.varint(place, at)[0]
-    block, compression, checksum = table[start:stop], table[stop : stop + 1], table[stop + 1 :][:4]
-    if _checksum(bytes(table[start : stop + 1])) != int.from_bytes(checksum, "little"):
+def _read_block(table: memoryview, handle: memoryview) -> memoryview:
+    """Return the block that a handle locates, after verifying the block's checksum."""
+    start, position = protobuf.varint(handle, 0)
+    size, _ = protobuf.varint(handle, position)
+    stop = start + size
+    # The block is followed by one byte for the type of compression, and a checksum of both.
+    checksum_start = stop + 1
+    compression = table[stop:checksum_start]
+    checksum = int.from_bytes(table[checksum_start : checksum_start + _UINT32_BYTES], "little")
+    if _checksum(bytes(table[start:checksum_start])) != checksum:
         raise ValueError("its index does not match its checksum")
     if any(compression):
         raise ValueError("its index is compressed, which TensorFlow does not do")
-    end = len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")  # a list of offsets follows
-    at, key = 0, b""
-    while at < end:
-        shared, at = protobuf.varint(block, at)
-        own, at = protobuf.varint(block, at)
-        size, at = protobuf.varint(block, at)
-        key = key[:shared] + block[at : at + own]
-        yield key.decode(errors="replace"), block[at + own : at + own + size]
-        at += own + size
+    return table[start:stop]
+
+
+def _block_entries(block: memoryview) -> Iterator[tuple[str, memoryview]]:
+    """Yield the keys and values of a block."""
+    # The entries are followed by a list of offsets, and then by the length of that list.
+    offset_count = int.from_bytes(block[-_UINT32_BYTES:], "little")
+    entries_end = len(block) - _UINT32_BYTES * (offset_count + 1)
+    position = 0
+    key = b""
+    while position < entries_end:
+        # A key is stored as the length of the prefix shared with the previous key, and a suffix.
+        prefix_size, position = protobuf.varint(block, position)
+        suffix_size, position = protobuf.varint(block, position)
+        value_size, position = protobuf.varint(block, position)
+        value_start = position + suffix_size
+        key = key[:prefix_size] + block[position:value_start]
+        position = value_start + value_size
+        yield key.decode(errors="replace"), block[value_start:position]
 
 
 def _checksum(data: bytes) -> int:
-    """CRC-32C, rotated and offset as LevelDB stores it."""
+    """Return the CRC-32C of the data, masked as LevelDB stores it."""
     crc: int = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    rotated = (crc >> 15) | (crc << 17)
+    return (rotated + _CHECKSUM_MASK_DELTA) & 0xFFFFFFFF

@@ -1,4 +1,4 @@
-"""Open HDF5 files safely on shared file systems, and find and copy their datasets."""
+"""Open HDF5 files safely on shared file systems, and access their datasets and attributes."""
 
 import io
 import json
@@ -7,121 +7,151 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import h5py
 import hdf5plugin  # noqa: F401  (importing it registers Blosc, LZ4, Zstandard and other filters)
+import numpy as np
 
-_UNMAPPABLE = (OSError, TypeError, ValueError, RuntimeError)
-_LOOKED_AT = 100  # datasets
-_SMALL_CHUNK = 1 << 24  # values
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+#: The exceptions that h5py raises for a value that it cannot convert between HDF5 and Python.
+_CONVERSION_ERRORS = (OSError, TypeError, ValueError, RuntimeError)
+#: `read_structure` examines at most this many datasets.
+_MAX_PROBED_DATASETS = 100
+#: `read_structure` reads values only from datasets whose chunks have fewer values than this.
+_MAX_PROBED_CHUNK_VALUES = 1 << 24
 
 
-def read(path: Path, *, apart: bool = False) -> h5py.File:
-    """HDF5's locks fail on some NFS and Cray mounts, and a reader has no need of them.
+def read(path: Path, *, separate_driver: bool = False) -> h5py.File:
+    """Open a file for reading, without locking it.
 
-    HDF5 refuses a second opening in one process that differs in its locking, unless the driver
-    differs too. So a file that a user's code may open as well is read `apart`.
+    HDF5's locks fail on some NFS and Cray mounts, and a reader does not need them.
+
+    Set `separate_driver` if the user's code may open the same file. Within one process, HDF5
+    refuses to open a file twice with different locking, unless the two drivers differ too.
     """
-    if apart:
-        open(path, "rb").close()  # that driver does not say why it cannot open a file
-    return h5py.File(path, "r", locking=False, driver="stdio" if apart else None)
+    if not separate_driver:
+        return h5py.File(path, "r", locking=False)
+    # The stdio driver does not say why it cannot open a file, so let Python report that first.
+    open(path, "rb").close()
+    return h5py.File(path, "r", locking=False, driver="stdio")
 
 
 @contextmanager
 def create(path: Path) -> Iterator[h5py.File]:
-    with Output(path) as output:
+    """Create a file. If a write fails, the OSError is raised when the context ends."""
+    with _DeferredErrorFile(path) as output:
         try:
             with h5py.File(output, "w") as file:
                 yield file
         finally:
-            output.check()
+            output.raise_deferred_error()
 
 
-def datasets(group: h5py.Group, above: tuple[Any, ...] = ()) -> Iterator[tuple[str, h5py.Dataset]]:
-    """Every dataset with its path from `group`. Links are followed, and broken ones passed over."""
+def datasets(
+    group: h5py.Group, ancestors: tuple[h5py.Group, ...] = ()
+) -> Iterator[tuple[str, h5py.Dataset]]:
+    """Yield every dataset within a group, with the dataset's path relative to the group.
+
+    Links are followed, and broken links are skipped. The recursion passes `ancestors`, to skip
+    links that form a cycle.
+    """
+    ancestors = (*ancestors, group)
     for name in group:
-        item = None
-        with suppress(KeyError, OSError, RuntimeError):
+        try:
             item = group[name]
+        except (KeyError, OSError, RuntimeError):
+            continue
         if isinstance(item, h5py.Dataset):
             yield name, item
-        elif isinstance(item, h5py.Group) and item not in (*above, group):
-            for inner, dataset in datasets(item, (*above, group)):
-                yield f"{name}/{inner}", dataset
+        elif isinstance(item, h5py.Group) and item not in ancestors:
+            for inner_path, dataset in datasets(item, ancestors):
+                yield f"{name}/{inner_path}", dataset
 
 
 def read_structure(path: Path) -> None:
-    """Read the attributes, and the first and last value of each of the first datasets."""
+    """Read the attributes and the first and last value of the first datasets, to expose damage."""
     with read(path) as file:
-        with suppress(*_UNMAPPABLE):
+        with suppress(*_CONVERSION_ERRORS):
             attributes(file)
-        for _, dataset in islice(datasets(file), _LOOKED_AT):
-            with suppress(*_UNMAPPABLE):
+        for _, dataset in islice(datasets(file), _MAX_PROBED_DATASETS):
+            with suppress(*_CONVERSION_ERRORS):
                 attributes(dataset)
-            is_small = dataset.chunks is None or math.prod(dataset.chunks) < _SMALL_CHUNK
-            if dataset.size and is_small:
+            chunks = dataset.chunks
+            has_small_chunks = chunks is None or math.prod(chunks) < _MAX_PROBED_CHUNK_VALUES
+            if dataset.size and has_small_chunks:
                 for corner in (0, -1):
-                    with suppress(*_UNMAPPABLE):
+                    with suppress(*_CONVERSION_ERRORS):
                         dataset[(corner,) * dataset.ndim]
 
 
-def storable(dtype: Any) -> Any:
-    """HDF5 has no counterpart of NumPy's fixed-width Unicode."""
+def storable_dtype(dtype: np.dtype) -> np.dtype:
+    """Replace NumPy's fixed-width Unicode, which HDF5 lacks, with variable-length strings."""
     return h5py.string_dtype() if dtype.kind == "U" else dtype
 
 
-def put(dataset: h5py.Dataset, start: int, rows: Any) -> None:
+def write_rows(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> None:
+    """Write consecutive rows into a dataset, beginning at row `start`."""
     if rows.dtype.kind == "U":
         rows = rows.astype(object)
-    if rows.dtype.kind == "O" and h5py.check_string_dtype(dataset.dtype) is None:
-        for at, row in enumerate(rows, start):  # h5py misreads ragged rows of equal length
-            dataset[at] = row
+    is_ragged = rows.dtype.kind == "O" and h5py.check_string_dtype(dataset.dtype) is None
+    if is_ragged:
+        # Write one row at a time, because h5py misreads ragged rows that all have the same length.
+        for position, row in enumerate(rows, start):
+            dataset[position] = row
     elif rows.size:
         dataset[start : start + len(rows)] = rows
 
 
-def attributes(item: Any) -> dict[str, Any]:
-    """An item's attributes, less unknown types and references, which suit no other file."""
-    found = {}
+def attributes(item: h5py.HLObject) -> dict[str, object]:
+    """Return the attributes of a group or dataset that can be copied to another file.
+
+    References to objects, and attributes of unknown types, are omitted.
+    """
+    values = {}
     for name in item.attrs:
-        with suppress(*_UNMAPPABLE):
+        with suppress(*_CONVERSION_ERRORS):
             dtype = item.attrs.get_id(name).dtype
             if not dtype.hasobject or h5py.check_string_dtype(dtype):
-                found[name] = item.attrs[name]
-    return found
+                values[name] = item.attrs[name]
+    return values
 
 
-def set_attributes(item: Any, values: Mapping[str, Any]) -> None:
+def set_attributes(item: h5py.HLObject, values: Mapping[str, object]) -> None:
+    """Set attributes of a group or dataset. A value that HDF5 cannot store is saved as JSON."""
     for name, value in values.items():
         try:
             item.attrs[name] = value
-        except _UNMAPPABLE:  # nested, as Zarr's can be; or above HDF5's limit of 64 kB
-            item.attrs[name] = json.dumps(
-                value.tolist() if hasattr(value, "tolist") else value, default=str
-            )
+        except _CONVERSION_ERRORS:
+            # The value is nested, as Zarr's attributes can be, or exceeds HDF5's limit of 64 kB.
+            plain_value = value.tolist() if hasattr(value, "tolist") else value
+            item.attrs[name] = json.dumps(plain_value, default=str)
 
 
-def copy_attributes(source: Any, target: Any) -> None:
+def copy_attributes(source: h5py.HLObject, target: h5py.HLObject) -> None:
+    """Copy the attributes of a group or dataset to an object in another file."""
     set_attributes(target, attributes(source))
 
 
-class Output(io.FileIO):
-    """A file for h5py to write, which keeps write errors for `check`.
+class _DeferredErrorFile(io.FileIO):
+    """A new file that hides write errors from h5py, and raises them later on request.
 
-    HDF5 cannot close a file once a write has failed, and may then crash the process at exit.
+    After a failed write, HDF5 cannot close the file, and may crash the process at exit.
     """
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "x+")
         self._error: OSError | None = None
 
-    def write(self, data: Any) -> int:
-        rest = memoryview(data).cast("B")
-        size = len(rest)
+    def write(self, data: "ReadableBuffer") -> int:
+        unwritten = memoryview(data).cast("B")
+        size = len(unwritten)
         try:
-            while rest and not self._error:
-                rest = rest[super().write(rest) :]
+            while unwritten and not self._error:
+                bytes_written = super().write(unwritten)
+                unwritten = unwritten[bytes_written:]
         except OSError as error:
             self._error = error.with_traceback(None)
         return size
@@ -133,6 +163,7 @@ class Output(io.FileIO):
             self._error = error
             return 0
 
-    def check(self) -> None:
+    def raise_deferred_error(self) -> None:
+        """Raise the error of a write or truncation that failed, if there was such an error."""
         if self._error:
             raise self._error

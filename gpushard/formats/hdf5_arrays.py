@@ -1,4 +1,4 @@
-"""HDF5 as a file of arrays: choose its datasets, read them, and write new ones."""
+"""Select, read and write HDF5 datasets. This module implements `protocols.ArrayFormat`."""
 
 import json
 import os
@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 import h5py
 
@@ -16,139 +15,184 @@ from gpushard.base import InputError, UsageError, reading
 from gpushard.formats import hdf5, hdf5_dialects
 from gpushard.formats.arrays import Arrays, Column, Contents, Members, Selection
 
-_LISTED = 30
+_MAX_DATASETS_LISTED = 30
 
 
-def choose(path: Path, inner: str | None, wanted: Sequence[str], *, as_stored: bool) -> Selection:
-    members, grouped = _members(path, inner, wanted)
+def choose(path: Path, inner: str | None, names: Sequence[str], *, as_stored: bool) -> Selection:
+    """Return the datasets that the user selected with FILE:/`inner` and with --dataset `names`.
+
+    Raise UsageError if the file has several datasets and the user selected none. Unless `as_stored`
+    is set, raise InputError for a dataset whose first axis is not the records.
+    """
+    members, grouped = _resolve_members(path, inner, names)
     with reading(path), hdf5.read(path) as file:
         if len(members) > 1 and not grouped:
-            if not as_stored and (top := next(iter(members.values()))).count("/") > 1:
-                hdf5_dialects.check(path, file, top)  # which explains such a file better
+            first_member = next(iter(members.values()))
+            is_in_subgroup = first_member.count("/") > 1
+            if is_in_subgroup and not as_stored:
+                # If the group is a sparse matrix or a pandas table, this gives a clearer error.
+                hdf5_dialects.check(path, file, first_member)
             raise UsageError(
-                f"{path} holds several datasets: {_listing(file)}. Name one as {path.name}:/NAME, "
-                f"several with --dataset, or all of a group's as {path.name}:/GROUP "
-                f"(here {path.name}:/)."
+                f"{path} holds several datasets: {_list_datasets(file)}. Name one as "
+                f"{path.name}:/NAME, several with --dataset, or all of a group's as "
+                f"{path.name}:/GROUP (here {path.name}:/)."
             )
-        for member in () if as_stored else members.values():
-            hdf5_dialects.check(path, file, member)
+        if not as_stored:
+            for member in members.values():
+                hdf5_dialects.check(path, file, member)
     with opened(path, members) as arrays:
         return Selection(members, grouped, _linked_files(path, arrays))
 
 
 @contextmanager
 def opened(path: Path, members: Members | None = None) -> Iterator[Arrays]:
+    """Open the datasets in `members`, or every dataset if there are no members."""
     with reading(path):
-        file = hdf5.read(path, apart=True)
+        file = hdf5.read(path, separate_driver=True)
     with file:
         with reading(path):
-            chosen = {name: file[inner] for name, inner in (members or {}).items()}
-            found = chosen or dict(hdf5.datasets(file))
-        yield found
+            if members:
+                arrays = {name: file[inner] for name, inner in members.items()}
+            else:
+                arrays = dict(hdf5.datasets(file))
+        yield arrays
 
 
-def attributes(array: Any) -> bytes:
-    """Return a small HDF5 file that has the dataset's attributes, or nothing if there are none."""
-    if not (found := hdf5.attributes(array)):
+def attributes(array: h5py.Dataset) -> bytes:
+    """Serialise a dataset's attributes as a small compressed HDF5 file, or b"" if it has none."""
+    values = hdf5.attributes(array)
+    if not values:
         return b""
-    image = BytesIO()
-    with h5py.File(image, "w") as file:
-        hdf5.set_attributes(file, found)
-    return zlib.compress(image.getvalue())
+    buffer = BytesIO()
+    with h5py.File(buffer, "w") as file:
+        hdf5.set_attributes(file, values)
+    return zlib.compress(buffer.getvalue())
 
 
 def check(columns: Mapping[str, Column]) -> None:
+    """Raise UsageError if HDF5 cannot hold these arrays, by creating them in memory."""
     with h5py.File(BytesIO(), "w") as file:
-        _create(file, columns)
+        _create_datasets(file, columns)
 
 
 def write(path: Path, contents: Contents) -> None:
+    """Create a file with one dataset for each column."""
     with hdf5.create(path) as file:
-        _create(file, contents.columns)
-        for name, column in contents.columns.items():
-            if column.attributes:
-                with h5py.File(BytesIO(zlib.decompress(column.attributes))) as image:
-                    hdf5.copy_attributes(image, file[name])
-        if contents.like:
-            with hdf5.read(contents.like) as original:
-                for name in contents.described:
-                    hdf5.copy_attributes(original[name], file[name])
-        for key, value in contents.provenance.items():
-            plain = isinstance(value, str | int)
-            file.attrs[f"gpushard_{key}"] = value if plain else json.dumps(value)
-        filled: Counter[str] = Counter()
+        _create_datasets(file, contents.columns)
+        _write_attributes(file, contents)
+        rows_written: Counter[str] = Counter()
         for name, rows in contents.slabs:
-            hdf5.put(file[name], filled[name], rows)
-            filled[name] += len(rows)
+            hdf5.write_rows(file[name], rows_written[name], rows)
+            rows_written[name] += len(rows)
 
 
-def _create(file: h5py.File, columns: Mapping[str, Column]) -> None:
+def _create_datasets(file: h5py.File, columns: Mapping[str, Column]) -> None:
     for name, column in columns.items():
         try:
-            file.create_dataset(name, column.shape, hdf5.storable(column.dtype), column.constant)
+            dtype = hdf5.storable_dtype(column.dtype)
+            file.create_dataset(name, column.shape, dtype, data=column.constant)
         except (ValueError, TypeError) as error:
             raise UsageError(
                 f"HDF5 cannot hold the result {name!r} ({error}). Merge into a .tsv instead."
             ) from error
 
 
-def _members(path: Path, inner: str | None, wanted: Sequence[str]) -> tuple[dict[str, str], bool]:
+def _write_attributes(file: h5py.File, contents: Contents) -> None:
+    """Write the attributes of the columns and of the file `contents.like`, and the provenance."""
+    for name, column in contents.columns.items():
+        if column.attributes:
+            with h5py.File(BytesIO(zlib.decompress(column.attributes))) as saved:
+                hdf5.copy_attributes(saved, file[name])
+    if contents.like:
+        with hdf5.read(contents.like) as original:
+            for name in contents.described:
+                hdf5.copy_attributes(original[name], file[name])
+    for key, value in contents.provenance.items():
+        file.attrs[f"gpushard_{key}"] = value if isinstance(value, str | int) else json.dumps(value)
+
+
+def _resolve_members(
+    path: Path, inner: str | None, names: Sequence[str]
+) -> tuple[dict[str, str], bool]:
+    """Return the values of `Selection.members` and `Selection.grouped` for the user's selection."""
     with reading(path):
         file = hdf5.read(path)
     with file:
-        top = _member(file, inner or "/", path)
-        if isinstance(top, h5py.Dataset):
-            if wanted:
+        base = _look_up(file, inner or "/", path)
+        if isinstance(base, h5py.Dataset):
+            if names:
                 raise UsageError(f"{path}:{inner} is a dataset already, so leave out --dataset.")
             return {str(inner).strip("/"): str(inner)}, False
-        prefix = (inner or "").rstrip("/")
-        members, grouped = {}, len(wanted) > 1 or (bool(inner) and not wanted)
-        for name in (name.strip("/") for name in wanted or [""]):
-            item = _member(top, name or ".", path)
-            below = _candidates(item) if isinstance(item, h5py.Group) else {"": item}
-            grouped = grouped or (bool(wanted) and isinstance(item, h5py.Group))
-            for key in (f"{name}/{rest}".strip("/") for rest in below):
-                members[key] = f"{prefix}/{key}"
+
+        # The worker receives a dict if the user named several datasets, or any group.
+        grouped = len(names) > 1 if names else bool(inner)
+        base_path = (inner or "").rstrip("/")
+        members = {}
+        # Without --dataset, the empty name selects the base group itself.
+        for name in names or [""]:
+            name = name.strip("/")
+            item = _look_up(base, name or ".", path)
+            if isinstance(item, h5py.Group):
+                keys = [f"{name}/{child}".strip("/") for child in _datasets_with_rows(item)]
+                if names:
+                    grouped = True
+            else:
+                keys = [name]
+            for key in keys:
+                members[key] = f"{base_path}/{key}"
         if not members:
             raise InputError(f"{path} is empty: it holds no dataset with rows.")
         return members, grouped
 
 
-def _linked_files(path: Path, arrays: Mapping[str, Any]) -> list[Path]:
-    """The other files that external links and virtual datasets read from."""
-    found = []
+def _linked_files(path: Path, arrays: Arrays) -> list[Path]:
+    """Return the other files that the arrays read through external links and virtual datasets."""
+    files = []
     for name, array in arrays.items():
         if isinstance(array, h5py.Dataset):
-            home = Path(array.file.filename)
-            sources = array.virtual_sources() if array.is_virtual else ()
-            found += [home, *(home.parent / s.file_name for s in sources if s.file_name != ".")]
-        if missing := [file for file in found if not file.exists()]:
-            # HDF5 would give the fill value for them, and say nothing.
+            files += _files_of_dataset(array)
+        if missing := [file for file in files if not file.exists()]:
+            # HDF5 would silently return the fill value in place of the missing data.
             raise InputError(
                 f"The virtual dataset {path}:/{name} needs {missing[0]}, which is gone."
             )
-    return [file for file in found if not os.path.samefile(file, path)]
+    return [file for file in files if not os.path.samefile(file, path)]
 
 
-def _member(group: h5py.Group, name: str, path: Path) -> Any:
+def _files_of_dataset(dataset: h5py.Dataset) -> list[Path]:
+    """Return the file that contains a dataset, followed by the sources of a virtual dataset."""
+    containing_file = Path(dataset.file.filename)
+    files = [containing_file]
+    if dataset.is_virtual:
+        for source in dataset.virtual_sources():
+            if source.file_name != ".":  # "." stands for the containing file
+                files.append(containing_file.parent / source.file_name)
+    return files
+
+
+def _look_up(group: h5py.Group, name: str, path: Path) -> h5py.HLObject:
+    """Return `group[name]`, or raise a UsageError that lists the file's datasets."""
     try:
         return group[name]
     except (KeyError, OSError, RuntimeError):
         problem = "is a broken link" if group.get(name, getlink=True) else "does not exist"
         raise UsageError(
-            f"{name} {problem} in {path}. Its datasets are: {_listing(group.file)}."
+            f"{name} {problem} in {path}. Its datasets are: {_list_datasets(group.file)}."
         ) from None
 
 
-def _candidates(group: h5py.Group) -> dict[str, h5py.Dataset]:
-    """Each dataset with rows, once, however many links lead to it."""
-    names: dict[Any, str] = {}
+def _datasets_with_rows(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    """Return the datasets that have axes, by path. A dataset with several links appears once."""
+    first_paths: dict[h5py.Dataset, str] = {}
     for name, dataset in hdf5.datasets(group):
         if dataset.shape:
-            names.setdefault(dataset, name)
-    return {name: dataset for dataset, name in names.items()}
+            first_paths.setdefault(dataset, name)
+    return {name: dataset for dataset, name in first_paths.items()}
 
 
-def _listing(file: h5py.File) -> str:
-    found = [f"/{name} {dataset.shape}" for name, dataset in _candidates(file).items()]
-    return ", ".join(found[:_LISTED] + ["..."] * (len(found) > _LISTED)) or "none"
+def _list_datasets(file: h5py.File) -> str:
+    """List the paths and shapes of a file's datasets, for an error message."""
+    entries = [f"/{name} {dataset.shape}" for name, dataset in _datasets_with_rows(file).items()]
+    if len(entries) > _MAX_DATASETS_LISTED:
+        entries = [*entries[:_MAX_DATASETS_LISTED], "..."]
+    return ", ".join(entries) or "none"

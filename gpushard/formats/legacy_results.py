@@ -1,18 +1,18 @@
-"""Read the results that releases before format 5 stored as cells, or as runs in HDF5.
+"""Read the two forms of results that job folders used before version 5 of their format.
 
-Cells: a row is a line, with tabs between its items. An item that is itself a sequence has `_INNER`
-between its values. Each value is its `str`, unless that would be misread: then it is `_ESCAPE` and
-its JSON. The receipt has the items' types.
+The "cells" form is text. Each row is a line, with tabs between the row's items. An item that is a
+sequence has `_VALUE_SEPARATOR` between its values. Each value is written as `str(value)`, or as
+`_ESCAPE` followed by JSON if `str(value)` would be misread. The receipt lists the name of each
+item's type, such as "int" or "list of float32".
 
-Runs: the attribute `names` lists the arrays, and the dataset `N/M` is the Mth run of rows of the
-Nth array.
+The "runs" form is an HDF5 file. The attribute `names` lists the arrays. The dataset `N/M` holds the
+Mth run of consecutive rows of the Nth array.
 """
 
 import json
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,97 +21,116 @@ from gpushard.formats.arrow import NamedArray, Table
 from gpushard.formats.result_rows import VerbatimCell
 from gpushard.formats.result_tables import ValueSource
 
-_INNER = "\x1f"
+_VALUE_SEPARATOR = "\x1f"
 _ESCAPE = "\0"
-_NULL = f"{_ESCAPE}null"
-_NO_VALUES = f"{_ESCAPE}[]"
-_NO_ROW = f"{_ESCAPE}{{}}"
-_LIST = "list of "
-_LINE = "line"  # the type of rows that are all lines or None
+_NULL_VALUE = _ESCAPE + "null"
+_EMPTY_SEQUENCE = _ESCAPE + "[]"
+_NULL_ROW = _ESCAPE + "{}"
+_LIST_TYPE_PREFIX = "list of "
+#: The type name of a result in which every row is a line or None.
+_LINE_TYPE = "line"
 
 
 def cell_tables(
     chunks: Iterator[bytes], types: Sequence[str] | None, *, ragged: bool
 ) -> Iterator[Table]:
-    """Yield tables of `result_rows`. If the rows are `ragged`, they all have the first type."""
+    """Read a result in the "cells" form, and yield row tables (see `result_rows`).
+
+    Args:
+        chunks: The bytes of the result.
+        types: The name of each item's type, from the receipt.
+        ragged: Whether the rows differ in length. If so, every value has the first type.
+    """
     for lines in result_rows.split_lines(chunks):
-        yield result_rows.table_of([_row(line, types or [], ragged=ragged) for line in lines])
+        yield result_rows.table_of([_parse_row(line, types or [], ragged=ragged) for line in lines])
 
 
 def like_cells(table: Table, types: Sequence[str]) -> Table:
-    """Give a table of `result_rows` the shapes and types that cells of those types have.
+    """Convert a row table to the shapes and types that the "cells" form would have given it.
 
-    Cells have lost their nesting, so the later results of the same job must lose it too, or one
-    column would hold two forms.
+    The "cells" form loses nesting. If a job has such results, its newer results must lose their
+    nesting too, or one output column would hold values of two shapes.
     """
-    has_lists = any(kind.startswith(_LIST) for kind in types)
-    rows: list[Any] = []
+    has_lists = _has_list_type(types)
+    last_type = types[-1] if types else ""
+    rows: list[object] = []
     for row in result_rows.values(table, cuts_lines=True):
+        if row is None:
+            rows.append(None)
+            continue
         items = row if has_lists and isinstance(row, list | tuple) else mixed_columns.leaves(row)
-        cells = tuple(map(_like_cell, items, chain(types, repeat(types[-1] if types else ""))))
-        rows.append(None if row is None else cells)
+        item_types = chain(types, repeat(last_type))
+        rows.append(tuple(map(_convert_like_cell, items, item_types)))
     return result_rows.table_of(rows)
 
 
-def _like_cell(item: Any, kind: str) -> Any:
+def _has_list_type(types: Sequence[str]) -> bool:
+    return any(type_name.startswith(_LIST_TYPE_PREFIX) for type_name in types)
+
+
+def _convert_like_cell(item: object, type_name: str) -> object:
+    """Flatten a nested list, and convert to text whatever the "cells" form stored as text."""
     if isinstance(item, list):
-        return [_like_cell(leaf, kind) for leaf in mixed_columns.leaves(item)]
-    is_number = isinstance(item, int | float | np.number | np.bool_)
+        return [_convert_like_cell(leaf, type_name) for leaf in mixed_columns.leaves(item)]
     if item is None or isinstance(item, str | bytes | dict):
         return item
-    return item if is_number and not kind.endswith("str") else str(item)
+    is_number = isinstance(item, int | float | np.number | np.bool_)
+    if is_number and not type_name.endswith("str"):
+        return item
+    return str(item)
 
 
-def _row(line: str, types: Sequence[str], *, ragged: bool) -> Any:
-    if line == _NO_ROW:
+def _parse_row(line: str, types: Sequence[str], *, ragged: bool) -> object:
+    if line == _NULL_ROW:
         return None
-    if list(types) == [_LINE]:
+    if list(types) == [_LINE_TYPE]:
         return line
-    if line == _NO_VALUES and not any(kind.startswith(_LIST) for kind in types):
+    if line == _EMPTY_SEQUENCE and not _has_list_type(types):
         return ()
     items = line.split("\t")
-    if not ragged:
-        return tuple(map(_item, items, types))
-    return tuple(value for item in items for value in _values(item, types[0]))
+    if ragged:
+        return tuple(value for item in items for value in _parse_sequence(item, types[0]))
+    return tuple(map(_parse_item, items, types))
 
 
-def _item(item: str, kind: str) -> Any:
-    if item == _NULL:
+def _parse_item(item: str, type_name: str) -> object:
+    if item == _NULL_VALUE:
         return None
-    if kind.startswith(_LIST):
-        return _values(item, kind.removeprefix(_LIST))
-    return _value(item, kind)
+    if type_name.startswith(_LIST_TYPE_PREFIX):
+        return _parse_sequence(item, type_name.removeprefix(_LIST_TYPE_PREFIX))
+    return _parse_value(item, type_name)
 
 
-def _values(item: str, kind: str) -> list[Any]:
-    if item == _NO_VALUES:
+def _parse_sequence(item: str, type_name: str) -> list[object]:
+    if item == _EMPTY_SEQUENCE:
         return []
-    return [_value(word, kind) for word in item.split(_INNER)]
+    return [_parse_value(text, type_name) for text in item.split(_VALUE_SEPARATOR)]
 
 
-def _value(word: str, kind: str) -> Any:
-    if word == _NULL or word.startswith(_ESCAPE + '"'):
-        return json.loads(word[1:])
-    if kind == "bool":
-        return word == "True"
-    if kind == "float32":
-        return np.float32(word)
-    if kind in ("int", "float"):
-        return int(word) if word.lstrip("-").isdigit() else float(word)
-    return VerbatimCell(word)
+def _parse_value(text: str, type_name: str) -> object:
+    if text == _NULL_VALUE or text.startswith(_ESCAPE + '"'):
+        return json.loads(text.removeprefix(_ESCAPE))
+    if type_name == "bool":
+        return text == "True"
+    if type_name == "float32":
+        return np.float32(text)
+    if type_name in ("int", "float"):
+        return int(text) if text.lstrip("-").isdigit() else float(text)
+    return VerbatimCell(text)
 
 
 def run_tables(path: Path) -> Iterator[Table]:
-    """Yield a table for each run of rows."""
+    """Read a result in the "runs" form, and yield one table for each run of rows."""
     from gpushard.formats import hdf5
 
     with hdf5.read(path) as file:
         names = json.loads(file.attrs["names"])
-        for run in range(len(file["0"])):
+        run_count = len(file["0"])
+        for run in range(run_count):
             columns = []
             for number, name in enumerate(names):
                 field, array = result_tables.array_column(name, file[f"{number}/{run}"][:])
-                # Nothing tells kept columns from results here, and the types may be inferred.
+                # This form does not say which columns were kept, or which types were inferred.
                 field = result_tables.marked(field, source=ValueSource.UNMARKED)
                 columns.append(NamedArray(field, array))
             table = arrow.table_of(columns, 0)

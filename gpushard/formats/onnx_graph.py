@@ -1,6 +1,6 @@
-"""What an ONNX file says of itself, read without any ONNX library and without its weights.
+"""Find the external weight files of an ONNX model, without an ONNX library or reading the weights.
 
-The numbers are those of the fields in onnx.proto.
+The field numbers in this module are those of onnx.proto.
 """
 
 import mmap
@@ -9,10 +9,16 @@ from pathlib import Path
 
 from gpushard.formats import protobuf
 
-_VERSION, _GRAPH, _OPERATOR_SETS = 1, 7, 8
-_EXTERNAL_DATA, _KEY, _VALUE = 13, 1, 2
-#: For each kind of message, the fields through which a tensor can be reached, and their kinds.
-_HOLDS = {
+# Fields of ModelProto.
+_IR_VERSION = 1
+_GRAPH = 7
+_OPERATOR_SETS = 8
+# The field of TensorProto that lists key-value entries, and the fields of such an entry.
+_EXTERNAL_DATA = 13
+_ENTRY_KEY = 1
+_ENTRY_VALUE = 2
+#: For each kind of message: the fields that can lead to a tensor, and the kind of message in each.
+_CHILD_KINDS = {
     "model": {_GRAPH: "graph", 25: "function"},
     "function": {7: "node", 11: "attribute"},
     "graph": {1: "node", 5: "tensor", 15: "sparse"},
@@ -23,25 +29,38 @@ _HOLDS = {
 
 
 def external_data(path: Path) -> list[str] | None:
-    """The names of the files that hold the model's weights. None if it is no whole ONNX model."""
+    """Return the names of the other files that hold a model's weights.
+
+    Return None if the file is not a complete ONNX model.
+    """
     try:
         with open(path, "rb") as file:
             model = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        if next(protobuf.fields(model))[0] != _VERSION or not all(
-            protobuf.parts(model, field) for field in (_GRAPH, _OPERATOR_SETS)
-        ):
+        first_field, _ = next(protobuf.fields(model))
+        if first_field != _IR_VERSION:
             return None
-        return sorted(set(_locations(model, "model")))
+        if not all(protobuf.submessages(model, field) for field in (_GRAPH, _OPERATOR_SETS)):
+            return None
+        return sorted(set(_find_locations(model, "model")))
     except (ValueError, RecursionError):
         return None
 
 
-def _locations(message: memoryview, kind: str) -> Iterator[str]:
+def _find_locations(message: memoryview, kind: str) -> Iterator[str]:
+    """Yield the file name of every external tensor within a message of the given kind."""
     for number, value in protobuf.fields(message):
         if not isinstance(value, memoryview):
             continue
-        if kind != "tensor":
-            if number in _HOLDS[kind]:
-                yield from _locations(value, _HOLDS[kind][number])
-        elif number == _EXTERNAL_DATA and b"location" in map(bytes, protobuf.parts(value, _KEY)):
-            yield from (bytes(name).decode() for name in protobuf.parts(value, _VALUE))
+        if kind == "tensor":
+            if number == _EXTERNAL_DATA:
+                yield from _entry_locations(value)
+        elif number in _CHILD_KINDS[kind]:
+            yield from _find_locations(value, _CHILD_KINDS[kind][number])
+
+
+def _entry_locations(entry: memoryview) -> list[str]:
+    """Return the file name in an entry of `external_data`, if the entry's key is "location"."""
+    keys = [bytes(key) for key in protobuf.submessages(entry, _ENTRY_KEY)]
+    if b"location" not in keys:
+        return []
+    return [bytes(name).decode() for name in protobuf.submessages(entry, _ENTRY_VALUE)]

@@ -1,46 +1,69 @@
-"""pandas keeps an index that counts evenly not as a column, but as a range in the metadata."""
+"""Preserve the row labels of a pandas `RangeIndex` when a table is split and merged.
+
+pandas does not store such an index as a column. It stores the start, stop and step in the schema's
+metadata, so these values must be adjusted whenever the set of rows changes.
+"""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
-_KEY = b"pandas"
+if TYPE_CHECKING:
+    from gpushard.formats.arrow import Schema
 
-
-def of_rows(schema: Any, start: int, stop: int) -> Any:
-    """The schema for some of a table's rows, which keep their labels."""
-    found = _range(schema)
-    return schema if found is None else _with_range(schema, found[start:stop])
+_METADATA_KEY = b"pandas"
 
 
-def of_parts(schema: Any, parts: Sequence[Any]) -> Any:
-    """The schema of a table that is made of parts, each of whose ranges continues the last."""
-    ranges = [found for found in map(_range, parts) if found]
-    if not ranges or _range(schema) is None:
+def of_rows(schema: Schema, start: int, stop: int) -> Schema:
+    """Return the schema for a slice of a table's rows, such that the rows keep their labels."""
+    labels = _range_index(schema)
+    if labels is None:
         return schema
-    if any(b.start != a[-1] + a.step or a.step != b.step for a, b in pairwise(ranges)):
-        return schema  # pandas ignores a range that is not as long as the table
-    return _with_range(schema, range(ranges[0].start, ranges[-1].stop, ranges[0].step))
+    return _with_range_index(schema, labels[start:stop])
 
 
-def named_range(schema: Any) -> tuple[str, range] | None:
-    """Return the name and the labels of an index that has a name, but is no column."""
-    if (labels := _range(schema)) is None:
+def of_parts(schema: Schema, parts: Sequence[Schema]) -> Schema:
+    """Return the schema for a table that is joined from parts, with an index that spans them all.
+
+    Return `schema` unchanged unless each part's index continues the previous part's index.
+    """
+    ranges = [labels for labels in map(_range_index, parts) if labels]
+    if not ranges or _range_index(schema) is None:
+        return schema
+    for previous, labels in pairwise(ranges):
+        if labels.start != previous[-1] + previous.step or labels.step != previous.step:
+            # The old index is harmless, as pandas ignores a range that is not as long as the table.
+            return schema
+    return _with_range_index(schema, range(ranges[0].start, ranges[-1].stop, ranges[0].step))
+
+
+def named_range(schema: Schema) -> tuple[str, range] | None:
+    """Return the name and the labels of a range index.
+
+    Return None if there is no range index, if the index has no name, or if a column has that name.
+    """
+    labels = _range_index(schema)
+    if labels is None:
         return None
-    name = json.loads(schema.metadata[_KEY])["index_columns"][0].get("name")
-    return (name, labels) if isinstance(name, str) and name not in schema.names else None
+    name = json.loads(schema.metadata[_METADATA_KEY])["index_columns"][0].get("name")
+    if not isinstance(name, str) or name in schema.names:
+        return None
+    return name, labels
 
 
-def _range(schema: Any) -> range | None:
+def _range_index(schema: Schema) -> range | None:
+    """Return the labels of the schema's range index, or None if it has no such index."""
     try:
-        (index,) = json.loads(schema.metadata[_KEY])["index_columns"]
+        (index,) = json.loads(schema.metadata[_METADATA_KEY])["index_columns"]
         return range(index["start"], index["stop"], index["step"])
     except (TypeError, KeyError, ValueError):
         return None
 
 
-def _with_range(schema: Any, labels: range) -> Any:
-    described = json.loads(schema.metadata[_KEY])
-    described["index_columns"][0] |= {"start": labels.start, "stop": labels.stop}
-    return schema.with_metadata({**schema.metadata, _KEY: json.dumps(described)})
+def _with_range_index(schema: Schema, labels: range) -> Schema:
+    entry = json.loads(schema.metadata[_METADATA_KEY])
+    entry["index_columns"][0] |= {"start": labels.start, "stop": labels.stop}
+    return schema.with_metadata({**schema.metadata, _METADATA_KEY: json.dumps(entry)})

@@ -1,8 +1,8 @@
-"""Read and write Parquet, a few MB at a time."""
+"""Read and write Parquet, a few MB at a time. This module implements `protocols.TableFormat`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,17 +11,27 @@ import pyarrow.parquet as pq
 from gpushard.base import reading
 from gpushard.formats.arrow import Field, Schema, Table
 
+#: The decoded size that one read aims for.
 _READ_BYTES = 1 << 22
-_READ_BYTES_A_COLUMN = 1 << 12  # so that a wide table is not read a few rows at a time
-_MOST_FIXED_ROWS = 1 << 16
-_MOST_VARIABLE_ROWS = 1 << 11  # as later rows may be much larger than those that were probed
-_PROBED_ROWS = 8
+#: A read is at least this large for each column, so a wide table is not read a few rows at a time.
+_READ_BYTES_PER_COLUMN = 1 << 12
+#: The maximum number of rows in a read, if all columns have a fixed width.
+_MAX_FIXED_WIDTH_ROWS = 1 << 16
+#: The maximum otherwise. It is lower because later rows may be much larger than the measured rows.
+_MAX_VARIABLE_WIDTH_ROWS = 1 << 11
+#: The number of rows that are read first, to measure their decoded size.
+_PROBE_ROWS = 8
+_FILE_BUFFER_BYTES = 1 << 20
+
+# A row group is written as soon as it reaches either of these sizes.
 _GROUP_BYTES = 1 << 25
 _GROUP_ROWS = 1 << 20
-_TELLING_ROWS = 4096
+#: The number of rows that are examined to tell whether the values of a column repeat.
+_REPEAT_PROBE_ROWS = 4096
 
 
 def describe(path: Path) -> tuple[Schema, list[tuple[int, int]]]:
+    """Return the file's schema, and the numbers of rows and bytes in each row group."""
     with reading(path), pq.ParquetFile(path) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         return file.schema_arrow, [(group.num_rows, group.total_byte_size) for group in groups]
@@ -30,46 +40,63 @@ def describe(path: Path) -> tuple[Schema, list[tuple[int, int]]]:
 def read(
     path: Path, groups: Sequence[int] | None, columns: Sequence[str] | None
 ) -> Iterator[Table]:
-    """A group's stored size says little of its decoded size, as a repeated value is stored once.
+    """Yield the selected row groups and columns as tables of a few MB. None selects all.
 
-    So the number of rows in a table follows from the rows that were read last.
+    Parquet stores a repeated value only once, so a row group's stored size can be far below its
+    decoded size. The length of each table is therefore based on the rows that were read last.
     """
-    settings = {"pre_buffer": False, "buffer_size": 1 << 20, "page_checksum_verification": True}
-    with reading(path), pq.ParquetFile(path, metadata=_footer(path), **settings) as file:
+    with (
+        reading(path),
+        pq.ParquetFile(
+            path,
+            metadata=_read_footer(path),
+            pre_buffer=False,
+            buffer_size=_FILE_BUFFER_BYTES,
+            page_checksum_verification=True,
+        ) as file,
+    ):
         schema = file.schema_arrow
         types = schema.types if columns is None else [schema.field(name).type for name in columns]
-        most_bytes = max(_READ_BYTES, _READ_BYTES_A_COLUMN * len(types))
-        is_fixed = all(map(pa.types.is_primitive, types))
-        most_rows = _MOST_FIXED_ROWS if is_fixed else _MOST_VARIABLE_ROWS
-        last = None
-        for number in range(file.num_row_groups) if groups is None else groups:
+        read_bytes = max(_READ_BYTES, _READ_BYTES_PER_COLUMN * len(types))
+        is_fixed_width = all(map(pa.types.is_primitive, types))
+        max_rows = _MAX_FIXED_WIDTH_ROWS if is_fixed_width else _MAX_VARIABLE_WIDTH_ROWS
+        if groups is None:
+            groups = range(file.num_row_groups)
+        last_batch = None
+        for number in groups:
             group = file.metadata.row_group(number)
             if not group.num_rows:
                 continue
-            if last is None and not is_fixed:
-                last = next(file.iter_batches(_PROBED_ROWS, [number], columns, use_threads=False))
-            row_bytes = group.total_byte_size / group.num_rows
-            if is_fixed:
-                row_bytes = max(row_bytes, sum(kind.bit_width for kind in types) / 8)
-            elif last is not None:
-                row_bytes = max(row_bytes, last.get_total_buffer_size() / len(last))
-            rows = min(most_rows, 1 + int(most_bytes / (row_bytes or 1)))
-            for last in file.iter_batches(rows, [number], columns, use_threads=False):
-                yield pa.Table.from_batches([last])
+            if is_fixed_width:
+                decoded_row_bytes = sum(data_type.bit_width for data_type in types) / 8
+            else:
+                if last_batch is None:
+                    last_batch = next(
+                        file.iter_batches(_PROBE_ROWS, [number], columns, use_threads=False)
+                    )
+                decoded_row_bytes = last_batch.get_total_buffer_size() / len(last_batch)
+            stored_row_bytes = group.total_byte_size / group.num_rows
+            row_bytes = max(stored_row_bytes, decoded_row_bytes) or 1
+            batch_rows = min(max_rows, 1 + int(read_bytes / row_bytes))
+            for batch in file.iter_batches(batch_rows, [number], columns, use_threads=False):
+                last_batch = batch
+                yield pa.Table.from_batches([batch])
 
 
-def _footer(path: Path) -> pq.FileMetaData:
-    status = path.stat()
-    return _parsed_footer(path, status.st_size, status.st_mtime_ns)
+def _read_footer(path: Path) -> pq.FileMetaData:
+    """Return a file's parsed footer. It is cached, as it can be large and every shard needs it."""
+    stat = path.stat()
+    return _read_footer_cached(path, stat.st_size, stat.st_mtime_ns)
 
 
 @lru_cache(2)
-def _parsed_footer(path: Path, size: int, mtime_ns: int) -> pq.FileMetaData:
-    """A footer grows with the file, and each of the file's shards needs it."""
+def _read_footer_cached(path: Path, _size: int, _mtime_ns: int) -> pq.FileMetaData:
+    """Parse a footer. The unused arguments are cache keys, so a changed file is parsed again."""
     return pq.read_metadata(path)
 
 
 def can_hold(field: Field) -> bool:
+    """Return whether Parquet can store a column of this field's type, by writing an empty table."""
     try:
         pq.write_table(pa.Table.from_batches([], pa.schema([field])), pa.BufferOutputStream())
     except (pa.ArrowException, OSError):
@@ -78,28 +105,42 @@ def can_hold(field: Field) -> bool:
 
 
 def write(path: Path, schema: Schema, tables: Iterable[Table]) -> None:
+    """Write the tables to one file, collecting small tables into large row groups."""
     tables = iter(tables)
-    first = list(islice(tables, 1))
-    repeating = [field.name for field in schema if _may_repeat(field, first)]
+    first_table = next(tables, None)
+    if first_table is not None:
+        tables = chain([first_table], tables)
+    dictionary_columns = [field.name for field in schema if _may_repeat(field, first_table)]
     with (
         open(path, "wb") as file,
-        pq.ParquetWriter(file, schema, use_dictionary=repeating) as writer,
+        pq.ParquetWriter(file, schema, use_dictionary=dictionary_columns) as writer,
     ):
-        held, size, rows = [], 0, 0
-        for table in chain(first, tables):
-            held.append(table)
-            size, rows = size + table.nbytes, rows + len(table)
-            if size >= _GROUP_BYTES or rows >= _GROUP_ROWS:
-                writer.write_table(pa.concat_tables(held), rows)
-                held, size, rows = [], 0, 0
-        if rows:
-            writer.write_table(pa.concat_tables(held), rows)
+        pending = []
+        pending_bytes = 0
+        pending_rows = 0
+        for table in tables:
+            pending.append(table)
+            pending_bytes += table.nbytes
+            pending_rows += len(table)
+            if pending_bytes >= _GROUP_BYTES or pending_rows >= _GROUP_ROWS:
+                writer.write_table(pa.concat_tables(pending), row_group_size=pending_rows)
+                pending = []
+                pending_bytes = 0
+                pending_rows = 0
+        if pending_rows:
+            writer.write_table(pa.concat_tables(pending), row_group_size=pending_rows)
 
 
-def _may_repeat(field: Field, sample: list[Table]) -> bool:
-    """Floats and ids seldom repeat, so trying a dictionary for them only costs time."""
+def _may_repeat(field: Field, first_table: Table | None) -> bool:
+    """Return whether a column's values may repeat enough to be worth dictionary encoding.
+
+    Floats and integer ids seldom repeat, so trying a dictionary for them only costs time.
+    """
     if pa.types.is_floating(field.type):
         return False
-    if not pa.types.is_integer(field.type) or not sample or len(sample[0]) < _TELLING_ROWS:
+    if not pa.types.is_integer(field.type):
         return True
-    return len(sample[0][field.name][:_TELLING_ROWS].unique()) < _TELLING_ROWS
+    if first_table is None or len(first_table) < _REPEAT_PROBE_ROWS:
+        return True
+    probe = first_table[field.name][:_REPEAT_PROBE_ROWS]
+    return len(probe.unique()) < _REPEAT_PROBE_ROWS

@@ -1,47 +1,65 @@
-"""Walk a protocol buffer's fields without its schema, and without copying their content."""
+"""Read the fields of a protocol buffer without its schema, and without copying their content."""
 
 from collections.abc import Iterator
 
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+# The wire types, which say how a field's value is encoded.
+_VARINT = 0
+_FIXED64 = 1
+_LENGTH_DELIMITED = 2
+_FIXED32 = 5
+
+_MAX_VARINT_BYTES = 10
 
 
-def varint(data: memoryview, at: int) -> tuple[int, int]:
-    """The number that begins at `at`, and where it ends."""
+def varint(data: memoryview, offset: int) -> tuple[int, int]:
+    """Decode the variable-length integer at `offset`. Return its value and the offset after it."""
+    # Each byte holds seven bits of the value, lowest first. The top bit says that more follow.
     value = 0
-    for count, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * count
+    for index, byte in enumerate(data[offset : offset + _MAX_VARINT_BYTES]):
+        value |= (byte & 0x7F) << (7 * index)
         if byte < 0x80:
-            return value, at + count + 1
+            return value, offset + index + 1
     raise ValueError("a number is cut off")
 
 
 def fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
-    """Each field's number and value. Raises ValueError if this is not a whole message."""
-    at = 0
-    while at < len(message):
-        key, at = varint(message, at)
-        number, wire_type = divmod(key, 8)
-        if not number or wire_type not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
+    """Yield the number and the value of each field. Raise ValueError for a malformed message."""
+    offset = 0
+    while offset < len(message):
+        tag, offset = varint(message, offset)
+        field_number, wire_type = divmod(tag, 8)
+        if not field_number or wire_type not in (_VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32):
             raise ValueError("a field has no known type")
         if wire_type == _VARINT:
-            value, at = varint(message, at)
-            yield number, value
+            value, offset = varint(message, offset)
+            yield field_number, value
             continue
-        if wire_type == _DELIMITED:
-            size, at = varint(message, at)
+        if wire_type == _LENGTH_DELIMITED:
+            size, offset = varint(message, offset)
         else:
             size = 8 if wire_type == _FIXED64 else 4
-        content, at = message[at : at + size], at + size
-        if at > len(message):
+        content = message[offset : offset + size]
+        offset += size
+        if offset > len(message):
             raise ValueError("a field is cut off")
-        yield number, content if wire_type == _DELIMITED else int.from_bytes(content, "little")
+        if wire_type == _LENGTH_DELIMITED:
+            yield field_number, content
+        else:
+            yield field_number, int.from_bytes(content, "little")
 
 
-def parts(message: memoryview, number: int) -> list[memoryview]:
-    """The messages or strings in one field."""
-    return [v for n, v in fields(message) if n == number and isinstance(v, memoryview)]
+def submessages(message: memoryview, field_number: int) -> list[memoryview]:
+    """Return every value of a field that holds messages or strings."""
+    return [
+        value
+        for number, value in fields(message)
+        if number == field_number and isinstance(value, memoryview)
+    ]
 
 
-def integer(message: memoryview, number: int) -> int:
-    """A field that is left out has the value 0."""
-    return next((v for n, v in fields(message) if n == number and isinstance(v, int)), 0)
+def integer(message: memoryview, field_number: int) -> int:
+    """Return the value of an integer field, or 0 if the field is absent."""
+    for number, value in fields(message):
+        if number == field_number and isinstance(value, int):
+            return value
+    return 0

@@ -1,16 +1,17 @@
-"""Make an Arrow column of Python's values or of a NumPy array, without changing any value.
+"""Build an Arrow column from Python values or from a NumPy array, without changing any value.
 
-pyarrow's own inference is not used for mixed or nested values. It cuts a time that follows a date,
-takes True for 1.0, and gives every dict the keys of all the others.
+This module infers types itself, because pyarrow's inference loses information for mixed or nested
+values. pyarrow truncates a datetime that follows a date, converts True to 1.0 among floats, and
+gives every dict the keys of all the other dicts.
 """
 
 import datetime
 import decimal
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import chain
 from types import NoneType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,94 +20,118 @@ import pyarrow.compute as pc
 from gpushard.formats import arrow, arrow_types, mixed_columns
 from gpushard.formats.arrow import Array, NumpyArray
 
-#: Turns an object of another type, such as a tensor, into a type that this module knows.
-Convert = Callable[[Any], Any]
+#: A function that converts an object of another type, such as a tensor, to a supported type.
+Convert = Callable[[object], object]
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
-_DEEPEST_TYPE = 20  # Arrow's readers refuse deeply nested types, so deeper values are JSON
-_LARGEST_EXACT_INTEGER = 2**53  # in a float64
+#: Values that are nested more deeply are stored as JSON, as Arrow's readers reject very deep types.
+_MAX_DEPTH = 20
+#: A float64 holds every integer up to this magnitude exactly.
+_MAX_EXACT_INTEGER = 2**53
+
 _INTEGERS = {int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])}
 _FLOATS = {float, np.float16, np.float32, np.float64}
+#: The number types that Arrow has no type for.
 _NUMPY_ONLY = {complex, np.complex64, np.complex128, np.longdouble, np.clongdouble}
-_SEQUENCES = {list, tuple, np.ndarray, np.ma.MaskedArray}
+_SEQUENCES = (list, tuple, np.ndarray, np.ma.MaskedArray)
 _NUMPY_TIMES = {np.datetime64, np.timedelta64}
 _TIMES = {datetime.datetime, datetime.date, datetime.time, datetime.timedelta}
-_KNOWN = {NoneType, bool, np.bool_, str, bytes, list, tuple, dict, decimal.Decimal}
-_KNOWN |= _INTEGERS | _FLOATS | _NUMPY_ONLY | _TIMES
+#: The exact types whose values are never passed to a `Convert` function.
+_NEVER_CONVERTED = {
+    *(NoneType, bool, np.bool_, str, bytes, list, tuple, dict, decimal.Decimal),
+    *_INTEGERS,
+    *_FLOATS,
+    *_NUMPY_ONLY,
+    *_TIMES,
+}
 
 
 class UnfitValueError(Exception):
-    """No column can hold a value. The message describes the value, as in "a dict with ..."."""
+    """An error for a value that no column can hold.
+
+    The message is a noun phrase that describes the value, such as "an array of ...".
+    """
 
 
 class _NoSingleTypeError(Exception):
-    """The values fit no one Arrow type, so they must be kept as JSON."""
+    """A signal that no single Arrow type holds the values, so they must be stored as JSON."""
 
 
-def _unchanged(value: Any) -> Any:
+def _unchanged(value: object) -> object:
     return value
 
 
-def column_of(values: Sequence[Any], convert: Convert = _unchanged) -> Array:
-    """Return a column with a row for each value. It is a mixed column if no type is exact."""
-    inference = _Inference(convert)
+def column_of(values: Sequence[object], convert: Convert = _unchanged) -> Array:
+    """Return a column with one row for each value.
+
+    If no Arrow type holds all values exactly, return a mixed column (see `mixed_columns`). Raise
+    UnfitValueError if the values cannot be stored in either way.
+    """
+    builder = _ColumnBuilder(convert)
     try:
-        widened = inference.column(values, depth=0)
+        typed_column = builder.from_values(values, depth=0)
     except _NoSingleTypeError:
-        widened = None
-    if widened is not None and inference.is_exact:
-        return widened
+        typed_column = None
+    if typed_column is not None and builder.is_exact:
+        return typed_column
     try:
-        return mixed_columns.of_values([as_json(value, convert) for value in values], widened)
+        json_values = [_to_json_value(value, convert) for value in values]
+        return mixed_columns.of_values(json_values, widened=typed_column)
     except UnfitValueError:
-        if widened is None:
+        if typed_column is None:
             raise
-        return widened
+        return typed_column
     except RecursionError:
         raise UnfitValueError("a value that contains itself, or is nested too deeply") from None
 
 
 def column_of_array(array: NumpyArray, convert: Convert = _unchanged) -> Array:
-    """Return a column with a row for each entry along the first axis.
+    """Return a column with one row for each entry along the array's first axis.
 
-    Further axes become lists of fixed sizes. The result may share the array's memory.
+    Further axes become fixed-size lists. The result may share the array's memory.
     """
-    inference = _Inference(convert)
+    builder = _ColumnBuilder(convert)
     try:
-        column = inference.of_array(array)
+        column = builder.from_array(array)
     except _NoSingleTypeError:
         return column_of(list(array), convert)
-    return column if inference.is_exact else column_of(list(array), convert)
+    return column if builder.is_exact else column_of(list(array), convert)
 
 
-def text_keys(record: dict[Any, Any]) -> dict[str, Any]:
-    """Return a dict whose keys are text. Integers are spelled out, as JSON has it."""
-    renamed = {}
+def text_keys(record: Mapping[_Key, _Value]) -> dict[str, _Value]:
+    """Return a copy of a dict in which every key is a plain `str`.
+
+    Integer keys are converted to text, as in JSON. Any other key raises UnfitValueError.
+    """
+    converted = {}
     for key, value in record.items():
         if isinstance(key, str):
-            renamed[str.__str__(key)] = value
+            # `str(key)` would call a subclass's own `__str__`, such as that of an enum.
+            converted[str.__str__(key)] = value
         elif isinstance(key, int | np.integer) and not isinstance(key, bool):
-            renamed[str(int(key))] = value
+            converted[str(int(key))] = value
         else:
             raise UnfitValueError(f"a key of the type {type(key).__name__}; keys must be text")
-    if len(renamed) < len(record):
+    if len(converted) < len(record):
         raise UnfitValueError("two keys that are spelled alike")
-    return renamed
+    return converted
 
 
-def as_json(value: Any, convert: Convert = _unchanged) -> Any:
-    """Return a value in JSON's own types. Times, decimals and bytes become text."""
-    if type(value) not in _KNOWN:
+def _to_json_value(value: Any, convert: Convert) -> object:
+    """Convert a value to the types that JSON has. Times, decimals and bytes become text."""
+    if type(value) not in _NEVER_CONVERTED:
         value = convert(value)
-    kind = type(value)
-    if kind in (NoneType, bool, int, float) or isinstance(value, str):
+    value_type = type(value)
+    if value_type in (NoneType, bool, int, float) or isinstance(value, str):
         return value
     if isinstance(value, dict):
-        return {key: as_json(item, convert) for key, item in text_keys(value).items()}
+        return {key: _to_json_value(item, convert) for key, item in text_keys(value).items()}
     if isinstance(value, list | tuple | np.ndarray):
-        return [as_json(item, convert) for item in value]
-    if kind in _FLOATS:
-        return float(str(value))  # a float32 keeps its short form
-    if kind in _INTEGERS or kind is np.bool_:
+        return [_to_json_value(item, convert) for item in value]
+    if value_type in _FLOATS:
+        return float(str(value))  # so that a float32 0.1 stays 0.1, not 0.10000000149011612
+    if value_type in _INTEGERS or value_type is np.bool_:
         return value.item()
     if isinstance(value, (*_TIMES, *_NUMPY_TIMES, decimal.Decimal)):
         return str(value)
@@ -115,43 +140,54 @@ def as_json(value: Any, convert: Convert = _unchanged) -> Any:
             return value.decode()
         except UnicodeDecodeError:
             raise UnfitValueError("bytes among values of other types or with other keys") from None
-    raise UnfitValueError(f"a {kind.__name__} among values of other types or with other keys")
+    raise UnfitValueError(f"a {value_type.__name__} among values of other types or with other keys")
 
 
-class _Inference:
-    """Builds one column, a level of nesting at a time."""
+class _ColumnBuilder:
+    """A builder of one column, which infers the type one level of nesting at a time.
+
+    Each method raises _NoSingleTypeError if no Arrow type holds its values. A parameter `types` is
+    the set of the exact types of the values, without NoneType.
+    """
 
     def __init__(self, convert: Convert) -> None:
         self._convert = convert
-        self.is_exact = True  # whether each value would come back in the type that it had
+        #: Whether reading the column would give back every value in its original type and form.
+        self.is_exact = True
 
-    def column(self, values: Sequence[Any], depth: int) -> Array:
+    def from_values(self, values: Sequence[Any], depth: int) -> Array:
+        """Build a column from Python values that are nested `depth` levels within a row."""
         types = set(map(type, values))
-        if not types <= _KNOWN:
-            values = [v if type(v) in _KNOWN else self._convert(v) for v in values]
+        if not types <= _NEVER_CONVERTED:
+            values = [
+                value if type(value) in _NEVER_CONVERTED else self._convert(value)
+                for value in values
+            ]
             types = set(map(type, values))
         types.discard(NoneType)
         if not types:
             return pa.nulls(len(values))
-        if depth > _DEEPEST_TYPE:
+        if depth > _MAX_DEPTH:
             raise _NoSingleTypeError
-        if all(issubclass(kind, tuple(_SEQUENCES)) for kind in types):
-            return self._lists(values, depth)
+        if _are_subclasses(types, *_SEQUENCES):
+            return self._from_sequences(values, depth)
         if types == {dict}:
-            return self._structs(values, depth)
+            return self._from_dicts(values, depth)
         try:
-            return self._scalars(values, types)
+            return self._from_scalars(values, types)
         except (*arrow.ERRORS, UnicodeEncodeError):
             raise _NoSingleTypeError from None
 
-    def of_array(self, array: NumpyArray) -> Array:
+    def from_array(self, array: NumpyArray) -> Array:
+        """Build a column from an array. Axes after the first become fixed-size lists."""
         flat = array.reshape(-1)
         if flat.dtype.names:
-            children = [self.of_array(flat[name]) for name in flat.dtype.names]
+            children = [self.from_array(flat[name]) for name in flat.dtype.names]
             items = pa.StructArray.from_arrays(children, flat.dtype.names)
         elif flat.dtype.kind == "O":
-            items = self.column(flat.tolist(), depth=array.ndim)
-            if dict(flat.dtype.metadata or {}).get("vlen") in (str, bytes):  # HDF5's text
+            items = self.from_values(flat.tolist(), depth=array.ndim)
+            is_hdf5_text = dict(flat.dtype.metadata or {}).get("vlen") in (str, bytes)
+            if is_hdf5_text:
                 items = arrow.text_if_valid(items)
         else:
             try:
@@ -162,168 +198,187 @@ class _Inference:
                 raise UnfitValueError(f"an array of {flat.dtype}") from None
         return arrow.with_axes(items, array.shape)
 
-    def _lists(self, values: Sequence[Any], depth: int) -> Array:
+    def _from_sequences(self, values: Sequence[Any], depth: int) -> Array:
+        """Build a column of lists from lists, tuples and arrays."""
         is_null = np.array([value is None for value in values])
         lengths = np.array([0 if value is None else len(value) for value in values])
-        present = [value for value in values if value is not None]
-        # An empty array's dtype is often only NumPy's default, so it counts only if all are empty.
-        telling = [value for value in present if len(value)] or present
-        if _are_alike_arrays(telling):
-            items = self._joined_arrays(telling)
+        sequences = _without_none(values)
+        # An empty array often has NumPy's default dtype, so ignore it unless all are empty.
+        non_empty = [sequence for sequence in sequences if len(sequence)]
+        if non_empty:
+            sequences = non_empty
+        if _are_compatible_arrays(sequences):
+            items = self._concatenate_arrays(sequences)
         else:
-            items = self.column(list(chain.from_iterable(telling)), depth + 1)
+            items = self.from_values(list(chain.from_iterable(sequences)), depth + 1)
         return arrow.as_lists(items, lengths, is_null)
 
-    def _joined_arrays(self, arrays: Sequence[NumpyArray]) -> Array:
+    def _concatenate_arrays(self, arrays: Sequence[NumpyArray]) -> Array:
+        """Join arrays along their first axis. Further axes become ordinary lists."""
         joined = np.concatenate(arrays)
-        items = self.of_array(joined.reshape(-1))
+        items = self.from_array(joined.reshape(-1))
         for axis in reversed(range(1, joined.ndim)):
-            count = int(np.prod(joined.shape[:axis]))
-            items = arrow.as_lists(items, np.full(count, joined.shape[axis]))
+            list_count = int(np.prod(joined.shape[:axis]))
+            items = arrow.as_lists(items, np.full(list_count, joined.shape[axis]))
         return items
 
-    def _structs(self, values: Sequence[Any], depth: int) -> Array:
-        present = [value for value in values if value is not None]
-        if set(map(type, chain.from_iterable(present))) != {str}:
+    def _from_dicts(self, values: Sequence[Mapping[str, object] | None], depth: int) -> Array:
+        """Build a column of structs. All dicts must have the same keys."""
+        dicts = _without_none(values)
+        key_types = set(map(type, chain.from_iterable(dicts)))
+        if key_types != {str}:
             values = [None if value is None else text_keys(value) for value in values]
-            present = [value for value in values if value is not None]
-        names = list(present[0])
-        if not names or any(value.keys() != present[0].keys() for value in present):
+            dicts = _without_none(values)
+        names = list(dicts[0])
+        if not names or any(value.keys() != dicts[0].keys() for value in dicts):
             raise _NoSingleTypeError
-        if any(list(value) != names for value in present):
-            self.is_exact = False
-        children = [
-            self.column([None if value is None else value[name] for value in values], depth + 1)
-            for name in names
-        ]
+        if any(list(value) != names for value in dicts):
+            self.is_exact = False  # The order of the keys differs, and a struct has only one order.
+        children = []
+        for name in names:
+            field_values = [None if value is None else value[name] for value in values]
+            children.append(self.from_values(field_values, depth + 1))
         is_null = pa.array([value is None for value in values])
         try:
             return pa.StructArray.from_arrays(children, names, mask=is_null)
         except UnicodeEncodeError:
             raise _NoSingleTypeError from None
 
-    def _scalars(self, values: Sequence[Any], types: set[type]) -> Array:
-        if all(issubclass(kind, str) for kind in types):
+    def _from_scalars(self, values: Sequence[Any], types: set[type]) -> Array:
+        if _are_subclasses(types, str):
             return arrow.combined(pa.array(values, pa.string()))
-        if all(issubclass(kind, str | bytes) for kind in types):
+        if _are_subclasses(types, str, bytes):
             return arrow.combined(pa.array(values, pa.binary()))
         if types <= {bool, np.bool_}:
-            return _numbers(values, np.dtype(bool))
+            return _from_numbers(values, np.dtype(bool))
         if types <= _INTEGERS:
-            return _integers(values, types)
+            return _from_integers(values, types)
         if types <= _INTEGERS | _FLOATS:
-            return self._floats(values, types)
+            return self._from_floats(values, types)
         if types <= _NUMPY_ONLY:
-            return _numbers(values, np.result_type(*types))
-        if all(issubclass(kind, datetime.datetime) for kind in types):
-            return self._timestamps(values)
+            return _from_numbers(values, np.result_type(*types))
+        if _are_subclasses(types, datetime.datetime):
+            return self._from_datetimes(values)
         if len(types) > 1:
-            return self._of_several_types(values, types)
-        return self._other_scalars(values, *types)
+            return self._from_several_types(values, types)
+        (value_type,) = types
+        return self._from_other_scalars(values, value_type)
 
-    def _of_several_types(self, values: Sequence[Any], types: set[type]) -> Array:
-        """Widen them as the merge would if each type had come in a batch of its own."""
-        if any(issubclass(kind, (*_SEQUENCES, dict, str, bytes)) for kind in types):
+    def _from_several_types(self, values: Sequence[object], types: set[type]) -> Array:
+        """Widen scalars to a common type, as the merge would if each type had its own batch."""
+        if any(issubclass(value_type, (*_SEQUENCES, dict, str, bytes)) for value_type in types):
             raise _NoSingleTypeError
         self.is_exact = False
-        columns = [
-            self._scalars([value if type(value) is kind else None for value in values], {kind})
-            for kind in sorted(types, key=str)
-        ]
+        # Build one column for each type, with nulls in the other rows. Then overlay the columns.
+        columns = []
+        for value_type in sorted(types, key=str):
+            values_of_type = [value if type(value) is value_type else None for value in values]
+            columns.append(self._from_scalars(values_of_type, {value_type}))
         try:
-            common = reduce(arrow_types.common_type, (column.type for column in columns))
+            common_type = reduce(arrow_types.common_type, (column.type for column in columns))
         except arrow_types.NoCommonTypeError:
             raise _NoSingleTypeError from None
-        return pc.coalesce(*(arrow_types.cast(column, common) for column in columns))
+        return pc.coalesce(*(arrow_types.cast(column, common_type) for column in columns))
 
-    def _floats(self, values: Sequence[Any], types: set[type]) -> Array:
+    def _from_floats(self, values: Sequence[float | None], types: set[type]) -> Array:
+        """Build a column from floats, which may be mixed with integers."""
         if len(types) == 1:
-            return _numbers(values, np.result_type(*types))
-        integers = (int(value) for value in values if type(value) in _INTEGERS)
-        if any(abs(value) > _LARGEST_EXACT_INTEGER for value in integers):
+            return _from_numbers(values, np.result_type(*types))
+        integers = (int(value) for value in _without_none(values) if type(value) in _INTEGERS)
+        if any(abs(value) > _MAX_EXACT_INTEGER for value in integers):
             raise _NoSingleTypeError
         if types != {float, np.float64}:
             self.is_exact = False
-        return _numbers(values, np.dtype(np.float64))
+        return _from_numbers(values, np.dtype(np.float64))
 
-    def _timestamps(self, values: Sequence[Any]) -> Array:
-        present = _present(values)
-        if len({value.utcoffset() is None for value in present}) > 1:
+    def _from_datetimes(self, values: Sequence[datetime.datetime | None]) -> Array:
+        """Build a column of timestamps. Either all values have a time zone, or none has."""
+        datetimes = _without_none(values)
+        if len({value.utcoffset() is None for value in datetimes}) > 1:
             raise _NoSingleTypeError
-        if len({str(value.tzinfo) for value in present}) > 1:
+        if len({str(value.tzinfo) for value in datetimes}) > 1:
             self.is_exact = False
             zone = "UTC"
         else:
-            zone = pa.scalar(present[0]).type.tz
+            zone = pa.scalar(datetimes[0]).type.tz
         column = pa.array(values, pa.timestamp("us", zone))
-        nanoseconds = [getattr(value, "nanosecond", 0) for value in values]  # as pandas has
+        # pandas' `Timestamp` is a subclass of `datetime` that also has nanoseconds.
+        nanoseconds = [getattr(value, "nanosecond", 0) for value in values]
         if not any(nanoseconds):
             return column
-        kind = pa.timestamp("ns", zone)
-        counts = arrow.to_numpy(column.cast(kind).cast(pa.int64())) + nanoseconds
-        return arrow.from_numpy(counts).cast(kind)
+        nanosecond_type = pa.timestamp("ns", zone)
+        ticks = arrow.to_numpy(column.cast(nanosecond_type).cast(pa.int64())) + nanoseconds
+        return arrow.from_numpy(ticks).cast(nanosecond_type)
 
-    def _other_scalars(self, values: Sequence[Any], kind: type) -> Array:
-        present = _present(values)
-        if kind in _NUMPY_TIMES:
-            self.is_exact = False  # NumPy spells them in its own way
-            return _numpy_times(values)
-        if kind is decimal.Decimal:
-            if not all(value.is_finite() for value in present):
+    def _from_other_scalars(self, values: Sequence[Any], value_type: type) -> Array:
+        """Build a column from decimals, dates, times or durations that all have one type."""
+        scalars = _without_none(values)
+        if value_type in _NUMPY_TIMES:
+            self.is_exact = False  # NumPy formats these values differently from Arrow.
+            return _from_numpy_times(values)
+        if value_type is decimal.Decimal:
+            if not all(value.is_finite() for value in scalars):
                 raise _NoSingleTypeError
-            exponents = {value.as_tuple().exponent for value in present}
+            exponents = {value.as_tuple().exponent for value in scalars}
             if len(exponents) > 1 or max(exponents) > 0:
-                self.is_exact = False
+                self.is_exact = False  # The column gives all values the same number of decimals.
             return pa.array(values)
-        if kind is datetime.time and any(value.tzinfo for value in present):
-            raise _NoSingleTypeError
-        if kind in _TIMES:
+        if value_type is datetime.time and any(value.tzinfo for value in scalars):
+            raise _NoSingleTypeError  # Arrow's time types have no time zone.
+        if value_type in _TIMES:
             return pa.array(values)
-        raise UnfitValueError(f"a {kind.__name__} within a record's result")
+        raise UnfitValueError(f"a {value_type.__name__} within a record's result")
 
 
-def _numpy_times(values: Sequence[Any]) -> Array:
-    """NumPy wraps a time around, unseen, if the finest of the units cannot reach it."""
-    units = {value.dtype for value in _present(values)}
+def _from_numpy_times(values: Sequence[np.datetime64 | np.timedelta64 | None]) -> Array:
+    """Build a column from NumPy's datetimes or timedeltas, in the finest of their units."""
+    dtypes = {value.dtype for value in _without_none(values)}
     try:
-        array = np.array(values, np.result_type(*units))
+        array = np.array(values, np.result_type(*dtypes))
         column = arrow.from_numpy(array)
-    except (TypeError, OverflowError):  # as for a duration in months
+    except (TypeError, OverflowError):  # for example, for a duration in months
         raise _NoSingleTypeError from None
-    if len(units) > 1:
+    if len(dtypes) > 1:
+        # NumPy silently overflows if a time is out of range for the finest unit.
         for value, converted in zip(values, array, strict=True):
             if value is not None and converted.astype(value.dtype) != value:
                 raise _NoSingleTypeError
     return column
 
 
-def _present(values: Iterable[Any]) -> list[Any]:
-    return [value for value in values if value is not None]
-
-
-def _are_alike_arrays(values: Sequence[Any]) -> bool:
-    """Whether the values are arrays that can be joined along their first axis as they are."""
-    if any(type(value) is not np.ndarray or value.dtype.hasobject for value in values):
-        return False
-    return len({(value.dtype, value.shape[1:]) for value in values}) == 1
-
-
-def _integers(values: Sequence[Any], types: set[type]) -> Array:
+def _from_integers(values: Sequence[int | None], types: set[type]) -> Array:
+    """Build a column of integers, which keeps NumPy's dtype if all values have the same dtype."""
     if types == {int}:
-        exact = values
+        python_integers = values
     elif len(types) == 1:
-        return _numbers(values, np.result_type(*types))
+        return _from_numbers(values, np.result_type(*types))
     else:
-        exact = [None if value is None else int(value) for value in values]
+        python_integers = [None if value is None else int(value) for value in values]
     try:
-        return _numbers(exact, np.dtype(np.int64))
+        return _from_numbers(python_integers, np.dtype(np.int64))
     except OverflowError:
-        return _numbers(exact, np.dtype(np.uint64))
+        return _from_numbers(python_integers, np.dtype(np.uint64))
 
 
-def _numbers(values: Sequence[Any], dtype: np.dtype[Any]) -> Array:
+def _from_numbers(values: Sequence[object], dtype: np.dtype) -> Array:
     is_null = [value is None for value in values]
     if not any(is_null):
         return arrow.from_numpy(np.array(values, dtype))
     filled = np.array([0 if value is None else value for value in values], dtype)
     return arrow.from_numpy(np.ma.MaskedArray(filled, is_null))
+
+
+def _without_none(values: Iterable[_Value | None]) -> list[_Value]:
+    return [value for value in values if value is not None]
+
+
+def _are_subclasses(types: set[type], *bases: type) -> bool:
+    """Return whether each of the types is a subclass of at least one of the bases."""
+    return all(issubclass(value_type, bases) for value_type in types)
+
+
+def _are_compatible_arrays(values: Sequence[NumpyArray]) -> bool:
+    """Return whether the values are plain arrays that can be concatenated without conversion."""
+    if any(type(value) is not np.ndarray or value.dtype.hasobject for value in values):
+        return False
+    return len({(value.dtype, value.shape[1:]) for value in values}) == 1

@@ -1,7 +1,8 @@
-"""Results that have no names, as a table: a line, a value or a tuple for each record.
+"""Store results that have no column names as a table: a line, a value or a tuple for each record.
 
-The table has a column for each position in the tuples. Its last column says what each row was:
-a `RowKind`, or the length of its tuple.
+Such a "row table" has one column for each position in the tuples. A line or a single value is
+stored in the first column. An extra last column holds the kind of each row, which is either the
+length of the row's tuple or a negative `RowKind`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,13 +17,14 @@ from gpushard.formats.arrow import NamedArray, NumpyArray, Table
 from gpushard.formats.result_tables import ValueSource
 from gpushard.formats.text import Lines, blocks
 
-#: The stored name of values that are not in tuples. Their final name depends on other batches.
+#: The stored name of a column of values that are not in tuples. The merge chooses the final name,
+#: because that name depends on the other batches.
 LONE_VALUE = "gpushard.value"
-_KINDS = "gpushard.row"
+_KINDS_COLUMN = "gpushard.row"
 
 
 class RowKind(IntEnum):
-    """What a row was, if it was not a tuple. A line or a value is in the first column."""
+    """The kind of a row that is not a tuple."""
 
     LINE = -1
     VALUE = -2
@@ -30,33 +32,38 @@ class RowKind(IntEnum):
 
 
 class VerbatimCell(str):
-    """A cell of a TSV record that was passed on whole. It is quoted already, if it needs to be."""
+    """A cell from a whole line of TSV. The cell already has any quotes that it needs."""
 
 
-def table_of(rows: Sequence[Any], *convert: python_values.Convert) -> Table:
-    """Make the table. A row is a line if its type is exactly str or bytes."""
-    kinds = np.fromiter(map(_kind_of, rows), np.int32, len(rows))
-    positions: Iterable[Sequence[Any]]
-    if (kinds >= 0).any():
+def table_of(rows: Sequence[object], *convert: python_values.Convert) -> Table:
+    """Build a row table. A row is a line if its type is exactly `str` or `bytes`.
+
+    `convert` is an optional single function for values of unsupported types.
+    """
+    row_kinds = np.fromiter(map(_kind_of, rows), np.int32, len(rows))
+    values_by_position: Iterable[Sequence[object]]
+    has_tuples = (row_kinds >= 0).any()
+    if has_tuples:
         tuples = [row if type(row) is tuple else (row,) for row in rows]
-        positions = zip_longest(*tuples)
-    elif (kinds != RowKind.NONE).any():
-        positions = [rows]
+        values_by_position = zip_longest(*tuples)
+    elif (row_kinds != RowKind.NONE).any():
+        values_by_position = [rows]
     else:
-        positions = []
+        values_by_position = []
     columns = []
-    for position, values in enumerate(positions):
-        is_verbatim = all(type(value) is VerbatimCell for value in values if value is not None)
-        array = python_values.column_of(values, *convert)
+    for position, cells in enumerate(values_by_position):
+        is_verbatim = all(type(cell) is VerbatimCell for cell in cells if cell is not None)
+        array = python_values.column_of(cells, *convert)
         name = f"output_{position}"
         columns.append(
             result_tables.column(name, array, ValueSource.VALUES, is_verbatim=is_verbatim)
         )
-    columns.append(result_tables.column(_KINDS, arrow.from_numpy(kinds), ValueSource.VALUES))
+    kinds_array = arrow.from_numpy(row_kinds)
+    columns.append(result_tables.column(_KINDS_COLUMN, kinds_array, ValueSource.VALUES))
     return arrow.table_of(columns, len(rows))
 
 
-def _kind_of(row: Any) -> int:
+def _kind_of(row: object) -> int:
     if type(row) is tuple:
         return len(row)
     if type(row) is str or type(row) is bytes:
@@ -65,55 +72,62 @@ def _kind_of(row: Any) -> int:
 
 
 def split_lines(chunks: Iterator[bytes]) -> Iterator[list[str]]:
-    """Yield the lines of a text, a block at a time and without their line ends."""
+    """Yield the lines of a text without their line ends, as one list for each block."""
     for block in blocks(lambda _: next(chunks, b""), Lines()):
         yield block.decode(errors="surrogateescape").removesuffix("\n").split("\n")
 
 
 def holds_rows(table: Table) -> bool:
-    return bool(table.num_columns and table.field(table.num_columns - 1).name == _KINDS)
+    """Return whether a table is a row table."""
+    return bool(table.num_columns and table.field(table.num_columns - 1).name == _KINDS_COLUMN)
 
 
 def kinds(table: Table) -> NumpyArray:
-    """Return each row's `RowKind`, or the length of its tuple."""
+    """Return the kind of each row: the length of the row's tuple, or a `RowKind`."""
     return arrow.to_numpy(table.column(table.num_columns - 1))
 
 
 def items(table: Table) -> list[NamedArray]:
-    """Return the column of each position."""
+    """Return the columns that hold a row table's values, without the column of kinds."""
     return arrow.columns_of(table)[:-1]
 
 
 def as_columns(table: Table) -> Table:
-    """Return the positions as named columns, which can stand beside kept ones."""
+    """Convert a row table to an ordinary table, to which kept columns can be joined."""
     columns = items(table)
-    if (kinds(table) < 0).all():
+    has_tuples = (kinds(table) >= 0).any()
+    if not has_tuples:
         columns = [NamedArray(field.with_name(LONE_VALUE), array) for field, array in columns]
     return arrow.table_of(columns, len(table))
 
 
 def values(table: Table, *, cuts_lines: bool) -> list[Any]:
-    """Return what the worker gave. With `cuts_lines`, a line is a tuple of its cells."""
-    columns = list(map(_values_of, items(table)))
-    rows: list[Any] = []
-    for number, kind in enumerate(kinds(table).tolist()):
+    """Return the rows of a row table as the worker returned them.
+
+    With `cuts_lines`, each line is split at its tabs into a tuple of cells.
+    """
+    columns = list(map(_column_values, items(table)))
+    rows: list[object] = []
+    for position, kind in enumerate(kinds(table).tolist()):
         if kind >= 0:
-            rows.append(tuple(column[number] for column in columns[:kind]))
+            rows.append(tuple(column[position] for column in columns[:kind]))
+        elif kind == RowKind.NONE:
+            rows.append(None)
         elif kind == RowKind.LINE and cuts_lines:
-            rows.append(_cells(columns[0][number]))
+            rows.append(_split_cells(columns[0][position]))
         else:
-            rows.append(None if kind == RowKind.NONE else columns[0][number])
+            rows.append(columns[0][position])
     return rows
 
 
-def _values_of(column: NamedArray) -> list[Any]:
-    found = mixed_columns.values_of(column.array)
+def _column_values(column: NamedArray) -> list[Any]:
+    cells = mixed_columns.values_of(column.array)
     if result_tables.marks_of(column.field).is_verbatim:
-        return [None if value is None else VerbatimCell(value) for value in found]
-    return found
+        return [None if cell is None else VerbatimCell(cell) for cell in cells]
+    return cells
 
 
-def _cells(line: str | bytes) -> tuple[str | bytes, ...]:
+def _split_cells(line: str | bytes) -> tuple[str | bytes, ...]:
     if isinstance(line, bytes):
         return tuple(line.removesuffix(b"\n").split(b"\t"))
     return tuple(map(VerbatimCell, line.removesuffix("\n").split("\t")))
