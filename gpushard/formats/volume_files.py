@@ -1,10 +1,12 @@
-"""Open or create a volume, in whichever format it has."""
+"""Open or create a volume in any of the supported formats.
+
+A "view" is a volume whose axes are in the standard order TZYXC. See `volumes.axes`.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Any
 
 import numpy as np
 
@@ -12,36 +14,37 @@ from gpushard.base import InputError, UsageError, console, reading
 from gpushard.formats import format_table
 from gpushard.formats.format_table import Format
 from gpushard.formats.protocols import VolumeFormat
-from gpushard.formats.volumes import axes as named
+from gpushard.formats.volumes import axes as axis_order
 from gpushard.formats.volumes.volume import WHOLE, Choice, Metadata, Plane, Put, Target, Volume
 
 
 def format_of(path: Path) -> Format:
-    """An input's format, by its content."""
+    """Detect the format of an input volume from its content, or raise InputError."""
     format = format_table.of_folder(path) if path.is_dir() else format_table.of_file(path)
     if not format or not format.volume:
         raise InputError(
-            f"{path} is not a volume in any of the formats {_suffixes()}. For Zarr and N5, name "
-            "the folder of one array, or an OME-Zarr image."
+            f"{path} is not a volume in any of the formats {_list_suffixes()}. For Zarr and N5, "
+            "name the folder of one array, or an OME-Zarr image."
         )
     return format
 
 
 def format_for(name: str) -> Format:
-    """An output's format, by its suffix."""
+    """Return the format of an output volume from its suffix, or raise UsageError."""
     format = format_table.for_name(name)
     if not format.volume:
-        raise UsageError(f"A volume cannot be written to {name}. Use one of {_suffixes()}.")
+        raise UsageError(f"A volume cannot be written to {name}. Use one of {_list_suffixes()}.")
     format.require()
     return format
 
 
 def suffix_for(format: Format, name: str) -> str:
-    """The suffix of `name` if it suits the format, and otherwise the format's usual one."""
+    """Return the suffix of `name` if it matches the format, or else the format's usual suffix."""
     return PurePath(name).suffix if format_table.for_name(name) is format else format.suffixes[0]
 
 
 def is_ome(name: str) -> bool:
+    """Return whether a file name asks for an OME format, as in "out.ome.tif" or "out.ome.zarr"."""
     return PurePath(name).stem.lower().endswith(".ome")
 
 
@@ -49,16 +52,16 @@ def is_ome(name: str) -> bool:
 def opened(
     path: Path, inner: str | None = None, axes: str = "", choice: Choice = WHOLE
 ) -> Iterator[Volume]:
-    """Its parts come in this machine's byte order, and a damaged file raises InputError.
+    """Open a volume. Reads return contiguous arrays in native byte order.
 
-    With `axes`, which names those of the file, they come in the order of the view.
+    Opening or reading a damaged file raises InputError.
+
+    Args:
+        path: The file or folder.
+        inner: The path of the dataset within an HDF5 file.
+        axes: The names of the file's axes, in stored order. If given, the volume is a view.
+        choice: The series and the channels to read.
     """
-
-    def get(slices: tuple[slice, ...]) -> Any:
-        with reading(path):
-            array = np.asarray(volume.get(slices))
-        return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
-
     format = format_of(path)
     if format.has_series:
         inner = None if choice.series is None else str(choice.series)
@@ -66,14 +69,22 @@ def opened(
         raise UsageError(f"--series chooses one of a TIFF's images, and {path} is not a TIFF.")
     with ExitStack() as stack:
         with reading(path):
-            volume = stack.enter_context(_module(format).opened(path, inner))
-        volume = named.viewed(volume, axes) if axes else volume
+            volume = stack.enter_context(_load_module(format).opened(path, inner))
+        if axes:
+            volume = axis_order.viewed(volume, axes)
         if choice.channels:
-            volume = _with_channels(path, volume, choice.channels)
+            volume = _select_channels(path, volume, choice.channels)
+
+        def get(slices: tuple[slice, ...]) -> np.ndarray:
+            with reading(path):
+                array = np.asarray(volume.get(slices))
+            return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+
         yield replace(volume, get=get, dtype=volume.dtype.newbyteorder("="))
 
 
-def _with_channels(path: Path, view: Volume, channels: Sequence[int]) -> Volume:
+def _select_channels(path: Path, view: Volume, channels: Sequence[int]) -> Volume:
+    """Return a view with only these channels. Raise UsageError if a channel does not exist."""
     count = view.shape[-1] if view.axes.endswith("C") else 1
     if max(channels) >= count:
         raise UsageError(
@@ -82,17 +93,20 @@ def _with_channels(path: Path, view: Volume, channels: Sequence[int]) -> Volume:
         )
     if count == 1:
         return view
-    return replace(named.with_channels(view, channels), metadata=_of_channels(view, channels))
+    selected = axis_order.with_channels(view, channels)
+    return replace(selected, metadata=_metadata_for_channels(view, channels))
 
 
-def _of_channels(view: Volume, channels: Sequence[int]) -> Metadata:
-    """Return a view's metadata, with the place and time of the first of these channels."""
-    metadata, space = view.metadata, named.space(view.axes)
+def _metadata_for_channels(view: Volume, channels: Sequence[int]) -> Metadata:
+    """Return a view's metadata, moved to the position and time of the first selected channel."""
+    metadata = view.metadata
+    space_axes = axis_order.space(view.axes)
     shift = metadata.channel_shifts.get(channels[0], {})
-    origin, plane = metadata.origin, metadata.plane
-    if any(shift.get(axis) for axis in space):
-        starts = zip(origin or [0.0] * len(space), space, strict=False)
-        origin = tuple(start + shift[axis] for start, axis in starts)
+    origin = metadata.origin
+    if any(shift.get(axis) for axis in space_axes):
+        starts = origin or [0.0] * len(space_axes)
+        origin = tuple(start + shift[axis] for start, axis in zip(starts, space_axes, strict=False))
+    plane = metadata.plane
     if plane:
         plane = Plane(plane.thickness, plane.position + shift.get("Z", 0))
     return replace(
@@ -104,27 +118,36 @@ def _of_channels(view: Volume, channels: Sequence[int]) -> Metadata:
     )
 
 
-def stored_axes(format: Format, target: Target, wanted: str) -> str:
-    """The target's axes as the format will store them. A target that it cannot hold is refused."""
-    return _module(format).stored_axes(target, wanted)
+def stored_axes(format: Format, target: Target, preferred_axes: str) -> str:
+    """Return the order in which a format will store a target's axes.
+
+    Raise UsageError if the format cannot hold the target.
+    """
+    return _load_module(format).stored_axes(target, preferred_axes)
 
 
 @contextmanager
-def created(path: Path, format: Format, target: Target, wanted: str = "") -> Iterator[Put]:
-    """A target with named axes has those of the view, and `wanted` is their order in the file."""
-    if not (axes := stored_axes(format, target, wanted or target.axes)):
-        with _module(format).created(path, format.name, target) as put:
+def created(path: Path, format: Format, target: Target, preferred_axes: str = "") -> Iterator[Put]:
+    """Create a volume, and provide a function that writes one box.
+
+    If the target has named axes, the target and the boxes are in the order of a view. The file
+    stores the axes in the order `preferred_axes`, as far as the format allows.
+    """
+    axes = stored_axes(format, target, preferred_axes or target.axes)
+    module = _load_module(format)
+    if axes:
+        with module.created(path, format.name, axis_order.stored_target(target, axes)) as put:
+            yield axis_order.putting(put, target, axes)
+    else:
+        with module.created(path, format.name, target) as put:
             yield put
-        return
-    with _module(format).created(path, format.name, named.stored_target(target, axes)) as put:
-        yield named.putting(put, target, axes)
 
 
-def _module(format: Format) -> VolumeFormat:
+def _load_module(format: Format) -> VolumeFormat:
     assert format.volume
     format.require()
     return format.volume()
 
 
-def _suffixes() -> str:
+def _list_suffixes() -> str:
     return ", ".join(format.suffixes[0] for format in format_table.FORMATS if format.volume)

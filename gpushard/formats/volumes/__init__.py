@@ -1,4 +1,5 @@
-"""Images and volumes: their geometry, and a module for each format that holds them.
+"""Images and volumes: their geometry, and one module for each format that holds them.
 
-`files` opens or creates a volume in any format. `volume` has the values that it takes and gives.
+Start at `gpushard.formats.volume_files`, which opens or creates a volume in any format. `volume`
+defines the types that all of these modules exchange.
 """

@@ -1,112 +1,206 @@
-"""The statistics of a whole volume, for each channel, exactly and in bounded memory."""
+"""Measure exact statistics of each channel of a whole volume, in bounded memory."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.formats.volumes.volume import Volume
 
+#: The maximum number of values that are read at once.
 _BLOCK_VOXELS = 1 << 22
+#: For a chunked volume with a Z axis: the maximum length of a block along Y and X.
+_CHUNKED_BLOCK_SIDE = 256
+#: The number of bits of each quantile that one pass through the volume determines.
 _DIGIT_BITS = 16
 
 
 @dataclass(frozen=True)
 class Levels:
-    """A value is normalised by subtracting its channel's offset, and dividing by its scale."""
+    """The offset and scale of each channel. A normalised value is `(value - offset) / scale`."""
 
     offset: list[float]
     scale: list[float]
 
-    def applied(self, array: Any) -> Any:
-        exact = np.float64 if array.dtype.itemsize > 2 and array.dtype != np.float32 else np.float32
-        moved = array.astype(exact) - np.array(self.offset, exact)
-        moved /= np.array(self.scale, exact)
-        return moved.astype(np.float32, copy=False)
+    def applied(self, array: np.ndarray) -> np.ndarray:
+        """Normalise an array whose last axis is the channels, and return it as float32."""
+        fits_float32 = array.dtype.itemsize <= 2 or array.dtype == np.float32
+        exact_dtype = np.float32 if fits_float32 else np.float64
+        normalised: np.ndarray = array.astype(exact_dtype) - np.array(self.offset, exact_dtype)
+        normalised /= np.array(self.scale, exact_dtype)
+        return normalised.astype(np.float32, copy=False)
 
-    def undone(self, array: Any) -> Any:
-        return array * np.array(self.scale, np.float32) + np.array(self.offset, np.float32)
+    def undone(self, array: np.ndarray) -> np.ndarray:
+        """Map a normalised array back to the original range of values."""
+        scale = np.array(self.scale, np.float32)
+        offset = np.array(self.offset, np.float32)
+        restored: np.ndarray = array * scale + offset
+        return restored
 
 
 def measure(volume: Volume, axes: int, method: str) -> Levels:
-    """`axes` is the number before the channels. Values that are not finite are left out."""
-    channels = math.prod(volume.shape[axes:])
+    """Measure the levels of a volume. NaN and infinite values are ignored.
+
+    Args:
+        volume: The volume, with any channels as its last axes.
+        axes: The number of axes before the channels.
+        method: "zscore", or a low and a high percentile, as in "percentile:2,99.8".
+    """
+    channel_count = math.prod(volume.shape[axes:])
     if method == "zscore":
-        offset, scale = _moments(volume, axes, channels)
+        offset, scale = _mean_and_deviation(volume, axes, channel_count)
     else:
-        shares = [float(word) / 100 for word in method.partition(":")[2].split(",")]
-        offset, high = _quantiles(volume, axes, channels, shares).T
+        _, _, percentiles = method.partition(":")
+        fractions = [float(percentile) / 100 for percentile in percentiles.split(",")]
+        offset, high = _quantiles(volume, axes, channel_count, fractions).T
         scale = high - offset
+    # A constant channel gets the scale 1, to avoid dividing by zero.
     return Levels(offset.tolist(), np.where(scale > 0, scale, 1.0).tolist())
 
 
-def _values(volume: Volume, axes: int) -> Iterator[tuple[int, Any]]:
-    """Some of one channel's values at a time."""
-    block, room = [], _BLOCK_VOXELS // math.prod(volume.shape[axes:]) or 1
-    for at, length in enumerate(reversed(volume.shape[:axes])):
-        is_cube = volume.is_chunked and at < 2 and axes > 2
-        block.append(max(1, min(length, 256 if is_cube else room, room)))
-        room //= block[-1]
-    grid = Grid(volume.shape[:axes], block[::-1], [0] * axes, [1] * axes)
-    for box in map(grid.core, range(len(grid))):
-        array = volume.get(box.slices).reshape(math.prod(box.shape), -1)
-        for channel, values in enumerate(array.T):
-            values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+def _channel_blocks(volume: Volume, axes: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Read a volume in blocks. Yield each channel's number and finite values, for each block."""
+    grid = Grid(volume.shape[:axes], _block_shape(volume, axes), halo=[0] * axes, align=[1] * axes)
+    for index in range(len(grid)):
+        box = grid.core(index)
+        voxels = volume.get(box.slices).reshape(math.prod(box.shape), -1)
+        for channel, values in enumerate(voxels.T):
+            if values.dtype.kind == "f":
+                values = values[np.isfinite(values)]
             yield channel, np.ascontiguousarray(values)
 
 
-def _moments(volume: Volume, axes: int, channels: int) -> tuple[Any, Any]:
-    count, mean, squares = np.zeros((3, channels))
-    for at, values in _values(volume, axes):
-        if values.size:
-            step = values.mean(dtype=np.float64) - mean[at]
-            share = values.size / (count[at] + values.size)
-            squares[at] += values.var(dtype=np.float64) * values.size + step**2 * count[at] * share
-            mean[at] += step * share
-            count[at] += values.size
-    return mean, np.sqrt(squares / np.maximum(count, 1))
+def _block_shape(volume: Volume, axes: int) -> list[int]:
+    """Return the shape of the blocks to read, which are as long as possible in the last axes."""
+    channel_count = math.prod(volume.shape[axes:])
+    voxels_left = max(1, _BLOCK_VOXELS // channel_count)
+    block_shape = list(volume.shape[:axes])
+    for axis in reversed(range(axes)):
+        side = min(block_shape[axis], voxels_left)
+        is_y_or_x = axis >= axes - 2
+        if volume.is_chunked and axes > 2 and is_y_or_x:
+            side = min(side, _CHUNKED_BLOCK_SIDE)  # Boxes are cheaper to read than whole planes.
+        block_shape[axis] = max(1, side)
+        voxels_left //= block_shape[axis]
+    return block_shape
 
 
-def _quantiles(volume: Volume, axes: int, channels: int, shares: list[float]) -> Any:
-    """As numpy.quantile gives them. Each pass through the volume finds 16 more bits of each."""
+def _mean_and_deviation(
+    volume: Volume, axes: int, channel_count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each channel's mean and standard deviation, by combining the blocks' statistics."""
+    counts = np.zeros(channel_count)
+    means = np.zeros(channel_count)
+    squared_deviations = np.zeros(channel_count)
+    for channel, values in _channel_blocks(volume, axes):
+        if not values.size:
+            continue
+        mean_difference = values.mean(dtype=np.float64) - means[channel]
+        block_weight = values.size / (counts[channel] + values.size)
+        within_block = values.var(dtype=np.float64) * values.size
+        between_blocks = mean_difference**2 * counts[channel] * block_weight
+        squared_deviations[channel] += within_block + between_blocks
+        means[channel] += mean_difference * block_weight
+        counts[channel] += values.size
+    return means, np.sqrt(squared_deviations / np.maximum(counts, 1))
+
+
+def _quantiles(volume: Volume, axes: int, channel_count: int, fractions: list[float]) -> np.ndarray:
+    """Return the same quantiles as `numpy.quantile`, with one row for each channel.
+
+    A quantile is interpolated between the two values at neighbouring ranks. Those values are found
+    by radix selection. Every value is mapped to an unsigned sort key, and each pass through the
+    volume determines the next digit of the wanted keys from a histogram.
+    """
     dtype = np.dtype(np.uint8) if volume.dtype == bool else volume.dtype
-    step = min(_DIGIT_BITS, 8 * dtype.itemsize)
-    found = [[0] * 2 * len(shares) for _ in range(channels)]  # the leading bits of two neighbours
-    places = ranks = np.zeros(0)
-    for shift in reversed(range(0, 8 * dtype.itemsize, step)):
-        counts = [{bits: np.zeros(1 << step, np.int64) for bits in own} for own in found]
-        for at, values in _values(volume, axes):
-            keys = _keys(values.view(dtype)) >> shift
-            for bits, count in counts[at].items():
-                own = keys[keys >> step == bits] if ranks.size else keys
-                count += np.bincount((own & (1 << step) - 1).astype(np.intp), minlength=1 << step)
-        if not ranks.size:
-            places = np.outer([max(0, own[0].sum() - 1) for own in counts], shares)
-            ranks = np.hstack([np.floor(places), np.ceil(places)]).astype(np.int64)
-        for at, which in np.ndindex(ranks.shape):
-            totals = np.cumsum(counts[at][found[at][which]])
-            digit = min(int(np.searchsorted(totals, ranks[at, which], "right")), len(totals) - 1)
-            ranks[at, which] -= totals[digit - 1] if digit else 0
-            found[at][which] = found[at][which] << step | digit
-    values = np.nan_to_num(_from_keys(np.array(found, f"u{dtype.itemsize}"), dtype).astype(float))
-    below, above = np.hsplit(values, 2)
-    return below + (above - below) * (places % 1)
+    key_bits = 8 * dtype.itemsize
+    digit_bits = min(_DIGIT_BITS, key_bits)
+    # For each channel, the known leading digits of the lower and then the upper neighbours' keys.
+    prefixes = [[0] * (2 * len(fractions)) for _ in range(channel_count)]
+    first_shift = key_bits - digit_bits
+    for shift in range(first_shift, -1, -digit_bits):
+        histograms = _count_digits(volume, axes, dtype, prefixes, shift, digit_bits)
+        if shift == first_shift:
+            # The first histograms count every value, so they give the ranks to look for.
+            last_ranks = [max(0, by_prefix[0].sum() - 1) for by_prefix in histograms]
+            exact_ranks = np.outer(last_ranks, fractions)
+            ranks = np.hstack([np.floor(exact_ranks), np.ceil(exact_ranks)]).astype(np.int64)
+        for channel, neighbour in np.ndindex(ranks.shape):
+            prefix = prefixes[channel][neighbour]
+            histogram = histograms[channel][prefix]
+            digit, rank = _select_digit(histogram, int(ranks[channel, neighbour]))
+            prefixes[channel][neighbour] = (prefix << digit_bits) | digit
+            ranks[channel, neighbour] = rank
+    keys = np.array(prefixes, f"u{dtype.itemsize}")
+    values = np.nan_to_num(_from_sort_keys(keys, dtype).astype(float))
+    lower, upper = np.hsplit(values, 2)
+    quantiles: np.ndarray = lower + (upper - lower) * (exact_ranks % 1)
+    return quantiles
 
 
-def _keys(values: Any) -> Any:
-    """Unsigned integers in the order of the values."""
-    keys = values.view(f"u{values.itemsize}")
-    sign = keys.dtype.type(1 << 8 * values.itemsize - 1)
+def _count_digits(
+    volume: Volume,
+    axes: int,
+    dtype: np.dtype,
+    prefixes: list[list[int]],
+    shift: int,
+    digit_bits: int,
+) -> list[dict[int, np.ndarray]]:
+    """Count the values of the digit that begins at bit `shift` of the sort keys.
+
+    Return, for each channel and each of its `prefixes`, a histogram of the keys with that prefix.
+    """
+    radix = 1 << digit_bits
+    is_leading_digit = shift + digit_bits == 8 * dtype.itemsize
+    histograms = [
+        {prefix: np.zeros(radix, np.int64) for prefix in channel_prefixes}
+        for channel_prefixes in prefixes
+    ]
+    for channel, values in _channel_blocks(volume, axes):
+        keys = _to_sort_keys(values.view(dtype)) >> shift
+        for prefix, histogram in histograms[channel].items():
+            matching_keys = keys if is_leading_digit else keys[(keys >> digit_bits) == prefix]
+            digits = (matching_keys & (radix - 1)).astype(np.intp)
+            histogram += np.bincount(digits, minlength=radix)
+    return histograms
+
+
+def _select_digit(histogram: np.ndarray, rank: int) -> tuple[int, int]:
+    """Return the digit of the key at `rank`, and that key's rank among the keys with the digit."""
+    cumulative_counts = np.cumsum(histogram)
+    digit = min(int(np.searchsorted(cumulative_counts, rank, "right")), len(histogram) - 1)
+    keys_before = cumulative_counts[digit - 1] if digit else 0
+    return digit, rank - keys_before
+
+
+def _to_sort_keys(values: np.ndarray) -> np.ndarray:
+    """Map values to unsigned integers of the same width that sort in the same order."""
+    bits = values.view(f"u{values.itemsize}")
+    sign_bit = _sign_bit(bits.dtype)
     if values.dtype.kind == "f":
-        return np.where(keys & sign, ~keys, keys | sign)
-    return keys ^ sign if values.dtype.kind == "i" else keys
+        keys = np.where(bits & sign_bit, ~bits, bits | sign_bit)
+    elif values.dtype.kind == "i":
+        keys = bits ^ sign_bit
+    else:
+        keys = bits
+    return keys
 
 
-def _from_keys(keys: Any, dtype: Any) -> Any:
-    sign = keys.dtype.type(1 << 8 * keys.itemsize - 1)
+def _from_sort_keys(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Invert `_to_sort_keys`."""
+    sign_bit = _sign_bit(keys.dtype)
     if dtype.kind == "f":
-        return np.where(keys & sign, keys ^ sign, ~keys).view(dtype)
-    return (keys ^ sign if dtype.kind == "i" else keys).view(dtype)
+        bits = np.where(keys & sign_bit, keys ^ sign_bit, ~keys)
+    elif dtype.kind == "i":
+        bits = keys ^ sign_bit
+    else:
+        bits = keys
+    return bits.view(dtype)
+
+
+def _sign_bit(dtype: np.dtype) -> np.unsignedinteger:
+    """Return the value of an unsigned dtype in which only the highest bit is set."""
+    sign_bit: np.unsignedinteger = dtype.type(1 << (8 * dtype.itemsize - 1))
+    return sign_bit

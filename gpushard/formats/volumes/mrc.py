@@ -1,14 +1,18 @@
-"""Volumes in MRC. The extended header is dropped, as it describes the acquisition's sections."""
+"""Read and write volumes in MRC. This module implements `protocols.VolumeFormat`.
+
+An output does not get the input's extended header, which describes the sections as acquired.
+"""
 
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import mrcfile
 import numpy as np
+from mrcfile.mrcobject import MrcObject
 
 from gpushard.base import InputError, UsageError, console
 from gpushard.formats.volumes import raw, units
@@ -16,143 +20,228 @@ from gpushard.formats.volumes.geometry import Box
 from gpushard.formats.volumes.volume import Metadata, Put, Target, Volume
 
 _HEADER_BYTES = 1024
-_CARRIED = ("mapc", "mapr", "maps", "cellb", "origin", "nxstart", "nystart", "nzstart")
-_CELL = ("cella", "mx", "my", "mz", "ispg")
-_MODES = (0, 1, 2, 4, 6, 12)
-_OTHER_MODES = {3: "complex 16-bit integers", 16: "RGB", 101: "4-bit values"}
-_IMOD_OFFSET, _IMOD_STAMP = 152, 1146047817
-_IMOD_SIGNED_BYTES, _IMOD_STANDARD_ORIGIN = 1, 4  # bits of its flags
-_TYPES = {"b1": "i1", "u1": "u2", "f8": "f4"} | {
-    name: name for name in ("i1", "i2", "u2", "f2", "f4")
+_MAX_LABELS = 10
+#: The key in `Metadata.native_geometry` for the input's header and its voxel size along X, Y and Z.
+_NATIVE_KEY = "mrc"
+#: The header fields that are always copied from an input to an output.
+_COPIED_FIELDS = ("mapc", "mapr", "maps", "cellb", "origin", "nxstart", "nystart", "nzstart")
+#: The header fields that describe the unit cell. They are copied if the voxel size is finite.
+_CELL_FIELDS = ("cella", "mx", "my", "mz", "ispg")
+#: The values of the header field `nversion` in the MRC2014 standard.
+_MRC2014_VERSIONS = (20140, 20141)
+
+# A "mode" is MRC's code for the type of the values.
+_BYTE_MODE = 0
+_SUPPORTED_MODES = (_BYTE_MODE, 1, 2, 4, 6, 12)
+_UNSUPPORTED_MODE_NAMES = {3: "complex 16-bit integers", 16: "RGB", 101: "4-bit values"}
+#: Maps the code of each dtype that can be written to the code of the dtype in which it is stored.
+_STORED_DTYPES = {
+    "b1": "i1",
+    "i1": "i1",
+    "i2": "i2",
+    "u1": "u2",
+    "u2": "u2",
+    "f2": "f2",
+    "f4": "f4",
+    "f8": "f4",
 }
+
+# IMOD marks its files with a stamp at a fixed offset in the header, followed by flags.
+_IMOD_STAMP_OFFSET = 152
+_IMOD_STAMP = 1146047817
+_IMOD_SIGNED_BYTES_FLAG = 1
+_IMOD_STANDARD_ORIGIN_FLAG = 4
+
+
+class _BoxStatistics(NamedTuple):
+    """The statistics of the values in one box of an output."""
+
+    size: int
+    minimum: float
+    maximum: float
+    mean: float
+    variance: float
 
 
 @contextmanager
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
+    """Open an MRC file. Raise InputError if its mode is not supported."""
     with warnings.catch_warnings(action="ignore"), mrcfile.mmap(path, permissive=True) as file:
-        if (mode := int(file.header.mode)) not in _MODES:
-            what = _OTHER_MODES.get(mode, "unknown")
+        mode = int(file.header.mode)
+        if mode not in _SUPPORTED_MODES:
+            mode_name = _UNSUPPORTED_MODE_NAMES.get(mode, "unknown")
             raise InputError(
-                f"{path} is MRC of mode {mode} ({what}), which gpushard does not read. Convert it, "
-                "for example with IMOD's `newstack -mode 2`."
+                f"{path} is MRC of mode {mode} ({mode_name}), which gpushard does not read. "
+                "Convert it, for example with IMOD's `newstack -mode 2`."
             )
         if file.data is None:
             raise ValueError("it is shorter than its header says")
-        header, shape, dtype = file.header.copy(), file.data.shape, file.data.dtype
-        sizes = file.voxel_size.item()
+        header = file.header.copy()
+        shape = file.data.shape
+        dtype = file.data.dtype
+        xyz_sizes = file.voxel_size.item()
     if _has_old_imod_origin(header):
+        # Subtracting from 0 avoids the -0.0 that negation would give.
         header.origin = tuple(0 - value for value in header.origin.item())
-    origin = header.origin.item()
-    dtype = np.dtype(np.uint8) if mode == 0 and _is_unsigned(header) else dtype
-    offset = _HEADER_BYTES + int(header.nsymbt)
-    order = [int(header[name]) - 1 for name in ("maps", "mapr", "mapc")]
-    order = (order if sorted(order) == [0, 1, 2] else [2, 1, 0])[-len(shape) :]
-    known = all(sizes[axis] > 0 for axis in order)
-    corner = [origin[axis] for axis in order]
-    if known and not any(corner):  # a crystallographic map says where it starts instead
-        starts = [int(header[name]) for name in ("nzstart", "nystart", "nxstart")][-len(order) :]
-        corner = [start * sizes[axis] for start, axis in zip(starts, order, strict=True)]
-    metadata = Metadata(
-        tuple(sizes[axis] for axis in order) if known else None,
-        "angstrom" if known else None,
-        tuple(corner),
-        native_geometry={"mrc": (header, sizes)},
-        space_names="".join("XYZ"[axis] for axis in order),
+    if mode == _BYTE_MODE and _has_unsigned_bytes(header):
+        dtype = np.dtype(np.uint8)
+    data_offset = _HEADER_BYTES + int(header.nsymbt)  # nsymbt is the size of the extended header
+    get = raw.reader(path, data_offset, shape, dtype)
+    yield Volume(shape, dtype, get, _parse_metadata(header, xyz_sizes, len(shape)))
+
+
+def _parse_metadata(header: np.recarray, xyz_sizes: tuple[float, ...], axis_count: int) -> Metadata:
+    """Return the voxel size and the origin, in the order of the array's axes."""
+    # For the sections, rows and columns of the array: 0 if they run along X, 1 for Y and 2 for Z.
+    directions = [int(header[name]) - 1 for name in ("maps", "mapr", "mapc")]
+    if sorted(directions) != [0, 1, 2]:
+        directions = [2, 1, 0]
+    directions = directions[-axis_count:]
+    sizes = tuple(xyz_sizes[direction] for direction in directions)
+    has_sizes = all(size > 0 for size in sizes)
+    xyz_origin = header.origin.item()
+    origin = tuple(xyz_origin[direction] for direction in directions)
+    if has_sizes and not any(origin):
+        # A crystallographic map gives the index of its first voxel instead of an origin.
+        starts = [int(header[name]) for name in ("nzstart", "nystart", "nxstart")][-axis_count:]
+        origin = tuple(start * size for start, size in zip(starts, sizes, strict=True))
+    return Metadata(
+        voxel_size=sizes if has_sizes else None,
+        unit="angstrom" if has_sizes else None,
+        origin=origin,
+        native_geometry={_NATIVE_KEY: (header, xyz_sizes)},
+        space_names="".join("XYZ"[direction] for direction in directions),
     )
-    yield Volume(shape, dtype, raw.reader(path, offset, shape, dtype), metadata)
 
 
-def _is_unsigned(header: Any) -> bool:
-    """The standard has signed bytes. IMOD long wrote unsigned ones, and marks which they are."""
-    if header.dmin <= header.dmax and (header.dmin < 0) != (header.dmax > 127):
-        return bool(header.dmax > 127)
+def _has_unsigned_bytes(header: np.recarray) -> bool:
+    """Return whether a file of bytes holds unsigned values.
+
+    The standard has signed bytes, but IMOD wrote unsigned bytes for a long time. The header's range
+    of values decides if it fits only one of the two types. Otherwise IMOD's flag decides.
+    """
+    has_valid_range = header.dmin <= header.dmax
+    needs_signed = header.dmin < 0
+    needs_unsigned = header.dmax > np.iinfo(np.int8).max
+    if has_valid_range and needs_signed != needs_unsigned:
+        return bool(needs_unsigned)
     flags = _imod_flags(header)
-    return flags is not None and not flags & _IMOD_SIGNED_BYTES
+    return flags is not None and not flags & _IMOD_SIGNED_BYTES_FLAG
 
 
-def _has_old_imod_origin(header: Any) -> bool:
-    """Before MRC2014, IMOD stored the origin with the opposite sign. We write the standard's."""
+def _has_old_imod_origin(header: np.recarray) -> bool:
+    """Return whether the origin is stored with the opposite sign, as IMOD did before MRC2014."""
     flags = _imod_flags(header)
-    is_standard = int(header.nversion) in (20140, 20141)
-    return flags is not None and not flags & _IMOD_STANDARD_ORIGIN and not is_standard
+    is_mrc2014 = int(header.nversion) in _MRC2014_VERSIONS
+    return flags is not None and not flags & _IMOD_STANDARD_ORIGIN_FLAG and not is_mrc2014
 
 
-def _imod_flags(header: Any) -> int | None:
-    """None if IMOD did not write the file."""
-    stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, _IMOD_OFFSET)
+def _imod_flags(header: np.recarray) -> int | None:
+    """Return IMOD's flags, or None if IMOD did not write the file."""
+    int32 = header.mode.dtype  # in the byte order of the file
+    stamp, flags = np.frombuffer(header.tobytes(), int32, count=2, offset=_IMOD_STAMP_OFFSET)
     return int(flags) if stamp == _IMOD_STAMP else None
 
 
-def stored_axes(target: Target, wanted: str) -> str:
-    axes = "".join(axis for axis in wanted if axis in target.axes or axis in "YX")
-    has_channels = len(target.shape) > len(target.block)
-    if target.dtype.str[1:] not in _TYPES or has_channels or len(target.shape) > 3:
-        what = "channels" if has_channels else "a time series of volumes"
-        what = what if target.dtype.str[1:] in _TYPES else str(target.dtype)
-        raise UsageError(f"MRC cannot hold {what}. Merge into .h5, .zarr, .tif or .npy instead.")
-    return axes
+def stored_axes(target: Target, preferred_axes: str) -> str:
+    """Return the preferred axes that the target has. Raise UsageError if MRC cannot hold it."""
+    if _dtype_code(target.dtype) not in _STORED_DTYPES:
+        unsupported = str(target.dtype)
+    elif len(target.shape) > len(target.block):
+        unsupported = "channels"
+    elif len(target.shape) > 3:
+        unsupported = "a time series of volumes"
+    else:
+        return "".join(axis for axis in preferred_axes if axis in target.axes or axis in "YX")
+    raise UsageError(f"MRC cannot hold {unsupported}. Merge into .h5, .zarr, .tif or .npy instead.")
+
+
+def _dtype_code(dtype: np.dtype) -> str:
+    """Return a dtype's code without the byte order, such as "f4"."""
+    return dtype.str[1:]
 
 
 @contextmanager
 def created(path: Path, format: str, target: Target) -> Iterator[Put]:
-    dtype = _storable(target)
-    with mrcfile.new_mmap(path, target.shape, mrcfile.utils.mode_from_dtype(dtype)) as file:
-        _describe(file, target)
-    write = raw.writer(path, _HEADER_BYTES, target.shape, dtype)
-    parts: list[tuple[int, float, float, float, float]] = []
-
-    def put(box: Box, array: Any) -> None:
-        array = array.astype(dtype, copy=False)
-        write(box, array)
-        mean, variance = array.mean(dtype=np.float64), array.var(dtype=np.float64)
-        parts.append((array.size, array.min(), array.max(), mean, variance))
-
-    yield put
-    if unwritten := math.prod(target.shape) - sum(part[0] for part in parts):
-        parts.append((unwritten, 0, 0, 0, 0))
-    sizes, lows, highs, means, variances = np.array(parts, np.float64).T
-    with mrcfile.mmap(path, "r+") as file:
-        mean = np.average(means, weights=sizes)
-        file.header.dmin, file.header.dmax, file.header.dmean = lows.min(), highs.max(), mean
-        file.header.rms = math.sqrt(np.average(variances + (means - mean) ** 2, weights=sizes))
-
-
-def _storable(target: Target) -> Any:
+    """Create an MRC file. The statistics in its header are filled in at the end."""
     if target.dtype == np.float64:
         console.info("MRC has no float64, so the volume is written as float32.")
-    return np.dtype(_TYPES[target.dtype.str[1:]])
+    dtype = np.dtype(_STORED_DTYPES[_dtype_code(target.dtype)])
+    with mrcfile.new_mmap(path, target.shape, mrcfile.utils.mode_from_dtype(dtype)) as file:
+        _fill_header(file, target)
+    write = raw.writer(path, _HEADER_BYTES, target.shape, dtype)
+    statistics: list[_BoxStatistics] = []
+
+    def put(box: Box, array: np.ndarray) -> None:
+        array = array.astype(dtype, copy=False)
+        write(box, array)
+        mean = array.mean(dtype=np.float64)
+        variance = array.var(dtype=np.float64)
+        statistics.append(_BoxStatistics(array.size, array.min(), array.max(), mean, variance))
+
+    yield put
+    unwritten_voxels = math.prod(target.shape) - sum(box.size for box in statistics)
+    if unwritten_voxels:
+        statistics.append(_BoxStatistics(unwritten_voxels, 0, 0, 0, 0))  # These voxels are zero.
+    _write_statistics(path, statistics)
 
 
-def _describe(file: Any, target: Target) -> None:
+def _write_statistics(path: Path, statistics: list[_BoxStatistics]) -> None:
+    """Combine the statistics of all boxes, and store the result in the file's header."""
+    sizes, minima, maxima, means, variances = np.array(statistics, np.float64).T
+    with mrcfile.mmap(path, "r+") as file:
+        mean = np.average(means, weights=sizes)
+        variance = np.average(variances + (means - mean) ** 2, weights=sizes)
+        file.header.dmin = minima.min()
+        file.header.dmax = maxima.max()
+        file.header.dmean = mean
+        file.header.rms = math.sqrt(variance)
+
+
+def _fill_header(file: MrcObject, target: Target) -> None:
+    """Store the target's geometry and a label in the header of a new file."""
+    # This replaces mrcfile's label, whose timestamp would make each merge give different bytes.
+    file.header.label[0] = "Written by gpushard"
+    if _NATIVE_KEY in target.metadata.native_geometry:
+        _copy_input_header(file, target)
+    else:
+        _set_geometry(file, target)
+
+
+def _copy_input_header(file: MrcObject, target: Target) -> None:
+    """Copy the geometry and the labels from the header of an input that was MRC too."""
+    input_header, xyz_sizes = target.metadata.native_geometry[_NATIVE_KEY]
+    if len(target.shape) == 3 and input_header.ispg == 0:  # Space group 0 marks a stack of images.
+        file.set_image_stack()
+    if all(map(math.isfinite, xyz_sizes)):
+        for name in _CELL_FIELDS:
+            file.header[name] = input_header[name]
+    for name in _COPIED_FIELDS:
+        file.header[name] = input_header[name]
+    for name, start in zip(("nxstart", "nystart", "nzstart"), target.corner[::-1], strict=False):
+        file.header[name] += start
+    input_labels = [label for label in input_header.label if label.strip()]
+    labels = [*input_labels[: _MAX_LABELS - 1], file.header.label[0]]
+    file.header.label[: len(labels)] = labels
+    file.header.nlabl = len(labels)
+
+
+def _set_geometry(file: MrcObject, target: Target) -> None:
+    """Store the voxel size and the origin in angstroms, or warn if their unit is unknown."""
     metadata = target.metadata
-    file.header.label[0] = "Written by gpushard"  # in place of a time, so that a merge repeats
-    if "mrc" in metadata.native_geometry:
-        header, sizes = metadata.native_geometry["mrc"]
-        if len(target.shape) == 3 and header.ispg == 0:
-            file.set_image_stack()
-        for name in _CELL if all(map(math.isfinite, sizes)) else ():
-            file.header[name] = header[name]
-        for name in _CARRIED:
-            file.header[name] = header[name]
-        for name, start in zip(
-            ("nxstart", "nystart", "nzstart"), target.corner[::-1], strict=False
-        ):
-            file.header[name] += start
-        labels = [label for label in header.label if label.strip()][:9]
-        file.header.label[: len(labels) + 1] = [*labels, file.header.label[0]]
-        file.header.nlabl = len(labels) + 1
-        return
-    scale = units.angstroms(metadata.unit)
-    if not scale:
+    unit_angstroms = units.angstroms(metadata.unit)
+    if not unit_angstroms:
         if metadata.voxel_size:
-            unit = f"the unit {metadata.unit!r} is unknown" if metadata.unit else "it has no unit"
-            console.warn(f"the voxel size is left out, as MRC's is in angstroms and {unit}.")
+            reason = f"the unit {metadata.unit!r} is unknown" if metadata.unit else "it has no unit"
+            console.warn(f"the voxel size is left out, as MRC's is in angstroms and {reason}.")
         return
     if metadata.voxel_size:
-        file.voxel_size = _xyz(metadata.voxel_size[: len(target.shape)], scale)
+        file.voxel_size = _to_xyz(metadata.voxel_size[: len(target.shape)], unit_angstroms)
     if metadata.origin:
-        file.header.origin = _xyz(metadata.origin[: len(target.shape)], scale)
+        file.header.origin = _to_xyz(metadata.origin[: len(target.shape)], unit_angstroms)
 
 
-def _xyz(values: tuple[float, ...], scale: float) -> tuple[float, ...]:
-    return tuple(value * scale for value in (*values[::-1], 0, 0)[:3])
+def _to_xyz(values: tuple[float, ...], scale: float) -> tuple[float, ...]:
+    """Scale values in the order ZYX or YX, and return them as X, Y, Z. A missing axis gets 0."""
+    x, y, z, *_ = (*reversed(values), 0, 0)
+    return x * scale, y * scale, z * scale

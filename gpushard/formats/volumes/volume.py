@@ -1,4 +1,4 @@
-"""What every volume format's module takes and gives."""
+"""The types that all volume formats exchange, and helpers that several formats share."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,15 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from gpushard.base.json_types import JsonObject
 from gpushard.formats.volumes import units
 from gpushard.formats.volumes.geometry import Box
 
-Put = Callable[[Box, Any], None]
+#: A function that reads a part of a volume. Any axes after the given slices are read whole.
+Get = Callable[[tuple[slice, ...]], np.ndarray]
+#: A function that writes an array into a box of a volume.
+Put = Callable[[Box, np.ndarray], None]
+
+# The preferred length of a chunk's side in a 3-D volume and in a 2-D image.
+_CHUNK_SIDE_3D = 64
+_CHUNK_SIDE_2D = 512
 
 
 @dataclass(frozen=True)
 class Plane:
-    """What a file says of Z for an image that has only one plane. 0 is unknown."""
+    """The thickness and the Z position of an image that has only one plane. 0 means unknown."""
 
     thickness: float
     position: float
@@ -23,132 +31,208 @@ class Plane:
 
 @dataclass(frozen=True)
 class Metadata:
-    """Sizes and origins are in the order of the array's axes of space. A size of 0 is unknown."""
+    """The physical geometry of a volume, and its other attributes."""
 
+    #: The size of a voxel, in the order of the array's axes of space. A size of 0 is unknown.
     voxel_size: tuple[float, ...] | None = None
+    #: The unit of `voxel_size` and `origin`.
     unit: str | None = None
+    #: The position of the first voxel, in the same order as `voxel_size`.
     origin: tuple[float, ...] | None = None
-    attributes: dict[str, Any] = field(default_factory=dict)
-    native: dict[str, Any] = field(default_factory=dict)  # by format: what only that one can hold
-    interval: float | None = None  # between time points, in seconds
-    # Like `native`, but it describes the voxels' grid, so it is dropped when their size changes.
+    #: The free attributes of an HDF5 dataset, or of a Zarr or N5 array.
+    attributes: JsonObject = field(default_factory=dict)
+    #: Details that only one format can store. Each format's module has its own key.
+    native: dict[str, Any] = field(default_factory=dict)
+    #: The time between time points, in seconds.
+    interval: float | None = None
+    #: Like `native`, but for details of the voxel grid. They are dropped if the voxel size changes.
     native_geometry: dict[str, Any] = field(default_factory=dict)
-    start_time: float = 0.0  # of the first time point, in seconds
-    plane: Plane | None = None  # if the array has no axis for Z
-    # What the file calls the array's axes of space, where it permutes them and they stay as stored.
+    #: The time of the first time point, in seconds.
+    start_time: float = 0.0
+    #: The geometry along Z, if the array has no Z axis.
+    plane: Plane | None = None
+    #: The file's names for the array's axes of space, for a format such as MRC that can permute
+    #: them. The array keeps its stored order.
     space_names: str = ""
-    has_uneven_times: bool = False  # which `start_time` and `interval` cannot describe
-    has_uneven_slices: bool = False  # which `origin` and `voxel_size` cannot describe
-    # For each channel, how far it lies from the first along T, Z, Y and X.
+    #: Whether the time points are unevenly spaced, which `interval` cannot describe.
+    has_uneven_times: bool = False
+    #: Whether the Z slices are unevenly spaced, which `voxel_size` cannot describe.
+    has_uneven_slices: bool = False
+    #: For each channel's number, the channel's offset from the first channel along T, Z, Y and X.
     channel_shifts: dict[int, dict[str, float]] = field(default_factory=dict)
-    chosen_channels: Sequence[int] = ()  # by their numbers in the file, if not all are used
+    #: The numbers that the selected channels have in the file. Empty if all channels are used.
+    chosen_channels: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The part of a file that the user chose. Both count from 0."""
+    """The part of a file that the user selected. Series and channels are numbered from 0."""
 
-    series: int | None = None  # one of several images
+    #: The image to read, in a file that holds several.
+    series: int | None = None
+    #: The channels to read. Empty means all channels.
     channels: Sequence[int] = ()
 
 
-#: All of a file.
+#: The choice that selects the whole file.
 WHOLE = Choice()
 
 
 @dataclass(frozen=True)
 class Volume:
-    """An open volume. `get` reads a part of it."""
+    """A volume that is open for reading."""
 
     shape: tuple[int, ...]
-    dtype: Any
-    get: Callable[[tuple[slice, ...]], Any]
+    dtype: np.dtype
+    get: Get
     metadata: Metadata = field(default_factory=Metadata)
-    axes: str = ""  # such as TZCYX, where the file names them
-    is_chunked: bool = False  # whether boxes are cheaper to read than planes
-    # For a volume that is a folder: the paths within it that a part may be read from.
+    #: The names of the axes, such as "TZCYX", or "" if the file does not name them.
+    axes: str = ""
+    #: Whether the data are stored in chunks, so that boxes are cheaper to read than planes.
+    is_chunked: bool = False
+    #: For a volume that is a folder: returns the relative paths that reading a part may access.
     files: Callable[[tuple[slice, ...]], Iterable[Path]] = lambda _: ()
-    is_appended: bool = False  # whether it is made of images that the file keeps apart
-    linked: Sequence[Path] = ()  # other files that hold a part of it
-    warning: str = ""  # about how it is read: a sentence without its subject, which is the file
+    #: Whether the volume was assembled from images that the file stores separately.
+    is_appended: bool = False
+    #: The other files that hold parts of the volume.
+    linked: Sequence[Path] = ()
+    #: A warning about how the file is read. The text follows the file's name in the message.
+    warning: str = ""
 
 
 @dataclass(frozen=True)
 class Target:
-    """A volume to be written. What is never put is zero."""
+    """The description of a volume to be written. Any part that is never written is zero."""
 
     shape: tuple[int, ...]
+    #: A NumPy dtype. A caller may pass None, and replace it before the volume is created.
     dtype: Any
-    block: tuple[int, ...]  # the size of the boxes that will be put, without channels
+    #: The shape of the boxes that will be written, without channels.
+    block: tuple[int, ...]
     metadata: Metadata
+    #: Whether the volume holds labels, which are compressed and never averaged.
     compress: bool = False
-    corner: tuple[int, ...] = ()  # for a tile: where it begins in the volume that it was cut from
-    axes: str = ""  # if they are named
+    #: For a tile: the tile's position in the volume from which it was cut.
+    corner: tuple[int, ...] = ()
+    #: The names of the axes, or "" if they have no names.
+    axes: str = ""
+    #: Whether to write OME-TIFF or OME-Zarr rather than plain TIFF or Zarr.
     is_ome: bool = False
-    chunks: tuple[int, ...] = ()  # if not those that `chunks` would choose
+    #: The shape of a chunk. If empty, `chunk_shape` chooses it.
+    chunks: tuple[int, ...] = ()
 
 
-def chunks(target: Target) -> tuple[int, ...]:
-    """A chunk shape of about 64 voxels a side. If it divides the blocks, each is written once."""
+def chunk_shape(target: Target) -> tuple[int, ...]:
+    """Return the shape of a target's chunks: about 64 voxels a side, or 512 for a 2-D image."""
     if target.chunks:
         return target.chunks
-    side = 64 if len(target.block) - ("T" in target.axes) == 3 else 512
-    spatial = [
-        next((n for n in range(side, side // 4, -1) if block % n == 0), min(side, block))
-        for block in map(min, target.block, target.shape)
-    ]
-    return (*spatial, *target.shape[len(spatial) :])
+    space_axis_count = len(target.block)
+    if "T" in target.axes:
+        space_axis_count -= 1
+    max_side = _CHUNK_SIDE_3D if space_axis_count == 3 else _CHUNK_SIDE_2D
+    block_lengths = map(min, target.block, target.shape)
+    sides = [_chunk_side(length, max_side) for length in block_lengths]
+    channel_lengths = target.shape[len(sides) :]
+    return (*sides, *channel_lengths)
 
 
-def neutral(attributes: dict[str, Any], **native: Any) -> Metadata:
-    """The metadata of a format that has only free attributes."""
-
-    def numbers(name: str) -> tuple[float, ...] | None:
-        value = np.asarray(attributes.get(name, ""))
-        return (
-            tuple(value.astype(float).tolist())
-            if value.ndim == 1 and value.dtype.kind in "iuf"
-            else None
-        )
-
-    sizes, unit = numbers("voxel_size"), attributes.get("unit")
-    if not sizes and numbers("element_size_um"):
-        sizes, unit = numbers("element_size_um"), "um"
-    if not sizes and isinstance(n5 := attributes.get("pixelResolution"), dict):
-        sizes, unit = neutral({"voxel_size": n5.get("dimensions", "")}).voxel_size, n5.get("unit")
-    if not sizes and isinstance(listed := attributes.get("units"), list) and len(set(listed)) == 1:
-        sizes, unit = numbers("resolution"), listed[0]
-    unit = unit.decode(errors="replace") if isinstance(unit, bytes) else unit
-    unit = unit if isinstance(unit, str) else None
-    interval = units.seconds(attributes.get("seconds_between_time_points"), "s")
-    start = attributes.get("seconds_at_first_time_point")
-    start = float(start) if isinstance(start, int | float) else 0.0
-    return Metadata(sizes, unit, numbers("origin"), attributes, native, interval, start_time=start)
+def _chunk_side(block_length: int, max_side: int) -> int:
+    """Prefer a side that divides the block, because each chunk is then written only once."""
+    for side in range(max_side, max_side // 4, -1):
+        if block_length % side == 0:
+            return side
+    return min(max_side, block_length)
 
 
-def named_axes(attributes: dict[str, Any], shape: tuple[int, ...]) -> str:
-    """Those that an attribute `axes` gives, as N5's does. Those of space alone stay as stored."""
-    given = attributes.get("axes")
-    names = list(given) if isinstance(given, str | list | np.ndarray) and np.size(given) else []
+def metadata_from_attributes(attributes: JsonObject, native: dict[str, object]) -> Metadata:
+    """Build the metadata for a format that has only free attributes: HDF5, Zarr or N5."""
+    voxel_size, unit = _voxel_size_and_unit(attributes)
+    if isinstance(unit, bytes):
+        unit = unit.decode(errors="replace")
+    start_time = attributes.get("seconds_at_first_time_point")
+    return Metadata(
+        voxel_size=voxel_size,
+        unit=unit if isinstance(unit, str) else None,
+        origin=_to_floats(attributes.get("origin")),
+        attributes=attributes,
+        native=native,
+        interval=units.seconds(attributes.get("seconds_between_time_points"), "s"),
+        start_time=float(start_time) if isinstance(start_time, int | float) else 0.0,
+    )
+
+
+def _voxel_size_and_unit(attributes: JsonObject) -> tuple[tuple[float, ...] | None, object]:
+    """Read the voxel size and its unit, trying each common convention for attributes in turn."""
+    sizes = _to_floats(attributes.get("voxel_size"))
+    unit = attributes.get("unit")
+    if sizes:
+        return sizes, unit
+    if micrometres := _to_floats(attributes.get("element_size_um")):
+        return micrometres, "um"
+    n5_resolution = attributes.get("pixelResolution")
+    if isinstance(n5_resolution, dict):
+        sizes = _to_floats(n5_resolution.get("dimensions"))
+        unit = n5_resolution.get("unit")
+        if sizes:
+            return sizes, unit
+    axis_units = attributes.get("units")
+    if isinstance(axis_units, list) and len(set(axis_units)) == 1:
+        return _to_floats(attributes.get("resolution")), axis_units[0]
+    return sizes, unit
+
+
+def _to_floats(value: object) -> tuple[float, ...] | None:
+    """Convert a flat sequence of numbers to floats. Return None for any other value."""
+    array = np.asarray(value)
+    if array.ndim != 1 or array.dtype.kind not in "iuf":
+        return None
+    return tuple(array.astype(float).tolist())
+
+
+def axes_from_attributes(attributes: JsonObject, shape: tuple[int, ...]) -> str:
+    """Return the names of the axes from the attribute `axes`, which N5 files often have.
+
+    Return "" if the attribute does not name every axis validly. Also return "" if there is neither
+    a time nor a channel axis, so that a purely spatial array keeps its stored order.
+    """
+    attribute = attributes.get("axes")
+    if not isinstance(attribute, str | list | np.ndarray) or not np.size(attribute):
+        return ""
+    names = list(attribute)
     axes = "".join(map(str, names)).upper()
-    is_whole = len(names) == len(shape) == len(set(axes)) and set("YX") <= set(axes) <= set("TCZYX")
-    return axes if is_whole and set(axes) & set("TC") else ""
+    has_one_name_per_axis = len(names) == len(shape) == len(set(axes))
+    are_known = set("YX") <= set(axes) <= set("TCZYX")
+    has_time_or_channels = "T" in axes or "C" in axes
+    return axes if has_one_name_per_axis and are_known and has_time_or_channels else ""
 
 
-def as_attributes(target: Target) -> dict[str, Any]:
+def attributes_for(target: Target) -> JsonObject:
+    """Return the free attributes that describe a target in HDF5, Zarr or N5."""
     metadata = target.metadata
-    known = {"voxel_size": metadata.voxel_size, "unit": metadata.unit, "origin": metadata.origin}
-    more = {
+    geometry = {
+        "voxel_size": metadata.voxel_size,
+        "unit": metadata.unit,
+        "origin": metadata.origin,
         "seconds_between_time_points": metadata.interval,
         "seconds_at_first_time_point": metadata.start_time,
     }
-    ours = {name: value for name, value in (known | more).items() if value}
-    return ours | metadata.attributes | ({"axes": list(target.axes.lower())} if target.axes else {})
+    attributes: JsonObject = {name: value for name, value in geometry.items() if value}
+    attributes |= metadata.attributes
+    if target.axes:
+        attributes["axes"] = list(target.axes.lower())
+    return attributes
 
 
-def filled(array: Any, padding: list[tuple[int, int]], filling: str) -> Any:
-    """`padding` is for the leading axes, and `filling` is a value of --pad."""
-    if not any(map(any, padding)):
+def filled(array: np.ndarray, padding: list[tuple[int, int]], filling: str) -> np.ndarray:
+    """Pad an array.
+
+    Args:
+        array: The array to pad.
+        padding: The number of values to add before and after each of the leading axes.
+        filling: A value of --pad: "zero", or a mode of `numpy.pad` such as "reflect".
+    """
+    if not any(before or after for before, after in padding):
         return array
     mode: Any = "constant" if filling == "zero" else filling
-    return np.pad(array, padding + [(0, 0)] * (array.ndim - len(padding)), mode)
+    no_padding = [(0, 0)] * (array.ndim - len(padding))
+    return np.pad(array, padding + no_padding, mode)
