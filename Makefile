@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo quick test lint bench bench-gpu gpu-wheels one-package
+.PHONY: install demo docs quick test lint bench bench-gpu gpu-wheels one-package
 
 install: $(READY)
 
@@ -16,6 +16,9 @@ $(READY): pyproject.toml constraints.txt
 
 demo: $(READY)
 	$(BIN)/gpushard demo
+
+docs: $(READY)
+	$(BIN)/python -P docs/generate.py
 
 # More processes than cores, as many tests spend their time waiting.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal

@@ -24,7 +24,7 @@ def test_quiet_does_not_hide_that_records_were_left_out():
 
 
 def test_quiet_does_not_hide_the_warnings_of_samples():
-    write("in/a.tsv", "0\t1\t2\n5\t7\t3\n8\t2\t4\n")
+    write("in/a.tsv", "score\n1\n2\n")
     warnings = [
         line for line in cli("split --each in --job loud").splitlines() if "warning" in line
     ]
@@ -43,19 +43,20 @@ def test_verbose_names_the_workers_files_and_each_shard():
 def test_submitted_jobs_get_the_flag_too():
     rows()
     scripts = call("submit --dry-run --quiet --tasks 1 -i in.txt -o out.txt -- cat").stdout
-    assert scripts.count(" --quiet ") == 2
+    commands = [line for line in scripts.splitlines() if " -m gpushard " in line]
+    assert len(commands) == 2 and all(" --quiet " in line for line in commands)
 
 
 @pytest.mark.parametrize(
     ("set_up", "stderr_starts", "stdout_starts"),
     [
-        ("", "Split ", ""),
+        ("", "Read as ", ""),
         ("logging.getLogger('gpushard').setLevel(logging.WARNING)", "", ""),
-        ("logging.basicConfig(stream=sys.stdout)", "", "INFO:gpushard:Split "),
+        ("logging.basicConfig(stream=sys.stdout)", "", "INFO:gpushard:Read as "),
         (
             "logging.getLogger('gpushard').addHandler(logging.StreamHandler(sys.stdout))",
             "",
-            "Split ",
+            "Read as ",
         ),
     ],
 )

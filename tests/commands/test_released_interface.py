@@ -149,7 +149,11 @@ def test_the_keys_of_status():
 @pytest.mark.parametrize("name", RELEASED["api"])
 def test_5df1534s_functions_keep_their_parameters_and_defaults(name):
     parameters = inspect.signature(getattr(gpushard, name)).parameters
-    released = RELEASED["api"][name]
+    released = dict(RELEASED["api"][name])
+    if name == "run":
+        # The default 0 meant "as in the job's last run". None now means that, and 0 turns it off.
+        assert released["skip_bad"] == ["KEYWORD_ONLY", 0]
+        released["skip_bad"] = ["KEYWORD_ONLY", None]
     positional = [key for key, (kind, *_) in released.items() if "POSITIONAL" in kind]
     assert list(parameters)[: len(positional)] == positional
     for key, (kind, *default) in released.items():
