@@ -1,4 +1,4 @@
-"""Check the built-in training, have a gang run it, and put its model in place."""
+"""Drive the built-in trainer: check its settings, run it in a gang, and deliver the model."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from gpushard.base import UsageError, console, errors, extras, flags, processes, storage
@@ -19,19 +20,30 @@ from gpushard.splitter import input_names
 from gpushard.training import checkpoints, data, folder, gang, trainer
 from gpushard.training.folder import TrainingRun
 from gpushard.training.gang import Gang, Member
-from gpushard.training.logs import Follower
+from gpushard.training.logs import LogFollower
 from gpushard.training.options import TrainerSettings
 
 
-def check(home: Job, recipe: TrainerSettings) -> Identity:
-    """Refuse what can be refused at once, and say what decides the model."""
-    training, model, denoises = recipe.training, recipe.keras.model, recipe.denoising.denoise
+def check(training_dir: Job, settings: TrainerSettings) -> Identity:
+    """Reject settings that are wrong whatever the data hold, and return the training's identity."""
+    _check_flags(settings)
+    if settings.training.preview:
+        extras.require("volumes", "PIL")
+    _check_outputs(training_dir, settings)
+    return _identity(settings)
+
+
+def _check_flags(settings: TrainerSettings) -> None:
+    """Raise UsageError if a flag is missing, or does not suit the kind of training."""
+    training = settings.training
+    model = settings.keras.model
+    denoises = settings.denoising.denoise
     if bool(model) == denoises:
         raise UsageError("Name one thing to train: --model, --denoise, or a script after --.")
-    if stray := next(flags.changed(recipe.keras if denoises else recipe.denoising), None):
-        raise UsageError(
-            f"{stray[0].spelled} applies only to {'--model' if denoises else '--denoise'}."
-        )
+    other_options = settings.keras if denoises else settings.denoising
+    other_kind = "--model" if denoises else "--denoise"
+    for flag, _ in flags.changed(other_options):
+        raise UsageError(f"{flag.spelled} applies only to {other_kind}.")
     if not training.input or training.output in (None, destination.STDOUT):
         raise UsageError("Name the data with -i, and the model to write with -o.")
     if denoises and isinstance(training.validation, str):
@@ -39,126 +51,192 @@ def check(home: Job, recipe: TrainerSettings) -> Identity:
     if model:
         if not os.path.isfile(model) or not files.keras_file(Path(model)):
             raise UsageError(f"--model {model} is not a Keras model's file.")
-        if not recipe.keras.targets:
+        if not settings.keras.targets:
             raise UsageError("Name what the model is to predict, with --targets.")
         if not str(training.output).endswith(".keras"):
             raise UsageError(f"The model is written as .keras, so -o cannot be {training.output}.")
-    extras.require("volumes", *["PIL"] * bool(training.preview))
-    names = [*training.input, *[training.validation] * isinstance(training.validation, str)]
-    used = [*(str(one) for name in names for one in input_names.locate([str(name)])), model or ""]
-    for output, is_folder in ((training.output, denoises), (training.preview, False)):
-        if output:
-            destination.check(
-                home, list(filter(None, used)), output, force=training.force, folder=is_folder
-            )
-    given = {
-        one.spelled: value for one, value in flags.changed(*recipe.groups) if one.changes_results
-    }
+
+
+def _check_outputs(training_dir: Job, settings: TrainerSettings) -> None:
+    """Raise if the model or the preview cannot be written, or would overwrite an input."""
+    training = settings.training
+    names = list(training.input)
     if isinstance(training.validation, str):
-        given["--validation"] = "an input"  # which its plan watches
-    checksums = {"the model": storage.measure(Path(model))[1]} if model else {}
-    return Identity(json.loads(json.dumps(given)), checksums)
+        names.append(training.validation)
+    inputs = [str(located) for name in names for located in input_names.locate([name])]
+    if settings.keras.model:
+        inputs.append(settings.keras.model)
+    if training.output:
+        is_folder = settings.denoising.denoise
+        destination.check(
+            training_dir, inputs, training.output, force=training.force, folder=is_folder
+        )
+    if training.preview:
+        destination.check(
+            training_dir, inputs, training.preview, force=training.force, folder=False
+        )
 
 
-def prepare(home: Job, recipe: TrainerSettings, identity: Identity) -> TrainingRun:
-    training_run = folder.enter(home, identity, restart=recipe.training.restart)
-    data.plan(training_run, recipe)
-    folder.settle(home, training_run, identity)
+def _identity(settings: TrainerSettings) -> Identity:
+    """Return the flags and the initial model, which together determine the trained model."""
+    arguments = {
+        flag.spelled: value
+        for flag, value in flags.changed(*settings.groups)
+        if flag.changes_results
+    }
+    if isinstance(settings.training.validation, str):
+        # The path is left out, because the input's plan detects any change to the data.
+        arguments["--validation"] = "an input"
+    checksums = {}
+    if settings.keras.model:
+        _, checksum = storage.measure(Path(settings.keras.model))
+        checksums["the model"] = checksum
+    # The round trip turns tuples into lists, so that the result can equal a saved identity.
+    return Identity(json.loads(json.dumps(arguments)), checksums)
+
+
+def prepare(training_dir: Job, settings: TrainerSettings, identity: Identity) -> TrainingRun:
+    """Resume or create a training run, and plan its data."""
+    training_run = folder.resume_or_create(
+        training_dir, identity, restart=settings.training.restart
+    )
+    data.plan(training_run, settings)
+    folder.make_current(training_dir, training_run, identity)
     return training_run
 
 
 def train(
-    home: Job,
+    training_dir: Job,
     training_run: TrainingRun,
-    recipe: TrainerSettings,
+    settings: TrainerSettings,
     slots: Sequence[Slot],
-    devices: int,
+    devices_per_slot: int,
     retries: int,
 ) -> None:
-    """`devices` is the number that each seat has."""
-    model, fault, log = (
-        _model(training_run, recipe),
-        training_run.fault(processes.unique()),
-        Follower(),
-    )
-    shared = len({slot.device for slot in slots}) < len(slots)
-    first_model = recipe.keras.model
-    needed = [Dependency.of("the model", [Path(first_model)])] if first_model else []
-    steps: list[int] = []  # from which each start went on
+    """Run a trainer process in each slot, and show the progress until the model is written."""
+    model = _model_path(training_run, settings)
+    fault_file = training_run.fault(processes.unique())
+    log = LogFollower()
+    shares_gpus = len({slot.device for slot in slots}) < len(slots)
+    dependencies = []
+    if settings.keras.model:
+        dependencies.append(Dependency.of("the model", [Path(settings.keras.model)]))
+    resume_step = 0
 
-    def words(member: Member) -> list[str]:
-        if member.rank == 0:
-            steps.append(checkpoints.hold_latest(training_run, held))
-            training_run.progress.unlink(missing_ok=True)
-            if steps[-1]:
-                console.info(f"Resuming from step {steps[-1]:,}.")
-        places = str(held) if steps[-1] else None, str(model), str(fault)
-        orders = trainer.TrainerConfig(
-            str(training_run.root), recipe.to_json(), *places, devices, shared, member.rank
-        )
-        return [sys.executable, "-P", "-u", "-m", trainer.__name__, json.dumps(asdict(orders))]
+    with open_display() as display, storage.drafting(training_run.root) as checkpoint_link:
 
-    with open_display() as display, storage.drafting(training_run.root) as held:
+        def command_for(member: Member) -> list[str]:
+            nonlocal resume_step
+            # At each start, rank 0 is asked first. All other ranks use the checkpoint chosen here.
+            if member.rank == 0:
+                resume_step = checkpoints.link_latest(training_run, checkpoint_link)
+                training_run.progress.unlink(missing_ok=True)
+                if resume_step:
+                    console.info(f"Resuming from step {resume_step:,}.")
+            config = trainer.TrainerConfig(
+                training_run=str(training_run.root),
+                recipe=settings.to_json(),
+                checkpoint=str(checkpoint_link) if resume_step else None,
+                model=str(model),
+                fault=str(fault_file),
+                devices=devices_per_slot,
+                shared=shares_gpus,
+                rank=member.rank,
+            )
+            return [sys.executable, "-P", "-u", "-m", trainer.__name__, json.dumps(asdict(config))]
 
-        def watch(path: Path) -> None:
-            for line in log.new_lines(path):
-                if line.startswith(trainer.NOTE):
-                    console.info(line.removeprefix(trainer.NOTE))
-            if storage.exists(fault):
-                kind, message = storage.read_json(fault)
-                fault.unlink()
-                raise getattr(errors, kind, errors.Error)(message)
+        def show_progress(log_path: Path) -> None:
+            for line in log.new_lines(log_path):
+                if line.startswith(trainer.NOTE_PREFIX):
+                    console.info(line.removeprefix(trainer.NOTE_PREFIX))
+            _raise_reported_error(fault_file)
             if progress := training_run.read_progress():
                 display(progress.step / progress.steps, str(progress))
 
-        members = gang.members_of(slots, 0)
-        talk = len(slots) > 1
-        team = Gang(home, members, words, watch, model.exists, talk, needed, trainer.CANNOT_WRITE)
-        team.run(retries)
+        Gang(
+            training_dir,
+            gang.members_of(slots, servers=0),
+            command_for,
+            show_progress,
+            is_done=model.exists,
+            needs_addresses=len(slots) > 1,
+            files=dependencies,
+            full_disk_status=trainer.CANNOT_WRITE_STATUS,
+        ).run(retries)
     if not model.exists():
         raise errors.IncompleteError(
-            f"The trainer ended without a model. Its logs are in {home.logs}."
+            f"The trainer ended without a model. Its logs are in {training_dir.logs}."
         )
 
 
-def is_done(training_run: TrainingRun, recipe: TrainerSettings) -> bool:
-    """A model of another length is removed, so that the history and the progress are this one's."""
+def _raise_reported_error(fault_file: Path) -> None:
+    """Raise the error that a trainer process has written to `fault_file`, if there is one."""
+    if storage.exists(fault_file):
+        class_name, message = storage.read_json(fault_file)
+        fault_file.unlink()
+        error_class = getattr(errors, class_name, errors.Error)
+        raise error_class(message)
+
+
+def is_done(training_run: TrainingRun, settings: TrainerSettings) -> bool:
+    """Return whether the model for the requested number of epochs or steps exists already.
+
+    Models for any other number are deleted, so that the saved history and progress always belong to
+    the model that exists.
+    """
+    model = _model_path(training_run, settings)
     for path in training_run.root.glob(training_run.model("*").name):
-        if path != _model(training_run, recipe):
+        if path != model:
             storage.remove(path)
-    return _model(training_run, recipe).exists()
+    return model.exists()
 
 
-def deliver(home: Job, training_run: TrainingRun, recipe: TrainerSettings) -> None:
-    model, options = _model(training_run, recipe), recipe.training
+def deliver(training_dir: Job, training_run: TrainingRun, settings: TrainerSettings) -> None:
+    """Copy the finished model to the output, and draw the preview if one was requested."""
+    options = settings.training
+    model = _model_path(training_run, settings)
     copy = shutil.copytree if model.is_dir() else shutil.copyfile
-    path = _put(home, str(options.output), lambda draft: copy(model, draft), options.force)
-    progress, which = training_run.read_progress(), "the last step"
+    path = _write_output(
+        training_dir, str(options.output), partial(copy, model), force=options.force
+    )
+    progress = training_run.read_progress()
     if progress and progress.best_step:
-        which = f"step {progress.best_step:,}, whose validation loss of "
-        which += f"{progress.best_validation_loss:.6g} is the lowest"
-    console.info(f"Wrote {path}, from {which}. The history is in {training_run.history}.")
+        chosen_step = (
+            f"step {progress.best_step:,}, whose validation loss of "
+            f"{progress.best_validation_loss:.6g} is the lowest"
+        )
+    else:
+        chosen_step = "the last step"
+    console.info(f"Wrote {path}, from {chosen_step}. The history is in {training_run.history}.")
     if options.preview:
         from gpushard.training import preview
 
-        path = _put(
-            home, options.preview, lambda draft: preview.draw(training_run, draft), options.force
+        path = _write_output(
+            training_dir, options.preview, partial(preview.draw, training_run), force=options.force
         )
         console.info(f"Wrote the preview {path}.")
 
 
-def _model(training_run: TrainingRun, recipe: TrainerSettings) -> Path:
-    return training_run.model(f"{recipe.training.epochs or 0}-{recipe.training.steps or 0}")
+def _model_path(training_run: TrainingRun, settings: TrainerSettings) -> Path:
+    """Return where the training run keeps the model for the requested epochs or steps."""
+    return training_run.model(f"{settings.training.epochs or 0}-{settings.training.steps or 0}")
 
 
-def _put(home: Job, name: str, write: Callable[[Path], object], force: bool) -> Path:
+def _write_output(
+    training_dir: Job, name: str, write: Callable[[Path], object], *, force: bool
+) -> Path:
+    """Have `write` fill a temporary path, move that to the output `name`, and return its path.
+
+    An existing file that this job did not write is replaced only if `force` is True.
+    """
     path = destination.resolve(name)
-    if destination.is_taken(path) and not (force or destination.contents(home, path)):
-        raise destination.foreign(home, path)
+    if destination.is_taken(path) and not force and not destination.contents(training_dir, path):
+        raise destination.foreign(training_dir, path)
     storage.sweep(path.parent)
-    with destination.drafting(path) as draft:
-        write(draft)
-        storage.sync_contents(draft)
-        destination.remember(home, path, *storage.measure(draft), "training")
-        destination.put_in_place(home, draft, path)
+    with destination.drafting(path) as temporary:
+        write(temporary)
+        storage.sync_contents(temporary)
+        size, checksum = storage.measure(temporary)
+        destination.remember(training_dir, path, size, checksum, "training")
+        destination.put_in_place(training_dir, temporary, path)
     return path

@@ -1,4 +1,8 @@
-"""A checkpoint: one file of plain arrays that holds all that training needs to go on."""
+"""Save and load checkpoints. A checkpoint is one .npz file with all that is needed to resume.
+
+The file's first array is a JSON text with the counters and the history. The values of the variables
+follow, and then the model's values at the best epoch.
+"""
 
 import json
 import os
@@ -6,82 +10,114 @@ import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpushard.base import console, storage
 from gpushard.training.folder import TrainingRun
 
-_KEPT = 2
+_CHECKPOINTS_KEPT = 2
 
 
 class Epoch(NamedTuple):
+    """One row of the history. The field names are the header of history.tsv."""
+
     epoch: int
+    #: The epoch's last step.
     step: int
+    #: The mean training loss of the epoch's records.
     loss: float
+    #: None if there are no validation data.
     validation_loss: float | None
 
 
 @dataclass
 class State:
+    """The contents of a checkpoint."""
+
+    #: The number of finished steps.
     step: int = 0
-    loss_sum: float = 0.0  # over the records of this epoch so far
+    #: The sum of the losses of the current epoch's records so far.
+    loss_sum: float = 0.0
+    #: The number of the current epoch's records so far.
     records: int = 0
     history: list[Epoch] = field(default_factory=list)
-    values: list[Any] = field(
-        default_factory=list
-    )  # of the model's variables, then the optimiser's
-    best_values: list[Any] = field(default_factory=list)  # of the model's, at `best`
+    #: The values of the model's variables, followed by those of the optimiser's variables.
+    values: list[np.ndarray] = field(default_factory=list)
+    #: The values that the model's variables had at the end of the `best` epoch.
+    best_values: list[np.ndarray] = field(default_factory=list)
 
     @property
     def best(self) -> Epoch | None:
-        """The first with the lowest validation loss."""
-        rated = [one for one in self.history if one.validation_loss is not None]
-        return min(rated, key=lambda one: one.validation_loss or 0, default=None)
+        """The first epoch with the lowest validation loss, or None if no epoch was validated."""
+        validated = [epoch for epoch in self.history if epoch.validation_loss is not None]
+        return min(validated, key=lambda epoch: epoch.validation_loss or 0, default=None)
 
 
 def save(training_run: TrainingRun, state: State) -> None:
-    about = [state.step, state.loss_sum, state.records, state.history, len(state.values)]
-    with storage.drafting(training_run.root) as draft:
-        with open(draft, "xb") as file:
-            np.savez(file, json.dumps(about), *state.values, *state.best_values)
-        storage.sync(draft)
-        draft.replace(training_run.checkpoint(state.step))
+    """Write a checkpoint atomically, and delete all but the newest few checkpoints."""
+    header = [state.step, state.loss_sum, state.records, state.history, len(state.values)]
+    with storage.drafting(training_run.root) as temporary:
+        with open(temporary, "xb") as file:
+            np.savez(file, json.dumps(header), *state.values, *state.best_values)
+        storage.sync(temporary)
+        temporary.replace(training_run.checkpoint(state.step))
     storage.sync(training_run.root)
-    for step in training_run.checkpoints()[:-_KEPT]:
+    for step in training_run.checkpoints()[:-_CHECKPOINTS_KEPT]:
         training_run.checkpoint(step).unlink(missing_ok=True)
 
 
 def load(path: Path) -> State:
+    """Read a checkpoint."""
     with np.load(path, allow_pickle=False) as saved:
-        about, *arrays = (saved[f"arr_{number}"] for number in range(len(saved.files)))
-    step, loss_sum, records, history, count = json.loads(str(about))
+        header, *arrays = (saved[f"arr_{number}"] for number in range(len(saved.files)))
+    step, loss_sum, records, history, value_count = json.loads(str(header))
     return State(
-        step, loss_sum, records, [Epoch(*one) for one in history], arrays[:count], arrays[count:]
+        step,
+        loss_sum,
+        records,
+        history=[Epoch(*row) for row in history],
+        values=arrays[:value_count],
+        best_values=arrays[value_count:],
     )
 
 
-def hold_latest(training_run: TrainingRun, link: Path) -> int:
-    """Link the checkpoint to go on from, and return its step; 0 if there is none.
+def link_latest(training_run: TrainingRun, link: Path) -> int:
+    """Make `link` a hard link to the newest intact checkpoint, and return that checkpoint's step.
 
-    The link keeps it from a killed run's trainer, which may save and tidy for a moment more.
+    Return 0 if there is no such checkpoint. A damaged checkpoint is renamed, with a warning.
+
+    The link protects the checkpoint from the trainer of a killed run. That trainer may go on for a
+    moment, and may delete old checkpoints.
     """
     while steps := training_run.checkpoints():
         path = training_run.checkpoint(steps[-1])
         link.unlink(missing_ok=True)
         with suppress(FileNotFoundError):
             os.link(path, link)
-            with suppress(zipfile.BadZipFile, EOFError), zipfile.ZipFile(link) as archive:
-                if archive.testzip() is None:
-                    return steps[-1]
+            if _is_intact(link):
+                return steps[-1]
             console.warn(f"{path} is damaged, so training goes back to before it.")
             path.replace(path.with_suffix(".damaged"))
     return 0
 
 
+def _is_intact(path: Path) -> bool:
+    """Return whether a checkpoint is a complete zip archive whose checksums are right."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, EOFError):
+        return False
+
+
 def write_history(training_run: TrainingRun, history: list[Epoch]) -> None:
-    rows = [Epoch._fields, *(["" if v is None else str(v) for v in one] for one in history)]
-    with storage.drafting(training_run.root) as draft:
-        draft.write_text("".join("\t".join(row) + "\n" for row in rows))
-        draft.replace(training_run.history)
+    """Replace history.tsv atomically."""
+    lines = ["\t".join(Epoch._fields) + "\n"]
+    for epoch in history:
+        cells = ["" if value is None else str(value) for value in epoch]
+        lines.append("\t".join(cells) + "\n")
+    with storage.drafting(training_run.root) as temporary:
+        temporary.write_text("".join(lines))
+        temporary.replace(training_run.history)

@@ -1,4 +1,4 @@
-"""Plan a training's data as a job's inputs are planned, so that a change in them is refused."""
+"""Plan a training's data in the same way as a job's inputs, so that any change is detected."""
 
 import os
 from collections.abc import Sequence
@@ -14,70 +14,99 @@ from gpushard.splitter.options import SplitOptions
 from gpushard.training.folder import TrainingRun
 from gpushard.training.options import TrainerSettings
 
-_WHOLE = 999_999_999  # as a tile's side
+#: A tile side so large that each volume becomes a single tile.
+_WHOLE_VOLUME = 999_999_999
+#: Shards are small, because the shuffling mixes whole shards.
 _SHARD_BYTES = 1 << 19
-_MOST_SHARDS = 100_000
+_MIN_SHARDS = 16
+_MAX_SHARDS = 100_000
 
 
-def plan(training_run: TrainingRun, recipe: TrainerSettings) -> None:
-    training = recipe.training
-    if recipe.denoising.denoise:
-        _split(training_run.data, training.input, _for_volumes(recipe), training.accept_input)
-        return
-    _split(
-        training_run.data, training.input, _for_rows(recipe, training.input), training.accept_input
-    )
-    if isinstance(training.validation, str):
+def plan(training_run: TrainingRun, settings: TrainerSettings) -> None:
+    """Plan the training data and any validation input, or check them against their saved plans."""
+    training = settings.training
+    if settings.denoising.denoise:
+        options = _options_for_volumes(settings)
+    else:
+        options = _options_for_rows(settings, training.input)
+    _split(training_run.data, training.input, options, accept_input=training.accept_input)
+    if isinstance(training.validation, str) and not settings.denoising.denoise:
         names = [training.validation]
-        _split(training_run.validation, names, _for_rows(recipe, names), training.accept_input)
+        options = _options_for_rows(settings, names)
+        _split(training_run.validation, names, options, accept_input=training.accept_input)
 
 
-def _for_rows(recipe: TrainerSettings, names: Sequence[str]) -> SplitOptions:
-    """Small shards, as they are what the shuffling mixes."""
-    found = input_names.locate(names)
-    if any(named.kind == "pipe" for named in found):
+def _options_for_rows(settings: TrainerSettings, names: Sequence[str]) -> SplitOptions:
+    """Return the options that split tables or arrays into small shards."""
+    inputs = input_names.locate(names)
+    if any(located.kind == "pipe" for located in inputs):
         raise UsageError("Training reads its data again on resuming, so save them into a file.")
-    size = sum(os.path.getsize(named.path) for named in found)
-    table = "parquet" if any(named.kind == "folder" for named in found) else None
-    shards = min(_MOST_SHARDS, max(16, size // _SHARD_BYTES))
-    given = vars(recipe.keras) | {"format": recipe.keras.format or table}
-    return replace(flags.build(SplitOptions, given), usual_shards=shards)
+    total_bytes = sum(os.path.getsize(located.path) for located in inputs)
+    shards = min(_MAX_SHARDS, max(_MIN_SHARDS, total_bytes // _SHARD_BYTES))
+    format = settings.keras.format or None
+    if format is None and any(located.kind == "folder" for located in inputs):
+        format = "parquet"
+    keywords = vars(settings.keras) | {"format": format}
+    return replace(flags.build(SplitOptions, keywords), usual_shards=shards)
 
 
-def _for_volumes(recipe: TrainerSettings) -> SplitOptions:
-    found, options = input_names.locate(recipe.training.input), recipe.denoising
-    if len(found) > 2:
+def _options_for_volumes(settings: TrainerSettings) -> SplitOptions:
+    """Return the options that make a dataset of each volume, or of each pair of volumes."""
+    inputs = input_names.locate(settings.training.input)
+    options = settings.denoising
+    if len(inputs) > 2:
         raise UsageError(
             "--denoise takes one or two inputs. Put many volumes into one or two folders."
         )
-    each = any(one.kind == "folder" and not format_table.of_folder(one.path) for one in found)
-    is_paired = len(found) == 2 or (each and len(options.glob) == 2)
-    given = {"axes": options.axes, "glob": options.glob, "each": each, "paired": is_paired}
-    return flags.build(SplitOptions, given | {"tile": _WHOLE})
+    # A folder is a collection of volumes, unless it is itself a volume in a format such as Zarr.
+    has_many_volumes = any(
+        located.kind == "folder" and not format_table.of_folder(located.path) for located in inputs
+    )
+    is_paired = len(inputs) == 2 or (has_many_volumes and len(options.glob) == 2)
+    keywords = {
+        "axes": options.axes,
+        "glob": options.glob,
+        "each": has_many_volumes,
+        "paired": is_paired,
+        "tile": _WHOLE_VOLUME,
+    }
+    return flags.build(SplitOptions, keywords)
 
 
-def _split(job: Job, names: Sequence[str], options: SplitOptions, accept: bool) -> None:
+def _split(job: Job, names: Sequence[str], options: SplitOptions, *, accept_input: bool) -> None:
+    """Split the inputs into `job`, or check them against the plan that `job` has already."""
     is_new = not job.plan.exists()
     try:
         with console.captured() as messages:
-            found = splitting.split(job, names, options, resuming=True, accept_input=accept)
+            job_plan = splitting.split(
+                job, names, options, resuming=True, accept_input=accept_input
+            )
     except UsageError as error:
         if is_new:
             raise
-        cause = (
-            str(error).replace(f"{job.root} already holds a job", "They were").partition(". ")[0]
-        )
-        accepting = ", or --accept-input if they were only touched or moved"
-        raise ChangedError(
-            f"The data are not those that the checkpoints were trained on. {cause}. Say --restart "
-            f"to begin again{accepting * ('--accept-input' in str(error))}."
-        ) from None
-    for name, cause in datasets.refused(found).items():
+        raise _changed_data_error(job, str(error)) from None
+    for name, cause in datasets.refused(job_plan).items():
         raise InputError(f"The volume {name} cannot be used. {cause}")
+    # Show only the messages that say how the data were read. The others are about shards.
     for message in messages:
-        if message.startswith(("Pair ", "These lines")) or (
-            not found.is_tiled and "Read as" in message
-        ):
+        is_about_format = not job_plan.is_tiled and "Read as" in message
+        if is_about_format or message.startswith(("Pair ", "These lines")):
             console.info(message)
-    if not is_new and (new := planning.arrived(open_job(job, found))):
-        console.warn(f"{new[0]} came after training began, and is left out until --restart.")
+    if not is_new:
+        new_files = planning.arrived(open_job(job, job_plan))
+        if new_files:
+            console.warn(
+                f"{new_files[0]} came after training began, and is left out until --restart."
+            )
+
+
+def _changed_data_error(job: Job, split_message: str) -> ChangedError:
+    """Reword the splitter's message about changed inputs, whose advice is meant for `run`."""
+    reworded = split_message.replace(f"{job.root} already holds a job", "They were")
+    first_sentence, _, _ = reworded.partition(". ")
+    advice = "Say --restart to begin again"
+    if "--accept-input" in split_message:
+        advice += ", or --accept-input if they were only touched or moved"
+    return ChangedError(
+        f"The data are not those that the checkpoints were trained on. {first_sentence}. {advice}."
+    )

@@ -1,11 +1,15 @@
-"""Train CSBDeep's U-Net to denoise: by Noise2Noise on two halves, or by Noise2Void on one."""
+"""Train CSBDeep's U-Net to denoise volumes.
+
+With two noisy halves of each volume the method is Noise2Noise, and with one it is Noise2Void.
+"""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import h5py
 import keras
@@ -19,74 +23,113 @@ from gpushard.runner.workers.feeding import pipeline
 from gpushard.training import patches
 from gpushard.training.folder import TrainingRun
 from gpushard.training.options import TrainerSettings
-from gpushard.training.patches import Patches, Region
+from gpushard.training.patches import PatchSampler, Region
 from gpushard.training.task import Arrays
 
-_KERNEL = 3
-_MEASURED = 200  # patches, from which the mean and the deviation are taken
-_VALIDATED = 1 << 21  # voxels, but no fewer than 16 patches and no more than 256
+_KERNEL_SIZE = 3
+_DEFAULT_DEPTH = 2
+_DEFAULT_PATCH_SIDE = 64
+# These two defaults depend on the number of spatial axes.
+_DEFAULT_FILTERS_2D = 32
+_DEFAULT_FILTERS_3D = 16
+_DEFAULT_BATCH_SIZE_2D = 64
+_DEFAULT_BATCH_SIZE_3D = 16
+_LEARNING_RATE = 4e-4
+#: The number of patches from which the mean and the standard deviation are estimated.
+_STATISTICS_PATCHES = 200
+#: Validation uses about this many voxels, within the two limits on the number of patches.
+_VALIDATION_VOXELS = 1 << 21
+_MIN_VALIDATION_PATCHES = 16
+_MAX_VALIDATION_PATCHES = 256
+# Each purpose has a stream of random numbers of its own. The stream's number is part of the seed.
+_TRAINING_STREAM = 0
+_VALIDATION_STREAM = 1
+_PREVIEW_STREAM = 2
+_STATISTICS_STREAM = 3
 
 
 class Denoising:
+    """The `Task` for --denoise."""
+
     steps_per_epoch = 100
-    usual_epochs = 100
+    default_epochs = 100
 
-    def __init__(self, training_run: TrainingRun, recipe: TrainerSettings) -> None:
-        options, training = recipe.denoising, recipe.training
+    def __init__(self, training_run: TrainingRun, settings: TrainerSettings) -> None:
+        options = settings.denoising
+        training = settings.training
         assert not isinstance(training.validation, str)
-        self._training_run, self._seed, self._depth = (
-            training_run,
-            training.seed,
-            options.depth or 2,
+        self._training_run = training_run
+        self._seed = training.seed
+        self._depth = options.depth or _DEFAULT_DEPTH
+        self._sampler = PatchSampler(
+            training_run.data,
+            side=options.patch or _DEFAULT_PATCH_SIDE,
+            multiple=2**self._depth,  # Each level of the U-Net halves the patch.
+            held_out_share=training.validation,
         )
-        self._patches = Patches(
-            training_run.data, options.patch or 64, 1 << self._depth, training.validation
-        )
-        is_flat = self._patches.axes == 2
-        self._filters = options.filters or (32 if is_flat else 16)
-        self._batch_size = training.batch_size or (64 if is_flat else 16)
-        self._mean, self._deviation = self._statistics()
-        self.model = self._network()
-        self.optimizer = {"class_name": "Adam", "config": {"learning_rate": 4e-4}}
+        if self._sampler.ndim == 2:
+            self._filters = options.filters or _DEFAULT_FILTERS_2D
+            self._batch_size = training.batch_size or _DEFAULT_BATCH_SIZE_2D
+        else:
+            self._filters = options.filters or _DEFAULT_FILTERS_3D
+            self._batch_size = training.batch_size or _DEFAULT_BATCH_SIZE_3D
+        self._mean, self._deviation = self._channel_statistics()
+        self.model = self._build_network()
+        self.optimizer = {"class_name": "Adam", "config": {"learning_rate": _LEARNING_RATE}}
+        method = "Noise2Noise" if self._sampler.has_pairs else "Noise2Void"
+        patch_shape = " x ".join(map(str, self._sampler.shape))
         self.note = (
-            f"Training by {'Noise2Noise' if self._patches.are_pairs else 'Noise2Void'}, in batches "
-            f"of {self._batch_size} patches of {' x '.join(map(str, self._patches.shape))}."
+            f"Training by {method}, in batches of {self._batch_size} patches of {patch_shape}."
         )
 
-    def batches(self, step: int) -> Iterator[Arrays]:
-        drawn = (self._batch(self._patches.trained, self._batch_size, 0, at) for at in count(step))
-        return pipeline.ahead(drawn, ThreadPoolExecutor(1))
+    def batches(self, first_step: int) -> Iterator[Arrays]:
+        """Return the endless training batches, which a background thread draws ahead."""
+        regions = self._sampler.training_regions
+        batches = (
+            self._draw_batch(regions, self._batch_size, self._rng(_TRAINING_STREAM, step))
+            for step in count(first_step)
+        )
+        return pipeline.ahead(batches, ThreadPoolExecutor(1))
 
-    def validation(self) -> Iterator[Arrays]:
-        regions, size = self._patches.held_out, self._batch_size
-        total = int(np.clip(_VALIDATED // np.prod(self._patches.shape), 16, 256)) if regions else 0
-        return (self._batch(regions, min(size, total - at), 1, at) for at in range(0, total, size))
+    def validation_batches(self) -> Iterator[Arrays]:
+        """Yield patches from the held-out regions. Every call yields the same patches."""
+        regions = self._sampler.held_out_regions
+        if not regions:
+            return
+        ideal_total = _VALIDATION_VOXELS // np.prod(self._sampler.shape)
+        total = int(np.clip(ideal_total, _MIN_VALIDATION_PATCHES, _MAX_VALIDATION_PATCHES))
+        for start in range(0, total, self._batch_size):
+            size = min(self._batch_size, total - start)
+            yield self._draw_batch(regions, size, self._rng(_VALIDATION_STREAM, start))
 
-    def losses(self, arrays: Arrays, *, training: bool) -> Any:
-        noisy, target, *mask = arrays
-        errors = tf.square(self.model(noisy, training=training) - target)
-        axes = list(range(1, errors.shape.rank))
-        if not mask:
-            return tf.reduce_mean(errors, axes)
-        return tf.reduce_sum(errors * mask[0], axes) / tf.reduce_sum(mask[0], axes)
+    def losses(self, arrays: list[tf.Tensor], *, training: bool) -> tf.Tensor:
+        """Return each patch's mean squared error. For Noise2Void, only masked voxels count."""
+        noisy, target = arrays[:2]
+        squared_errors = tf.square(self.model(noisy, training=training) - target)
+        patch_axes = list(range(1, squared_errors.shape.rank))
+        if self._sampler.has_pairs:
+            return tf.reduce_mean(squared_errors, patch_axes)
+        mask = arrays[2]
+        return tf.reduce_sum(squared_errors * mask, patch_axes) / tf.reduce_sum(mask, patch_axes)
 
     def check_untouched(self) -> None:
-        for source in self._patches.sources:
+        """Raise if a volume has changed since it was planned."""
+        for source in self._sampler.sources:
             source.check_untouched(0)
 
     def export(self, path: Path) -> None:
-        """A folder as cryoCARE's archive has it, and beside it a patch for the preview."""
+        """Write the model as a folder in cryoCARE's layout, and save a patch for the preview."""
         path.mkdir()
-        channels = self._patches.channels
+        ndim = self._sampler.ndim
         config = {
-            "n_dim": self._patches.axes,
-            "axes": "ZYXC"[-self._patches.axes - 1 :],
-            "n_channel_in": channels,
-            "n_channel_out": channels,
+            "n_dim": ndim,
+            "axes": "ZYX"[-ndim:] + "C",
+            "n_channel_in": self._sampler.channels,
+            "n_channel_out": self._sampler.channels,
             "probabilistic": False,
-            "unet_residual": self._patches.are_pairs,
+            "unet_residual": self._sampler.has_pairs,
             "unet_n_depth": self._depth,
-            "unet_kern_size": _KERNEL,
+            "unet_kern_size": _KERNEL_SIZE,
             "unet_n_first": self._filters,
             "unet_last_activation": "linear",
             "train_loss": "mse",
@@ -96,27 +139,39 @@ class Denoising:
         (path / care.NORM).write_text(json.dumps(norm))
         with hdf5.create(path / "weights_best.h5") as file:
             self._write_weights(file)
-        noisy = self._batch(self._patches.held_out or self._patches.trained, 1, 2, 0)[1]
+        self._save_preview_patch()
+
+    def _save_preview_patch(self) -> None:
+        """Save one patch before and after denoising. Prefer a patch that was not trained on."""
+        regions = self._sampler.held_out_regions or self._sampler.training_regions
+        batch = self._draw_batch(regions, 1, self._rng(_PREVIEW_STREAM, 0))
+        noisy = batch[1]  # The target is used, because Noise2Void alters the input.
         storage.remove(self._training_run.patch)
         npy.save(self._training_run.patch, np.concatenate([noisy, self.model(noisy)]))
 
-    def _batch(self, regions: list[Region], size: int, *key: int) -> Arrays:
-        rng = np.random.default_rng([self._seed, *key])
-        drawn = (self._patches.drawn(regions, size, rng) - self._mean) / self._deviation
-        if self._patches.are_pairs:
-            return [drawn[:, 0], drawn[:, 1]]
-        changed, mask = patches.masked(drawn[:, 0], rng)
-        return [changed, drawn[:, 0], mask]
+    def _rng(self, stream: int, index: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, stream, index])
 
-    def _statistics(self) -> tuple[Any, Any]:
-        """Of each channel."""
-        rng, found = np.random.default_rng([self._seed, 3, 0]), []
-        for _ in range(_MEASURED):
-            values = self._patches.drawn(self._patches.trained, 1, rng).reshape(
-                -1, self._patches.channels
-            )
-            found.append([values.mean(0, np.float64), values.var(0, np.float64)])
-        means, variances = np.array(found).swapaxes(0, 1)
+    def _draw_batch(self, regions: list[Region], size: int, rng: np.random.Generator) -> Arrays:
+        """Return normalised inputs and targets, followed by the mask for Noise2Void."""
+        drawn = (self._sampler.draw(regions, size, rng) - self._mean) / self._deviation
+        first_halves = drawn[:, 0]
+        if self._sampler.has_pairs:
+            second_halves = drawn[:, 1]
+            return [first_halves, second_halves]
+        altered, mask = patches.masked(first_halves, rng)
+        return [altered, first_halves, mask]
+
+    def _channel_statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """Estimate the mean and the standard deviation of each channel."""
+        rng = self._rng(_STATISTICS_STREAM, 0)
+        moments = []
+        for _ in range(_STATISTICS_PATCHES):
+            patch = self._sampler.draw(self._sampler.training_regions, 1, rng)
+            voxels = patch.reshape(-1, self._sampler.channels)
+            moments.append([voxels.mean(0, np.float64), voxels.var(0, np.float64)])
+        means, variances = np.array(moments).swapaxes(0, 1)
+        # The total variance is the variance within patches plus the variance between them.
         deviation = np.sqrt(variances.mean(0) + means.var(0))
         if not deviation.all():
             raise InputError(
@@ -124,43 +179,49 @@ class Denoising:
             )
         return means.mean(0).astype(np.float32), deviation.astype(np.float32)
 
-    def _network(self) -> Any:
-        """Noise2Void's is not residual, or it would hand on the noise of each voxel."""
-        kinds = ("Conv", "MaxPooling", "UpSampling")
-        conv, pool, enlarge = (
-            getattr(keras.layers, f"{kind}{self._patches.axes}D") for kind in kinds
-        )
+    def _build_network(self) -> keras.Model:
+        """Build the U-Net, with the layer names that CSBDeep uses.
 
-        def block(maps: Any, name: str, *levels: int) -> Any:
-            for number, level in zip((0, 1 if name.startswith("down") else 2), levels, strict=True):
-                filters = self._filters << max(0, level)
-                maps = conv(
-                    filters, _KERNEL, padding="same", activation="relu", name=f"{name}_{number}"
-                )(maps)
-            return maps
+        The network for Noise2Void is not residual, or it would pass on each voxel's noise.
+        """
+        ndim = self._sampler.ndim
+        conv_layer = getattr(keras.layers, f"Conv{ndim}D")
+        pooling_layer = getattr(keras.layers, f"MaxPooling{ndim}D")
+        upsampling_layer = getattr(keras.layers, f"UpSampling{ndim}D")
 
-        maps = image = keras.Input((None,) * self._patches.axes + (self._patches.channels,))
-        kept = []
+        def convolve(features: keras.KerasTensor, name: str, level: int) -> keras.KerasTensor:
+            filters = self._filters * 2 ** max(0, level)
+            layer = conv_layer(filters, _KERNEL_SIZE, padding="same", activation="relu", name=name)
+            return layer(features)
+
+        image = keras.Input((None,) * ndim + (self._sampler.channels,))
+        features = image
+        skip_connections = []
         for level in range(self._depth):
-            kept.append(block(maps, f"down_level_{level}_no", level, level))
-            maps = pool(2)(kept[-1])
-        maps = block(maps, "middle", self._depth, self._depth - 1)
+            features = convolve(features, f"down_level_{level}_no_0", level)
+            features = convolve(features, f"down_level_{level}_no_1", level)
+            skip_connections.append(features)
+            features = pooling_layer(2)(features)
+        features = convolve(features, "middle_0", self._depth)
+        features = convolve(features, "middle_2", self._depth - 1)
         for level in reversed(range(self._depth)):
-            maps = keras.layers.Concatenate()([enlarge(2)(maps), kept[level]])
-            maps = block(maps, f"up_level_{level}_no", level, level - 1)
-        maps = conv(self._patches.channels, 1, name="head")(maps)
-        return keras.Model(image, maps + image if self._patches.are_pairs else maps)
+            upsampled = upsampling_layer(2)(features)
+            features = keras.layers.Concatenate()([upsampled, skip_connections[level]])
+            features = convolve(features, f"up_level_{level}_no_0", level)
+            features = convolve(features, f"up_level_{level}_no_2", level - 1)
+        output = conv_layer(self._sampler.channels, 1, name="head")(features)
+        if self._sampler.has_pairs:
+            output = output + image
+        return keras.Model(image, output)
 
     def _write_weights(self, file: h5py.File) -> None:
-        """In Keras's old layout, which is the one that CSBDeep reads."""
+        """Write the weights in the old HDF5 layout of Keras, which is what CSBDeep reads."""
         layers = [layer for layer in self.model.layers if layer.weights]
         file.attrs.update({"backend": "tensorflow", "keras_version": keras.__version__})
         file.attrs["layer_names"] = [layer.name for layer in layers]
         for layer in layers:
-            group, names = (
-                file.create_group(layer.name),
-                [f"{layer.name}/{n}" for n in ("kernel", "bias")],
-            )
+            group = file.create_group(layer.name)
+            names = [f"{layer.name}/kernel", f"{layer.name}/bias"]
             group.attrs["weight_names"] = names
             for name, weights in zip(names, layer.get_weights(), strict=True):
                 group[name] = weights

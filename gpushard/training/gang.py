@@ -1,4 +1,4 @@
-"""Start processes that work together, watch them, and start all again if one fails."""
+"""Start processes that work together, monitor them, and restart all of them if one fails."""
 
 import json
 import os
@@ -28,41 +28,72 @@ from gpushard.runner.gpus import visibility
 from gpushard.runner.messages import Exited, Launch, Lost, Reply
 from gpushard.runner.scheduling.slots import Slot
 
-WORKER, SERVER = "worker", "ps"  # as TF_CONFIG calls them
-_TICK_SECONDS = 0.1
-_LEAST_FREE_BYTES = 1 << 16
+# The roles of a gang's members, under the names that TF_CONFIG uses.
+WORKER = "worker"
+SERVER = "ps"
+
+_POLL_SECONDS = 0.1
+#: A failure is blamed on a full disk if fewer bytes than this are free.
+_FULL_DISK_BYTES = 1 << 16
+
+#: Receives the index of each member that has ended, with the message that says how.
+_EndQueue = queue.SimpleQueue[tuple[int, Exited | Lost]]
+
+
+class _MemberFailedError(AttemptError):
+    """The failure of the first process that failed. Later failures may be only its consequences."""
 
 
 @dataclass(frozen=True)
 class Member:
+    """One process of a gang."""
+
+    #: `WORKER` or `SERVER`.
     role: str
-    rank: int  # among those of its role
+    #: The member's number among the members that have the same role.
+    rank: int
     slot: Slot
 
     def __str__(self) -> str:
         return f"worker {self.rank}" if self.role == WORKER else f"parameter server {self.rank}"
 
 
+def members_of(slots: Sequence[Slot], servers: int) -> list[Member]:
+    """Return a worker for each slot, followed by parameter servers that share those slots."""
+    workers = [Member(WORKER, rank, slot) for rank, slot in enumerate(slots)]
+    return workers + [Member(SERVER, rank, slots[rank % len(slots)]) for rank in range(servers)]
+
+
 @dataclass(frozen=True)
 class Gang:
+    """The processes of one training, which start and fail together."""
+
+    #: The training's folder, which receives the logs and the heartbeat.
     home: Job
     members: Sequence[Member]
-    words: Callable[[Member], list[str]]  # it is asked anew for each start
-    watch: Callable[[Path], None]  # is called often with the first worker's log, and may raise
-    is_done: Callable[[], bool] = lambda: False  # whether a failure has come too late to matter
-    talk: bool = True  # whether the members need addresses
-    files: Sequence[Dependency] = ()  # which every start must find as the first one did
-    full_disk_status: int | None = None  # the exit status by which a member says that
+    #: Returns a member's command. It is called for every member, in order, at each start.
+    words: Callable[[Member], list[str]]
+    #: Called frequently with the path of the first worker's log. It may raise to end the training.
+    watch: Callable[[Path], None]
+    #: Returns whether the result is complete already, so that a failure no longer matters.
+    is_done: Callable[[], bool] = lambda: False
+    #: Whether the members need network addresses to communicate.
+    needs_addresses: bool = True
+    #: The files that must have the same content at every start.
+    files: Sequence[Dependency] = ()
+    #: The exit status with which a member reports that it cannot write.
+    full_disk_status: int | None = None
 
     def run(self, retries: int) -> None:
+        """Run until all workers have succeeded. After a failure, restart up to `retries` times."""
         try:
-            for start in range(retries + 1):
+            for restarts in range(retries + 1):
                 self._check_files()
                 try:
-                    self._attempt(start)
+                    self._attempt(restarts)
                     return
-                except _FailedError as error:
-                    if start == retries:
+                except _MemberFailedError as error:
+                    if restarts == retries:
                         raise IncompleteError(str(error)) from None
                     console.warn(f"{error}\nAll processes are started again.")
         finally:
@@ -76,59 +107,66 @@ class Gang:
                     "started again. Restore it, or begin anew with the changed file."
                 )
 
-    def _attempt(self, start: int) -> None:
-        ended: queue.SimpleQueue[tuple[int, Reply]] = queue.SimpleQueue()
-        name, channels = processes.unique(), []
-        logs = [self.home.logs / f"{one.role}-{one.rank}.{name}.log" for one in self.members]
-        addresses = self._addresses() if self.talk else []
+    def _attempt(self, restarts: int) -> None:
+        """Start all members, wait for the workers, and then end any remaining members."""
+        ended: _EndQueue = queue.SimpleQueue()
+        attempt_name = processes.unique()
+        logs = [
+            self.home.logs / f"{member.role}-{member.rank}.{attempt_name}.log"
+            for member in self.members
+        ]
+        addresses = self._choose_addresses() if self.needs_addresses else []
 
-        def deliver(number: int, reply: Reply) -> None:
+        def on_reply(index: int, reply: Reply) -> None:
             if isinstance(reply, Exited | Lost):
-                ended.put((number, reply))
+                ended.put((index, reply))
 
+        channels = []
         try:
-            for number, member in enumerate(self.members):
-                variables = self._variables(member, addresses) | {"GPUSHARD_RESTARTS": str(start)}
-                launch = Launch(
-                    self.words(member), variables, os.getcwd(), number, str(logs[number])
-                )
-                channels.append(member.slot.launch(launch, partial(deliver, number)))
-            self._wait(ended, logs)
+            for index, member in enumerate(self.members):
+                variables = self._variables(member, addresses)
+                variables["GPUSHARD_RESTARTS"] = str(restarts)
+                launch = Launch(self.words(member), variables, os.getcwd(), index, str(logs[index]))
+                channels.append(member.slot.launch(launch, partial(on_reply, index)))
+            self._wait_for_workers(ended, logs)
         finally:
             for channel in channels:
                 channel.close(at_once=True)
             for channel in channels:
                 channel.wait()
 
-    def _wait(self, ended: "queue.SimpleQueue[tuple[int, Reply]]", logs: list[Path]) -> None:
-        """Until every worker has ended well. Parameter servers never end by themselves."""
-        working = {at for at, member in enumerate(self.members) if member.role == WORKER}
-        beat = 0.0
-        while working:
-            if time.monotonic() > beat:
-                beat = time.monotonic() + heartbeats.INTERVAL_SECONDS
+    def _wait_for_workers(self, ended: _EndQueue, logs: list[Path]) -> None:
+        """Wait until every worker has succeeded, and raise as soon as any member fails.
+
+        Parameter servers are not waited for, because they never end by themselves.
+        """
+        running = {index for index, member in enumerate(self.members) if member.role == WORKER}
+        next_heartbeat_time = 0.0
+        while running:
+            if time.monotonic() > next_heartbeat_time:
+                next_heartbeat_time = time.monotonic() + heartbeats.INTERVAL_SECONDS
+                # The heartbeat only shows that the training is alive, so its fields are empty.
                 heartbeats.write(self.home, heartbeats.Heartbeat(0, [], [], 0, 0))
             try:
-                number, reply = ended.get(timeout=_TICK_SECONDS)
+                index, reply = ended.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 continue
             finally:
                 self.watch(logs[0])
+            member = self.members[index]
             if isinstance(reply, Lost):
                 raise IncompleteError(
-                    f"The node of {self.members[number]} is lost: {reply.reason}. The same "
+                    f"The node of {member} is lost: {reply.reason}. The same "
                     "command resumes on the devices that are left."
                 )
-            if isinstance(reply, Exited) and reply.status and not self.is_done():
-                self._check_room(reply.status)
-                raise _FailedError(
-                    self._described(self.members[number], reply.status, logs[number])
-                )
-            working.discard(number)
+            if reply.status and not self.is_done():
+                self._check_disk_space(reply.status)
+                raise _MemberFailedError(_describe_failure(member, reply.status, logs[index]))
+            running.discard(index)
 
-    def _check_room(self, status: int) -> None:
-        """On a full disk, another start would only fail in the same way."""
-        is_full = shutil.disk_usage(self.home.root).free < _LEAST_FREE_BYTES
+    def _check_disk_space(self, status: int) -> None:
+        """Raise StorageError if a member failed for lack of space, as a restart would fail too."""
+        is_full = shutil.disk_usage(self.home.root).free < _FULL_DISK_BYTES
         if is_full or status in (self.full_disk_status, -signal.SIGXFSZ):
             raise StorageError(
                 f"The training cannot write in {self.home.root}: no space is left, or a quota or "
@@ -136,42 +174,49 @@ class Gang:
                 "checkpoints are kept."
             )
 
-    def _addresses(self) -> list[str]:
-        found: list[str] = []
-        for member in [*self.members, self.members[0]]:  # the last is for PyTorch's meeting point
-            found.append(next(one for one in iter(member.slot.address, None) if one not in found))
-        return found
+    def _choose_addresses(self) -> list[str]:
+        """Return a distinct free address for each member, and then one for PyTorch's rendezvous."""
+        addresses: list[str] = []
+        for member in [*self.members, self.members[0]]:
+            address = member.slot.address()
+            while address in addresses:
+                address = member.slot.address()
+            addresses.append(address)
+        return addresses
 
     def _variables(self, member: Member, addresses: list[str]) -> dict[str, str]:
+        """Return the environment variables that describe the gang to TensorFlow and PyTorch."""
         if not addresses:
-            return {"TF_CONFIG": "{}"}  # in place of any that is inherited
+            return {"TF_CONFIG": "{}"}  # This overrides any inherited value.
+        *member_addresses, rendezvous = addresses
         cluster: dict[str, list[str]] = {}
-        for one, address in zip(self.members, addresses, strict=False):
-            cluster.setdefault(one.role, []).append(address)
+        for peer, address in zip(self.members, member_addresses, strict=True):
+            cluster.setdefault(peer.role, []).append(address)
         task = {"type": member.role, "index": member.rank}
         variables = {"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})}
-        if member.role == SERVER:
+        if member.role == SERVER:  # A parameter server gets no GPU.
             return variables | {visibility.VISIBLE: "", visibility.HIP: "-1"}
-        host, _, port = addresses[-1].rpartition(":")
-        # Each sees only its own GPU, which is therefore number 0.
-        ranks = {"RANK": member.rank, "WORLD_SIZE": len(cluster[WORKER]), "LOCAL_RANK": 0}
-        ranks["LOCAL_WORLD_SIZE"] = 1
-        variables |= {name: str(value) for name, value in ranks.items()}
-        return variables | {"MASTER_ADDR": host.strip("[]"), "MASTER_PORT": port}
-
-    @staticmethod
-    def _described(member: Member, status: int, log: Path) -> str:
-        tail = causes.log_tail(log)
-        place = f" on {member.slot.device}" * (member.role == WORKER)
-        text = f"{causes.describe_exit(f'{member}{place}', status)}. Its log is {log}"
-        text += f", which ends:\n{indent(tail, '  | ')}" if tail else "."
-        return "\n".join(filter(None, (text, faults.remedy(tail))))
+        host, _, port = rendezvous.rpartition(":")
+        return variables | {
+            "RANK": str(member.rank),
+            "WORLD_SIZE": str(len(cluster[WORKER])),
+            # Each worker sees only its own GPU, which therefore has the number 0.
+            "LOCAL_RANK": "0",
+            "LOCAL_WORLD_SIZE": "1",
+            "MASTER_ADDR": host.strip("[]"),
+            "MASTER_PORT": port,
+        }
 
 
-class _FailedError(AttemptError):
-    """Tells of the first process that failed. The others may only have followed it."""
-
-
-def members_of(slots: Sequence[Slot], servers: int) -> list[Member]:
-    workers = [Member(WORKER, rank, slot) for rank, slot in enumerate(slots)]
-    return workers + [Member(SERVER, rank, slots[rank % len(slots)]) for rank in range(servers)]
+def _describe_failure(member: Member, status: int, log: Path) -> str:
+    """Return the message for a failed member, with the end of its log and any known remedy."""
+    tail = causes.log_tail(log)
+    subject = f"{member} on {member.slot.device}" if member.role == WORKER else str(member)
+    message = f"{causes.describe_exit(subject, status)}. Its log is {log}"
+    if tail:
+        message += f", which ends:\n{indent(tail, '  | ')}"
+    else:
+        message += "."
+    if remedy := faults.remedy(tail):
+        message += f"\n{remedy}"
+    return message

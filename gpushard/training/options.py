@@ -1,81 +1,108 @@
-"""The flags of `train`, but for those that choose its devices."""
+"""The flags of `train`, except for the flags that choose its devices."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 from gpushard.base import UsageError, flags
-from gpushard.base.flags import SWITCH, Options, Value, flag
+from gpushard.base.flags import SWITCH, Keywords, Options, Value, flag
+from gpushard.base.json_types import JsonObject
 from gpushard.job.paths import DEFAULT_JOB
 
 
-def _rate(flag: str, given: object) -> float:
-    if not isinstance(given, int | float) or not 0 < given < math.inf:
-        raise UsageError(f"{flag} takes a number above 0, not {given!r}.")
-    return float(given)
+def _read_positive_number(flag: str, value: object) -> float:
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise UsageError(f"{flag} takes a number above 0, not {value!r}.")
+    return float(value)
 
 
-def _share_or_path(flag: str, given: object) -> float | str | None:
+def _read_share_or_path(flag: str, value: object) -> float | str | None:
+    """Return a number as a share from 0 up to 1, and anything else as a path."""
     try:
-        share = float(given)  # type: ignore[arg-type]
+        share = float(value)  # type: ignore[arg-type]
     except (ValueError, TypeError):
-        return flags.local_path(flag, given)
+        return flags.local_path(flag, value)
     if not 0 <= share < 1:
-        raise UsageError(f"{flag} takes a share from 0 up to 1, or an input; not {given!r}.")
+        raise UsageError(f"{flag} takes a share from 0 up to 1, or an input; not {value!r}.")
     return share
 
 
 @dataclass(frozen=True)
 class GangOptions(Options):
+    """The flags that control a training's processes."""
+
     heading = "Job"
     job: str = flag(flags.one_path("DIR"), "The job folder.", default=DEFAULT_JOB)
-    retries: int = flag(flags.number(0), "Further starts after a process has failed.", default=2)
+    retries: int = flag(
+        flags.number(0), "How many times to restart all processes after one fails.", default=2
+    )
     parameter_servers: int = flag(
-        flags.number(0), "Further processes of a script, which have no GPU.", default=0
+        flags.number(0),
+        "Number of extra processes of a training script to run as parameter servers, with no GPU.",
+        default=0,
     )
 
 
 @dataclass(frozen=True)
 class TrainOptions(Options):
-    """What is not marked otherwise decides the model, and so cannot change on resuming."""
+    """The flags for both kinds of built-in training.
+
+    A flag without `changes_results=False` affects the model, so it cannot change on resuming.
+    """
 
     heading = "Training"
     input: tuple[str, ...] = flag(
         flags.several_paths("PATH"),
-        "The data. Repeat for more.",
+        "The training data. Can be repeated.",
         default=(),
         also=("-i",),
-        changes_results=False,  # the data's plan watches them
+        changes_results=False,  # The data's plan detects any change.
     )
     output: str | None = flag(
         flags.one_path("PATH"),
-        "A .keras file, or a denoiser's folder.",
+        "Where to write the model: a .keras file, or a folder for a denoiser.",
         also=("-o",),
         changes_results=False,
     )
-    epochs: int | None = flag(flags.number(1), "How long to train.", changes_results=False)
-    steps: int | None = flag(flags.number(1), "Or for how many batches.", changes_results=False)
-    batch_size: int | None = flag(flags.number(1), "Records in a step, over all devices.")
-    learning_rate: float | None = flag(Value("RATE", _rate, float), "By default the model's own.")
+    epochs: int | None = flag(
+        flags.number(1), "Total number of epochs to train for.", changes_results=False
+    )
+    steps: int | None = flag(
+        flags.number(1),
+        "Total number of batches to train for, instead of --epochs.",
+        changes_results=False,
+    )
+    batch_size: int | None = flag(
+        flags.number(1), "Number of records in each step, summed over all devices."
+    )
+    learning_rate: float | None = flag(
+        Value("RATE", _read_positive_number, float),
+        "The learning rate. The default is the rate of the model's optimiser.",
+    )
     validation: float | str = flag(
-        Value("SHARE|PATH", _share_or_path), "The share to hold out, or another input.", default=0.1
+        Value("SHARE|PATH", _read_share_or_path),
+        "The share of the data to hold out for validation, or a separate input to validate on.",
+        default=0.1,
     )
     seed: int = flag(
-        flags.number(0), "For shuffling and for a denoiser's first weights.", default=0
+        flags.number(0),
+        "Random seed for shuffling, and for a denoiser's initial weights.",
+        default=0,
     )
     checkpoint_seconds: float = flag(
-        flags.SECONDS, "The time between checkpoints.", default=60, changes_results=False
+        flags.SECONDS, "Time between checkpoints.", default=60, changes_results=False
     )
     preview: str | None = flag(
-        flags.absolute("FILE.png"), "Draw the losses, and a denoised patch.", changes_results=False
+        flags.absolute("FILE.png"),
+        "Draw the loss curves into this image, with an example patch for a denoiser.",
+        changes_results=False,
     )
     force: bool = flag(
         SWITCH, "Replace an output that this job did not write.", changes_results=False
     )
     restart: bool = flag(SWITCH, "Discard the checkpoints and begin again.", changes_results=False)
     accept_input: bool = flag(
-        SWITCH, "Go on with data that were only touched or copied.", changes_results=False
+        SWITCH, "Resume although the data files were touched or copied.", changes_results=False
     )
 
     def __post_init__(self) -> None:
@@ -87,17 +114,29 @@ class TrainOptions(Options):
 
 @dataclass(frozen=True)
 class KerasOptions(Options):
+    """The flags for training a user's Keras model."""
+
     heading = "A Keras model"
-    model: str | None = flag(flags.WORKER, "The model to begin from.", changes_results=False)
-    targets: str | None = flag(flags.GROWING_LIST, "The columns or datasets that it is to predict.")
-    columns: str | None = flag(flags.GROWING_LIST, "Its features; by default all but the targets.")
-    loss: str | None = flag(Value("NAME"), "Such as mse; by default the one it was compiled with.")
-    header: bool | None = flag(flags.YES_OR_NO, "Whether a table's first row is a header.")
-    format: str | None = flag(Value("FORMAT"), "A table's format, such as csv, if it is unclear.")
-    dataset: tuple[str, ...] = flag(
-        flags.several("PATH"), "An HDF5 dataset to read. Repeat for each.", default=()
+    model: str | None = flag(
+        flags.WORKER, "The Keras model file to start from.", changes_results=False
     )
-    as_stored: bool = flag(SWITCH, "Read another program's HDF5 just as it is stored.")
+    targets: str | None = flag(
+        flags.GROWING_LIST, "The columns or datasets that the model should predict."
+    )
+    columns: str | None = flag(
+        flags.GROWING_LIST, "The columns to use as features. The default is all but the targets."
+    )
+    loss: str | None = flag(
+        Value("NAME"), "A Keras loss, such as mse. The default is the model's compiled loss."
+    )
+    header: bool | None = flag(flags.YES_OR_NO, "Whether a table's first row is a header.")
+    format: str | None = flag(
+        Value("FORMAT"), "The format of a table, such as csv, if it cannot be detected."
+    )
+    dataset: tuple[str, ...] = flag(
+        flags.several("PATH"), "An HDF5 dataset to read. Can be repeated.", default=()
+    )
+    as_stored: bool = flag(SWITCH, "Read another program's HDF5 file exactly as it is stored.")
     unsafe_model: bool = flag(
         SWITCH, "Let a model file that you trust run its own code.", changes_results=False
     )
@@ -105,20 +144,27 @@ class KerasOptions(Options):
 
 @dataclass(frozen=True)
 class DenoiseOptions(Options):
+    """The flags for training a denoiser."""
+
     heading = "A denoiser"
-    denoise: bool = flag(SWITCH, "Train on two noisy halves, or on one noisy volume.")
-    patch: int | None = flag(flags.number(2), "The side of a patch; by default 64.")
-    depth: int | None = flag(flags.number(1), "The U-Net's levels of pooling; by default 2.")
-    filters: int | None = flag(flags.number(1), "At its first level; by default 32, or 16 in 3-D.")
-    axes: str | None = flag(Value("TCZYX"), "The volumes' axes, unless the files say them.")
+    denoise: bool = flag(SWITCH, "Train a denoiser on two noisy halves, or on one noisy volume.")
+    patch: int | None = flag(flags.number(2), "Side of a training patch. The default is 64 voxels.")
+    depth: int | None = flag(
+        flags.number(1), "Number of pooling levels in the U-Net. The default is 2."
+    )
+    filters: int | None = flag(
+        flags.number(1),
+        "Number of filters at the U-Net's first level. The default is 32 in 2-D, and 16 in 3-D.",
+    )
+    axes: str | None = flag(Value("TCZYX"), "The volumes' axes, if the files do not state them.")
     glob: tuple[str, ...] = flag(
-        flags.several("PATTERN"), "The folders' files to take.", default=()
+        flags.several("PATTERN"), "Use only the files of a folder that match PATTERN.", default=()
     )
 
 
 @dataclass(frozen=True)
 class TrainerSettings:
-    """All that the built-in trainer is told."""
+    """All of the built-in trainer's options."""
 
     training: TrainOptions
     keras: KerasOptions
@@ -126,12 +172,18 @@ class TrainerSettings:
 
     @property
     def groups(self) -> tuple[Options, ...]:
+        """The three groups of options."""
         return self.training, self.keras, self.denoising
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "TrainerSettings":
-        training, keras = flags.build(TrainOptions, keywords), flags.build(KerasOptions, keywords)
-        return cls(training, keras, flags.build(DenoiseOptions, keywords))
+    def of(cls, keywords: Keywords) -> Self:
+        """Build the settings from a command's keywords, or from the result of `to_json`."""
+        return cls(
+            flags.build(TrainOptions, keywords),
+            flags.build(KerasOptions, keywords),
+            flags.build(DenoiseOptions, keywords),
+        )
 
-    def to_json(self) -> dict[str, Any]:
-        return {one.name: value for one, value in flags.changed(*self.groups)}
+    def to_json(self) -> JsonObject:
+        """Return the flags that differ from their defaults, as keywords."""
+        return {declared.name: value for declared, value in flags.changed(*self.groups)}

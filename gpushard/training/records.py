@@ -1,22 +1,39 @@
 """Stream a dataset in a shuffled order that depends only on the seed and the epoch.
 
-Shards are read in a random order, a window of them at a time, and shuffled within the window.
+The shards are put in a random order and grouped into windows that fit in memory. The records are
+then shuffled within each window.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, count
-from typing import Any
 
 import numpy as np
 
 from gpushard.training.task import Arrays
 
-WINDOW_BYTES = 1 << 26
-_FEWEST_IN_WINDOW = 8  # shards, so that sorted data are still mixed
+_WINDOW_BYTES = 1 << 26
+#: A window has at least this many shards, so that sorted data are still mixed.
+_MIN_SHARDS_PER_WINDOW = 8
+# Each purpose has a stream of random numbers of its own. The stream's number is part of the seed.
+_SHARD_ORDER_STREAM = 0
+_RECORD_ORDER_STREAM = 1
+_HOLD_OUT_STREAM = 2
 
 
 class Records:
+    """A dataset's records, divided at random into training records and held-out records.
+
+    Args:
+        read: Returns the arrays of the shard with a given index.
+        counts: The number of records in each shard.
+        shard_bytes: The mean size of a shard in memory.
+        held_out: The share of the records that is held out for validation.
+        batch_size: The number of records in a batch.
+        seed: The seed for the division and for the shuffling.
+    """
+
     def __init__(
         self,
         read: Callable[[int], Arrays],
@@ -27,71 +44,100 @@ class Records:
         batch_size: int,
         seed: int,
     ) -> None:
-        """`read` gives a shard's arrays, and `counts` each shard's number of records."""
         self._read = read
         self._counts = counts
         self._batch_size = batch_size
         self._seed = seed
-        self._window = max(_FEWEST_IN_WINDOW, int(WINDOW_BYTES / shard_bytes))
-        held = np.diff([0, *(round(total * held_out) for total in accumulate(counts))])
-        self._sizes = {True: held, False: counts - held}  # by whether they are held out
-        self._kept: dict[bool, Arrays] = {}  # all of it, if it fits into one window
-        self.trained, self.held_out = int(self._sizes[False].sum()), int(held.sum())
-        self.steps_per_epoch = -(-self.trained // batch_size)
+        self._shards_per_window = max(_MIN_SHARDS_PER_WINDOW, int(_WINDOW_BYTES / shard_bytes))
+        # Running totals are rounded, so that the rounding errors of the shards do not add up.
+        held_out_totals = [round(total * held_out) for total in accumulate(counts)]
+        self._held_out_counts = np.diff([0, *held_out_totals])
+        self._training_counts = counts - self._held_out_counts
+        # If all training records or all held-out records fit in one window, they are read only
+        # once. The key says whether the records are the held-out ones.
+        self._cache: dict[bool, Arrays] = {}
+        self.training_total = int(self._training_counts.sum())
+        self.held_out_total = int(self._held_out_counts.sum())
+        self.steps_per_epoch = math.ceil(self.training_total / batch_size)
 
-    def batches(self, step: int) -> Iterator[Arrays]:
-        first, done = divmod(step, self.steps_per_epoch)
-        for epoch in count(first):
-            yield from self._batched(self._windows(epoch, done * self._batch_size))
-            done = 0
+    def batches(self, first_step: int) -> Iterator[Arrays]:
+        """Yield the training batches from `first_step` on, epoch after epoch, without end."""
+        first_epoch, steps_done = divmod(first_step, self.steps_per_epoch)
+        records_done = steps_done * self._batch_size
+        for epoch in count(first_epoch):
+            yield from self._cut_into_batches(self._shuffled_windows(epoch, records_done))
+            records_done = 0
 
     def validation(self) -> Iterator[Arrays]:
-        shards = np.flatnonzero(self._sizes[True])
-        starts = range(0, len(shards), self._window)
-        return self._batched(self._load(shards[at:][: self._window], held=True) for at in starts)
+        """Return the batches of held-out records, in the order of the input."""
+        shards = np.flatnonzero(self._held_out_counts)
+        size = self._shards_per_window
+        windows = (
+            self._load(shards[start : start + size], held_out=True)
+            for start in range(0, len(shards), size)
+        )
+        return self._cut_into_batches(windows)
 
-    def _windows(self, epoch: int, skipped: int) -> Iterator[Arrays]:
-        """The next is read while one is in use."""
-        shards = np.flatnonzero(self._sizes[False])
-        order = np.random.default_rng([self._seed, 0, epoch]).permutation(shards)
+    def _shuffled_windows(self, epoch: int, records_to_skip: int) -> Iterator[Arrays]:
+        """Yield an epoch's windows without its first records, reading one window ahead."""
+        shards = np.flatnonzero(self._training_counts)
+        shuffled_shards = self._rng(_SHARD_ORDER_STREAM, epoch).permutation(shards)
+        window_count = math.ceil(len(shards) / self._shards_per_window)
         with ThreadPoolExecutor(1) as thread:
-            pending = None
-            for number, own in enumerate(np.array_split(order, -(-len(order) // self._window))):
-                if skipped < (size := self._sizes[False][own].sum()):
-                    places = np.random.default_rng([self._seed, 1, epoch, number]).permutation(size)
-                    ready, pending = pending, thread.submit(self._shuffled, own, places[skipped:])
-                    yield from [ready.result()] if ready else ()
-                skipped = max(0, skipped - size)
-            yield from [pending.result()] if pending else ()
+            previous = None
+            for number, window_shards in enumerate(np.array_split(shuffled_shards, window_count)):
+                size = self._training_counts[window_shards].sum()
+                if records_to_skip >= size:
+                    records_to_skip -= size
+                    continue
+                order = self._rng(_RECORD_ORDER_STREAM, epoch, number).permutation(size)
+                loading = thread.submit(self._load_in_order, window_shards, order[records_to_skip:])
+                records_to_skip = 0
+                if previous:
+                    yield previous.result()
+                previous = loading
+            if previous:
+                yield previous.result()
 
-    def _shuffled(self, shards: Any, places: Any) -> Arrays:
-        return [array[places] for array in self._load(np.sort(shards), held=False)]
+    def _load_in_order(self, shards: np.ndarray, order: np.ndarray) -> Arrays:
+        """Load the training records of some shards, and return those that `order` lists."""
+        return [array[order] for array in self._load(np.sort(shards), held_out=False)]
 
-    def _load(self, shards: Any, *, held: bool) -> Arrays:
-        if held in self._kept:
-            return self._kept[held]
+    def _load(self, shards: np.ndarray, *, held_out: bool) -> Arrays:
+        """Return either the held-out records or the training records of some shards."""
+        if held_out in self._cache:
+            return self._cache[held_out]
         parts = []
         for shard in map(int, shards):
-            places = np.random.default_rng([self._seed, 2, shard]).permutation(self._counts[shard])
-            chosen = (places < self._sizes[True][shard]) == held
-            parts.append([array[chosen] for array in self._read(shard)])
-        arrays = [np.concatenate(column) for column in zip(*parts, strict=True)]
-        if len(shards) == np.count_nonzero(self._sizes[held]):
-            self._kept[held] = arrays
+            ranks = self._rng(_HOLD_OUT_STREAM, shard).permutation(self._counts[shard])
+            is_held_out = ranks < self._held_out_counts[shard]
+            is_selected = is_held_out if held_out else ~is_held_out
+            parts.append([array[is_selected] for array in self._read(shard)])
+        arrays = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+        counts = self._held_out_counts if held_out else self._training_counts
+        if len(shards) == np.count_nonzero(counts):
+            self._cache[held_out] = arrays
         return arrays
 
-    def _batched(self, windows: Iterable[Arrays]) -> Iterator[Arrays]:
-        """Only the last batch may be smaller."""
-        rest: Arrays = []
+    def _cut_into_batches(self, windows: Iterable[Arrays]) -> Iterator[Arrays]:
+        """Yield full batches, which may span several windows. Only the last may be smaller."""
+        unfinished: Arrays = []
         for window in windows:
             start = 0
             while start < len(window[0]):
-                stop = start + self._batch_size - (len(rest[0]) if rest else 0)
+                records_so_far = len(unfinished[0]) if unfinished else 0
+                stop = start + self._batch_size - records_so_far
                 batch = [array[start:stop] for array in window]
-                if rest:
-                    batch = [np.concatenate(pair) for pair in zip(rest, batch, strict=True)]
-                start, rest = stop, batch if len(batch[0]) < self._batch_size else []
-                if not rest:
+                start = stop
+                if unfinished:
+                    batch = [np.concatenate(pair) for pair in zip(unfinished, batch, strict=True)]
+                if len(batch[0]) < self._batch_size:
+                    unfinished = batch
+                else:
+                    unfinished = []
                     yield batch
-        if rest:
-            yield rest
+        if unfinished:
+            yield unfinished
+
+    def _rng(self, stream: int, *indices: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, stream, *indices])

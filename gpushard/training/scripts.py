@@ -1,4 +1,4 @@
-"""Run a user's own training script, once for each GPU and parameter server."""
+"""Run a user's own training script, with one process for each GPU and each parameter server."""
 
 import os
 import re
@@ -13,35 +13,44 @@ from gpushard.runner.workers.discovery import command_files
 from gpushard.runner.workers.discovery.scripts import is_script
 from gpushard.training import gang
 from gpushard.training.gang import Gang, Member
-from gpushard.training.logs import Follower
+from gpushard.training.logs import LogFollower
 from gpushard.training.options import GangOptions
 
+#: Matches {rank} or {role}, but not the shell variable ${rank}.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(rank|role)\}")
 
 
 def check(command: Sequence[str], *, elsewhere: bool) -> None:
-    if not shutil.which(command[0]) and (os.sep in command[0] or not elsewhere):
-        raise UsageError(f"The command {command[0]!r} was not found, or is not executable.")
+    """Raise UsageError if the command's program cannot be found.
+
+    If the command runs `elsewhere`, on a cluster, a bare name need not be on this host's PATH.
+    """
+    program = command[0]
+    must_exist_here = os.sep in program or not elsewhere
+    if must_exist_here and not shutil.which(program):
+        raise UsageError(f"The command {program!r} was not found, or is not executable.")
 
 
-def train(home: Job, command: Sequence[str], slots: Sequence[Slot], options: GangOptions) -> None:
-    """What the first worker prints is passed on."""
-    log = Follower()
+def train(
+    training_dir: Job, command: Sequence[str], slots: Sequence[Slot], options: GangOptions
+) -> None:
+    """Run the command in a gang, and copy the first worker's log to standard output."""
+    log = LogFollower()
 
-    def words(member: Member) -> list[str]:
+    def command_for(member: Member) -> list[str]:
         values = {"rank": str(member.rank), "role": member.role}
-        return [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in command]
+        return [_PLACEHOLDER.sub(lambda match: values[match[1]], argument) for argument in command]
 
-    def watch(path: Path) -> None:
+    def print_log(path: Path) -> None:
         print(log.new_text(path), end="", flush=True)
 
     if options.parameter_servers:
         console.info(
             f"{console.count(options.parameter_servers, 'parameter server')}, with no GPU."
         )
-    # A script manages its own data and checkpoints, so only its code must stay as it is.
-    named = command_files.find(WorkerSpec(os.getcwd()), command, look_up=False)
-    code = [file for file in named.files if is_script(Path(file.paths[0]))]
+    # A script manages its own data and checkpoints, so only its code must stay unchanged.
+    discovered = command_files.find(WorkerSpec(os.getcwd()), command, look_up=False)
+    code_files = [file for file in discovered.files if is_script(Path(file.paths[0]))]
     members = gang.members_of(slots, options.parameter_servers)
-    Gang(home, members, words, watch, files=code).run(options.retries)
-    console.info(f"Done. The logs are in {home.logs}.")
+    Gang(training_dir, members, command_for, print_log, files=code_files).run(options.retries)
+    console.info(f"Done. The logs are in {training_dir.logs}.")

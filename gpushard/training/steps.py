@@ -1,22 +1,35 @@
-"""A synchronous step over all devices, whose result does not depend on their number."""
+"""Run a synchronous step on all devices, with the same result for any number of devices."""
+
+from __future__ import annotations
 
 import copy
 import json
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gpushard.base import UsageError
+from gpushard.base.json_types import JsonObject
 from gpushard.models.runtimes import NoGpuError, has_gpu, runtime_table
 from gpushard.models.runtimes.tensorflow import tf
 from gpushard.training.task import Arrays, Task
 
+if TYPE_CHECKING:
+    import keras
 
-def strategy_for(devices: int, *, shared: bool) -> Any:
-    """`devices` is the number in this process. `shared` says that processes share GPUs."""
+#: How many characters of an error message from Keras are shown.
+_MESSAGE_LENGTH = 300
+
+
+def strategy_for(devices: int, *, shares_gpus: bool) -> tf.distribute.Strategy:
+    """Start TensorFlow, and return the distribution strategy for this process.
+
+    `devices` is the number of devices in this process. Without a GPU, they are logical CPUs.
+    `shares_gpus` says whether several processes use the same GPU.
+    """
     if devices > 1 and not has_gpu():
         cpu = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(
@@ -24,174 +37,256 @@ def strategy_for(devices: int, *, shared: bool) -> Any:
         )
     try:
         runtime_table.start(runtime_table.TENSORFLOW, None)
-        if has_gpu() and (found := len(tf.config.list_physical_devices("GPU"))) != devices:
-            raise NoGpuError(f"TensorFlow sees {found} of the {devices} GPUs")
+        if has_gpu():
+            visible_gpus = len(tf.config.list_physical_devices("GPU"))
+            if visible_gpus != devices:
+                raise NoGpuError(f"TensorFlow sees {visible_gpus} of the {devices} GPUs")
     except NoGpuError as error:
         raise runtime_table.no_gpu([str(error)]) from None
-    if json.loads(os.environ.get("TF_CONFIG", "{}")):
-        means = tf.distribute.experimental.CommunicationImplementation  # NCCL needs a GPU for each
-        chosen = tf.distribute.experimental.CommunicationOptions(
-            implementation=means.RING if shared else means.AUTO
+    has_peers = bool(json.loads(os.environ.get("TF_CONFIG", "{}")))
+    if has_peers:
+        # AUTO may choose NCCL, which needs a separate GPU for each process.
+        implementations = tf.distribute.experimental.CommunicationImplementation
+        options = tf.distribute.experimental.CommunicationOptions(
+            implementation=implementations.RING if shares_gpus else implementations.AUTO
         )
-        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=chosen)
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     if devices == 1:
         return tf.distribute.get_strategy()
-    kind = "GPU" if has_gpu() else "CPU"
-    return tf.distribute.MirroredStrategy([f"{kind}:{number}" for number in range(devices)])
+    device_type = "GPU" if has_gpu() else "CPU"
+    return tf.distribute.MirroredStrategy([f"{device_type}:{number}" for number in range(devices)])
 
 
-def _inner(optimizer: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings of the optimiser that a LossScaleOptimizer wraps, or else its own."""
-    inner: dict[str, Any] = optimizer["config"].get("inner_optimizer") or optimizer
-    return inner
+class StepRunner:
+    """The optimiser and the traced steps for a task. Create it within the strategy's scope.
 
+    Attributes:
+        variables: The variables that a checkpoint holds: the model's, and then the optimiser's.
+    """
 
-class Steps:
-    """Make it within the strategy's scope."""
-
-    def __init__(self, strategy: Any, task: Task, learning_rate: float | None) -> None:
+    def __init__(
+        self, strategy: tf.distribute.Strategy, task: Task, learning_rate: float | None
+    ) -> None:
         import keras
 
         self._strategy = strategy
         self._task = task
         if learning_rate:
-            _inner(task.optimizer)["config"]["learning_rate"] = learning_rate
-        # Keras would clip each device's part of a gradient, and not their sum.
+            _inner_config(task.optimizer)["learning_rate"] = learning_rate
+        # Keras would clip each device's part of a gradient instead of the sum. So the clipping is
+        # taken out of the optimiser, and done in `_clip_summed`.
         unclipped = copy.deepcopy(task.optimizer)
-        names = "clipnorm", "global_clipnorm", "clipvalue"
-        self._clips = [_inner(unclipped)["config"].pop(name, None) for name in names]
-        try:
-            self._optimizer = keras.optimizers.get(unclipped)
-        except (ValueError, TypeError) as error:
-            cause = str(error).rpartition("Exception encountered: ")[2][:300]
-            raise UsageError(
-                f"The model's optimiser cannot be used ({cause}). Compile it anew."
-            ) from error
-        if getattr(self._optimizer, "inner_optimizer", self._optimizer).use_ema:
-            raise UsageError("The optimiser's use_ema would have no effect. Compile without it.")
+        config = _inner_config(unclipped)
+        self._clip_norm = config.pop("clipnorm", None)
+        self._global_clip_norm = config.pop("global_clipnorm", None)
+        self._clip_value = config.pop("clipvalue", None)
+        base_optimizer = _create_optimizer(unclipped)
         if not task.model.trainable_variables:
             raise UsageError("The model has no weights that can be trained.")
-        compiled, scaling = self._optimizer, keras.optimizers.LossScaleOptimizer
-        policies = {layer.dtype_policy.name for layer in task.model._flatten_layers()}
-        if "mixed_float16" in policies and not isinstance(compiled, scaling):
-            self._optimizer = scaling(compiled)  # as Keras's `compile` does
-        self._may_overflow = isinstance(self._optimizer, scaling)
+        self._optimizer = _with_loss_scaling(base_optimizer, task.model)
+        self._scales_loss = isinstance(self._optimizer, keras.optimizers.LossScaleOptimizer)
         self._optimizer.build(task.model.trainable_variables)
-        # The variables that scaling adds come last, so that a checkpoint without them still fits.
-        known = set(map(id, compiled.variables))
-        added = [variable for variable in self._optimizer.variables if id(variable) not in known]
-        self.variables = [*task.model.variables, *compiled.variables, *added]
-        self._functions: dict[bool, Any] = {}
-        self._own = threading.local()  # each device's part is traced on a thread of its own
+        # The variables for loss scaling come last, so that a checkpoint without them still fits.
+        base_ids = set(map(id, base_optimizer.variables))
+        scaling_variables = [
+            variable for variable in self._optimizer.variables if id(variable) not in base_ids
+        ]
+        self.variables = [*task.model.variables, *base_optimizer.variables, *scaling_variables]
+        #: The traced step for training (key True) and for validation (key False).
+        self._traced_steps: dict[bool, Callable[..., tf.Tensor]] = {}
+        #: The current device's `weight` and `penalties`. Each device is traced in its own thread.
+        self._device_state = threading.local()
 
-    def loss(self, arrays: Arrays, *, training: bool) -> float:
-        """The mean over a global batch. In training, the weights take a step too."""
-        if training not in self._functions:
-            # It is traced just once, as processes that traced at different steps would hang.
+    def run(self, arrays: Arrays, *, training: bool) -> float:
+        """Return the mean loss of a global batch. If `training`, also update the weights."""
+        if training not in self._traced_steps:
+            # The step is traced only once, for any batch size. Processes that traced it again at
+            # different steps would hang.
             specs = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in arrays]
-            with self._synchronised():
-                function = tf.function(self._over_devices(training), autograph=False)
-                self._functions[training] = function.get_concrete_function(*specs)
-        return float(self._functions[training](*map(tf.constant, arrays)))
+            with self._patched_layers():
+                step = tf.function(self._make_step(training=training), autograph=False)
+                self._traced_steps[training] = step.get_concrete_function(*specs)
+        traced_step = self._traced_steps[training]
+        return float(traced_step(*map(tf.constant, arrays)))
 
     def wait_for_all(self) -> None:
+        """Block until every process has called this method."""
         self._strategy.reduce("SUM", self._strategy.run(lambda: tf.constant(0.0)), None)
 
-    def _over_devices(self, training: bool) -> Callable[..., Any]:
-        def step(*arrays: Any) -> Any:
-            count = tf.shape(arrays[0])[0]
+    def _make_step(self, *, training: bool) -> Callable[..., tf.Tensor]:
+        """Return a function that divides a batch among the devices, and sums their losses."""
 
-            def part(place: Any) -> tuple[Any, ...]:
-                """A device that has no record gets one that counts for nothing."""
-                own, devices = place.replica_id_in_sync_group, place.num_replicas_in_sync
-                start, stop = count * own // devices, count * (own + 1) // devices
-                counts = tf.cast(stop > start, tf.float32)
-                return counts, *(array[start : tf.maximum(stop, start + 1)] for array in arrays)
-
-            parts = self._strategy.experimental_distribute_values_from_function(part)
-            losses = self._strategy.run(self._on_device, (parts, count, training))
+        def step(*arrays: tf.Tensor) -> tf.Tensor:
+            batch_size = tf.shape(arrays[0])[0]
+            parts = self._strategy.experimental_distribute_values_from_function(
+                partial(_part_for_device, arrays, batch_size)
+            )
+            losses = self._strategy.run(
+                self._step_on_device, args=(parts, batch_size), kwargs={"training": training}
+            )
             return self._strategy.reduce("SUM", losses, None)
 
         return step
 
-    def _on_device(self, part: tuple[Any, ...], count: Any, training: bool) -> Any:
-        """This device's share of the batch's loss."""
-        model, (self._own.counts, *arrays) = self._task.model, part
-        self._own.penalties = []
+    def _step_on_device(
+        self, part: tuple[tf.Tensor, ...], batch_size: tf.Tensor, *, training: bool
+    ) -> tf.Tensor:
+        """Compute one device's part of a batch, and return that part's share of the mean loss."""
+        model = self._task.model
+        weight, *arrays = part
+        self._device_state.weight = weight
+        self._device_state.penalties = []
         with tf.GradientTape() as tape:
             losses = self._task.losses(arrays, training=training)
-            for penalty in [*model.losses, *self._own.penalties]:
+            for penalty in [*model.losses, *self._device_state.penalties]:
                 losses += tf.reduce_sum(tf.cast(penalty, tf.float32))
-            loss = self._own.counts * tf.reduce_sum(losses) / tf.cast(count, tf.float32)
-            # Small gradients vanish in float16. The optimiser divides them by the scale again.
-            scaled = self._optimizer.scale_loss(loss)
+            loss = weight * tf.reduce_sum(losses) / tf.cast(batch_size, tf.float32)
+            # Scaling keeps small gradients from vanishing in float16. The optimiser undoes it.
+            scaled_loss = self._optimizer.scale_loss(loss)
         if training:
-            found = zip(
-                tape.gradient(scaled, model.trainable_variables),
-                model.trainable_variables,
-                strict=True,
-            )
-            gradients, variables = zip(
-                *(pair for pair in found if pair[0] is not None), strict=True
-            )
-            self._optimizer.apply_gradients(zip(self._clipped(gradients), variables, strict=True))
+            self._apply_gradients(tape.gradient(scaled_loss, model.trainable_variables))
         return loss
 
-    def _clipped(self, gradients: Any) -> Any:
-        """The optimiser sums what the devices give it, and skips a step that has overflowed.
+    def _apply_gradients(self, all_gradients: Sequence[tf.Tensor | None]) -> None:
+        """Update the trainable variables. A variable that does not affect the loss has None."""
+        gradients = []
+        variables = []
+        trainable_variables = self._task.model.trainable_variables
+        for gradient, variable in zip(all_gradients, trainable_variables, strict=True):
+            if gradient is not None:
+                gradients.append(gradient)
+                variables.append(variable)
+        clips = self._clip_norm or self._global_clip_norm or self._clip_value
+        if clips or self._scales_loss:
+            gradients = self._clip_summed(gradients)
+        self._optimizer.apply_gradients(zip(gradients, variables, strict=True))
 
-        Each device gets an equal share of the sum, so that all of them agree on an overflow.
+    def _clip_summed(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Sum the gradients over all devices, clip the sums, and return an equal share of each.
+
+        The optimiser adds the devices' shares up again. It skips a step whose gradients have
+        overflowed, and equal shares make all devices agree on whether that happened.
         """
-        if not any(self._clips) and not self._may_overflow:
-            return gradients
-        (norm, global_norm, value), place = self._clips, tf.distribute.get_replica_context()
-        summed = place.all_reduce("SUM", [tf.convert_to_tensor(one) for one in gradients])
-        scale = self._optimizer.scale_loss(tf.constant(1.0))
-        whole = [one / tf.cast(scale, one.dtype) for one in summed]
-        whole = tf.clip_by_global_norm(whole, global_norm)[0] if global_norm else whole
-        whole = [tf.clip_by_norm(one, norm) if norm else one for one in whole]
-        whole = [tf.clip_by_value(one, -value, value) if value else one for one in whole]
+        replica = tf.distribute.get_replica_context()
+        sums = replica.all_reduce("SUM", [tf.convert_to_tensor(gradient) for gradient in gradients])
+        loss_scale = self._optimizer.scale_loss(tf.constant(1.0))
+        unscaled = [total / tf.cast(loss_scale, total.dtype) for total in sums]
         shares = []
-        for clipped, original in zip(whole, summed, strict=True):
-            rescaled = clipped * tf.cast(scale, clipped.dtype)
-            kept = tf.where(tf.math.is_finite(original), rescaled, original)
-            shares.append(kept / place.num_replicas_in_sync)
+        for clipped, total in zip(self._clip(unscaled), sums, strict=True):
+            rescaled = clipped * tf.cast(loss_scale, clipped.dtype)
+            # Clipping could hide an overflow from the optimiser, so non-finite values are restored.
+            result = tf.where(tf.math.is_finite(total), rescaled, total)
+            shares.append(result / replica.num_replicas_in_sync)
         return shares
 
-    def _moments(self, norm: Any, inputs: Any, mask: Any) -> tuple[Any, Any]:
-        """A batch norm's mean and variance over all devices. Keras's own are not, with a mask."""
+    def _clip(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Clip gradients as the model's optimiser was configured to."""
+        if self._global_clip_norm:
+            gradients, _ = tf.clip_by_global_norm(gradients, self._global_clip_norm)
+        if self._clip_norm:
+            gradients = [tf.clip_by_norm(gradient, self._clip_norm) for gradient in gradients]
+        if limit := self._clip_value:
+            gradients = [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]
+        return gradients
+
+    def _global_moments(
+        self, layer: keras.layers.BatchNormalization, inputs: tf.Tensor, mask: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return a batch norm's mean and variance over all devices.
+
+        Keras's own method does not synchronise the devices if there is a mask.
+        """
         inputs = tf.convert_to_tensor(inputs)
-        weights = tf.ones_like(inputs) * tf.cast(self._own.counts, inputs.dtype)
-        weights = weights if mask is None else weights * tf.cast(mask, inputs.dtype)[..., None]
+        weights = tf.ones_like(inputs) * tf.cast(self._device_state.weight, inputs.dtype)
+        if mask is not None:
+            weights = weights * tf.cast(mask, inputs.dtype)[..., None]
 
-        def total(values: Any) -> Any:
-            own = tf.reduce_sum(values, norm._reduction_axes, keepdims=True)
-            return tf.distribute.get_replica_context().all_reduce("SUM", own)
+        def global_sum(values: tf.Tensor) -> tf.Tensor:
+            local_sum = tf.reduce_sum(values, layer._reduction_axes, keepdims=True)
+            return tf.distribute.get_replica_context().all_reduce("SUM", local_sum)
 
-        count = tf.maximum(total(weights), 1)
-        mean = total(weights * inputs) / count
-        variance = total(weights * tf.square(inputs - mean)) / count
+        count = tf.maximum(global_sum(weights), 1)
+        mean = global_sum(weights * inputs) / count
+        variance = global_sum(weights * tf.square(inputs - mean)) / count
         return tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
 
-    @contextmanager
-    def _synchronised(self) -> Iterator[None]:
-        """Change the layers while a step is traced.
+    def _add_penalty(self, loss: tf.Tensor | list[tf.Tensor]) -> None:
+        """Replace a layer's `add_loss`, and record the penalty for the current device only."""
+        self._device_state.penalties.extend(tf.nest.flatten(loss))
 
-        Batch norms use the whole batch. Penalties on activity are kept apart for each device, where
-        Keras would have one list for all.
+    @contextmanager
+    def _patched_layers(self) -> Iterator[None]:
+        """Override two methods of the model's layers while a step is traced.
+
+        Batch norms then use the whole batch. Activity penalties are collected for each device,
+        whereas Keras would put those of all devices in one list.
         """
         import keras
 
         layers = list(self._task.model._flatten_layers())
+        has_several_devices = self._strategy.num_replicas_in_sync > 1
         for layer in layers:
-            vars(layer)["add_loss"] = lambda loss: self._own.penalties.extend(tf.nest.flatten(loss))
-            is_shared = self._strategy.num_replicas_in_sync > 1
-            if is_shared and isinstance(layer, keras.layers.BatchNormalization):
+            vars(layer)["add_loss"] = self._add_penalty
+            if has_several_devices and isinstance(layer, keras.layers.BatchNormalization):
                 assert hasattr(layer, "_moments"), "this Keras computes a batch norm in another way"
-                vars(layer)["_moments"] = partial(self._moments, layer)
+                vars(layer)["_moments"] = partial(self._global_moments, layer)
         try:
             yield
         finally:
             for layer in layers:
                 del vars(layer)["add_loss"]
                 vars(layer).pop("_moments", None)
+
+
+def _inner_config(optimizer: JsonObject) -> JsonObject:
+    """Return the config of a serialised optimiser, looking inside any LossScaleOptimizer."""
+    inner = optimizer["config"].get("inner_optimizer") or optimizer
+    config: JsonObject = inner["config"]
+    return config
+
+
+def _create_optimizer(serialised: JsonObject) -> keras.optimizers.Optimizer:
+    """Create an optimiser. Raise UsageError if it cannot be used for this training."""
+    import keras
+
+    try:
+        optimizer = keras.optimizers.get(serialised)
+    except (ValueError, TypeError) as error:
+        _, _, cause = str(error).rpartition("Exception encountered: ")
+        raise UsageError(
+            f"The model's optimiser cannot be used ({cause[:_MESSAGE_LENGTH]}). Compile it anew."
+        ) from error
+    if getattr(optimizer, "inner_optimizer", optimizer).use_ema:
+        raise UsageError("The optimiser's use_ema would have no effect. Compile without it.")
+    return optimizer
+
+
+def _with_loss_scaling(
+    optimizer: keras.optimizers.Optimizer, model: keras.Model
+) -> keras.optimizers.Optimizer:
+    """Wrap the optimiser for loss scaling if the model computes in float16, as `compile` does."""
+    import keras
+
+    policies = {layer.dtype_policy.name for layer in model._flatten_layers()}
+    is_wrapped = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    if "mixed_float16" in policies and not is_wrapped:
+        return keras.optimizers.LossScaleOptimizer(optimizer)
+    return optimizer
+
+
+def _part_for_device(
+    arrays: Sequence[tf.Tensor],
+    batch_size: tf.Tensor,
+    context: tf.distribute.experimental.ValueContext,
+) -> tuple[tf.Tensor, ...]:
+    """Return a weight, followed by one device's slice of each array of a global batch.
+
+    The weight is normally 1. A device whose slice would be empty gets one record and the weight 0.
+    """
+    device = context.replica_id_in_sync_group
+    devices = context.num_replicas_in_sync
+    start = batch_size * device // devices
+    stop = batch_size * (device + 1) // devices
+    weight = tf.cast(stop > start, tf.float32)
+    slices = [array[start : tf.maximum(stop, start + 1)] for array in arrays]
+    return weight, *slices

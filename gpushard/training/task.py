@@ -1,31 +1,49 @@
-"""What the training loop asks of a kind of training."""
+"""The protocol between the training loop and a kind of training."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
-#: The arrays of one global batch: the model's inputs, and then the targets.
-Arrays = list[Any]
+import numpy as np
+
+from gpushard.base.json_types import JsonObject
+
+if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
+
+#: The arrays of one global batch: the model's inputs, followed by the targets.
+Arrays = list[np.ndarray]
 
 
 class Task(Protocol):
-    """It is made within the strategy's scope. Nothing in it depends on the number of devices."""
+    """A model with its data and its loss.
 
-    model: Any
-    optimizer: dict[str, Any]  # as Keras serialises one
+    A task is created within the strategy's scope. Nothing in it depends on the number of devices.
+    """
+
+    model: keras.Model
+    #: The optimiser, in the form in which Keras serialises it.
+    optimizer: JsonObject
     steps_per_epoch: int
-    usual_epochs: int
-    note: str  # for the user
+    #: The number of epochs if neither --epochs nor --steps is given.
+    default_epochs: int
+    #: A description of the training for the user.
+    note: str
 
-    def batches(self, step: int) -> Iterator[Arrays]:
-        """Those from a step on, without end."""
+    def batches(self, first_step: int) -> Iterator[Arrays]:
+        """Yield the training batches from `first_step` on, without end."""
 
-    def validation(self) -> Iterator[Arrays]: ...
+    def validation_batches(self) -> Iterator[Arrays]:
+        """Yield the batches of the validation data, if there are any."""
 
-    def losses(self, arrays: Arrays, *, training: bool) -> Any:
-        """Call the model, and give one loss for each record."""
+    def losses(self, arrays: list[tf.Tensor], *, training: bool) -> tf.Tensor:
+        """Call the model on one device's part of a batch, and return a loss for each record."""
 
-    def check_untouched(self) -> None: ...
+    def check_untouched(self) -> None:
+        """Raise if an input has changed since it was planned."""
 
     def export(self, path: Path) -> None:
-        """Write the model as it is now."""
+        """Write the model with its current weights."""

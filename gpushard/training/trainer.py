@@ -1,4 +1,4 @@
-"""The built-in trainer's process. Of several, the first writes all files."""
+"""The process of the built-in trainer. Of several processes, only rank 0 saves results."""
 
 import json
 import math
@@ -8,182 +8,250 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gpushard.base import Error, UsageError, storage, storage_errors
+from gpushard.base.json_types import JsonObject
 from gpushard.training import checkpoints
 from gpushard.training.checkpoints import Epoch, State
 from gpushard.training.folder import TrainingProgress, TrainingRun
 from gpushard.training.options import TrainerSettings
-from gpushard.training.task import Task
+from gpushard.training.task import Arrays, Task
 
+#: The time between two updates of progress.json.
 _PROGRESS_SECONDS = 0.5
-CANNOT_WRITE = os.EX_IOERR  # the exit status if not even the error can be written down
-NOTE = "gpushard: "  # begins the lines of the log that are for the user
+#: Keras seeds NumPy's global generator too, which takes only seeds below this limit.
+_SEED_LIMIT = 2**32
+#: The exit status if the process has failed and cannot even write the error to its fault file.
+CANNOT_WRITE_STATUS = os.EX_IOERR
+#: The start of each line in the log that is to be shown to the user.
+NOTE_PREFIX = "gpushard: "
 
 
 @dataclass(frozen=True)
 class TrainerConfig:
+    """The instructions for one trainer process, which it gets as JSON on its command line."""
+
+    #: The folder of the training run.
     training_run: str
-    recipe: dict[str, Any]
-    checkpoint: str | None  # to go on from
-    model: str  # where the result goes
-    fault: str  # and an error that no further start would mend
-    devices: int  # in each process
-    shared: bool  # whether processes share GPUs
+    #: The `TrainerSettings`, as JSON.
+    recipe: JsonObject
+    #: The checkpoint to resume from, or None to begin at the first step.
+    checkpoint: str | None
+    #: The path at which the finished model is written.
+    model: str
+    #: The file in which to report an error that a restart would not fix.
+    fault: str
+    #: The number of devices in each process.
+    devices: int
+    #: Whether several processes use the same GPU.
+    shared: bool
     rank: int
 
 
-class Trainer:
-    def __init__(self, orders: TrainerConfig) -> None:
-        from gpushard.training.steps import Steps, strategy_for
+@dataclass
+class _Throughput:
+    """The work done after this process's first step. That step is slow, because it is traced."""
 
-        strategy = strategy_for(orders.devices, shared=orders.shared)
-        recipe = TrainerSettings.of(orders.recipe)
-        self._orders, self._options = orders, recipe.training
-        self._training_run, self._writes = TrainingRun(Path(orders.training_run)), orders.rank == 0
+    start_time: float
+    start_step: int
+    records: int = 0
+
+
+class Trainer:
+    """The training loop, with its checkpoints, validation and progress reports."""
+
+    def __init__(self, config: TrainerConfig) -> None:
+        from gpushard.training.steps import StepRunner, strategy_for
+
+        strategy = strategy_for(config.devices, shares_gpus=config.shared)
+        settings = TrainerSettings.of(config.recipe)
+        self._config = config
+        self._options = settings.training
+        self._training_run = TrainingRun(Path(config.training_run))
+        self._writes_files = config.rank == 0
         with strategy.scope():
-            self._task = _task_for(self._training_run, recipe)
-            self._steps = Steps(strategy, self._task, self._options.learning_rate)
-        self._state = checkpoints.load(Path(orders.checkpoint)) if orders.checkpoint else State()
-        for variable, value in zip(self._steps.variables, self._state.values, strict=False):
+            self._task = _create_task(self._training_run, settings)
+            self._runner = StepRunner(strategy, self._task, self._options.learning_rate)
+        self._state = checkpoints.load(Path(config.checkpoint)) if config.checkpoint else State()
+        for variable, value in zip(self._runner.variables, self._state.values, strict=False):
             variable.assign(value)
-        epochs = self._options.epochs or self._task.usual_epochs
-        self._last = self._options.steps or epochs * self._task.steps_per_epoch
-        self._saved = self._state.step
-        self._timed: tuple[float, int, int] | None = None  # a time, its step, and the records since
-        print(f"{NOTE}{self._task.note}", flush=True)
+        epochs = self._options.epochs or self._task.default_epochs
+        self._total_steps = self._options.steps or epochs * self._task.steps_per_epoch
+        self._checkpoint_step = self._state.step
+        self._throughput: _Throughput | None = None
+        print(f"{NOTE_PREFIX}{self._task.note}", flush=True)
 
     def run(self) -> None:
-        state, per_epoch = self._state, self._task.steps_per_epoch
-        if state.step > self._last:
+        """Train up to the requested step, and export the model."""
+        state = self._state
+        steps_per_epoch = self._task.steps_per_epoch
+        if state.step > self._total_steps:
             raise UsageError(
                 f"The job has trained for {state.step:,} steps, which is more than the "
-                f"{self._last:,} asked for. Ask for more, or say --restart."
+                f"{self._total_steps:,} asked for. Ask for more, or say --restart."
             )
-        batches, next_report = self._task.batches(state.step), 0.0
-        next_save = time.monotonic() + self._options.checkpoint_seconds
-        while state.step < self._last:
-            self._learn(next(batches))
-            if state.step % per_epoch == 0:
-                self._close_epoch()
-            if time.monotonic() >= next_save or state.step == self._last:
-                self._save()
-                next_save = time.monotonic() + self._options.checkpoint_seconds
-            if time.monotonic() >= next_report:
-                self._report()
-                next_report = time.monotonic() + _PROGRESS_SECONDS
-        if state.step % per_epoch:  # it is in no checkpoint, so that longer training is not changed
-            self._close_epoch()
-        self._report()
+        batches = self._task.batches(state.step)
+        next_report_time = 0.0
+        next_save_time = time.monotonic() + self._options.checkpoint_seconds
+        while state.step < self._total_steps:
+            self._train_on(next(batches))
+            if state.step % steps_per_epoch == 0:
+                self._finish_epoch()
+            if time.monotonic() >= next_save_time or state.step == self._total_steps:
+                self._save_checkpoint()
+                next_save_time = time.monotonic() + self._options.checkpoint_seconds
+            if time.monotonic() >= next_report_time:
+                self._report_progress()
+                next_report_time = time.monotonic() + _PROGRESS_SECONDS
+        # An incomplete last epoch is finished only after the last checkpoint. A longer training
+        # that resumes from that checkpoint then gives the same result as one that never stopped.
+        if state.step % steps_per_epoch != 0:
+            self._finish_epoch()
+        self._report_progress()
         self._export()
-        self._steps.wait_for_all()
+        self._runner.wait_for_all()
 
-    def _learn(self, arrays: list[Any]) -> None:
-        state, count = self._state, len(arrays[0])
-        loss = self._checked(self._steps.loss(arrays, training=True), "loss")
-        state.step, state.records = state.step + 1, state.records + count
-        state.loss_sum += loss * count
-        began, step, records = self._timed or (time.monotonic(), state.step, -count)
-        self._timed = began, step, records + count
+    @property
+    def _epoch(self) -> int:
+        """The epoch of the last finished step, counted from 1."""
+        return math.ceil(self._state.step / self._task.steps_per_epoch)
 
-    def _close_epoch(self) -> None:
-        state, total, count = self._state, 0.0, 0
-        for arrays in self._task.validation():
-            total += self._steps.loss(arrays, training=False) * len(arrays[0])
-            count += len(arrays[0])
-        validated = self._checked(total / count, "validation loss") if count else None
-        state.history.append(
-            Epoch(self._epoch, state.step, state.loss_sum / state.records, validated)
-        )
-        state.loss_sum, state.records = 0.0, 0
-        if self._writes:
+    def _train_on(self, batch: Arrays) -> None:
+        """Take one training step, and add it to the counters."""
+        state = self._state
+        records = len(batch[0])
+        loss = self._runner.run(batch, training=True)
+        self._check_finite(loss, "loss")
+        state.step += 1
+        state.records += records
+        state.loss_sum += loss * records
+        if self._throughput is None:
+            self._throughput = _Throughput(time.monotonic(), state.step)
+        else:
+            self._throughput.records += records
+
+    def _finish_epoch(self) -> None:
+        """Validate, add the epoch to the history, and keep the weights if they are the best yet."""
+        state = self._state
+        validation_loss = self._validate()
+        mean_loss = state.loss_sum / state.records
+        state.history.append(Epoch(self._epoch, state.step, mean_loss, validation_loss))
+        state.loss_sum = 0.0
+        state.records = 0
+        if self._writes_files:
             checkpoints.write_history(self._training_run, state.history)
             if state.best is state.history[-1]:
                 state.best_values = [variable.numpy() for variable in self._task.model.variables]
 
-    @property
-    def _epoch(self) -> int:
-        return -(-self._state.step // self._task.steps_per_epoch)
+    def _validate(self) -> float | None:
+        """Return the mean loss on the validation data, or None if there are no such data."""
+        loss_sum = 0.0
+        records = 0
+        for batch in self._task.validation_batches():
+            loss_sum += self._runner.run(batch, training=False) * len(batch[0])
+            records += len(batch[0])
+        if not records:
+            return None
+        mean_loss = loss_sum / records
+        self._check_finite(mean_loss, "validation loss")
+        return mean_loss
 
-    def _checked(self, value: float, what: str) -> float:
-        if math.isfinite(value):
-            return value
-        kept = (
-            f"The checkpoint of step {self._saved:,} is kept"
-            if self._saved
-            else "There is no checkpoint"
-        )
-        raise Error(
-            f"The {what} became {value} after {self._state.step:,} steps, so training stopped. "
-            f"{kept}. Check the targets and the scale of the features, or --restart with a lower "
-            "--learning-rate."
+    def _check_finite(self, value: float, name: str) -> None:
+        if not math.isfinite(value):
+            raise self._divergence_error(value, name)
+
+    def _divergence_error(self, value: float, name: str) -> Error:
+        """Return the error for a loss, or for weights, that became NaN or infinite."""
+        if self._checkpoint_step:
+            checkpoint_note = f"The checkpoint of step {self._checkpoint_step:,} is kept"
+        else:
+            checkpoint_note = "There is no checkpoint"
+        return Error(
+            f"The {name} became {value} after {self._state.step:,} steps, so training stopped. "
+            f"{checkpoint_note}. Check the targets and the scale of the features, or --restart "
+            "with a lower --learning-rate."
         )
 
-    def _save(self) -> None:
-        if self._writes:
-            self._state.values = [
-                np.asarray(variable.numpy()) for variable in self._steps.variables
-            ]
-            floats = [value for value in self._state.values if value.dtype.kind == "f"]
-            self._checked(
-                0 if all(np.isfinite(one).all() for one in floats) else math.nan, "weights"
-            )
+    def _save_checkpoint(self) -> None:
+        """Write a checkpoint. Raise instead if a weight is not finite, or the data have changed."""
+        state = self._state
+        if self._writes_files:
+            state.values = [np.asarray(variable.numpy()) for variable in self._runner.variables]
+            for value in state.values:
+                if value.dtype.kind == "f" and not np.isfinite(value).all():
+                    raise self._divergence_error(math.nan, "weights")
             self._task.check_untouched()
-            checkpoints.save(self._training_run, self._state)
-        self._saved = self._state.step
+            checkpoints.save(self._training_run, state)
+        self._checkpoint_step = state.step
 
-    def _report(self) -> None:
-        state, best = self._state, self._state.best
-        rates: list[float | None] = [None, None]
-        if self._timed and state.step > self._timed[1]:
-            began, step, records = self._timed
-            seconds = time.monotonic() - began
-            rates = [records / seconds, seconds / (state.step - step) * (self._last - state.step)]
+    def _report_progress(self) -> None:
+        """Write progress.json."""
+        if not self._writes_files:
+            return
+        state = self._state
+        records_per_second = None
+        seconds_left = None
+        throughput = self._throughput
+        if throughput and state.step > throughput.start_step:
+            seconds = time.monotonic() - throughput.start_time
+            records_per_second = throughput.records / seconds
+            seconds_per_step = seconds / (state.step - throughput.start_step)
+            seconds_left = seconds_per_step * (self._total_steps - state.step)
+        # Just after an epoch has finished, the new epoch has no records yet.
         loss = state.loss_sum / state.records if state.records else state.history[-1].loss
-        marks = (best.step, best.validation_loss) if best else (None, None)
-        if self._writes:
-            progress = TrainingProgress(state.step, self._last, self._epoch, loss, *marks, *rates)
-            storage.replace_json(self._training_run.progress, asdict(progress), durable=False)
+        best = state.best
+        progress = TrainingProgress(
+            step=state.step,
+            steps=self._total_steps,
+            epoch=self._epoch,
+            loss=loss,
+            best_step=best.step if best else None,
+            best_validation_loss=best.validation_loss if best else None,
+            records_per_second=records_per_second,
+            seconds_left=seconds_left,
+        )
+        storage.replace_json(self._training_run.progress, asdict(progress), durable=False)
 
     def _export(self) -> None:
-        if not self._writes:
+        """Write the model with the best epoch's weights, or the last ones if none was validated."""
+        if not self._writes_files:
             return
         checkpoints.write_history(self._training_run, self._state.history)
-        for variable, value in zip(
-            self._task.model.variables, self._state.best_values, strict=False
-        ):
+        variables = self._task.model.variables
+        for variable, value in zip(variables, self._state.best_values, strict=False):
             variable.assign(value)
-        with storage.drafting(self._training_run.root) as draft:
-            self._task.export(draft)
-            storage.sync_contents(draft)
-            draft.replace(self._orders.model)
+        with storage.drafting(self._training_run.root) as temporary:
+            self._task.export(temporary)
+            storage.sync_contents(temporary)
+            temporary.replace(self._config.model)
 
 
-def _task_for(training_run: TrainingRun, recipe: TrainerSettings) -> Task:
+def _create_task(training_run: TrainingRun, settings: TrainerSettings) -> Task:
+    """Seed Keras, and create the kind of task that the settings ask for."""
     import keras
 
-    keras.utils.set_random_seed(recipe.training.seed % 2**32)
-    if recipe.denoising.denoise:
+    keras.utils.set_random_seed(settings.training.seed % _SEED_LIMIT)
+    if settings.denoising.denoise:
         from gpushard.training.denoising import Denoising
 
-        return Denoising(training_run, recipe)
+        return Denoising(training_run, settings)
     from gpushard.training.supervised import Supervised
 
-    return Supervised(training_run, recipe)
+    return Supervised(training_run, settings)
 
 
-def main(orders: TrainerConfig) -> int:
+def main(config: TrainerConfig) -> int:
+    """Train, and return the exit status. An expected error is written to the fault file."""
     try:
-        with storage_errors(orders.training_run):
-            Trainer(orders).run()
+        with storage_errors(config.training_run):
+            Trainer(config).run()
     except Error as error:
         try:
-            storage.create_json(Path(orders.fault), [type(error).__name__, str(error)])
+            storage.create_json(Path(config.fault), [type(error).__name__, str(error)])
         except OSError:
-            return CANNOT_WRITE
+            return CANNOT_WRITE_STATUS
         return error.exit_status
     return 0
 
@@ -192,4 +260,4 @@ if __name__ == "__main__":
     status = main(TrainerConfig(**json.loads(sys.argv[1])))
     with suppress(OSError):
         sys.stdout.flush()
-    os._exit(status)  # TensorFlow's own ending would wait for peers that may be gone
+    os._exit(status)  # TensorFlow's exit handlers would wait for peers that may be gone.
