@@ -1,84 +1,104 @@
-"""Join a command's array files along their first axis, into a format for arrays."""
+"""Join a command's array files along their first axis, into a format that holds arrays."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import h5py
 
 from gpushard.base import Error, UsageError
-from gpushard.formats.arrays import Arrays, Column, Contents, Slab, describe, slabs
+from gpushard.formats.arrays import Arrays, Column, Contents, Slab, StoredArray, describe, slabs
 from gpushard.formats.format_table import Format
-from gpushard.merger.results import Merge, Result
+from gpushard.merger.results import MergeRequest, Result
 
 
 def survey(results: Sequence[Result]) -> dict[str, Column]:
-    """Verify the results and see that they agree. Returns the arrays that they make together."""
+    """Verify the results, check that their arrays agree, and describe the joined arrays.
+
+    An HDF5 dataset without axes is a constant. It must be equal in all results, and is kept once.
+    """
     columns: dict[str, Column] = {}
-    first: tuple[int, dict[str, str]] | None = None
+    first_layout = None
     for result in results:
-        result.verified()
-        with _opened(result) as arrays:
+        result.verified_path()
+        with _open(result) as arrays:
             layout = {name: _describe(array) for name, array in arrays.items()}
-            first = first or (result.receipt.shard, layout)
-            if layout != first[1]:
-                name = next(n for n in first[1] | layout if first[1].get(n) != layout.get(n))
-                raise Error(
-                    f"The results disagree: in shard {result.receipt.shard}, {name} is "
-                    f"{layout.get(name, 'absent')}, but in shard {first[0]} it is "
-                    f"{first[1].get(name, 'absent')}. Make the worker give one type and shape, "
-                    "and run it with --restart."
-                )
+            if first_layout is None:
+                first_layout = layout
+            _check_same_layout(result, layout, results[0], first_layout)
             for name, array in arrays.items():
                 if not array.shape:
                     columns[name] = Column(array.dtype, (), array[()])
                     continue
-                column = columns.setdefault(name, Column(array.dtype, (0, *array.shape[1:])))
-                column.shape = (column.shape[0] + array.shape[0], *array.shape[1:])
-                column.dtype = max(column.dtype, array.dtype, key=lambda dtype: dtype.itemsize)
+                row_shape = array.shape[1:]
+                column = columns.setdefault(name, Column(array.dtype, (0, *row_shape)))
+                column.shape = (column.shape[0] + array.shape[0], *row_shape)
+                if array.dtype.itemsize > column.dtype.itemsize:  # Strings may differ in width.
+                    column.dtype = array.dtype
     return columns
 
 
 def prepare(
-    merge: Merge, results: Sequence[Result], columns: dict[str, Column], format: Format
+    request: MergeRequest, results: Sequence[Result], columns: dict[str, Column], format: Format
 ) -> Callable[[], None]:
-    like = results[0].path if results and results[0].format is format else None
-    return writer(merge, columns, _slabs(results), like, format)
+    """Return a function that writes the joined arrays, which `survey` has described."""
+    attribute_source = results[0].path if results and results[0].format is format else None
+    return make_writer(request, columns, _read_slabs(results), attribute_source, format)
 
 
-def writer(
-    merge: Merge,
+def make_writer(
+    request: MergeRequest,
     columns: dict[str, Column],
     rows: Iterable[Slab],
-    like: Path | None,
+    attribute_source: Path | None,
     format: Format,
 ) -> Callable[[], None]:
+    """Check that the format can hold the columns, and return a function that writes the file.
+
+    `attribute_source` is a file of the same format, from which the attributes are copied.
+    """
     assert format.arrays
-    groups = {str(above) for name in columns for above in Path(name).parents}
-    provenance = {"version": version("gpushard"), **merge.provenance}
-    contents = Contents(columns, rows, like, [*groups, *columns], provenance)
+    groups = {str(group) for name in columns for group in Path(name).parents}
+    provenance = {"version": version("gpushard"), **request.provenance}
+    contents = Contents(columns, rows, attribute_source, [*groups, *columns], provenance)
     format.arrays().check(columns)
-    return partial(format.arrays().write, merge.draft, contents)
+    return partial(format.arrays().write, request.temp_path, contents)
 
 
-def _opened(result: Result) -> AbstractContextManager[Arrays]:
+def _check_same_layout(
+    result: Result, layout: dict[str, str], first_result: Result, first_layout: dict[str, str]
+) -> None:
+    for name in first_layout | layout:
+        if layout.get(name) != first_layout.get(name):
+            raise Error(
+                f"The results disagree: in shard {result.receipt.shard}, {name} is "
+                f"{layout.get(name, 'absent')}, but in shard {first_result.receipt.shard} it is "
+                f"{first_layout.get(name, 'absent')}. Make the worker give one type and shape, "
+                "and run it with --restart."
+            )
+
+
+def _open(result: Result) -> AbstractContextManager[Arrays]:
     assert result.format and result.format.arrays
     return result.format.arrays().opened(result.path)
 
 
-def _describe(array: Any) -> str:
-    constant = isinstance(array, h5py.Dataset) and not array.shape
-    if not array.shape and not constant:
+def _describe(array: StoredArray) -> str:
+    """Describe what must agree between the results. For a constant, that includes the value."""
+    if array.shape:
+        return describe(array)
+    if not isinstance(array, h5py.Dataset):
         raise UsageError("A result is a single value, which has no first axis to be joined along.")
-    return describe(array) + (f" {array[()]!r}" if constant else "")
+    return f"{describe(array)} {array[()]!r}"
 
 
-def _slabs(results: Sequence[Result]) -> Iterator[Slab]:
+def _read_slabs(results: Sequence[Result]) -> Iterator[Slab]:
     for result in results:
-        with _opened(result) as arrays:
+        with _open(result) as arrays:
             for name, array in arrays.items():
-                for start, stop in slabs(array, 0, array.shape[0]) if array.shape else ():
+                if not array.shape:
+                    continue
+                for start, stop in slabs(array, 0, array.shape[0]):
                     yield name, array[start:stop]

@@ -1,4 +1,4 @@
-"""Digests of what an output is made from, by which one that is up to date is recognised."""
+"""Digests of everything that an output is made from. They show whether an output is up to date."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -7,36 +7,45 @@ from gpushard.base import storage
 from gpushard.job import Generation, Identity, Job, Receipt, generations
 from gpushard.merger.options import MergeOptions
 
-#: It is raised whenever merging is corrected, so that an earlier output is made again.
-_RULES = 3
+#: Increase this whenever merging is corrected, so that existing outputs are made again.
+_RULES_VERSION = 3
 
 
 def digest(
     job: Job, generation: Generation, receipts: Sequence[Receipt], options: MergeOptions
 ) -> str:
-    """Equal bytes can stand for other types, and an output may record its worker. So both count."""
-    return _digest(job, receipts, options, _RULES, generation.identity)
+    """Return the digest of the output that this release would make from these results.
+
+    The digest covers the results' kinds and details, because equal bytes can stand for different
+    types. It also covers the worker's identity, because some outputs record that identity.
+    """
+    return _digest(job, receipts, options, _RULES_VERSION, generation.identity)
 
 
-def of_any_release(job: Job, receipts: Sequence[Receipt], options: MergeOptions) -> set[str]:
-    """Return the digests of every output that may have been made from these very results."""
-    earlier = {_digest(job, receipts, options, rules, None) for rules in range(1, _RULES)}
-    identities = generations.identities(job)
-    return earlier | {_digest(job, receipts, options, _RULES, one) for one in identities}
+def possible_digests(job: Job, receipts: Sequence[Receipt], options: MergeOptions) -> set[str]:
+    """Return every digest that any release, in any generation, could give these results."""
+    digests = {
+        _digest(job, receipts, options, version, None) for version in range(1, _RULES_VERSION)
+    }
+    for identity in generations.identities(job):
+        digests.add(_digest(job, receipts, options, _RULES_VERSION, identity))
+    return digests
 
 
 def _digest(
     job: Job,
     receipts: Sequence[Receipt],
     options: MergeOptions,
-    rules: int,
+    rules_version: int,
     identity: Identity | None,
 ) -> str:
+    """Compute a digest. Parts are added only where they apply, so that old digests stay valid."""
     parts: list[object] = [(receipt.checksum, receipt.header_bytes) for receipt in receipts]
-    parts += options.method
-    parts += [(receipt.shard, skip[0]) for receipt in receipts for skip in receipt.skipped]
-    if rules > 1:
-        parts.append(rules)
+    parts += options.output_settings
+    for receipt in receipts:
+        parts += [(receipt.shard, position) for position, *_ in receipt.skipped]
+    if rules_version > 1:
+        parts.append(rules_version)
     if job.plan_version > 0:
         parts.append(["edition", job.plan_version])
     if identity:

@@ -1,8 +1,11 @@
-"""Where the output may go, and whether a file already there is one that this job wrote."""
+"""Check where an output may go, put it there safely, and recognise the outputs of a job.
+
+`job` is None for an output that belongs to no job, such as the output of `frequency`.
+"""
 
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from itertools import chain
@@ -13,85 +16,85 @@ from gpushard.formats import format_table
 from gpushard.job import Job, filelists, plan
 
 STDOUT = "-"
+#: Only this many inputs are tested for being a folder format, such as Zarr, around the output.
+_MAX_INPUTS_TESTED = 100
 
 
 @dataclass(frozen=True)
-class Written:
-    """Recorded before the output is renamed into place."""
+class OutputRecord:
+    """A job's record of one output. It is saved before the output is renamed into place."""
 
     path: str
-    relative: str  # to the job folder, for when the two are moved together
+    #: The path relative to the job folder, in case the job and the output are moved together.
+    relative: str
     size: int
     checksum: str
-    content: str  # a digest of the results that it was made from
+    #: A digest of what the output was made from. See `contents.digest`.
+    content: str
 
 
 def resolve(output: str) -> Path:
-    """A link is written through, as a shell would."""
+    """Return the output's real path. Like a shell, gpushard writes through a symbolic link."""
     return Path(os.path.realpath(output))
 
 
 def check(
     job: Job | None, inputs: Sequence[str], output: str, *, force: bool, folder: bool
 ) -> Path | None:
-    """Refuse, before any computing, an output that `merge` would refuse."""
-    path = check_place(job, inputs, output, folder=folder)
-    # Sizes alone, as each task of an array gets here. `merge` reads the file before replacing it.
-    if path and is_taken(path) and not force and not (job and any(_candidates(job, path))):
-        raise foreign(job, path)
+    """Reject, before any computing, an output that `merge` would reject.
+
+    Return the output's real path, or None for standard output. `folder` says whether the output
+    will be a folder.
+    """
+    path = check_location(job, inputs, output, folder=folder)
+    if path and is_taken(path) and not force:
+        # Compare only sizes, because every task of a job array gets here. `merge` compares
+        # checksums before it replaces the file.
+        may_be_ours = job is not None and any(_records_with_same_size(job, path))
+        if not may_be_ours:
+            raise foreign(job, path)
     return path
 
 
-def check_place(
+def check_location(
     job: Job | None, inputs: Sequence[str], output: str, *, folder: bool
 ) -> Path | None:
-    """None for standard output."""
+    """Reject an output that would overwrite an input or the job, or that cannot be created.
+
+    Return the output's real path, or None for standard output.
+    """
     if output == STDOUT:
         if folder:
             raise UsageError("The results are files, so -o must name a folder for them.")
         return None
     path = resolve(output)
-    if any(
-        format_table.of_folder(Path(name)) and path.is_relative_to(resolve(name))
-        for name in inputs[:100]
-    ):
-        raise UsageError(f"The output {output} is an input, or lies in one. Name another with -o.")
+    for name in inputs[:_MAX_INPUTS_TESTED]:
+        if format_table.of_folder(Path(name)) and path.is_relative_to(resolve(name)):
+            raise UsageError(
+                f"The output {output} is an input, or lies in one. Name another with -o."
+            )
     if path.exists():
         _check_holds_no_input(job, inputs, path)
     if job and path.is_relative_to(os.path.realpath(job.root)):
         raise UsageError(f"The output {output} is inside the job folder. Name a place outside it.")
     if folder:
-        if path.exists() and not path.is_dir():
-            raise UsageError(f"The results are files, and {output} is not a folder to put them in.")
-        if any(
-            resolve(str(place)).is_relative_to(path)
-            for place in (job.root if job else os.curdir, os.curdir)
-        ):
-            raise UsageError(
-                f"The output {output} holds the job or current folder. Name a new one."
-            )
+        _check_output_folder(job, output, path)
     elif not output or output.endswith(os.sep) or (path.exists() and not path.is_file()):
         raise UsageError(
             f"The output {output} is not a plain file. Name one, or use -o - for standard output."
         )
-    if not path.parent.is_dir():
-        raise UsageError(f"The output's folder {path.parent} does not exist. Create it first.")
-    probe = storage.temporary(path.parent)
-    try:
-        probe.touch()
-        probe.unlink()
-    except OSError as error:
-        raise UsageError(
-            f"The output's folder {path.parent} cannot be written: {error.strerror}. "
-            "Name another place with -o."
-        ) from error
+    _check_writable(path.parent)
     return path
 
 
 def _check_holds_no_input(job: Job | None, inputs: Sequence[str], path: Path) -> None:
-    listed = filelists.paths(job, plan.load(job)) if job and storage.exists(job.plan) else ()
-    status, is_folder = path.stat(), path.is_dir()
-    for name in chain(inputs, listed):
+    """Reject an existing output that is an input, or that is a folder with an input in it."""
+    listed_files: Iterable[str] = ()
+    if job and storage.exists(job.plan):
+        listed_files = filelists.paths(job, plan.load(job))
+    status = path.stat()
+    is_folder = path.is_dir()
+    for name in chain(inputs, listed_files):
         with suppress(OSError):
             if os.path.samestat(status, os.stat(name)):
                 raise UsageError(f"The output {path} is an input. Name another with -o.")
@@ -99,73 +102,117 @@ def _check_holds_no_input(job: Job | None, inputs: Sequence[str], path: Path) ->
                 raise UsageError(f"The output {path} holds the input {name}. Name another with -o.")
 
 
+def _check_output_folder(job: Job | None, output: str, path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"The results are files, and {output} is not a folder to put them in.")
+    holds_job = job is not None and resolve(str(job.root)).is_relative_to(path)
+    if holds_job or resolve(os.curdir).is_relative_to(path):
+        raise UsageError(f"The output {output} holds the job or current folder. Name a new one.")
+
+
+def _check_writable(folder: Path) -> None:
+    if not folder.is_dir():
+        raise UsageError(f"The output's folder {folder} does not exist. Create it first.")
+    probe = storage.temporary(folder)
+    try:
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise UsageError(
+            f"The output's folder {folder} cannot be written: {error.strerror}. "
+            "Name another place with -o."
+        ) from error
+
+
 def is_taken(path: Path) -> bool:
+    """Return whether there is a file, or a folder that is not empty, at `path`."""
     return any(path.iterdir()) if path.is_dir() else path.exists()
 
 
-def put_in_place(job: Job | None, draft: Path, path: Path) -> None:
-    """A folder cannot be renamed over one with files in it. A user's own is kept, not deleted."""
-    permissions.inherit(draft, path)
-    if not draft.is_dir() or not is_taken(path):
-        os.replace(draft, path)
+def put_in_place(job: Job | None, temp_path: Path, path: Path) -> None:
+    """Rename a finished output from `temp_path` to `path`.
+
+    A folder cannot be renamed over a folder that has files, so the old folder is moved aside first.
+    The old folder is then deleted if this job wrote it, and otherwise kept as `PATH.old-xxxxxx`.
+    """
+    permissions.inherit(temp_path, path)
+    if not temp_path.is_dir() or not is_taken(path):
+        os.replace(temp_path, path)
         return
-    ours = job and contents(job, path)
-    old = storage.temporary(path.parent) if ours else Path(f"{path}.old-{secrets.token_hex(3)}")
-    os.rename(path, old)
-    os.replace(draft, path)
-    if ours:
-        storage.remove(old)
+    is_ours = job is not None and bool(contents(job, path))
+    if is_ours:
+        old_path = storage.temporary(path.parent)
     else:
-        console.info(f"The folder that was at {path} is now {old}.")
+        old_path = Path(f"{path}.old-{secrets.token_hex(3)}")
+    os.rename(path, old_path)
+    os.replace(temp_path, path)
+    if is_ours:
+        storage.remove(old_path)
+    else:
+        console.info(f"The folder that was at {path} is now {old_path}.")
 
 
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
-    """Give a temporary name for an output. One that replaces a file is written out of sight."""
-    with storage.drafting(path.parent) as draft:
+    """Provide a temporary path at which to write the output for `path`.
+
+    If the output replaces an existing file, the temporary path lies in a private folder. The old
+    file may have strict permissions, which the new file gets only when it is put in place.
+    """
+    with storage.drafting(path.parent) as temp_path:
         if path.exists():
-            draft.mkdir(mode=0o700)
-            yield draft / draft.name
+            temp_path.mkdir(mode=0o700)
+            yield temp_path / temp_path.name
         else:
-            yield draft
+            yield temp_path
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """For an output that belongs to no job: gives a draft, and then puts that in its place."""
+    """Provide a temporary path for an output without a job. On success, rename it to `path`."""
     storage.sweep(path.parent)
-    with drafting(path) as draft:
-        yield draft
-        storage.sync_contents(draft)
-        put_in_place(None, draft, path)
+    with drafting(path) as temp_path:
+        yield temp_path
+        storage.sync_contents(temp_path)
+        put_in_place(None, temp_path, path)
     console.info(f"Wrote {path}.")
 
 
 def foreign(job: Job | None, path: Path) -> UsageError:
-    why = ", and this job did not write it or it has been changed since" if job else ""
-    return UsageError(f"{path} exists{why}. Replace it with --force, or name another file with -o.")
+    """Return the error for an existing output that this job did not write."""
+    reason = ", and this job did not write it or it has been changed since" if job else ""
+    return UsageError(
+        f"{path} exists{reason}. Replace it with --force, or name another file with -o."
+    )
 
 
 def contents(job: Job, path: Path) -> set[str]:
-    """The results from which this job made the file that is there now; none if it did not."""
-    candidates = list(_candidates(job, path))
-    checksum = storage.measure(path)[1] if candidates else None
-    return {written.content for written in candidates if written.checksum == checksum}
+    """Return the digests of the results from which the job made the file that is now at `path`.
+
+    Return an empty set if the job did not write that file, or if the file has changed since.
+    """
+    records = list(_records_with_same_size(job, path))
+    if not records:
+        return set()
+    _, checksum = storage.measure(path)
+    return {record.content for record in records if record.checksum == checksum}
 
 
 def remember(job: Job, path: Path, size: int, checksum: str, content: str) -> None:
-    written = Written(str(path), _relative(job, path), size, checksum, content)
+    """Record in the job folder that the job writes this output. See `OutputRecord`."""
+    record = asdict(OutputRecord(str(path), _relative_to_job(job, path), size, checksum, content))
     job.outputs.mkdir(exist_ok=True)
-    storage.replace_json(job.output(storage.digest(asdict(written))), asdict(written))
+    storage.replace_json(job.output(storage.digest(record)), record)
 
 
-def _candidates(job: Job, path: Path) -> Iterator[Written]:
+def _records_with_same_size(job: Job, path: Path) -> Iterator[OutputRecord]:
+    """Yield the job's records of outputs at `path` that had the size which `path` has now."""
     size = sum(file.stat().st_size for file in storage.files_under(path))
-    for written in storage.read_each(job.outputs, Written):
-        same_place = written.path == str(path) or written.relative == _relative(job, path)
-        if same_place and written.size == size:
-            yield written
+    for record in storage.read_each(job.outputs, OutputRecord):
+        is_same_place = record.path == str(path) or record.relative == _relative_to_job(job, path)
+        if is_same_place and record.size == size:
+            yield record
 
 
-def _relative(job: Job, path: Path) -> str:
+def _relative_to_job(job: Job, path: Path) -> str:
     return os.path.relpath(path, os.path.realpath(job.root))

@@ -3,63 +3,90 @@
 import fnmatch
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from gpushard.base import console, storage
 from gpushard.merger import joins
-from gpushard.merger.results import Merge, Result
+from gpushard.merger.results import MergeRequest, Result
 
-#: Where the files go whose name several shards wrote.
+#: The subfolder for files whose names clash between shards.
 BY_SHARD = Path("by-shard")
-_NAMED = 5
+_MAX_NAMES_SHOWN = 5
 
 
-def gather(merge: Merge) -> Callable[[], None]:
-    """The files that --join names are checked at once."""
-    writers: dict[Path, list[Result]] = defaultdict(list)
-    for result in merge.results:
-        for file in storage.files_under(result.verified()):
-            writers[file.relative_to(result.path)].append(result)
-    joined = {name for name in writers if any(_matches(name, one) for one in merge.options.join)}
-    folders = {above for name in writers for above in name.parents}
-    apart = {
-        name
-        for name, results in writers.items()
-        if (results[1:] and name not in joined) or name in folders
+def prepare(request: MergeRequest) -> Callable[[], None]:
+    """Verify the results, and return a function that writes the output folder.
+
+    A file that only one shard wrote keeps its name. Files of the same name are joined if --join
+    matches them, and are otherwise kept under `BY_SHARD`. An early check also tries the joins.
+    """
+    results_by_name: dict[Path, list[Result]] = defaultdict(list)
+    for result in request.results:
+        for file in storage.files_under(result.verified_path()):
+            results_by_name[file.relative_to(result.path)].append(result)
+    patterns = request.options.join
+    matched = {
+        name for name in results_by_name if any(_matches(name, pattern) for pattern in patterns)
     }
-    apart |= {name for name in writers if apart and name.is_relative_to(BY_SHARD)}
-    for name in joined - apart if merge.is_trial else ():
-        joins.check(merge, name, writers[name])
+    clashing = _clashing_names(results_by_name, matched)
+    to_join = matched - clashing
+    if request.is_early_check:
+        for name in to_join:
+            joins.check(request, name, results_by_name[name])
 
     def write() -> None:
-        merge.draft.mkdir()
-        for name, results in writers.items():
-            if name in joined and name not in apart:
-                joins.write(merge, name, results)
+        request.temp_path.mkdir()
+        for name, results in results_by_name.items():
+            if name in to_join:
+                joins.write(request, name, results)
                 continue
             for result in results:
-                place = merge.draft / (BY_SHARD / result.label / name if name in apart else name)
-                place.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(result.path / name, place)
-        _report(merge, joined, apart)
+                relative_path = BY_SHARD / result.label / name if name in clashing else name
+                target = request.temp_path / relative_path
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(result.path / name, target)
+        _report(request, matched, clashing)
 
     return write
 
 
+def _clashing_names(results_by_name: Mapping[Path, list[Result]], matched: set[Path]) -> set[Path]:
+    """Return the names that must go under `BY_SHARD`. `matched` are the names that --join matches.
+
+    A name also clashes if it is a file in one shard and a folder in another.
+    """
+    folders = {parent for name in results_by_name for parent in name.parents}
+    clashing = {
+        name
+        for name, results in results_by_name.items()
+        if (len(results) > 1 and name not in matched) or name in folders
+    }
+    if clashing:  # The command's own files under by-shard/ could clash with the moved files.
+        clashing |= {name for name in results_by_name if name.is_relative_to(BY_SHARD)}
+    return clashing
+
+
 def _matches(name: Path, pattern: str) -> bool:
-    """A pattern with a slash is for the whole path. A name may hold a pattern's own signs."""
+    """Return whether a --join pattern matches. A pattern with a slash is for the whole path.
+
+    An exact match counts too, because a name can contain wildcard characters such as brackets.
+    """
     text = str(name) if "/" in pattern else name.name
     return text == pattern or fnmatch.fnmatchcase(text, pattern.removeprefix("./"))
 
 
-def _report(merge: Merge, joined: Iterable[Path], apart: set[Path]) -> None:
-    for pattern in merge.options.join:
-        if not any(_matches(name, pattern) for name in joined):
+def _report(request: MergeRequest, matched: Iterable[Path], clashing: set[Path]) -> None:
+    for pattern in request.options.join:
+        if not any(_matches(name, pattern) for name in matched):
             console.warn(f"--join {pattern} matches no file that the command wrote.")
-    if names := sorted(map(str, apart)):
-        more = f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
-        console.info(
-            f"Several shards wrote {', '.join(names[:_NAMED])}{more}. Each shard's is kept under "
-            f"{BY_SHARD}/, and --join NAME would join them."
-        )
+    if not clashing:
+        return
+    names = sorted(map(str, clashing))
+    listed = ", ".join(names[:_MAX_NAMES_SHOWN])
+    if len(names) > _MAX_NAMES_SHOWN:
+        listed += f" and {len(names) - _MAX_NAMES_SHOWN:,} more"
+    console.info(
+        f"Several shards wrote {listed}. Each shard's is kept under "
+        f"{BY_SHARD}/, and --join NAME would join them."
+    )

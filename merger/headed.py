@@ -1,13 +1,13 @@
-"""Join results that are SAM, BAM or VCF, under one header that unites their own."""
+"""Join results that are SAM, BAM or VCF, under one header that unites the results' headers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, takewhile
 from pathlib import Path
-from typing import Any
 
 from gpushard.base import UsageError, console
+from gpushard.base.json_types import JsonObject
 from gpushard.formats import format_table, sam, streams
 from gpushard.formats.format_table import Format
 from gpushard.formats.headers import Header, Part
@@ -16,130 +16,156 @@ from gpushard.formats.text import BOM
 from gpushard.job import ResultKind, inputs
 from gpushard.job.result_details import OrderDetails
 from gpushard.merger import text
-from gpushard.merger.results import Merge, Result
+from gpushard.merger.results import MergeRequest, Result
 
 
 def can_write(results: Sequence[Result], format: Format) -> bool:
+    """Return whether the output's format is of the results' family, or is plain text."""
     if format.headed:
-        return all(result.family == (format.text_form or format).name for result in results)
+        family = (format.text_form or format).name
+        return all(result.family == family for result in results)
     return format.is_text and not format.json_rows and not format.text_test
 
 
-def prepare(merge: Merge, results: Sequence[Result], format: Format) -> Iterator[bytes]:
-    """The headers are united at once, and the bytes are made as they are read."""
-    own = results[0].format if results else format
-    assert own and own.headed
-    if own.packed and format is format_table.LINES and not merge.name.endswith(format.suffixes):
-        format = own  # a name that says nothing keeps the results' own form
+def prepare(request: MergeRequest, results: Sequence[Result], format: Format) -> Iterator[bytes]:
+    """Unite the headers now, and return an iterator that produces the output lazily."""
+    result_format = results[0].format if results else format
+    assert result_format and result_format.headed
+    name_implies_format = format is not format_table.LINES or request.name.endswith(format.suffixes)
+    if result_format.packed and not name_implies_format:
+        format = result_format
     format.require()
-    found = _headers(results)
-    above = found
-    if format.headed and not any(header.lines for header in found):
-        above = list(_input_headers(merge, own.headed()))
-    united = own.headed().unite(above, first_wins=merge.options.first_header)
-    return _joined(merge, results, found, own.headed(), united, format)
+    result_headers = _read_headers(results)
+    module = result_format.headed()
+    headers_to_unite = result_headers
+    if format.headed and not any(header.lines for header in result_headers):
+        headers_to_unite = list(_input_headers(request, module))
+    united = module.unite(headers_to_unite, first_wins=request.options.first_header)
+    return _output_chunks(request, results, result_headers, module, united, format)
 
 
-def under_input_header(merge: Merge, chunks: Iterator[bytes], format: Format) -> Iterator[bytes]:
-    """Results that are plain lines must be records of this format, and get the input's header."""
+def with_input_header(
+    request: MergeRequest, chunks: Iterator[bytes], format: Format
+) -> Iterator[bytes]:
+    """Put the input's header before plain lines, unless the lines begin with a header.
+
+    Raise UsageError if the first line is not a record of `format`, or if the input has no header.
+    """
     assert format.headed
-    module, head = format.headed(), b""
-    while b"\n" not in head.lstrip() and (chunk := next(chunks, None)) is not None:
+    module = format.headed()
+    head = b""
+    for chunk in chunks:
         head += chunk
-    line = head.removeprefix(BOM).lstrip().partition(b"\n")[0]
-    if module.HEADER_LINE.match(line):
+        if b"\n" in head.lstrip():
+            break
+    first_line, _, _ = head.removeprefix(BOM).lstrip().partition(b"\n")
+    if module.HEADER_LINE.match(first_line):
         return chain([head], chunks)
-    top = module.unite(list(_input_headers(merge, module)), first_wins=merge.options.first_header)
-    if (line and not module.is_record(line)) or not top:
-        problem = (
-            "have no header, nor has the input one" if module.is_record(line) else "are not that"
-        )
+    input_headers = list(_input_headers(request, module))
+    header_lines = module.unite(input_headers, first_wins=request.options.first_header)
+    if (first_line and not module.is_record(first_line)) or not header_lines:
+        if module.is_record(first_line):
+            problem = "have no header, nor has the input one"
+        else:
+            problem = "are not that"
         raise UsageError(
-            f"{merge.name} must be {format.name.upper()}, and results such as "
-            f"{console.excerpt(line)} {problem}. They are kept: merge them into .tsv."
+            f"{request.name} must be {format.name.upper()}, and results such as "
+            f"{console.excerpt(first_line)} {problem}. They are kept: merge them into .tsv."
         )
-    top = module.with_true_order(top, [(Header("", top), dict)])
-    return chain([b"".join(line + b"\n" for line in top), head], chunks)
+    # Nothing is known about the order of the lines, so the header must not claim an order.
+    header_lines = module.with_true_order(header_lines, [(Header("", header_lines), dict)])
+    return chain([_join_lines(header_lines), head], chunks)
 
 
-def _joined(
-    merge: Merge,
+def _output_chunks(
+    request: MergeRequest,
     results: Sequence[Result],
-    found: Sequence[Header],
+    headers: Sequence[Header],
     module: HeadedFormat,
-    united: list[bytes],
+    united_lines: list[bytes],
     format: Format,
 ) -> Iterator[bytes]:
-    shared = Header("", united)
-    orders = [
-        (
-            header if header.lines else shared,
-            partial(_order, result, None if header.lines else shared),
-        )
-        for result, header in zip(results, found, strict=True)
-        if result.has_values
-    ]
-    top = module.with_true_order(united, orders)
+    """Yield the united header with a corrected sort order, and then the records of all results."""
+    with_headers = list(zip(results, headers, strict=True))
+    united_header = Header("", united_lines)
+    orders: list[tuple[Header, Callable[[], JsonObject]]] = []
+    for result, header in with_headers:
+        if not result.has_values:
+            continue
+        if header.lines:
+            orders.append((header, partial(_record_order, result, None)))
+        else:
+            orders.append((united_header, partial(_record_order, result, united_header)))
+    header_lines = module.with_true_order(united_lines, orders)
     if format.packed:
-        parts = [
-            Part(
-                header.origin,
-                result.path,
-                bool(result.format and result.format.packed),
-                result.chunks,
-            )
-            for result, header in zip(results, found, strict=True)
-        ]
-        yield from format.packed().joined(
-            top, parts, merge.draft.parent if merge.name else Path.cwd()
-        )
+        parts = [_as_part(result, header) for result, header in with_headers]
+        scratch = request.temp_path.parent if request.name else Path.cwd()
+        yield from format.packed().joined(header_lines, parts, scratch)
     else:
-        bodies = (_text(result, header) for result, header in zip(results, found, strict=True))
-        yield from text.lines(b"".join(line + b"\n" for line in top), bodies)
+        bodies = (_records_as_text(result, header) for result, header in with_headers)
+        yield from text.concatenate(_join_lines(header_lines), bodies)
 
 
-def _module(result: Result) -> HeadedFormat:
+def _as_part(result: Result, header: Header) -> Part:
+    is_packed = bool(result.format and result.format.packed)
+    return Part(header.origin, result.path, is_packed, result.chunks)
+
+
+def _join_lines(lines: Sequence[bytes]) -> bytes:
+    return b"".join(line + b"\n" for line in lines)
+
+
+def _format_module(result: Result) -> HeadedFormat:
     assert result.format and result.format.headed
     return result.format.headed()
 
 
-def _headers(results: Sequence[Result]) -> list[Header]:
-    """Each result's header. Lines that repeat are held in memory once."""
-    seen: dict[bytes, bytes] = {}
-    found = []
+def _read_headers(results: Sequence[Result]) -> list[Header]:
+    """Return each result's header. Equal lines share one object, to save memory."""
+    interned: dict[bytes, bytes] = {}
+    headers = []
     for result in results:
-        header = _module(result).header(result.path)
-        lines = [seen.setdefault(line, line) for line in header.lines]
-        found.append(replace(header, origin=f"shard {result.receipt.shard}", lines=lines))
-    return found
+        header = _format_module(result).header(result.path)
+        lines = []
+        for line in header.lines:
+            lines.append(interned.setdefault(line, line))
+        headers.append(replace(header, origin=f"shard {result.receipt.shard}", lines=lines))
+    return headers
 
 
-def _order(result: Result, above: Header | None) -> dict[str, Any]:
-    """The worker has noted it, unless it did not know the result's format or header."""
-    if not above and result.receipt.kind not in (ResultKind.TEXT, ResultKind.BYTES):
+def _record_order(result: Result, substitute_header: Header | None) -> JsonObject:
+    """Return how a result's records are sorted.
+
+    The receipt has the answer, unless the worker did not know the result's format or the result has
+    no header of its own. The result is then read in full.
+    """
+    if not substitute_header and result.receipt.kind not in (ResultKind.TEXT, ResultKind.BYTES):
         details = result.receipt.details
         return dict(details.order) if isinstance(details, OrderDetails) else {}
     try:
-        return _module(result).survey(result.verified(), above).order
-    except ValueError:  # a line that is no record has no place in any order
+        return _format_module(result).survey(result.verified_path(), substitute_header).order
+    except ValueError:  # Some line is not a record, so the result is not sorted in any way.
         return {}
 
 
-def _text(result: Result, header: Header) -> Iterator[bytes]:
+def _records_as_text(result: Result, header: Header) -> Iterator[bytes]:
     if result.format and result.format.packed:
         result.format.require()
-        return result.format.packed().text(result.verified())
-    return result.after(header.size)
+        return result.format.packed().text(result.verified_path())
+    return result.chunks_from(header.size)
 
 
-def _input_headers(merge: Merge, module: HeadedFormat) -> Iterator[Header]:
-    """For records without a header, as a Python worker gives them."""
-    for entry in (entry for entry in merge.plan.inputs if entry.kind == "file"):
-        format, path = format_table.of_file(Path(entry.path)), Path(entry.path)
+def _input_headers(request: MergeRequest, module: HeadedFormat) -> Iterator[Header]:
+    """Yield the input files' headers, for results that have none, such as a Python worker's."""
+    for entry in request.plan.inputs:
+        if entry.kind != "file":
+            continue
+        path = Path(entry.path)
+        format = format_table.of_file(path)
         if format and format.packed and module is sam:
-            inputs.check_untouched(merge.job, entry)
+            inputs.check_untouched(request.job, entry)
             yield format.packed().header(path)
         elif not format or format.is_text or format.compression:
-            inputs.check_untouched(merge.job, entry)
+            inputs.check_untouched(request.job, entry)
             lines = takewhile(module.HEADER_LINE.match, streams.opened(path))
             yield Header(entry.path, [line.rstrip(b"\r\n") for line in lines])

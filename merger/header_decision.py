@@ -1,4 +1,4 @@
-"""The one decision on whether the line that begins each result is a header. No I/O."""
+"""Decide whether the line that begins each result is a header. This module does no I/O."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,55 +7,63 @@ from enum import Enum, IntEnum, auto
 
 from gpushard.merger.options import MergeOptions
 
-_CHANCE = 1e-4  # below which a line's place is no accident
+#: If a line is less likely than this to come first in every result by chance, it is no accident.
+_MAX_CHANCE = 1e-4
 
 
 class Evidence(IntEnum):
     """Why a result's first line is thought to be a header, from the weakest to the strongest."""
 
-    REPEATED = auto()  # only that every result begins with it
-    GUESSED = auto()  # the input has a header, and the results were not counted
-    EVIDENT = auto()  # in every result, it has names above columns of numbers
-    COUNTED = auto()  # without it, there is one result for each record
-    DECLARED = auto()  # by --output-header
+    REPEATED = auto()  # Every result begins with the line, and nothing more is known.
+    GUESSED = auto()  # The input has a header, and the results were not counted.
+    EVIDENT = auto()  # In every result, the line has names above columns of numbers.
+    COUNTED = auto()  # Without the line, there is exactly one result for each record.
+    DECLARED = auto()  # The user gave --output-header.
 
 
 class Verdict(Enum):
+    """What the first line of each result is."""
+
     HEADER = auto()
-    PROBABLY_HEADER = auto()  # it is written once, with a warning
+    PROBABLY_HEADER = auto()  # The line is written once, with a warning.
     RESULT = auto()
-    UNKNOWN = auto()
+    UNKNOWN = auto()  # The user has to decide.
 
 
 @dataclass(frozen=True)
 class FirstLines:
-    """What is known of the results' first lines."""
+    """What is known about the first lines of the results."""
 
     evidence: Evidence
-    lines_below: Sequence[int]  # in each result
+    #: For each result, the number of lines below the first line.
+    lines_below: Sequence[int]
+    #: Whether all results begin with the same line.
     are_alike: bool
-    has_input_name: bool  # whether the first holds the name of one of the input's columns
+    #: Whether the line contains the name of one of the input's columns.
+    has_input_name: bool
+    #: Whether the line has names above columns of numbers.
     is_above_numbers: bool
-    is_thin: bool  # whether so few words stand above the numbers that they may be a result
-    #: Whether the line also stands further down. That takes a pass over the results.
+    #: Whether so few names stand above the numbers that the line could also be a result.
+    is_thin: bool
+    #: Returns whether the line also occurs further down. This reads all results.
     recurs: Callable[[], bool]
 
 
 def decide(lines: FirstLines, options: MergeOptions) -> Verdict:
+    """Return the verdict on the first lines. The rules are tried from the most certain down."""
     if lines.evidence >= Evidence.COUNTED or options.first_header:
         return Verdict.HEADER
     if options.keep_first_lines:
         return Verdict.RESULT
-    if len(lines.lines_below) == 1 or lines.has_input_name:
+    is_single_result = len(lines.lines_below) == 1
+    if is_single_result or lines.has_input_name:
         return Verdict.HEADER
     if lines.evidence is Evidence.EVIDENT or (lines.are_alike and lines.is_above_numbers):
         return Verdict.PROBABLY_HEADER if lines.is_thin and lines.are_alike else Verdict.HEADER
-    if not lines.are_alike:
+    if not lines.are_alike or lines.recurs():
         return Verdict.RESULT
-    if lines.recurs():
-        return Verdict.RESULT
-    # The chance that a result which occurs once in each shard would come first in all of them.
+    # This is the chance that a result which occurs once in each shard comes first in every shard.
     log_chance = -sum(math.log(count + 1) for count in lines.lines_below)
-    if lines.evidence is Evidence.GUESSED and log_chance < math.log(_CHANCE):
+    if lines.evidence is Evidence.GUESSED and log_chance < math.log(_MAX_CHANCE):
         return Verdict.PROBABLY_HEADER
     return Verdict.UNKNOWN

@@ -1,54 +1,54 @@
-"""`merge`: verify one generation's results, and make the output appear whole or not at all."""
+"""Verify one generation's results and merge them. The output appears whole or not at all."""
 
 import os
 import sys
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from gpushard.base import console, extras, storage, storage_errors
-from gpushard.base.errors import ChangedError, DamagedError, Error, IncompleteError, UsageError
-from gpushard.job import (
-    Generation,
-    Job,
-    Plan,
-    Receipt,
-    ResultFolder,
-    ResultKind,
-    baselines,
-    generations,
-    input_warnings,
-    inputs,
-    skipped,
-)
+from gpushard.base.errors import DamagedError, Error, IncompleteError, UsageError
+from gpushard.job import Generation, Job, Plan, Receipt, ResultFolder, ResultKind, generations
 from gpushard.job.leases import taking_turns
 from gpushard.job.plan_details import TileDetails
 from gpushard.job.result_details import TableForm
-from gpushard.merger import contents, destination, text, text_headers, writer_table
-from gpushard.merger.folder import gather
+from gpushard.merger import (
+    contents,
+    destination,
+    folder as folder_results,
+    reporting,
+    text,
+    text_headers,
+    writer_table,
+)
 from gpushard.merger.options import MergeOptions
-from gpushard.merger.results import Merge, Result
+from gpushard.merger.results import MergeRequest, Result
 
-_GAPS_SHOWN = 10
-_REHEARSED_CHUNKS = 4
+#: How many chunks of text `check_first_results` produces.
+_CHECKED_CHUNKS = 4
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where the results that are to be merged came from."""
+    """The job, generation and worker that produced the results to be merged."""
 
     job: Job
     plan: Plan
     generation: Generation
-    worker: str  # as it was named on the command line
-    writes_folders: bool  # whether each result is a folder of files
-    header_declared: bool = False  # whether the user said how many header lines a result has
-    per_record: bool = False  # whether each result is from a command that saw only one record
-    text_form: TableForm | None = None  # what a loaded worker's text holds; None for a command
-    is_for_comparing: bool = False  # whether only `trial` will read the output
+    #: The worker as it was named on the command line.
+    worker: str
+    #: Whether each result is a folder of files.
+    writes_folders: bool
+    #: Whether the user said how many header lines a result has.
+    header_declared: bool = False
+    #: Whether the command ran once for each record.
+    per_record: bool = False
+    #: The form of a loaded worker's results that are stored as text. None for a command.
+    text_form: TableForm | None = None
+    #: Whether the output is only for `trial` to compare.
+    is_for_comparing: bool = False
 
 
 def check(
@@ -60,7 +60,7 @@ def check(
     tiled: bool,
     writes_folders: bool,
 ) -> bool:
-    """Refuse flags that do not suit the job. Returns whether the output is a folder."""
+    """Reject merge flags that do not suit the job. Return whether the output is a folder."""
     if options.clean and (options.partial or output == destination.STDOUT):
         raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
     if options.join and not writes_folders:
@@ -74,14 +74,19 @@ def check(
     from gpushard.formats import volume_files
 
     format = volume_files.format_for(output)
-    extras.require("volumes", *["cc3d", "scipy"] * options.labels, *["PIL"] * bool(options.preview))
+    modules = []
+    if options.labels:
+        modules += ["cc3d", "scipy"]
+    if options.preview:
+        modules.append("PIL")
+    extras.require("volumes", *modules)
     if options.preview:
         destination.check(job, inputs, options.preview, force=options.force, folder=False)
     return bool(format.folder_test)
 
 
 def check_name(plan: Plan, output: str, *, writes_folders: bool) -> None:
-    """Refuse an output whose name promises a format that cannot be made for this plan."""
+    """Reject an output whose name asks for a format that cannot be made from this plan."""
     if isinstance(plan.details, TileDetails) and plan.details.time_axes:
         from gpushard.merger.volumes import assembly
 
@@ -93,92 +98,106 @@ def check_name(plan: Plan, output: str, *, writes_folders: bool) -> None:
 def check_first_results(
     origin: Origin, receipts: Sequence[Receipt], output: str, options: MergeOptions
 ) -> None:
-    """Make the merge's checks on some first results, so that a job that fails them can stop."""
+    """Run the merge's checks on a run's first results, so that a doomed run can stop early.
+
+    Damaged results and I/O errors are ignored here. The real merge deals with them.
+    """
     folder = origin.generation.results(origin.job).path
-    results = [Result(receipt, folder) for receipt in sorted(receipts, key=lambda one: one.shard)]
+    in_order = sorted(receipts, key=lambda receipt: receipt.shard)
+    results = [Result(receipt, folder) for receipt in in_order]
     name = "" if output == destination.STDOUT else Path(output).name
-    merge = _request(origin, results, Path(os.devnull), name, options, output.endswith(os.sep))
+    request = _make_request(
+        origin, results, Path(os.devnull), name, options, in_parts=output.endswith(os.sep)
+    )
     try:
-        writer = _prepare(replace(merge, is_trial=True))
-        if origin.text_form and not callable(
-            writer
-        ):  # whose values are checked as they are spelled
-            deque(islice(writer, _REHEARSED_CHUNKS), maxlen=0)
+        writer = _prepare_writer(replace(request, is_early_check=True))
+        if origin.text_form and not callable(writer):
+            # A loaded worker's values are checked only while they are formatted as text.
+            for _ in islice(writer, _CHECKED_CHUNKS):
+                pass
     except (Error, OSError) as error:
-        if isinstance(error, Error) and not any(result.damage() for result in results):
+        if isinstance(error, Error) and not any(result.find_damage() for result in results):
             raise type(error)(
                 f"The run stopped, as its first results cannot be merged. {error}"
             ) from None
 
 
 def merge(origin: Origin, output: str, options: MergeOptions) -> None:
-    job, plan, generation = origin.job, origin.plan, origin.generation
-    grid = plan.grid
-    folder = check(
-        job, plan.paths, output, options, tiled=bool(grid), writes_folders=origin.writes_folders
+    """Write the output. With --partial, raise IncompleteError afterwards if shards are missing."""
+    job = origin.job
+    plan = origin.plan
+    is_tiled = bool(plan.grid)
+    is_folder = check(
+        job, plan.paths, output, options, tiled=is_tiled, writes_folders=origin.writes_folders
     )
-    path = destination.check_place(job, plan.paths, output, folder=folder)
+    path = destination.check_location(job, plan.paths, output, folder=is_folder)
     check_name(plan, output, writes_folders=origin.writes_folders)
     with taking_turns(job.lock("merge"), "merging"):
         try:
-            results = _merge(origin, path, options, folder)
+            results = _merge_once(origin, path, options, in_parts=is_folder)
         except DamagedError:
             if not options.partial or not os.access(job.root, os.W_OK):
                 raise
-            results = _merge(origin, path, options, folder)  # the damaged shards are gaps now
-        if path and grid and options.preview:
+            # The damaged shards have now been marked, so a second try treats them as missing.
+            results = _merge_once(origin, path, options, in_parts=is_folder)
+        if path and is_tiled and options.preview:
             from gpushard.merger.volumes import preview
 
-            preview.of_job(job, plan, results, path, options)
-        _say_caveats(job, plan, generation, results)
-        if missing := _missing(plan, results):
-            raise IncompleteError(f"The output is partial. {_gaps(job, plan, missing)}")
+            preview.save_for_job(job, plan, results, path, options)
+        reporting.report_caveats(job, plan, origin.generation, results)
+        if missing := _missing_shards(plan, results):
+            gaps = reporting.describe_gaps(job, plan, missing)
+            raise IncompleteError(f"The output is partial. {gaps}")
         if options.clean:
-            _clean(generation.results(job))
+            _remove_results(origin.generation.results(job))
 
 
 def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
-    """Whether `path` is this job's output from the results that it has now."""
+    """Return whether `path` is the output that this job made from its current results."""
     generation = generations.latest(job)
     if generation is None or not path.exists():
         return False
     receipts = generation.results(job).receipts()
-    found = destination.contents(job, destination.resolve(str(path)))
-    return not found.isdisjoint(contents.of_any_release(job, receipts, options))
+    existing_digests = destination.contents(job, destination.resolve(str(path)))
+    return not existing_digests.isdisjoint(contents.possible_digests(job, receipts, options))
 
 
-def _merge(
-    origin: Origin, path: Path | None, options: MergeOptions, in_parts: bool
+def _merge_once(
+    origin: Origin, path: Path | None, options: MergeOptions, *, in_parts: bool
 ) -> list[Result]:
-    job, plan, generation = origin.job, origin.plan, origin.generation
-    generations.check_current(job, generation.number)
-    folder = generation.results(job)
+    """Write the output unless it is up to date, and return the results that it holds.
+
+    If `path` is None, write to standard output. Damaged results are marked, and raise DamagedError.
+    """
+    job = origin.job
+    generations.check_current(job, origin.generation.number)
+    folder = origin.generation.results(job)
     listing = folder.list()
     receipts = {span: folder.read(span, number) for span, number in listing.cover.items()}
     results = [Result(receipt, folder.path) for receipt in receipts.values() if receipt]
-    torn = {span: "its receipt is damaged" for span, receipt in receipts.items() if not receipt}
+    unreadable_spans = [span for span, receipt in receipts.items() if not receipt]
 
-    def verify() -> None:
-        problems = torn | {
-            result.receipt.span: why for result in results if (why := result.damage())
-        }
-        generations.check_current(job, generation.number)  # if not, a restart has removed them
+    def check_for_damage() -> None:
+        problems = dict.fromkeys(unreadable_spans, "its receipt is damaged")
+        for result in results:
+            if problem := result.find_damage():
+                problems[result.receipt.span] = problem
+        # A restart removes the results, which must not be reported as damage.
+        generations.check_current(job, origin.generation.number)
         if problems:
-            raise _mark(folder, listing.cover, problems)
+            _mark_damaged(folder, listing.cover, problems)
+            raise reporting.damage_error(folder.job, problems)
 
-    if torn and not listing.cleaned:
-        verify()
-    if (missing := _missing(plan, results)) and not (options.partial and results):
-        raise IncompleteError(
-            f"Nothing was merged. {_gaps(job, plan, missing)}"
-            + (" To merge the rest without them, use --partial." if results else "")
-        )
+    if unreadable_spans and not listing.cleaned:
+        check_for_damage()
+    _check_complete(origin, results, options)
     published = [result.receipt for result in results]
-    content = contents.digest(job, generation, published, options)
-    known = {content}
-    if listing.cleaned:  # so an output that an older gpushard wrote cannot be made again
-        known = contents.of_any_release(job, published, options)
-    if path and known & _existing(job, path, options.force):
+    digest = contents.digest(job, origin.generation, published, options)
+    acceptable_digests = {digest}
+    if listing.cleaned:
+        # The output cannot be made again, so an output from an older gpushard has to do.
+        acceptable_digests = contents.possible_digests(job, published, options)
+    if path and acceptable_digests & _check_replaceable(job, path, force=options.force):
         console.info(f"{path} already holds these results.")
         return results
     if listing.cleaned:
@@ -187,181 +206,165 @@ def _merge(
             f"Copy the one that was written, or start over: `{job.command('run')} --restart`."
         )
     if path is None:
-        verify()  # first, as what is printed cannot be taken back
-        chunks = _prepare(_request(origin, results, Path(os.devnull), "", options, False))
-        assert not callable(chunks)
-        with storage_errors("standard output"):
-            sys.stdout.flush()
-            sys.stdout.buffer.writelines(chunks)
-            sys.stdout.buffer.flush()
+        check_for_damage()  # Check first, because printed output cannot be taken back.
+        _write_to_stdout(origin, results, options)
         return results
     try:
-        _write(origin, results, path, content, options, in_parts)
+        _write_to_path(origin, results, path, digest, options, in_parts=in_parts)
     except Exception:
-        verify()  # damage explains a failure better than its symptom, and all of it is marked
+        # If damage caused the failure, then reporting the damage is more useful. This also marks
+        # every damaged result, and not only the first.
+        check_for_damage()
         raise
     return results
 
 
-def _existing(job: Job, path: Path, force: bool) -> set[str]:
-    """The digests of what this job wrote at `path`. Another's file there needs `force`."""
+def _check_complete(origin: Origin, results: Sequence[Result], options: MergeOptions) -> None:
+    """Raise IncompleteError if shards are missing, unless --partial has something to merge."""
+    missing = _missing_shards(origin.plan, results)
+    if not missing or (options.partial and results):
+        return
+    message = f"Nothing was merged. {reporting.describe_gaps(origin.job, origin.plan, missing)}"
+    if results:
+        message += " To merge the rest without them, use --partial."
+    raise IncompleteError(message)
+
+
+def _check_replaceable(job: Job, path: Path, *, force: bool) -> set[str]:
+    """Reject an existing file at `path` that this job did not write, unless `force` is set.
+
+    Return the digests of the results from which this job wrote the file, or an empty set.
+    """
     if not destination.is_taken(path):
         return set()
-    found = destination.contents(job, path)
-    if not found and not force:
+    digests = destination.contents(job, path)
+    if not digests and not force:
         raise destination.foreign(job, path)
-    return found
+    return digests
 
 
-def _write(
+def _write_to_stdout(origin: Origin, results: list[Result], options: MergeOptions) -> None:
+    request = _make_request(origin, results, Path(os.devnull), "", options, in_parts=False)
+    chunks = _prepare_writer(request)
+    assert not callable(chunks)
+    with storage_errors("standard output"):
+        sys.stdout.flush()
+        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.flush()
+
+
+def _write_to_path(
     origin: Origin,
     results: list[Result],
     path: Path,
-    content: str,
+    digest: str,
     options: MergeOptions,
+    *,
     in_parts: bool,
 ) -> None:
-    job, plan, generation = origin.job, origin.plan, origin.generation
-    if not job.sample:  # for samples it is done once, as the folder may hold thousands
+    """Write the output under a temporary name, record it with `digest`, and rename it to `path`."""
+    job = origin.job
+    if not job.sample:  # With --each, the folder may hold thousands of outputs, and is swept once.
         storage.sweep(path.parent)
-    before = _stamp(path)
-    with storage_errors(path), destination.drafting(path) as draft:
-        writer = _prepare(_request(origin, results, draft, path.name, options, in_parts))
+    version_before = _file_version(path)
+    with storage_errors(path), destination.drafting(path) as temp_path:
+        request = _make_request(origin, results, temp_path, path.name, options, in_parts=in_parts)
+        writer = _prepare_writer(request)
         if callable(writer):
             writer()
-        size, checksum = (
-            storage.measure(draft) if callable(writer) else text.write_chunks(writer, draft)
-        )
-        storage.sync_contents(draft)
-        generations.check_current(job, generation.number)
+            size, checksum = storage.measure(temp_path)
+        else:
+            size, checksum = text.write_chunks(writer, temp_path)
+        storage.sync_contents(temp_path)
+        generations.check_current(job, origin.generation.number)
         if os.access(job.root, os.W_OK):
-            destination.remember(job, path, size, checksum, content)
-        if _stamp(path) != before:  # something else has written there in the meantime
-            _existing(job, path, options.force)
-        destination.put_in_place(job, draft, path)
+            destination.remember(job, path, size, checksum, digest)
+        if _file_version(path) != version_before:  # Another process has written there meanwhile.
+            _check_replaceable(job, path, force=options.force)
+        destination.put_in_place(job, temp_path, path)
         storage.sync(path.parent)
-    count = sum(result.receipt.records_out for result in results)
-    counted = f"{console.count(count, 'result')}, " if not plan.grid and (count or not size) else ""
-    shards = console.count(sum(result.receipt.shards for result in results), "shard")
-    console.info(f"Wrote {path}: {counted}{console.size(size)}, from {shards}.")
+    reporting.report_written(origin.plan, results, path, size)
 
 
-def _request(
+def _make_request(
     origin: Origin,
     results: list[Result],
-    draft: Path,
+    temp_path: Path,
     name: str,
     options: MergeOptions,
+    *,
     in_parts: bool,
-) -> Merge:
-    provenance, declared = _provenance(origin, results), origin.header_declared
+) -> MergeRequest:
+    """Return the request for a writer. Each record's result of a per-record command is separate."""
     parts = [part for result in results for part in result.parts()]
-    if origin.per_record and not declared and any(one.receipt.records_out > 1 for one in parts):
-        parts = text_headers.marked(parts, options)
-    return Merge(
-        origin.job,
-        origin.plan,
-        parts,
-        draft,
-        name,
-        options,
-        provenance,
-        in_parts,
-        declared,
+    has_multiline_parts = any(part.receipt.records_out > 1 for part in parts)
+    if origin.per_record and not origin.header_declared and has_multiline_parts:
+        parts = text_headers.with_detected_headers(parts, options)
+    return MergeRequest(
+        job=origin.job,
+        plan=origin.plan,
+        results=parts,
+        temp_path=temp_path,
+        name=name,
+        options=options,
+        provenance=_provenance(origin, results),
+        in_parts=in_parts,
+        header_declared=origin.header_declared,
         text_form=origin.text_form,
         is_for_comparing=origin.is_for_comparing,
     )
 
 
+def _prepare_writer(request: MergeRequest) -> writer_table.Writer:
+    """Check that the results can be merged, and return the writer of the output."""
+    if request.results[0].receipt.kind == ResultKind.FOLDER and not request.plan.grid:
+        return folder_results.prepare(request)
+    return writer_table.prepare(request)
+
+
 def _provenance(origin: Origin, results: Sequence[Result]) -> dict[str, object]:
-    plan, generation = origin.plan, origin.generation
+    """Describe how the output was made, for the formats that can store such metadata."""
+    plan = origin.plan
     receipts = [result.receipt for result in results]
     return {
-        "inputs": [{"path": e.path, "size": e.size, "sample": e.sample} for e in plan.inputs],
+        "inputs": [
+            {"path": entry.path, "size": entry.size, "sample": entry.sample}
+            for entry in plan.inputs
+        ],
         "worker": origin.worker,
-        "identity": asdict(generation.identity),
+        "identity": asdict(origin.generation.identity),
         "shards": len(plan.shards),
-        "missing_shards": _missing(plan, results),
-        "kept_shards": generations.kept(generation, receipts),
+        "missing_shards": _missing_shards(plan, results),
+        "kept_shards": generations.kept(origin.generation, receipts),
     }
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _file_version(path: Path) -> tuple[int, int] | None:
+    """Return a file's inode and modification time, or None if the file does not exist."""
     with suppress(FileNotFoundError):
-        stat = path.stat()
-        return stat.st_ino, stat.st_mtime_ns
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns
     return None
 
 
-def _mark(
-    folder: ResultFolder, numbers: dict[range, int], problems: dict[range, str]
-) -> DamagedError:
+def _mark_damaged(
+    folder: ResultFolder, receipt_numbers: Mapping[range, int], problems: Mapping[range, str]
+) -> None:
+    """Mark damaged spans, so that the next run computes them again. Skip a read-only job."""
     for span, problem in problems.items():
         with suppress(PermissionError):
-            folder.mark_damaged(span, numbers[span], problem)
-    spans = sorted(problems, key=lambda span: span.start)
-    lines = [f"  {console.shards(span)}: {problems[span]}" for span in spans[:_GAPS_SHOWN]]
-    damaged = console.shards(shard for span in spans for shard in span)
-    return DamagedError(
-        "\n".join([f"Nothing was merged, because of damage to {damaged}:", *lines])
-        + f"\n`{folder.job.command('run')}` computes only those again."
-    )
+            folder.mark_damaged(span, receipt_numbers[span], problem)
 
 
-def _missing(plan: Plan, results: Sequence[Result]) -> list[int]:
-    return sorted(set(range(len(plan.shards))) - {at for one in results for at in one.receipt.span})
+def _missing_shards(plan: Plan, results: Sequence[Result]) -> list[int]:
+    done = {shard for result in results for shard in result.receipt.span}
+    return [shard for shard in range(len(plan.shards)) if shard not in done]
 
 
-def _gaps(job: Job, plan: Plan, missing: list[int]) -> str:
-    if job.sample:  # whose own numbers for its shards are shown nowhere else
-        places = ", ".join(map(plan.place, missing[:_GAPS_SHOWN]))
-        return f"Missing are {len(missing):,} of its {len(plan.shards):,} shards: {places}."
-    places = "".join(f"\n  shard {shard}: {plan.place(shard)}" for shard in missing[:_GAPS_SHOWN])
-    return (
-        f"Missing, of {len(plan.shards):,}: {console.shards(missing)}.{places}\n"
-        f"`{job.command('run')}` computes what is missing; `{job.command('status')}` says why."
-    )
-
-
-def _say_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence[Result]) -> None:
-    """Say what weakens the promise that this output comes from one input and one model."""
-    if note := generations.mixture(generation, [result.receipt for result in results]):
-        console.warn(note)
-    if not job.sample:
-        for note in baselines.notes(job, generation.number):
-            console.info(f"Note that {note}")
-    for note in input_warnings.notes(result.receipt for result in results):
-        console.info(f"Of the input, {note}")
-    if any(result.receipt.kind == ResultKind.CELLS for result in results):
-        console.info(
-            "An earlier release stored these tuples and lists without their nesting. To keep it, "
-            "run with --restart."
-        )
-    input_warnings.warn_of_results(result.receipt for result in results)
-    input_warnings.warn_if_empty([result.receipt for result in results])
-    skipped.report(job, [result.receipt for result in results])
-    if blank := sum(result.receipt.blank_lines for result in results):
-        console.info(f"The input's {console.count(blank, 'blank line')} had no results.")
-    for entry in plan.inputs:
-        try:
-            inputs.check_untouched(job, entry)
-        except ChangedError:
-            if os.path.exists(entry.path):
-                console.warn(f"{entry.path} has been modified since these results were computed.")
-            return
-
-
-def _clean(folder: ResultFolder) -> None:
-    """The receipts stay, so that the job still reads as done and `status` still works."""
+def _remove_results(folder: ResultFolder) -> None:
+    """Implement --clean. The receipts stay, so the job still counts as done for `status`."""
     folder.job.cleaned_mark(folder.number).touch()
     for names in folder.list().files.values():
         for name in names:
             storage.remove(folder.path / name)
     console.info("Removed the shard results.")
-
-
-def _prepare(merge: Merge) -> writer_table.Writer:
-    """Check that the results can be merged, and return the writer of the output."""
-    if merge.results[0].receipt.kind == ResultKind.FOLDER and not merge.plan.grid:
-        return gather(merge)
-    return writer_table.prepare(merge)

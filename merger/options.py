@@ -1,4 +1,4 @@
-"""How the user asked for the results to be merged."""
+"""The flags that say how to merge the results."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from gpushard.base.flags import SWITCH, Options, flag
 
 @dataclass(frozen=True)
 class MergeOptions(Options):
+    """The options of a merge. Here, `changes_results` means that a flag changes the output."""
+
     heading = "Merging"
     force: bool = flag(
         SWITCH, "Replace an output that this job did not write.", changes_results=False
@@ -16,27 +18,31 @@ class MergeOptions(Options):
         SWITCH, "Remove the shard results once they are merged.", changes_results=False
     )
     partial: bool = flag(
-        SWITCH, "Merge what is done, report the gaps, and exit 1.", changes_results=False
+        SWITCH,
+        "Merge the finished shards, report the missing ones, and exit with status 1.",
+        changes_results=False,
     )
-    first_header: bool = flag(SWITCH, "Where the results' headers differ, go by the first.")
-    keep_first_lines: bool = flag(
-        SWITCH, "Where it is in doubt, take no result's first line for a header."
+    first_header: bool = flag(
+        SWITCH, "Use the first result's header if the headers differ or are ambiguous."
     )
+    keep_first_lines: bool = flag(SWITCH, "Treat an ambiguous first line of a result as data.")
     join: tuple[str, ...] = flag(
-        flags.several("PATTERN"), "Join the files of this name in each {output_dir}.", default=()
+        flags.several("PATTERN"),
+        "Join the files that match PATTERN in every {output_dir} into one file for each name.",
+        default=(),
     )
     blend: bool = flag(
-        SWITCH, "Average the tiles' overlaps with weights, instead of cropping them."
+        SWITCH, "Take a weighted average where tiles overlap, instead of cropping the tiles."
     )
     labels: bool = flag(SWITCH, "Join the tiles' labels into one segmentation.")
     preview: str | None = flag(
         flags.absolute("FILE.png"),
-        "Draw a volume's middle slices, with the tile grid.",
+        "Save a picture of the merged volume's middle slices, with the tiles outlined.",
         changes_results=False,
     )
     ffn: str | None = flag(
         flags.one_path("DIR"),
-        "Join the subvolumes that FFN wrote here. It needs no job.",
+        "Join the subvolumes that FFN wrote into DIR. No job is needed.",
         changes_results=False,
     )
 
@@ -49,6 +55,7 @@ class MergeOptions(Options):
             raise UsageError(f"--preview takes a name that ends in .png, not {self.preview}.")
 
     @property
-    def method(self) -> list[str]:
-        """The names of the given flags that make another output from the same results."""
-        return [one.name for one, _ in flags.changed(self) if one.changes_results] + [*self.join]
+    def output_settings(self) -> list[str]:
+        """The names of the given flags that change the output, followed by the --join patterns."""
+        names = [option.name for option, _ in flags.changed(self) if option.changes_results]
+        return [*names, *self.join]

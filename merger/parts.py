@@ -1,4 +1,4 @@
-"""An output folder that holds each shard's result as a numbered part."""
+"""Write an output folder that holds each shard's result as a numbered file."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -10,12 +10,19 @@ from gpushard.merger.results import Result
 
 
 def prepare(results: Sequence[Result], path: Path) -> Callable[[], None]:
+    """Return a function that copies the non-empty results into a new folder at `path`."""
+
     def write() -> None:
         path.mkdir()
-        for result in (one for one in results if one.receipt.size):
-            format = result.format or format_table.of_file(result.verified())
-            usual = ".txt" if result.receipt.kind == ResultKind.TEXT else ".bin"
-            name = f"part-{result.label}{format.suffixes[0] if format else usual}"
-            shutil.copyfile(result.verified(), path / name)
+        for result in results:
+            if result.receipt.size:
+                name = f"part-{result.label}{_suffix(result)}"
+                shutil.copyfile(result.verified_path(), path / name)
 
     return write
+
+
+def _suffix(result: Result) -> str:
+    if format := result.format or format_table.of_file(result.verified_path()):
+        return format.suffixes[0]
+    return ".txt" if result.receipt.kind == ResultKind.TEXT else ".bin"

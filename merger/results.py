@@ -1,4 +1,4 @@
-"""A shard's result as the merger reads it: verified against its receipt on the way."""
+"""What the merger's writers work with: shard results, and the request to merge them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,27 +18,39 @@ from gpushard.merger.options import MergeOptions
 
 @dataclass(frozen=True)
 class ResultStart:
-    """The lines at the top of a text result that may not be results."""
+    """The comments and the possible header at the start of a text result."""
 
+    #: The offset after the leading comments.
     comments_end: int
+    #: The offset after the possible header. It equals `comments_end` if there is no header.
     header_end: int
+    #: Why the lines between those two offsets are thought to be a header.
     evidence: Evidence
+    #: The number of lines after the possible header.
     lines_below: int
 
 
 @dataclass(frozen=True)
 class Result:
+    """A published result. Reading it through these methods verifies it against its receipt."""
+
     receipt: Receipt
     folder: Path
-    record: int | None = None  # its number in the shard, if the command was run for each
-    found_opening: ResultStart | None = (
-        None  # where the worker could not tell, and the merger looked
-    )
+    #: If the command ran once for each record, the record's number within the shard.
+    record: int | None = None
+    #: Set if the worker could not recognise a header, and the merger has looked for one itself.
+    detected_start: ResultStart | None = None
 
     @property
-    def opening(self) -> ResultStart:
-        if self.found_opening:
-            return self.found_opening
+    def path(self) -> Path:
+        """The result's file or folder, which has not been verified."""
+        return self.folder / self.receipt.file
+
+    @property
+    def start(self) -> ResultStart:
+        """Where the comments and the possible header of a text result end."""
+        if self.detected_start:
+            return self.detected_start
         receipt = self.receipt
         evidence = Evidence.COUNTED if receipt.expect == "rows" else Evidence.GUESSED
         return ResultStart(
@@ -47,38 +59,29 @@ class Result:
 
     @property
     def label(self) -> str:
-        """For the names of files, which sort in input order."""
-        return f"{self.receipt.shard:06}" + ("" if self.record is None else f"-{self.record:06}")
-
-    def parts(self) -> list["Result"]:
-        """Itself, or the result of each of its records."""
-        if not isinstance(self.receipt.details, RecordDetails):
-            return [self]
-        whole = self.receipt.to_json()
-        return [
-            Result(Receipt.from_json(whole | part | {"file": str(number)}), self.path, number)
-            for number, part in enumerate(self.receipt.details.records)
-        ]
-
-    @property
-    def path(self) -> Path:
-        return self.folder / self.receipt.file
+        """A name for files that sorts in input order, such as 000007 or 000007-000002."""
+        if self.record is None:
+            return f"{self.receipt.shard:06}"
+        return f"{self.receipt.shard:06}-{self.record:06}"
 
     @cached_property
     def format(self) -> Format | None:
-        """The format of the file, if it has one that we know.
+        """The result's file format, or None for plain text and plain bytes.
 
-        Text and bytes are looked at again, as an older gpushard knew fewer formats.
+        Results of the kinds TEXT and BYTES are inspected again, because the gpushard that computed
+        them may have known fewer formats.
         """
         if self.receipt.kind not in (ResultKind.TEXT, ResultKind.BYTES):
             return format_table.named(self.receipt.kind)
-        found = format_table.of_file(self.path) if self.receipt.size else None
+        format = format_table.of_file(self.path) if self.receipt.size else None
+        if not format or format.concatenates:
+            return None
         is_text = self.receipt.kind == ResultKind.TEXT
-        return found if found and found.is_text == is_text and not found.concatenates else None
+        return format if format.is_text == is_text else None
 
     @property
     def family(self) -> str:
-        """Results of one family can be joined."""
+        """A name that is the same for results that can be joined, such as SAM and BAM results."""
         if not self.format:
             return self.receipt.kind
         if self.format.arrays or self.format.table:
@@ -87,57 +90,83 @@ class Result:
 
     @property
     def has_values(self) -> bool:
-        uncounted = self.receipt.kind == ResultKind.BYTES or (self.format and self.format.is_opaque)
-        return bool(self.receipt.records_out or uncounted)
+        """Whether the result has records, or is of a kind whose records cannot be counted."""
+        if self.receipt.kind == ResultKind.BYTES or (self.format and self.format.is_opaque):
+            return True
+        return self.receipt.records_out > 0
 
-    def after(self, start: int) -> Iterator[bytes]:
-        """The verified bytes from an offset on."""
-        for chunk in self.chunks():
-            if start < len(chunk):
-                yield chunk[start:]
-            start = max(0, start - len(chunk))
+    def parts(self) -> list["Result"]:
+        """Return a result for each record if the command ran once per record, and else `[self]`."""
+        if not isinstance(self.receipt.details, RecordDetails):
+            return [self]
+        shard_fields = self.receipt.to_json()
+        parts = []
+        for number, record_fields in enumerate(self.receipt.details.records):
+            receipt = Receipt.from_json(shard_fields | record_fields | {"file": str(number)})
+            parts.append(Result(receipt, folder=self.path, record=number))
+        return parts
 
-    def damage(self) -> str | None:
+    def find_damage(self) -> str | None:
+        """Read the result, and describe how it differs from its receipt. Return None if intact."""
         try:
-            return self._compare(*storage.measure(self.path))
+            return self._compare_with_receipt(*storage.measure(self.path))
         except FileNotFoundError:
             return "the result is gone"
 
-    def verified(self) -> Path:
-        """For a format that is not read from start to end."""
-        if problem := self.damage():
+    def verified_path(self) -> Path:
+        """Verify the result and return its path. This is for formats not read from start to end."""
+        if problem := self.find_damage():
             raise DamagedError(f"shard {self.receipt.shard}: {problem}")
         return self.path
 
     def chunks(self) -> Iterator[bytes]:
-        """Raises at the end if these were not the bytes that were published."""
-        hasher, size = xxhash.xxh3_128(), 0
+        """Yield the result's bytes. If they were altered, raise DamagedError at the end."""
+        hasher = xxhash.xxh3_128()
+        size = 0
         for chunk in storage.chunks(self.path):
             hasher.update(chunk)
             size += len(chunk)
             yield chunk
-        if problem := self._compare(size, hasher.hexdigest()):
+        if problem := self._compare_with_receipt(size, hasher.hexdigest()):
             raise DamagedError(f"shard {self.receipt.shard}: {problem}")
 
-    def _compare(self, size: int, checksum: str) -> str | None:
+    def chunks_from(self, offset: int) -> Iterator[bytes]:
+        """Yield the bytes from `offset` on. The whole result is still verified."""
+        to_skip = offset
+        for chunk in self.chunks():
+            if to_skip < len(chunk):
+                yield chunk[to_skip:]
+            to_skip = max(0, to_skip - len(chunk))
+
+    def _compare_with_receipt(self, size: int, checksum: str) -> str | None:
         if size != self.receipt.size:
             return f"the result has {size:,} bytes and was published with {self.receipt.size:,}"
-        return None if checksum == self.receipt.checksum else "the result's content was altered"
+        if checksum != self.receipt.checksum:
+            return "the result's content was altered"
+        return None
 
 
 @dataclass(frozen=True)
-class Merge:
-    """What a writer is asked for: to write at `draft` what belongs in an output called `name`."""
+class MergeRequest:
+    """Everything that a writer needs to write an output."""
 
     job: Job
     plan: Plan
     results: Sequence[Result]
-    draft: Path
+    #: Where the writer must write. The file or folder is renamed to the output afterwards.
+    temp_path: Path
+    #: The output's file name, which chooses the format. It is "" for standard output.
     name: str
     options: MergeOptions
+    #: How the output was made, for the formats that can store such metadata.
     provenance: Mapping[str, object]
-    in_parts: bool = False  # whether the output is a folder with a file for each shard
-    header_declared: bool = False  # whether the user said how many header lines a result has
-    is_trial: bool = False  # whether these are only the first few results
-    text_form: TableForm | None = None  # what a loaded worker's text holds; None for a command
-    is_for_comparing: bool = False  # whether only `trial` will read the output
+    #: Whether the output is a folder with one file for each shard.
+    in_parts: bool = False
+    #: Whether the user said how many header lines a result has.
+    header_declared: bool = False
+    #: Whether `results` holds only a run's first results, which are being checked and not merged.
+    is_early_check: bool = False
+    #: The form of a loaded worker's results that are stored as text. None for a command.
+    text_form: TableForm | None = None
+    #: Whether the output is only for `trial` to compare.
+    is_for_comparing: bool = False

@@ -1,12 +1,12 @@
-"""Tell from the receipts what form a loaded worker's results have together."""
+"""Work out from the receipts which `TableForm` a loaded worker's results have in common."""
 
 from gpushard.base import Error
 from gpushard.formats.format_table import Format
 from gpushard.job import Receipt, ResultKind
 from gpushard.job.result_details import ArrowDetails, CellDetails, TableForm
-from gpushard.merger.results import Merge
+from gpushard.merger.results import MergeRequest
 
-_WORDS = {
+_DESCRIPTIONS = {
     TableForm.LINES: "lines",
     TableForm.ROWS: "values or tuples",
     TableForm.COLUMNS: "columns",
@@ -14,45 +14,50 @@ _WORDS = {
 }
 
 
-def of_results(merge: Merge) -> TableForm | None:
-    """Return None for a command's results, and for results that are all empty files."""
-    receipts = [result.receipt for result in merge.results if result.receipt.size]
-    if merge.text_form is None or not receipts:
+def common_form(request: MergeRequest) -> TableForm | None:
+    """Return the form of all results together, and raise an error if their forms conflict.
+
+    Return None for a command's results, and if all results are empty files.
+    """
+    receipts = [result.receipt for result in request.results if result.receipt.size]
+    if request.text_form is None or not receipts:
         return None
-    telling = [receipt for receipt in receipts if receipt.records_out]
-    if not telling:
-        return max((_form_of(receipt, merge.text_form) for receipt in receipts), key=_is_named)
-    form, first = TableForm.NULLS, telling[0]
-    for receipt in telling:
-        own = _form_of(receipt, merge.text_form)
-        if (joined := form.joined(own)) is None:
+    with_records = [receipt for receipt in receipts if receipt.records_out]
+    if not with_records:
+        # Prefer named columns, because they give even an empty output a header or a schema.
+        forms = [_form_of(receipt, request.text_form) for receipt in receipts]
+        return TableForm.COLUMNS if TableForm.COLUMNS in forms else forms[0]
+    common = TableForm.NULLS
+    deciding_receipt = with_records[0]
+    for receipt in with_records:
+        form = _form_of(receipt, request.text_form)
+        joined = common.joined(form)
+        if joined is None:
             raise Error(
-                f"The results disagree: that of shard {receipt.shard} is {_WORDS[own]}, but that "
-                f"of shard {first.shard} is {_WORDS[form]}. Make the worker return one form, and "
-                "run it with --restart."
+                f"The results disagree: that of shard {receipt.shard} is {_DESCRIPTIONS[form]}, "
+                f"but that of shard {deciding_receipt.shard} is {_DESCRIPTIONS[common]}. Make the "
+                "worker return one form, and run it with --restart."
             )
-        if form is TableForm.NULLS:
-            first = receipt
-        form = joined
-    return form
+        if common is TableForm.NULLS:
+            deciding_receipt = receipt
+        common = joined
+    return common
 
 
-def are_final_text(merge: Merge, form: TableForm, format: Format) -> bool:
-    """Whether the results are stored as the very text that the output is to hold."""
-    if any(one.receipt.size and one.receipt.kind != ResultKind.TEXT for one in merge.results):
+def are_final_text(request: MergeRequest, form: TableForm, format: Format) -> bool:
+    """Return whether the results are already stored as the text that the output must hold."""
+    receipts = (result.receipt for result in request.results)
+    if any(receipt.size and receipt.kind != ResultKind.TEXT for receipt in receipts):
         return False
-    if merge.in_parts:
+    if request.in_parts:
         return True
     if format.arrays or format.table or format.json_rows:
         return False
     return form is TableForm.LINES or format.delimiter == "\t"
 
 
-def _is_named(form: TableForm) -> bool:
-    return form is TableForm.COLUMNS
-
-
 def _form_of(receipt: Receipt, text_form: TableForm) -> TableForm:
+    """Return one result's form. A result that is stored as text has the form `text_form`."""
     details = receipt.details
     if isinstance(details, ArrowDetails):
         return TableForm(details.form)

@@ -1,4 +1,4 @@
-"""Join results that are text, with their header once."""
+"""Concatenate results that are text, and write their header only once."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,12 +10,13 @@ from gpushard.base import UsageError, console, storage
 from gpushard.formats.format_table import Format
 from gpushard.formats.text import BOM
 from gpushard.merger import row_numbers, text_headers
-from gpushard.merger.results import Merge, Result
+from gpushard.merger.results import MergeRequest, Result
 
 
 def write_chunks(chunks: Iterable[bytes], path: Path) -> tuple[int, str]:
-    """Returns the size and checksum, as `storage.measure` would."""
-    hasher, size = xxhash.xxh3_128(), 0
+    """Write a new file, and return its size and checksum as `storage.measure` would."""
+    hasher = xxhash.xxh3_128()
+    size = 0
     with open(path, "xb") as file:
         for chunk in chunks:
             hasher.update(chunk)
@@ -24,42 +25,43 @@ def write_chunks(chunks: Iterable[bytes], path: Path) -> tuple[int, str]:
     return size, hasher.hexdigest()
 
 
-def joined(merge: Merge, format: Format) -> Iterator[bytes]:
-    """The checks are made at once, and the bytes as they are read."""
-    results = [result for result in merge.results if result.receipt.size]
-    top, has_header = text_headers.united(merge, results)
-    starts = [one.opening.header_end if has_header else one.opening.comments_end for one in results]
+def prepare(request: MergeRequest, format: Format) -> Iterator[bytes]:
+    """Check the results' headers now, and return an iterator that produces the output lazily."""
+    results = [result for result in request.results if result.receipt.size]
+    preamble, has_header = text_headers.merged_preamble(request, results)
+    body_starts = [
+        result.start.header_end if has_header else result.start.comments_end for result in results
+    ]
     if format.json_rows:
-        _check_first_lines(top, results, starts)
-    if not has_header and not merge.is_trial:
-        text_headers.warn_if_unseen(results)
-    return row_numbers.on_lines(
-        merge, lambda: lines(top, map(Result.after, results, starts)), format
-    )
+        _check_first_lines_are_json(preamble, results, body_starts)
+    if not has_header and not request.is_early_check:
+        text_headers.warn_of_repeated_first_line(results)
+
+    def read_text() -> Iterator[bytes]:
+        return concatenate(preamble, map(Result.chunks_from, results, body_starts))
+
+    return row_numbers.add_to_text(request, read_text, format)
 
 
-def lines(top: bytes, bodies: Iterable[Iterator[bytes]]) -> Iterator[bytes]:
-    """One text after another. Each begins on a line of its own, and only the first keeps a BOM."""
-    last = top[-1:]
-    yield top
+def concatenate(preamble: bytes, bodies: Iterable[Iterator[bytes]]) -> Iterator[bytes]:
+    """Yield the preamble and then each body, starting each body on a new line.
+
+    A byte order mark is kept only at the very start of the output.
+    """
+    yield preamble
+    last_byte = preamble[-1:]
     for body in bodies:
         for number, chunk in enumerate(body):
-            if number == 0 and last:
+            if number == 0 and last_byte:
                 chunk = chunk.removeprefix(BOM)
-                yield b"" if last == b"\n" else b"\n"
-            last = chunk[-1:] or last
+                yield b"" if last_byte == b"\n" else b"\n"
+            if chunk:
+                last_byte = chunk[-1:]
             yield chunk
 
 
-def _check_first_lines(top: bytes, results: Sequence[Result], starts: Sequence[int]) -> None:
-    for result, start in zip(results, starts, strict=True):
-        with open(result.path, "rb") as file:
-            file.seek(start if not top.strip() or top.lstrip(BOM).startswith(b"#") else 0)
-            line = next((line for line in file if line.strip()), b"0")
-        check_json(line)
-
-
 def check_json(line: bytes) -> None:
+    """Raise UsageError if a line that is meant for a JSON Lines output is not valid JSON."""
     try:
         json.loads(line)
     except ValueError:
@@ -67,3 +69,17 @@ def check_json(line: bytes) -> None:
             f"The results are lines such as {console.excerpt(line.strip())}, which are not "
             "JSON. They are kept: merge them into another kind of file, such as .tsv."
         ) from None
+
+
+def _check_first_lines_are_json(
+    preamble: bytes, results: Sequence[Result], body_starts: Sequence[int]
+) -> None:
+    """Check each result's first line that is not blank. A preamble of # comments is skipped."""
+    skips_preamble = not preamble.strip() or preamble.lstrip(BOM).startswith(b"#")
+    for result, body_start in zip(results, body_starts, strict=True):
+        with open(result.path, "rb") as file:
+            if skips_preamble:
+                file.seek(body_start)
+            first_line = next((line for line in file if line.strip()), None)
+        if first_line is not None:
+            check_json(first_line)

@@ -1,6 +1,6 @@
-"""Choose the writer of an output, by the kind of the results and by the output's name.
+"""Choose the writer of an output, from the kind of the results and the output's name.
 
-An output's name is a promise: it is written in that format, or refused.
+An output is either written in the format that its name implies, or rejected.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,16 +12,29 @@ from gpushard.formats.format_table import Format
 from gpushard.job import ResultKind
 from gpushard.job.result_details import TableForm
 from gpushard.merger import parts, row_numbers, table_forms, text
-from gpushard.merger.results import Merge, Result
+from gpushard.merger.results import MergeRequest, Result
 
-#: An output's bytes, which are made as they are read; or a function that writes the draft.
+#: Either an iterator that produces the output's bytes lazily, or a function that writes the output
+#: to the request's `temp_path`.
 Writer = Iterator[bytes] | Callable[[], None]
 
-_PARTS = "-o FOLDER/ keeps each shard's result as a numbered part"
+_PARTS_ADVICE = "-o FOLDER/ keeps each shard's result as a numbered part"
+
+
+def formats_of(name: str) -> tuple[Format, Format | None]:
+    """Return the format that an output's name implies, and its compression or None."""
+    format = format_table.for_name(name)
+    path = PurePath(name)
+    if format.compression:
+        inner_format, _ = formats_of(path.stem)
+        return inner_format, format
+    if path.suffix.lower() in format.loose_suffixes:  # Text files use this suffix too.
+        return format_table.LINES, None
+    return format, None
 
 
 def check_name(name: str, *, shards: int) -> None:
-    """Refuse, before any computing, an output that no results could be merged into."""
+    """Reject, before any computing, an output name that no results could be merged into."""
     format, compression = formats_of(name)
     (compression or format).require()
     if compression and not format.is_text:
@@ -29,171 +42,198 @@ def check_name(name: str, *, shards: int) -> None:
             f"{name}: {format.name.upper()} cannot be compressed. Leave out the last suffix."
         )
     if format.is_opaque and not format.concatenates and shards > 1:
-        tiles = " It can be made of tiles, with --tile." if format.volume else ""
+        tile_advice = " It can be made of tiles, with --tile." if format.volume else ""
         raise UsageError(
-            f"{name}: gpushard cannot join results into {format.name.upper()}.{tiles} Name a "
-            f"format that it writes, such as .tsv, .parquet or .bam, and convert that. Or {_PARTS}."
+            f"{name}: gpushard cannot join results into {format.name.upper()}.{tile_advice} Name a "
+            "format that it writes, such as .tsv, .parquet or .bam, and convert that. "
+            f"Or {_PARTS_ADVICE}."
         )
 
 
-def prepare(merge: Merge) -> Writer:
-    """Make every check that can be made before writing, and return what will write."""
-    if merge.plan.grid:
+def prepare(request: MergeRequest) -> Writer:
+    """Run every check that is possible before writing, and return the writer."""
+    if request.plan.grid:
         from gpushard.merger.volumes import assembly
 
-        return assembly.prepare(merge)
-    if row_numbers.are_needed(merge):
-        row_numbers.check_name(merge.name + "/" * merge.in_parts)
-    format, compression = formats_of(merge.name)
-    form = table_forms.of_results(merge)
-    if form and not table_forms.are_final_text(merge, form, format):
-        return _of_tables(merge, form)
-    if merge.in_parts:
-        return parts.prepare(merge.results, merge.draft)
-    kind, filled = _agreed(merge.results)
-    if kind == ResultKind.BYTES or (filled and filled[0].format and filled[0].format.is_opaque):
-        return _binary(merge, filled, compression or format)
-    writer = _of_files(merge, kind, filled, format)
-    return _finished(merge, writer, lacks_header=kind in (ResultKind.TEXT, ResultKind.TABLE))
+        return assembly.prepare(request)
+    if row_numbers.are_needed(request):
+        row_numbers.check_name(f"{request.name}/" if request.in_parts else request.name)
+    format, compression = formats_of(request.name)
+    form = table_forms.common_form(request)
+    if form and not table_forms.are_final_text(request, form, format):
+        return _loaded_worker_writer(request, form)
+    if request.in_parts:
+        return parts.prepare(request.results, request.temp_path)
+    family, results = _common_family(request.results)
+    first_format = results[0].format if results else None
+    if family == ResultKind.BYTES or (first_format and first_format.is_opaque):
+        return _binary_writer(request, results, compression or format)
+    writer = _file_writer(request, family, results, format)
+    may_lack_header = family in (ResultKind.TEXT, ResultKind.TABLE)
+    return _with_header_and_compression(request, writer, may_lack_header=may_lack_header)
 
 
-def _finished(merge: Merge, writer: Writer, *, lacks_header: bool) -> Writer:
-    """Give a text the header that its format needs, and compress it."""
-    format, compression = formats_of(merge.name)
+def _with_header_and_compression(
+    request: MergeRequest, writer: Writer, *, may_lack_header: bool
+) -> Writer:
+    """Add the header that SAM or VCF needs, and compress, if the output's name calls for these."""
     if callable(writer):
         return writer
-    if format.headed and lacks_header:
+    format, compression = formats_of(request.name)
+    if format.headed and may_lack_header:
         from gpushard.merger import headed
 
-        writer = headed.under_input_header(merge, writer, format)
+        writer = headed.with_input_header(request, writer, format)
     if compression and compression.compression:
         return compression.compression().compressed(writer)
     return writer
 
 
-def _of_tables(merge: Merge, form: TableForm) -> Writer:
-    """Return the writer for a loaded worker's results."""
+def _loaded_worker_writer(request: MergeRequest, form: TableForm) -> Writer:
+    """Return the writer for a loaded worker's results that have to be converted."""
     from gpushard.merger.tables import writers
 
-    format, _ = formats_of(merge.name)
-    are_lines = form in (TableForm.NULLS, TableForm.LINES)
-    if (merge.in_parts or format.headed) and (are_lines or form is TableForm.CALLS):
-        return _through_text(merge, TableForm.LINES if are_lines else form, format)
-    if merge.in_parts:
+    format, _ = formats_of(request.name)
+    if request.in_parts or format.headed:
+        if form in (TableForm.NULLS, TableForm.LINES):
+            return _writer_via_text_files(request, TableForm.LINES, format)
+        if form is TableForm.CALLS:
+            return _writer_via_text_files(request, form, format)
+    if request.in_parts:
         raise UsageError(
             "These results are columns, not files, so -o must name a file, such as out.parquet."
         )
     if not (format.is_text or format.arrays or format.table):
-        raise _mismatch(merge, ResultKind.TABLE, format)
-    filled = [result for result in merge.results if result.receipt.size]
-    return _finished(merge, writers.prepare(merge, filled, form, format), lacks_header=True)
+        raise _wrong_format_error(request, ResultKind.TABLE, format)
+    non_empty = [result for result in request.results if result.receipt.size]
+    writer = writers.prepare(request, non_empty, form, format)
+    return _with_header_and_compression(request, writer, may_lack_header=True)
 
 
-def _through_text(merge: Merge, form: TableForm, format: Format) -> Writer:
+def _writer_via_text_files(request: MergeRequest, form: TableForm, format: Format) -> Writer:
+    """Return a writer that converts each result to a text file, and then merges those files."""
     from gpushard.merger.tables import as_text_results
 
     def write() -> None:
-        with as_text_results.rewritten(merge, form, format) as of_text:
-            writer = prepare(of_text)
-            if merge.is_trial:
+        with as_text_results.converted(request, form, format) as text_request:
+            writer = prepare(text_request)
+            if request.is_early_check:
                 return
             if callable(writer):
                 writer()
             else:
-                text.write_chunks(writer, merge.draft)
+                text.write_chunks(writer, request.temp_path)
 
-    if merge.is_trial:
+    if request.is_early_check:  # The checks need the text files, so they run inside `write`.
         write()
     return write
 
 
-def _of_files(merge: Merge, kind: str | None, filled: list[Result], format: Format) -> Writer:
-    """Return the writer for a command's results, and for lines that are stored as they are."""
-    if kind == ResultKind.TABLE or (kind is None and (format.arrays or format.table)):
+def _file_writer(
+    request: MergeRequest, family: str | None, results: list[Result], format: Format
+) -> Writer:
+    """Return the writer for a command's results, or for lines that need no conversion.
+
+    `family` is None if all results are empty. The output's format then chooses the writer.
+    """
+    if family is None:
+        are_tables = bool(format.arrays or format.table)
+        are_headed = bool(format.packed)
+    else:
+        are_tables = family == ResultKind.TABLE
+        are_headed = family not in (ResultKind.TABLE, ResultKind.TEXT)
+    if are_tables:
         if format.is_text or format.arrays or format.table:
-            return _of_table_files(merge, filled, format)
-    elif kind not in (ResultKind.TEXT, None) or (format.packed and kind is None):
+            return _table_file_writer(request, results, format)
+    elif are_headed:
         from gpushard.merger import headed
 
-        if headed.can_write(filled, format):
-            return headed.prepare(merge, filled, format)
+        if headed.can_write(results, format):
+            return headed.prepare(request, results, format)
     elif format.is_text:
-        return text.joined(merge, format)
-    raise _mismatch(merge, kind, format)
+        return text.prepare(request, format)
+    raise _wrong_format_error(request, family, format)
 
 
-def _of_table_files(merge: Merge, filled: list[Result], format: Format) -> Writer:
-    """Arrays that go into a file of arrays are joined as they are. All else goes through Arrow."""
-    filled = [result for result in filled if result.has_values] or filled
-    if all(result.format and result.format.arrays for result in filled):
+def _table_file_writer(request: MergeRequest, results: list[Result], format: Format) -> Writer:
+    """Return the writer for a command's array or Parquet files.
+
+    Arrays are joined directly if the output holds arrays too. Everything else goes through Arrow.
+    """
+    results = [result for result in results if result.has_values] or results
+    if all(result.format and result.format.arrays for result in results):
         from gpushard.merger import arrays
 
-        columns = arrays.survey(filled)
+        columns = arrays.survey(results)
         if format.arrays:
-            return arrays.prepare(merge, filled, columns, format)
+            return arrays.prepare(request, results, columns, format)
     from gpushard.merger.tables import writers
 
-    return writers.prepare(merge, filled, TableForm.COLUMNS, format)
+    return writers.prepare(request, results, TableForm.COLUMNS, format)
 
 
-def _binary(merge: Merge, filled: list[Result], format: Format) -> Writer:
-    """Raw bytes are joined as they are. A container is not, as that would make a broken file."""
-    own = format_table.of_file(filled[0].path)
-    unnamed = format is format_table.LINES and not merge.name.endswith(format.suffixes)
-    raw = (chunk for result in filled for chunk in result.chunks())
-    if own and not own.concatenates:
-        are_several = len(merge.plan.shards) > 1 or len(merge.results) > 1
-        if are_several or not (unnamed or format.magic == own.magic):
-            raise UsageError(
-                f"The results are {own.name.upper()} files, which cannot be joined into one. They "
-                f"are kept: {_PARTS}."
-            )
-        return raw
-    if format is own or unnamed:
-        return raw
-    if own and own.compression and own is not format_table.GZIP:
-        raw = (block for result in filled for block in streams.blocks(result.verified()))
+def _binary_writer(request: MergeRequest, results: list[Result], format: Format) -> Writer:
+    """Return the writer that concatenates binary results.
+
+    Files of a container format are rejected, because concatenating them would give a broken file.
+    """
+    result_format = format_table.of_file(results[0].path)
+    name_implies_format = format is not format_table.LINES or request.name.endswith(format.suffixes)
+    chunks = (chunk for result in results for chunk in result.chunks())
+    if result_format and not result_format.concatenates:
+        is_single_file = len(request.plan.shards) <= 1 and len(request.results) <= 1
+        suits_name = not name_implies_format or format.magic == result_format.magic
+        if is_single_file and suits_name:
+            return chunks
+        raise UsageError(
+            f"The results are {result_format.name.upper()} files, which cannot be joined into one. "
+            f"They are kept: {_PARTS_ADVICE}."
+        )
+    if format is result_format or not name_implies_format:
+        return chunks
+    if result_format and result_format.compression and result_format is not format_table.GZIP:
+        # The output's name asks for another compression or for none, so decompress the results.
+        chunks = (block for result in results for block in streams.blocks(result.verified_path()))
     if format.compression:
-        return format.compression().compressed(raw)
+        return format.compression().compressed(chunks)
     if format.framing and not format.json_rows:
-        return raw
-    raise _mismatch(merge, "binary", format)
+        return chunks
+    raise _wrong_format_error(request, "binary", format)
 
 
-def formats_of(name: str) -> tuple[Format, Format | None]:
-    """The format that an output's name asks for, and the compression around it."""
-    format, path = format_table.for_name(name), PurePath(name)
-    if format.compression:
-        return formats_of(path.stem)[0], format
-    return format_table.LINES if path.suffix.lower() in format.loose_suffixes else format, None
-
-
-def _mismatch(merge: Merge, kind: str | None, format: Format) -> UsageError:
-    needs = (
-        "arrays"
-        if format.arrays
-        else "columns"
-        if format.table
-        else f"{format.name.upper()} results"
-    )
-    found = "columns" if kind == ResultKind.TABLE else kind or "empty"
+def _wrong_format_error(request: MergeRequest, family: str | None, format: Format) -> UsageError:
+    if format.arrays:
+        needed = "arrays"
+    elif format.table:
+        needed = "columns"
+    else:
+        needed = f"{format.name.upper()} results"
+    actual = "columns" if family == ResultKind.TABLE else (family or "empty")
     return UsageError(
-        f"The results are {found}, and a {PurePath(merge.name).suffix} file needs {needs}. They "
-        "are kept: merge them into another kind of file, such as .tsv."
+        f"The results are {actual}, and a {PurePath(request.name).suffix} file needs {needed}. "
+        "They are kept: merge them into another kind of file, such as .tsv."
     )
 
 
-def _agreed(results: Sequence[Result]) -> tuple[str | None, list[Result]]:
-    """The kind of the results, and those that are not empty files."""
-    filled = [one for one in results if one.receipt.size]
-    # A result without records agrees with any kind.
-    telling = [one for one in filled if one.has_values] or filled
-    kinds = [one.family for one in telling]
-    for result, kind in zip(telling, kinds, strict=True):
-        if kind != kinds[0]:
+def _common_family(results: Sequence[Result]) -> tuple[str | None, list[Result]]:
+    """Return the family that the results share, and the results to merge. Reject a mixture.
+
+    Empty files are left out, and so are results of another family that have no records. The family
+    is None if all results are empty files.
+    """
+    non_empty = [result for result in results if result.receipt.size]
+    if not non_empty:
+        return None, []
+    deciding = [result for result in non_empty if result.has_values] or non_empty
+    family = deciding[0].family
+    for result in deciding:
+        if result.family != family:
             raise Error(
-                f"The results disagree: that of shard {result.receipt.shard} is {kind}, but "
-                f"that of shard {telling[0].receipt.shard} is {kinds[0]}. They are kept: {_PARTS}."
+                f"The results disagree: that of shard {result.receipt.shard} is {result.family}, "
+                f"but that of shard {deciding[0].receipt.shard} is {family}. "
+                f"They are kept: {_PARTS_ADVICE}."
             )
-    matching = [one for one in filled if one.family == kinds[0] or one.receipt.records_out]
-    return next(iter(kinds), None), matching
+    to_merge = [
+        result for result in non_empty if result.family == family or result.receipt.records_out
+    ]
+    return family, to_merge

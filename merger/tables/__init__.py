@@ -1,5 +1,5 @@
-"""Merge results that are tables: a loaded worker's, or a command's Parquet and array files.
+"""Merge results that are tables: a loaded worker's results, or a command's Parquet or array files.
 
-Start at `writers`. `stored` reads every kind of result as Arrow tables, `survey` and `column_types`
-give them one schema, and the remaining modules each write one kind of output.
+Start at `writers`. `stored` reads every kind of result as Arrow tables. `survey` and `column_types`
+find one schema for all results. The other modules each write one kind of output, or format values.
 """

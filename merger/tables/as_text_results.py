@@ -1,6 +1,6 @@
-"""Turn stored lines and calls into text files, for the outputs that are made of files.
+"""Convert stored lines and calls to text files, for the writers that work on files.
 
-Those are a folder of parts, and the formats whose headers must be united, such as BAM.
+Those are the writers for a folder of parts, and for formats with a header to unite, such as BAM.
 """
 
 from collections.abc import Iterator
@@ -14,26 +14,33 @@ from gpushard.formats.format_table import Format
 from gpushard.job import ResultKind
 from gpushard.job.result_details import ResultDetails, TableForm
 from gpushard.merger import text
-from gpushard.merger.results import Merge, Result
+from gpushard.merger.results import MergeRequest, Result
 from gpushard.merger.tables import writers
 
 
 @contextmanager
-def rewritten(merge: Merge, form: TableForm, format: Format) -> Iterator[Merge]:
-    """Give the same merge, with results that are all text."""
-    scratch = merge.results[0].folder if merge.is_trial else merge.draft.parent
-    text_format = format_table.LINES if merge.in_parts else format.text_form or format
-    alone = replace(merge, is_trial=True)  # so that no single result gets row numbers
+def converted(request: MergeRequest, form: TableForm, format: Format) -> Iterator[MergeRequest]:
+    """Provide a copy of the request in which every result is a text file, temporary if need be."""
+    scratch = request.results[0].folder if request.is_early_check else request.temp_path.parent
+    text_format = format_table.LINES if request.in_parts else (format.text_form or format)
+    # An early check adds no row numbers, which must not be added to each result separately.
+    unnumbered = replace(request, is_early_check=True)
     with storage.drafting(scratch) as folder:
         folder.mkdir()
-        results = [_as_text(alone, one, form, text_format, folder) for one in merge.results]
-        yield replace(merge, results=results)
+        results = [
+            _write_as_text(unnumbered, result, form, text_format, folder)
+            for result in request.results
+        ]
+        yield replace(request, results=results)
 
 
-def _as_text(merge: Merge, result: Result, form: TableForm, format: Format, folder: Path) -> Result:
+def _write_as_text(
+    request: MergeRequest, result: Result, form: TableForm, format: Format, folder: Path
+) -> Result:
+    """Write a result into `folder` as text, unless it is text already. Return the text result."""
     if result.receipt.kind == ResultKind.TEXT:
         return result
-    chunks = writers.prepare(merge, [result], form, format)
+    chunks = writers.prepare(request, [result], form, format)
     assert not callable(chunks)
     size, checksum = text.write_chunks(chunks, folder / result.label)
     receipt = replace(

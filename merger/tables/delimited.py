@@ -1,4 +1,4 @@
-"""Write named columns as CSV or TSV."""
+"""Write named columns as CSV or TSV. An array of a fixed shape takes one cell for each item."""
 
 import json
 import math
@@ -18,102 +18,116 @@ TAB = b"\t"
 
 
 def chunks(schema: Schema, tables: Iterable[Table], delimiter: bytes) -> Iterator[bytes]:
+    """Yield the header, if the schema asks for one, and then the text of each table."""
     has_header = result_tables.wants_header(schema)
-    fields = [field for field in schema if _width(field.type)]
-    if has_header and fields:
-        names = arrow.of_bytes([name.encode() for name in _header(fields)])
-        yield delimiter.join(quoted(names, delimiter).to_pylist()) + b"\n"
-    positions = [number for number, field in enumerate(schema) if _width(field.type)]
+    field_by_position = {
+        position: field for position, field in enumerate(schema) if _cell_count(field.type) > 0
+    }
+    if has_header and field_by_position:
+        names = arrow.of_bytes([name.encode() for name in _header(field_by_position.values())])
+        yield delimiter.join(quote_cells(names, delimiter).to_pylist()) + b"\n"
     for table in tables:
         columns = [
-            _cells(table.column(position), field, delimiter, has_header=has_header)
-            for position, field in zip(positions, fields, strict=True)
+            _format_cells(table.column(position), field, delimiter, has_header=has_header)
+            for position, field in field_by_position.items()
         ]
-        yield _lines(columns, len(table), delimiter)
+        yield _join_rows(columns, len(table), delimiter)
 
 
-def quoted(cells: Array, delimiter: bytes) -> Array:
-    """Quote the cells that need it. In TSV, a quote needs that only at the start of a cell."""
+def quote_cells(cells: Array, delimiter: bytes) -> Array:
+    """Quote the cells that contain a line end, the delimiter or a quote.
+
+    In TSV, a quote matters only if it is the cell's first character.
+    """
     quote = '^"' if delimiter == TAB else '"'
-    return byte_columns.patched(cells, rf"{quote}|[\r\n{delimiter.decode()}]", _in_quotes)
+    return byte_columns.replace_matching(cells, rf"{quote}|[\r\n{delimiter.decode()}]", _in_quotes)
 
 
-def never_blank(lines: Array) -> Array:
-    """Quote a row that is empty or only spaces, as a reader would skip it."""
-    return byte_columns.patched(lines, "^ *$", _in_quotes)
+def quote_blank_lines(lines: Array) -> Array:
+    """Quote each line that is empty or has only spaces, because a reader would skip such a line."""
+    return byte_columns.replace_matching(lines, "^ *$", _in_quotes)
 
 
 def _in_quotes(cells: Array) -> Array:
-    return byte_columns.joined([b'"', pc.replace_substring(cells, '"', '""'), b'"'])
+    return byte_columns.join([b'"', pc.replace_substring(cells, '"', '""'), b'"'])
 
 
-def _storage_type(kind: DataType) -> DataType:
-    return kind.storage_type if isinstance(kind, pa.FixedShapeTensorType) else kind
+def _cell_count(data_type: DataType) -> int:
+    """Return how many cells a value of this type takes."""
+    if isinstance(data_type, pa.FixedShapeTensorType):
+        data_type = data_type.storage_type
+    return math.prod(arrow.fixed_axes(data_type))
 
 
-def _width(kind: DataType) -> int:
-    """Lists of a fixed size take a cell for each item."""
-    return math.prod(arrow.fixed_axes(_storage_type(kind)))
-
-
-def _header(fields: Sequence[Field]) -> list[str]:
-    names = [name for field in fields for name in _names(field)]
-    name, count = Counter(names).most_common(1)[0]
+def _header(fields: Iterable[Field]) -> list[str]:
+    """Return the name of each cell. An array `x` of two items gives `x_0` and `x_1`."""
+    names = []
+    for field in fields:
+        cell_count = _cell_count(field.type)
+        if cell_count == 1:
+            names.append(field.name)
+        else:
+            names += [f"{field.name}_{number}" for number in range(cell_count)]
+    [(most_common_name, count)] = Counter(names).most_common(1)
     if count > 1:
         raise UsageError(
-            f"The header would have {name} twice: as a column, and as an item of an array. The "
-            "results are kept: merge them into .parquet or .jsonl."
+            f"The header would have {most_common_name} twice: as a column, and as an item of an "
+            "array. The results are kept: merge them into .parquet or .jsonl."
         )
     return names
 
 
-def _names(field: Field) -> list[str]:
-    width = _width(field.type)
-    return [field.name] if width == 1 else [f"{field.name}_{number}" for number in range(width)]
+def _join_rows(columns: Sequence[Array], row_count: int, delimiter: bytes) -> bytes:
+    lines = byte_columns.join(columns or [byte_columns.repeat(b"", row_count)], delimiter)
+    if len(columns) < 2:  # A line without a delimiter could be blank.
+        lines = quote_blank_lines(lines)
+    return byte_columns.to_lines(lines)
 
 
-def _lines(columns: Sequence[Array], rows: int, delimiter: bytes) -> bytes:
-    lines = byte_columns.joined(columns or [byte_columns.repeated(b"", rows)], delimiter)
-    return byte_columns.as_lines(never_blank(lines) if len(columns) < 2 else lines)
-
-
-def _cells(column: Array, field: Field, delimiter: bytes, *, has_header: bool) -> Array:
-    """Return each row's cells of one column, with the delimiter between them."""
-    marks, rows = result_tables.marks_of(field), len(column)
+def _format_cells(column: Array, field: Field, delimiter: bytes, *, has_header: bool) -> Array:
+    """Return one column's text for each row: its cells, with delimiters between them."""
+    marks = result_tables.marks_of(field)
+    row_count = len(column)
     column = arrow.decoded(column)
     if isinstance(column.type, pa.FixedShapeTensorType):
         column = arrow.tensor_axes(column)
-    width, items = _width(column.type), arrow.without_axes(column)
-    if pa.types.is_struct(items.type) and marks.dtype and not has_header:
-        # A structured array's fields are cells of their own.
-        children = [_cells(one, field, delimiter, has_header=False) for one in items.flatten()]
-        cells = byte_columns.joined(children, delimiter)
+    cell_count = _cell_count(column.type)
+    items = arrow.without_axes(column)
+    is_numpy_array = bool(marks.dtype)
+    if pa.types.is_struct(items.type) and is_numpy_array and not has_header:
+        # Each field of a structured array gets its own cells.
+        children = [
+            _format_cells(child, field, delimiter, has_header=False) for child in items.flatten()
+        ]
+        cells = byte_columns.join(children, delimiter)
     else:
-        cells = byte_columns.filled(_texts(items, is_array=bool(marks.dtype)), b"")
-        is_plain = arrow.is_number(items.type) or (marks.is_verbatim and delimiter == TAB)
-        if not is_plain:
-            cells = quoted(cells, delimiter)
-    if width == 1:
+        cells = byte_columns.fill_nulls(_format_values(items, is_numpy_array=is_numpy_array), b"")
+        is_already_quoted = marks.is_verbatim and delimiter == TAB
+        if not arrow.is_number(items.type) and not is_already_quoted:
+            cells = quote_cells(cells, delimiter)
+    if cell_count == 1:
         return cells
-    return byte_columns.joined_items(cells, np.full(rows, width), delimiter)
+    return byte_columns.join_groups(cells, np.full(row_count, cell_count), delimiter)
 
 
-def _texts(column: Array, *, is_array: bool) -> Array:
-    """A list of numbers has commas between its items, and anything else that is nested is JSON."""
-    kind = column.type
-    if mixed_columns.is_mixed(kind):
-        texts = byte_columns.of_text(mixed_columns.json_texts(column))
-        return byte_columns.patched(texts, '^"', byte_columns.each(_unquoted))
-    if arrow.is_list(kind) and arrow.is_number(kind.value_type):
+def _format_values(column: Array, *, is_numpy_array: bool) -> Array:
+    """Format each value for one cell. A list of numbers gives "1,2,3", and other nesting JSON."""
+    data_type = column.type
+    if mixed_columns.is_mixed(data_type):
+        texts = byte_columns.from_text(mixed_columns.json_texts(column))
+        return byte_columns.replace_matching(texts, '^"', byte_columns.row_wise(_parse_json_string))
+    if arrow.is_list(data_type) and arrow.is_number(data_type.value_type):
         items = column.flatten()
-        if not is_array:
-            items = scalar_text.as_python_floats(items, shortens=True)
-        words = byte_columns.filled(scalar_text.of_column(items, times_as_python=False), b"")
-        return byte_columns.joined_items(words, arrow.list_lengths(column), b",")
+        if not is_numpy_array:
+            items = scalar_text.as_python_floats(items, shorten=True)
+        texts = byte_columns.fill_nulls(
+            scalar_text.format_column(items, times_as_python=False), b""
+        )
+        return byte_columns.join_groups(texts, arrow.list_lengths(column), b",")
     if pa.types.is_nested(arrow.whole(column).type):
-        return json_text.of_column(column, is_strict=False)
-    return scalar_text.of_column(column, times_as_python=False)
+        return json_text.format_column(column, is_strict=False)
+    return scalar_text.format_column(column, times_as_python=False)
 
 
-def _unquoted(text: bytes) -> bytes:
-    return scalar_text.encoded(json.loads(text))
+def _parse_json_string(text: bytes) -> bytes:
+    return scalar_text.encode(json.loads(text))

@@ -1,10 +1,9 @@
-"""Spell each value of a column as JSON."""
+"""Format each value of a column as JSON."""
 
 import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,141 +13,156 @@ from gpushard.formats import arrow, mixed_columns
 from gpushard.formats.arrow import Array
 from gpushard.merger.tables import byte_columns, scalar_text
 
-_WITHIN_OBJECT = 2  # the least depth of an object's values
+#: The values of an object or a map always count as being at least this deep.
+_OBJECT_DEPTH = 2
+#: The characters that must be escaped in a JSON string.
+_NEEDS_ESCAPE = r'["\\\x00-\x1f]'
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where a value lies.
+class _JsonStyle:
+    """How to format the values at one level of nesting.
 
-    As every release has done, a float32 is shortened only down to the items of a list, and a time
-    has all digits of its unit only at the top. The spellings deeper down are Python's.
+    The depth matters for two types, and outputs must stay the same between releases. A float32 is
+    shortened only at the top level and directly within a list. A time has all the digits of its
+    unit only at the top level. Deeper down, both are formatted as Python would format them.
     """
 
+    #: See `format_column`.
     is_strict: bool
     depth: int = 0
-    is_for_mixed: bool = False  # whether to spell all as a mixed column has it, at any depth
+    #: Whether to ignore the depth, and format every value as a mixed column stores it.
+    is_for_mixed: bool = False
 
-    def inner(self, least: int = 0) -> "_Place":
-        return replace(self, depth=max(least, self.depth + 1))
+    def nested(self, min_depth: int = 0) -> "_JsonStyle":
+        """Return the style for the values one level further down."""
+        return replace(self, depth=max(min_depth, self.depth + 1))
 
 
-def of_column(column: Array, *, is_strict: bool) -> Array:
-    """Return a binary column, in which nulls stay null.
+def format_column(column: Array, *, is_strict: bool) -> Array:
+    """Return a binary column with the JSON of each value. Nulls stay null.
 
-    JSON has neither NaN nor infinity. If it `is_strict`, NaN is null, as pandas writes it, and
-    infinity is refused. Otherwise both are spelled as Python's json module has them.
+    JSON has neither NaN nor infinity. With `is_strict`, NaN becomes null, as in pandas, and
+    infinity raises UsageError. Otherwise both are written as Python's json module writes them.
     """
-    return _texts(column, _Place(is_strict))
+    return _format(column, _JsonStyle(is_strict=is_strict))
 
 
 def as_mixed(column: Array) -> Array:
-    """Return any column as a mixed one, which has only its JSON."""
-    texts = _texts(column, _Place(is_strict=False, is_for_mixed=True))
+    """Convert any column to a mixed column that holds only the JSON of each value."""
+    texts = _format(column, _JsonStyle(is_strict=False, is_for_mixed=True))
     return mixed_columns.of_json(texts.cast(pa.string()))
 
 
-def objects(names: Sequence[str], columns: Sequence[Array], rows: int) -> Array:
-    """Make an object for each row, of columns that are JSON already."""
+def format_objects(names: Sequence[str], columns: Sequence[Array], row_count: int) -> Array:
+    """Return a JSON object for each row. The columns must already be formatted as JSON."""
     if not columns:
-        return byte_columns.repeated(b"{}", rows)
+        return byte_columns.repeat(b"{}", row_count)
     parts: list[Array | bytes] = []
     for name, column in zip(names, columns, strict=True):
-        opening = ", " if parts else "{"
-        parts.append(f"{opening}{mixed_columns.dumps(name)}: ".encode())
-        parts.append(byte_columns.filled(column, b"null"))
-    return byte_columns.joined([*parts, b"}"])
+        prefix = ", " if parts else "{"
+        parts.append(f"{prefix}{mixed_columns.dumps(name)}: ".encode())
+        parts.append(byte_columns.fill_nulls(column, b"null"))
+    return byte_columns.join([*parts, b"}"])
 
 
-def _texts(column: Array, place: _Place) -> Array:
+def _format(column: Array, style: _JsonStyle) -> Array:
     column = arrow.decoded(column)
-    kind = column.type
-    if mixed_columns.is_mixed(kind):
-        texts = byte_columns.of_text(mixed_columns.json_texts(column))
-        if not place.is_strict:
+    data_type = column.type
+    if mixed_columns.is_mixed(data_type):
+        texts = byte_columns.from_text(mixed_columns.json_texts(column))
+        if not style.is_strict:
             return texts
-        return byte_columns.patched(texts, "NaN|Infinity", byte_columns.each(_without_nan))
-    if isinstance(kind, pa.JsonType):
-        texts = byte_columns.of_text(column.storage)
-        return byte_columns.patched(texts, "", byte_columns.each(_on_one_line))
-    if isinstance(kind, pa.FixedShapeTensorType):
-        return byte_columns.with_nulls_of(column, _texts(arrow.tensor_axes(column), place))
-    if arrow.is_list(kind):
-        return _arrays(column, _texts(column.flatten(), place.inner()))
-    if pa.types.is_map(kind):
-        return _pairs(column, place.inner(_WITHIN_OBJECT))
-    if pa.types.is_struct(kind):
-        values = [_texts(child, place.inner(_WITHIN_OBJECT)) for child in column.flatten()]
-        return byte_columns.with_nulls_of(column, objects(kind.names, values, len(column)))
-    if arrow.numpy_only_dtype(kind):
-        raise _cannot_hold(f"numbers of the type {arrow.numpy_only_dtype(kind)}", ".h5")
-    if isinstance(column, pa.ExtensionArray) and kind != pa.uuid():
-        return _texts(column.storage, place)
-    return _scalars(column, place)
+        make_strict = byte_columns.row_wise(_make_strict)
+        return byte_columns.replace_matching(texts, "NaN|Infinity", make_strict)
+    if isinstance(data_type, pa.JsonType):
+        texts = byte_columns.from_text(column.storage)
+        # The empty pattern matches every row that is not null.
+        return byte_columns.replace_matching(texts, "", byte_columns.row_wise(_on_one_line))
+    if isinstance(data_type, pa.FixedShapeTensorType):
+        return byte_columns.with_nulls_of(column, _format(arrow.tensor_axes(column), style))
+    if arrow.is_list(data_type):
+        return _format_lists(column, _format(column.flatten(), style.nested()))
+    if pa.types.is_map(data_type):
+        return _format_maps(column, style.nested(_OBJECT_DEPTH))
+    if pa.types.is_struct(data_type):
+        values = [_format(child, style.nested(_OBJECT_DEPTH)) for child in column.flatten()]
+        objects = format_objects(data_type.names, values, len(column))
+        return byte_columns.with_nulls_of(column, objects)
+    if dtype := arrow.numpy_only_dtype(data_type):
+        raise _unsupported_error(f"numbers of the type {dtype}", ".h5")
+    if isinstance(column, pa.ExtensionArray) and data_type != pa.uuid():
+        return _format(column.storage, style)
+    return _format_scalars(column, style)
 
 
-def _arrays(lists: Array, items: Array) -> Array:
-    items = byte_columns.filled(items, b"null")
-    inner = byte_columns.joined_items(items, arrow.list_lengths(lists), b", ")
-    return byte_columns.with_nulls_of(lists, byte_columns.joined([b"[", inner, b"]"]))
+def _format_lists(lists: Array, formatted_items: Array) -> Array:
+    """Return a JSON array for each list, given the JSON of the items of all lists."""
+    items = byte_columns.fill_nulls(formatted_items, b"null")
+    contents = byte_columns.join_groups(items, arrow.list_lengths(lists), b", ")
+    return byte_columns.with_nulls_of(lists, byte_columns.join([b"[", contents, b"]"]))
 
 
-def _pairs(column: Array, place: _Place) -> Array:
-    """A map's keys may repeat, and need not be text. So it is an array of pairs."""
-    lists = pa.ListArray.from_arrays(column.offsets, column.values)
-    keys, items = (_texts(child, place) for child in lists.flatten().flatten())
-    items = byte_columns.filled(items, b"null")
-    pairs = byte_columns.joined([b"[", keys, b", ", items, b"]"])
-    return byte_columns.with_nulls_of(column, _arrays(lists, pairs))
+def _format_maps(column: Array, style: _JsonStyle) -> Array:
+    """Format each map as an array of pairs, because its keys may repeat and need not be text."""
+    lists_of_entries = pa.ListArray.from_arrays(column.offsets, column.values)
+    entries = lists_of_entries.flatten()
+    keys, values = (_format(child, style) for child in entries.flatten())
+    pairs = byte_columns.join([b"[", keys, b", ", byte_columns.fill_nulls(values, b"null"), b"]"])
+    return byte_columns.with_nulls_of(column, _format_lists(lists_of_entries, pairs))
 
 
-def _scalars(column: Array, place: _Place) -> Array:
+def _format_scalars(column: Array, style: _JsonStyle) -> Array:
     if pa.types.is_boolean(column.type) or pa.types.is_integer(column.type):
-        return byte_columns.of_text(column.cast(pa.string()))
+        return byte_columns.from_text(column.cast(pa.string()))
     if pa.types.is_floating(column.type):
-        shortens = place.is_for_mixed or place.depth < _WITHIN_OBJECT
-        column = scalar_text.as_python_floats(column, shortens=shortens)
-        texts = scalar_text.of_column(column, times_as_python=False)
-        return _finite(texts, column, place)
-    texts = scalar_text.of_column(column, times_as_python=place.is_for_mixed or place.depth > 0)
+        return _format_floats(column, style)
+    times_as_python = style.is_for_mixed or style.depth > 0
+    texts = scalar_text.format_column(column, times_as_python=times_as_python)
     if not arrow.is_text(column.type) and not arrow.is_text(arrow.text_if_valid(texts).type):
-        raise _cannot_hold("bytes that are not text")
-    escaped = byte_columns.patched(texts, r'["\\\x00-\x1f]', byte_columns.each(_escaped))
-    return byte_columns.joined([b'"', escaped, b'"'])
+        raise _unsupported_error("bytes that are not text")
+    escaped = byte_columns.replace_matching(texts, _NEEDS_ESCAPE, byte_columns.row_wise(_escape))
+    return byte_columns.join([b'"', escaped, b'"'])
 
 
-def _escaped(text: bytes) -> bytes:
-    return json.dumps(text.decode(), ensure_ascii=False)[1:-1].encode()
-
-
-def _finite(texts: Array, floats: Array, place: _Place) -> Array:
-    if not pc.is_finite(floats).false_count:
+def _format_floats(column: Array, style: _JsonStyle) -> Array:
+    shorten = style.is_for_mixed or style.depth < _OBJECT_DEPTH
+    floats = scalar_text.as_python_floats(column, shorten=shorten)
+    texts = scalar_text.format_column(floats, times_as_python=False)
+    if pc.is_finite(floats).false_count == 0:
         return texts
-    if place.is_strict and pc.is_inf(floats).true_count:
-        raise _cannot_hold("infinity")
-    texts = pc.replace_substring(texts, "nan", "null" if place.is_strict else "NaN")
+    if style.is_strict and pc.is_inf(floats).true_count:
+        raise _unsupported_error("infinity")
+    texts = pc.replace_substring(texts, "nan", "null" if style.is_strict else "NaN")
     return pc.replace_substring(texts, "inf", "Infinity")
 
 
-def _without_nan(text: bytes) -> bytes:
-    def constant(name: str) -> Any:
-        if not math.isnan(float(name)):
-            raise _cannot_hold("infinity")
-        return None
+def _escape(text: bytes) -> bytes:
+    """Escape text for a JSON string, without adding the quotes around it."""
+    return json.dumps(text.decode(), ensure_ascii=False)[1:-1].encode()
 
-    return mixed_columns.dumps(json.loads(text, parse_constant=constant)).encode()
+
+def _make_strict(text: bytes) -> bytes:
+    """Rewrite JSON with null in place of NaN. Raise UsageError for infinity."""
+
+    def parse_constant(name: str) -> None:
+        if not math.isnan(float(name)):
+            raise _unsupported_error("infinity")
+
+    return mixed_columns.dumps(json.loads(text, parse_constant=parse_constant)).encode()
 
 
 def _on_one_line(text: bytes) -> bytes:
-    """A line end in valid JSON is only white space. What is not valid stays a string."""
+    """Replace the line ends in valid JSON with spaces. Turn invalid JSON into a JSON string."""
     try:
         json.loads(text.decode())
     except (ValueError, RecursionError):
-        return b'"%b"' % _escaped(text)
+        return b'"%b"' % _escape(text)
     return text.replace(b"\n", b" ").replace(b"\r", b" ")
 
 
-def _cannot_hold(what: str, suffix: str = ".parquet") -> UsageError:
+def _unsupported_error(values: str, better_suffix: str = ".parquet") -> UsageError:
     return UsageError(
-        f"The results hold {what}, which JSON cannot. They are kept: merge them into {suffix}."
+        f"The results hold {values}, which JSON cannot. They are kept: merge them into "
+        f"{better_suffix}."
     )

@@ -1,4 +1,4 @@
-"""Write a Python worker's lines as they are, with something in place of each None."""
+"""Write a Python worker's lines unchanged, with a placeholder for each None."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,8 +16,12 @@ from gpushard.merger import text
 from gpushard.merger.results import Result
 from gpushard.merger.tables import byte_columns, scalar_text, stored
 
+#: An offset beyond the end of any value in a binary column.
+_PAST_THE_END = 2**31
 
-def refuse_several_lines(results: Sequence[Result]) -> None:
+
+def reject_multiline_results(results: Sequence[Result]) -> None:
+    """Raise an error if some record's result would become several records in a text output."""
     for result in results:
         details = result.receipt.details
         if isinstance(details, ArrowDetails) and details.several_lines:
@@ -29,36 +33,36 @@ def refuse_several_lines(results: Sequence[Result]) -> None:
 
 
 def chunks(result: Result, format: Format) -> Iterator[bytes]:
-    """Yield one result as text. For JSON Lines, each line is checked."""
+    """Yield one result as text. For a JSON Lines output, check that each line is valid JSON."""
     if result.receipt.kind == ResultKind.TEXT:
-        raw = result.chunks()
-        lines = blocks(lambda _: next(raw, b""), Lines())
+        stored_chunks = result.chunks()
+        line_blocks = blocks(lambda _: next(stored_chunks, b""), Lines())
     else:
-        lines = _of_tables(result, _in_place_of_none(format))
-    for block in lines:
+        line_blocks = _format_tables(result, _placeholder_for_none(format))
+    for block in line_blocks:
         if format.json_rows:
             _check_json(block)
         yield block
 
 
-def without_ends(column: Array) -> Array:
-    """Return a column of lines as binary, each without the one line end that it may have."""
+def strip_line_ends(column: Array) -> Array:
+    """Return a column of lines as binary, with one trailing line end removed from each line."""
     if mixed_columns.is_mixed(column.type):
         values = mixed_columns.given_values(column)
-        lines = byte_columns.of_values(
-            [None if value is None else scalar_text.encoded(value) for value in values]
+        lines = byte_columns.from_values(
+            [None if value is None else scalar_text.encode(value) for value in values]
         )
     else:
-        lines = byte_columns.of_text(column)
-    return byte_columns.where(pc.ends_with(lines, "\n"), _without_last_byte(lines), lines)
+        lines = byte_columns.from_text(column)
+    without_last_byte = pc.binary_replace_slice(lines, -1, _PAST_THE_END, b"")
+    return byte_columns.where(pc.ends_with(lines, "\n"), without_last_byte, lines)
 
 
-def _without_last_byte(lines: Array) -> Array:
-    return pc.binary_replace_slice(lines, -1, 2**31, b"")
+def _placeholder_for_none(format: Format) -> bytes | None:
+    """Return the line that stands for None, or None if such results are left out.
 
-
-def _in_place_of_none(format: Format) -> bytes | None:
-    """Sequences, alignments and variants have no empty record, so there a None is left out."""
+    Sequences, alignments and variants have no empty record, so those formats leave None out.
+    """
     if format.text_test or format.headed:
         return None
     if format.json_rows:
@@ -66,15 +70,18 @@ def _in_place_of_none(format: Format) -> bytes | None:
     return b"" if format.delimiter == "\t" else b'""'
 
 
-def _of_tables(result: Result, none: bytes | None) -> Iterator[bytes]:
-    for table in stored.opened(result, TableForm.LINES).read():
-        columns = result_rows.items(table)
-        if columns:
-            lines = without_ends(arrow.combined(columns[0].array))
+def _format_tables(result: Result, placeholder: bytes | None) -> Iterator[bytes]:
+    """Yield the lines of a result that is stored as tables."""
+    for table in stored.open_result(result, TableForm.LINES).read():
+        if columns := result_rows.items(table):
+            lines = strip_line_ends(arrow.combined(columns[0].array))
         else:
             lines = pa.nulls(len(table), pa.binary())
-        lines = lines.drop_null() if none is None else byte_columns.filled(lines, none)
-        yield byte_columns.as_lines(lines)
+        if placeholder is None:
+            lines = lines.drop_null()
+        else:
+            lines = byte_columns.fill_nulls(lines, placeholder)
+        yield byte_columns.to_lines(lines)
 
 
 def _check_json(block: bytes) -> None:

@@ -1,7 +1,7 @@
-"""Give names to values and tuples, for the outputs that have columns.
+"""Give column names to values and tuples, for the outputs that need named columns.
 
-Tuples that all have one length become the columns output_0, output_1 and so on. Anything else is
-one column, which is called output.
+Tuples that all have the same length become the columns output_0, output_1 and so on. Anything else
+becomes a single column, which is called output.
 """
 
 from collections.abc import Sequence
@@ -19,57 +19,68 @@ from gpushard.formats.result_tables import ValueSource
 from gpushard.merger.tables import scalar_text
 from gpushard.merger.tables.stored import StoredTables
 
-NAME = "output"
+OUTPUT_COLUMN = "output"
 
 
-def named(parts: Sequence[StoredTables], *, has_times: bool) -> list[StoredTables]:
-    """Unless the output `has_times`, times and decimals become text, spelled as they were given."""
-    width = _tuple_width(parts)
-    parts = [part.mapped(partial(_spread, width=width) if width else _whole) for part in parts]
-    return list(parts) if has_times else [part.mapped(_with_times_as_text) for part in parts]
+def with_column_names(parts: Sequence[StoredTables], *, keep_times: bool) -> list[StoredTables]:
+    """Convert row tables (see `result_rows`) to tables with named columns.
+
+    Without `keep_times`, times and decimals become text, formatted as the worker gave them.
+    """
+    if length := _common_tuple_length(parts):
+        named = [part.mapped(partial(_as_tuple_columns, length=length)) for part in parts]
+    else:
+        named = [part.mapped(_as_single_column) for part in parts]
+    if keep_times:
+        return named
+    return [part.mapped(_with_times_as_text) for part in named]
 
 
-def _tuple_width(parts: Sequence[StoredTables]) -> int | None:
-    """Return the length of all tuples, if there are no other values, and any lines fit in too."""
-    kinds: set[int] = set()
+def _common_tuple_length(parts: Sequence[StoredTables]) -> int | None:
+    """Return the length of the tuples, or None if the results are not all tuples of one length.
+
+    None is allowed among the tuples, and so are lines with that many tab-separated cells.
+    """
+    row_kinds: set[int] = set()
     for part in parts:
-        rows = 0
+        row_count = 0
         for table in part.read():
-            kinds.update(np.unique(result_rows.kinds(table)).tolist())
-            rows += len(table)
-        if rows > part.rows:
+            row_kinds.update(np.unique(result_rows.kinds(table)).tolist())
+            row_count += len(table)
+        if row_count > part.row_count:
             raise UsageError(
                 f"A result of shard {part.shard} is several lines, and so no row of a table. The "
                 "results are kept: merge them into a text file."
             )
-    widths = {kind for kind in kinds if kind >= 0}
-    if len(widths) != 1 or RowKind.VALUE in kinds:
+    lengths = {kind for kind in row_kinds if kind >= 0}  # A tuple's kind is its length.
+    if len(lengths) != 1 or RowKind.VALUE in row_kinds:
         return None
-    if RowKind.LINE in kinds:
-        tables = (table for part in parts for table in part.read() if _has_lines(table))
-        rows_of_cells = (
-            row for table in tables for row in result_rows.values(table, cuts_lines=True)
-        )
-        widths.update(len(row) for row in rows_of_cells if row is not None)
-    return widths.pop() if len(widths) == 1 else None
+    if RowKind.LINE in row_kinds:
+        for part in parts:
+            for table in filter(_has_lines, part.read()):
+                rows = result_rows.values(table, cuts_lines=True)
+                lengths.update(len(row) for row in rows if row is not None)
+    return lengths.pop() if len(lengths) == 1 else None
 
 
 def _has_lines(table: Table) -> bool:
     return bool((result_rows.kinds(table) == RowKind.LINE).any())
 
 
-def _spread(table: Table, width: int) -> Table:
+def _as_tuple_columns(table: Table, length: int) -> Table:
+    """Return a table with a column for each position in the tuples. Lines are split at tabs."""
     if _has_lines(table):
         table = result_rows.table_of(result_rows.values(table, cuts_lines=True))
     columns = result_rows.items(table)
-    if width == 1:
-        columns = [NamedArray(field.with_name(NAME), array) for field, array in columns]
+    if length == 1:
+        columns = [NamedArray(field.with_name(OUTPUT_COLUMN), array) for field, array in columns]
     return arrow.table_of(columns, len(table))
 
 
-def _whole(table: Table) -> Table:
+def _as_single_column(table: Table) -> Table:
     columns = result_rows.items(table)
-    if (result_rows.kinds(table) >= 0).any():
+    has_tuples = (result_rows.kinds(table) >= 0).any()
+    if has_tuples:
         try:
             array = python_values.column_of(result_rows.values(table, cuts_lines=False))
         except UnfitValueError as error:
@@ -81,21 +92,22 @@ def _whole(table: Table) -> Table:
         array = columns[0].array
     else:
         array = pa.nulls(len(table))
-    return arrow.table_of([result_tables.column(NAME, array, ValueSource.VALUES)], len(table))
+    column = result_tables.column(OUTPUT_COLUMN, array, ValueSource.VALUES)
+    return arrow.table_of([column], len(table))
 
 
 def _with_times_as_text(table: Table) -> Table:
     columns = []
     for field, array in arrow.columns_of(table):
-        kind = mixed_columns.widened_type(field.type)
-        if kind is not None and scalar_text.is_spelled_by_python(kind):
-            columns.append(NamedArray(field.with_type(pa.string()), _spelled(array)))
+        data_type = mixed_columns.widened_type(field.type)
+        if data_type is not None and scalar_text.is_formatted_by_python(data_type):
+            columns.append(NamedArray(field.with_type(pa.string()), _as_text(array)))
         else:
             columns.append(NamedArray(field, array))
     return arrow.table_of(columns, len(table))
 
 
-def _spelled(column: Array) -> Array:
+def _as_text(column: Array) -> Array:
     if mixed_columns.is_mixed(column.type):
         return pa.array(mixed_columns.given_values(column), pa.string())
-    return scalar_text.of_column(column, times_as_python=True).cast(pa.string())
+    return scalar_text.format_column(column, times_as_python=True).cast(pa.string())

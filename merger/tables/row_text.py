@@ -1,15 +1,18 @@
-"""Write values and tuples as CSV or TSV. Each is spelled as it was given, whatever others hold.
+"""Write values and tuples as CSV or TSV. Each value is formatted as given, and never widened.
 
-A list within a row takes a cell for each item, if a reader could still tell what belongs where:
-either all lists at its position have one shape, or it is flat and no other position's length
-varies. Any other list is one cell of JSON.
+A list within a row is "spread" over one cell for each item, if a reader can still tell which cell
+belongs to which position of the tuple. That is so in two cases:
+
+- All lists at that position have the same shape.
+- The lists at that position are flat, and no other position has a varying number of cells.
+
+Any other list becomes one cell of JSON.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,155 +27,194 @@ from gpushard.merger.tables.stored import StoredTables
 
 
 @dataclass
-class _Lists:
-    """What the lists at one position are like, in all results."""
+class _ListSurvey:
+    """A summary of the lists at one position of the tuples, over all results."""
 
+    #: For each shape that occurs, the number of cells that a spread list of that shape takes.
     cells_by_shape: dict[Hashable, int] = field(default_factory=dict)
-    is_ragged: bool = False  # within some table
+    #: Whether the lists differ in length within a single table.
+    is_ragged: bool = False
+    #: Whether no list contains other lists.
     is_flat: bool = True
+    #: Whether some list contains dicts or other structures that cannot be spread.
     has_objects: bool = False
 
     @property
     def is_regular(self) -> bool:
+        """Whether all lists have the same shape."""
         return len(self.cells_by_shape) <= 1 and not self.is_ragged
+
+    def add_column(self, column: Array) -> None:
+        """Add the lists in one table's column. Other values are ignored."""
+        if mixed_columns.is_mixed(column.type):
+            for value in mixed_columns.given_values(column):
+                if isinstance(value, list):
+                    self._add_list(value)
+        elif shape := arrow.list_shape(column):
+            if len(shape) > 1:
+                self.is_flat = False
+            if pa.types.is_nested(arrow.leaf_type(column.type)):
+                self.has_objects = True
+            if None in shape:
+                self.is_ragged = True
+            else:
+                self.cells_by_shape[shape] = math.prod(length or 0 for length in shape)
+
+    def _add_list(self, value: list[object]) -> None:
+        """Add one list. ["read", [1, 2]] counts as flat, like a tuple that holds one flat list."""
+        leaves = mixed_columns.leaves(value)
+        sublists = [item for item in value if isinstance(item, list)]
+        is_like_tuple = (
+            len(value) > 1
+            and len(sublists) == 1
+            and sublists[0] == mixed_columns.leaves(sublists[0])
+        )
+        if sublists and not is_like_tuple:
+            self.is_flat = False
+        if any(isinstance(leaf, dict) for leaf in leaves):
+            self.has_objects = True
+        self.cells_by_shape[_shape(value)] = len(leaves)
 
 
 @dataclass(frozen=True)
 class _RowLayout:
-    spread: frozenset[int]  # the positions whose lists take a cell for each item
-    widths: Sequence[int]  # the number of empty cells that stand for None at each position
-    none_width: int  # and for a row that is None
+    """How the positions of the tuples map to cells."""
+
+    #: The positions whose lists take one cell for each item.
+    spread_positions: frozenset[int]
+    #: For each position, the number of empty cells that stand for None.
+    cells_for_none: Sequence[int]
+    #: The number of empty cells that stand for a whole row that is None.
+    cells_for_none_row: int
 
 
 def chunks(parts: Sequence[StoredTables], delimiter: bytes) -> Iterator[bytes]:
-    layout = _layout(parts)
+    """Yield the text of all results. They are read twice, because the layout depends on all."""
+    layout = _choose_layout(parts)
     for part in parts:
         for table in part.read():
-            yield byte_columns.as_lines(_lines(table, layout, delimiter))
+            yield byte_columns.to_lines(_format_rows(table, layout, delimiter))
 
 
-def _layout(parts: Sequence[StoredTables]) -> _RowLayout:
-    found: dict[int, _Lists] = defaultdict(_Lists)
-    lengths: set[int] = set()
-    for table in (table for part in parts for table in part.read()):
-        for position, (_, column) in enumerate(result_rows.items(table)):
-            _note_lists(column, found[position])
-        kinds = set(np.unique(result_rows.kinds(table)).tolist()) - {RowKind.NONE, RowKind.LINE}
-        lengths |= {1 if kind == RowKind.VALUE else kind for kind in kinds}
-    plain = {position: lists for position, lists in found.items() if not lists.has_objects}
-    spread = {position for position, lists in plain.items() if lists.is_regular}
-    widths = [
-        max(found[position].cells_by_shape.values(), default=1) if position in spread else 1
-        for position in range(len(found))
-    ]
-    ragged = [position for position, lists in plain.items() if lists.is_flat]
-    ragged = [position for position in ragged if position not in spread]
-    if len(ragged) == 1:
-        spread.update(ragged)
-    widths = [max(1, width) for width in widths]
-    none_width = sum(widths[: lengths.pop()]) if len(lengths) == 1 else 1
-    return _RowLayout(frozenset(spread), widths, max(1, none_width))
+def _choose_layout(parts: Sequence[StoredTables]) -> _RowLayout:
+    surveys: dict[int, _ListSurvey] = defaultdict(_ListSurvey)
+    tuple_lengths: set[int] = set()  # A single value counts as a tuple of length 1.
+    for part in parts:
+        for table in part.read():
+            for position, column in enumerate(result_rows.items(table)):
+                surveys[position].add_column(column.array)
+            kinds = set(np.unique(result_rows.kinds(table)).tolist()) - {RowKind.NONE, RowKind.LINE}
+            tuple_lengths |= {1 if kind == RowKind.VALUE else kind for kind in kinds}
+    spread_positions = set()
+    flat_ragged_positions = []
+    cells_for_none = [1] * len(surveys)
+    for position, lists in surveys.items():
+        if lists.has_objects:
+            continue
+        if lists.is_regular:
+            spread_positions.add(position)
+            cells_for_none[position] = max([1, *lists.cells_by_shape.values()])
+        elif lists.is_flat:
+            flat_ragged_positions.append(position)
+    if len(flat_ragged_positions) == 1:
+        spread_positions.update(flat_ragged_positions)
+    cells_for_none_row = 1
+    if len(tuple_lengths) == 1:
+        (tuple_length,) = tuple_lengths
+        cells_for_none_row = max(1, sum(cells_for_none[:tuple_length]))
+    return _RowLayout(frozenset(spread_positions), cells_for_none, cells_for_none_row)
 
 
-def _note_lists(column: Array, lists: _Lists) -> None:
-    if mixed_columns.is_mixed(column.type):
-        for value in mixed_columns.given_values(column):
-            if isinstance(value, list):
-                _note_value(value, lists)
-    elif shape := arrow.list_shape(column):
-        lists.is_flat = lists.is_flat and len(shape) == 1
-        lists.has_objects = lists.has_objects or pa.types.is_nested(arrow.leaf_type(column.type))
-        if None in shape:
-            lists.is_ragged = True
-        else:
-            lists.cells_by_shape[shape] = math.prod(length or 0 for length in shape)
-
-
-def _note_value(value: list[Any], lists: _Lists) -> None:
-    """A list such as ["read", [1, 2]] counts as flat, as a tuple with one list in it does."""
-    leaves, inner = mixed_columns.leaves(value), [item for item in value if isinstance(item, list)]
-    is_like_tuple = len(inner) == 1 < len(value) and inner[0] == mixed_columns.leaves(inner[0])
-    lists.is_flat = lists.is_flat and (not inner or is_like_tuple)
-    lists.has_objects = lists.has_objects or any(isinstance(leaf, dict) for leaf in leaves)
-    lists.cells_by_shape[_shape(value)] = len(leaves)
-
-
-def _shape(value: Any) -> tuple[Any, ...]:
-    """Return a shape as an array has it, or the shapes of all items if they differ."""
+def _shape(value: object) -> tuple[object, ...]:
+    """Return the shape of nested lists. If the items differ in shape, return all their shapes."""
     if not isinstance(value, list):
         return ()
-    shapes = list(map(_shape, value))
-    return (len(value), *(shapes[0] if shapes else ())) if len(set(shapes)) <= 1 else (*shapes,)
+    if not value:
+        return (0,)
+    item_shapes = list(map(_shape, value))
+    if len(set(item_shapes)) > 1:
+        return tuple(item_shapes)
+    return (len(value), *item_shapes[0])
 
 
-def _lines(table: Table, layout: _RowLayout, delimiter: bytes) -> Array:
-    """Each piece begins with the delimiter, so that a piece with no cells is simply empty."""
+def _format_rows(table: Table, layout: _RowLayout, delimiter: bytes) -> Array:
+    """Return each row of a row table as a line, without the line end.
+
+    Every cell is first formatted with a delimiter before it, so that a position without cells is
+    simply empty text. The first delimiter of each line is removed at the end.
+    """
     kinds = result_rows.kinds(table)
-    lengths = np.where(kinds == RowKind.VALUE, 1, kinds)
-    pieces = [byte_columns.repeated(b"", len(table))]
+    tuple_lengths = np.where(kinds == RowKind.VALUE, 1, kinds)
+    texts_by_position = [byte_columns.repeat(b"", len(table))]
     for position, column in enumerate(result_rows.items(table)):
-        piece = _piece(column, delimiter, is_spread=position in layout.spread)
-        piece = byte_columns.filled(piece, delimiter * layout.widths[position])
-        if (is_absent := lengths <= position).any():
-            piece = byte_columns.where(arrow.from_numpy(is_absent), b"", piece)
-        pieces.append(piece)
-    lines = byte_columns.joined(pieces)
-    if (is_none := kinds == RowKind.NONE).any():
-        lines = byte_columns.where(arrow.from_numpy(is_none), delimiter * layout.none_width, lines)
-    if (is_line := kinds == RowKind.LINE).any():
-        texts = arrow.taken(table.column(0), np.flatnonzero(is_line))
-        pieces_of_lines = _line_pieces(line_text.without_ends(texts), delimiter)
-        lines = pc.replace_with_mask(lines, arrow.from_numpy(is_line), pieces_of_lines)
+        texts = _format_position(column, delimiter, is_spread=position in layout.spread_positions)
+        texts = byte_columns.fill_nulls(texts, delimiter * layout.cells_for_none[position])
+        lacks_position = tuple_lengths <= position
+        if lacks_position.any():
+            texts = byte_columns.where(arrow.from_numpy(lacks_position), b"", texts)
+        texts_by_position.append(texts)
+    lines = byte_columns.join(texts_by_position)
+    is_none = kinds == RowKind.NONE
+    if is_none.any():
+        empty_cells = delimiter * layout.cells_for_none_row
+        lines = byte_columns.where(arrow.from_numpy(is_none), empty_cells, lines)
+    is_line = kinds == RowKind.LINE
+    if is_line.any():
+        given_lines = arrow.taken(table.column(0), np.flatnonzero(is_line))
+        formatted = _format_given_lines(line_text.strip_line_ends(given_lines), delimiter)
+        lines = pc.replace_with_mask(lines, arrow.from_numpy(is_line), formatted)
     has_no_cells = arrow.to_numpy(pc.binary_length(lines)) == 0
-    lines = delimited.never_blank(pc.binary_replace_slice(lines, 0, len(delimiter), b""))
-    if delimiter == TAB and has_no_cells.any():  # which tells [] from [""]
+    lines = pc.binary_replace_slice(lines, 0, len(delimiter), b"")
+    lines = delimited.quote_blank_lines(lines)
+    if delimiter == TAB and has_no_cells.any():
+        # A row without cells stays an empty line in TSV, which distinguishes [] from [""].
         return byte_columns.where(arrow.from_numpy(has_no_cells), b"", lines)
     return lines
 
 
-def _line_pieces(texts: Array, delimiter: bytes) -> Array:
-    """A line among tuples is cut at its tabs."""
+def _format_given_lines(texts: Array, delimiter: bytes) -> Array:
+    """Format lines that occur among tuples. Their tabs separate the cells."""
     if delimiter != TAB:
         lines = pc.split_pattern(texts, "\n")
-        cells = pc.split_pattern(lines.flatten(), "\t")
-        words = delimited.quoted(cells.flatten(), delimiter)
-        rows = byte_columns.joined_items(words, arrow.list_lengths(cells), delimiter)
-        texts = byte_columns.joined_items(rows, arrow.list_lengths(lines), b"\n")
-    return byte_columns.joined([delimiter, texts])
+        cell_lists = pc.split_pattern(lines.flatten(), "\t")
+        cells = delimited.quote_cells(cell_lists.flatten(), delimiter)
+        rows = byte_columns.join_groups(cells, arrow.list_lengths(cell_lists), delimiter)
+        texts = byte_columns.join_groups(rows, arrow.list_lengths(lines), b"\n")
+    return byte_columns.join([delimiter, texts])
 
 
-def _piece(column: NamedArray, delimiter: bytes, *, is_spread: bool) -> Array:
-    """Return the cells of one position, each after a delimiter. None stays null."""
+def _format_position(column: NamedArray, delimiter: bytes, *, is_spread: bool) -> Array:
+    """Return the cells of one position in each row, each after a delimiter. None stays null."""
     array = arrow.decoded(column.array)
     if mixed_columns.is_mixed(array.type):
-        return _mixed_piece(array, delimiter, is_spread=is_spread)
+        return _format_mixed_position(array, delimiter, is_spread=is_spread)
     if arrow.is_list(array.type) and is_spread:
-        items = _piece(column._replace(array=array.flatten()), delimiter, is_spread=True)
-        items = byte_columns.filled(items, delimiter)
-        piece = byte_columns.joined_items(items, arrow.list_lengths(array), b"")
-        return byte_columns.with_nulls_of(array, piece)
+        items = _format_position(column._replace(array=array.flatten()), delimiter, is_spread=True)
+        items = byte_columns.fill_nulls(items, delimiter)
+        texts = byte_columns.join_groups(items, arrow.list_lengths(array), b"")
+        return byte_columns.with_nulls_of(array, texts)
     if pa.types.is_nested(array.type):
-        cells = json_text.of_column(array, is_strict=False)
+        cells = json_text.format_column(array, is_strict=False)
     else:
-        cells = scalar_text.of_column(array, times_as_python=True)
-    is_verbatim = result_tables.marks_of(column.field).is_verbatim and delimiter == TAB
-    if not (is_verbatim or arrow.is_number(array.type)):
-        cells = delimited.quoted(cells, delimiter)
-    return byte_columns.joined([delimiter, cells])
+        cells = scalar_text.format_column(array, times_as_python=True)
+    is_already_quoted = result_tables.marks_of(column.field).is_verbatim and delimiter == TAB
+    if not is_already_quoted and not arrow.is_number(array.type):
+        cells = delimited.quote_cells(cells, delimiter)
+    return byte_columns.join([delimiter, cells])
 
 
-def _mixed_piece(column: Array, delimiter: bytes, *, is_spread: bool) -> Array:
-    rows = [
-        mixed_columns.leaves(one) if is_spread else [one]
-        for one in mixed_columns.given_values(column)
+def _format_mixed_position(column: Array, delimiter: bytes, *, is_spread: bool) -> Array:
+    values_by_row = [
+        mixed_columns.leaves(value) if is_spread else [value]
+        for value in mixed_columns.given_values(column)
     ]
-    cells = delimited.quoted(arrow.of_bytes([_cell(one) for row in rows for one in row]), delimiter)
-    lengths = np.array(list(map(len, rows)), np.int64)
-    piece = byte_columns.joined_items(byte_columns.joined([delimiter, cells]), lengths, b"")
-    return byte_columns.with_nulls_of(column, piece)
+    cells = arrow.of_bytes([_format_cell(value) for values in values_by_row for value in values])
+    cells = byte_columns.join([delimiter, delimited.quote_cells(cells, delimiter)])
+    cell_counts = np.array(list(map(len, values_by_row)), np.int64)
+    return byte_columns.with_nulls_of(column, byte_columns.join_groups(cells, cell_counts, b""))
 
 
-def _cell(value: Any) -> bytes:
+def _format_cell(value: object) -> bytes:
     if isinstance(value, list | dict):
         return mixed_columns.dumps(value).encode()
-    return b"" if value is None else scalar_text.encoded(str(value))
+    return b"" if value is None else scalar_text.encode(str(value))

@@ -1,4 +1,6 @@
-"""Spell single values for a text output."""
+"""Format values that are not nested, such as numbers and times, for a text output."""
+
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -9,46 +11,51 @@ from gpushard.formats.arrow import Array, DataType
 from gpushard.merger.tables import byte_columns
 
 
-def is_spelled_by_python(kind: DataType) -> bool:
-    """Whether values of this type are neither text nor numbers, but have one usual spelling."""
-    return bool(pa.types.is_temporal(kind) or pa.types.is_decimal(kind) or kind == pa.uuid())
-
-
-def of_column(column: Array, *, times_as_python: bool) -> Array:
-    """Return a column of single values as binary. Nulls stay null.
-
-    Arrow spells a time with all digits of its unit, and Python leaves out a fraction that is 0.
-    """
-    column = arrow.decoded(column)
-    kind = column.type
-    if pa.types.is_null(kind):
-        return pa.nulls(len(column), pa.binary())
-    if arrow.is_text(kind) or arrow.is_bytes(kind):
-        return byte_columns.of_text(column)
-    if arrow.is_number(kind) or arrow.numpy_only_dtype(kind):
-        return byte_columns.of_text(number_text.spelled(column))
-    is_time = pa.types.is_timestamp(kind) or pa.types.is_time(kind) or pa.types.is_date(kind)
-    if is_time and not times_as_python:
-        return byte_columns.of_text(column.cast(pa.string()))
-    if is_spelled_by_python(kind):
-        return _as_python(column)
-    if isinstance(column, pa.ExtensionArray):
-        return of_column(column.storage, times_as_python=times_as_python)
-    raise UsageError(
-        f"The results hold values of the type {kind}, which have no form as text. They are kept: "
-        "merge them into .parquet."
+def is_formatted_by_python(data_type: DataType) -> bool:
+    """Return whether the type is a time, a decimal or a UUID, for which `str` gives the text."""
+    return bool(
+        pa.types.is_temporal(data_type) or pa.types.is_decimal(data_type) or data_type == pa.uuid()
     )
 
 
-def as_python_floats(column: Array, *, shortens: bool) -> Array:
-    """Convert narrow floats to Python's. If it `shortens`, a float32 of 0.1 is still 0.1."""
-    if column.type == pa.float32() and shortens:
+def format_column(column: Array, *, times_as_python: bool) -> Array:
+    """Return a binary column with the text of each value. Nulls stay null.
+
+    By default a time has all the digits of its unit, as Arrow formats it. With `times_as_python`, a
+    fraction of a second that is 0 is left out.
+    """
+    column = arrow.decoded(column)
+    data_type = column.type
+    if pa.types.is_null(data_type):
+        return pa.nulls(len(column), pa.binary())
+    if arrow.is_text(data_type) or arrow.is_bytes(data_type):
+        return byte_columns.from_text(column)
+    if arrow.is_number(data_type) or arrow.numpy_only_dtype(data_type):
+        return byte_columns.from_text(number_text.spelled(column))
+    if _is_date_or_time(data_type) and not times_as_python:
+        return byte_columns.from_text(column.cast(pa.string()))
+    if is_formatted_by_python(data_type):
+        return _format_like_python(column)
+    if isinstance(column, pa.ExtensionArray):
+        return format_column(column.storage, times_as_python=times_as_python)
+    raise UsageError(
+        f"The results hold values of the type {data_type}, which have no form as text. They are "
+        "kept: merge them into .parquet."
+    )
+
+
+def as_python_floats(column: Array, *, shorten: bool) -> Array:
+    """Convert a column of floats to float64, and return any other column unchanged.
+
+    With `shorten`, the float32 0.1 becomes 0.1, and not 0.10000000149011612.
+    """
+    if column.type == pa.float32() and shorten:
         return column.cast(pa.string()).cast(pa.float64())
     return column.cast(pa.float64()) if pa.types.is_floating(column.type) else column
 
 
-def encoded(text: str) -> bytes:
-    """Encode text. A file's name may have bytes that are not UTF-8, and those are restored."""
+def encode(text: str) -> bytes:
+    """Encode text as UTF-8. Bytes in a file's name that were not valid UTF-8 are restored."""
     try:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
@@ -58,37 +65,52 @@ def encoded(text: str) -> bytes:
         ) from None
 
 
-def _as_python(column: Array) -> Array:
-    """Python's times end at microseconds and at the year 9999. Others are spelled by a library."""
-    try:
-        return _spelled_each(_in_microseconds(column))
-    except (ValueError, OverflowError):
-        pass
-    words = []
+def _is_date_or_time(data_type: DataType) -> bool:
+    return bool(
+        pa.types.is_timestamp(data_type)
+        or pa.types.is_time(data_type)
+        or pa.types.is_date(data_type)
+    )
+
+
+def _format_like_python(column: Array) -> Array:
+    """Format each value with `str`, or with Arrow or NumPy if Python cannot hold the value.
+
+    Python's times have no nanoseconds, and end with the year 9999.
+    """
+    with suppress(ValueError, OverflowError):
+        return _format_with_str(column)
+    texts = []
     for row in range(len(column)):
-        value = column[row : row + 1]
+        single_value = column[row : row + 1]
         try:
-            words.append(_spelled_each(_in_microseconds(value)))
+            texts.append(_format_with_str(single_value))
         except (ValueError, OverflowError):
-            words.append(_in_full(value))
-    return pa.concat_arrays(words)
+            texts.append(_format_with_library(single_value))
+    return pa.concat_arrays(texts)
 
 
-def _spelled_each(column: Array) -> Array:
-    values = column.to_pylist()
-    return byte_columns.of_values([None if one is None else str(one).encode() for one in values])
+def _format_with_str(column: Array) -> Array:
+    values = _without_nanoseconds(column).to_pylist()
+    return byte_columns.from_values(
+        [None if value is None else str(value).encode() for value in values]
+    )
 
 
-def _in_full(value: Array) -> Array:
-    if pa.types.is_duration(value.type):
-        return arrow.of_bytes([str(np.timedelta64(value[0].value, value.type.unit)).encode()])
-    return byte_columns.of_text(value.cast(pa.string()))
+def _format_with_library(single_value: Array) -> Array:
+    if pa.types.is_duration(single_value.type):
+        duration = np.timedelta64(single_value[0].value, single_value.type.unit)
+        return arrow.of_bytes([str(duration).encode()])
+    return byte_columns.from_text(single_value.cast(pa.string()))
 
 
-def _in_microseconds(column: Array) -> Array:
-    kind = column.type
-    if getattr(kind, "unit", None) != "ns":
+def _without_nanoseconds(column: Array) -> Array:
+    """Cast a column in nanoseconds to microseconds. Raise ValueError if that loses digits."""
+    data_type = column.type
+    if getattr(data_type, "unit", None) != "ns":
         return column
-    if pa.types.is_timestamp(kind):
-        return column.cast(pa.timestamp("us", kind.tz))
-    return column.cast(pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us"))
+    if pa.types.is_timestamp(data_type):
+        return column.cast(pa.timestamp("us", data_type.tz))
+    if pa.types.is_duration(data_type):
+        return column.cast(pa.duration("us"))
+    return column.cast(pa.time64("us"))

@@ -1,4 +1,4 @@
-"""Read any result that is a table, whichever release or command stored it."""
+"""Read any tabular result as Arrow tables, whichever release or command stored the result."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,54 +16,72 @@ from gpushard.merger.results import Result
 
 @dataclass(frozen=True)
 class StoredTables:
-    """One result's tables, which can be read several times."""
+    """The tables of one result, which can be read several times."""
 
     shard: int
-    rows: int
+    #: The number of rows according to the receipt.
+    row_count: int
     read: Callable[[], Iterator[Table]]
-    described: Schema | None = None  # a file's own schema, which spares the survey a reading
+    #: The schema of a command's Parquet file. With this, the survey need not read the file.
+    file_schema: Schema | None = None
 
     def mapped(self, convert: Callable[[Table], Table]) -> "StoredTables":
+        """Return a view that applies `convert` to each table as it is read."""
         return replace(self, read=lambda: map(convert, self.read()))
 
 
-def all_opened(results: Sequence[Result], form: TableForm) -> list[StoredTables]:
-    """Verify the results. If an earlier release began the job, give them all its form."""
-    parts = [opened(result, form) for result in results]
-    details = (result.receipt.details for result in results)
-    cells = [one for one in details if isinstance(one, CellDetails) and not one.are_lines]
-    if not (types := next((one.items for one in cells if one.items), None)):
+def open_all(results: Sequence[Result], form: TableForm) -> list[StoredTables]:
+    """Verify and open the results, whose common form is `form`.
+
+    If an earlier release stored some results as cells, the newer results are converted to match.
+    """
+    parts = [open_result(result, form) for result in results]
+    item_types = _legacy_item_types(results)
+    if not item_types:
         return parts
-    like_cells = partial(legacy_results.like_cells, types=types)
+    like_cells = partial(legacy_results.like_cells, types=item_types)
     return [
         part.mapped(like_cells) if result.receipt.kind == ResultKind.ARROW else part
         for part, result in zip(parts, results, strict=True)
     ]
 
 
-def opened(result: Result, form: TableForm) -> StoredTables:
-    """Verify a result. `form` is that of all results together."""
-    path, receipt = result.verified(), result.receipt
-    read = partial(_tables, result, form)
+def open_result(result: Result, form: TableForm) -> StoredTables:
+    """Verify and open one result. `form` is the form of all results together."""
+    path = result.verified_path()
+    file_schema = None
     if result.format and result.format.table:
-        schema = result.format.table().describe(path)[0]
-        return StoredTables(receipt.shard, receipt.records_out, read, schema)
-    return StoredTables(receipt.shard, receipt.records_out, read)
+        file_schema, _ = result.format.table().describe(path)
+    read = partial(_read_in_form, result, form)
+    return StoredTables(result.receipt.shard, result.receipt.records_out, read, file_schema)
 
 
-def _tables(result: Result, form: TableForm) -> Iterator[Table]:
-    for table in _as_stored(result, form):
-        holds_rows = result_rows.holds_rows(table)
-        if holds_rows and form is TableForm.COLUMNS:  # every result in it is None
+def _legacy_item_types(results: Sequence[Result]) -> Sequence[str] | None:
+    """Return the item types of the first result whose rows are stored as cells, if there is one."""
+    for result in results:
+        details = result.receipt.details
+        if isinstance(details, CellDetails) and not details.are_lines and details.items:
+            return details.items
+    return None
+
+
+def _read_in_form(result: Result, form: TableForm) -> Iterator[Table]:
+    """Yield a result's tables, adapting the tables whose own form differs from `form`."""
+    for table in _read_as_stored(result, form):
+        is_row_table = result_rows.holds_rows(table)
+        if is_row_table and form is TableForm.COLUMNS:
+            # The worker returned None for every record of this batch.
             yield arrow.table_of([], len(table))
-        elif holds_rows or form in (TableForm.COLUMNS, TableForm.CALLS):
+        elif is_row_table or form in (TableForm.COLUMNS, TableForm.CALLS):
             yield table
-        else:  # a batch without results has no say in the form
+        else:
+            # Only a batch without results can have columns here. It did not affect the form.
             assert not len(table)
 
 
-def _as_stored(result: Result, form: TableForm) -> Iterator[Table]:
-    kind, details = result.receipt.kind, result.receipt.details
+def _read_as_stored(result: Result, form: TableForm) -> Iterator[Table]:
+    kind = result.receipt.kind
+    details = result.receipt.details
     if kind in (ResultKind.ARROW, ResultKind.TABLE):
         return result_tables.read(result.path)
     if kind == ResultKind.ARRAYS:
@@ -77,25 +95,28 @@ def _as_stored(result: Result, form: TableForm) -> Iterator[Table]:
     assert result.format
     if result.format.table:
         return result.format.table().read(result.path, None, None)
-    return _of_arrays(result)
+    return _read_array_file(result)
 
 
-def _of_arrays(result: Result) -> Iterator[Table]:
-    """A dataset without axes is a constant, and no column."""
+def _read_array_file(result: Result) -> Iterator[Table]:
+    """Yield a command's arrays as tables. A dataset without axes is a constant, and is left out."""
     assert result.format and result.format.arrays
-    with result.format.arrays().opened(result.path) as found:
-        arrays = {name: array for name, array in found.items() if array.shape}
+    with result.format.arrays().opened(result.path) as datasets:
+        arrays = {name: array for name, array in datasets.items() if array.shape}
         lengths = {array.shape[0] for array in arrays.values()}
         if len(lengths) > 1:
             raise UsageError(
                 f"The datasets of shard {result.receipt.shard} differ in length, so they do not "
                 "form a table. Merge them into a .h5 file instead."
             )
-        step = max(1, SLAB_BYTES // (sum(map(row_bytes, arrays.values())) or 1))
-        for start in range(0, max(lengths, default=0) or 1, step):
+        row_count = max(lengths, default=0)
+        bytes_per_row = sum(map(row_bytes, arrays.values())) or 1
+        rows_per_table = max(1, SLAB_BYTES // bytes_per_row)
+        # Even a file without rows gives one table, which carries the columns' types.
+        for start in range(0, max(row_count, 1), rows_per_table):
             try:
                 columns = [
-                    result_tables.array_column(name, array[start : start + step])
+                    result_tables.array_column(name, array[start : start + rows_per_table])
                     for name, array in arrays.items()
                 ]
             except UnfitValueError as error:

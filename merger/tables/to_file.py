@@ -11,42 +11,46 @@ from gpushard.formats.arrow import Array, DataType, Field, Schema, Table
 from gpushard.formats.format_table import Format
 from gpushard.formats.result_tables import ValueSource
 from gpushard.merger import row_numbers
-from gpushard.merger.results import Merge
+from gpushard.merger.results import MergeRequest
 from gpushard.merger.tables import json_text
 from gpushard.merger.tables.survey import UnifiedTables
 
 
-def prepare(merge: Merge, unified: UnifiedTables, format: Format) -> Callable[[], None]:
+def prepare(request: MergeRequest, unified: UnifiedTables, format: Format) -> Callable[[], None]:
+    """Check that the format can hold each column, and return a function that writes the file."""
     assert format.table
-    schema, tables = row_numbers.on_tables(merge, unified.schema, unified.read())
-    fields = list(map(_file_field, schema))
+    schema, tables = row_numbers.add_to_tables(request, unified.schema, unified.read())
+    fields = [_file_field(field) for field in schema]
     for field in fields:
-        if _holds_numpy_only(field.type) or not format.table().can_hold(field):
-            kind = arrow.numpy_only_dtype(arrow.leaf_type(field.type)) or field.type
+        if _contains_numpy_only_type(field.type) or not format.table().can_hold(field):
+            shown_type = arrow.numpy_only_dtype(arrow.leaf_type(field.type)) or field.type
             raise UsageError(
-                f"The result {field.name} is {kind}, which {format.name.title()} cannot hold. The "
-                "results are kept: merge them into .h5 or .tsv."
+                f"The result {field.name} is {shown_type}, which {format.name.title()} cannot "
+                "hold. The results are kept: merge them into .h5 or .tsv."
             )
-    schema = column_metadata.detach(pa.schema(fields, result_tables.file_metadata(schema)))
-    return partial(format.table().write, merge.draft, schema, map(partial(_as, schema), tables))
+    file_schema = column_metadata.detach(pa.schema(fields, result_tables.file_metadata(schema)))
+    file_tables = (_file_table(table, file_schema) for table in tables)
+    return partial(format.table().write, request.temp_path, file_schema, file_tables)
 
 
 def _file_field(field: Field) -> Field:
-    kind = pa.json_() if mixed_columns.is_mixed(field.type) else field.type
-    return pa.field(field.name, kind, field.nullable, result_tables.own_metadata(field))
+    """Return a field without gpushard's marks, and with the JSON type for a mixed column."""
+    data_type = pa.json_() if mixed_columns.is_mixed(field.type) else field.type
+    return pa.field(field.name, data_type, field.nullable, result_tables.own_metadata(field))
 
 
-def _as(schema: Schema, table: Table) -> Table:
+def _file_table(table: Table, file_schema: Schema) -> Table:
     columns = list(map(_file_column, table.schema, table.columns))
-    return pa.Table.from_arrays(columns, schema=schema)
+    return pa.Table.from_arrays(columns, schema=file_schema)
 
 
 def _file_column(field: Field, column: Array) -> Array:
+    """Convert a mixed column to JSON, and return any other column unchanged."""
     if not mixed_columns.is_mixed(column.type):
         return column
-    is_strict = result_tables.marks_of(field).source != ValueSource.JSON
+    is_from_json = result_tables.marks_of(field).source == ValueSource.JSON
     try:
-        texts = json_text.of_column(column, is_strict=is_strict)
+        texts = json_text.format_column(column, is_strict=not is_from_json)
     except UsageError:
         raise UsageError(
             f"The values of the result {field.name} have no one type, so they must be JSON, which "
@@ -55,6 +59,8 @@ def _file_column(field: Field, column: Array) -> Array:
     return pa.ExtensionArray.from_storage(pa.json_(), texts.cast(pa.string()))
 
 
-def _holds_numpy_only(kind: DataType) -> bool:
-    inner = (kind.field(number).type for number in range(kind.num_fields))
-    return bool(arrow.numpy_only_dtype(kind)) or any(map(_holds_numpy_only, inner))
+def _contains_numpy_only_type(data_type: DataType) -> bool:
+    if arrow.numpy_only_dtype(data_type):
+        return True
+    nested_types = (data_type.field(number).type for number in range(data_type.num_fields))
+    return any(map(_contains_numpy_only_type, nested_types))

@@ -1,10 +1,9 @@
-"""`merge --ffn`: join the subvolumes that Google's flood-filling networks have written."""
+"""Implement `merge --ffn`: join the subvolumes written by Google's flood-filling networks."""
 
 import os
 import re
 import shutil
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,38 +18,54 @@ from gpushard.merger.options import MergeOptions
 from gpushard.merger.volumes import assembly
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
 
-_NAME = re.compile(r"seg-(-?\d+)_(-?\d+)_(-?\d+)\.npz")
-_BLOCK = (128, 128, 128)
+#: A subvolume's file name, such as seg-0_256_-128.npz. The numbers are its corner as x, y and z.
+_FILE_NAME = re.compile(r"seg-(-?\d+)_(-?\d+)_(-?\d+)\.npz")
+#: The output is written in blocks of this shape.
+_BLOCK_SHAPE = (128, 128, 128)
 
 
 def merge(folder: Path, output: str, options: MergeOptions) -> None:
+    """Stitch the subvolumes under `folder` into one segmentation, and write it to `output`."""
     if options.blend or options.clean or options.partial:
         raise UsageError("--blend, --clean and --partial do not apply to --ffn.")
-    extras.require("volumes", "cc3d", "scipy", *["PIL"] * bool(options.preview))
-    format, corners = volume_files.format_for(output), _find(folder)
-    inputs = list(map(str, corners.values()))
+    modules = ["cc3d", "scipy"]
+    if options.preview:
+        modules.append("PIL")
+    extras.require("volumes", *modules)
+    format = volume_files.format_for(output)
+    file_by_corner = _find_subvolumes(folder)
+    inputs = list(map(str, file_by_corner.values()))
     path = destination.check(
         None, inputs, output, force=options.force, folder=bool(format.folder_test)
     )
     assert path is not None
     if options.preview:
         destination.check(None, inputs, options.preview, force=options.force, folder=False)
-    with destination.writing(path) as draft, storage.drafting(path.parent) as workshop:
-        workshop.mkdir()
-        origin = tuple(map(min, zip(*corners, strict=True)))
-        tiles = [
-            _unpack(file, tuple(np.subtract(corner, origin).tolist()), workshop / f"{at}.npy")
-            for at, (corner, file) in enumerate(corners.items())
-        ]
-        shape = tuple(map(max, zip(*(tile.box.stop for tile in tiles), strict=True)))
+    with destination.writing(path) as temp_path, storage.drafting(path.parent) as scratch:
+        scratch.mkdir()
+        origin = tuple(min(coordinates) for coordinates in zip(*file_by_corner, strict=True))
+        tiles = []
+        for number, (corner, file) in enumerate(file_by_corner.items()):
+            start = tuple(np.subtract(corner, origin).tolist())
+            tiles.append(_unpack(file, start, scratch / f"{number}.npy"))
+        far_corners = [tile.box.stop for tile in tiles]
+        shape = tuple(max(coordinates) for coordinates in zip(*far_corners, strict=True))
         console.info(
             f"Found {console.count(len(tiles), 'subvolume')}, which span z,y,x = {shape} "
             f"from the corner {origin}."
         )
-        mosaic = Mosaic(Grid(shape, _BLOCK, (0, 0, 0), (1, 1, 1)), tiles, None)
+        grid = Grid(shape, _BLOCK_SHAPE, halo=(0, 0, 0), align=(1, 1, 1))
         is_ome = volume_files.is_ome(output)
-        target = Target(shape, None, _BLOCK, Metadata(origin=origin), is_ome=is_ome)
-        assembly.write_labels(mosaic, draft, format, replace(target, axes="ZYX" * is_ome), "")
+        target = Target(
+            shape,
+            assembly.SMALLEST_LABEL_DTYPE,
+            _BLOCK_SHAPE,
+            Metadata(origin=origin),
+            axes="ZYX" if is_ome else "",
+            is_ome=is_ome,
+        )
+        mosaic = Mosaic(grid, tiles, cores=None)
+        assembly.write_labels(mosaic, temp_path, format, target, axis_order="")
     if options.preview:
         from gpushard.merger.volumes import preview
 
@@ -58,29 +73,40 @@ def merge(folder: Path, output: str, options: MergeOptions) -> None:
         preview.save(None, path, outlines, options.preview, labels=True, axes="")
 
 
-def _find(folder: Path) -> dict[tuple[int, ...], Path]:
-    """By corner, as z, y, x. The names have it as x, y, z."""
-    found: dict[tuple[int, ...], Path] = {}
+def _find_subvolumes(folder: Path) -> dict[tuple[int, ...], Path]:
+    """Map each subvolume's corner, as (z, y, x), to its file. The corners are in sorted order."""
+    file_by_corner: dict[tuple[int, ...], Path] = {}
     for root, _, names in os.walk(folder):
-        for match in filter(None, map(_NAME.fullmatch, names)):
-            corner, file = tuple(map(int, match.groups()[::-1])), Path(root, match[0])
-            if found.setdefault(corner, file) != file:
-                raise InputError(f"{file} and {found[corner]} are the same subvolume. Remove one.")
-    if not found:
+        for name in names:
+            match = _FILE_NAME.fullmatch(name)
+            if not match:
+                continue
+            corner = tuple(map(int, reversed(match.groups())))
+            file = Path(root, name)
+            if corner in file_by_corner:
+                raise InputError(
+                    f"{file} and {file_by_corner[corner]} are the same subvolume. Remove one."
+                )
+            file_by_corner[corner] = file
+    if not file_by_corner:
         raise InputError(f"--ffn {folder}: there is no seg-X_Y_Z.npz file in that folder.")
-    return dict(sorted(found.items()))
+    return dict(sorted(file_by_corner.items()))
 
 
-def _unpack(file: Path, start: tuple[int, ...], plain: Path) -> Tile:
-    """Unpack the labels, so that boxes can be read. The other members are pickles: never read."""
+def _unpack(file: Path, start: tuple[int, ...], npy_path: Path) -> Tile:
+    """Extract a subvolume's labels to `npy_path`, so that parts of them can be read.
+
+    The archive's other members are pickles, and are never read.
+    """
     with reading(file, "from an FFN run that did not finish"):
         with (
             zipfile.ZipFile(file) as archive,
             archive.open("segmentation.npy") as packed,
-            open(plain, "xb") as unpacked,
+            open(npy_path, "xb") as unpacked,
         ):
             shutil.copyfileobj(packed, unpacked, storage.CHUNK)
-        shape = NpyFile(plain).shape
+        shape = NpyFile(npy_path).shape
     if len(shape) != 3 or 0 in shape:
         raise InputError(f"{file} holds no 3-D segmentation: its shape is {shape}.")
-    return Tile(Box(start, tuple(np.add(start, shape).tolist())), plain, str(file))
+    stop = tuple(np.add(start, shape).tolist())
+    return Tile(Box(start, stop), npy_path, str(file))

@@ -1,13 +1,18 @@
-"""Join tiles that were each labelled on their own into one segmentation.
+"""Stitch tiles that were labelled independently into one segmentation.
 
-Two tiles are cropped to the box that they share, and each label there is cut into its connected
-pieces. Labels are joined when a piece of each has an intersection over union above a half. Pieces
-keep an object whole that leaves a tile and returns; the threshold keeps touching objects apart.
+For each two overlapping tiles, both are cropped to their overlap, and each label there is divided
+into its connected components. Two labels are joined if a component of one and a component of the
+other have an intersection over union (IoU) above one half.
+
+Comparing components, and not whole labels, keeps an object whole that leaves a tile and comes back.
+The threshold keeps objects apart that only touch.
 """
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import cc3d
 import numpy as np
@@ -17,28 +22,42 @@ from gpushard.base import InputError, console
 from gpushard.formats.volumes.geometry import Box
 from gpushard.merger.volumes.mosaic import Mosaic, Tile
 
-_JOIN = 0.5
-_SURE = 0.7
-_TABLE_SIZE = 1 << 22
+if TYPE_CHECKING:
+    from gpushard.formats.arrow import NumpyArray
+
+#: Labels are joined above this IoU.
+_JOIN_IOU = 0.5
+#: A join below this IoU is reported as doubtful.
+_CONFIDENT_IOU = 0.7
+#: A tile whose labels are all below this value is relabelled with a lookup table.
+_MAX_LOOKUP_SIZE = 1 << 22
 
 
 @dataclass(frozen=True)
 class Stitching:
-    local: list[Any]  # for each tile, its sorted labels
-    final: list[Any]  # and the object that each belongs to
-    dtype: Any
-    objects: int
-    joins: int
-    doubtful: int
-    cut: bool  # whether any object lies at a seam
+    """The mapping from each tile's labels to the objects of the output."""
+
+    #: For each tile, its labels in ascending order.
+    tile_labels: list[NumpyArray]
+    #: For each tile, the output's label for each item of `tile_labels`.
+    output_labels: list[NumpyArray]
+    #: The smallest dtype, from uint16 up, that holds every label of the output.
+    dtype: np.dtype
+    object_count: int
+    join_count: int
+    doubtful_join_count: int
+    #: Whether any object touches a seam between tiles.
+    touches_seam: bool
 
     def report(self) -> None:
+        """Tell the user what was stitched. Warn if objects touch seams but none was joined."""
         console.info(
-            f"Stitched {console.count(self.objects, 'object')}, by "
-            f"{console.count(self.joins, 'join')} between tiles; {self.doubtful:,} doubtful "
-            f"(an overlap of {_JOIN:.0%} to {_SURE:.0%})."
+            f"Stitched {console.count(self.object_count, 'object')}, by "
+            f"{console.count(self.join_count, 'join')} between tiles; "
+            f"{self.doubtful_join_count:,} doubtful "
+            f"(an overlap of {_JOIN_IOU:.0%} to {_CONFIDENT_IOU:.0%})."
         )
-        if self.cut and not self.joins:
+        if self.touches_seam and not self.join_count:
             console.warn(
                 "seams cut through objects, but nothing was joined. The tiles must overlap "
                 "(--halo), and be labelled there too."
@@ -46,121 +65,182 @@ class Stitching:
 
 
 def stitch(mosaic: Mosaic) -> Stitching:
-    written, cut = _written(mosaic)
-    pairs, scores = _joins(mosaic)
-    # A label that is only in a halo is no object, but it can still tie two others together.
-    nodes, index = np.unique(
-        np.concatenate([written, pairs.reshape(-1, 2)]), axis=0, return_inverse=True
+    """Work out which labels of different tiles belong to the same object.
+
+    Each (tile index, label) is a node of a graph, and each join is an edge. The objects are the
+    connected components of that graph, numbered from 1 in the order of their first nodes.
+    """
+    visible = _visible_labels(mosaic)
+    touches_seam = _any_object_touches_seam(mosaic)
+    joins, ious = _find_joins(mosaic)
+    # A label that occurs only in a halo is not an object, but it can still connect two other labels.
+    nodes, node_numbers = np.unique(
+        np.concatenate([visible, joins.reshape(-1, 2)]), axis=0, return_inverse=True
     )
-    shown, ends = index[: len(written)], index[len(written) :].reshape(-1, 2)
-    graph = coo_array((np.ones(len(ends), bool), ends.T), shape=(len(nodes), len(nodes)))
-    component = csgraph.connected_components(graph, directed=False)[1]
-    objects = np.unique(component[shown])  # in the order of their first tile and label
+    visible_nodes = node_numbers[: len(visible)]
+    edges = node_numbers[len(visible) :].reshape(-1, 2)
+    graph = coo_array((np.ones(len(edges), bool), edges.T), shape=(len(nodes), len(nodes)))
+    _, component_by_node = csgraph.connected_components(graph, directed=False)
+    objects = np.unique(component_by_node[visible_nodes])
     dtype = np.promote_types(np.uint16, np.min_scalar_type(len(objects)))
-    final = (np.searchsorted(objects, component) + 1).astype(dtype)
-    bounds = np.searchsorted(nodes[:, 0], np.arange(1, len(mosaic.tiles), dtype=np.uint64))
-    doubtful = int((scores < _SURE).sum())
-    local = np.split(nodes[:, 1], bounds)
-    return Stitching(local, np.split(final, bounds), dtype, len(objects), len(pairs), doubtful, cut)
+    output_label_by_node = (np.searchsorted(objects, component_by_node) + 1).astype(dtype)
+    # The nodes are sorted by tile, so each tile's nodes are consecutive.
+    later_tiles = np.arange(1, len(mosaic.tiles), dtype=np.uint64)
+    tile_starts = np.searchsorted(nodes[:, 0], later_tiles)
+    return Stitching(
+        tile_labels=np.split(nodes[:, 1], tile_starts),
+        output_labels=np.split(output_label_by_node, tile_starts),
+        dtype=dtype,
+        object_count=len(objects),
+        join_count=len(joins),
+        doubtful_join_count=int((ious < _CONFIDENT_IOU).sum()),
+        touches_seam=touches_seam,
+    )
 
 
-def relabelled(mosaic: Mosaic, stitching: Stitching) -> Iterator[tuple[Box, Any]]:
+def relabelled(mosaic: Mosaic, stitching: Stitching) -> Iterator[tuple[Box, NumpyArray]]:
+    """Yield the box and the stitched labels of each block of the output."""
     for block, pieces in mosaic.blocks():
         result = np.zeros(block.shape, stitching.dtype)
         for piece in pieces:
-            labels = _read(mosaic.tiles[piece.tile], piece.box, piece.mask)
-            local, final = stitching.local[piece.tile], stitching.final[piece.tile]
-            if len(local) and local[-1] < _TABLE_SIZE:
-                table = np.zeros(int(local[-1]) + 1, stitching.dtype)
-                table[local] = final
-                result[piece.box.within(block)] += table[labels]
-            elif len(local):
-                result[piece.box.within(block)] += final[np.searchsorted(local, labels)] * (
-                    labels > 0
-                )
+            labels = _read_labels(mosaic.tiles[piece.tile_index], piece.box, piece.mask)
+            old = stitching.tile_labels[piece.tile_index]
+            new = stitching.output_labels[piece.tile_index]
+            if len(old):
+                # The pieces' boxes can overlap, but only one piece is nonzero at any voxel.
+                result[piece.box.within(block)] += _replace_labels(labels, old, new)
         yield block, result
 
 
-def _read(tile: Tile, part: Box, mask: Any = None) -> Any:
+def _replace_labels(labels: NumpyArray, old: NumpyArray, new: NumpyArray) -> NumpyArray:
+    """Replace each label of the sorted array `old` by its counterpart in `new`. 0 stays 0."""
+    if old[-1] < _MAX_LOOKUP_SIZE:
+        lookup = np.zeros(int(old[-1]) + 1, new.dtype)
+        lookup[old] = new
+        return lookup[labels]
+    return np.where(labels > 0, new[np.searchsorted(old, labels)], 0)
+
+
+def _read_labels(tile: Tile, part: Box, mask: NumpyArray | None = None) -> NumpyArray:
+    """Read a part of a tile as unsigned integers, with 0 outside `mask`.
+
+    Raise InputError if the tile's values cannot be labels.
+    """
     labels = tile.read(part)
-    if labels.shape[len(part.shape) :] not in ((), (1,)):
+    channel_shape = labels.shape[len(part.shape) :]
+    if channel_shape not in ((), (1,)):
         raise InputError(f"{tile.name} has channels, so it does not hold labels.")
     if labels.dtype.kind != "u":
+        item_bytes = labels.dtype.itemsize if labels.dtype.kind in "bif" else 1
         with np.errstate(invalid="ignore"):
-            whole = labels.astype(
-                f"u{labels.dtype.itemsize}" if labels.dtype.kind in "bif" else "u1"
-            )
-        if labels.dtype.kind == "c" or (whole != labels).any():
+            unsigned = labels.astype(f"u{item_bytes}")
+        if labels.dtype.kind == "c" or (unsigned != labels).any():
             raise InputError(f"{tile.name} holds negative or fractional values, so not labels.")
-        labels = whole
+        labels = unsigned
     labels = labels.reshape(part.shape)
-    return labels if mask is None else labels * mask
+    return labels if mask is None else np.where(mask, labels, 0)
 
 
-def _written(mosaic: Mosaic) -> tuple[Any, bool]:
-    """The (tile, label) of all that reaches the output, and whether any of it lies at a seam."""
-    rows, cut = [np.empty((0, 2), np.uint64)], False
+def _visible_labels(mosaic: Mosaic) -> NumpyArray:
+    """Return a row of (tile index, label) for each label that reaches the output."""
+    rows = [np.empty((0, 2), np.uint64)]
     for _, pieces in mosaic.blocks():
         for piece in pieces:
-            tile = mosaic.tiles[piece.tile]
-            flat = _read(tile, piece.box, piece.mask).ravel()
-            found = np.unique(flat[_run_starts(flat)]).astype(np.uint64)
-            found = found[found > 0]
-            rows.append(np.column_stack([np.full_like(found, piece.tile), found]))
-    for at, tile in enumerate(mosaic.tiles):
-        cut = cut or _reaches_seam(tile, mosaic.cores[at] if mosaic.cores else tile.box, mosaic)
-    return np.concatenate(rows), cut
+            voxels = _read_labels(mosaic.tiles[piece.tile_index], piece.box, piece.mask).ravel()
+            labels = np.unique(voxels[_run_starts(voxels)]).astype(np.uint64)
+            labels = labels[labels > 0]
+            rows.append(np.column_stack([np.full_like(labels, piece.tile_index), labels]))
+    return np.concatenate(rows)
 
 
-def _reaches_seam(tile: Tile, box: Box, mosaic: Mosaic) -> bool:
+def _any_object_touches_seam(mosaic: Mosaic) -> bool:
+    for index, tile in enumerate(mosaic.tiles):
+        box = mosaic.cores[index] if mosaic.cores else tile.box
+        if any(tile.read(face).any() for face in _inner_faces(box, mosaic)):
+            return True
+    return False
+
+
+def _inner_faces(box: Box, mosaic: Mosaic) -> Iterator[Box]:
+    """Yield each face of a box, one voxel thick, that does not lie on the volume's border."""
     spans = box.spans
-    return any(
-        tile.read(Box.of([*spans[:axis], (face, face + 1), *spans[axis + 1 :]])).any()
-        for axis, (start, stop) in enumerate(spans)
-        for face in [start] * (start > 0) + [stop - 1] * (stop < mosaic.grid.shape[axis])
+    for axis, (start, stop) in enumerate(spans):
+        if start > 0:
+            yield Box.of([*spans[:axis], (start, start + 1), *spans[axis + 1 :]])
+        if stop < mosaic.grid.shape[axis]:
+            yield Box.of([*spans[:axis], (stop - 1, stop), *spans[axis + 1 :]])
+
+
+def _find_joins(mosaic: Mosaic) -> tuple[NumpyArray, NumpyArray]:
+    """Return the joins, and for each join the highest IoU between components of its two labels.
+
+    A join is a row of (tile index, label, other tile index, other label).
+    """
+    rows = [np.empty((0, 4), np.uint64)]
+    all_ious = [np.empty(0)]
+    for index, tile in enumerate(mosaic.tiles):
+        for other_index, overlap in mosaic.neighbours.of(tile.box):
+            if other_index <= index:
+                continue
+            labels, other_labels, ious = _match_labels(
+                _read_labels(tile, overlap), _read_labels(mosaic.tiles[other_index], overlap)
+            )
+            indices = np.full_like(labels, index)
+            other_indices = np.full_like(other_labels, other_index)
+            rows.append(np.column_stack([indices, labels, other_indices, other_labels]))
+            all_ious.append(ious)
+    joins, join_numbers = np.unique(np.concatenate(rows), axis=0, return_inverse=True)
+    best_ious = np.zeros(len(joins))
+    np.maximum.at(best_ious, join_numbers, np.concatenate(all_ious))
+    return joins, best_ious
+
+
+def _match_labels(
+    first: NumpyArray, second: NumpyArray
+) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+    """Compare two tiles' labels for the same box, and find the components that match.
+
+    Return three arrays with an item for each match: the label in `first`, the label in `second`,
+    and the IoU.
+    """
+    first_components = _flat_components(first)
+    second_components = _flat_components(second)
+    # Labels come in long runs. Working with runs, and not with voxels, leaves far less to sort.
+    run_starts = _run_starts(first_components, second_components)
+    run_lengths = np.diff(run_starts, append=first_components.size)
+    first_by_run = first_components[run_starts].astype(np.int64)
+    second_by_run = second_components[run_starts].astype(np.int64)
+    first_sizes = np.bincount(first_by_run, run_lengths)
+    second_sizes = np.bincount(second_by_run, run_lengths)
+    # Find each distinct pair of components that share voxels, and one example run of that pair.
+    pair_codes = first_by_run * len(second_sizes) + second_by_run
+    _, example_runs, pair_by_run = np.unique(pair_codes, return_index=True, return_inverse=True)
+    first_by_pair = first_by_run[example_runs]
+    second_by_pair = second_by_run[example_runs]
+    intersections = np.bincount(pair_by_run, run_lengths)
+    unions = first_sizes[first_by_pair] + second_sizes[second_by_pair] - intersections
+    ious = intersections / unions
+    is_match = (ious > _JOIN_IOU) & (first_by_pair > 0) & (second_by_pair > 0)
+    example_voxels = run_starts[example_runs[is_match]]
+    return (
+        first.ravel()[example_voxels].astype(np.uint64),
+        second.ravel()[example_voxels].astype(np.uint64),
+        ious[is_match],
     )
 
 
-def _joins(mosaic: Mosaic) -> tuple[Any, Any]:
-    """Rows of tile, label, tile, label; and for each the best overlap between its pieces."""
-    rows, scores = [np.empty((0, 4), np.uint64)], [np.empty(0)]
-    for first, tile in enumerate(mosaic.tiles):
-        for second, shared in mosaic.neighbours.of(tile.box):
-            if second > first:
-                a, b, score = _matches(_read(tile, shared), _read(mosaic.tiles[second], shared))
-                rows.append(
-                    np.column_stack([np.full_like(a, first), a, np.full_like(b, second), b])
-                )
-                scores.append(score)
-    pairs, index = np.unique(np.concatenate(rows), axis=0, return_inverse=True)
-    best = np.zeros(len(pairs))
-    np.maximum.at(best, index, np.concatenate(scores))
-    return pairs, best
+def _flat_components(labels: NumpyArray) -> NumpyArray:
+    """Number the connected components of the labels, and return the numbers as a flat array."""
+    labels = labels.reshape(labels.shape[-3:])  # A fourth axis is time, and has the length 1.
+    connectivity = 26 if labels.ndim == 3 else 8  # Diagonal neighbours count as connected.
+    components: NumpyArray = cc3d.connected_components(labels, connectivity=connectivity)
+    return components.ravel()
 
 
-def _matches(a: Any, b: Any) -> tuple[Any, Any, Any]:
-    a, b = (labels.reshape(labels.shape[-3:]) for labels in (a, b))  # they are of one time point
-    connectivity = 26 if a.ndim == 3 else 8
-    one, other = (
-        cc3d.connected_components(labels, connectivity=connectivity).ravel() for labels in (a, b)
-    )
-    starts = _run_starts(one, other)  # labels come in runs, so this is far less to sort
-    lengths = np.diff(starts, append=one.size)
-    one, other = one[starts].astype(np.int64), other[starts].astype(np.int64)
-    sizes, other_sizes = np.bincount(one, lengths), np.bincount(other, lengths)
-    _, first, index = np.unique(
-        one * len(other_sizes) + other, return_index=True, return_inverse=True
-    )
-    shared, one, other = np.bincount(index, lengths), one[first], other[first]
-    score = shared / (sizes[one] + other_sizes[other] - shared)
-    joined = (score > _JOIN) & (one > 0) & (other > 0)
-    at = starts[first[joined]]
-    return a.ravel()[at].astype(np.uint64), b.ravel()[at].astype(np.uint64), score[joined]
-
-
-def _run_starts(*arrays: Any) -> Any:
-    changed = np.zeros(arrays[0].size, bool)
-    changed[0] = True
+def _run_starts(*arrays: NumpyArray) -> NumpyArray:
+    """Return 0, and each position at which any of the flat arrays changes its value."""
+    is_start = np.zeros(arrays[0].size, bool)
+    is_start[0] = True
     for array in arrays:
-        changed[1:] |= array[1:] != array[:-1]
-    return np.flatnonzero(changed)
+        is_start[1:] |= array[1:] != array[:-1]
+    return np.flatnonzero(is_start)

@@ -67,7 +67,7 @@ def parse(name: str, cells: Array, data_type: DataType, locate: Locate) -> Array
     """Parse a column's cells as the type that `infer_type` chose.
 
     Later cells can contradict the choice of int64. The result is then floats, or text if floats
-    would change a value. A cell that is no number in a column of floats raises InputError.
+    would change a value. A cell that is not a number in a column of floats raises InputError.
     """
     text = _decode(cells, locate)
     if data_type == pa.string():

@@ -1,0 +1,89 @@
+"""The messages of a merge: what was written, what is missing or damaged, and any caveats."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpushard.base import console
+from gpushard.base.errors import ChangedError, DamagedError
+from gpushard.job import (
+    Generation,
+    Job,
+    Plan,
+    ResultKind,
+    baselines,
+    generations,
+    input_warnings,
+    inputs,
+    skipped,
+)
+from gpushard.merger.results import Result
+
+_MAX_SHARDS_SHOWN = 10
+
+
+def report_written(plan: Plan, results: Sequence[Result], path: Path, size: int) -> None:
+    """Tell the user that an output of `size` bytes has been written."""
+    record_count = sum(result.receipt.records_out for result in results)
+    # If the output has bytes but no records, then the results are of a kind that is not counted.
+    is_counted = not plan.grid and (record_count > 0 or size == 0)
+    records = f"{console.count(record_count, 'result')}, " if is_counted else ""
+    shards = console.count(sum(result.receipt.shards for result in results), "shard")
+    console.info(f"Wrote {path}: {records}{console.size(size)}, from {shards}.")
+
+
+def describe_gaps(job: Job, plan: Plan, missing: list[int]) -> str:
+    """Return a message that says which parts of the input have no results."""
+    shown = missing[:_MAX_SHARDS_SHOWN]
+    if job.sample:  # A sample's own shard numbers appear nowhere else, so they would only confuse.
+        places = ", ".join(map(plan.place, shown))
+        return f"Missing are {len(missing):,} of its {len(plan.shards):,} shards: {places}."
+    places = "".join(f"\n  shard {shard}: {plan.place(shard)}" for shard in shown)
+    return (
+        f"Missing, of {len(plan.shards):,}: {console.shards(missing)}.{places}\n"
+        f"`{job.command('run')}` computes what is missing; `{job.command('status')}` says why."
+    )
+
+
+def damage_error(job: Job, problems: Mapping[range, str]) -> DamagedError:
+    """Return the error that lists the damaged spans, each with its problem."""
+    spans = sorted(problems, key=lambda span: span.start)
+    damaged = console.shards(shard for span in spans for shard in span)
+    lines = [f"Nothing was merged, because of damage to {damaged}:"]
+    lines += [f"  {console.shards(span)}: {problems[span]}" for span in spans[:_MAX_SHARDS_SHOWN]]
+    lines.append(f"`{job.command('run')}` computes only those again.")
+    return DamagedError("\n".join(lines))
+
+
+def report_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence[Result]) -> None:
+    """Report anything that weakens the promise that the output is from one input and one worker."""
+    receipts = [result.receipt for result in results]
+    if note := generations.mixture(generation, receipts):
+        console.warn(note)
+    if not job.sample:
+        for note in baselines.notes(job, generation.number):
+            console.info(f"Note that {note}")
+    for note in input_warnings.notes(receipts):
+        console.info(f"Of the input, {note}")
+    if any(receipt.kind == ResultKind.CELLS for receipt in receipts):
+        console.info(
+            "An earlier release stored these tuples and lists without their nesting. To keep it, "
+            "run with --restart."
+        )
+    input_warnings.warn_of_results(receipts)
+    input_warnings.warn_if_empty(receipts)
+    skipped.report(job, receipts)
+    if blank_lines := sum(receipt.blank_lines for receipt in receipts):
+        console.info(f"The input's {console.count(blank_lines, 'blank line')} had no results.")
+    _warn_if_input_changed(job, plan)
+
+
+def _warn_if_input_changed(job: Job, plan: Plan) -> None:
+    """Warn about the first input that has changed, unless that input has been deleted."""
+    for entry in plan.inputs:
+        try:
+            inputs.check_untouched(job, entry)
+        except ChangedError:
+            if os.path.exists(entry.path):
+                console.warn(f"{entry.path} has been modified since these results were computed.")
+            return
