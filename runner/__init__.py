@@ -1,5 +1,5 @@
-"""The runner keeps one worker busy on each GPU until every shard has a result.
+"""The runner, which keeps one worker busy on each GPU until every shard has a result.
 
-Start at `run`, and then read scheduling/, which is the run's own process. workers/ is what happens
-in a worker's process, and `messages` is all that passes between the two.
+Start at `run`. Then read scheduling/, which is the code of the run's own process, and workers/,
+which is the code of a worker's process. `messages` defines everything that passes between the two.
 """

@@ -1,4 +1,4 @@
-"""A worker's identity: the flags that change its results, and the content of its files."""
+"""Work out a worker's identity: the flags that affect its results, and its files' checksums."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,42 +13,52 @@ from gpushard.job.generations import IncomingWorker
 from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.discovery import words
 
-#: The variable in which a batch script holds the digest of the worker that it was submitted for.
+#: The variable in which a batch script holds the digest of the worker that was submitted.
 SUBMITTED = "GPUSHARD_SUBMITTED_WORKER"
 
 
 @dataclass(frozen=True)
 class Identified:
-    """A worker as it is when a run begins."""
+    """A worker together with its identity and dependencies, as they are when a run begins."""
 
     spec: WorkerSpec
     identity: Identity
     dependencies: Dependencies
-    untracked: set[str]  # the names of those that --no-track exempts
-    unwatched: list[tuple[str, str]]  # each folder or pattern that it names, and a path to track
-    sees_all_files: bool  # False if it is to run in another environment
+    #: The names of the dependencies that --no-track exempts.
+    untracked: set[str]
+    #: Each folder or pattern that the worker names but that is not watched, with a path that the
+    #: user could give to --track.
+    unwatched: list[tuple[str, str]]
+    #: False if the worker will run in another environment, where it may find other files.
+    sees_all_files: bool
 
     @property
     def incoming(self) -> IncomingWorker:
-        ignored = frozenset(self.untracked)
+        """The worker in the form that `generations.enter` takes."""
         return IncomingWorker(
-            self.spec, self.identity, self.dependencies, ignored, self.sees_all_files
+            self.spec,
+            self.identity,
+            self.dependencies,
+            ignored=frozenset(self.untracked),
+            sees_all_files=self.sees_all_files,
         )
 
     @property
     def files(self) -> Sequence[Dependency]:
-        """The files that it reads, as far as is known."""
+        """The files that the worker is known to read, except for those that --no-track exempts."""
         return self.dependencies.without(self.untracked).files
 
     @property
     def digest(self) -> str:
-        return _digest(self.identity, self.spec)
+        """A digest of the identity that is the same on a login node and on a compute node."""
+        return _portable_digest(self.identity, self.spec)
 
 
 def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
-    """This is also where a worker that cannot possibly start is refused.
+    """Find and hash the worker's files. Raise UsageError if the worker cannot possibly start.
 
-    With `elsewhere`, it is to run in another environment, whose programs and modules are unknown.
+    Set `elsewhere` if the worker will run in another environment, whose programs and modules cannot
+    be looked up from here.
     """
     kind = worker_table.kind_of(worker)
     arguments: dict[str, object] = {
@@ -59,50 +69,61 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
         raise UsageError(
             f"The worker's directory {worker.directory} is gone. Name the worker anew."
         )
-    named = kind.module().files(worker, look_up=not elsewhere)
-    files = list(named.files)
+    discovered = kind.module().files(worker, look_up=not elsewhere)
+    files = list(discovered.files)
     for flag, value in flags.changed(*worker.groups):
         if not flag.changes_results or value == flag.usual:
             continue
         if flag.value.names_files:
             for name in flags.paths(value):
-                files += [_named_file(worker, flag, name), *_linked_folders(worker, name)]
+                files.append(_flag_dependency(worker, flag, name))
+                files.extend(_linked_folders(worker, name))
         else:
             arguments[flag.spelled] = list(value) if isinstance(value, tuple) else value
     checksums = {file.name: file.checksum for file in files if file.role is Role.IDENTITY}
-    found = words.dependencies_of(words.Discovered(files, named.words), worker)
+    dependencies = words.dependencies_of(words.Discovered(files, discovered.words), worker)
     no_track = worker.common.no_track
-    untracked = found.names_of(map(worker.path, no_track)) | set(no_track)
-    unwatched = list(words.unwatched(named.words, worker))
-    identity = Identity(arguments, checksums)
-    return Identified(worker, identity, found, untracked, unwatched, not elsewhere)
+    return Identified(
+        spec=worker,
+        identity=Identity(arguments, checksums),
+        dependencies=dependencies,
+        untracked=dependencies.names_of(map(worker.path, no_track)) | set(no_track),
+        unwatched=list(words.unwatched(discovered.words, worker)),
+        sees_all_files=not elsewhere,
+    )
 
 
 def digest_of(generation: Generation) -> str:
-    return _digest(generation.identity, worker_table.restore(generation.worker))
+    """Return the digest of a generation's worker, for comparison with `Identified.digest`."""
+    return _portable_digest(generation.identity, worker_table.restore(generation.worker))
 
 
 def check_submitted(digest: str) -> None:
-    """A queued task or merge must not serve another worker than the one that it was queued for."""
-    if os.environ.get(SUBMITTED) not in (None, digest):
+    """Raise ChangedError if this queued task or merge was submitted for a different worker."""
+    submitted_digest = os.environ.get(SUBMITTED)
+    if submitted_digest is not None and submitted_digest != digest:
         raise ChangedError(
             "The job's worker has been changed or replaced since this was submitted, so it stops. "
             "If no later submission is queued, submit again."
         )
 
 
-def _digest(identity: Identity, worker: WorkerSpec) -> str:
-    """A digest of an identity that a login node and a compute node agree on.
+def _portable_digest(identity: Identity, worker: WorkerSpec) -> str:
+    """Return a digest of an identity that is the same on a login node and on a compute node.
 
-    It leaves out a file that is found through a search path, as their paths may differ.
+    A file that is found through a search path is left out, as the nodes' search paths may differ.
     """
     looked_up = worker_table.describe(worker).looked_up
-    files = {name: value for name, value in identity.files.items() if name != looked_up}
+    files = {name: checksum for name, checksum in identity.files.items() if name != looked_up}
     return storage.digest([identity.arguments, files])
 
 
-def _named_file(worker: WorkerSpec, flag: Flag, name: str) -> Dependency:
-    """A flag for one file names what the worker loads. A repeated one may name anything."""
+def _flag_dependency(worker: WorkerSpec, flag: Flag, name: str) -> Dependency:
+    """Return the dependency on a path that was given to a flag.
+
+    A repeatable flag, such as --track, may name any file or folder. Any other flag names a single
+    file, which the worker reads while it loads.
+    """
     path = worker.path(name)
     if flag.value.repeated:
         if not path.exists():
@@ -114,16 +135,20 @@ def _named_file(worker: WorkerSpec, flag: Flag, name: str) -> Dependency:
 
 
 def _linked_folders(worker: WorkerSpec, name: str) -> Iterator[Dependency]:
-    """Yield the folders that a tracked folder links to, which its own checksum does not cover."""
+    """Yield a dependency for each symbolic link to a folder within a tracked folder.
+
+    The checksum of the tracked folder does not cover what such links lead to.
+    """
     root = worker.path(name)
-    seen = set(root.resolve().parents)
+    visited = set(root.resolve().parents)
     for folder, subfolders, _ in os.walk(root, followlinks=True):
-        real = Path(folder).resolve()
-        if real in seen:
-            subfolders.clear()  # a link that leads back
+        real_path = Path(folder).resolve()
+        if real_path in visited:
+            # The link leads back to a parent folder, or to a folder that was already visited.
+            subfolders.clear()
             continue
-        seen.add(real)
+        visited.add(real_path)
         subfolders.sort()
         if folder != str(root) and os.path.islink(folder):
-            link = os.path.join(name, os.path.relpath(folder, root))
-            yield Dependency.of(link, [Path(folder)], Role.CODE)
+            link_name = os.path.join(name, os.path.relpath(folder, root))
+            yield Dependency.of(link_name, [Path(folder)], Role.CODE)

@@ -1,128 +1,148 @@
-"""What a run and its workers tell each other. On a pipe, each is one line of JSON."""
+"""The messages between a run and its workers. On a pipe, each message is one line of JSON."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpushard.base.json_types import JsonObject
+
 
 @dataclass(frozen=True)
 class Setup:
-    """The first message to a worker. The pool fills in the last four fields."""
+    """The first message to a worker."""
 
-    job: str
+    job: str  # The path of the job folder.
     generation: int
-    folder: int  # the number of the result folder
-    worker: dict[str, Any]  # a WorkerSpec
-    dependencies: dict[str, Any]  # a Dependencies, with the content that the files must have
+    folder: int  # The number of the result folder.
+    worker: JsonObject  # A `WorkerSpec`.
+    dependencies: JsonObject  # A `Dependencies`, with the checksums that the files must have.
     scratch: str | None
     plan_version: int = 0
-    sample: str = ""  # only where a trial computes one sample by itself
-    number: int = 0
+    sample: str = ""  # Set only when a trial computes one sample on its own.
+
+    # The pool fills in the remaining fields for each worker.
+    number: int = 0  # The number of the worker's slot.
     device: str = ""
     log: str = ""
-    batch_limit: int | None = None  # lower than asked for, after running out of memory
+    batch_limit: int | None = None  # A limit on the batch size, after memory has run out.
 
 
 @dataclass(frozen=True)
 class Launch:
-    """In place of `Setup`: the guarded process is to become this program, as for training."""
+    """The first message for training, which makes the guarded process run another program."""
 
-    words: Sequence[str]
-    variables: dict[str, str]
+    words: Sequence[str]  # The program and its arguments.
+    variables: dict[str, str]  # Environment variables for the program.
     directory: str
-    number: int
+    number: int  # The number of the slot.
     log: str
-    scratch: None = None
+    scratch: None = None  # Present so that a channel can treat `Setup` and `Launch` alike.
 
 
 @dataclass(frozen=True)
 class Request:
+    """A request to compute a shard, or a span that begins at that shard."""
+
     shard: int
-    log: str | None  # for a command; other workers write to their own
-    shards: int = 1  # from `shard` on, for a command to take at once
+    log: str | None  # The log for a command's attempt. Other workers use the log of their `Setup`.
+    shards: int = 1  # The length of the span. Only a command takes several shards at once.
 
     @property
     def span(self) -> range:
+        """The shards to compute."""
         return range(self.shard, self.shard + self.shards)
 
 
 @dataclass(frozen=True)
 class Ready:
-    """The model is loaded."""
+    """The reply that says that the worker has loaded."""
 
-    note: str = ""  # for the user
+    note: str = ""  # A message for the user.
 
 
 @dataclass(frozen=True)
 class Progress:
-    """A sign of life."""
+    """A sign of life during an attempt."""
 
-    fraction: float = 0.0
+    fraction: float = 0.0  # How much of the span is done.
     records: int = 0
-    started: bool = False  # whether there are results yet
+    started: bool = False  # Whether the worker has produced any results yet.
 
 
 @dataclass(frozen=True)
 class BatchSize:
-    """The largest batch that the worker now computes at once."""
+    """A report of the largest batch that the worker now computes at once."""
 
     size: int
-    halved: bool
+    halved: bool  # Whether the worker has just halved the size after running out of memory.
 
 
 @dataclass(frozen=True)
 class Done:
-    receipt: dict[str, Any] | None  # None if another run was first
+    """The reply that says that the requested span is done."""
+
+    receipt: JsonObject | None  # None if another run published a result first.
 
 
 @dataclass(frozen=True)
 class Failed:
+    """The reply that says that loading or an attempt has failed."""
+
     cause: str
-    error: str | None = "AttemptError"  # its class in base/errors; None for a foreign exception
+    #: The name of the exception's class in base/errors.py, or None for any other exception.
+    error: str | None = "AttemptError"
     log_tail: str = ""
-    signal: int | None = None  # that ended the command
+    #: The signal that ended the command, if any.
+    signal: int | None = None
 
 
 @dataclass(frozen=True)
 class Exited:
-    """From the channel itself: the worker and all that it started are gone."""
+    """The channel's report that the worker, and every process that it started, has ended."""
 
-    status: int
+    status: int  # The exit status, or a negated signal number.
 
 
 @dataclass(frozen=True)
 class Lost:
-    """From the channel itself: the worker's node is gone."""
+    """The channel's report that the worker's node is gone."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class GpuLoad:
-    """From beside the channel: one sample of the worker's GPUs. Of several, the fullest counts."""
+    """One measurement of a worker's GPUs, which `gpu_meter` adds to the worker's replies.
 
-    busy: float | None  # the share of the time in which a kernel ran
+    If the worker has several GPUs, the memory figures are for the fullest GPU.
+    """
+
+    busy: float | None  # The fraction of the time in which a kernel ran, if that is known.
     used_bytes: int = 0
     total_bytes: int = 0
 
 
 @dataclass(frozen=True)
 class Busy:
-    """From beside the channel: the worker's processes have lately used a CPU."""
+    """The channel's report that the worker's processes have recently used a CPU."""
 
 
 Reply = Ready | Progress | BatchSize | Done | Failed | Exited | Lost | GpuLoad | Busy
-_KINDS = {
-    kind.__name__: kind
-    for kind in (Setup, Launch, Request, Ready, Progress, BatchSize, Done, Failed)
+
+#: The classes of the messages that are sent through pipes, by name.
+_CLASSES = {
+    message_class.__name__: message_class
+    for message_class in (Setup, Launch, Request, Ready, Progress, BatchSize, Done, Failed)
 }
 
 
 def encode(message: object) -> bytes:
+    """Return a message as one line of JSON."""
     return json.dumps([type(message).__name__, vars(message)]).encode() + b"\n"
 
 
 def decode(line: bytes) -> Any:
-    kind, fields = json.loads(line)
-    return _KINDS[kind](**fields)
+    """Parse a line from `encode`. The caller knows which classes of message to expect."""
+    class_name, fields = json.loads(line)
+    return _CLASSES[class_name](**fields)

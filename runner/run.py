@@ -1,4 +1,4 @@
-"""Seat the workers, have the pool work through the shards, and report how that went."""
+"""Start one worker in each slot, compute the pending shards and print a summary."""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ from gpushard.runner import batch_systems, span_rules
 from gpushard.runner.gpus import devices, gpu_meter, visibility
 from gpushard.runner.gpus.devices import Placement
 from gpushard.runner.identity import Identified
-from gpushard.runner.messages import Setup
+from gpushard.runner.messages import Launch, Reply, Setup
 from gpushard.runner.options import RunOptions
 from gpushard.runner.progress import summary
 from gpushard.runner.progress.display import open_display
@@ -47,16 +47,21 @@ from gpushard.splitter.datasets.source import open_job
 
 @contextmanager
 def local_slots(placements: list[Placement], origin: str) -> Iterator[list[Slot]]:
-    cores, cards_of = parallel.cores() // len(placements), cache(gpu_meter.cards_of)
+    """Provide a slot on this host for each placement, and tell the user where the workers run.
 
-    def launcher(placement: Placement) -> Launcher:
-        variables, cards = (
-            visibility.variables(placement.visible, cores),
-            cards_of(placement.visible),
-        )
-        return lambda setup, deliver: LocalChannel(
-            setup, variables, gpu_meter.metered(cards, deliver)
-        )
+    `origin` is a phrase for that message, which says how the devices were found.
+    """
+    cores_per_worker = parallel.cores() // len(placements)
+    find_gpus = cache(gpu_meter.cards_of)
+
+    def make_launcher(placement: Placement) -> Launcher:
+        variables = visibility.variables(placement.visible, cores_per_worker)
+        gpus = find_gpus(placement.visible)
+
+        def launch(setup: Setup | Launch, deliver: Callable[[Reply], None]) -> LocalChannel:
+            return LocalChannel(setup, variables, gpu_meter.with_gpu_load(gpus, deliver))
+
+        return launch
 
     if placements[0].device == devices.CPU:
         console.info(f"{console.count(len(placements), 'worker')} on the CPU ({origin}).")
@@ -67,19 +72,22 @@ def local_slots(placements: list[Placement], origin: str) -> Iterator[list[Slot]
                 f"{visibility.VISIBLE}={placement.visible} ({origin})."
             )
     yield [
-        Slot(number, socket.gethostname(), placement.device, launcher(placement))
+        Slot(number, socket.gethostname(), placement.device, make_launcher(placement))
         for number, placement in enumerate(placements)
     ]
 
 
 def check_scratch(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None) -> None:
+    """Raise if the worker needs a scratch folder, and the folder cannot hold the largest shard."""
     if not worker_table.describe(worker).needs_scratch:
         return
     folder = scratch or tempfile.gettempdir()
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
         raise UsageError(f"--scratch {folder} is not a folder that can be written.")
-    needed = max(map(open_job(job, plan).staged_bytes, range(len(plan.shards))))
-    if needed > (free := shutil.disk_usage(folder).free):
+    source = open_job(job, plan)
+    needed = max(source.staged_bytes(shard) for shard in range(len(plan.shards)))
+    free = shutil.disk_usage(folder).free
+    if needed > free:
         raise StorageError(
             f"A shard's {{input}} needs up to {console.size(needed)}, and {folder} has "
             f"{console.size(free)} free. Name a larger folder with --scratch, or split into "
@@ -93,28 +101,41 @@ def run(
     generation: Generation,
     worker: Identified,
     options: RunOptions,
-    seating: AbstractContextManager[list[Slot]],
+    slot_provider: AbstractContextManager[list[Slot]],
     on_result: Callable[[Receipt], None],
 ) -> bool:
-    """True if every shard is done; False if an array task left the rest to others."""
-    began, task = time.monotonic(), batch_systems.array_task()
+    """Compute the job's unfinished shards. Raise if any shard fails for good.
+
+    Args:
+        job: The job folder.
+        plan: The job's plan.
+        generation: The generation that the worker has entered.
+        worker: The worker to run.
+        options: How to deal with faults.
+        slot_provider: Gives the slots. It is entered only if there is work to do.
+        on_result: Called with each receipt that this run publishes.
+
+    Returns:
+        True if every shard is done, or False if this array task left the rest to other tasks.
+    """
+    began = time.monotonic()
+    task = batch_systems.array_task()
+    shard_count = len(plan.shards)
     results = datasets.results(job, plan, generation.folder)
-    _sweep(job, generation)
-    start = task.position if task else None
-    claims = Claims(results, generation.number, start)
+    _remove_leftovers(job, generation)
+    claims = Claims(results, generation.number, start=task.position if task else None)
     if not claims.unfinished:
-        console.info(
-            f"Nothing to run: all of the {console.count(len(plan.shards), 'shard')} are done."
-        )
+        console.info(f"Nothing to run: all of the {console.count(shard_count, 'shard')} are done.")
         return True
-    if done := len(plan.shards) - len(claims.unfinished):
-        console.info(f"Resuming: {done:,} of {len(plan.shards):,} shards are done.")
+    if done_count := shard_count - len(claims.unfinished):
+        console.info(f"Resuming: {done_count:,} of {shard_count:,} shards are done.")
+
     work = work_of(job, generation, worker, options)
     work = replace(work, may_leave=task is not None, on_result=on_result)
     if plan.has_samples:
         work = replace(work, sample_of=lambda shard: plan.shards[shard].input)
     try:
-        with seating as slots, open_display() as display:
+        with slot_provider as slots, open_display() as display:
             monitor = Monitor(job, generation.number, plan, claims, display)
             spans = Spans(span_rules.of(job, plan, worker.spec, options.scratch, len(slots)))
             pool = Pool(work, slots, claims, spans, monitor)
@@ -123,64 +144,86 @@ def run(
         heartbeats.remove(job)
         with suppress(OSError):
             results.tidy()
-            _sweep(job, generation)
+            _remove_leftovers(job, generation)
     generations.check_current(job, generation.number)
     claims.refresh()
-    for folder in results.folders():
-        input_warnings.report(folder)
-    skipped.report_all(results)
-    for note in side_files.notes(job, generation.number):
-        console.warn(note)
+
+    _report_warnings(results, generation)
     if any(usage.shards for usage in monitor.usage.values()):
-        start_up, stays_loaded = spans.start_up, work.stays_loaded
-        console.info(summary.devices(monitor.usage, stays_loaded=stays_loaded, start_up=start_up))
-    _report(work, plan, claims.unfinished, monitor, pool.retries.hopeless())
+        console.info(
+            summary.devices(monitor.usage, stays_loaded=work.stays_loaded, start_up=spans.start_up)
+        )
+    _report_failures(job, plan, claims.unfinished, monitor, gave_up=pool.retries.is_hopeless())
     if claims.unfinished:
-        left = console.count(len(claims.unfinished), "shard")
-        console.info(f"The rest ({left}) is left to other tasks, which are at work on it.")
+        remaining = console.count(len(claims.unfinished), "shard")
+        console.info(f"The rest ({remaining}) is left to other tasks, which are at work on it.")
         return False
     console.info(
-        f"Done: {console.count(len(plan.shards), 'shard')}, after "
+        f"Done: {console.count(shard_count, 'shard')}, after "
         f"{console.duration(time.monotonic() - began)}."
     )
     return True
 
 
 def work_of(job: Job, generation: Generation, worker: Identified, options: RunOptions) -> Work:
+    """Describe the work for a pool, including the first message that each worker gets."""
     watched = worker.dependencies.without(worker.untracked)
     expected = baselines.expected(job, generation.number, watched)
     setup = Setup(
-        str(job.root),
-        generation.number,
-        generation.folder,
-        worker.spec.to_json(),
-        expected.to_json(),
-        options.scratch,
-        job.plan_version,
-        job.sample,
+        job=str(job.root),
+        generation=generation.number,
+        folder=generation.folder,
+        worker=worker.spec.to_json(),
+        dependencies=expected.to_json(),
+        scratch=options.scratch,
+        plan_version=job.plan_version,
+        sample=job.sample,
     )
-    stays_loaded = worker_table.kind_of(worker.spec).stays_loaded
-    work = Work(job, generation, setup, options, stays_loaded, may_leave=False)
-    return replace(work, check_dependencies=lambda: Watch(job, generation.number, expected).check())
+    return Work(
+        job,
+        generation,
+        setup,
+        options,
+        stays_loaded=worker_table.kind_of(worker.spec).stays_loaded,
+        may_leave=False,
+        check_dependencies=lambda: Watch(job, generation.number, expected).check(),
+    )
 
 
-def _sweep(job: Job, generation: Generation) -> None:
+def _remove_leftovers(job: Job, generation: Generation) -> None:
+    """Remove the heartbeats and temporary files of dead runs."""
     heartbeats.remove_dead(job)
     for folder in (job.root, job.generations, job.runs, job.failures(generation.number)):
         storage.sweep(folder)
 
 
-def _report(work: Work, plan: Plan, unfinished: set[int], monitor: Monitor, gave_up: bool) -> None:
-    overcome = [failure for failure in monitor.failures if failure.shard not in unfinished]
-    for line in summary.recovered(overcome, monitor.explained):
+def _report_warnings(results: datasets.Results, generation: Generation) -> None:
+    """Tell the user about unusable inputs, skipped records and files that were not kept."""
+    for folder in results.folders():
+        input_warnings.report(folder)
+    skipped.report_all(results)
+    for note in side_files.notes(results.job, generation.number):
+        console.warn(note)
+
+
+def _report_failures(
+    job: Job, plan: Plan, unfinished: set[int], monitor: Monitor, *, gave_up: bool
+) -> None:
+    """Mention the failures that a retry overcame, and raise if failures left shards unfinished.
+
+    `gave_up` says whether the pool stopped early because everything was failing.
+    """
+    recovered = [failure for failure in monitor.failures if failure.shard not in unfinished]
+    for line in summary.describe_recovered(recovered, monitor.explained):
         console.info(line)
     failures = [failure for failure in monitor.failures if failure.shard in unfinished]
-    if not failures and not (gave_up and unfinished):
+    stopped_early = gave_up and bool(unfinished)
+    if not failures and not stopped_early:
         return
-    text = summary.unrecovered(work.job, plan, failures) or "No device is left."
+    text = summary.unrecovered(job, plan, failures) or "No device is left."
     state = f"{len(plan.shards) - len(unfinished):,} of {len(plan.shards):,} shards are done"
-    if gave_up and failures:
+    if stopped_early and failures:
         state = f"The run stopped early, as every attempt was failing. {state}"
     if failures and all(failure.bad_input for failure in failures):
         raise InputError(f"{text}\n{state}. Correct the input, and run with --rerun-changed.")
-    raise IncompleteError(f"{text}\n{state}; `{work.job.command('run')}` tries the rest again.")
+    raise IncompleteError(f"{text}\n{state}; `{job.command('run')}` tries the rest again.")

@@ -1,4 +1,4 @@
-"""Whether a run gives a command several shards at once, and within which limits."""
+"""Decide whether a run gives a command several shards at once, and within which limits."""
 
 import math
 import shutil
@@ -15,53 +15,78 @@ from gpushard.runner.workers import worker_table
 from gpushard.splitter.datasets.source import open_job
 from gpushard.splitter.options import SIZES
 
+#: By default, spans begin only once a single shard has taken longer than this.
 _SLOW_SECONDS = 2.0
-_SCRATCH_SHARE = 0.8
-_MARGIN_SECONDS = 30.0  # `submit` has its tasks requeued so long before their limit
+#: The fraction of the free scratch space that a run's spans may fill.
+_SCRATCH_FRACTION = 0.8
+#: The fraction of a batch job's remaining time that one span may take.
+_TIME_FRACTION = 0.8
+#: The tasks of `submit` are requeued this long before their time limit.
+_REQUEUE_MARGIN_SECONDS = 30.0
 
 
 def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, slots: int) -> SpanRules:
-    found = worker_table.describe(worker)
-    if (asked := asked_for(plan, worker)) == 1:
+    """Return the rules for the spans of a run that has `slots` workers."""
+    description = worker_table.describe(worker)
+    shards_per_start = asked_for(plan, worker)
+    if shards_per_start == 1:
         return SpanRules()
-    room = math.inf
-    if found.needs_scratch and open_job(job, plan).staged_bytes(0):
-        room = _free(scratch) * _SCRATCH_SHARE / slots
-    task, began, end = batch_systems.array_task(), time(), cache(batch_systems.end_time)
+    max_weight = math.inf
+    if description.needs_scratch and open_job(job, plan).staged_bytes(0):
+        max_weight = _free(scratch) * _SCRATCH_FRACTION / slots
+    task = batch_systems.array_task()
+    began = time()
+    get_end_time = cache(batch_systems.end_time)
 
     def seconds_left() -> float:
-        if (limit := end()) is None:  # a scheduler may end the job at any time, so lose little
+        end_time = get_end_time()
+        if end_time is None:
+            # The scheduler may end the job at any time. Keep the work that could be lost in
+            # proportion to the work that is done.
             return 2 * (time() - began)
-        return 0.8 * (limit - time() - _MARGIN_SECONDS)
+        return _TIME_FRACTION * (end_time - time() - _REQUEUE_MARGIN_SECONDS)
 
-    waits_for = None if found.shards_per_start else lambda one: is_slow(one) and is_safe(one)
-    workers = slots * (task.tasks if task else 1)
-    return SpanRules(plan.shards, asked, waits_for, room, seconds_left, workers)
+    return SpanRules(
+        plan.shards,
+        asked=shards_per_start,
+        waits_for=None if description.shards_per_start else _justifies_spans,
+        most_weight=max_weight,
+        seconds_left=seconds_left,
+        workers=slots * task.tasks if task else slots,
+    )
 
 
 def asked_for(plan: Plan, worker: WorkerSpec) -> int | str:
-    """The value of --shards-per-start, or its default as far as it is known before any result."""
-    found = worker_table.describe(worker)
-    if plan.is_tiled and found.shards_per_start not in (None, 1, AUTO):
-        raise UsageError("Tiles cannot be joined, so for fewer starts raise --tile.")
+    """Return the value of --shards-per-start, or else the default for this plan and worker.
+
+    A default of AUTO takes effect only after a result has shown that spans are useful and safe.
+    """
+    description = worker_table.describe(worker)
     if plan.is_tiled:
+        if description.shards_per_start not in (None, 1, AUTO):
+            raise UsageError("Tiles cannot be joined, so for fewer starts raise --tile.")
         return 1
-    is_free = found.may_span and not plan.options.keys() & SIZES
-    return found.shards_per_start or (AUTO if is_free else 1)
+    if description.shards_per_start:
+        return description.shards_per_start
+    user_chose_shard_size = bool(plan.options.keys() & SIZES)
+    return AUTO if description.may_span and not user_chose_shard_size else 1
 
 
-def is_slow(receipt: Receipt) -> bool:
-    return receipt.seconds > _SLOW_SECONDS
+def _justifies_spans(receipt: Receipt) -> bool:
+    """Return whether a result shows that the command is slow, and that spans are safe for it.
 
-
-def is_safe(receipt: Receipt) -> bool:
-    """Whether such results merge into the same output wherever the input is cut."""
-    format = format_table.named(receipt.kind)
-    return receipt.expect == "rows" or bool(format and format.headed)
+    Spans are safe if the results merge into the same output wherever the input is cut.
+    """
+    if receipt.seconds <= _SLOW_SECONDS:
+        return False
+    result_format = format_table.named(receipt.kind)
+    return receipt.expect == "rows" or bool(result_format and result_format.headed)
 
 
 def _free(scratch: str | None) -> float:
+    """Return the number of free bytes in the scratch folder."""
     try:
         return shutil.disk_usage(scratch or tempfile.gettempdir()).free
-    except OSError:  # it is on Ray's nodes only, and a span that does not fit there is halved
+    except OSError:
+        # The folder exists only on Ray's nodes. A span that does not fit there will be halved.
         return math.inf

@@ -1,5 +1,5 @@
-"""Running one job on many hosts. The hosts share only the job folder.
+"""Run one job on many hosts, which share nothing but the job folder.
 
-`environment` tells a run which array task it is. `slurm_scripts` and `slurm` write and queue the
-jobs of `submit`. ray/ puts one run's workers on a Ray cluster.
+`slurm_scripts` writes the batch scripts of `submit`, and `slurm` queues them. ray/ puts the workers
+of one run on a Ray cluster. A run learns which array task it is from `runner.batch_systems`.
 """

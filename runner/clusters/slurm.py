@@ -1,7 +1,7 @@
-"""Talk to Slurm through its commands.
+"""Talk to Slurm through its command-line programs.
 
-SBATCH_* variables outrank a script's directives, and the command line outranks both. So sbatch is
-given each directive on its command line too.
+SBATCH_* environment variables override a script's directives, and sbatch's command line overrides
+both. Each directive is therefore also passed on the command line.
 """
 
 import os
@@ -16,17 +16,30 @@ from pathlib import Path
 from gpushard.base import Error, UsageError, console
 from gpushard.runner.clusters import slurm_scripts
 
-_POLL_SECONDS = 30
-_PATIENCE = 20  # failures of squeue in a row
+#: squeue is polled every second at first. The interval grows by this fraction of the time waited.
+_POLL_BACKOFF = 0.05
+_MAX_POLL_SECONDS = 30
+#: How many times in a row squeue may fail before `wait` gives up.
+_MAX_SQUEUE_FAILURES = 20
+#: The limits in `scontrol show config`: "MaxArraySize = 1001" and "max_array_tasks=100".
+_ARRAY_LIMIT = re.compile(r"(?:^MaxArraySize\s*|\bmax_array_tasks)=\s*(\d+)", re.MULTILINE)
+#: The answer of `sbatch --parsable`: "123" or "123;cluster". Sites may print other lines too.
+_JOB_ID_LINE = re.compile(r"^(?P<id>\d+)(?:;(?P<cluster>\S+))?$", re.MULTILINE)
+#: Variables that start with these prefixes are hidden from Slurm's programs. For example, a job
+#: that is submitted from an array task would otherwise inherit that task's index.
+_HIDDEN_PREFIXES = ("SLURM_ARRAY_", "SLURM_RESTART_COUNT", "SBATCH_ARRAY", "SBATCH_WAIT", "SQUEUE_")
 
 
 @dataclass(frozen=True)
 class Queued:
+    """A job that Slurm has accepted."""
+
     id: str
-    cluster: str | None  # on a site that has several, each numbers its own jobs
+    cluster: str | None  # Set on a site with several clusters, as each numbers its own jobs.
 
 
 def require() -> None:
+    """Raise UsageError if sbatch is not installed."""
     if not shutil.which("sbatch"):
         raise UsageError(
             "sbatch was not found: `submit` needs a Slurm login node. --dry-run prints the "
@@ -35,99 +48,119 @@ def require() -> None:
 
 
 def array_limit(script: str) -> int | None:
-    """The most tasks in an array, on the cluster that the script is for."""
+    """Return the most tasks that an array may have on the script's cluster, or None if unknown."""
     if not shutil.which("scontrol"):
         return None
     cluster = slurm_scripts.cluster_of(script) or os.environ.get("SBATCH_CLUSTERS")
-    shown = _call("scontrol", *_on(cluster), "show", "config").stdout
-    limits = re.findall(r"(?:^MaxArraySize\s*|\bmax_array_tasks)=\s*(\d+)", shown, re.M)
-    return min(map(int, limits), default=None)
+    config = _run("scontrol", *_cluster_arguments(cluster), "show", "config").stdout
+    return min(map(int, _ARRAY_LIMIT.findall(config)), default=None)
 
 
 def check(script: str, unset: Sequence[str], *, is_merge: bool) -> None:
-    """Have Slurm judge a script without running it."""
-    words = slurm_scripts.directives(script)
-    done = _call("sbatch", *words, "--test-only", script=script, unset=unset)
-    if done.returncode and "allocation failure" in done.stderr:
-        # That test leaves out nodes that are down or drained, for which a real job would wait. So
-        # an empty job is queued for later, and cancelled. One that is held would not be judged.
-        words += ["--parsable", "--begin=now+1day", "--mail-type=NONE", f"--output={os.devnull}"]
-        done = _call("sbatch", *words, script="#!/bin/sh\n", unset=unset)
-        if trial := _queued(done):
-            cancel(trial)
-            what = "merge" if is_merge else "tasks"
+    """Have Slurm validate a script without running it, and raise UsageError if Slurm rejects it.
+
+    Args:
+        script: The text of the script.
+        unset: Prefixes of environment variables to hide from sbatch.
+        is_merge: Whether this is the script of the merge, and not of the tasks.
+    """
+    arguments = slurm_scripts.directives(script)
+    result = _run("sbatch", *arguments, "--test-only", script=script, unset=unset)
+    if result.returncode and "allocation failure" in result.stderr:
+        # --test-only ignores nodes that are down or drained, although a real job would wait for
+        # them. So queue an empty job and cancel it. The job is delayed and not held, because Slurm
+        # does not validate a held job.
+        arguments += ["--parsable", "--begin=now+1day", "--mail-type=NONE"]
+        arguments.append(f"--output={os.devnull}")
+        result = _run("sbatch", *arguments, script="#!/bin/sh\n", unset=unset)
+        if test_job := _parse_queued(result):
+            cancel(test_job)
+            subject = "merge" if is_merge else "tasks"
             console.warn(
-                f"no node for the {what} is available just now, so Slurm will wait for one."
+                f"no node for the {subject} is available just now, so Slurm will wait for one."
             )
-    if done.returncode:
-        what = "merge, which has no GPU (see --merge-queue and --merge-sbatch)"
+    if result.returncode:
+        subject = "tasks"
+        if is_merge:
+            subject = "merge, which has no GPU (see --merge-queue and --merge-sbatch)"
         raise UsageError(
-            f"Nothing was submitted. Slurm refuses the {what if is_merge else 'tasks'}:\n"
-            f"{done.stderr.strip()}"
+            f"Nothing was submitted. Slurm refuses the {subject}:\n{result.stderr.strip()}"
         )
 
 
 def submit(
     path: Path, log: Path, unset: Sequence[str], *, after: Sequence[Queued] | None = None
 ) -> Queued:
-    """Queue a saved script. The name of `log` is a Slurm pattern, and its folder is not.
+    """Queue a saved script.
 
-    A job that comes `after` others also waits for earlier jobs of its own name.
+    Args:
+        path: The script.
+        log: The job's log. Patterns such as %j are expanded in the file name only.
+        unset: Prefixes of environment variables to hide from sbatch.
+        after: If not None, the job waits for these jobs, and for earlier jobs of the same name.
     """
-    words = slurm_scripts.directives(os.fsdecode(path.read_bytes()))
-    words += ["--parsable", f"--output={str(log.parent).replace('%', '%%')}/{log.name}"]
+    arguments = slurm_scripts.directives(os.fsdecode(path.read_bytes()))
+    escaped_folder = str(log.parent).replace("%", "%%")
+    arguments += ["--parsable", f"--output={escaped_folder}/{log.name}"]
     if after is not None:
-        waits = [*(f"afterany:{job.id}" for job in after), "singleton"]
-        words += [f"--dependency={','.join(waits)}", *_on(after[0].cluster if after else None)]
-    done = _call("sbatch", *words, str(path), unset=unset)
-    if not (queued := _queued(done)):
-        raise Error(f"sbatch failed on {path}:\n{(done.stderr or done.stdout).strip()}")
+        conditions = [*(f"afterany:{job.id}" for job in after), "singleton"]
+        arguments.append(f"--dependency={','.join(conditions)}")
+        if after:
+            arguments += _cluster_arguments(after[0].cluster)
+    result = _run("sbatch", *arguments, str(path), unset=unset)
+    queued = _parse_queued(result)
+    if queued is None:
+        raise Error(f"sbatch failed on {path}:\n{(result.stderr or result.stdout).strip()}")
     return queued
 
 
 def cancel(job: Queued) -> None:
-    _call("scancel", *_on(job.cluster), job.id)
+    """Cancel a job, ignoring any error."""
+    _run("scancel", *_cluster_arguments(job.cluster), job.id)
 
 
 def wait(jobs: Sequence[Queued]) -> None:
     """Wait until the jobs have left the queue. Only the job folder can say how they ended."""
-    began, failures, waiting = time.monotonic(), 0, list(jobs)
-    # Asked by user, because squeue treats an id that it has forgotten as an error.
-    words = "--noheader", "--all", f"--user={os.getuid()}", "--format=%F"
-    while waiting:
-        done = _call("squeue", *_on(waiting[0].cluster), *words)
-        failures = failures + 1 if done.returncode else 0
-        if failures > _PATIENCE:
-            raise Error(f"squeue keeps failing, but the jobs may be running: {done.stderr.strip()}")
-        if not failures and waiting[0].id not in done.stdout.split():
-            del waiting[0]
+    began = time.monotonic()
+    failures = 0
+    pending = list(jobs)
+    # List all of the user's jobs, because squeue treats an ID that it has forgotten as an error.
+    arguments = ["--noheader", "--all", f"--user={os.getuid()}", "--format=%F"]
+    while pending:
+        result = _run("squeue", *_cluster_arguments(pending[0].cluster), *arguments)
+        failures = failures + 1 if result.returncode else 0
+        if failures > _MAX_SQUEUE_FAILURES:
+            raise Error(
+                f"squeue keeps failing, but the jobs may be running: {result.stderr.strip()}"
+            )
+        if not failures and pending[0].id not in result.stdout.split():
+            del pending[0]
         else:
-            time.sleep(min(1 + (time.monotonic() - began) / 20, _POLL_SECONDS))
+            waited = time.monotonic() - began
+            time.sleep(min(1 + waited * _POLL_BACKOFF, _MAX_POLL_SECONDS))
 
 
-def _queued(done: subprocess.CompletedProcess[str]) -> Queued | None:
-    found = re.search(r"^(\d+)(?:;(\S+))?$", done.stdout, re.M)  # sites add lines of their own
-    return Queued(found[1], found[2]) if found and not done.returncode else None
+def _parse_queued(result: subprocess.CompletedProcess[str]) -> Queued | None:
+    """Return the job that `sbatch --parsable` queued, or None if sbatch failed."""
+    match = _JOB_ID_LINE.search(result.stdout)
+    if result.returncode or not match:
+        return None
+    return Queued(match["id"], match["cluster"])
 
 
-def _on(cluster: str | None) -> list[str]:
+def _cluster_arguments(cluster: str | None) -> list[str]:
     return [f"--clusters={cluster}"] if cluster else []
 
 
-def _call(
-    *words: str, script: str = "", unset: Sequence[str] = ()
+def _run(
+    *command: str, script: str = "", unset: Sequence[str] = ()
 ) -> subprocess.CompletedProcess[str]:
-    """`unset` has the beginnings of the names of further variables to leave out."""
-    # A job that is submitted from an array task would inherit its index.
-    dropped = (
-        "SLURM_ARRAY_",
-        "SLURM_RESTART_COUNT",
-        "SBATCH_ARRAY",
-        "SBATCH_WAIT",
-        "SQUEUE_",
-        *unset,
-    )
-    env = {key: value for key, value in os.environ.items() if not key.startswith(dropped)}
+    """Run a Slurm program with `script` as its standard input, and capture its output.
+
+    `unset` has the prefixes of further environment variables to hide.
+    """
+    hidden = (*_HIDDEN_PREFIXES, *unset)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
     return subprocess.run(
-        words, input=script, env=env, capture_output=True, text=True, errors="surrogateescape"
+        command, input=script, env=env, capture_output=True, text=True, errors="surrogateescape"
     )

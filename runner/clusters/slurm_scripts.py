@@ -1,40 +1,68 @@
-"""The two batch scripts of a submission: the array of tasks, and the merge after it. No I/O."""
+"""Build the two batch scripts of a submission: the array of tasks, and the merge that follows.
+
+This module does no I/O.
+"""
 
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass
-from itertools import filterfalse, takewhile
+from itertools import takewhile
 
 from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Options, Value, flag
 
-_OURS = re.compile(r"(?:^|\s)(--array|-a|--wait|-W|--wrap|--output|-o|--no-requeue)(?:[=\s\d]|$)")
-_NOT_FOR_MERGE = re.compile(
+# Each of the next four patterns finds certain sbatch options in a value of --sbatch or
+# --merge-sbatch, such as "--qos=long".
+
+#: Options that `submit` decides for both scripts, so that the user may not give them.
+_RESERVED = re.compile(
+    r"(?:^|\s)(--array|-a|--wait|-W|--wrap|--output|-o|--no-requeue)(?:[=\s\d]|$)"
+)
+#: Further options that `submit` decides for the merge.
+_RESERVED_FOR_MERGE = re.compile(r"(?:^|\s)(--dependency|-d|--job-name|-J|--clusters?(?=[=\s])|-M)")
+#: Options of the tasks that the merge never inherits, because the merge needs no GPU.
+_TASKS_ONLY = re.compile(
     r"(?:^|\s)(?:--gres|--gpu|-G|--\w+-per-gpu|--tres-per-task|--exclusive|--signal)"
 )
+#: Options that choose nodes. The merge inherits them only if --merge-sbatch is not given.
 _CHOOSES_NODES = re.compile(
     r"(?:^|\s)(?:--constraint|-C|--prefer|--qos|-q|--nodelist|-w|--reservation)"
 )
-_OURS_FOR_MERGE = re.compile(r"(?:^|\s)(--dependency|-d|--job-name|-J|--clusters?(?=[=\s])|-M)")
+
+#: Finds the cluster in "--clusters=name", "--cluster name", "-M name" or "-Mname".
+_CLUSTER_OPTION = re.compile(r"(?:^| )(?:--clusters?[= ]|-M ?)(\S+)")
+#: A time limit, such as 90, 01:30:00, 2-12:00:00 or unlimited.
+_TIME_LIMIT = re.compile(r"(\d+-)?\d+(:\d+){0,2}|(?i:unlimited)")
+#: An amount of memory, such as 4096, 16G or 16gb.
+_MEMORY_SIZE = re.compile(r"(?i)\d+([kmgt]b?)?")
+#: The characters that would need quoting in a directive.
+_SPECIAL_CHARACTER = re.compile(r"""[\s"'\\#]""")
 _DIRECTIVE = "#SBATCH "
 
 
 @dataclass(frozen=True)
 class SlurmOptions(Options):
+    """The options of `submit` that concern Slurm."""
+
     heading = "Slurm"
     tasks: int = flag(
-        flags.number(1), "Tasks in the array, whatever the number of shards.", default=MISSING
+        flags.number(1),
+        "Number of tasks in the array. It need not match the number of shards.",
+        default=MISSING,
     )
     gpus_per_task: int | None = flag(
-        flags.number(0), "By default one worker's, or none with --cpu."
+        flags.number(0),
+        "Number of GPUs for each task. The default is enough for one worker, or none with --cpu.",
     )
-    time: str | None = flag(Value("HH:MM:SS"), "Each task's time limit.")
-    memory: str | None = flag(Value("SIZE"), "Each task's memory, such as 16G.", also=("--mem",))
-    cpus: int | None = flag(flags.number(1), "Each task's cores.", also=("--cpus-per-task",))
-    queue: str | None = flag(Value("NAME"), "The partition.", also=("--partition",))
+    time: str | None = flag(Value("HH:MM:SS"), "Time limit for each task.")
+    memory: str | None = flag(Value("SIZE"), "Memory for each task, such as 16G.", also=("--mem",))
+    cpus: int | None = flag(
+        flags.number(1), "Number of cores for each task.", also=("--cpus-per-task",)
+    )
+    queue: str | None = flag(Value("NAME"), "The partition to submit to.", also=("--partition",))
     merge_queue: str | None = flag(
-        Value("NAME"), "Another partition for the merge, which has no GPU."
+        Value("NAME"), "A different partition for the merge, which needs no GPU."
     )
     account: str | None = flag(Value("NAME"), "The account to charge.")
     setup: Sequence[str] = flag(
@@ -43,35 +71,47 @@ class SlurmOptions(Options):
         default=(),
     )
     sbatch: Sequence[str] = flag(
-        flags.several("OPTION"), "A further option, as in --sbatch=--qos=long.", default=()
+        flags.several("OPTION"), "An extra sbatch option, as in --sbatch=--qos=long.", default=()
     )
     merge_sbatch: Sequence[str] = flag(
         flags.several("OPTION"),
-        "An option for the merge, which then drops those that choose the tasks' nodes.",
+        "An extra sbatch option for the merge. The merge then ignores any --sbatch option that "
+        "chooses nodes.",
         default=(),
     )
     max_requeues: int = flag(
-        flags.number(0), "How often a pre-empted or timed-out task is requeued.", default=3
+        flags.number(0), "How many times a pre-empted or timed-out task is requeued.", default=3
     )
     dry_run: bool = flag(SWITCH, "Print the scripts, and change nothing.")
-    wait: bool = flag(SWITCH, "Wait for the end, and exit 0 only if the job is complete.")
+    wait: bool = flag(
+        SWITCH, "Wait for the Slurm jobs to end, and exit 0 only if the job is complete."
+    )
 
     def __post_init__(self) -> None:
-        if self.time and not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}|(?i:unlimited)", self.time):
+        if self.time and not _TIME_LIMIT.fullmatch(self.time):
             raise UsageError(f"--time takes minutes, HH:MM:SS or DAYS-HH:MM:SS, not {self.time!r}.")
-        if self.memory and not re.fullmatch(r"(?i)\d+([kmgt]b?)?", self.memory):
+        if self.memory and not _MEMORY_SIZE.fullmatch(self.memory):
             raise UsageError(f"--memory takes a size such as 16G, not {self.memory!r}.")
-        for name in filter(None, (self.queue, self.merge_queue, self.account)):
-            if re.search(r"""[\s"'\\#]""", name):
+        for name in (self.queue, self.merge_queue, self.account):
+            if name and _SPECIAL_CHARACTER.search(name):
                 raise UsageError(f"{name!r} cannot be the name of a Slurm partition or account.")
         for option in self.sbatch:
-            _check_option("--sbatch", option, _OURS)
+            _check_option("--sbatch", option, [_RESERVED])
         for option in self.merge_sbatch:
-            _check_option("--merge-sbatch", option, _OURS, _OURS_FOR_MERGE)
+            _check_option("--merge-sbatch", option, [_RESERVED, _RESERVED_FOR_MERGE])
 
 
 def array(options: SlurmOptions, name: str, directory: str, run: Sequence[str], tasks: int) -> str:
-    directives = {
+    """Return the script for the array of tasks.
+
+    Args:
+        options: The user's options.
+        name: The Slurm job's name.
+        directory: The working directory.
+        run: The `gpushard run` command line that each task executes.
+        tasks: The number of tasks.
+    """
+    settings = {
         "job-name": name,
         "array": f"0-{tasks - 1}",
         "gres": f"gpu:{options.gpus_per_task}" if options.gpus_per_task else None,
@@ -80,8 +120,8 @@ def array(options: SlurmOptions, name: str, directory: str, run: Sequence[str], 
         "open-mode": "append",
         "signal": "B:USR1@30",
     }
-    top = _top(options, directives, ["--requeue", *options.sbatch], directory)
-    return f"""{top}
+    preamble = _preamble(options, settings, ["--requeue", *options.sbatch], directory)
+    return f"""{preamble}
 # Slurm requeues a pre-empted task by itself, unless the site has it cancelled. USR1 warns of the
 # time limit. Finished shards are kept, so a requeued task goes on where it stopped.
 task=${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID
@@ -101,17 +141,24 @@ wait $!
 
 
 def merge(
-    options: SlurmOptions, name: str, directory: str, command: Sequence[str], again: str
+    options: SlurmOptions, name: str, directory: str, command: Sequence[str], resubmit: str
 ) -> str:
-    directives = {
-        "job-name": name,
-        "partition": options.merge_queue or options.queue,
-    }
-    raw = [option for option in options.sbatch if not _NOT_FOR_MERGE.search(option)]
+    """Return the script for the merge.
+
+    Args:
+        options: The user's options.
+        name: The Slurm job's name.
+        directory: The working directory.
+        command: The `gpushard merge` command line.
+        resubmit: The command that the script suggests to the user if the merge fails.
+    """
+    settings = {"job-name": name, "partition": options.merge_queue or options.queue}
+    extra_options = [option for option in options.sbatch if not _TASKS_ONLY.search(option)]
     if options.merge_sbatch:
-        raw = [*filterfalse(_CHOOSES_NODES.search, raw), *options.merge_sbatch]
-    advice = shlex.quote(f"If shards are missing, this submits only those: {again}")
-    return f"""{_top(options, directives, raw, directory)}
+        extra_options = [option for option in extra_options if not _CHOOSES_NODES.search(option)]
+        extra_options += options.merge_sbatch
+    advice = shlex.quote(f"If shards are missing, this submits only those: {resubmit}")
+    return f"""{_preamble(options, settings, extra_options, directory)}
 {shlex.join(command)} && exit
 printf '%s\\n' {advice} >&2
 exit 1
@@ -119,43 +166,66 @@ exit 1
 
 
 def unset_for_merge(options: SlurmOptions) -> list[str]:
-    """The beginnings of the names of those variables of sbatch that are only for the tasks."""
-    gpus = ["SBATCH_GRES", "SBATCH_GPU", "SBATCH_CPUS_PER_GPU", "SBATCH_MEM_PER_GPU"]
-    nodes = ["SBATCH_CONSTRAINT", "SBATCH_QOS", "SBATCH_RESERVATION"]
-    return gpus + nodes if options.merge_sbatch else gpus
+    """Return the prefixes of the SBATCH_* variables that must not apply to the merge."""
+    prefixes = ["SBATCH_GRES", "SBATCH_GPU", "SBATCH_CPUS_PER_GPU", "SBATCH_MEM_PER_GPU"]
+    if options.merge_sbatch:
+        prefixes += ["SBATCH_CONSTRAINT", "SBATCH_QOS", "SBATCH_RESERVATION"]
+    return prefixes
 
 
 def directives(script: str) -> list[str]:
-    """The script's directives, as words for sbatch's command line."""
-    lines = takewhile(lambda line: line.startswith(_DIRECTIVE), script.split("\n")[1:])
-    return [word for line in lines for word in _words(line.removeprefix(_DIRECTIVE))]
+    """Return the script's #SBATCH directives as arguments for sbatch's command line."""
+    _shebang, *lines = script.split("\n")
+    arguments = []
+    for line in takewhile(lambda line: line.startswith(_DIRECTIVE), lines):
+        arguments += _split_option(line.removeprefix(_DIRECTIVE))
+    return arguments
 
 
 def cluster_of(script: str) -> str | None:
-    found = re.findall(r"(?:^| )(?:--clusters?[= ]|-M ?)(\S+)", " ".join(directives(script)))
-    return found[-1] if found else None
+    """Return the last cluster that the script's directives name, or None if they name none."""
+    clusters = _CLUSTER_OPTION.findall(" ".join(directives(script)))
+    return clusters[-1] if clusters else None
 
 
-def _words(option: str) -> list[str]:
+def _split_option(option: str) -> list[str]:
+    """Split the text of one directive into shell words."""
     return shlex.split(option, comments=True)
 
 
-def _check_option(spelled: str, option: str, *ours: re.Pattern[str]) -> None:
+def _check_option(flag_name: str, option: str, reserved: Sequence[re.Pattern[str]]) -> None:
+    """Raise UsageError unless `option` is one sbatch option that no `reserved` pattern matches."""
+    if not _is_one_option(option):
+        raise UsageError(
+            f"{flag_name} takes one option, as in {flag_name}=--qos=long, not {option!r}."
+        )
+    for pattern in reserved:
+        if match := pattern.search(option):
+            raise UsageError(f"{flag_name} {match[1]} cannot be used, as `submit` decides that.")
+
+
+def _is_one_option(option: str) -> bool:
+    if not option.startswith("-") or len(option.splitlines()) != 1:
+        return False
     try:
-        is_one = option.startswith("-") and len(option.splitlines()) == 1 and _words(option)
-    except ValueError:  # an open quote
-        is_one = False
-    if not is_one:
-        raise UsageError(f"{spelled} takes one option, as in {spelled}=--qos=long, not {option!r}.")
-    for found in filter(None, (pattern.search(option) for pattern in ours)):
-        raise UsageError(f"{spelled} {found[1]} cannot be used, as `submit` decides that.")
+        return bool(_split_option(option))
+    except ValueError:  # A quote is not closed.
+        return False
 
 
-def _top(
-    options: SlurmOptions, directives: Mapping[str, object], raw: Sequence[str], directory: str
+def _preamble(
+    options: SlurmOptions,
+    settings: Mapping[str, object],
+    extra_options: Sequence[str],
+    directory: str,
 ) -> str:
+    """Return the start of a script: the directives, the `cd` and the lines of --setup.
+
+    Each item of `settings` becomes a `--key=value` directive, unless its value is empty. Each of
+    the `extra_options` becomes a directive as it stands.
+    """
     shared = {"time": options.time, "mem": options.memory, "account": options.account}
-    named = [f"--{key}={value}" for key, value in {**directives, **shared}.items() if value]
-    lines = ["#!/bin/bash", *(_DIRECTIVE + option for option in (*named, *raw)), ""]
+    named = [f"--{key}={value}" for key, value in {**settings, **shared}.items() if value]
+    lines = ["#!/bin/bash", *(_DIRECTIVE + option for option in (*named, *extra_options)), ""]
     lines += ["set -e", f"cd {shlex.quote(directory)}", *options.setup, "set +e", ""]
     return "\n".join(lines)

@@ -1,1 +1,1 @@
-"""Which GPUs a run has, what state they are in, and how a worker is confined to its own."""
+"""Find the GPUs that a run may use, check their state, and confine each worker to its own GPUs."""

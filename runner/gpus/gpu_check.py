@@ -1,4 +1,4 @@
-"""Try a runtime on a device, in a process of its own with a worker's environment."""
+"""Test a runtime on a device, in a separate process that has a worker's environment."""
 
 import subprocess
 import sys
@@ -11,31 +11,39 @@ from gpushard.models.runtimes.runtime_table import Runtime
 from gpushard.runner import causes
 from gpushard.runner.gpus import visibility
 
-_WORKER = "gpushard.models.runtimes.check"
-_PATIENCE_SECONDS = 300  # for a card that it has no code for, a runtime first compiles some
+_CHECK_MODULE = "gpushard.models.runtimes.check"
+#: The limit is long because a runtime must first compile kernels for a GPU that it does not know.
+_TIMEOUT_SECONDS = 300
 
 
 def fault(runtime: Runtime, visible: str) -> str | None:
-    """The cause and the remedy; None if the runtime works there."""
+    """Return why the runtime fails on a device, with any remedy. Return None if the runtime works.
+
+    `visible` is the value of CUDA_VISIBLE_DEVICES that selects the device.
+    """
     with tempfile.TemporaryFile() as answer, tempfile.NamedTemporaryFile() as log:
         try:
             status = subprocess.run(
-                [sys.executable, "-P", "-m", _WORKER, runtime.name, str(answer.fileno())],
+                [sys.executable, "-P", "-m", _CHECK_MODULE, runtime.name, str(answer.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 pass_fds=[answer.fileno()],
                 env=visibility.variables(visible, cores=1),
-                timeout=_PATIENCE_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
             ).returncode
         except subprocess.TimeoutExpired:
-            waited = console.duration(_PATIENCE_SECONDS)
+            waited = console.duration(_TIMEOUT_SECONDS)
             return f"{runtime.title} gave no answer in {waited}. nvidia-smi may say why."
         if status == 0:
             return None
         answer.seek(0)
         tail = causes.log_tail(Path(log.name))
         cause = answer.read().decode(errors="replace")
-    last_words = f", after saying: {tail.splitlines()[-1]}" if tail else ""
-    cause = cause or causes.describe_exit(runtime.title, status) + last_words
-    return f"{cause.rstrip('.')}. {faults.remedy(f'{cause} {tail}')}".strip()
+    if not cause:
+        # The process died before it could report an exception.
+        cause = causes.describe_exit(runtime.title, status)
+        if tail:
+            cause += f", after saying: {tail.splitlines()[-1]}"
+    remedy = faults.remedy(f"{cause} {tail}")
+    return f"{cause.rstrip('.')}. {remedy}".strip()

@@ -1,6 +1,7 @@
-"""Sample a worker's GPUs through NVML, from the time it has loaded until it ends.
+"""Measure a worker's GPUs through NVML, from the time the worker has loaded until it ends.
 
-This runs beside the worker's channel, so it is on the worker's own host under Ray too.
+The measuring thread is in the same process as the worker's `LocalChannel`. It therefore runs on the
+worker's own host, even under Ray.
 """
 
 import threading
@@ -11,50 +12,71 @@ from gpushard.runner.gpus import nvml
 from gpushard.runner.gpus.nvml import Card
 from gpushard.runner.messages import Exited, GpuLoad, Ready, Reply
 
-_SECONDS = 0.25  # NVML's own period is from a sixth of a second to a second
+#: The interval between measurements. NVML updates its figures between one and six times a second.
+_SECONDS = 0.25
 
 
 def cards_of(visible: str) -> list[Card]:
-    """The cards that a worker's variable names; none unless NVML knows them all."""
-    known = nvml.ask().cards if visible else ()
-    found = [nvml.find(known, entry) for entry in visible.split(",")]
-    return [card for card in found if card] if known and all(found) else []
+    """Return the GPUs that a value of CUDA_VISIBLE_DEVICES names.
+
+    Return an empty list unless NVML can identify all of them.
+    """
+    if not visible:
+        return []
+    all_cards = nvml.ask().cards
+    cards = []
+    for entry in visible.split(","):
+        card = nvml.find(all_cards, entry)
+        if card is None:
+            return []
+        cards.append(card)
+    return cards
 
 
-def metered(cards: Sequence[Card], deliver: Callable[[Reply], None]) -> Callable[[Reply], None]:
-    """Like `deliver`, but with a `GpuLoad` among the worker's replies now and then."""
+def with_gpu_load(
+    cards: Sequence[Card], deliver: Callable[[Reply], None]
+) -> Callable[[Reply], None]:
+    """Wrap `deliver`, adding regular `GpuLoad` replies between `Ready` and `Exited`."""
     if not cards:
         return deliver
-    ended, turn = threading.Event(), threading.Lock()
+    exited = threading.Event()
+    lock = threading.Lock()
 
-    def sample() -> None:
+    def measure_until_exit() -> None:
         import pynvml
 
         with suppress(pynvml.NVMLError), nvml.opened():
-            while not ended.wait(_SECONDS):
-                load = _load(cards)
-                with turn:
-                    if not ended.is_set():  # `Exited` must be the last
+            while not exited.wait(_SECONDS):
+                load = _measure(cards)
+                with lock:
+                    if not exited.is_set():  # `Exited` must be the last reply.
                         deliver(load)
 
-    def passing(reply: Reply) -> None:
-        with turn:
+    def forward(reply: Reply) -> None:
+        with lock:
             if isinstance(reply, Exited):
-                ended.set()
+                exited.set()
             deliver(reply)
         if isinstance(reply, Ready):
-            threading.Thread(target=sample, daemon=True).start()
+            threading.Thread(target=measure_until_exit, daemon=True).start()
 
-    return passing
+    return forward
 
 
-def _load(cards: Sequence[Card]) -> GpuLoad:
-    """NVML gives no utilisation for a MIG instance, and no memory where the host's is shared."""
+def _measure(cards: Sequence[Card]) -> GpuLoad:
+    """Return the GPUs' mean utilisation, and the memory of the fullest GPU.
+
+    NVML reports no utilisation for a MIG instance, and no memory for a GPU that shares the host's
+    memory.
+    """
     import pynvml
 
-    devices = list(map(nvml.handle, cards))
-    rates = [nvml.optional(pynvml.nvmlDeviceGetUtilizationRates, one) for one in devices]
-    memories = [nvml.optional(pynvml.nvmlDeviceGetMemoryInfo, one) for one in devices]
+    handles = [nvml.handle(card) for card in cards]
+    rates = [nvml.optional(pynvml.nvmlDeviceGetUtilizationRates, handle) for handle in handles]
+    memories = [nvml.optional(pynvml.nvmlDeviceGetMemoryInfo, handle) for handle in handles]
     busy = sum(rate.gpu for rate in rates) / 100 / len(rates) if all(rates) else None
-    fullest = max(filter(None, memories), key=lambda memory: memory.used, default=None)
-    return GpuLoad(busy, fullest.used, fullest.total) if fullest else GpuLoad(busy)
+    reported = [memory for memory in memories if memory]
+    if not reported:
+        return GpuLoad(busy)
+    fullest = max(reported, key=lambda memory: memory.used)
+    return GpuLoad(busy, fullest.used, fullest.total)

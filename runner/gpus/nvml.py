@@ -1,51 +1,70 @@
-"""What NVIDIA's management library (NVML) says about this host's cards."""
+"""Ask NVIDIA's management library (NVML) about this host's GPUs."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pynvml import NVMLError, c_nvmlDevice_t
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_NVIDIA_VENDOR_ID = "0x10de"
+_DISPLAY_CLASS = "0x03"
 
 
 @dataclass(frozen=True)
 class Card:
-    """A GPU, or one MIG instance of it. Instances have the number of their GPU."""
+    """NVML's description of a GPU, or of one MIG instance of a GPU."""
 
-    number: int  # as in nvidia-smi
+    #: The GPU's number in nvidia-smi. A MIG instance has the number of its GPU.
+    number: int
     uuid: str = ""
     name: str = ""
-    memory: int | None = None  # in bytes
+    #: The total memory in bytes, if NVML reports it.
+    memory: int | None = None
+    #: The index of the MIG instance, or None for a whole GPU.
     instance: int | None = None
-    fault: str | None = None  # why it cannot be used
-    withheld: bool = False  # this process has no permission for it, so it is someone else's
-    holders: tuple[tuple[int, int | None], ...] = ()  # each process on it, and the memory it has
+    #: The reason why the GPU cannot be used, if there is any.
+    fault: str | None = None
+    #: Whether this process has no permission for the GPU, which means that it is someone else's.
+    withheld: bool = False
+    #: The ID of each process that is using the GPU, and the GPU memory that the process holds.
+    holders: tuple[tuple[int, int | None], ...] = ()
 
 
 @dataclass(frozen=True)
 class Driver:
+    """The state of the NVIDIA driver. The optional fields are phrases for messages."""
+
     cards: tuple[Card, ...] = ()
-    absent: str | None = None  # why there is nobody to ask
-    doubt: str | None = None  # a sign that there may be a card all the same
-    fault: str | None = None  # why no card can be used, although there is one
+    #: Set if there is no driver to ask.
+    absent: str | None = None
+    #: Set if there is no driver to ask, but there are signs that the host has a GPU.
+    doubt: str | None = None
+    #: Set if the driver is broken, so that the host's GPUs cannot be used.
+    fault: str | None = None
 
 
 def ask() -> Driver:
+    """Return the host's GPUs, or the reason why the driver cannot list them."""
     import pynvml
 
     try:
         with opened():
             numbers = range(pynvml.nvmlDeviceGetCount())
-            return Driver(tuple(card for number in numbers for card in _cards(number)))
+            return Driver(tuple(card for number in numbers for card in _describe_gpu(number)))
     except pynvml.NVMLError as error:
-        return _explained(error)
+        return _diagnose(error)
 
 
 @contextmanager
 def opened() -> Iterator[None]:
+    """Initialise NVML for the length of the `with` block."""
     import pynvml
 
     pynvml.nvmlInit()
@@ -56,17 +75,18 @@ def opened() -> Iterator[None]:
             pynvml.nvmlShutdown()
 
 
-def handle(card: Card) -> Any:
+def handle(card: Card) -> c_nvmlDevice_t:
+    """Return NVML's handle for a GPU or MIG instance. NVML must be open."""
     import pynvml
 
-    whole = pynvml.nvmlDeviceGetHandleByIndex(card.number)
+    gpu_handle = pynvml.nvmlDeviceGetHandleByIndex(card.number)
     if card.instance is None:
-        return whole
-    return pynvml.nvmlDeviceGetMigDeviceHandleByIndex(whole, card.instance)
+        return gpu_handle
+    return pynvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu_handle, card.instance)
 
 
-def optional(query: Callable[..., Any], *arguments: Any) -> Any:
-    """None where the card, or a driver of its age, cannot answer."""
+def optional(query: Callable[..., object], *arguments: object) -> Any:
+    """Call an NVML function. Return None if the GPU, or an old driver, cannot answer."""
     import pynvml
 
     with suppress(pynvml.NVMLError):
@@ -75,36 +95,43 @@ def optional(query: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def find(cards: Sequence[Card], entry: str) -> Card | None:
-    """The card that an entry of CUDA_VISIBLE_DEVICES names, where that is certain."""
-    ours = [card for card in cards if not card.withheld]
+    """Return the GPU that an entry of CUDA_VISIBLE_DEVICES names, or None if that is uncertain."""
+    permitted = [card for card in cards if not card.withheld]
     if not entry.isdigit():
-        found = [card for card in ours if card.uuid.startswith(entry)]
-        return found[0] if len(found) == 1 else None
-    # CUDA counts from the fastest card, and NVML by the bus.
-    alike = len({card.name for card in ours if card.name}) <= 1
-    if any(card.instance is not None for card in ours):
+        matches = [card for card in permitted if card.uuid.startswith(entry)]
+        return matches[0] if len(matches) == 1 else None
+    if any(card.instance is not None for card in permitted):
         return None
-    if int(entry) < len(ours) and (alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"):
-        return ours[int(entry)]
+    # By default CUDA numbers the GPUs from the fastest, whereas NVML uses their order on the bus.
+    all_same_model = len({card.name for card in permitted if card.name}) <= 1
+    same_numbering = all_same_model or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    if int(entry) < len(permitted) and same_numbering:
+        return permitted[int(entry)]
     return None
 
 
-def _cards(number: int) -> list[Card]:
-    """A GPU, or its instances if MIG is on. One that cannot be used keeps its number."""
+def _describe_gpu(number: int) -> list[Card]:
+    """Describe a GPU, or each of its instances if MIG is on.
+
+    An unusable GPU is listed with its fault, so that the other GPUs keep their numbers.
+    """
     import pynvml
 
     try:
-        whole = handle(Card(number))
-        card = _described(Card(number), whole)
-        if optional(pynvml.nvmlDeviceGetComputeMode, whole) == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+        gpu_handle = handle(Card(number))
+        card = _with_properties(Card(number), gpu_handle)
+        compute_mode = optional(pynvml.nvmlDeviceGetComputeMode, gpu_handle)
+        if compute_mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
             return [replace(card, fault="its compute mode is Prohibited. See `nvidia-smi -c`")]
-        if not (optional(pynvml.nvmlDeviceGetMigMode, whole) or [False])[0]:
+        mig_modes = optional(pynvml.nvmlDeviceGetMigMode, gpu_handle)  # Current, and pending.
+        if not mig_modes or not mig_modes[0]:
             return [card]
-        instances = [
-            _described(Card(number, instance=at), found)
-            for at in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(whole))
-            if (found := optional(handle, Card(number, instance=at))) is not None
-        ]
+        instances = []
+        for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu_handle)):
+            instance = Card(number, instance=index)
+            instance_handle = optional(handle, instance)
+            if instance_handle is not None:
+                instances.append(_with_properties(instance, instance_handle))
         return instances or [replace(card, fault="MIG is on, and it has no instance to use")]
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
@@ -112,7 +139,8 @@ def _cards(number: int) -> list[Card]:
         return [Card(number, fault=f"NVML says {str(error)!r}. A reset or a restart may mend that")]
 
 
-def _described(card: Card, device: Any) -> Card:
+def _with_properties(card: Card, device: c_nvmlDevice_t) -> Card:
+    """Return a copy of `card` with the UUID, name, memory and processes that NVML reports."""
     import pynvml
 
     memory = optional(pynvml.nvmlDeviceGetMemoryInfo, device)
@@ -126,27 +154,25 @@ def _described(card: Card, device: Any) -> Card:
     )
 
 
-def _explained(error: Any) -> Driver:
-    """Tell a host without a GPU from one whose driver is broken."""
+def _diagnose(error: NVMLError) -> Driver:
+    """Work out from NVML's error whether the host has no GPU, or has a broken driver."""
     import pynvml
 
     absent = f"no NVIDIA driver ({error})"
-    bound = _drivers_of_cards()
+    kernel_drivers = _kernel_drivers()
+    no_driver_errors = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
     if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
         remedy = "That follows an update of the driver, and a restart of the host mends it"
     elif error.value == pynvml.NVML_ERROR_NO_PERMISSION:
         remedy = "This user needs access to /dev/nvidia*, which the group video often gives"
-    elif error.value not in (
-        pynvml.NVML_ERROR_LIBRARY_NOT_FOUND,
-        pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
-    ):
+    elif error.value not in no_driver_errors:
         remedy = "nvidia-smi and dmesg may say why"
-    elif "nvidia" in bound:
+    elif "nvidia" in kernel_drivers:
         doubt = (
             "this host has a card that is out of reach, as in a container without --gpus or --nv"
         )
         return Driver(absent=absent, doubt=doubt)
-    elif bound - {"vfio-pci"}:  # which sets a card aside for a virtual machine
+    elif kernel_drivers - {"vfio-pci"}:  # vfio-pci reserves a GPU for a virtual machine.
         remedy = "This host has an NVIDIA card, so install or load its driver"
     elif error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
         return Driver(absent=absent, doubt="NVIDIA's driver is installed, but is not loaded")
@@ -155,13 +181,17 @@ def _explained(error: Any) -> Driver:
     return Driver(fault=f"The NVIDIA driver does not work: NVML says {str(error)!r}. {remedy}.")
 
 
-def _drivers_of_cards() -> set[str]:
-    """The kernel driver of each NVIDIA card on the bus; an empty name for one that has none."""
-    found = set()
+def _kernel_drivers() -> set[str]:
+    """Return the names of the kernel drivers of the NVIDIA GPUs on the PCI bus.
+
+    A GPU without a driver contributes an empty string.
+    """
+    drivers = set()
     for device in _PCI_DEVICES.glob("*"):
         with suppress(OSError):
-            vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
-            if vendor.strip() == _NVIDIA and kind.startswith(_DISPLAY_CLASS):
+            vendor = (device / "vendor").read_text().strip()
+            device_class = (device / "class").read_text()
+            if vendor == _NVIDIA_VENDOR_ID and device_class.startswith(_DISPLAY_CLASS):
                 link = device / "driver"
-                found.add(link.readlink().name if link.is_symlink() else "")
-    return found
+                drivers.add(link.readlink().name if link.is_symlink() else "")
+    return drivers

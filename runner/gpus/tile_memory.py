@@ -1,4 +1,4 @@
-"""How large a tile the workers' devices have room for."""
+"""Work out how large a tile fits in the memory of the workers' devices."""
 
 import os
 from contextlib import suppress
@@ -7,36 +7,55 @@ from pathlib import Path
 
 from gpushard.formats.volumes.geometry import TileRequirements
 from gpushard.runner.gpus import devices, gpu_meter
-from gpushard.runner.gpus.devices import DeviceOptions
+from gpushard.runner.gpus.devices import DeviceOptions, Placement
 
-_UNSEEN_BYTES = 8 << 30  # of a device that cannot be asked from here
-_SHARE = 0.8
-_MOST_ON_CPU = 1 << 24  # voxels. A host that runs out of memory kills, and gives no second try.
-_MOST_BYTES = 24 << 30  # above which one of a network's arrays passes what cuDNN can index
+#: The memory that a GPU is assumed to have if it cannot be queried from here.
+_ASSUMED_GPU_BYTES = 8 << 30
+#: The fraction of a worker's memory that a tile may use.
+_MEMORY_FRACTION = 0.8
+#: A cautious limit for the CPU. A host that runs out of memory kills the worker, so there is no
+#: second try with a smaller tile.
+_MAX_CPU_VOXELS = 1 << 24
+#: If a tile needs more memory than this, one of the network's arrays is too large for cuDNN.
+_MAX_GPU_BYTES = 24 << 30
 
 
 def fitted(needs: TileRequirements, options: DeviceOptions, *, elsewhere: bool) -> TileRequirements:
-    """`elsewhere` says that the workers will run on other hosts."""
-    room, most, workers = _UNSEEN_BYTES // options.workers_per_gpu, _MOST_BYTES, 1
+    """Return a copy of `needs` with the number of workers and the largest tile filled in.
+
+    Set `elsewhere` if the workers will run on other hosts.
+    """
+    bytes_per_worker = _ASSUMED_GPU_BYTES // options.workers_per_gpu
+    max_bytes = _MAX_GPU_BYTES
+    workers = 1
     if not elsewhere and options.ray is None:
         placements, _ = devices.placements(options)
         workers = len(placements)
         if placements[0].device == devices.CPU:
-            room, most = _host_bytes() // workers, _MOST_ON_CPU * needs.voxel_bytes
-        elif sizes := [
-            c.memory for s in placements for c in gpu_meter.cards_of(s.visible) if c.memory
-        ]:
-            room = min(sizes) // options.workers_per_gpu
-    voxels = int(min(room * _SHARE, most)) // needs.voxel_bytes
-    return replace(needs, most_voxels=voxels, workers=workers)
+            bytes_per_worker = _host_bytes() // workers
+            max_bytes = _MAX_CPU_VOXELS * needs.voxel_bytes
+        elif gpu_bytes := _smallest_gpu_bytes(placements):
+            bytes_per_worker = gpu_bytes // options.workers_per_gpu
+    tile_bytes = int(min(bytes_per_worker * _MEMORY_FRACTION, max_bytes))
+    return replace(needs, most_voxels=tile_bytes // needs.voxel_bytes, workers=workers)
+
+
+def _smallest_gpu_bytes(placements: list[Placement]) -> int | None:
+    """Return the memory of the smallest of the workers' GPUs, or None if NVML reports none."""
+    sizes = []
+    for placement in placements:
+        sizes += [card.memory for card in gpu_meter.cards_of(placement.visible) if card.memory]
+    return min(sizes, default=None)
 
 
 def _host_bytes() -> int:
-    """The host's memory, or less if this process's control group has a limit."""
+    """Return the host's memory, or the limit of this process's control group if that is lower."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":/")[2])
-        for group in (own, *own.parents):
-            with suppress(OSError, ValueError):
+        # The file ends with a line such as "0::/user.slice/session-1.scope".
+        membership = Path("/proc/self/cgroup").read_text().strip()
+        own_group = Path(membership.rpartition(":/")[2])
+        for group in (own_group, *own_group.parents):
+            with suppress(OSError, ValueError):  # A group without a limit has the value "max".
                 limits.append(int(Path("/sys/fs/cgroup", group, "memory.max").read_text()))
     return min(limits)

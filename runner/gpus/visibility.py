@@ -1,7 +1,8 @@
-"""The variables that say which GPUs a process may use, and the rest of a worker's environment.
+"""Read and set the variables that limit a process's GPUs, and build a worker's environment.
 
-NVIDIA has one. AMD has two layers: ROCR_VISIBLE_DEVICES picks among the host's cards, and
-HIP_VISIBLE_DEVICES, or else CUDA_VISIBLE_DEVICES, picks among those by their places in that list.
+NVIDIA has one such variable, CUDA_VISIBLE_DEVICES. AMD has two layers. The lower layer,
+ROCR_VISIBLE_DEVICES, selects among the host's GPUs. The upper layer, HIP_VISIBLE_DEVICES or else
+CUDA_VISIBLE_DEVICES, selects by position within the lower layer's list.
 """
 
 import os
@@ -11,58 +12,90 @@ from itertools import takewhile
 from gpushard.base import UsageError
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
-HIP, ROCR = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+HIP = "HIP_VISIBLE_DEVICES"
+ROCR = "ROCR_VISIBLE_DEVICES"
+#: One entry in such a variable: a number, or the UUID of a GPU or of a MIG instance.
 ENTRY = re.compile(r"\d+|(?:GPU|MIG)-\S+")
-_ORDINAL = "GPU_DEVICE_ORDINAL"  # Slurm sets it, and it counts as HIP's does
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+#: Slurm also sets this variable, which numbers the GPUs in the same way as HIP_VISIBLE_DEVICES.
+_ORDINAL = "GPU_DEVICE_ORDINAL"
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+)
 
 
-def inherited(*, nvidia: bool) -> str | None:
-    """The name of the variable that lists this process's GPUs, if one is set."""
-    names = (VISIBLE,) if nvidia or os.environ.get(VISIBLE) == "" else (HIP, VISIBLE, ROCR)
-    return next((name for name in names if name in os.environ), None)
+def inherited_variable(*, has_nvidia: bool) -> str | None:
+    """Return the name of the variable that lists this process's GPUs, or None if none is set."""
+    ignore_amd = has_nvidia or os.environ.get(VISIBLE) == ""
+    candidates = (VISIBLE,) if ignore_amd else (HIP, VISIBLE, ROCR)
+    return next((name for name in candidates if name in os.environ), None)
 
 
-def entries(name: str) -> list[str]:
-    value, found = os.environ.get(name, ""), []
-    for entry in value.split(","):
-        if not ENTRY.fullmatch(entry.strip()):
-            break  # as CUDA does, for example at -1
-        found.append(entry.strip())
-    if len(set(found)) < len(found):
+def parse_entries(variable: str) -> list[str]:
+    """Return the GPUs that an environment variable lists.
+
+    As in CUDA, the list ends at the first invalid entry, such as -1.
+    """
+    value = os.environ.get(variable, "")
+    items = (item.strip() for item in value.split(","))
+    entries = list(takewhile(ENTRY.fullmatch, items))
+    if len(set(entries)) < len(entries):
         raise UsageError(
-            f"{name}={value} names a GPU twice, for which CUDA hides them all. "
+            f"{variable}={value} names a GPU twice, for which CUDA hides them all. "
             "To share a GPU, use --workers-per-gpu."
         )
-    if name == HIP and os.environ.get(ROCR, value) != value:
-        places = len(entries(ROCR))  # a place beyond the lower layer's list ends this one
-        return list(takewhile(lambda entry: not entry.isdigit() or int(entry) < places, found))
-    return found
+    if variable == HIP and os.environ.get(ROCR, value) != value:
+        # A position beyond the end of the lower layer's list is invalid too.
+        lower_count = len(parse_entries(ROCR))
+        for position, entry in enumerate(entries):
+            if entry.isdigit() and int(entry) >= lower_count:
+                return entries[:position]
+    return entries
 
 
 def variables(visible: str, cores: int) -> dict[str, str]:
-    """A worker's variables: its GPUs, its share of the cores, and whatever the user has set."""
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    share = int(threads) if threads.isascii() and threads.isdigit() else cores
-    defaults = dict.fromkeys(_THREADS, str(max(1, share)))
-    defaults["TF_NUM_INTEROP_THREADS"] = "2" if share > 1 else "1"
+    """Return the whole environment for a worker.
+
+    The worker sees only the GPUs in `visible`. By default it uses `cores` threads, but any thread
+    setting of the user's takes precedence.
+    """
+    user_threads = os.environ.get("OMP_NUM_THREADS", "")
+    threads = int(user_threads) if user_threads.isascii() and user_threads.isdigit() else cores
+    defaults = dict.fromkeys(_THREAD_VARIABLES, str(max(1, threads)))
+    defaults["TF_NUM_INTEROP_THREADS"] = "2" if threads > 1 else "1"
     defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    return {**defaults, **os.environ, **_for_amd(visible), VISIBLE: visible}
+    return {**defaults, **os.environ, **_amd_variables(visible), VISIBLE: visible}
 
 
 def of_worker() -> dict[str, str]:
-    """Those of this process's variables that `variables` decides."""
-    names = [*_THREADS, "TF_NUM_INTEROP_THREADS", "TF_FORCE_GPU_ALLOW_GROWTH", "CUDA_DEVICE_ORDER"]
-    names += [VISIBLE, HIP, ROCR, _ORDINAL]
+    """Return the variables of this worker process that control its GPUs and threads."""
+    names = [
+        *_THREAD_VARIABLES,
+        "TF_NUM_INTEROP_THREADS",
+        "TF_FORCE_GPU_ALLOW_GROWTH",
+        "CUDA_DEVICE_ORDER",
+        VISIBLE,
+        HIP,
+        ROCR,
+        _ORDINAL,
+    ]
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _for_amd(visible: str) -> dict[str, str]:
+def _amd_variables(visible: str) -> dict[str, str]:
+    """Return AMD's variables for a worker with the GPUs in `visible`, if this process has any."""
     if HIP not in os.environ and ROCR not in os.environ:
         return {}
-    narrowed = {HIP: visible or "-1"}  # HIP takes an empty list for all cards
-    # Slurm gives each variable the same list, which is then the lower layer's.
-    lower = os.environ.get(ROCR)
-    if visible and lower and os.environ.get(HIP, os.environ.get(VISIBLE, lower)) == lower:
-        narrowed = {ROCR: visible, HIP: ",".join(map(str, range(visible.count(",") + 1)))}
-    return narrowed | ({_ORDINAL: narrowed[HIP]} if _ORDINAL in os.environ else {})
+    lower_layer = os.environ.get(ROCR)
+    upper_layer = os.environ.get(HIP, os.environ.get(VISIBLE, lower_layer))
+    if visible and lower_layer and upper_layer == lower_layer:
+        # Slurm gives every variable the same list, whose entries are meant for the lower layer.
+        gpu_count = len(visible.split(","))
+        amd = {ROCR: visible, HIP: ",".join(map(str, range(gpu_count)))}
+    else:
+        amd = {HIP: visible or "-1"}  # To HIP, an empty list means all GPUs.
+    if _ORDINAL in os.environ:
+        amd[_ORDINAL] = amd[HIP]
+    return amd

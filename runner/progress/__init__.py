@@ -1,5 +1,5 @@
-"""What the user is told about a run. Nothing here decides anything.
+"""Tell the user how a run is going. Nothing in this package affects the scheduling.
 
-Start at `monitor`, which the pool informs. It feeds `display` as the run goes on, and gathers the
-figures for `summary` at the end.
+Start at `monitor`, which receives the pool's events. The monitor updates the `display` during the
+run, and gathers the figures for the `summary` at the end.
 """

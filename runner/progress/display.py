@@ -1,4 +1,4 @@
-"""A progress bar on a terminal; elsewhere a plain line now and then."""
+"""Show progress as a bar on a terminal, or as an occasional plain line anywhere else."""
 
 import os
 import sys
@@ -9,38 +9,45 @@ from contextlib import contextmanager
 from gpushard.base import console
 
 _FIRST_LINE_SECONDS = 5.0
-_LINE_SECONDS = 300.0
+_MAX_LINE_INTERVAL_SECONDS = 300.0
+_BAR_WIDTH = 20
 
-
-#: Shows the share that is done, and words to go with it.
+#: Shows progress, given the fraction that is done and a text to go with it.
 Display = Callable[[float, str], None]
 
 
 @contextmanager
 def open_display() -> Iterator[Display]:
+    """Provide the kind of display that suits standard error. A bar is removed at the end."""
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        yield _lines()
+        yield _line_display()
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
-    terminal = Console(stderr=True, soft_wrap=True)
     with Progress(
-        *columns, console=terminal, transient=True, auto_refresh=False, redirect_stdout=False
+        BarColumn(_BAR_WIDTH),
+        TaskProgressColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
     ) as bar:
-        attempt = bar.add_task("starting", total=1)
-        yield lambda done, text: bar.update(attempt, completed=done, description=text, refresh=True)
+        task = bar.add_task("starting", total=1)
+        yield lambda done, text: bar.update(task, completed=done, description=text, refresh=True)
 
 
-def _lines() -> Display:
+def _line_display() -> Display:
+    """Return a display that prints lines, at intervals that double up to a limit."""
     began = time.monotonic()
-    due = began + _FIRST_LINE_SECONDS
+    next_line_at = began + _FIRST_LINE_SECONDS
 
     def show(done: float, text: str) -> None:
-        nonlocal due
-        if (now := time.monotonic()) >= due:
-            due = now + min(now - began, _LINE_SECONDS)
+        nonlocal next_line_at
+        now = time.monotonic()
+        if now >= next_line_at:
+            next_line_at = now + min(now - began, _MAX_LINE_INTERVAL_SECONDS)
             console.info(f"{done:.0%}, {text}")
 
     return show

@@ -1,4 +1,4 @@
-"""Keep the user and `status` informed while a run goes on."""
+"""Keep the user and the `status` command informed during a run."""
 
 import time
 from collections import defaultdict
@@ -11,12 +11,22 @@ from gpushard.runner.messages import GpuLoad
 from gpushard.runner.progress.display import Display
 from gpushard.runner.progress.summary import Usage
 from gpushard.runner.scheduling.claims import Claims
+from gpushard.runner.scheduling.observer import Observer
 from gpushard.runner.scheduling.slots import Slot
 
+#: The shortest interval between updates of the display.
 _UPDATE_SECONDS = 0.5
 
 
-class Monitor:
+class Monitor(Observer):
+    """The observer that prints a run's events, shows its progress and writes its heartbeat.
+
+    Attributes:
+        usage: The totals of each device, for the summary.
+        failures: Every failed attempt at a single shard.
+        explained: The `causes.grouping_key` of each cause that the user has been shown.
+    """
+
     def __init__(
         self, job: Job, generation: int, plan: Plan, claims: Claims, display: Display
     ) -> None:
@@ -25,21 +35,23 @@ class Monitor:
         self._plan = plan
         self._claims = claims
         self._display = display
-        self._total = sum(shard.weight for shard in plan.shards)
-        self._weight = 0  # of the shards that this run finished
-        self._records = 0
-        self._working_since: float | None = None
-        self._next_update = self._next_heartbeat = 0.0
-        self._published: list[int] = []
-        self._halved_for: set[str] = set()
-        self._notes: set[str] = set()
+        self._total_weight = sum(shard.weight for shard in plan.shards)
+        # These two count only the shards that this run has finished.
+        self._finished_weight = 0
+        self._finished_records = 0
+        self._working_since: float | None = None  # When the first worker was ready.
+        self._next_update = 0.0
+        self._next_heartbeat = 0.0
+        self._shards_in_heartbeat: list[int] = []
+        self._shown_halving_causes: set[str] = set()
+        self._shown_notes: set[str] = set()
         self.usage: dict[str, Usage] = defaultdict(Usage)
         self.failures: list[Failure] = []
-        self.explained: set[str] = set()  # the kinds of cause that the user has been shown
+        self.explained: set[str] = set()
 
     def loaded(self, slot: Slot, seconds: float, note: str) -> None:
-        if note and note not in self._notes:
-            self._notes.add(note)
+        if note and note not in self._shown_notes:
+            self._shown_notes.add(note)
             console.info(note)
         self._working_since = self._working_since or time.monotonic()
         self.usage[slot.device].starting_seconds += seconds
@@ -57,14 +69,15 @@ class Monitor:
         )
 
     def finished(self, slot: Slot, receipt: Receipt) -> None:
-        self._weight += sum(self._plan.shards[shard].weight for shard in receipt.span)
-        self._records += receipt.records_in
+        self._finished_weight += sum(self._plan.shards[shard].weight for shard in receipt.span)
+        self._finished_records += receipt.records_in
         self.usage[slot.device].add(receipt)
 
     def halved(self, slot: Slot, span: range, cause: str) -> None:
         self.usage[slot.device].failures += 1
-        if (kind := causes.kind_of(cause)) not in self._halved_for:
-            self._halved_for.add(kind)
+        key = causes.grouping_key(cause)
+        if key not in self._shown_halving_causes:
+            self._shown_halving_causes.add(key)
             console.info(
                 f"An attempt at {console.shards(span)} failed on {slot.device}, so its halves are "
                 f"tried apart: {cause.rstrip('.')}."
@@ -74,13 +87,12 @@ class Monitor:
         console.warn(f"{warning} The logs are in {self._job.logs}.")
 
     def failed(self, failure: Failure, *, explain: bool) -> None:
-        """Until something has succeeded, causes are left to the closing message."""
         self.failures.append(failure)
         self.usage[failure.device].failures += 1
-        kind = causes.kind_of(failure.cause)
         if explain and not failure.bad_input:
-            cause = "" if kind in self.explained else f": {failure.cause}"
-            self.explained.add(kind)
+            key = causes.grouping_key(failure.cause)
+            cause = "" if key in self.explained else f": {failure.cause}"
+            self.explained.add(key)
             console.info(f"An attempt at shard {failure.shard} failed on {failure.device}{cause}.")
 
     def retired(self, device: str, reason: str) -> None:
@@ -93,27 +105,45 @@ class Monitor:
             return
         self._next_update = now + _UPDATE_SECONDS
         shards = self._plan.shards
-        attempts = [(slot.attempt, slot) for slot in slots if slot.attempt]
-        partial = sum(shards[at].weight * a.progress.fraction for a, _ in attempts for at in a.span)
-        records = self._records + sum(attempt.progress.records for attempt, _ in attempts)
+        attempts = [slot.attempt for slot in slots if slot.attempt]
+
+        # The part of the running attempts' weight that is already done.
+        partial_weight = sum(
+            shards[index].weight * attempt.progress.fraction
+            for attempt in attempts
+            for index in attempt.span
+        )
+        records = self._finished_records + sum(attempt.progress.records for attempt in attempts)
         elapsed = max(now - (self._working_since or now), _UPDATE_SECONDS)
-        speed = (self._weight + partial) / elapsed
-        running = [attempt.shard for attempt, _ in attempts]
-        if running != self._published or now >= self._next_heartbeat:
-            self._published, self._next_heartbeat = running, now + heartbeats.INTERVAL_SECONDS
-            busy = [
-                (shard, s.host, s.device, attempt.progress.fraction)
-                for attempt, s in attempts
-                for shard in attempt.span
-            ]
-            retired = [(s.host, s.device) for s in slots if self.usage[s.device].retired]
-            heartbeat = Heartbeat(self._generation, busy, retired, records / elapsed, speed)
-            heartbeats.write(self._job, heartbeat)
-        left = sum(shards[index].weight for index in self._claims.unfinished) - partial
-        text = f"{len(shards) - len(self._claims.unfinished):,}/{len(shards):,} shards"
+        records_per_second = records / elapsed
+        weight_per_second = (self._finished_weight + partial_weight) / elapsed
+
+        running_shards = [attempt.shard for attempt in attempts]
+        if running_shards != self._shards_in_heartbeat or now >= self._next_heartbeat:
+            self._shards_in_heartbeat = running_shards
+            self._next_heartbeat = now + heartbeats.INTERVAL_SECONDS
+            self._write_heartbeat(slots, records_per_second, weight_per_second)
+
+        unfinished = self._claims.unfinished
+        weight_left = sum(shards[index].weight for index in unfinished) - partial_weight
+        text = f"{len(shards) - len(unfinished):,}/{len(shards):,} shards"
         if not attempts:
             text += ", waiting for other runs"
-        elif speed:
-            text += f", {console.rate(records / elapsed)} records/s"
-            text += f", {console.duration(left / speed)} left"
-        self._display(1 - left / self._total, text)
+        elif weight_per_second:
+            text += f", {console.rate(records_per_second)} records/s"
+            text += f", {console.duration(weight_left / weight_per_second)} left"
+        self._display(1 - weight_left / self._total_weight, text)
+
+    def _write_heartbeat(
+        self, slots: list[Slot], records_per_second: float, weight_per_second: float
+    ) -> None:
+        running = []
+        for slot in slots:
+            if attempt := slot.attempt:
+                fraction = attempt.progress.fraction
+                running += [(shard, slot.host, slot.device, fraction) for shard in attempt.span]
+        retired = [(slot.host, slot.device) for slot in slots if self.usage[slot.device].retired]
+        heartbeat = Heartbeat(
+            self._generation, running, retired, records_per_second, weight_per_second
+        )
+        heartbeats.write(self._job, heartbeat)

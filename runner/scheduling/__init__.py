@@ -1,13 +1,22 @@
-"""Which worker gets which shard, and what follows when one fails. No data pass through here.
+"""Decide which worker gets which shard, and what happens after a failure. No data pass through.
 
-Read `slots` first: a seat is a place for one worker on one device. `pool` is the loop that fills
-the seats. It asks `claims` for a shard that no other run has, `spans` how many more a command
-should take with it, `retries` whom to blame for a failure, `stalls` how long to wait, and
-`batch_limits` what to do when memory runs out. `channel` starts a worker and carries its messages.
+Read `slots` first: a slot is a place for one worker on one device. Then read `pool`, the loop that
+keeps the slots busy. The pool relies on these modules:
 
-Little is needed from outside. A worker gets a `Setup` and then a `Request` for each shard. It
-replies `Ready` once it has loaded, `Progress` and `BatchSize` now and then, and `Done` or `Failed`
-for each shard. The channel adds `Exited` when the worker ends, or `Lost` when its node does. A
-shard is done once its receipt is in the result folder, whoever put it there. A claim is a lease on
-a shard: a file that its holder renews. `causes` puts an exit status or a log's end into words.
+- `claims` finds a shard that no other run is working on.
+- `spans` decides how many further shards a command should take along with that shard.
+- `retries` decides whether a failure is the fault of the shard, the device or the worker.
+- `stalls` decides how long a worker may be silent.
+- `batch_limits` lowers the batch size when memory runs out.
+- `channel` starts a worker and carries its messages.
+- `observer` is the interface through which the pool reports what happens.
+
+The scheduler needs to know little about the rest of gpushard:
+
+- A worker receives a `Setup`, and then a `Request` for each shard. The worker replies `Ready` once
+  it has loaded, `Progress` and `BatchSize` from time to time, and `Done` or `Failed` for each
+  shard. The channel adds `Exited` when the worker ends, or `Lost` when the worker's node is gone.
+- A shard is done once its receipt is in the result folder, whichever run put the receipt there.
+- A claim is a lease on a shard, that is, a file that its holder keeps renewing.
+- `runner.causes` turns an exit status or the end of a log into a message.
 """

@@ -1,4 +1,4 @@
-"""The run's end of one worker process on this host."""
+"""Start a worker process on this host, and exchange messages with the worker through pipes."""
 
 import os
 import subprocess
@@ -12,33 +12,50 @@ from gpushard.base import processes
 from gpushard.runner import messages
 from gpushard.runner.messages import Busy, Exited, Launch, Reply, Request, Setup
 
+#: How long to wait for a worker to end.
 _WAIT_SECONDS = 10
-_SAMPLE_SECONDS = 30.0
-_BUSY_SHARE = 0.02  # of one core; watching a command takes less
-_WORKER = "gpushard.runner.workers.main"
+#: The interval at which a worker's CPU use is measured.
+_CPU_CHECK_SECONDS = 30.0
+#: A worker counts as busy above this fraction of one core. Merely watching a command takes less.
+_BUSY_FRACTION = 0.02
+_WORKER_MODULE = "gpushard.runner.workers.main"
 
 
 class Channel(Protocol):
-    """Replies are delivered from another thread. The last is always `Exited` or `Lost`."""
+    """The run's connection to one worker.
 
-    def send(self, request: Request) -> None: ...
+    Replies are delivered from another thread. The last reply is always `Exited` or `Lost`.
+    """
+
+    def send(self, request: Request) -> None:
+        """Ask the worker to compute a shard or span."""
 
     def close(self, *, at_once: bool) -> None:
-        """Begin to end the worker. Unless `at_once`, it has a moment to exit by itself."""
+        """Begin to end the worker. Unless `at_once` is set, let the worker exit by itself."""
 
-    def wait(self) -> None: ...
+    def wait(self) -> None:
+        """Wait a limited time for the worker to end."""
 
 
 class LocalChannel:
+    """A `Channel` to a worker that is a child process of this process."""
+
     def __init__(
         self, setup: Setup | Launch, variables: dict[str, str], deliver: Callable[[Reply], None]
     ) -> None:
-        their_requests, requests = os.pipe()
-        replies, their_replies = os.pipe()
-        self._requests = open(requests, "wb")  # noqa: SIM115
-        theirs = (their_requests, their_replies)
-        # -P keeps the user's directory, with its own signal.py or queue.py, off our import path.
-        command = [sys.executable, "-P", "-u", "-m", _WORKER, *map(str, theirs)]
+        """Start the worker.
+
+        Args:
+            setup: The first message to the worker.
+            variables: The worker's whole environment.
+            deliver: Called with each reply, from another thread.
+        """
+        request_read_end, request_write_end = os.pipe()
+        reply_read_end, reply_write_end = os.pipe()
+        self._requests = open(request_write_end, "wb")  # noqa: SIM115
+        worker_ends = (request_read_end, reply_write_end)
+        # -P keeps the user's directory off the import path, as it may hold a signal.py or queue.py.
+        command = [sys.executable, "-P", "-u", "-m", _WORKER_MODULE, *map(str, worker_ends)]
         try:
             with open(setup.log, "ab") as log:
                 self._process = subprocess.Popen(
@@ -46,48 +63,55 @@ class LocalChannel:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    pass_fds=theirs,
+                    pass_fds=worker_ends,
                     env=variables,
-                    start_new_session=True,  # Ctrl-C is for the run, which then ends its workers
+                    # Ctrl-C must reach only the run, which then ends its workers.
+                    start_new_session=True,
                 )
         finally:
-            os.close(their_requests)
-            os.close(their_replies)
-        self._reader = threading.Thread(target=self._read, args=(replies, deliver), daemon=True)
-        self._waiter = threading.Thread(target=self._reap, args=(deliver,), daemon=True)
+            os.close(request_read_end)
+            os.close(reply_write_end)
+        self._reader = threading.Thread(
+            target=self._read_replies, args=(reply_read_end, deliver), daemon=True
+        )
+        self._watcher = threading.Thread(target=self._watch_process, args=(deliver,), daemon=True)
         self._reader.start()
-        self._waiter.start()
+        self._watcher.start()
         self.send(setup)
 
     def send(self, request: Setup | Launch | Request) -> None:
-        with suppress(BrokenPipeError):  # `Exited` is on its way
+        """Send a message. If the worker has ended, do nothing, as `Exited` will be delivered."""
+        with suppress(BrokenPipeError):
             self._requests.write(messages.encode(request))
             self._requests.flush()
 
     def close(self, *, at_once: bool) -> None:
+        """Close the request pipe, so that the worker exits. With `at_once`, also send SIGTERM."""
         if at_once:
             self._process.terminate()
         with suppress(BrokenPipeError):
             self._requests.close()
 
     def wait(self) -> None:
-        self._waiter.join(_WAIT_SECONDS)  # a process stuck in a driver cannot be killed
+        """Wait for the worker to end, but not for ever: a process stuck in a driver cannot die."""
+        self._watcher.join(_WAIT_SECONDS)
 
-    def _read(self, descriptor: int, deliver: Callable[[Reply], None]) -> None:
+    def _read_replies(self, descriptor: int, deliver: Callable[[Reply], None]) -> None:
         with open(descriptor, "rb") as replies:
             for line in replies:
-                if line.endswith(b"\n"):
+                if line.endswith(b"\n"):  # A worker that is killed may leave half a line.
                     deliver(messages.decode(line))
 
-    def _reap(self, deliver: Callable[[Reply], None]) -> None:
-        """Until the worker ends, say now and then that it is using a CPU."""
-        used = 0.0
-        self._reader.join(_SAMPLE_SECONDS)
+    def _watch_process(self, deliver: Callable[[Reply], None]) -> None:
+        """Deliver `Busy` for each interval in which the worker used a CPU, and finally `Exited`."""
+        previous_cpu_seconds = 0.0
+        self._reader.join(_CPU_CHECK_SECONDS)
         while self._reader.is_alive() and self._process.poll() is None:
-            before, used = used, processes.cpu_seconds(self._process.pid)
-            if abs(used - before) > _BUSY_SHARE * _SAMPLE_SECONDS:
+            cpu_seconds = processes.cpu_seconds(self._process.pid)
+            if abs(cpu_seconds - previous_cpu_seconds) > _BUSY_FRACTION * _CPU_CHECK_SECONDS:
                 deliver(Busy())
-            self._reader.join(_SAMPLE_SECONDS)
+            previous_cpu_seconds = cpu_seconds
+            self._reader.join(_CPU_CHECK_SECONDS)
         status = self._process.wait()
-        self._reader.join(1)
+        self._reader.join(timeout=1)  # Let the worker's last replies be delivered first.
         deliver(Exited(status))

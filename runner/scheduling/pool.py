@@ -1,4 +1,4 @@
-"""The worker pool: hand shards to free workers, and act on what they reply."""
+"""The worker pool, which hands shards to free workers and acts on their replies."""
 
 import queue
 import signal
@@ -7,68 +7,70 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple
 
 from gpushard.base import errors, processes, storage
 from gpushard.job import Failure, Generation, Job, Receipt, generations
 from gpushard.job.span_selection import alone
 from gpushard.runner import causes, messages
-from gpushard.runner.messages import Exited, Failed, GpuLoad, Reply, Request, Setup
+from gpushard.runner.messages import Exited, Failed, Reply, Request, Setup
 from gpushard.runner.options import RunOptions
 from gpushard.runner.scheduling.batch_limits import BatchLimits
 from gpushard.runner.scheduling.claims import Claims
+from gpushard.runner.scheduling.observer import Observer
 from gpushard.runner.scheduling.retries import Retries
 from gpushard.runner.scheduling.slots import Attempt, Process, Slot
 from gpushard.runner.scheduling.spans import Peer, Spans
 from gpushard.runner.scheduling.stalls import Stalls, waking_clock
 
+#: The longest wait for a reply, and the interval between the periodic checks.
 _TICK_SECONDS = 0.1
-_RECENT_SECONDS = 0.25  # a worker that was heard from so lately is not worth a look at its log
-_GENERATION_SECONDS = 0.5
+#: A worker that gave a sign of life this recently is not checked for a stall.
+_RECENT_SECONDS = 0.25
+#: The interval between checks that no other run has restarted the job.
+_GENERATION_CHECK_SECONDS = 0.5
+#: How long the pool waits to see whether the run gets the stop signal that a worker got.
 _SHARED_SIGNAL_SECONDS = 1.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-# These errors would be the same for every shard, so they end the run.
-_FATAL = ("UsageError", "ChangedError", "UnexplainedChangeError", "StorageError")
+#: These errors would be the same for every shard, so they end the run.
+_FATAL_ERRORS = ("UsageError", "ChangedError", "UnexplainedChangeError", "StorageError")
 
 
 @dataclass(frozen=True)
 class Work:
+    """What a pool is to compute, and how."""
+
     job: Job
     generation: Generation
     setup: Setup
     options: RunOptions
-    stays_loaded: bool  # if not, the worker starts afresh for each shard, with a log of its own
-    may_leave: bool  # an array task does not hold its GPUs while others finish
-    on_result: Callable[[Receipt], None] = lambda _: None  # may end the run by raising
-    sample_of: Callable[[int], int] | None = None  # numbers a shard's sample, with --each
-    check_dependencies: Callable[[], None] = lambda: None  # raises if a change is unexplained
+    #: If False, the worker starts afresh for each shard, and each start has its own log.
+    stays_loaded: bool
+    #: Whether the run may end once other live runs hold all remaining shards. An array task does
+    #: so, to avoid holding its GPUs while the other tasks finish.
+    may_leave: bool
+    #: Called with each new receipt. It may end the run by raising.
+    on_result: Callable[[Receipt], None] = lambda _: None
+    #: With --each, returns the number of the sample that a shard belongs to.
+    sample_of: Callable[[int], int] | None = None
+    #: Raises if a dependency has changed and no worker was seen to write that file.
+    check_dependencies: Callable[[], None] = lambda: None
 
 
-class Observer(Protocol):
-    """Is told what happens, in order to show it. It has no say in the scheduling."""
+class _DelayedReply(NamedTuple):
+    """A reply that is not to be handled until the time `due`."""
 
-    def loaded(self, slot: Slot, seconds: float, note: str) -> None: ...
-
-    def measured(self, slot: Slot, load: GpuLoad) -> None: ...
-
-    def finished(self, slot: Slot, receipt: Receipt) -> None: ...
-
-    def failed(self, failure: Failure, *, explain: bool) -> None: ...
-
-    def halved(self, slot: Slot, span: range, cause: str) -> None: ...
-
-    def silent(self, warning: str) -> None: ...
-
-    def retired(self, device: str, reason: str) -> None: ...
-
-    def crowded_out(self, slot: Slot) -> None: ...
-
-    def update(self, slots: list[Slot]) -> None:
-        """Called several times a second."""
+    due: float
+    slot: Slot
+    attempt: Attempt | None  # The slot's attempt when the reply arrived.
+    reply: Reply
 
 
 class Pool:
-    """All of its methods run on one thread. Replies come in from others, through a queue."""
+    """The loop that keeps a run's slots busy.
+
+    All methods run on one thread. Replies arrive from other threads through a queue.
+    """
 
     def __init__(
         self,
@@ -88,12 +90,16 @@ class Pool:
         self._stalls = Stalls(work.options.stall_timeout)
         self._batch_limits = BatchLimits()
         self._replies: queue.SimpleQueue[tuple[Slot, Reply]] = queue.SimpleQueue()
-        self._held_back: deque[tuple[float, Slot, Attempt | None, Reply]] = deque()
-        self._paused: set[int] = set()  # the seats that have seen an unexplained change
-        self._next_check = self._next_generation_check = 0.0
-        self.retries = Retries([s.device for s in slots], work.options.retries, work.sample_of)
+        self._delayed: deque[_DelayedReply] = deque()
+        # The numbers of the slots whose workers saw a dependency change without explanation.
+        self._paused: set[int] = set()
+        self._next_check = 0.0
+        self._next_generation_check = 0.0
+        devices = [slot.device for slot in slots]
+        self.retries = Retries(devices, work.options.retries, work.sample_of)
 
     def run(self) -> None:
+        """Compute shards until this run has nothing more to do, and then end the workers."""
         try:
             if self._spans.are_possible:
                 self._claims.free_abandoned()
@@ -102,277 +108,27 @@ class Pool:
         finally:
             self.shut_down()
 
-    def step(self, patience: float) -> bool:
-        """Give out work, and act on a reply if one comes in time. False when the run is over."""
-        if not self._assign():
-            return False
-        self._check()  # before a reply empties a seat, which would be shown as waiting
-        with suppress(queue.Empty):
-            self._receive(*self._replies.get(timeout=patience))
-        return True
+    def step(self, timeout: float) -> bool:
+        """Give out work, and handle one reply if it arrives within `timeout` seconds.
 
-    def _assign(self) -> bool:
-        """Give work to every free seat. False when the run has no more to do."""
+        Return False when the run is over.
+        """
         if self._paused:
             self._resume_if_explained()
-            return True
-        hopeless, usable = self.retries.hopeless(), self.retries.usable()
-        for slot in self._slots:
-            may_work = not slot.given_up and slot.device in usable and not hopeless
-            if slot.free and may_work and (span := self._next_span(slot)):
-                self._start(slot, span)
-        if not all(slot.free for slot in self._slots):
-            return True
-        if hopeless:
-            return False
-        if not all(map(self.retries.exhausted, self._claims.set_aside)):
-            return True
-        claims = self._claims
-        is_over = claims.rest_is_in_live_hands if self._work.may_leave else claims.nothing_left
-        if is_over():
-            claims.refresh()  # a span of another run may have displaced one of ours
-        return not is_over()
-
-    def _resume_if_explained(self) -> None:
-        """Wait for the attempts in flight, as one of them may show that it writes the file."""
-        busy = [(slot, slot.attempt) for slot in self._slots if slot.attempt]
-        if any(slot.number not in self._paused for slot, _ in busy):
-            return
-        self._work.check_dependencies()
-        self._paused.clear()
-        for slot, attempt in busy:
-            self._start(slot, attempt.span)
-
-    def _next_span(self, slot: Slot) -> range | None:
-        """A failed shard that may be tried on this device, or else fresh ones."""
-        retries, claims, device = self.retries, self._claims, slot.device
-        again = sorted(shard for shard in claims.set_aside if retries.may_retry(shard, device))
-        for shard in again:
-            # While nothing succeeds, a fresh shard says more than the same failure once more.
-            if (not retries.streak or retries.is_new_to(shard, device)) and claims.retake(shard):
-                return alone(shard)
-        while (fresh := claims.take()) is not None and retries.is_abandoned(fresh):
-            claims.release(alone(fresh), done=False)
-        if fresh is not None:
-            return self._widen(slot, fresh)
-        return next((alone(s) for s in again if s in claims.set_aside and claims.retake(s)), None)
-
-    def _widen(self, slot: Slot, first: int) -> range:
-        span = self._spans.longest(first, slot.device)
-        if len(span) > 1 and self._spans.adapts:
-            free, theirs = self._claims.survey(first)
-            now, usable = self._clock(), self.retries.usable()
-            peers = [Peer(None, held / 2, 0) for held in theirs]  # taken to be halfway
-            peers += [
-                Peer(s.device, len(a.span), now - a.began_at)
-                if (a := s.attempt)
-                else Peer(s.device)
-                for s in self._slots
-                if s is not slot and not s.given_up and s.device in usable
-            ]
-            span = span[: self._spans.share(slot.device, free + 1, peers)]
-        return self._claims.extend(span)
-
-    def _start(self, slot: Slot, span: range) -> None:
-        work, now = self._work, self._clock()
-        process = slot.process = slot.process or self._launch(slot)
-        own_log = None if work.stays_loaded else work.job.shard_log(span, processes.unique())
-        size = 0 if own_log else _size(process.log)
-        slot.attempt = Attempt(span, own_log or process.log, size, size, now, now)
-        process.channel.send(Request(span.start, str(own_log) if own_log else None, len(span)))
-
-    def _launch(self, slot: Slot) -> Process:
-        log = self._work.job.worker_log(slot.number, processes.unique())
-        setup = replace(
-            self._work.setup,
-            number=slot.number,
-            device=slot.device,
-            log=str(log),
-            batch_limit=self._batch_limits.of(slot.device),
-        )
-        channel = slot.launch(setup, lambda reply: self._replies.put((slot, reply)))
-        return Process(channel, log, self._clock())
-
-    def _receive(self, slot: Slot, reply: Reply) -> None:
-        """Handle a reply, but hold it back for a moment if it says that a stop signal came.
-
-        A scheduler signals all of a job's processes at once. If the run is about to get the same
-        signal, the worker has not failed.
-        """
-        status = reply.status if isinstance(reply, Exited) else 0
-        if isinstance(reply, Failed) and reply.signal:
-            status = -reply.signal
-        unexplained = slot.process and not slot.process.closing
-        if unexplained and (-status in _STOP_SIGNALS or status - 128 in _STOP_SIGNALS):
-            due = self._clock() + _SHARED_SIGNAL_SECONDS
-            self._held_back.append((due, slot, slot.attempt, reply))
-            if isinstance(reply, Exited):
-                slot.close(at_once=False)
         else:
-            self._handle(slot, reply)
-
-    def _handle(self, slot: Slot, reply: Reply) -> None:
-        process, attempt, now = slot.process, slot.attempt, self._clock()
-        assert process is not None
-        match reply:
-            case messages.Ready(note):
-                process.ready = True
-                self._observer.loaded(slot, now - process.launched_at, note)
-                if attempt:
-                    attempt.active_at = now
-            case messages.Progress() if attempt:
-                attempt.progress, attempt.active_at = reply, now
-                process.has_results = process.has_results or reply.started
-            case GpuLoad() if attempt:
-                self._observer.measured(slot, reply)
-                if reply.busy:
-                    attempt.busy_at = now
-            case messages.Busy() if attempt:
-                attempt.busy_at = now
-            case messages.BatchSize(size, halved):
-                process.batch_size = size
-                if halved:
-                    self._batch_limits.lower(slot.device, size)
-                if attempt:
-                    attempt.active_at = now
-            case messages.Done(receipt) if attempt:
-                self._succeed(slot, attempt, Receipt.from_json(receipt) if receipt else None)
-            case messages.Failed(error="UnexplainedChangeError") if attempt and process.ready:
-                self._paused.add(slot.number)
-            case messages.Failed() if attempt:
-                lacks_room = reply.error == "StorageError" and len(attempt.span) > 1
-                if (reply.error in _FATAL and not lacks_room) or (
-                    reply.error == "InputError" and not process.ready
-                ):
-                    raise getattr(errors, reply.error)(reply.cause)
-                if not process.ready or reply.error is None:
-                    slot.close(at_once=True)  # after a CUDA error, the process is of no more use
-                self._fail(slot, attempt, process, reply)
-            case messages.Exited(status):
-                slot.process = None
-                if attempt:
-                    self._died(slot, attempt, process, status)
-                _remove_if_empty(process.log)
-            case messages.Lost(reason):
-                slot.process = None
-                if slot.device not in self.retries.retired:
-                    self.retries.retire(slot.device)
-                    self._observer.retired(slot.device, reason)
-                if attempt:
-                    self._release(slot, attempt, done=False)
-
-    def _succeed(self, slot: Slot, attempt: Attempt, receipt: Receipt | None) -> None:
-        self._release(slot, attempt, done=True)
-        if receipt:
-            self._observer.finished(slot, receipt)
-            self._work.on_result(receipt)
-            self._batch_limits.succeeded()
-            seconds = min(receipt.seconds, self._clock() - attempt.began_at)  # less a suspension
-            self._spans.finished(receipt, slot.device, seconds)
-            self._stalls.finished(seconds / receipt.shards)
-            for device in self.retries.succeeded(attempt.shard, slot.device):
-                self._observer.retired(device, "shards that failed there succeeded elsewhere")
-                for other in self._slots:
-                    if other.device == device and other.free:
-                        other.close(at_once=False)
-
-    def _died(self, slot: Slot, attempt: Attempt, process: Process, status: int) -> None:
-        """A worker ended in mid-shard. It may have published the result just before."""
-        tail = causes.log_tail(attempt.log if process.ready else process.log, attempt.log_start)
-        if self._claims.is_published(attempt.span):
-            self._succeed(slot, attempt, None)
-        elif (
-            causes.may_lack_memory(status, tail)
-            and not attempt.verdict
-            and self._batch_limits.halve_after_abort(slot.device, process.batch_size)
-        ):
-            self._release(slot, attempt, done=False)
-        else:
-            cause = attempt.verdict or causes.describe_exit("the worker", status)
-            self._fail(slot, attempt, process, Failed(cause, log_tail=tail))
-
-    def _fail(self, slot: Slot, attempt: Attempt, process: Process, failed: Failed) -> None:
-        if causes.is_crowded_out(failed, loaded=process.ready) and self._give_up(slot):
-            self._release(slot, attempt, done=False)
-            return
-        self._spans.failed(attempt.span)
-        if len(attempt.span) > 1:  # no shard is to blame yet
-            _remove_if_empty(attempt.log)
-            self._release(slot, attempt, done=False)
-            self._observer.halved(slot, attempt.span, failed.cause)
-            return
-        log = attempt.log if process.ready else process.log
-        work, bad_input = self._work, failed.error == "InputError"
-        generations.check_current(work.job, work.generation.number)
-        name = log.name if _size(log) else None
-        failure = Failure(
-            attempt.shard, slot.device, failed.cause, name, failed.log_tail, bad_input
-        )
-        failure.save(work.job, work.generation.number)
-        _remove_if_empty(None if work.stays_loaded else attempt.log)
-        self._release(slot, attempt, done=False)
-        self.retries.failed(attempt.shard, slot.device, bad_input=bad_input)
-        # Until something has succeeded, the causes are left to the run's closing message.
-        self._observer.failed(failure, explain=self.retries.any_success)
-        if len(self.retries.streak) > 1:
-            self._claims.move_on()  # the fault may lie in one stretch of the input
-
-    def _give_up(self, slot: Slot) -> bool:
-        """Use this seat no more, unless it is its device's last."""
-        if not any(
-            s.device == slot.device and s is not slot and not s.given_up for s in self._slots
-        ):
-            return False
-        slot.given_up = True
-        slot.close(at_once=True)
-        self._observer.crowded_out(slot)
+            self._fill_free_slots()
+            if self._is_over():
+                return False
+        # The checks update the display. They come first because a reply may empty a slot, and the
+        # run would then be shown as waiting.
+        self._run_periodic_checks()
+        with suppress(queue.Empty):
+            slot, reply = self._replies.get(timeout=timeout)
+            self._receive(slot, reply)
         return True
 
-    def _release(self, slot: Slot, attempt: Attempt, *, done: bool) -> None:
-        slot.attempt = None
-        self._claims.release(attempt.span, done=done)
-
-    def _check(self) -> None:
-        """Do what is due: replies that were held back, stalls, and a look for a restart."""
-        now = self._clock()
-        if now < self._next_check:
-            return
-        self._next_check = now + _TICK_SECONDS
-        while self._held_back and self._held_back[0][0] <= now:
-            _, slot, attempt, reply = self._held_back.popleft()
-            if slot.process and (slot.attempt is attempt or isinstance(reply, Exited)):
-                self._handle(slot, reply)
-        if self._replies.empty():  # or a sign of life could be waiting, as after Ctrl-Z
-            for slot in self._slots:
-                self._end_if_stalled(slot, now)
-        self._observer.update(self._slots)
-        if now >= self._next_generation_check:
-            self._next_generation_check = now + _GENERATION_SECONDS
-            generations.check_current(self._work.job, self._work.generation.number)
-
-    def _end_if_stalled(self, slot: Slot, now: float) -> None:
-        process, attempt = slot.process, slot.attempt
-        if (
-            not process
-            or not attempt
-            or process.closing
-            or slot.number in self._paused
-            or now - attempt.active_at < _RECENT_SECONDS
-        ):
-            return
-        stays_loaded = self._work.stays_loaded
-        # A worker that starts afresh watches its own log, and reports growth as progress.
-        if stays_loaded and (size := _size(attempt.log)) != attempt.log_size:
-            attempt.log_size, attempt.active_at = size, now
-        started = process.has_results if stays_loaded else attempt.progress.started
-        loading = stays_loaded and not started
-        if warning := self._stalls.judge(attempt, now, started=started, loading=loading):
-            self._observer.silent(warning)
-        if attempt.verdict:
-            slot.close(at_once=True)
-
     def shut_down(self) -> None:
-        """End every worker, and give up the claims on their shards."""
+        """End every worker, and release the claims on their shards."""
         running = [slot.process for slot in self._slots if slot.process]
         for slot in self._slots:
             slot.close(at_once=slot.attempt is not None)
@@ -383,15 +139,380 @@ class Pool:
         finally:
             self._claims.release_all()
 
+    # Giving out work
 
-def _size(log: Path) -> int:
+    def _fill_free_slots(self) -> None:
+        if self.retries.is_hopeless():
+            return
+        usable_devices = self.retries.usable()
+        for slot in self._slots:
+            if not slot.free or slot.given_up or slot.device not in usable_devices:
+                continue
+            if span := self._claim_next_span(slot):
+                self._start_attempt(slot, span)
+
+    def _is_over(self) -> bool:
+        """Return whether no attempt is running, and no further attempt will be made."""
+        if not all(slot.free for slot in self._slots):
+            return False
+        if self.retries.is_hopeless():
+            return True
+        if not all(self.retries.is_exhausted(shard) for shard in self._claims.set_aside):
+            return False
+        if not self._may_stop():
+            return False
+        # Look again, because another run's span may have displaced a result of this run.
+        self._claims.refresh()
+        return self._may_stop()
+
+    def _may_stop(self) -> bool:
+        if self._work.may_leave:
+            return self._claims.rest_is_in_live_hands()
+        return self._claims.nothing_left()
+
+    def _resume_if_explained(self) -> None:
+        """Repeat the paused attempts if a worker turns out to write the changed file itself.
+
+        The other attempts must end first, as any of them may provide that explanation. If there is
+        still no explanation then, `check_dependencies` raises.
+        """
+        busy = [(slot, slot.attempt) for slot in self._slots if slot.attempt]
+        if any(slot.number not in self._paused for slot, _ in busy):
+            return
+        self._work.check_dependencies()
+        self._paused.clear()
+        for slot, attempt in busy:
+            self._start_attempt(slot, attempt.span)
+
+    def _claim_next_span(self, slot: Slot) -> range | None:
+        """Claim a failed shard that this device may retry, or else a span of fresh shards."""
+        retries = self.retries
+        claims = self._claims
+        retryable = [
+            shard for shard in sorted(claims.set_aside) if retries.may_retry(shard, slot.device)
+        ]
+        for shard in retryable:
+            # While nothing succeeds, a fresh shard is more informative than repeating a failure.
+            is_worth_retrying = not retries.streak or retries.is_new_to(shard, slot.device)
+            if is_worth_retrying and claims.retake(shard):
+                return alone(shard)
+        fresh = self._claim_fresh_shard()
+        if fresh is not None:
+            return self._widen_to_span(slot, fresh)
+        for shard in retryable:
+            if shard in claims.set_aside and claims.retake(shard):
+                return alone(shard)
+        return None
+
+    def _claim_fresh_shard(self) -> int | None:
+        """Claim a free shard, setting aside any shard whose sample has been abandoned."""
+        while True:
+            shard = self._claims.take()
+            if shard is None or not self.retries.is_abandoned(shard):
+                return shard
+            self._claims.release(alone(shard), done=False)
+
+    def _widen_to_span(self, slot: Slot, first: int) -> range:
+        """Claim as many shards after the claimed shard `first` as this worker should take."""
+        span = self._spans.longest(first, slot.device)
+        if len(span) > 1 and self._spans.is_adaptive:
+            free_count, held_counts = self._claims.survey(first)
+            # The workers of other runs are assumed to be halfway through their spans.
+            peers = [Peer(None, held / 2, 0) for held in held_counts]
+            peers += self._local_peers(slot)
+            share = self._spans.fair_share(slot.device, free_count + 1, peers)
+            span = span[:share]
+        return self._claims.extend(span)
+
+    def _local_peers(self, slot: Slot) -> list[Peer]:
+        """Describe this run's other usable workers."""
+        now = self._clock()
+        usable_devices = self.retries.usable()
+        peers = []
+        for other in self._slots:
+            if other is slot or other.given_up or other.device not in usable_devices:
+                continue
+            if attempt := other.attempt:
+                peers.append(Peer(other.device, len(attempt.span), now - attempt.began_at))
+            else:
+                peers.append(Peer(other.device))
+        return peers
+
+    def _start_attempt(self, slot: Slot, span: range) -> None:
+        """Send the span to the slot's worker, after launching a worker if the slot has none."""
+        now = self._clock()
+        if slot.process is None:
+            slot.process = self._launch(slot)
+        if self._work.stays_loaded:
+            log = slot.process.log
+            log_size = _file_size(log)
+            request = Request(span.start, None, len(span))
+        else:
+            log = self._work.job.shard_log(span, processes.unique())
+            log_size = 0
+            request = Request(span.start, str(log), len(span))
+        slot.attempt = Attempt(
+            span, log, log_start=log_size, log_size=log_size, began_at=now, active_at=now
+        )
+        slot.process.channel.send(request)
+
+    def _launch(self, slot: Slot) -> Process:
+        log = self._work.job.worker_log(slot.number, processes.unique())
+        setup = replace(
+            self._work.setup,
+            number=slot.number,
+            device=slot.device,
+            log=str(log),
+            batch_limit=self._batch_limits.get(slot.device),
+        )
+        channel = slot.launch(setup, lambda reply: self._replies.put((slot, reply)))
+        return Process(channel, log, self._clock())
+
+    # Handling replies
+
+    def _receive(self, slot: Slot, reply: Reply) -> None:
+        """Handle a reply, but delay it for a moment if it reports an unexpected stop signal.
+
+        A batch scheduler signals all of a job's processes at once. If the run is about to get the
+        same signal, the worker has not failed.
+        """
+        should_be_running = slot.process is not None and not slot.process.closing
+        if should_be_running and _reports_stop_signal(reply):
+            due = self._clock() + _SHARED_SIGNAL_SECONDS
+            self._delayed.append(_DelayedReply(due, slot, slot.attempt, reply))
+            if isinstance(reply, Exited):
+                slot.close(at_once=False)
+        else:
+            self._handle(slot, reply)
+
+    def _handle(self, slot: Slot, reply: Reply) -> None:
+        """Handle the replies that concern the worker process, and pass on the others."""
+        process = slot.process
+        attempt = slot.attempt
+        now = self._clock()
+        assert process is not None
+        match reply:
+            case messages.Ready(note):
+                process.ready = True
+                self._observer.loaded(slot, now - process.launched_at, note)
+                if attempt:
+                    attempt.active_at = now
+            case messages.BatchSize(size, halved):
+                process.batch_size = size
+                if halved:
+                    self._batch_limits.lower(slot.device, size)
+                if attempt:
+                    attempt.active_at = now
+            case messages.Exited(status):
+                slot.process = None
+                if attempt:
+                    self._on_worker_death(slot, attempt, process, status)
+                _remove_if_empty(process.log)
+            case messages.Lost(reason):
+                self._on_node_lost(slot, reason)
+            case _ if attempt:
+                self._handle_attempt_reply(slot, attempt, process, reply, now)
+
+    def _handle_attempt_reply(
+        self, slot: Slot, attempt: Attempt, process: Process, reply: Reply, now: float
+    ) -> None:
+        """Handle a reply that concerns the slot's running attempt."""
+        match reply:
+            case messages.Progress():
+                attempt.progress = reply
+                attempt.active_at = now
+                if reply.started:
+                    process.has_results = True
+            case messages.GpuLoad():
+                self._observer.measured(slot, reply)
+                if reply.busy:
+                    attempt.busy_at = now
+            case messages.Busy():
+                attempt.busy_at = now
+            case messages.Done(receipt):
+                self._on_success(slot, attempt, Receipt.from_json(receipt) if receipt else None)
+            case messages.Failed(error="UnexplainedChangeError") if process.ready:
+                self._paused.add(slot.number)
+            case messages.Failed():
+                if reply.error and _ends_the_run(reply, attempt, process):
+                    error_class = getattr(errors, reply.error)
+                    raise error_class(reply.cause)
+                # A process is useless if it failed to load, or after an unknown exception, which
+                # may be a CUDA error.
+                if not process.ready or reply.error is None:
+                    slot.close(at_once=True)
+                self._on_failure(slot, attempt, process, reply)
+
+    def _on_success(self, slot: Slot, attempt: Attempt, receipt: Receipt | None) -> None:
+        """Finish an attempt whose span is done. `receipt` is None if the worker sent none."""
+        self._end_attempt(slot, attempt, done=True)
+        if receipt is None:
+            return
+        self._observer.finished(slot, receipt)
+        self._work.on_result(receipt)
+        self._batch_limits.record_success()
+        # Unlike the receipt's time, the pool's clock leaves out any time spent suspended.
+        seconds = min(receipt.seconds, self._clock() - attempt.began_at)
+        self._spans.finished(receipt, slot.device, seconds)
+        self._stalls.finished(seconds / receipt.shards)
+        for retired_device in self.retries.succeeded(attempt.shard, slot.device):
+            self._observer.retired(retired_device, "shards that failed there succeeded elsewhere")
+            for other in self._slots:
+                if other.device == retired_device and other.free:
+                    other.close(at_once=False)
+
+    def _on_worker_death(self, slot: Slot, attempt: Attempt, process: Process, status: int) -> None:
+        """Handle a worker that ended during an attempt, perhaps just after publishing a result."""
+        tail = causes.log_tail(attempt.log if process.ready else process.log, attempt.log_start)
+        if self._claims.is_published(attempt.span):
+            self._on_success(slot, attempt, None)
+            return
+        may_lack_memory = causes.may_lack_memory(status, tail) and not attempt.verdict
+        if may_lack_memory and self._batch_limits.try_halving(slot.device, process.batch_size):
+            self._end_attempt(slot, attempt, done=False)
+            return
+        cause = attempt.verdict or causes.describe_exit("the worker", status)
+        self._on_failure(slot, attempt, process, Failed(cause, log_tail=tail))
+
+    def _on_node_lost(self, slot: Slot, reason: str) -> None:
+        """Retire the slot's device, and release the attempt without counting it as a failure."""
+        slot.process = None
+        if slot.device not in self.retries.retired:
+            self.retries.retire(slot.device)
+            self._observer.retired(slot.device, reason)
+        if slot.attempt:
+            self._end_attempt(slot, slot.attempt, done=False)
+
+    def _on_failure(self, slot: Slot, attempt: Attempt, process: Process, failed: Failed) -> None:
+        """Handle a failed attempt by giving up the slot, halving the span or blaming the shard."""
+        if causes.is_crowded_out(failed, loaded=process.ready) and self._shares_device(slot):
+            slot.given_up = True
+            slot.close(at_once=True)
+            self._observer.crowded_out(slot)
+            self._end_attempt(slot, attempt, done=False)
+            return
+        self._spans.failed(attempt.span)
+        if len(attempt.span) > 1:
+            # No single shard can be blamed yet.
+            _remove_if_empty(attempt.log)
+            self._end_attempt(slot, attempt, done=False)
+            self._observer.halved(slot, attempt.span, failed.cause)
+        else:
+            self._on_shard_failure(slot, attempt, process, failed)
+
+    def _on_shard_failure(
+        self, slot: Slot, attempt: Attempt, process: Process, failed: Failed
+    ) -> None:
+        """Save the failure of a single shard, and count the failure against the shard's retries."""
+        job = self._work.job
+        generation = self._work.generation.number
+        generations.check_current(job, generation)
+        log = attempt.log if process.ready else process.log
+        failure = Failure(
+            attempt.shard,
+            slot.device,
+            failed.cause,
+            log=log.name if _file_size(log) else None,
+            log_tail=failed.log_tail,
+            bad_input=failed.error == "InputError",
+        )
+        failure.save(job, generation)
+        if not self._work.stays_loaded:
+            _remove_if_empty(attempt.log)
+        self._end_attempt(slot, attempt, done=False)
+        self.retries.failed(attempt.shard, slot.device, bad_input=failure.bad_input)
+        # Until something has succeeded, the causes are left for the run's closing message.
+        self._observer.failed(failure, explain=self.retries.any_success)
+        if len(self.retries.streak) > 1:
+            # The fault may be confined to one part of the input, so try another part.
+            self._claims.jump_to_free_stretch()
+
+    def _shares_device(self, slot: Slot) -> bool:
+        """Return whether another slot is still in use on the same device."""
+        return any(
+            other is not slot and other.device == slot.device and not other.given_up
+            for other in self._slots
+        )
+
+    def _end_attempt(self, slot: Slot, attempt: Attempt, *, done: bool) -> None:
+        slot.attempt = None
+        self._claims.release(attempt.span, done=done)
+
+    # Periodic checks
+
+    def _run_periodic_checks(self) -> None:
+        """Handle delayed replies, end stalled workers, update the display and notice a restart."""
+        now = self._clock()
+        if now < self._next_check:
+            return
+        self._next_check = now + _TICK_SECONDS
+        while self._delayed and self._delayed[0].due <= now:
+            _, slot, attempt, reply = self._delayed.popleft()
+            if slot.process and (slot.attempt is attempt or isinstance(reply, Exited)):
+                self._handle(slot, reply)
+        # An unread reply may be a sign of life, for example when the run resumes after Ctrl-Z.
+        if self._replies.empty():
+            for slot in self._slots:
+                self._end_if_stalled(slot, now)
+        self._observer.update(self._slots)
+        if now >= self._next_generation_check:
+            self._next_generation_check = now + _GENERATION_CHECK_SECONDS
+            generations.check_current(self._work.job, self._work.generation.number)
+
+    def _end_if_stalled(self, slot: Slot, now: float) -> None:
+        process = slot.process
+        attempt = slot.attempt
+        if process is None or attempt is None or process.closing or slot.number in self._paused:
+            return
+        if now - attempt.active_at < _RECENT_SECONDS:
+            return
+        if self._work.stays_loaded:
+            # A growing log is a sign of life.
+            log_size = _file_size(attempt.log)
+            if log_size != attempt.log_size:
+                attempt.log_size = log_size
+                attempt.active_at = now
+            started = process.has_results
+            loading = not started
+        else:
+            # This kind of worker watches its own log, and reports any growth as progress.
+            started = attempt.progress.started
+            loading = False
+        if warning := self._stalls.judge(attempt, now, started=started, loading=loading):
+            self._observer.silent(warning)
+        if attempt.verdict:
+            slot.close(at_once=True)
+
+
+def _reports_stop_signal(reply: Reply) -> bool:
+    """Return whether the reply says that a stop signal ended the worker or its command."""
+    if isinstance(reply, Exited):
+        status = reply.status
+    elif isinstance(reply, Failed) and reply.signal:
+        status = -reply.signal
+    else:
+        return False
+    return -status in _STOP_SIGNALS or status - causes.SHELL_SIGNAL_OFFSET in _STOP_SIGNALS
+
+
+def _ends_the_run(failed: Failed, attempt: Attempt, process: Process) -> bool:
+    """Return whether every other shard would fail in the same way."""
+    if failed.error == "StorageError" and len(attempt.span) > 1:
+        return False  # There may be room for a shorter span.
+    if failed.error == "InputError":
+        return not process.ready  # An error during loading does not come from the shard.
+    return failed.error in _FATAL_ERRORS
+
+
+def _file_size(log: Path) -> int:
+    """Return the size of a log, or 0 if the log cannot be read."""
     try:
         return storage.fresh_stat(log).st_size
     except OSError:
         return 0
 
 
-def _remove_if_empty(log: Path | None) -> None:
-    if log and not _size(log):
+def _remove_if_empty(log: Path) -> None:
+    if not _file_size(log):
         with suppress(OSError):
             log.unlink()

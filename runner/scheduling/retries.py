@@ -1,107 +1,164 @@
-"""Whom to blame for a failure: the shard, the device or the worker. No I/O."""
+"""Decide whether to blame the shard, the device or the worker for a failure.
+A shard that fails on several devices is at fault itself, and gets a limited number of retries. A
+device on which several shards fail becomes suspect, and is retired if those shards then succeed on
+other devices. If everything fails everywhere, the worker is at fault and the run stops.
+
+This module does no I/O.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-_STRIKES = 3  # different shards that fail on one device, and nowhere else, to make it suspect
+#: A device is suspect once this many different shards have failed on it and on no other device.
+_STRIKES = 3
+# A run is hopeless after this many failures in a row, if they involve enough different shards. More
+# shards are needed once any shard has succeeded.
 _HOPELESS_ATTEMPTS = 6
 _HOPELESS_SHARDS = 3
 _HOPELESS_SHARDS_AFTER_SUCCESS = 10
 
+#: The shard and the device of each failure since the last success.
+_Streak = list[tuple[int, str]]
+
 
 class Retries:
+    """The history of a run's failures, and the decisions that follow from that history.
+
+    Attributes:
+        streak: The failures since the last success on any device.
+        any_success: Whether any shard has succeeded in this run.
+        retired: The devices that get no more shards.
+    """
+
     def __init__(
         self, devices: Iterable[str], retries: int, sample_of: Callable[[int], int] | None = None
     ) -> None:
+        """With --each, `sample_of` returns the number of the sample that a shard belongs to."""
         self._sample_of = sample_of
-        self._sample_streaks: dict[int, list[tuple[int, str]]] = defaultdict(list)
-        self._sound_samples: set[int] = set()  # that have had a success
-        self._devices = set(devices)
-        self._retries = retries
+        self._sample_streaks: dict[int, _Streak] = defaultdict(list)
+        self._samples_with_success: set[int] = set()
+        self._active_devices = set(devices)
+        self._max_retries = retries
+        # For each shard, the device of each of its failures.
         self._failed_on: dict[int, list[str]] = defaultdict(list)
-        self._strikes: dict[str, set[int]] = defaultdict(set)  # since the device's last success
-        self._succeeded: set[int] = set()  # after having failed
-        self._bad_input: set[int] = set()
-        self.streak: list[tuple[int, str]] = []  # failures since the last success anywhere
+        # For each device, the shards that have failed only there since the device's last success.
+        self._strikes: dict[str, set[int]] = defaultdict(set)
+        self._recovered_shards: set[int] = set()  # Shards that succeeded after a failure.
+        self._bad_input_shards: set[int] = set()
+        self.streak: _Streak = []
         self.any_success = False
         self.retired: list[str] = []
 
     def failed(self, shard: int, device: str, *, bad_input: bool = False) -> None:
+        """Record a failed attempt. Bad input is never retried, nor counted against the device."""
         self.streak.append((shard, device))
         if self._sample_of:
             self._sample_streaks[self._sample_of(shard)].append((shard, device))
         if bad_input:
-            self._bad_input.add(shard)
+            self._bad_input_shards.add(shard)
             return
         self._failed_on[shard].append(device)
         self._strikes[device].add(shard)
         if len(set(self._failed_on[shard]) - set(self.retired)) > 1:
-            for strikes in self._strikes.values():  # it is the shard's fault
+            # The shard has failed on several devices, so the shard is at fault.
+            for strikes in self._strikes.values():
                 strikes.discard(shard)
 
     def succeeded(self, shard: int, device: str) -> list[str]:
-        """Returns the devices that are now retired, as their failed shards succeeded elsewhere."""
+        """Record a success, and return the devices that are retired as a result.
+
+        A device is retired once enough of the shards that failed there have succeeded elsewhere.
+        """
         self.any_success = True
         self.streak.clear()
         if self._sample_of:
-            self._sample_streaks.pop(self._sample_of(shard), None)
-            self._sound_samples.add(self._sample_of(shard))
+            sample = self._sample_of(shard)
+            self._sample_streaks.pop(sample, None)
+            self._samples_with_success.add(sample)
         self._strikes.pop(device, None)
         if shard not in self._failed_on:
             return []
-        self._succeeded.add(shard)
-        broken = [
+        self._recovered_shards.add(shard)
+        broken_devices = [
             other
             for other, strikes in self._strikes.items()
-            if other in self._devices and len(strikes & self._succeeded) >= _STRIKES
+            if other in self._active_devices and len(strikes & self._recovered_shards) >= _STRIKES
         ]
-        for other in broken:
-            self.retire(other)
-        return broken
+        for broken in broken_devices:
+            self.retire(broken)
+        return broken_devices
 
     def retire(self, device: str) -> None:
-        if device in self._devices:
-            self._devices.remove(device)
+        """Give the device no more shards in this run."""
+        if device in self._active_devices:
+            self._active_devices.remove(device)
             self.retired.append(device)
 
     def usable(self) -> set[str]:
-        """A suspect device waits for the others' verdict on its shards, unless all are suspect."""
-        trusted = {device for device in self._devices if len(self._strikes[device]) < _STRIKES}
-        return trusted or self._devices
+        """Return the devices that may be given a shard.
 
-    def exhausted(self, shard: int) -> bool:
+        A suspect device must wait while other devices try its shards, unless all are suspect.
+        """
+        trusted = {
+            device for device in self._active_devices if len(self._strikes[device]) < _STRIKES
+        }
+        return trusted or self._active_devices
+
+    def is_exhausted(self, shard: int) -> bool:
+        """Return whether the shard gets no further attempt. Only usable devices' failures count."""
         usable = self.usable()
-        counted = sum(device in usable for device in self._failed_on.get(shard, ()))
-        return shard in self._bad_input or counted > self._retries or self.is_abandoned(shard)
+        failures = sum(device in usable for device in self._failed_on.get(shard, ()))
+        return (
+            shard in self._bad_input_shards
+            or failures > self._max_retries
+            or self.is_abandoned(shard)
+        )
 
     def is_abandoned(self, shard: int) -> bool:
-        """Whether everything in its sample fails. The other samples go on."""
-        if not self._sample_of or (sample := self._sample_of(shard)) not in self._sample_streaks:
+        """Return whether the shard's sample is given up, because every attempt in it fails.
+
+        The other samples carry on.
+        """
+        if self._sample_of is None:
             return False
-        return self._all_fail(self._sample_streaks[sample], sample in self._sound_samples)
+        sample = self._sample_of(shard)
+        if sample not in self._sample_streaks:
+            return False
+        had_success = sample in self._samples_with_success
+        return self._everything_fails(self._sample_streaks[sample], had_success=had_success)
 
     def may_retry(self, shard: int, device: str) -> bool:
-        """A shard goes to a device on which it has failed least."""
+        """Return whether the device may retry the shard.
+
+        A shard goes only to the usable devices on which it has failed least often.
+        """
         failed_on = self._failed_on.get(shard, [])
-        fewest = min(map(failed_on.count, self.usable()), default=0)
-        return not self.exhausted(shard) and failed_on.count(device) == fewest
+        fewest_failures = min(map(failed_on.count, self.usable()), default=0)
+        return not self.is_exhausted(shard) and failed_on.count(device) == fewest_failures
 
     def is_new_to(self, shard: int, device: str) -> bool:
+        """Return whether the shard has never failed on the device."""
         return device not in self._failed_on.get(shard, ())
 
-    def hopeless(self) -> bool:
-        """Whether everything fails, so that further attempts would only repeat the message."""
-        if not self._devices:
+    def is_hopeless(self) -> bool:
+        """Return whether everything fails, so that further attempts would only repeat the error."""
+        if not self._active_devices:
             return True
-        if not (sample_of := self._sample_of):
-            return self._all_fail(self.streak, self.any_success)
-        tried = [(sample_of(at), device) for at, device in self.streak if at not in self._bad_input]
-        return self._all_fail(tried, any_success=True)
+        if self._sample_of is None:
+            return self._everything_fails(self.streak, had_success=self.any_success)
+        # With --each, count samples instead of shards, so that one bad sample cannot stop the run.
+        sample_streak = [
+            (self._sample_of(shard), device)
+            for shard, device in self.streak
+            if shard not in self._bad_input_shards
+        ]
+        return self._everything_fails(sample_streak, had_success=True)
 
-    def _all_fail(self, streak: list[tuple[int, str]], any_success: bool) -> bool:
-        shards = _HOPELESS_SHARDS_AFTER_SUCCESS if any_success else _HOPELESS_SHARDS
+    def _everything_fails(self, streak: _Streak, *, had_success: bool) -> bool:
+        """Return whether a streak is long, and involves enough shards and every usable device."""
+        min_shards = _HOPELESS_SHARDS_AFTER_SUCCESS if had_success else _HOPELESS_SHARDS
         return (
             len(streak) >= _HOPELESS_ATTEMPTS
-            and len({shard for shard, _ in streak}) >= shards
+            and len({shard for shard, _ in streak}) >= min_shards
             and {device for _, device in streak} >= self.usable()
         )

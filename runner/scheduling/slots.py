@@ -1,4 +1,4 @@
-"""The state of one worker's place in the pool."""
+"""The pool's state for each worker: the slot, the process in the slot, and the running attempt."""
 
 import math
 from collections.abc import Callable
@@ -9,46 +9,50 @@ from gpushard.base import processes
 from gpushard.runner.messages import Launch, Progress, Reply, Setup
 from gpushard.runner.scheduling.channel import Channel
 
-#: Starts a worker, given its set-up and where to deliver its replies.
+#: Starts a worker, given the worker's first message and a function that receives its replies.
 Launcher = Callable[[Setup | Launch, Callable[[Reply], None]], Channel]
 
 
 @dataclass
 class Attempt:
-    """An attempt at a shard, or at a span of them, that is in flight."""
+    """A running attempt at one shard or span. Times are readings of the pool's clock."""
 
     span: range
     log: Path
-    log_start: int  # the log's size when the attempt began
-    log_size: int  # and when it was last looked at
+    log_start: int  # The size of the log when the attempt began.
+    log_size: int  # The size of the log when it was last checked.
     began_at: float
-    active_at: float  # the time of the last sign of life
-    busy_at: float = -math.inf  # and when it last used a CPU or GPU
-    warned: bool = False  # whether the user has been told of its silence
+    active_at: float  # When the worker last gave a sign of life.
+    busy_at: float = -math.inf  # When the worker last used a CPU or GPU.
+    warned: bool = False  # Whether the user has been warned that the worker is silent.
     progress: Progress = field(default_factory=Progress)
-    verdict: str | None = None  # why the pool ended it
+    verdict: str | None = None  # Why the pool is ending the attempt, if the attempt has stalled.
 
     @property
     def shard(self) -> int:
+        """The first shard of the span."""
         return self.span.start
 
 
 @dataclass
 class Process:
-    """A worker that has been started. It may serve many shards."""
+    """A worker process that has been started. One process may compute many shards."""
 
     channel: Channel
     log: Path
     launched_at: float
-    ready: bool = False  # it has loaded
-    has_results: bool = False  # it has finished a batch
-    closing: bool = False
-    batch_size: int | None = None
+    ready: bool = False  # Whether the worker has loaded.
+    has_results: bool = False  # Whether the worker has finished a batch.
+    closing: bool = False  # Whether the worker has been told to end.
+    batch_size: int | None = None  # The batch size that the worker last reported.
 
 
 @dataclass(eq=False)
 class Slot:
-    """A place on one device. When its worker ends, another is started there for the next shard."""
+    """A place for one worker on one device.
+
+    If the worker ends, the pool starts another worker in the same slot for the next shard.
+    """
 
     number: int
     host: str
@@ -56,16 +60,19 @@ class Slot:
     launch: Launcher
     process: Process | None = None
     attempt: Attempt | None = None
-    given_up: bool = False  # as its device had no room for one more worker
-    address: Callable[[], str] = (
-        processes.free_address
-    )  # gives HOST:PORT, for a process to listen on
+    #: Whether the slot is no longer used, because its device had no room for one more worker.
+    given_up: bool = False
+    #: Returns a HOST:PORT on the slot's host that a process can listen on.
+    address: Callable[[], str] = processes.free_address
 
     @property
     def free(self) -> bool:
-        return self.attempt is None and not (self.process and self.process.closing)
+        """Whether the slot has no attempt, and is not waiting for a worker to end."""
+        is_closing = self.process is not None and self.process.closing
+        return self.attempt is None and not is_closing
 
     def close(self, *, at_once: bool) -> None:
+        """Begin to end the slot's worker, if there is one. See `Channel.close`."""
         if self.process and not self.process.closing:
             self.process.closing = True
             self.process.channel.close(at_once=at_once)

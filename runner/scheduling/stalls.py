@@ -1,81 +1,121 @@
-"""How long a worker may be silent. No I/O."""
+"""Decide how long a worker may be silent before it counts as stalled. This module does no I/O.
+
+A worker is silent while no batch finishes and neither its output nor its log grows. A silent worker
+is also idle if it uses no CPU or GPU. An idle worker is ended much sooner than a busy worker.
+"""
 
 import math
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 from gpushard.base import console
 from gpushard.runner.scheduling.slots import Attempt
 
+#: The least time for which a worker may be idle.
 _IDLE_SECONDS = 1800.0
-_LOAD_SECONDS = 3600.0
+#: The least time for which a worker may be idle while it loads, or before any shard is done.
+_LOADING_SECONDS = 3600.0
+#: The least time for which a busy worker may be silent.
 _BUSY_SECONDS = 6 * 3600.0
-_LONGEST_SHARDS = 10
+#: A worker may always be silent for this many times as long as the slowest shard took.
+_SLOWEST_SHARD_FACTOR = 10
+#: A worker that has no results yet gets this many times longer.
 _START_FACTOR = 5
+#: A longer gap between two readings of the clock is taken to be a suspension.
 _LONGEST_TICK_SECONDS = 1.0
 
 
 def waking_clock() -> Callable[[], float]:
-    """A clock that stands still while the run is suspended. It must be read often."""
-    last = now = time.monotonic()
+    """Return a clock that stands still while the run is suspended. The clock must be read often."""
+    last_reading = time.monotonic()
+    waking_time = last_reading
 
     def read() -> float:
-        nonlocal last, now
-        real = time.monotonic()
-        last, now = real, now + min(real - last, _LONGEST_TICK_SECONDS)
-        return now
+        nonlocal last_reading, waking_time
+        reading = time.monotonic()
+        waking_time += min(reading - last_reading, _LONGEST_TICK_SECONDS)
+        last_reading = reading
+        return waking_time
 
     return read
 
 
+class _Limits(NamedTuple):
+    """For how many seconds an attempt may be silent, and both silent and idle."""
+
+    silent: float
+    idle: float
+
+
 class Stalls:
+    """The policy for ending silent workers."""
+
     def __init__(self, timeout: float | None) -> None:
+        """`timeout` is --stall-timeout. If it is None, the limits adapt to the shards' times."""
         self._timeout = timeout
-        self._longest: float | None = None
-        self._stalled: Counter[int] = Counter()
+        self._slowest_shard_seconds: float | None = None
+        self._stall_counts: Counter[int] = Counter()  # How often each shard has stalled.
 
     def finished(self, seconds: float) -> None:
-        """`seconds` is what one shard took."""
-        self._longest = max(seconds, self._longest or 0.0)
+        """Record that one shard took `seconds`."""
+        self._slowest_shard_seconds = max(seconds, self._slowest_shard_seconds or 0.0)
 
     def judge(self, attempt: Attempt, now: float, *, started: bool, loading: bool) -> str | None:
-        """Give a stalled attempt its verdict. Returns a warning, once, for one that is halfway.
+        """Set `attempt.verdict` if the attempt has stalled.
 
-        `started` says that there are results, and `loading` that a model is yet to finish a batch.
+        Args:
+            attempt: The running attempt.
+            now: The time on the pool's clock.
+            started: Whether the worker has produced any results.
+            loading: Whether the worker stays loaded, and has yet to finish its first batch.
+
+        Returns:
+            A warning for the user when the attempt first gets halfway to a limit, or else None.
         """
-        silent, idle = now - attempt.active_at, now - max(attempt.active_at, attempt.busy_at)
-        most_silent, most_idle = self._limits(attempt.span, started, loading)
-        if silent > most_silent or idle > most_idle:
-            self._stalled[attempt.shard] += 1
+        silent_seconds = now - attempt.active_at
+        idle_seconds = now - max(attempt.active_at, attempt.busy_at)
+        limits = self._limits(attempt.span, started=started, loading=loading)
+        if silent_seconds > limits.silent or idle_seconds > limits.idle:
+            self._stall_counts[attempt.shard] += 1
+            idle_clause = ", and it was idle" if idle_seconds > limits.idle else ""
             attempt.verdict = (
                 "the worker stalled: no batch finished and neither output nor log grew for "
-                f"{console.duration(silent)}{', and it was idle' if idle > most_idle else ''}. "
+                f"{console.duration(silent_seconds)}{idle_clause}. "
                 "If it is only slow, raise --stall-timeout"
             )
-        elif self._timeout is None and not attempt.warned:
-            if idle > most_idle / 2:
-                fate = f"and idle. It is ended after {console.duration(most_idle)}"
-            elif most_silent == math.inf and silent > _IDLE_SECONDS / 2:
-                fate = "but busy. It is not ended, as no shard has shown how long one takes"
-            elif silent > most_silent / 2:
-                fate = f"but busy. It is ended after {console.duration(most_silent)}"
-            else:
-                return None
-            attempt.warned = True
-            return (
-                f"the worker on {console.shards(attempt.span)} has for {console.duration(silent)} "
-                f"been silent {fate}. --stall-timeout sets another limit."
-            )
-        return None
+            return None
+        if self._timeout is not None or attempt.warned:
+            return None
+        if idle_seconds > limits.idle / 2:
+            outlook = f"and idle. It is ended after {console.duration(limits.idle)}"
+        elif limits.silent == math.inf and silent_seconds > _IDLE_SECONDS / 2:
+            outlook = "but busy. It is not ended, as no shard has shown how long one takes"
+        elif silent_seconds > limits.silent / 2:
+            outlook = f"but busy. It is ended after {console.duration(limits.silent)}"
+        else:
+            return None
+        attempt.warned = True
+        return (
+            f"the worker on {console.shards(attempt.span)} has for "
+            f"{console.duration(silent_seconds)} been silent {outlook}. "
+            "--stall-timeout sets another limit."
+        )
 
-    def _limits(self, span: range, started: bool, loading: bool) -> tuple[float, float]:
-        """How long an attempt may be silent, and how long both silent and idle."""
-        factor = len(span) * (1 if started else _START_FACTOR)
+    def _limits(self, span: range, *, started: bool, loading: bool) -> _Limits:
+        factor = len(span) if started else len(span) * _START_FACTOR
+        if self._timeout == 0:  # --stall-timeout 0 means that a worker is never ended.
+            return _Limits(silent=math.inf, idle=math.inf)
         if self._timeout is not None:
-            return self._timeout * factor or math.inf, math.inf  # 0 stands for never
-        usual = _LONGEST_SHARDS * factor * (self._longest or 0.0)
-        idle = _LOAD_SECONDS if loading or self._longest is None else _IDLE_SECONDS
-        busy = math.inf if self._longest is None else _BUSY_SECONDS
-        patience = float(2 ** self._stalled[span.start])  # in case the shard is only slow
-        return max(usual, busy) * patience, max(usual, idle) * patience
+            return _Limits(silent=self._timeout * factor, idle=math.inf)
+        if self._slowest_shard_seconds is None:
+            silent = math.inf
+            idle = _LOADING_SECONDS
+        else:
+            from_timings = _SLOWEST_SHARD_FACTOR * factor * self._slowest_shard_seconds
+            silent = max(from_timings, _BUSY_SECONDS)
+            idle = max(from_timings, _LOADING_SECONDS if loading else _IDLE_SECONDS)
+        # Each stall doubles the shard's limits, in case the shard is only slow.
+        backoff = float(2 ** self._stall_counts[span.start])
+        return _Limits(silent * backoff, idle * backoff)

@@ -1,5 +1,5 @@
-"""Workers on a Ray cluster, for `run --ray`.
+"""Run workers on a Ray cluster, for `run --ray`.
 
-Start at `cluster`, which puts an `actor` on each group of GPUs. The pool reaches the workers behind
-an actor through `channel`.
+Start at `cluster`, which creates one actor for each group of GPUs. `actor` is the code that runs on
+the nodes and starts the workers. `channel` connects the pool to the workers of each actor.
 """

@@ -1,4 +1,7 @@
-"""Seats on a Ray cluster. Ray only carries the pool's messages; data goes by the job folder."""
+"""Provide worker slots on a Ray cluster.
+
+Ray carries only the pool's messages. All data pass through the job folder.
+"""
 
 import logging
 import os
@@ -9,9 +12,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import cycle, islice
-from typing import Any
 
 from gpushard.base import Error, UsageError, console, storage
+from gpushard.base.json_types import JsonObject
 from gpushard.job import Job
 from gpushard.runner.clusters.ray.actor import Host, NodeReport
 from gpushard.runner.gpus.devices import DeviceOptions
@@ -20,6 +23,7 @@ from gpushard.runner.scheduling.slots import Slot
 
 try:
     import ray
+    from ray.actor import ActorHandle
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     from gpushard.runner.clusters.ray.channel import Link
@@ -28,24 +32,28 @@ except ModuleNotFoundError as error:
         "--ray needs Ray. Install gpushard with its `ray` extra, in the cluster's version."
     ) from error
 
-Node = Mapping[str, Any]
+#: How long an actor may take to get its GPUs and start.
 _START_SECONDS = 60
+_CONNECT_SECONDS = 10
+_MAX_PORT = 65535
+#: How much of a node's ID is shown, to tell apart nodes that have the same host name.
+_NODE_ID_LENGTH = 6
 
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """Join a running cluster; never start one."""
+    """Join a running Ray cluster for the length of the `with` block. Never start a cluster."""
     if ray.is_initialized():
         yield
         return
     _check_reachable(os.environ.get("RAY_ADDRESS", address) if address == "auto" else address)
-    handler = signal.getsignal(signal.SIGTERM)
+    sigterm_handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except ConnectionError as error:
         raise UsageError(f"--ray {address}: cannot join a Ray cluster. {error}") from error
     if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)  # Ray installs one of its own
+        signal.signal(signal.SIGTERM, sigterm_handler)  # Ray has installed its own handler.
     try:
         yield
     finally:
@@ -53,34 +61,37 @@ def connected(address: str) -> Iterator[None]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would keep trying for many minutes."""
+    """Raise UsageError if nothing answers at the address. Ray would retry for many minutes."""
     if address == "auto":
         return
     host, _, port = address.rpartition(":")
-    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+    if not host or "/" in host or not port.isdecimal() or int(port) > _MAX_PORT:
         raise UsageError(
             f"--ray takes auto or the head node's HOST:PORT, not {address!r}. "
             "Run it on a node of the cluster."
         )
     try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        socket.create_connection((host.strip("[]"), int(port)), timeout=_CONNECT_SECONDS).close()
     except OSError as error:
         raise UsageError(f"--ray: no Ray cluster answers at {address} ({error}).") from error
 
 
-def groups(nodes: Sequence[Node], size: int) -> list[Node]:
-    """Each node, once for every `size` GPUs that it has."""
-    found = [
-        node
-        for node in nodes
-        for _ in range(int(node["Resources"].get("GPU", 0)) // size if node["Alive"] else 0)
-    ]
-    if not found:
-        wanted = "a GPU" if size == 1 else f"the {size} GPUs of --gpus-per-worker"
+def groups(nodes: Sequence[JsonObject], size: int) -> list[JsonObject]:
+    """List each live node once for every group of `size` GPUs that the node has.
+
+    `nodes` is what `ray.nodes()` returns.
+    """
+    group_nodes = []
+    for node in nodes:
+        if node["Alive"]:
+            group_count = int(node["Resources"].get("GPU", 0)) // size
+            group_nodes += [node] * group_count
+    if not group_nodes:
+        needed = "a GPU" if size == 1 else f"the {size} GPUs of --gpus-per-worker"
         raise UsageError(
-            f"No node of the Ray cluster has {wanted}. `ray status` shows what it has."
+            f"No node of the Ray cluster has {needed}. `ray status` shows what it has."
         )
-    return found
+    return group_nodes
 
 
 @contextmanager
@@ -92,63 +103,91 @@ def slots(
     on_cpus: int | None = None,
     all_or_none: bool = False,
 ) -> Iterator[list[Slot]]:
-    """An actor holds whole GPUs and shares them out itself, so Ray's fractions play no part.
+    """Start an actor for each group of GPUs, and provide the slots for the actors' workers.
 
-    `on_cpus` asks instead for that many workers without a GPU, dealt out among the nodes.
+    An actor reserves whole GPUs and shares them among its workers, so Ray's fractional GPUs are not
+    used.
+
+    Args:
+        job: The job folder, which every node must be able to see.
+        directory: The worker's directory, which every node must be able to see.
+        options: The numbers of GPUs per worker and of workers per GPU.
+        on_cpus: If set, start this many actors without a GPU instead, spread over the nodes.
+        all_or_none: If True, raise if any GPU is busy with other work, instead of leaving it out.
     """
     if on_cpus:
-        nodes = list(islice(cycle(node for node in ray.nodes() if node["Alive"]), on_cpus))
+        live_nodes = [node for node in ray.nodes() if node["Alive"]]
+        actor_nodes = list(islice(cycle(live_nodes), on_cpus))
         options = replace(options, gpus_per_worker=0)
     else:
-        nodes = groups(ray.nodes(), options.gpus_per_worker)
-    found: list[Slot] = []
+        actor_nodes = groups(ray.nodes(), options.gpus_per_worker)
     with ExitStack() as stack:
-        actors = [_actor(node, nodes, options) for node in nodes]
+        actors = [_start_actor(node, actor_nodes.count(node), options) for node in actor_nodes]
         for actor in actors:
             stack.callback(ray.kill, actor)
-        described = _describe(actors, job, directory)
-        if all_or_none and len(described) < len(actors):
+        reports = _collect_reports(actors, job, directory)
+        late_count = len(actors) - len(reports)
+        if late_count and all_or_none:
             raise Error("Other work holds some of the Ray cluster's GPUs. See `ray status`.")
-        if late := (len(actors) - len(described)) * options.gpus_per_worker:
-            busy = console.count(late, "GPU")
+        if late_count and options.gpus_per_worker:
+            busy = console.count(late_count * options.gpus_per_worker, "GPU")
             console.warn(f"going on without {busy} that other work on the Ray cluster is holding.")
-        for at, description in described.items():
-            link = Link(actors[at])
+        ray_slots: list[Slot] = []
+        for index, report in reports.items():
+            link = Link(actors[index])
             stack.callback(link.end)
-            namesakes = {
-                nodes[n]["NodeID"] for n, d in described.items() if d.host == description.host
-            }
-            node = description.host + (f"/{nodes[at]['NodeID'][:6]}" if len(namesakes) > 1 else "")
-            device = f"the CPU of {node}" if on_cpus else f"GPU {description.gpus} of {node}"
+            node_name = _node_name(index, actor_nodes, reports)
+            device = f"the CPU of {node_name}" if on_cpus else f"GPU {report.gpus} of {node_name}"
             for _ in range(options.workers_per_gpu):
-                console.info(
-                    f"Worker {len(found)}: {device}, with {VISIBLE}={description.gpus} (from Ray)."
+                number = len(ray_slots)
+                console.info(f"Worker {number}: {device}, with {VISIBLE}={report.gpus} (from Ray).")
+                ray_slots.append(
+                    Slot(number, report.host, device, link.launch, address=link.address)
                 )
-                found.append(
-                    Slot(len(found), description.host, device, link.launch, address=link.address)
-                )
-        yield found
+        yield ray_slots
 
 
-def _actor(node: Node, nodes: Sequence[Node], options: DeviceOptions) -> Any:
-    workers = nodes.count(node) * options.workers_per_gpu
-    remote: Any = ray.remote(Host)
-    return remote.options(
+def _node_name(
+    index: int, actor_nodes: Sequence[JsonObject], reports: Mapping[int, NodeReport]
+) -> str:
+    """Return an actor's host name, followed by the node's ID if several nodes share that name."""
+    host = reports[index].host
+    node_ids = {
+        actor_nodes[other]["NodeID"] for other, report in reports.items() if report.host == host
+    }
+    if len(node_ids) == 1:
+        return host
+    return f"{host}/{actor_nodes[index]['NodeID'][:_NODE_ID_LENGTH]}"
+
+
+def _start_actor(node: JsonObject, actors_on_node: int, options: DeviceOptions) -> ActorHandle:
+    """Start an actor on the node. The node's cores are divided equally among all of its workers."""
+    workers_on_node = actors_on_node * options.workers_per_gpu
+    cores_per_worker = int(node["Resources"].get("CPU", 1)) // workers_on_node
+    actor_class = ray.remote(Host).options(
         num_gpus=options.gpus_per_worker,
         num_cpus=0,
-        max_concurrency=2,
+        max_concurrency=2,  # One thread for `poll`, and one for all other calls.
         scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
-    ).remote(int(node["Resources"].get("CPU", 1)) // workers)
+    )
+    return actor_class.remote(cores_per_worker)
 
 
-def _describe(actors: Sequence[Any], job: Job, directory: str) -> dict[int, NodeReport]:
-    """Ask each actor about its node. One that is late, as other work holds its GPU, is left out."""
-    probe = storage.temporary(job.root)  # a folder of the same name on a node's own disk lacks it
+def _collect_reports(
+    actors: Sequence[ActorHandle], job: Job, directory: str
+) -> dict[int, NodeReport]:
+    """Return each actor's report on its node, keyed by the actor's index.
+
+    An actor that does not answer in time, because other work holds its GPU, is killed and left out.
+    Raise if any node cannot see the job folder or `directory`.
+    """
+    # A new file tells the shared job folder from a folder of the same name on a node's own disk.
+    probe = storage.temporary(job.root)
     probe.touch()
     try:
-        asked = [actor.describe.remote([str(probe), directory]) for actor in actors]
-        ready, late = ray.wait(asked, num_returns=len(asked), timeout=_START_SECONDS)
-        described = {asked.index(answer): ray.get(answer) for answer in ready}
+        futures = [actor.describe.remote([str(probe), directory]) for actor in actors]
+        ready, late = ray.wait(futures, num_returns=len(futures), timeout=_START_SECONDS)
+        reports = {futures.index(future): ray.get(future) for future in ready}
     except ray.exceptions.RayError as error:
         raise Error(
             "A Ray node could not start a worker. Each needs the same gpushard in Ray's Python "
@@ -156,15 +195,17 @@ def _describe(actors: Sequence[Any], job: Job, directory: str) -> dict[int, Node
         ) from error
     finally:
         probe.unlink()
-    for description in described.values():
-        if description.unseen:
-            what = directory if description.unseen == directory else f"the job folder {job.root}"
+    for report in reports.values():
+        if report.missing_path:
+            missing = (
+                directory if report.missing_path == directory else f"the job folder {job.root}"
+            )
             raise UsageError(
-                f"The Ray node {description.host} cannot see {what}. The job folder, the input and "
+                f"The Ray node {report.host} cannot see {missing}. The job folder, the input and "
                 "the worker's directory must be on a file system that all nodes share, at one path."
             )
     if not ready:
         raise Error(f"No GPU of the Ray cluster came free in {_START_SECONDS} s. See `ray status`.")
-    for answer in late:
-        ray.kill(actors[asked.index(answer)])
-    return dict(sorted(described.items()))
+    for future in late:
+        ray.kill(actors[futures.index(future)])
+    return dict(sorted(reports.items()))
