@@ -73,7 +73,7 @@ def stitch(mosaic: Mosaic) -> Stitching:
     visible = _visible_labels(mosaic)
     touches_seam = _any_object_touches_seam(mosaic)
     joins, ious = _find_joins(mosaic)
-    # A label that occurs only in a halo is not an object, but it can still connect two other labels.
+    # A label that occurs only in a halo is not an object, but it can still connect other labels.
     nodes, node_numbers = np.unique(
         np.concatenate([visible, joins.reshape(-1, 2)]), axis=0, return_inverse=True
     )
