@@ -1,4 +1,4 @@
-"""Weights from a bioimage.io package, whose description may ask for steps around the network."""
+"""Warn if a model's bioimage.io description asks for processing that gpushard does not apply."""
 
 import re
 from contextlib import suppress
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from gpushard.base import console
 
-_DESCRIPTIONS = ("rdf.yaml", "rdf.yml", "bioimageio.yaml", "*.bioimageio.yaml")
-#: The operations of the specification that change values. Its ensure_dtype does not.
+_DESCRIPTION_PATTERNS = ("rdf.yaml", "rdf.yml", "bioimageio.yaml", "*.bioimageio.yaml")
+#: A processing step that changes values, as in "name: scale_range" or "id: sigmoid". The step
+#: ensure_dtype is left out because it changes only the type.
 _STEP = re.compile(
     r"\b(?:name|id)\W+((?:fixed_)?zero_mean_unit_variance|scale_(?:range|linear|mean_variance)"
     r"|clip|binarize|sigmoid|softmax)\b"
@@ -15,8 +16,8 @@ _STEP = re.compile(
 
 
 def warn_of_steps(model: Path) -> None:
-    """gpushard runs the weights alone, so say what the description beside them asks for too."""
-    for pattern in _DESCRIPTIONS:
+    """Warn if a description in the model's folder asks for preprocessing or postprocessing."""
+    for pattern in _DESCRIPTION_PATTERNS:
         for description in model.absolute().parent.glob(pattern):
             with suppress(OSError):
                 steps = dict.fromkeys(_STEP.findall(description.read_text(errors="replace")))

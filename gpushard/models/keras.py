@@ -1,13 +1,16 @@
-"""Load a Keras model of any age: Keras 3 reads its own files, and tf-keras those of Keras 2."""
+"""Load a Keras model of any version. Keras 3 reads its own files, and tf-keras the older files."""
+
+from __future__ import annotations
 
 import json
 import tempfile
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gpushard.base import UsageError
+from gpushard.base.json_types import JsonObject
 from gpushard.interfaces.engine import Engine, Loaded
 from gpushard.interfaces.record_kinds import Tiles
 from gpushard.interfaces.source import Source
@@ -15,108 +18,154 @@ from gpushard.job import WorkerSpec
 from gpushard.models import files, keras_guard
 from gpushard.models.files import KerasFile, Model
 from gpushard.models.ports import Graph, Port
-from gpushard.models.rows import engines
+from gpushard.models.rows import engine_factory
 from gpushard.models.runtimes.tensorflow import tf
 
+if TYPE_CHECKING:
+    import numpy as np
+    from keras import KerasTensor, Model as KerasModel
+    from tensorflow import Tensor
 
-def load(found: Model, worker: WorkerSpec) -> Loaded:
-    saved = files.keras_file(found.path)
-    assert saved
-    model = read(found.path, saved, worker.common.unsafe_model)
-    tensors = inputs_of(found.path, model)
-    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors.values()]
-    order: list[str] = []
+#: The most characters of Keras's own error that a message quotes.
+_MAX_REASON_LENGTH = 400
 
-    def ordered(*arrays: Any) -> list[Any]:
-        outputs = called(
-            model, list(tensors), arrays, training=False
-        )  # tf.function would sort a dict
-        order[:] = outputs
+
+def load(model: Model, worker: WorkerSpec) -> Loaded:
+    """Load a Keras model, and trace it into a TensorFlow graph."""
+    keras_file = files.keras_file(model.path)
+    assert keras_file
+    keras_model = read(model.path, keras_file, unsafe=worker.common.unsafe_model)
+    inputs = inputs_of(model.path, keras_model)
+    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()]
+    output_names: list[str] = []
+
+    def forward(*tensors: Tensor) -> list[Tensor]:
+        # tf.function would sort a dict by key. To keep the outputs in order, return a list, and
+        # save the names while the function is traced.
+        outputs = called(keras_model, list(inputs), tensors, training=False)
+        output_names[:] = outputs.keys()
         return list(outputs.values())
 
-    function = tf.function(ordered, autograph=False).get_concrete_function(*specs)
-    ports = [Port.of(name, spec) for name, spec in zip(tensors, specs, strict=True)]
-    graph = Graph(ports, lambda arrays: dict(zip(order, function(*arrays), strict=True)))
+    traced = tf.function(forward, autograph=False).get_concrete_function(*specs)
 
-    def engine(source: Source) -> Engine:
-        _check_independent(found.path, saved, worker, source)
-        return engines(graph, worker)(source)
+    def call(arrays: list[np.ndarray]) -> dict[str, Tensor]:
+        return dict(zip(output_names, traced(*arrays), strict=True))
 
-    return engine
+    ports = [Port.from_tensor_spec(name, spec) for name, spec in zip(inputs, specs, strict=True)]
+    make_engine = engine_factory(Graph(ports, call), worker)
+
+    def make_checked_engine(source: Source) -> Engine:
+        _check_independent(model.path, keras_file, worker, source)
+        return make_engine(source)
+
+    return make_checked_engine
 
 
-def inputs_of(path: Path, model: Any) -> dict[str, Any]:
+def inputs_of(path: Path, model: KerasModel) -> dict[str, KerasTensor]:
+    """Return a model's symbolic inputs by name. `path` is used only in the error message."""
     if not getattr(model, "inputs", None):
         raise UsageError(f"--model {path} does not say what its inputs are. Use --python.")
-    if isinstance(given := getattr(model, "input", None), dict):
-        return dict(given)
+    structure = getattr(model, "input", None)
+    if isinstance(structure, dict):
+        return dict(structure)
     names = getattr(model, "input_names", None) or [tensor.name for tensor in model.inputs]
     return dict(zip(names, model.inputs, strict=True))
 
 
 def called(
-    model: Any, names: list[str], arrays: Sequence[Any], *, training: bool
-) -> dict[str, Any]:
-    """The named outputs for an array for each input."""
-    given = getattr(model, "input", None)
-    inputs = dict(zip(names, arrays, strict=True)) if isinstance(given, dict) else list(arrays)
-    alone = len(arrays) == 1 and not isinstance(given, dict | list)
-    outputs = model(arrays[0] if alone else inputs, training=training)
-    flat = tf.nest.flatten(outputs)
-    if isinstance(outputs, dict) and len(outputs) == len(flat):
+    model: KerasModel, names: list[str], arrays: Sequence[Tensor], *, training: bool
+) -> dict[str, Tensor]:
+    """Call a model with one array for each of the named inputs, and return its outputs by name."""
+    # Pass the arrays in the structure that the model was built with.
+    structure = getattr(model, "input", None)
+    if isinstance(structure, dict):
+        outputs = model(dict(zip(names, arrays, strict=True)), training=training)
+    elif len(arrays) == 1 and not isinstance(structure, list):
+        outputs = model(arrays[0], training=training)
+    else:
+        outputs = model(list(arrays), training=training)
+    flat_outputs = tf.nest.flatten(outputs)
+    if isinstance(outputs, dict) and len(outputs) == len(flat_outputs):
         return {str(name): tensor for name, tensor in outputs.items()}
-    names = getattr(model, "output_names", None) or [model.layers[-1].name]
-    if len(set(names)) != len(flat):
-        names = [f"output_{number}" for number in range(len(flat))]
-    return dict(zip(names, flat, strict=True))
+    output_names = getattr(model, "output_names", None) or [model.layers[-1].name]
+    if len(set(output_names)) != len(flat_outputs):
+        output_names = [f"output_{number}" for number in range(len(flat_outputs))]
+    return dict(zip(output_names, flat_outputs, strict=True))
 
 
-def _check_independent(path: Path, saved: KerasFile, worker: WorkerSpec, source: Source) -> None:
-    """Refuse a model whose results would depend on how the records are cut up."""
-    by_batch = not isinstance(source, Tiles) and worker.common.batch_size != 1
-    for part in keras_guard.parts(json.loads(saved.architecture)):
-        if part.get("stateful") is True and (len(source.plan.shards) > 1 or source.job.sample):
+def _check_independent(
+    path: Path, keras_file: KerasFile, worker: WorkerSpec, source: Source
+) -> None:
+    """Reject a model whose results would depend on how records are cut into shards or batches."""
+    is_sharded = len(source.plan.shards) > 1 or bool(source.job.sample)
+    is_batched = not isinstance(source, Tiles) and worker.common.batch_size != 1
+    for layer in keras_guard.nested_dicts(json.loads(keras_file.architecture)):
+        if is_sharded and layer.get("stateful") is True:
             raise UsageError(
                 f"--model {path} has a stateful layer, which carries each record over to the next, "
                 "so it cannot be sharded. Save it without that, or split with --shards 1."
             )
-        calls = keras_guard.parts(part.get("inbound_nodes"))
-        if by_batch and any(call.get("training") is True for call in calls) and _normalises(part):
+        if is_batched and _is_called_in_training_mode(layer) and _has_trainable_batch_norm(layer):
             raise UsageError(
                 f"--model {path} calls a batch norm with training=True, so each result would "
                 "depend on the rest of its batch. Save it without that, or say --batch-size 1."
             )
 
 
-def _normalises(layer: dict[str, Any]) -> bool:
-    """A batch norm that is frozen ignores the batch even in training."""
+def _is_called_in_training_mode(layer: JsonObject) -> bool:
+    calls = keras_guard.nested_dicts(layer.get("inbound_nodes"))
+    return any(call.get("training") is True for call in calls)
+
+
+def _has_trainable_batch_norm(layer: JsonObject) -> bool:
+    """Return whether a layer is, or contains, a batch norm that is not frozen.
+
+    A frozen batch norm ignores the statistics of the batch, even in training mode.
+    """
     return any(
         part.get("class_name") == "BatchNormalization" and part["config"].get("trainable", True)
-        for part in keras_guard.parts(layer)
+        for part in keras_guard.nested_dicts(layer)
     )
 
 
-def read(path: Path, saved: KerasFile, unsafe: bool, *, with_keras_3: bool = False) -> Any:
-    is_old = saved.version.startswith(("1", "2"))
-    if not unsafe and (code := keras_guard.own_code(saved.architecture, tf_keras=is_old)):
-        raise UsageError(
-            f"--model {path} {code}, so loading it could run code from the file. "
-            "If you trust where it came from, say --unsafe-model."
-        )
-    keras = import_module("tf_keras" if is_old and not with_keras_3 else "keras")
+def read(
+    path: Path, keras_file: KerasFile, *, unsafe: bool, with_keras_3: bool = False
+) -> KerasModel:
+    """Load a Keras model from a file, without compiling the model.
+
+    Args:
+        path: The model's file.
+        keras_file: The metadata of that file.
+        unsafe: If False, reject a model that could run code while it loads.
+        with_keras_3: If True, use Keras 3 even for a file that an older version saved.
+    """
+    is_legacy = keras_file.version.startswith(("1", "2"))
+    if not unsafe:
+        danger = keras_guard.own_code(keras_file.architecture, tf_keras=is_legacy)
+        if danger:
+            raise UsageError(
+                f"--model {path} {danger}, so loading it could run code from the file. "
+                "If you trust where it came from, say --unsafe-model."
+            )
+    keras = import_module("tf_keras" if is_legacy and not with_keras_3 else "keras")
     with tempfile.TemporaryDirectory() as folder:
-        # Keras goes by the extension.
-        link = Path(folder, f"model{saved.suffix}")
+        # Keras chooses the format by the file's extension, so load through a suitably named link.
+        link = Path(folder, f"model{keras_file.suffix}")
         link.symlink_to(path)
         try:
             return keras.models.load_model(str(link), compile=False, safe_mode=not unsafe)
         except (ValueError, TypeError, KeyError, OSError, EOFError, ImportError) as error:
-            if getattr(error, "errno", None):  # which says nothing about custom layers
-                raise
-            # Keras gives each enclosing layer's configuration first, and the cause last.
-            cause = str(error).rpartition("Exception encountered: ")[2]
-            reason = " ".join(cause.partition(" Full object config")[0].split())[:400]
+            if getattr(error, "errno", None):
+                raise  # The file system failed, so the advice on custom layers would mislead.
             raise UsageError(
-                f"--model {path}, saved by Keras {saved.version}, cannot be loaded: {reason}\n"
+                f"--model {path}, saved by Keras {keras_file.version}, cannot be loaded: "
+                f"{_root_cause(error)}\n"
                 "If it has custom layers, load it in a --python worker that defines them."
             ) from error
+
+
+def _root_cause(error: Exception) -> str:
+    """Extract the cause from Keras's error, which first lists each enclosing layer's config."""
+    cause = str(error).rpartition("Exception encountered: ")[2]
+    cause = cause.partition(" Full object config")[0]
+    return " ".join(cause.split())[:_MAX_REASON_LENGTH]

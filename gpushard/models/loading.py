@@ -1,4 +1,4 @@
-"""Tell a model file that cannot be loaded from a host that cannot load any."""
+"""Report a damaged model file clearly, without blaming the file for a fault of the host."""
 
 import zipfile
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from gpushard.models.runtimes import NoGpuError, faults
 
 @contextmanager
 def loading(path: Path) -> Iterator[None]:
-    """Turn whatever a runtime raises for a damaged model into a sentence."""
+    """Turn whatever a runtime raises for a damaged model into an error with a clear message."""
     other_cause = "made by a newer library"
     with storage_errors(path), reading(f"--model {path}", other_cause, unless=_is_fault_of_host):
         _verify_zip(path)
@@ -20,20 +20,22 @@ def loading(path: Path) -> Iterator[None]:
 
 
 def _verify_zip(path: Path) -> None:
-    """Compare the checksums of a model that is a zip file, as its runtime may not."""
-    format = format_table.of_file(path) if path.is_file() else None
-    if not format or format.magic != format_table.ZIP.magic:
+    """If the model is a zip file, verify its checksums, because its runtime may not do so."""
+    file_format = format_table.of_file(path) if path.is_file() else None
+    if not file_format or file_format.magic != format_table.ZIP.magic:
         return
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
-            if member.CRC:  # PyTorch can be told to write none
-                with archive.open(member) as file:
-                    while file.read(storage.CHUNK):
-                        pass
+            if not member.CRC:  # PyTorch can be told to write no checksums.
+                continue
+            # zipfile compares the checksum when a member has been read to its end.
+            with archive.open(member) as file:
+                while file.read(storage.CHUNK):
+                    pass
 
 
 def _is_fault_of_host(error: Exception) -> bool:
-    """Whether the device or the installation is at fault, so that another worker may do better."""
+    """Return whether the device or the installation is at fault, so another worker may succeed."""
     if isinstance(error, NoGpuError | ImportError):
         return True
-    return faults.is_of_device(f"{type(error).__name__}: {error}")
+    return faults.is_of_device(faults.error_text(error))

@@ -1,6 +1,6 @@
-"""The table of models that --model takes. A new kind of model is a module and a row here."""
+"""The table of the kinds of model that --model accepts. A new kind needs a module and a row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -19,27 +19,44 @@ from gpushard.models.options import ColumnOptions, ModelOptions, RuntimeOptions,
 from gpushard.models.runtimes import NoGpuError, runtime_table
 from gpushard.models.runtimes.runtime_table import ONNX, PRECISIONS, TENSORFLOW, TORCH, Runtime
 
+#: How many nearby models an error message suggests.
+_MAX_SUGGESTIONS = 5
+
 
 class ModelModule(Protocol):
-    def load(self, found: Model, worker: WorkerSpec) -> Loaded:
-        """A model that is a function from arrays to arrays can leave most to `rows.engines`."""
+    """The function that the module of a kind of model must define."""
+
+    def load(self, model: Model, worker: WorkerSpec) -> Loaded:
+        """Load the model, in the worker's process.
+
+        If the model is a function from arrays to arrays, `rows.engine_factory` can do the rest.
+        """
 
 
 @dataclass(frozen=True)
 class ModelKind:
+    """One row of the table of models."""
+
+    #: The kind's name in messages.
     title: str
-    find: Callable[[Path], list[Model]]  # it runs in the run's own process, so it must be light
+    #: Finds models of this kind. It runs in the run's own process, so it must not import a runtime.
+    find: Callable[[Path], list[Model]]
+    #: Imports and returns the kind's module.
     module: Callable[[], ModelModule]
-    options: tuple[type[Options], ...]
-    runtime: Runtime | None  # which is started before it is loaded; None if it chooses its own
+    #: The groups of options that apply to this kind, in addition to `ModelOptions`.
+    options: tuple[type[Options], ...] = ()
+    #: The runtime to start before loading, or None if the module chooses a runtime itself.
+    runtime: Runtime | None = None
+    #: The values of --precision that the kind supports.
     precisions: tuple[str, ...] = ("float32", "tf32")
-    # Whether one that a command names is part of that command's identity. Others are watched. A
-    # new row must leave this off, or the identities of existing jobs would change.
+    #: If a command's argument names such a model, whether the model is part of the command's
+    #: identity. Otherwise the model is only watched. A new row must leave this False, or the
+    #: identities of existing jobs would change.
     identifies_commands: bool = False
-    needs: Callable[[Model], TileRequirements] | None = (
-        None  # if such a model says how it must be tiled
-    )
-    is_listed: bool = True  # if not, it is known only in order to explain its refusal
+    #: Reads how a model's input must be tiled, if models of this kind say so.
+    tile_requirements: Callable[[Model], TileRequirements] | None = None
+    #: False for a kind that is recognised only in order to explain why it is rejected.
+    is_supported: bool = True
 
 
 def _saved_model() -> ModelModule:
@@ -78,87 +95,130 @@ def _care() -> ModelModule:
     return restorer
 
 
-_DEEPSIGNAL = _deepsignal, (ReadOptions, RuntimeOptions), None, PRECISIONS
+#: The first kind that finds a model at a path is used.
 KINDS = (
     ModelKind(
         "a SavedModel",
         files.saved_models,
         _saved_model,
-        (ColumnOptions, SavedModelOptions),
-        TENSORFLOW,
+        options=(ColumnOptions, SavedModelOptions),
+        runtime=TENSORFLOW,
         identifies_commands=True,
     ),
     ModelKind(
         "a Keras model",
         files.keras_models,
         _keras,
-        (ColumnOptions,),
-        TENSORFLOW,
+        options=(ColumnOptions,),
+        runtime=TENSORFLOW,
         identifies_commands=True,
     ),
-    ModelKind("a CARE or Noise2Void model", care.find, _care, (), TENSORFLOW, needs=care.needs),
-    ModelKind("an FFN checkpoint", files.ffn_models, _deepsignal, (), None, is_listed=False),
-    ModelKind("a deepsignal checkpoint", files.checkpoints, *_DEEPSIGNAL, identifies_commands=True),
-    ModelKind("a folded deepsignal model", files.folded_models, *_DEEPSIGNAL),
-    ModelKind("an ONNX model", files.onnx_models, _onnx, (ColumnOptions,), ONNX),
-    ModelKind("a torch.export file", files.torch_exports, _torch_export, (ColumnOptions,), TORCH),
+    ModelKind(
+        "a CARE or Noise2Void model",
+        care.find,
+        _care,
+        runtime=TENSORFLOW,
+        tile_requirements=care.read_tile_requirements,
+    ),
+    ModelKind("an FFN checkpoint", files.ffn_models, _deepsignal, is_supported=False),
+    ModelKind(
+        "a deepsignal checkpoint",
+        files.checkpoints,
+        _deepsignal,
+        options=(ReadOptions, RuntimeOptions),
+        precisions=PRECISIONS,
+        identifies_commands=True,
+    ),
+    ModelKind(
+        "a folded deepsignal model",
+        files.folded_models,
+        _deepsignal,
+        options=(ReadOptions, RuntimeOptions),
+        precisions=PRECISIONS,
+    ),
+    ModelKind("an ONNX model", files.onnx_models, _onnx, options=(ColumnOptions,), runtime=ONNX),
+    ModelKind(
+        "a torch.export file",
+        files.torch_exports,
+        _torch_export,
+        options=(ColumnOptions,),
+        runtime=TORCH,
+    ),
 )
-_OWN_OPTIONS = tuple(dict.fromkeys(group for kind in KINDS for group in kind.options))
+#: The groups of options that apply to only some kinds of model.
+_KIND_OPTIONS = tuple(dict.fromkeys(group for kind in KINDS for group in kind.options))
 #: Every group of options that belongs to --model.
-OPTIONS: tuple[type[Options], ...] = (ModelOptions, *_OWN_OPTIONS)
+OPTIONS: tuple[type[Options], ...] = (ModelOptions, *_KIND_OPTIONS)
 
 
 def path_of(worker: WorkerSpec) -> Path:
+    """Return the path that was given to --model."""
     return worker.path(worker.options(ModelOptions).model or "")
 
 
 def recognise(path: Path) -> Model | None:
-    """The model that a command's word names, if there is exactly one."""
-    found = _candidates(path, [kind for kind in KINDS if kind.identifies_commands])
-    return found[0][1] if len(found) == 1 else None
+    """Return the model that a command's argument names, if it belongs in the command's identity.
+
+    Return None unless there is exactly one such model at the path.
+    """
+    candidates = _candidates(path, [kind for kind in KINDS if kind.identifies_commands])
+    if len(candidates) != 1:
+        return None
+    _, model = candidates[0]
+    return model
 
 
 def other_files(path: Path) -> list[Path]:
-    """The files that belong to a model beside the one that names it, such as its weights."""
-    return [file for _, model in _candidates(path) for file in model.files if file != path]
+    """Return the files of the models at `path`, such as their weights, other than `path` itself."""
+    paths = []
+    for _, model in _candidates(path):
+        paths += [file for file in model.files if file != path]
+    return paths
 
 
 def find(path: Path) -> tuple[ModelKind, Model]:
-    found = _candidates(path)
-    if len(found) > 1:
-        names = ", ".join(model.path.name for _, model in found)
+    """Return the one usable model at `path` and its kind, or else raise UsageError."""
+    candidates = _candidates(path)
+    if len(candidates) > 1:
+        names = ", ".join(model.path.name for _, model in candidates)
         raise UsageError(f"--model {path} holds several checkpoints. Name one of {names}.")
-    for kind, model in found:
+    if candidates:
+        kind, model = candidates[0]
         if model.fault:
             raise UsageError(f"--model {model.path}: {model.fault}.")
         return kind, model
-    nearby = ", ".join(model.path.name for _, model in _candidates(path.parent)[:5])
+    nearby = ", ".join(model.path.name for _, model in _candidates(path.parent)[:_MAX_SUGGESTIONS])
     hint = f" Beside it there is {nearby}." if nearby else ""
     if not path.exists():
         raise UsageError(f"--model {path}: there is no such file, folder or checkpoint.{hint}")
     raise UsageError(
-        f"--model {path} is not {_titles(lambda _: True)}, or it is not whole.{hint} "
+        f"--model {path} is not {_join_titles(KINDS)}, or it is not whole.{hint} "
         "For weights without their architecture, or another kind of model, use --python."
     )
 
 
 def tile_needs(worker: WorkerSpec) -> TileRequirements | None:
+    """Return how the worker's input must be tiled, if the worker is a model that says so."""
     if not worker.options(ModelOptions).model:
         return None
     kind, model = find(path_of(worker))
+    if kind.tile_requirements is None:
+        return None
     with reading(model.path):
-        return kind.needs(model) if kind.needs else None
+        return kind.tile_requirements(model)
 
 
 def load(worker: WorkerSpec) -> Loaded:
+    """Check the worker's flags against its kind of model, start the runtime and load the model."""
     kind, model = find(path_of(worker))
     precision = worker.options(ModelOptions).precision
-    if stray := flags.find_inapplicable(map(worker.options, _OWN_OPTIONS), kind.options):
-        takers = _titles(lambda other: stray[1] in other.options)
-        raise UsageError(f"{stray[0].spelled} applies only to {takers}, which {model.path} is not.")
-    if precision not in (None, *kind.precisions):
-        takers = _titles(lambda other: precision in other.precisions)
-        raise UsageError(f"--precision {precision} applies only to {takers}.")
+    if inapplicable := flags.find_inapplicable(map(worker.options, _KIND_OPTIONS), kind.options):
+        flag, group = inapplicable
+        titles = _join_titles(other for other in KINDS if group in other.options)
+        raise UsageError(f"{flag.spelled} applies only to {titles}, which {model.path} is not.")
+    if precision is not None and precision not in kind.precisions:
+        titles = _join_titles(other for other in KINDS if precision in other.precisions)
+        raise UsageError(f"--precision {precision} applies only to {titles}.")
     try:
         if kind.runtime:
             runtime_table.start(kind.runtime, precision)
@@ -170,15 +230,16 @@ def load(worker: WorkerSpec) -> Loaded:
 
 
 def _candidates(path: Path, kinds: Sequence[ModelKind] = KINDS) -> list[tuple[ModelKind, Model]]:
-    """The models at `path`, of the first kind that has any."""
+    """Return the models that the first matching kind finds at `path`."""
     for kind in kinds:
         with reading(path):
-            found = kind.find(path)
-        if found:
-            return [(kind, model) for model in found]
+            models = kind.find(path)
+        if models:
+            return [(kind, model) for model in models]
     return []
 
 
-def _titles(wanted: Callable[[ModelKind], bool]) -> str:
-    *others, last = (kind.title for kind in KINDS if kind.is_listed and wanted(kind))
-    return " or ".join(filter(None, (", ".join(others), last)))
+def _join_titles(kinds: Iterable[ModelKind]) -> str:
+    """Return the titles of the supported kinds among `kinds`, in the form "A, B or C"."""
+    *others, last = (kind.title for kind in kinds if kind.is_supported)
+    return f"{', '.join(others)} or {last}" if others else last

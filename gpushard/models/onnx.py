@@ -1,12 +1,11 @@
-"""Load an ONNX model. Such a file holds only operators and weights, so it can run no code."""
+"""Load an ONNX model. Such a file holds only operators and weights, so it cannot run code."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnxruntime import NodeArg
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from gpushard.base import UsageError
@@ -14,11 +13,11 @@ from gpushard.interfaces.engine import Loaded
 from gpushard.job import WorkerSpec
 from gpushard.models.files import Model
 from gpushard.models.options import ModelOptions
-from gpushard.models.ports import Graph, Port, in_training
-from gpushard.models.rows import engines
+from gpushard.models.ports import Graph, Port, training_mode_error
+from gpushard.models.rows import engine_factory
 from gpushard.models.runtimes import faults, onnx as runtime
 
-_UNLOADABLE = (
+_LOAD_ERRORS = (
     errors.Fail,
     errors.InvalidArgument,
     errors.InvalidGraph,
@@ -28,66 +27,82 @@ _UNLOADABLE = (
 )
 
 
-def load(found: Model, worker: WorkerSpec) -> Loaded:
-    _refuse_training(found.path)
+def load(model: Model, worker: WorkerSpec) -> Loaded:
+    """Load an ONNX model onto the worker's device."""
+    _reject_training_mode(model.path)
     try:
-        session = runtime.session(str(found.path), worker.options(ModelOptions).precision)
-    except _UNLOADABLE as error:
+        session = runtime.session(str(model.path), worker.options(ModelOptions).precision)
+    except _LOAD_ERRORS as error:
         if "CUDA" in str(error) or faults.is_out_of_memory(str(error)):
-            raise  # the device's fault, so another may do better
-        raise UsageError(f"--model {found.path} cannot be loaded: {str(error)[:400]}") from error
-    ports = [_port(found.path, given) for given in session.get_inputs()]
-    names = [output.name for output in session.get_outputs()]
-    if not names:
-        raise UsageError(f"--model {found.path} has no output. It may be cut off or damaged.")
+            raise  # The device is at fault, so another device may succeed.
+        raise UsageError(f"--model {model.path} cannot be loaded: {str(error)[:400]}") from error
+    ports = [_make_port(model.path, model_input) for model_input in session.get_inputs()]
+    output_names = [output.name for output in session.get_outputs()]
+    if not output_names:
+        raise UsageError(f"--model {model.path} has no output. It may be cut off or damaged.")
 
-    def call(arrays: list[Any]) -> dict[str, Any]:
-        fed = {port.name: _fed(array) for port, array in zip(ports, arrays, strict=True)}
-        outputs = zip(names, session.run(names, fed), strict=True)
-        return dict(column for name, value in outputs for column in _columns(name, value))
+    def call(arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
+        inputs = {
+            port.name: _decode_bytes(array) for port, array in zip(ports, arrays, strict=True)
+        }
+        columns: dict[str, np.ndarray] = {}
+        for name, value in zip(output_names, session.run(output_names, inputs), strict=True):
+            columns |= _output_columns(name, value)
+        return columns
 
-    return engines(Graph(ports, call, channels_first=True, may_be_time_first=True), worker)
-
-
-def _port(path: Path, given: Any) -> Port:
-    element = given.type.removeprefix("tensor(").removesuffix(")").upper()
-    if element not in onnx.TensorProto.DataType.keys():  # noqa: SIM118
-        raise UsageError(f"--model {path} takes {given.name} as a {given.type}. Use --python.")
-    dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(element))
-    shape = tuple(n if isinstance(n, int) and n > 0 else None for n in given.shape)
-    return Port(given.name, shape or None, dtype)
+    return engine_factory(Graph(ports, call, channels_first=True, may_be_time_first=True), worker)
 
 
-def _fed(array: Any) -> Any:
-    """ONNX Runtime would take bytes by their printed form, with the b and the quotes."""
+def _make_port(path: Path, model_input: NodeArg) -> Port:
+    # The type is a string such as "tensor(float)".
+    element_type = model_input.type.removeprefix("tensor(").removesuffix(")").upper()
+    if element_type not in onnx.TensorProto.DataType.keys():  # noqa: SIM118
+        raise UsageError(
+            f"--model {path} takes {model_input.name} as a {model_input.type}. Use --python."
+        )
+    dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(element_type))
+    shape = tuple(
+        length if isinstance(length, int) and length > 0 else None for length in model_input.shape
+    )
+    return Port(model_input.name, shape or None, dtype)
+
+
+def _decode_bytes(array: np.ndarray) -> np.ndarray:
+    """Convert any bytes objects to str. ONNX Runtime would use their repr, such as "b'abc'"."""
     if array.dtype.kind != "O":
         return array
-    words = [word.decode() if isinstance(word, bytes) else word for word in array.flat]
-    return np.array(words, object).reshape(array.shape)
+    strings = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
+    return np.array(strings, object).reshape(array.shape)
 
 
-def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """A classifier from scikit-learn gives a map from class to probability for each row."""
+def _output_columns(name: str, value: object) -> dict[str, np.ndarray]:
+    """Convert one output of the model to named arrays."""
     if isinstance(value, np.ndarray):
-        yield name, value
-    elif isinstance(value, list) and value and isinstance(value[0], dict):
-        yield from ((f"{name}_{k}", np.array([row[k] for row in value], "f4")) for k in value[0])
-    else:
-        raise UsageError(f"The model's output {name} is not an array. Use --python.")
+        return {name: value}
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        # A classifier from scikit-learn returns a dict of each class's probability for each row.
+        return {
+            f"{name}_{label}": np.array([row[label] for row in value], "f4") for label in value[0]
+        }
+    raise UsageError(f"The model's output {name} is not an array. Use --python.")
 
 
-def _refuse_training(path: Path) -> None:
+def _reject_training_mode(path: Path) -> None:
+    """Raise UsageError if the model has an active dropout, or a layer in training mode."""
     graph = onnx.load(path, format="protobuf", load_external_data=False).graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    for node in graph.node:
+        if node.op_type == "Constant":
+            constants[node.output[0]] = node.attribute[0].t
 
-    def is_on(name: str) -> bool:
+    def is_nonzero_constant(name: str) -> bool:
         tensor = constants.get(name)
-        return bool(tensor and numpy_helper.to_array(tensor, str(path.parent)).all())
+        return tensor is not None and bool(numpy_helper.to_array(tensor, str(path.parent)).all())
 
     for node in graph.node:
-        drops = (
-            node.op_type == "Dropout" and len(node.input) == 3 and all(map(is_on, node.input[1:]))
-        )
-        if drops or any(one.name == "training_mode" and one.i for one in node.attribute):
-            raise in_training(path, node.op_type)
+        if node.op_type == "Dropout" and len(node.input) == 3:
+            _, ratio, training_mode = node.input
+            if is_nonzero_constant(ratio) and is_nonzero_constant(training_mode):
+                raise training_mode_error(path, node.op_type)
+        if any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute):
+            raise training_mode_error(path, node.op_type)

@@ -1,14 +1,20 @@
-"""Match a job's datasets or columns to a model's inputs, and give them its shapes and types."""
+"""Match a job's datasets or columns to a model's inputs, and convert them to fit those inputs."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpushard.base import InputError, UsageError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from tensorflow import TensorSpec
 
 
 @dataclass(frozen=True)
@@ -16,20 +22,60 @@ class Port:
     """One input of a model."""
 
     name: str
-    shape: tuple[int | None, ...] | None  # with the batch axis; None where it takes any
-    dtype: Any
+    #: The shape, including the batch axis. A length is None if any length is allowed, and the whole
+    #: shape is None if any shape is allowed.
+    shape: tuple[int | None, ...] | None
+    dtype: np.dtype
 
     @classmethod
-    def of(cls, name: str, spec: Any) -> "Port":
+    def from_tensor_spec(cls, name: str, spec: TensorSpec) -> Port:
+        """Describe an input of a TensorFlow function."""
         shape = tuple(spec.shape.as_list()) if spec.shape.rank else None
         return cls(name, shape, np.dtype(spec.dtype.as_numpy_dtype))
 
     def __str__(self) -> str:
         return f"{self.name} {list(self.shape[1:]) if self.shape else 'of any shape'}"
 
-    def fit(self, array: Any, label: str) -> Any:
-        """An outer axis of 1 is added or dropped, and a flat row is folded. Nothing else moves."""
-        if (array.dtype.kind in "SUO") != (self.dtype.kind == "O") or array.dtype.names:
+    @property
+    def fixed_batch_size(self) -> int | None:
+        """The number of rows that the input must have, or None if any number is allowed."""
+        return self.shape[0] if self.shape else None
+
+    def fit(self, array: np.ndarray, label: str) -> np.ndarray:
+        """Convert a batch to this input's dtype and shape, or raise InputError.
+
+        Values are never reordered. A row may gain an axis of length 1 at either end, or lose a last
+        axis of length 1. A flat row may be reshaped. `label` names the data in error messages.
+        """
+        array = self._convert_dtype(array, label)
+        if self.shape is None:
+            return array
+        expected = self.shape[1:]
+        row_shape = array.shape[1:]
+        candidates = [row_shape, (*row_shape, 1)]
+        if row_shape and row_shape[-1] == 1:
+            candidates.append(row_shape[:-1])
+        candidates.append((1, *row_shape))
+        for shape in candidates:
+            if _shape_matches(shape, expected):
+                return array.reshape(len(array), *shape)
+        fixed_lengths = [length for length in expected if length is not None]
+        is_fully_fixed = len(fixed_lengths) == len(expected)
+        if is_fully_fixed and row_shape == (math.prod(fixed_lengths),):
+            return array.reshape(len(array), *fixed_lengths)
+        advice = "For a table, choose the features with --columns."
+        if len(row_shape) > 1:
+            advice = "The first axis must be the records, and the others are never reordered."
+        raise InputError(
+            f"{label} has rows of shape {list(row_shape)}, which do not fit the model's input "
+            f"{self}. {advice}"
+        )
+
+    def _convert_dtype(self, array: np.ndarray, label: str) -> np.ndarray:
+        """Cast the array. Never mix text with numbers, or change a value to make it an integer."""
+        is_text = array.dtype.kind in "SUO"
+        expects_text = self.dtype.kind == "O"
+        if is_text != expects_text or array.dtype.names:
             raise InputError(
                 f"{label} is {array.dtype}, and the model's input {self} is {self.dtype}."
             )
@@ -39,39 +85,36 @@ class Port:
                     raise InputError(
                         f"{label} holds values that the {self.dtype} input {self} cannot."
                     )
-        array = array.astype(self.dtype, copy=False)
-        if self.shape is None:
-            return array
-        wanted, row = self.shape[1:], array.shape[1:]
-        for shape in (row, (*row, 1), row[:-1] if row[-1:] == (1,) else row, (1, *row)):
-            if len(shape) == len(wanted) and all(
-                w in (None, n) for w, n in zip(wanted, shape, strict=True)
-            ):
-                return array.reshape(len(array), *shape)
-        known = [length for length in wanted if length is not None]
-        if len(row) == 1 and len(known) == len(wanted) and math.prod(known) == row[0]:
-            return array.reshape(len(array), *known)
-        advice = "For a table, choose the features with --columns."
-        if len(row) > 1:
-            advice = "The first axis must be the records, and the others are never reordered."
-        raise InputError(
-            f"{label} has rows of shape {list(row)}, which do not fit the model's input {self}. "
-            + advice
-        )
+        return array.astype(self.dtype, copy=False)
+
+
+def _shape_matches(shape: Sequence[int], expected: Sequence[int | None]) -> bool:
+    """Return whether a shape is as expected. An expected length of None matches any length."""
+    return len(shape) == len(expected) and all(
+        required in (None, length) for required, length in zip(expected, shape, strict=True)
+    )
 
 
 @dataclass(frozen=True)
 class Graph:
-    """A loaded model. `call` takes an array for each port, in order, and gives named arrays."""
+    """A loaded model that is a function from arrays to arrays."""
 
     ports: Sequence[Port]
-    call: Callable[[list[Any]], dict[str, Any]]
-    channels_first: bool = False  # whether that is its library's custom; its shapes may overrule it
-    may_be_time_first: bool = False  # as its library's recurrent layers are by default
-    rows: tuple[int, int | None] = (1, None)  # the fewest and the most in one call
+    #: Takes an array for each port, in order, and returns the outputs by name.
+    call: Callable[[list[np.ndarray]], Mapping[str, ArrayLike]]
+    #: Whether the model's library puts channels first by convention. The model's own shapes take
+    #: precedence over this convention.
+    channels_first: bool = False
+    #: Whether the library's recurrent layers put time before the batch axis by default.
+    may_be_time_first: bool = False
+    #: The fewest rows that the model takes in one call.
+    min_rows: int = 1
+    #: The most rows that the model takes in one call, or None if there is no limit.
+    max_rows: int | None = None
 
 
-def in_training(path: Path, layer: str) -> UsageError:
+def training_mode_error(path: Path, layer: str) -> UsageError:
+    """Return the error for a model that was exported with a layer in training mode."""
     return UsageError(
         f"--model {path} was exported in training mode, so its {layer} would make each result "
         "depend on chance or on the rest of its batch. Call eval() on it, and export it again."
@@ -79,28 +122,44 @@ def in_training(path: Path, layer: str) -> UsageError:
 
 
 def match(
-    ports: Sequence[Port], offered: Mapping[str, str], *, picked: bool, stackable: bool
+    ports: Sequence[Port], available: Mapping[str, str], *, picked: bool, stackable: bool
 ) -> list[list[str]]:
-    """For each input, the names of what feeds it. `offered` maps each to how it is shown."""
-    by_name = [
-        [name for name in offered if name == port.name]
-        or [name for name in offered if name.rpartition("/")[2] == port.name]
-        for port in ports
-    ]
-    if all(len(names) == 1 for names in by_name) and (not picked or len(ports) == len(offered)):
+    """Return, for each of a model's inputs, the names of the columns that feed that input.
+
+    Args:
+        ports: The model's inputs.
+        available: The name of each column, mapped to its description in messages.
+        picked: Whether the user chose the columns, so that all must be used and their order counts.
+        stackable: Whether the columns may be stacked into one input without being picked.
+    """
+    by_name = [_columns_named(port.name, available) for port in ports]
+    is_one_per_port = len(available) == len(ports)
+    if all(len(names) == 1 for names in by_name) and (is_one_per_port or not picked):
         return by_name
-    if len(ports) == 1 and offered and (len(offered) == 1 or picked or stackable):
-        return [list(offered)]
-    if picked and len(offered) == len(ports):
-        return [[name] for name in offered]
+    if len(ports) == 1 and available and (is_one_per_port or picked or stackable):
+        return [list(available)]
+    if picked and is_one_per_port:
+        return [[name] for name in available]
     raise UsageError(
         f"The model's inputs are {', '.join(map(str, ports))}, and the data have "
-        f"{', '.join(offered.values()) or 'nothing left'}. They are matched by name; or name one "
+        f"{', '.join(available.values()) or 'nothing left'}. They are matched by name; or name one "
         "for each input, in that order, with --columns."
     )
 
 
-def padded(array: Any, size: int) -> Any:
-    """Fill an array up to `size` rows, as each new shape would be traced and tuned afresh."""
+def _columns_named(name: str, available: Mapping[str, str]) -> list[str]:
+    """Return the column with this name, or else every HDF5 path that ends with the name."""
+    if name in available:
+        return [name]
+    return [column for column in available if column.rpartition("/")[2] == name]
+
+
+def padded(array: np.ndarray, size: int) -> np.ndarray:
+    """Repeat an array's last row until the array has at least `size` rows.
+
+    A constant batch size saves time, because a runtime traces and tunes each new shape afresh.
+    """
     missing = size - len(array)
-    return np.concatenate([array, np.repeat(array[-1:], missing, axis=0)]) if missing > 0 else array
+    if missing <= 0:
+        return array
+    return np.concatenate([array, np.repeat(array[-1:], missing, axis=0)])

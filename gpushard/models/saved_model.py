@@ -1,6 +1,7 @@
 """Load a TensorFlow SavedModel, and call one of its signatures."""
 
-from typing import Any
+import numpy as np
+from numpy.typing import ArrayLike
 
 from gpushard.base import UsageError
 from gpushard.interfaces.engine import Loaded
@@ -8,40 +9,46 @@ from gpushard.job import WorkerSpec
 from gpushard.models.files import Model
 from gpushard.models.options import SavedModelOptions
 from gpushard.models.ports import Graph, Port
-from gpushard.models.rows import engines
+from gpushard.models.rows import engine_factory
 from gpushard.models.runtimes.tensorflow import tf
 
-_DEFAULT = "serving_default"
+_DEFAULT_SIGNATURE = "serving_default"
+_LOAD_ERRORS = (
+    OSError,
+    ValueError,
+    RuntimeError,
+    IndexError,
+    tf.errors.NotFoundError,
+    tf.errors.DataLossError,
+    tf.errors.OutOfRangeError,
+)
 
 
-def load(found: Model, worker: WorkerSpec) -> Loaded:
+def load(model: Model, worker: WorkerSpec) -> Loaded:
+    """Load a SavedModel. Its inputs and outputs are ordered by name."""
     try:
-        model = tf.saved_model.load(str(found.path))
-    except (
-        OSError,
-        ValueError,
-        RuntimeError,
-        IndexError,
-        tf.errors.NotFoundError,
-        tf.errors.DataLossError,
-        tf.errors.OutOfRangeError,
-    ) as error:
-        raise UsageError(f"--model {found.path} cannot be loaded: {str(error)[:400]}") from error
-    names = list(model.signatures)
-    name = worker.options(SavedModelOptions).signature or (
-        names[0] if len(names) == 1 else _DEFAULT
-    )
-    if name not in names:
-        raise UsageError(
-            f"--model {found.path} has no signature {name}. "
-            + (f"Choose with --signature: {', '.join(names)}." if names else "Use --python.")
-        )
-    specs = dict(sorted(model.signatures[name].structured_input_signature[1].items()))
+        saved_model = tf.saved_model.load(str(model.path))
+    except _LOAD_ERRORS as error:
+        raise UsageError(f"--model {model.path} cannot be loaded: {str(error)[:400]}") from error
+    signature = _choose_signature(model, worker, list(saved_model.signatures))
+    _, keyword_specs = saved_model.signatures[signature].structured_input_signature
+    specs = dict(sorted(keyword_specs.items()))
 
-    def call(arrays: list[Any]) -> dict[str, Any]:
-        # Through `model`, which owns the variables and must stay alive.
-        outputs = model.signatures[name](**dict(zip(specs, map(tf.constant, arrays), strict=True)))
+    def call(arrays: list[np.ndarray]) -> dict[str, ArrayLike]:
+        inputs = {name: tf.constant(array) for name, array in zip(specs, arrays, strict=True)}
+        # Referring to `saved_model` here keeps it alive. It owns the signature's variables.
+        outputs = saved_model.signatures[signature](**inputs)
         return dict(sorted(outputs.items()))
 
-    ports = [Port.of(key, spec) for key, spec in specs.items()]
-    return engines(Graph(ports, call), worker)
+    ports = [Port.from_tensor_spec(name, spec) for name, spec in specs.items()]
+    return engine_factory(Graph(ports, call), worker)
+
+
+def _choose_signature(model: Model, worker: WorkerSpec, names: list[str]) -> str:
+    """Return the signature of --signature, or else the only signature, or else the default."""
+    default = names[0] if len(names) == 1 else _DEFAULT_SIGNATURE
+    name = worker.options(SavedModelOptions).signature or default
+    if name not in names:
+        advice = f"Choose with --signature: {', '.join(names)}." if names else "Use --python."
+        raise UsageError(f"--model {model.path} has no signature {name}. {advice}")
+    return name

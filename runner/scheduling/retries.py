@@ -1,4 +1,5 @@
 """Decide whether to blame the shard, the device or the worker for a failure.
+
 A shard that fails on several devices is at fault itself, and gets a limited number of retries. A
 device on which several shards fail becomes suspect, and is retired if those shards then succeed on
 other devices. If everything fails everywhere, the worker is at fault and the run stops.

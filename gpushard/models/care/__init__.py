@@ -1,5 +1,5 @@
-"""The U-Nets of CSBDeep (CARE), cryoCARE and Noise2Void, without those packages.
+"""Run the U-Nets of CSBDeep (CARE), cryoCARE and Noise2Void without those packages.
 
-`folder` finds and describes such a model, `weights` reads its layers, `unet` computes them, and
-`restorer` does what each tool does around its network.
+`folder` finds such a model and reads its configuration, and `weights` reads its layers. `unet`
+computes the network. `restorer` adds the normalisation and padding that each package applies.
 """

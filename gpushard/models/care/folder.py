@@ -1,4 +1,4 @@
-"""Find a model's folder or archive, and read its configuration. It imports nothing heavy."""
+"""Find a model's folder or archive, and read its configuration, without any heavy library."""
 
 import json
 import math
@@ -8,187 +8,236 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from gpushard.base import UsageError, console, storage
+from gpushard.base.json_types import JsonObject
 from gpushard.formats import format_table
 from gpushard.formats.volumes.geometry import TileRequirements
 from gpushard.models.files import Model
 
-CONFIG, NORM = "config.json", "norm.json"
-_WEIGHTS = (".h5", ".hdf5")
-_MOST_MEMBERS = 1000
-_MOST_BYTES = 2 << 30  # of an archive, once it is unpacked
-_MOST_JSON_BYTES = 1 << 20
-_MAPS_AT_ONCE = 10  # of the first level's size, with room for the library's workspace
-_OTHERS = {
+CONFIG = "config.json"
+#: The file in which cryoCARE saves the mean and standard deviation of the training data.
+NORM = "norm.json"
+_WEIGHTS_SUFFIXES = (".h5", ".hdf5")
+_MAX_ARCHIVE_MEMBERS = 1000
+_MAX_UNPACKED_BYTES = 2 << 30
+_MAX_JSON_BYTES = 1 << 20
+#: A depth of this number or more is taken to be nonsense.
+_DEPTH_LIMIT = 10
+#: The network's peak memory, as a multiple of the first level's feature maps. This allows for the
+#: runtime's workspace.
+_MAPS_AT_ONCE = 10
+_FLOAT32_BYTES = 4
+#: Related models that cannot be run: a key that only their configuration has, and the reason.
+_UNSUPPORTED = {
     "n_rays": "it is StarDist's, whose labels need that package. See its recipe in docs/recipes.md",
     "proj_axis": "it is a projection model, which gpushard cannot build. Use --python",
     "denoiseg_alpha": "it is DenoiSeg's, which gpushard cannot build. Use --python",
 }
+_READ_ERRORS = (tarfile.TarError, EOFError, zlib.error, ValueError, LookupError, TypeError, OSError)
 
 
 @dataclass(frozen=True)
 class Config:
-    axes: str  # without the channels, in the network's order
+    """The architecture of a U-Net, and how its input is normalised."""
+
+    #: The axes other than the channels, in the network's order, such as "ZYX".
+    axes: str
     channels_in: int
     channels_out: int
+    #: The number of times that the network halves the resolution.
     depth: int
+    #: The side of each convolution's kernel.
     kernel: int
+    #: The number of filters at the first level.
     filters: int
+    #: Whether the input is added to the network's output.
     residual: bool
+    #: The name of the last activation.
     activation: str
+    #: Whether the network blurs while it pools, as Noise2Void 2 does.
     blurs: bool = False
-    means: list[float] | None = None  # of the training data; without them, percentiles normalise
+    #: The mean of each channel of the training data. If None, percentiles normalise the input.
+    means: list[float] | None = None
+    #: The standard deviation of each channel of the training data.
     deviations: list[float] | None = None
-    averages: bool = False  # whether several volumes are restored apart and averaged, as halves
+    #: Whether several volumes are restored separately and then averaged, as cryoCARE does with the
+    #: two halves of a tomogram.
+    averages: bool = False
 
     @property
     def align(self) -> int:
+        """The number that each side of the network's input must be a multiple of."""
         return 1 << self.depth
 
     @property
     def reach(self) -> int:
-        """How far beyond a block of `align` voxels its results look."""
-        return (self.kernel - 1) * (3 * self.align - 2) + 2 * (self.align - 1) * self.blurs
+        """How many voxels beyond an aligned block can affect the results within that block."""
+        reach = (self.kernel - 1) * (3 * self.align - 2)
+        if self.blurs:
+            reach += 2 * (self.align - 1)
+        return reach
 
     @property
-    def needs(self) -> TileRequirements:
-        halo, memory = self.reach + min(2, self.align - 1), 4 * _MAPS_AT_ONCE * self.filters
-        return TileRequirements(self.axes, self.channels_in, halo, self.align, memory)
+    def tile_requirements(self) -> TileRequirements:
+        """How the input must be tiled for this network."""
+        halo = self.reach + min(2, self.align - 1)
+        voxel_bytes = _FLOAT32_BYTES * _MAPS_AT_ONCE * self.filters
+        return TileRequirements(self.axes, self.channels_in, halo, self.align, voxel_bytes)
 
 
 @dataclass(frozen=True)
 class CareModel:
+    """The contents of a model's folder or archive."""
+
     config: Config
-    weights: bytes
+    weights: bytes  # The content of the HDF5 file.
 
 
 def find(path: Path) -> list[Model]:
-    """`path` is a folder, its configuration, one of its weights files, or an archive."""
+    """Find a model, given its folder, its config.json, a file of its weights, or a tar archive.
+
+    For a folder, the first of the model's files is the file of weights.
+    """
     if path.is_file() and format_table.of_file(path) is format_table.TAR:
         return [Model(path, [path])]
-    is_weights = path.is_file() and path.suffix in _WEIGHTS
+    is_weights = path.is_file() and path.suffix in _WEIGHTS_SUFFIXES
     folder = path.parent if is_weights or path.name == CONFIG else path
     saved = {}
     with suppress(OSError, ValueError, TypeError):
-        if (folder / CONFIG).stat().st_size < _MOST_JSON_BYTES:
+        if (folder / CONFIG).stat().st_size < _MAX_JSON_BYTES:
             saved = dict(json.loads((folder / CONFIG).read_bytes()))
-    if "n_dim" not in saved or not saved.keys() & {"unet_n_depth", *_OTHERS}:
+    fault = _unsupported_reason(saved)
+    is_recognised = "n_dim" in saved and ("unet_n_depth" in saved or fault is not None)
+    if not is_recognised:
         return []
-    times = {file.name: file.stat().st_mtime for file in folder.iterdir() if file.is_file()}
-    weights = path.name if is_weights else _newest_weights(times)
-    files = [folder / name for name in (weights, CONFIG, NORM) if name and name in times]
-    fault = next((text for key, text in _OTHERS.items() if key in saved), None)
-    return [Model(folder, files, fault or (None if weights else "it holds no weights, as .h5"))]
+    mtimes = {file.name: file.stat().st_mtime for file in folder.iterdir() if file.is_file()}
+    weights_name = path.name if is_weights else _choose_weights(mtimes)
+    if not fault and not weights_name:
+        fault = "it holds no weights, as .h5"
+    files = [folder / name for name in (weights_name, CONFIG, NORM) if name and name in mtimes]
+    return [Model(folder, files, fault)]
 
 
 def read(model: Model, *, with_weights: bool = True) -> CareModel:
+    """Read a model. If `with_weights` is False, the weights may be left empty to save time."""
     try:
         if model.path.is_dir():
-            files = {file.name: file.read_bytes() for file in model.files[not with_weights :]}
-            weights = files.get(model.files[0].name, b"")
+            weights_file, *json_files = model.files
+            weights = weights_file.read_bytes() if with_weights else b""
+            contents = {file.name: file.read_bytes() for file in json_files}
         else:
-            files, weights = _unpacked(model.path)
-        norm = json.loads(files[NORM]) if NORM in files else None
-        return CareModel(_config(json.loads(files[CONFIG]), norm), weights)
-    except (
-        tarfile.TarError,
-        EOFError,
-        zlib.error,
-        ValueError,
-        LookupError,
-        TypeError,
-        OSError,
-    ) as error:
+            contents, weights = _read_archive(model.path)
+        norm = json.loads(contents[NORM]) if NORM in contents else None
+        return CareModel(_parse_config(json.loads(contents[CONFIG]), norm), weights)
+    except _READ_ERRORS as error:
         if getattr(error, "errno", None):
-            raise
+            raise  # The file system is at fault, and not the model.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UsageError(
             f"--model {model.path} is not a whole CARE or Noise2Void model: {cause}."
         ) from None
 
 
-def needs(model: Model) -> TileRequirements:
-    return read(model, with_weights=False).config.needs
+def read_tile_requirements(model: Model) -> TileRequirements:
+    """Return how the model's input must be tiled."""
+    return read(model, with_weights=False).config.tile_requirements
 
 
-def _newest_weights(times: Mapping[str, float]) -> str | None:
-    """As CSBDeep chooses: the newest with "best" in its name, or else the newest."""
-    names = [name for name in times if name.endswith(_WEIGHTS) and not name.startswith(".")]
-    return max(names, key=lambda name: ("best" in name, times[name], name), default=None)
+def _unsupported_reason(saved: JsonObject) -> str | None:
+    return next((reason for key, reason in _UNSUPPORTED.items() if key in saved), None)
 
 
-def _unpacked(path: Path) -> tuple[dict[str, bytes], bytes]:
-    """Only into memory, and only the JSON and the weights. The history is a pickle."""
+def _choose_weights(mtimes: Mapping[str, float]) -> str | None:
+    """Choose as CSBDeep does: the newest file with "best" in its name, or else the newest file."""
+    names = [
+        name for name in mtimes if name.endswith(_WEIGHTS_SUFFIXES) and not name.startswith(".")
+    ]
+    return max(names, key=lambda name: ("best" in name, mtimes[name], name), default=None)
+
+
+def _read_archive(path: Path) -> tuple[dict[str, bytes], bytes]:
+    """Return the contents of an archive's JSON files by name, and the weights.
+
+    Nothing is extracted to disk. The training history is never read, because it is a pickle.
+    """
     with tarfile.open(path) as archive:
-        members = {PurePosixPath(member.name): member for member in _members(archive)}
-        folders = [name.parent for name in members if name.name == CONFIG]
+        all_members = {PurePosixPath(member.name): member for member in _regular_members(archive)}
+        folders = [name.parent for name in all_members if name.name == CONFIG]
         if len(folders) != 1:
             raise ValueError(f"it holds {console.count(len(folders), 'folder')} with a {CONFIG}")
-        own = {name.name: member for name, member in members.items() if name.parent == folders[0]}
-        if not (weights := _newest_weights({name: one.mtime for name, one in own.items()})):
+        members = {
+            name.name: member for name, member in all_members.items() if name.parent == folders[0]
+        }
+        weights_name = _choose_weights({name: member.mtime for name, member in members.items()})
+        if not weights_name:
             raise ValueError("it holds no weights, as .h5")
-        files = {}
-        for name in sorted(own.keys() & {CONFIG, NORM, weights}, key=lambda name: own[name].offset):
-            file = archive.extractfile(own[name])
+        contents = {}
+        needed = members.keys() & {CONFIG, NORM, weights_name}
+        for name in sorted(needed, key=lambda name: members[name].offset):
+            file = archive.extractfile(members[name])
             assert file
-            files[name] = file.read(None if name == weights else _MOST_JSON_BYTES)  # type: ignore[arg-type]
+            contents[name] = file.read() if name == weights_name else file.read(_MAX_JSON_BYTES)
         _read_to_end(archive)
-    return files, files[weights]
+    weights = contents.pop(weights_name)
+    return contents, weights
 
 
 def _read_to_end(archive: tarfile.TarFile) -> None:
-    """gzip compares its checksum only at the end of the file, which tarfile never reaches."""
+    """Read the rest of the file, so that gzip verifies its checksum. tarfile stops earlier."""
     assert archive.fileobj
     while archive.fileobj.read(storage.CHUNK):
-        if archive.fileobj.tell() > 2 * _MOST_BYTES:
+        if archive.fileobj.tell() > 2 * _MAX_UNPACKED_BYTES:
             raise ValueError("it is over the limit of 2 GiB")
 
 
-def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+def _regular_members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """Yield the regular files, so that no link is followed. Raise if the archive is too large."""
     for number, member in enumerate(archive):
-        if number >= _MOST_MEMBERS or member.offset_data + member.size > _MOST_BYTES:
-            raise ValueError(f"it is over the limit of {_MOST_MEMBERS:,} files or 2 GiB")
-        if member.isreg():  # links are never followed
+        member_end = member.offset_data + member.size
+        if number >= _MAX_ARCHIVE_MEMBERS or member_end > _MAX_UNPACKED_BYTES:
+            raise ValueError(f"it is over the limit of {_MAX_ARCHIVE_MEMBERS:,} files or 2 GiB")
+        if member.isreg():
             yield member
 
 
-def _config(saved: dict[str, Any], norm: dict[str, Any] | None) -> Config:
-    if fault := next((text for key, text in _OTHERS.items() if key in saved), None):
-        raise ValueError(fault)
-    axes = saved["axes"].upper().replace("C", "").replace("S", "")
-    if len(axes) != saved["n_dim"] or len(axes) not in (2, 3) or not 0 < saved["unet_n_depth"] < 10:
+def _parse_config(saved: JsonObject, norm: JsonObject | None) -> Config:
+    """Validate and convert the contents of config.json, and of norm.json if that file exists."""
+    if reason := _unsupported_reason(saved):
+        raise ValueError(reason)
+    axes = saved["axes"].upper().replace("C", "").replace("S", "")  # Drop channels and samples.
+    has_valid_axes = len(axes) == saved["n_dim"] and len(axes) in (2, 3)
+    if not has_valid_axes or not 0 < saved["unet_n_depth"] < _DEPTH_LIMIT:
         raise ValueError(f"its axes {saved['axes']} or its depth make no sense")
-    given, channels = norm or saved, saved["n_channel_in"]
-    means, deviations = (_numbers(given.get(f"{key}s", given.get(key))) for key in ("mean", "std"))
-    if (
-        bool(means) != bool(deviations)
-        or (norm is not None and not means)
-        or 0 in (deviations or ())
-    ):
+    channels: int = saved["n_channel_in"]
+    statistics = norm or saved
+    means = _parse_numbers(statistics.get("means", statistics.get("mean")))
+    deviations = _parse_numbers(statistics.get("stds", statistics.get("std")))
+    needs_statistics = bool(means or deviations) or norm is not None
+    if needs_statistics and (not means or not deviations or 0 in deviations):
         raise ValueError("its mean or its deviation is missing")
     return Config(
-        axes,
-        channels,
-        saved.get("n_channel_out", channels),
-        saved["unet_n_depth"],
-        saved["unet_kern_size"],
-        saved["unet_n_first"],
-        saved.get("unet_residual", False),
-        saved.get("unet_last_activation", "linear"),
-        saved.get("blurpool", False),
-        means,
-        deviations,
+        axes=axes,
+        channels_in=channels,
+        channels_out=saved.get("n_channel_out", channels),
+        depth=saved["unet_n_depth"],
+        kernel=saved["unet_kern_size"],
+        filters=saved["unet_n_first"],
+        residual=saved.get("unet_residual", False),
+        activation=saved.get("unet_last_activation", "linear"),
+        blurs=saved.get("blurpool", False),
+        means=means,
+        deviations=deviations,
         averages=norm is not None,
     )
 
 
-def _numbers(value: Any) -> list[float] | None:
-    """Noise2Void saves them as text."""
+def _parse_numbers(value: list[float | str] | float | str | None) -> list[float] | None:
+    """Convert a number or a list of numbers to a list of floats. Noise2Void saves them as text."""
     if value is None:
         return None
-    numbers = [float(one) for one in (value if isinstance(value, list) else [value])]
+    items = value if isinstance(value, list) else [value]
+    numbers = [float(item) for item in items]
     if not all(map(math.isfinite, numbers)):
         raise ValueError("its mean or its deviation is not a number")
     return numbers

@@ -1,8 +1,8 @@
-"""Restore a tile as the model's own tool would restore the whole volume."""
+"""Restore each tile exactly as the model's own package would restore the whole volume."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,117 +18,190 @@ from gpushard.job import WorkerSpec
 from gpushard.models.care import folder, unet, weights
 from gpushard.models.care.folder import Config
 from gpushard.models.files import Model
-from gpushard.models.tile_parts import Parts
+from gpushard.models.tile_parts import SplittingPredictor
 
-_PERCENTILES = "percentile:2,99.8"  # CSBDeep's default
-_SLIP = (
+#: CSBDeep's default normalisation.
+_PERCENTILES = "percentile:2,99.8"
+_LAST_CHANNEL_WARNING = (
     "warning: Noise2Void under TensorFlow 2 gives every channel's network the last channel, in "
     "training too. gpushard does the same, so only the last channel is truly denoised. Train with "
     "single_net_per_channel=False, or with one channel at a time."
 )
 
 
-def load(found: Model, worker: WorkerSpec) -> Loaded:
-    contents = folder.read(found)
+def load(model: Model, worker: WorkerSpec) -> Loaded:
+    """Read a CARE or Noise2Void model, and build its network."""
+    contents = folder.read(model)
     try:
         nets = weights.read(contents.weights, contents.config)
-        network = unet.compiled(nets, contents.config)
+        network = unet.build(nets, contents.config)
     except (OSError, KeyError, ValueError) as error:
         raise UsageError(
-            f"--model {found.path}: its weights cannot be used: {str(error)[:300]}."
+            f"--model {model.path}: its weights cannot be used: {str(error)[:300]}."
         ) from None
+    # The first network normally gets all channels (None), or else channel 0.
+    has_last_channel_bug = nets[0].channel not in (None, 0)
 
-    def engine(source: Source) -> Engine:
-        restorer = Restorer(contents.config, network, worker.common.allow_nan, source)
-        restorer.note += f"\n{_SLIP}" * bool(nets[0].channel)
+    def make_engine(source: Source) -> Engine:
+        restorer = Restorer(contents.config, network, source, allow_nan=worker.common.allow_nan)
+        if has_last_channel_bug:
+            restorer.note += f"\n{_LAST_CHANNEL_WARNING}"
         return restorer
 
-    return engine
+    return make_engine
+
+
+class _TileInput(NamedTuple):
+    """The data that is needed to restore one tile."""
+
+    images: list[
+        np.ndarray
+    ]  # The tile and its surroundings, normalised, for each group of volumes.
+    tile_slices: tuple[slice, ...]  # Where the tile lies within each image.
 
 
 class Restorer(Engine):
-    """It reads its own box around each tile, so that pooling falls as it would for the whole."""
+    """The engine for a CARE or Noise2Void model.
+
+    The engine reads its own box around each tile, and aligns that box to the whole volume. The
+    network then pools the same groups of voxels as it would if it were given the whole volume.
+    """
 
     def __init__(
-        self, config: Config, network: Callable[[Any], Any], allow_nan: bool, source: Source
+        self,
+        config: Config,
+        network: Callable[[np.ndarray], np.ndarray],
+        source: Source,
+        *,
+        allow_nan: bool,
     ) -> None:
         if not isinstance(source, Tiles) or len(source.grid.shape) != len(config.axes):
             raise UsageError(
                 f"This model needs tiles with the axes {config.axes}. Use `run -i` with a new "
                 "--job, which works them out."
             )
-        source.grid.check_halo(config.needs.halo)
+        source.grid.check_halo(config.tile_requirements.halo)
         self._config = config
         self._source = source
         self._allow_nan = allow_nan
-        axes, volumes = len(config.axes), range(len(source.keys))
-        corner = Box((0,) * axes, (1,) * axes)
-        channels = [source.read(0, number, corner).size for number in volumes]
-        self._groups = [[number] for number in volumes] if config.averages else [list(volumes)]
-        if any(sum(channels[n] for n in group) != config.channels_in for group in self._groups):
-            raise UsageError(
-                f"This model takes {console.count(config.channels_in, 'channel')}, and the input "
-                f"has {sum(channels)}. For an output of each input, say --each."
-            )
-        self._levels = list(map(self._levels_of, self._groups))
-        # cryoCARE fills only the far ends, and CSBDeep both.
-        spare = [round_up(length, config.align) - length for length in source.grid.shape]
-        self._lead = [0 if config.averages else length // 2 for length in spare]
-        seen = "".join(sorted(config.axes, key="TZYX".index))
-        order = [*map(seen.index, config.axes), axes]
+        self._groups = self._group_volumes()
+        self._levels = [self._levels_of(group) for group in self._groups]
 
-        def predict(images: list[Any]) -> Any:
-            return network(images[0].transpose(order)).transpose(np.argsort(order))
+        # The original packages pad the volume to a multiple of the alignment. cryoCARE pads only
+        # the far end of each axis, whereas CSBDeep divides the padding between both ends.
+        total_padding = [round_up(length, config.align) - length for length in source.grid.shape]
+        self._leading_padding = [0 if config.averages else total // 2 for total in total_padding]
 
-        self._parts = Parts(predict, [config.reach] * axes, [config.align] * axes)
-        how = "the model's mean and deviation" if config.means else "the volume's percentiles"
-        how = "--normalize" if source.levels(0) else how
-        self.note = f"Normalising by {how}."
-        self.note += f" The {len(volumes)} volumes are restored apart, and averaged." * (
-            len(self._groups) > 1
+        # Tiles arrive with their axes in the order TZYX, but the network may need another order.
+        axis_count = len(config.axes)
+        tile_axes = sorted(config.axes, key="TZYX".index)
+        network_order = [*(tile_axes.index(axis) for axis in config.axes), axis_count]
+
+        def predict(images: list[np.ndarray]) -> np.ndarray:
+            output = network(images[0].transpose(network_order))
+            return output.transpose(np.argsort(network_order))
+
+        self._predict = SplittingPredictor(
+            predict, halo=[config.reach] * axis_count, align=[config.align] * axis_count
         )
+        self.note = self._describe_method()
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
-        tile, around = self._source.box(index), self._around(index)
-        inside = around.overlap(Box((0,) * len(tile.shape), tuple(self._source.grid.shape)))
-        assert inside
+    def batches(self, index: int, size: int) -> Iterator[Batch[_TileInput]]:
+        source = self._source
+        context = self._context_box(index)
+        volume = Box((0,) * len(context.shape), tuple(source.grid.shape))
+        readable = context.overlap(volume)
+        assert readable
         padding = [
-            (a - c, d - b) for (a, b), (c, d) in zip(inside.spans, around.spans, strict=True)
+            (start - context_start, context_stop - stop)
+            for (start, stop), (context_start, context_stop) in zip(
+                readable.spans, context.spans, strict=True
+            )
         ]
         images = []
         for group, levels in zip(self._groups, self._levels, strict=True):
-            read = [self._source.read(index, n, inside).reshape(*inside.shape, -1) for n in group]
-            image = levels.applied(np.concatenate(read, -1))
-            images.append(filled(image, padding, self._source.filling or "reflect"))
-        yield self._source.batch_of(index, (images, tile.within(around)))
+            channels = [
+                source.read(index, number, readable).reshape(*readable.shape, -1)
+                for number in group
+            ]
+            image = levels.applied(np.concatenate(channels, -1))
+            images.append(filled(image, padding, source.filling or "reflect"))
+        yield source.batch_of(index, _TileInput(images, source.box(index).within(context)))
 
-    def compute(self, batch: Batch[Any], size: int) -> Any:
-        (images, tile), config = batch.data, self._config
-        total = 0
-        for image, levels in zip(images, self._levels, strict=True):
-            restored = self._parts([image])[tile]
-            is_mapped_back = config.channels_in == config.channels_out
-            total += levels.undone(restored) if is_mapped_back else restored
+    def compute(self, batch: Batch[_TileInput], size: int) -> np.ndarray:
+        images, tile_slices = batch.data
+        restored = (
+            self._restore(image, tile_slices, levels)
+            for image, levels in zip(images, self._levels, strict=True)
+        )
+        total: np.ndarray = np.asarray(sum(restored))
         return total / len(images)
 
-    def finish(self, batch: Batch[Any], computed: Any) -> TileResult:
+    def finish(self, batch: Batch[_TileInput], computed: np.ndarray) -> TileResult:
         image = computed[..., 0] if computed.shape[-1] == 1 else computed
-        return replace(take_tile(image, batch, self._allow_nan), has_exact_core=True)
+        return replace(take_tile(image, batch, allow_nan=self._allow_nan), has_exact_core=True)
 
-    def _around(self, index: int) -> Box:
-        """It holds the tile, and all that the tile's core depends on. It may pass the borders."""
-        grid, align, reach = self._source.grid, self._config.align, self._config.reach
-        core, tile, spans = grid.core(index % len(grid)), self._source.box(index), []
-        for own, box, lead, length in zip(
-            core.spans, tile.spans, self._lead, grid.shape, strict=True
-        ):
-            start = min((own[0] + lead) // align * align - reach, box[0] + lead)
-            stop = max(round_up(own[1] + lead, align) + reach, box[1] + lead)
-            start, stop = max(0, start) // align * align, round_up(min(stop, lead + length), align)
-            spans.append((start - lead, stop - lead))
+    def _restore(
+        self, image: np.ndarray, tile_slices: tuple[slice, ...], levels: Levels
+    ) -> np.ndarray:
+        """Restore one image, and undo the normalisation if the channels correspond."""
+        tile = self._predict([image])[tile_slices]
+        if self._config.channels_in == self._config.channels_out:
+            return levels.undone(tile)
+        return tile
+
+    def _group_volumes(self) -> list[list[int]]:
+        """Group the volumes' numbers, so that each group supplies the channels of one image."""
+        config = self._config
+        volumes = range(len(self._source.keys))
+        first_voxel = Box((0,) * len(config.axes), (1,) * len(config.axes))
+        channel_counts = [self._source.read(0, number, first_voxel).size for number in volumes]
+        groups = [[number] for number in volumes] if config.averages else [list(volumes)]
+        for group in groups:
+            if sum(channel_counts[number] for number in group) != config.channels_in:
+                raise UsageError(
+                    f"This model takes {console.count(config.channels_in, 'channel')}, and the "
+                    f"input has {sum(channel_counts)}. For an output of each input, say --each."
+                )
+        return groups
+
+    def _describe_method(self) -> str:
+        if self._source.levels(0):
+            method = "--normalize"
+        elif self._config.means:
+            method = "the model's mean and deviation"
+        else:
+            method = "the volume's percentiles"
+        note = f"Normalising by {method}."
+        if len(self._groups) > 1:
+            note += f" The {len(self._groups)} volumes are restored apart, and averaged."
+        return note
+
+    def _context_box(self, index: int) -> Box:
+        """Return an aligned box that contains a tile, and everything that affects the tile's core.
+
+        The box may extend into the padding beyond the volume's borders.
+        """
+        grid = self._source.grid
+        align = self._config.align
+        reach = self._config.reach
+        core = grid.core(index % len(grid))
+        tile = self._source.box(index)
+        spans = []
+        for axis, length in enumerate(grid.shape):
+            # Alignment is relative to the padded volume, so shift into its coordinates.
+            offset = self._leading_padding[axis]
+            core_start = _round_down(core.start[axis] + offset, align)
+            core_stop = round_up(core.stop[axis] + offset, align)
+            start = min(core_start - reach, tile.start[axis] + offset)
+            stop = max(core_stop + reach, tile.stop[axis] + offset)
+            start = _round_down(max(0, start), align)
+            stop = round_up(min(stop, offset + length), align)
+            spans.append((start - offset, stop - offset))
         return Box.of(spans)
 
     def _levels_of(self, group: list[int]) -> Levels:
+        """Return the offset and scale that normalise each channel of a group of volumes."""
         config = self._config
         if config.means and config.deviations:
             if self._source.levels(0):
@@ -136,7 +209,14 @@ class Restorer(Engine):
                     "This model has its own mean and deviation, so leave out --normalize."
                 )
             return Levels(config.means, config.deviations)
-        found = [one for number in group if (one := self._source.levels(number, _PERCENTILES))]
-        return Levels(
-            [n for one in found for n in one.offset], [n for one in found for n in one.scale]
-        )
+        offsets: list[float] = []
+        scales: list[float] = []
+        for number in group:
+            if levels := self._source.levels(number, _PERCENTILES):
+                offsets += levels.offset
+                scales += levels.scale
+        return Levels(offsets, scales)
+
+
+def _round_down(position: int, multiple: int) -> int:
+    return position // multiple * multiple

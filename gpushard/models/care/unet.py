@@ -1,7 +1,9 @@
-"""Compute a U-Net with TensorFlow."""
+"""Compute a U-Net with TensorFlow. Every tensor has a batch axis first, and its channels last."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,63 +11,82 @@ from gpushard.models.care.folder import Config
 from gpushard.models.care.weights import Convolution, Net
 from gpushard.models.runtimes.tensorflow import tf
 
+if TYPE_CHECKING:
+    from tensorflow import Tensor
+
+#: The supported last activations other than "linear". Each is the name of a function in tf.nn.
 _ACTIVATIONS = ("relu", "sigmoid", "tanh", "softplus", "softmax", "elu")
-_BLUR = np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32) / 16
+_BLUR_KERNEL = np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32) / 16
 
 
-def compiled(nets: Sequence[Net], config: Config) -> Callable[[Any], Any]:
-    """A function of an image with its channels last, whose sides are multiples of the alignment."""
+def build(nets: Sequence[Net], config: Config) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function that applies the networks to one image, and joins their channels.
+
+    The image has its channels last, and its sides must be multiples of `config.align`.
+    """
     if config.activation not in ("linear", *_ACTIVATIONS):
         raise ValueError(f"its last activation, {config.activation}, is not known")
 
-    def forward(image: Any) -> Any:
+    def forward(image: Tensor) -> Tensor:
         outputs = []
         for net in nets:
-            part = image if net.channel is None else image[..., net.channel : net.channel + 1]
-            output = _convolved(_features(net, part, config), net.head)
-            output = output + image if config.residual else output
-            is_linear = config.activation == "linear"
-            outputs.append(output if is_linear else getattr(tf.nn, config.activation)(output))
+            net_input = image if net.channel is None else image[..., net.channel : net.channel + 1]
+            output = _convolve(_encode_and_decode(net, net_input, config), net.head)
+            if config.residual:
+                output = output + image
+            if config.activation != "linear":
+                output = getattr(tf.nn, config.activation)(output)
+            outputs.append(output)
         return tf.concat(outputs, -1)
 
-    shape = (1, *[None] * len(config.axes), config.channels_in)
-    function = tf.function(forward, autograph=False).get_concrete_function(tf.TensorSpec(shape))
-    if function.structured_outputs.shape[-1] != config.channels_out:
+    any_size = [None] * len(config.axes)
+    input_spec = tf.TensorSpec((1, *any_size, config.channels_in))
+    traced = tf.function(forward, autograph=False).get_concrete_function(input_spec)
+    if traced.structured_outputs.shape[-1] != config.channels_out:
         raise ValueError("its output has other channels than its configuration says")
-    return lambda image: function(image[None]).numpy()[0]
+    return lambda image: traced(image[np.newaxis]).numpy()[0]
 
 
-def _features(net: Net, maps: Any, config: Config) -> Any:
-    kept = []
-    for convs in net.down:
-        kept.append(maps := _through(maps, convs))
-        maps = _blurred(maps) if config.blurs else tf.nn.max_pool(maps, 2, 2, "VALID")
-    maps = _through(maps, net.middle)
-    for convs, skipped in zip(net.up[::-1], kept[::-1], strict=True):
+def _encode_and_decode(net: Net, maps: Tensor, config: Config) -> Tensor:
+    """Apply the whole U-Net except for its head."""
+    skip_connections = []
+    for convolutions in net.down:
+        maps = _apply_block(maps, convolutions)
+        skip_connections.append(maps)
+        maps = _blur_pool(maps) if config.blurs else tf.nn.max_pool(maps, 2, 2, "VALID")
+    maps = _apply_block(maps, net.middle)
+    for convolutions, skipped in zip(reversed(net.up), reversed(skip_connections), strict=True):
         for axis in range(1, len(config.axes) + 1):
-            maps = _doubled(maps, axis)
-        if convs[0].kernel.shape[-2] != maps.shape[-1]:  # Noise2Void 2 leaves one of these out
+            maps = _upsample(maps, axis)
+        # Noise2Void 2 omits one skip connection. The kernel's input channels show which.
+        expected_channels = convolutions[0].kernel.shape[-2]
+        if expected_channels != maps.shape[-1]:
             maps = tf.concat([maps, skipped], -1)
-        maps = _through(maps, convs)
+        maps = _apply_block(maps, convolutions)
     return maps
 
 
-def _doubled(maps: Any, axis: int) -> Any:
+def _upsample(maps: Tensor, axis: int) -> Tensor:
+    """Double the length of one axis by repeating each value."""
     shape = tf.unstack(tf.shape(maps))
-    shape[axis], shape[-1] = 2 * shape[axis], maps.shape[-1]
+    shape[axis] = 2 * shape[axis]
+    shape[-1] = maps.shape[-1]  # A plain number keeps the channels known while tracing.
     return tf.reshape(tf.stack([maps, maps], axis + 1), shape)
 
 
-def _through(maps: Any, convs: Sequence[Convolution]) -> Any:
-    for conv in convs:
-        maps = tf.nn.relu(_convolved(maps, conv))
+def _apply_block(maps: Tensor, convolutions: Sequence[Convolution]) -> Tensor:
+    for convolution in convolutions:
+        maps = tf.nn.relu(_convolve(maps, convolution))
     return maps
 
 
-def _convolved(maps: Any, conv: Convolution) -> Any:
-    return tf.nn.bias_add(tf.nn.convolution(maps, conv.kernel, padding="SAME"), conv.bias)
+def _convolve(maps: Tensor, convolution: Convolution) -> Tensor:
+    product = tf.nn.convolution(maps, convolution.kernel, padding="SAME")
+    return tf.nn.bias_add(product, convolution.bias)
 
 
-def _blurred(maps: Any) -> Any:
-    kernel = np.tile(_BLUR[:, :, None, None], (1, 1, maps.shape[-1], 1))
-    return tf.nn.depthwise_conv2d(tf.nn.max_pool(maps, 2, 1, "SAME"), kernel, (1, 2, 2, 1), "SAME")
+def _blur_pool(maps: Tensor) -> Tensor:
+    """Halve a 2-D image by max-pooling with a stride of 1, then blurring with a stride of 2."""
+    kernel = np.tile(_BLUR_KERNEL[:, :, None, None], (1, 1, maps.shape[-1], 1))
+    pooled = tf.nn.max_pool(maps, 2, 1, "SAME")
+    return tf.nn.depthwise_conv2d(pooled, kernel, (1, 2, 2, 1), "SAME")

@@ -1,5 +1,6 @@
-"""deepsignal's network on any runtime: from its checkpoints and features to its calls.
+"""Call methylation with a deepsignal checkpoint, on any runtime.
 
-Start at `caller`. It takes batches from `feature_feed` or `read_feed`, and gives them to `network`.
-`weights` folds a checkpoint for that, and `folded` keeps what it made.
+Start at `caller`, the engine. The engine takes batches from `feature_feed` (for a file of features)
+or from `read_feed` (for fast5 files), and passes them to `network`. `weights` folds a checkpoint
+into the arrays that the network needs, and `folded` caches those arrays in a file.
 """

@@ -1,9 +1,9 @@
-"""The engine that joins a checkpoint to a job's feature rows or reads."""
+"""The engine that applies a deepsignal checkpoint to a job's feature rows or fast5 reads."""
 
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from gpushard.base import InputError, UsageError, flags
 from gpushard.formats import call_tables
@@ -15,116 +15,142 @@ from gpushard.job import InputWarning, WorkerSpec
 from gpushard.job.result_details import TableForm
 from gpushard.models.deepsignal import folded, rows
 from gpushard.models.deepsignal.feature_feed import FeatureFeed
-from gpushard.models.deepsignal.network import Forward
+from gpushard.models.deepsignal.network import CompiledNetwork, Pending
 from gpushard.models.deepsignal.options import ReadOptions
-from gpushard.models.deepsignal.rows import Shape
+from gpushard.models.deepsignal.rows import Shape, SiteArrays
 from gpushard.models.deepsignal.weights import SIGNALS_PER_POSITION, Weights
 from gpushard.models.files import Model
 from gpushard.models.options import ModelOptions, RuntimeOptions
 from gpushard.models.runtimes import has_gpu, runtime_table
-from gpushard.models.runtimes.operations import Floats
 from gpushard.models.runtimes.runtime_table import Runtime
 
 if TYPE_CHECKING:
     from gpushard.models.deepsignal.read_feed import ReadFeed
 
+#: deepsignal's defaults for --kmer_len and --cent_signals_len.
+_DEFAULT_SHAPE = Shape(bases=17, signals=360)
+#: The shape in the name that deepsignal gives a checkpoint, as in "bn_17.sn_360.epoch_9.ckpt".
+_SHAPE_IN_NAME = re.compile(r"bn_(?P<bases>\d+)\.sn_(?P<signals>\d+)")
+_GPU_BATCH_SIZE = 1024
+_CPU_BATCH_SIZE = 256
+
 
 class Feed(Protocol):
+    """A reader that turns shards into the network's inputs."""
+
     def batches(
-        self, index: int, size: int, remarks: list[InputWarning]
-    ) -> Iterator[Batch[Any]]: ...
+        self, index: int, size: int, warnings: list[InputWarning]
+    ) -> Iterator[Batch[SiteArrays]]:
+        """Yield a shard's sites in batches of `size`, and append to `warnings` along the way."""
 
 
-def load(found: Model, worker: WorkerSpec) -> Loaded:
-    return _Checkpoint(found, worker).engine
+def load(model: Model, worker: WorkerSpec) -> Loaded:
+    """Load a deepsignal checkpoint, or a folded model."""
+    return _LoadedModel(model, worker).make_engine
 
 
-class _Checkpoint:
-    """It starts its runtime only with its first dataset, as the feed for that may have to fork."""
+class _LoadedModel:
+    """The weights, and the state that the engines of all datasets share.
 
-    def __init__(self, found: Model, worker: WorkerSpec) -> None:
-        self._found = found
+    The runtime is started only after the first feed has been made, because a feed for fast5 files
+    may have to fork.
+    """
+
+    def __init__(self, model: Model, worker: WorkerSpec) -> None:
+        self._model = model
         self._worker = worker
-        self._note = ""
-        if found.files == [found.path]:  # a checkpoint has several files, and a folded model one
-            self._weights = folded.load(found.path)
+        self._folding_note = ""
+        is_folded = model.files == [model.path]  # A checkpoint has several files.
+        if is_folded:
+            self._weights = folded.load(model.path)
         else:
             assert worker.job
-            self._weights, path = folded.of_checkpoint(found.path, worker.job)
-            self._note = f" The folded model is {path}."
-        self._reads: ReadFeed | None = None
+            self._weights, folded_path = folded.load_or_fold(model.path, worker.job)
+            self._folding_note = f" The folded model is {folded_path}."
+        self._read_feed: ReadFeed | None = None
         self._runtime: Runtime | None = None
-        self._networks: dict[Shape, Forward] = {}
+        self._networks: dict[Shape, CompiledNetwork] = {}
 
-    def engine(self, source: Source) -> Engine:
-        feed, shape = self._feed(source)
-        name = self._worker.options(RuntimeOptions).runtime
-        precision = self._worker.options(ModelOptions).precision or "float32"
-        runtime = self._runtime = self._runtime or runtime_table.choose(name, precision)
-        if shape not in self._networks:
-            self._networks[shape] = Forward(self._weights, shape, runtime, precision)
-        caller = Caller(self._networks[shape], feed, self._worker.common.allow_nan)
-        caller.note = f"Computing with {runtime.title}, in {precision}.{self._note}"
-        if not (name or has_gpu() or runtime_table.ONNX.is_installed()):
-            caller.note += " On the CPU, gpushard's `onnx` extra would be faster."
-        return caller
-
-    def _feed(self, source: Source) -> tuple[Feed, Shape]:
-        options = self._worker.options(ReadOptions)
-        feed: Feed
+    def make_engine(self, source: Source) -> Engine:
+        """Return an engine for one dataset."""
         if isinstance(source, Files):
-            from gpushard.models.deepsignal import read_feed, settings  # these need HDF5
-
-            named = _named_shape(self._weights) or Shape(17, 360)
-            bases, signals = options.kmer_len, options.cent_signals_len
-            shape = Shape(bases or named.bases, signals or named.signals)
-            self._reads = self._reads or read_feed.ReadFeed(settings.of(self._worker, shape))
-            feed, place = self._reads.turned_to(source), "--kmer-len and --cent-signals-len"
-        elif not isinstance(source, Rows):
+            feed, shape = self._feed_from_reads(source)
+        elif isinstance(source, Rows):
+            feed, shape = self._feed_from_features(source)
+        else:
             raise UsageError(
                 "A deepsignal checkpoint needs a feature file, or a folder of fast5 files."
             )
-        elif given := [flag.spelled for flag, _ in flags.changed(options)]:
-            raise UsageError(f"{', '.join(given)} applies to fast5 files, not to features.")
-        else:
-            _, first = first_rows(source, 1)
-            shape, place = rows.shape_of(first.data[0], first.locate(0)), first.locate(0)
-            feed = FeatureFeed(source, shape, self._worker.common.allow_nan)
-        _check_fit(self._found, self._weights, shape, place)
+        runtime_name = self._worker.options(RuntimeOptions).runtime
+        precision = self._worker.options(ModelOptions).precision or "float32"
+        if self._runtime is None:
+            self._runtime = runtime_table.choose(runtime_name, precision)
+        if shape not in self._networks:
+            self._networks[shape] = CompiledNetwork(self._weights, shape, self._runtime, precision)
+        caller = Caller(self._networks[shape], feed, allow_nan=self._worker.common.allow_nan)
+        caller.note = f"Computing with {self._runtime.title}, in {precision}.{self._folding_note}"
+        if not runtime_name and not has_gpu() and not runtime_table.ONNX.is_installed():
+            caller.note += " On the CPU, gpushard's `onnx` extra would be faster."
+        return caller
+
+    def _feed_from_reads(self, source: Files) -> tuple[Feed, Shape]:
+        # These modules import h5py, which a job on a feature file does not need.
+        from gpushard.models.deepsignal import read_feed, settings
+
+        options = self._worker.options(ReadOptions)
+        default = _shape_from_name(self._weights) or _DEFAULT_SHAPE
+        shape = Shape(
+            options.kmer_len or default.bases, options.cent_signals_len or default.signals
+        )
+        if self._read_feed is None:
+            self._read_feed = read_feed.ReadFeed(settings.of(self._worker, shape))
+        feed = self._read_feed.turned_to(source)
+        _check_shape(self._model, self._weights, shape, "--kmer-len and --cent-signals-len")
+        return feed, shape
+
+    def _feed_from_features(self, source: Rows) -> tuple[Feed, Shape]:
+        read_flags = [flag.spelled for flag, _ in flags.changed(self._worker.options(ReadOptions))]
+        if read_flags:
+            raise UsageError(f"{', '.join(read_flags)} applies to fast5 files, not to features.")
+        _, first_batch = first_rows(source, 1)
+        place = first_batch.locate(0)
+        shape = rows.detect_shape(first_batch.data[0], place)
+        feed = FeatureFeed(source, shape, allow_nan=self._worker.common.allow_nan)
+        _check_shape(self._model, self._weights, shape, place)
         return feed, shape
 
 
 class Caller(Engine):
-    def __init__(
-        self,
-        forward: Callable[..., Callable[[], Floats]],
-        feed: Feed,
-        allow_nan: bool,
-    ) -> None:
-        self._forward = forward
+    """The engine that turns sites into methylation calls."""
+
+    def __init__(self, network: Callable[..., Pending], feed: Feed, allow_nan: bool) -> None:
+        """`network` is called in the same way as a `CompiledNetwork`."""
+        self._network = network
         self._feed = feed
         self._allow_nan = allow_nan
-        self._remarks: list[InputWarning] = []
-        self.default_batch_size = 1024 if has_gpu() else 256
+        self._warnings: list[InputWarning] = []
+        self.default_batch_size = _GPU_BATCH_SIZE if has_gpu() else _CPU_BATCH_SIZE
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
-        self._remarks = []
-        return self._feed.batches(index, size, self._remarks)
+    def batches(self, index: int, size: int) -> Iterator[Batch[SiteArrays]]:
+        self._warnings = []
+        return self._feed.batches(index, size, self._warnings)
 
     def remarks(self) -> list[InputWarning]:
-        return self._remarks
+        return self._warnings
 
-    def names_records(self, batch: Batch[Any], results: BatchResults) -> bool:
-        return True
+    def names_records(self, batch: Batch[SiteArrays], results: BatchResults) -> bool:
+        return True  # Every call names its site and its read.
 
-    def compute(self, batch: Batch[Any], size: int) -> Callable[[], Floats]:
+    def compute(self, batch: Batch[SiteArrays], size: int) -> Pending:
         data = batch.data
-        wait = self._forward(data["bases"], data["events"], data["signals"], size)
-        if batch.progress >= 1:  # no later batch would wait for it, and count the time as computing
+        wait = self._network(data["bases"], data["events"], data["signals"], size)
+        if batch.progress >= 1:
+            # Each batch normally waits for the previous batch. The shard's last batch has no
+            # successor, so wait here in order that its time is counted as computing.
             wait()
         return wait
 
-    def finish(self, batch: Batch[Any], computed: Any) -> TableResults:
+    def finish(self, batch: Batch[SiteArrays], computed: Pending) -> TableResults:
         probabilities = computed()
         if not self._allow_nan:
             refuse_nan(probabilities, batch)
@@ -132,22 +158,27 @@ class Caller(Engine):
         return TableResults(table, TableForm.CALLS)
 
 
-def _check_fit(model: Model, weights: Weights, shape: Shape, place: str) -> None:
-    """A checkpoint fixes S only to within 16, and k not at all. Its name usually gives both."""
+def _check_shape(model: Model, weights: Weights, shape: Shape, place: str) -> None:
+    """Raise InputError if the rows have a different shape from the checkpoint's training rows.
+
+    The weights determine the signal's length only to within 16 values, and do not determine the
+    k-mer's length at all. The checkpoint's name usually gives both lengths. `place` says in the
+    message where the rows' shape came from.
+    """
     variant = weights.variant
-    most = variant.positions * SIGNALS_PER_POSITION
-    if most and math.ceil(shape.signals / SIGNALS_PER_POSITION) != variant.positions:
+    if not _accepts_signal_length(weights, shape.signals):
+        max_signals = variant.positions * SIGNALS_PER_POSITION
         raise InputError(
             f"{place}: a row has {shape.signals} signals, and the model {model.path} takes "
-            f"{most - SIGNALS_PER_POSITION + 1} to {most}. Extract with the --cent_signals_len "
-            "that it was trained with."
+            f"{max_signals - SIGNALS_PER_POSITION + 1} to {max_signals}. Extract with the "
+            "--cent_signals_len that it was trained with."
         )
-    named = _named_shape(weights)
-    if not named or (most and not 0 <= most - named.signals < SIGNALS_PER_POSITION):
-        return
-    if (variant.sequence and named.bases != shape.bases) or (
-        most and named.signals != shape.signals
-    ):
+    named = _shape_from_name(weights)
+    if named is None or not _accepts_signal_length(weights, named.signals):
+        return  # A name that contradicts the weights cannot be trusted.
+    bases_differ = variant.sequence and named.bases != shape.bases
+    signals_differ = variant.positions > 0 and named.signals != shape.signals
+    if bases_differ or signals_differ:
         raise InputError(
             f"{place}: a row has {shape.bases} bases and {shape.signals} signals, but by its "
             f"name the model {weights.checkpoint} was trained on {named.bases} and "
@@ -156,6 +187,12 @@ def _check_fit(model: Model, weights: Weights, shape: Shape, place: str) -> None
         )
 
 
-def _named_shape(weights: Weights) -> Shape | None:
-    found = re.search(r"bn_(\d+)\.sn_(\d+)", weights.checkpoint)
-    return Shape(int(found[1]), int(found[2])) if found else None
+def _accepts_signal_length(weights: Weights, length: int) -> bool:
+    """Return whether the weights fit a signal of this length. With no signal branch, any fits."""
+    positions = weights.variant.positions
+    return positions == 0 or math.ceil(length / SIGNALS_PER_POSITION) == positions
+
+
+def _shape_from_name(weights: Weights) -> Shape | None:
+    match = _SHAPE_IN_NAME.search(weights.checkpoint)
+    return Shape(int(match["bases"]), int(match["signals"])) if match else None

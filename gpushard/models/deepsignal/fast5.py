@@ -1,8 +1,7 @@
-"""Read what Tombo's re-squiggling left in a single-read fast5 file."""
+"""Read the signal, and Tombo's re-squiggling results, from a single-read fast5 file."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -12,75 +11,88 @@ from gpushard.formats import hdf5
 
 
 class UnusableError(Exception):
-    """The message is a reason that reads are counted by, so it names no single read."""
+    """A read cannot be used.
+
+    Unusable reads are counted by this error's message, so the message must not name the read.
+    """
 
 
 @dataclass(frozen=True)
 class Read:
+    """A re-squiggled read, which has one event of signal for each base."""
+
     name: str
-    raw: Any
+    raw: np.ndarray  # The raw signal. The current in picoamperes is (raw + offset) * scale.
     offset: float
-    scale: float  # picoamperes are (raw + offset) * scale
-    starts: Any
-    lengths: Any
+    scale: float
+    starts: np.ndarray  # Where each event starts in the raw signal.
+    lengths: np.ndarray  # The length of each event.
     bases: bytes
     chrom: str
-    strand: str
-    mapped_start: int
+    strand: str  # "+" or "-".
+    mapped_start: int  # The lowest position on the contig that the read covers.
 
 
 def load(path: Path, group: str, subgroup: str) -> Read:
+    """Load a read from Analyses/`group`/`subgroup`. Raise UnusableError if the file lacks one."""
     try:
         with hdf5.read(path) as file:
-            return _read(file, group, subgroup)
+            return _parse(file, group, subgroup)
     except (OSError, RuntimeError) as error:
         if getattr(error, "errno", None):
-            raise  # the file system's fault, not the read's
+            raise  # The file system is at fault, and not the read.
         raise UnusableError("damaged, or not a fast5 file") from None
     except (KeyError, ValueError, TypeError, StopIteration):
         raise UnusableError("its signal, events or alignment are incomplete") from None
 
 
-def _read(file: h5py.File, group: str, subgroup: str) -> Read:
-    aligned = file.get(f"Analyses/{group}/{subgroup}")
-    if aligned is None:
-        raise UnusableError(_why_absent(file, group, subgroup))
-    raw = next(iter(file["Raw/Reads"].values()))
-    channel, alignment = file["UniqueGlobalKey/channel_id"].attrs, aligned["Alignment"].attrs
-    events = aligned["Events"]
-    table = events[()]
+def _parse(file: h5py.File, group: str, subgroup: str) -> Read:
+    analysis = file.get(f"Analyses/{group}/{subgroup}")
+    if analysis is None:
+        raise UnusableError(_explain_missing_analysis(file, group, subgroup))
+    raw_read = next(iter(file["Raw/Reads"].values()))
+    channel = file["UniqueGlobalKey/channel_id"].attrs
+    alignment = analysis["Alignment"].attrs
+    events_dataset = analysis["Events"]
+    events = events_dataset[()]
+    name = _to_text(raw_read.attrs["read_id"])
+    raw_signal = raw_read["Signal"][()]
+    first_event_start = int(events_dataset.attrs["read_start_rel_to_raw"])
+    # A digitisation of 0 gives a scale of 0, so the read is later rejected for a flat signal.
+    digitisation = float(channel["digitisation"]) or np.inf
     return Read(
-        name=_text(raw.attrs["read_id"]),
-        raw=raw["Signal"][()],
+        name=name,
+        raw=raw_signal,
         offset=float(channel["offset"]),
-        scale=float(channel["range"]) / (float(channel["digitisation"]) or np.inf),
-        starts=table["start"].astype(np.int64) + int(events.attrs["read_start_rel_to_raw"]),
-        lengths=table["length"].astype(np.int64),
-        bases=table["base"].astype("S1").tobytes().upper(),
-        chrom=_text(alignment["mapped_chrom"]),
-        strand=_text(alignment["mapped_strand"]),
+        scale=float(channel["range"]) / digitisation,
+        starts=events["start"].astype(np.int64) + first_event_start,
+        lengths=events["length"].astype(np.int64),
+        bases=events["base"].astype("S1").tobytes().upper(),
+        chrom=_to_text(alignment["mapped_chrom"]),
+        strand=_to_text(alignment["mapped_strand"]),
         mapped_start=int(alignment["mapped_start"]),
     )
 
 
-def _why_absent(file: h5py.File, group: str, subgroup: str) -> str:
+def _explain_missing_analysis(file: h5py.File, group: str, subgroup: str) -> str:
+    """Return the likely reason why a file lacks the group or the subgroup."""
     if "Raw" not in file:
         if any(name.startswith("read_") for name in file):
             return "a multi-read file (convert it with multi_to_single_fast5, then re-squiggle)"
         return "damaged, or not a fast5 file"
     analyses = file.get("Analyses", {})
     if group in analyses:
-        found = ", ".join(analyses[group])
-        if found:
-            return f"no {subgroup}, but {found} (see --basecall-subgroup)"
+        other_subgroups = ", ".join(analyses[group])
+        if other_subgroups:
+            return f"no {subgroup}, but {other_subgroups} (see --basecall-subgroup)"
         return "Tombo could not re-squiggle it"
-    others = [
+    other_groups = [
         name for name in analyses if "Corrected" in name or "tombo_version" in analyses[name].attrs
     ]
-    if others:
-        return f"no {group}, but {', '.join(others)} (see --corrected-group)"
+    if other_groups:
+        return f"no {group}, but {', '.join(other_groups)} (see --corrected-group)"
     return "not re-squiggled (run `tombo resquiggle` first)"
 
 
-def _text(value: Any) -> str:
+def _to_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

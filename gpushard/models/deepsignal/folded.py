@@ -1,7 +1,7 @@
-"""A folded model as a file. A job's first worker makes it from the checkpoint, for all the others.
+"""Save and load folded weights. A job's first worker folds the checkpoint for all other workers.
 
-It is NumPy's .npz, without pickles. Beside the weights it has the entry `FOLDED_MARK`, which is
-JSON with the version of this layout, the checkpoint's name and its variant.
+The file is a NumPy .npz without pickles. In addition to the weights, it has an entry named
+`FOLDED_MARK`. That entry is JSON with the layout's version, the checkpoint's name and its variant.
 """
 
 import json
@@ -24,18 +24,19 @@ from gpushard.models.files import FOLDED_MARK
 _VERSION = 1
 
 
-def of_checkpoint(prefix: Path, job: Job) -> tuple[Weights, Path]:
-    """The checkpoint's folded weights, and the file in the job folder that holds them."""
+def load_or_fold(prefix: Path, job: Job) -> tuple[Weights, Path]:
+    """Return a checkpoint's folded weights, and the file in the job folder that caches them."""
     with storage_errors(job.root):
-        # The index has a checksum of every variable.
-        _, index = storage.measure(Path(f"{prefix}.index"))
-        path = job.folded(storage.digest([_VERSION, prefix.name, index])[:16])
+        # Hashing the index is enough, because the index holds a checksum of every variable.
+        _, index_checksum = storage.measure(Path(f"{prefix}.index"))
+        path = job.folded(storage.digest([_VERSION, prefix.name, index_checksum])[:16])
         with suppress(UsageError, FileNotFoundError):
             return load(path), path
         with taking_turns(job.lock("folding"), "folding the model"):
+            # Another worker may have folded the checkpoint while this worker waited.
             with suppress(UsageError, FileNotFoundError):
                 return load(path), path
-            folded = _fold(prefix)
+            folded = _fold_checkpoint(prefix)
             path.parent.mkdir(exist_ok=True)
             storage.sweep(path.parent)
             save(folded, path)
@@ -43,27 +44,31 @@ def of_checkpoint(prefix: Path, job: Job) -> tuple[Weights, Path]:
 
 
 def save(folded: Weights, path: Path) -> None:
-    about = {"version": _VERSION, "checkpoint": folded.checkpoint, **asdict(folded.variant)}
-    entries: dict[str, Any] = {FOLDED_MARK: json.dumps(about), **folded.arrays}
-    with storage.drafting(path.parent) as draft:
-        with open(draft, "xb") as file:
+    """Write folded weights to a file, atomically."""
+    metadata = {"version": _VERSION, "checkpoint": folded.checkpoint, **asdict(folded.variant)}
+    entries: dict[str, Any] = {FOLDED_MARK: json.dumps(metadata), **folded.arrays}
+    with storage.drafting(path.parent) as temporary:
+        with open(temporary, "xb") as file:
             np.savez(file, **entries)
-        os.replace(draft, path)  # not synced, as a torn file fails its checksums and is made again
+        # The file is not synced. If it is corrupted, it fails its checksums and is made again.
+        os.replace(temporary, path)
 
 
 def load(path: Path) -> Weights:
+    """Read folded weights. Raise UsageError if the file is damaged or is from a newer gpushard."""
     try:
         with np.load(path) as file:
             arrays = dict(file)
-        about = json.loads(str(arrays.pop(FOLDED_MARK)))
-        if about.pop("version") > _VERSION:
+        metadata = json.loads(str(arrays.pop(FOLDED_MARK)))
+        if metadata.pop("version") > _VERSION:
             raise UsageError(f"--model {path} was folded by a newer gpushard. Upgrade.")
-        return Weights(about.pop("checkpoint"), Variant(**about), arrays)
+        checkpoint_name = metadata.pop("checkpoint")
+        return Weights(checkpoint_name, Variant(**metadata), arrays)
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise _damaged(path, error) from error
+        raise _damaged_error(path, error) from error
 
 
-def _fold(prefix: Path) -> Weights:
+def _fold_checkpoint(prefix: Path) -> Weights:
     from gpushard.formats.checkpoint import Checkpoint
 
     try:
@@ -77,8 +82,8 @@ def _fold(prefix: Path) -> Weights:
             )
         return weights.fold(prefix.name, checkpoint.read, variant)
     except (IndexError, ValueError, FileNotFoundError) as error:
-        raise _damaged(prefix, error) from error
+        raise _damaged_error(prefix, error) from error
 
 
-def _damaged(path: Path, error: Exception) -> UsageError:
+def _damaged_error(path: Path, error: Exception) -> UsageError:
     return UsageError(f"--model {path} is damaged or incomplete: {error}. Copy it again.")

@@ -1,98 +1,144 @@
-"""deepsignal's network over folded weights, described once for every runtime."""
+"""deepsignal's network, written once for all runtimes in terms of folded weights.
+
+The network has two branches. The sequence branch is a bidirectional LSTM over the bases of a k-mer.
+The signal branch is a stack of inception blocks over the raw signal. Each branch gives two logits,
+and the logits of the branches are added.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
 from gpushard.models.deepsignal.rows import Shape
-from gpushard.models.deepsignal.weights import BASES, BLOCKS, CHANNELS, UNITS, Weights
+from gpushard.models.deepsignal.weights import (
+    BASES,
+    BLOCKS,
+    CHANNELS,
+    EVENT_FEATURES,
+    UNITS,
+    Weights,
+)
 from gpushard.models.ports import padded
 from gpushard.models.runtimes import has_gpu
 from gpushard.models.runtimes.operations import Compiled, Floats, Operations, Tensor
 from gpushard.models.runtimes.runtime_table import Runtime
 
+#: The inception blocks, counted from 1, after which the signal's length is halved.
 _POOLED_AFTER = (3, 8)
-_EVENTS = 3  # each base has a mean, a deviation and a length
+
+#: A function that waits for a computation to finish, and returns the result.
+Pending = Callable[[], Floats]
 
 
 def sequence_branch(weights: Weights, ops: Operations, steps: Tensor) -> Tensor:
-    forwards = ops.lstm(steps, weights.stack("fw"), reverse=False)
-    backwards = ops.lstm(steps, weights.stack("bw"), reverse=True)
+    """Return the sequence branch's part of the logits, given the features of each base."""
+    forwards = ops.lstm(steps, weights.lstm_stack("fw"), reverse=False)
+    backwards = ops.lstm(steps, weights.lstm_stack("bw"), reverse=True)
     return ops.project(ops.join([forwards, backwards]), "head", weights.head[: 2 * UNITS])
 
 
 def signal_branch(weights: Weights, ops: Operations, signals: Tensor) -> Tensor:
-    def layer(x: Tensor, name: str, stride: int = 1) -> Tensor:
-        return ops.relu(ops.convolve(x, weights.conv(name), stride))
-
-    x = ops.pool(layer(ops.as_map(signals), "entry1", stride=2), stride=2)
-    x = layer(layer(x, "entry2"), "entry3")
+    """Return the signal branch's part of the logits, given the signal around each site."""
+    x = ops.as_map(signals)
+    x = ops.relu(ops.convolve(x, weights.conv("entry1"), 2))
+    x = ops.pool(x, stride=2)
+    x = ops.relu(ops.convolve(x, weights.conv("entry2"), 1))
+    x = ops.relu(ops.convolve(x, weights.conv("entry3"), 1))
     for number in range(1, BLOCKS + 1):
-        block = f"block{number}"
-        firsts = [weights.conv(f"{block}.{n}") for n in ("plain", "narrow1", "wide1", "chain1")]
-        plain, narrow, wide, chain = ops.branch(x, firsts)
-        stem = ops.convolve(x, weights.conv(f"{block}.stem"), 1)
-        chain = ops.convolve(layer(chain, f"{block}.chain2"), weights.conv(f"{block}.chain3"), 1)
-        branches = [
-            layer(ops.pool(x, stride=1), f"{block}.pooled"),
-            plain,
-            layer(narrow, f"{block}.narrow2"),
-            layer(wide, f"{block}.wide2"),
-            ops.relu(ops.add(stem, chain)),
-        ]
-        x = ops.join(branches)
+        x = _inception_block(weights, ops, x, f"block{number}")
         if number in _POOLED_AFTER:
             x = ops.pool(x, stride=2)
     head = weights.head[-weights.variant.positions * CHANNELS :]
     return ops.project(ops.flatten(x), "head", head)
 
 
-class Forward:
-    """Each branch is compiled by itself, so that each can have the batch size that suits it."""
+def _inception_block(weights: Weights, ops: Operations, x: Tensor, block: str) -> Tensor:
+    """Apply the five parallel paths of one block, and concatenate their channels."""
+
+    def convolve(tensor: Tensor, name: str) -> Tensor:
+        return ops.convolve(tensor, weights.conv(f"{block}.{name}"), 1)
+
+    first_layers = ("plain", "narrow1", "wide1", "chain1")
+    plain, narrow, wide, chain = ops.branch(
+        x, [weights.conv(f"{block}.{name}") for name in first_layers]
+    )
+    stem = convolve(x, "stem")
+    chain = ops.relu(convolve(chain, "chain2"))
+    chain = convolve(chain, "chain3")
+    pooled = ops.relu(convolve(ops.pool(x, stride=1), "pooled"))
+    narrow = ops.relu(convolve(narrow, "narrow2"))
+    wide = ops.relu(convolve(wide, "wide2"))
+    residual = ops.relu(ops.add(stem, chain))
+    return ops.join([pooled, plain, narrow, wide, residual])
+
+
+class CompiledNetwork:
+    """The whole network, compiled for one runtime and one shape of row.
+
+    The two branches are compiled separately, so that each can use the batch size that suits it.
+    """
 
     def __init__(self, weights: Weights, shape: Shape, runtime: Runtime, precision: str) -> None:
-        compile = partial(runtime.module().compile, precision=precision)
-        variant = self._variant = weights.variant
-        self._pads = has_gpu() or runtime.compiles_each_shape
-        self._cpu_batches = runtime.cpu_batches
-        self._last: Callable[[], object] = lambda: None
-        if variant.sequence:
-            features = len(BASES) * variant.bases + _EVENTS
-            self._sequence = compile(partial(sequence_branch, weights), (shape.bases, features))
-        if variant.positions:
-            self._signal = compile(partial(signal_branch, weights), (shape.signals,))
-
-    def __call__(
-        self, bases: Any, events: Floats, signals: Floats, size: int
-    ) -> Callable[[], Floats]:
-        """Start on base codes [n, k], their events [n, k, 3] and signals [n, S].
-
-        Returns a function that waits for the probabilities. This call waits only for the batch
-        before, so that a GPU always has one in hand.
-        """
-        branches = []
-        steps = [size if has_gpu() else min(size, most) for most in self._cpu_batches]
-        if self._variant.bases:
-            events = np.concatenate([np.eye(len(BASES), dtype=np.float32)[bases], events], axis=2)
+        compile_branch = partial(runtime.module().compile, precision=precision)
+        self._variant = weights.variant
+        self._runtime = runtime
+        self._pads_batches = has_gpu() or runtime.compiles_each_shape
+        self._previous_batch: Pending | None = None
         if self._variant.sequence:
-            branches.append(self._launch(self._sequence, events, steps[0]))
+            feature_count = EVENT_FEATURES
+            if self._variant.bases:
+                feature_count += len(BASES)
+            step_shape = (shape.bases, feature_count)
+            self._sequence = compile_branch(partial(sequence_branch, weights), step_shape)
         if self._variant.positions:
-            branches.append(self._launch(self._signal, signals, steps[1]))
-        before, wait = self._last, cache(lambda: _probabilities(branches, len(bases)))
-        self._last = wait
-        before()
+            self._signal = compile_branch(partial(signal_branch, weights), (shape.signals,))
+
+    def __call__(self, bases: np.ndarray, events: Floats, signals: Floats, size: int) -> Pending:
+        """Start computing a batch, and return a function that waits for its probabilities.
+
+        This call itself waits only for the previous batch, so that a GPU always has work queued.
+
+        Args:
+            bases: The code of each base of each k-mer, with the shape (rows, k).
+            events: The features of each base, with the shape (rows, k, 3).
+            signals: The signal around each site, with the shape (rows, signals).
+            size: The usual batch size. On a GPU, a shorter batch is padded to this size.
+        """
+        lstm_size = size
+        conv_size = size
+        if not has_gpu():
+            lstm_size = min(size, self._runtime.cpu_lstm_batch_size)
+            conv_size = min(size, self._runtime.cpu_conv_batch_size)
+        if self._variant.bases:
+            one_hot_bases = np.eye(len(BASES), dtype=np.float32)[bases]
+            events = np.concatenate([one_hot_bases, events], axis=2)
+        branches = []
+        if self._variant.sequence:
+            branches.append(self._launch(self._sequence, events, lstm_size))
+        if self._variant.positions:
+            branches.append(self._launch(self._signal, signals, conv_size))
+        wait = cache(lambda: _wait_for_probabilities(branches, len(bases)))
+        wait_for_previous = self._previous_batch
+        self._previous_batch = wait
+        if wait_for_previous:
+            wait_for_previous()
         return wait
 
-    def _launch(self, branch: Compiled, rows: Floats, step: int) -> list[Callable[[], Floats]]:
-        parts = (rows[at : at + step] for at in range(0, len(rows), step))
-        return [branch(padded(part, step) if self._pads else part) for part in parts]
+    def _launch(self, branch: Compiled, rows: Floats, part_size: int) -> list[Pending]:
+        """Start a branch on the rows, in parts of `part_size` rows."""
+        pending = []
+        for start in range(0, len(rows), part_size):
+            part = rows[start : start + part_size]
+            pending.append(branch(padded(part, part_size) if self._pads_batches else part))
+        return pending
 
 
-def _probabilities(branches: list[list[Callable[[], Floats]]], count: int) -> Floats:
-    logits = sum(np.concatenate([wait() for wait in parts])[:count] for parts in branches)
-    # In float64, where both sigmoids do not vanish together.
-    scores = 1 / (1 + np.exp(-np.asarray(logits, np.float64)))
-    result: Floats = (scores / scores.sum(axis=1, keepdims=True)).astype(np.float32)
-    return result
+def _wait_for_probabilities(branches: list[list[Pending]], count: int) -> Floats:
+    """Wait for all parts of each branch. Return the probabilities of the first `count` rows."""
+    branch_logits = [np.concatenate([wait() for wait in parts])[:count] for parts in branches]
+    # Use float64, because in float32 both of a row's sigmoids could underflow to zero.
+    logits = np.asarray(sum(branch_logits), np.float64)
+    scores = 1 / (1 + np.exp(-logits))
+    probabilities: Floats = (scores / scores.sum(axis=1, keepdims=True)).astype(np.float32)
+    return probabilities

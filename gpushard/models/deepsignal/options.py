@@ -1,4 +1,4 @@
-"""The flags for calling fast5 files. Each is also taken as deepsignal spells it."""
+"""The flags for calling methylation from fast5 files."""
 
 from dataclasses import dataclass
 
@@ -8,36 +8,46 @@ from gpushard.base.flags import Options, Value, flag
 
 @dataclass(frozen=True)
 class ReadOptions(Options):
+    """The options for extracting features from reads. deepsignal's spellings are accepted too."""
+
     heading = "Reads (fast5 files with a deepsignal checkpoint)"
     corrected_group: str | None = flag(
-        Value("NAME"), "Tombo's; by default RawGenomeCorrected_000.", also=("--corrected_group",)
+        Value("NAME"),
+        "The group that holds Tombo's results. The default is RawGenomeCorrected_000.",
+        also=("--corrected_group",),
     )
     basecall_subgroup: str | None = flag(
-        Value("NAME"), "By default BaseCalled_template.", also=("--basecall_subgroup",)
+        Value("NAME"),
+        "The subgroup of Tombo's results to read. The default is BaseCalled_template.",
+        also=("--basecall_subgroup",),
     )
-    motifs: str | None = flag(flags.GROWING_LIST, "IUPAC motifs to call, by default CG.")
+    motifs: str | None = flag(flags.GROWING_LIST, "IUPAC motifs to call. The default is CG.")
     mod_loc: int | None = flag(
-        flags.number(0), "The called base's place in the motif, from 0.", also=("--mod_loc",)
+        flags.number(0),
+        "Position of the called base within the motif, counted from 0.",
+        also=("--mod_loc",),
     )
     normalize_method: str | None = flag(
         flags.choice("NAME", "mad", "zscore"),
-        "mad (default) or zscore.",
+        "How to normalise each read's signal: mad (default) or zscore.",
         also=("--normalize_method",),
     )
     reference: str | None = flag(
         flags.one_path("FASTA", names_files=True),
-        "Gives pos_in_strand.",
+        "The reference genome, which is needed for the pos_in_strand column.",
         also=("--reference_path",),
     )
     positions: str | None = flag(
         flags.one_path("FILE", names_files=True),
-        "Call only these: lines of contig, position and strand.",
+        "Call only the sites in this file. Each line has a contig, a position and a strand.",
     )
     kmer_len: int | None = flag(
-        flags.number(1), "By default from the checkpoint's name, or 17.", also=("--kmer_len",)
+        flags.number(1),
+        "Number of bases around each site. The default is from the checkpoint's name, or 17.",
+        also=("--kmer_len",),
     )
     cent_signals_len: int | None = flag(
         flags.number(1),
-        "By default from the checkpoint's name, or 360.",
+        "Length of the signal around each site. The default is from the checkpoint's name, or 360.",
         also=("--cent_signals_len",),
     )

@@ -1,13 +1,13 @@
-"""Batches for the network straight from fast5 files, extracted ahead of it."""
+"""Feed the network directly from fast5 files, extracting the features ahead of the network."""
 
 import copy
+import math
 import multiprocessing
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,83 +16,122 @@ from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.record_kinds import Files
 from gpushard.job import InputWarning
 from gpushard.models.deepsignal.extraction import Features, Settings, extract
+from gpushard.models.deepsignal.rows import SiteArrays
 
+# The search for one usable read tries at most this many files, from at most this many shards.
 _PROBED_FILES = 500
 _PROBED_SHARDS = 25
-_settings: Settings  # in an extracting process
+#: How many different reasons the error shows if that search fails.
+_REASONS_SHOWN = 5
+
+#: The settings within a child process, so that they need not be sent with every file.
+_child_settings: Settings
 
 
 class ReadFeed:
+    """A `Feed` that extracts features from fast5 files, in child processes if there are cores.
+
+    A new feed has no source. Call `turned_to` to get a feed for each dataset.
+    """
+
     _source: Files
 
     def __init__(self, settings: Settings) -> None:
         self._extract = partial(extract, settings=settings)
-        # Processes, as h5py serves one thread at a time; forked now, before a runtime has threads.
+        # Threads would not help, because h5py serves only one thread at a time.
         self._processes = parallel.worker_threads() - 1
         self._pool = None
         if self._processes > 1:
-            fork = multiprocessing.get_context("fork")
-            self._pool = ProcessPoolExecutor(self._processes, fork, _remember, (settings,))
+            self._pool = ProcessPoolExecutor(
+                self._processes,
+                multiprocessing.get_context("fork"),
+                initializer=_initialise_child,
+                initargs=(settings,),
+            )
+            # A trivial task makes the pool fork now, before any runtime has started threads.
             self._pool.submit(int).result()
 
     def turned_to(self, source: Files) -> "ReadFeed":
-        """A feed for these files. It shares this one's processes."""
+        """Return a feed for the source's files, which shares this feed's child processes."""
         feed = copy.copy(self)
         feed._source = source
-        feed._probe()
+        feed._check_any_read_is_usable()
         return feed
 
-    def batches(self, index: int, size: int, remarks: list[InputWarning]) -> Iterator[Batch[Any]]:
+    def batches(
+        self, index: int, size: int, warnings: list[InputWarning]
+    ) -> Iterator[Batch[SiteArrays]]:
+        """Yield the sites of a shard's reads. Every batch but the last has `size` sites."""
         paths = self._source.paths(index)
-        extracting = _extract_remembered if self._pool else self._extract
-        held: list[dict[str, Any]] = []
-        found = parallel.mapped(extracting, paths, self._pool, self._processes)
-        for number, (path, features) in enumerate(zip(paths, found, strict=True), 1):
+        extract_file = _extract_in_child if self._pool else self._extract
+        extracted = parallel.mapped(extract_file, paths, self._pool, self._processes)
+        pending: list[SiteArrays] = []  # The sites that have not been yielded yet.
+        for files_done, (path, features) in enumerate(zip(paths, extracted, strict=True), 1):
             if features.unusable:
-                remarks.append(InputWarning(str(path), f"unusable: {features.unusable}"))
+                warnings.append(InputWarning(str(path), f"unusable: {features.unusable}"))
             elif features.unknown_contig:
                 reason = "called, but with pos_in_strand -1: its contig is not in --reference"
-                remarks.append(InputWarning(str(path), reason))
-            held += [features.columns] if features.columns else []
-            count = sum(len(columns["site"]) for columns in held)
-            ready = count if number == len(paths) else count - count % size
-            if not ready:
+                warnings.append(InputWarning(str(path), reason))
+            if features.columns:
+                pending.append(features.columns)
+            pending_count = sum(len(columns["site"]) for columns in pending)
+            is_last_file = files_done == len(paths)
+            ready_count = pending_count if is_last_file else pending_count // size * size
+            if not ready_count:
                 continue
-            data = {name: np.concatenate([columns[name] for columns in held]) for name in held[0]}
-            whole = Batch(data, count, number / len(paths), partial(_locate, data["site"]))
-            yield from (whole.part(start, size) for start in range(0, ready, size))
-            held = [whole.part(ready, size).data] if ready < count else []
+            data = {
+                name: np.concatenate([columns[name] for columns in pending]) for name in pending[0]
+            }
+            progress = files_done / len(paths)
+            combined = Batch(data, pending_count, progress, partial(_locate, data["site"]))
+            for start in range(0, ready_count, size):
+                yield combined.part(start, size)
+            pending = []
+            if ready_count < pending_count:
+                pending.append(combined.part(ready_count, size).data)
 
-    def _probe(self) -> None:
-        """Fail now if, of files from all over the job, none can be used."""
-        shards = len(self._source.plan.shards)
-        indices = range(0, shards, -(-shards // _PROBED_SHARDS))
-        if sum(shard.stop - shard.start for shard in self._source.plan.shards) <= _PROBED_FILES:
-            indices, share = range(shards), _PROBED_FILES
-        else:
-            share = _PROBED_FILES // len(indices)
+    def _check_any_read_is_usable(self) -> None:
+        """Try files from all over the dataset, and raise InputError if none of them is usable."""
         reasons: Counter[str] = Counter()
-        for paths in map(self._source.paths, indices):
-            for path in paths[:: -(-len(paths) // share)]:
-                if not (reason := self._extract(path).unusable):
-                    return
-                reasons[reason] += 1
-        listed = "".join(f"\n  {count:,}: {reason}" for reason, count in reasons.most_common(5))
+        for path in self._probe_paths():
+            reason = self._extract(path).unusable
+            if not reason:
+                return
+            reasons[reason] += 1
+        listing = "".join(
+            f"\n  {count:,}: {reason}" for reason, count in reasons.most_common(_REASONS_SHOWN)
+        )
         raise InputError(
             f"No read can be used, of {console.count(reasons.total(), 'file')} tried in "
-            f"{self._source.plan.paths[0]}:{listed}"
+            f"{self._source.plan.paths[0]}:{listing}"
         )
 
+    def _probe_paths(self) -> Iterator[Path]:
+        """Yield every file of a small dataset, or evenly spaced files of a large dataset."""
+        shards = self._source.plan.shards
+        file_count = sum(shard.stop - shard.start for shard in shards)
+        if file_count <= _PROBED_FILES:
+            indices = range(len(shards))
+            files_per_shard = _PROBED_FILES
+        else:
+            indices = range(0, len(shards), math.ceil(len(shards) / _PROBED_SHARDS))
+            files_per_shard = _PROBED_FILES // len(indices)
+        for index in indices:
+            paths = self._source.paths(index)
+            step = math.ceil(len(paths) / files_per_shard)
+            yield from paths[::step]
 
-def _remember(settings: Settings) -> None:
-    global _settings
-    _settings = settings
+
+def _initialise_child(settings: Settings) -> None:
+    global _child_settings
+    _child_settings = settings
 
 
-def _extract_remembered(path: Path) -> Features:
-    return extract(path, _settings)
+def _extract_in_child(path: Path) -> Features:
+    return extract(path, _child_settings)
 
 
-def _locate(sites: Any, position: int) -> str:
-    chrom, pos, _, _, name, _ = sites[position].decode().split("\t")
-    return f"{chrom}:{pos} in the read {name}"
+def _locate(sites: np.ndarray, index: int) -> str:
+    """Describe the site at `index` for an error message."""
+    chrom, position, _, _, read_name, _ = sites[index].decode().split("\t")
+    return f"{chrom}:{position} in the read {read_name}"

@@ -1,8 +1,11 @@
-"""Parse deepsignal's feature rows into arrays, in bulk."""
+"""Parse deepsignal's feature rows into arrays, a whole batch at a time.
+
+A row has twelve tab-separated columns. The first six describe the site, and the seventh is the
+k-mer. The next four are comma-separated lists of numbers. The last is a label, which is ignored.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,130 +16,172 @@ from gpushard.base.console import excerpt
 from gpushard.models.deepsignal.weights import BASES
 from gpushard.models.runtimes.operations import Floats
 
-_COLUMNS = 12
-_KMER = 6
-_LISTS = {7: "means", 8: "deviations", 9: "lengths", 10: "signals"}
-_CODES = np.full(256, -1, np.int32)
-_CODES[list(BASES.encode())] = range(len(BASES))
+_COLUMN_COUNT = 12
+_KMER_COLUMN = 6
+_SIGNALS_COLUMN = 10
+#: The columns that hold lists of numbers, with their names in messages.
+_LIST_COLUMNS = {7: "means", 8: "deviations", 9: "lengths", _SIGNALS_COLUMN: "signals"}
+#: The code of each byte, or -1 if the byte is not a base.
+_BASE_CODES = np.full(256, -1, np.int32)
+_BASE_CODES[list(BASES.encode())] = range(len(BASES))
+
+#: Arrays with one row for each site. "bases", "events" and "signals" are the network's inputs.
+#: "site" (the first six columns) and "kmer" are text that is copied into the calls.
+SiteArrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Shape:
-    bases: int  # k
-    signals: int  # S
+    """The lengths of the features in one row."""
+
+    bases: int  # The length of the k-mer.
+    signals: int  # The number of values of the signal.
 
 
-def shape_of(row: bytes, place: str) -> Shape:
+def detect_shape(row: bytes, place: str) -> Shape:
+    """Return a row's shape. If the row is malformed, raise an InputError that names `place`."""
     cells = _clean(row).split(b"\t")
-    if len(cells) != _COLUMNS:
-        raise _miscount(place, len(cells))
-    shape = Shape(len(cells[_KMER]), cells[10].count(b",") + 1)
+    if len(cells) != _COLUMN_COUNT:
+        raise _column_count_error(place, len(cells))
+    shape = Shape(len(cells[_KMER_COLUMN]), cells[_SIGNALS_COLUMN].count(b",") + 1)
     parse([row], shape, lambda _: place, allow_nan=True)
     return shape
 
 
 def parse(
     rows: list[bytes], shape: Shape, locate: Callable[[int], str], *, allow_nan: bool
-) -> dict[str, Any]:
-    """The network's inputs, and under `site` and `kmer` the text that the calls repeat."""
-    split = pc.split_pattern(pa.array(map(_clean, rows), pa.large_binary()), "\t")
-    widths = pc.list_value_length(split).to_numpy()
-    if (bad := _first(widths != _COLUMNS)) is not None:
-        raise _miscount(locate(bad), widths[bad])
-    kmers = pc.list_element(split, _KMER)
-    *events, signals = (
-        _numbers(pc.list_element(split, at), at, shape, locate, allow_nan) for at in _LISTS
+) -> SiteArrays:
+    """Parse a batch of rows. Raise InputError if any row is malformed.
+
+    Args:
+        rows: The rows, without their line ends.
+        shape: The shape that every row must have.
+        locate: Given a row's index, describes the row's place in the input.
+        allow_nan: Whether to accept numbers that are not finite.
+    """
+    cells = pc.split_pattern(pa.array(map(_clean, rows), pa.large_binary()), "\t")
+    column_counts = pc.list_value_length(cells).to_numpy()
+    bad_row = _first_true(column_counts != _COLUMN_COUNT)
+    if bad_row is not None:
+        raise _column_count_error(locate(bad_row), column_counts[bad_row])
+    kmers = pc.list_element(cells, _KMER_COLUMN)
+    means, deviations, lengths, signals = (
+        _parse_lists(pc.list_element(cells, column), column, shape, locate, allow_nan=allow_nan)
+        for column in _LIST_COLUMNS
     )
+    tab = pa.scalar(b"\t", pa.large_binary())
+    sites = pc.binary_join(pc.list_slice(cells, 0, _KMER_COLUMN), tab)
     return {
-        "site": pc.binary_join(
-            pc.list_slice(split, 0, _KMER), pa.scalar(b"\t", pa.large_binary())
-        ).to_numpy(zero_copy_only=False),
+        "site": sites.to_numpy(zero_copy_only=False),
         "kmer": kmers.to_numpy(zero_copy_only=False),
-        "bases": _bases(kmers, shape, locate),
-        "events": np.stack(events, axis=2),
+        "bases": _encode_kmers(kmers, shape, locate),
+        "events": np.stack([means, deviations, lengths], axis=2),
         "signals": signals,
     }
 
 
 def _clean(row: bytes) -> bytes:
-    """A spreadsheet quotes the cells that hold commas or quotes."""
+    """Remove trailing whitespace, and the quotes that a spreadsheet puts around some cells."""
     row = row.rstrip()
-    return b"\t".join(map(_unquoted, row.split(b"\t"))) if b'"' in row else row
+    return b"\t".join(map(_unquote, row.split(b"\t"))) if b'"' in row else row
 
 
-def _unquoted(cell: bytes) -> bytes:
+def _unquote(cell: bytes) -> bytes:
     is_quoted = len(cell) > 1 and cell.startswith(b'"') and cell.endswith(b'"')
     return cell[1:-1].replace(b'""', b'"') if is_quoted else cell
 
 
-def _bases(kmers: Any, shape: Shape, locate: Callable[[int], str]) -> Any:
+def _encode_kmers(kmers: pa.Array, shape: Shape, locate: Callable[[int], str]) -> np.ndarray:
+    """Return the code of each base, with one row for each k-mer."""
     lengths = pc.binary_length(kmers).to_numpy()
-    if (bad := _first(lengths != shape.bases)) is not None:
+    bad_row = _first_true(lengths != shape.bases)
+    if bad_row is not None:
         raise InputError(
-            f"{locate(bad)}: the k-mer has {lengths[bad]} bases, where the first row's has "
+            f"{locate(bad_row)}: the k-mer has {lengths[bad_row]} bases, where the first row's has "
             f"{shape.bases}. All rows must be extracted with the same settings."
         )
     letters = np.frombuffer(b"".join(kmers.to_pylist()), np.uint8)
-    codes = _CODES[letters].reshape(-1, shape.bases)
-    if (bad := _first((codes < 0).any(axis=1))) is not None:
-        raise InputError(
-            f"{locate(bad)}: the k-mer {excerpt(kmers[bad].as_py())} has letters outside {BASES}."
-        )
+    codes = _BASE_CODES[letters].reshape(-1, shape.bases)
+    bad_row = _first_true((codes < 0).any(axis=1))
+    if bad_row is not None:
+        kmer = excerpt(kmers[bad_row].as_py())
+        raise InputError(f"{locate(bad_row)}: the k-mer {kmer} has letters outside {BASES}.")
     return codes
 
 
-def _numbers(
-    cells: Any, column: int, shape: Shape, locate: Callable[[int], str], allow_nan: bool
+def _parse_lists(
+    cells: pa.Array, column: int, shape: Shape, locate: Callable[[int], str], *, allow_nan: bool
 ) -> Floats:
-    name = f"column {column + 1} ({_LISTS[column]})"
-    wanted = shape.signals if _LISTS[column] == "signals" else shape.bases
+    """Parse one column of comma-separated numbers into an array with one row for each cell."""
+    column_name = f"column {column + 1} ({_LIST_COLUMNS[column]})"
+    expected_length = shape.signals if column == _SIGNALS_COLUMN else shape.bases
+    # Arrow stores all cells end to end in `text`. Cell i is text[bounds[i] : bounds[i + 1]].
     _, offsets, text = cells.buffers()
     bounds = np.frombuffer(offsets, np.int64)[: len(cells) + 1]
     commas = np.flatnonzero(np.frombuffer(text, np.uint8)[: bounds[-1]] == ord(","))
     lengths = np.diff(np.searchsorted(commas, bounds)) + 1
-    if (bad := _first(lengths != wanted)) is not None:
+    bad_row = _first_true(lengths != expected_length)
+    if bad_row is not None:
         raise InputError(
-            f"{locate(bad)}: {name} has {lengths[bad]} values, and the model is to be given "
-            f"{wanted}. The row is damaged, or was extracted with other settings."
+            f"{locate(bad_row)}: {column_name} has {lengths[bad_row]} values, and the model is to "
+            f"be given {expected_length}. The row is damaged, or was extracted with other settings."
         )
-    words = _words(text, bounds, commas.reshape(len(cells), wanted - 1))
+    # The numbers are the items with even indices.
+    items = _view_items(text, bounds, commas.reshape(len(cells), expected_length - 1))
     try:
-        parsed = pc.cast(words, pa.float32()).buffers()[1]
-        values: Floats = np.frombuffer(parsed, np.float32)[: len(words) : 2].copy()
+        _, float_buffer = pc.cast(items, pa.float32()).buffers()
+        values: Floats = np.frombuffer(float_buffer, np.float32)[: len(items) : 2].copy()
     except pa.ArrowInvalid:
-        values = np.array([_number(word) for word in words.to_pylist()[::2]], np.float32)
-        allow_nan = False
-    if not allow_nan and (bad := _first(~np.isfinite(values))) is not None:
+        values = np.array([_parse_or_nan(item) for item in items.to_pylist()[::2]], np.float32)
+        allow_nan = False  # NaN may now stand for text that is not a number.
+    bad_value = None if allow_nan else _first_true(~np.isfinite(values))
+    if bad_value is not None:
         raise InputError(
-            f"{locate(bad // wanted)}: {name} holds {excerpt(words[2 * bad].as_py())}, "
-            "which is not a finite number."
+            f"{locate(bad_value // expected_length)}: {column_name} holds "
+            f"{excerpt(items[2 * bad_value].as_py())}, which is not a finite number."
         )
-    return values.reshape(-1, wanted)
+    return values.reshape(-1, expected_length)
 
 
-def _words(text: Any, bounds: Any, commas: Any) -> Any:
-    """The lists' values, with a null for each comma between. Splitting would copy them all."""
-    edges = np.empty((len(commas), commas.shape[1] + 1, 2), np.int64)
-    edges[:, 0, 0], edges[:, 1:, 0] = bounds[:-1], commas + 1
-    edges[:, :-1, 1], edges[:, -1, 1] = commas, bounds[1:]
-    every_other = pa.py_buffer(b"\x55" * (edges.size // 8 + 1))
-    buffers = [every_other, pa.py_buffer(edges), text]
-    return pa.Array.from_buffers(pa.large_binary(), edges.size - 1, buffers)
+def _view_items(text: pa.Buffer, bounds: np.ndarray, commas: np.ndarray) -> pa.Array:
+    """Return the items of all lists as an Arrow array, without copying the text.
+
+    An Arrow array cannot skip bytes, so each gap between two items becomes a null element. The
+    items therefore have even indices.
+
+    Args:
+        text: The cells, end to end.
+        bounds: The offset of each cell in `text`, followed by the end of the last cell.
+        commas: The offsets of the commas, with one row for each cell.
+    """
+    cell_count, commas_per_cell = commas.shape
+    offsets = np.empty((cell_count, commas_per_cell + 1, 2), np.int64)
+    starts = offsets[:, :, 0]
+    starts[:, 0] = bounds[:-1]
+    starts[:, 1:] = commas + 1
+    stops = offsets[:, :, 1]
+    stops[:, :-1] = commas
+    stops[:, -1] = bounds[1:]
+    validity = pa.py_buffer(b"\x55" * (offsets.size // 8 + 1))  # 0x55 sets every other bit.
+    buffers = [validity, pa.py_buffer(offsets), text]
+    return pa.Array.from_buffers(pa.large_binary(), offsets.size - 1, buffers)
 
 
-def _number(word: bytes) -> float:
+def _parse_or_nan(item: bytes) -> float:
+    """Parse a number slowly. Unlike pyarrow, this accepts spaces around the number."""
     try:
-        return float(word)  # takes spaces around it, which pyarrow does not
+        return float(item)
     except ValueError:
         return float("nan")
 
 
-def _first(flags: Any) -> int | None:
-    return int(flags.argmax()) if flags.any() else None
+def _first_true(mask: np.ndarray | np.bool_) -> int | None:
+    """Return the index of the first True in a boolean array, or None if there is none."""
+    return int(mask.argmax()) if mask.any() else None
 
 
-def _miscount(place: str, found: int) -> InputError:
+def _column_count_error(place: str, count: int) -> InputError:
     return InputError(
-        f"{place}: a deepsignal feature row has {_COLUMNS} tab-separated columns, and this one "
-        f"has {found}. It is cut off, or is not such a row."
+        f"{place}: a deepsignal feature row has {_COLUMN_COUNT} tab-separated columns, and this "
+        f"one has {count}. It is cut off, or is not such a row."
     )

@@ -1,4 +1,8 @@
-"""Fold a checkpoint's variables into the fewest products that give the same result. NumPy only."""
+"""Fold a deepsignal checkpoint into fewer, equivalent operations, using only NumPy.
+
+Each batch norm is folded into its convolution, and the embedding is folded into the first LSTM
+layer. The average pool and both dense layers become a single matrix.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,18 +11,31 @@ import numpy as np
 
 from gpushard.models.runtimes.operations import Conv, Floats, Lstm
 
-Read = Callable[[str], Floats]
+#: Returns the value of a checkpoint's variable, given the variable's name.
+ReadVariable = Callable[[str], Floats]
 
+#: The letters of a k-mer, in the order of their codes.
 BASES = "ACGTN"
+#: The features of each base: the mean, the standard deviation and the length of its signal.
+EVENT_FEATURES = 3
+#: The size of each LSTM layer's output.
 UNITS = 256
-CHANNELS = 240
-SIGNALS_PER_POSITION = 16
-BLOCKS = 11
+#: The number of LSTM layers in each direction.
 LAYERS = 3
-_EPSILON = 0.001
-_AVERAGE_WIDTH = 7
-#: A block's convolutions: our name, and the checkpoint's for its branch, itself and its batch norm.
-_BLOCK = {
+#: The number of inception blocks in the signal branch.
+BLOCKS = 11
+#: The number of channels of the signal branch's output.
+CHANNELS = 240
+#: How many values of the signal are reduced to one position of that output.
+SIGNALS_PER_POSITION = 16
+_BATCH_NORM_EPSILON = 0.001
+_AVERAGE_POOL_WIDTH = 7
+#: The first dense layer is multiplied in parts of this many rows. All of it would take 290 MB in
+#: float64.
+_DENSE_ROWS_AT_ONCE = 256
+#: The convolutions of an inception block. Each key is gpushard's name. Each value has the
+#: checkpoint's names for the path within the block, for the convolution and for its batch norm.
+_BLOCK_CONVS = {
     "pooled": ("1_maxpooling", "conv1a_1x1", "bn"),
     "plain": ("2_1x1", "conv0b_1x1", "bn"),
     "narrow1": ("3_1x3", "conv0c_1x1", "bn1"),
@@ -34,97 +51,137 @@ _BLOCK = {
 
 @dataclass(frozen=True)
 class Variant:
-    sequence: bool
-    bases: bool
-    positions: int  # of the signal branch's output; 0 without that branch
+    """The optional parts of the network that a checkpoint was trained with."""
+
+    sequence: bool  # Whether the network has the sequence branch.
+    bases: bool  # Whether that branch sees the bases themselves, as well as their events.
+    positions: int  # The length of the signal branch's output, or 0 without that branch.
 
 
 @dataclass(frozen=True)
 class Weights:
-    checkpoint: str  # its name, which usually says what shape of rows it was trained on
+    """The folded weights of a checkpoint."""
+
+    checkpoint: str  # The checkpoint's name, which usually gives the shape of its training rows.
     variant: Variant
     arrays: Mapping[str, Floats]
 
     def conv(self, name: str) -> Conv:
+        """Return a convolution, such as "entry1" or "block3.stem"."""
         return Conv(name, self.arrays[f"{name}.kernel"], self.arrays[f"{name}.bias"])
 
-    def stack(self, direction: str) -> list[Lstm]:
-        names = [f"{direction}{layer}" for layer in range(LAYERS)]
-        parts = ("input", "recurrent", "bias")
-        return [Lstm(name, *(self.arrays[f"{name}.{part}"] for part in parts)) for name in names]
+    def lstm_stack(self, direction: str) -> list[Lstm]:
+        """Return the LSTM layers for one direction, "fw" or "bw"."""
+        layers = []
+        for number in range(LAYERS):
+            name = f"{direction}{number}"
+            arrays = (self.arrays[f"{name}.{part}"] for part in ("input", "recurrent", "bias"))
+            layers.append(Lstm(name, *arrays))
+        return layers
 
     @property
     def head(self) -> Floats:
-        """From the sequence branch's output, and then the signal branch's, to two logits."""
+        """The matrix that gives the two logits.
+
+        Its first rows are for the sequence branch's output, and the rest for the signal branch's.
+        """
         return self.arrays["head"]
 
 
 def variant_of(shapes: Mapping[str, Sequence[int]]) -> Variant | None:
-    """None if these are not the variables of deepsignal 0.1.7 or later."""
+    """Work out a checkpoint's variant from the shapes of its variables.
+
+    Return None if the checkpoint is not from deepsignal 0.1.7 or later.
+    """
     if "dense/kernel" not in shapes or "modelsignalmconv_layer1/conv/kernel" not in shapes:
         return None
-    first = shapes.get(_cell("fw", 0) + "kernel")
-    positions, rest = divmod(shapes["dense/kernel"][0] - (2 * UNITS if first else 0), CHANNELS)
-    if rest or positions < 0:
+    signal_features = shapes["dense/kernel"][0]
+    has_sequence = False
+    has_bases = False
+    if lstm_shape := shapes.get(_cell_scope("fw", 0) + "kernel"):
+        has_sequence = True
+        has_bases = lstm_shape[0] != UNITS + EVENT_FEATURES
+        signal_features -= 2 * UNITS
+    positions, remainder = divmod(signal_features, CHANNELS)
+    if remainder or positions < 0:
         return None
-    return Variant(bool(first), bool(first and first[0] != UNITS + 3), positions)
+    return Variant(has_sequence, has_bases, positions)
 
 
-def fold(checkpoint: str, read: Read, variant: Variant) -> Weights:
-    layers: list[Conv | Lstm] = [*_convs(read)] if variant.positions else []
-    for direction in ("fw", "bw") if variant.sequence else ():
-        layers += (_lstm(read, direction, layer, variant.bases) for layer in range(LAYERS))
-    arrays = {
-        f"{layer.name}.{part}": array
-        for layer in layers
-        for part, array in vars(layer).items()
-        if part != "name"
-    }
-    return Weights(checkpoint, variant, arrays | {"head": _head(read, variant)})
+def fold(checkpoint: str, read: ReadVariable, variant: Variant) -> Weights:
+    """Read a checkpoint's variables and fold them. `checkpoint` is the checkpoint's name."""
+    arrays = {}
+    if variant.positions:
+        for conv in _fold_convs(read):
+            arrays[f"{conv.name}.kernel"] = conv.kernel
+            arrays[f"{conv.name}.bias"] = conv.bias
+    if variant.sequence:
+        for direction in ("fw", "bw"):
+            for layer in range(LAYERS):
+                lstm = _fold_lstm(read, direction, layer, has_bases=variant.bases)
+                arrays[f"{lstm.name}.input"] = lstm.input
+                arrays[f"{lstm.name}.recurrent"] = lstm.recurrent
+                arrays[f"{lstm.name}.bias"] = lstm.bias
+    arrays["head"] = _fold_head(read, variant)
+    return Weights(checkpoint, variant, arrays)
 
 
-def _cell(direction: str, layer: int) -> str:
+def _cell_scope(direction: str, layer: int) -> str:
     return f"modelem/{direction}/multi_rnn_cell/cell_{layer}/lstm_cell/"
 
 
-def _lstm(read: Read, direction: str, layer: int, bases: bool) -> Lstm:
-    kernel, bias = (read(_cell(direction, layer) + name) for name in ("kernel", "bias"))
-    inputs = kernel[:-UNITS]
-    if layer == 0 and bases:  # the embedding's product is tabulated, for a one-hot base
-        table = read("modelembedding")[: len(BASES)].astype(np.float64) @ inputs[:-3]
-        inputs = np.concatenate([table.astype(np.float32), inputs[-3:]])
-    forget = np.repeat(np.array([0, 0, 1, 0], np.float32), UNITS)
-    return Lstm(f"{direction}{layer}", inputs, kernel[-UNITS:], bias + forget)
+def _fold_lstm(read: ReadVariable, direction: str, layer: int, *, has_bases: bool) -> Lstm:
+    scope = _cell_scope(direction, layer)
+    kernel = read(scope + "kernel")
+    bias = read(scope + "bias")
+    input_kernel = kernel[:-UNITS]
+    recurrent_kernel = kernel[-UNITS:]
+    if layer == 0 and has_bases:
+        # Multiply the embedding by its part of the kernel, so that the layer takes one-hot bases.
+        embedding = read("modelembedding")[: len(BASES)].astype(np.float64)
+        base_kernel = (embedding @ input_kernel[:-EVENT_FEATURES]).astype(np.float32)
+        input_kernel = np.concatenate([base_kernel, input_kernel[-EVENT_FEATURES:]])
+    # TensorFlow's LSTM cell adds 1 to the forget gate, which is the third of the four gates.
+    forget_bias = np.repeat(np.array([0, 0, 1, 0], np.float32), UNITS)
+    return Lstm(f"{direction}{layer}", input_kernel, recurrent_kernel, bias + forget_bias)
 
 
-def _convs(read: Read) -> Iterator[Conv]:
-    for n in (1, 2, 3):
-        yield _conv(read, f"entry{n}", f"modelsignalmconv_layer{n}", "conv", "bn")
-    for n in range(1, BLOCKS + 1):
-        for name, (branch, conv, norm) in _BLOCK.items():
-            scope = f"modelsignalmincp_layer{n}/modelsignalm{n}branch{branch}"
-            yield _conv(read, f"block{n}.{name}", scope, conv, norm)
+def _fold_convs(read: ReadVariable) -> Iterator[Conv]:
+    """Yield every convolution of the signal branch."""
+    for number in (1, 2, 3):
+        yield _fold_conv(read, f"entry{number}", f"modelsignalmconv_layer{number}", "conv", "bn")
+    for number in range(1, BLOCKS + 1):
+        for name, (path, conv, batch_norm) in _BLOCK_CONVS.items():
+            scope = f"modelsignalmincp_layer{number}/modelsignalm{number}branch{path}"
+            yield _fold_conv(read, f"block{number}.{name}", scope, conv, batch_norm)
 
 
-def _conv(read: Read, name: str, scope: str, conv: str, norm: str) -> Conv:
+def _fold_conv(read: ReadVariable, name: str, scope: str, conv: str, batch_norm: str) -> Conv:
+    """Fold the layers `scope/conv` and `scope/batch_norm` into one convolution called `name`."""
     gamma, beta, mean, variance = (
-        read(f"{scope}/{norm}/{part}").astype(np.float64)
+        read(f"{scope}/{batch_norm}/{part}").astype(np.float64)
         for part in ("gamma", "beta", "moving_mean", "moving_variance")
     )
-    scale = gamma / np.sqrt(variance + _EPSILON)
-    kernel = read(f"{scope}/{conv}/kernel")[0] * scale
-    return Conv(name, kernel.astype(np.float32), (beta - mean * scale).astype(np.float32))
+    scale = gamma / np.sqrt(variance + _BATCH_NORM_EPSILON)
+    kernel = read(f"{scope}/{conv}/kernel")[0] * scale  # The stored kernel has a height of 1.
+    bias = beta - mean * scale
+    return Conv(name, kernel.astype(np.float32), bias.astype(np.float32))
 
 
-def _head(read: Read, variant: Variant) -> Floats:
-    """Both dense layers and the average-pool are linear, so together they are one matrix."""
-    hidden, last = read("dense/kernel"), read("dense_1/kernel").astype(np.float64)
-    # A few rows at a time: in float64 the whole would take 290 MB.
-    head = np.concatenate([hidden[at : at + 256] @ last for at in range(0, len(hidden), 256)])
+def _fold_head(read: ReadVariable, variant: Variant) -> Floats:
+    """Combine the average pool and both dense layers, which are all linear, into one matrix."""
+    first_dense = read("dense/kernel")
+    second_dense = read("dense_1/kernel").astype(np.float64)
+    parts = [
+        first_dense[start : start + _DENSE_ROWS_AT_ONCE] @ second_dense
+        for start in range(0, len(first_dense), _DENSE_ROWS_AT_ONCE)
+    ]
+    head = np.concatenate(parts)
     if variant.positions:
-        places = np.arange(variant.positions)
-        window = np.abs(places[:, None] - places) <= _AVERAGE_WIDTH // 2
-        average = window / window.sum(axis=1, keepdims=True)
-        signal = head[-variant.positions * CHANNELS :]
-        signal[:] = (average.T @ signal.reshape(variant.positions, -1)).reshape(-1, 2)
+        # Express the average pool as a matrix, and apply that to the signal branch's rows.
+        positions = np.arange(variant.positions)
+        in_window = np.abs(positions[:, None] - positions) <= _AVERAGE_POOL_WIDTH // 2
+        average = in_window / in_window.sum(axis=1, keepdims=True)
+        signal_rows = head[-variant.positions * CHANNELS :]
+        signal_rows[:] = (average.T @ signal_rows.reshape(variant.positions, -1)).reshape(-1, 2)
     return head.astype(np.float32)

@@ -1,4 +1,4 @@
-"""What the GPU libraries' errors mean. They share no exception class, so their words tell."""
+"""Interpret the errors of GPU libraries by their text, as they share no exception classes."""
 
 import os
 import re
@@ -6,23 +6,27 @@ from pathlib import Path
 
 from gpushard.models.runtimes.runtime_table import RUNTIMES
 
+#: The phrases that all libraries use for running out of memory, and then those of each runtime.
 _OUT_OF_MEMORY = re.compile(
     r"ResourceExhausted|RESOURCE_EXHAUSTED|OutOfMemory|OUT_OF_MEMORY|MemoryError|bad_alloc"
     r"|(?i:out of memory)|\bOOM\b|_ALLOC(?:ATION)?_FAILED|"
-    + "|".join(re.escape(words) for runtime in RUNTIMES for words in runtime.out_of_memory)
+    + "|".join(re.escape(phrase) for runtime in RUNTIMES for phrase in runtime.out_of_memory)
 )
+#: The phrases for a GPU in exclusive mode that another process holds.
 _TAKEN = re.compile(
     r"busy or unavailable|CUDA_ERROR_DEVICE_UNAVAILABLE|cudaErrorDevicesUnavailable"
     r"|CUDA_ERROR_DEVICE_ALREADY_IN_USE|already in use by a different thread"
 )
-_CUDA_LIBRARIES = ("libcudnn.so*", "libcublas.so*", "libcudart.so*")
-_ABOUT_LIBRARIES = re.compile(r"(?i:cudnn|cublas|libcu)|DNN library|sees no GPU")
-_OF_DEVICE = re.compile(
+#: The phrases for any other error of a GPU or its libraries, such as "CUDA error: launch failure".
+_DEVICE_ERROR = re.compile(
     r"(?:CUDA|HIP|cuDNN|NCCL) (?:runtime )?(?:error|failure)|CUDA_ERROR_|(?:cuda|hip)Error"
     r"|ECC error|(?:CUBLAS|CUDNN|CUFFT|CUSOLVER|CUSPARSE)_|AcceleratorError"
     r"|no kernel image|DNN library"
 )
-#: The first row whose words are found gives the remedy.
+#: The phrases for an error that the wrong CUDA libraries could cause.
+_LIBRARY_ERROR = re.compile(r"(?i:cudnn|cublas|libcu)|DNN library|sees no GPU")
+_CUDA_LIBRARY_FILES = ("libcudnn.so*", "libcublas.so*", "libcudart.so*")
+#: Pairs of a pattern and a remedy. The first pattern that matches an error gives the remedy.
 _REMEDIES = (
     (
         _TAKEN.pattern,
@@ -53,35 +57,48 @@ _REMEDIES = (
 )
 
 
+def error_text(error: BaseException) -> str:
+    """Return an exception's class name and message, as text for the functions in this module."""
+    return f"{type(error).__name__}: {error}"
+
+
 def is_out_of_memory(text: str) -> bool:
+    """Return whether an error says that a GPU, or the host, ran out of memory."""
     return _OUT_OF_MEMORY.search(text) is not None
 
 
 def is_taken(text: str) -> bool:
-    """Whether the GPU admits one process, and has one."""
+    """Return whether an error says that the GPU is in exclusive mode and is already in use."""
     return _TAKEN.search(text) is not None
 
 
 def is_of_device(text: str) -> bool:
-    """Whether the error comes from a GPU, its memory or its libraries, whatever the input was."""
-    return is_out_of_memory(text) or is_taken(text) or _OF_DEVICE.search(text) is not None
+    """Return whether an error comes from a GPU, its memory or its libraries, and not the input."""
+    return is_out_of_memory(text) or is_taken(text) or _DEVICE_ERROR.search(text) is not None
 
 
 def remedy(text: str) -> str:
-    """What to do about an error with these words; nothing if that is not known."""
-    found = [advice for words, advice in _REMEDIES if re.search(words, text)][:1]
-    if _ABOUT_LIBRARIES.search(text) and (folder := _other_cuda()):
-        found.append(
+    """Return advice on an error, or an empty string if no advice is known."""
+    sentences = []
+    for pattern, advice in _REMEDIES:
+        if re.search(pattern, text):
+            sentences.append(advice)
+            break
+    folder = _find_other_cuda() if _LIBRARY_ERROR.search(text) else None
+    if folder:
+        sentences.append(
             f"LD_LIBRARY_PATH has CUDA libraries in {folder}, which outrank those that pip "
             "installed. Try without it, or without `module load cuda`."
         )
-    return " ".join(found)
+    return " ".join(sentences)
 
 
-def _other_cuda() -> str | None:
-    for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
-        if "site-packages" not in folder and any(
-            any(Path(folder).glob(name)) for name in _CUDA_LIBRARIES
-        ):
-            return folder
+def _find_other_cuda() -> str | None:
+    """Return the first folder in LD_LIBRARY_PATH with CUDA libraries that pip did not install."""
+    for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":"):
+        if not folder or "site-packages" in folder:
+            continue
+        for pattern in _CUDA_LIBRARY_FILES:
+            if any(Path(folder).glob(pattern)):
+                return folder
     return None

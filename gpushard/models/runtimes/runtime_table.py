@@ -1,4 +1,6 @@
-"""The table of runtimes. A new runtime is a module and a row here."""
+"""The table of runtimes. A new runtime needs a module and a row."""
+
+from __future__ import annotations
 
 import os
 import sys
@@ -10,35 +12,55 @@ from gpushard.base import AttemptError, UsageError, extras
 from gpushard.models.runtimes import NoGpuError, has_gpu
 
 if TYPE_CHECKING:
-    from gpushard.models.runtimes.operations import Compiled, Network
+    from gpushard.models.runtimes.operations import Compiled, Network, Operations, Tensor
 
 PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
+# A long error message is shortened to this many characters from its start and its end.
+_ERROR_HEAD_LENGTH = 150
+_ERROR_TAIL_LENGTH = 350
 
 
 class RuntimeModule(Protocol):
-    def start(self, precision: str) -> None:
-        """Set the precision. Raise NoGpuError unless it sees the GPU that the worker was given."""
+    """The functions that the module of a runtime must define."""
 
-    def compile(self, network: "Network", shape: tuple[int, ...], precision: str) -> "Compiled":
-        """`shape` is that of one row of the input."""
+    def start(self, precision: str) -> None:
+        """Set the precision. Raise NoGpuError if the runtime cannot see the worker's GPU."""
+
+    def compile(self, network: Network, shape: tuple[int, ...], precision: str) -> Compiled:
+        """Prepare a network to run on the worker's device. Each input row has this `shape`."""
 
 
 @dataclass(frozen=True)
 class Runtime:
-    name: str  # for --runtime
+    """One row of the table of runtimes."""
+
+    #: The value of --runtime.
+    name: str
+    #: The runtime's name in messages.
     title: str
+    #: The Python packages that the runtime needs.
     libraries: tuple[str, ...]
-    extra: str | None  # that installs them, unless gpushard itself does
+    #: The extra of gpushard that installs those packages, or None if gpushard always installs them.
+    extra: str | None
+    #: Imports and returns the runtime's module.
     module: Callable[[], RuntimeModule]
-    cpu_rank: int  # the fastest has the lowest. On the CPU that is measured,
-    gpu_rank: int  # and on a GPU it is judged by what docs/gpus.md lists for each.
-    out_of_memory: tuple[str, ...]  # its words for that, beside those that all libraries use
+    #: The runtime's rank by measured speed on a CPU, with 1 for the fastest.
+    cpu_rank: int
+    #: The runtime's rank on a GPU, judged from the features that docs/gpus.md lists for it.
+    gpu_rank: int
+    #: The runtime's own phrases for running out of memory. `faults` has the common phrases.
+    out_of_memory: tuple[str, ...]
     precisions: tuple[str, ...] = PRECISIONS
-    # The rows at once that best use a CPU's cache: for an LSTM, and for convolutions.
-    cpu_batches: tuple[int, int] = (256, 32)
-    compiles_each_shape: bool = False  # even on the CPU, so that a short batch is better padded
+    #: The batch size that makes the best use of a CPU's cache for an LSTM.
+    cpu_lstm_batch_size: int = 256
+    #: The batch size that makes the best use of a CPU's cache for convolutions.
+    cpu_conv_batch_size: int = 32
+    #: Whether the runtime compiles afresh for each shape even on a CPU, so that it is faster to pad
+    #: a short batch.
+    compiles_each_shape: bool = False
 
     def is_installed(self) -> bool:
+        """Return whether the runtime's packages are installed, without importing them."""
         return not extras.missing(*self.libraries)
 
 
@@ -61,11 +83,11 @@ def _torch() -> RuntimeModule:
 
 
 TENSORFLOW = Runtime(
-    "tensorflow",
-    "TensorFlow",
-    ("tensorflow",),
-    None,
-    _tensorflow,
+    name="tensorflow",
+    title="TensorFlow",
+    libraries=("tensorflow",),
+    extra=None,
+    module=_tensorflow,
     cpu_rank=2,
     gpu_rank=3,
     out_of_memory=(
@@ -77,29 +99,30 @@ TENSORFLOW = Runtime(
     compiles_each_shape=True,
 )
 ONNX = Runtime(
-    "onnx",
-    "ONNX Runtime",
-    ("onnxruntime", "onnx"),
-    "onnx",
-    _onnx,
+    name="onnx",
+    title="ONNX Runtime",
+    libraries=("onnxruntime", "onnx"),
+    extra="onnx",
+    module=_onnx,
     cpu_rank=1,
     gpu_rank=2,
     out_of_memory=("Failed to allocate memory", "is smaller than requested bytes"),
     precisions=("float32", "tf32", "float16"),
-    cpu_batches=(24, 16),
+    cpu_lstm_batch_size=24,
+    cpu_conv_batch_size=16,
 )
 TORCH = Runtime(
-    "torch",
-    "PyTorch",
-    ("torch",),
-    "torch",
-    _torch,
+    name="torch",
+    title="PyTorch",
+    libraries=("torch",),
+    extra="torch",
+    module=_torch,
     cpu_rank=3,
     gpu_rank=1,
     out_of_memory=(
         "DefaultCPUAllocator: can't allocate memory",
         "DefaultCPUAllocator: not enough memory",
-        # PyTorch passes over each of cuDNN's ways for which there is no room, and then says:
+        # PyTorch skips each cuDNN algorithm that lacks memory. If none is left, it says:
         "was unable to find an engine to execute this computation",
         "Unable to find a valid cuDNN algorithm",
     ),
@@ -108,61 +131,79 @@ RUNTIMES = (TENSORFLOW, ONNX, TORCH)
 
 
 def start(runtime: Runtime, precision: str | None) -> None:
-    """Import the runtime in a worker, and make sure that it has the worker's device."""
+    """Import the runtime in a worker, and check that the runtime can see the worker's device."""
     extras.require(runtime.extra, *runtime.libraries)
     runtime.module().start(precision or "float32")
 
 
 def choose(name: str | None, precision: str) -> Runtime:
-    """Start the runtime of that name, or else the fastest that works on the worker's device."""
-    named = [runtime for runtime in RUNTIMES if name in (None, runtime.name)]
-    able = [runtime for runtime in named if precision in runtime.precisions]
-    if not able:
+    """Start the named runtime, or else the fastest runtime that works on the worker's device."""
+    candidates = [
+        runtime
+        for runtime in RUNTIMES
+        if name in (None, runtime.name) and precision in runtime.precisions
+    ]
+    if not candidates:
         raise UsageError(f"--runtime {name} cannot compute in --precision {precision}.")
-    able.sort(key=lambda runtime: runtime.gpu_rank if has_gpu() else runtime.cpu_rank)
-    installed = [runtime for runtime in able if runtime.is_installed()]
+    candidates.sort(key=lambda runtime: runtime.gpu_rank if has_gpu() else runtime.cpu_rank)
+    installed = [runtime for runtime in candidates if runtime.is_installed()]
     if not installed:
-        extras.require(able[0].extra, *able[0].libraries)
+        extras.require(candidates[0].extra, *candidates[0].libraries)  # This raises.
     faults = []
     for runtime in installed:
-        if (fault := try_out(runtime, precision)) is None:
+        fault = find_fault(runtime, precision)
+        if fault is None:
             return runtime
         print(fault, file=sys.stderr)
         faults.append(fault)
-    raise no_gpu(faults) if has_gpu() else UsageError(". ".join(faults) + ".")
+    if has_gpu():
+        raise no_gpu(faults)
+    raise UsageError(". ".join(faults) + ".")
 
 
-def try_out(runtime: Runtime, precision: str) -> str | None:
-    """Start the runtime and run a small convolution. Returns why that failed, if it did.
+def find_fault(runtime: Runtime, precision: str) -> str | None:
+    """Start a runtime and test it. Return the reason if the test fails, and otherwise None.
 
-    A runtime may list a card that it has no code for, and fail only at the first convolution.
+    The test is a small convolution. A runtime may list a GPU that it has no kernels for, and fail
+    only at the first convolution.
     """
     import numpy as np
 
     from gpushard.models.runtimes.operations import Conv
 
-    conv = Conv("trial", np.ones((3, 1, 8), np.float32), np.ones(8, np.float32))
+    length = 4
+    channels = 8
+    conv = Conv("trial", np.ones((3, 1, channels), np.float32), np.ones(channels, np.float32))
+    # Each position gives the bias plus three ones, or plus two ones at either end.
+    expected_sum = channels * (3 + 4 + 4 + 3)
+
+    def convolve_and_sum(ops: Operations, x: Tensor) -> Tensor:
+        features = ops.flatten(ops.convolve(ops.as_map(x), conv, 1))
+        return ops.project(features, "sum", np.ones((length * channels, 1), np.float32))
+
     try:
         module = runtime.module()
         module.start(precision)
-        compiled = module.compile(
-            lambda ops, x: ops.project(
-                ops.flatten(ops.convolve(ops.as_map(x), conv, 1)), "sum", np.ones((32, 1), "f4")
-            ),
-            (4,),
-            precision,
-        )
-        sums = compiled(np.ones((2, 4), np.float32))()
+        launch = module.compile(convolve_and_sum, (length,), precision)
+        wait = launch(np.ones((2, length), np.float32))
+        sums = wait()
     except NoGpuError as error:
         return str(error)
     except Exception as error:
-        words = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
-        shown = words if len(words) < 500 else f"{words[:150]} ... {words[-350:]}"
-        return f"{runtime.title} fails with {shown}"
-    return None if (sums == 8 * (3 + 4 + 4 + 3)).all() else f"{runtime.title} gives a wrong sum"
+        return f"{runtime.title} fails with {_summarise(error)}"
+    return None if (sums == expected_sum).all() else f"{runtime.title} gives a wrong sum"
+
+
+def _summarise(error: Exception) -> str:
+    """Describe an exception on one line, leaving out the middle of a long message."""
+    text = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
+    if len(text) < _ERROR_HEAD_LENGTH + _ERROR_TAIL_LENGTH:
+        return text
+    return f"{text[:_ERROR_HEAD_LENGTH]} ... {text[-_ERROR_TAIL_LENGTH:]}"
 
 
 def no_gpu(faults: list[str]) -> AttemptError:
+    """Return the error for a worker that cannot use its GPU, given each runtime's reason."""
     return AttemptError(
         f"the worker cannot use CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']}. "
         f"{'. '.join(faults)}. `gpushard gpus --check` tries each GPU. To run without one, use "

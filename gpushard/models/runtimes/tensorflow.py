@@ -1,9 +1,11 @@
-"""The TensorFlow runtime. Its maps have a height of 1, and their channels last."""
+"""Run networks on TensorFlow. A map has the axes (rows, 1, positions, channels)."""
+
+from __future__ import annotations
 
 import os
 import platform
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,23 +17,27 @@ from gpushard.models.runtimes.operations import (
     Floats,
     Lstm,
     Network,
-    Tensor,
-    side_by_side,
+    fuse,
 )
+
+if TYPE_CHECKING:
+    import keras
+    from tensorflow import DType, Tensor
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 if platform.machine() == "x86_64":
-    # Off by default on CPUs without AVX-512, where it is still the faster matrix product.
+    # oneDNN is off by default on CPUs without AVX-512, but its matrix product is faster there too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 import tensorflow
 
-#: For the other modules, as TensorFlow must be imported after those variables are set.
+#: Other modules import `tf` from here, so that the variables above are set before it is loaded.
 tf = tensorflow
 
 
 def start(precision: str) -> None:
-    # Memory growth is set by the run, through TF_FORCE_GPU_ALLOW_GROWTH.
+    """Set the precision, and check that TensorFlow can see the worker's GPU."""
+    # The run has already enabled memory growth, through TF_FORCE_GPU_ALLOW_GROWTH.
     tf.config.experimental.enable_tensor_float_32_execution(precision == "tf32")
     if has_gpu() and not tf.config.list_physical_devices("GPU"):
         if tf.test.is_built_with_cuda():
@@ -42,12 +48,14 @@ def start(precision: str) -> None:
 
 
 def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compiled:
+    """Wrap the network in a tf.function, which is traced once for each shape of batch."""
     dtype = tf.as_dtype("float32" if precision == "tf32" else precision)
-    # TensorFlow has cuDNN's LSTM for float32 and float16 only.
+    # TensorFlow supports cuDNN's LSTM only for float32 and float16.
     operations = TensorFlowOperations(dtype, fused=has_gpu() and precision != "bfloat16")
     function = tf.function(lambda x: network(operations, tf.cast(x, dtype)), autograph=False)
 
     def launch(batch: Floats) -> Callable[[], Floats]:
+        # On a GPU the call returns at once, and converting the result to NumPy waits for it.
         wait: Callable[[], Floats] = function(batch).numpy
         return wait
 
@@ -55,10 +63,14 @@ def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compile
 
 
 class TensorFlowOperations:
-    def __init__(self, dtype: Any, *, fused: bool) -> None:
+    """An implementation of `Operations` for use inside a tf.function."""
+
+    def __init__(self, dtype: DType, *, fused: bool) -> None:
+        """With `fused`, an LSTM is a Keras layer that can use cuDNN. Otherwise it is unrolled."""
         self._dtype = dtype
         self._fused = fused
-        self._layers: dict[str, Any] = {}  # which must outlive the graph that uses them
+        # The layers are kept here because they must outlive the graph that uses them.
+        self._keras_layers: dict[str, keras.layers.LSTM] = {}
 
     def as_map(self, signals: Tensor) -> Tensor:
         return signals[:, None, :, None]
@@ -68,8 +80,8 @@ class TensorFlowOperations:
         return tf.nn.bias_add(product, self._constant(conv.bias))
 
     def branch(self, x: Tensor, convs: Sequence[Conv]) -> Sequence[Tensor]:
-        joined = self.relu(self.convolve(x, side_by_side(convs), 1))
-        return list(tf.split(joined, [len(conv.bias) for conv in convs], axis=3))
+        all_channels = self.relu(self.convolve(x, fuse(convs), 1))
+        return list(tf.split(all_channels, [len(conv.bias) for conv in convs], axis=3))
 
     def relu(self, x: Tensor) -> Tensor:
         return tf.nn.relu(x)
@@ -90,44 +102,52 @@ class TensorFlowOperations:
         return tf.matmul(tf.cast(x, tf.float32), matrix)
 
     def lstm(self, steps: Tensor, layers: Sequence[Lstm], *, reverse: bool) -> Tensor:
-        steps = steps[:, ::-1] if reverse else steps
+        if reverse:
+            steps = steps[:, ::-1]
         if self._fused:
             for layer in layers:
                 steps = self._keras_layer(layer)(steps)
             return steps[:, -1]
-        listed = tf.unstack(steps, axis=1)
+        step_list = tf.unstack(steps, axis=1)
         for layer in layers:
-            listed = self._unrolled(layer, listed)
-        return listed[-1]
+            step_list = self._run_unrolled(layer, step_list)
+        return step_list[-1]
 
-    def _keras_layer(self, layer: Lstm) -> Any:
-        """On a GPU, Keras hands this layer to cuDNN."""
+    def _keras_layer(self, layer: Lstm) -> keras.layers.LSTM:
+        """Return a cached Keras layer with these weights. On a GPU, Keras runs it with cuDNN."""
         import keras
 
-        if layer.name not in self._layers:
+        if layer.name not in self._keras_layers:
             with tf.init_scope():
-                made = keras.layers.LSTM(layer.units, return_sequences=True, dtype=self._dtype.name)
-                made.build((None, None, len(layer.input)))
-                made.set_weights(layer.reordered("ifco"))
-            self._layers[layer.name] = made
-        return self._layers[layer.name]
+                lstm = keras.layers.LSTM(layer.units, return_sequences=True, dtype=self._dtype.name)
+                lstm.build((None, None, len(layer.input)))
+                lstm.set_weights(layer.with_gate_order("ifco"))
+            self._keras_layers[layer.name] = lstm
+        return self._keras_layers[layer.name]
 
-    def _unrolled(self, layer: Lstm, steps: list[Tensor]) -> list[Tensor]:
-        """One product a step. On a CPU that beats batching the input's products over time."""
-        with tf.init_scope():  # as constants of the graph, they would be copied for each step
-            both = np.concatenate([layer.input, layer.recurrent])
-            first, kernel, bias = map(self._constant, (layer.input, both, layer.bias))
+    def _run_unrolled(self, layer: Lstm, steps: list[Tensor]) -> list[Tensor]:
+        """Run one LSTM layer, and return its output at each step.
+
+        Each step is a single matrix product. On a CPU that is faster than multiplying the inputs of
+        all steps at once.
+        """
+        # Create the weights outside the graph. As graph constants they would be copied per step.
+        with tf.init_scope():
+            input_kernel = self._constant(layer.input)
+            full_kernel = self._constant(np.concatenate([layer.input, layer.recurrent]))
+            bias = self._constant(layer.bias)
         outputs: list[Tensor] = []
         cell = None
         for step in steps:
             if outputs:
-                gates = tf.matmul(tf.concat([step, outputs[-1]], axis=1), kernel)
-            else:  # the state starts at zero
-                gates = tf.matmul(step, first)
-            admit, candidate, keep, emit = tf.split(tf.nn.bias_add(gates, bias), 4, axis=1)
-            new = tf.sigmoid(admit) * tf.tanh(candidate)
-            cell = new if cell is None else tf.sigmoid(keep) * cell + new
-            outputs.append(tf.sigmoid(emit) * tf.tanh(cell))
+                gates = tf.matmul(tf.concat([step, outputs[-1]], axis=1), full_kernel)
+            else:
+                gates = tf.matmul(step, input_kernel)  # The initial state is zero.
+            gates = tf.nn.bias_add(gates, bias)
+            input_gate, candidate, forget_gate, output_gate = tf.split(gates, 4, axis=1)
+            update = tf.sigmoid(input_gate) * tf.tanh(candidate)
+            cell = update if cell is None else tf.sigmoid(forget_gate) * cell + update
+            outputs.append(tf.sigmoid(output_gate) * tf.tanh(cell))
         return outputs
 
     def _constant(self, array: Floats) -> Tensor:

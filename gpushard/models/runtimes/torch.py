@@ -1,10 +1,13 @@
-"""The PyTorch runtime. Its maps have a height of 1, and their channels last in memory."""
+"""Run networks on PyTorch.
+
+A map has the axes (rows, channels, 1, positions), and is stored with its channels last in memory.
+"""
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from gpushard.models.runtimes import NoGpuError, has_gpu
@@ -15,44 +18,52 @@ from gpushard.models.runtimes.operations import (
     Floats,
     Lstm,
     Network,
-    Tensor,
+    fuse,
     padding,
-    side_by_side,
 )
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+# Parameters of mallopt, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def device() -> str:
-    """PyTorch calls AMD's cards by this name too."""
+    """Return PyTorch's name for the worker's device. An AMD GPU is also called "cuda"."""
     return "cuda" if has_gpu() else "cpu"
 
 
 def start(precision: str) -> None:
-    # PyTorch's own default is TF32 for convolutions.
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    """Set the precision, and check that PyTorch can use the worker's GPU."""
+    # Always set these, because PyTorch uses TF32 for convolutions by default.
+    allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.allow_tf32 = allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = allow_tf32
     if not has_gpu():
         _keep_freed_memory()
         return
     if not torch.backends.cuda.is_built():
         raise NoGpuError("PyTorch sees no GPU. This build has no GPU support, so install another")
     try:
-        torch.cuda.init()  # which gives the cause, as is_available() does not
+        torch.cuda.init()  # Unlike is_available(), this call reports the cause of a failure.
     except RuntimeError as error:
-        raise NoGpuError(
-            f"PyTorch sees no GPU. {str(error).splitlines()[0].rstrip('.')}"
-        ) from error
+        cause = str(error).splitlines()[0].rstrip(".")
+        raise NoGpuError(f"PyTorch sees no GPU. {cause}") from error
 
 
 def _keep_freed_memory() -> None:
-    """On the CPU PyTorch has no pool of its own, and faulting in new pages can halve its rate."""
+    """Make malloc keep freed memory for reuse, instead of returning it to the system.
+
+    PyTorch has no memory pool on the CPU, and the page faults of fresh memory can halve its speed.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc takes
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The highest value that glibc accepts.
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compiled:
-    torch.backends.cudnn.benchmark = True  # on a GPU every batch has the same shape
+    """Return a function that runs the network eagerly."""
+    # Tuning cuDNN pays off, because every batch on a GPU has the same shape.
+    torch.backends.cudnn.benchmark = True
     dtype = getattr(torch, "float32" if precision == "tf32" else precision)
     operations = TorchOperations(dtype)
 
@@ -60,34 +71,39 @@ def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compile
         with torch.inference_mode():
             return network(operations, x.to(dtype))
 
-    return overlapped(forward) if has_gpu() else lambda batch: forward(torch.tensor(batch)).numpy
+    def launch_on_cpu(batch: Floats) -> Callable[[], Floats]:
+        get_result: Callable[[], Floats] = forward(torch.tensor(batch)).numpy
+        return get_result
+
+    return overlapped(forward) if has_gpu() else launch_on_cpu
 
 
 def overlapped(forward: Callable[[Tensor], Tensor]) -> Compiled:
-    """Copy each batch to the GPU on a stream of its own, while the one before it is computed.
+    """Wrap `forward`, so that each batch is copied to the GPU while the previous batch is computed.
 
-    A copy overlaps only if the host's side of it is pinned. PyTorch keeps pinned buffers for reuse,
-    and hands one out again only when its copy is over.
+    The copies use a separate stream. They can overlap with computing only if the host memory is
+    pinned. PyTorch caches pinned buffers, and reuses a buffer only after its copy has finished.
     """
-    copying = torch.cuda.Stream()
+    copy_stream = torch.cuda.Stream()
 
     def launch(batch: Floats) -> Callable[[], Floats]:
-        computing = torch.cuda.current_stream()
-        staged = torch.empty(batch.shape, dtype=torch.float32, pin_memory=True)
-        staged.numpy()[:] = batch
-        with torch.cuda.stream(copying):
-            x = staged.to(device(), non_blocking=True)
-        computing.wait_stream(copying)
-        x.record_stream(computing)  # or its memory could go to the next copy while still in use
-        y = forward(x)
-        result = torch.empty(y.shape, dtype=y.dtype, pin_memory=True)
-        result.copy_(y, non_blocking=True)
-        arrived = torch.cuda.Event(blocking=True)
-        arrived.record(computing)
+        compute_stream = torch.cuda.current_stream()
+        pinned_input = torch.empty(batch.shape, dtype=torch.float32, pin_memory=True)
+        pinned_input.numpy()[:] = batch
+        with torch.cuda.stream(copy_stream):
+            gpu_input = pinned_input.to(device(), non_blocking=True)
+        compute_stream.wait_stream(copy_stream)
+        # Without this, the next copy could reuse the input's memory while it is still being read.
+        gpu_input.record_stream(compute_stream)
+        gpu_output = forward(gpu_input)
+        pinned_output = torch.empty(gpu_output.shape, dtype=gpu_output.dtype, pin_memory=True)
+        pinned_output.copy_(gpu_output, non_blocking=True)
+        output_copied = torch.cuda.Event(blocking=True)
+        output_copied.record(compute_stream)
 
         def wait() -> Floats:
-            arrived.synchronize()
-            values: Floats = result.numpy().copy()
+            output_copied.synchronize()
+            values: Floats = pinned_output.numpy().copy()
             return values
 
         return wait
@@ -96,29 +112,37 @@ def overlapped(forward: Callable[[Tensor], Tensor]) -> Compiled:
 
 
 class TorchOperations:
-    """Operations run as they are called. Weights move to the device at their first use."""
+    """An implementation of `Operations` that runs eagerly.
 
-    def __init__(self, dtype: Any) -> None:
+    Weights are moved to the device when they are first used, and are then cached by name.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype
-        self._loaded: dict[str, Any] = {}
-        self._joined: dict[str, Conv] = {}
+        self._conv_weights: dict[str, tuple[Tensor, Tensor]] = {}
+        self._fused_convs: dict[str, Conv] = {}
+        self._matrices: dict[str, Tensor] = {}
+        self._lstms: dict[str, torch.nn.LSTM] = {}
 
     def as_map(self, signals: Tensor) -> Tensor:
         return signals[:, None, None, :]
 
     def convolve(self, x: Tensor, conv: Conv, stride: int) -> Tensor:
-        if conv.name not in self._loaded:
-            kernel = self._tensor(conv.kernel.transpose(2, 1, 0)[:, :, None])
+        if conv.name not in self._conv_weights:
+            # PyTorch expects the axes (output channels, input channels, 1, width).
+            kernel = self._to_device(conv.kernel.transpose(2, 1, 0)[:, :, None])
             kernel = kernel.contiguous(memory_format=torch.channels_last)
-            self._loaded[conv.name] = kernel, self._tensor(conv.bias)
-        x, margin = _padded(x, len(conv.kernel), stride, 0.0)
-        return functional.conv2d(x, *self._loaded[conv.name], (1, stride), (0, margin))
+            self._conv_weights[conv.name] = (kernel, self._to_device(conv.bias))
+        kernel, bias = self._conv_weights[conv.name]
+        x, margin = _pad_far_end(x, len(conv.kernel), stride, 0.0)
+        return functional.conv2d(x, kernel, bias, (1, stride), (0, margin))
 
     def branch(self, x: Tensor, convs: Sequence[Conv]) -> Sequence[Tensor]:
-        if convs[0].name not in self._joined:
-            self._joined[convs[0].name] = side_by_side(convs)
-        joined = self.relu(self.convolve(x, self._joined[convs[0].name], 1))
-        parts = joined.split([len(conv.bias) for conv in convs], dim=1)
+        key = convs[0].name
+        if key not in self._fused_convs:
+            self._fused_convs[key] = fuse(convs)
+        all_channels = self.relu(self.convolve(x, self._fused_convs[key], 1))
+        parts = all_channels.split([len(conv.bias) for conv in convs], dim=1)
         return [part.contiguous(memory_format=torch.channels_last) for part in parts]
 
     def relu(self, x: Tensor) -> Tensor:
@@ -128,7 +152,7 @@ class TorchOperations:
         return x + y
 
     def pool(self, x: Tensor, stride: int) -> Tensor:
-        x, margin = _padded(x, POOL_WIDTH, stride, -torch.inf)
+        x, margin = _pad_far_end(x, POOL_WIDTH, stride, -torch.inf)
         x = x.contiguous(memory_format=torch.channels_last)
         return functional.max_pool2d(x, (1, POOL_WIDTH), (1, stride), (0, margin))
 
@@ -139,30 +163,40 @@ class TorchOperations:
         return x.permute(0, 2, 3, 1).flatten(1)
 
     def project(self, x: Tensor, name: str, matrix: Floats) -> Tensor:
-        if name not in self._loaded:
-            self._loaded[name] = torch.tensor(matrix, device=device())
-        return x.float() @ self._loaded[name]
+        if name not in self._matrices:
+            self._matrices[name] = torch.tensor(matrix, device=device())
+        return x.float() @ self._matrices[name]
 
     def lstm(self, steps: Tensor, layers: Sequence[Lstm], *, reverse: bool) -> Tensor:
-        if layers[0].name not in self._loaded:
-            self._loaded[layers[0].name] = self._stack(layers)
-        _, (last, _) = self._loaded[layers[0].name](steps.flip(1) if reverse else steps)
-        return last[-1]
+        key = layers[0].name
+        if key not in self._lstms:
+            self._lstms[key] = self._build_lstm(layers)
+        if reverse:
+            steps = steps.flip(1)
+        _, (final_outputs, _) = self._lstms[key](steps)  # One final output for each layer.
+        return final_outputs[-1]
 
-    def _stack(self, layers: Sequence[Lstm]) -> Any:
-        """On a GPU, PyTorch hands this module to cuDNN."""
-        stack = torch.nn.LSTM(len(layers[0].input), layers[0].units, len(layers), batch_first=True)
-        for targets, layer in zip(stack.all_weights, layers, strict=True):
-            kernel, recurrent, bias = layer.reordered("ifco")
-            for target, array in zip(targets, (kernel.T, recurrent.T, bias, 0 * bias), strict=True):
-                target.copy_(torch.tensor(array))
-        return stack.to(device(), self._dtype).eval()
+    def _build_lstm(self, layers: Sequence[Lstm]) -> torch.nn.LSTM:
+        """Build one module for a stack of layers. On a GPU, PyTorch runs the module with cuDNN."""
+        module = torch.nn.LSTM(len(layers[0].input), layers[0].units, len(layers), batch_first=True)
+        for parameters, layer in zip(module.all_weights, layers, strict=True):
+            kernel, recurrent, bias = layer.with_gate_order("ifco")
+            recurrent_bias = 0 * bias  # PyTorch has a second bias, which is not needed.
+            arrays = (kernel.T, recurrent.T, bias, recurrent_bias)
+            for parameter, array in zip(parameters, arrays, strict=True):
+                parameter.copy_(torch.tensor(array))
+        return module.to(device(), self._dtype).eval()
 
-    def _tensor(self, array: Floats) -> Tensor:
+    def _to_device(self, array: Floats) -> Tensor:
         return torch.tensor(array).to(device(), self._dtype)
 
 
-def _padded(x: Tensor, width: int, stride: int, value: float) -> tuple[Tensor, int]:
-    """PyTorch pads both ends alike, so any more at the far end is added here."""
+def _pad_far_end(x: Tensor, width: int, stride: int, value: float) -> tuple[Tensor, int]:
+    """Prepare a map for "SAME" padding, given that PyTorch pads both ends equally.
+
+    Return the map with any extra padding that its far end needs, and the padding for both ends.
+    """
     before, after = padding(x.shape[-1], width, stride)
-    return (x if before == after else functional.pad(x, (0, after - before), value=value)), before
+    if after != before:
+        x = functional.pad(x, (0, after - before), value=value)
+    return x, before
