@@ -134,8 +134,8 @@ class Restorer(Engine):
             self._restore(image, tile_slices, levels)
             for image, levels in zip(images, self._levels, strict=True)
         )
-        total: np.ndarray = np.asarray(sum(restored))
-        return total / len(images)
+        mean: np.ndarray = np.asarray(sum(restored)) / len(images)
+        return mean
 
     def finish(self, batch: Batch[_TileInput], computed: np.ndarray) -> TileResult:
         image = computed[..., 0] if computed.shape[-1] == 1 else computed
