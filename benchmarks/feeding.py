@@ -49,8 +49,8 @@ def stubbed(features, output):
     """The worker's three overlapping steps."""
     caller = Caller(
         lambda bases, *_: lambda: PROBABILITIES[: len(bases)],
-        FeatureFeed(features, SHAPE, False),
-        False,
+        FeatureFeed(features, SHAPE, allow_nan=False),
+        allow_nan=False,
     )
     rows = 0
     output.unlink(missing_ok=True)
@@ -59,8 +59,8 @@ def stubbed(features, output):
         ThreadPoolExecutor(1) as reader,
         ThreadPoolExecutor(1) as writer,
     ):
-        with pipeline.behind(writer) as later:
-            for batch in pipeline.ahead(caller.batches(0, BATCH), reader):
+        with pipeline.background_calls(writer) as later:
+            for batch in pipeline.prefetch(caller.batches(0, BATCH), reader):
                 later(
                     lambda *both: results.write(caller.finish(*both)),
                     batch,
@@ -92,9 +92,9 @@ def main(folder):
     nanopore.reads(folder / "few")
     for copy in range(31):
         shutil.copytree(folder / "few", folder / "many" / str(copy))
-    chosen, reads = settings.of(WorkerSpec("."), SHAPE), source(folder / "many")
+    chosen, reads = settings.build_settings(WorkerSpec("."), SHAPE), source(folder / "many")
     ours = rate(
-        lambda: sum(b.count for b in ReadFeed(chosen).turned_to(reads).batches(0, BATCH, [])), 1
+        lambda: sum(b.count for b in ReadFeed(chosen).for_source(reads).batches(0, BATCH, [])), 1
     )
     seconds, rows = [], []
     for name in ("few", "many"):  # the difference leaves out its start-up

@@ -93,7 +93,7 @@ def main(on_cpu):
     gpu_checks.freeing(entries[0])
 
     variables = seeded()
-    variant = weights.variant_of({name: value.shape for name, value in variables.items()})
+    variant = weights.detect_variant({name: value.shape for name, value in variables.items()})
     folded.save(weights.fold("seeded", variables.__getitem__, variant), Path("model.npz"))
     rows = list(simulate.rows(16 if on_cpu else 1024, seed=0))
     with ProcessPoolExecutor(1, get_context("spawn")) as process:

@@ -70,13 +70,13 @@ def halving():
 
 def freeing(entry):
     def used():
-        with nvml.opened():
+        with nvml.initialised():
             return pynvml.nvmlDeviceGetMemoryInfo(nvml.handle(cards[0])).used
 
     def is_free():
         return not Path("/proc", worker).exists() and (not cards or used() < before + 5e8)
 
-    cards = gpu_meter.cards_of(entry)
+    cards = gpu_meter.visible_gpus(entry)
     before = used() if cards else 0
     Path("one.txt").write_text("row\n")
     held = words("freeing", "hold", "-i", "one.txt", "--gpus", "0")

@@ -30,7 +30,9 @@ def copy():
     with h5py.File("copy.h5", "w") as file:
         data = file.create_dataset("data", grid.shape, "u2", chunks=(64,) * 3, compression="gzip")
         for index, path in enumerate(results):
-            data[grid.core(index).slices] = np.load(path)[grid.core(index).within(grid.box(index))]
+            data[grid.core(index).slices] = np.load(path)[
+                grid.core(index).slices_within(grid.box(index))
+            ]
 
 
 def trial(folder, side):

@@ -13,7 +13,7 @@ def milliseconds(path, array, box, **options):
     tifffile.imwrite(path, array, compression="lzw", **options)
 
     def read():
-        with volume_files.opened(path) as volume:
+        with volume_files.open_volume(path) as volume:
             volume.get(box)
 
     first = timeit.timeit(read, number=1)

@@ -9,17 +9,25 @@ from pathlib import Path
 import h5py
 
 from gpushard.base import Error, UsageError
-from gpushard.formats.arrays import Arrays, Column, Contents, Slab, StoredArray, describe, slabs
+from gpushard.formats.arrays import (
+    Arrays,
+    ArraySpec,
+    Contents,
+    Slab,
+    StoredArray,
+    describe_rows,
+    slab_ranges,
+)
 from gpushard.formats.format_table import Format
 from gpushard.merger.results import MergeRequest, Result
 
 
-def survey(results: Sequence[Result]) -> dict[str, Column]:
+def survey(results: Sequence[Result]) -> dict[str, ArraySpec]:
     """Verify the results, check that their arrays agree, and describe the joined arrays.
 
     An HDF5 dataset without axes is a constant. It must be equal in all results, and is kept once.
     """
-    columns: dict[str, Column] = {}
+    columns: dict[str, ArraySpec] = {}
     first_layout = None
     for result in results:
         result.verified_path()
@@ -30,10 +38,10 @@ def survey(results: Sequence[Result]) -> dict[str, Column]:
             _check_same_layout(result, layout, results[0], first_layout)
             for name, array in arrays.items():
                 if not array.shape:
-                    columns[name] = Column(array.dtype, (), array[()])
+                    columns[name] = ArraySpec(array.dtype, (), array[()])
                     continue
                 row_shape = array.shape[1:]
-                column = columns.setdefault(name, Column(array.dtype, (0, *row_shape)))
+                column = columns.setdefault(name, ArraySpec(array.dtype, (0, *row_shape)))
                 column.shape = (column.shape[0] + array.shape[0], *row_shape)
                 if array.dtype.itemsize > column.dtype.itemsize:  # Strings may differ in width.
                     column.dtype = array.dtype
@@ -41,7 +49,7 @@ def survey(results: Sequence[Result]) -> dict[str, Column]:
 
 
 def prepare(
-    request: MergeRequest, results: Sequence[Result], columns: dict[str, Column], format: Format
+    request: MergeRequest, results: Sequence[Result], columns: dict[str, ArraySpec], format: Format
 ) -> Callable[[], None]:
     """Return a function that writes the joined arrays, which `survey` has described."""
     attribute_source = results[0].path if results and results[0].format is format else None
@@ -50,7 +58,7 @@ def prepare(
 
 def make_writer(
     request: MergeRequest,
-    columns: dict[str, Column],
+    columns: dict[str, ArraySpec],
     rows: Iterable[Slab],
     attribute_source: Path | None,
     format: Format,
@@ -88,10 +96,10 @@ def _open(result: Result) -> AbstractContextManager[Arrays]:
 def _describe(array: StoredArray) -> str:
     """Describe what must agree between the results. For a constant, that includes the value."""
     if array.shape:
-        return describe(array)
+        return describe_rows(array)
     if not isinstance(array, h5py.Dataset):
         raise UsageError("A result is a single value, which has no first axis to be joined along.")
-    return f"{describe(array)} {array[()]!r}"
+    return f"{describe_rows(array)} {array[()]!r}"
 
 
 def _read_slabs(results: Sequence[Result]) -> Iterator[Slab]:
@@ -100,5 +108,5 @@ def _read_slabs(results: Sequence[Result]) -> Iterator[Slab]:
             for name, array in arrays.items():
                 if not array.shape:
                     continue
-                for start, stop in slabs(array, 0, array.shape[0]):
+                for start, stop in slab_ranges(array, 0, array.shape[0]):
                     yield name, array[start:stop]

@@ -52,7 +52,7 @@ def check(
         # checksums before it replaces the file.
         may_be_ours = job is not None and any(_records_with_same_size(job, path))
         if not may_be_ours:
-            raise foreign(job, path)
+            raise not_our_output_error(job, path)
     return path
 
 
@@ -69,7 +69,7 @@ def check_location(
         return None
     path = resolve(output)
     for name in inputs[:_MAX_INPUTS_TESTED]:
-        if format_table.of_folder(Path(name)) and path.is_relative_to(resolve(name)):
+        if format_table.detect_folder(Path(name)) and path.is_relative_to(resolve(name)):
             raise UsageError(
                 f"The output {output} is an input, or lies in one. Name another with -o."
             )
@@ -139,7 +139,7 @@ def put_in_place(job: Job | None, temp_path: Path, path: Path) -> None:
     if not temp_path.is_dir() or not is_taken(path):
         os.replace(temp_path, path)
         return
-    is_ours = job is not None and bool(contents(job, path))
+    is_ours = job is not None and bool(recorded_digests(job, path))
     if is_ours:
         old_path = storage.temporary(path.parent)
     else:
@@ -149,11 +149,11 @@ def put_in_place(job: Job | None, temp_path: Path, path: Path) -> None:
     if is_ours:
         storage.remove(old_path)
     else:
-        console.info(f"The folder that was at {path} is now {old_path}.")
+        console.notice(f"The folder that was at {path} is now {old_path}.")
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
+def temporary_output(path: Path) -> Iterator[Path]:
     """Provide a temporary path at which to write the output for `path`.
 
     If the output replaces an existing file, the temporary path lies in a private folder. The old
@@ -168,17 +168,17 @@ def drafting(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Path]:
+def writing_output(path: Path) -> Iterator[Path]:
     """Provide a temporary path for an output without a job. On success, rename it to `path`."""
     storage.sweep(path.parent)
-    with drafting(path) as temp_path:
+    with temporary_output(path) as temp_path:
         yield temp_path
         storage.sync_contents(temp_path)
         put_in_place(None, temp_path, path)
     console.info(f"Wrote {path}.")
 
 
-def foreign(job: Job | None, path: Path) -> UsageError:
+def not_our_output_error(job: Job | None, path: Path) -> UsageError:
     """Return the error for an existing output that this job did not write."""
     reason = ", and this job did not write it or it has been changed since" if job else ""
     return UsageError(
@@ -186,7 +186,7 @@ def foreign(job: Job | None, path: Path) -> UsageError:
     )
 
 
-def contents(job: Job, path: Path) -> set[str]:
+def recorded_digests(job: Job, path: Path) -> set[str]:
     """Return the digests of the results from which the job made the file that is now at `path`.
 
     Return an empty set if the job did not write that file, or if the file has changed since.
@@ -198,7 +198,7 @@ def contents(job: Job, path: Path) -> set[str]:
     return {record.content for record in records if record.checksum == checksum}
 
 
-def remember(job: Job, path: Path, size: int, checksum: str, content: str) -> None:
+def record_output(job: Job, path: Path, size: int, checksum: str, content: str) -> None:
     """Record in the job folder that the job writes this output. See `OutputRecord`."""
     record = asdict(OutputRecord(str(path), _relative_to_job(job, path), size, checksum, content))
     job.outputs.mkdir(exist_ok=True)

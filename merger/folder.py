@@ -86,7 +86,7 @@ def _report(request: MergeRequest, matched: Iterable[Path], clashing: set[Path])
     listed = ", ".join(names[:_MAX_NAMES_SHOWN])
     if len(names) > _MAX_NAMES_SHOWN:
         listed += f" and {len(names) - _MAX_NAMES_SHOWN:,} more"
-    console.info(
+    console.notice(
         f"Several shards wrote {listed}. Each shard's is kept under "
         f"{BY_SHARD}/, and --join NAME would join them."
     )

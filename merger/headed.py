@@ -161,11 +161,11 @@ def _input_headers(request: MergeRequest, module: HeadedFormat) -> Iterator[Head
         if entry.kind != "file":
             continue
         path = Path(entry.path)
-        format = format_table.of_file(path)
+        format = format_table.detect_file(path)
         if format and format.packed and module is sam:
             inputs.check_untouched(request.job, entry)
             yield format.packed().header(path)
         elif not format or format.is_text or format.compression:
             inputs.check_untouched(request.job, entry)
-            lines = takewhile(module.HEADER_LINE.match, streams.opened(path))
+            lines = takewhile(module.HEADER_LINE.match, streams.open_decompressed(path))
             yield Header(entry.path, [line.rstrip(b"\r\n") for line in lines])

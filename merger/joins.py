@@ -54,7 +54,7 @@ def _prepared_writer(
             ]
             if _DOCUMENT_SUFFIX.search(name.name) or not all(map(_can_be_joined, files)):
                 raise UsageError("Files of this kind would be broken by joining them.")
-            format, _ = writer_table.formats_of(name.name)
+            format, _ = writer_table.format_and_compression(name.name)
             if not format.json_rows:
                 files = text_headers.with_detected_headers(files, request.options)
             file_request = replace(
@@ -79,12 +79,12 @@ def _file_as_result(result: Result, path: Path, decompressed_path: Path) -> Resu
 
     A compressed file is first decompressed to `decompressed_path`, so its header can be removed.
     """
-    format = format_table.of_file(path)
+    format = format_table.detect_file(path)
     if format and format.compression:
         decompressed_path.parent.mkdir(exist_ok=True)
-        text.write_chunks(streams.blocks(path), decompressed_path)
+        text.write_chunks(streams.read_blocks(path), decompressed_path)
         path = decompressed_path
-        format = format_table.of_file(path)
+        format = format_table.detect_file(path)
     size, checksum = storage.measure(path)
     is_text = format.is_text if format else not _has_zero_byte(path)
     record_count = 0

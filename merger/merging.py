@@ -11,7 +11,7 @@ from pathlib import Path
 from gpushard.base import console, extras, storage, storage_errors
 from gpushard.base.errors import DamagedError, Error, IncompleteError, UsageError
 from gpushard.job import Generation, Job, Plan, Receipt, ResultFolder, ResultKind, generations
-from gpushard.job.leases import taking_turns
+from gpushard.job.leases import hold_lease
 from gpushard.job.plan_details import TileDetails
 from gpushard.job.result_details import TableForm
 from gpushard.merger import (
@@ -31,7 +31,7 @@ _CHECKED_CHUNKS = 4
 
 
 @dataclass(frozen=True)
-class Origin:
+class ResultOrigin:
     """The job, generation and worker that produced the results to be merged."""
 
     job: Job
@@ -51,7 +51,7 @@ class Origin:
     is_for_comparing: bool = False
 
 
-def check(
+def check_options(
     job: Job,
     inputs: Sequence[str],
     output: str,
@@ -73,7 +73,7 @@ def check(
         return writes_folders or output.endswith(os.sep)
     from gpushard.formats import volume_files
 
-    format = volume_files.format_for(output)
+    format = volume_files.output_format(output)
     modules = []
     if options.labels:
         modules += ["cc3d", "scipy"]
@@ -96,7 +96,7 @@ def check_name(plan: Plan, output: str, *, writes_folders: bool) -> None:
 
 
 def check_first_results(
-    origin: Origin, receipts: Sequence[Receipt], output: str, options: MergeOptions
+    origin: ResultOrigin, receipts: Sequence[Receipt], output: str, options: MergeOptions
 ) -> None:
     """Run the merge's checks on a run's first results, so that a doomed run can stop early.
 
@@ -122,17 +122,17 @@ def check_first_results(
             ) from None
 
 
-def merge(origin: Origin, output: str, options: MergeOptions) -> None:
+def merge(origin: ResultOrigin, output: str, options: MergeOptions) -> None:
     """Write the output. With --partial, raise IncompleteError afterwards if shards are missing."""
     job = origin.job
     plan = origin.plan
     is_tiled = bool(plan.grid)
-    is_folder = check(
+    is_folder = check_options(
         job, plan.paths, output, options, tiled=is_tiled, writes_folders=origin.writes_folders
     )
     path = destination.check_location(job, plan.paths, output, folder=is_folder)
     check_name(plan, output, writes_folders=origin.writes_folders)
-    with taking_turns(job.lock("merge"), "merging"):
+    with hold_lease(job.lock("merge"), "merging"):
         try:
             results = _merge_once(origin, path, options, in_parts=is_folder)
         except DamagedError:
@@ -158,12 +158,12 @@ def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
     if generation is None or not path.exists():
         return False
     receipts = generation.results(job).receipts()
-    existing_digests = destination.contents(job, destination.resolve(str(path)))
+    existing_digests = destination.recorded_digests(job, destination.resolve(str(path)))
     return not existing_digests.isdisjoint(contents.possible_digests(job, receipts, options))
 
 
 def _merge_once(
-    origin: Origin, path: Path | None, options: MergeOptions, *, in_parts: bool
+    origin: ResultOrigin, path: Path | None, options: MergeOptions, *, in_parts: bool
 ) -> list[Result]:
     """Write the output unless it is up to date, and return the results that it holds.
 
@@ -173,7 +173,7 @@ def _merge_once(
     generations.check_current(job, origin.generation.number)
     folder = origin.generation.results(job)
     listing = folder.list()
-    receipts = {span: folder.read(span, number) for span, number in listing.cover.items()}
+    receipts = {span: folder.read(span, number) for span, number in listing.selected.items()}
     results = [Result(receipt, folder.path) for receipt in receipts.values() if receipt]
     unreadable_spans = [span for span, receipt in receipts.items() if not receipt]
 
@@ -185,7 +185,7 @@ def _merge_once(
         # A restart removes the results, which must not be reported as damage.
         generations.check_current(job, origin.generation.number)
         if problems:
-            _mark_damaged(folder, listing.cover, problems)
+            _mark_damaged(folder, listing.selected, problems)
             raise reporting.damage_error(folder.job, problems)
 
     if unreadable_spans and not listing.cleaned:
@@ -219,7 +219,7 @@ def _merge_once(
     return results
 
 
-def _check_complete(origin: Origin, results: Sequence[Result], options: MergeOptions) -> None:
+def _check_complete(origin: ResultOrigin, results: Sequence[Result], options: MergeOptions) -> None:
     """Raise IncompleteError if shards are missing, unless --partial has something to merge."""
     missing = _missing_shards(origin.plan, results)
     if not missing or (options.partial and results):
@@ -237,13 +237,13 @@ def _check_replaceable(job: Job, path: Path, *, force: bool) -> set[str]:
     """
     if not destination.is_taken(path):
         return set()
-    digests = destination.contents(job, path)
+    digests = destination.recorded_digests(job, path)
     if not digests and not force:
-        raise destination.foreign(job, path)
+        raise destination.not_our_output_error(job, path)
     return digests
 
 
-def _write_to_stdout(origin: Origin, results: list[Result], options: MergeOptions) -> None:
+def _write_to_stdout(origin: ResultOrigin, results: list[Result], options: MergeOptions) -> None:
     request = _make_request(origin, results, Path(os.devnull), "", options, in_parts=False)
     chunks = _prepare_writer(request)
     assert not callable(chunks)
@@ -254,7 +254,7 @@ def _write_to_stdout(origin: Origin, results: list[Result], options: MergeOption
 
 
 def _write_to_path(
-    origin: Origin,
+    origin: ResultOrigin,
     results: list[Result],
     path: Path,
     digest: str,
@@ -267,7 +267,7 @@ def _write_to_path(
     if not job.sample:  # With --each, the folder may hold thousands of outputs, and is swept once.
         storage.sweep(path.parent)
     version_before = _file_version(path)
-    with storage_errors(path), destination.drafting(path) as temp_path:
+    with storage_errors(path), destination.temporary_output(path) as temp_path:
         request = _make_request(origin, results, temp_path, path.name, options, in_parts=in_parts)
         writer = _prepare_writer(request)
         if callable(writer):
@@ -278,7 +278,7 @@ def _write_to_path(
         storage.sync_contents(temp_path)
         generations.check_current(job, origin.generation.number)
         if os.access(job.root, os.W_OK):
-            destination.remember(job, path, size, checksum, digest)
+            destination.record_output(job, path, size, checksum, digest)
         if _file_version(path) != version_before:  # Another process has written there meanwhile.
             _check_replaceable(job, path, force=options.force)
         destination.put_in_place(job, temp_path, path)
@@ -287,7 +287,7 @@ def _write_to_path(
 
 
 def _make_request(
-    origin: Origin,
+    origin: ResultOrigin,
     results: list[Result],
     temp_path: Path,
     name: str,
@@ -322,7 +322,7 @@ def _prepare_writer(request: MergeRequest) -> writer_table.Writer:
     return writer_table.prepare(request)
 
 
-def _provenance(origin: Origin, results: Sequence[Result]) -> dict[str, object]:
+def _provenance(origin: ResultOrigin, results: Sequence[Result]) -> dict[str, object]:
     """Describe how the output was made, for the formats that can store such metadata."""
     plan = origin.plan
     receipts = [result.receipt for result in results]
@@ -335,7 +335,7 @@ def _provenance(origin: Origin, results: Sequence[Result]) -> dict[str, object]:
         "identity": asdict(origin.generation.identity),
         "shards": len(plan.shards),
         "missing_shards": _missing_shards(plan, results),
-        "kept_shards": generations.kept(origin.generation, receipts),
+        "kept_shards": generations.kept_shards(origin.generation, receipts),
     }
 
 

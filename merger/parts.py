@@ -23,6 +23,6 @@ def prepare(results: Sequence[Result], path: Path) -> Callable[[], None]:
 
 
 def _suffix(result: Result) -> str:
-    if format := result.format or format_table.of_file(result.verified_path()):
+    if format := result.format or format_table.detect_file(result.verified_path()):
         return format.suffixes[0]
     return ".txt" if result.receipt.kind == ResultKind.TEXT else ".bin"

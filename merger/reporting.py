@@ -58,23 +58,23 @@ def damage_error(job: Job, problems: Mapping[range, str]) -> DamagedError:
 def report_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence[Result]) -> None:
     """Report anything that weakens the promise that the output is from one input and one worker."""
     receipts = [result.receipt for result in results]
-    if note := generations.mixture(generation, receipts):
+    if note := generations.kept_results_note(generation, receipts):
         console.warn(note)
     if not job.sample:
         for note in baselines.notes(job, generation.number):
-            console.info(f"Note that {note}")
+            console.notice(f"Note that {note}")
     for note in input_warnings.notes(receipts):
-        console.info(f"Of the input, {note}")
+        console.notice(f"Of the input, {note}")
     if any(receipt.kind == ResultKind.CELLS for receipt in receipts):
-        console.info(
+        console.notice(
             "An earlier release stored these tuples and lists without their nesting. To keep it, "
             "run with --restart."
         )
-    input_warnings.warn_of_results(receipts)
+    input_warnings.warn_about_results(receipts)
     input_warnings.warn_if_empty(receipts)
     skipped.report(job, receipts)
     if blank_lines := sum(receipt.blank_lines for receipt in receipts):
-        console.info(f"The input's {console.count(blank_lines, 'blank line')} had no results.")
+        console.notice(f"The input's {console.count(blank_lines, 'blank line')} had no results.")
     _warn_if_input_changed(job, plan)
 
 

@@ -72,8 +72,8 @@ class Result:
         them may have known fewer formats.
         """
         if self.receipt.kind not in (ResultKind.TEXT, ResultKind.BYTES):
-            return format_table.named(self.receipt.kind)
-        format = format_table.of_file(self.path) if self.receipt.size else None
+            return format_table.find_by_name(self.receipt.kind)
+        format = format_table.detect_file(self.path) if self.receipt.size else None
         if not format or format.concatenates:
             return None
         is_text = self.receipt.kind == ResultKind.TEXT

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from gpushard.base import UsageError, console
 from gpushard.formats import format_table
 from gpushard.formats.format_table import Format
-from gpushard.formats.text import Csv, Lines, blocks
+from gpushard.formats.text import Csv, Lines, record_blocks
 from gpushard.job import skipped
 from gpushard.merger.results import MergeRequest
 
@@ -27,7 +27,10 @@ _COLUMN_NAME = "input_row"
 
 def check_name(output: str) -> None:
     """Reject an output that has no room for row numbers: a folder or a .npy file."""
-    if output.endswith("/") or format_table.for_name(PurePath(output).name) is format_table.NPY:
+    if (
+        output.endswith("/")
+        or format_table.for_file_name(PurePath(output).name) is format_table.NPY
+    ):
         raise UsageError(
             f"{output} has no place for the input's row numbers, so its rows would shift after "
             "each record that --skip-bad leaves out. Merge into a .h5, .parquet or .tsv file."
@@ -93,7 +96,7 @@ def _choose_and_announce_name(taken: Container[str]) -> str:
     name = _COLUMN_NAME
     while name in taken:
         name += "_"
-    console.info(f"As records were left out, the output has the input's row numbers, as {name}.")
+    console.notice(f"As records were left out, the output has the input's row numbers, as {name}.")
     return name
 
 
@@ -101,7 +104,7 @@ def _input_row_numbers(request: MergeRequest) -> Iterator[int]:
     """Yield the number of each input record that was not skipped."""
     records_before = 0
     for result in request.results:
-        skipped_positions = {skip.position for skip in skipped.among([result.receipt])}
+        skipped_positions = {skip.position for skip in skipped.list_skips([result.receipt])}
         for position in range(result.receipt.records_in):
             if position not in skipped_positions:
                 yield records_before + position
@@ -113,7 +116,7 @@ def _numbered_text(
 ) -> Iterator[bytes]:
     """Yield the text with numbered rows. Raise an error if rows and numbers differ in count."""
     delimiter = format.delimiter.encode()
-    for block in blocks(lambda _: next(chunks, b""), framing):
+    for block in record_blocks(lambda _: next(chunks, b""), framing):
         rows = framing.split(block)
         block_numbers = list(islice(numbers, len(rows)))
         if len(block_numbers) < len(rows):

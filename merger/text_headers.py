@@ -65,7 +65,7 @@ def merged_preamble(request: MergeRequest, results: Sequence[Result]) -> tuple[b
         return comments, False
     if conflicting and not request.options.first_header:
         other, other_header = conflicting[0]
-        raise headers.conflict(
+        raise headers.conflict_error(
             _shard_name(first), header.rstrip(), _shard_name(other), other_header.rstrip()
         )
     if header.startswith(BOM):  # A byte order mark must come first, before any comments.
@@ -174,7 +174,7 @@ def _are_headers(
         are_alike=are_alike,
         has_input_name=any(cell.lower() in input_names for cell in rows[0]),
         is_above_numbers=bool(header_guess.is_header(rows)),
-        is_thin=header_guess.is_thin(rows),
+        is_thin=header_guess.has_weak_evidence(rows),
         recurs=recurs,
     )
     verdict = header_decision.decide(first_lines, request.options)
@@ -216,7 +216,7 @@ def _read_head(result: Result) -> _FileHead:
 
 def _is_sequences_or_json(head: _FileHead) -> bool:
     text = b"".join(head.rows)
-    return bool(format_table.of_text(text)) or text.startswith(b"{")
+    return bool(format_table.detect_in_text(text)) or text.startswith(b"{")
 
 
 def _lines_after_comments(result: Result) -> Iterator[bytes]:

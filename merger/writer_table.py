@@ -21,12 +21,12 @@ Writer = Iterator[bytes] | Callable[[], None]
 _PARTS_ADVICE = "-o FOLDER/ keeps each shard's result as a numbered part"
 
 
-def formats_of(name: str) -> tuple[Format, Format | None]:
+def format_and_compression(name: str) -> tuple[Format, Format | None]:
     """Return the format that an output's name implies, and its compression or None."""
-    format = format_table.for_name(name)
+    format = format_table.for_file_name(name)
     path = PurePath(name)
     if format.compression:
-        inner_format, _ = formats_of(path.stem)
+        inner_format, _ = format_and_compression(path.stem)
         return inner_format, format
     if path.suffix.lower() in format.loose_suffixes:  # Text files use this suffix too.
         return format_table.LINES, None
@@ -35,7 +35,7 @@ def formats_of(name: str) -> tuple[Format, Format | None]:
 
 def check_name(name: str, *, shards: int) -> None:
     """Reject, before any computing, an output name that no results could be merged into."""
-    format, compression = formats_of(name)
+    format, compression = format_and_compression(name)
     (compression or format).require()
     if compression and not format.is_text:
         raise UsageError(
@@ -58,7 +58,7 @@ def prepare(request: MergeRequest) -> Writer:
         return assembly.prepare(request)
     if row_numbers.are_needed(request):
         row_numbers.check_name(f"{request.name}/" if request.in_parts else request.name)
-    format, compression = formats_of(request.name)
+    format, compression = format_and_compression(request.name)
     form = table_forms.common_form(request)
     if form and not table_forms.are_final_text(request, form, format):
         return _loaded_worker_writer(request, form)
@@ -79,7 +79,7 @@ def _with_header_and_compression(
     """Add the header that SAM or VCF needs, and compress, if the output's name calls for these."""
     if callable(writer):
         return writer
-    format, compression = formats_of(request.name)
+    format, compression = format_and_compression(request.name)
     if format.headed and may_lack_header:
         from gpushard.merger import headed
 
@@ -93,7 +93,7 @@ def _loaded_worker_writer(request: MergeRequest, form: TableForm) -> Writer:
     """Return the writer for a loaded worker's results that have to be converted."""
     from gpushard.merger.tables import writers
 
-    format, _ = formats_of(request.name)
+    format, _ = format_and_compression(request.name)
     if request.in_parts or format.headed:
         if form in (TableForm.NULLS, TableForm.LINES):
             return _writer_via_text_files(request, TableForm.LINES, format)
@@ -177,7 +177,7 @@ def _binary_writer(request: MergeRequest, results: list[Result], format: Format)
 
     Files of a container format are rejected, because concatenating them would give a broken file.
     """
-    result_format = format_table.of_file(results[0].path)
+    result_format = format_table.detect_file(results[0].path)
     name_implies_format = format is not format_table.LINES or request.name.endswith(format.suffixes)
     chunks = (chunk for result in results for chunk in result.chunks())
     if result_format and not result_format.concatenates:
@@ -193,7 +193,9 @@ def _binary_writer(request: MergeRequest, results: list[Result], format: Format)
         return chunks
     if result_format and result_format.compression and result_format is not format_table.GZIP:
         # The output's name asks for another compression or for none, so decompress the results.
-        chunks = (block for result in results for block in streams.blocks(result.verified_path()))
+        chunks = (
+            block for result in results for block in streams.read_blocks(result.verified_path())
+        )
     if format.compression:
         return format.compression().compressed(chunks)
     if format.framing and not format.json_rows:

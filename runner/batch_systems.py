@@ -55,7 +55,7 @@ class ArrayTask:
     tasks: int = 1  # The number of tasks in the array, or 1 if that is not known.
 
 
-def enclosing() -> str | None:
+def enclosing_scheduler() -> str | None:
     """Return the name of the scheduler whose job this process runs in, or None outside a job."""
     for scheduler in SCHEDULERS:
         if os.environ.get(scheduler.job_variable):
@@ -85,7 +85,7 @@ def end_time() -> float | None:
 
     Return infinity if there is no time limit, and None if the scheduler does not tell the limit.
     """
-    if not enclosing():
+    if not enclosing_scheduler():
         return math.inf
     if end := _read_int("SLURM_JOB_END_TIME"):
         return end

@@ -5,7 +5,7 @@ import re
 import signal
 from pathlib import Path
 
-from gpushard.models.runtimes.faults import is_out_of_memory, is_taken
+from gpushard.models.runtimes.faults import is_gpu_taken, is_out_of_memory
 from gpushard.runner.messages import Failed
 
 #: If signal N ends a command, a shell exits with the status 128 + N.
@@ -76,4 +76,4 @@ def is_crowded_out(failed: Failed, *, loaded: bool) -> bool:
     Running out of memory counts only if the worker had not yet `loaded`.
     """
     text = f"{failed.cause}\n{failed.log_tail}"
-    return is_taken(text) or (not loaded and is_out_of_memory(text))
+    return is_gpu_taken(text) or (not loaded and is_out_of_memory(text))

@@ -14,11 +14,11 @@ from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.discovery import words
 
 #: The variable in which a batch script holds the digest of the worker that was submitted.
-SUBMITTED = "GPUSHARD_SUBMITTED_WORKER"
+SUBMITTED_WORKER_VARIABLE = "GPUSHARD_SUBMITTED_WORKER"
 
 
 @dataclass(frozen=True)
-class Identified:
+class IdentifiedWorker:
     """A worker together with its identity and dependencies, as they are when a run begins."""
 
     spec: WorkerSpec
@@ -54,7 +54,7 @@ class Identified:
         return _portable_digest(self.identity, self.spec)
 
 
-def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
+def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> IdentifiedWorker:
     """Find and hash the worker's files. Raise UsageError if the worker cannot possibly start.
 
     Set `elsewhere` if the worker will run in another environment, whose programs and modules cannot
@@ -83,24 +83,24 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> Identified:
     checksums = {file.name: file.checksum for file in files if file.role is Role.IDENTITY}
     dependencies = words.dependencies_of(words.Discovered(files, discovered.words), worker)
     no_track = worker.common.no_track
-    return Identified(
+    return IdentifiedWorker(
         spec=worker,
         identity=Identity(arguments, checksums),
         dependencies=dependencies,
         untracked=dependencies.names_of(map(worker.path, no_track)) | set(no_track),
-        unwatched=list(words.unwatched(discovered.words, worker)),
+        unwatched=list(words.unwatched_words(discovered.words, worker)),
         sees_all_files=not elsewhere,
     )
 
 
-def digest_of(generation: Generation) -> str:
+def generation_digest(generation: Generation) -> str:
     """Return the digest of a generation's worker, for comparison with `Identified.digest`."""
     return _portable_digest(generation.identity, worker_table.restore(generation.worker))
 
 
 def check_submitted(digest: str) -> None:
     """Raise ChangedError if this queued task or merge was submitted for a different worker."""
-    submitted_digest = os.environ.get(SUBMITTED)
+    submitted_digest = os.environ.get(SUBMITTED_WORKER_VARIABLE)
     if submitted_digest is not None and submitted_digest != digest:
         raise ChangedError(
             "The job's worker has been changed or replaced since this was submitted, so it stops. "
@@ -128,10 +128,10 @@ def _flag_dependency(worker: WorkerSpec, flag: Flag, name: str) -> Dependency:
     if flag.value.repeated:
         if not path.exists():
             raise UsageError(f"{flag.spelled} {name}: there is no such file or folder.")
-        return Dependency.of(name, [path])
+        return Dependency.from_paths(name, [path])
     if not path.is_file():
         raise UsageError(f"{flag.spelled} {name}: there is no such file.")
-    return Dependency.of(flag.spelled, [path], loaded_once=True)
+    return Dependency.from_paths(flag.spelled, [path], loaded_once=True)
 
 
 def _linked_folders(worker: WorkerSpec, name: str) -> Iterator[Dependency]:
@@ -151,4 +151,4 @@ def _linked_folders(worker: WorkerSpec, name: str) -> Iterator[Dependency]:
         subfolders.sort()
         if folder != str(root) and os.path.islink(folder):
             link_name = os.path.join(name, os.path.relpath(folder, root))
-            yield Dependency.of(link_name, [Path(folder)], Role.CODE)
+            yield Dependency.from_paths(link_name, [Path(folder)], Role.CODE)

@@ -30,7 +30,7 @@ from gpushard.job.watching import Watch
 from gpushard.runner import batch_systems, span_rules
 from gpushard.runner.gpus import devices, gpu_meter, visibility
 from gpushard.runner.gpus.devices import Placement
-from gpushard.runner.identity import Identified
+from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.messages import Launch, Reply, Setup
 from gpushard.runner.options import RunOptions
 from gpushard.runner.progress import summary
@@ -52,10 +52,10 @@ def local_slots(placements: list[Placement], origin: str) -> Iterator[list[Slot]
     `origin` is a phrase for that message, which says how the devices were found.
     """
     cores_per_worker = parallel.cores() // len(placements)
-    find_gpus = cache(gpu_meter.cards_of)
+    find_gpus = cache(gpu_meter.visible_gpus)
 
     def make_launcher(placement: Placement) -> Launcher:
-        variables = visibility.variables(placement.visible, cores_per_worker)
+        variables = visibility.worker_environment(placement.visible, cores_per_worker)
         gpus = find_gpus(placement.visible)
 
         def launch(setup: Setup | Launch, deliver: Callable[[Reply], None]) -> LocalChannel:
@@ -99,7 +99,7 @@ def run(
     job: Job,
     plan: Plan,
     generation: Generation,
-    worker: Identified,
+    worker: IdentifiedWorker,
     options: RunOptions,
     slot_provider: AbstractContextManager[list[Slot]],
     on_result: Callable[[Receipt], None],
@@ -121,7 +121,7 @@ def run(
     began = time.monotonic()
     task = batch_systems.array_task()
     shard_count = len(plan.shards)
-    results = datasets.results(job, plan, generation.folder)
+    results = datasets.open_results(job, plan, generation.folder)
     _remove_leftovers(job, generation)
     claims = Claims(results, generation.number, start=task.position if task else None)
     if not claims.unfinished:
@@ -130,14 +130,16 @@ def run(
     if done_count := shard_count - len(claims.unfinished):
         console.info(f"Resuming: {done_count:,} of {shard_count:,} shards are done.")
 
-    work = work_of(job, generation, worker, options)
+    work = make_work(job, generation, worker, options)
     work = replace(work, may_leave=task is not None, on_result=on_result)
     if plan.has_samples:
         work = replace(work, sample_of=lambda shard: plan.shards[shard].input)
     try:
         with slot_provider as slots, open_display() as display:
             monitor = Monitor(job, generation.number, plan, claims, display)
-            spans = Spans(span_rules.of(job, plan, worker.spec, options.scratch, len(slots)))
+            spans = Spans(
+                span_rules.make_rules(job, plan, worker.spec, options.scratch, len(slots))
+            )
             pool = Pool(work, slots, claims, spans, monitor)
             pool.run()
     finally:
@@ -150,8 +152,10 @@ def run(
 
     _report_warnings(results, generation)
     if any(usage.shards for usage in monitor.usage.values()):
-        console.info(
-            summary.devices(monitor.usage, stays_loaded=work.stays_loaded, start_up=spans.start_up)
+        console.relay(
+            summary.describe_devices(
+                monitor.usage, stays_loaded=work.stays_loaded, start_up=spans.start_up
+            )
         )
     _report_failures(job, plan, claims.unfinished, monitor, gave_up=pool.retries.is_hopeless())
     if claims.unfinished:
@@ -165,10 +169,12 @@ def run(
     return True
 
 
-def work_of(job: Job, generation: Generation, worker: Identified, options: RunOptions) -> Work:
+def make_work(
+    job: Job, generation: Generation, worker: IdentifiedWorker, options: RunOptions
+) -> Work:
     """Describe the work for a pool, including the first message that each worker gets."""
     watched = worker.dependencies.without(worker.untracked)
-    expected = baselines.expected(job, generation.number, watched)
+    expected = baselines.expected_dependencies(job, generation.number, watched)
     setup = Setup(
         job=str(job.root),
         generation=generation.number,
@@ -220,7 +226,7 @@ def _report_failures(
     stopped_early = gave_up and bool(unfinished)
     if not failures and not stopped_early:
         return
-    text = summary.unrecovered(job, plan, failures) or "No device is left."
+    text = summary.describe_unrecovered(job, plan, failures) or "No device is left."
     state = f"{len(plan.shards) - len(unfinished):,} of {len(plan.shards):,} shards are done"
     if stopped_early and failures:
         state = f"The run stopped early, as every attempt was failing. {state}"

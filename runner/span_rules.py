@@ -13,7 +13,7 @@ from gpushard.runner import batch_systems
 from gpushard.runner.scheduling.spans import AUTO, SpanRules
 from gpushard.runner.workers import worker_table
 from gpushard.splitter.datasets.source import open_job
-from gpushard.splitter.options import SIZES
+from gpushard.splitter.options import SHARD_SIZE_OPTIONS
 
 #: By default, spans begin only once a single shard has taken longer than this.
 _SLOW_SECONDS = 2.0
@@ -25,15 +25,17 @@ _TIME_FRACTION = 0.8
 _REQUEUE_MARGIN_SECONDS = 30.0
 
 
-def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, slots: int) -> SpanRules:
+def make_rules(
+    job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, slots: int
+) -> SpanRules:
     """Return the rules for the spans of a run that has `slots` workers."""
     description = worker_table.describe(worker)
-    shards_per_start = asked_for(plan, worker)
+    shards_per_start = requested_shards_per_start(plan, worker)
     if shards_per_start == 1:
         return SpanRules()
     max_weight = math.inf
     if description.needs_scratch and open_job(job, plan).staged_bytes(0):
-        max_weight = _free(scratch) * _SCRATCH_FRACTION / slots
+        max_weight = _free_scratch_bytes(scratch) * _SCRATCH_FRACTION / slots
     task = batch_systems.array_task()
     began = time()
     get_end_time = cache(batch_systems.end_time)
@@ -50,13 +52,13 @@ def of(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, slots: int
         plan.shards,
         asked=shards_per_start,
         waits_for=None if description.shards_per_start else _justifies_spans,
-        most_weight=max_weight,
+        max_weight=max_weight,
         seconds_left=seconds_left,
         workers=slots * task.tasks if task else slots,
     )
 
 
-def asked_for(plan: Plan, worker: WorkerSpec) -> int | str:
+def requested_shards_per_start(plan: Plan, worker: WorkerSpec) -> int | str:
     """Return the value of --shards-per-start, or else the default for this plan and worker.
 
     A default of AUTO takes effect only after a result has shown that spans are useful and safe.
@@ -68,7 +70,7 @@ def asked_for(plan: Plan, worker: WorkerSpec) -> int | str:
         return 1
     if description.shards_per_start:
         return description.shards_per_start
-    user_chose_shard_size = bool(plan.options.keys() & SIZES)
+    user_chose_shard_size = bool(plan.options.keys() & SHARD_SIZE_OPTIONS)
     return AUTO if description.may_span and not user_chose_shard_size else 1
 
 
@@ -79,11 +81,11 @@ def _justifies_spans(receipt: Receipt) -> bool:
     """
     if receipt.seconds <= _SLOW_SECONDS:
         return False
-    result_format = format_table.named(receipt.kind)
+    result_format = format_table.find_by_name(receipt.kind)
     return receipt.expect == "rows" or bool(result_format and result_format.headed)
 
 
-def _free(scratch: str | None) -> float:
+def _free_scratch_bytes(scratch: str | None) -> float:
     """Return the number of free bytes in the scratch folder."""
     try:
         return shutil.disk_usage(scratch or tempfile.gettempdir()).free

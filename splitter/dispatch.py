@@ -7,11 +7,11 @@ from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan
 from gpushard.job.plan_details import PairDetails
 from gpushard.splitter import input_table
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan a dataset. The planner may create `folder` for files that the plan refers to."""
     if options.paired and len(names) != 2:
         raise UsageError(

@@ -11,7 +11,7 @@ from gpushard.base.storage import PIPE
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedInput:
     """An input that the user named."""
 
     path: Path
@@ -24,7 +24,7 @@ class Named:
         return PIPE if self.kind == "pipe" else str(self.path)
 
 
-def locate(names: Sequence[str]) -> list[Named]:
+def resolve_inputs(names: Sequence[str]) -> list[NamedInput]:
     """Resolve the input arguments. Reject an input that is missing, unreadable or repeated."""
     if not names:
         raise UsageError("Name an input to split.")
@@ -35,11 +35,11 @@ def locate(names: Sequence[str]) -> list[Named]:
     return resolved
 
 
-def _resolve(name: str) -> Named:
+def _resolve(name: str) -> NamedInput:
     if name == PIPE:
         if os.isatty(0):
             raise UsageError("The input - is standard input, but nothing is piped into it.")
-        return Named(Path(PIPE), "pipe")
+        return NamedInput(Path(PIPE), "pipe")
     path = Path(flags.require_local("The input", name)).absolute()
     inner = None
     if not name or not path.exists():
@@ -47,10 +47,10 @@ def _resolve(name: str) -> Named:
     if not os.access(path, os.R_OK):
         raise InputError(f"The input {name} cannot be read. Check its permissions.")
     if path.is_fifo() or name == "/dev/stdin":
-        return Named(path, "pipe")
+        return NamedInput(path, "pipe")
     if not path.is_file() and not path.is_dir():
         raise InputError(f"The input {name} is not a file, a folder or a pipe.")
-    return Named(path, "folder" if path.is_dir() else "file", inner)
+    return NamedInput(path, "folder" if path.is_dir() else "file", inner)
 
 
 def _split_inner_path(name: str) -> tuple[Path, str]:

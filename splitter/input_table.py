@@ -7,12 +7,12 @@ from gpushard.base import InputError, UsageError
 from gpushard.formats import format_table
 from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions
 
 #: A function that plans a dataset. The last argument is a folder that does not exist yet. The
 #: planner may create that folder for files that the plan refers to.
-Planner = Callable[[Job, list[Named], SplitOptions, Path], Plan]
+Planner = Callable[[Job, list[NamedInput], SplitOptions, Path], Plan]
 InputKind = tuple[Planner, type[Source]]
 
 
@@ -63,7 +63,7 @@ _KINDS = {
 }
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan the inputs with the planner for their kind. Reject inputs of different kinds."""
     example_by_kind = {_detect_kind(job, named, options): named for named in names}
     if len(example_by_kind) > 1:
@@ -80,14 +80,18 @@ def open_source(job: Job, plan: Plan) -> Source:
     return source_class(job, plan)
 
 
-def _detect_kind(job: Job, named: Named, options: SplitOptions) -> str:
+def _detect_kind(job: Job, named: NamedInput, options: SplitOptions) -> str:
     """Return the input's key in `_KINDS`. Raise an error if the input cannot be split."""
     if options.is_tiled:
         return "tiles"
     if named.kind == "pipe":
         return "text"
     is_folder = named.kind == "folder"
-    format = format_table.of_folder(named.path) if is_folder else format_table.of_file(named.path)
+    format = (
+        format_table.detect_folder(named.path)
+        if is_folder
+        else format_table.detect_file(named.path)
+    )
     if format and format.arrays:
         return "arrays"
     if format and format.volume:
@@ -100,7 +104,7 @@ def _detect_kind(job: Job, named: Named, options: SplitOptions) -> str:
         raise format_table.unsupported_input_error(str(named), format)
     if named.inner:
         raise InputError(f"{named} is not an HDF5 file, so it has no {named.inner}.")
-    forced_format = format_table.named(options.format or "")
+    forced_format = format_table.find_by_name(options.format or "")
     if (format and format.table) or (forced_format and forced_format.table):
         return "table"
     if is_folder:

@@ -15,7 +15,7 @@ from gpushard.job import Shard
 
 MAX_SHARDS = 1_000_000
 #: The options that set the size of the shards. At most one of them may be given.
-SIZES = frozenset(("shards", "shard_size", "shard_records"))
+SHARD_SIZE_OPTIONS = frozenset(("shards", "shard_size", "shard_records"))
 #: The options that apply only to an input that is cut into tiles.
 TILE_OPTIONS = frozenset(("halo", "align", "axes", "normalize", "pad", "series", "channels"))
 
@@ -162,26 +162,26 @@ class SplitOptions(Options):
         "Channels to read, counted from 0, such as 0,2.",
     )
     normalize: str | None = flag(
-        Value("HOW", _parse_normalisation),
+        Value("HOW", _parse_normalisation, choices=("zscore", "percentile:")),
         "Normalise tiles by the statistics of the whole volume: percentile:LOW,HIGH or zscore.",
     )
     pad: str | None = flag(
         flags.choice("HOW", "edge", "reflect", "zero"),
         "How to pad tiles at the volume's borders: edge (default), reflect or zero.",
     )
-    #: For each input, the path within the file (see `Named.inner`). None if no input has one.
+    #: For each input, the path within the file (see `NamedInput.inner`). None if no input has one.
     inner: tuple[str | None, ...] | None = None
 
     # The remaining fields are not saved in the plan, so they never make two splits differ.
     #: Paths to leave out when a folder is scanned.
     exclude: tuple[str, ...] = ()
     #: Replaces the default number of shards.
-    usual_shards: int | None = None
+    default_shards: int | None = None
     #: The requirements of a model that knows how its input must be tiled.
     needs: TileRequirements | None = None
 
     def __post_init__(self) -> None:
-        if len(self.given().keys() & SIZES) > 1:
+        if len(self.to_json().keys() & SHARD_SIZE_OPTIONS) > 1:
             raise UsageError("Give only one of --shards, --shard-size and --shard-records.")
 
     @property
@@ -189,7 +189,7 @@ class SplitOptions(Options):
         """Whether the input is cut into tiles, because of --tile or the model's requirements."""
         return bool(self.tile or self.needs)
 
-    def given(self) -> dict[str, object]:
+    def to_json(self) -> dict[str, object]:
         """Return the options that are set, in the form in which a plan saves them.
 
         --allow-empty is left out, because it does not change how an input is split.
@@ -206,11 +206,11 @@ class SplitOptions(Options):
             for name, value in values.items()
         }
 
-    def over(self, planned: JsonObject) -> "SplitOptions":
+    def with_defaults_from(self, planned: JsonObject) -> "SplitOptions":
         """Return these options, with each unset option taken from a plan's saved options."""
-        overridden = set(self.given())
-        if overridden & SIZES:
-            overridden |= SIZES
+        overridden = set(self.to_json())
+        if overridden & SHARD_SIZE_OPTIONS:
+            overridden |= SHARD_SIZE_OPTIONS
         inherited: JsonObject = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in planned.items()
@@ -220,13 +220,13 @@ class SplitOptions(Options):
 
     def check_tile_flags(self) -> None:
         """Reject flags that apply only to tiles, if the input is not tiled."""
-        tile_flags = sorted(self.given().keys() & TILE_OPTIONS)
+        tile_flags = sorted(self.to_json().keys() & TILE_OPTIONS)
         if tile_flags and not self.is_tiled:
             raise UsageError(f"--{tile_flags[0]} applies to tiles, so it needs --tile.")
 
     def allow_only(self, input_kind: str, *allowed: str) -> None:
         """Reject every option but the shard sizes and `allowed`. The error names `input_kind`."""
-        for name in self.given().keys() - {*SIZES, *allowed}:
+        for name in self.to_json().keys() - {*SHARD_SIZE_OPTIONS, *allowed}:
             raise UsageError(f"{flags.flag_name(name)} does not apply to {input_kind}.")
 
     def empty_shard(self, input_number: int, position: int, problem: str) -> Shard:
@@ -247,7 +247,7 @@ class SplitOptions(Options):
         else:
             by_size = total_bytes // _DEFAULT_SHARD_BYTES
             default = max(_MIN_DEFAULT_SHARDS, min(_MAX_DEFAULT_SHARDS, by_size))
-            count = max(self.usual_shards or default, total_bytes // _MAX_DEFAULT_SHARD_BYTES)
+            count = max(self.default_shards or default, total_bytes // _MAX_DEFAULT_SHARD_BYTES)
         check_shard_limit(count)
         return max(1, count)
 
@@ -266,7 +266,7 @@ def report_empty(names: Sequence[object]) -> None:
     """Tell the user which inputs of a dataset are skipped because they have no records."""
     if names:
         listed = console.excerpt(", ".join(map(str, names)), 400)
-        console.info(f"Passed over {console.count(len(names), 'empty input')}: {listed}.")
+        console.notice(f"Passed over {console.count(len(names), 'empty input')}: {listed}.")
 
 
 def check_shard_limit(shard_count: int) -> None:

@@ -19,16 +19,16 @@ from gpushard.interfaces.source import Source
 from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import PackedDetails
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion
 
 #: Counting the records of more bytes than this takes long enough to tell the user.
 _SLOW_BYTES = 1e9
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan packed inputs. Each file is read in full, to count the records."""
-    format = format_table.of_file(names[0].path)
+    format = format_table.detect_file(names[0].path)
     assert format
     options.allow_only(format.name.upper())
     module = _format_module(format.name)
@@ -51,11 +51,11 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     records = console.count(sum(shard.stop - shard.start for shard in shards), "record")
     console.info(f"Read as {format.name.upper()}, with {records}.")
     details = PackedDetails(format.name, places)
-    return Plan("records", entries, options.given(), details, tuple(shards))
+    return Plan("records", entries, options.to_json(), details, tuple(shards))
 
 
 def _format_module(name: str) -> PackedFormat:
-    format = format_table.named(name)
+    format = format_table.find_by_name(name)
     assert format and format.packed
     format.require()
     return format.packed()
@@ -91,7 +91,7 @@ class PackedSource(Source):
             yield Batch(records, len(records), progress, partial(_locate, path, start))
             start += len(records)
 
-    def has_heading(self, index: int) -> bool:
+    def has_header_or_schema(self, index: int) -> bool:
         return True
 
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
@@ -101,10 +101,10 @@ class PackedSource(Source):
         tally.records = record_count
         self._format.copy(original, start_place, stop_place, path, alive)
 
-    def sample(self, ends: Sequence[int]) -> Plan:
+    def plan_subset(self, ends: Sequence[int]) -> Plan:
         whole_input = self._largest_input()
         cuts = self._format.first_cuts(Path(self.plan.paths[whole_input.input]), ends)
-        plan = super().sample([record_number for record_number, _ in cuts[1:]])
+        plan = super().plan_subset([record_number for record_number, _ in cuts[1:]])
         places = list(pairwise(place for _, place in cuts))
         return replace(plan, details=replace(self._details, places=places))
 
@@ -115,7 +115,7 @@ class PackedSource(Source):
         return True
 
     def output_framing(self, index: int, head: bytes) -> Lines:
-        return format_table.framing_of(head)
+        return format_table.sequence_output_framing(head)
 
     def _record_range(self, index: int) -> tuple[Path, int, int]:
         """Return the shard's file, the place where the shard begins, and its number of records."""

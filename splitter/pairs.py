@@ -23,7 +23,7 @@ from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Input, Job, Plan, Shard
 from gpushard.job.plan_details import Half, PairDetails
 from gpushard.splitter import input_table, partners
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.text.source import TextSource
 
@@ -32,7 +32,7 @@ from gpushard.splitter.text.source import TextSource
 _MATE_NAMES = re.compile(r"(.*)([./_:-])1 \1\2[23]")
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Cut the first input as the options say, and the second input at the same records."""
     first_inner, second_inner = options.inner or (None, None)
     one_shard = replace(options, shards=1, shard_size=None, shard_records=None, group_by=None)
@@ -49,11 +49,11 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
             "--paired takes two text, array or Parquet files, or two folders of files."
         )
     second_plan = _cut_like_first(first, second, must_end_together=True)
-    return _join_halves(first.plan, second_plan, options.given())
+    return _join_halves(first.plan, second_plan, options.to_json())
 
 
 def _plan_half(
-    job: Job, named: Named, options: SplitOptions, inner: str | None, folder: Path
+    job: Job, named: NamedInput, options: SplitOptions, inner: str | None, folder: Path
 ) -> Plan:
     options = replace(options, paired=False, inner=(inner,) if inner else None)
     return input_table.make_plan(job, [named], options, folder)
@@ -102,7 +102,7 @@ def _cut_like_first(first: Source, second: Source, *, must_end_together: bool) -
             raise InputError(
                 f"{mismatch}. Add the files that are missing, or rename them to match."
             )
-    return second.sample([shard.stop for shard in first.plan.shards])
+    return second.plan_subset([shard.stop for shard in first.plan.shards])
 
 
 def _all_paths(source: Files) -> Iterator[Path]:
@@ -127,8 +127,8 @@ def _text_bounds(first: TextSource, second: TextSource, *, must_end_together: bo
                 raise _no_mate_error(first.locate(0, offset), second, pair_count)
             mate_offset, mate = next_mate
             if are_reads:
-                name = fasta_fastq.title(record)
-                mate_name = fasta_fastq.title(mate)
+                name = fasta_fastq.record_id(record)
+                mate_name = fasta_fastq.record_id(mate)
                 if name != mate_name and not _MATE_NAMES.fullmatch(f"{name} {mate_name}"):
                     raise InputError(
                         f"The names of read {pair_count + 1:,} do not match: it is {name} at "
@@ -206,10 +206,10 @@ class PairSource(Source):
         self._second = input_table.open_source(job, second_plan)
         self.default_expect = self._first.default_expect
 
-    def over(self, span: range) -> Self:
-        joined = copy.copy(super().over(span))
-        joined._first = self._first.over(span)
-        joined._second = self._second.over(span)
+    def for_span(self, span: range) -> Self:
+        joined = copy.copy(super().for_span(span))
+        joined._first = self._first.for_span(span)
+        joined._second = self._second.for_span(span)
         return joined
 
     def batches(self, index: int, size: int) -> Iterator[Batch[list[tuple[object, object]]]]:
@@ -232,8 +232,8 @@ class PairSource(Source):
                 start += part.count
                 yield part.with_data(pairs, originals=None)
 
-    def sample(self, ends: Sequence[int]) -> Plan:
-        first = input_table.open_source(self.job, self._first.sample(ends))
+    def plan_subset(self, ends: Sequence[int]) -> Plan:
+        first = input_table.open_source(self.job, self._first.plan_subset(ends))
         second_plan = _cut_like_first(first, self._second, must_end_together=False)
         return _join_halves(first.plan, second_plan, self.plan.options)
 

@@ -18,7 +18,7 @@ _READ_NUMBER = re.compile(r"(?<![^\W_])R([12])(?![^\W_])")
 
 def bare_name(path: PurePath) -> str:
     """Return a file's name without extensions: "a" for a.fq, a.fq.gz and a.ome.tif."""
-    if format_table.for_name(path.name).compression:
+    if format_table.for_file_name(path.name).compression:
         path = path.with_suffix("")
     return path.stem.removesuffix(".ome") or path.stem
 

@@ -18,14 +18,14 @@ from gpushard.job.plan_details import (
     TileDetails,
 )
 from gpushard.splitter import dispatch
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, check_shard_limit
 
 #: The most inputs to list in an error that could be about any of them.
 _MAX_INPUTS_SHOWN = 10
 
 
-def with_inner_paths(options: SplitOptions, names: Sequence[Named]) -> SplitOptions:
+def with_inner_paths(options: SplitOptions, names: Sequence[NamedInput]) -> SplitOptions:
     """Return the options with `inner` set from inputs such as `reads.h5:/signals`."""
     inner = tuple(named.inner for named in names)
     return replace(options, inner=inner if any(inner) else None)
@@ -40,16 +40,16 @@ def named_inputs(plan: Plan) -> tuple[Input, ...]:
     return plan.inputs
 
 
-def own_outputs(job: Job) -> list[str]:
+def written_outputs(job: Job) -> list[str]:
     """Return the paths of the outputs that the job has written."""
     return list(storage.read_each(job.outputs, lambda path, **_: str(path)))
 
 
-def arrived(source: Source) -> list[str]:
+def new_input_files(source: Source) -> list[str]:
     """Return the files added to an input folder since the split, except for the job's outputs."""
     if not any(entry.kind == "folder" for entry in source.plan.inputs):
         return []
-    outputs = own_outputs(source.job)
+    outputs = written_outputs(source.job)
 
     def is_output(path: str) -> bool:
         real_path = Path(path).resolve()
@@ -60,7 +60,7 @@ def arrived(source: Source) -> list[str]:
 
 def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool) -> None:
     """Reject options that differ from the plan's. With `resuming`, options may be left out."""
-    requested = options.given()
+    requested = options.to_json()
     names = set(requested)
     if not resuming:
         names.update(plan.options)
@@ -73,7 +73,7 @@ def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool
             )
 
 
-def make_and_save(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
+def make_and_save(job: Job, names: list[NamedInput], options: SplitOptions) -> Plan | None:
     """Make the dataset's plan and save it. Return None if another process saved a plan first."""
     storage.sweep(job.root)
     _remove_abandoned_folders(job)
@@ -115,7 +115,7 @@ def _remove_abandoned_folders(job: Job) -> None:
 
 
 def confirm(
-    job: Job, names: list[Named], options: SplitOptions, *, resuming: bool, accept_input: bool
+    job: Job, names: list[NamedInput], options: SplitOptions, *, resuming: bool, accept_input: bool
 ) -> Plan:
     """Return the saved plan. Raise an error unless the inputs and flags are the planned ones."""
     plan = plans.load(job)
@@ -124,10 +124,10 @@ def confirm(
     return verify_inputs(job, plan, names, accept_input=accept_input)
 
 
-def check_names(job: Job, plan: Plan, names: list[Named], *, accept_input: bool) -> None:
+def check_names(job: Job, plan: Plan, names: list[NamedInput], *, accept_input: bool) -> None:
     """Reject inputs other than the plan's. With `accept_input`, the inputs may have moved."""
 
-    def matches(named: Named, entry: Input) -> bool:
+    def matches(named: NamedInput, entry: Input) -> bool:
         if named.kind != entry.kind.replace(inputs.ARRAY_FOLDER, "folder"):
             return False
         return accept_input or os.path.realpath(str(named)) == os.path.realpath(entry.path)
@@ -142,7 +142,9 @@ def check_names(job: Job, plan: Plan, names: list[Named], *, accept_input: bool)
         )
 
 
-def verify_inputs(job: Job, plan: Plan, names: list[Named] | None, *, accept_input: bool) -> Plan:
+def verify_inputs(
+    job: Job, plan: Plan, names: list[NamedInput] | None, *, accept_input: bool
+) -> Plan:
     """Reject inputs that have changed, and return the plan with the inputs' current paths.
 
     `names` says where the inputs are now. If `names` is None, the plan's paths are used.
@@ -154,7 +156,7 @@ def verify_inputs(job: Job, plan: Plan, names: list[Named] | None, *, accept_inp
     return replace(plan, inputs=inputs.verify(job, entries, accept=accept_input))
 
 
-def _relocate(job: Job, named: Named, entry: Input) -> Input:
+def _relocate(job: Job, named: NamedInput, entry: Input) -> Input:
     """Return the plan's entry with the path of `named`. Read a pipe to verify its checksum."""
     if named.kind == "pipe":
         from gpushard.splitter.text import gzip_copy

@@ -9,12 +9,12 @@ from gpushard.base import ChangedError, UsageError, console, storage
 from gpushard.job import Job, Plan, checksums, plan as plans, plan_versions
 from gpushard.job.plan_details import TileDetails
 from gpushard.splitter import dispatch, planning
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions
 
 
 @dataclass(frozen=True)
-class Rerun:
+class RerunPolicy:
     """The settings that decide whether a dataset's existing plan is kept."""
 
     #: Whether --accept-input was given.
@@ -23,10 +23,12 @@ class Rerun:
     is_spent: Callable[[Job], bool] = lambda _: False
     #: Whether to read the inputs in full and save their checksums. A later run needs the checksums
     #: to tell a file that was only touched from a file that was edited.
-    remembers: bool = True
+    saves_checksums: bool = True
 
 
-def reusable_plan(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> Plan | None:
+def reusable_plan(
+    job: Job, names: list[NamedInput], options: SplitOptions, rerun: RerunPolicy
+) -> Plan | None:
     """Return the dataset's plan. Return None if there is none, or if it is no longer valid."""
     if not storage.exists(job.plan):
         return None
@@ -43,19 +45,21 @@ def reusable_plan(job: Job, names: list[Named], options: SplitOptions, rerun: Re
             return None
     except UsageError:
         return None
-    if planning.arrived(source):
+    if planning.new_input_files(source):
         return None
     _adopt(job, plan, rerun)
     return plan
 
 
-def replan(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> tuple[Job, Plan]:
+def replan(
+    job: Job, names: list[NamedInput], options: SplitOptions, rerun: RerunPolicy
+) -> tuple[Job, Plan]:
     """Make the dataset's next plan version. Return the job at that version, and the plan."""
-    job = plan_versions.after(job)
+    job = plan_versions.prepare_next(job)
     job.create()
     if job.plan_version:
         console.info("The job's last plan no longer holds, so it is planned afresh.")
-    options = replace(options, exclude=(*options.exclude, *planning.own_outputs(job)))
+    options = replace(options, exclude=(*options.exclude, *planning.written_outputs(job)))
     plan = planning.make_and_save(job, names, options)
     if plan is None:  # Another process saved a plan first.
         plan = planning.confirm(job, names, options, resuming=False, accept_input=False)
@@ -73,7 +77,7 @@ def _needs_other_tiles(plan: Plan, options: SplitOptions) -> bool:
 
 
 def _confirm_allowing_touch(
-    job: Job, plan: Plan, names: list[Named], options: SplitOptions, rerun: Rerun
+    job: Job, plan: Plan, names: list[NamedInput], options: SplitOptions, rerun: RerunPolicy
 ) -> Plan:
     """Call `planning.confirm`, but accept inputs of which only the modification time changed."""
     accept_input = rerun.accept_input
@@ -85,14 +89,14 @@ def _confirm_allowing_touch(
         return planning.confirm(job, names, options, resuming=False, accept_input=accept_input)
 
 
-def _adopt(job: Job, plan: Plan, rerun: Rerun) -> None:
+def _adopt(job: Job, plan: Plan, rerun: RerunPolicy) -> None:
     """Discard the earlier plan versions, and save the inputs' checksums if `rerun` asks for it."""
     plan_versions.discard_earlier(job)
-    if rerun.remembers:
-        checksums.remember(job, plan)
+    if rerun.saves_checksums:
+        checksums.save_if_missing(job, plan)
 
 
-def _with_planned_folder(named: Named, plan: Plan) -> Named:
+def _with_planned_folder(named: NamedInput, plan: Plan) -> NamedInput:
     """Replace an input folder by one of the plan's folders, if both lead to the same files.
 
     Workflow managers stage a new folder of links for each attempt, which is not a real change.

@@ -55,13 +55,13 @@ class TypedColumns(Columns):
         Lists of equal length become an extra axis. A null is an error, unless --allow-nan turns it
         into NaN.
         """
-        typed = mixed_columns.typed(batch.data[name])
+        typed = mixed_columns.typed_values(batch.data[name])
         if typed is None:
             raise InputError(
                 f"{batch.locate(0)}: in the lines from here, the values of {name} are not of one "
                 f"type. To take them as text, select the column as {name}:text."
             )
-        values, shape = _flatten_lists(arrow.whole(typed), batch, name)
+        values, shape = _flatten_lists(arrow.to_plain_array(typed), batch, name)
         has_values = values.null_count < len(values)
         if has_values and not arrow.is_number(values.type) and dtype.kind != "O":
             raise InputError(

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 LOGGER = logging.getLogger("gpushard")
+_WARNING_PREFIX = "warning: "
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ LOGGER.addHandler(_FALLBACK_HANDLER)
 if LOGGER.level == logging.NOTSET:  # the caller may have set a level before importing this module
     LOGGER.setLevel(logging.INFO)
 
-_captured_messages = ContextVar[list[str] | None]("captured_messages", default=None)
+_captured_messages = ContextVar[list[Message] | None]("captured_messages", default=None)
 
 
 def use_standard_error() -> None:
@@ -74,9 +75,9 @@ def shows_progress() -> bool:
 
 
 @contextmanager
-def captured() -> Iterator[list[str]]:
+def captured() -> Iterator[list[Message]]:
     """Collect this thread's messages in the list that is yielded, instead of showing them."""
-    messages: list[str] = []
+    messages: list[Message] = []
     token = _captured_messages.set(messages)
     try:
         yield messages
@@ -90,7 +91,7 @@ def show(message: Message) -> None:
     if messages is None:
         LOGGER.log(message.level, message.text, extra={"prefix": message.prefix})
     elif message.level >= logging.INFO:
-        messages.append(str(message))
+        messages.append(message)
 
 
 def debug(text: str) -> None:
@@ -110,7 +111,18 @@ def notice(text: str) -> None:
 
 def warn(text: str) -> None:
     """Log a warning."""
-    show(Message(logging.WARNING, text, "warning: "))
+    show(Message(logging.WARNING, text, _WARNING_PREFIX))
+
+
+def relay(text: str) -> None:
+    """Log text that was composed elsewhere. Its lines that begin with "warning: " are warnings."""
+    lines = text.split("\n")
+    for is_warning, group in groupby(lines, lambda line: line.startswith(_WARNING_PREFIX)):
+        if is_warning:
+            for line in group:
+                warn(line.removeprefix(_WARNING_PREFIX))
+        else:
+            info("\n".join(group))
 
 
 def error(text: str) -> None:

@@ -22,7 +22,7 @@ from gpushard.commands.options import FrequencyOptions
 from gpushard.formats import calls
 from gpushard.merger import destination, text, writer_table
 from gpushard.splitter import input_names
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 
 T = TypeVar("T")
 
@@ -58,13 +58,13 @@ _BED = """printf('%s\t%d\t%d\t.\t%d\t%s\t%d\t%d\t0,0,0\t%d\t%d\n', chrom, pos, p
 
 def write_sites(names: Sequence[str], options: FrequencyOptions) -> None:
     """Read the named files of calls, and write the table of sites."""
-    files = input_names.locate(names)
+    files = input_names.resolve_inputs(names)
     for named in files:
         if named.kind == "folder":
             raise UsageError(f"{named} is a folder. Name its files, as in {named.path.name}/*.tsv.")
     names = list(map(str, files))
     path = destination.check(None, names, options.output, force=options.force, folder=False)
-    format, compression = writer_table.formats_of(Path(options.output).name)
+    format, compression = writer_table.format_and_compression(Path(options.output).name)
     if not format.framing or format.json_rows or format.delimiter != "\t" or format.text_test:
         raise UsageError(
             f"{options.output}: `frequency` writes tab-separated text. Name it .tsv or .bed."
@@ -90,14 +90,16 @@ def write_sites(names: Sequence[str], options: FrequencyOptions) -> None:
                 return
             if compression and compression.compression:
                 lines = compression.compression().compressed(lines)
-            with destination.writing(path) as draft:
+            with destination.writing_output(path) as draft:
                 text.write_chunks(lines, draft)
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
         reason = f"{str(error).splitlines()[0]} (--scratch names another folder to spill into)"
         raise OSError(errno.ENOSPC, reason, str(scratch)) from error
 
 
-def _lines(files: Sequence[Named], line_sql: str, prob_cf: float, spill: Path) -> Iterator[bytes]:
+def _lines(
+    files: Sequence[NamedInput], line_sql: str, prob_cf: float, spill: Path
+) -> Iterator[bytes]:
     """Yield the output's text, in chunks of whole lines. `spill` is DuckDB's temporary folder."""
     failures: list[BaseException] = []
     stopping = threading.Event()
@@ -136,7 +138,7 @@ def _lines(files: Sequence[Named], line_sql: str, prob_cf: float, spill: Path) -
                 raise
 
         database.execute("SET enable_progress_bar = false")
-        schema = pa.schema({**calls.USED, "n": pa.int64()})
+        schema = pa.schema({**calls.USED_COLUMNS, "n": pa.int64()})
         database.register("calls", pa.RecordBatchReader.from_batches(schema, batches()))
         stoppable(lambda: database.execute(_VARIANTS, [prob_cf]))
         if failures:

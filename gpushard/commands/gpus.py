@@ -31,7 +31,7 @@ def show(selection: str | None) -> None:
         if gpu.fault:
             details.append(f"unusable: {gpu.fault}")
         print(f"  --gpus {gpu.number}:", *filter(None, details))
-    chosen = ", ".join(gpu.entry for gpu in devices.usable(available, selection))
+    chosen = ", ".join(gpu.entry for gpu in devices.select_usable(available, selection))
     command = f"run --gpus {selection}" if selection else "run"
     print(f"`{command}` would use {chosen or 'the CPU'}.")
 
@@ -98,7 +98,7 @@ def _try_runtimes(visible_devices: str) -> dict[str, str]:
     verdicts = {}
     for runtime in RUNTIMES:  # one at a time, because a GPU may admit only one process
         if runtime.is_installed():
-            verdicts[runtime.name] = gpu_check.fault(runtime, visible_devices) or _WORKS
+            verdicts[runtime.name] = gpu_check.find_fault(runtime, visible_devices) or _WORKS
     return verdicts
 
 

@@ -23,7 +23,7 @@ def merge_job(job: Job, output: str, options: MergeOptions) -> None:
     generation = generations.latest(job)
     if generation is None:
         raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
-    identity.check_submitted(identity.digest_of(generation))
+    identity.check_submitted(identity.generation_digest(generation))
     origin = origin_of(job, plan, generation)
     output_names.check_pattern(output, options, each=plan.has_samples)
     if plan.has_samples:
@@ -32,17 +32,17 @@ def merge_job(job: Job, output: str, options: MergeOptions) -> None:
         )
     outputs.merge_all(origin, output, options)
     if plan.has_samples:
-        samples = console.count(len(datasets.of(job, plan)), "sample")
+        samples = console.count(len(datasets.list_datasets(job, plan)), "sample")
         console.info(f"Every output is up to date: {samples}.")
     for note in side_files.notes(job, generation.number):
         console.warn(note)
 
 
-def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.Origin:
+def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.ResultOrigin:
     """Describe a generation's results for the merger, which cannot look up workers itself."""
     worker = worker_table.restore(generation.worker)
     description = worker_table.describe(worker)
-    return merging.Origin(
+    return merging.ResultOrigin(
         job,
         plan,
         generation,

@@ -121,14 +121,16 @@ class RunRequest:
     splitting: SplitOptions
     merging: MergeOptions
     messages: MessageOptions
-    function: functions.Pickled | None = None  # set if `python` was an object instead of a name
+    function: functions.PickledWorker | None = (
+        None  # set if `python` was an object instead of a name
+    )
 
     @classmethod
     def from_keywords(cls, keywords: Keywords) -> "RunRequest":
         """Check the keywords of `gpushard.run`, and sort them into their groups."""
         function = None
         if callable(keywords.get("python")):
-            function = functions.pickled(keywords["python"])
+            function = functions.pickle_worker(keywords["python"])
             keywords = {**keywords, "python": function.flag}
         paths = flags.build(PathOptions, keywords)
         outputs = () if paths.output is None else (paths.output,)

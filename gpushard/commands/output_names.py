@@ -64,7 +64,7 @@ def check_sample_outputs(
     worker_files: Sequence[str],
 ) -> None:
     """Raise if a sample's output cannot be written, or would replace an input or another output."""
-    samples = datasets.of(job, plan)
+    samples = datasets.list_datasets(job, plan)
     protected = {os.path.realpath(path) for path in worker_files}
     for sample in samples:
         protected.update(map(os.path.realpath, plans.load(sample.job).paths))
@@ -81,7 +81,7 @@ def check_sample_outputs(
         sample_options = options_for(options, sample.job)
         if sample_options.preview and not Path(sample_options.preview).parent.exists():
             sample_options = replace(sample_options, preview=None)  # the merge creates the folder
-        is_folder = merging.check(
+        is_folder = merging.check_options(
             sample.job,
             [],
             output,

@@ -13,7 +13,7 @@ from gpushard.base.errors import DamagedError, Error, IncompleteError, InputErro
 from gpushard.commands import output_names
 from gpushard.job import Job, Plan, Receipt, datasets, inputs, plan as plans
 from gpushard.job.datasets import Dataset
-from gpushard.job.span_selection import alone
+from gpushard.job.span_selection import single_shard
 from gpushard.merger import contents, destination, merging
 from gpushard.merger.options import MergeOptions
 
@@ -30,7 +30,7 @@ _MAX_FAILED_MERGES = 3
 
 
 def finish(
-    origin: merging.Origin,
+    origin: merging.ResultOrigin,
     pattern: str | None,
     options: MergeOptions,
     compute: Compute,
@@ -49,7 +49,7 @@ def finish(
     """
     for is_last_round in (False, True):
         # Tidy first, or a merge could count a shard as done although its result file is gone.
-        datasets.results(origin.job, origin.plan, origin.generation.folder).tidy()
+        datasets.open_results(origin.job, origin.plan, origin.generation.folder).tidy()
         outputs = Outputs(origin, pattern, options, worker_mtime_ns)
         failure = None
         try:
@@ -65,10 +65,10 @@ def finish(
         return
 
 
-def merge_all(origin: merging.Origin, pattern: str, options: MergeOptions) -> None:
+def merge_all(origin: merging.ResultOrigin, pattern: str, options: MergeOptions) -> None:
     """Merge every dataset that can be merged, and raise for those that cannot."""
     outputs = Outputs(origin, pattern, options, None)
-    for dataset in datasets.of(origin.job, origin.plan):
+    for dataset in datasets.list_datasets(origin.job, origin.plan):
         outputs.try_merge(dataset)
     outputs.raise_if_incomplete(None)
 
@@ -83,7 +83,7 @@ class Outputs:
 
     def __init__(
         self,
-        origin: merging.Origin,
+        origin: merging.ResultOrigin,
         pattern: str | None,
         options: MergeOptions,
         worker_mtime_ns: int | None,
@@ -92,7 +92,7 @@ class Outputs:
         self._pattern = pattern
         self._options = options
         self._worker_mtime_ns = worker_mtime_ns
-        self._datasets = datasets.of(origin.job, origin.plan)
+        self._datasets = datasets.list_datasets(origin.job, origin.plan)
         # For each dataset, how many of its first shards are known to be done.
         self._leading_done = {dataset.name: 0 for dataset in self._datasets}
         self._merged: set[str] = set()
@@ -161,7 +161,7 @@ class Outputs:
 
     def _error_of_samples(self, failure: Error | None) -> Error | None:
         """Return one error that lists every sample without an output, or else `failure`."""
-        refused = datasets.refused(self._origin.plan)
+        refused = datasets.rejected_samples(self._origin.plan)
         causes = dict(refused)
         errors = [failure] if failure else []
         for dataset in self._datasets:
@@ -193,7 +193,7 @@ class Outputs:
             return
         if not self._checked_receipts:
             folder = self._origin.generation.results(self._origin.job)
-            for span, version in folder.list().cover.items():
+            for span, version in folder.list().selected.items():
                 if span != receipt.span:
                     if earlier := folder.read(span, version):
                         self._checked_receipts.append(earlier)
@@ -206,7 +206,7 @@ class Outputs:
 
     def _queue_sample(self, receipt: Receipt) -> None:
         """Have the merging thread check whether this result has completed its sample."""
-        self._waiting.put(datasets.holding(self._datasets, receipt.shard))
+        self._waiting.put(datasets.dataset_containing(self._datasets, receipt.shard))
         faults = list(self.faults.values())
         usage_errors = [fault for fault in faults if type(fault) is UsageError]
         if not self._merged and len(usage_errors) >= _MAX_FAILED_MERGES:
@@ -239,7 +239,7 @@ class Outputs:
             return self._count_done(dataset) == len(dataset.shards)
         # A sample is checked after every result, so skip the shards that are known to be done.
         while self._leading_done[dataset.name] < len(dataset.shards):
-            if not folder.has(alone(self._leading_done[dataset.name])):
+            if not folder.has(single_shard(self._leading_done[dataset.name])):
                 return False
             self._leading_done[dataset.name] += 1
         return True
@@ -291,8 +291,10 @@ class Outputs:
 
 def raise_for_rejected_samples(job: Job, plan: Plan) -> None:
     """Raise an error that lists the samples that could not be split, if there are any."""
-    if causes := datasets.refused(plan):
-        text = _list_failed_samples(job, causes, len(causes) + len(datasets.of(job, plan)))
+    if causes := datasets.rejected_samples(plan):
+        text = _list_failed_samples(
+            job, causes, len(causes) + len(datasets.list_datasets(job, plan))
+        )
         raise InputError(f"{text}\n{_RERUN_ADVICE}")
 
 

@@ -28,7 +28,7 @@ from gpushard.merger import destination, merging, row_numbers
 from gpushard.models import model_table
 from gpushard.runner import batch_systems, identity, run as running, span_rules
 from gpushard.runner.gpus import devices, tile_memory
-from gpushard.runner.identity import Identified
+from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.scheduling.slots import Slot
 from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.command import text_placeholders
@@ -60,7 +60,7 @@ def run_job(request: RunRequest) -> None:
         generation = worker_generation.enter(job, plan, worker, request)
         # If this run has joined other runs, some of the worker's files may differ from the baseline
         # only because those runs' workers write them. That is not known until a shard has finished.
-        has_changes = bool(generations.changes(job, generation, worker.incoming))
+        has_changes = bool(generations.list_changes(job, generation, worker.incoming))
         finish = partial(_compute_and_merge, job, plan, worker, request, open_slots)
         try:
             finish(generation, recheck_dependencies=has_changes)
@@ -74,7 +74,7 @@ def run_job(request: RunRequest) -> None:
 def _compute_and_merge(
     job: Job,
     plan: Plan,
-    worker: Identified,
+    worker: IdentifiedWorker,
     request: RunRequest,
     open_slots: SlotOpener,
     generation: Generation,
@@ -93,7 +93,7 @@ def _compute_and_merge(
         is_finished = running.run(job, plan, generation, worker, options, open_slots(), on_receipt)
         if recheck_dependencies and is_finished:
             # The other runs may have done every shard, so that no worker of this run has checked.
-            running.work_of(job, generation, worker, options).check_dependencies()
+            running.make_work(job, generation, worker, options).check_dependencies()
         return is_finished
 
     worker_mtime_ns = _newest_mtime_ns(worker) if options.rerun_changed else None
@@ -102,9 +102,11 @@ def _compute_and_merge(
         origin, request.paths.output, request.merging, compute, worker_mtime_ns=worker_mtime_ns
     )
     if request.paths.output is None:  # with an output, the merge has given these warnings
-        input_warnings.warn_of_results(new_receipts)
+        input_warnings.warn_about_results(new_receipts)
         if new_receipts and all(map(input_warnings.is_empty, new_receipts)):
-            input_warnings.warn_if_empty(datasets.results(job, plan, generation.folder).receipts())
+            input_warnings.warn_if_empty(
+                datasets.open_results(job, plan, generation.folder).receipts()
+            )
 
 
 def _log_receipt(receipt: Receipt) -> None:
@@ -115,18 +117,18 @@ def _log_receipt(receipt: Receipt) -> None:
     )
 
 
-def _newest_mtime_ns(worker: Identified) -> int:
+def _newest_mtime_ns(worker: IdentifiedWorker) -> int:
     """Return the latest modification time of the worker's files, or 0 if it has no files."""
     paths = [path for file in worker.files for path in file.paths]
     return max((os.stat(path).st_mtime_ns for path in paths if os.path.exists(path)), default=0)
 
 
 @contextmanager
-def slot_opener(job: Job, request: RunRequest, worker: Identified) -> Iterator[SlotOpener]:
+def slot_opener(job: Job, request: RunRequest, worker: IdentifiedWorker) -> Iterator[SlotOpener]:
     """Choose the local devices or connect to Ray, and yield a function that opens their slots."""
     options = request.devices
     if options.ray is None:
-        yield partial(running.local_slots, *devices.placements(options))
+        yield partial(running.local_slots, *devices.place_workers(options))
         return
     from gpushard.runner.clusters.ray import cluster
 
@@ -134,7 +136,7 @@ def slot_opener(job: Job, request: RunRequest, worker: Identified) -> Iterator[S
         yield partial(cluster.slots, job, worker.spec.directory, options)
 
 
-def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> Identified:
+def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> IdentifiedWorker:
     """Make every check that needs no plan, and return the worker with its identity.
 
     `elsewhere` says that the worker will run in another environment than this process.
@@ -147,7 +149,7 @@ def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> 
         plan = plans.load(job)
     protected = []  # the paths that the output must not replace
     if input_paths:
-        protected = [str(named) for named in input_names.locate(input_paths)]
+        protected = [str(named) for named in input_names.resolve_inputs(input_paths)]
     elif plan:
         protected = plan.paths
 
@@ -159,12 +161,12 @@ def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> 
     description = worker_table.describe(worker.spec)
 
     split_options = request.splitting
-    is_tiled = bool(split_options.tile or model_table.tile_needs(worker.spec))
+    is_tiled = bool(split_options.tile or model_table.tile_requirements(worker.spec))
     may_replan = input_paths and request.running.rerun_changed
     if plan and not may_replan:
-        split_options = split_options.over(plan.options)
+        split_options = split_options.with_defaults_from(plan.options)
         is_tiled = plan.is_tiled
-    reading_flags = sorted(split_options.given().keys() & _TILE_READING_FLAGS)
+    reading_flags = sorted(split_options.to_json().keys() & _TILE_READING_FLAGS)
     if reading_flags and description.reads_volume:
         raise UsageError(
             f"A command that reads its box itself would not get --{reading_flags[0]}. "
@@ -175,12 +177,12 @@ def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> 
 
     worker_generation.report_files(job, worker, protected, output)
     placeholders = ["record", "name"] if split_options.each else ["record"]
-    text_placeholders.warn_of_own(worker.spec.options(CommandOptions), placeholders)
+    text_placeholders.warn_if_left_unfilled(worker.spec.options(CommandOptions), placeholders)
     if output is not None:
         output_names.check_pattern(output, request.merging, each=split_options.each)
     if output is not None and not split_options.each:
         protected += worker_generation.protected_paths(job, worker)
-        is_folder = merging.check(
+        is_folder = merging.check_options(
             job,
             protected,
             output,
@@ -193,7 +195,7 @@ def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> 
 
 
 def ensure_plan(
-    job: Job, request: RunRequest, worker: Identified, *, elsewhere: bool = False
+    job: Job, request: RunRequest, worker: IdentifiedWorker, *, elsewhere: bool = False
 ) -> tuple[Job, Plan]:
     """Make, confirm or update the job's plan, and check the request against that plan.
 
@@ -202,15 +204,17 @@ def ensure_plan(
     """
     had_plan = storage.exists(job.plan)
     job, plan = _split(job, request, worker, elsewhere=elsewhere)
-    span_rules.asked_for(plan, worker.spec)  # raises if --shards-per-start does not suit the plan
-    sample_names = [dataset.name for dataset in datasets.of(job, plan) if dataset.name]
+    span_rules.requested_shards_per_start(
+        plan, worker.spec
+    )  # raises if --shards-per-start does not suit the plan
+    sample_names = [dataset.name for dataset in datasets.list_datasets(job, plan) if dataset.name]
     text_placeholders.check(worker.spec.options(CommandOptions), "name", sample_names)
     if request.function:
-        plans.raise_format(job, versions.FUNCTIONS)
+        plans.upgrade_format(job, versions.FUNCTIONS)
     if worker.spec.common.skip_bad:
         _check_skip_bad(plan, worker.spec, request.paths.output)
     _check_output_names(job, plan, request, worker)
-    rejected_samples = list(datasets.refused(plan).items())
+    rejected_samples = list(datasets.rejected_samples(plan).items())
     for name, cause in rejected_samples[:_MAX_REJECTED_SAMPLES_SHOWN]:
         console.warn(f"the sample {name} is left out. {cause}")
     if had_plan and not request.running.rerun_changed:
@@ -218,34 +222,34 @@ def ensure_plan(
         # before the first run no shard is finished, so each shard will check its own files.
         if generations.latest(job) and not batch_systems.array_task():
             splitting.check_listed_files(job, plan)
-        if note := splitting.new_files(job, plan):
+        if note := splitting.describe_new_files(job, plan):
             console.warn(note)
     return job, plan
 
 
 def _split(
-    job: Job, request: RunRequest, worker: Identified, *, elsewhere: bool
+    job: Job, request: RunRequest, worker: IdentifiedWorker, *, elsewhere: bool
 ) -> tuple[Job, Plan]:
     """Return the plan that the request calls for, and the job at that plan's version."""
     options = request.splitting
     if worker_table.describe(worker.spec).runs_per_record:
-        options = replace(options, usual_shards=_SHARDS_FOR_PER_RECORD_COMMAND)
-    if needs := model_table.tile_needs(worker.spec):
-        needs = tile_memory.fitted(needs, request.devices, elsewhere=elsewhere)
+        options = replace(options, default_shards=_SHARDS_FOR_PER_RECORD_COMMAND)
+    if needs := model_table.tile_requirements(worker.spec):
+        needs = tile_memory.fit_to_devices(needs, request.devices, elsewhere=elsewhere)
         options = replace(options, needs=needs)
     input_paths = request.paths.input
     accept_input = request.running.accept_input
     if request.running.rerun_changed:
         is_lost = partial(_is_output_lost, request.paths.output, generations.latest(job))
-        rerun = replanning.Rerun(accept_input, is_lost)
+        rerun = replanning.RerunPolicy(accept_input, is_lost)
         job, plan = splitting.split_changed(job, input_paths, options, rerun)
     elif input_paths:
         plan = splitting.split(job, input_paths, options, resuming=True, accept_input=accept_input)
     else:
         plan = splitting.resume(job, options, accept_input=accept_input)
-    if options.allow_empty and datasets.refused(plan) and not datasets.allow_empty(plan):
+    if options.allow_empty and datasets.rejected_samples(plan) and not datasets.allows_empty(plan):
         # --allow-empty is new, so samples that were rejected as empty can be planned now.
-        rerun = replanning.Rerun(accept_input, remembers=False)
+        rerun = replanning.RerunPolicy(accept_input, saves_checksums=False)
         job, plan = splitting.split_changed(job, (), options, rerun)
     return job, plan
 
@@ -257,7 +261,9 @@ def _check_skip_bad(plan: Plan, worker: WorkerSpec, output: str | None) -> None:
         row_numbers.check_name(output or "")
 
 
-def _check_output_names(job: Job, plan: Plan, request: RunRequest, worker: Identified) -> None:
+def _check_output_names(
+    job: Job, plan: Plan, request: RunRequest, worker: IdentifiedWorker
+) -> None:
     output = request.paths.output
     if output is None:
         return
@@ -280,13 +286,13 @@ def _is_output_lost(output: str | None, generation: Generation | None, job: Job)
     if output is None or not generation or not storage.exists(job.cleaned_mark(generation.folder)):
         return False
     path = destination.resolve(output_names.output_for(output, job))
-    return not (path.exists() and destination.contents(job, path))
+    return not (path.exists() and destination.recorded_digests(job, path))
 
 
 def _choose_worker(job: Job, request: RunRequest) -> WorkerSpec:
     """Return the worker that the request names, or else the last worker with any new flags."""
     requested = WorkerSpec(os.getcwd(), request.worker, job)
-    if worker_table.is_named(requested):
+    if worker_table.is_selected(requested):
         return requested
     generation = generations.latest(job)
     if generation is None:

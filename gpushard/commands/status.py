@@ -41,16 +41,16 @@ def shard_status(job: Job) -> JsonObject:
     plan = plans.load(job)
     generation = generations.latest(job)
     generation_number = generation.number if generation else 0
-    result_folder = datasets.results(job, plan, generation.folder if generation else 0)
+    result_folder = datasets.open_results(job, plan, generation.folder if generation else 0)
     listing = result_folder.list()
     receipts = result_folder.receipts(listing)
-    runs = heartbeats.live(job, generation_number)
+    runs = heartbeats.read_live(job, generation_number)
     done = {shard for receipt in receipts for shard in receipt.span}
     running = _running_shards(runs, done)
     failed = _failed_shards(job, plan, generation_number, done | running.keys())
 
     if len(done) == len(plan.shards):
-        state = "failed" if datasets.refused(plan) else "done"
+        state = "failed" if datasets.rejected_samples(plan) else "done"
     elif runs:
         state = "running"
     elif failed:
@@ -60,7 +60,7 @@ def shard_status(job: Job) -> JsonObject:
     else:
         state = "new"
     notes = _notes(job, generation, listing, receipts)
-    if new_files_note := splitting.new_files(job, plan):
+    if new_files_note := splitting.describe_new_files(job, plan):
         notes.append(new_files_note)
     worker = None
     if generation:
@@ -80,7 +80,7 @@ def shard_status(job: Job) -> JsonObject:
         },
         "records_in": sum(receipt.records_in for receipt in receipts),
         "records_out": sum(receipt.records_out for receipt in receipts),
-        "records_skipped": len(skipped.among(receipts)),
+        "records_skipped": len(skipped.list_skips(receipts)),
         "records_per_second": sum(run.records_per_second for run in runs) if runs else None,
         "seconds_left": _seconds_left(plan, runs, done, running),
         "runs": len(runs),
@@ -120,7 +120,7 @@ def _failed_shards(
             "log": str(job.logs / failure.log) if failure.log else None,
             "log_tail": failure.log_tail,
         }
-        for shard, failure in sorted(results.failures(job, generation_number).items())
+        for shard, failure in sorted(results.read_failures(job, generation_number).items())
         if shard not in done_or_running
     ]
 
@@ -144,7 +144,7 @@ def _samples(
 ) -> list[JsonObject]:
     causes = {failure["shard"]: failure["cause"] for failure in failed}
     rows = []
-    for sample in datasets.of(job, plan):
+    for sample in datasets.list_datasets(job, plan):
         cause = next((causes[shard] for shard in sample.shards if shard in causes), None)
         shards_done = len(done.intersection(sample.shards))
         if running.intersection(sample.shards):
@@ -156,7 +156,7 @@ def _samples(
         else:
             state = "waiting"
         rows.append((sample.name, state, len(sample.shards), shards_done, cause))
-    for name, cause in datasets.refused(plan).items():
+    for name, cause in datasets.rejected_samples(plan).items():
         rows.append((name, "failed", 0, 0, cause))
     keys = ("name", "state", "shards", "shards_done", "cause")
     return [dict(zip(keys, row, strict=True)) for row in rows]
@@ -194,9 +194,9 @@ def _notes(
     notes = input_warnings.notes(receipts)
     if generation:
         notes += baselines.notes(job, generation.number) + side_files.notes(job, generation.number)
-    if skips := skipped.among(receipts):
+    if skips := skipped.list_skips(receipts):
         notes.append(f"{skipped.note(skips)}, which {job.skipped} lists.")
-    mixture = generations.mixture(generation, receipts) if generation else None
+    mixture = generations.kept_results_note(generation, receipts) if generation else None
     if mixture:
         notes.append(mixture)
     with_readable_receipt = {shard for receipt in receipts for shard in receipt.span}

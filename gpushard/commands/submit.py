@@ -19,7 +19,7 @@ from gpushard.runner.clusters import slurm, slurm_scripts
 from gpushard.runner.clusters.slurm import Queued
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 from gpushard.runner.gpus.devices import DeviceOptions
-from gpushard.runner.identity import Identified
+from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.workers import worker_table
 
 _GPUSHARD = (sys.executable, "-P", "-m", "gpushard")
@@ -64,7 +64,7 @@ def submit_job(
         slurm.check(merge_script, slurm_scripts.unset_for_merge(options), is_merge=True)
     job, plan = run.ensure_plan(job, request, worker, elsewhere=True)
     generation = _enter_generation(job, plan, request, worker, options)
-    results = datasets.results(job, plan, generation.folder)
+    results = datasets.open_results(job, plan, generation.folder)
     results.tidy()
     shards_left = len(plan.shards) - len(results.list().done)
     if shards_left < tasks:
@@ -147,7 +147,7 @@ def _limit_tasks(tasks: int, array_script: str) -> int:
 
 
 def _enter_generation(
-    job: Job, plan: Plan, request: RunRequest, worker: Identified, options: SlurmOptions
+    job: Job, plan: Plan, request: RunRequest, worker: IdentifiedWorker, options: SlurmOptions
 ) -> Generation:
     """Return the generation that the tasks will join.
 
@@ -157,21 +157,21 @@ def _enter_generation(
     # --setup lines can change which script a name without a path refers to, and the login node
     # does not run those lines. If all else is unchanged, the tasks compare that script themselves.
     script_may_differ = options.setup and worker_table.describe(worker.spec).looked_up
-    is_unchanged = current and identity.digest_of(current) == worker.digest
+    is_unchanged = current and identity.generation_digest(current) == worker.digest
     if current and is_unchanged and script_may_differ and not request.running.restart:
         return current
     return worker_generation.enter(job, plan, worker, request)
 
 
 def _make_scripts(
-    job: Job, request: RunRequest, worker: Identified, options: SlurmOptions, resubmit: str
+    job: Job, request: RunRequest, worker: IdentifiedWorker, options: SlurmOptions, resubmit: str
 ) -> tuple[Callable[[int], str], str | None]:
     """Return the array's script, as a function of the number of tasks, and the merge's script.
 
     The merge's script is None if the request names no output.
     """
     name = f"gpushard-{storage.digest(os.path.realpath(job.root))[:6]}"
-    export_identity = f"export {identity.SUBMITTED}={worker.digest}"
+    export_identity = f"export {identity.SUBMITTED_WORKER_VARIABLE}={worker.digest}"
     options = replace(options, setup=[*options.setup, export_identity])
     directory = worker.spec.directory
     job_flag = f"--job={job.root}"
@@ -179,7 +179,7 @@ def _make_scripts(
         request.devices, request.running, request.messages, *worker.spec.groups
     )
     run_command = [*_GPUSHARD, "run", job_flag, *run_flags]
-    array_script_for = partial(slurm_scripts.array, options, name, directory, run_command)
+    array_script_for = partial(slurm_scripts.array_script, options, name, directory, run_command)
     if request.paths.output is None:
         return array_script_for, None
     output = os.path.abspath(request.paths.output)
@@ -187,7 +187,9 @@ def _make_scripts(
         output += os.sep  # abspath has removed the final slash, which asks for a folder of parts
     merge_flags = flags.to_arguments(request.merging, request.messages)
     merge_command = [*_GPUSHARD, "merge", job_flag, *merge_flags, f"--output={output}"]
-    return array_script_for, slurm_scripts.merge(options, name, directory, merge_command, resubmit)
+    return array_script_for, slurm_scripts.merge_script(
+        options, name, directory, merge_command, resubmit
+    )
 
 
 def _resubmit_command(arguments: Sequence[str]) -> str:
@@ -229,11 +231,11 @@ def _save_script(job: Job, role: str, script: str) -> Path:
 
 
 def _check_outcome(
-    job: Job, plan: Plan, request: RunRequest, worker: Identified, resubmit: str
+    job: Job, plan: Plan, request: RunRequest, worker: IdentifiedWorker, resubmit: str
 ) -> None:
     """After --wait, raise unless every shard is done and every output has been written."""
     current = generations.latest(job)
-    if not current or identity.digest_of(current) != worker.digest:
+    if not current or identity.generation_digest(current) != worker.digest:
         raise ChangedError("A later run or submission gave this job another worker.")
     job_status = status.shard_status(job)
     if job_status["shards"]["done"] < job_status["shards"]["total"]:
@@ -242,7 +244,7 @@ def _check_outcome(
             f"The logs are in {job.logs}. This submits only what is missing: {resubmit}"
         )
     if pattern := request.paths.output:
-        for dataset in datasets.of(job, plan):
+        for dataset in datasets.list_datasets(job, plan):
             path = output_names.output_for(pattern, dataset.job)
             if not merging.is_merged(dataset.job, Path(path), request.merging):
                 raise IncompleteError(

@@ -9,7 +9,7 @@ from gpushard.base import Error, UsageError, console, flags
 from gpushard.base.flags import Keywords
 from gpushard.commands import output_names
 from gpushard.job import Job
-from gpushard.job.leases import taking_turns
+from gpushard.job.leases import hold_lease
 from gpushard.runner import run as running
 from gpushard.runner.gpus import devices
 from gpushard.runner.gpus.devices import DeviceOptions, Placement
@@ -26,7 +26,7 @@ _OPEN_PORTS = (
 def train_job(command: Sequence[str], keywords: Keywords) -> None:
     """Run the user's training script if `command` is given, and otherwise the built-in trainer."""
     options = flags.build(GangOptions, keywords)
-    settings = TrainerSettings.of(keywords)
+    settings = TrainerSettings.from_keywords(keywords)
     # With --ray, --cpu N asks for N processes on the cluster's CPUs. `run` has no such combination,
     # so `DeviceOptions` would reject it.
     ray_cpus = None
@@ -52,7 +52,7 @@ def _train_with_script(
     ray_cpus: int | None,
 ) -> None:
     training_dir = folder.training_dir(job)
-    scripts.check(command, elsewhere=device_options.ray is not None)
+    scripts.check_program(command, elsewhere=device_options.ray is not None)
     with _training_lock(job), _slot_per_process(training_dir, device_options, ray_cpus) as slots:
         if len(slots) + options.parameter_servers > 1:
             console.warn(f"if they use TensorFlow's or PyTorch's means to talk, {_OPEN_PORTS}")
@@ -74,7 +74,7 @@ def _train_built_in(
     training_dir = folder.training_dir(job)
     identity = builtin.check(training_dir, settings)
     if is_local:  # before the lock, so that a wrong --gpus leaves no job folder behind
-        placements, origin = devices.placements(device_options)
+        placements, origin = devices.place_workers(device_options)
     with _training_lock(job):
         training_run = builtin.prepare(training_dir, settings, identity)
         train_on = partial(builtin.train, training_dir, training_run, settings)
@@ -99,22 +99,24 @@ def _training_lock(job: Job) -> Iterator[None]:
     training_dir.create()
     training_dir.logs.mkdir(exist_ok=True)
     training_dir.runs.mkdir(exist_ok=True)
-    with taking_turns(training_dir.lock("train"), "training"):
+    with hold_lease(training_dir.lock("train"), "training"):
         status_before = folder.status(job)
-        folder.note_end(training_dir, None)
+        folder.record_end_state(training_dir, None)
         try:
             yield
         except UsageError as error:
             if status_before:  # a rejected command leaves the job's state as it was
-                folder.note_end(training_dir, status_before["state"], status_before["cause"])
+                folder.record_end_state(
+                    training_dir, status_before["state"], status_before["cause"]
+                )
             else:
-                folder.note_end(training_dir, "failed", str(error))
+                folder.record_end_state(training_dir, "failed", str(error))
             raise
         except Error as error:
             with suppress(OSError):  # on a full disk, the original error is the more useful one
-                folder.note_end(training_dir, "failed", str(error))
+                folder.record_end_state(training_dir, "failed", str(error))
             raise
-        folder.note_end(training_dir, "done")
+        folder.record_end_state(training_dir, "done")
 
 
 @contextmanager
@@ -123,7 +125,7 @@ def _slot_per_process(
 ) -> Iterator[list[Slot]]:
     """Open one slot for each training process, on this host or on a Ray cluster."""
     if options.ray is None:
-        with running.local_slots(*devices.placements(options)) as slots:
+        with running.local_slots(*devices.place_workers(options)) as slots:
             yield slots
         return
     from gpushard.runner.clusters.ray import cluster

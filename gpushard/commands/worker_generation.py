@@ -19,7 +19,7 @@ from gpushard.job import (
 )
 from gpushard.job.dependencies import Policy, Role
 from gpushard.runner import batch_systems, identity
-from gpushard.runner.identity import Identified
+from gpushard.runner.identity import IdentifiedWorker
 from gpushard.splitter import planning
 
 _STANDARD_STREAMS = ("/proc/self/fd/1", "/proc/self/fd/2")
@@ -27,7 +27,12 @@ _MAX_UNWATCHED_SHOWN = 10
 
 
 def enter(
-    job: Job, plan: Plan, worker: Identified, request: RunRequest, *, defers_to_peers: bool = True
+    job: Job,
+    plan: Plan,
+    worker: IdentifiedWorker,
+    request: RunRequest,
+    *,
+    defers_to_peers: bool = True,
 ) -> Generation:
     """Join the worker's generation, or start a new one. With --restart, discard the results.
 
@@ -48,17 +53,17 @@ def enter(
     generation = generations.enter(job, plan, incoming, policy, _check_submitted)
     baselines.mark_written(job, generation.number, own_files)
     if "skip_bad" in worker.spec.common.given_names:
-        results = datasets.results(job, plan, generation.folder)
+        results = datasets.open_results(job, plan, generation.folder)
         skipped.check_limit(results, worker.spec.common.skip_bad)
     return generation
 
 
-def protected_paths(job: Job, worker: Identified) -> list[str]:
+def protected_paths(job: Job, worker: IdentifiedWorker) -> list[str]:
     """Return the paths of the worker's files, which no output may replace.
 
     An earlier output of this job is left out, even if the worker's command mentions it.
     """
-    earlier_outputs = planning.own_outputs(job) if storage.exists(job.plan) else ()
+    earlier_outputs = planning.written_outputs(job) if storage.exists(job.plan) else ()
     names_of_outputs = worker.dependencies.names_of(earlier_outputs)
     paths: list[str] = []
     for file in worker.files:
@@ -78,7 +83,9 @@ def check_tracked(job: Job, worker: WorkerSpec) -> None:
             )
 
 
-def report_files(job: Job, worker: Identified, inputs: Sequence[str], output: str | None) -> None:
+def report_files(
+    job: Job, worker: IdentifiedWorker, inputs: Sequence[str], output: str | None
+) -> None:
     """Tell the user of the folders and patterns that the worker mentions but that are not watched.
 
     Inputs, the output, and paths given to --track or --no-track need no such notice. With
@@ -104,12 +111,12 @@ def report_files(job: Job, worker: Identified, inputs: Sequence[str], output: st
 
 
 def _files_written_by_gpushard(
-    job: Job, plan: Plan, worker: Identified, request: RunRequest
+    job: Job, plan: Plan, worker: IdentifiedWorker, request: RunRequest
 ) -> set[str]:
     """Return the names of the worker's dependencies that are gpushard's own outputs or its log."""
     written = list(_STANDARD_STREAMS)
     if pattern := request.paths.output:
-        for dataset in datasets.of(job, plan):
+        for dataset in datasets.list_datasets(job, plan):
             written.append(output_names.output_for(pattern, dataset.job))
     names = worker.dependencies.names_of(written)
     current = generations.latest(job)
@@ -117,10 +124,10 @@ def _files_written_by_gpushard(
         baseline = baselines.load(job, current.number)
         if baseline is not None:
             # An earlier output is a real dependency only if it existed when the generation began.
-            earlier_outputs = worker.dependencies.names_of(planning.own_outputs(job))
+            earlier_outputs = worker.dependencies.names_of(planning.written_outputs(job))
             names |= earlier_outputs - baseline.keys()
     return names
 
 
 def _check_submitted(current: Generation) -> None:
-    identity.check_submitted(identity.digest_of(current))
+    identity.check_submitted(identity.generation_digest(current))

@@ -54,7 +54,7 @@ class Selection:
 
 
 @dataclass
-class Column:
+class ArraySpec:
     """The description of one array of an output."""
 
     dtype: Dtype
@@ -69,7 +69,7 @@ class Column:
 class Contents:
     """Everything that is to be written to a file of arrays."""
 
-    columns: Mapping[str, Column]
+    columns: Mapping[str, ArraySpec]
     slabs: Iterable[Slab]
     #: A file in the same format, from which attributes are copied.
     like: Path | None
@@ -87,7 +87,7 @@ def row_bytes(array: ShapeAndDtype) -> int:
     return max(1, size)
 
 
-def sampled_row_bytes(rows: NumpyArray) -> int:
+def measure_row_bytes(rows: NumpyArray) -> int:
     """Return the mean size of rows that were read. Unlike `row_bytes`, measure text and lists."""
     if rows.dtype.kind != "O" or not len(rows):
         return row_bytes(rows)
@@ -95,7 +95,7 @@ def sampled_row_bytes(rows: NumpyArray) -> int:
     return max(1, sum(sizes) // len(rows))
 
 
-def slabs(
+def slab_ranges(
     array: ShapeAndDtype, start: int, stop: int, measured_row_bytes: int | None = None
 ) -> Iterator[tuple[int, int]]:
     """Divide the rows from `start` to `stop` into ranges of a few MB.
@@ -113,7 +113,7 @@ def slabs(
         yield max(slab_start, start), min(slab_start + slab_rows, stop)
 
 
-def describe(array: ShapeAndDtype) -> str:
+def describe_rows(array: ShapeAndDtype) -> str:
     """Describe the type and the row shape of an array, as in "float32[3, 4]".
 
     Results can be joined if their descriptions are equal. So the description omits byte order and

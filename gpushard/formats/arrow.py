@@ -20,7 +20,7 @@ Table: TypeAlias = pa.Table
 NumpyArray: TypeAlias = NDArray[Any]
 
 #: The exceptions that pyarrow raises for values that it cannot convert.
-ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
+CONVERSION_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
 #: The NumPy dtype of each Arrow number type that has the same memory layout. This module converts
 #: such numbers by sharing their buffers, because pyarrow's own conversions import pandas, which
 #: costs each process a third of a second.
@@ -93,26 +93,26 @@ def numpy_only_dtype(data_type: DataType) -> np.dtype | None:
     return None
 
 
-def combined(column: Array) -> Array:
+def combine_chunks(column: Array) -> Array:
     """Return a column as one contiguous array, joining its chunks if it has several."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def decoded(column: Array) -> Array:
+def decode_dictionary(column: Array) -> Array:
     """Return a column as one contiguous array, without dictionary encoding."""
-    column = combined(column)
+    column = combine_chunks(column)
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
-def whole(column: Array) -> Array:
+def to_plain_array(column: Array) -> Array:
     """Return a column as one plain array: decoded, and unwrapped from any extension type."""
-    column = decoded(column)
+    column = decode_dictionary(column)
     return column.storage if isinstance(column, pa.ExtensionArray) else column
 
 
-def table_of(columns: Sequence[NamedArray], rows: int) -> Table:
+def build_table(columns: Sequence[NamedArray], rows: int) -> Table:
     """Build a table from columns. `rows` is used only as the length of a table without columns."""
     if not columns:
         return pa.Table.from_arrays([pa.nulls(rows)], [""]).select([])
@@ -125,25 +125,25 @@ def columns_of(table: Table) -> list[NamedArray]:
     return list(map(NamedArray, table.schema, table.columns))
 
 
-def taken(column: Array, rows: Sequence[int] | NumpyArray) -> Array:
+def take_values(column: Array, rows: Sequence[int] | NumpyArray) -> Array:
     """Return the values of a column at the positions `rows`, in that order."""
     try:
         return column.take(from_numpy(np.asarray(rows, np.int64)))
     except pa.ArrowNotImplementedError:
         # pyarrow cannot take from some types, such as string views.
-        array = combined(column)
+        array = combine_chunks(column)
         single_rows = [array[row : row + 1] for row in rows]
         # The empty slice gives the result its type even if `rows` is empty.
         return pa.concat_arrays([array[:0], *single_rows])
 
 
-def taken_rows(table: Table, rows: Sequence[int]) -> Table:
+def take_rows(table: Table, rows: Sequence[int]) -> Table:
     """Return the rows of a table at the positions `rows`, in that order."""
-    columns = [NamedArray(field, taken(array, rows)) for field, array in columns_of(table)]
-    return table_of(columns, len(rows))
+    columns = [NamedArray(field, take_values(array, rows)) for field, array in columns_of(table)]
+    return build_table(columns, len(rows))
 
 
-def as_lists(items: Array, lengths: NumpyArray, is_null: NumpyArray | None = None) -> Array:
+def group_into_lists(items: Array, lengths: NumpyArray, is_null: NumpyArray | None = None) -> Array:
     """Group consecutive items into lists of the given lengths. `is_null` marks null lists."""
     ends = np.cumsum(lengths, dtype=np.int64)
     offsets = from_numpy(np.concatenate([[0], ends])).cast(pa.int32())
@@ -151,7 +151,7 @@ def as_lists(items: Array, lengths: NumpyArray, is_null: NumpyArray | None = Non
     return pa.ListArray.from_arrays(offsets, items, mask=mask)
 
 
-def with_axes(items: Array, shape: Sequence[int]) -> Array:
+def to_fixed_lists(items: Array, shape: Sequence[int]) -> Array:
     """Reshape flat items into nested fixed-size lists. `shape[0]` is the number of rows."""
     for axis in reversed(range(1, len(shape))):
         list_type = pa.list_(items.type, shape[axis])
@@ -160,18 +160,18 @@ def with_axes(items: Array, shape: Sequence[int]) -> Array:
     return items
 
 
-def tensor_axes(column: Array) -> Array:
+def tensor_to_lists(column: Array) -> Array:
     """Convert a column of Arrow's tensor type to nested fixed-size lists, in logical axis order."""
     stored_shape = column.type.shape
     permutation = column.type.permutation or range(len(stored_shape))
     item_count = len(column) * int(np.prod(stored_shape))
     positions = np.arange(item_count).reshape(len(column), *stored_shape)
     positions = positions.transpose(0, *(axis + 1 for axis in permutation))
-    items = taken(without_axes(column.storage), positions.reshape(-1))
-    return with_axes(items, positions.shape)
+    items = take_values(flatten_fixed_lists(column.storage), positions.reshape(-1))
+    return to_fixed_lists(items, positions.shape)
 
 
-def fixed_axes(data_type: DataType) -> tuple[int, ...]:
+def fixed_list_shape(data_type: DataType) -> tuple[int, ...]:
     """Return the sizes of a type's nested fixed-size lists, up to the first other type."""
     shape = []
     while pa.types.is_fixed_size_list(data_type):
@@ -180,9 +180,9 @@ def fixed_axes(data_type: DataType) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def without_axes(column: Array) -> Array:
+def flatten_fixed_lists(column: Array) -> Array:
     """Flatten nested fixed-size lists. A null list of size n becomes n null items."""
-    column = decoded(column)
+    column = decode_dictionary(column)
     while pa.types.is_fixed_size_list(column.type):
         items = column.flatten()
         if column.null_count:
@@ -191,7 +191,7 @@ def without_axes(column: Array) -> Array:
             is_valid_item = np.repeat(is_valid_list, column.type.list_size)
             positions = pa.array(np.cumsum(is_valid_item) - 1, mask=~is_valid_item)
             items = items.take(positions)
-        column = decoded(items)
+        column = decode_dictionary(items)
     return column
 
 
@@ -207,7 +207,7 @@ def from_numpy(array: NumpyArray) -> Array:
     if data.dtype.kind in "UT":
         return pa.array(data.tolist(), pa.string(), mask=mask)
     if data.dtype.kind == "S":
-        return text_if_valid(of_bytes(data.tolist(), mask))
+        return text_if_valid(from_bytes(data.tolist(), mask))
     if data.dtype.kind == "V" and "float" in data.dtype.name:  # such as bfloat16
         data = data.astype(np.float32)
     data = np.require(data, data.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
@@ -225,7 +225,7 @@ def from_numpy(array: NumpyArray) -> Array:
     return pa.Array.from_buffers(data_type, len(data), buffers)
 
 
-def of_bytes(values: Sequence[bytes], mask: NumpyArray | None = None) -> Array:
+def from_bytes(values: Sequence[bytes], mask: NumpyArray | None = None) -> Array:
     """Build a binary column. Unlike `pyarrow.array`, this function does not import pandas."""
     lengths = np.fromiter(map(len, values), np.int64, len(values))
     offsets = np.zeros(len(values) + 1, np.int64)
@@ -276,7 +276,7 @@ def to_numpy(column: Array) -> NumpyArray:
     without nulls become further axes. Other nested values become Python objects.
     """
     buffer_dtype = _NUMBER_DTYPES.get(column.type, numpy_only_dtype(column.type))
-    column = whole(column)
+    column = to_plain_array(column)
     data_type = column.type
     if pa.types.is_fixed_size_list(data_type) and not column.null_count:
         items = to_numpy(column.flatten())
@@ -336,26 +336,26 @@ def list_shape(column: Array) -> tuple[int | None, ...]:
     Null lists are ignored. The shape ends at the first depth that has no lists.
     """
     shape: list[int | None] = []
-    column = decoded(column)
+    column = decode_dictionary(column)
     while is_list(column.type) and column.null_count < len(column):
         lengths = to_numpy(pc.list_value_length(column).drop_null())
         are_equal = (lengths == lengths[0]).all()
         shape.append(int(lengths[0]) if are_equal else None)
-        column = decoded(column.flatten())
+        column = decode_dictionary(column.flatten())
     return tuple(shape)
 
 
 def has_nulls(column: Array) -> bool:
     """Return whether a column, or any list within the column, contains a null."""
-    column = decoded(column)
+    column = decode_dictionary(column)
     while is_list(column.type) and not column.null_count:
-        column = decoded(column.flatten())
+        column = decode_dictionary(column.flatten())
     return bool(column.null_count)
 
 
 def first_nan(column: Array) -> int | None:
     """Return the position of the first row that contains NaN at any depth, or None."""
-    column = decoded(column)
+    column = decode_dictionary(column)
     if pa.types.is_floating(column.type) or numpy_only_dtype(column.type):
         is_nan = np.isnan(to_numpy(column))
         if column.null_count:

@@ -13,7 +13,7 @@ from gpushard.formats.arrow import Array, DataType, NumpyArray, Table
 _POINTER_BYTES = 8
 
 
-def regrouped(tables: Iterable[Table], size: int, max_bytes: int | None) -> Iterator[Table]:
+def regroup(tables: Iterable[Table], size: int, max_bytes: int | None) -> Iterator[Table]:
     """Yield the same rows, in tables whose lengths are multiples of `size` wherever possible.
 
     A table is cut short at a change of schema, and where its decoded size would exceed `max_bytes`.

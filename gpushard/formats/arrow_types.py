@@ -92,14 +92,14 @@ def _common_scalar(first: DataType, second: DataType, *, mixes_kinds: bool) -> D
     if mixes_kinds and all(map(_is_text_or_bytes, both)):
         return pa.binary()
     if all(map(pa.types.is_timestamp, both)) and first.tz and second.tz and first.tz != second.tz:
-        return promoted(pa.timestamp(first.unit, "UTC"), pa.timestamp(second.unit, "UTC"))
+        return promoted_type(pa.timestamp(first.unit, "UTC"), pa.timestamp(second.unit, "UTC"))
     if any(is_in_family(first) and is_in_family(second) for is_in_family in _FAMILY_TESTS):
-        return promoted(first, second)
+        return promoted_type(first, second)
     if mixes_kinds and any(map(pa.types.is_integer, both)):
         if any(map(pa.types.is_floating, both)):
             return pa.float64()
         if any(map(pa.types.is_decimal, both)):
-            return promoted(first, second)
+            return promoted_type(first, second)
     raise NoCommonTypeError
 
 
@@ -107,7 +107,7 @@ def _is_text_or_bytes(data_type: DataType) -> bool:
     return arrow.is_text(data_type) or arrow.is_bytes(data_type)
 
 
-def promoted(first: DataType, second: DataType) -> DataType:
+def promoted_type(first: DataType, second: DataType) -> DataType:
     """Return the type to which pyarrow promotes both types, or raise NoCommonTypeError.
 
     Unlike `common_type`, this function gives two structs the union of their fields.
@@ -115,12 +115,12 @@ def promoted(first: DataType, second: DataType) -> DataType:
     schemas = [pa.schema([("", data_type)]) for data_type in (first, second)]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except arrow.ERRORS:
+    except arrow.CONVERSION_ERRORS:
         raise NoCommonTypeError from None
 
 
 def cast(column: Array, data_type: DataType) -> Array:
-    """Cast a column to a common type. Raise one of `arrow.ERRORS` if a value would change."""
+    """Cast a column to a common type. Raise one of `arrow.CONVERSION_ERRORS` if a value would change."""
     if column.type == data_type:
         return column
     if column.null_count == len(column):

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from gpushard.formats import arrow, number_text, result_tables
 from gpushard.formats.arrow import Array, DataType, NumpyArray, Table
 from gpushard.formats.result_tables import ValueSource
-from gpushard.formats.text import Lines, blocks
+from gpushard.formats.text import Lines, record_blocks
 
 #: The columns of a call, in order, and their types.
-TYPES = {
+COLUMN_TYPES = {
     "chrom": pa.string(),
     "pos": pa.int64(),
     "strand": pa.string(),
@@ -31,7 +31,7 @@ TYPES = {
 _SITE_COLUMNS = 6
 
 
-def of_sites(sites: NumpyArray, kmers: NumpyArray, probabilities: NumpyArray) -> Table:
+def from_probabilities(sites: NumpyArray, kmers: NumpyArray, probabilities: NumpyArray) -> Table:
     """Build a table of calls from a model's output.
 
     Args:
@@ -44,14 +44,14 @@ def of_sites(sites: NumpyArray, kmers: NumpyArray, probabilities: NumpyArray) ->
     labels = (prob_1 > prob_0).astype(np.int8)
     site_columns = _split_columns(sites.tolist(), _SITE_COLUMNS)
     computed_columns = [arrow.from_numpy(array) for array in (prob_0, prob_1, labels)]
-    return _build_table([*site_columns, *computed_columns, arrow.of_bytes(kmers.tolist())])
+    return _build_table([*site_columns, *computed_columns, arrow.from_bytes(kmers.tolist())])
 
 
-def of_text(chunks: Iterator[bytes]) -> Iterator[Table]:
+def from_legacy_text(chunks: Iterator[bytes]) -> Iterator[Table]:
     """Read calls that are stored as lines, as in job folders before version 5 of their format."""
-    for block in blocks(lambda _: next(chunks, b""), Lines()):
+    for block in record_blocks(lambda _: next(chunks, b""), Lines()):
         lines = block.split(b"\n")[:-1]
-        *site_columns, prob_0, prob_1, label, kmer = _split_columns(lines, len(TYPES))
+        *site_columns, prob_0, prob_1, label, kmer = _split_columns(lines, len(COLUMN_TYPES))
         computed_columns = [
             prob_0.cast(pa.float32()),
             prob_1.cast(pa.float32()),
@@ -62,16 +62,20 @@ def of_text(chunks: Iterator[bytes]) -> Iterator[Table]:
 
 def _split_columns(rows: Sequence[bytes], width: int) -> list[Array]:
     """Split rows of `width` tab-separated cells into binary columns."""
-    cells = pc.split_pattern(arrow.of_bytes(rows), "\t").flatten()
-    return [arrow.taken(cells, np.arange(column, len(cells), width)) for column in range(width)]
+    cells = pc.split_pattern(arrow.from_bytes(rows), "\t").flatten()
+    return [
+        arrow.take_values(cells, np.arange(column, len(cells), width)) for column in range(width)
+    ]
 
 
 def _build_table(arrays: Sequence[Array]) -> Table:
     columns = []
-    for (name, data_type), array in zip(TYPES.items(), arrays, strict=True):
+    for (name, data_type), array in zip(COLUMN_TYPES.items(), arrays, strict=True):
         parsed = _parse_column(array, data_type)
-        columns.append(result_tables.column(name, parsed, ValueSource.CELLS, is_verbatim=True))
-    return arrow.table_of(columns, len(arrays[0]))
+        columns.append(
+            result_tables.build_column(name, parsed, ValueSource.CELLS, is_verbatim=True)
+        )
+    return arrow.build_table(columns, len(arrays[0]))
 
 
 def _parse_column(array: Array, data_type: DataType) -> Array:
@@ -84,5 +88,5 @@ def _parse_column(array: Array, data_type: DataType) -> Array:
     text = arrow.text_if_valid(array)
     if arrow.is_text(data_type):
         return text
-    numbers = number_text.exact_numbers(text, data_type)
+    numbers = number_text.parse_exactly(text, data_type)
     return text if numbers is None else numbers

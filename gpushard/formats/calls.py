@@ -16,9 +16,9 @@ from gpushard.formats.format_table import Format
 from gpushard.formats.text import check_text
 
 #: The columns that `read` returns, and their types.
-USED = {
+USED_COLUMNS = {
     name: pa.float64() if pa.types.is_floating(data_type) else data_type
-    for name, data_type in call_tables.TYPES.items()
+    for name, data_type in call_tables.COLUMN_TYPES.items()
     if name not in ("read", "read_strand")
 }
 #: The contig names of a call that has no place in the genome.
@@ -46,11 +46,11 @@ class _LastByteStream(io.RawIOBase):
 
 
 def read(path: Path, left_out: list[int]) -> Iterator[pa.RecordBatch]:
-    """Yield the calls in a file or a pipe, as batches with the `USED` columns.
+    """Yield the calls in a file or a pipe, as batches with the `USED_COLUMNS` columns.
 
     Calls without a contig or a position are omitted, and their number is added to `left_out[0]`.
     """
-    format = format_table.of_file(path) if path.is_file() else None
+    format = format_table.detect_file(path) if path.is_file() else None
     batches = _read_table(path, format) if format and format.table else _read_text(path)
     rows_read = 0
     for batch in batches:
@@ -84,14 +84,16 @@ def _read_table(path: Path, format: Format) -> Iterator[pa.RecordBatch]:
     schema, groups = format.table().describe(path)
     if not any(rows for rows, _ in groups):
         raise InputError(f"{path} is empty: it holds no calls.")
-    if missing := [name for name in USED if name not in schema.names]:
+    if missing := [name for name in USED_COLUMNS if name not in schema.names]:
         raise InputError(f"{path} does not hold deepsignal's calls: it has no column {missing[0]}.")
-    for table in format.table().read(path, None, list(USED)):
+    for table in format.table().read(path, None, list(USED_COLUMNS)):
         try:
-            columns = [_cast_like_text(table[name], data_type) for name, data_type in USED.items()]
-        except arrow.ERRORS as error:
+            columns = [
+                _cast_like_text(table[name], data_type) for name, data_type in USED_COLUMNS.items()
+            ]
+        except arrow.CONVERSION_ERRORS as error:
             raise InputError(f"{path} does not hold deepsignal's calls: {error}") from None
-        yield from pa.Table.from_arrays(columns, list(USED)).to_batches()
+        yield from pa.Table.from_arrays(columns, list(USED_COLUMNS)).to_batches()
 
 
 def _cast_like_text(column: Array, data_type: DataType) -> Array:
@@ -105,13 +107,13 @@ def _cast_like_text(column: Array, data_type: DataType) -> Array:
 
 
 def _read_text(path: Path) -> Iterator[pa.RecordBatch]:
-    stream = streams.opened(path)
+    stream = streams.open_decompressed(path)
     head = stream.peek()
     check_text(head, str(path))
     if not head.strip():
         raise InputError(f"{path} is empty: it holds no calls.")
     tracked_stream = _LastByteStream(stream)
-    is_uncompressed_file = path.is_file() and not format_table.of_file(path)
+    is_uncompressed_file = path.is_file() and not format_table.detect_file(path)
     if is_uncompressed_file:
         # pyarrow reads such a file directly, so the wrapper will not see the last byte.
         with open(path, "rb") as file:
@@ -140,10 +142,10 @@ def _read_text(path: Path) -> Iterator[pa.RecordBatch]:
 
 def _open_csv(source: pa.OSFile | io.RawIOBase, delimiter: str) -> pyarrow.csv.CSVStreamingReader:
     read_options = pyarrow.csv.ReadOptions(
-        column_names=list(call_tables.TYPES), use_threads=False, block_size=_CSV_BLOCK_BYTES
+        column_names=list(call_tables.COLUMN_TYPES), use_threads=False, block_size=_CSV_BLOCK_BYTES
     )
     parse_options = pyarrow.csv.ParseOptions(delimiter=delimiter)
     convert_options = pyarrow.csv.ConvertOptions(
-        column_types=USED, include_columns=list(USED), null_values=[_MISSING]
+        column_types=USED_COLUMNS, include_columns=list(USED_COLUMNS), null_values=[_MISSING]
     )
     return pyarrow.csv.open_csv(source, read_options, parse_options, convert_options)

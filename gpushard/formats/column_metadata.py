@@ -20,7 +20,7 @@ _MALFORMED_ENTRY_ERRORS = (KeyError, TypeError, ValueError, AttributeError)
 #: The prefix of the metadata keys that `detach` removes from fields.
 _PREFIX = b"gpushard."
 #: A key in a field's metadata. The value is the attributes of the column's HDF5 dataset.
-ATTRIBUTES = b"gpushard.attributes"
+HDF5_ATTRIBUTES_KEY = b"gpushard.attributes"
 #: A key in a field's metadata, whose value is the column's name in the input file. Also a key in a
 #: schema's metadata, whose value is a digest of the names of all of the input file's columns.
 _ORIGIN = b"gpushard.origin"

@@ -44,7 +44,7 @@ class Fasta(Lines):
             records += 1
         return records, 0
 
-    def plain(self, record: bytes) -> bytes:
+    def strip_record(self, record: bytes) -> bytes:
         """Return the record without blank lines, and without white space at the ends of lines."""
         stripped_lines = map(bytes.rstrip, record.split(b"\n"))
         return b"\n".join(filter(None, stripped_lines))
@@ -78,13 +78,13 @@ class Fastq(Lines):
         blank_lines = sum(piece[0] != ord("@") and is_blank(piece) for piece in pieces)
         return len(pieces) - blank_lines, blank_lines
 
-    def plain(self, record: bytes) -> bytes:
+    def strip_record(self, record: bytes) -> bytes:
         """Return the record's four lines, without white space at their ends."""
         return b"\n".join(line.rstrip() for line in record.split(b"\n")[:4])
 
     def group(self, record: bytes) -> bytes | None:
         """Return the read's name, so that interleaved mates stay in one shard."""
-        return read_name(title(record)).encode("latin-1")
+        return read_name(record_id(record)).encode("latin-1")
 
     def _scan(self, block: bytes) -> list[bytes]:
         """Split a block into records and blank lines, omitting an incomplete final record."""
@@ -113,7 +113,7 @@ class Fastq(Lines):
         return pieces
 
 
-def title(record: bytes) -> str:
+def record_id(record: bytes) -> str:
     """Return a record's identifier: the first word of the first line, without the ">" or "@"."""
     head = record[:_MAX_TITLE_BYTES].removeprefix(BOM)
     first_line, _, _ = head[1:].partition(b"\n")

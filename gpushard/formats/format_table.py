@@ -309,7 +309,7 @@ FORMATS = (
     ),
     SAM,
     BAM,
-    Format("vcf", (".vcf", ".gvcf"), (vcf.START,), headed=lambda: vcf),
+    Format("vcf", (".vcf", ".gvcf"), (vcf.MAGIC,), headed=lambda: vcf),
     # gpushard cannot read the remaining formats. They are listed so that such files are never
     # mistaken for text or joined wrongly.
     Format(
@@ -375,18 +375,18 @@ FORMATS = (
 )
 
 
-def named(name: str) -> Format | None:
+def find_by_name(name: str) -> Format | None:
     """Return the format with this name, or None if there is no such format."""
     return _first_format(lambda format: format.name == name)
 
 
-def for_name(file_name: str) -> Format:
+def for_file_name(file_name: str) -> Format:
     """Return the format that a file name's suffix indicates, or `LINES` for an unknown suffix."""
     suffix = PurePath(file_name).suffix.lower()
     return _first_format(lambda format: suffix in format.suffixes) or LINES
 
 
-def of_bytes(head: bytes) -> Format | None:
+def detect_in_bytes(head: bytes) -> Format | None:
     """Detect a format from the first bytes of a file. Return None if no format matches.
 
     To detect a format inside gzip, such as BAM, `head` must be several hundred bytes long.
@@ -407,12 +407,12 @@ def _format_inside_gzip(head: bytes) -> Format | None:
     return _first_format(lambda format: inner.startswith(format.inner_magic))
 
 
-def of_text(head: bytes) -> Format | None:
+def detect_in_text(head: bytes) -> Format | None:
     """Detect a text format, such as FASTQ, from its first records. Return None if none matches."""
     return _first_format(lambda format: format.text_test is not None and format.text_test(head))
 
 
-def framing_of(head: bytes) -> Lines:
+def sequence_output_framing(head: bytes) -> Lines:
     """Return the framing for the output of a command whose input was sequences.
 
     Such an output may be sequences again, or a table. `head` is the start of the output.
@@ -421,29 +421,29 @@ def framing_of(head: bytes) -> Lines:
     is_table = b"\t" in first_line and b"\t" in rest[:200]
     if first_line.startswith(Fasta.marker) and not is_table:
         return Fasta()
-    format = of_text(head)
+    format = detect_in_text(head)
     if format and format.framing:
         return format.framing(None)
     return Lines()
 
 
-def of_file(path: Path) -> Format | None:
+def detect_file(path: Path) -> Format | None:
     """Detect a file's format from its content. Return None for plain text or an unknown format."""
     with open(path, "rb", buffering=0) as file:
-        format = of_bytes(file.read(_HEAD_BYTES))
+        format = detect_in_bytes(file.read(_HEAD_BYTES))
         if format is None:
             format = _first_format(
                 lambda row: row.file_test is not None and row.file_test(file.fileno())
             )
     if format is ZIP:
         # Only the suffix distinguishes the formats that are zip files, such as .xlsx and .npz.
-        format_by_suffix = for_name(path.name)
+        format_by_suffix = for_file_name(path.name)
         if format_by_suffix.magic == ZIP.magic:
             return format_by_suffix
     return format
 
 
-def of_folder(path: Path) -> Format | None:
+def detect_folder(path: Path) -> Format | None:
     """Detect a format that is stored as a folder, such as Zarr. Return None for a plain folder."""
     return _first_format(lambda format: format.folder_test is not None and format.folder_test(path))
 

@@ -24,7 +24,7 @@ _MAX_PROBED_DATASETS = 100
 _MAX_PROBED_CHUNK_VALUES = 1 << 24
 
 
-def read(path: Path, *, separate_driver: bool = False) -> h5py.File:
+def open_for_reading(path: Path, *, separate_driver: bool = False) -> h5py.File:
     """Open a file for reading, without locking it.
 
     HDF5's locks fail on some NFS and Cray mounts, and a reader does not need them.
@@ -73,7 +73,7 @@ def datasets(
 
 def read_structure(path: Path) -> None:
     """Read the attributes and the first and last value of the first datasets, to expose damage."""
-    with read(path) as file:
+    with open_for_reading(path) as file:
         with suppress(*_CONVERSION_ERRORS):
             attributes(file)
         for _, dataset in islice(datasets(file), _MAX_PROBED_DATASETS):

@@ -13,7 +13,7 @@ import h5py
 
 from gpushard.base import InputError, UsageError, reading
 from gpushard.formats import hdf5, hdf5_dialects
-from gpushard.formats.arrays import Arrays, Column, Contents, Members, Selection
+from gpushard.formats.arrays import Arrays, ArraySpec, Contents, Members, Selection
 
 _MAX_DATASETS_LISTED = 30
 
@@ -25,7 +25,7 @@ def choose(path: Path, inner: str | None, names: Sequence[str], *, as_stored: bo
     is set, raise InputError for a dataset whose first axis is not the records.
     """
     members, grouped = _resolve_members(path, inner, names)
-    with reading(path), hdf5.read(path) as file:
+    with reading(path), hdf5.open_for_reading(path) as file:
         if len(members) > 1 and not grouped:
             first_member = next(iter(members.values()))
             is_in_subgroup = first_member.count("/") > 1
@@ -48,7 +48,7 @@ def choose(path: Path, inner: str | None, names: Sequence[str], *, as_stored: bo
 def opened(path: Path, members: Members | None = None) -> Iterator[Arrays]:
     """Open the datasets in `members`, or every dataset if there are no members."""
     with reading(path):
-        file = hdf5.read(path, separate_driver=True)
+        file = hdf5.open_for_reading(path, separate_driver=True)
     with file:
         with reading(path):
             if members:
@@ -69,7 +69,7 @@ def attributes(array: h5py.Dataset) -> bytes:
     return zlib.compress(buffer.getvalue())
 
 
-def check(columns: Mapping[str, Column]) -> None:
+def check(columns: Mapping[str, ArraySpec]) -> None:
     """Raise UsageError if HDF5 cannot hold these arrays, by creating them in memory."""
     with h5py.File(BytesIO(), "w") as file:
         _create_datasets(file, columns)
@@ -86,7 +86,7 @@ def write(path: Path, contents: Contents) -> None:
             rows_written[name] += len(rows)
 
 
-def _create_datasets(file: h5py.File, columns: Mapping[str, Column]) -> None:
+def _create_datasets(file: h5py.File, columns: Mapping[str, ArraySpec]) -> None:
     for name, column in columns.items():
         try:
             dtype = hdf5.storable_dtype(column.dtype)
@@ -104,7 +104,7 @@ def _write_attributes(file: h5py.File, contents: Contents) -> None:
             with h5py.File(BytesIO(zlib.decompress(column.attributes))) as saved:
                 hdf5.copy_attributes(saved, file[name])
     if contents.like:
-        with hdf5.read(contents.like) as original:
+        with hdf5.open_for_reading(contents.like) as original:
             for name in contents.described:
                 hdf5.copy_attributes(original[name], file[name])
     for key, value in contents.provenance.items():
@@ -116,7 +116,7 @@ def _resolve_members(
 ) -> tuple[dict[str, str], bool]:
     """Return the values of `Selection.members` and `Selection.grouped` for the user's selection."""
     with reading(path):
-        file = hdf5.read(path)
+        file = hdf5.open_for_reading(path)
     with file:
         base = _look_up(file, inner or "/", path)
         if isinstance(base, h5py.Dataset):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from gpushard.formats.text import MISSING, NUMBER
+from gpushard.formats.text import MISSING_VALUES, NUMBER
 
 _MAX_TITLE_ROWS = 10
 #: Columns beyond this number are not examined.
@@ -48,7 +48,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Top:
+class FileTop:
     """The structure of the top of a file."""
 
     #: The byte offset of the header. Comments and titles come before this offset.
@@ -58,24 +58,24 @@ class Top:
     #: The names of the columns, if they are known.
     names: Sequence[str] = ()
     #: False if the first row was taken as a record, but might be a header.
-    sure: bool = True
+    is_certain: bool = True
 
 
-def guess(
+def guess_top(
     comments: list[Line],
     rows: list[Line],
-    header: bool | None,
     delimiter: str | None,
     *,
+    header: bool | None,
     is_json: bool,
-) -> Top:
+) -> FileTop:
     """Find the header and the first record of a file.
 
     Args:
         comments: The leading lines that begin like comments. Some may turn out to be records.
         rows: The first rows after `comments`. There must be at least one.
-        header: Whether the user said that there is a header, or None if the user did not say.
         delimiter: The separator between cells, or None for white space.
+        header: Whether the user said that there is a header, or None if the user did not say.
         is_json: Whether the file is JSON Lines.
     """
     table = [row.cells for row in rows]
@@ -100,8 +100,8 @@ def guess(
     data_start = comments[-1].stop if comments else 0
     # The last comment may name the columns, as in "#chrom start end".
     names = _names_in_comment(comments[-1].cells) if comments and delimiter else []
-    sure = header is not None or is_prose or is_header(table) is False
-    return Top(data_start, data_start, names if len(names) == len(table[0]) else (), sure)
+    is_certain = header is not None or is_prose or is_header(table) is False
+    return FileTop(data_start, data_start, names if len(names) == len(table[0]) else (), is_certain)
 
 
 def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
@@ -116,7 +116,7 @@ def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
         below = _cells_below(rows, column)
         if NUMBER.fullmatch(cell):
             value_count += 1
-        elif cell.lower() in MISSING or not below:
+        elif cell.lower() in MISSING_VALUES or not below:
             continue
         elif all(map(NUMBER.fullmatch, below)):
             if len(cell) > 1 and _NUMBER_SUBSTITUTE.fullmatch(cell):
@@ -152,7 +152,7 @@ def numbered_columns(rows: Sequence[Sequence[str]]) -> list[int]:
     return columns if len(columns) > 1 and are_increasing else []
 
 
-def is_thin(rows: Sequence[Sequence[str]]) -> bool:
+def has_weak_evidence(rows: Sequence[Sequence[str]]) -> bool:
     """Return whether the evidence that the first row is a header is weak.
 
     The evidence is weak if few distinct words are above numeric columns, and no cell is a common
@@ -178,7 +178,7 @@ def _first_row(rows: Sequence[Sequence[str]]) -> list[str]:
 def _cells_below(rows: Sequence[Sequence[str]], column: int) -> list[str]:
     """Return a column's cells below the first row, omitting missing values."""
     cells = (row[column].strip() for row in rows[1:] if column < len(row))
-    return [cell for cell in cells if cell.lower() not in MISSING]
+    return [cell for cell in cells if cell.lower() not in MISSING_VALUES]
 
 
 def _is_decimal(cell: str) -> bool:
@@ -320,14 +320,14 @@ def _can_comment_be_header(
     return len(names) > 1 and (above_record or len(names) == width - 1)
 
 
-def _top_with_header(header: Line, records: list[list[str]]) -> Top:
+def _top_with_header(header: Line, records: list[list[str]]) -> FileTop:
     if header.cells[0].startswith("#"):
         names = _names_in_comment(header.cells)
     else:
         names = [cell.strip() for cell in header.cells]
     if records and all(len(record) == len(names) + 1 for record in records):
         names.insert(0, "")  # the unnamed column of R's row names
-    return Top(header.start, header.stop, names)
+    return FileTop(header.start, header.stop, names)
 
 
 def _names_in_comment(cells: list[str]) -> list[str]:

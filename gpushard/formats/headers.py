@@ -67,7 +67,7 @@ def distinct(headers: Iterable[Header]) -> Iterable[Header]:
     return first_by_lines.values()
 
 
-def conflict(earlier: str, earlier_line: bytes, later: str, later_line: bytes) -> Error:
+def conflict_error(earlier: str, earlier_line: bytes, later: str, later_line: bytes) -> Error:
     """Return the error for two header lines that contradict each other.
 
     `earlier` and `later` are the origins of the lines. The message shows the first difference.

@@ -36,7 +36,7 @@ _lock = threading.Lock()
 
 def check(path: Path) -> None:
     """Raise InputError if a file makes its format's library crash or exceed the limits."""
-    format = format_table.of_file(path) if path.is_file() else None
+    format = format_table.detect_file(path) if path.is_file() else None
     if format and format.structure_reader:
         format.require()
         stat = path.stat()
@@ -96,7 +96,7 @@ def _serve() -> None:
     for line in sys.stdin.buffer:
         name, size = json.loads(line)
         try:
-            format = format_table.of_file(Path(name))
+            format = format_table.detect_file(Path(name))
             assert format and format.structure_reader
             # This call imports the library, which must not count against the limits.
             read_structure = format.structure_reader()

@@ -31,7 +31,7 @@ _LIST_TYPE_PREFIX = "list of "
 _LINE_TYPE = "line"
 
 
-def cell_tables(
+def read_cell_tables(
     chunks: Iterator[bytes], types: Sequence[str] | None, *, ragged: bool
 ) -> Iterator[Table]:
     """Read a result in the "cells" form, and yield row tables (see `result_rows`).
@@ -42,10 +42,12 @@ def cell_tables(
         ragged: Whether the rows differ in length. If so, every value has the first type.
     """
     for lines in result_rows.split_lines(chunks):
-        yield result_rows.table_of([_parse_row(line, types or [], ragged=ragged) for line in lines])
+        yield result_rows.build_row_table(
+            [_parse_row(line, types or [], ragged=ragged) for line in lines]
+        )
 
 
-def like_cells(table: Table, types: Sequence[str]) -> Table:
+def convert_like_cells(table: Table, types: Sequence[str]) -> Table:
     """Convert a row table to the shapes and types that the "cells" form would have given it.
 
     The "cells" form loses nesting. If a job has such results, its newer results must lose their
@@ -54,14 +56,14 @@ def like_cells(table: Table, types: Sequence[str]) -> Table:
     has_lists = _has_list_type(types)
     last_type = types[-1] if types else ""
     rows: list[object] = []
-    for row in result_rows.values(table, cuts_lines=True):
+    for row in result_rows.to_rows(table, split_lines_into_cells=True):
         if row is None:
             rows.append(None)
             continue
         items = row if has_lists and isinstance(row, list | tuple) else mixed_columns.leaves(row)
         item_types = chain(types, repeat(last_type))
         rows.append(tuple(map(_convert_like_cell, items, item_types)))
-    return result_rows.table_of(rows)
+    return result_rows.build_row_table(rows)
 
 
 def _has_list_type(types: Sequence[str]) -> bool:
@@ -119,19 +121,19 @@ def _parse_value(text: str, type_name: str) -> object:
     return VerbatimCell(text)
 
 
-def run_tables(path: Path) -> Iterator[Table]:
+def read_run_tables(path: Path) -> Iterator[Table]:
     """Read a result in the "runs" form, and yield one table for each run of rows."""
     from gpushard.formats import hdf5
 
-    with hdf5.read(path) as file:
+    with hdf5.open_for_reading(path) as file:
         names = json.loads(file.attrs["names"])
         run_count = len(file["0"])
         for run in range(run_count):
             columns = []
             for number, name in enumerate(names):
-                field, array = result_tables.array_column(name, file[f"{number}/{run}"][:])
+                field, array = result_tables.build_array_column(name, file[f"{number}/{run}"][:])
                 # This form does not say which columns were kept, or which types were inferred.
-                field = result_tables.marked(field, source=ValueSource.UNMARKED)
+                field = result_tables.with_marks(field, source=ValueSource.UNMARKED)
                 columns.append(NamedArray(field, array))
-            table = arrow.table_of(columns, 0)
+            table = arrow.build_table(columns, 0)
             yield result_tables.with_header(table) if file.attrs.get("header") else table

@@ -24,16 +24,16 @@ _JSON_FIELD = "json"
 _WIDENED_FIELD = "widened"
 
 #: The type of a mixed column that has no widened values.
-AS_GIVEN = pa.opaque(pa.struct([(_JSON_FIELD, pa.string())]), _TYPE_NAME, _VENDOR)
+JSON_ONLY_TYPE = pa.opaque(pa.struct([(_JSON_FIELD, pa.string())]), _TYPE_NAME, _VENDOR)
 
 
-def of_values(values: Sequence[object], widened: Array | None = None) -> Array:
+def from_values(values: Sequence[object], widened: Array | None = None) -> Array:
     """Build a mixed column from values that `json.dumps` accepts."""
     texts = [None if value is None else dumps(value) for value in values]
-    return of_json(pa.array(texts, pa.string()), widened)
+    return from_json(pa.array(texts, pa.string()), widened)
 
 
-def of_json(texts: Array, widened: Array | None = None) -> Array:
+def from_json(texts: Array, widened: Array | None = None) -> Array:
     """Build a mixed column from a column of JSON texts."""
     fields = {_JSON_FIELD: texts}
     if widened is not None:
@@ -59,7 +59,7 @@ def widened_type(data_type: DataType) -> DataType | None:
     return data_type.storage_type.field(_WIDENED_FIELD).type
 
 
-def typed(column: Array) -> Array | None:
+def typed_values(column: Array) -> Array | None:
     """Return a mixed column's widened values, or None if the column has none.
 
     Any other column is returned unchanged.
@@ -68,30 +68,30 @@ def typed(column: Array) -> Array | None:
         return column
     if _WIDENED_FIELD not in column.type.storage_type.names:
         return None
-    return arrow.whole(column).field(_WIDENED_FIELD)
+    return arrow.to_plain_array(column).field(_WIDENED_FIELD)
 
 
 def json_texts(column: Array) -> Array:
     """Return the JSON text of each value of a mixed column."""
-    return arrow.whole(column).field(_JSON_FIELD)
+    return arrow.to_plain_array(column).field(_JSON_FIELD)
 
 
-def given_values(column: Array) -> list[Any]:
+def original_values(column: Array) -> list[Any]:
     """Return the original values of a mixed column."""
     texts = (text or "null" for text in json_texts(column).to_pylist())
     json_array = "[" + ",".join(texts) + "]"
     return list(json.loads(json_array))
 
 
-def values_of(column: Array) -> list[Any]:
+def to_values(column: Array) -> list[Any]:
     """Return the values of any column. Numbers are NumPy scalars, so that they keep their dtype."""
     if is_mixed(column.type):
-        return given_values(column)
+        return original_values(column)
     if arrow.is_number(column.type) or arrow.numpy_only_dtype(column.type):
         return [None if value is np.ma.masked else value for value in arrow.to_numpy(column)]
     if arrow.is_list(column.type):
-        lists = arrow.combined(column)
-        items = values_of(lists.flatten())
+        lists = arrow.combine_chunks(column)
+        items = to_values(lists.flatten())
         ends = np.cumsum(arrow.list_lengths(lists)).tolist()
         starts = [0, *ends]
         rows = zip(starts, ends, lists.is_valid().to_pylist(), strict=False)
@@ -114,7 +114,7 @@ def dumps(value: object, *, allow_nan: bool = True) -> str:
 
 def first_nan(column: Array) -> int | None:
     """Return the position of the first row that contains NaN, or None. The column may be mixed."""
-    typed_column = typed(column)
+    typed_column = typed_values(column)
     if typed_column is not None:
         return arrow.first_nan(typed_column)
     texts = json_texts(column)

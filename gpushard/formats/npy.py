@@ -11,12 +11,12 @@ import numpy as np
 from gpushard.base import UsageError, reading, storage
 from gpushard.formats.arrays import (
     Arrays,
-    Column,
+    ArraySpec,
     Contents,
     Members,
     Selection,
     StoredArray,
-    describe,
+    describe_rows,
 )
 
 
@@ -90,11 +90,11 @@ def attributes(array: StoredArray) -> bytes:
     return b""
 
 
-def check(columns: Mapping[str, Column]) -> None:
+def check(columns: Mapping[str, ArraySpec]) -> None:
     """Raise UsageError unless the results, apart from scalars, are one array of fixed width."""
     arrays = {name: column for name, column in columns.items() if column.shape}
     if len(arrays) > 1 or any(column.dtype.hasobject for column in arrays.values()):
-        listing = ", ".join(f"{name}: {describe(column)}" for name, column in arrays.items())
+        listing = ", ".join(f"{name}: {describe_rows(column)}" for name, column in arrays.items())
         raise UsageError(
             f"A .npy file holds one array of fixed width, and the results are {listing}. "
             "Merge them into a .h5 or .tsv file instead."
@@ -104,7 +104,7 @@ def check(columns: Mapping[str, Column]) -> None:
 def write(path: Path, contents: Contents) -> None:
     """Write the only array of `contents` that has axes, or an empty array if there is none."""
     arrays = [column for column in contents.columns.values() if column.shape]
-    column = arrays[0] if arrays else Column(np.dtype(float), (0,))
+    column = arrays[0] if arrays else ArraySpec(np.dtype(float), (0,))
     with open(path, "xb") as file:
         write_header(file, column.dtype, column.shape)
         for _, rows in contents.slabs:

@@ -13,9 +13,9 @@ _MIN_PLAIN = 1.1e-4
 _MAX_PLAIN = 1e6
 
 
-def spelled(column: Array) -> Array:
+def format_numbers(column: Array) -> Array:
     """Format numbers as text. A float gets the shortest form that parses to the same value."""
-    column = arrow.decoded(column)
+    column = arrow.decode_dictionary(column)
     if pa.types.is_integer(column.type):
         return column.cast(pa.string())
     if pa.types.is_boolean(column.type):
@@ -35,7 +35,7 @@ def spelled(column: Array) -> Array:
     return pc.replace_with_mask(text, arrow.from_numpy(~is_plain), replacements)
 
 
-def exact_numbers(text: Array, number_type: DataType) -> Array | None:
+def parse_exactly(text: Array, number_type: DataType) -> Array | None:
     """Parse a text column as numbers, provided that formatting them gives the same text again.
 
     Return None if any value would change, such as "007", is not a number, or is NaN.
@@ -44,7 +44,7 @@ def exact_numbers(text: Array, number_type: DataType) -> Array | None:
         numbers = text.cast(number_type)
     except pa.ArrowInvalid:
         return None
-    if spelled(numbers).equals(text) and arrow.first_nan(numbers) is None:
+    if format_numbers(numbers).equals(text) and arrow.first_nan(numbers) is None:
         return numbers
     return None
 

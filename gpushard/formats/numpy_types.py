@@ -62,12 +62,12 @@ def _from_json(saved: JsonObject) -> Dtype:
     return np.dtype(dtype, metadata=metadata) if metadata else dtype
 
 
-def ragged(item: type | Dtype) -> Dtype:
+def variable_length_dtype(item: type | Dtype) -> Dtype:
     """Return h5py's dtype for variable-length text (`str` or `bytes`) or lists of numbers."""
     return np.dtype(object, metadata={"vlen": item})
 
 
-def widest(descriptions: set[str]) -> Dtype | None:
+def widest_dtype(descriptions: set[str]) -> Dtype | None:
     """Return a dtype that holds every dtype in a set of results of `describe`.
 
     Return None if any description is empty, or if the dtypes differ in more than their widths.
@@ -85,13 +85,15 @@ def widest(descriptions: set[str]) -> Dtype | None:
         return None
 
 
-def restored(items: Array, dtype: Dtype) -> NumpyArray:
+def restore_array(items: Array, dtype: Dtype) -> NumpyArray:
     """Convert a column without nulls to a one-dimensional array of the given dtype."""
-    items = arrow.decoded(items)
+    items = arrow.decode_dictionary(items)
     if dtype.names:
         array = np.empty(len(items), dtype)
         for name in dtype.names:
-            field_values = restored(arrow.without_axes(items.field(name)), dtype[name].base)
+            field_values = restore_array(
+                arrow.flatten_fixed_lists(items.field(name)), dtype[name].base
+            )
             array[name] = field_values.reshape(len(items), *dtype[name].shape)
         return array
     if dtype.kind == "S":

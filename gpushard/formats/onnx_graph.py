@@ -28,7 +28,7 @@ _CHILD_KINDS = {
 }
 
 
-def external_data(path: Path) -> list[str] | None:
+def external_data_files(path: Path) -> list[str] | None:
     """Return the names of the other files that hold a model's weights.
 
     Return None if the file is not a complete ONNX model.
@@ -59,7 +59,7 @@ def _find_locations(message: memoryview, kind: str) -> Iterator[str]:
 
 
 def _entry_locations(entry: memoryview) -> list[str]:
-    """Return the file name in an entry of `external_data`, if the entry's key is "location"."""
+    """Return the file name in an entry of `external_data_files`, if the entry's key is "location"."""
     keys = [bytes(key) for key in protobuf.submessages(entry, _ENTRY_KEY)]
     if b"location" not in keys:
         return []

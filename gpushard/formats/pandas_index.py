@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _METADATA_KEY = b"pandas"
 
 
-def of_rows(schema: Schema, start: int, stop: int) -> Schema:
+def schema_for_rows(schema: Schema, start: int, stop: int) -> Schema:
     """Return the schema for a slice of a table's rows, such that the rows keep their labels."""
     labels = _range_index(schema)
     if labels is None:
@@ -25,7 +25,7 @@ def of_rows(schema: Schema, start: int, stop: int) -> Schema:
     return _with_range_index(schema, labels[start:stop])
 
 
-def of_parts(schema: Schema, parts: Sequence[Schema]) -> Schema:
+def schema_for_parts(schema: Schema, parts: Sequence[Schema]) -> Schema:
     """Return the schema for a table that is joined from parts, with an index that spans them all.
 
     Return `schema` unchanged unless each part's index continues the previous part's index.
@@ -40,7 +40,7 @@ def of_parts(schema: Schema, parts: Sequence[Schema]) -> Schema:
     return _with_range_index(schema, range(ranges[0].start, ranges[-1].stop, ranges[0].step))
 
 
-def named_range(schema: Schema) -> tuple[str, range] | None:
+def named_range_index(schema: Schema) -> tuple[str, range] | None:
     """Return the name and the labels of a range index.
 
     Return None if there is no range index, if the index has no name, or if a column has that name.

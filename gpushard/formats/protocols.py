@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from gpushard.base.json_types import JsonObject
-from gpushard.formats.arrays import Arrays, Column, Contents, Members, Selection, StoredArray
+from gpushard.formats.arrays import Arrays, ArraySpec, Contents, Members, Selection, StoredArray
 from gpushard.formats.headers import Header, Part, Survey
 from gpushard.formats.volumes.volume import Put, Target, Volume
 
@@ -61,7 +61,7 @@ class ArrayFormat(Protocol):
     def attributes(self, array: StoredArray) -> bytes:
         """Serialise an open array's attributes for `write`. Return b"" if there are none."""
 
-    def check(self, columns: Mapping[str, Column]) -> None:
+    def check(self, columns: Mapping[str, ArraySpec]) -> None:
         """Raise UsageError if the format cannot hold these arrays."""
 
     def write(self, path: Path, contents: Contents) -> None:

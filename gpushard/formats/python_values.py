@@ -62,7 +62,7 @@ def _unchanged(value: object) -> object:
     return value
 
 
-def column_of(values: Sequence[object], convert: Convert = _unchanged) -> Array:
+def column_from_values(values: Sequence[object], convert: Convert = _unchanged) -> Array:
     """Return a column with one row for each value.
 
     If no Arrow type holds all values exactly, return a mixed column (see `mixed_columns`). Raise
@@ -77,7 +77,7 @@ def column_of(values: Sequence[object], convert: Convert = _unchanged) -> Array:
         return typed_column
     try:
         json_values = [_to_json_value(value, convert) for value in values]
-        return mixed_columns.of_values(json_values, widened=typed_column)
+        return mixed_columns.from_values(json_values, widened=typed_column)
     except UnfitValueError:
         if typed_column is None:
             raise
@@ -86,7 +86,7 @@ def column_of(values: Sequence[object], convert: Convert = _unchanged) -> Array:
         raise UnfitValueError("a value that contains itself, or is nested too deeply") from None
 
 
-def column_of_array(array: NumpyArray, convert: Convert = _unchanged) -> Array:
+def column_from_array(array: NumpyArray, convert: Convert = _unchanged) -> Array:
     """Return a column with one row for each entry along the array's first axis.
 
     Further axes become fixed-size lists. The result may share the array's memory.
@@ -95,11 +95,11 @@ def column_of_array(array: NumpyArray, convert: Convert = _unchanged) -> Array:
     try:
         column = builder.from_array(array)
     except _NoSingleTypeError:
-        return column_of(list(array), convert)
-    return column if builder.is_exact else column_of(list(array), convert)
+        return column_from_values(list(array), convert)
+    return column if builder.is_exact else column_from_values(list(array), convert)
 
 
-def text_keys(record: Mapping[_Key, _Value]) -> dict[str, _Value]:
+def with_text_keys(record: Mapping[_Key, _Value]) -> dict[str, _Value]:
     """Return a copy of a dict in which every key is a plain `str`.
 
     Integer keys are converted to text, as in JSON. Any other key raises UnfitValueError.
@@ -126,7 +126,7 @@ def _to_json_value(value: Any, convert: Convert) -> object:
     if value_type in (NoneType, bool, int, float) or isinstance(value, str):
         return value
     if isinstance(value, dict):
-        return {key: _to_json_value(item, convert) for key, item in text_keys(value).items()}
+        return {key: _to_json_value(item, convert) for key, item in with_text_keys(value).items()}
     if isinstance(value, list | tuple | np.ndarray):
         return [_to_json_value(item, convert) for item in value]
     if value_type in _FLOATS:
@@ -175,7 +175,7 @@ class _ColumnBuilder:
             return self._from_dicts(values, depth)
         try:
             return self._from_scalars(values, types)
-        except (*arrow.ERRORS, UnicodeEncodeError):
+        except (*arrow.CONVERSION_ERRORS, UnicodeEncodeError):
             raise _NoSingleTypeError from None
 
     def from_array(self, array: NumpyArray) -> Array:
@@ -194,9 +194,9 @@ class _ColumnBuilder:
                 items = arrow.from_numpy(flat)
             except UnicodeEncodeError:
                 raise _NoSingleTypeError from None
-            except (TypeError, *arrow.ERRORS):
+            except (TypeError, *arrow.CONVERSION_ERRORS):
                 raise UnfitValueError(f"an array of {flat.dtype}") from None
-        return arrow.with_axes(items, array.shape)
+        return arrow.to_fixed_lists(items, array.shape)
 
     def _from_sequences(self, values: Sequence[Any], depth: int) -> Array:
         """Build a column of lists from lists, tuples and arrays."""
@@ -211,7 +211,7 @@ class _ColumnBuilder:
             items = self._concatenate_arrays(sequences)
         else:
             items = self.from_values(list(chain.from_iterable(sequences)), depth + 1)
-        return arrow.as_lists(items, lengths, is_null)
+        return arrow.group_into_lists(items, lengths, is_null)
 
     def _concatenate_arrays(self, arrays: Sequence[NumpyArray]) -> Array:
         """Join arrays along their first axis. Further axes become ordinary lists."""
@@ -219,7 +219,7 @@ class _ColumnBuilder:
         items = self.from_array(joined.reshape(-1))
         for axis in reversed(range(1, joined.ndim)):
             list_count = int(np.prod(joined.shape[:axis]))
-            items = arrow.as_lists(items, np.full(list_count, joined.shape[axis]))
+            items = arrow.group_into_lists(items, np.full(list_count, joined.shape[axis]))
         return items
 
     def _from_dicts(self, values: Sequence[Mapping[str, object] | None], depth: int) -> Array:
@@ -227,7 +227,7 @@ class _ColumnBuilder:
         dicts = _without_none(values)
         key_types = set(map(type, chain.from_iterable(dicts)))
         if key_types != {str}:
-            values = [None if value is None else text_keys(value) for value in values]
+            values = [None if value is None else with_text_keys(value) for value in values]
             dicts = _without_none(values)
         names = list(dicts[0])
         if not names or any(value.keys() != dicts[0].keys() for value in dicts):
@@ -246,9 +246,9 @@ class _ColumnBuilder:
 
     def _from_scalars(self, values: Sequence[Any], types: set[type]) -> Array:
         if _are_subclasses(types, str):
-            return arrow.combined(pa.array(values, pa.string()))
+            return arrow.combine_chunks(pa.array(values, pa.string()))
         if _are_subclasses(types, str, bytes):
-            return arrow.combined(pa.array(values, pa.binary()))
+            return arrow.combine_chunks(pa.array(values, pa.binary()))
         if types <= {bool, np.bool_}:
             return _from_numbers(values, np.dtype(bool))
         if types <= _INTEGERS:

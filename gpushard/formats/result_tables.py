@@ -22,7 +22,7 @@ from gpushard.formats.arrow import Array, Field, NamedArray, NumpyArray, Schema,
 
 #: The prefix of the stored name of a column of --keep-columns. The merge chooses the final name,
 #: because only the merge can tell whether a result column has the same name.
-KEPT = "gpushard.kept."
+KEPT_PREFIX = "gpushard.kept."
 _MARKS_KEY = b"gpushard"
 _HEADER_KEY = b"gpushard.header"
 #: The schema metadata that says that a text output should begin with the names of the columns.
@@ -79,25 +79,25 @@ def _update_saved_marks(saved: bytes, **changes: Any) -> bytes:
     return json.dumps(asdict(marks)).encode()
 
 
-def marked(field: Field, **changes: str | bool) -> Field:
+def with_marks(field: Field, **changes: str | bool) -> Field:
     """Return a copy of a field with new values for the given attributes of its `ColumnMarks`."""
     metadata = field.metadata or {}
     saved = _update_saved_marks(metadata.get(_MARKS_KEY, b"{}"), **changes)
     return field.with_metadata(metadata | {_MARKS_KEY: saved})
 
 
-def own_metadata(field: Field) -> dict[bytes, bytes]:
+def metadata_without_marks(field: Field) -> dict[bytes, bytes]:
     """Return a field's metadata without the marks."""
     return {key: value for key, value in (field.metadata or {}).items() if key != _MARKS_KEY}
 
 
-def column(name: str, array: Array, source: ValueSource, **marks: str | bool) -> NamedArray:
+def build_column(name: str, array: Array, source: ValueSource, **marks: str | bool) -> NamedArray:
     """Build a result column from an Arrow array. `marks` are further `ColumnMarks` attributes."""
-    field = marked(pa.field(name, array.type), source=source, **marks)
+    field = with_marks(pa.field(name, array.type), source=source, **marks)
     return NamedArray(field, array)
 
 
-def array_column(name: str, array: NumpyArray, *convert: python_values.Convert) -> NamedArray:
+def build_array_column(name: str, array: NumpyArray, *convert: python_values.Convert) -> NamedArray:
     """Build a result column from a NumPy array, whose memory the column may share.
 
     `convert` is an optional single function for the objects within an array of objects.
@@ -105,8 +105,8 @@ def array_column(name: str, array: NumpyArray, *convert: python_values.Convert) 
     dtype_description = numpy_types.describe(array.dtype)
     holds_python_values = array.dtype.kind == "O" and not dtype_description
     source = ValueSource.VALUES if holds_python_values else ValueSource.ARRAY
-    values = python_values.column_of_array(array, *convert)
-    return column(name, values, source, dtype=dtype_description)
+    values = python_values.column_from_array(array, *convert)
+    return build_column(name, values, source, dtype=dtype_description)
 
 
 def wants_header(schema: Schema) -> bool:
@@ -154,7 +154,7 @@ class TableWriter:
         if len(tables) > 1 and tables[0].num_columns:
             # Joining fails if a dictionary's index type is too narrow for all the values. Such
             # tables are written separately too.
-            with suppress(*arrow.ERRORS):
+            with suppress(*arrow.CONVERSION_ERRORS):
                 tables = [pa.concat_tables(tables).combine_chunks()]
         for table in tables:
             with pa.ipc.new_stream(self._file, table.schema) as stream:

@@ -156,7 +156,7 @@ def _combine_lines(first_origin: str, first_line: bytes, origin: str, line: byte
         if name not in first_fields:
             combined += b"\t%b:%b" % (name, value)
         elif value != first_fields[name] and name not in _PROVENANCE_FIELDS:
-            raise headers.conflict(first_origin, first_line, origin, line)
+            raise headers.conflict_error(first_origin, first_line, origin, line)
     return combined
 
 

@@ -16,7 +16,7 @@ _HEAD_BYTES = 4096
 _TAIL_BYTES = 16
 
 
-def blocks(path: Path) -> Iterator[bytes]:
+def read_blocks(path: Path) -> Iterator[bytes]:
     """Yield the decompressed bytes of a text file, or of standard input if `path` is "-".
 
     Every block except the last has `CHUNK` bytes. Raise InputError if the data are in a binary
@@ -26,7 +26,7 @@ def blocks(path: Path) -> Iterator[bytes]:
         file = sys.stdin.buffer if path == Path(PIPE) else stack.enter_context(open(path, "rb"))
         raw = _HeadAndTailStream(file)
         stream = io.BufferedReader(raw)
-        format = format_table.of_bytes(raw.head)
+        format = format_table.detect_in_bytes(raw.head)
         if format and format.is_opaque:
             raise format_table.unsupported_input_error(str(path), format)
         if format and not format.compression and not format.is_text:
@@ -52,9 +52,9 @@ def blocks(path: Path) -> Iterator[bytes]:
             ) from None
 
 
-def opened(path: Path) -> io.BufferedReader:
+def open_decompressed(path: Path) -> io.BufferedReader:
     """Return a file object that reads the bytes of `blocks(path)`."""
-    return io.BufferedReader(_BlockStream(blocks(path)))
+    return io.BufferedReader(_BlockStream(read_blocks(path)))
 
 
 class _HeadAndTailStream(io.RawIOBase):

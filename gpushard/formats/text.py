@@ -13,15 +13,15 @@ BOM = b"\xef\xbb\xbf"
 #: The maximum size of one record, in bytes.
 MAX_RECORD = 1 << 30
 #: The message for a record that exceeds `MAX_RECORD`.
-TOO_LONG = "a line or record is over the limit of 1 GiB"
+TOO_LONG_MESSAGE = "a line or record is over the limit of 1 GiB"
 #: The usual size of one read, in bytes.
-BLOCK = 1 << 20
+BLOCK_BYTES = 1 << 20
 #: Matches the start of a comment, or of a SAM header line such as "@SQ\t".
 COMMENT = re.compile(rb"#|@(?:HD|SQ|RG|PG|CO)\t")
 #: Matches a number such as "-1", ".5", "1,5", "2e-3" or "inf".
 NUMBER = re.compile(r"(?i)[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|inf|infinity)")
 #: The spellings of a missing value, in lower case.
-MISSING = frozenset(("", ".", "-", "na", "n/a", "#n/a", "nan", "null", "none"))
+MISSING_VALUES = frozenset(("", ".", "-", "na", "n/a", "#n/a", "nan", "null", "none"))
 
 #: Matches a complete blank line, together with the line end before it.
 _BLANK_LINE_AFTER_NEWLINE = re.compile(rb"\n[ \r]*(?=\n)")
@@ -82,7 +82,7 @@ class Lines:
         """Split a block into records and blank lines, which keep their line ends."""
         return BytesIO(block).readlines()
 
-    def plain(self, record: bytes) -> bytes:
+    def strip_record(self, record: bytes) -> bytes:
         """Return a record in the form that a Python worker receives, without the line end."""
         return record.removesuffix(b"\n").removesuffix(b"\r")
 
@@ -130,7 +130,7 @@ class Csv(Lines):
         if b'"' not in block:
             return last_line_end
         whole_lines = block[:last_line_end]
-        if len(block) >= BLOCK and _has_only_simple_quotes(whole_lines, self.delimiter):
+        if len(block) >= BLOCK_BYTES and _has_only_simple_quotes(whole_lines, self.delimiter):
             return last_line_end
         _, unclosed = self._scan(whole_lines)
         return last_line_end - len(unclosed)
@@ -198,13 +198,15 @@ def _closed_line_pattern(delimiter: str) -> re.Pattern[bytes]:
     return re.compile(rf'[^"]*(?:(?:{quoted_cell}|{stray_quote})[^"]*)*'.encode())
 
 
-def blocks(read: Callable[[int], bytes], framing: Lines, size: int = BLOCK) -> Iterator[bytes]:
+def record_blocks(
+    read: Callable[[int], bytes], framing: Lines, size: int = BLOCK_BYTES
+) -> Iterator[bytes]:
     """Yield a stream as blocks of whole records. Raise FramingError for a malformed record.
 
     Args:
         read: The stream's `read` function.
         framing: The framing that finds where records end.
-        size: The size of the first read. The size doubles with each read, up to `BLOCK`.
+        size: The size of the first read. The size doubles with each read, up to `BLOCK_BYTES`.
     """
     offset = 0
     pending = b""  # the start of a record that is not yet complete
@@ -222,11 +224,11 @@ def blocks(read: Callable[[int], bytes], framing: Lines, size: int = BLOCK) -> I
             raise FramingError(offset + error.offset, str(error)) from None
         pending = block[end:]
         if len(pending) > MAX_RECORD:
-            raise FramingError(offset + end, TOO_LONG)
+            raise FramingError(offset + end, TOO_LONG_MESSAGE)
         if end:
             yield block[:end]
         offset += end
-        size = min(2 * size, BLOCK)
+        size = min(2 * size, BLOCK_BYTES)
     if pending:
         if not framing.is_whole(pending):
             raise FramingError(offset, framing.unfinished)

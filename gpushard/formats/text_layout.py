@@ -37,7 +37,7 @@ class Layout:
     @cached_property
     def framing(self) -> Lines:
         """The framing that finds where this file's records end."""
-        format = format_table.named(self.format)
+        format = format_table.find_by_name(self.format)
         if not format or not format.framing:
             raise UsageError(f"This job's input is {self.format}, which needs a newer gpushard.")
         return replace(format.framing(self.delimiter), keep_blank=self.keep_blank)
@@ -70,7 +70,7 @@ class Layout:
         separators = b" \r\n" + (self.delimiter or "").encode()
         return is_blank(row) or not row.strip(separators)
 
-    def key(self, record: bytes) -> str | None:
+    def group_key(self, record: bytes) -> str | None:
         """Return a record's --group-by value, or None if the record has too few cells."""
         assert self.group_column is not None
         cells = self.cells(record)

@@ -7,10 +7,10 @@ from pathlib import Path
 from gpushard.base.json_types import JsonObject
 from gpushard.formats import headers
 from gpushard.formats.headers import Header, Survey
-from gpushard.formats.text import Lines, blocks
+from gpushard.formats.text import Lines, record_blocks
 
 #: The first bytes of a VCF file.
-START = b"##fileformat=VCF"
+MAGIC = b"##fileformat=VCF"
 HEADER_LINE = re.compile(rb"##|#CHROM\t")
 #: The start of the last header line, which names the columns.
 _COLUMNS_LINE = b"#CHROM"
@@ -41,7 +41,7 @@ def survey(path: Path, header_override: Header | None = None) -> Survey:
     terminated = True
     with open(path, "rb") as file:
         file.seek(header_size)
-        for block in blocks(file.read, Lines()):
+        for block in record_blocks(file.read, Lines()):
             if block.startswith(_COLUMNS_LINE) or b"\n" + _COLUMNS_LINE in block:
                 raise ValueError("it has a second header, in mid-file")
             block_records, _ = Lines().count(block)
@@ -68,7 +68,7 @@ def unite(file_headers: Sequence[Header], *, first_wins: bool) -> list[bytes]:
             identity = _line_identity(line, key, fields)
             first_origin, first_line = united.setdefault(identity, (file_header.origin, line))
             if first_line != line and not first_wins and _contradicts(fields, first_line):
-                raise headers.conflict(first_origin, first_line, file_header.origin, line)
+                raise headers.conflict_error(first_origin, first_line, file_header.origin, line)
     lines = [line for _, line in united.values()]
     # This stable sort moves the #CHROM line to the end.
     return sorted(lines, key=lambda line: line.startswith(_COLUMNS_LINE))

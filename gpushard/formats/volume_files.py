@@ -14,13 +14,13 @@ from gpushard.base import InputError, UsageError, console, reading
 from gpushard.formats import format_table
 from gpushard.formats.format_table import Format
 from gpushard.formats.protocols import VolumeFormat
-from gpushard.formats.volumes import axes as axis_order
-from gpushard.formats.volumes.volume import WHOLE, Choice, Metadata, Plane, Put, Target, Volume
+from gpushard.formats.volumes import axis_order
+from gpushard.formats.volumes.volume import WHOLE_FILE, Choice, Metadata, Plane, Put, Target, Volume
 
 
-def format_of(path: Path) -> Format:
+def input_format(path: Path) -> Format:
     """Detect the format of an input volume from its content, or raise InputError."""
-    format = format_table.of_folder(path) if path.is_dir() else format_table.of_file(path)
+    format = format_table.detect_folder(path) if path.is_dir() else format_table.detect_file(path)
     if not format or not format.volume:
         raise InputError(
             f"{path} is not a volume in any of the formats {_list_suffixes()}. For Zarr and N5, "
@@ -29,9 +29,9 @@ def format_of(path: Path) -> Format:
     return format
 
 
-def format_for(name: str) -> Format:
+def output_format(name: str) -> Format:
     """Return the format of an output volume from its suffix, or raise UsageError."""
-    format = format_table.for_name(name)
+    format = format_table.for_file_name(name)
     if not format.volume:
         raise UsageError(f"A volume cannot be written to {name}. Use one of {_list_suffixes()}.")
     format.require()
@@ -40,7 +40,9 @@ def format_for(name: str) -> Format:
 
 def suffix_for(format: Format, name: str) -> str:
     """Return the suffix of `name` if it matches the format, or else the format's usual suffix."""
-    return PurePath(name).suffix if format_table.for_name(name) is format else format.suffixes[0]
+    return (
+        PurePath(name).suffix if format_table.for_file_name(name) is format else format.suffixes[0]
+    )
 
 
 def is_ome(name: str) -> bool:
@@ -49,8 +51,8 @@ def is_ome(name: str) -> bool:
 
 
 @contextmanager
-def opened(
-    path: Path, inner: str | None = None, axes: str = "", choice: Choice = WHOLE
+def open_volume(
+    path: Path, inner: str | None = None, axes: str = "", choice: Choice = WHOLE_FILE
 ) -> Iterator[Volume]:
     """Open a volume. Reads return contiguous arrays in native byte order.
 
@@ -62,7 +64,7 @@ def opened(
         axes: The names of the file's axes, in stored order. If given, the volume is a view.
         choice: The series and the channels to read.
     """
-    format = format_of(path)
+    format = input_format(path)
     if format.has_series:
         inner = None if choice.series is None else str(choice.series)
     elif choice.series is not None:
@@ -71,7 +73,7 @@ def opened(
         with reading(path):
             volume = stack.enter_context(_load_module(format).opened(path, inner))
         if axes:
-            volume = axis_order.viewed(volume, axes)
+            volume = axis_order.to_view(volume, axes)
         if choice.channels:
             volume = _select_channels(path, volume, choice.channels)
 
@@ -100,7 +102,7 @@ def _select_channels(path: Path, view: Volume, channels: Sequence[int]) -> Volum
 def _metadata_for_channels(view: Volume, channels: Sequence[int]) -> Metadata:
     """Return a view's metadata, moved to the position and time of the first selected channel."""
     metadata = view.metadata
-    space_axes = axis_order.space(view.axes)
+    space_axes = axis_order.only_space(view.axes)
     shift = metadata.channel_shifts.get(channels[0], {})
     origin = metadata.origin
     if any(shift.get(axis) for axis in space_axes):
@@ -127,7 +129,9 @@ def stored_axes(format: Format, target: Target, preferred_axes: str) -> str:
 
 
 @contextmanager
-def created(path: Path, format: Format, target: Target, preferred_axes: str = "") -> Iterator[Put]:
+def create_volume(
+    path: Path, format: Format, target: Target, preferred_axes: str = ""
+) -> Iterator[Put]:
     """Create a volume, and provide a function that writes one box.
 
     If the target has named axes, the target and the boxes are in the order of a view. The file
@@ -137,7 +141,7 @@ def created(path: Path, format: Format, target: Target, preferred_axes: str = ""
     module = _load_module(format)
     if axes:
         with module.created(path, format.name, axis_order.stored_target(target, axes)) as put:
-            yield axis_order.putting(put, target, axes)
+            yield axis_order.wrap_put(put, target, axes)
     else:
         with module.created(path, format.name, target) as put:
             yield put

@@ -38,7 +38,7 @@ class Columns(ABC):
     """The columns of an input, which the user can select by name or number."""
 
     #: Maps the name of each column to its description in messages.
-    shown: dict[str, str]
+    descriptions: dict[str, str]
     #: Whether all columns together are the model's features, unless the user selects some.
     stackable = False
     has_header = False
@@ -64,7 +64,7 @@ class Columns(ABC):
         """
 
     @abstractmethod
-    def typed(
+    def array_batches(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
         """Read a shard for a Python worker, as one NumPy array for each column.
@@ -87,13 +87,13 @@ class Columns(ABC):
             selection: Comma-separated names, numbers (from 1) and ranges, such as "id:text,3-5".
             flag: The flag that gave the selection, for error messages.
         """
-        all_names = list(self.shown)
+        all_names = list(self.descriptions)
         selected: list[str] = []
         as_text = set(self.as_text)
         is_open = False
         items = selection.split(",") if selection else []
         for item in map(str.strip, items):
-            is_text = item.endswith(_TEXT_SUFFIX) and item not in self.shown
+            is_text = item.endswith(_TEXT_SUFFIX) and item not in self.descriptions
             selector = item.removesuffix(_TEXT_SUFFIX) if is_text else item
             positions = _parse_column_range(selector, len(all_names))
             if positions is None:
@@ -113,14 +113,16 @@ class Columns(ABC):
     def _resolve_name(self, name: str, flag: str) -> str:
         """Return the column that `name` refers to. Slashes around an HDF5 path are optional."""
         for candidate in (name, name.strip("/")):
-            if candidate in self.shown:
+            if candidate in self.descriptions:
                 return candidate
         if self.has_unlisted(name):
             return name
-        listing = ", ".join(list(self.shown)[:_MAX_NAMES_SHOWN])
-        if len(self.shown) > _MAX_NAMES_SHOWN:
+        listing = ", ".join(list(self.descriptions)[:_MAX_NAMES_SHOWN])
+        if len(self.descriptions) > _MAX_NAMES_SHOWN:
             listing += ", ..."
-        raise UsageError(f"{flag} {name}: the columns, 1 to {len(self.shown)}, are {listing}.")
+        raise UsageError(
+            f"{flag} {name}: the columns, 1 to {len(self.descriptions)}, are {listing}."
+        )
 
 
 def _parse_column_range(text: str, column_count: int) -> slice | None:

@@ -91,7 +91,7 @@ class Engine(ABC):
         `size` is the usual batch size, for a model that pads its batches to a fixed shape.
         """
 
-    def remarks(self) -> list[InputWarning]:
+    def input_warnings(self) -> list[InputWarning]:
         """Return the input warnings about the files of the shard that was read last."""
         return []
 
@@ -110,7 +110,7 @@ class Engine(ABC):
 
 #: A loaded worker: a function that makes an engine for a dataset's source. A plain job has one
 #: dataset, and a job with --each has many.
-Loaded = Callable[[Source], Engine]
+EngineFactory = Callable[[Source], Engine]
 
 
 def nan_error(batch: Batch[Data], position: int) -> AttemptError:
@@ -122,7 +122,7 @@ def nan_error(batch: Batch[Data], position: int) -> AttemptError:
     )
 
 
-def refuse_nan(array: NumpyArray, batch: Batch[Data]) -> None:
+def check_no_nan(array: NumpyArray, batch: Batch[Data]) -> None:
     """Raise AttemptError if the array that was computed for a batch contains NaN."""
     if array.dtype.kind not in "fc":
         return
@@ -132,9 +132,10 @@ def refuse_nan(array: NumpyArray, batch: Batch[Data]) -> None:
         raise nan_error(batch, int(row_has_nan.argmax()))
 
 
-def take_tile(
+def make_tile_result(
     array: NumpyArray,
     batch: Batch[Data],
+    *,
     allow_nan: bool,
     scale: Sequence[Sequence[int]] = (),
 ) -> TileResult:
@@ -142,5 +143,5 @@ def take_tile(
     assert batch.fit is not None
     array = batch.fit(array, scale)
     if not allow_nan:
-        refuse_nan(array, batch)
+        check_no_nan(array, batch)
     return TileResult(array, scale=scale)

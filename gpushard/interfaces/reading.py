@@ -31,7 +31,7 @@ class Reader(ABC):
         self.plan = plan
         self._joined = 1  # the number of the job's shards that are read as one; see `over`
 
-    def over(self, span: range) -> Self:
+    def for_span(self, span: range) -> Self:
         """Return a source that reads a span as one shard, numbered like the span's first shard."""
         if len(span) == 1:
             return self

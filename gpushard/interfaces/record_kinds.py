@@ -66,7 +66,7 @@ class Tiles(Protocol):
     def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         """Yield one batch: the shard's tile, or a dict of tiles if there are several volumes."""
 
-    def batch_of(self, index: int, data: Data) -> Batch[Data]:
+    def make_batch(self, index: int, data: Data) -> Batch[Data]:
         """Return a batch for a shard's tile, holding `data` that the caller has read."""
 
     def box(self, index: int) -> Box:

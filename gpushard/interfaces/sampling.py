@@ -13,7 +13,7 @@ from gpushard.job import Plan, Shard
 class Sampler(Reader):
     """A reader that can plan the subset of its input that a trial computes."""
 
-    def sample(self, ends: Sequence[int]) -> Plan:
+    def plan_subset(self, ends: Sequence[int]) -> Plan:
         """Return a plan for the start of the largest input.
 
         Each number in `ends` is the count of records after which one shard ends. The plan has fewer

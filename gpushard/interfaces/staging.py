@@ -39,7 +39,7 @@ class Stager(Reader):
                 file.write(block)
                 alive()
 
-    def words(self, index: int) -> Iterator[str]:
+    def record_arguments(self, index: int) -> Iterator[str]:
         """Yield the value of a command's {record} for each record of a shard."""
         raise UsageError("{record} needs an input that is text, or a folder.")
 
@@ -78,6 +78,6 @@ class Stager(Reader):
         """Return the lines above the header or first record, and whether there is a header."""
         return b"", False
 
-    def has_heading(self, index: int) -> bool:
+    def has_header_or_schema(self, index: int) -> bool:
         """Return whether a command receives a header or schema even for a shard without records."""
         return False

@@ -16,7 +16,7 @@ from gpushard.job.dependencies import Change, Dependencies, Dependency, Role
 from gpushard.job.paths import Job
 
 
-def remember(job: Job, generation: int, current: Dependencies) -> None:
+def save_if_missing(job: Job, generation: int, current: Dependencies) -> None:
     """Save the current checksums as the generation's baseline, unless a baseline exists."""
     if not storage.exists(job.baseline(generation)):
         storage.create_json(job.baseline(generation), current.checksums)
@@ -38,7 +38,7 @@ def load(job: Job, generation: int) -> dict[str, str] | None:
         ) from error
 
 
-def changes(job: Job, generation: int, current: Dependencies) -> list[Change]:
+def list_changes(job: Job, generation: int, current: Dependencies) -> list[Change]:
     """List the files that differ from the baseline, except for files that the worker writes."""
     baseline = load(job, generation)
     checksums = current.checksums
@@ -56,7 +56,7 @@ def changes(job: Job, generation: int, current: Dependencies) -> list[Change]:
     return differences
 
 
-def expected(job: Job, generation: int, current: Dependencies) -> Dependencies:
+def expected_dependencies(job: Job, generation: int, current: Dependencies) -> Dependencies:
     """Return the current dependencies, but with the checksums that the baseline has for them.
 
     A running worker compares the files on disk with these.

@@ -11,7 +11,7 @@ from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 
 
-def remember(job: Job, plan: Plan) -> None:
+def save_if_missing(job: Job, plan: Plan) -> None:
     """Save the checksum of each input, or None for an input that is too large to hash.
 
     Do nothing if the checksums are already saved, or if any input is not a plain file.
@@ -19,7 +19,7 @@ def remember(job: Job, plan: Plan) -> None:
     if storage.exists(job.checksums) or any(entry.kind != "file" for entry in plan.inputs):
         return
     checksums = [
-        _checksum(entry) if entry.size <= inputs.HASHED_WHOLE else None for entry in plan.inputs
+        _checksum(entry) if entry.size <= inputs.MAX_HASHED_BYTES else None for entry in plan.inputs
     ]
     inputs.verify(job, plan.inputs)  # An input may have changed while it was being hashed.
     storage.create_json(job.checksums, checksums)

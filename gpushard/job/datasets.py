@@ -31,7 +31,7 @@ class Dataset:
         return self.job.sample
 
 
-def of(job: Job, plan: Plan) -> list[Dataset]:
+def list_datasets(job: Job, plan: Plan) -> list[Dataset]:
     """Return the job's datasets, in the order of their shards."""
     if not isinstance(plan.details, SampleDetails):
         return [Dataset(job, range(len(plan.shards)))]
@@ -46,17 +46,17 @@ def of(job: Job, plan: Plan) -> list[Dataset]:
     return datasets
 
 
-def refused(plan: Plan) -> dict[str, str]:
+def rejected_samples(plan: Plan) -> dict[str, str]:
     """Return the reason for each sample that could not be split. Such samples have no shards."""
     return dict(plan.details.refused) if isinstance(plan.details, SampleDetails) else {}
 
 
-def allow_empty(plan: Plan) -> bool:
+def allows_empty(plan: Plan) -> bool:
     """Return whether the plan has samples that were split with --allow-empty."""
     return isinstance(plan.details, SampleDetails) and plan.details.allow_empty
 
 
-def holding(datasets: Sequence[Dataset], shard: int) -> Dataset:
+def dataset_containing(datasets: Sequence[Dataset], shard: int) -> Dataset:
     """Return the dataset that contains a shard, given the shard's number in the whole job."""
     index = bisect_right(datasets, shard, key=lambda dataset: dataset.shards.start) - 1
     return datasets[index]
@@ -86,7 +86,7 @@ class Results:
         """Return the readable receipts of the selected spans, in order."""
         listing = listing or self.list()
         receipts = []
-        for span, receipt_number in listing.cover.items():
+        for span, receipt_number in listing.selected.items():
             folder, local_span = self._locate(span)
             receipt = folder.read(local_span, receipt_number)
             if receipt is None:
@@ -102,8 +102,8 @@ class Results:
         for dataset, folder in zip(self.datasets, self.folders(), strict=True):
             local = folder.list()
             offset = dataset.shards.start
-            for span, receipt_number in local.cover.items():
-                combined.cover[_shifted(span, offset)] = receipt_number
+            for span, receipt_number in local.selected.items():
+                combined.selected[_shifted(span, offset)] = receipt_number
             combined.done |= {offset + shard for shard in local.done}
             combined.stranded |= {offset + shard for shard in local.stranded}
             combined.damaged |= {offset + shard for shard in local.damaged}
@@ -124,13 +124,13 @@ class Results:
 
     def _locate(self, span: range) -> tuple[ResultFolder, range]:
         """Return the span's result folder, and the span in the numbering of that folder."""
-        dataset = holding(self.datasets, span.start)
+        dataset = dataset_containing(self.datasets, span.start)
         return ResultFolder(dataset.job, self.number), _shifted(span, -dataset.shards.start)
 
 
-def results(job: Job, plan: Plan, folder: int) -> Results:
+def open_results(job: Job, plan: Plan, folder: int) -> Results:
     """Return the results that the job's datasets have in the result folder numbered `folder`."""
-    return Results(job, folder, of(job, plan))
+    return Results(job, folder, list_datasets(job, plan))
 
 
 def _shifted(span: range, offset: int) -> range:

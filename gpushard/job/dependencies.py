@@ -49,7 +49,7 @@ class Dependency:
     loaded_once: bool = False
 
     @classmethod
-    def of(
+    def from_paths(
         cls,
         name: str,
         paths: Iterable[Path],
@@ -63,7 +63,7 @@ class Dependency:
         stamp = _stamp(path_names)
         return cls(name, path_names, _checksum(path_names, role), stamp, role, loaded_once)
 
-    def stamp_now(self) -> str | None:
+    def current_stamp(self) -> str | None:
         """Return the files' current stamp, or None if a file is missing."""
         return _stamp(self.paths)
 
@@ -76,7 +76,7 @@ class Dependency:
 
     def check(self) -> None:
         """Raise ChangedError if the content changed. Hash the files only if the stamp differs."""
-        if self.stamp_now() != self.stamp and not self.has_same_content():
+        if self.current_stamp() != self.stamp and not self.has_same_content():
             raise self.changed_error()
 
     def changed_error(self) -> ChangedError:
@@ -193,7 +193,7 @@ def compare(old: Mapping[str, str], new: Mapping[str, str]) -> list[Change]:
     return changes
 
 
-def listed(changes: Iterable[Change]) -> str:
+def describe_changes(changes: Iterable[Change]) -> str:
     """Join the descriptions of the changes, for use in a message."""
     return "; ".join(change.text for change in changes)
 
@@ -258,8 +258,8 @@ def _checksum(paths: Sequence[str], role: Role) -> str:
     if role is Role.DATA and not has_data(paths[0]):
         return ABSENT
     paths = _with_journals(paths)
-    if role is Role.DATA and os.path.getsize(paths[0]) > inputs.HASHED_WHOLE:
-        status, partial_checksum = inputs.sample(Path(paths[0]))
+    if role is Role.DATA and os.path.getsize(paths[0]) > inputs.MAX_HASHED_BYTES:
+        status, partial_checksum = inputs.hash_probes(Path(paths[0]))
         journals = [storage.measure(Path(path)) for path in paths[1:]]
         digest = storage.digest([status.st_size, partial_checksum, *journals])
         return f"{digest}{TIME_MARK}{status.st_mtime_ns}"

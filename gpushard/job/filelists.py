@@ -15,7 +15,7 @@ from gpushard.job.plan import Plan
 from gpushard.job.plan_details import FolderDetails
 
 #: The cost of opening a file, in bytes of work. Even an empty file costs this much.
-OPENING_BYTES = 1024
+FILE_OVERHEAD_BYTES = 1024
 
 
 class Entry(NamedTuple):
@@ -36,7 +36,7 @@ def checksum(data: bytes) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
-def of_shard(job: Job, plan: Plan, index: int) -> list[Entry]:
+def read_shard_entries(job: Job, plan: Plan, index: int) -> list[Entry]:
     """Read the entries of the shard numbered `index`, and verify their checksum."""
     details = plan.details_as(FolderDetails)
     path = job.prepared(details.list)
@@ -60,5 +60,5 @@ def paths(job: Job, plan: Plan) -> Iterator[str]:
         return
     for index, shard in enumerate(plan.shards):
         folder = plan.inputs[shard.input].path
-        for entry in of_shard(job, plan, index):
+        for entry in read_shard_entries(job, plan, index):
             yield os.path.join(folder, entry.path).rstrip("/")

@@ -99,7 +99,7 @@ def last_worker(job: Job, generation: Generation) -> JsonObject:
         return generation.worker
 
 
-def kept(generation: Generation, receipts: Iterable[Receipt]) -> list[int]:
+def kept_shards(generation: Generation, receipts: Iterable[Receipt]) -> list[int]:
     """Return the shards whose results were kept from an earlier generation."""
     shards: list[int] = []
     for receipt in receipts:
@@ -108,9 +108,9 @@ def kept(generation: Generation, receipts: Iterable[Receipt]) -> list[int]:
     return shards
 
 
-def mixture(generation: Generation, receipts: Iterable[Receipt]) -> str | None:
+def kept_results_note(generation: Generation, receipts: Iterable[Receipt]) -> str | None:
     """Return a note for the user if --keep-results kept an earlier worker's results, else None."""
-    shards = kept(generation, receipts)
+    shards = kept_shards(generation, receipts)
     if not shards:
         return None
     return (
@@ -127,7 +127,7 @@ def check_current(job: Job, number: int) -> None:
             "To run two workers on one input, give each its own --job."
         )
     if storage.exists(job.next.plan):
-        raise plans.replanned()
+        raise plans.replanned_error()
 
 
 def enter(
@@ -159,20 +159,20 @@ def enter(
     if storage.digest(last_worker(job, generation)) != storage.digest(settings):
         storage.replace_json(job.last_worker(generation.number), settings)
     if incoming.sees_all_files:
-        baselines.remember(job, generation.number, incoming.dependencies)
+        baselines.save_if_missing(job, generation.number, incoming.dependencies)
     _make_folders(job, generation)
     generation.results(job).remove_earlier()
     return generation
 
 
-def changes(job: Job, generation: Generation, incoming: IncomingWorker) -> list[Change]:
+def list_changes(job: Job, generation: Generation, incoming: IncomingWorker) -> list[Change]:
     """List how the incoming worker differs from the generation's worker.
 
     The watched files are compared only if the identities are the same.
     """
     if identity_changes := incoming.identity.changes_since(generation.identity):
         return identity_changes
-    file_changes = baselines.changes(job, generation.number, incoming.dependencies)
+    file_changes = baselines.list_changes(job, generation.number, incoming.dependencies)
     if not incoming.sees_all_files:
         visible = incoming.dependencies.checksums
         file_changes = [change for change in file_changes if change.name in visible]
@@ -186,7 +186,7 @@ def _join_or_replace(
 
     Return None if another run opened the next generation first.
     """
-    differences = changes(job, current, incoming)
+    differences = list_changes(job, current, incoming)
     is_same_array = incoming.array is not None and current.opened_by == incoming.array
     if is_same_array and all(change.role is Role.DATA for change in differences):
         # Another task of the same array job has already carried out the restart.
@@ -194,9 +194,9 @@ def _join_or_replace(
     done: set[int] = set()
     has_peers = False
     if differences:
-        results = datasets.results(job, plan, current.folder) if plan else current.results(job)
+        results = datasets.open_results(job, plan, current.folder) if plan else current.results(job)
         done = results.list().done
-        has_peers = incoming.defers_to_peers and bool(heartbeats.live(job, current.number))
+        has_peers = incoming.defers_to_peers and bool(heartbeats.read_live(job, current.number))
     decision = dependencies.decide(differences, policy, has_results=bool(done), has_peers=has_peers)
     if decision is Decision.RESUME:
         return current
@@ -206,7 +206,7 @@ def _join_or_replace(
     if decision is Decision.KEEP_RESULTS:
         return _try_open(job, incoming, number=number, folder=current.folder)
     if policy.rerun_changed and not policy.restart:
-        console.info(f"Computing afresh, as {dependencies.listed(differences)}.")
+        console.info(f"Computing afresh, as {dependencies.describe_changes(differences)}.")
     return _try_open(job, incoming, number=number, folder=number)
 
 
@@ -223,7 +223,7 @@ def _try_open(job: Job, incoming: IncomingWorker, *, number: int, folder: int) -
 def _worker_changed_error(differences: list[Change], done_count: int) -> ChangedError:
     message = (
         f"The worker is not the one that made this job's {done_count:,} finished shards: "
-        f"{dependencies.listed(differences)}. Use --restart to discard those results, "
+        f"{dependencies.describe_changes(differences)}. Use --restart to discard those results, "
         "--keep-results to keep them, or another --job."
     )
     if all(change.role is Role.DATA for change in differences):

@@ -44,7 +44,7 @@ def remove_dead(job: Job) -> None:
             storage.remove(job.runs / name)
 
 
-def live(job: Job, generation: int) -> list[Heartbeat]:
+def read_live(job: Job, generation: int) -> list[Heartbeat]:
     """Return the heartbeats of the runs that are working on the generation now."""
     heartbeats = []
     for name in storage.names(job.runs):

@@ -39,7 +39,7 @@ def notes(receipts: Iterable[Receipt]) -> list[str]:
     return [f"{console.count(number, 'read')} {reason}." for reason, number in totals.most_common()]
 
 
-def warn_of_results(receipts: Iterable[Receipt]) -> None:
+def warn_about_results(receipts: Iterable[Receipt]) -> None:
     """Print each distinct warning that came with a Python worker's results."""
     warnings: list[str] = []
     for receipt in receipts:
@@ -68,12 +68,12 @@ def report(results: ResultFolder) -> None:
     job = results.job
     listing = results.list()
     spans_with_warnings = {
-        span: number for span, number in listing.cover.items() if span.start in listing.warned
+        span: number for span, number in listing.selected.items() if span.start in listing.warned
     }
     receipts = results.receipts(Listing(spans_with_warnings))
     totals = notes(receipts)
     if not totals:
-        job.remarks.unlink(missing_ok=True)
+        job.input_warnings.unlink(missing_ok=True)
         return
     temporary = storage.temporary(job.root)
     with open(temporary, "w", encoding="utf-8", errors="surrogateescape") as file:
@@ -81,5 +81,5 @@ def report(results: ResultFolder) -> None:
             with suppress(FileNotFoundError, ValueError):
                 warnings = storage.read_json(job.shard_warnings(results.number, receipt.shard))
                 file.writelines(f"{path}\t{reason}\n" for path, reason in warnings)
-    temporary.replace(job.remarks)
-    console.info("\n".join([*totals, f"They are listed in {job.remarks}."]))
+    temporary.replace(job.input_warnings)
+    console.notice("\n".join([*totals, f"They are listed in {job.input_warnings}."]))

@@ -16,7 +16,7 @@ from gpushard.job.paths import Job
 #: The `kind` of an input that is a folder holding one array, such as a Zarr or N5 array.
 ARRAY_FOLDER = "store"
 #: The size in bytes of the largest file that is ever hashed whole. Larger files are only sampled.
-HASHED_WHOLE = 4 << 30
+MAX_HASHED_BYTES = 4 << 30
 #: A fingerprint hashes this many evenly spaced probes of the input, each of this size.
 _PROBE_COUNT = 64
 _PROBE_BYTES = 1 << 16
@@ -41,11 +41,11 @@ def fingerprint(job: Job, path: Path) -> Input:
     """Describe a file or an array folder as it is now."""
     if path.is_dir():
         return _fingerprint_array_folder(job, path)
-    stat, digest = sample(path)
+    stat, digest = hash_probes(path)
     return Input(str(path), os.path.relpath(path, job.root), stat.st_size, stat.st_mtime_ns, digest)
 
 
-def sample(path: Path) -> tuple[os.stat_result, str]:
+def hash_probes(path: Path) -> tuple[os.stat_result, str]:
     """Return a file's status, and a checksum of evenly spaced parts of the file.
 
     The parts cover the whole of a file of up to 4 MiB.
@@ -60,7 +60,7 @@ def sample(path: Path) -> tuple[os.stat_result, str]:
     return stat, hasher.hexdigest()
 
 
-def folder(job: Job, path: Path, size: int = 0) -> Input:
+def describe_folder(job: Job, path: Path, size: int = 0) -> Input:
     """Describe a folder of files. The files themselves are checked with their shards."""
     relative = os.path.relpath(path, job.root)
     return Input(str(path), relative, size, mtime_ns=0, sample="", kind="folder")
@@ -89,7 +89,7 @@ def _fingerprint_array_folder(job: Job, path: Path) -> Input:
     return Input(str(path), relative, total_size, newest_mtime, hasher.hexdigest(), ARRAY_FOLDER)
 
 
-def current(job: Job, planned: Sequence[Input]) -> tuple[Input, ...]:
+def current_inputs(job: Job, planned: Sequence[Input]) -> tuple[Input, ...]:
     """Return the inputs with their current paths.
 
     Any fingerprints that --accept-input saved take the place of the planned fingerprints.

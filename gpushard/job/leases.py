@@ -116,7 +116,7 @@ class Lease:
 
 
 @contextmanager
-def taking_turns(path: Path, activity: str) -> Iterator[None]:
+def hold_lease(path: Path, activity: str) -> Iterator[None]:
     """Wait for the lease at `path`, and hold it for the length of the `with` block.
 
     `activity`, such as "merging", is shown to the user during a long wait. If the job folder is

@@ -46,7 +46,7 @@ class Job:
 
     # All plan versions of one dataset share these paths.
     plan_versions_dir = _FixedPath("editions", "dataset_dir")
-    remarks = _FixedPath("unusable-reads.tsv", "dataset_dir")
+    input_warnings = _FixedPath("unusable-reads.tsv", "dataset_dir")
     skipped = _FixedPath("skipped.tsv", "dataset_dir")
     outputs = _FixedPath("outputs", "dataset_dir")
     merged = _FixedPath("merged.json", "dataset_dir")

@@ -106,7 +106,7 @@ def save(job: Job, plan: Plan) -> bool:
     )
 
 
-def raise_format(job: Job, version: int) -> None:
+def upgrade_format(job: Job, version: int) -> None:
     """Increase the job's format to at least `version`.
 
     An older gpushard then rejects the job instead of misreading it.
@@ -117,7 +117,7 @@ def raise_format(job: Job, version: int) -> None:
             storage.replace_json(job.plan, {**storage.read_json(job.plan), "format": version})
 
 
-def replanned() -> ChangedError:
+def replanned_error() -> ChangedError:
     """Return the error that stops a run whose plan has been superseded."""
     return ChangedError(
         "Another run has planned this job afresh, so this one stops. If that run was cut short, "
@@ -139,7 +139,7 @@ def load(job: Job) -> Plan:
             f"The plan {job.plan} is damaged ({error}). Restore it from a copy, "
             "or split again into a new folder with --job."
         ) from error
-    return replace(plan, inputs=inputs.current(job, plan.inputs))
+    return replace(plan, inputs=inputs.current_inputs(job, plan.inputs))
 
 
 def _read(job: Job) -> Plan:
@@ -153,7 +153,7 @@ def _read(job: Job) -> Plan:
         )
     is_stub = not body
     if is_stub and storage.exists(job.next.plan):
-        raise replanned()
+        raise replanned_error()
     checksum = body.pop("checksum")
     if checksum != storage.digest(body):
         raise ValueError("its checksum is wrong")

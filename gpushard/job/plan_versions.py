@@ -18,12 +18,12 @@ _STUB = {"format": versions.PLAN_VERSIONS}
 _STUB_BYTES = 20
 
 
-def after(job: Job) -> Job:
+def prepare_next(job: Job) -> Job:
     """Return the job at the plan version that a new plan should be saved under."""
     if not storage.exists(job.plan):
         return job
     # Without a higher format, an older gpushard would carry on with the first plan.
-    plans.raise_format(job, versions.PLAN_VERSIONS)
+    plans.upgrade_format(job, versions.PLAN_VERSIONS)
     return job.next
 
 

@@ -103,7 +103,7 @@ class Listing:
     """What the file names in a result folder show, without any file being opened."""
 
     #: The spans selected for the output, in order, each with the number of its receipt.
-    cover: dict[range, int] = field(default_factory=dict)
+    selected: dict[range, int] = field(default_factory=dict)
     #: The shards of the selected spans.
     done: set[int] = field(default_factory=set)
     #: Shards that are not done, because their only published spans overlap the selected spans.
@@ -133,7 +133,7 @@ class ResultFolder:
     def receipts(self, listing: Listing | None = None) -> list[Receipt]:
         """Return the readable receipts of the selected spans, in order."""
         listing = listing or self.list()
-        receipts = (self.read(span, number) for span, number in listing.cover.items())
+        receipts = (self.read(span, number) for span, number in listing.selected.items())
         return [receipt for receipt in receipts if receipt is not None]
 
     def list(self) -> Listing:
@@ -157,8 +157,8 @@ class ResultFolder:
                 listing.cleaned = True
         # Sort by receipt number, so that the dict keeps the highest valid number of each span.
         valid = dict(sorted(published - voided, key=lambda receipt_id: receipt_id[1]))
-        listing.cover = {span: valid[span] for span in span_selection.choose(valid)}
-        listing.done = {shard for span in listing.cover for shard in span}
+        listing.selected = {span: valid[span] for span in span_selection.select_spans(valid)}
+        listing.done = {shard for span in listing.selected for shard in span}
         listing.stranded = {shard for span in valid for shard in span} - listing.done
         listing.damaged = {shard for span, _ in voided for shard in span} - listing.done
         return listing
@@ -173,7 +173,7 @@ class ResultFolder:
             return True
         may_be_done = storage.exists(self.job.span_hint(self.number, span.start))
         if not may_be_done and len(span) > 1:
-            first_shard = span_selection.alone(span.start)
+            first_shard = span_selection.single_shard(span.start)
             may_be_done = storage.exists(self._receipt_path(first_shard))
         return may_be_done and self.list().done.issuperset(span)
 
@@ -214,12 +214,12 @@ class ResultFolder:
         storage.sweep(self.path)
         listing = self.list()
         if not listing.cleaned:
-            for span in listing.cover.keys() - listing.files.keys():
-                receipt = self.read(span, listing.cover[span])
+            for span in listing.selected.keys() - listing.files.keys():
+                receipt = self.read(span, listing.selected[span])
                 if receipt is None or not storage.exists(self.path / receipt.file):
-                    self.mark_damaged(span, listing.cover[span], "the result is gone")
+                    self.mark_damaged(span, listing.selected[span], "the result is gone")
         for span, files in listing.files.items():
-            if len(files) > 1 or span not in listing.cover:
+            if len(files) > 1 or span not in listing.selected:
                 self.remove_unpublished(span, files)
 
     def remove_earlier(self) -> None:
@@ -285,7 +285,7 @@ class Failure:
         storage.replace_json(job.failure(generation, self.shard), asdict(self), durable=False)
 
 
-def failures(job: Job, generation: int) -> dict[int, Failure]:
+def read_failures(job: Job, generation: int) -> dict[int, Failure]:
     """Return the latest failure of each shard that has failed in the generation."""
     saved = storage.read_each(job.failures(generation), Failure)
     return {failure.shard: failure for failure in saved}

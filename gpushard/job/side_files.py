@@ -30,14 +30,14 @@ _NOTES = {
 }
 
 
-def is_known(job: Job, generation: int, finding: Finding) -> bool:
+def is_saved(job: Job, generation: int, finding: Finding) -> bool:
     """Return whether an attempt in this generation has already saved the finding."""
     return storage.exists(job.side_files(generation, finding))
 
 
-def remember(job: Job, generation: int, finding: Finding, names: Sequence[str]) -> None:
+def save_finding(job: Job, generation: int, finding: Finding, names: Sequence[str]) -> None:
     """Save a finding with a few example names. Only the first attempt with any names is saved."""
-    if names and not is_known(job, generation, finding):
+    if names and not is_saved(job, generation, finding):
         # One extra name is saved, so that the note can say that there are more.
         examples = sorted(names)[: _NAMES_SHOWN + 1]
         storage.create_json(job.side_files(generation, finding), examples)

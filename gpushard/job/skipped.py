@@ -74,7 +74,7 @@ def check_limit(results: Results, limit: int) -> None:
     """Raise UsageError if the finished shards have already skipped more than `limit` records."""
     if not storage.exists(results.first_quota_entry):
         return
-    skips = among(results.receipts())
+    skips = list_skips(results.receipts())
     if len(skips) > limit:
         raise UsageError(
             f"The finished shards lack {console.count(len(skips), 'record')} that an earlier "
@@ -83,7 +83,7 @@ def check_limit(results: Results, limit: int) -> None:
         )
 
 
-def among(receipts: Iterable[Receipt]) -> list[Skip]:
+def list_skips(receipts: Iterable[Receipt]) -> list[Skip]:
     """Return the skipped records that the receipts list."""
     return [Skip(*skip) for receipt in receipts for skip in receipt.skipped]
 
@@ -101,7 +101,7 @@ def report_all(results: Results) -> None:
 
 def report(job: Job, receipts: Iterable[Receipt]) -> None:
     """Rewrite the job's list of skipped records, and show the first few in a warning."""
-    lines = [f"{_escape(skip.place)}\t{_escape(skip.cause)}\n" for skip in among(receipts)]
+    lines = [f"{_escape(skip.place)}\t{_escape(skip.cause)}\n" for skip in list_skips(receipts)]
     # Errors are ignored, so that a read-only job can still be merged.
     with suppress(OSError), storage.drafting(job.root) as temporary:
         if lines:

@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 
-def alone(shard: int) -> range:
+def single_shard(shard: int) -> range:
     """Return the span that consists of one shard."""
     return range(shard, shard + 1)
 
 
-def choose(spans: Iterable[range]) -> list[range]:
+def select_spans(spans: Iterable[range]) -> list[range]:
     """Return non-overlapping spans that cover as many shards as possible, in order.
 
     If there are several such selections, use the fewest spans.

@@ -28,7 +28,7 @@ class Watch:
     def stamps(self) -> dict[str, str | None]:
         """Return the current stamp of each file that a running worker may still read."""
         return {
-            file.name: file.stamp_now()
+            file.name: file.current_stamp()
             for file in self.expected.files
             if not file.loaded_once and file.name not in self._written
         }
@@ -61,7 +61,7 @@ class Watch:
         touched = [
             file
             for file in self.expected.files
-            if file.role is Role.DATA and file.stamp_now() != self._verified_stamps[file.name]
+            if file.role is Role.DATA and file.current_stamp() != self._verified_stamps[file.name]
         ]
         for name, path in self._absent.existing():
             if dependencies.has_data(path):
@@ -81,7 +81,7 @@ class Watch:
         return name in self._written
 
     def _has_changed(self, file: Dependency) -> bool:
-        stamp = file.stamp_now()
+        stamp = file.current_stamp()
         if file.name in self._verified_stamps and stamp == self._verified_stamps[file.name]:
             return False
         if not file.has_same_content():

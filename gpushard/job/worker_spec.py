@@ -10,10 +10,6 @@ from gpushard.base.flags import SWITCH, Group, Options, flag
 from gpushard.base.json_types import JsonObject
 from gpushard.job.paths import Job
 
-#: The JSON form of a `WorkerSpec`. Only the runner can parse it, because only the runner knows
-#: every group of options.
-Saved = JsonObject
-
 
 @dataclass(frozen=True)
 class WorkerOptions(Options):

@@ -15,7 +15,7 @@ _STEP = re.compile(
 )
 
 
-def warn_of_steps(model: Path) -> None:
+def warn_about_processing(model: Path) -> None:
     """Warn if a description in the model's folder asks for preprocessing or postprocessing."""
     for pattern in _DESCRIPTION_PATTERNS:
         for description in model.absolute().parent.glob(pattern):

@@ -23,7 +23,7 @@ _CHECKPOINT_SUFFIX = re.compile(r"\.(?:index|meta|data-\d+-of-(\d+))$")
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelFiles:
     """A model on disk."""
 
     path: Path
@@ -40,28 +40,28 @@ class KerasFile:
     suffix: str  # The extension that Keras expects for this kind of file: .keras or .h5.
 
 
-def saved_models(path: Path) -> list[Model]:
+def saved_models(path: Path) -> list[ModelFiles]:
     """Find a TensorFlow SavedModel, given its folder or its saved_model.pb."""
     folder = path.parent if path.name == _SAVED_MODEL else path
     if not (folder / _SAVED_MODEL).is_file():
         return []
     contents = (folder / name for name in (_SAVED_MODEL, "variables", "assets"))
-    return [Model(folder, [item for item in contents if item.exists()])]
+    return [ModelFiles(folder, [item for item in contents if item.exists()])]
 
 
-def keras_models(path: Path) -> list[Model]:
+def keras_models(path: Path) -> list[ModelFiles]:
     """Find a Keras model in a .keras or HDF5 file."""
-    return [Model(path, [path])] if path.is_file() and keras_file(path) else []
+    return [ModelFiles(path, [path])] if path.is_file() and read_keras_metadata(path) else []
 
 
-def onnx_models(path: Path) -> list[Model]:
+def onnx_models(path: Path) -> list[ModelFiles]:
     """Find an ONNX model, together with any weights that are stored in separate files."""
     if not path.is_file():
         return []
-    weight_files = onnx_graph.external_data(path)
+    weight_files = onnx_graph.external_data_files(path)
     if weight_files is None:
         return []
-    model = Model(path, [path, *(path.parent / name for name in weight_files)])
+    model = ModelFiles(path, [path, *(path.parent / name for name in weight_files)])
     for name in weight_files:
         if os.path.isabs(name) or os.pardir in Path(name).parts:
             return [replace(model, fault=f"its weights in {name} lie outside its folder")]
@@ -70,27 +70,27 @@ def onnx_models(path: Path) -> list[Model]:
     return [model]
 
 
-def torch_exports(path: Path) -> list[Model]:
+def torch_exports(path: Path) -> list[ModelFiles]:
     """Find a file from torch.export. Any other PyTorch file is returned with a fault."""
     base_names = {name.rpartition("/")[2] for name in _zip_members(path)}
     if base_names & {"archive_format", "serialized_exported_program.json"}:
-        return [Model(path, [path])]
+        return [ModelFiles(path, [path])]
     if "data.pkl" in base_names:
         fault = (
             "it is from torch.save or TorchScript, and does not say what its inputs are. Save it "
             "with torch.export, or load it in a --python worker"
         )
-        return [Model(path, [path], fault)]
+        return [ModelFiles(path, [path], fault)]
     return []
 
 
-def folded_models(path: Path) -> list[Model]:
+def folded_models(path: Path) -> list[ModelFiles]:
     """Find a deepsignal model that gpushard has folded into an .npz file."""
     array_names = {Path(name).stem for name in _zip_members(path)}
-    return [Model(path, [path])] if FOLDED_MARK in array_names else []
+    return [ModelFiles(path, [path])] if FOLDED_MARK in array_names else []
 
 
-def checkpoints(path: Path) -> list[Model]:
+def checkpoints(path: Path) -> list[ModelFiles]:
     """Find TensorFlow checkpoints, given a prefix, one of a checkpoint's files, or a folder."""
     without_suffix = Path(_CHECKPOINT_SUFFIX.sub("", str(path)))
     for prefix in (path, without_suffix):
@@ -104,7 +104,7 @@ def checkpoints(path: Path) -> list[Model]:
     return [model for model in models if model is not None]
 
 
-def ffn_models(path: Path) -> list[Model]:
+def ffn_models(path: Path) -> list[ModelFiles]:
     """Find a checkpoint of a flood-filling network, in order to explain why it cannot be run."""
     fault = (
         "it is a flood-filling network, which grows objects and cannot be run tile by tile. Run "
@@ -117,11 +117,11 @@ def ffn_models(path: Path) -> list[Model]:
     return []
 
 
-def keras_file(path: Path) -> KerasFile | None:
+def read_keras_metadata(path: Path) -> KerasFile | None:
     """Read the metadata of a Keras model file. Return None for any other file."""
     import zipfile
 
-    file_format = format_table.of_file(path)
+    file_format = format_table.detect_file(path)
     with suppress(OSError, KeyError, ValueError, zipfile.BadZipFile):
         if file_format and file_format.magic == format_table.ZIP.magic:
             with zipfile.ZipFile(path) as archive:
@@ -131,7 +131,7 @@ def keras_file(path: Path) -> KerasFile | None:
             from gpushard.formats import hdf5, inspection
 
             inspection.check(path)
-            with hdf5.read(path) as file:
+            with hdf5.open_for_reading(path) as file:
                 version = _attribute_text(file.attrs.get("keras_version", "2"))
                 return KerasFile(version, _attribute_text(file.attrs["model_config"]), ".h5")
     return None
@@ -152,7 +152,7 @@ def _zip_members(path: Path) -> list[str]:
     return []
 
 
-def _checkpoint_at(prefix: Path) -> Model | None:
+def _checkpoint_at(prefix: Path) -> ModelFiles | None:
     """Return the checkpoint with this prefix, or None. The index is the first of its files."""
     index = Path(f"{prefix}.index")
     if not index.is_file():
@@ -166,7 +166,7 @@ def _checkpoint_at(prefix: Path) -> Model | None:
         for path in sorted(prefix.parent.iterdir())
         if path.name.startswith(f"{prefix.name}.data-") and _CHECKPOINT_SUFFIX.search(path.name)
     ]
-    model = Model(prefix, [index, *data_files])
+    model = ModelFiles(prefix, [index, *data_files])
     # The name of each data file ends with the total number, as in .data-00000-of-00002.
     if not data_files or len(data_files) != int(data_files[0].name.rpartition("-")[2]):
         return replace(model, fault="a .data file of this checkpoint is missing")

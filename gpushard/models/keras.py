@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from gpushard.base import UsageError
 from gpushard.base.json_types import JsonObject
-from gpushard.interfaces.engine import Engine, Loaded
+from gpushard.interfaces.engine import Engine, EngineFactory
 from gpushard.interfaces.record_kinds import Tiles
 from gpushard.interfaces.source import Source
 from gpushard.job import WorkerSpec
 from gpushard.models import files, keras_guard
-from gpushard.models.files import KerasFile, Model
+from gpushard.models.files import KerasFile, ModelFiles
 from gpushard.models.ports import Graph, Port
 from gpushard.models.rows import engine_factory
 from gpushard.models.runtimes.tensorflow import tf
@@ -30,19 +30,19 @@ if TYPE_CHECKING:
 _MAX_REASON_LENGTH = 400
 
 
-def load(model: Model, worker: WorkerSpec) -> Loaded:
+def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     """Load a Keras model, and trace it into a TensorFlow graph."""
-    keras_file = files.keras_file(model.path)
+    keras_file = files.read_keras_metadata(model.path)
     assert keras_file
     keras_model = read(model.path, keras_file, unsafe=worker.common.unsafe_model)
-    inputs = inputs_of(model.path, keras_model)
+    inputs = named_inputs(model.path, keras_model)
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()]
     output_names: list[str] = []
 
     def forward(*tensors: Tensor) -> list[Tensor]:
         # tf.function would sort a dict by key. To keep the outputs in order, return a list, and
         # save the names while the function is traced.
-        outputs = called(keras_model, list(inputs), tensors, training=False)
+        outputs = call_model(keras_model, list(inputs), tensors, training=False)
         output_names[:] = outputs.keys()
         return list(outputs.values())
 
@@ -61,7 +61,7 @@ def load(model: Model, worker: WorkerSpec) -> Loaded:
     return make_checked_engine
 
 
-def inputs_of(path: Path, model: KerasModel) -> dict[str, KerasTensor]:
+def named_inputs(path: Path, model: KerasModel) -> dict[str, KerasTensor]:
     """Return a model's symbolic inputs by name. `path` is used only in the error message."""
     if not getattr(model, "inputs", None):
         raise UsageError(f"--model {path} does not say what its inputs are. Use --python.")
@@ -72,7 +72,7 @@ def inputs_of(path: Path, model: KerasModel) -> dict[str, KerasTensor]:
     return dict(zip(names, model.inputs, strict=True))
 
 
-def called(
+def call_model(
     model: KerasModel, names: list[str], arrays: Sequence[Tensor], *, training: bool
 ) -> dict[str, Tensor]:
     """Call a model with one array for each of the named inputs, and return its outputs by name."""
@@ -141,7 +141,7 @@ def read(
     """
     is_legacy = keras_file.version.startswith(("1", "2"))
     if not unsafe:
-        danger = keras_guard.own_code(keras_file.architecture, tf_keras=is_legacy)
+        danger = keras_guard.find_unsafe_code(keras_file.architecture, tf_keras=is_legacy)
         if danger:
             raise UsageError(
                 f"--model {path} {danger}, so loading it could run code from the file. "

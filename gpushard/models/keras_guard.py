@@ -50,7 +50,7 @@ _FORBIDDEN_OPERATIONS = re.compile(
 )
 
 
-def own_code(architecture: str, *, tf_keras: bool) -> str | None:
+def find_unsafe_code(architecture: str, *, tf_keras: bool) -> str | None:
     """Describe the first thing in an architecture that could run code, or return None.
 
     The description completes a sentence whose subject is the file, as in "has a Lambda layer". Set

@@ -21,7 +21,7 @@ def loading(path: Path) -> Iterator[None]:
 
 def _verify_zip(path: Path) -> None:
     """If the model is a zip file, verify its checksums, because its runtime may not do so."""
-    file_format = format_table.of_file(path) if path.is_file() else None
+    file_format = format_table.detect_file(path) if path.is_file() else None
     if not file_format or file_format.magic != format_table.ZIP.magic:
         return
     with zipfile.ZipFile(path) as archive:
@@ -38,4 +38,4 @@ def _is_fault_of_host(error: Exception) -> bool:
     """Return whether the device or the installation is at fault, so another worker may succeed."""
     if isinstance(error, NoGpuError | ImportError):
         return True
-    return faults.is_of_device(faults.error_text(error))
+    return faults.is_device_error(faults.error_text(error))

@@ -8,12 +8,12 @@ from typing import Protocol
 from gpushard.base import UsageError, flags, reading
 from gpushard.base.flags import Options
 from gpushard.formats.volumes.geometry import TileRequirements
-from gpushard.interfaces.engine import Loaded
+from gpushard.interfaces.engine import EngineFactory
 from gpushard.job import WorkerSpec
 from gpushard.models import files
 from gpushard.models.care import folder as care
 from gpushard.models.deepsignal.options import ReadOptions
-from gpushard.models.files import Model
+from gpushard.models.files import ModelFiles
 from gpushard.models.loading import loading
 from gpushard.models.options import ColumnOptions, ModelOptions, RuntimeOptions, SavedModelOptions
 from gpushard.models.runtimes import NoGpuError, runtime_table
@@ -26,7 +26,7 @@ _MAX_SUGGESTIONS = 5
 class ModelModule(Protocol):
     """The function that the module of a kind of model must define."""
 
-    def load(self, model: Model, worker: WorkerSpec) -> Loaded:
+    def load(self, model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
         """Load the model, in the worker's process.
 
         If the model is a function from arrays to arrays, `rows.engine_factory` can do the rest.
@@ -40,7 +40,7 @@ class ModelKind:
     #: The kind's name in messages.
     title: str
     #: Finds models of this kind. It runs in the run's own process, so it must not import a runtime.
-    find: Callable[[Path], list[Model]]
+    find: Callable[[Path], list[ModelFiles]]
     #: Imports and returns the kind's module.
     module: Callable[[], ModelModule]
     #: The groups of options that apply to this kind, in addition to `ModelOptions`.
@@ -54,7 +54,7 @@ class ModelKind:
     #: identities of existing jobs would change.
     identifies_commands: bool = False
     #: Reads how a model's input must be tiled, if models of this kind say so.
-    tile_requirements: Callable[[Model], TileRequirements] | None = None
+    tile_requirements: Callable[[ModelFiles], TileRequirements] | None = None
     #: False for a kind that is recognised only in order to explain why it is rejected.
     is_supported: bool = True
 
@@ -151,12 +151,12 @@ _KIND_OPTIONS = tuple(dict.fromkeys(group for kind in KINDS for group in kind.op
 OPTIONS: tuple[type[Options], ...] = (ModelOptions, *_KIND_OPTIONS)
 
 
-def path_of(worker: WorkerSpec) -> Path:
+def model_path(worker: WorkerSpec) -> Path:
     """Return the path that was given to --model."""
     return worker.path(worker.options(ModelOptions).model or "")
 
 
-def recognise(path: Path) -> Model | None:
+def recognise(path: Path) -> ModelFiles | None:
     """Return the model that a command's argument names, if it belongs in the command's identity.
 
     Return None unless there is exactly one such model at the path.
@@ -176,7 +176,7 @@ def other_files(path: Path) -> list[Path]:
     return paths
 
 
-def find(path: Path) -> tuple[ModelKind, Model]:
+def find(path: Path) -> tuple[ModelKind, ModelFiles]:
     """Return the one usable model at `path` and its kind, or else raise UsageError."""
     candidates = _candidates(path)
     if len(candidates) > 1:
@@ -197,20 +197,20 @@ def find(path: Path) -> tuple[ModelKind, Model]:
     )
 
 
-def tile_needs(worker: WorkerSpec) -> TileRequirements | None:
+def tile_requirements(worker: WorkerSpec) -> TileRequirements | None:
     """Return how the worker's input must be tiled, if the worker is a model that says so."""
     if not worker.options(ModelOptions).model:
         return None
-    kind, model = find(path_of(worker))
+    kind, model = find(model_path(worker))
     if kind.tile_requirements is None:
         return None
     with reading(model.path):
         return kind.tile_requirements(model)
 
 
-def load(worker: WorkerSpec) -> Loaded:
+def load(worker: WorkerSpec) -> EngineFactory:
     """Check the worker's flags against its kind of model, start the runtime and load the model."""
-    kind, model = find(path_of(worker))
+    kind, model = find(model_path(worker))
     precision = worker.options(ModelOptions).precision
     if inapplicable := flags.find_inapplicable(map(worker.options, _KIND_OPTIONS), kind.options):
         flag, group = inapplicable
@@ -226,10 +226,12 @@ def load(worker: WorkerSpec) -> Loaded:
         with loading(model.path):
             return module.load(model, worker)
     except NoGpuError as error:
-        raise runtime_table.no_gpu([str(error)]) from error
+        raise runtime_table.no_gpu_error([str(error)]) from error
 
 
-def _candidates(path: Path, kinds: Sequence[ModelKind] = KINDS) -> list[tuple[ModelKind, Model]]:
+def _candidates(
+    path: Path, kinds: Sequence[ModelKind] = KINDS
+) -> list[tuple[ModelKind, ModelFiles]]:
     """Return the models that the first matching kind finds at `path`."""
     for kind in kinds:
         with reading(path):

@@ -9,9 +9,9 @@ from onnxruntime import NodeArg
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from gpushard.base import UsageError
-from gpushard.interfaces.engine import Loaded
+from gpushard.interfaces.engine import EngineFactory
 from gpushard.job import WorkerSpec
-from gpushard.models.files import Model
+from gpushard.models.files import ModelFiles
 from gpushard.models.options import ModelOptions
 from gpushard.models.ports import Graph, Port, training_mode_error
 from gpushard.models.rows import engine_factory
@@ -27,11 +27,11 @@ _LOAD_ERRORS = (
 )
 
 
-def load(model: Model, worker: WorkerSpec) -> Loaded:
+def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     """Load an ONNX model onto the worker's device."""
     _reject_training_mode(model.path)
     try:
-        session = runtime.session(str(model.path), worker.options(ModelOptions).precision)
+        session = runtime.open_session(str(model.path), worker.options(ModelOptions).precision)
     except _LOAD_ERRORS as error:
         if "CUDA" in str(error) or faults.is_out_of_memory(str(error)):
             raise  # The device is at fault, so another device may succeed.

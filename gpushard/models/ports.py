@@ -121,7 +121,7 @@ def training_mode_error(path: Path, layer: str) -> UsageError:
     )
 
 
-def match(
+def match_columns(
     ports: Sequence[Port], available: Mapping[str, str], *, picked: bool, stackable: bool
 ) -> list[list[str]]:
     """Return, for each of a model's inputs, the names of the columns that feed that input.
@@ -154,7 +154,7 @@ def _columns_named(name: str, available: Mapping[str, str]) -> list[str]:
     return [column for column in available if column.rpartition("/")[2] == name]
 
 
-def padded(array: np.ndarray, size: int) -> np.ndarray:
+def pad_rows(array: np.ndarray, size: int) -> np.ndarray:
     """Repeat an array's last row until the array has at least `size` rows.
 
     A constant batch size saves time, because a runtime traces and tunes each new shape afresh.

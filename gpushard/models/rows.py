@@ -11,13 +11,13 @@ from gpushard.formats import arrow, result_tables
 from gpushard.interfaces import kept_columns
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, Features
-from gpushard.interfaces.engine import Engine, Loaded, TableResults, refuse_nan
+from gpushard.interfaces.engine import Engine, EngineFactory, TableResults, check_no_nan
 from gpushard.interfaces.record_kinds import Files, Tiles
 from gpushard.interfaces.source import Source
 from gpushard.job import WorkerSpec
 from gpushard.job.result_details import TableForm
 from gpushard.models.options import ColumnOptions
-from gpushard.models.ports import Graph, match, padded
+from gpushard.models.ports import Graph, match_columns, pad_rows
 from gpushard.models.runtimes import faults
 from gpushard.models.tiles import TilePredictor
 
@@ -28,7 +28,7 @@ _RELATIVE_TOLERANCE = 0.01
 _ABSOLUTE_TOLERANCE = 1e-6
 
 
-def engine_factory(graph: Graph, worker: WorkerSpec) -> Loaded:
+def engine_factory(graph: Graph, worker: WorkerSpec) -> EngineFactory:
     """Return a function that makes the right engine, for rows or for tiles, for each source."""
 
     def make_engine(source: Source) -> Engine:
@@ -92,12 +92,12 @@ class RowPredictor(Engine):
     def finish(self, batch: Batch[Features], computed: dict[str, np.ndarray]) -> TableResults:
         if not self._allow_nan:
             for array in computed.values():
-                refuse_nan(array, batch)
+                check_no_nan(array, batch)
         # Copy the arrays, because the runtime may reuse their memory.
         columns = [
-            result_tables.array_column(name, array.copy()) for name, array in computed.items()
+            result_tables.build_array_column(name, array.copy()) for name, array in computed.items()
         ]
-        table = kept_columns.joined(batch.kept, arrow.table_of(columns, batch.count))
+        table = kept_columns.prepend(batch.kept, arrow.build_table(columns, batch.count))
         if self._columns.has_header:
             table = result_tables.with_header(table)
         return TableResults(table, TableForm.COLUMNS)
@@ -109,11 +109,13 @@ class RowPredictor(Engine):
         input_names = {port.name for port in self._ports}
         features = picked or [
             name
-            for name in columns.shown
+            for name in columns.descriptions
             if name not in self._kept or name.rpartition("/")[2] in input_names
         ]
-        available = {name: columns.shown[name] for name in features}
-        return match(self._ports, available, picked=bool(picked), stackable=columns.stackable)
+        available = {name: columns.descriptions[name] for name in features}
+        return match_columns(
+            self._ports, available, picked=bool(picked), stackable=columns.stackable
+        )
 
     def _first_valid_batch(self) -> Batch[Features]:
         """Return the first shard's first record that can be parsed, as a batch.
@@ -134,7 +136,7 @@ class RowPredictor(Engine):
 
         The test is a batch that holds the same record twice. Both rows should get the same result.
         """
-        data = {number: padded(array[:1], 2) for number, array in first.data.items()}
+        data = {number: pad_rows(array[:1], 2) for number, array in first.data.items()}
         twice = replace(first, data=data, count=2)
         try:
             outputs = self.compute(twice, 2)
@@ -159,7 +161,7 @@ class RowPredictor(Engine):
         count = min(step, batch.count - start)
         rows = max(count, self._min_rows)
         inputs = [
-            padded(batch.data[number][start : start + count], rows)
+            pad_rows(batch.data[number][start : start + count], rows)
             for number in range(len(self._ports))
         ]
         outputs = {name: np.asarray(tensor) for name, tensor in self._call(inputs).items()}

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpushard.base import UsageError
-from gpushard.interfaces.engine import Loaded
+from gpushard.interfaces.engine import EngineFactory
 from gpushard.job import WorkerSpec
-from gpushard.models.files import Model
+from gpushard.models.files import ModelFiles
 from gpushard.models.options import SavedModelOptions
 from gpushard.models.ports import Graph, Port
 from gpushard.models.rows import engine_factory
@@ -24,7 +24,7 @@ _LOAD_ERRORS = (
 )
 
 
-def load(model: Model, worker: WorkerSpec) -> Loaded:
+def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     """Load a SavedModel. Its inputs and outputs are ordered by name."""
     try:
         saved_model = tf.saved_model.load(str(model.path))
@@ -44,7 +44,7 @@ def load(model: Model, worker: WorkerSpec) -> Loaded:
     return engine_factory(Graph(ports, call), worker)
 
 
-def _choose_signature(model: Model, worker: WorkerSpec, names: list[str]) -> str:
+def _choose_signature(model: ModelFiles, worker: WorkerSpec, names: list[str]) -> str:
     """Return the signature of --signature, or else the only signature, or else the default."""
     default = names[0] if len(names) == 1 else _DEFAULT_SIGNATURE
     name = worker.options(SavedModelOptions).signature or default

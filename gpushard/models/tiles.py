@@ -12,13 +12,13 @@ from dataclasses import replace
 import numpy as np
 
 from gpushard.base import Error, UsageError
-from gpushard.formats.volumes.geometry import scaled
+from gpushard.formats.volumes.geometry import scale_lengths
 from gpushard.interfaces.batch import Batch
-from gpushard.interfaces.engine import Engine, TileResult, take_tile
+from gpushard.interfaces.engine import Engine, TileResult, make_tile_result
 from gpushard.interfaces.record_kinds import Tiles
 from gpushard.job import WorkerSpec
 from gpushard.models.options import ColumnOptions
-from gpushard.models.ports import Graph, Port, padded
+from gpushard.models.ports import Graph, Port, pad_rows
 from gpushard.models.runtimes import faults
 from gpushard.models.tile_parts import SplittingPredictor
 
@@ -71,7 +71,7 @@ class TilePredictor(Engine):
         try:
             return self._predict_in_parts(batch.data)
         except Exception as error:
-            if isinstance(error, Error) or faults.is_of_device(faults.error_text(error)):
+            if isinstance(error, Error) or faults.is_device_error(faults.error_text(error)):
                 raise
             if align := self._find_required_alignment(batch.data):
                 raise UsageError(
@@ -87,8 +87,8 @@ class TilePredictor(Engine):
             computed = computed[..., 0]
         scale = self._scale or []
         if all(factor == (1, 1) for factor in scale):
-            return take_tile(computed, batch, allow_nan=self._allow_nan)
-        return take_tile(computed, batch, allow_nan=self._allow_nan, scale=scale)
+            return make_tile_result(computed, batch, allow_nan=self._allow_nan)
+        return make_tile_result(computed, batch, allow_nan=self._allow_nan, scale=scale)
 
     def _spatial_shape(self, tile: np.ndarray) -> tuple[int, ...]:
         return tile.shape[: self._spatial_axes]
@@ -103,9 +103,9 @@ class TilePredictor(Engine):
         output, input_shape = self._call(tiles)
         if not self._scale:
             self._scale = self._find_scale(tiles, input_shape, output.shape)
-        if self._spatial_shape(output) != scaled(input_shape, self._scale):
+        if self._spatial_shape(output) != scale_lengths(input_shape, self._scale):
             return output  # `finish` will reject this shape.
-        unpadded_shape = scaled(self._spatial_shape(tiles[0]), self._scale)
+        unpadded_shape = scale_lengths(self._spatial_shape(tiles[0]), self._scale)
         return output[tuple(slice(length) for length in unpadded_shape)]
 
     def _call(self, tiles: list[np.ndarray]) -> tuple[np.ndarray, tuple[int, ...]]:
@@ -146,7 +146,7 @@ class TilePredictor(Engine):
         The tile is repeated if the model needs a larger batch.
         """
         arrays = [
-            padded(array, port.fixed_batch_size or self._graph.min_rows)
+            pad_rows(array, port.fixed_batch_size or self._graph.min_rows)
             for array, port in zip(inputs, self._ports, strict=True)
         ]
         return {name: np.asarray(output)[0] for name, output in self._graph.call(arrays).items()}

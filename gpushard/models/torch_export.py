@@ -15,15 +15,15 @@ from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from gpushard.base import UsageError
-from gpushard.interfaces.engine import Loaded
+from gpushard.interfaces.engine import EngineFactory
 from gpushard.job import WorkerSpec
-from gpushard.models.files import Model
+from gpushard.models.files import ModelFiles
 from gpushard.models.ports import Graph, Port, training_mode_error
 from gpushard.models.rows import engine_factory
 from gpushard.models.runtimes import faults, torch as runtime
 
 
-def load(model: Model, worker: WorkerSpec) -> Loaded:
+def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     """Load an exported program onto the worker's device."""
     program = _read(model.path, worker)
     _reject_training_mode(model.path, program)

@@ -49,7 +49,7 @@ def _check_flags(settings: TrainerSettings) -> None:
     if denoises and isinstance(training.validation, str):
         raise UsageError("With --denoise, --validation takes a share.")
     if model:
-        if not os.path.isfile(model) or not files.keras_file(Path(model)):
+        if not os.path.isfile(model) or not files.read_keras_metadata(Path(model)):
             raise UsageError(f"--model {model} is not a Keras model's file.")
         if not settings.keras.targets:
             raise UsageError("Name what the model is to predict, with --targets.")
@@ -63,7 +63,7 @@ def _check_outputs(training_dir: Job, settings: TrainerSettings) -> None:
     names = list(training.input)
     if isinstance(training.validation, str):
         names.append(training.validation)
-    inputs = [str(located) for name in names for located in input_names.locate([name])]
+    inputs = [str(located) for name in names for located in input_names.resolve_inputs([name])]
     if settings.keras.model:
         inputs.append(settings.keras.model)
     if training.output:
@@ -120,7 +120,7 @@ def train(
     shares_gpus = len({slot.device for slot in slots}) < len(slots)
     dependencies = []
     if settings.keras.model:
-        dependencies.append(Dependency.of("the model", [Path(settings.keras.model)]))
+        dependencies.append(Dependency.from_paths("the model", [Path(settings.keras.model)]))
     resume_step = 0
 
     with open_display() as display, storage.drafting(training_run.root) as checkpoint_link:
@@ -230,13 +230,17 @@ def _write_output(
     An existing file that this job did not write is replaced only if `force` is True.
     """
     path = destination.resolve(name)
-    if destination.is_taken(path) and not force and not destination.contents(training_dir, path):
-        raise destination.foreign(training_dir, path)
+    if (
+        destination.is_taken(path)
+        and not force
+        and not destination.recorded_digests(training_dir, path)
+    ):
+        raise destination.not_our_output_error(training_dir, path)
     storage.sweep(path.parent)
-    with destination.drafting(path) as temporary:
+    with destination.temporary_output(path) as temporary:
         write(temporary)
         storage.sync_contents(temporary)
         size, checksum = storage.measure(temporary)
-        destination.remember(training_dir, path, size, checksum, "training")
+        destination.record_output(training_dir, path, size, checksum, "training")
         destination.put_in_place(training_dir, temporary, path)
     return path

@@ -24,12 +24,12 @@ def read_config(path: Path, keras_file: KerasFile, *, unsafe: bool) -> JsonObjec
     """
     if keras_file.suffix == ".keras":
         return json.loads(keras_file.architecture).get("compile_config") or {}
-    with hdf5.read(path) as file:
+    with hdf5.open_for_reading(path) as file:
         text = file.attrs.get("training_config", "{}")
     if isinstance(text, bytes):
         text = text.decode()
     if not unsafe:
-        danger = keras_guard.own_code(text, tf_keras=True)
+        danger = keras_guard.find_unsafe_code(text, tf_keras=True)
         if danger:
             raise UsageError(f"--model {path} {danger}. If you trust it, say --unsafe-model.")
     config: JsonObject = json.loads(text)

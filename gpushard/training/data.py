@@ -38,7 +38,7 @@ def plan(training_run: TrainingRun, settings: TrainerSettings) -> None:
 
 def _options_for_rows(settings: TrainerSettings, names: Sequence[str]) -> SplitOptions:
     """Return the options that split tables or arrays into small shards."""
-    inputs = input_names.locate(names)
+    inputs = input_names.resolve_inputs(names)
     if any(located.kind == "pipe" for located in inputs):
         raise UsageError("Training reads its data again on resuming, so save them into a file.")
     total_bytes = sum(os.path.getsize(located.path) for located in inputs)
@@ -47,12 +47,12 @@ def _options_for_rows(settings: TrainerSettings, names: Sequence[str]) -> SplitO
     if format is None and any(located.kind == "folder" for located in inputs):
         format = "parquet"
     keywords = vars(settings.keras) | {"format": format}
-    return replace(flags.build(SplitOptions, keywords), usual_shards=shards)
+    return replace(flags.build(SplitOptions, keywords), default_shards=shards)
 
 
 def _options_for_volumes(settings: TrainerSettings) -> SplitOptions:
     """Return the options that make a dataset of each volume, or of each pair of volumes."""
-    inputs = input_names.locate(settings.training.input)
+    inputs = input_names.resolve_inputs(settings.training.input)
     options = settings.denoising
     if len(inputs) > 2:
         raise UsageError(
@@ -60,7 +60,8 @@ def _options_for_volumes(settings: TrainerSettings) -> SplitOptions:
         )
     # A folder is a collection of volumes, unless it is itself a volume in a format such as Zarr.
     has_many_volumes = any(
-        located.kind == "folder" and not format_table.of_folder(located.path) for located in inputs
+        located.kind == "folder" and not format_table.detect_folder(located.path)
+        for located in inputs
     )
     is_paired = len(inputs) == 2 or (has_many_volumes and len(options.glob) == 2)
     keywords = {
@@ -85,15 +86,15 @@ def _split(job: Job, names: Sequence[str], options: SplitOptions, *, accept_inpu
         if is_new:
             raise
         raise _changed_data_error(job, str(error)) from None
-    for name, cause in datasets.refused(job_plan).items():
+    for name, cause in datasets.rejected_samples(job_plan).items():
         raise InputError(f"The volume {name} cannot be used. {cause}")
     # Show only the messages that say how the data were read. The others are about shards.
     for message in messages:
-        is_about_format = not job_plan.is_tiled and "Read as" in message
-        if is_about_format or message.startswith(("Pair ", "These lines")):
-            console.info(message)
+        is_about_format = not job_plan.is_tiled and "Read as" in message.text
+        if is_about_format or message.text.startswith(("Pair ", "These lines")):
+            console.show(message)
     if not is_new:
-        new_files = planning.arrived(open_job(job, job_plan))
+        new_files = planning.new_input_files(open_job(job, job_plan))
         if new_files:
             console.warn(
                 f"{new_files[0]} came after training began, and is left out until --restart."

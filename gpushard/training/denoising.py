@@ -89,7 +89,7 @@ class Denoising:
             self._draw_batch(regions, self._batch_size, self._rng(_TRAINING_STREAM, step))
             for step in count(first_step)
         )
-        return pipeline.ahead(batches, ThreadPoolExecutor(1))
+        return pipeline.prefetch(batches, ThreadPoolExecutor(1))
 
     def validation_batches(self) -> Iterator[Arrays]:
         """Yield patches from the held-out regions. Every call yields the same patches."""
@@ -159,7 +159,7 @@ class Denoising:
         if self._sampler.has_pairs:
             second_halves = drawn[:, 1]
             return [first_halves, second_halves]
-        altered, mask = patches.masked(first_halves, rng)
+        altered, mask = patches.mask_voxels(first_halves, rng)
         return [altered, first_halves, mask]
 
     def _channel_statistics(self) -> tuple[np.ndarray, np.ndarray]:

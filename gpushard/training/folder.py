@@ -134,7 +134,7 @@ def resume_or_create(directory: Job, identity: Identity, *, restart: bool) -> Tr
         if decision is Decision.REFUSE:
             raise ChangedError(
                 "This is not the training that made the job's checkpoints: "
-                f"{dependencies.listed(changes)}. Use --restart to discard them, or another --job."
+                f"{dependencies.describe_changes(changes)}. Use --restart to discard them, or another --job."
             )
     number = max(_run_numbers(directory), default=0) + 1
     training_run = TrainingRun(directory.root / str(number))
@@ -154,7 +154,7 @@ def make_current(directory: Job, training_run: TrainingRun, identity: Identity) 
     storage.sweep(training_run.root)
 
 
-def note_end(directory: Job, state: str | None, cause: str | None = None) -> None:
+def record_end_state(directory: Job, state: str | None, cause: str | None = None) -> None:
     """Record how the `train` command ended. A `state` of None means that it has not ended."""
     storage.replace_json(
         directory.root / _END_FILE, {"state": state, "cause": cause}, durable=False
@@ -173,7 +173,7 @@ def status(job: Job) -> JsonObject | None:
         return None
     except ValueError:
         end = {"state": None, "cause": None}
-    is_running = bool(heartbeats.live(directory, 0))
+    is_running = bool(heartbeats.read_live(directory, 0))
     final_state = end["state"] or "stopped"
     progress_values: JsonObject = {field.name: None for field in fields(TrainingProgress)}
     checkpoint_step = None

@@ -69,12 +69,12 @@ class Gang:
     """The processes of one training, which start and fail together."""
 
     #: The training's folder, which receives the logs and the heartbeat.
-    home: Job
+    training_dir: Job
     members: Sequence[Member]
     #: Returns a member's command. It is called for every member, in order, at each start.
-    words: Callable[[Member], list[str]]
+    command_for: Callable[[Member], list[str]]
     #: Called frequently with the path of the first worker's log. It may raise to end the training.
-    watch: Callable[[Path], None]
+    on_poll: Callable[[Path], None]
     #: Returns whether the result is complete already, so that a failure no longer matters.
     is_done: Callable[[], bool] = lambda: False
     #: Whether the members need network addresses to communicate.
@@ -97,7 +97,7 @@ class Gang:
                         raise IncompleteError(str(error)) from None
                     console.warn(f"{error}\nAll processes are started again.")
         finally:
-            heartbeats.remove(self.home)
+            heartbeats.remove(self.training_dir)
 
     def _check_files(self) -> None:
         for file in self.files:
@@ -112,7 +112,7 @@ class Gang:
         ended: _EndQueue = queue.SimpleQueue()
         attempt_name = processes.unique()
         logs = [
-            self.home.logs / f"{member.role}-{member.rank}.{attempt_name}.log"
+            self.training_dir.logs / f"{member.role}-{member.rank}.{attempt_name}.log"
             for member in self.members
         ]
         addresses = self._choose_addresses() if self.needs_addresses else []
@@ -126,7 +126,9 @@ class Gang:
             for index, member in enumerate(self.members):
                 variables = self._variables(member, addresses)
                 variables["GPUSHARD_RESTARTS"] = str(restarts)
-                launch = Launch(self.words(member), variables, os.getcwd(), index, str(logs[index]))
+                launch = Launch(
+                    self.command_for(member), variables, os.getcwd(), index, str(logs[index])
+                )
                 channels.append(member.slot.launch(launch, partial(on_reply, index)))
             self._wait_for_workers(ended, logs)
         finally:
@@ -146,13 +148,13 @@ class Gang:
             if time.monotonic() > next_heartbeat_time:
                 next_heartbeat_time = time.monotonic() + heartbeats.INTERVAL_SECONDS
                 # The heartbeat only shows that the training is alive, so its fields are empty.
-                heartbeats.write(self.home, heartbeats.Heartbeat(0, [], [], 0, 0))
+                heartbeats.write(self.training_dir, heartbeats.Heartbeat(0, [], [], 0, 0))
             try:
                 index, reply = ended.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 continue
             finally:
-                self.watch(logs[0])
+                self.on_poll(logs[0])
             member = self.members[index]
             if isinstance(reply, Lost):
                 raise IncompleteError(
@@ -166,10 +168,10 @@ class Gang:
 
     def _check_disk_space(self, status: int) -> None:
         """Raise StorageError if a member failed for lack of space, as a restart would fail too."""
-        is_full = shutil.disk_usage(self.home.root).free < _FULL_DISK_BYTES
+        is_full = shutil.disk_usage(self.training_dir.root).free < _FULL_DISK_BYTES
         if is_full or status in (self.full_disk_status, -signal.SIGXFSZ):
             raise StorageError(
-                f"The training cannot write in {self.home.root}: no space is left, or a quota or "
+                f"The training cannot write in {self.training_dir.root}: no space is left, or a quota or "
                 "file size limit is reached. Free some space, then repeat the command; the "
                 "checkpoints are kept."
             )

@@ -131,7 +131,8 @@ class KerasOptions(Options):
     )
     header: bool | None = flag(flags.YES_OR_NO, "Whether a table's first row is a header.")
     format: str | None = flag(
-        Value("FORMAT"), "The format of a table, such as csv, if it cannot be detected."
+        Value("FORMAT", choices=("csv", "tsv", "jsonl", "parquet")),
+        "The format of a table, such as csv, if it cannot be detected.",
     )
     dataset: tuple[str, ...] = flag(
         flags.several("PATH"), "An HDF5 dataset to read. Can be repeated.", default=()
@@ -176,7 +177,7 @@ class TrainerSettings:
         return self.training, self.keras, self.denoising
 
     @classmethod
-    def of(cls, keywords: Keywords) -> Self:
+    def from_keywords(cls, keywords: Keywords) -> Self:
         """Build the settings from a command's keywords, or from the result of `to_json`."""
         return cls(
             flags.build(TrainOptions, keywords),

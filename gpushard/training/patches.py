@@ -51,7 +51,7 @@ class PatchSampler:
     """
 
     def __init__(self, job: Job, side: int, multiple: int, held_out_share: float) -> None:
-        jobs = [dataset.job for dataset in datasets.of(job, plans.load(job))]
+        jobs = [dataset.job for dataset in datasets.list_datasets(job, plans.load(job))]
         self.sources = [TileSource(volume_job, plans.load(volume_job)) for volume_job in jobs]
         self.ndim, self.channels = _common_layout(self.sources)
         self.has_pairs = len(self.sources[0].keys) == 2
@@ -116,17 +116,19 @@ class PatchSampler:
         length = volume_shape[axis]
         side = self.shape[axis]
         if not held_out_share or length < 2 * side:
-            return Region(source, Box.of(whole_ranges)), None
+            return Region(source, Box.from_spans(whole_ranges)), None
         held_out_length = max(side, round(held_out_share * length))
         cut = max(side, length - held_out_length)
         training_ranges = whole_ranges.copy()
         training_ranges[axis] = (0, cut)
         held_out_ranges = whole_ranges.copy()
         held_out_ranges[axis] = (cut, length)
-        return Region(source, Box.of(training_ranges)), Region(source, Box.of(held_out_ranges))
+        return Region(source, Box.from_spans(training_ranges)), Region(
+            source, Box.from_spans(held_out_ranges)
+        )
 
 
-def masked(patches: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def mask_voxels(patches: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Replace some voxels with the value of a random neighbour, as Noise2Void requires.
 
     `patches` has the axes (patch, *space, channel). Return the altered patches, and a mask that is

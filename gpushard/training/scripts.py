@@ -20,7 +20,7 @@ from gpushard.training.options import GangOptions
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(rank|role)\}")
 
 
-def check(command: Sequence[str], *, elsewhere: bool) -> None:
+def check_program(command: Sequence[str], *, elsewhere: bool) -> None:
     """Raise UsageError if the command's program cannot be found.
 
     If the command runs `elsewhere`, on a cluster, a bare name need not be on this host's PATH.

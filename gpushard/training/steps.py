@@ -42,7 +42,7 @@ def strategy_for(devices: int, *, shares_gpus: bool) -> tf.distribute.Strategy:
             if visible_gpus != devices:
                 raise NoGpuError(f"TensorFlow sees {visible_gpus} of the {devices} GPUs")
     except NoGpuError as error:
-        raise runtime_table.no_gpu([str(error)]) from None
+        raise runtime_table.no_gpu_error([str(error)]) from None
     has_peers = bool(json.loads(os.environ.get("TF_CONFIG", "{}")))
     if has_peers:
         # AUTO may choose NCCL, which needs a separate GPU for each process.

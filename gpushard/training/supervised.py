@@ -16,7 +16,7 @@ from gpushard.models.runtimes.tensorflow import tf
 from gpushard.training import compiled
 from gpushard.training.folder import TrainingRun
 from gpushard.training.options import TrainerSettings
-from gpushard.training.tables import Target, TrainingTable
+from gpushard.training.tables import TargetColumn, TrainingTable
 from gpushard.training.task import Arrays
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Supervised:
         options = settings.keras
         path = Path(options.model or "").absolute()
         self.model, compile_config = _load_model(path, unsafe=options.unsafe_model)
-        self._inputs = keras_models.inputs_of(path, self.model)
+        self._inputs = keras_models.named_inputs(path, self.model)
         outputs = self._symbolic_outputs()
         loss_setting = options.loss or compile_config.get("loss")
         if not loss_setting:
@@ -71,7 +71,7 @@ class Supervised:
         training_run: TrainingRun,
         settings: TrainerSettings,
         ports: Sequence[Port],
-        targets: Sequence[Target],
+        targets: Sequence[TargetColumn],
     ) -> None:
         """Open the training and validation records, and set `steps_per_epoch` and `note`."""
         batch_size = settings.training.batch_size or _DEFAULT_BATCH_SIZE
@@ -160,12 +160,12 @@ class Supervised:
         return self._call_model(list(self._inputs.values()), training=False)
 
     def _call_model(self, inputs: Sequence[tf.Tensor], *, training: bool) -> dict[str, tf.Tensor]:
-        return keras_models.called(self.model, list(self._inputs), inputs, training=training)
+        return keras_models.call_model(self.model, list(self._inputs), inputs, training=training)
 
 
 def _load_model(path: Path, *, unsafe: bool) -> tuple[keras.Model, JsonObject]:
     """Return a Keras file's model, and the saved arguments of its `compile`."""
-    keras_file = files.keras_file(path)
+    keras_file = files.read_keras_metadata(path)
     assert keras_file
     with loading(path):
         model = keras_models.read(path, keras_file, unsafe=unsafe, with_keras_3=True)
@@ -175,7 +175,7 @@ def _load_model(path: Path, *, unsafe: bool) -> tuple[keras.Model, JsonObject]:
     return model, compile_config
 
 
-def _target_for(name: str, output_shape: tuple[int | None, ...], loss: object) -> Target:
+def _target_for(name: str, output_shape: tuple[int | None, ...], loss: object) -> TargetColumn:
     """Return the shape and type that an output's target must have for this loss.
 
     `loss` is the loss's name or its serialised form.
@@ -188,7 +188,7 @@ def _target_for(name: str, output_shape: tuple[int | None, ...], loss: object) -
             "--loss binary_crossentropy."
         )
     if "sparse" not in loss_text:
-        return Target(name, output_shape, np.dtype(np.float32))
+        return TargetColumn(name, output_shape, np.dtype(np.float32))
     # A sparse loss takes class numbers. With `ignore_class`, a number may be outside the classes.
     ignores_a_class = (
         isinstance(loss, dict)
@@ -197,4 +197,4 @@ def _target_for(name: str, output_shape: tuple[int | None, ...], loss: object) -
     )
     class_count = output_shape[-1]
     classes = range(class_count) if class_count and not ignores_a_class else None
-    return Target(name, output_shape[:-1], np.dtype(np.int32), classes)
+    return TargetColumn(name, output_shape[:-1], np.dtype(np.int32), classes)

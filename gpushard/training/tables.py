@@ -11,7 +11,7 @@ import numpy as np
 from gpushard.base import InputError, UsageError, console, storage
 from gpushard.interfaces.record_kinds import Files
 from gpushard.job import Job, plan as plans
-from gpushard.models.ports import Port, match
+from gpushard.models.ports import Port, match_columns
 from gpushard.splitter.dispatch import open_source
 from gpushard.training.options import KerasOptions
 from gpushard.training.records import Records
@@ -25,7 +25,7 @@ _NAMES_IN_ERROR = 3
 
 
 @dataclass(frozen=True)
-class Target(Port):
+class TargetColumn(Port):
     """The shape and type of the values that one of the model's outputs is trained to predict."""
 
     #: The valid values, if the target consists of class numbers that can be checked.
@@ -38,7 +38,7 @@ class TrainingTable:
     Call `select_columns` or `select_columns_like` before `records`.
     """
 
-    def __init__(self, job: Job, ports: Sequence[Port], targets: Sequence[Target]) -> None:
+    def __init__(self, job: Job, ports: Sequence[Port], targets: Sequence[TargetColumn]) -> None:
         self._source = open_source(job, plans.load(job))
         columns = self._source.as_columns(allow_nan=False)
         if not columns or isinstance(self._source, Files):
@@ -57,15 +57,17 @@ class TrainingTable:
         selected_features = columns.select(options.columns, "--columns")
         if in_both := set(target_names) & set(selected_features):
             raise UsageError(f"{in_both.pop()} is among both the --columns and the --targets.")
-        candidates = selected_features or list(columns.shown)
-        features = {name: columns.shown[name] for name in candidates if name not in target_names}
-        feature_groups = match(
+        candidates = selected_features or list(columns.descriptions)
+        features = {
+            name: columns.descriptions[name] for name in candidates if name not in target_names
+        }
+        feature_groups = match_columns(
             self._ports, features, picked=bool(selected_features), stackable=columns.stackable
         )
         if len(self._targets) > 1 and len(target_names) != len(self._targets):
             outputs = ", ".join(map(str, self._targets))
             raise UsageError(f"--targets needs one for each of the outputs {outputs}.")
-        target_groups = match(
+        target_groups = match_columns(
             self._targets, {name: name for name in target_names}, picked=True, stackable=True
         )
         self._groups = feature_groups + target_groups
@@ -77,7 +79,7 @@ class TrainingTable:
         """Use the columns with the same names as in the training table, for a validation input."""
         self._groups = training_table._groups
         for name in chain.from_iterable(self._groups):
-            if name not in self._columns.shown:
+            if name not in self._columns.descriptions:
                 raise InputError(f"The --validation input has no column {name}.")
 
     def records(self, held_out: float, batch_size: int, seed: int) -> Records:
@@ -140,7 +142,7 @@ class TrainingTable:
             arrays = []
             for index, port in enumerate(all_ports):
                 label = ", ".join(self._groups[index][:_NAMES_IN_ERROR])
-                if isinstance(port, Target):
+                if isinstance(port, TargetColumn):
                     arrays.append(_fit_target(port, batch.data[index], label))
                 else:
                     arrays.append(port.fit(batch.data[index], label))
@@ -158,7 +160,7 @@ def _first_non_finite_row(array: np.ndarray) -> int | None:
     return None if row_is_finite.all() else int(row_is_finite.argmin())
 
 
-def _fit_target(target: Target, array: np.ndarray, label: str) -> np.ndarray:
+def _fit_target(target: TargetColumn, array: np.ndarray, label: str) -> np.ndarray:
     """Convert an array to a target's shape and type, and check its class numbers.
 
     `label` names the array's columns in error messages.

@@ -66,7 +66,7 @@ class Trainer:
         from gpushard.training.steps import StepRunner, strategy_for
 
         strategy = strategy_for(config.devices, shares_gpus=config.shared)
-        settings = TrainerSettings.of(config.recipe)
+        settings = TrainerSettings.from_keywords(config.recipe)
         self._config = config
         self._options = settings.training
         self._training_run = TrainingRun(Path(config.training_run))

@@ -17,7 +17,7 @@ from gpushard.formats.arrow import Array, NumpyArray
 
 @cache
 def _scalar(text: bytes) -> pa.Scalar:
-    return arrow.of_bytes([text])[0]
+    return arrow.from_bytes([text])[0]
 
 
 def _operand(part: Array | bytes) -> Array:
@@ -31,13 +31,13 @@ def repeat(text: bytes, row_count: int) -> Array:
 
 def from_text(column: Array) -> Array:
     """Convert a column of any text or bytes type to binary."""
-    return arrow.decoded(column).cast(pa.binary())
+    return arrow.decode_dictionary(column).cast(pa.binary())
 
 
 def from_values(values: Sequence[bytes | None]) -> Array:
     """Return a column of the values, with a null for each None."""
     is_null = np.array([value is None for value in values], bool)
-    return arrow.of_bytes([value or b"" for value in values], is_null)
+    return arrow.from_bytes([value or b"" for value in values], is_null)
 
 
 def join(parts: Sequence[Array | bytes], separator: bytes = b"") -> Array:
@@ -47,7 +47,7 @@ def join(parts: Sequence[Array | bytes], separator: bytes = b"") -> Array:
 
 def join_groups(items: Array, lengths: NumpyArray, separator: bytes) -> Array:
     """Join consecutive items into rows. `lengths` has the number of items for each row."""
-    return pc.binary_join(arrow.as_lists(items, lengths), _scalar(separator))
+    return pc.binary_join(arrow.group_into_lists(items, lengths), _scalar(separator))
 
 
 def fill_nulls(column: Array, text: bytes) -> Array:
@@ -77,7 +77,7 @@ def replace_matching(column: Array, pattern: str, change: Callable[[Array], Arra
 
 def row_wise(change: Callable[[bytes], bytes]) -> Callable[[Array], Array]:
     """Turn a function that changes one row into a function for a column without nulls."""
-    return lambda column: arrow.of_bytes(list(map(change, column.to_pylist())))
+    return lambda column: arrow.from_bytes(list(map(change, column.to_pylist())))
 
 
 def to_lines(column: Array) -> bytes:

@@ -19,7 +19,7 @@ from gpushard.formats.result_tables import ColumnMarks, ValueSource
 from gpushard.merger.tables import json_text, scalar_text
 
 #: The errors that `convert` raises if a conversion would change a value.
-CONVERSION_ERRORS = (*arrow.ERRORS, UsageError)
+CONVERSION_ERRORS = (*arrow.CONVERSION_ERRORS, UsageError)
 #: The sources whose values may be written as JSON if they fit no single type.
 _JSON_FALLBACK_SOURCES = (ValueSource.VALUES, ValueSource.JSON, ValueSource.UNMARKED)
 #: The size that makes `pa.list_` return a list of variable length.
@@ -83,7 +83,7 @@ class ColumnSurvey:
     def _add_shape_and_nulls(self, array: Array) -> None:
         if array.null_count:
             self.has_null_rows = True
-        typed = mixed_columns.typed(array)
+        typed = mixed_columns.typed_values(array)
         if typed is not None and arrow.is_list(typed.type):
             self.shapes.add(arrow.list_shape(typed))
             self.has_null_items = self.has_null_items or arrow.has_nulls(typed)
@@ -140,7 +140,7 @@ def _observed_type(column: Array) -> DataType:
     if column.null_count == len(column):
         return pa.null()
     if arrow.is_list(column.type):
-        item_type = _observed_type(arrow.combined(column).flatten())
+        item_type = _observed_type(arrow.combine_chunks(column).flatten())
         if pa.types.is_null(arrow.leaf_type(item_type)):
             return pa.list_(item_type, getattr(column.type, "list_size", _VARIABLE_LENGTH))
     return column.type
@@ -158,12 +158,12 @@ def candidate_types(survey: ColumnSurvey, policy: TypePolicy) -> Iterator[DataTy
     if policy.is_arrays and sources == {ValueSource.ARRAY} and not (are_strings or are_integers):
         return  # The worker chose these dtypes itself, so they have to agree.
     if sources.intersection(policy.never_widened) and not are_strings:
-        yield mixed_columns.AS_GIVEN
+        yield mixed_columns.JSON_ONLY_TYPE
     widened = list(map(mixed_columns.widened_type, types))
     if all(data_type is not None for data_type in widened):
         yield from _wider_types(widened, sources)
     if policy.allows_json and sources.intersection(_JSON_FALLBACK_SOURCES):
-        yield mixed_columns.AS_GIVEN
+        yield mixed_columns.JSON_ONLY_TYPE
 
 
 def _wider_types(types: list[DataType], sources: set[str]) -> Iterator[DataType]:
@@ -180,7 +180,7 @@ def _wider_types(types: list[DataType], sources: set[str]) -> Iterator[DataType]
         if any(map(arrow.is_text, types)) and all(map(_is_text_or_number, types)):
             yield pa.string()
         with suppress(NoCommonTypeError):
-            yield reduce(arrow_types.promoted, types)
+            yield reduce(arrow_types.promoted_type, types)
 
 
 def _is_text_or_bytes(data_type: DataType) -> bool:
@@ -195,11 +195,11 @@ def convert(column: Array, data_type: DataType) -> Array:
     """Return the same values in another type, or raise one of `CONVERSION_ERRORS`."""
     if column.type == data_type:
         return column
-    if data_type == mixed_columns.AS_GIVEN:
+    if data_type == mixed_columns.JSON_ONLY_TYPE:
         return json_text.as_mixed(column)
     if column.null_count == len(column):
         return pa.nulls(len(column), data_type)
-    column = arrow.combined(mixed_columns.typed(column))
+    column = arrow.combine_chunks(mixed_columns.typed_values(column))
     if arrow.is_text(data_type):
         return scalar_text.format_column(column, times_as_python=True).cast(data_type)
     return arrow_types.cast(column, data_type)
@@ -220,15 +220,17 @@ def output_field(
     has_nulls = survey.has_null_rows or not is_in_every_table
     stored_types = {variant.field.type for variant in survey.variants.values()}
     merge_adds_nulls = not is_in_every_table or (has_nulls and len(stored_types) > 1)
-    if policy.needs_complete_fixed_lists and (merge_adds_nulls or 0 in arrow.fixed_axes(data_type)):
+    if policy.needs_complete_fixed_lists and (
+        merge_adds_nulls or 0 in arrow.fixed_list_shape(data_type)
+    ):
         data_type = _without_fixed_axes(data_type)
     is_nullable = (
         has_nulls
         or pa.types.is_null(data_type)
         or any(variant.field.nullable for variant in survey.deciding_variants)
     )
-    dtype = numpy_types.widest({marks.dtype for marks in all_marks})
-    return result_tables.marked(
+    dtype = numpy_types.widest_dtype({marks.dtype for marks in all_marks})
+    return result_tables.with_marks(
         pa.field(name, data_type, is_nullable, _shared_metadata(survey)),
         source=all_marks[0].source,
         has_axes=has_axes,
@@ -244,7 +246,7 @@ def _shared_metadata(survey: ColumnSurvey) -> dict[bytes, bytes]:
     Otherwise every variant must have the entry, so a computed column does not inherit metadata.
     """
     all_metadata = [
-        result_tables.own_metadata(variant.field) for variant in survey.deciding_variants
+        result_tables.metadata_without_marks(variant.field) for variant in survey.deciding_variants
     ]
     is_passed_through = len(survey.types) == 1 and all(marks.is_read for marks in survey.marks)
     earliest_values: dict[bytes, bytes] = {}
@@ -317,7 +319,7 @@ def _describe(data_type: DataType) -> str:
     """Describe a type for a message. Arrays are shown with NumPy's names, as in float32[2, 3]."""
     if mixed_columns.is_mixed(data_type):
         return "of several types"
-    shape = arrow.fixed_axes(data_type)
+    shape = arrow.fixed_list_shape(data_type)
     item_type = data_type
     for _ in shape:
         item_type = item_type.value_type

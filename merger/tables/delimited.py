@@ -24,7 +24,7 @@ def chunks(schema: Schema, tables: Iterable[Table], delimiter: bytes) -> Iterato
         position: field for position, field in enumerate(schema) if _cell_count(field.type) > 0
     }
     if has_header and field_by_position:
-        names = arrow.of_bytes([name.encode() for name in _header(field_by_position.values())])
+        names = arrow.from_bytes([name.encode() for name in _header(field_by_position.values())])
         yield delimiter.join(quote_cells(names, delimiter).to_pylist()) + b"\n"
     for table in tables:
         columns = [
@@ -56,7 +56,7 @@ def _cell_count(data_type: DataType) -> int:
     """Return how many cells a value of this type takes."""
     if isinstance(data_type, pa.FixedShapeTensorType):
         data_type = data_type.storage_type
-    return math.prod(arrow.fixed_axes(data_type))
+    return math.prod(arrow.fixed_list_shape(data_type))
 
 
 def _header(fields: Iterable[Field]) -> list[str]:
@@ -88,11 +88,11 @@ def _format_cells(column: Array, field: Field, delimiter: bytes, *, has_header: 
     """Return one column's text for each row: its cells, with delimiters between them."""
     marks = result_tables.marks_of(field)
     row_count = len(column)
-    column = arrow.decoded(column)
+    column = arrow.decode_dictionary(column)
     if isinstance(column.type, pa.FixedShapeTensorType):
-        column = arrow.tensor_axes(column)
+        column = arrow.tensor_to_lists(column)
     cell_count = _cell_count(column.type)
-    items = arrow.without_axes(column)
+    items = arrow.flatten_fixed_lists(column)
     is_numpy_array = bool(marks.dtype)
     if pa.types.is_struct(items.type) and is_numpy_array and not has_header:
         # Each field of a structured array gets its own cells.
@@ -124,7 +124,7 @@ def _format_values(column: Array, *, is_numpy_array: bool) -> Array:
             scalar_text.format_column(items, times_as_python=False), b""
         )
         return byte_columns.join_groups(texts, arrow.list_lengths(column), b",")
-    if pa.types.is_nested(arrow.whole(column).type):
+    if pa.types.is_nested(arrow.to_plain_array(column).type):
         return json_text.format_column(column, is_strict=False)
     return scalar_text.format_column(column, times_as_python=False)
 

@@ -51,7 +51,7 @@ def format_column(column: Array, *, is_strict: bool) -> Array:
 def as_mixed(column: Array) -> Array:
     """Convert any column to a mixed column that holds only the JSON of each value."""
     texts = _format(column, _JsonStyle(is_strict=False, is_for_mixed=True))
-    return mixed_columns.of_json(texts.cast(pa.string()))
+    return mixed_columns.from_json(texts.cast(pa.string()))
 
 
 def format_objects(names: Sequence[str], columns: Sequence[Array], row_count: int) -> Array:
@@ -67,7 +67,7 @@ def format_objects(names: Sequence[str], columns: Sequence[Array], row_count: in
 
 
 def _format(column: Array, style: _JsonStyle) -> Array:
-    column = arrow.decoded(column)
+    column = arrow.decode_dictionary(column)
     data_type = column.type
     if mixed_columns.is_mixed(data_type):
         texts = byte_columns.from_text(mixed_columns.json_texts(column))
@@ -80,7 +80,7 @@ def _format(column: Array, style: _JsonStyle) -> Array:
         # The empty pattern matches every row that is not null.
         return byte_columns.replace_matching(texts, "", byte_columns.row_wise(_on_one_line))
     if isinstance(data_type, pa.FixedShapeTensorType):
-        return byte_columns.with_nulls_of(column, _format(arrow.tensor_axes(column), style))
+        return byte_columns.with_nulls_of(column, _format(arrow.tensor_to_lists(column), style))
     if arrow.is_list(data_type):
         return _format_lists(column, _format(column.flatten(), style.nested()))
     if pa.types.is_map(data_type):

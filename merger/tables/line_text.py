@@ -9,7 +9,7 @@ from gpushard.base import Error
 from gpushard.formats import arrow, mixed_columns, result_rows
 from gpushard.formats.arrow import Array
 from gpushard.formats.format_table import Format
-from gpushard.formats.text import Lines, blocks
+from gpushard.formats.text import Lines, record_blocks
 from gpushard.job import ResultKind
 from gpushard.job.result_details import ArrowDetails, TableForm
 from gpushard.merger import text
@@ -36,7 +36,7 @@ def chunks(result: Result, format: Format) -> Iterator[bytes]:
     """Yield one result as text. For a JSON Lines output, check that each line is valid JSON."""
     if result.receipt.kind == ResultKind.TEXT:
         stored_chunks = result.chunks()
-        line_blocks = blocks(lambda _: next(stored_chunks, b""), Lines())
+        line_blocks = record_blocks(lambda _: next(stored_chunks, b""), Lines())
     else:
         line_blocks = _format_tables(result, _placeholder_for_none(format))
     for block in line_blocks:
@@ -48,7 +48,7 @@ def chunks(result: Result, format: Format) -> Iterator[bytes]:
 def strip_line_ends(column: Array) -> Array:
     """Return a column of lines as binary, with one trailing line end removed from each line."""
     if mixed_columns.is_mixed(column.type):
-        values = mixed_columns.given_values(column)
+        values = mixed_columns.original_values(column)
         lines = byte_columns.from_values(
             [None if value is None else scalar_text.encode(value) for value in values]
         )
@@ -73,8 +73,8 @@ def _placeholder_for_none(format: Format) -> bytes | None:
 def _format_tables(result: Result, placeholder: bytes | None) -> Iterator[bytes]:
     """Yield the lines of a result that is stored as tables."""
     for table in stored.open_result(result, TableForm.LINES).read():
-        if columns := result_rows.items(table):
-            lines = strip_line_ends(arrow.combined(columns[0].array))
+        if columns := result_rows.value_columns(table):
+            lines = strip_line_ends(arrow.combine_chunks(columns[0].array))
         else:
             lines = pa.nulls(len(table), pa.binary())
         if placeholder is None:

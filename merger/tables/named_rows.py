@@ -45,7 +45,7 @@ def _common_tuple_length(parts: Sequence[StoredTables]) -> int | None:
     for part in parts:
         row_count = 0
         for table in part.read():
-            row_kinds.update(np.unique(result_rows.kinds(table)).tolist())
+            row_kinds.update(np.unique(result_rows.read_row_kinds(table)).tolist())
             row_count += len(table)
         if row_count > part.row_count:
             raise UsageError(
@@ -58,31 +58,33 @@ def _common_tuple_length(parts: Sequence[StoredTables]) -> int | None:
     if RowKind.LINE in row_kinds:
         for part in parts:
             for table in filter(_has_lines, part.read()):
-                rows = result_rows.values(table, cuts_lines=True)
+                rows = result_rows.to_rows(table, split_lines_into_cells=True)
                 lengths.update(len(row) for row in rows if row is not None)
     return lengths.pop() if len(lengths) == 1 else None
 
 
 def _has_lines(table: Table) -> bool:
-    return bool((result_rows.kinds(table) == RowKind.LINE).any())
+    return bool((result_rows.read_row_kinds(table) == RowKind.LINE).any())
 
 
 def _as_tuple_columns(table: Table, length: int) -> Table:
     """Return a table with a column for each position in the tuples. Lines are split at tabs."""
     if _has_lines(table):
-        table = result_rows.table_of(result_rows.values(table, cuts_lines=True))
-    columns = result_rows.items(table)
+        table = result_rows.build_row_table(result_rows.to_rows(table, split_lines_into_cells=True))
+    columns = result_rows.value_columns(table)
     if length == 1:
         columns = [NamedArray(field.with_name(OUTPUT_COLUMN), array) for field, array in columns]
-    return arrow.table_of(columns, len(table))
+    return arrow.build_table(columns, len(table))
 
 
 def _as_single_column(table: Table) -> Table:
-    columns = result_rows.items(table)
-    has_tuples = (result_rows.kinds(table) >= 0).any()
+    columns = result_rows.value_columns(table)
+    has_tuples = (result_rows.read_row_kinds(table) >= 0).any()
     if has_tuples:
         try:
-            array = python_values.column_of(result_rows.values(table, cuts_lines=False))
+            array = python_values.column_from_values(
+                result_rows.to_rows(table, split_lines_into_cells=False)
+            )
         except UnfitValueError as error:
             raise UsageError(
                 f"The results are tuples of several lengths that hold {error}, so they form no "
@@ -92,8 +94,8 @@ def _as_single_column(table: Table) -> Table:
         array = columns[0].array
     else:
         array = pa.nulls(len(table))
-    column = result_tables.column(OUTPUT_COLUMN, array, ValueSource.VALUES)
-    return arrow.table_of([column], len(table))
+    column = result_tables.build_column(OUTPUT_COLUMN, array, ValueSource.VALUES)
+    return arrow.build_table([column], len(table))
 
 
 def _with_times_as_text(table: Table) -> Table:
@@ -104,10 +106,10 @@ def _with_times_as_text(table: Table) -> Table:
             columns.append(NamedArray(field.with_type(pa.string()), _as_text(array)))
         else:
             columns.append(NamedArray(field, array))
-    return arrow.table_of(columns, len(table))
+    return arrow.build_table(columns, len(table))
 
 
 def _as_text(column: Array) -> Array:
     if mixed_columns.is_mixed(column.type):
-        return pa.array(mixed_columns.given_values(column), pa.string())
+        return pa.array(mixed_columns.original_values(column), pa.string())
     return scalar_text.format_column(column, times_as_python=True).cast(pa.string())

@@ -47,7 +47,7 @@ class _ListSurvey:
     def add_column(self, column: Array) -> None:
         """Add the lists in one table's column. Other values are ignored."""
         if mixed_columns.is_mixed(column.type):
-            for value in mixed_columns.given_values(column):
+            for value in mixed_columns.original_values(column):
                 if isinstance(value, list):
                     self._add_list(value)
         elif shape := arrow.list_shape(column):
@@ -101,9 +101,12 @@ def _choose_layout(parts: Sequence[StoredTables]) -> _RowLayout:
     tuple_lengths: set[int] = set()  # A single value counts as a tuple of length 1.
     for part in parts:
         for table in part.read():
-            for position, column in enumerate(result_rows.items(table)):
+            for position, column in enumerate(result_rows.value_columns(table)):
                 surveys[position].add_column(column.array)
-            kinds = set(np.unique(result_rows.kinds(table)).tolist()) - {RowKind.NONE, RowKind.LINE}
+            kinds = set(np.unique(result_rows.read_row_kinds(table)).tolist()) - {
+                RowKind.NONE,
+                RowKind.LINE,
+            }
             tuple_lengths |= {1 if kind == RowKind.VALUE else kind for kind in kinds}
     spread_positions = set()
     flat_ragged_positions = []
@@ -143,10 +146,10 @@ def _format_rows(table: Table, layout: _RowLayout, delimiter: bytes) -> Array:
     Every cell is first formatted with a delimiter before it, so that a position without cells is
     simply empty text. The first delimiter of each line is removed at the end.
     """
-    kinds = result_rows.kinds(table)
+    kinds = result_rows.read_row_kinds(table)
     tuple_lengths = np.where(kinds == RowKind.VALUE, 1, kinds)
     texts_by_position = [byte_columns.repeat(b"", len(table))]
-    for position, column in enumerate(result_rows.items(table)):
+    for position, column in enumerate(result_rows.value_columns(table)):
         texts = _format_position(column, delimiter, is_spread=position in layout.spread_positions)
         texts = byte_columns.fill_nulls(texts, delimiter * layout.cells_for_none[position])
         lacks_position = tuple_lengths <= position
@@ -160,7 +163,7 @@ def _format_rows(table: Table, layout: _RowLayout, delimiter: bytes) -> Array:
         lines = byte_columns.where(arrow.from_numpy(is_none), empty_cells, lines)
     is_line = kinds == RowKind.LINE
     if is_line.any():
-        given_lines = arrow.taken(table.column(0), np.flatnonzero(is_line))
+        given_lines = arrow.take_values(table.column(0), np.flatnonzero(is_line))
         formatted = _format_given_lines(line_text.strip_line_ends(given_lines), delimiter)
         lines = pc.replace_with_mask(lines, arrow.from_numpy(is_line), formatted)
     has_no_cells = arrow.to_numpy(pc.binary_length(lines)) == 0
@@ -185,7 +188,7 @@ def _format_given_lines(texts: Array, delimiter: bytes) -> Array:
 
 def _format_position(column: NamedArray, delimiter: bytes, *, is_spread: bool) -> Array:
     """Return the cells of one position in each row, each after a delimiter. None stays null."""
-    array = arrow.decoded(column.array)
+    array = arrow.decode_dictionary(column.array)
     if mixed_columns.is_mixed(array.type):
         return _format_mixed_position(array, delimiter, is_spread=is_spread)
     if arrow.is_list(array.type) and is_spread:
@@ -206,9 +209,9 @@ def _format_position(column: NamedArray, delimiter: bytes, *, is_spread: bool) -
 def _format_mixed_position(column: Array, delimiter: bytes, *, is_spread: bool) -> Array:
     values_by_row = [
         mixed_columns.leaves(value) if is_spread else [value]
-        for value in mixed_columns.given_values(column)
+        for value in mixed_columns.original_values(column)
     ]
-    cells = arrow.of_bytes([_format_cell(value) for values in values_by_row for value in values])
+    cells = arrow.from_bytes([_format_cell(value) for values in values_by_row for value in values])
     cells = byte_columns.join([delimiter, delimited.quote_cells(cells, delimiter)])
     cell_counts = np.array(list(map(len, values_by_row)), np.int64)
     return byte_columns.with_nulls_of(column, byte_columns.join_groups(cells, cell_counts, b""))

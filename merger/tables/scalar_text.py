@@ -24,14 +24,14 @@ def format_column(column: Array, *, times_as_python: bool) -> Array:
     By default a time has all the digits of its unit, as Arrow formats it. With `times_as_python`, a
     fraction of a second that is 0 is left out.
     """
-    column = arrow.decoded(column)
+    column = arrow.decode_dictionary(column)
     data_type = column.type
     if pa.types.is_null(data_type):
         return pa.nulls(len(column), pa.binary())
     if arrow.is_text(data_type) or arrow.is_bytes(data_type):
         return byte_columns.from_text(column)
     if arrow.is_number(data_type) or arrow.numpy_only_dtype(data_type):
-        return byte_columns.from_text(number_text.spelled(column))
+        return byte_columns.from_text(number_text.format_numbers(column))
     if _is_date_or_time(data_type) and not times_as_python:
         return byte_columns.from_text(column.cast(pa.string()))
     if is_formatted_by_python(data_type):
@@ -100,7 +100,7 @@ def _format_with_str(column: Array) -> Array:
 def _format_with_library(single_value: Array) -> Array:
     if pa.types.is_duration(single_value.type):
         duration = np.timedelta64(single_value[0].value, single_value.type.unit)
-        return arrow.of_bytes([str(duration).encode()])
+        return arrow.from_bytes([str(duration).encode()])
     return byte_columns.from_text(single_value.cast(pa.string()))
 
 

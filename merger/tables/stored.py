@@ -39,7 +39,7 @@ def open_all(results: Sequence[Result], form: TableForm) -> list[StoredTables]:
     item_types = _legacy_item_types(results)
     if not item_types:
         return parts
-    like_cells = partial(legacy_results.like_cells, types=item_types)
+    like_cells = partial(legacy_results.convert_like_cells, types=item_types)
     return [
         part.mapped(like_cells) if result.receipt.kind == ResultKind.ARROW else part
         for part, result in zip(parts, results, strict=True)
@@ -68,10 +68,10 @@ def _legacy_item_types(results: Sequence[Result]) -> Sequence[str] | None:
 def _read_in_form(result: Result, form: TableForm) -> Iterator[Table]:
     """Yield a result's tables, adapting the tables whose own form differs from `form`."""
     for table in _read_as_stored(result, form):
-        is_row_table = result_rows.holds_rows(table)
+        is_row_table = result_rows.is_row_table(table)
         if is_row_table and form is TableForm.COLUMNS:
             # The worker returned None for every record of this batch.
-            yield arrow.table_of([], len(table))
+            yield arrow.build_table([], len(table))
         elif is_row_table or form in (TableForm.COLUMNS, TableForm.CALLS):
             yield table
         else:
@@ -85,13 +85,15 @@ def _read_as_stored(result: Result, form: TableForm) -> Iterator[Table]:
     if kind in (ResultKind.ARROW, ResultKind.TABLE):
         return result_tables.read(result.path)
     if kind == ResultKind.ARRAYS:
-        return legacy_results.run_tables(result.path)
+        return legacy_results.read_run_tables(result.path)
     if isinstance(details, CellDetails):
-        return legacy_results.cell_tables(result.chunks(), details.items, ragged=details.ragged)
+        return legacy_results.read_cell_tables(
+            result.chunks(), details.items, ragged=details.ragged
+        )
     if kind == ResultKind.TEXT and form is TableForm.CALLS:
-        return call_tables.of_text(result.chunks())
+        return call_tables.from_legacy_text(result.chunks())
     if kind == ResultKind.TEXT:
-        return map(result_rows.table_of, result_rows.split_lines(result.chunks()))
+        return map(result_rows.build_row_table, result_rows.split_lines(result.chunks()))
     assert result.format
     if result.format.table:
         return result.format.table().read(result.path, None, None)
@@ -116,11 +118,11 @@ def _read_array_file(result: Result) -> Iterator[Table]:
         for start in range(0, max(row_count, 1), rows_per_table):
             try:
                 columns = [
-                    result_tables.array_column(name, array[start : start + rows_per_table])
+                    result_tables.build_array_column(name, array[start : start + rows_per_table])
                     for name, array in arrays.items()
                 ]
             except UnfitValueError as error:
                 raise UsageError(
                     f"The results hold {error}, which a table cannot. Merge them into .h5."
                 ) from None
-            yield arrow.table_of(columns, 0)
+            yield arrow.build_table(columns, 0)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gpushard.formats import arrow, mixed_columns, pandas_index, result_rows, result_tables
 from gpushard.formats.arrow import Array, DataType, Field, Schema, Table
-from gpushard.formats.result_tables import KEPT, ValueSource
+from gpushard.formats.result_tables import KEPT_PREFIX, ValueSource
 from gpushard.merger.tables import column_types
 from gpushard.merger.tables.column_types import ColumnSurvey, TypePolicy
 from gpushard.merger.tables.named_rows import OUTPUT_COLUMN
@@ -114,9 +114,11 @@ def _with_types_seen_by_worker(names: set[str], table: Table) -> Table:
     for column in arrow.columns_of(table):
         name = column.field.name
         if name in names and result_tables.marks_of(column.field).is_read:
-            column = result_tables.array_column(name, arrow.to_numpy(column.array), _uuid_to_text)
+            column = result_tables.build_array_column(
+                name, arrow.to_numpy(column.array), _uuid_to_text
+            )
         columns.append(column)
-    return arrow.table_of(columns, len(table)).replace_schema_metadata(table.schema.metadata)
+    return arrow.build_table(columns, len(table)).replace_schema_metadata(table.schema.metadata)
 
 
 def _uuid_to_text(value: object) -> object:
@@ -149,19 +151,21 @@ def _choose_output_names(surveys: Mapping[str, ColumnSurvey]) -> dict[str, str]:
 
     The kept columns come first. A kept column gets the prefix `input_` if a result has its name.
     """
-    result_names = {name: name for name in surveys if not name.startswith(KEPT)}
-    if result_rows.LONE_VALUE in result_names:
+    result_names = {name: name for name in surveys if not name.startswith(KEPT_PREFIX)}
+    if result_rows.LONE_VALUE_COLUMN in result_names:
         # If other batches have tuples, single values join the tuples' first column.
         first_item = f"{OUTPUT_COLUMN}_0"
         has_tuples = first_item in result_names
-        result_names[result_rows.LONE_VALUE] = first_item if has_tuples else OUTPUT_COLUMN
+        result_names[result_rows.LONE_VALUE_COLUMN] = first_item if has_tuples else OUTPUT_COLUMN
     # Releases before format 5 stored kept columns without marks, under their output names. So an
     # unmarked column may be the kept column itself, and does not count as a clash.
     clashing = set()
     for stored_name, name in result_names.items():
         if any(marks.source != ValueSource.UNMARKED for marks in surveys[stored_name].marks):
             clashing.add(name)
-    kept_names = {name: name.removeprefix(KEPT) for name in surveys if name.startswith(KEPT)}
+    kept_names = {
+        name: name.removeprefix(KEPT_PREFIX) for name in surveys if name.startswith(KEPT_PREFIX)
+    }
     taken = clashing | set(kept_names.values())
     for stored_name, name in kept_names.items():
         if name in clashing:
@@ -235,7 +239,7 @@ def _schema_with_metadata(
         merged: dict[bytes, bytes] = {}
         for metadata in reversed(all_metadata):
             merged |= metadata
-        schema = pandas_index.of_parts(pa.schema(fields, merged), table_metadata)
+        schema = pandas_index.schema_for_parts(pa.schema(fields, merged), table_metadata)
     elif all_metadata and all(metadata == all_metadata[0] for metadata in all_metadata):
         schema = pa.schema(fields, all_metadata[0])
     else:

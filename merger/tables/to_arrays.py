@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from gpushard.base import UsageError
 from gpushard.formats import arrow, column_metadata, mixed_columns, numpy_types, result_tables
-from gpushard.formats.arrays import Column, Slab
+from gpushard.formats.arrays import ArraySpec, Slab
 from gpushard.formats.arrow import Array, DataType, Field, Schema, Table
 from gpushard.formats.format_table import Format
 from gpushard.formats.numpy_types import Dtype
@@ -33,7 +33,7 @@ def _row_shape_and_item_type(data_type: DataType) -> tuple[tuple[int, ...], Data
     if isinstance(data_type, pa.FixedShapeTensorType):
         axis_order = data_type.permutation or range(len(data_type.shape))
         return tuple(data_type.shape[axis] for axis in axis_order), data_type.value_type
-    shape = arrow.fixed_axes(data_type)
+    shape = arrow.fixed_list_shape(data_type)
     item_type = data_type
     for _ in shape:
         item_type = item_type.value_type
@@ -44,10 +44,10 @@ def _row_shape_and_item_type(data_type: DataType) -> tuple[tuple[int, ...], Data
 
 def _flat_items(column: Array) -> Array:
     """Return the items of all rows, with any axes of a fixed size flattened."""
-    column = arrow.decoded(column)
+    column = arrow.decode_dictionary(column)
     if isinstance(column.type, pa.FixedShapeTensorType):
-        column = arrow.tensor_axes(column)
-    return arrow.without_axes(column)
+        column = arrow.tensor_to_lists(column)
+    return arrow.flatten_fixed_lists(column)
 
 
 def _is_text_or_bytes(data_type: DataType) -> bool:
@@ -74,7 +74,7 @@ def _text_widths(unified: UnifiedTables) -> dict[str, int]:
     return widths
 
 
-def _describe_array(field: Field, row_count: int, text_width: int) -> Column:
+def _describe_array(field: Field, row_count: int, text_width: int) -> ArraySpec:
     """Describe the output's array for a column. Raise UsageError if no array can hold the type."""
     row_shape, item_type = _row_shape_and_item_type(field.type)
     dtype = _choose_dtype(field, item_type, text_width)
@@ -86,8 +86,8 @@ def _describe_array(field: Field, row_count: int, text_width: int) -> Column:
             raise _not_an_array_error(f"{field.name} has missing values")
         description = "of several types" if mixed_columns.is_mixed(item_type) else field.type
         raise _not_an_array_error(f"{field.name} is {description}")
-    attributes = (field.metadata or {}).get(column_metadata.ATTRIBUTES, b"")
-    return Column(dtype, (row_count, *row_shape), attributes=attributes)
+    attributes = (field.metadata or {}).get(column_metadata.HDF5_ATTRIBUTES_KEY, b"")
+    return ArraySpec(dtype, (row_count, *row_shape), attributes=attributes)
 
 
 def _choose_dtype(field: Field, item_type: DataType, text_width: int) -> Dtype | None:
@@ -100,16 +100,18 @@ def _choose_dtype(field: Field, item_type: DataType, text_width: int) -> Dtype |
     if arrow.is_text(item_type):
         return np.dtype(f"U{text_width}")
     if arrow.is_bytes(item_type):
-        return np.dtype(f"S{text_width}") if marks.has_axes else numpy_types.ragged(str)
+        return (
+            np.dtype(f"S{text_width}") if marks.has_axes else numpy_types.variable_length_dtype(str)
+        )
     if arrow.is_list(item_type) and arrow.is_number(item_type.value_type):
-        return numpy_types.ragged(arrow.number_dtype(item_type.value_type))
+        return numpy_types.variable_length_dtype(arrow.number_dtype(item_type.value_type))
     if arrow.is_list(item_type) and pa.types.is_null(item_type.value_type):
-        return numpy_types.ragged(np.dtype(float))
+        return numpy_types.variable_length_dtype(np.dtype(float))
     return arrow.numpy_only_dtype(item_type)
 
 
 def _slabs(
-    schema: Schema, tables: Iterable[Table], columns: Mapping[str, Column]
+    schema: Schema, tables: Iterable[Table], columns: Mapping[str, ArraySpec]
 ) -> Iterator[Slab]:
     """Yield each column of each table as a NumPy array, with the column's name."""
     for table in tables:
@@ -121,7 +123,7 @@ def _slabs(
                 # Keep the strings as objects. Padding them all could take a lot of memory.
                 values = arrow.to_numpy(items)
             else:
-                values = numpy_types.restored(items, column.dtype)
+                values = numpy_types.restore_array(items, column.dtype)
             yield field.name, values.reshape(len(table), *column.shape[1:])
 
 
@@ -134,7 +136,7 @@ def _check_values(field: Field, items: Array, dtype: Dtype) -> None:
         raise _not_an_array_error(f"{field.name} has missing values")
     if pa.types.is_struct(items.type):
         for name, child in zip(items.type.names, items.flatten(), strict=True):
-            _check_values(field, arrow.without_axes(child), dtype[name].base)
+            _check_values(field, arrow.flatten_fixed_lists(child), dtype[name].base)
     was_fixed_width = dtype.kind == "S" and result_tables.marks_of(field).dtype
     if was_fixed_width or not _is_text_or_bytes(items.type):
         return

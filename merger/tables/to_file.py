@@ -36,7 +36,9 @@ def prepare(request: MergeRequest, unified: UnifiedTables, format: Format) -> Ca
 def _file_field(field: Field) -> Field:
     """Return a field without gpushard's marks, and with the JSON type for a mixed column."""
     data_type = pa.json_() if mixed_columns.is_mixed(field.type) else field.type
-    return pa.field(field.name, data_type, field.nullable, result_tables.own_metadata(field))
+    return pa.field(
+        field.name, data_type, field.nullable, result_tables.metadata_without_marks(field)
+    )
 
 
 def _file_table(table: Table, file_schema: Schema) -> Table:

@@ -11,7 +11,7 @@ from gpushard.base import Error, InputError, console
 from gpushard.formats import volume_files
 from gpushard.formats.format_table import Format
 from gpushard.formats.npy import NpyFile
-from gpushard.formats.volumes import axes as named_axes
+from gpushard.formats.volumes import axis_order
 from gpushard.formats.volumes.geometry import Grid
 from gpushard.formats.volumes.volume import Choice, Metadata, Target
 from gpushard.job import Plan
@@ -29,7 +29,7 @@ def prepare(request: MergeRequest) -> Callable[[], None]:
     """Check that the output's format can hold the tiles, and return a function that writes them."""
     plan = request.plan
     results = request.results
-    format = volume_files.format_for(request.name)
+    format = volume_files.output_format(request.name)
     mosaic = _make_mosaic(output_grid(plan, results), results)
     dtype = SMALLEST_LABEL_DTYPE
     channel_shape: tuple[int, ...] = ()
@@ -60,7 +60,7 @@ def check_axes(plan: Plan, name: str) -> None:
     """Reject an output whose format cannot hold this plan's axes, whatever the results will be."""
     assert plan.grid
     target, axis_order = _describe_output(plan, plan.grid, name, np.dtype(np.float32), ())
-    volume_files.stored_axes(volume_files.format_for(name), target, axis_order)
+    volume_files.stored_axes(volume_files.output_format(name), target, axis_order)
 
 
 def output_grid(plan: Plan, results: Sequence[Result]) -> Grid:
@@ -86,8 +86,8 @@ def write_labels(
 
     stitching = labels.stitch(mosaic)
     target = replace(target, dtype=stitching.dtype, compress=True)
-    with volume_files.created(path, format, target, axis_order) as put:
-        for box, array in labels.relabelled(mosaic, stitching):
+    with volume_files.create_volume(path, format, target, axis_order) as put:
+        for box, array in labels.relabelled_blocks(mosaic, stitching):
             put(box, array)
     stitching.report()
 
@@ -96,7 +96,7 @@ def _write_image(
     request: MergeRequest, mosaic: Mosaic, format: Format, target: Target, axis_order: str
 ) -> None:
     if target.dtype.kind in "iu" and len(mosaic.tiles) > 1:
-        console.info(
+        console.notice(
             "The tiles hold integers. If those are labels, merge with --labels to join them."
         )
     should_blend = request.options.blend
@@ -104,7 +104,7 @@ def _write_image(
         console.info("This model's tiles have no seams, so they are not blended.")
         should_blend = False
     blocks = images.blended_blocks(mosaic) if should_blend else images.cropped_blocks(mosaic)
-    with volume_files.created(request.temp_path, format, target, axis_order) as put:
+    with volume_files.create_volume(request.temp_path, format, target, axis_order) as put:
         for box, array in blocks:
             put(box, array)
 
@@ -152,7 +152,7 @@ def _with_space_names(target: Target, names: str) -> Target:
 
     This matters for the OME formats, which store the names.
     """
-    space = named_axes.space(target.axes)
+    space = axis_order.only_space(target.axes)
     if sorted(names) != sorted(space):
         return target
     return replace(target, axes=target.axes.replace(space, names))
@@ -206,7 +206,9 @@ def _output_metadata(plan: Plan, scale: Sequence[Sequence[int]], *, quiet: bool)
     path = Path(plan.paths[0])
     choice = Choice(details.series, details.channels)
     try:
-        with volume_files.opened(path, details.inner[0], details.axes_of(0), choice) as original:
+        with volume_files.open_volume(
+            path, details.inner[0], details.axes_of(0), choice
+        ) as original:
             metadata = original.metadata
     except (OSError, InputError):
         if not quiet:

@@ -32,7 +32,7 @@ def merge(folder: Path, output: str, options: MergeOptions) -> None:
     if options.preview:
         modules.append("PIL")
     extras.require("volumes", *modules)
-    format = volume_files.format_for(output)
+    format = volume_files.output_format(output)
     file_by_corner = _find_subvolumes(folder)
     inputs = list(map(str, file_by_corner.values()))
     path = destination.check(
@@ -41,7 +41,7 @@ def merge(folder: Path, output: str, options: MergeOptions) -> None:
     assert path is not None
     if options.preview:
         destination.check(None, inputs, options.preview, force=options.force, folder=False)
-    with destination.writing(path) as temp_path, storage.drafting(path.parent) as scratch:
+    with destination.writing_output(path) as temp_path, storage.drafting(path.parent) as scratch:
         scratch.mkdir()
         origin = tuple(min(coordinates) for coordinates in zip(*file_by_corner, strict=True))
         tiles = []

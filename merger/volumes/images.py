@@ -30,8 +30,8 @@ def blended_blocks(mosaic: Mosaic) -> Iterator[tuple[Box, NumpyArray]]:
         total = np.zeros(core.shape, np.promote_types(core.dtype, np.float64))
         channel_axes = core.ndim - len(block.shape)
         weight_sums = np.zeros(block.shape + (1,) * channel_axes)
-        for tile_index, overlap in mosaic.neighbours.of(block):
-            region = overlap.within(block)
+        for tile_index, overlap in mosaic.neighbours.overlapping(block):
+            region = overlap.slices_within(block)
             distances = mosaic.seam_distances(tile_index, overlap)
             # Distances are measured to the centre of a voxel, so that no weight is zero.
             ramps = [

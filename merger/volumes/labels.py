@@ -98,7 +98,7 @@ def stitch(mosaic: Mosaic) -> Stitching:
     )
 
 
-def relabelled(mosaic: Mosaic, stitching: Stitching) -> Iterator[tuple[Box, NumpyArray]]:
+def relabelled_blocks(mosaic: Mosaic, stitching: Stitching) -> Iterator[tuple[Box, NumpyArray]]:
     """Yield the box and the stitched labels of each block of the output."""
     for block, pieces in mosaic.blocks():
         result = np.zeros(block.shape, stitching.dtype)
@@ -108,7 +108,7 @@ def relabelled(mosaic: Mosaic, stitching: Stitching) -> Iterator[tuple[Box, Nump
             new = stitching.output_labels[piece.tile_index]
             if len(old):
                 # The pieces' boxes can overlap, but only one piece is nonzero at any voxel.
-                result[piece.box.within(block)] += _replace_labels(labels, old, new)
+                result[piece.box.slices_within(block)] += _replace_labels(labels, old, new)
         yield block, result
 
 
@@ -166,9 +166,9 @@ def _inner_faces(box: Box, mosaic: Mosaic) -> Iterator[Box]:
     spans = box.spans
     for axis, (start, stop) in enumerate(spans):
         if start > 0:
-            yield Box.of([*spans[:axis], (start, start + 1), *spans[axis + 1 :]])
+            yield Box.from_spans([*spans[:axis], (start, start + 1), *spans[axis + 1 :]])
         if stop < mosaic.grid.shape[axis]:
-            yield Box.of([*spans[:axis], (stop - 1, stop), *spans[axis + 1 :]])
+            yield Box.from_spans([*spans[:axis], (stop - 1, stop), *spans[axis + 1 :]])
 
 
 def _find_joins(mosaic: Mosaic) -> tuple[NumpyArray, NumpyArray]:
@@ -179,7 +179,7 @@ def _find_joins(mosaic: Mosaic) -> tuple[NumpyArray, NumpyArray]:
     rows = [np.empty((0, 4), np.uint64)]
     all_ious = [np.empty(0)]
     for index, tile in enumerate(mosaic.tiles):
-        for other_index, overlap in mosaic.neighbours.of(tile.box):
+        for other_index, overlap in mosaic.neighbours.overlapping(tile.box):
             if other_index <= index:
                 continue
             labels, other_labels, ious = _match_labels(

@@ -31,7 +31,7 @@ class Tile:
 
     def read(self, part: Box) -> NumpyArray:
         """Read a part of the tile. `part` is in the coordinates of the volume."""
-        return np.array(np.load(self.path, mmap_mode="r")[part.within(self.box)], order="C")
+        return np.array(np.load(self.path, mmap_mode="r")[part.slices_within(self.box)], order="C")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Mosaic:
                 yield core, [Piece(tile_index, core)]
             return
         for block in map(self.grid.core, range(len(self.grid))):
-            if overlaps := self.neighbours.of(block):
+            if overlaps := self.neighbours.overlapping(block):
                 yield block, self._divide_block(block, overlaps)
 
     def seam_distances(self, tile_index: int, part: Box) -> list[NumpyArray]:
@@ -91,11 +91,11 @@ class Mosaic:
         best_distance = np.full(block.shape, -1, np.int32)
         owner = np.full(block.shape, -1, np.int32)
         for tile_index, overlap in overlaps:
-            region = overlap.within(block)
+            region = overlap.slices_within(block)
             distance = reduce(np.minimum, self.seam_distances(tile_index, overlap))
             owner[region][distance > best_distance[region]] = tile_index
             np.maximum(best_distance[region], distance, out=best_distance[region])
         return [
-            Piece(tile_index, overlap, mask=owner[overlap.within(block)] == tile_index)
+            Piece(tile_index, overlap, mask=owner[overlap.slices_within(block)] == tile_index)
             for tile_index, overlap in overlaps
         ]

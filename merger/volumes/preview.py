@@ -54,7 +54,8 @@ def save_for_job(
     axes = _output_axes(details, output)
     tiles_per_time_point = math.prod(grid.counts[details.time_axes :])
     outlines = [
-        Box.of(grid.core(index).spans[details.time_axes :]) for index in range(tiles_per_time_point)
+        Box.from_spans(grid.core(index).spans[details.time_axes :])
+        for index in range(tiles_per_time_point)
     ]
     save(job, output, outlines, options.preview, labels=options.labels, axes=axes)
 
@@ -72,7 +73,7 @@ def save(
         labels: Whether to draw the values as coloured labels, and not as grey levels.
         axes: The names of the volume's stored axes, or "" if they are unnamed.
     """
-    with volume_files.opened(output, None, axes) as volume:
+    with volume_files.open_volume(output, None, axes) as volume:
         if axes and "T" in volume.axes:
             volume = _middle_time_point(volume)
         picture = _draw(volume, outlines, labels=labels)
@@ -81,7 +82,7 @@ def save(
 
 def _output_axes(details: TileDetails, output: Path) -> str:
     """Return the names of the output's stored axes, or "" if they are unnamed."""
-    with volume_files.opened(output) as volume:
+    with volume_files.open_volume(output) as volume:
         if not details.view:
             return volume.axes if volume_files.is_ome(output.name) else ""
         if volume.axes:
@@ -212,6 +213,6 @@ def _write(job: Job | None, picture: Image.Image, path: Path) -> None:
         picture.save(temp_path, "PNG")
         if job:
             size, checksum = storage.measure(temp_path)
-            destination.remember(job, path, size, checksum, "preview")
+            destination.record_output(job, path, size, checksum, "preview")
         temp_path.replace(path)
     console.info(f"Wrote the preview {path}.")

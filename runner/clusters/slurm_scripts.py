@@ -101,7 +101,9 @@ class SlurmOptions(Options):
             _check_option("--merge-sbatch", option, [_RESERVED, _RESERVED_FOR_MERGE])
 
 
-def array(options: SlurmOptions, name: str, directory: str, run: Sequence[str], tasks: int) -> str:
+def array_script(
+    options: SlurmOptions, name: str, directory: str, run: Sequence[str], tasks: int
+) -> str:
     """Return the script for the array of tasks.
 
     Args:
@@ -140,7 +142,7 @@ wait $!
 """
 
 
-def merge(
+def merge_script(
     options: SlurmOptions, name: str, directory: str, command: Sequence[str], resubmit: str
 ) -> str:
     """Return the script for the merge.

@@ -10,7 +10,7 @@ from gpushard.base import Error, UsageError, console, flags
 from gpushard.base.flags import Options, Value, flag
 from gpushard.runner import batch_systems
 from gpushard.runner.gpus import nvml, visibility
-from gpushard.runner.gpus.nvml import Card, Driver
+from gpushard.runner.gpus.nvml import Driver, NvmlGpu
 from gpushard.runner.gpus.visibility import ENTRY, VISIBLE
 
 #: The device name of a worker that has no GPU.
@@ -27,7 +27,7 @@ class Gpu:
     number: int  # The number that --gpus uses. The MIG instances of a GPU share its number.
     label: str  # The name in messages.
     entry: str  # The value for a worker's CUDA_VISIBLE_DEVICES.
-    card: Card | None = None  # What NVML says about the GPU, if NVML can identify it.
+    card: NvmlGpu | None = None  # What NVML says about the GPU, if NVML can identify it.
 
     @property
     def fault(self) -> str | None:
@@ -76,7 +76,7 @@ class DeviceOptions(Options):
         flags.number(1), "Number of GPUs for each worker, if a worker uses several.", default=1
     )
     ray: str | None = flag(
-        Value("ADDRESS"),
+        Value("ADDRESS", choices=("auto",)),
         "Use every GPU of the Ray cluster at this address: auto, or HOST:PORT.",
         submit="not offered",
     )
@@ -98,7 +98,7 @@ class DeviceOptions(Options):
 
 def available_gpus() -> AvailableGpus:
     """Return the GPUs that an inherited variable lists, or else all that the driver reports."""
-    driver = nvml.ask()
+    driver = nvml.query_driver()
     if variable := visibility.inherited_variable(has_nvidia=bool(driver.cards)):
         gpus = tuple(
             Gpu(number, label=entry, entry=entry, card=nvml.find(driver.cards, entry))
@@ -111,7 +111,7 @@ def available_gpus() -> AvailableGpus:
     return AvailableGpus(gpus, origin, driver)
 
 
-def _label(card: Card) -> str:
+def _label(card: NvmlGpu) -> str:
     return str(card.number) if card.instance is None else f"{card.number} MIG {card.instance}"
 
 
@@ -123,7 +123,7 @@ def select(available: AvailableGpus, requested: str | None) -> list[Gpu]:
     given_no_gpus = bool(available.variable) and not available.gpus
     if available.driver.fault and not given_no_gpus:
         raise Error(f"{available.driver.fault} To run without a GPU, use --cpu N.")
-    scheduler = batch_systems.enclosing()
+    scheduler = batch_systems.enclosing_scheduler()
     if scheduler and requested is None and not available.variable:
         raise UsageError(
             f"This is a {scheduler} job with no {VISIBLE}, so the node's GPUs may be someone "
@@ -162,7 +162,7 @@ def _permitted_gpus(gpus: Sequence[Gpu]) -> list[Gpu]:
     return permitted
 
 
-def usable(available: AvailableGpus, requested: str | None) -> list[Gpu]:
+def select_usable(available: AvailableGpus, requested: str | None) -> list[Gpu]:
     """Select the GPUs for a run. Raise if any has a fault, and warn about anything suspicious."""
     selected = select(available, requested)
     if broken := [gpu for gpu in selected if gpu.fault]:
@@ -211,7 +211,7 @@ def _find(available: AvailableGpus, name: str) -> list[Gpu]:
 def _no_gpu_warning(available: AvailableGpus) -> str | None:
     """Return a warning for a run without a GPU, if the user probably expected to have a GPU."""
     consequence = "so the run is on the CPU. If that is meant, say --cpu N."
-    if scheduler := batch_systems.enclosing():
+    if scheduler := batch_systems.enclosing_scheduler():
         return f"this {scheduler} job was given no GPU, by {available.origin}, {consequence}"
     if available.variable and os.environ[available.variable].strip() not in ("", "-1"):
         return f"{available.origin} names no GPU, {consequence}"
@@ -220,7 +220,7 @@ def _no_gpu_warning(available: AvailableGpus) -> str | None:
     return None
 
 
-def _gpu_warning(gpu: Gpu, cards: Sequence[Card]) -> str | None:
+def _gpu_warning(gpu: Gpu, cards: Sequence[NvmlGpu]) -> str | None:
     """Return a warning if the driver does not have the GPU, or if the GPU is already in use."""
     if gpu.card is None:
         if cards and gpu.entry.isdigit() and int(gpu.entry) >= len(cards):
@@ -243,12 +243,12 @@ def _program_name(pid: int) -> str:
     return ""
 
 
-def placements(options: DeviceOptions) -> tuple[list[Placement], str]:
+def place_workers(options: DeviceOptions) -> tuple[list[Placement], str]:
     """Return a placement for each worker, and a phrase that says how the devices were found."""
     if options.cpu:
         return [Placement(CPU, "")] * options.cpu, "--cpu"
     available = available_gpus()
-    gpus = usable(available, options.gpus)
+    gpus = select_usable(available, options.gpus)
     if not gpus:
         return [Placement(CPU, "")], f"no GPU was found: {available.origin}"
     group_size = options.gpus_per_worker

@@ -16,7 +16,7 @@ _CHECK_MODULE = "gpushard.models.runtimes.check"
 _TIMEOUT_SECONDS = 300
 
 
-def fault(runtime: Runtime, visible: str) -> str | None:
+def find_fault(runtime: Runtime, visible: str) -> str | None:
     """Return why the runtime fails on a device, with any remedy. Return None if the runtime works.
 
     `visible` is the value of CUDA_VISIBLE_DEVICES that selects the device.
@@ -29,7 +29,7 @@ def fault(runtime: Runtime, visible: str) -> str | None:
                 stdout=log,
                 stderr=log,
                 pass_fds=[answer.fileno()],
-                env=visibility.variables(visible, cores=1),
+                env=visibility.worker_environment(visible, cores=1),
                 timeout=_TIMEOUT_SECONDS,
             ).returncode
         except subprocess.TimeoutExpired:

@@ -9,21 +9,21 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from gpushard.runner.gpus import nvml
-from gpushard.runner.gpus.nvml import Card
+from gpushard.runner.gpus.nvml import NvmlGpu
 from gpushard.runner.messages import Exited, GpuLoad, Ready, Reply
 
 #: The interval between measurements. NVML updates its figures between one and six times a second.
-_SECONDS = 0.25
+_INTERVAL_SECONDS = 0.25
 
 
-def cards_of(visible: str) -> list[Card]:
+def visible_gpus(visible: str) -> list[NvmlGpu]:
     """Return the GPUs that a value of CUDA_VISIBLE_DEVICES names.
 
     Return an empty list unless NVML can identify all of them.
     """
     if not visible:
         return []
-    all_cards = nvml.ask().cards
+    all_cards = nvml.query_driver().cards
     cards = []
     for entry in visible.split(","):
         card = nvml.find(all_cards, entry)
@@ -34,7 +34,7 @@ def cards_of(visible: str) -> list[Card]:
 
 
 def with_gpu_load(
-    cards: Sequence[Card], deliver: Callable[[Reply], None]
+    cards: Sequence[NvmlGpu], deliver: Callable[[Reply], None]
 ) -> Callable[[Reply], None]:
     """Wrap `deliver`, adding regular `GpuLoad` replies between `Ready` and `Exited`."""
     if not cards:
@@ -45,8 +45,8 @@ def with_gpu_load(
     def measure_until_exit() -> None:
         import pynvml
 
-        with suppress(pynvml.NVMLError), nvml.opened():
-            while not exited.wait(_SECONDS):
+        with suppress(pynvml.NVMLError), nvml.initialised():
+            while not exited.wait(_INTERVAL_SECONDS):
                 load = _measure(cards)
                 with lock:
                     if not exited.is_set():  # `Exited` must be the last reply.
@@ -63,7 +63,7 @@ def with_gpu_load(
     return forward
 
 
-def _measure(cards: Sequence[Card]) -> GpuLoad:
+def _measure(cards: Sequence[NvmlGpu]) -> GpuLoad:
     """Return the GPUs' mean utilisation, and the memory of the fullest GPU.
 
     NVML reports no utilisation for a MIG instance, and no memory for a GPU that shares the host's
@@ -72,8 +72,8 @@ def _measure(cards: Sequence[Card]) -> GpuLoad:
     import pynvml
 
     handles = [nvml.handle(card) for card in cards]
-    rates = [nvml.optional(pynvml.nvmlDeviceGetUtilizationRates, handle) for handle in handles]
-    memories = [nvml.optional(pynvml.nvmlDeviceGetMemoryInfo, handle) for handle in handles]
+    rates = [nvml.try_query(pynvml.nvmlDeviceGetUtilizationRates, handle) for handle in handles]
+    memories = [nvml.try_query(pynvml.nvmlDeviceGetMemoryInfo, handle) for handle in handles]
     busy = sum(rate.gpu for rate in rates) / 100 / len(rates) if all(rates) else None
     reported = [memory for memory in memories if memory]
     if not reported:

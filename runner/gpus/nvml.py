@@ -18,7 +18,7 @@ _DISPLAY_CLASS = "0x03"
 
 
 @dataclass(frozen=True)
-class Card:
+class NvmlGpu:
     """NVML's description of a GPU, or of one MIG instance of a GPU."""
 
     #: The GPU's number in nvidia-smi. A MIG instance has the number of its GPU.
@@ -41,7 +41,7 @@ class Card:
 class Driver:
     """The state of the NVIDIA driver. The optional fields are phrases for messages."""
 
-    cards: tuple[Card, ...] = ()
+    cards: tuple[NvmlGpu, ...] = ()
     #: Set if there is no driver to ask.
     absent: str | None = None
     #: Set if there is no driver to ask, but there are signs that the host has a GPU.
@@ -50,12 +50,12 @@ class Driver:
     fault: str | None = None
 
 
-def ask() -> Driver:
+def query_driver() -> Driver:
     """Return the host's GPUs, or the reason why the driver cannot list them."""
     import pynvml
 
     try:
-        with opened():
+        with initialised():
             numbers = range(pynvml.nvmlDeviceGetCount())
             return Driver(tuple(card for number in numbers for card in _describe_gpu(number)))
     except pynvml.NVMLError as error:
@@ -63,7 +63,7 @@ def ask() -> Driver:
 
 
 @contextmanager
-def opened() -> Iterator[None]:
+def initialised() -> Iterator[None]:
     """Initialise NVML for the length of the `with` block."""
     import pynvml
 
@@ -75,7 +75,7 @@ def opened() -> Iterator[None]:
             pynvml.nvmlShutdown()
 
 
-def handle(card: Card) -> c_nvmlDevice_t:
+def handle(card: NvmlGpu) -> c_nvmlDevice_t:
     """Return NVML's handle for a GPU or MIG instance. NVML must be open."""
     import pynvml
 
@@ -85,7 +85,7 @@ def handle(card: Card) -> c_nvmlDevice_t:
     return pynvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu_handle, card.instance)
 
 
-def optional(query: Callable[..., object], *arguments: object) -> Any:
+def try_query(query: Callable[..., object], *arguments: object) -> Any:
     """Call an NVML function. Return None if the GPU, or an old driver, cannot answer."""
     import pynvml
 
@@ -94,7 +94,7 @@ def optional(query: Callable[..., object], *arguments: object) -> Any:
     return None
 
 
-def find(cards: Sequence[Card], entry: str) -> Card | None:
+def find(cards: Sequence[NvmlGpu], entry: str) -> NvmlGpu | None:
     """Return the GPU that an entry of CUDA_VISIBLE_DEVICES names, or None if that is uncertain."""
     permitted = [card for card in cards if not card.withheld]
     if not entry.isdigit():
@@ -110,7 +110,7 @@ def find(cards: Sequence[Card], entry: str) -> Card | None:
     return None
 
 
-def _describe_gpu(number: int) -> list[Card]:
+def _describe_gpu(number: int) -> list[NvmlGpu]:
     """Describe a GPU, or each of its instances if MIG is on.
 
     An unusable GPU is listed with its fault, so that the other GPUs keep their numbers.
@@ -118,33 +118,35 @@ def _describe_gpu(number: int) -> list[Card]:
     import pynvml
 
     try:
-        gpu_handle = handle(Card(number))
-        card = _with_properties(Card(number), gpu_handle)
-        compute_mode = optional(pynvml.nvmlDeviceGetComputeMode, gpu_handle)
+        gpu_handle = handle(NvmlGpu(number))
+        card = _with_properties(NvmlGpu(number), gpu_handle)
+        compute_mode = try_query(pynvml.nvmlDeviceGetComputeMode, gpu_handle)
         if compute_mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
             return [replace(card, fault="its compute mode is Prohibited. See `nvidia-smi -c`")]
-        mig_modes = optional(pynvml.nvmlDeviceGetMigMode, gpu_handle)  # Current, and pending.
+        mig_modes = try_query(pynvml.nvmlDeviceGetMigMode, gpu_handle)  # Current, and pending.
         if not mig_modes or not mig_modes[0]:
             return [card]
         instances = []
         for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu_handle)):
-            instance = Card(number, instance=index)
-            instance_handle = optional(handle, instance)
+            instance = NvmlGpu(number, instance=index)
+            instance_handle = try_query(handle, instance)
             if instance_handle is not None:
                 instances.append(_with_properties(instance, instance_handle))
         return instances or [replace(card, fault="MIG is on, and it has no instance to use")]
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
-            return [Card(number, fault="this process has no permission for it", withheld=True)]
-        return [Card(number, fault=f"NVML says {str(error)!r}. A reset or a restart may mend that")]
+            return [NvmlGpu(number, fault="this process has no permission for it", withheld=True)]
+        return [
+            NvmlGpu(number, fault=f"NVML says {str(error)!r}. A reset or a restart may mend that")
+        ]
 
 
-def _with_properties(card: Card, device: c_nvmlDevice_t) -> Card:
+def _with_properties(card: NvmlGpu, device: c_nvmlDevice_t) -> NvmlGpu:
     """Return a copy of `card` with the UUID, name, memory and processes that NVML reports."""
     import pynvml
 
-    memory = optional(pynvml.nvmlDeviceGetMemoryInfo, device)
-    running = optional(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
+    memory = try_query(pynvml.nvmlDeviceGetMemoryInfo, device)
+    running = try_query(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
     return replace(
         card,
         uuid=pynvml.nvmlDeviceGetUUID(device),

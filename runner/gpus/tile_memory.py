@@ -20,7 +20,9 @@ _MAX_CPU_VOXELS = 1 << 24
 _MAX_GPU_BYTES = 24 << 30
 
 
-def fitted(needs: TileRequirements, options: DeviceOptions, *, elsewhere: bool) -> TileRequirements:
+def fit_to_devices(
+    needs: TileRequirements, options: DeviceOptions, *, elsewhere: bool
+) -> TileRequirements:
     """Return a copy of `needs` with the number of workers and the largest tile filled in.
 
     Set `elsewhere` if the workers will run on other hosts.
@@ -29,7 +31,7 @@ def fitted(needs: TileRequirements, options: DeviceOptions, *, elsewhere: bool) 
     max_bytes = _MAX_GPU_BYTES
     workers = 1
     if not elsewhere and options.ray is None:
-        placements, _ = devices.placements(options)
+        placements, _ = devices.place_workers(options)
         workers = len(placements)
         if placements[0].device == devices.CPU:
             bytes_per_worker = _host_bytes() // workers
@@ -37,14 +39,14 @@ def fitted(needs: TileRequirements, options: DeviceOptions, *, elsewhere: bool) 
         elif gpu_bytes := _smallest_gpu_bytes(placements):
             bytes_per_worker = gpu_bytes // options.workers_per_gpu
     tile_bytes = int(min(bytes_per_worker * _MEMORY_FRACTION, max_bytes))
-    return replace(needs, most_voxels=tile_bytes // needs.voxel_bytes, workers=workers)
+    return replace(needs, max_voxels=tile_bytes // needs.voxel_bytes, workers=workers)
 
 
 def _smallest_gpu_bytes(placements: list[Placement]) -> int | None:
     """Return the memory of the smallest of the workers' GPUs, or None if NVML reports none."""
     sizes = []
     for placement in placements:
-        sizes += [card.memory for card in gpu_meter.cards_of(placement.visible) if card.memory]
+        sizes += [card.memory for card in gpu_meter.visible_gpus(placement.visible) if card.memory]
     return min(sizes, default=None)
 
 

@@ -55,7 +55,7 @@ def parse_entries(variable: str) -> list[str]:
     return entries
 
 
-def variables(visible: str, cores: int) -> dict[str, str]:
+def worker_environment(visible: str, cores: int) -> dict[str, str]:
     """Return the whole environment for a worker.
 
     The worker sees only the GPUs in `visible`. By default it uses `cores` threads, but any thread
@@ -69,7 +69,7 @@ def variables(visible: str, cores: int) -> dict[str, str]:
     return {**defaults, **os.environ, **_amd_variables(visible), VISIBLE: visible}
 
 
-def of_worker() -> dict[str, str]:
+def device_variables() -> dict[str, str]:
     """Return the variables of this worker process that control its GPUs and threads."""
     names = [
         *_THREAD_VARIABLES,

@@ -19,7 +19,8 @@ Display = Callable[[float, str], None]
 @contextmanager
 def open_display() -> Iterator[Display]:
     """Provide the kind of display that suits standard error. A bar is removed at the end."""
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+    is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    if not is_terminal or not console.shows_progress():
         yield _line_display()
         return
     from rich.console import Console

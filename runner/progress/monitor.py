@@ -52,7 +52,7 @@ class Monitor(Observer):
     def loaded(self, slot: Slot, seconds: float, note: str) -> None:
         if note and note not in self._shown_notes:
             self._shown_notes.add(note)
-            console.info(note)
+            console.relay(note)
         self._working_since = self._working_since or time.monotonic()
         self.usage[slot.device].starting_seconds += seconds
         self.usage[slot.device].workers.add(slot.number)

@@ -92,7 +92,7 @@ class Usage:
         return self.starting_seconds, self.waiting_seconds, self.computing_seconds, other
 
 
-def devices(
+def describe_devices(
     usages: Mapping[str, Usage], *, stays_loaded: bool, start_up: float | None = None
 ) -> str:
     """Return a table with a row for each device, followed by any advice on speed.
@@ -240,18 +240,19 @@ def describe_recovered(failures: Sequence[Failure], explained: set[str]) -> list
     return sentences[:_CAUSES_SHOWN]
 
 
-def unrecovered(
-    job: Job, plan: Plan, failures: Sequence[Failure], *, logs_stay: bool = True
+def describe_unrecovered(
+    job: Job, plan: Plan, failures: Sequence[Failure], *, logs_are_kept: bool = True
 ) -> str:
     """Describe why shards are unfinished, with one paragraph for each cause.
 
-    Only the latest failure of each shard counts. Set `logs_stay` to False if the logs are about to
+    Only the latest failure of each shard counts. Set `logs_are_kept` to False if the logs are about to
     be deleted, so that their paths are not shown.
     """
     latest = {failure.shard: failure for failure in failures}
     groups = list(_group_by_cause([latest[shard] for shard in sorted(latest)]).values())
     paragraphs = [
-        _describe_cause(job, plan, group, logs_stay=logs_stay) for group in groups[:_CAUSES_SHOWN]
+        _describe_cause(job, plan, group, logs_are_kept=logs_are_kept)
+        for group in groups[:_CAUSES_SHOWN]
     ]
     other_shards = [failure.shard for group in groups[_CAUSES_SHOWN:] for failure in group]
     if other_shards:
@@ -259,7 +260,7 @@ def unrecovered(
     return "\n".join(paragraphs)
 
 
-def _describe_cause(job: Job, plan: Plan, group: Sequence[Failure], *, logs_stay: bool) -> str:
+def _describe_cause(job: Job, plan: Plan, group: Sequence[Failure], *, logs_are_kept: bool) -> str:
     """Describe failures that share a cause, with the end of one log and any known remedy."""
     first, *others = group
     if first.bad_input:
@@ -272,11 +273,11 @@ def _describe_cause(job: Job, plan: Plan, group: Sequence[Failure], *, logs_stay
     if first.bad_input:
         return text
     quoted_tail = indent(first.log_tail, "  | ")
-    if logs_stay and first.log:
+    if logs_are_kept and first.log:
         text += f"\nIts log is {job.logs / first.log}"
         if first.log_tail:
             text += f", which ends:\n{quoted_tail}"
-    elif not logs_stay and first.log_tail:
+    elif not logs_are_kept and first.log_tail:
         text += f"\nIts log ends:\n{quoted_tail}"
     if remedy := faults.remedy(f"{first.cause}\n{first.log_tail}"):
         text += f"\n{remedy}"

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from gpushard.base import storage
 from gpushard.job.datasets import Results
 from gpushard.job.leases import Lease, lease_seconds
-from gpushard.job.span_selection import alone
+from gpushard.job.span_selection import single_shard
 
 #: How many times in each lease period an idle run tries to take over other runs' claims.
 _PROBES_PER_LEASE = 6
@@ -106,7 +106,7 @@ class Claims:
         """
         lease = self._held[span.start]
         for shard in span[1:]:
-            if not self._free or self._free[0] != shard or self._results.has(alone(shard)):
+            if not self._free or self._free[0] != shard or self._results.has(single_shard(shard)):
                 return range(span.start, shard)
             if not lease.extend_to(self._job.claim(self._generation, shard)):
                 return range(span.start, shard)
@@ -168,7 +168,7 @@ class Claims:
         """Return whether every shard is either done or set aside."""
         return len(self.unfinished) == len(self.set_aside)
 
-    def rest_is_in_live_hands(self) -> bool:
+    def others_hold_the_rest(self) -> bool:
         """Return whether live runs hold all remaining shards, apart from shards set aside.
 
         A run counts as live if it has renewed its claim since this run last released a claim.
@@ -225,7 +225,7 @@ class Claims:
             self._held_by_others.setdefault(shard, _OtherClaim(lease))
             return False
         self._held_by_others.pop(shard, None)
-        if self._results.has(alone(shard)):
+        if self._results.has(single_shard(shard)):
             lease.release()
             self.unfinished.discard(shard)
             return False

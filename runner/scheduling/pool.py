@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpushard.base import errors, processes, storage
 from gpushard.job import Failure, Generation, Job, Receipt, generations
-from gpushard.job.span_selection import alone
+from gpushard.job.span_selection import single_shard
 from gpushard.runner import causes, messages
 from gpushard.runner.messages import Exited, Failed, Reply, Request, Setup
 from gpushard.runner.options import RunOptions
@@ -167,7 +167,7 @@ class Pool:
 
     def _may_stop(self) -> bool:
         if self._work.may_leave:
-            return self._claims.rest_is_in_live_hands()
+            return self._claims.others_hold_the_rest()
         return self._claims.nothing_left()
 
     def _resume_if_explained(self) -> None:
@@ -195,13 +195,13 @@ class Pool:
             # While nothing succeeds, a fresh shard is more informative than repeating a failure.
             is_worth_retrying = not retries.streak or retries.is_new_to(shard, slot.device)
             if is_worth_retrying and claims.retake(shard):
-                return alone(shard)
+                return single_shard(shard)
         fresh = self._claim_fresh_shard()
         if fresh is not None:
             return self._widen_to_span(slot, fresh)
         for shard in retryable:
             if shard in claims.set_aside and claims.retake(shard):
-                return alone(shard)
+                return single_shard(shard)
         return None
 
     def _claim_fresh_shard(self) -> int | None:
@@ -210,7 +210,7 @@ class Pool:
             shard = self._claims.take()
             if shard is None or not self.retries.is_abandoned(shard):
                 return shard
-            self._claims.release(alone(shard), done=False)
+            self._claims.release(single_shard(shard), done=False)
 
     def _widen_to_span(self, slot: Slot, first: int) -> range:
         """Claim as many shards after the claimed shard `first` as this worker should take."""

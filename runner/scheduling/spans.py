@@ -50,7 +50,7 @@ class SpanRules:
     #: If set, adaptive spans begin only after a result for which this function returns True.
     waits_for: Callable[[Receipt], bool] | None = None
     #: The largest total weight that fits in one worker's part of the scratch space.
-    most_weight: float = math.inf
+    max_weight: float = math.inf
     #: Returns the time that remains before a batch scheduler ends the run.
     seconds_left: Callable[[], float] = lambda: math.inf
     #: The number of workers that are expected, in all runs together.
@@ -83,7 +83,7 @@ class Peer(NamedTuple):
     elapsed: float = 0  # The seconds that the worker has spent on that span.
 
 
-def pace_of(timings: Sequence[Timing]) -> Pace:
+def fit_pace(timings: Sequence[Timing]) -> Pace:
     """Fit a pace to the timings, from the slope between the smallest and the largest attempt.
 
     A first start may be slow because of a cold cache. The slope is therefore kept within bounds,
@@ -166,7 +166,7 @@ class Spans:
             and stop < len(rules.shards)
             and stop not in self._cuts
             and rules.shards[stop].input == rules.shards[first].input
-            and self._weight(range(first, stop + 1)) <= rules.most_weight
+            and self._weight(range(first, stop + 1)) <= rules.max_weight
             and self._size(range(first, stop + 1)) <= max_size
         ):
             stop += 1
@@ -242,7 +242,7 @@ class Spans:
         """Return the device's pace. With only one timing, assume that there is no start-up."""
         timings = list(self._timings[device].values())
         if len(timings) > 1:
-            return pace_of(timings)
+            return fit_pace(timings)
         return Pace(0.0, timings[0].seconds / timings[0].size)
 
     def _weight(self, span: range) -> int:

@@ -54,7 +54,7 @@ def _attempt_in_dataset(context: Context, worker: Worker, request: Request) -> R
     """Attempt a shard of the context's dataset. Return None if another run published it first."""
     results = context.results
     span = request.span
-    context = replace(context, source=context.source.over(span))
+    context = replace(context, source=context.source.for_span(span))
     start_time = time.perf_counter()
     attempt_name = f"{context.owner}-{secrets.token_hex(4)}"
     result = results.job.result(results.number, span, attempt_name)
@@ -77,7 +77,7 @@ def _attempt_in_dataset(context: Context, worker: Worker, request: Request) -> R
                 **vars(outcome),
             )
             if receipt.format > 1:
-                plan.raise_format(results.job, receipt.format)
+                plan.upgrade_format(results.job, receipt.format)
             if results.publish(receipt):
                 return receipt
     except BaseException:

@@ -17,7 +17,7 @@ def process(context: Context, worker: Worker, request: Request, result: Path) ->
     If the input has a header or a schema, the worker is run so that the result gets one too. Many
     tools fail on an input without records. The result is then an empty file or folder.
     """
-    if context.source.has_heading(request.shard):
+    if context.source.has_header_or_schema(request.shard):
         expect_any = WorkerSpec(context.worker.directory, (WorkerOptions(expect="any"),))
         lenient_context = replace(context, worker=context.worker.updated(expect_any))
         with suppress(AttemptError):

@@ -65,7 +65,7 @@ class PrivateCopies:
 
     def touched(self) -> set[str]:
         """Return the names of the files whose copy has a new size or new times."""
-        return {name for name, copy in self.copies.items() if copy.stamp_now() != copy.stamp}
+        return {name for name, copy in self.copies.items() if copy.current_stamp() != copy.stamp}
 
     def changed(self) -> set[str]:
         """Return the names of the files whose copy has new content."""
@@ -121,7 +121,7 @@ def _copy(file: Dependency, prefix: str, *, padded: bool) -> Dependency:
         if padded:
             with open(copy, "ab") as opened:
                 opened.write(b"\n")
-    return Dependency.of(file.name, [copy], Role.DATA)
+    return Dependency.from_paths(file.name, [copy], Role.DATA)
 
 
 def _replace_path(argument: str, old_path: str, new_path: str) -> str:

@@ -100,7 +100,7 @@ OPTIONS: tuple[type[Options], ...] = (
 )
 
 
-def is_named(worker: WorkerSpec) -> bool:
+def is_selected(worker: WorkerSpec) -> bool:
     """Return whether the user gave any flag that selects a kind of worker."""
     return any(kind.selector_value(worker) != kind.selector.default for kind in KINDS)
 

@@ -16,7 +16,7 @@ def kept_table(
     if not names:
         return None
     try:
-        return arrow.table_of([_column(name, arrays[name], attributes) for name in names], 0)
+        return arrow.build_table([_column(name, arrays[name], attributes) for name in names], 0)
     except UnfitValueError as error:
         raise UsageError(f"--keep-columns cannot carry {error}.") from None
 
@@ -32,11 +32,13 @@ def originals_table(
     for name in arrays.keys() & attributes.keys():
         with suppress(UnfitValueError):  # The worker could not return such an array either.
             columns.append(_column(name, arrays[name], attributes))
-    return arrow.table_of(columns, 0) if columns else None
+    return arrow.build_table(columns, 0) if columns else None
 
 
 def _column(name: str, array: NumpyArray, attributes: Mapping[str, bytes]) -> NamedArray:
-    field, column = result_tables.array_column(name, array)
+    field, column = result_tables.build_array_column(name, array)
     if name in attributes:
-        field = field.with_metadata(field.metadata | {column_metadata.ATTRIBUTES: attributes[name]})
+        field = field.with_metadata(
+            field.metadata | {column_metadata.HDF5_ATTRIBUTES_KEY: attributes[name]}
+        )
     return NamedArray(field, column)

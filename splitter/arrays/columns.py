@@ -27,7 +27,9 @@ class ArrayColumns(Columns):
         if self._compound:
             first_rows = {field: first_row[field] for field in field_names}
         self.stackable = bool(self._compound)
-        self.shown = {name: f"{name} {list(row.shape[1:])}" for name, row in first_rows.items()}
+        self.descriptions = {
+            name: f"{name} {list(row.shape[1:])}" for name, row in first_rows.items()
+        }
 
     def batches(
         self, index: int, size: int, groups: Groups, dtypes: Sequence[np.dtype], kept: Sequence[str]
@@ -41,7 +43,7 @@ class ArrayColumns(Columns):
                 data[position] = features[0] if len(group) == 1 else np.concatenate(flat, axis=1)
             yield batch.with_data(data)
 
-    def typed(
+    def array_batches(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
         for batch in self._read(index, size, given, kept):

@@ -11,7 +11,7 @@ from gpushard.formats.arrays import Arrays, row_bytes
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import ArrayDetails
 from gpushard.splitter.arrays.reader import array_format, read_rows
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion, report_empty
 
 #: Unless the user asked for more shards, this many chunks are enough to cut only between chunks.
@@ -28,7 +28,7 @@ class _ArrayExtent(NamedTuple):
     chunk_rows: list[int]
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan array files as one dataset. All files that have rows must hold matching arrays."""
     options.allow_only("arrays", "dataset", "inner", "as_stored")
     entries = [inputs.fingerprint(job, named.path) for named in names]
@@ -65,7 +65,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     entries += [inputs.fingerprint(job, path) for path in linked_files]
     members = [list(selection.members.items()) for selection in selections]
     details = ArrayDetails(members, selections[first].grouped, named=len(names))
-    return Plan("rows", tuple(entries), options.given(), details, tuple(shards))
+    return Plan("rows", tuple(entries), options.to_json(), details, tuple(shards))
 
 
 def _measure(path: Path, arrays: Arrays) -> _ArrayExtent:

@@ -14,13 +14,13 @@ from gpushard.base import InputError, reading
 from gpushard.formats import format_table
 from gpushard.formats.arrays import (
     Arrays,
-    Column,
+    ArraySpec,
     Contents,
     Slab,
     StoredArray,
+    measure_row_bytes,
     row_bytes,
-    sampled_row_bytes,
-    slabs,
+    slab_ranges,
 )
 from gpushard.formats.protocols import ArrayFormat
 from gpushard.interfaces.batch import Batch
@@ -39,7 +39,7 @@ _PROBED_ROWS = 8
 
 def array_format(path: Path) -> ArrayFormat:
     """Return the module that reads this file of arrays."""
-    format = format_table.of_file(path)
+    format = format_table.detect_file(path)
     if not format or not format.arrays:
         raise InputError(f"{path} is no longer a file of arrays. Restore it, or split anew.")
     format.require()
@@ -108,7 +108,7 @@ class ArrayReader(Source):
             self._attribute_cache = {path: non_empty}
         return self._attribute_cache[path]
 
-    def has_heading(self, index: int) -> bool:
+    def has_header_or_schema(self, index: int) -> bool:
         return True
 
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
@@ -125,7 +125,7 @@ class ArrayReader(Source):
 
         with self._open(index) as arrays:
             columns = {
-                members[name]: Column(array.dtype, (tally.records, *array.shape[1:]))
+                members[name]: ArraySpec(array.dtype, (tally.records, *array.shape[1:]))
                 for name, array in arrays.items()
             }
             contents = Contents(columns, all_slabs(arrays), original, ["/", *columns], {})
@@ -153,12 +153,14 @@ class ArrayReader(Source):
         if not array.dtype.hasobject:
             return row_bytes(array)
         start = self.plan.shards[index].start
-        return sampled_row_bytes(read_rows(array, start, start + _PROBED_ROWS, self._path(index)))
+        return measure_row_bytes(read_rows(array, start, start + _PROBED_ROWS, self._path(index)))
 
     def _read_slabs(self, index: int, array: StoredArray) -> Iterator[NumpyArray]:
         """Yield the shard's rows of one array, in pieces of a few MB that suit the chunks."""
         shard = self.plan.shards[index]
-        for start, stop in slabs(array, shard.start, shard.stop, self._row_bytes(index, array)):
+        for start, stop in slab_ranges(
+            array, shard.start, shard.stop, self._row_bytes(index, array)
+        ):
             yield read_rows(array, start, stop, self._path(index))
 
     def _read_batches(self, index: int, array: StoredArray, size: int) -> Iterator[NumpyArray]:

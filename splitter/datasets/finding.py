@@ -11,7 +11,7 @@ from gpushard.job import Job
 from gpushard.splitter import partners, planning
 from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions
 
 
@@ -21,10 +21,10 @@ class FoundSample:
 
     name: str
     #: One input, or two with --paired.
-    inputs: list[Named]
+    inputs: list[NamedInput]
 
 
-def find_samples(job: Job, names: Sequence[Named], options: SplitOptions) -> list[FoundSample]:
+def find_samples(job: Job, names: Sequence[NamedInput], options: SplitOptions) -> list[FoundSample]:
     """Return the samples in order.
 
     A named file is one sample, and a named folder gives one sample for each file in it. If a --glob
@@ -59,26 +59,26 @@ def globs_within_samples(options: SplitOptions) -> tuple[str, ...] | None:
     return file_globs if file_globs and has_folder_globs else None
 
 
-def _sample_name(named: Named) -> str:
+def _sample_name(named: NamedInput) -> str:
     path = PurePath(os.path.abspath(named.path))
     return path.name if _is_folder_of_samples(named) else partners.bare_name(path)
 
 
-def _is_folder_of_samples(named: Named) -> bool:
+def _is_folder_of_samples(named: NamedInput) -> bool:
     """Return whether an input is an ordinary folder, and not a folder format such as Zarr."""
-    return named.kind == "folder" and not format_table.of_folder(named.path)
+    return named.kind == "folder" and not format_table.detect_folder(named.path)
 
 
 def _job_outputs(job: Job) -> set[str]:
     """Return the outputs of the job and of all its samples. They may lie in an input folder."""
-    outputs = set(planning.own_outputs(job))
+    outputs = set(planning.written_outputs(job))
     for name in storage.names(job.all_samples):
         output_records = job.all_samples / name / job.outputs.name
         outputs.update(storage.read_each(output_records, lambda path, **_: str(path)))
     return outputs
 
 
-def _expand(named: Named, globs: Sequence[str], outputs: set[str]) -> list[Named]:
+def _expand(named: NamedInput, globs: Sequence[str], outputs: set[str]) -> list[NamedInput]:
     """Return the members of a folder of samples, or any other input by itself.
 
     Index files, and the paths in `outputs`, are not members.
@@ -89,7 +89,7 @@ def _expand(named: Named, globs: Sequence[str], outputs: set[str]) -> list[Named
     scan = Scan(
         [glob.rstrip("/") for glob in globs],
         excluded=[],
-        counts_as_file=lambda path: wants_folders or format_table.of_folder(Path(path)),
+        counts_as_file=lambda path: wants_folders or format_table.detect_folder(Path(path)),
         # A broken link becomes a sample that is rejected later, so the other samples still run.
         allows_broken_links=True,
     )
@@ -102,16 +102,16 @@ def _expand(named: Named, globs: Sequence[str], outputs: set[str]) -> list[Named
         if path in index_files:
             continue
         if os.path.isdir(path):
-            members.append(Named(Path(path), "folder"))
+            members.append(NamedInput(Path(path), "folder"))
         elif not wants_folders:
-            members.append(Named(Path(path), "file"))
+            members.append(NamedInput(Path(path), "file"))
     if not members:
         content = f"nothing that matches {' or '.join(globs)}" if globs else "no file"
         raise InputError(f"The folder {named} is empty: it holds {content}.")
     return members
 
 
-def _pair_neighbours(names: Sequence[Named]) -> list[list[Named]]:
+def _pair_neighbours(names: Sequence[NamedInput]) -> list[list[NamedInput]]:
     """Pair the first file with the second, the third with the fourth, and so on."""
     if partners.are_listed_by_side([named.path for named in names]):
         raise UsageError(
@@ -123,8 +123,8 @@ def _pair_neighbours(names: Sequence[Named]) -> list[list[Named]]:
 
 
 def _pair_folders(
-    names: Sequence[Named], globs: Sequence[str], outputs: set[str]
-) -> list[list[Named]]:
+    names: Sequence[NamedInput], globs: Sequence[str], outputs: set[str]
+) -> list[list[NamedInput]]:
     """Pair the members of two folders, or the members of one folder that match two patterns."""
     has_two_sides = len(names) == 2 or (len(names) == 1 and len(globs) == 2)
     if not has_two_sides or not all(map(_is_folder_of_samples, names)):
@@ -138,7 +138,9 @@ def _pair_folders(
     return _pair_in_order(firsts, seconds)
 
 
-def _pair_in_order(firsts: Sequence[Named], seconds: Sequence[Named]) -> list[list[Named]]:
+def _pair_in_order(
+    firsts: Sequence[NamedInput], seconds: Sequence[NamedInput]
+) -> list[list[NamedInput]]:
     """Pair two lists by position. Raise an error if their lengths or their names do not match."""
     if on_both_sides := set(firsts) & set(seconds):
         raise UsageError(
@@ -158,7 +160,7 @@ def _pair_in_order(firsts: Sequence[Named], seconds: Sequence[Named]) -> list[li
     return pairs
 
 
-def _name_samples(groups: list[list[Named]]) -> list[FoundSample]:
+def _name_samples(groups: list[list[NamedInput]]) -> list[FoundSample]:
     """Name each group of inputs after its first input. Reject empty and repeated names."""
     samples: dict[str, FoundSample] = {}
     for group in groups:

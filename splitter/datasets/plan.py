@@ -9,14 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from gpushard.base import InputError, UsageError, console, storage
+from gpushard.base.console import Message
 from gpushard.job import Input, Job, Plan, Shard, datasets, plan as plans
 from gpushard.job.plan_details import SampleDetails
 from gpushard.splitter import planning, replanning
 from gpushard.splitter.datasets import finding
 from gpushard.splitter.datasets.finding import FoundSample
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, check_shard_limit
-from gpushard.splitter.replanning import Rerun
+from gpushard.splitter.replanning import RerunPolicy
 
 #: The average to aim for, so that the largest samples do not leave GPUs idle at the end of a run.
 _SHARDS_PER_SAMPLE = 8
@@ -49,26 +50,28 @@ class _PlannerMessages:
     Messages have the same pattern if they differ only in numbers and in the input's path.
     """
 
-    first_by_pattern: dict[str, str] = field(default_factory=dict)
+    first_by_pattern: dict[str, Message] = field(default_factory=dict)
     count_by_pattern: Counter[str] = field(default_factory=Counter)
 
-    def add(self, sample: FoundSample, messages: Sequence[str]) -> None:
+    def add(self, sample: FoundSample, messages: Sequence[Message]) -> None:
         """Collect the messages about one sample."""
         for message in dict.fromkeys(messages):
-            without_path = message.replace(str(sample.inputs[0]), "")
+            without_path = str(message).replace(str(sample.inputs[0]), "")
             pattern = re.sub(r"\d[\d,.]*", "0", without_path)
-            self.first_by_pattern.setdefault(pattern, f"{sample.name}: {message}")
+            named_message = Message(message.level, f"{sample.name}: {message}")
+            self.first_by_pattern.setdefault(pattern, named_message)
             self.count_by_pattern[pattern] += 1
 
     def show(self) -> None:
         """Print the first message of each pattern, with the number of similar messages."""
         for pattern, message in list(self.first_by_pattern.items())[:_MAX_MESSAGES_SHOWN]:
+            text = message.text
             if similar := self.count_by_pattern[pattern] - 1:
-                message += f" Much the same holds for {similar:,} more."
-            console.info(message)
+                text += f" Much the same holds for {similar:,} more."
+            console.show(Message(message.level, text))
 
 
-def plan_all(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) -> Plan:
+def plan_all(job: Job, names: list[NamedInput], options: SplitOptions, rerun: RerunPolicy) -> Plan:
     """Plan every sample, and return the job's plan without saving it.
 
     A sample keeps its existing plan if that is still valid. A sample that cannot be split is listed
@@ -96,14 +99,16 @@ def plan_all(job: Job, names: list[Named], options: SplitOptions, rerun: Rerun) 
     return _job_plan(job, names, samples, planned, rejected, options)
 
 
-def verify_samples(job: Job, plan: Plan, names: list[Named] | None, *, accept_input: bool) -> None:
+def verify_samples(
+    job: Job, plan: Plan, names: list[NamedInput] | None, *, accept_input: bool
+) -> None:
     """Reject samples that have changed. `names`, if given, says where the inputs are now."""
-    options = SplitOptions().over(plan.options)
+    options = SplitOptions().with_defaults_from(plan.options)
     current = finding.find_samples(job, names, options) if names else []
     current_by_name = {sample.name: sample for sample in current}
-    for sample in datasets.of(job, plan):
+    for sample in datasets.list_datasets(job, plan):
         if storage.exists(sample.job.next.plan):
-            raise plans.replanned()
+            raise plans.replanned_error()
         if moved := current_by_name.get(sample.name):
             sample_options = _options_for(moved, options)
             planning.confirm(
@@ -118,7 +123,7 @@ def _replan_samples(
     job: Job,
     samples: list[FoundSample],
     options: SplitOptions,
-    rerun: Rerun,
+    rerun: RerunPolicy,
     rejected: dict[str, str],
 ) -> dict[str, _PlanSummary]:
     """Make a new plan for each sample, and add the samples that cannot be split to `rejected`.
@@ -138,8 +143,8 @@ def _replan_samples(
             console.info(f"Pair {sample.name}: {' and '.join(map(str, sample.inputs))}")
         elif size > _SLOW_BYTES:
             console.info(f"Splitting {sample.inputs[0]}.")
-        shard_count = options.usual_shards or max(1, math.ceil(total_shards * size / total_size))
-        sample_options = replace(_options_for(sample, options), usual_shards=shard_count)
+        shard_count = options.default_shards or max(1, math.ceil(total_shards * size / total_size))
+        sample_options = replace(_options_for(sample, options), default_shards=shard_count)
         sample_job = Job(job.root, 0, sample.name).latest()
         with _recording_rejection(sample, rejected), console.captured() as messages:
             sample_job, plan = replanning.replan(sample_job, sample.inputs, sample_options, rerun)
@@ -155,7 +160,7 @@ def _options_for(sample: FoundSample, options: SplitOptions) -> SplitOptions:
     return planning.with_inner_paths(options, sample.inputs)
 
 
-def _size_on_disk(named: Named) -> int:
+def _size_on_disk(named: NamedInput) -> int:
     total = 0
     for file in storage.files_under(named.path):
         with suppress(OSError):
@@ -178,7 +183,7 @@ def _recording_rejection(sample: FoundSample, rejected: dict[str, str]) -> Itera
 
 def _job_plan(
     job: Job,
-    names: list[Named],
+    names: list[NamedInput],
     samples: list[FoundSample],
     planned: dict[str, _PlanSummary],
     rejected: dict[str, str],
@@ -190,7 +195,7 @@ def _job_plan(
     entries hold no fingerprints, because each sample's own plan has them.
     """
 
-    def entry_for(named: Named, size: int) -> Input:
+    def entry_for(named: NamedInput, size: int) -> Input:
         return Input(str(named), os.path.relpath(named.path, job.root), size, 0, "", named.kind)
 
     entries = [entry_for(named, 0) for named in names]
@@ -222,4 +227,4 @@ def _job_plan(
         tiled=options.is_tiled,
         allow_empty=options.allow_empty,
     )
-    return Plan("shards", tuple(entries), options.given(), details, tuple(shards))
+    return Plan("shards", tuple(entries), options.to_json(), details, tuple(shards))

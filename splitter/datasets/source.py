@@ -7,7 +7,7 @@ from gpushard.interfaces.source import Source
 from gpushard.job import Job, Plan, datasets, plan as plans
 from gpushard.splitter import dispatch, planning
 from gpushard.splitter.datasets import finding
-from gpushard.splitter.input_names import locate
+from gpushard.splitter.input_names import resolve_inputs
 from gpushard.splitter.options import SplitOptions
 
 
@@ -21,12 +21,12 @@ class SampleSource(Source):
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
-        self._samples = datasets.of(job, plan)
+        self._samples = datasets.list_datasets(job, plan)
         # Only one sample is open at a time, because there may be thousands.
         self._open_source: Source | None = None
 
     def dataset_of(self, index: int) -> tuple[Source, int]:
-        sample = datasets.holding(self._samples, index)
+        sample = datasets.dataset_containing(self._samples, index)
         if not self._open_source or self._open_source.job != sample.job:
             self._open_source = dispatch.open_source(sample.job, plans.load(sample.job))
         return self._open_source, sample.shards.start
@@ -41,15 +41,17 @@ class SampleSource(Source):
 
     def new_files(self) -> list[str]:
         """Return the inputs of new samples, and the new files within samples that are folders."""
-        names = locate([entry.path for entry in planning.named_inputs(self.plan)])
-        known_names = {sample.name for sample in self._samples} | datasets.refused(self.plan).keys()
-        options = SplitOptions().over(self.plan.options)
+        names = resolve_inputs([entry.path for entry in planning.named_inputs(self.plan)])
+        known_names = {sample.name for sample in self._samples} | datasets.rejected_samples(
+            self.plan
+        ).keys()
+        options = SplitOptions().with_defaults_from(self.plan.options)
         paths = []
         for sample in finding.find_samples(self.job, names, options):
             if sample.name not in known_names:
                 paths += [str(named) for named in sample.inputs]
         for source in self._folder_samples():
-            paths += planning.arrived(source)
+            paths += planning.new_input_files(source)
         return paths
 
     def check_listed_files(self) -> None:

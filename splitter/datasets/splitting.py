@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from gpushard.base import Error, console, storage
 from gpushard.job import Job, Plan, datasets, plan as plans, plan_versions
-from gpushard.job.leases import taking_turns
+from gpushard.job.leases import hold_lease
 from gpushard.splitter import planning, replanning
 from gpushard.splitter.datasets import plan as sample_plans
 from gpushard.splitter.datasets.source import open_job
-from gpushard.splitter.input_names import Named, locate
+from gpushard.splitter.input_names import NamedInput, resolve_inputs
 from gpushard.splitter.options import SplitOptions
-from gpushard.splitter.replanning import Rerun
+from gpushard.splitter.replanning import RerunPolicy
 
 _MAX_NEW_FILES_SHOWN = 10
 
@@ -33,11 +33,11 @@ def split(
         resuming: If True, as for `run -i`, flags that are left out need not match the saved plan.
         accept_input: Whether --accept-input was given, so that inputs may have moved.
     """
-    named_inputs = locate(names)
+    named_inputs = resolve_inputs(names)
     options = planning.with_inner_paths(options, named_inputs)
     if not storage.exists(job.plan):
         job.create()
-        with taking_turns(job.lock("split"), "splitting"):
+        with hold_lease(job.lock("split"), "splitting"):
             if plan := _make_first_plan(job, named_inputs, options):
                 planning.announce(job, plan, options)
                 return plan
@@ -59,7 +59,7 @@ def resume(job: Job, options: SplitOptions, *, accept_input: bool) -> Plan:
 
 
 def split_changed(
-    job: Job, names: Sequence[str], options: SplitOptions, rerun: Rerun
+    job: Job, names: Sequence[str], options: SplitOptions, rerun: RerunPolicy
 ) -> tuple[Job, Plan]:
     """Replan each dataset that has changed. Return the job at its latest version, and the plan.
 
@@ -69,12 +69,12 @@ def split_changed(
         plan = plans.load(job)
         if any(entry.kind == "pipe" for entry in plan.inputs):
             return job, resume(job, options, accept_input=rerun.accept_input)
-        options = options.over(plan.options)
+        options = options.with_defaults_from(plan.options)
         names = _input_arguments(plan, options)
-    named_inputs = locate(names)
+    named_inputs = resolve_inputs(names)
     options = planning.with_inner_paths(options, named_inputs)
     job.create()
-    with taking_turns(job.lock("split"), "splitting"):
+    with hold_lease(job.lock("split"), "splitting"):
         job = job.latest()
         if options.each:
             return _replan_changed_samples(job, named_inputs, options, rerun)
@@ -91,12 +91,12 @@ def check_listed_files(job: Job, plan: Plan) -> None:
         open_job(job, plan).check_listed_files()
 
 
-def new_files(job: Job, plan: Plan) -> str | None:
+def describe_new_files(job: Job, plan: Plan) -> str | None:
     """Return a note about the files added to an input folder since the split, or None."""
     if not any(entry.kind == "folder" for entry in plan.inputs):
         return None
     try:
-        paths = planning.arrived(open_job(job, plan))
+        paths = planning.new_input_files(open_job(job, plan))
     except (OSError, Error):  # The folder is not accessible from this host.
         return None
     if not paths:
@@ -121,18 +121,20 @@ def _input_arguments(plan: Plan, options: SplitOptions) -> list[str]:
     ]
 
 
-def _make_first_plan(job: Job, names: list[Named], options: SplitOptions) -> Plan | None:
+def _make_first_plan(job: Job, names: list[NamedInput], options: SplitOptions) -> Plan | None:
     """Make the job's first plan and save it. Return None if another process saved a plan first."""
     if storage.exists(job.plan):
         return None
     if not options.each:
         return planning.make_and_save(job, names, options)
     storage.sweep(job.root)
-    plan = sample_plans.plan_all(job, names, options, Rerun(remembers=False))
+    plan = sample_plans.plan_all(job, names, options, RerunPolicy(saves_checksums=False))
     return plan if plans.save(job, plan) else None
 
 
-def _verify_inputs(job: Job, plan: Plan, names: list[Named] | None, *, accept_input: bool) -> Plan:
+def _verify_inputs(
+    job: Job, plan: Plan, names: list[NamedInput] | None, *, accept_input: bool
+) -> Plan:
     """Reject inputs that have changed, in a job with or without samples. Return the plan."""
     if not plan.has_samples:
         return planning.verify_inputs(job, plan, names, accept_input=accept_input)
@@ -142,17 +144,17 @@ def _verify_inputs(job: Job, plan: Plan, names: list[Named] | None, *, accept_in
 
 
 def _replan_changed_samples(
-    job: Job, names: list[Named], options: SplitOptions, rerun: Rerun
+    job: Job, names: list[NamedInput], options: SplitOptions, rerun: RerunPolicy
 ) -> tuple[Job, Plan]:
     """Replan only the samples that have changed, so that the other samples keep their results."""
-    if storage.exists(job.plan) and datasets.allow_empty(plans.load(job)):
+    if storage.exists(job.plan) and datasets.allows_empty(plans.load(job)):
         options = replace(options, allow_empty=True)
     plan = sample_plans.plan_all(job, names, options, rerun)
     if not storage.exists(job.plan) or not _is_saved(job, plan):
-        job = plan_versions.after(job)
+        job = plan_versions.prepare_next(job)
         job.create()
         if not plans.save(job, plan) and not _is_saved(job, plan):
-            raise plans.replanned()
+            raise plans.replanned_error()
         planning.announce(job, plan, options)
     plan_versions.discard_earlier(job)
     return job, plan

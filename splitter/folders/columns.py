@@ -23,14 +23,14 @@ class FolderColumns(Columns):
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.shown = {_PATH: _PATH}
+        self.descriptions = {_PATH: _PATH}
 
     def batches(
         self, index: int, size: int, groups: Groups, dtypes: Sequence[np.dtype], kept: Sequence[str]
     ) -> Iterator[Batch[Features]]:
         raise UsageError("This model needs arrays or a table. To read other files, use --python.")
 
-    def typed(
+    def array_batches(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[Any]]:
         """Yield batches with the `path` column kept. The worker still gets a list of paths."""
@@ -41,6 +41,6 @@ class FolderColumns(Columns):
                 path.name if entry.kind == "file" else str(path.relative_to(entry.path))
                 for path in batch.data
             ]
-            values = python_values.column_of(relative_paths)
-            column = result_tables.column(_PATH, values, ValueSource.VALUES)
-            yield replace(batch, kept=arrow.table_of([column], batch.count))
+            values = python_values.column_from_values(relative_paths)
+            column = result_tables.build_column(_PATH, values, ValueSource.VALUES)
+            yield replace(batch, kept=arrow.build_table([column], batch.count))

@@ -11,11 +11,11 @@ from typing import BinaryIO
 
 from gpushard.base import console, permissions
 from gpushard.job import Input, Job, Plan, Shard, filelists, inputs
-from gpushard.job.filelists import OPENING_BYTES
+from gpushard.job.filelists import FILE_OVERHEAD_BYTES
 from gpushard.job.plan_details import FolderDetails
 from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion, report_empty
 
 _HASH_BUCKETS = 256
@@ -27,7 +27,7 @@ class _Listing:
 
     #: Where each file's entry begins in the saved list.
     offsets: "array[int]"
-    #: The total weight of the files before each file. A file weighs its size plus `OPENING_BYTES`.
+    #: The total weight of the files before each file. A file weighs its size plus `FILE_OVERHEAD_BYTES`.
     weights: "array[int]" = field(default_factory=lambda: array("q", [0]))
     #: The positions where a cut would separate a data file from its index.
     forbidden_cuts: set[int] = field(default_factory=set)
@@ -38,7 +38,7 @@ class _Listing:
 
     @property
     def total_bytes(self) -> int:
-        return self.weights[-1] - self.file_count * OPENING_BYTES
+        return self.weights[-1] - self.file_count * FILE_OVERHEAD_BYTES
 
 
 class _NameHashes:
@@ -54,7 +54,7 @@ class _NameHashes:
         return all(len(set(bucket)) == len(bucket) for bucket in self._buckets)
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Scan the input folders, save the list of their files in `folder`, and cut that list."""
     options.allow_only("folders", "glob")
     scan = Scan(options.glob or (), [os.path.realpath(path) for path in options.exclude])
@@ -89,17 +89,17 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         unique=base_names.are_unique(),
         indexes=any(listing.forbidden_cuts for listing in listings),
     )
-    return Plan("files", entries, options.given(), details, tuple(shards))
+    return Plan("files", entries, options.to_json(), details, tuple(shards))
 
 
-def _input_entry(job: Job, named: Named, listing: _Listing) -> Input:
+def _input_entry(job: Job, named: NamedInput, listing: _Listing) -> Input:
     if named.kind == "file":
         return inputs.fingerprint(job, named.path)
-    return inputs.folder(job, named.path, listing.total_bytes)
+    return inputs.describe_folder(job, named.path, listing.total_bytes)
 
 
 def _write_listing(
-    scan: Scan, named: Named, list_file: BinaryIO, base_names: _NameHashes
+    scan: Scan, named: NamedInput, list_file: BinaryIO, base_names: _NameHashes
 ) -> _Listing:
     """Append one input's files to `list_file`, and add their names to `base_names`."""
     listing = _Listing(array("q", [list_file.tell()]))
@@ -115,7 +115,7 @@ def _write_listing(
         previous_path = path
         written = list_file.write(filelists.encode(status.st_size, status.st_mtime_ns, path))
         listing.offsets.append(listing.offsets[-1] + written)
-        listing.weights.append(listing.weights[-1] + status.st_size + OPENING_BYTES)
+        listing.weights.append(listing.weights[-1] + status.st_size + FILE_OVERHEAD_BYTES)
         base_names.add(name)
     return listing
 

@@ -85,11 +85,11 @@ class FilesSource(Source):
             links[path / name] = target
         self._make_links(links, alive)
 
-    def words(self, index: int) -> Iterator[str]:
+    def record_arguments(self, index: int) -> Iterator[str]:
         return map(str, self.paths(index))
 
-    def sample(self, ends: Sequence[int]) -> Plan:
-        plan = super().sample(ends)
+    def plan_subset(self, ends: Sequence[int]) -> Plan:
+        plan = super().plan_subset(ends)
         shard_inputs = [shard.input for shard in self.plan.shards]
         first_shard = shard_inputs.index(plan.shards[0].input)
         entries = self._list_entries(range(first_shard, len(self.plan.shards)))
@@ -102,7 +102,7 @@ class FilesSource(Source):
             encoded = b"".join(filelists.encode(*entry) for entry in shard_entries)
             spans.append((offset, offset + len(encoded), filelists.checksum(encoded)))
             offset += len(encoded)
-            weight = sum(entry.size + filelists.OPENING_BYTES for entry in shard_entries)
+            weight = sum(entry.size + filelists.FILE_OVERHEAD_BYTES for entry in shard_entries)
             shards.append(shard._replace(weight=weight))
         return replace(plan, shards=tuple(shards), details=replace(self._details, spans=spans))
 
@@ -158,7 +158,7 @@ class FilesSource(Source):
     def _list_entries(self, shard_numbers: range) -> Iterator[filelists.Entry]:
         """Yield the entries that the saved list of files has for these shards."""
         for index in shard_numbers:
-            yield from filelists.of_shard(self.job, self.plan, index)
+            yield from filelists.read_shard_entries(self.job, self.plan, index)
 
     def _new_scan(self) -> Scan:
         return Scan(self.plan.options.get("glob", ()), excluded=[])

@@ -41,7 +41,7 @@ def data_files(
         if any(name.startswith("_") and "=" not in name for name in relative_path.split("/")):
             continue
         path = folder / relative_path
-        if format and format_table.of_file(path) is not format:
+        if format and format_table.detect_file(path) is not format:
             raise InputError(
                 f"{path} is not {format.name}, or is cut off. If it does not belong to "
                 f"the dataset, choose the files with --glob '*{format.suffixes[0]}'."

@@ -13,7 +13,7 @@ from gpushard.formats.arrow import Schema
 from gpushard.formats.format_table import Format
 from gpushard.job import Input, Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TableDetails
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion
 from gpushard.splitter.tables import datasets, schemas
 
@@ -41,9 +41,11 @@ class _TableFile:
         return self.group_edges[-1]
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan table files, and folders of table files, as one dataset."""
-    format = format_table.named(options.format or "") or format_table.of_file(names[0].path)
+    format = format_table.find_by_name(options.format or "") or format_table.detect_file(
+        names[0].path
+    )
     if not format or not format.table:
         raise InputError(
             f"{names[0]} is a typed table, so --format {options.format} is not for it."
@@ -58,7 +60,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         problem = f"The folder {names[0]} is empty: it holds no {format.name} file."
         empty_shard = options.empty_shard(0, 0, problem)
         details = TableDetails(format.name, len(names), {})
-        return Plan("rows", tuple(entries), options.given(), details, (empty_shard,))
+        return Plan("rows", tuple(entries), options.to_json(), details, (empty_shard,))
 
     files = [
         _describe(format, number, entries[number].path, relative_path)
@@ -83,11 +85,11 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         if partition
     }
     details = TableDetails(format.name, len(names), partition_by_number, common_schema)
-    return Plan("rows", tuple(entries), options.given(), details, tuple(shards))
+    return Plan("rows", tuple(entries), options.to_json(), details, tuple(shards))
 
 
 def _list_inputs(
-    job: Job, names: list[Named], format: Format, options: SplitOptions
+    job: Job, names: list[NamedInput], format: Format, options: SplitOptions
 ) -> tuple[list[Input], dict[int, str]]:
     """Return the plan's inputs, and the relative path of each table file among them.
 
@@ -97,13 +99,13 @@ def _list_inputs(
     entries = []
     for named in names:
         if named.kind == "folder":
-            entries.append(inputs.folder(job, named.path))
+            entries.append(inputs.describe_folder(job, named.path))
         else:
             entries.append(inputs.fingerprint(job, named.path))
     relative_paths = {}
     for number, named in enumerate(names):
         if named.kind != "folder":
-            if format_table.of_file(named.path) is not format:
+            if format_table.detect_file(named.path) is not format:
                 raise InputError(f"{named} is not {format.name}, or it is cut off.")
             relative_paths[number] = ""
             continue
@@ -176,14 +178,14 @@ def _announce(
     columns = [*schema.names, *partition_keys]
     rows = console.count(sum(shard.stop - shard.start for shard in shards), "row")
     console.info(f"Read as {rows} of {format.name}: {console.excerpt(', '.join(columns), 200)}.")
-    if range_index := pandas_index.named_range(schema):
+    if range_index := pandas_index.named_range_index(schema):
         index_name, _ = range_index
-        console.info(
+        console.notice(
             f"pandas' index {index_name} is not stored as a column. To have it as one, name it in "
             "--columns or --keep-columns."
         )
     if left_out := [key for key in constant_keys if key not in schema.names]:
-        console.info(
+        console.notice(
             f"The folders above the input have one value for {', '.join(left_out)}, which is left "
             "out. To have it as a column, name the folder that holds them, with --format parquet."
         )

@@ -66,7 +66,7 @@ class TableSource(Source):
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         self._details = plan.details_as(TableDetails)
-        format = format_table.named(self._details.format)
+        format = format_table.find_by_name(self._details.format)
         assert format and format.table
         self._suffix = format.suffixes[0]
         self._format = format.table()
@@ -80,11 +80,11 @@ class TableSource(Source):
 
     def batches(self, index: int, size: int) -> Iterator[Batch[NamedArrays]]:
         columns = _TableColumns(self, allow_nan=True)
-        return columns.typed(index, size, list(columns.shown), ())
+        return columns.array_batches(index, size, list(columns.descriptions), ())
 
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         shard = self.plan.shards[index]
-        schema = pandas_index.of_rows(self.schema(index), shard.start, shard.stop)
+        schema = pandas_index.schema_for_rows(self.schema(index), shard.start, shard.stop)
         tally.records = shard.stop - shard.start
 
         def tables() -> Iterator[Table]:
@@ -108,7 +108,7 @@ class TableSource(Source):
                 current_paths += map(str, files)
         return [path for path in current_paths if path not in planned_paths]
 
-    def has_heading(self, index: int) -> bool:
+    def has_header_or_schema(self, index: int) -> bool:
         return self.plan.inputs[self.plan.shards[index].input].kind == "file"
 
     def schema(self, index: int) -> Schema:
@@ -165,7 +165,7 @@ class TableSource(Source):
     def _cast(self, column: Array, field: Field, index: int) -> Array:
         try:
             return arrow_types.cast(column, field.type)
-        except arrow.ERRORS as error:
+        except arrow.CONVERSION_ERRORS as error:
             raise InputError(
                 f"{self._path(index)}: the column {field.name} does not fit {field.type}, which "
                 f"the dataset's other files need ({error})."
@@ -174,7 +174,7 @@ class TableSource(Source):
     def _index_labels(self, index: int, start: int, stop: int) -> Array:
         """Return the values of pandas' range index for the file's rows from `start` to `stop`."""
         info = self._file_info(index)
-        range_index = pandas_index.named_range(info.stored_schema)
+        range_index = pandas_index.named_range_index(info.stored_schema)
         if range_index is None or len(range_index[1]) != info.group_edges[-1]:
             raise InputError(f"{self._path(index)} does not have pandas' index for its rows.")
         _, all_labels = range_index
@@ -247,14 +247,16 @@ class _TableColumns(TypedColumns):
         self._source = source
         # The latest schema that was used. The key is the input's number and the column names.
         self._schema_cache: dict[tuple[int, tuple[str, ...]], Schema] = {}
-        self.shown = {field.name: f"{field.name} ({field.type})" for field in source.schema(0)}
+        self.descriptions = {
+            field.name: f"{field.name} ({field.type})" for field in source.schema(0)
+        }
 
     def has_unlisted(self, name: str) -> bool:
         """Return whether `name` is pandas' range index, which is not stored as a column."""
-        range_index = pandas_index.named_range(self._source.schema(0))
+        range_index = pandas_index.named_range_index(self._source.schema(0))
         return range_index is not None and range_index[0] == name
 
-    def typed(
+    def array_batches(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
         def to_arrays(batch: Batch[Table]) -> Batch[NamedArrays]:
@@ -280,7 +282,7 @@ class _TableColumns(TypedColumns):
             return
         tables = self._source.tables(index, schema)
         rows_done = 0
-        for table in arrow_batches.regrouped(tables, size, self._source.batch_bytes):
+        for table in arrow_batches.regroup(tables, size, self._source.batch_bytes):
             progress = (rows_done + len(table)) / (shard.stop - shard.start)
             yield Batch(table, len(table), progress, partial(self._source.locate, index, rows_done))
             rows_done += len(table)
@@ -293,7 +295,7 @@ class _TableColumns(TypedColumns):
         for name in names:
             # A name that is not in the schema is pandas' range index.
             field = field_by_name.get(name) or pa.field(name, pa.int64())
-            fields.append(result_tables.marked(field, source=ValueSource.VALUES, is_read=True))
+            fields.append(result_tables.with_marks(field, source=ValueSource.VALUES, is_read=True))
         return pa.schema(fields, schema.metadata)
 
 
@@ -302,7 +304,11 @@ def _needs_original(field: Field, array: NumpyArray) -> bool:
 
     A column with NaN also needs its original, to show that the worker did not cause the NaN.
     """
-    if not arrow.is_number(field.type) or not field.nullable or result_tables.own_metadata(field):
+    if (
+        not arrow.is_number(field.type)
+        or not field.nullable
+        or result_tables.metadata_without_marks(field)
+    ):
         return True
     return array.dtype.kind == "f" and bool(np.isnan(array).any())
 

@@ -14,8 +14,8 @@ from gpushard.base import InputError
 from gpushard.base.console import excerpt
 from gpushard.formats import mixed_columns
 from gpushard.formats.arrow import Array, DataType
-from gpushard.formats.number_text import exact_numbers
-from gpushard.formats.text import MISSING, NUMBER
+from gpushard.formats.number_text import parse_exactly
+from gpushard.formats.text import MISSING_VALUES, NUMBER
 
 #: Given the position of a row in its batch, describes where that row is in the input.
 Locate = Callable[[int], str]
@@ -34,7 +34,7 @@ def infer_type(cells: Sequence[str], *, decimal_comma: bool) -> DataType:
     A column is numeric if at least half of the cells that have a value are numbers, and no number
     looks like an identifier.
     """
-    values = [cell.strip() for cell in cells if cell.strip().lower() not in MISSING]
+    values = [cell.strip() for cell in cells if cell.strip().lower() not in MISSING_VALUES]
     numbers = [value for value in values if NUMBER.fullmatch(value)]
     if not numbers or 2 * len(numbers) < len(values) or any(map(_is_identifier, numbers)):
         return pa.string()
@@ -50,17 +50,17 @@ def parse_losslessly(cells: Array, data_type: DataType, locate: Locate) -> Array
     text = _decode(cells, locate)
     if data_type == pa.string():
         return text
-    numbers = exact_numbers(text, data_type)
+    numbers = parse_exactly(text, data_type)
     if numbers is not None:
         return numbers
     is_missing = _is_missing(pc.utf8_trim_whitespace(text))
     text_with_nulls = pc.if_else(is_missing, None, text)
-    numbers = exact_numbers(text_with_nulls, data_type)
+    numbers = parse_exactly(text_with_nulls, data_type)
     typed = text_with_nulls if numbers is None else numbers
     longest_missing = pc.max(pc.binary_length(text.filter(is_missing))).as_py()
     if not longest_missing:  # Any missing values are empty cells, so no spelling must be kept.
         return typed
-    return mixed_columns.of_values(text.to_pylist(), typed)
+    return mixed_columns.from_values(text.to_pylist(), typed)
 
 
 def parse(name: str, cells: Array, data_type: DataType, locate: Locate) -> Array:
@@ -73,7 +73,7 @@ def parse(name: str, cells: Array, data_type: DataType, locate: Locate) -> Array
     if data_type == pa.string():
         return text
     if data_type == pa.int64():
-        numbers = exact_numbers(text, data_type)
+        numbers = parse_exactly(text, data_type)
         if numbers is not None:
             return numbers
     trimmed = pc.utf8_trim_whitespace(text)
@@ -109,7 +109,7 @@ def not_a_number_error(name: str, text: Array, locate: Locate) -> InputError:
     bad_rows = (
         row
         for row, value in enumerate(values)
-        if value.lower() not in MISSING and not _is_number(value)
+        if value.lower() not in MISSING_VALUES and not _is_number(value)
     )
     row = next(bad_rows, 0)
     return InputError(
@@ -131,7 +131,7 @@ def _decode(cells: Array, locate: Locate) -> Array:
 
 def _is_missing(trimmed_text: Array) -> Array:
     """Return a boolean column that marks the missing values, such as "" and "NA"."""
-    return pc.is_in(pc.utf8_lower(trimmed_text), pa.array(sorted(MISSING)))
+    return pc.is_in(pc.utf8_lower(trimmed_text), pa.array(sorted(MISSING_VALUES)))
 
 
 def _is_identifier(number: str) -> bool:

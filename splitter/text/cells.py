@@ -17,13 +17,15 @@ import pyarrow.csv
 from gpushard.base import InputError
 from gpushard.formats import arrow, arrow_batches
 from gpushard.formats.arrow import Array, DataType, Table
-from gpushard.formats.text import BOM, MISSING
+from gpushard.formats.text import BOM, MISSING_VALUES
 from gpushard.formats.text_layout import Layout
 from gpushard.interfaces.batch import Batch, RawBatch
 from gpushard.splitter.text.reader import TextReader
 
 #: The common spellings of a missing value. pyarrow's list of nulls is case-sensitive.
-_NULL_SPELLINGS = sorted({*MISSING, *map(str.upper, MISSING), *map(str.title, MISSING), "NaN"})
+_NULL_SPELLINGS = sorted(
+    {*MISSING_VALUES, *map(str.upper, MISSING_VALUES), *map(str.title, MISSING_VALUES), "NaN"}
+)
 
 
 class CellReader:
@@ -84,7 +86,11 @@ class CellReader:
                     lines = layout.framing.split(
                         block.removeprefix(BOM) if is_file_start else block
                     )
-                    rows = [layout.framing.plain(row) for row in lines if not layout.is_empty(row)]
+                    rows = [
+                        layout.framing.strip_record(row)
+                        for row in lines
+                        if not layout.is_empty(row)
+                    ]
                     locate = partial(self._locate, index, rows_parsed)
                     table = self._parse_rows(Batch(rows, len(rows), 0, locate), layout, names)
                     blank_lines += len(lines) - len(rows)
@@ -93,7 +99,7 @@ class CellReader:
                 yield table
 
         rows_done = 0
-        for table in arrow_batches.regrouped(block_tables(), size, self._source.batch_bytes):
+        for table in arrow_batches.regroup(block_tables(), size, self._source.batch_bytes):
             if len(table):
                 locate = partial(self._locate, index, rows_done)
                 progress = bytes_read / shard.weight
@@ -143,9 +149,9 @@ class CellReader:
                 else:  # A blank row gets here only with --keep-blank-lines.
                     rows.append([b""] * column_count)
             cell_counts = np.array(list(map(len, rows)))
-            cells = arrow.of_bytes([cell for row in rows for cell in row])
+            cells = arrow.from_bytes([cell for row in rows for cell in row])
         else:
-            lists = pc.split_pattern(arrow.of_bytes(batch.data), layout.delimiter)
+            lists = pc.split_pattern(arrow.from_bytes(batch.data), layout.delimiter)
             cell_counts = arrow.list_lengths(lists)
             cells = lists.flatten()
         is_malformed = cell_counts != column_count
@@ -156,7 +162,7 @@ class CellReader:
                 f"has {column_count} columns. It is cut off or malformed."
             )
         row_starts = np.arange(0, len(cells), column_count)
-        columns = [arrow.taken(cells, row_starts + self._positions[name]) for name in names]
+        columns = [arrow.take_values(cells, row_starts + self._positions[name]) for name in names]
         return pa.Table.from_arrays(columns, list(names))
 
     def _locate(self, index: int, rows_before: int, position: int) -> str:

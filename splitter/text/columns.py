@@ -16,7 +16,7 @@ from gpushard.base.console import excerpt
 from gpushard.formats import arrow, result_tables
 from gpushard.formats.arrow import Array, DataType, NumpyArray, Table
 from gpushard.formats.result_tables import ValueSource
-from gpushard.formats.text import MISSING
+from gpushard.formats.text import MISSING_VALUES
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, Features, Groups, NamedArrays
 from gpushard.interfaces.record_kinds import first_rows
@@ -53,9 +53,9 @@ class TableColumns(Columns):
                 f"{source.plan.paths[0]}: the header is not UTF-8. Convert the file, for example "
                 "with `iconv -f WINDOWS-1252 -t UTF-8`."
             )
-        self.shown = {name: name for name in _unique_names(titles)}
+        self.descriptions = {name: name for name in _unique_names(titles)}
         self.has_header = layout.has_header
-        self._cell_reader = CellReader(source, list(self.shown))
+        self._cell_reader = CellReader(source, list(self.descriptions))
         self._has_semicolons = layout.delimiter == ";"
         first_cells = (cell for row in first_batch.data for cell in layout.cells(row))
         self._has_decimal_commas = self._has_semicolons and any(
@@ -63,7 +63,7 @@ class TableColumns(Columns):
         )
         self._type_cache: dict[str, DataType] = {}
 
-    def typed(
+    def array_batches(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
         def to_arrays(batch: Batch[Table]) -> Batch[NamedArrays]:
@@ -89,7 +89,9 @@ class TableColumns(Columns):
                 position: self._feature_array(batch, group, dtype, index)
                 for position, (group, dtype) in enumerate(zip(groups, dtypes, strict=True))
             }
-            kept_columns = [arrow.text_if_valid(arrow.combined(batch.data[name])) for name in kept]
+            kept_columns = [
+                arrow.text_if_valid(arrow.combine_chunks(batch.data[name])) for name in kept
+            ]
             return batch.with_data(data, kept=_kept_table(kept, kept_columns))
 
         feature_names = [name for group in groups for name in group]
@@ -100,7 +102,7 @@ class TableColumns(Columns):
 
     def _worker_array(self, batch: Batch[Table], name: str, index: int) -> NumpyArray:
         """Return a column as the array that a Python worker gets."""
-        column = arrow.combined(batch.data[name])
+        column = arrow.combine_chunks(batch.data[name])
         data_type = self._type(name)
         if column.type != pa.float64():  # Otherwise, pyarrow has already parsed the column.
             cells = self._cells(batch, name, index)
@@ -118,7 +120,7 @@ class TableColumns(Columns):
 
     def _cells(self, batch: Batch[Table], name: str, index: int) -> Array:
         """Return a column's cells. In a numeric column, decimal commas become points."""
-        cells = arrow.combined(batch.data[name])
+        cells = arrow.combine_chunks(batch.data[name])
         if arrow.is_text(self._type(name)):
             return cells
         return self._with_decimal_points(cells, 1, batch, index)
@@ -130,7 +132,7 @@ class TableColumns(Columns):
         chunks = [chunk for name in group for chunk in batch.data[name].chunks]
         # The chunks hold the cells column by column. Reorder the cells to go row by row.
         positions = np.arange(batch.count * len(group)).reshape(len(group), batch.count)
-        cells = arrow.taken(pa.concat_arrays(chunks), positions.T.ravel())
+        cells = arrow.take_values(pa.concat_arrays(chunks), positions.T.ravel())
         if dtype.kind == "O":
             return arrow.to_numpy(cells).reshape(batch.count, -1)
         values = self._parse_floats(cells, group, batch, index)
@@ -143,9 +145,9 @@ class TableColumns(Columns):
         """Some cells of each column, from the rows that have the right number of cells."""
         layout = self._source.layout(self.first_shard)
         rows = (layout.cells(row) for batch in self._source.probe_rows() for row in batch.data)
-        complete_rows = [row for row in rows if len(row) == len(self.shown)]
+        complete_rows = [row for row in rows if len(row) == len(self.descriptions)]
         columns = zip(*complete_rows, strict=True)
-        return dict(zip(self.shown, columns, strict=False))
+        return dict(zip(self.descriptions, columns, strict=False))
 
     def _type(self, name: str) -> DataType:
         """Return a column's inferred type, or string if the column was selected as NAME:text."""
@@ -219,10 +221,10 @@ def _kept_table(names: Sequence[str], arrays: Sequence[Array]) -> Table | None:
     if not names:
         return None
     columns = [
-        result_tables.column(name, array, ValueSource.CELLS)
+        result_tables.build_column(name, array, ValueSource.CELLS)
         for name, array in zip(names, arrays, strict=True)
     ]
-    return arrow.table_of(columns, 0)
+    return arrow.build_table(columns, 0)
 
 
 def _parse_large_integers(cells: Array, dtype: np.dtype, batch: Batch[Table]) -> NumpyArray:
@@ -239,7 +241,7 @@ def _parse_large_integers(cells: Array, dtype: np.dtype, batch: Batch[Table]) ->
 def _parse_float(cell: bytes) -> float:
     """Parse one cell. Return NaN for a missing value, and infinity if the cell is not a number."""
     text = cell.decode(errors="replace").strip()
-    if text.lower() in MISSING:
+    if text.lower() in MISSING_VALUES:
         return math.nan
     if "_" in text:  # Python's `float` would accept 1_000.
         return math.inf

@@ -8,7 +8,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from gpushard.formats.text import BLOCK, MAX_RECORD, TOO_LONG, FramingError, Lines, blocks
+from gpushard.formats.text import (
+    BLOCK_BYTES,
+    MAX_RECORD,
+    TOO_LONG_MESSAGE,
+    FramingError,
+    Lines,
+    record_blocks,
+)
 from gpushard.formats.text_layout import Layout
 from gpushard.splitter.options import check_shard_limit
 
@@ -77,7 +84,7 @@ class Cutter:
 def _group_key(layout: Layout, record: bytes) -> object:
     """Return the key of a record's group. Consecutive records with one key stay in one shard."""
     if layout.group_column is not None:
-        return layout.key(record)
+        return layout.group_key(record)
     return layout.framing.group(record) or _NO_GROUP
 
 
@@ -109,7 +116,7 @@ def bounds_by_records(
     bounds = [start]
     records_in_shard = 0
     previous = b""
-    records = records_with_offsets(blocks(file.read, layout.framing), layout.framing, start)
+    records = records_with_offsets(record_blocks(file.read, layout.framing), layout.framing, start)
     try:
         for offset, record in records:
             if records_in_shard >= records_per_shard and _begins_group(layout, record, previous):
@@ -156,7 +163,7 @@ def _may_have_quotes(file: BinaryIO, start: int, size: int) -> bool:
     if not any(b'"' in _read_at(file, offset, _PROBE_BYTES) for offset in probe_offsets):
         return False
     # Often only the header is quoted. Searching the rows for one byte is far quicker than a scan.
-    chunk_size = BLOCK // 4
+    chunk_size = BLOCK_BYTES // 4
     chunk_offsets = range(start, size, chunk_size)
     return any(b'"' in _read_at(file, offset, chunk_size) for offset in chunk_offsets)
 
@@ -168,7 +175,7 @@ def _cuts_by_scanning(
     cutter = Cutter(layout, targets, start)
     offset = file.seek(start)
     try:
-        for block in blocks(file.read, layout.framing, _FIRST_READ_BYTES):
+        for block in record_blocks(file.read, layout.framing, _FIRST_READ_BYTES):
             for cut in cutter.feed(block):
                 yield offset + cut
             offset += len(block)
@@ -211,9 +218,9 @@ def _line_start(file: BinaryIO, offset: int, lower_limit: int) -> int:
         if b"\n" in chunk:
             return chunk_start + chunk.rindex(b"\n") + 1
         if offset - chunk_start > MAX_RECORD:
-            raise FramingError(chunk_start, TOO_LONG)
+            raise FramingError(chunk_start, TOO_LONG_MESSAGE)
         chunk_end = chunk_start
-        chunk_size = min(2 * chunk_size, BLOCK)
+        chunk_size = min(2 * chunk_size, BLOCK_BYTES)
     return lower_limit
 
 
@@ -276,8 +283,8 @@ def _find(file: BinaryIO, pattern: bytes, offset: int, record_start: int) -> int
         if len(window) < size:
             return None
         offset += size
-        size = min(2 * size, BLOCK)
-    raise FramingError(record_start, TOO_LONG)
+        size = min(2 * size, BLOCK_BYTES)
+    raise FramingError(record_start, TOO_LONG_MESSAGE)
 
 
 def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:

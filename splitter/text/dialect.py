@@ -50,7 +50,7 @@ _JSON_LINES_START = re.compile(
 def detect_layout(head: bytes, file: TextFile, options: SplitOptions, *, is_whole: bool) -> Layout:
     """Return the layout of a file that begins with `head`. With `is_whole`, nothing follows."""
     name = str(file)
-    format_by_name = format_table.for_name(file.plain_name)
+    format_by_name = format_table.for_file_name(file.plain_name)
     check_text(head, name)
     every_line_is_record = options.format == "lines" and not options.header
     body_start = 0 if every_line_is_record else _end_of_comments(head)
@@ -81,14 +81,14 @@ def detect_layout(head: bytes, file: TextFile, options: SplitOptions, *, is_whol
             layout = replace(layout, group_column=0)
     else:
         comments = _parse_lines(layout, head[:body_start], 0, Lines())
-        guess = header_guess.guess(
+        guess = header_guess.guess_top(
             comments,
             rows,
-            _declared_header(layout, options),
             layout.delimiter,
+            header=_declared_header(layout, options),
             is_json=layout.format == "jsonl",
         )
-        if not guess.sure and is_named_csv:
+        if not guess.is_certain and is_named_csv:
             shown = excerpt(without_line_end(head[first_row.start : first_row.stop]))
             raise InputError(
                 f"Cannot tell whether the first row of {name} is a header: {shown}. "
@@ -107,7 +107,7 @@ def detect_layout(head: bytes, file: TextFile, options: SplitOptions, *, is_whol
 
 def has_thin_header(head: bytes, layout: Layout) -> bool:
     """Return whether the evidence for the guessed header is weak."""
-    return header_guess.is_thin([layout.names, *_first_records(head, layout)])
+    return header_guess.has_weak_evidence([layout.names, *_first_records(head, layout)])
 
 
 def may_have_numbered_header(head: bytes, layout: Layout) -> bool:
@@ -163,7 +163,11 @@ def _sequence_format(body: bytes, format_by_name: Format, options: SplitOptions)
     --format decides first, then the content. The file's name counts only if the text begins with
     the record marker of that format.
     """
-    format = format_table.named(options.format) if options.format else format_table.of_text(body)
+    format = (
+        format_table.find_by_name(options.format)
+        if options.format
+        else format_table.detect_in_text(body)
+    )
     if format:
         return format if format.text_test else None
     if format_by_name.framing and format_by_name.text_test:

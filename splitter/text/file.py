@@ -6,7 +6,7 @@ from typing import BinaryIO, cast
 
 from gpushard.base.storage import PIPE
 from gpushard.formats import format_table
-from gpushard.formats.text import BLOCK
+from gpushard.formats.text import BLOCK_BYTES
 
 #: Beyond this offset, counting lines for an error message would take too long.
 _MAX_BYTES_TO_COUNT_LINES = 1 << 29
@@ -31,7 +31,7 @@ class TextFile:
         if self.origin == PIPE:
             return "stdin"
         path = PurePath(self.origin)
-        return path.stem if format_table.for_name(path.name).compression else path.name
+        return path.stem if format_table.for_file_name(path.name).compression else path.name
 
     def open(self) -> BinaryIO:
         """Open the uncompressed text as a seekable binary file."""
@@ -50,6 +50,6 @@ class TextFile:
             return f"{self}, {byte}"
         line_number = 1
         with self.open() as file:
-            for block_start in range(0, offset, BLOCK):
-                line_number += file.read(min(BLOCK, offset - block_start)).count(b"\n")
+            for block_start in range(0, offset, BLOCK_BYTES):
+                line_number += file.read(min(BLOCK_BYTES, offset - block_start)).count(b"\n")
         return f"{self}, line {line_number:,} ({byte})"

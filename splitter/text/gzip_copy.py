@@ -15,7 +15,7 @@ from isal import igzip, isal_zlib
 
 from gpushard.base import InputError, parallel, storage
 from gpushard.formats import streams, text as framing
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 
 #: The bytes of text in one member. This must equal the size of the blocks that `streams` reads,
 #: and must never change, because existing copies depend on it.
@@ -32,7 +32,7 @@ _DAMAGE_ERRORS = (
 )
 
 
-def write(named: Named, path: Path, check_head: Callable[[bytes], object]) -> tuple[int, str]:
+def write(named: NamedInput, path: Path, check_head: Callable[[bytes], object]) -> tuple[int, str]:
     """Copy an input to `path`, and return the size and the checksum of the text.
 
     If the text is a MiB or longer, `check_head` is called with the first MiB. That function can
@@ -44,13 +44,13 @@ def write(named: Named, path: Path, check_head: Callable[[bytes], object]) -> tu
     def checked_blocks() -> Iterator[bytes]:
         nonlocal size
         line_start = 0
-        for block in streams.blocks(named.path):
+        for block in streams.read_blocks(named.path):
             if size == 0 and len(block) == _MEMBER_BYTES:
                 check_head(block)
             has_line_end = b"\n" in block
             line_end = size + (block.index(b"\n") if has_line_end else len(block))
             if line_end - line_start > framing.MAX_RECORD:
-                raise InputError(f"{named}, byte {line_start:,}: {framing.TOO_LONG}.")
+                raise InputError(f"{named}, byte {line_start:,}: {framing.TOO_LONG_MESSAGE}.")
             if has_line_end:
                 line_start = size + block.rindex(b"\n") + 1
             hasher.update(block)
@@ -66,10 +66,10 @@ def write(named: Named, path: Path, check_head: Callable[[bytes], object]) -> tu
     return size, hasher.hexdigest()
 
 
-def checksum(named: Named) -> str:
+def checksum(named: NamedInput) -> str:
     """Read an input in full, and return the checksum that `write` would return."""
     hasher = xxhash.xxh3_128()
-    for block in streams.blocks(named.path):
+    for block in streams.read_blocks(named.path):
         hasher.update(block)
     return hasher.hexdigest()
 

@@ -41,7 +41,7 @@ class JsonColumns(TypedColumns):
         # The columns that a model gets and that are not kept, so their exact digits do not matter.
         self._model_only_names: set[str] = set()
         self._number_type_cache: dict[str, DataType | None] = {}
-        self.shown = {name: name for row in self._probed_rows for name in row}
+        self.descriptions = {name: name for row in self._probed_rows for name in row}
 
     def has_unlisted(self, name: str) -> bool:
         """Search the whole input for the key. Only blocks that contain the name are parsed."""
@@ -52,7 +52,7 @@ class JsonColumns(TypedColumns):
                     return True
         return False
 
-    def typed(
+    def array_batches(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
         def to_arrays(batch: RawBatch) -> Batch[NamedArrays]:
@@ -85,7 +85,7 @@ class JsonColumns(TypedColumns):
         if not isinstance(names, OpenSelection):
             return list(names)
         keys = dict.fromkeys(chain.from_iterable(rows))
-        unlisted = [key for key in keys if key not in self.shown]
+        unlisted = [key for key in keys if key not in self.descriptions]
         return list(dict.fromkeys([*names, *unlisted]))
 
     def _values(self, name: str, rows: Sequence[JsonObject]) -> list[object]:
@@ -103,28 +103,28 @@ class JsonColumns(TypedColumns):
         written = WrittenValues(batch.data)
         columns = []
         for name in self._with_unlisted_keys(names, rows):
-            array = python_values.column_of(self._values(name, rows))
+            array = python_values.column_from_values(self._values(name, rows))
             if name not in self.as_text and name not in self._model_only_names:
                 array = written.with_all_digits(name, array)
             try:
-                columns.append(result_tables.column(name, array, ValueSource.JSON))
+                columns.append(result_tables.build_column(name, array, ValueSource.JSON))
             except UnicodeEncodeError:
                 position = next((position for position, row in enumerate(rows) if name in row), 0)
                 raise InputError(
                     f"{batch.locate(position)}: the key {name!a} is not valid Unicode, so it "
                     "cannot name a column."
                 ) from None
-        return arrow.table_of(columns, batch.count)
+        return arrow.build_table(columns, batch.count)
 
     def _worker_array(self, name: str, values: list[object]) -> NumpyArray:
         """Return numbers as a numeric array, and any other values as an array of objects."""
         probed_type = self._probed_number_type(name)
         if probed_type is not None and _are_numbers_or_null(values):
-            column = mixed_columns.typed(python_values.column_of(values))
+            column = mixed_columns.typed_values(python_values.column_from_values(values))
             if column is not None:
                 # Widen to the probed type. Otherwise a batch that happens to hold only whole
                 # numbers would get another dtype than the other batches.
-                with suppress(NoCommonTypeError, *arrow.ERRORS):
+                with suppress(NoCommonTypeError, *arrow.CONVERSION_ERRORS):
                     common_type = arrow_types.common_type(probed_type, column.type)
                     column = arrow_types.cast(column, common_type)
                 return arrow.to_numpy(column)
@@ -136,7 +136,9 @@ class JsonColumns(TypedColumns):
             values = self._values(name, self._probed_rows)
             data_type = None
             if _are_numbers_or_null(values):
-                data_type = mixed_columns.widened_type(python_values.column_of(values).type)
+                data_type = mixed_columns.widened_type(
+                    python_values.column_from_values(values).type
+                )
             self._number_type_cache[name] = data_type
         return self._number_type_cache[name]
 

@@ -37,7 +37,9 @@ class WrittenValues:
             return column
         overflows = any(math.isinf(float(number)) for number in numbers)
         written = pa.array([None if text == "null" else text for text in texts], pa.string())
-        return mixed_columns.of_json(written, None if overflows else mixed_columns.typed(column))
+        return mixed_columns.from_json(
+            written, None if overflows else mixed_columns.typed_values(column)
+        )
 
     @cached_property
     def _texts_by_line(self) -> list[dict[str, str]]:

@@ -13,7 +13,7 @@ from gpushard.formats.text import BOM, FramingError
 from gpushard.formats.text_layout import Layout
 from gpushard.job import Input, Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TextDetails
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion, report_empty
 from gpushard.splitter.text import cuts
 from gpushard.splitter.text.dialect import (
@@ -41,7 +41,7 @@ class _CutFile(NamedTuple):
     bounds: list[int]
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan text files as one dataset. Compressed and piped inputs are copied into `folder`."""
     options.allow_only("text", "group_by", "header", "format", "keep_blank_lines")
     entries = []
@@ -74,15 +74,17 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
         if file.copy
     }
     details = TextDetails([cut_file.layout for cut_file in cut_files], copies)
-    return Plan("bytes", tuple(entries), options.given(), details, tuple(shards))
+    return Plan("bytes", tuple(entries), options.to_json(), details, tuple(shards))
 
 
-def _prepare(job: Job, named: Named, options: SplitOptions, copy: Path) -> tuple[Input, TextFile]:
+def _prepare(
+    job: Job, named: NamedInput, options: SplitOptions, copy: Path
+) -> tuple[Input, TextFile]:
     """Return an input's entry for the plan, and its text. Copy text that is not seekable."""
     entry = None
     if named.kind == "file":
         entry = inputs.fingerprint(job, named.path)
-        format = format_table.of_file(named.path)
+        format = format_table.detect_file(named.path)
         if not format or not format.compression:
             return entry, TextFile(entry.path, entry.size)
     from gpushard.splitter.text import gzip_copy
@@ -206,13 +208,13 @@ def _report_leading_lines(file: TextFile, layout: Layout) -> None:
         lines = [line for line in stream.read(layout.header_start).splitlines() if line.strip()]
     if not lines:
         return
-    if sam.HEADER_LINE.match(lines[0]) or lines[0].startswith(vcf.START):
+    if sam.HEADER_LINE.match(lines[0]) or lines[0].startswith(vcf.MAGIC):
         console.info(f"{file} begins with a header of {console.count(len(lines), 'line')}.")
         return
     shown = [f"  {console.excerpt(line, 100)}" for line in lines[:_MAX_COMMENTS_SHOWN]]
     if len(lines) > _MAX_COMMENTS_SHOWN:
         shown.append(f"  and {len(lines) - _MAX_COMMENTS_SHOWN:,} more")
-    console.info(
+    console.notice(
         f"These lines at the top of {file} are taken for comments or titles, and are not records. "
         "If they are meant to be, split with --format lines.\n" + "\n".join(shown)
     )

@@ -8,7 +8,7 @@ from itertools import accumulate, chain, islice, pairwise
 from gpushard.base import InputError
 from gpushard.base.storage import PIPE
 from gpushard.formats import fasta_fastq, format_table, sam
-from gpushard.formats.text import BOM, Csv, FramingError, Lines, blocks
+from gpushard.formats.text import BOM, Csv, FramingError, Lines, record_blocks
 from gpushard.formats.text_layout import Layout
 from gpushard.interfaces.batch import Batch, RawBatch
 from gpushard.interfaces.record_kinds import first_rows
@@ -47,7 +47,7 @@ class TextReader(Source):
 
     def name(self, index: int) -> str:
         file = self._file(index)
-        format = format_table.named(self.layout(index).format)
+        format = format_table.find_by_name(self.layout(index).format)
         if format and file.origin == PIPE:
             return file.plain_name + format.suffixes[0]
         return file.plain_name
@@ -64,10 +64,10 @@ class TextReader(Source):
         layout = self.layout(index)
         return self._text_before_records(index)[: layout.header_start], layout.has_header
 
-    def has_heading(self, index: int) -> bool:
+    def has_header_or_schema(self, index: int) -> bool:
         return self.layout(index).data_start > 0
 
-    def sample(self, ends: Sequence[int]) -> Plan:
+    def plan_subset(self, ends: Sequence[int]) -> Plan:
         whole_input = self._largest_input()
         source = TextReader(self.job, replace(self.plan, shards=(whole_input,)))
         targets = source._offsets_after(ends)
@@ -104,7 +104,9 @@ class TextReader(Source):
 
     def output_framing(self, index: int, head: bytes) -> Lines:
         layout = self.layout(index)
-        return format_table.framing_of(head) if layout.framing.marker else layout.framing
+        return (
+            format_table.sequence_output_framing(head) if layout.framing.marker else layout.framing
+        )
 
     def stream(self, index: int, tally: InputCounts) -> Iterator[bytes]:
         framing = self.layout(index).framing
@@ -127,7 +129,7 @@ class TextReader(Source):
         is_skipped = self.layout(index).is_empty
         return self._raw_batches(index, size, is_skipped, whole_groups=whole_groups)
 
-    def words(self, index: int) -> Iterator[str]:
+    def record_arguments(self, index: int) -> Iterator[str]:
         return (os.fsdecode(row.rstrip(b" ")) for row in self._rows(index))
 
     def records(self, index: int) -> Iterator[tuple[int, bytes]]:
@@ -154,7 +156,7 @@ class TextReader(Source):
     def count_reads(self, index: int) -> int | None:
         rows = self._rows(index)
         if self.layout(index).framing.marker:
-            return fasta_fastq.count_reads(map(fasta_fastq.title, rows))
+            return fasta_fastq.count_reads(map(fasta_fastq.record_id, rows))
         first_row = next(rows, b"")
         if not sam.is_record(first_row):
             return None
@@ -172,7 +174,7 @@ class TextReader(Source):
             offset = file.seek(shard.start)
             framing = self.layout(index).framing
             try:
-                for block in blocks(read_within_shard, framing, _FIRST_READ_BYTES):
+                for block in record_blocks(read_within_shard, framing, _FIRST_READ_BYTES):
                     if b"\0" in block:
                         raise FramingError(
                             offset - shard.start + block.index(b"\0"),
@@ -241,7 +243,7 @@ class TextReader(Source):
                 offset += len(record)
                 continue
             if has_groups:
-                key = layout.key(record)
+                key = layout.group_key(record)
                 if rows and key != previous_key:
                     group_ends.append(len(rows))
                 previous_key = key
@@ -250,7 +252,7 @@ class TextReader(Source):
                     yield take_batch(len(rows))
                 elif group_ends:
                     yield take_batch(group_ends[-1])
-            rows.append(framing.plain(record.removeprefix(BOM) if offset == 0 else record))
+            rows.append(framing.strip_record(record.removeprefix(BOM) if offset == 0 else record))
             row_offsets.append(offset)
             offset += len(record)
         if rows:

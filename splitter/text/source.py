@@ -12,7 +12,7 @@ class TextSource(TextReader):
         from gpushard.splitter.text.columns import TableColumns
         from gpushard.splitter.text.json_columns import JsonColumns
 
-        format = format_table.named(self.layout(0).format)
+        format = format_table.find_by_name(self.layout(0).format)
         if format and format.json_rows:
             return JsonColumns(self, allow_nan=allow_nan)
         return TableColumns(self, allow_nan=allow_nan)

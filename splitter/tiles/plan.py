@@ -8,22 +8,22 @@ from pathlib import Path
 from gpushard.base import InputError, UsageError, console
 from gpushard.base.json_types import JsonObject
 from gpushard.formats import volume_files
-from gpushard.formats.volumes import axes as named_axes, levels
+from gpushard.formats.volumes import axis_order, levels
 from gpushard.formats.volumes.geometry import Grid, TileRequirements
 from gpushard.formats.volumes.volume import Choice, Volume
 from gpushard.job import Job, Plan, Shard, inputs
 from gpushard.job.plan_details import TileDetails
-from gpushard.splitter.input_names import Named
-from gpushard.splitter.options import MAX_SHARDS, SIZES, TILE_OPTIONS, SplitOptions
+from gpushard.splitter.input_names import NamedInput
+from gpushard.splitter.options import MAX_SHARDS, SHARD_SIZE_OPTIONS, TILE_OPTIONS, SplitOptions
 
 #: Warn if the tiles, with their halos, hold more than this many times the volume's voxels.
 _COSTLY_OVERLAP = 3
 _MAX_CHANNELS_SHOWN = 8
 
 
-def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path) -> Plan:
+def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan one or more volumes of the same shape, which are all cut by one grid."""
-    if options.given().keys() & SIZES:
+    if options.to_json().keys() & SHARD_SIZE_OPTIONS:
         raise UsageError("A volume's shards are its tiles, so give --tile and no other size.")
     options.allow_only("volumes", *TILE_OPTIONS, "tile", "inner", "paired")
     entries = [inputs.fingerprint(job, named.path) for named in names]
@@ -40,7 +40,7 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
     details = TileDetails(
         grid,
         inner=[named.inner for named in names],
-        formats=[volume_files.format_of(named.path).name for named in names],
+        formats=[volume_files.input_format(named.path).name for named in names],
         series=options.series,
         channels=options.channels or (),
     )
@@ -54,13 +54,13 @@ def make_plan(job: Job, names: list[Named], options: SplitOptions, folder: Path)
             for named, axes in zip(names, stored_axes, strict=True)
         ]
         details = replace(details, levels=measured)
-    return Plan("tiles", tuple(entries), options.given(), details, shards)
+    return Plan("tiles", tuple(entries), options.to_json(), details, shards)
 
 
 def tile_shards(grid: Grid, voxel_bytes: int) -> tuple[Shard, ...]:
     """Return one shard for each tile. A shard's weight is the size of the padded tile in bytes."""
     return tuple(
-        Shard(0, index, index + 1, math.prod(grid.padded(index)) * voxel_bytes)
+        Shard(0, index, index + 1, math.prod(grid.padded_shape(index)) * voxel_bytes)
         for index in range(len(grid))
     )
 
@@ -70,14 +70,14 @@ def format_shape(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape))
 
 
-def _inspect(named: Named, options: SplitOptions) -> tuple[str, Volume]:
+def _inspect(named: NamedInput, options: SplitOptions) -> tuple[str, Volume]:
     """Return the names of the stored axes ("" if unnamed), and the volume as a worker sees it.
 
     The volume's file is closed again, so only the volume's description can be used.
     """
-    with volume_files.opened(named.path, named.inner, "", Choice(options.series)) as stored:
+    with volume_files.open_volume(named.path, named.inner, "", Choice(options.series)) as stored:
         axes = _stored_axes(named, stored, options)
-    with volume_files.opened(named.path, named.inner, axes, _choice(options)) as volume:
+    with volume_files.open_volume(named.path, named.inner, axes, _choice(options)) as volume:
         has_usable_axes = bool(axes) or 2 <= len(volume.shape) <= 4
         if volume.dtype.kind not in "biufc" or not has_usable_axes or 0 in volume.shape:
             raise InputError(
@@ -89,7 +89,7 @@ def _inspect(named: Named, options: SplitOptions) -> tuple[str, Volume]:
         return axes, volume
 
 
-def _check_volumes(names: Sequence[Named], volumes: Sequence[Volume]) -> None:
+def _check_volumes(names: Sequence[NamedInput], volumes: Sequence[Volume]) -> None:
     """Reject volumes that differ in shape or in named axes, and print each volume's warning."""
     first = volumes[0]
     for named, volume in zip(names, volumes, strict=True):
@@ -107,10 +107,10 @@ def _choice(options: SplitOptions) -> Choice:
     return Choice(options.series, options.channels or ())
 
 
-def _stored_axes(named: Named, volume: Volume, options: SplitOptions) -> str:
+def _stored_axes(named: NamedInput, volume: Volume, options: SplitOptions) -> str:
     """Return the names of the volume's axes, from --axes or from the file. Return "" if unnamed."""
     axes = options.axes or volume.axes
-    if volume.is_appended and not options.axes:
+    if volume.is_stacked_from_images and not options.axes:
         raise UsageError(
             f"{named} holds {volume.shape[0]:,} separate images of one size. If they are the "
             f"slices of one stack, say --axes {volume.axes or 'ZYX'}. Or choose one with --series."
@@ -120,7 +120,7 @@ def _stored_axes(named: Named, volume: Volume, options: SplitOptions) -> str:
             f"{named} is {format_shape(volume.shape)}, and does not say which axis has the "
             "channels. For --channels, name its axes with --axes, as in CYX."
         )
-    if axes and (len(axes) != len(volume.shape) or not named_axes.are_valid(axes)):
+    if axes and (len(axes) != len(volume.shape) or not axis_order.are_valid(axes)):
         raise UsageError(
             f"The axes {axes} do not suit {named}, which is {format_shape(volume.shape)}. With "
             "--axes, name each once as T, C, Z, Y or X."
@@ -145,7 +145,7 @@ def _requested_axis_count(options: SplitOptions) -> int:
 def _spatial_axis_count(volume: Volume, options: SplitOptions) -> int:
     """Return the number of axes along which the volume is tiled, not counting time."""
     if volume.axes:
-        return len(named_axes.space(volume.axes))
+        return len(axis_order.only_space(volume.axes))
     requested = _requested_axis_count(options)
     if requested > 1:
         return requested
@@ -154,7 +154,7 @@ def _spatial_axis_count(volume: Volume, options: SplitOptions) -> int:
     return min(3, len(volume.shape))
 
 
-def _make_grid(volume: Volume, named: Named, options: SplitOptions) -> Grid:
+def _make_grid(volume: Volume, named: NamedInput, options: SplitOptions) -> Grid:
     """Return the grid of tiles, from the flags or else from the model's requirements."""
     needs = options.needs
     time_axes = volume.axes.count("T")
@@ -208,7 +208,7 @@ def _requested_lengths(
             "align": options.align or (1,),
         }
     return {
-        "tile": options.tile or needs.tile_for(space_shape, time_points),
+        "tile": options.tile or needs.choose_tile(space_shape, time_points),
         "halo": options.halo or (needs.halo,),
         "align": options.align or (needs.align,),
     }
@@ -223,7 +223,7 @@ def _for_each_axis(lengths: Sequence[int], axis_count: int) -> tuple[int, ...]:
 
 def _check_suits_model(
     needs: TileRequirements,
-    named: Named,
+    named: NamedInput,
     volume: Volume,
     space_shape: Sequence[int],
     channel_shape: Sequence[int],
@@ -236,10 +236,10 @@ def _check_suits_model(
         )
 
 
-def _measure_levels(named: Named, axes: str, grid: Grid, options: SplitOptions) -> JsonObject:
+def _measure_levels(named: NamedInput, axes: str, grid: Grid, options: SplitOptions) -> JsonObject:
     """Measure the offsets and scales for --normalize, and return them as the plan saves them."""
     assert options.normalize
-    with volume_files.opened(named.path, named.inner, axes, _choice(options)) as volume:
+    with volume_files.open_volume(named.path, named.inner, axes, _choice(options)) as volume:
         if volume.dtype.kind == "c":
             raise UsageError(f"--normalize needs real numbers, and {named} holds complex ones.")
         measured = levels.measure(volume, len(grid.shape), options.normalize)
@@ -253,7 +253,7 @@ def _announce(grid: Grid, volume: Volume, tile_voxels: list[int], options: Split
     """Tell the user how the volume is tiled, and warn about settings that look like mistakes."""
     overlap_factor = sum(tile_voxels) / math.prod(grid.shape)
     time_axes = volume.axes.count("T")
-    largest_tile = grid.padded(tile_voxels.index(max(tile_voxels)))
+    largest_tile = grid.padded_shape(tile_voxels.index(max(tile_voxels)))
     channels = "".join(f" with {length} channels" for length in volume.shape[len(grid.shape) :])
     time_points = f"{grid.shape[0]:,} time points of " if time_axes else ""
     console.info(

@@ -13,14 +13,14 @@ from gpushard.base import AttemptError, storage
 from gpushard.formats import format_table, volume_files
 from gpushard.formats.format_table import Format
 from gpushard.formats.volumes import levels
-from gpushard.formats.volumes.geometry import Box, Grid, scaled
+from gpushard.formats.volumes.geometry import Box, Grid, scale_lengths
 from gpushard.formats.volumes.levels import Levels
-from gpushard.formats.volumes.volume import Choice, Target, Volume, filled
+from gpushard.formats.volumes.volume import Choice, Target, Volume, pad_array
 from gpushard.interfaces.batch import Batch, Data
 from gpushard.interfaces.source import Source
 from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan, inputs
-from gpushard.job.leases import taking_turns
+from gpushard.job.leases import hold_lease
 from gpushard.job.plan_details import TileDetails
 from gpushard.splitter.tiles.plan import format_shape
 
@@ -65,9 +65,9 @@ class TileSource(Source):
 
     def batches(self, index: int, size: int) -> Iterator[Batch[NumpyArray | dict[str, NumpyArray]]]:
         tiles = {key: self._read_tile(index, number) for number, key in enumerate(self.keys)}
-        yield self.batch_of(index, tiles if len(tiles) > 1 else tiles[self.keys[0]])
+        yield self.make_batch(index, tiles if len(tiles) > 1 else tiles[self.keys[0]])
 
-    def batch_of(self, index: int, data: Data) -> Batch[Data]:
+    def make_batch(self, index: int, data: Data) -> Batch[Data]:
         """Return a batch for the shard's tile, holding `data` that the caller has read."""
         return Batch(data, 1, 1.0, lambda _: self.plan.place(index), fit=partial(self.fit, index))
 
@@ -93,7 +93,7 @@ class TileSource(Source):
         if self._details.levels or not method:
             return self._planned_levels(number)
         path = self.job.levels(number, method)
-        with taking_turns(self.job.lock("levels"), "measuring the volume"):
+        with hold_lease(self.job.lock("levels"), "measuring the volume"):
             with suppress(FileNotFoundError, ValueError, TypeError):
                 return Levels(**storage.read_json(path))
             with self._open(number) as volume:
@@ -114,7 +114,9 @@ class TileSource(Source):
             attributes = {key: value for key, value in metadata.attributes.items() if key != "axes"}
             metadata = replace(metadata, attributes=attributes, interval=None, start_time=0.0)
             target = Target(array.shape, array.dtype, shape, metadata, corner=corner)
-            with volume_files.created(staged_path, self._staged_format(number), target) as put:
+            with volume_files.create_volume(
+                staged_path, self._staged_format(number), target
+            ) as put:
                 put(Box((0,) * len(shape), shape), array)
             alive()
 
@@ -150,8 +152,8 @@ class TileSource(Source):
         If the result differs in size from the tile, `scale` has a fraction for each axis.
         """
         scale = scale or [(1, 1)] * len(self.grid.shape)
-        padded_shape = scaled(self._padded_shape(index), scale)
-        box_shape = scaled(self.box(index).shape, scale)
+        padded_shape = scale_lengths(self._padded_shape(index), scale)
+        box_shape = scale_lengths(self.box(index).shape, scale)
         if result.dtype.kind not in "biufc":
             raise AttemptError(
                 f"the result for a tile is {result.dtype}; it must be one array of numbers"
@@ -194,7 +196,7 @@ class TileSource(Source):
     def _open(self, number: int) -> AbstractContextManager[Volume]:
         details = self._details
         choice = Choice(details.series, details.channels)
-        return volume_files.opened(
+        return volume_files.open_volume(
             self._volume_paths[number], details.inner[number], details.axes_of(number), choice
         )
 
@@ -203,7 +205,7 @@ class TileSource(Source):
         return Levels(**planned[number]) if planned else None
 
     def _padded_shape(self, index: int) -> tuple[int, ...]:
-        return self.grid.padded(index % len(self.grid))
+        return self.grid.padded_shape(index % len(self.grid))
 
     def _box_in_input(self, index: int, box: Box) -> Box:
         """Convert a box of the grid to the input's coordinates, with the shard's time point.
@@ -213,15 +215,15 @@ class TileSource(Source):
         time_spans = self._full_grid.core(index).spans[: self._time_axes]
         origin = self._details.origin or [0] * len(self._full_grid.shape)
         axes = zip(time_spans + box.spans, origin, strict=True)
-        return Box.of([(start + offset, stop + offset) for (start, stop), offset in axes])
+        return Box.from_spans([(start + offset, stop + offset) for (start, stop), offset in axes])
 
     def _spatial_box_in_input(self, index: int) -> Box:
         """Return the box of the shard's tile in the input's coordinates, without the time axis."""
-        return Box.of(self._box_in_input(index, self.box(index)).spans[self._time_axes :])
+        return Box.from_spans(self._box_in_input(index, self.box(index)).spans[self._time_axes :])
 
     def _staged_format(self, number: int) -> Format:
         """Return the format of a command's {input}. A tile of a folder format is staged as .npy."""
-        format = format_table.named(self._details.formats[number])
+        format = format_table.find_by_name(self._details.formats[number])
         if not format or format.folder_test:
             return format_table.NPY
         return format
@@ -238,10 +240,10 @@ class TileSource(Source):
         """Read the shard's tile of a volume, apply --normalize, and pad to the aligned shape."""
         array = self.read(index, number, self.box(index))
         if planned_levels := self._planned_levels(number):
-            array = planned_levels.applied(array)
+            array = planned_levels.normalise(array)
         lengths = zip(self._padded_shape(index), array.shape, strict=False)
         padding = [(0, padded - actual) for padded, actual in lengths]
-        return filled(array, padding, self.filling or "edge")
+        return pad_array(array, padding, self.filling or "edge")
 
 
 def _volume_names(paths: Sequence[Path], inner_paths: Sequence[str | None]) -> list[str]:

@@ -20,7 +20,7 @@ _MAX_BOX_VOXELS = 1 << 22
 _CANDIDATE_COUNT = 8
 
 
-def plans(plan: Plan, *, small: bool) -> tuple[Plan, Plan]:
+def tiled_and_whole_plans(plan: Plan, *, small: bool) -> tuple[Plan, Plan]:
     """Return two plans for the same box of the volume: one in tiles, and one in a single piece.
 
     The box is two tiles long on each axis, and the tiles have the job's halo. If that box is too
@@ -41,7 +41,7 @@ def plans(plan: Plan, *, small: bool) -> tuple[Plan, Plan]:
     else:
         trial_grid = replace(grid, shape=shape)
     origin = _most_varied_origin(plan, grid, trial_grid)
-    voxel_bytes = plan.shards[0].weight // math.prod(grid.padded(0))
+    voxel_bytes = plan.shards[0].weight // math.prod(grid.padded_shape(0))
 
     def plan_with(new_grid: Grid) -> Plan:
         new_details = replace(details, grid=new_grid, origin=origin)
@@ -69,11 +69,11 @@ def _most_varied_origin(plan: Plan, grid: Grid, trial_grid: Grid) -> list[int]:
     details = plan.details_as(TileDetails)
     choice = Choice(details.series, details.channels)
     path = Path(plan.paths[0])
-    with volume_files.opened(path, details.inner[0], details.axes_of(0), choice) as volume:
+    with volume_files.open_volume(path, details.inner[0], details.axes_of(0), choice) as volume:
 
         def variety(origin: tuple[int, ...]) -> tuple[int, float]:
             axes = zip(origin, trial_grid.shape, strict=True)
-            box = Box.of([(start, start + length) for start, length in axes])
+            box = Box.from_spans([(start, start + length) for start, length in axes])
             array = np.nan_to_num(volume.get(box.slices).real.astype(np.float32))
             tiles = [array[trial_grid.box(index).slices] for index in range(len(trial_grid))]
             distinct_ranges = {(tile.min(), tile.max()) for tile in tiles}

@@ -28,7 +28,7 @@ def test_a_touch_costs_nothing_and_leaves_the_output_newer():
 
 
 def test_a_touch_of_an_input_too_large_to_hash_is_a_change(monkeypatch):
-    monkeypatch.setattr(inputs, "HASHED_WHOLE", 1)
+    monkeypatch.setattr(inputs, "MAX_HASHED_BYTES", 1)
     cli(f"{RUN} --job other --force", *LOGGED), os.utime("in.txt")
     assert "afresh" in cli(f"{RUN} --job other", *LOGGED)
 

@@ -115,7 +115,7 @@ def test_the_documented_script_outside_an_array(features, monkeypatch, scheduler
     assert read("calls.tsv") == features.upper()
     for name, value in given.items():
         monkeypatch.setenv(name, value)
-    assert batch_systems.array_task() is None and batch_systems.enclosing() == scheduler
+    assert batch_systems.array_task() is None and batch_systems.enclosing_scheduler() == scheduler
 
 
 @pytest.mark.parametrize(

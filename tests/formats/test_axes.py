@@ -79,12 +79,12 @@ def test_axes_and_voxel_sizes_reach_every_format(kind, axes):
     for name in ("out.tif", "out.ome.tif", "out.ome.zarr", "out.h5", "out.zarr", "out.n5"):
         cli(f"merge -o {name} --preview {name}.png")
         assert Path(f"{name}.png").read_bytes() == Path("out.png").read_bytes()
-        with volume_files.opened(Path(name)) as found:
+        with volume_files.open_volume(Path(name)) as found:
             stored = found.axes
             array = found.get(tuple(slice(0, length) for length in found.shape))
         assert stored == axes or ".ome" in name
         assert_array_equal(array.transpose([stored.index(axis) for axis in axes]), load("out.npy"))
-        with volume_files.opened(Path(name), None, stored) as found:
+        with volume_files.open_volume(Path(name), None, stored) as found:
             assert found.metadata.voxel_size == pytest.approx((0.47, 0.2, 0.1))
             assert found.metadata.unit == "um"
             assert found.metadata.interval == (60 if kind == "zarr0.4" else None)

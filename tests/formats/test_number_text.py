@@ -14,4 +14,4 @@ def test_floats_are_spelled_as_numpy_does(dtype, bits):
     with np.errstate(over="ignore", invalid="ignore"):
         values = np.concatenate([any_bits, usual.astype(dtype), usual.round(2).astype(dtype)])
         expected = values.astype(str).tolist()
-    assert number_text.spelled(arrow.from_numpy(values)).to_pylist() == expected
+    assert number_text.format_numbers(arrow.from_numpy(values)).to_pylist() == expected

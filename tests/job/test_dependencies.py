@@ -37,7 +37,7 @@ EDIT, LOG = Change("w.py", ""), Change("log", "", Role.DATA)
         ([EDIT], Policy(), "", Decision.START_AFRESH),
         ([EDIT], Policy(), "results", Decision.REFUSE),
         ([EDIT], Policy(rerun_changed=True), "results", Decision.START_AFRESH),
-        ([EDIT], Policy(False, True, True), "results", Decision.KEEP_RESULTS),
+        ([EDIT], Policy(keep_results=True, rerun_changed=True), "results", Decision.KEEP_RESULTS),
         ([LOG], Policy(), "peers", Decision.RESUME),
         ([LOG], Policy(), "peers results", Decision.REFUSE),
         ([LOG, EDIT], Policy(), "peers", Decision.START_AFRESH),
@@ -84,7 +84,7 @@ def test_a_quoted_bracket_is_no_redirection(shell):
 
 
 def test_a_sampled_file_counts_as_changed_when_its_time_does(monkeypatch):
-    monkeypatch.setattr(inputs, "HASHED_WHOLE", 2)
+    monkeypatch.setattr(inputs, "MAX_HASHED_BYTES", 2)
     rows(1), write("ref.fa", "OLD\n")
     cli("run -i in.txt -- cat ref.fa")
     os.utime("ref.fa", (1, 1))

@@ -47,7 +47,7 @@ def stitched(truth, tile, halo, change=lambda index, array: array):
     mosaic = Mosaic(grid, tiles, list(map(grid.core, range(len(grid)))))
     stitching = labels.stitch(mosaic)
     result = np.zeros(truth.shape, stitching.dtype)
-    for box, array in labels.relabelled(mosaic, stitching):
+    for box, array in labels.relabelled_blocks(mosaic, stitching):
         result[box.slices] = array
     return result, mosaic
 
@@ -86,7 +86,7 @@ def test_shifted_boundaries_give_no_false_joins(seed, saturated):
     found, mosaic = stitched(truth, (25, 40, 50), 4, shift)
     best = np.zeros_like(truth)  # each tile's voxels under their true names
     for index, (tile, core) in enumerate(zip(mosaic.tiles, mosaic.cores, strict=True)):
-        best[core.slices] = shifted[index][core.within(tile.box)]
+        best[core.slices] = shifted[index][core.slices_within(tile.box)]
     print(f"split {entropy_given(found, best):.4f}, false joins {entropy_given(best, found):.4f}")
     assert entropy_given(best, found) == 0
     assert saturated or entropy_given(found, best) <= 0.02

@@ -21,5 +21,5 @@ from gpushard.models import bioimage_io
 def test_preprocessing_is_warned_of(name, steps, is_warned):
     write(f"package/{name}", f"inputs:\n- name: raw\n  preprocessing: {steps}\n")
     with console.captured() as messages:
-        bioimage_io.warn_of_steps(Path("package/weights.onnx"))
-    assert [name in message for message in messages] == [True] * is_warned
+        bioimage_io.warn_about_processing(Path("package/weights.onnx"))
+    assert [name in message.text for message in messages] == [True] * is_warned

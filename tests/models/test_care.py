@@ -140,8 +140,8 @@ def test_weights_that_are_missing_or_anothers_and_ffn():
 def test_tiles_fit_the_memory_and_keep_the_workers_busy(monkeypatch):
     needs = TileRequirements("ZYX", 1, 46, 8, 640)
     monkeypatch.setattr(tile_memory, "_host_bytes", lambda: 8e9)
-    fitted = tile_memory.fitted(needs, DeviceOptions(cpu=2), elsewhere=False)
-    tile = fitted.tile_for((300, 2000, 2000), 1)
+    fitted = tile_memory.fit_to_devices(needs, DeviceOptions(cpu=2), elsewhere=False)
+    tile = fitted.choose_tile((300, 2000, 2000), 1)
     assert 1.6e9 < np.prod([side + 96 for side in tile]) * 640 <= 3.2e9
-    assert fitted.tile_for((40, 40, 200), 1) == [40, 40, 104]
-    assert fitted.tile_for((40, 40, 200), 5) == [40, 40, 200]
+    assert fitted.choose_tile((40, 40, 200), 1) == [40, 40, 104]
+    assert fitted.choose_tile((40, 40, 200), 5) == [40, 40, 200]

@@ -157,7 +157,7 @@ def test_a_folded_model_runs_by_itself_and_is_made_again_if_damaged(model):
 def test_the_default_is_the_fastest_runtime_that_works(model, monkeypatch):
     run = f"run -i {FEATURES} --shards 1 --batch-size 40 --restart --model {model}"
     assert "cannot compute in" in cli(run, "--runtime", "onnx", "--precision", "bfloat16", status=2)
-    monkeypatch.setattr(runtime_table.ONNX.module(), "session", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(runtime_table.ONNX.module(), "open_session", lambda *_, **__: 1 / 0)
     assert "Computing with TensorFlow" in cli(run)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install '.[onnx]'" in cli(run, "--runtime", "onnx", status=2)

@@ -23,7 +23,7 @@ OTHER = {"motifs": "GATC,CAWG", "mod_loc": 1, "normalize_method": "zscore"}
 
 
 def extracted(paths, shape, **flags):
-    chosen = settings.of(WorkerSpec(".", (ReadOptions(**flags),)), rows.Shape(*shape))
+    chosen = settings.build_settings(WorkerSpec(".", (ReadOptions(**flags),)), rows.Shape(*shape))
     found = [columns for path in paths if (columns := extract(path, chosen).columns)]
     return {name: np.concatenate([one[name] for one in found]) for name in found[0]}
 

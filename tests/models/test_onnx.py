@@ -118,9 +118,9 @@ def test_a_model_without_an_output_is_refused():
 def test_a_model_in_training_mode_is_refused():
     text = "(float[n, 3] x) => (float[n, 3] y) { y = Dropout(x, p, on) }"
     np.save("in.npy", noise(4, 3))
-    model(text, p=np.array(0.5, "f4"), on=np.array(True))
+    model(text, p=np.array(0.5, "f4"), on=np.ones((), bool))
     assert "training mode" in cli("run -i in.npy --model model.onnx", status=2)
-    model(text, p=np.array(0.5, "f4"), on=np.array(False))
+    model(text, p=np.array(0.5, "f4"), on=np.zeros((), bool))
     cli("run -i in.npy --model model.onnx")
 
 

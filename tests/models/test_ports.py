@@ -24,4 +24,4 @@ def test_data_are_not_forced_into_an_input(array, message):
 def test_one_input_is_not_fed_a_guess_among_datasets():
     port = Port("x", (None, 3), np.dtype("f4"))
     with pytest.raises(gpushard.Error, match="matched by name"):
-        ports.match([port], {"a": "a", "b": "b"}, picked=False, stackable=False)
+        ports.match_columns([port], {"a": "a", "b": "b"}, picked=False, stackable=False)

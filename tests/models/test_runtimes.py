@@ -48,7 +48,7 @@ def test_onnx_runtimes_own_failure_to_allocate_is_recognised():
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     with pytest.raises(Exception, match="llocat") as raised:
-        onnx.session(model.SerializeToString(), None).run(None, {"shape": np.array([1 << 50])})
+        onnx.open_session(model.SerializeToString(), None).run(None, {"shape": np.array([1 << 50])})
     assert faults.is_out_of_memory(str(raised.value))
 
 

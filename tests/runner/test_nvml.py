@@ -85,7 +85,7 @@ def test_a_gpu_that_is_withheld_is_someone_elses(monkeypatch):
     drivers.install(monkeypatch, found)
     said = cli(RUN, *CAT)
     assert "GPU 0 is left out" in said and "Worker 0: GPU 1" in said
-    assert nvml.find(nvml.ask().cards, "0").uuid == "GPU-1abc"  # CUDA counts only its own
+    assert nvml.find(nvml.query_driver().cards, "0").uuid == "GPU-1abc"  # CUDA counts only its own
     found[1].error = pynvml.NVML_ERROR_NO_PERMISSION
     assert "no permission" in cli(RUN, *CAT, status=1)
 
@@ -128,14 +128,14 @@ def test_another_process_on_a_chosen_gpu_gets_a_warning(monkeypatch):
 
 def test_a_number_is_not_guessed_among_cards_that_differ(monkeypatch):
     drivers.install(monkeypatch, [FakeCard("GPU-slow", "T4"), FakeCard("GPU-fast", "A100")])
-    assert nvml.find(nvml.ask().cards, "0") is None
+    assert nvml.find(nvml.query_driver().cards, "0") is None
     monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
-    assert nvml.find(nvml.ask().cards, "0").name == "T4"
+    assert nvml.find(nvml.query_driver().cards, "0").name == "T4"
 
 
 @pytest.mark.processes
 def test_the_summary_has_what_nvml_can_tell_of_each_gpu(monkeypatch):
-    monkeypatch.setattr(gpu_meter, "_SECONDS", 0.01)
+    monkeypatch.setattr(gpu_meter, "_INTERVAL_SECONDS", 0.01)
     found = [FakeCard("GPU-a", busy=30), FakeCard("GPU-b", busy=90, used=None)]
     drivers.install(monkeypatch, [*found, FakeCard("GPU-c", mig=[FakeCard("MIG-c", used=2e9)])])
     script = "touch $1.at; until [ $(ls *.at | wc -l) = 3 ]; do sleep .02; done; sleep .3; cat"

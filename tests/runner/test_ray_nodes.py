@@ -14,4 +14,4 @@ def test_a_cluster_without_a_live_gpu():
         {"Alive": False, "Resources": {"GPU": 2.0}},
     ]
     with pytest.raises(gpushard.Error, match="No node of the Ray cluster has a GPU"):
-        cluster.groups(nodes, 1)
+        cluster.gpu_groups(nodes, 1)

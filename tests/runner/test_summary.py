@@ -12,7 +12,7 @@ from gpushard.runner.progress import summary
 )
 def test_a_dominant_share_suggests_a_flag(share, flag):
     usage = summary.Usage({0}, computing_seconds=10, **{f"{share}_seconds": 90})
-    assert flag in summary.devices({"GPU 0": usage}, stays_loaded=False)
+    assert flag in summary.describe_devices({"GPU 0": usage}, stays_loaded=False)
 
 
 @pytest.mark.parametrize(
@@ -28,4 +28,4 @@ def test_nvmls_samples_decide_the_advice(busy, used, advice):
     usage = summary.Usage({0}, shards=1, busy_seconds=90, computing_seconds=90)
     for _ in range(20):
         usage.sample(GpuLoad(busy, used, 16))
-    assert advice in summary.devices({"GPU 0": usage}, stays_loaded=True)
+    assert advice in summary.describe_devices({"GPU 0": usage}, stays_loaded=True)

@@ -43,11 +43,11 @@ class InlineChannel:
 
 def train(members, _retries):
     """In place of a gang's processes: the built-in trainer, on one device."""
-    log = members.home.logs / "inline.log"
-    orders = trainer.TrainerConfig(**json.loads(members.words(members.members[0])[-1]))
+    log = members.training_dir.logs / "inline.log"
+    orders = trainer.TrainerConfig(**json.loads(members.command_for(members.members[0])[-1]))
     with open(log, "w") as file, redirect_stdout(file):
         trainer.main(orders)
-    members.watch(log)
+    members.on_poll(log)
 
 
 def install(monkeypatch):

@@ -203,7 +203,7 @@ SPECIMENS = {
     "gzip": Specimen(
         "a.csv.gz", lambda p: p.write_bytes(gzip.compress(CSV.encode(), mtime=0)), COPY, (), True
     ),
-    "zstd": Specimen("a.csv.zst", zstd, COPY, (), True),
+    "zstd": Specimen("a.csv.zst", zstd, COPY, (), has_checksum=True),
     "bam": Specimen(
         "a.bam", bam, "run -i {} --shards 2 --python w.py:names -o out", ("pysam",), True
     ),
@@ -222,19 +222,19 @@ SPECIMENS = {
     "zarr3": Specimen("a.zarr", store("zarr3"), TILES + " --allow-nan"),
     "n5": Specimen("a.n5", store("n5"), TILES + " --allow-nan"),
     "ome-zarr": Specimen("a.ome.zarr", ome_zarr, TILES + " --allow-nan"),
-    "ffn": Specimen("ffn", subvolumes, "merge --ffn {} -o out.npy", (), True),
+    "ffn": Specimen("ffn", subvolumes, "merge --ffn {} -o out.npy", (), has_checksum=True),
     "calls": Specimen(
         "calls.tsv", text("c\t5\t+\t5\tread\tt\t0.25\t0.75\t1\tACG\n" * 5), "frequency {} -o out"
     ),
     "onnx": Specimen("m.onnx", onnx_model, MODEL, ONNX),
     "features": Specimen("features.tsv", deepsignal, CALL + "{}", ONNX),
     "fast5": Specimen("reads", deepsignal, CALL + "{} --kmer-len 13", ONNX),
-    "checkpoint": Specimen("model", deepsignal, CALL + "features.tsv", ONNX, True),
-    "keras": Specimen("m.keras", keras_model, MODEL, TENSORFLOW, True),
+    "checkpoint": Specimen("model", deepsignal, CALL + "features.tsv", ONNX, has_checksum=True),
+    "keras": Specimen("m.keras", keras_model, MODEL, TENSORFLOW, has_checksum=True),
     "keras-h5": Specimen("m.h5", keras_model, MODEL, TENSORFLOW),
     "saved-model": Specimen("m", saved_model, MODEL, TENSORFLOW),
     "care": Specimen("m", care, RESTORE, TENSORFLOW),
-    "cryocare": Specimen("m.tar.gz", cryocare, RESTORE, TENSORFLOW, True),
+    "cryocare": Specimen("m.tar.gz", cryocare, RESTORE, TENSORFLOW, has_checksum=True),
     "torch": Specimen(
         "m.pt2",
         torch_model,
@@ -245,7 +245,7 @@ SPECIMENS = {
             "torch._export.serde.serialize",
             "torch.export.pt2_archive._package",
         ),
-        True,
+        has_checksum=True,
     ),
 }
 ALWAYS_IMPORTED = (

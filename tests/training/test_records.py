@@ -33,7 +33,7 @@ def test_each_record_comes_once_an_epoch_from_whichever_step(seed):
 
 def test_a_masked_voxel_takes_a_near_neighbours_value_and_never_its_own():
     places = np.arange(3 * 20 * 30, dtype="f4").reshape(3, 20, 30, 1)
-    changed, mask = patches.masked(places, np.random.default_rng(0))
+    changed, mask = patches.mask_voxels(places, np.random.default_rng(0))
     assert ((changed != places) == mask).all() and mask.sum((1, 2, 3)).min() >= 7
     moves = np.subtract(*(np.unravel_index(a.astype(int), (3, 20, 30)) for a in (changed, places)))
     assert not moves[0].any() and abs(moves).max() == 5

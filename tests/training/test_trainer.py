@@ -215,12 +215,12 @@ def test_threads_that_read_tiles_at_once_get_their_own_boxes(monkeypatch):
     save("in.npy", volume := np.arange(16.0).reshape(4, 4))
     cli("split in.npy --tile 4")
     source = TileSource(Job.at(JOB), plan.load(Job.at(JOB)))
-    opened, other = volume_files.opened, Box((2, 2), (4, 4))
+    opened, other = volume_files.open_volume, Box((2, 2), (4, 4))
 
     def interrupted(*arguments):
-        monkeypatch.setattr(volume_files, "opened", opened)
+        monkeypatch.setattr(volume_files, "open_volume", opened)
         source.read(0, 0, other)
         return opened(*arguments)
 
-    monkeypatch.setattr(volume_files, "opened", interrupted)
+    monkeypatch.setattr(volume_files, "open_volume", interrupted)
     assert_array_equal(source.read(0, 0, Box((0, 0), (2, 2))), volume[:2, :2])

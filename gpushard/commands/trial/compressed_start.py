@@ -11,7 +11,7 @@ from gpushard.commands.options import RunRequest
 from gpushard.formats import format_table
 from gpushard.job import Job, Plan, Shard
 from gpushard.splitter import input_names
-from gpushard.splitter.input_names import Named
+from gpushard.splitter.input_names import NamedInput
 
 _START_BYTES = 1 << 27  # of decompressed text
 _BLOCK_BYTES = 1 << 20
@@ -24,7 +24,7 @@ def shorten(job: Job, request: RunRequest) -> tuple[RunRequest, int | None]:
     Return the new request, and an estimate of the decompressed size of all inputs. For any other
     inputs, return the request unchanged and None.
     """
-    inputs = input_names.locate(request.paths.input) if request.paths.input else []
+    inputs = input_names.resolve_inputs(request.paths.input) if request.paths.input else []
     if any(named.kind == "pipe" for named in inputs):
         raise UsageError("A trial would use the pipe up. Split it first, and name no input here.")
     are_compressed = [_is_compressed(named) for named in inputs]
@@ -35,10 +35,10 @@ def shorten(job: Job, request: RunRequest) -> tuple[RunRequest, int | None]:
         return request, None
 
     path = max((named.path for named in inputs), key=os.path.getsize)
-    format = format_table.of_file(path)
+    format = format_table.detect_file(path)
     assert format and format.compression
     format.require()
-    has_compression_suffix = format_table.for_name(path.name).compression is not None
+    has_compression_suffix = format_table.for_file_name(path.name).compression is not None
     copy = job.root / "head" / (path.stem if has_compression_suffix else path.name)
     copy.parent.mkdir()
     with reading(path), open(path, "rb") as compressed, open(copy, "wb") as plain:
@@ -66,11 +66,11 @@ def scale_up(plan: Plan, request: RunRequest, full_size: int) -> Plan:
     """
     count = request.splitting.shard_count(full_size)
     shard = Shard(input=0, start=0, stop=0, weight=max(1, full_size // count))
-    return replace(plan, shards=(shard,) * count, options=request.splitting.given())
+    return replace(plan, shards=(shard,) * count, options=request.splitting.to_json())
 
 
-def _is_compressed(named: Named) -> bool:
+def _is_compressed(named: NamedInput) -> bool:
     if named.kind != "file":
         return False
-    format = format_table.of_file(named.path)
+    format = format_table.detect_file(named.path)
     return format is not None and format.compression is not None

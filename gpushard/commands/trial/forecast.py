@@ -70,7 +70,7 @@ def estimate(
     total_weight = sum(shard.weight for shard in plan.shards)
     larger = max(timed, key=lambda computed: computed.weight)
     # The timings give sizes as weights, so this pace is in seconds per unit of weight.
-    pace_by_weight = spans.pace_of([typical_timing(computed) for computed in timed])
+    pace_by_weight = spans.fit_pace([typical_timing(computed) for computed in timed])
     seconds_per_shard = pace_by_weight.per_shard * total_weight / len(plan.shards)
     pace = Pace(pace_by_weight.start_up, seconds_per_shard)
     one_off_seconds = larger.load_seconds

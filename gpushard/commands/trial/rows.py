@@ -84,7 +84,7 @@ def _name_as_written(file: Path, folder: Path) -> Path:
 def _lines_without_header(file: Path) -> list[bytes]:
     """Read a file's lines. Drop a SAM or VCF header, which records temporary file names."""
     lines = file.read_bytes().splitlines()
-    format = format_table.of_file(file)
+    format = format_table.detect_file(file)
     if format and format.headed and format.is_text:
         return [line for line in lines if not format.headed().HEADER_LINE.match(line)]
     return lines

@@ -19,7 +19,7 @@ from gpushard.job.result_details import TileResultDetails
 from gpushard.merger import destination
 from gpushard.models.options import ModelOptions
 from gpushard.runner import span_rules
-from gpushard.runner.identity import Identified
+from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.workers import worker_table
 from gpushard.splitter.dispatch import open_source
 
@@ -64,14 +64,14 @@ def run_trial(request: RunRequest) -> Findings:
 
 
 def _run_trial(
-    job: Job, request: RunRequest, worker: Identified, open_slots: run.SlotOpener
+    job: Job, request: RunRequest, worker: IdentifiedWorker, open_slots: run.SlotOpener
 ) -> Findings:
     short_request, full_size = compressed_start.shorten(job, request)
     with console.captured():
         job, job_plan = run.ensure_plan(job, short_request, worker)
     plan = job_plan
     if job_plan.has_samples:
-        job = max(datasets.of(job, job_plan), key=partial(_weight, job_plan)).job
+        job = max(datasets.list_datasets(job, job_plan), key=partial(_weight, job_plan)).job
         plan = plans.load(job)
     if plan.shards[0].is_empty:
         raise UsageError("The input is empty, so there is nothing to try.")
@@ -100,7 +100,9 @@ def _run_trial(
         plan = compressed_start.scale_up(plan, request, full_size)
     if job_plan.has_samples:
         plan = replace(plan, shards=job_plan.shards)
-    rules = span_rules.of(job, plan, worker.spec, request.running.scratch, workspace.workers)
+    rules = span_rules.make_rules(
+        job, plan, worker.spec, request.running.scratch, workspace.workers
+    )
     rules = replace(rules, workers=workspace.workers, seconds_left=lambda: math.inf)
     output_ratio = None
     if not difference:

@@ -61,7 +61,7 @@ def compute_records(workspace: Workspace, source: Sampler, worker: WorkerSpec) -
     in_parts = _compute_in_parts(workspace, source, records, _PARTS)
     if len(in_parts.receipts) < 2:
         raise UsageError("The input is a single record or group, so there is nothing to cut.")
-    return Subsets((small, large), in_parts, compute(workspace, source.sample([records])))
+    return Subsets((small, large), in_parts, compute(workspace, source.plan_subset([records])))
 
 
 def _grow(
@@ -105,8 +105,8 @@ def _records_to_compare(source: Sampler, timed: Computed, requested: int, min_re
         records = requested
     records = max(records, min(min_records, timed.records))
     # If one --group-by group fills the subset, enlarge the subset until it can be cut.
-    while len(source.sample(_shard_ends(records, _PARTS)).shards) < 2:
-        if source.sample([2 * records]).shards == source.sample([_MAX_RECORDS]).shards:
+    while len(source.plan_subset(_shard_ends(records, _PARTS)).shards) < 2:
+        if source.plan_subset([2 * records]).shards == source.plan_subset([_MAX_RECORDS]).shards:
             break
         records *= 2
     return max(records, 2)
@@ -116,13 +116,13 @@ def compute_tiles(workspace: Workspace, plan: Plan) -> Subsets:
     """Compute one box of a volume, both in tiles and as a single tile."""
     from gpushard.splitter.tiles import trial_plans
 
-    tiled_plan, whole_plan = trial_plans.plans(plan, small=False)
+    tiled_plan, whole_plan = trial_plans.tiled_and_whole_plans(plan, small=False)
     if len(tiled_plan.shards) == 1:
         raise UsageError("The volume is a single tile, so there is nothing to cut.")
     try:
         whole = compute(workspace, whole_plan)
     except IncompleteError:  # the box may be too large for the GPU, or for the model
-        tiled_plan, smaller_plan = trial_plans.plans(plan, small=True)
+        tiled_plan, smaller_plan = trial_plans.tiled_and_whole_plans(plan, small=True)
         if smaller_plan == whole_plan:
             raise
         whole = compute(workspace, smaller_plan)
@@ -145,13 +145,13 @@ def compute(workspace: Workspace, plan: Plan) -> Computed:
 
 def _compute_in_parts(workspace: Workspace, source: Sampler, records: int, parts: int) -> Computed:
     """Compute the first records in parts. If that fails, find out whether cutting is the cause."""
-    plan = source.sample(_shard_ends(records, parts))
+    plan = source.plan_subset(_shard_ends(records, parts))
     try:
         return compute(workspace, plan)
     except IncompleteError as error:
         if len(plan.shards) == 1:
             raise
-        whole = compute(workspace, source.sample([records]))
+        whole = compute(workspace, source.plan_subset([records]))
         raise FailsInPartsError(whole, error) from None
 
 

@@ -15,7 +15,7 @@ from gpushard.job import Job, Plan, Receipt, datasets, generations, plan as plan
 from gpushard.job.dependencies import Policy
 from gpushard.merger import merging
 from gpushard.runner import run as running
-from gpushard.runner.identity import Identified
+from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.progress import summary
 from gpushard.runner.progress.monitor import Monitor
 from gpushard.runner.scheduling.claims import Claims
@@ -27,7 +27,7 @@ from gpushard.runner.scheduling.spans import SpanRules, Spans
 class Computed:
     """A subset of the input, with the results of workers that were started just for that subset."""
 
-    origin: merging.Origin
+    origin: merging.ResultOrigin
     receipts: list[Receipt]
     load_seconds: float  # the mean time that a worker took to load
 
@@ -92,7 +92,7 @@ class Workspace:
     """Computes and merges subsets, each in a new job folder inside the temporary job."""
 
     def __init__(
-        self, job: Job, request: RunRequest, worker: Identified, open_slots: SlotOpener
+        self, job: Job, request: RunRequest, worker: IdentifiedWorker, open_slots: SlotOpener
     ) -> None:
         self._job = job
         self._request = request
@@ -111,10 +111,10 @@ class Workspace:
         _borrow(self._job, job, "all_prepared", "all_functions")
         plans.save(job, plan)
         generation = generations.enter(job, plan, worker.incoming, Policy())
-        work = running.work_of(job, generation, worker, replace(self._request.running, retries=0))
+        work = running.make_work(job, generation, worker, replace(self._request.running, retries=0))
         # Start in the middle. If the shards came in order, a worker that carries state from one
         # shard to the next would give the right results by luck.
-        claims = Claims(datasets.results(job, plan, generation.folder), generation.number, 0.5)
+        claims = Claims(datasets.open_results(job, plan, generation.folder), generation.number, 0.5)
         monitor = Monitor(job, generation.number, plan, claims, lambda *_: None)
         with console.captured(), self._open_slots() as slots:
             Pool(work, slots, claims, Spans(SpanRules()), monitor).run()
@@ -122,7 +122,7 @@ class Workspace:
             failures = [
                 failure for failure in monitor.failures if failure.shard in claims.unfinished
             ]
-            text = summary.unrecovered(job, plan, failures[:1], logs_stay=False)
+            text = summary.describe_unrecovered(job, plan, failures[:1], logs_are_kept=False)
             message = f"In the sample, {text or 'No device is left.'}"
             if failures and failures[0].bad_input:
                 raise InputError(message)

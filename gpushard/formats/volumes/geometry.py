@@ -17,7 +17,7 @@ class Box(NamedTuple):
     stop: tuple[int, ...]
 
     @classmethod
-    def of(cls, spans: Sequence[tuple[int, int]]) -> "Box":
+    def from_spans(cls, spans: Sequence[tuple[int, int]]) -> "Box":
         """Build a box from a (start, stop) pair for each axis."""
         return cls(tuple(start for start, _ in spans), tuple(stop for _, stop in spans))
 
@@ -36,7 +36,7 @@ class Box(NamedTuple):
         """The slices that select this box from the whole volume."""
         return tuple(slice(start, stop) for start, stop in self.spans)
 
-    def within(self, outer: "Box") -> tuple[slice, ...]:
+    def slices_within(self, outer: "Box") -> tuple[slice, ...]:
         """Return the slices that select this box from an array that holds the box `outer`."""
         return tuple(
             slice(start - offset, stop - offset)
@@ -89,7 +89,7 @@ class Grid:
             index, position = divmod(index, count)
             start = position * tile
             spans.insert(0, (start, min(length, start + tile)))
-        return Box.of(spans)
+        return Box.from_spans(spans)
 
     def box(self, index: int) -> Box:
         """Return the box of a tile with its halo, clipped to the volume.
@@ -103,9 +103,9 @@ class Grid:
             start = _round_down(max(0, core_start - halo), align)
             stop = min(length, round_up(core_stop + halo, align))
             spans.append((start, stop))
-        return Box.of(spans)
+        return Box.from_spans(spans)
 
-    def padded(self, index: int) -> tuple[int, ...]:
+    def padded_shape(self, index: int) -> tuple[int, ...]:
         """Return the shape that a worker receives for a tile: the box, padded to align it.
 
         Only the tiles at the far edges of the volume can need padding.
@@ -120,10 +120,10 @@ class Grid:
         unscaled_axes = len(self.shape) - len(scale)
         full_scale = [(1, 1)] * unscaled_axes + list(scale)
         return Grid(
-            shape=scaled(self.shape, full_scale),
-            tile=scaled(self.tile, full_scale),
-            halo=scaled(self.halo, full_scale),
-            align=scaled(self.align, full_scale),
+            shape=scale_lengths(self.shape, full_scale),
+            tile=scale_lengths(self.tile, full_scale),
+            halo=scale_lengths(self.halo, full_scale),
+            align=scale_lengths(self.align, full_scale),
         )
 
     def check_halo(self, needed: int) -> None:
@@ -153,11 +153,11 @@ class TileRequirements:
     #: The memory that the network uses for each voxel while it computes.
     voxel_bytes: int
     #: The number of voxels, including the halo, in the largest tile that fits on the devices.
-    most_voxels: int = 0
+    max_voxels: int = 0
     #: The number of workers that need tiles.
     workers: int = 1
 
-    def tile_for(self, shape: Sequence[int], time_points: int) -> list[int]:
+    def choose_tile(self, shape: Sequence[int], time_points: int) -> list[int]:
         """Return the shape of the largest core that fits in memory and keeps all workers busy.
 
         Large tiles are preferred, because they spend less of their time on halos.
@@ -170,7 +170,7 @@ class TileRequirements:
                 for length, count in zip(shape, counts, strict=True)
             ]
             longest_side = max(tile)
-            is_too_large = _largest_box_voxels(shape, tile, counts, halo) > self.most_voxels
+            is_too_large = _largest_box_voxels(shape, tile, counts, halo) > self.max_voxels
             has_idle_workers = time_points * math.prod(counts) < self.workers
             should_split = is_too_large or (has_idle_workers and longest_side > 2 * halo)
             if not should_split or longest_side <= halo:
@@ -189,7 +189,7 @@ def _largest_box_voxels(
     return voxels
 
 
-def scaled(lengths: Sequence[int], scale: Sequence[Sequence[int]]) -> tuple[int, ...]:
+def scale_lengths(lengths: Sequence[int], scale: Sequence[Sequence[int]]) -> tuple[int, ...]:
     """Multiply each length by a (numerator, denominator) pair, rounding up."""
     return tuple(
         divide_up(length * numerator, denominator)
@@ -212,7 +212,7 @@ class Neighbours:
             for cell in self._cells_touching(box):
                 self._indices_by_cell[cell].append(index)
 
-    def of(self, box: Box) -> list[tuple[int, Box]]:
+    def overlapping(self, box: Box) -> list[tuple[int, Box]]:
         """Return the index and the intersection of each box that overlaps `box`, in index order."""
         candidates: set[int] = set()
         for cell in self._cells_touching(box):

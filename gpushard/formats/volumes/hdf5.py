@@ -27,7 +27,7 @@ _NATIVE_KEY = "hdf5"
 @contextmanager
 def opened(path: Path, inner: str | None) -> Iterator[Volume]:
     """Open the dataset at `inner`, or else the file's only dataset that has several axes."""
-    with hdf5.read(path) as file:
+    with hdf5.open_for_reading(path) as file:
         name, dataset = _find_dataset(path, file, inner)
         attributes = hdf5.attributes(dataset)
         native: dict[str, object] = {_NATIVE_KEY: (name, hdf5.attributes(file))}

@@ -24,7 +24,7 @@ class Levels:
     offset: list[float]
     scale: list[float]
 
-    def applied(self, array: np.ndarray) -> np.ndarray:
+    def normalise(self, array: np.ndarray) -> np.ndarray:
         """Normalise an array whose last axis is the channels, and return it as float32."""
         fits_float32 = array.dtype.itemsize <= 2 or array.dtype == np.float32
         exact_dtype = np.float32 if fits_float32 else np.float64
@@ -32,7 +32,7 @@ class Levels:
         normalised /= np.array(self.scale, exact_dtype)
         return normalised.astype(np.float32, copy=False)
 
-    def undone(self, array: np.ndarray) -> np.ndarray:
+    def denormalise(self, array: np.ndarray) -> np.ndarray:
         """Map a normalised array back to the original range of values."""
         scale = np.array(self.scale, np.float32)
         offset = np.array(self.offset, np.float32)

@@ -165,7 +165,7 @@ def _dtype_code(dtype: np.dtype) -> str:
 def created(path: Path, format: str, target: Target) -> Iterator[Put]:
     """Create an MRC file. The statistics in its header are filled in at the end."""
     if target.dtype == np.float64:
-        console.info("MRC has no float64, so the volume is written as float32.")
+        console.notice("MRC has no float64, so the volume is written as float32.")
     dtype = np.dtype(_STORED_DTYPES[_dtype_code(target.dtype)])
     with mrcfile.new_mmap(path, target.shape, mrcfile.utils.mode_from_dtype(dtype)) as file:
         _fill_header(file, target)

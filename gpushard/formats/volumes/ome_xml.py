@@ -14,7 +14,7 @@ import numpy as np
 from tifffile import TiffFile
 
 from gpushard.base.json_types import JsonObject
-from gpushard.formats.volumes import axes as axis_order, units
+from gpushard.formats.volumes import axis_order, units
 from gpushard.formats.volumes.volume import Metadata, Plane, Target
 
 #: OME's name for the unit of a length whose real unit is unknown.
@@ -199,7 +199,7 @@ def build_metadata(target: Target, axes: str, sizes: dict[str, float]) -> JsonOb
     """
     metadata = target.metadata
     unit = units.in_ome_xml(metadata.unit) or _UNKNOWN_UNIT
-    origin = dict(zip(axis_order.space(axes), metadata.origin or (), strict=False))
+    origin = dict(zip(axis_order.only_space(axes), metadata.origin or (), strict=False))
     if metadata.plane and "Z" not in axes:
         if metadata.plane.thickness:
             sizes = sizes | {"Z": metadata.plane.thickness}
@@ -236,7 +236,9 @@ def _inherited_attributes(
     if input_planes is None or target.corner:
         return None
     input_time_points, input_depth, input_channel_count = input_planes.lengths
-    time_points, depth, channel_count = axis_order.moved(target.shape, axes, "TZC", missing=1)
+    time_points, depth, channel_count = axis_order.reorder_values(
+        target.shape, axes, "TZC", missing=1
+    )
     if time_points != input_time_points:
         return None
     input_channels = list(target.metadata.chosen_channels or range(input_channel_count))
@@ -252,7 +254,7 @@ def _plane_keys(target: Target, axes: str) -> Iterator[tuple[int, ...]]:
     """Yield the (T, Z, C) of each plane of a target, in the order in which they are stored."""
     outer_axes = axes[: axes.index("Y")]
     for indices in np.ndindex(target.shape[: len(outer_axes)]):
-        yield axis_order.moved(indices, outer_axes, "TZC", missing=0)
+        yield axis_order.reorder_values(indices, outer_axes, "TZC", missing=0)
 
 
 def _position_attributes(origin: dict[str, float], z_offset: float, unit: str) -> JsonObject:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gpushard.base import storage
 from gpushard.base.json_types import JsonObject
-from gpushard.formats.volumes import axes as axis_order, units
+from gpushard.formats.volumes import axis_order, units
 from gpushard.formats.volumes.volume import Metadata, Target
 
 #: The order in which OME-Zarr stores axes.
@@ -206,8 +206,8 @@ def _level_entries(target: Target) -> list[JsonObject]:
 
 def _for_all_axes(target: Target, space_values: tuple[float, ...] | None) -> tuple[float, ...]:
     """Expand values for the axes of space to all of a target's axes. The other axes get 0."""
-    space_axes = axis_order.space(target.axes)
-    return axis_order.moved(space_values or (), space_axes, target.axes, missing=0.0)
+    space_axes = axis_order.only_space(target.axes)
+    return axis_order.reorder_values(space_values or (), space_axes, target.axes, missing=0.0)
 
 
 def _axis_entry(letter: str, metadata: Metadata, *, has_size: bool) -> dict[str, str]:

@@ -18,7 +18,7 @@ from tifffile import TiffFile, TiffPageSeries
 
 from gpushard.base import InputError, UsageError, console
 from gpushard.base.json_types import JsonObject
-from gpushard.formats.volumes import axes as axis_order, ome_xml, raw, tiff_checks, units
+from gpushard.formats.volumes import axis_order, ome_xml, raw, tiff_checks, units
 from gpushard.formats.volumes.tiff_pages import PageReader
 from gpushard.formats.volumes.volume import Get, Metadata, Put, Target, Volume
 
@@ -82,13 +82,15 @@ def _load_volume(path: Path, chosen_series: int | None, _cache_key: object) -> V
         tiff_checks.check_first_page(file)
         series_number = chosen_series or 0
         stack = _stack_of_separate_images(file) if chosen_series is None else None
-        is_appended = stack is not None
+        is_stacked_from_images = stack is not None
         series = _select_series(path, file, chosen_series) if stack is None else stack
-        if chosen_series is None and not is_appended:
+        if chosen_series is None and not is_stacked_from_images:
             tiff_checks.check_description(path, file)
 
         linked_files = _linked_files(file, series)
-        is_one_plain_array = not is_appended and not linked_files and series.dataoffset is not None
+        is_one_plain_array = (
+            not is_stacked_from_images and not linked_files and series.dataoffset is not None
+        )
         if is_one_plain_array:
             stored_dtype = series.dtype.newbyteorder(file.byteorder)
             get = raw.reader(path, series.dataoffset, tuple(series.shape), stored_dtype)
@@ -111,7 +113,7 @@ def _load_volume(path: Path, chosen_series: int | None, _cache_key: object) -> V
             get,
             metadata,
             axes,
-            is_appended=is_appended,
+            is_stacked_from_images=is_stacked_from_images,
             linked=linked_files,
             warning=_PHOTOMETRIC_WARNINGS.get(series.keyframe.photometric, ""),
         )
@@ -126,7 +128,7 @@ def _to_stored_order(values: tuple[float, ...] | None, axes: str) -> tuple[float
     """Reorder values from ZYX or YX to the order that the axes of space have in `axes`."""
     if not values:
         return values
-    return axis_order.moved(values[::-1], "XYZ", axis_order.space(axes), missing=0)
+    return axis_order.reorder_values(values[::-1], "XYZ", axis_order.only_space(axes), missing=0)
 
 
 def _linked_files(file: TiffFile, series: TiffPageSeries) -> list[Path]:
@@ -278,7 +280,7 @@ def created(path: Path, format: str, target: Target) -> Iterator[Put]:
         options["planarconfig"] = "contig"
     if not target.is_ome:
         target = replace(target, metadata=_in_storable_unit(target.metadata))
-    axis_sizes = zip(axis_order.space(axes), target.metadata.voxel_size or (), strict=False)
+    axis_sizes = zip(axis_order.only_space(axes), target.metadata.voxel_size or (), strict=False)
     known_sizes = {axis: size for axis, size in axis_sizes if size > 0}
     if target.is_ome:
         options |= {"ome": True, "metadata": ome_xml.build_metadata(target, axes, known_sizes)}
@@ -376,7 +378,7 @@ def _imagej_description(metadata: Metadata, axes: str, sizes: dict[str, float]) 
         description["unit"] = unit.encode("ascii", "backslashreplace").decode()
         if "Z" in axes:
             description["spacing"] = sizes.get("Z", 0)
-    for axis, position in zip(axis_order.space(axes), metadata.origin or (), strict=False):
+    for axis, position in zip(axis_order.only_space(axes), metadata.origin or (), strict=False):
         if position and axis in sizes:
             description[f"{axis.lower()}origin"] = -position / sizes[axis]
     if metadata.interval:

@@ -71,7 +71,9 @@ class PageReader:
             return get(slices)
 
         slice_by_axis = dict(zip(keyframe.axes, slices, strict=False))
-        box = Box.of([(slice_by_axis[axis].start, slice_by_axis[axis].stop) for axis in "YX"])
+        box = Box.from_spans(
+            [(slice_by_axis[axis].start, slice_by_axis[axis].stop) for axis in "YX"]
+        )
         with open(path, "rb", buffering=0) as file:
             if keyframe.axes == "SYX":  # Each colour sample is stored as a separate plane.
                 samples = range(slice_by_axis["S"].start, slice_by_axis["S"].stop)
@@ -101,5 +103,5 @@ class PageReader:
             left = column * width
             segment_box = Box((top, left), (top + height, left + width))
             overlap = box.overlap(segment_box) or box  # Only an empty box has no overlap.
-            pixels[overlap.within(box)] = segment[overlap.within(segment_box)]
+            pixels[overlap.slices_within(box)] = segment[overlap.slices_within(segment_box)]
         return pixels

@@ -75,7 +75,7 @@ class Choice:
 
 
 #: The choice that selects the whole file.
-WHOLE = Choice()
+WHOLE_FILE = Choice()
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Volume:
     #: For a volume that is a folder: returns the relative paths that reading a part may access.
     files: Callable[[tuple[slice, ...]], Iterable[Path]] = lambda _: ()
     #: Whether the volume was assembled from images that the file stores separately.
-    is_appended: bool = False
+    is_stacked_from_images: bool = False
     #: The other files that hold parts of the volume.
     linked: Sequence[Path] = ()
     #: A warning about how the file is read. The text follows the file's name in the message.
@@ -223,7 +223,7 @@ def attributes_for(target: Target) -> JsonObject:
     return attributes
 
 
-def filled(array: np.ndarray, padding: list[tuple[int, int]], filling: str) -> np.ndarray:
+def pad_array(array: np.ndarray, padding: list[tuple[int, int]], filling: str) -> np.ndarray:
     """Pad an array.
 
     Args:

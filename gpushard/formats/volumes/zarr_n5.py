@@ -17,7 +17,7 @@ import tensorstore as ts
 from gpushard.base import storage
 from gpushard.base.json_types import JsonObject
 from gpushard.formats import array_folders
-from gpushard.formats.volumes import axes as axis_order, ome_zarr
+from gpushard.formats.volumes import axis_order, ome_zarr
 from gpushard.formats.volumes.geometry import Box, Grid, cells_touching
 from gpushard.formats.volumes.volume import (
     Put,

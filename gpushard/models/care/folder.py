@@ -13,7 +13,7 @@ from gpushard.base import UsageError, console, storage
 from gpushard.base.json_types import JsonObject
 from gpushard.formats import format_table
 from gpushard.formats.volumes.geometry import TileRequirements
-from gpushard.models.files import Model
+from gpushard.models.files import ModelFiles
 
 CONFIG = "config.json"
 #: The file in which cryoCARE saves the mean and standard deviation of the training data.
@@ -94,13 +94,13 @@ class CareModel:
     weights: bytes  # The content of the HDF5 file.
 
 
-def find(path: Path) -> list[Model]:
+def find(path: Path) -> list[ModelFiles]:
     """Find a model, given its folder, its config.json, a file of its weights, or a tar archive.
 
     For a folder, the first of the model's files is the file of weights.
     """
-    if path.is_file() and format_table.of_file(path) is format_table.TAR:
-        return [Model(path, [path])]
+    if path.is_file() and format_table.detect_file(path) is format_table.TAR:
+        return [ModelFiles(path, [path])]
     is_weights = path.is_file() and path.suffix in _WEIGHTS_SUFFIXES
     folder = path.parent if is_weights or path.name == CONFIG else path
     saved = {}
@@ -116,10 +116,10 @@ def find(path: Path) -> list[Model]:
     if not fault and not weights_name:
         fault = "it holds no weights, as .h5"
     files = [folder / name for name in (weights_name, CONFIG, NORM) if name and name in mtimes]
-    return [Model(folder, files, fault)]
+    return [ModelFiles(folder, files, fault)]
 
 
-def read(model: Model, *, with_weights: bool = True) -> CareModel:
+def read(model: ModelFiles, *, with_weights: bool = True) -> CareModel:
     """Read a model. If `with_weights` is False, the weights may be left empty to save time."""
     try:
         if model.path.is_dir():
@@ -139,7 +139,7 @@ def read(model: Model, *, with_weights: bool = True) -> CareModel:
         ) from None
 
 
-def read_tile_requirements(model: Model) -> TileRequirements:
+def read_tile_requirements(model: ModelFiles) -> TileRequirements:
     """Return how the model's input must be tiled."""
     return read(model, with_weights=False).config.tile_requirements
 

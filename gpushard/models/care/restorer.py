@@ -9,15 +9,15 @@ import numpy as np
 from gpushard.base import UsageError, console
 from gpushard.formats.volumes.geometry import Box, round_up
 from gpushard.formats.volumes.levels import Levels
-from gpushard.formats.volumes.volume import filled
+from gpushard.formats.volumes.volume import pad_array
 from gpushard.interfaces.batch import Batch
-from gpushard.interfaces.engine import Engine, Loaded, TileResult, take_tile
+from gpushard.interfaces.engine import Engine, EngineFactory, TileResult, make_tile_result
 from gpushard.interfaces.record_kinds import Tiles
 from gpushard.interfaces.source import Source
 from gpushard.job import WorkerSpec
 from gpushard.models.care import folder, unet, weights
 from gpushard.models.care.folder import Config
-from gpushard.models.files import Model
+from gpushard.models.files import ModelFiles
 from gpushard.models.tile_parts import SplittingPredictor
 
 #: CSBDeep's default normalisation.
@@ -29,7 +29,7 @@ _LAST_CHANNEL_WARNING = (
 )
 
 
-def load(model: Model, worker: WorkerSpec) -> Loaded:
+def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     """Read a CARE or Noise2Void model, and build its network."""
     contents = folder.read(model)
     try:
@@ -124,9 +124,9 @@ class Restorer(Engine):
                 source.read(index, number, readable).reshape(*readable.shape, -1)
                 for number in group
             ]
-            image = levels.applied(np.concatenate(channels, -1))
-            images.append(filled(image, padding, source.filling or "reflect"))
-        yield source.batch_of(index, _TileInput(images, source.box(index).within(context)))
+            image = levels.normalise(np.concatenate(channels, -1))
+            images.append(pad_array(image, padding, source.filling or "reflect"))
+        yield source.make_batch(index, _TileInput(images, source.box(index).slices_within(context)))
 
     def compute(self, batch: Batch[_TileInput], size: int) -> np.ndarray:
         images, tile_slices = batch.data
@@ -139,7 +139,9 @@ class Restorer(Engine):
 
     def finish(self, batch: Batch[_TileInput], computed: np.ndarray) -> TileResult:
         image = computed[..., 0] if computed.shape[-1] == 1 else computed
-        return replace(take_tile(image, batch, allow_nan=self._allow_nan), has_exact_core=True)
+        return replace(
+            make_tile_result(image, batch, allow_nan=self._allow_nan), has_exact_core=True
+        )
 
     def _restore(
         self, image: np.ndarray, tile_slices: tuple[slice, ...], levels: Levels
@@ -147,7 +149,7 @@ class Restorer(Engine):
         """Restore one image, and undo the normalisation if the channels correspond."""
         tile = self._predict([image])[tile_slices]
         if self._config.channels_in == self._config.channels_out:
-            return levels.undone(tile)
+            return levels.denormalise(tile)
         return tile
 
     def _group_volumes(self) -> list[list[int]]:
@@ -198,7 +200,7 @@ class Restorer(Engine):
             start = _round_down(max(0, start), align)
             stop = round_up(min(stop, offset + length), align)
             spans.append((start - offset, stop - offset))
-        return Box.of(spans)
+        return Box.from_spans(spans)
 
     def _levels_of(self, group: list[int]) -> Levels:
         """Return the offset and scale that normalise each channel of a group of volumes."""

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Protocol
 from gpushard.base import InputError, UsageError, flags
 from gpushard.formats import call_tables
 from gpushard.interfaces.batch import Batch
-from gpushard.interfaces.engine import BatchResults, Engine, Loaded, TableResults, refuse_nan
+from gpushard.interfaces.engine import (
+    BatchResults,
+    Engine,
+    EngineFactory,
+    TableResults,
+    check_no_nan,
+)
 from gpushard.interfaces.record_kinds import Files, Rows, first_rows
 from gpushard.interfaces.source import Source
 from gpushard.job import InputWarning, WorkerSpec
@@ -19,7 +25,7 @@ from gpushard.models.deepsignal.network import CompiledNetwork, Pending
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.deepsignal.rows import Shape, SiteArrays
 from gpushard.models.deepsignal.weights import SIGNALS_PER_POSITION, Weights
-from gpushard.models.files import Model
+from gpushard.models.files import ModelFiles
 from gpushard.models.options import ModelOptions, RuntimeOptions
 from gpushard.models.runtimes import has_gpu, runtime_table
 from gpushard.models.runtimes.runtime_table import Runtime
@@ -44,7 +50,7 @@ class Feed(Protocol):
         """Yield a shard's sites in batches of `size`, and append to `warnings` along the way."""
 
 
-def load(model: Model, worker: WorkerSpec) -> Loaded:
+def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     """Load a deepsignal checkpoint, or a folded model."""
     return _LoadedModel(model, worker).make_engine
 
@@ -56,7 +62,7 @@ class _LoadedModel:
     may have to fork.
     """
 
-    def __init__(self, model: Model, worker: WorkerSpec) -> None:
+    def __init__(self, model: ModelFiles, worker: WorkerSpec) -> None:
         self._model = model
         self._worker = worker
         self._folding_note = ""
@@ -103,8 +109,8 @@ class _LoadedModel:
             options.kmer_len or default.bases, options.cent_signals_len or default.signals
         )
         if self._read_feed is None:
-            self._read_feed = read_feed.ReadFeed(settings.of(self._worker, shape))
-        feed = self._read_feed.turned_to(source)
+            self._read_feed = read_feed.ReadFeed(settings.build_settings(self._worker, shape))
+        feed = self._read_feed.for_source(source)
         _check_shape(self._model, self._weights, shape, "--kmer-len and --cent-signals-len")
         return feed, shape
 
@@ -123,7 +129,7 @@ class _LoadedModel:
 class Caller(Engine):
     """The engine that turns sites into methylation calls."""
 
-    def __init__(self, network: Callable[..., Pending], feed: Feed, allow_nan: bool) -> None:
+    def __init__(self, network: Callable[..., Pending], feed: Feed, *, allow_nan: bool) -> None:
         """`network` is called in the same way as a `CompiledNetwork`."""
         self._network = network
         self._feed = feed
@@ -135,7 +141,7 @@ class Caller(Engine):
         self._warnings = []
         return self._feed.batches(index, size, self._warnings)
 
-    def remarks(self) -> list[InputWarning]:
+    def input_warnings(self) -> list[InputWarning]:
         return self._warnings
 
     def names_records(self, batch: Batch[SiteArrays], results: BatchResults) -> bool:
@@ -153,12 +159,14 @@ class Caller(Engine):
     def finish(self, batch: Batch[SiteArrays], computed: Pending) -> TableResults:
         probabilities = computed()
         if not self._allow_nan:
-            refuse_nan(probabilities, batch)
-        table = call_tables.of_sites(batch.data["site"], batch.data["kmer"], probabilities)
+            check_no_nan(probabilities, batch)
+        table = call_tables.from_probabilities(
+            batch.data["site"], batch.data["kmer"], probabilities
+        )
         return TableResults(table, TableForm.CALLS)
 
 
-def _check_shape(model: Model, weights: Weights, shape: Shape, place: str) -> None:
+def _check_shape(model: ModelFiles, weights: Weights, shape: Shape, place: str) -> None:
     """Raise InputError if the rows have a different shape from the checkpoint's training rows.
 
     The weights determine the signal's length only to within 16 values, and do not determine the

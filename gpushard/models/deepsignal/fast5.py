@@ -36,7 +36,7 @@ class Read:
 def load(path: Path, group: str, subgroup: str) -> Read:
     """Load a read from Analyses/`group`/`subgroup`. Raise UnusableError if the file lacks one."""
     try:
-        with hdf5.read(path) as file:
+        with hdf5.open_for_reading(path) as file:
             return _parse(file, group, subgroup)
     except (OSError, RuntimeError) as error:
         if getattr(error, "errno", None):

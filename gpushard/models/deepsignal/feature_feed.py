@@ -15,7 +15,7 @@ from gpushard.models.deepsignal.rows import Shape, SiteArrays
 class FeatureFeed:
     """A `Feed` that parses feature rows ahead of the network, on several threads if possible."""
 
-    def __init__(self, source: Rows, shape: Shape, allow_nan: bool) -> None:
+    def __init__(self, source: Rows, shape: Shape, *, allow_nan: bool) -> None:
         self._source = source
         self._shape = shape
         self._allow_nan = allow_nan

@@ -16,7 +16,7 @@ import numpy as np
 
 from gpushard.base import UsageError, storage, storage_errors
 from gpushard.job import Job
-from gpushard.job.leases import taking_turns
+from gpushard.job.leases import hold_lease
 from gpushard.models.deepsignal import weights
 from gpushard.models.deepsignal.weights import Variant, Weights
 from gpushard.models.files import FOLDED_MARK
@@ -32,7 +32,7 @@ def load_or_fold(prefix: Path, job: Job) -> tuple[Weights, Path]:
         path = job.folded(storage.digest([_VERSION, prefix.name, index_checksum])[:16])
         with suppress(UsageError, FileNotFoundError):
             return load(path), path
-        with taking_turns(job.lock("folding"), "folding the model"):
+        with hold_lease(job.lock("folding"), "folding the model"):
             # Another worker may have folded the checkpoint while this worker waited.
             with suppress(UsageError, FileNotFoundError):
                 return load(path), path
@@ -73,7 +73,7 @@ def _fold_checkpoint(prefix: Path) -> Weights:
 
     try:
         checkpoint = Checkpoint(prefix)
-        variant = weights.variant_of(checkpoint.shapes)
+        variant = weights.detect_variant(checkpoint.shapes)
         if variant is None:
             raise UsageError(
                 f"--model {prefix} is a TensorFlow checkpoint, but not one that deepsignal "

@@ -19,7 +19,7 @@ from gpushard.models.deepsignal.weights import (
     UNITS,
     Weights,
 )
-from gpushard.models.ports import padded
+from gpushard.models.ports import pad_rows
 from gpushard.models.runtimes import has_gpu
 from gpushard.models.runtimes.operations import Compiled, Floats, Operations, Tensor
 from gpushard.models.runtimes.runtime_table import Runtime
@@ -130,7 +130,7 @@ class CompiledNetwork:
         pending = []
         for start in range(0, len(rows), part_size):
             part = rows[start : start + part_size]
-            pending.append(branch(padded(part, part_size) if self._pads_batches else part))
+            pending.append(branch(pad_rows(part, part_size) if self._pads_batches else part))
         return pending
 
 

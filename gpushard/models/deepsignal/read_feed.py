@@ -31,7 +31,7 @@ _child_settings: Settings
 class ReadFeed:
     """A `Feed` that extracts features from fast5 files, in child processes if there are cores.
 
-    A new feed has no source. Call `turned_to` to get a feed for each dataset.
+    A new feed has no source. Call `for_source` to get a feed for each dataset.
     """
 
     _source: Files
@@ -51,7 +51,7 @@ class ReadFeed:
             # A trivial task makes the pool fork now, before any runtime has started threads.
             self._pool.submit(int).result()
 
-    def turned_to(self, source: Files) -> "ReadFeed":
+    def for_source(self, source: Files) -> "ReadFeed":
         """Return a feed for the source's files, which shares this feed's child processes."""
         feed = copy.copy(self)
         feed._source = source

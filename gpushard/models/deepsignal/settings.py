@@ -11,7 +11,7 @@ import numpy as np
 from gpushard.base import InputError, UsageError
 from gpushard.base.console import excerpt
 from gpushard.formats import streams
-from gpushard.formats.text import BOM, FramingError, Lines, blocks, check_text
+from gpushard.formats.text import BOM, FramingError, Lines, check_text, record_blocks
 from gpushard.job import WorkerSpec
 from gpushard.models.deepsignal.extraction import Settings
 from gpushard.models.deepsignal.options import ReadOptions
@@ -49,7 +49,7 @@ _POSITION_LINE = re.compile(
 )
 
 
-def of(worker: WorkerSpec, shape: Shape) -> Settings:
+def build_settings(worker: WorkerSpec, shape: Shape) -> Settings:
     """Validate the worker's flags, read the files that they name, and return the settings."""
     options = worker.options(ReadOptions)
     motifs = [motif.strip().upper() for motif in (options.motifs or "CG").split(",")]
@@ -133,10 +133,10 @@ def _read_positions(path: Path) -> dict[tuple[str, str], np.ndarray]:
 
 def _read_blocks(path: Path) -> Iterator[bytes]:
     """Yield a plain or compressed text file in blocks of whole lines, without a byte order mark."""
-    stream = streams.opened(path)
+    stream = streams.open_decompressed(path)
     check_text(stream.peek(), str(path))
     try:
-        for number, block in enumerate(blocks(stream.read, Lines())):
+        for number, block in enumerate(record_blocks(stream.read, Lines())):
             yield block.removeprefix(BOM) if number == 0 else block
     except FramingError as error:
         raise InputError(f"{path}, byte {error.offset:,}: {error}.") from None

@@ -88,7 +88,7 @@ class Weights:
         return self.arrays["head"]
 
 
-def variant_of(shapes: Mapping[str, Sequence[int]]) -> Variant | None:
+def detect_variant(shapes: Mapping[str, Sequence[int]]) -> Variant | None:
     """Work out a checkpoint's variant from the shapes of its variables.
 
     Return None if the checkpoint is not from deepsignal 0.1.7 or later.

@@ -67,14 +67,14 @@ def is_out_of_memory(text: str) -> bool:
     return _OUT_OF_MEMORY.search(text) is not None
 
 
-def is_taken(text: str) -> bool:
+def is_gpu_taken(text: str) -> bool:
     """Return whether an error says that the GPU is in exclusive mode and is already in use."""
     return _TAKEN.search(text) is not None
 
 
-def is_of_device(text: str) -> bool:
+def is_device_error(text: str) -> bool:
     """Return whether an error comes from a GPU, its memory or its libraries, and not the input."""
-    return is_out_of_memory(text) or is_taken(text) or _DEVICE_ERROR.search(text) is not None
+    return is_out_of_memory(text) or is_gpu_taken(text) or _DEVICE_ERROR.search(text) is not None
 
 
 def remedy(text: str) -> str:

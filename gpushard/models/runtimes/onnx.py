@@ -40,7 +40,7 @@ def start(precision: str) -> None:
     onnxruntime.preload_dlls()  # Otherwise it would not find the CUDA libraries from pip.
 
 
-def session(
+def open_session(
     model: str | bytes, precision: str | None, threads: int | None = None
 ) -> onnxruntime.InferenceSession:
     """Load a model, given as a path or as bytes, onto the worker's device.
@@ -70,7 +70,7 @@ def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compile
     graph = OnnxOperations(np.dtype("float32" if precision == "tf32" else precision))
     network_input = graph.cast(_Value("input", positions=shape[0]), graph.dtype)
     output = network(graph, network_input)
-    loaded = session(graph.serialise(shape, output), precision, threads=1)
+    loaded = open_session(graph.serialise(shape, output), precision, threads=1)
 
     def run(batch: Floats) -> Floats:
         result: Floats = loaded.run(None, {"input": batch})[0]

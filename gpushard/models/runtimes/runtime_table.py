@@ -157,7 +157,7 @@ def choose(name: str | None, precision: str) -> Runtime:
         print(fault, file=sys.stderr)
         faults.append(fault)
     if has_gpu():
-        raise no_gpu(faults)
+        raise no_gpu_error(faults)
     raise UsageError(". ".join(faults) + ".")
 
 
@@ -202,7 +202,7 @@ def _summarise(error: Exception) -> str:
     return f"{text[:_ERROR_HEAD_LENGTH]} ... {text[-_ERROR_TAIL_LENGTH:]}"
 
 
-def no_gpu(faults: list[str]) -> AttemptError:
+def no_gpu_error(faults: list[str]) -> AttemptError:
     """Return the error for a worker that cannot use its GPU, given each runtime's reason."""
     return AttemptError(
         f"the worker cannot use CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']}. "

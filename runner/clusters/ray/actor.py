@@ -70,8 +70,8 @@ class Host:
         def deliver(reply: Reply) -> None:
             self._replies.put((setup.number, reply))
 
-        variables = visibility.variables(self._gpus, self._cores)
-        deliver_with_load = gpu_meter.with_gpu_load(gpu_meter.cards_of(self._gpus), deliver)
+        variables = visibility.worker_environment(self._gpus, self._cores)
+        deliver_with_load = gpu_meter.with_gpu_load(gpu_meter.visible_gpus(self._gpus), deliver)
         self._channels[setup.number] = LocalChannel(setup, variables, deliver_with_load)
 
     def send(self, number: int, request: Request) -> None:

@@ -76,7 +76,7 @@ def _check_reachable(address: str) -> None:
         raise UsageError(f"--ray: no Ray cluster answers at {address} ({error}).") from error
 
 
-def groups(nodes: Sequence[JsonObject], size: int) -> list[JsonObject]:
+def gpu_groups(nodes: Sequence[JsonObject], size: int) -> list[JsonObject]:
     """List each live node once for every group of `size` GPUs that the node has.
 
     `nodes` is what `ray.nodes()` returns.
@@ -120,7 +120,7 @@ def slots(
         actor_nodes = list(islice(cycle(live_nodes), on_cpus))
         options = replace(options, gpus_per_worker=0)
     else:
-        actor_nodes = groups(ray.nodes(), options.gpus_per_worker)
+        actor_nodes = gpu_groups(ray.nodes(), options.gpus_per_worker)
     with ExitStack() as stack:
         actors = [_start_actor(node, actor_nodes.count(node), options) for node in actor_nodes]
         for actor in actors:

@@ -61,7 +61,7 @@ def describe(worker: WorkerSpec) -> Description:
     placeholders = path_placeholders.placeholders(options.command)
     if {"output", "output_dir"} <= placeholders:
         raise UsageError("A command can have {output} or {output_dir}, not both.")
-    runs_per_record = text_placeholders.takes(options, "record")
+    runs_per_record = text_placeholders.uses_placeholder(options, "record")
     if runs_per_record and path_placeholders.has_input(placeholders):
         raise UsageError(
             "A command can have {record} or {input}, not both. If {record} is the program's own "
@@ -297,7 +297,7 @@ class CommandWorker:
                 been staged, the staged file is used as standard input instead.
         """
         command = self._probe_copies.command if self._probe_copies else self._options.command
-        arguments = text_placeholders.filled(command, self._options, values, texts)
+        arguments = text_placeholders.fill_command(command, self._options, values, texts)
         with ExitStack() as stack:
             stderr = stack.enter_context(open(log, "ab"))
             if self._placeholders & {"output", "output_dir"}:
@@ -389,7 +389,7 @@ def _start_process(
     """Start the command, with the values of {record} and {name} in its environment."""
     environment = None
     if texts:
-        environment = os.environ | text_placeholders.variables(texts)
+        environment = os.environ | text_placeholders.environment_variables(texts)
     try:
         return subprocess.Popen(
             arguments,
@@ -436,7 +436,7 @@ def _note_side_files(
     """Record the files that the command left beside its output or input, to tell the user later."""
     job = context.results.job
     leftovers = os.listdir(output_folder)
-    side_files.remember(job, context.setup.generation, Finding.BESIDE_OUTPUT, leftovers)
+    side_files.save_finding(job, context.setup.generation, Finding.BESIDE_OUTPUT, leftovers)
     if staged:
         scratch.note_traces(context, staged, result)
 

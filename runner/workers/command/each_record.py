@@ -47,7 +47,7 @@ def process(context: Context, shard: int, result: Path, run: RecordRunner) -> Ou
     If there are several records, `result` becomes a folder that holds each record's output under
     the record's number. The outputs are joined only by the merge.
     """
-    records = list(context.source.words(shard))
+    records = list(context.source.record_arguments(shard))
     record_context = replace(context, source=_SingleRecordSource(context.source))
     if len(records) == 1:
         return _run_record(run, record_context, result, records[0])

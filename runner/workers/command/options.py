@@ -49,7 +49,7 @@ class CommandOptions(Options):
         SWITCH, "Do not fill in {record} and {name}. Use this if they are the command's own syntax."
     )
     shards_per_start: int | str | None = flag(
-        Value("auto|N", _read_auto_or_number),
+        Value("auto|N", _read_auto_or_number, choices=(AUTO,)),
         "Number of consecutive shards for each start of the command. The default is auto where "
         "that is safe, and otherwise 1.",
         changes_results=False,

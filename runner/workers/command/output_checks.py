@@ -8,7 +8,7 @@ from gpushard.base import AttemptError, InputError, storage
 from gpushard.base.console import count
 from gpushard.formats import format_table
 from gpushard.formats.format_table import Format
-from gpushard.interfaces.engine import take_tile
+from gpushard.interfaces.engine import make_tile_result
 from gpushard.interfaces.record_kinds import Tiles
 from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Outcome, ResultKind
@@ -56,11 +56,11 @@ def _examine_file(
     output: Path, context: Context, shard: int, expect: str, input_counts: InputCounts
 ) -> Outcome:
     """Check an output that is one file, in the way that suits the file's format."""
-    format = format_table.of_file(output)
+    format = format_table.detect_file(output)
     if format and format.compression:
         was_decompressed = _decompress(output, format, context, shard, expect)
         if was_decompressed:
-            format = format_table.of_file(output)
+            format = format_table.detect_file(output)
     if format is None:
         with open(output, "rb") as file:
             if b"\0" not in file.read(_PROBE_BYTES):
@@ -151,20 +151,20 @@ def _convert_tile(output: Path, context: Context, tiles: Tiles, shard: int) -> N
     if not output.exists():
         raise AttemptError("the command exited 0 without writing its tile to {output}")
     try:
-        with volume_files.opened(output) as volume:
+        with volume_files.open_volume(output) as volume:
             # The file's axes matter only if its channels are not last.
             axes = volume.axes if "C" in volume.axes[:-1] else ""
         # A library that writes a file without being told the axes guesses them. So the file's axes
         # are ignored if the array already has the tile's shape.
-        tile_shape = tiles.grid.padded(shard % len(tiles.grid))
+        tile_shape = tiles.grid.padded_shape(shard % len(tiles.grid))
         if volume.shape[: len(tiles.grid.shape)] == tile_shape:
             axes = ""
-        with volume_files.opened(output, None, axes) as volume:
+        with volume_files.open_volume(output, None, axes) as volume:
             array = volume.get(tuple(slice(0, length) for length in volume.shape))
     except InputError as error:
         raise AttemptError(f"the command's output is not one whole tile: {error}") from None
-    batch = tiles.batch_of(shard, None)
-    tile = take_tile(array, batch, allow_nan=context.worker.common.allow_nan)
+    batch = tiles.make_batch(shard, None)
+    tile = make_tile_result(array, batch, allow_nan=context.worker.common.allow_nan)
     storage.remove(output)
     npy.save(output, tile.array)
 

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from gpushard.base import AttemptError
 from gpushard.base.console import count
-from gpushard.formats.text import BOM, COMMENT, FramingError, Lines, blocks
+from gpushard.formats.text import BOM, COMMENT, FramingError, Lines, record_blocks
 from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Outcome, ResultKind
 from gpushard.runner.workers.command.options import CommandOptions
@@ -100,7 +100,7 @@ def _count(
     framing = context.source.output_framing(shard, first_lines)
     file.seek(comments_end)
     try:
-        all_blocks = blocks(file.read, framing, BLOCK_BYTES)
+        all_blocks = record_blocks(file.read, framing, BLOCK_BYTES)
         for block in _skip_header(all_blocks, framing, header_lines, counts):
             if b"\0" in block:
                 raise FramingError(file.tell(), "there are zero bytes shortly before")

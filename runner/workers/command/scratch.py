@@ -47,12 +47,12 @@ def note_traces(context: Context, staged: Contents, result: Path) -> None:
     generation = context.setup.generation
     current = _list_contents(context.scratch)
     written = [os.path.basename(path) for path in current if current[path] != staged.get(path)]
-    side_files.remember(job, generation, Finding.BESIDE_INPUT, written)
-    if side_files.is_known(job, generation, Finding.NAMES_SCRATCH):
+    side_files.save_finding(job, generation, Finding.BESIDE_INPUT, written)
+    if side_files.is_saved(job, generation, Finding.NAMES_SCRATCH):
         return
     for file in storage.files_under(result):
         if path := _find_path_into(context.scratch, file):
-            side_files.remember(job, generation, Finding.NAMES_SCRATCH, [path])
+            side_files.save_finding(job, generation, Finding.NAMES_SCRATCH, [path])
             return
 
 

@@ -63,12 +63,12 @@ class _Occurrence:
     quote: str | None = None
 
 
-def takes(options: CommandOptions, name: str) -> bool:
+def uses_placeholder(options: CommandOptions, name: str) -> bool:
     """Return whether the placeholder {`name`} is filled in anywhere in the command."""
     return any(occurrence.limits for occurrence in _occurrences_of(options, name))
 
 
-def warn_of_own(options: CommandOptions, names: Iterable[str]) -> None:
+def warn_if_left_unfilled(options: CommandOptions, names: Iterable[str]) -> None:
     """Warn about each of these placeholders that is taken for the program's own syntax."""
     for name in names:
         if any(not occurrence.limits for occurrence in _occurrences_of(options, name)):
@@ -95,7 +95,7 @@ def check(options: CommandOptions, name: str, texts: Iterable[str]) -> None:
                 )
 
 
-def filled(
+def fill_command(
     command: Sequence[str],
     options: CommandOptions,
     values: Mapping[str, str],
@@ -115,7 +115,7 @@ def filled(
     ]
 
 
-def variables(texts: Mapping[str, str]) -> dict[str, str]:
+def environment_variables(texts: Mapping[str, str]) -> dict[str, str]:
     """Return the environment variables that hold the texts, such as GPUSHARD_RECORD."""
     return {_variable_name(name): text for name, text in texts.items()}
 

@@ -37,7 +37,7 @@ def find(worker: WorkerSpec, command: Sequence[str], *, look_up: bool) -> Discov
     if look_up or os.sep in program:
         program_path = _find_program(worker, program)
         if scripts.is_script(program_path):
-            files.append(Dependency.of(program, [program_path]))
+            files.append(Dependency.from_paths(program, [program_path]))
             files += scripts.called_by(program_path, worker, look_up=look_up)
     words = _possible_paths(command)
     identity_words = set(_identity_words(command))
@@ -68,10 +68,13 @@ def _model_or_scripts(
     if role is Role.IDENTITY:
         model = model_table.recognise(path)
         if model:
-            return [Dependency.of(word, model.files)]
+            return [Dependency.from_paths(word, model.files)]
     if not scripts.is_script(path):
         return []
-    return [Dependency.of(word, [path], role), *scripts.called_by(path, worker, look_up=look_up)]
+    return [
+        Dependency.from_paths(word, [path], role),
+        *scripts.called_by(path, worker, look_up=look_up),
+    ]
 
 
 def _identity_words(command: Sequence[str]) -> list[str]:

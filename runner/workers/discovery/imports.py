@@ -20,7 +20,7 @@ def imported_by(script: Path, worker: WorkerSpec) -> Iterator[Dependency]:
     script_folder = script.resolve().parent
     script_and_modules = with_imports(script, Path(worker.directory))
     for module in script_and_modules[1:]:
-        yield Dependency.of(os.path.relpath(module, script_folder), [module], Role.CODE)
+        yield Dependency.from_paths(os.path.relpath(module, script_folder), [module], Role.CODE)
 
 
 def with_imports(script: Path, directory: Path) -> list[Path]:
@@ -53,7 +53,7 @@ def user_modules(modules: Iterable[Path], worker: WorkerSpec) -> Iterator[Depend
     """Yield a dependency for each module that is not installed, and for the modules it imports."""
     for path in modules:
         if path.is_file() and not is_installed(path):
-            yield Dependency.of(os.path.relpath(path, worker.directory), [path], Role.CODE)
+            yield Dependency.from_paths(os.path.relpath(path, worker.directory), [path], Role.CODE)
             yield from imported_by(path, worker)
 
 

@@ -60,7 +60,7 @@ def found_by_search_path(
     if look_up:
         paths_by_name |= _scripts_on_path(words)
     for name, path in paths_by_name.items():
-        yield Dependency.of(name, [path], Role.CODE)
+        yield Dependency.from_paths(name, [path], Role.CODE)
         yield from called_by(path, worker, look_up=look_up)
 
 
@@ -78,7 +78,7 @@ def called_by(script: Path, worker: WorkerSpec, *, look_up: bool) -> Iterator[De
         for name, mentioned in _mentioned_code(text, path, worker, look_up=look_up).items():
             if not any(map(mentioned.samefile, scripts)):
                 scripts.append(mentioned)
-                yield Dependency.of(name, [mentioned], Role.CODE)
+                yield Dependency.from_paths(name, [mentioned], Role.CODE)
 
 
 def _mentioned_code(

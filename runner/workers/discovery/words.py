@@ -101,7 +101,7 @@ def dependencies_of(discovered: Discovered, worker: WorkerSpec) -> Dependencies:
     for name, path in _existing_paths(absent, worker).items():
         if name in known_names or not has_data(path):
             continue
-        file = Dependency.of(name, [Path(path)], Role.DATA)
+        file = Dependency.from_paths(name, [Path(path)], Role.DATA)
         if file.checksum:  # There is no checksum if the file was emptied a moment ago.
             watched_files[name] = file
             absent.pop(name, None)
@@ -120,7 +120,7 @@ def _existing_paths(paths: Mapping[str, str], worker: WorkerSpec) -> dict[str, s
     return existing
 
 
-def unwatched(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[str, str]]:
+def unwatched_words(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[str, str]]:
     """Yield each word that names a folder or many files, with a path to suggest for --track.
 
     Such words are not watched by default. The files may be very large, or in anyone's scratch area.

@@ -68,7 +68,7 @@ class BadRecordFinder:
             # gpushard's own errors name their record already, so only --skip-bad needs a search.
             return bool(self._max_skipped) and isinstance(error, AttemptError | InputError)
         message = f"{type(error).__name__}: {error}"
-        return not (faults.is_of_device(message) or _HOST_FAULT.search(message))
+        return not (faults.is_device_error(message) or _HOST_FAULT.search(message))
 
     def bisect(
         self, batch: Batch[object], position: int, error: Exception

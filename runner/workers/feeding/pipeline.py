@@ -13,7 +13,7 @@ T = TypeVar("T")
 _QUEUE_LENGTH = 3
 
 
-def ahead(items: Iterator[T], thread: Executor) -> Generator[T, None, None]:
+def prefetch(items: Iterator[T], thread: Executor) -> Generator[T, None, None]:
     """Yield `items`, while `thread` fetches the next few in the background.
 
     The executor must have a single thread, and no item may be None.
@@ -31,7 +31,7 @@ def ahead(items: Iterator[T], thread: Executor) -> Generator[T, None, None]:
 
 
 @contextmanager
-def behind(thread: Executor) -> Iterator[Callable[..., None]]:
+def background_calls(thread: Executor) -> Iterator[Callable[..., None]]:
     """Provide a function `submit(function, *arguments)` that queues a call for `thread`.
 
     `submit` blocks while the queue is full. On a normal exit, wait for all queued calls.

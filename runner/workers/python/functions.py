@@ -24,7 +24,7 @@ _PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 @dataclass(frozen=True)
-class Pickled:
+class PickledWorker:
     """A worker that is ready to be saved in the job folder."""
 
     #: The fingerprint of the worker and all that it captures.
@@ -46,7 +46,7 @@ def digest_in(target: str) -> str | None:
     return match[1] if match else None
 
 
-def pickled(function: object) -> Pickled:
+def pickle_worker(function: object) -> PickledWorker:
     """Pickle a function, class or callable object. Raise UsageError if that is not possible."""
     from gpushard.runner.workers import pickling
     from gpushard.runner.workers.discovery.fingerprint import Fingerprint
@@ -77,7 +77,7 @@ def pickled(function: object) -> Pickled:
         "files": sorted(word for word in fingerprint.words if words.may_be_path(word)),
         "state": module_state.snapshot(user_files),
     }
-    return Pickled(fingerprint.digest, name, metadata, data)
+    return PickledWorker(fingerprint.digest, name, metadata, data)
 
 
 def _source_files(loaded_modules: set[str], imported_later: set[str]) -> list[str]:
@@ -89,7 +89,7 @@ def _source_files(loaded_modules: set[str], imported_later: set[str]) -> list[st
     return sorted({os.path.abspath(file) for file in files if file and file.endswith(".py")})
 
 
-def save(job: Job, function: Pickled) -> None:
+def save(job: Job, function: PickledWorker) -> None:
     """Write a pickled worker into the job folder atomically."""
     path = job.function(function.digest)
     job.create()

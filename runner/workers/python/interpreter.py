@@ -123,7 +123,7 @@ class OtherInterpreter:
         self._answers = self._process.stdout
         self._send_program(interpreter)
         settings["directory"] = worker.directory
-        settings["variables"] = visibility.of_worker()
+        settings["variables"] = visibility.device_variables()
         self._request([settings])
 
     def track_upcoming(

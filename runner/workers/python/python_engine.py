@@ -29,8 +29,8 @@ from gpushard.models.options import ColumnOptions
 from gpushard.runner.workers.guest import values
 from gpushard.runner.workers.guest.values import UnsupportedError
 from gpushard.runner.workers.python.interpreter import OtherInterpreter
-from gpushard.runner.workers.python.naming import NameDetector
 from gpushard.runner.workers.python.options import PythonOptions
+from gpushard.runner.workers.python.record_names import NameDetector
 from gpushard.runner.workers.results import explode, forms, lines, row_order
 from gpushard.runner.workers.results.forms import BatchData, ByColumn, ByRecord, Form
 
@@ -86,8 +86,8 @@ class PythonEngine(Engine):
         if self._columns:
             kept = self._columns.select(column_options.keep_columns, "--keep-columns")
             selected = self._columns.select(column_options.columns, "--columns")
-            given = selected or list(self._columns.shown)
-            self._read = partial(self._columns.typed, given=given, kept=kept)
+            given = selected or list(self._columns.descriptions)
+            self._read = partial(self._columns.array_batches, given=given, kept=kept)
             if not isinstance(source, Files):
                 self.default_batch_size = _COLUMN_BATCH_SIZE
 
@@ -141,7 +141,7 @@ class PythonEngine(Engine):
         if array.dtype.kind not in "biufc" or is_masked:
             description = "masked values" if is_masked else type(returned).__name__
             raise UnsupportedError(f"{description} for a tile. It must return an array of numbers")
-        return engine.take_tile(array, batch, allow_nan=self._allow_nan)
+        return engine.make_tile_result(array, batch, allow_nan=self._allow_nan)
 
     def _convert_results(
         self, returned: object, batch: Batch[BatchData], worker_copy: BatchData | None
@@ -244,15 +244,15 @@ class PythonEngine(Engine):
             raise engine.nan_error(batch, _record_for(converted.first_nan, record_of_row))
         table = converted.table
         kept = batch.kept
-        if result_rows.holds_rows(table):
+        if result_rows.is_row_table(table):
             assert isinstance(form, ByRecord)
             if kept is None:
                 several_lines = self._locate_multiline_result(form, batch, record_of_row)
                 return TableResults(table, _form_of_rows(form.results), several_lines)
             table = result_rows.as_columns(table)
         if kept is not None and (self._explodes or self._uses_single_records):
-            kept = arrow.taken_rows(kept, record_of_row)
-        table = kept_columns.joined(kept, table)
+            kept = arrow.take_rows(kept, record_of_row)
+        table = kept_columns.prepend(kept, table)
         metadata: dict[bytes, bytes] = {}
         has_row_for_each_record = self._is_counted and not self._explodes
         if batch.originals is not None and has_row_for_each_record:

@@ -13,13 +13,13 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from gpushard.base import UsageError
-from gpushard.interfaces.engine import Loaded
+from gpushard.interfaces.engine import EngineFactory
 from gpushard.job import WorkerSpec
 from gpushard.job.dependencies import Dependency, Role
 from gpushard.job.result_details import TableForm
 from gpushard.job.watching import Watch
 from gpushard.models.options import ColumnOptions
-from gpushard.runner.workers import resident
+from gpushard.runner.workers import loaded_worker
 from gpushard.runner.workers.context import Context, Worker
 from gpushard.runner.workers.description import Description
 from gpushard.runner.workers.discovery import command_files, imports
@@ -73,7 +73,7 @@ def files(worker: WorkerSpec, *, look_up: bool) -> Discovered:
         dependencies += imports.user_modules(sources, worker)
     elif look_up or not describe(worker).looked_up:
         script = _find_source_file(worker)
-        dependencies.append(Dependency.of(_SCRIPT, [script]))
+        dependencies.append(Dependency.from_paths(_SCRIPT, [script]))
         dependencies += imports.imported_by(script, worker)
     return Discovered(dependencies, words)
 
@@ -82,7 +82,7 @@ def start(context: Context) -> Worker:
     """Load the user's function or class, in this process or in the other interpreter."""
     loading.keep_freed_memory()
     notes: list[str] = []
-    worker = resident.start(context, partial(_load, context.watch, notes))
+    worker = loaded_worker.start(context, partial(_load, context.watch, notes))
     notes.append(worker.note)
     worker.note = "\n".join(note for note in notes if note)
     return worker
@@ -105,7 +105,7 @@ def _possible_paths(value: object) -> Iterator[str]:
         yield from _possible_paths(list(value.items()))
 
 
-def _load(watch: Watch, notes: list[str], worker: WorkerSpec) -> Loaded:
+def _load(watch: Watch, notes: list[str], worker: WorkerSpec) -> EngineFactory:
     """Start observing the worker's writes, and load it. Add messages for the user to `notes`."""
     options = worker.options(PythonOptions)
     keywords = params.to_keywords(options.params)

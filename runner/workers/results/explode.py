@@ -65,7 +65,7 @@ def _flatten_column(column: Column) -> tuple[Column, list[int]]:
         from gpushard.formats import arrow
 
         if arrow.is_list(column.type):
-            return arrow.combined(column).flatten(), arrow.list_lengths(column).tolist()
+            return arrow.combine_chunks(column).flatten(), arrow.list_lengths(column).tolist()
         return _flatten_lists(column.to_pylist())
     return _flatten_lists(column)
 

@@ -40,8 +40,8 @@ def to_arrow(form: Form, originals: Originals | None) -> Converted:
             return _convert_columns(form, originals)
         if any(isinstance(result, dict) for result in form.results):
             return _convert_columns(_dicts_as_columns(form.results), originals)
-        table = result_rows.table_of(form.results, _normalise_nested)
-        return Converted(table, first_nan=_first_nan(result_rows.items(table)))
+        table = result_rows.build_row_table(form.results, _normalise_nested)
+        return Converted(table, first_nan=_first_nan(result_rows.value_columns(table)))
     except UnfitValueError as error:
         raise UnsupportedError(str(error)) from None
 
@@ -71,7 +71,7 @@ def _convert_columns(form: ByColumn, originals: Originals | None) -> Converted:
     schema = None if form.schema is None else column_metadata.attach(form.schema)
     all_columns = []
     computed_columns = []
-    for name, returned in python_values.text_keys(form.columns).items():
+    for name, returned in python_values.with_text_keys(form.columns).items():
         original = originals.find(name, returned) if originals else None
         if original:
             all_columns.append(original)
@@ -81,26 +81,26 @@ def _convert_columns(form: ByColumn, originals: Originals | None) -> Converted:
         except UnicodeEncodeError:
             raise UnsupportedError(f"the name {name!r}, which is not valid Unicode") from None
         if schema is not None:
-            field = result_tables.marked(schema.field(name), source=ValueSource.VALUES)
+            field = result_tables.with_marks(schema.field(name), source=ValueSource.VALUES)
             column = NamedArray(field, column.array)
         all_columns.append(column)
         computed_columns.append(column)
-    table = arrow.table_of(all_columns, form.count)
+    table = arrow.build_table(all_columns, form.count)
     return Converted(table, form.header, _first_nan(computed_columns))
 
 
 def _convert_column(name: str, returned: Column, *, has_axes: bool) -> NamedArray:
     """Copy one column to Arrow. With `has_axes`, equally shaped lists count as an array's axes."""
     if forms.is_numpy(returned):
-        return result_tables.array_column(name, returned.copy(), _normalise_nested)
+        return result_tables.build_array_column(name, returned.copy(), _normalise_nested)
     if values.is_arrow(returned):
         chunks = returned.chunks if isinstance(returned, pa.ChunkedArray) else [returned]
         # Concatenating makes a copy. That matters if the worker reuses the array's buffer.
         array = pa.concat_arrays(chunks or [pa.nulls(0, returned.type)])
-        return result_tables.column(name, array, ValueSource.VALUES)
+        return result_tables.build_column(name, array, ValueSource.VALUES)
     assert isinstance(returned, Sequence)
-    array = python_values.column_of(returned, _normalise_nested)
-    return result_tables.column(name, array, ValueSource.VALUES, has_axes=has_axes)
+    array = python_values.column_from_values(returned, _normalise_nested)
+    return result_tables.build_column(name, array, ValueSource.VALUES, has_axes=has_axes)
 
 
 def _normalise_nested(value: object) -> object:

@@ -60,7 +60,7 @@ class Originals:
         if array is not None and _equals_with_nan_for_missing(array, returned):
             if name in self._names_in_table:
                 return self._original(name)
-            return result_tables.column(name, arrow.from_numpy(array), ValueSource.VALUES)
+            return result_tables.build_column(name, arrow.from_numpy(array), ValueSource.VALUES)
         if name in self._names_in_table:
             matching_rows = self._find_rows(name, returned)
             if matching_rows:
@@ -90,7 +90,7 @@ class Originals:
             if row is None:
                 return None
             rows.append(row)
-        return NamedArray(original.field, arrow.taken(original.array, rows))
+        return NamedArray(original.field, arrow.take_values(original.array, rows))
 
     def _find_renamed(self, new_name: str, returned: _Returned) -> NamedArray | None:
         """Return the input column that the worker returned under `new_name`, or None."""
@@ -133,7 +133,7 @@ def _is_distinctive(item: object) -> bool:
 
 def _has_more_information(original: NamedArray, array: NumpyArray) -> bool:
     """Return whether an Arrow column has a type or metadata that its NumPy array does not show."""
-    if result_tables.own_metadata(original.field) or not original.field.nullable:
+    if result_tables.metadata_without_marks(original.field) or not original.field.nullable:
         return True
     if array.dtype.kind in "biuf":
         return not arrow.is_number(original.field.type)

@@ -128,4 +128,4 @@ class ResultWriter:
 
         assert self._table_writer
         for lines in result_rows.split_lines(chunks):
-            self._table_writer.write(result_rows.table_of(lines))
+            self._table_writer.write(result_rows.build_row_table(lines))

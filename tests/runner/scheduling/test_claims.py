@@ -5,7 +5,7 @@ import os
 import pytest
 from support.scheduling import Clock, new_claims, new_job, publish
 
-from gpushard.job.span_selection import alone
+from gpushard.job.span_selection import single_shard
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_a_shard_that_another_run_finished_meanwhile_is_passed_over(job, claims)
 
 def test_a_failed_shard_is_handed_out_again_only_on_request(claims):
     run = claims(1)
-    run.release(alone(run.take()), done=False)
+    run.release(single_shard(run.take()), done=False)
     assert run.take() is None and run.nothing_left()
     assert run.retake(0) and not run.nothing_left()
 
@@ -70,7 +70,7 @@ def test_a_failed_shard_is_handed_out_again_only_on_request(claims):
 def test_an_idle_run_takes_what_another_gives_up(claims, clock):
     busy, idle = claims(1), claims(1)
     assert (busy.take(), idle.take()) == (0, None)
-    busy.release(alone(0), done=False)
+    busy.release(single_shard(0), done=False)
     assert idle.take() is None  # it does not list the folder on every call
     clock.now += 1
     assert idle.take() == 0
@@ -81,7 +81,7 @@ def test_only_a_renewed_claim_counts_as_live_whatever_its_time_says(job, claims,
     idle = claims(1)
     for _ in range(3):
         clock.now += 6
-        assert idle.take() is None and not idle.rest_is_in_live_hands()
+        assert idle.take() is None and not idle.others_hold_the_rest()
     os.utime(job[0].claim(1, 0), (1, 1))  # renewed by a host whose clock is far behind
     clock.now += 6
-    assert idle.take() is None and idle.rest_is_in_live_hands()
+    assert idle.take() is None and idle.others_hold_the_rest()

@@ -36,7 +36,9 @@ class Rig:
         self.slots = [Slot(n, "host", device, FakeChannel) for n, device in enumerate(devices)]
         self.claims = new_claims(self.job, self.generation, shards, None, self.clock)
         setup = Setup("job", 1, 1, {}, [], None)
-        work = Work(self.job, self.generation, setup, RunOptions(**options), stays_loaded, False)
+        work = Work(
+            self.job, self.generation, setup, RunOptions(**options), stays_loaded, may_leave=False
+        )
         spans = Spans(SpanRules([Shard(0, n, n + 1, 1) for n in range(shards)], per_start))
         self.pool = Pool(work, self.slots, self.claims, spans, self.observer, self.clock)
         self.wait(0)
@@ -47,7 +49,7 @@ class Rig:
 
     @property
     def causes(self):
-        return [failure.cause for failure in results.failures(self.job, 1).values()]
+        return [failure.cause for failure in results.read_failures(self.job, 1).values()]
 
     def channel(self, slot):
         return self.slots[slot].process.channel
@@ -221,7 +223,7 @@ def test_shards_that_another_runs_span_has_stranded_are_computed_again(rig):
     assert pool.slots[0].attempt.span == range(1)
     pool.finish(0)
     assert not pool.running
-    assert [*pool.generation.results(pool.job).list().cover] == [range(1), range(1, 5)]
+    assert [*pool.generation.results(pool.job).list().selected] == [range(1), range(1, 5)]
 
 
 def test_another_runs_restart_stops_this_one(rig):

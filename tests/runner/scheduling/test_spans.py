@@ -67,7 +67,7 @@ def test_a_cold_first_start_is_not_taken_for_the_start_up():
         ({}, [(1, 700), (5, 1100)], 16),
         ({}, [(1, 3000)], 2),
         ({}, [(1, 4000)], 1),
-        ({"most_weight": 55}, [(1, 7)], 5),
+        ({"max_weight": 55}, [(1, 7)], 5),
         ({"seconds_left": lambda: 30}, [(1, 7)], 4),
         ({"seconds_left": lambda: -5}, [(1, 7)], 1),
         ({"waits_for": lambda _: False}, [(1, 7)], 1),
@@ -97,6 +97,6 @@ def test_the_cover_never_overlaps_and_holds_as_much_as_any_choice(seed):
         spans = {range(at := rng.randrange(12), at + rng.randint(1, 5)) for _ in range(7)}
         choices = (c for n in range(8) for c in combinations(spans, n))
         held = ([shard for span in choice for shard in span] for choice in choices)
-        chosen = [shard for span in span_selection.choose(spans) for shard in span]
+        chosen = [shard for span in span_selection.select_spans(spans) for shard in span]
         assert chosen == sorted(set(chosen))
         assert len(chosen) == max(len(some) for some in held if len(some) == len(set(some)))

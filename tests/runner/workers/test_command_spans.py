@@ -119,7 +119,7 @@ def test_a_damaged_span_is_computed_again_at_any_length():
 
 def test_spans_stay_within_the_scratch_space(monkeypatch):
     rows()
-    monkeypatch.setattr(span_rules, "_free", lambda _: 120)
+    monkeypatch.setattr(span_rules, "_free_scratch_bytes", lambda _: 120)
     cli(f"run -i in.txt --shards 8 {COPY}")
     assert len(results()) == 4
 

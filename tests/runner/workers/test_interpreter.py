@@ -105,7 +105,7 @@ def test_columns_give_the_same_output_as_in_our_own_interpreter():
         [None, True, 2**70, 0.1, "\udcff", b"\0", (1, [2]), {"a": {1: 2}}, Path("/a b")],
         [decimal.Decimal("1.50"), datetime.date(2020, 1, 2), datetime.time(1, 2, 3)],
         datetime.datetime(2020, 1, 2, 3, tzinfo=datetime.UTC),
-        [np.float32(0.1), np.uint64(2**63), np.bool_(True), np.float64(1), np.datetime64("2020")],
+        [np.float32(0.1), np.uint64(2**63), np.True_, np.float64(1), np.datetime64("2020")],
         np.arange(12, dtype=">f2").reshape(3, 4).T,
         np.zeros((0, 3)),
         np.array(["é", ""]),

@@ -97,8 +97,8 @@ TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
 
 def printed(command, text):
     options, texts = CommandOptions(command=tuple(command)), {"record": text}
-    words = text_placeholders.filled(command, options, {"input": "filled"}, texts)
-    variables = os.environ | text_placeholders.variables(texts)
+    words = text_placeholders.fill_command(command, options, {"input": "filled"}, texts)
+    variables = os.environ | text_placeholders.environment_variables(texts)
     return subprocess.run(words, env=variables, capture_output=True, text=True, input="").stdout
 
 

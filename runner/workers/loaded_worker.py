@@ -13,7 +13,7 @@ from typing import Any
 from gpushard.base import AttemptError, Error, UsageError, storage_errors
 from gpushard.base.console import count
 from gpushard.interfaces.batch import DEFAULT_BATCH_BYTES, Batch
-from gpushard.interfaces.engine import Engine, Loaded
+from gpushard.interfaces.engine import Engine, EngineFactory
 from gpushard.interfaces.source import Source
 from gpushard.job import Outcome, WorkerSpec, datasets, input_warnings, skipped
 from gpushard.models.runtimes import faults
@@ -30,7 +30,7 @@ _OTHER_SHARDS = 16
 _MESSAGE_LENGTH = 300
 
 
-def start(context: Context, load: Callable[[WorkerSpec], Loaded]) -> "LoadedWorker":
+def start(context: Context, load: Callable[[WorkerSpec], EngineFactory]) -> "LoadedWorker":
     """Load a worker with `load`, and check that its files are the ones that the run identified."""
     try:
         return LoadedWorker(context, load(context.worker))
@@ -62,7 +62,7 @@ class LoadedWorker:
     _finder: BadRecordFinder
     _batch_size: int
 
-    def __init__(self, context: Context, loaded: Loaded) -> None:
+    def __init__(self, context: Context, loaded: EngineFactory) -> None:
         self.note = ""
         self._context = context
         self._make_engine = loaded
@@ -75,7 +75,7 @@ class LoadedWorker:
         self._largest_batch = 0  # The most records in any call so far.
         self._max_skipped = context.worker.common.skip_bad
         self._quota = skipped.SkipQuota(
-            self._max_skipped, datasets.of(context.source.job, context.source.plan)
+            self._max_skipped, datasets.list_datasets(context.source.job, context.source.plan)
         )
         self._names_records = False
         try:
@@ -115,7 +115,9 @@ class LoadedWorker:
         with closing(ResultWriter(result)) as writer:
             totals = self._run_pipeline(shard, writer)
         with storage_errors(result.parent):
-            warning_counts = input_warnings.save(context.results, shard, self._engine.remarks())
+            warning_counts = input_warnings.save(
+                context.results, shard, self._engine.input_warnings()
+            )
             self._finder.finish_shard(self._records_of_other_shards(shard))
             skips = self._finder.skips
             self._quota.take(context.results, shard, skips)
@@ -144,8 +146,11 @@ class LoadedWorker:
     def _run_pipeline(self, shard: int, writer: ResultWriter) -> _ShardTotals:
         """Read, compute and write a shard's batches. Stop early if too many records are bad."""
         totals = _ShardTotals()
-        batches = pipeline.ahead(self._read(shard), self._reading_thread)
-        with pipeline.behind(self._writing_thread) as call_in_background, closing(batches):
+        batches = pipeline.prefetch(self._read(shard), self._reading_thread)
+        with (
+            pipeline.background_calls(self._writing_thread) as call_in_background,
+            closing(batches),
+        ):
             wait_start = time.perf_counter()
             for batch in batches:
                 totals.waiting_seconds += time.perf_counter() - wait_start

@@ -76,7 +76,7 @@ def _as_lines(results: BatchResults) -> list[str]:
 
     assert isinstance(results, TableResults)
     # In the layout of `result_rows`, the last column describes each row and holds no values.
-    columns = [mixed_columns.values_of(column) for column in results.table.columns[:-1]]
+    columns = [mixed_columns.to_values(column) for column in results.table.columns[:-1]]
     if not columns:
         return [""] * results.rows
     return [_as_text(list(row)) for row in zip(*columns, strict=True)]

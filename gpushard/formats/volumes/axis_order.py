@@ -26,7 +26,7 @@ def are_valid(axes: str) -> bool:
     return set("YX") <= set(axes) <= set(ORDER) and len(set(axes)) == len(axes)
 
 
-def shown(axes: str, shape: Sequence[int]) -> str:
+def axes_of_view(axes: str, shape: Sequence[int]) -> str:
     """Return the axes of a stored array's view, which omits T, Z and C if their length is 1."""
     view_axes = ""
     for axis in in_order(ORDER, axes):
@@ -40,12 +40,12 @@ def in_order(order: str, axes: str) -> str:
     return "".join(axis for axis in order if axis in axes)
 
 
-def space(axes: str) -> str:
+def only_space(axes: str) -> str:
     """Return only the axes of space, in their existing order."""
     return "".join(axis for axis in axes if axis in SPACE)
 
 
-def moved(values: Sequence[T], source: str, target: str, missing: T) -> tuple[T, ...]:
+def reorder_values(values: Sequence[T], source: str, target: str, missing: T) -> tuple[T, ...]:
     """Reorder per-axis values from the axes `source` to the axes `target`.
 
     An axis of `target` that has no value gets the value `missing`.
@@ -62,13 +62,13 @@ def transposed(array: np.ndarray, source: str, target: str) -> np.ndarray:
     """
     kept_axes = [source.index(axis) for axis in target if axis in source]
     dropped_axes = [position for position in range(array.ndim) if position not in kept_axes]
-    target_shape = moved(array.shape, source, target, missing=1)
+    target_shape = reorder_values(array.shape, source, target, missing=1)
     return array.transpose(kept_axes + dropped_axes).reshape(target_shape)
 
 
-def viewed(volume: Volume, axes: str) -> Volume:
+def to_view(volume: Volume, axes: str) -> Volume:
     """Return the view of a volume whose stored axes are `axes`."""
-    view_axes = shown(axes, volume.shape)
+    view_axes = axes_of_view(axes, volume.shape)
 
     def to_stored_slices(slices: tuple[slice, ...]) -> tuple[slice, ...]:
         slices_by_axis = dict(zip(view_axes, slices, strict=False))
@@ -85,10 +85,12 @@ def viewed(volume: Volume, axes: str) -> Volume:
 
     return replace(
         volume,
-        shape=moved(volume.shape, axes, view_axes, missing=1),
+        shape=reorder_values(volume.shape, axes, view_axes, missing=1),
         get=get,
         files=files,
-        metadata=_reorder_metadata(volume.metadata, volume.axes or axes, axes, space(view_axes)),
+        metadata=_reorder_metadata(
+            volume.metadata, volume.axes or axes, axes, only_space(view_axes)
+        ),
         axes=view_axes,
     )
 
@@ -120,24 +122,24 @@ def stored_target(target: Target, axes: str) -> Target:
     """Convert a target from the order of the view to the stored order `axes`."""
     view_axes = target.axes
     block_with_channels = (*target.block, *target.shape[len(target.block) :])
-    view_space = space(view_axes)
+    view_space = only_space(view_axes)
     return replace(
         target,
-        shape=moved(target.shape, view_axes, axes, missing=1),
-        block=moved(block_with_channels, view_axes, axes, missing=1),
-        chunks=moved(chunk_shape(target), view_axes, axes, missing=1),
-        metadata=_reorder_metadata(target.metadata, view_space, view_space, space(axes)),
+        shape=reorder_values(target.shape, view_axes, axes, missing=1),
+        block=reorder_values(block_with_channels, view_axes, axes, missing=1),
+        chunks=reorder_values(chunk_shape(target), view_axes, axes, missing=1),
+        metadata=_reorder_metadata(target.metadata, view_space, view_space, only_space(axes)),
         axes=axes,
     )
 
 
-def putting(put: Put, target: Target, axes: str) -> Put:
+def wrap_put(put: Put, target: Target, axes: str) -> Put:
     """Wrap `put`, which takes the stored order `axes`, so that it takes the order of the view."""
 
     def put_view(box: Box, array: np.ndarray) -> None:
         channel_spans = [(0, length) for length in target.shape[len(box.spans) :]]
-        stored_spans = moved(box.spans + channel_spans, target.axes, axes, missing=(0, 1))
-        put(Box.of(stored_spans), transposed(array, target.axes, axes))
+        stored_spans = reorder_values(box.spans + channel_spans, target.axes, axes, missing=(0, 1))
+        put(Box.from_spans(stored_spans), transposed(array, target.axes, axes))
 
     return put_view
 
@@ -184,7 +186,7 @@ def _values_by_axis(
     file_space = "".join(
         axis for axis, file_axis in zip(axes, file_axes, strict=True) if file_axis in SPACE
     )
-    for names in (axes, file_space, space(axes)):
+    for names in (axes, file_space, only_space(axes)):
         if len(names) == len(values):
             return dict(zip(names, values, strict=True))
     return dict(zip(reversed(file_space), reversed(values), strict=False))
