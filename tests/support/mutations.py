@@ -201,11 +201,18 @@ SPECIMENS = {
     "sam": Specimen("a.sam", text(SAM), ROWS),
     "vcf": Specimen("a.vcf", text(VCF), ROWS),
     "gzip": Specimen(
-        "a.csv.gz", lambda p: p.write_bytes(gzip.compress(CSV.encode(), mtime=0)), COPY, (), True
+        "a.csv.gz",
+        lambda p: p.write_bytes(gzip.compress(CSV.encode(), mtime=0)),
+        COPY,
+        has_checksum=True,
     ),
     "zstd": Specimen("a.csv.zst", zstd, COPY, (), has_checksum=True),
     "bam": Specimen(
-        "a.bam", bam, "run -i {} --shards 2 --python w.py:names -o out", ("pysam",), True
+        "a.bam",
+        bam,
+        "run -i {} --shards 2 --python w.py:names -o out",
+        ("pysam",),
+        has_checksum=True,
     ),
     "parquet": Specimen("a.parquet", parquet, ROWS + ".parquet"),
     "npy": Specimen("a.npy", lambda path: np.save(path, VOLUME[0]), ROWS + ".npy --allow-nan"),
