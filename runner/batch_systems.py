@@ -25,7 +25,8 @@ class Scheduler:
     array_variable: str
     #: The variable with a task's index in its array.
     index_variable: str
-    #: The variables with the array's first index, last index and step. A name may be empty.
+    #: The variables with the array's first index, last index and step. A name is empty if the
+    #: scheduler has no such variable.
     range_variables: tuple[str, str, str] = ("", "", "")
     #: The lowest index of an array task. LSF gives the index 0 to a job that is not an array.
     lowest_index: int = 0
@@ -83,7 +84,7 @@ def array_task() -> ArrayTask | None:
 def end_time() -> float | None:
     """Return the Unix time at which the scheduler will end this job.
 
-    Return infinity if there is no time limit, and None if the scheduler does not tell the limit.
+    Return infinity if there is no time limit, and None if the scheduler does not report the limit.
     """
     if not enclosing_scheduler():
         return math.inf

@@ -73,7 +73,7 @@ def may_lack_memory(status: int, tail: str) -> bool:
 def is_crowded_out(failed: Failed, *, loaded: bool) -> bool:
     """Return whether a worker may have failed only because another worker is using its GPU.
 
-    Running out of memory counts only if the worker had not yet `loaded`.
+    Running out of memory counts as such a failure only if `loaded` is False.
     """
     text = f"{failed.cause}\n{failed.log_tail}"
     return is_gpu_taken(text) or (not loaded and is_out_of_memory(text))

@@ -26,8 +26,8 @@ class IdentifiedWorker:
     dependencies: Dependencies
     #: The names of the dependencies that --no-track exempts.
     untracked: set[str]
-    #: Each folder or pattern that the worker names but that is not watched, with a path that the
-    #: user could give to --track.
+    #: The folders and patterns that the worker names, but that are not watched. Each is paired with
+    #: a path to suggest for --track, as in ("refs/*.fa", "refs").
     unwatched: list[tuple[str, str]]
     #: False if the worker will run in another environment, where it may find other files.
     sees_all_files: bool
@@ -67,7 +67,7 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> IdentifiedWorker
     }
     if not os.path.isdir(worker.directory):
         raise UsageError(
-            f"The worker's directory {worker.directory} is gone. Name the worker anew."
+            f"The worker's directory {worker.directory} is gone. Specify the worker again."
         )
     discovered = kind.module().files(worker, look_up=not elsewhere)
     files = list(discovered.files)
@@ -94,7 +94,7 @@ def identify(worker: WorkerSpec, *, elsewhere: bool = False) -> IdentifiedWorker
 
 
 def generation_digest(generation: Generation) -> str:
-    """Return the digest of a generation's worker, for comparison with `Identified.digest`."""
+    """Return the digest of a generation's worker, to compare with `IdentifiedWorker.digest`."""
     return _portable_digest(generation.identity, worker_table.restore(generation.worker))
 
 
@@ -103,8 +103,8 @@ def check_submitted(digest: str) -> None:
     submitted_digest = os.environ.get(SUBMITTED_WORKER_VARIABLE)
     if submitted_digest is not None and submitted_digest != digest:
         raise ChangedError(
-            "The job's worker has been changed or replaced since this was submitted, so it stops. "
-            "If no later submission is queued, submit again."
+            "The job's worker has been changed or replaced since this batch job was submitted, so "
+            "the batch job will not run. Submit again, unless a later submission is already queued."
         )
 
 

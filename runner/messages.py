@@ -25,12 +25,16 @@ class Setup:
     number: int = 0  # The number of the worker's slot.
     device: str = ""
     log: str = ""
-    batch_limit: int | None = None  # A limit on the batch size, after memory has run out.
+    batch_limit: int | None = None  # The largest batch size to use. Set after memory has run out.
 
 
 @dataclass(frozen=True)
 class Launch:
-    """The first message for training, which makes the guarded process run another program."""
+    """The first message to a training process, sent instead of `Setup`.
+
+    The process replaces itself with the program in `words`. Its guardians keep running, and
+    clean up when that program ends.
+    """
 
     words: Sequence[str]  # The program and its arguments.
     variables: dict[str, str]  # Environment variables for the program.
@@ -44,19 +48,19 @@ class Launch:
 class Request:
     """A request to compute a shard, or a span that begins at that shard."""
 
-    shard: int
+    shard: int  # The number of the first shard.
     log: str | None  # The log for a command's attempt. Other workers use the log of their `Setup`.
-    shards: int = 1  # The length of the span. Only a command takes several shards at once.
+    shard_count: int = 1  # Above 1 only for a command, which can take several shards at once.
 
     @property
     def span(self) -> range:
         """The shards to compute."""
-        return range(self.shard, self.shard + self.shards)
+        return range(self.shard, self.shard + self.shard_count)
 
 
 @dataclass(frozen=True)
 class Ready:
-    """The reply that says that the worker has loaded."""
+    """The worker's reply once it has loaded."""
 
     note: str = ""  # A message for the user.
 
@@ -80,14 +84,14 @@ class BatchSize:
 
 @dataclass(frozen=True)
 class Done:
-    """The reply that says that the requested span is done."""
+    """The worker's reply when the requested span is done."""
 
     receipt: JsonObject | None  # None if another run published a result first.
 
 
 @dataclass(frozen=True)
 class Failed:
-    """The reply that says that loading or an attempt has failed."""
+    """The worker's reply when it has failed to load, or when an attempt has failed."""
 
     cause: str
     #: The name of the exception's class in base/errors.py, or None for any other exception.

@@ -33,5 +33,6 @@ class RunOptions(Options):
     def __post_init__(self) -> None:
         if self.restart and self.keep_results:
             raise UsageError(
-                "--restart discards the results and --keep-results keeps them. Give one."
+                "--restart discards the results and --keep-results keeps them. Give one or the "
+                "other."
             )

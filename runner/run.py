@@ -83,15 +83,15 @@ def check_scratch(job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None)
         return
     folder = scratch or tempfile.gettempdir()
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
-        raise UsageError(f"--scratch {folder} is not a folder that can be written.")
+        raise UsageError(f"--scratch {folder} is not a writable folder.")
     source = open_job(job, plan)
     needed = max(source.staged_bytes(shard) for shard in range(len(plan.shards)))
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise StorageError(
-            f"A shard's {{input}} needs up to {console.size(needed)}, and {folder} has "
-            f"{console.size(free)} free. Name a larger folder with --scratch, or split into "
-            "smaller shards."
+            f"A shard's {{input}} needs up to {console.size(needed)}, but {folder} has only "
+            f"{console.size(free)} free. Use --scratch to choose a folder with more space, or "
+            "split into smaller shards."
         )
 
 
@@ -104,7 +104,7 @@ def run(
     slot_provider: AbstractContextManager[list[Slot]],
     on_result: Callable[[Receipt], None],
 ) -> bool:
-    """Compute the job's unfinished shards. Raise if any shard fails for good.
+    """Compute the job's unfinished shards. Raise if any shard still fails after its retries.
 
     Args:
         job: The job folder.
@@ -112,7 +112,7 @@ def run(
         generation: The generation that the worker has entered.
         worker: The worker to run.
         options: How to deal with faults.
-        slot_provider: Gives the slots. It is entered only if there is work to do.
+        slot_provider: A context manager for the slots. It is entered only if there is work to do.
         on_result: Called with each receipt that this run publishes.
 
     Returns:
@@ -160,7 +160,7 @@ def run(
     _report_failures(job, plan, claims.unfinished, monitor, gave_up=pool.retries.is_hopeless())
     if claims.unfinished:
         remaining = console.count(len(claims.unfinished), "shard")
-        console.info(f"The rest ({remaining}) is left to other tasks, which are at work on it.")
+        console.info(f"The rest ({remaining}) is left to other tasks, which are still running.")
         return False
     console.info(
         f"Done: {console.count(shard_count, 'shard')}, after "
@@ -232,4 +232,4 @@ def _report_failures(
         state = f"The run stopped early, as every attempt was failing. {state}"
     if failures and all(failure.bad_input for failure in failures):
         raise InputError(f"{text}\n{state}. Correct the input, and run with --rerun-changed.")
-    raise IncompleteError(f"{text}\n{state}; `{job.command('run')}` tries the rest again.")
+    raise IncompleteError(f"{text}\n{state}. To try the rest again, run `{job.command('run')}`.")

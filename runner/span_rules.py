@@ -26,16 +26,16 @@ _REQUEUE_MARGIN_SECONDS = 30.0
 
 
 def make_rules(
-    job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, slots: int
+    job: Job, plan: Plan, worker: WorkerSpec, scratch: str | None, slot_count: int
 ) -> SpanRules:
-    """Return the rules for the spans of a run that has `slots` workers."""
+    """Return the rules for the spans of a run that has `slot_count` workers."""
     description = worker_table.describe(worker)
     shards_per_start = requested_shards_per_start(plan, worker)
     if shards_per_start == 1:
         return SpanRules()
     max_weight = math.inf
     if description.needs_scratch and open_job(job, plan).staged_bytes(0):
-        max_weight = _free_scratch_bytes(scratch) * _SCRATCH_FRACTION / slots
+        max_weight = _free_scratch_bytes(scratch) * _SCRATCH_FRACTION / slot_count
     task = batch_systems.array_task()
     began = time()
     get_end_time = cache(batch_systems.end_time)
@@ -54,7 +54,7 @@ def make_rules(
         waits_for=None if description.shards_per_start else _justifies_spans,
         max_weight=max_weight,
         seconds_left=seconds_left,
-        workers=slots * task.tasks if task else slots,
+        workers=slot_count * task.tasks if task else slot_count,
     )
 
 
@@ -66,7 +66,10 @@ def requested_shards_per_start(plan: Plan, worker: WorkerSpec) -> int | str:
     description = worker_table.describe(worker)
     if plan.is_tiled:
         if description.shards_per_start not in (None, 1, AUTO):
-            raise UsageError("Tiles cannot be joined, so for fewer starts raise --tile.")
+            raise UsageError(
+                "Tiles cannot be joined into one input. To start the command less often, raise "
+                "--tile."
+            )
         return 1
     if description.shards_per_start:
         return description.shards_per_start
@@ -77,7 +80,7 @@ def requested_shards_per_start(plan: Plan, worker: WorkerSpec) -> int | str:
 def _justifies_spans(receipt: Receipt) -> bool:
     """Return whether a result shows that the command is slow, and that spans are safe for it.
 
-    Spans are safe if the results merge into the same output wherever the input is cut.
+    Spans are safe if the results merge into the same output regardless of where the input is cut.
     """
     if receipt.seconds <= _SLOW_SECONDS:
         return False

@@ -35,15 +35,15 @@ class Queued:
     """A job that Slurm has accepted."""
 
     id: str
-    cluster: str | None  # Set on a site with several clusters, as each numbers its own jobs.
+    cluster: str | None  # Set if the site has several clusters, each with its own job IDs.
 
 
 def require() -> None:
     """Raise UsageError if sbatch is not installed."""
     if not shutil.which("sbatch"):
         raise UsageError(
-            "sbatch was not found: `submit` needs a Slurm login node. --dry-run prints the "
-            "scripts, and docs/clusters.md has one for each other scheduler."
+            "sbatch was not found, and `submit` must be run on a Slurm login node. Use --dry-run "
+            "to print the scripts. For other schedulers, see the scripts in docs/clusters.md."
         )
 
 
@@ -62,14 +62,14 @@ def check(script: str, unset: Sequence[str], *, is_merge: bool) -> None:
     Args:
         script: The text of the script.
         unset: Prefixes of environment variables to hide from sbatch.
-        is_merge: Whether this is the script of the merge, and not of the tasks.
+        is_merge: True for the merge's script, and False for the tasks' script.
     """
     arguments = slurm_scripts.directives(script)
     result = _run("sbatch", *arguments, "--test-only", script=script, unset=unset)
     if result.returncode and "allocation failure" in result.stderr:
         # --test-only ignores nodes that are down or drained, although a real job would wait for
-        # them. So queue an empty job and cancel it. The job is delayed and not held, because Slurm
-        # does not validate a held job.
+        # them. So queue an empty job and cancel it. The job is delayed rather than held, because
+        # Slurm does not validate a held job.
         arguments += ["--parsable", "--begin=now+1day", "--mail-type=NONE"]
         arguments.append(f"--output={os.devnull}")
         result = _run("sbatch", *arguments, script="#!/bin/sh\n", unset=unset)
@@ -77,7 +77,7 @@ def check(script: str, unset: Sequence[str], *, is_merge: bool) -> None:
             cancel(test_job)
             subject = "merge" if is_merge else "tasks"
             console.warn(
-                f"no node for the {subject} is available just now, so Slurm will wait for one."
+                f"no node for the {subject} is available at the moment, so Slurm will wait for one."
             )
     if result.returncode:
         subject = "tasks"
@@ -120,11 +120,11 @@ def cancel(job: Queued) -> None:
 
 
 def wait(jobs: Sequence[Queued]) -> None:
-    """Wait until the jobs have left the queue. Only the job folder can say how they ended."""
+    """Wait until the jobs have left the queue. This does not show whether they succeeded."""
     began = time.monotonic()
     failures = 0
     pending = list(jobs)
-    # List all of the user's jobs, because squeue treats an ID that it has forgotten as an error.
+    # List all of the user's jobs, because squeue fails if it is given the ID of an old job.
     arguments = ["--noheader", "--all", f"--user={os.getuid()}", "--format=%F"]
     while pending:
         result = _run("squeue", *_cluster_arguments(pending[0].cluster), *arguments)

@@ -15,11 +15,11 @@ from gpushard.base.flags import SWITCH, Options, Value, flag
 # Each of the next four patterns finds certain sbatch options in a value of --sbatch or
 # --merge-sbatch, such as "--qos=long".
 
-#: Options that `submit` decides for both scripts, so that the user may not give them.
+#: Options that `submit` sets itself in both scripts. The user may not give them.
 _RESERVED = re.compile(
     r"(?:^|\s)(--array|-a|--wait|-W|--wrap|--output|-o|--no-requeue)(?:[=\s\d]|$)"
 )
-#: Further options that `submit` decides for the merge.
+#: Further options that `submit` sets itself in the merge's script.
 _RESERVED_FOR_MERGE = re.compile(r"(?:^|\s)(--dependency|-d|--job-name|-J|--clusters?(?=[=\s])|-M)")
 #: Options of the tasks that the merge never inherits, because the merge needs no GPU.
 _TASKS_ONLY = re.compile(
@@ -203,7 +203,10 @@ def _check_option(flag_name: str, option: str, reserved: Sequence[re.Pattern[str
         )
     for pattern in reserved:
         if match := pattern.search(option):
-            raise UsageError(f"{flag_name} {match[1]} cannot be used, as `submit` decides that.")
+            raise UsageError(
+                f"{flag_name} {match[1]} cannot be used, because `submit` decides that option "
+                "itself."
+            )
 
 
 def _is_one_option(option: str) -> bool:
@@ -224,7 +227,7 @@ def _preamble(
     """Return the start of a script: the directives, the `cd` and the lines of --setup.
 
     Each item of `settings` becomes a `--key=value` directive, unless its value is empty. Each of
-    the `extra_options` becomes a directive as it stands.
+    the `extra_options` becomes a directive unchanged.
     """
     shared = {"time": options.time, "mem": options.memory, "account": options.account}
     named = [f"--{key}={value}" for key, value in {**settings, **shared}.items() if value]

@@ -54,7 +54,7 @@ class AvailableGpus:
 class Placement:
     """The device of one worker."""
 
-    device: str  # The name in messages. Workers with the same name are retired together.
+    device: str  # The name in messages. Workers on the same device are retired together.
     visible: str  # The value of the worker's CUDA_VISIBLE_DEVICES.
 
 
@@ -127,38 +127,43 @@ def select(available: AvailableGpus, requested: str | None) -> list[Gpu]:
     if scheduler and requested is None and not available.variable:
         raise UsageError(
             f"This is a {scheduler} job with no {VISIBLE}, so the node's GPUs may be someone "
-            "else's. Ask the scheduler for a GPU, name yours with --gpus, or use --cpu N."
+            "else's. Ask the scheduler for a GPU, name your GPUs with --gpus, or use --cpu N."
         )
     if requested == "all" and not available.gpus:
-        raise UsageError(f"--gpus all: there are none, by {available.origin}. Use --cpu N.")
+        raise UsageError(
+            f"--gpus all: there are no GPUs (source: {available.origin}). Use --cpu N."
+        )
     if requested is None or requested == "all":
         return _permitted_gpus(available.gpus)
     names = [name.strip() for name in requested.split(",")]
     if not all(map(ENTRY.fullmatch, names)):
         raise UsageError(
-            f"--gpus takes a list such as 0,1, or all, not {requested!r}. For no GPU, use --cpu N."
+            f"--gpus takes a list such as 0,1, or all, not {requested!r}. To run without a GPU, "
+            "use --cpu N."
         )
     selected = [gpu for name in names for gpu in _find(available, name)]
     if len(set(selected)) < len(selected):
         raise UsageError(
-            f"--gpus {requested} names a GPU twice. To share one, use --workers-per-gpu."
+            f"--gpus {requested} names a GPU twice. To share a GPU, use --workers-per-gpu."
         )
     if not available.known:
-        console.warn(f"there is {available.origin}, so --gpus {requested} is passed on unchecked.")
+        console.warn(
+            f"there is {available.origin}, so --gpus {requested} is used without being checked."
+        )
     return selected
 
 
 def _permitted_gpus(gpus: Sequence[Gpu]) -> list[Gpu]:
-    """Leave out, with a warning, the GPUs that this process has no permission for.
+    """Return the GPUs that this process has permission for, and warn about the others.
 
-    If that would leave no GPU, return them all, so that the caller can report their faults.
+    If no GPU is permitted, return all of the GPUs, so that the caller can report their faults.
     """
     permitted = [gpu for gpu in gpus if not (gpu.card and gpu.card.withheld)]
     if not permitted:
         return list(gpus)
     for gpu in gpus:
         if gpu not in permitted:
-            console.warn(f"GPU {gpu.label} is left out, as {gpu.fault}.")
+            console.warn(f"GPU {gpu.label} is left out, because {gpu.fault}.")
     return permitted
 
 
@@ -200,19 +205,21 @@ def _find(available: AvailableGpus, name: str) -> list[Gpu]:
         if len(matches) == 1:
             return matches
     if not available.gpus:
-        raise UsageError(f"--gpus {name}: there is no GPU, by {available.origin}. Use --cpu N.")
+        raise UsageError(
+            f"--gpus {name}: there is no GPU (source: {available.origin}). Use --cpu N."
+        )
     choices = ", ".join(f"{gpu.number} for {gpu.entry}" for gpu in available.gpus if gpu.entry)
     raise UsageError(
-        f"--gpus counts within the GPUs that this process was given, by {available.origin}, "
-        f"and {name} is not one of them. The choices are {choices}."
+        f"--gpus counts within the GPUs that this process was given, and {name} is not one of "
+        f"them. The list of GPUs comes from {available.origin}. The choices are {choices}."
     )
 
 
 def _no_gpu_warning(available: AvailableGpus) -> str | None:
     """Return a warning for a run without a GPU, if the user probably expected to have a GPU."""
-    consequence = "so the run is on the CPU. If that is meant, say --cpu N."
+    consequence = "so the run is on the CPU. If that is intended, use --cpu N."
     if scheduler := batch_systems.enclosing_scheduler():
-        return f"this {scheduler} job was given no GPU, by {available.origin}, {consequence}"
+        return f"this {scheduler} job was given no GPU ({available.origin}), {consequence}"
     if available.variable and os.environ[available.variable].strip() not in ("", "-1"):
         return f"{available.origin} names no GPU, {consequence}"
     if available.driver.doubt and not available.variable:
@@ -224,7 +231,7 @@ def _gpu_warning(gpu: Gpu, cards: Sequence[NvmlGpu]) -> str | None:
     """Return a warning if the driver does not have the GPU, or if the GPU is already in use."""
     if gpu.card is None:
         if cards and gpu.entry.isdigit() and int(gpu.entry) >= len(cards):
-            return f"there is no GPU {gpu.entry}: the driver has {len(cards)}."
+            return f"there is no GPU {gpu.entry}: the driver reports only {len(cards)}."
         return None
     users = []
     for pid, memory in gpu.card.holders:
@@ -233,7 +240,7 @@ def _gpu_warning(gpu: Gpu, cards: Sequence[NvmlGpu]) -> str | None:
             users.append(f"process {pid}{memory_note}")
     if not users:
         return None
-    return f"GPU {gpu.label} is already in use, by {', '.join(users)}. Choose with --gpus."
+    return f"GPU {gpu.label} is already in use, by {', '.join(users)}. Use --gpus to avoid it."
 
 
 def _program_name(pid: int) -> str:
@@ -255,7 +262,7 @@ def place_workers(options: DeviceOptions) -> tuple[list[Placement], str]:
     if len(gpus) % group_size:
         raise UsageError(
             f"--gpus-per-worker {group_size} does not divide {console.count(len(gpus), 'GPU')}. "
-            "Choose a multiple with --gpus."
+            f"Use --gpus to select a multiple of {group_size} GPUs."
         )
     if group_size > 1 and any(gpu.entry.startswith("MIG-") for gpu in gpus):
         raise UsageError("A process can use only one MIG instance, so leave out --gpus-per-worker.")

@@ -12,7 +12,7 @@ from gpushard.runner import causes
 from gpushard.runner.gpus import visibility
 
 _CHECK_MODULE = "gpushard.models.runtimes.check"
-#: The limit is long because a runtime must first compile kernels for a GPU that it does not know.
+#: The limit is long because a runtime must first compile its kernels on a GPU of a new type.
 _TIMEOUT_SECONDS = 300
 
 
@@ -34,7 +34,9 @@ def find_fault(runtime: Runtime, visible: str) -> str | None:
             ).returncode
         except subprocess.TimeoutExpired:
             waited = console.duration(_TIMEOUT_SECONDS)
-            return f"{runtime.title} gave no answer in {waited}. nvidia-smi may say why."
+            return (
+                f"{runtime.title} gave no answer in {waited}. Run nvidia-smi to look for the cause."
+            )
         if status == 0:
             return None
         answer.seek(0)

@@ -31,7 +31,7 @@ class NvmlGpu:
     instance: int | None = None
     #: The reason why the GPU cannot be used, if there is any.
     fault: str | None = None
-    #: Whether this process has no permission for the GPU, which means that it is someone else's.
+    #: Whether this process has no permission for the GPU, which then belongs to someone else.
     withheld: bool = False
     #: The ID of each process that is using the GPU, and the GPU memory that the process holds.
     holders: tuple[tuple[int, int | None], ...] = ()
@@ -64,7 +64,7 @@ def query_driver() -> Driver:
 
 @contextmanager
 def initialised() -> Iterator[None]:
-    """Initialise NVML for the length of the `with` block."""
+    """Initialise NVML for the duration of the `with` block."""
     import pynvml
 
     pynvml.nvmlInit()
@@ -76,7 +76,7 @@ def initialised() -> Iterator[None]:
 
 
 def handle(card: NvmlGpu) -> c_nvmlDevice_t:
-    """Return NVML's handle for a GPU or MIG instance. NVML must be open."""
+    """Return NVML's handle for a GPU or MIG instance. NVML must be initialised."""
     import pynvml
 
     gpu_handle = pynvml.nvmlDeviceGetHandleByIndex(card.number)
@@ -132,13 +132,12 @@ def _describe_gpu(number: int) -> list[NvmlGpu]:
             instance_handle = try_query(handle, instance)
             if instance_handle is not None:
                 instances.append(_with_properties(instance, instance_handle))
-        return instances or [replace(card, fault="MIG is on, and it has no instance to use")]
+        return instances or [replace(card, fault="MIG is on, but the GPU has no instance to use")]
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
             return [NvmlGpu(number, fault="this process has no permission for it", withheld=True)]
-        return [
-            NvmlGpu(number, fault=f"NVML says {str(error)!r}. A reset or a restart may mend that")
-        ]
+        fault = f"NVML says {str(error)!r}. Resetting the GPU or restarting the host may fix this"
+        return [NvmlGpu(number, fault=fault)]
 
 
 def _with_properties(card: NvmlGpu, device: c_nvmlDevice_t) -> NvmlGpu:
@@ -164,18 +163,22 @@ def _diagnose(error: NVMLError) -> Driver:
     kernel_drivers = _kernel_drivers()
     no_driver_errors = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
     if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
-        remedy = "That follows an update of the driver, and a restart of the host mends it"
+        remedy = "This happens after the driver is updated, and a restart of the host fixes it"
     elif error.value == pynvml.NVML_ERROR_NO_PERMISSION:
-        remedy = "This user needs access to /dev/nvidia*, which the group video often gives"
+        remedy = (
+            "This user needs access to /dev/nvidia*, which often comes with membership of the "
+            "`video` group"
+        )
     elif error.value not in no_driver_errors:
-        remedy = "nvidia-smi and dmesg may say why"
+        remedy = "Run nvidia-smi and dmesg to look for the cause"
     elif "nvidia" in kernel_drivers:
         doubt = (
-            "this host has a card that is out of reach, as in a container without --gpus or --nv"
+            "this host has a GPU that this process cannot reach (as in a container that was "
+            "started without --gpus or --nv)"
         )
         return Driver(absent=absent, doubt=doubt)
     elif kernel_drivers - {"vfio-pci"}:  # vfio-pci reserves a GPU for a virtual machine.
-        remedy = "This host has an NVIDIA card, so install or load its driver"
+        remedy = "This host has an NVIDIA GPU, so install or load its driver"
     elif error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
         return Driver(absent=absent, doubt="NVIDIA's driver is installed, but is not loaded")
     else:

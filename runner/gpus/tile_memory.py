@@ -13,8 +13,8 @@ from gpushard.runner.gpus.devices import DeviceOptions, Placement
 _ASSUMED_GPU_BYTES = 8 << 30
 #: The fraction of a worker's memory that a tile may use.
 _MEMORY_FRACTION = 0.8
-#: A cautious limit for the CPU. A host that runs out of memory kills the worker, so there is no
-#: second try with a smaller tile.
+#: A cautious limit for the CPU. If the host runs out of memory, the worker is killed and cannot try
+#: a smaller tile.
 _MAX_CPU_VOXELS = 1 << 24
 #: If a tile needs more memory than this, one of the network's arrays is too large for cuDNN.
 _MAX_GPU_BYTES = 24 << 30

@@ -43,8 +43,8 @@ def parse_entries(variable: str) -> list[str]:
     entries = list(takewhile(ENTRY.fullmatch, items))
     if len(set(entries)) < len(entries):
         raise UsageError(
-            f"{variable}={value} names a GPU twice, for which CUDA hides them all. "
-            "To share a GPU, use --workers-per-gpu."
+            f"{variable}={value} names a GPU twice, which makes CUDA hide every GPU. To share a "
+            "GPU, use --workers-per-gpu."
         )
     if variable == HIP and os.environ.get(ROCR, value) != value:
         # A position beyond the end of the lower layer's list is invalid too.
@@ -58,8 +58,8 @@ def parse_entries(variable: str) -> list[str]:
 def worker_environment(visible: str, cores: int) -> dict[str, str]:
     """Return the whole environment for a worker.
 
-    The worker sees only the GPUs in `visible`. By default it uses `cores` threads, but any thread
-    setting of the user's takes precedence.
+    The worker sees only the GPUs in `visible`. It uses `cores` threads, unless the user has set a
+    thread count in the environment.
     """
     user_threads = os.environ.get("OMP_NUM_THREADS", "")
     threads = int(user_threads) if user_threads.isascii() and user_threads.isdigit() else cores
@@ -85,7 +85,10 @@ def device_variables() -> dict[str, str]:
 
 
 def _amd_variables(visible: str) -> dict[str, str]:
-    """Return AMD's variables for a worker with the GPUs in `visible`, if this process has any."""
+    """Return AMD's variables for a worker that has the GPUs in `visible`.
+
+    Return an empty dict if none of AMD's variables is set in this process.
+    """
     if HIP not in os.environ and ROCR not in os.environ:
         return {}
     lower_layer = os.environ.get(ROCR)

@@ -23,7 +23,7 @@ class Monitor(Observer):
 
     Attributes:
         usage: The totals of each device, for the summary.
-        failures: Every failed attempt at a single shard.
+        failures: The failed attempts. Attempts at spans of several shards are not included.
         explained: The `causes.grouping_key` of each cause that the user has been shown.
     """
 
@@ -64,8 +64,9 @@ class Monitor(Observer):
         self.usage[slot.device].workers.discard(slot.number)
         self.usage[slot.device].crowded = True
         console.warn(
-            f"worker {slot.number} is left out, as {slot.device} has no room for it: it is in "
-            "exclusive mode, or short of memory. Its shard goes to the others."
+            f"worker {slot.number} is left out, because {slot.device} cannot take another worker. "
+            "The GPU is either in exclusive mode or short of memory. The other workers will take "
+            "over the shard."
         )
 
     def finished(self, slot: Slot, receipt: Receipt) -> None:
@@ -79,8 +80,8 @@ class Monitor(Observer):
         if key not in self._shown_halving_causes:
             self._shown_halving_causes.add(key)
             console.info(
-                f"An attempt at {console.shards(span)} failed on {slot.device}, so its halves are "
-                f"tried apart: {cause.rstrip('.')}."
+                f"An attempt at {console.shards(span)} failed on {slot.device}: "
+                f"{cause.rstrip('.')}. Each half will be tried separately."
             )
 
     def silent(self, warning: str) -> None:
@@ -107,7 +108,7 @@ class Monitor(Observer):
         shards = self._plan.shards
         attempts = [slot.attempt for slot in slots if slot.attempt]
 
-        # The part of the running attempts' weight that is already done.
+        # The weight of the work that the running attempts have done so far.
         partial_weight = sum(
             shards[index].weight * attempt.progress.fraction
             for attempt in attempts

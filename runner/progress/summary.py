@@ -76,7 +76,7 @@ class Usage:
         )
 
     def account_for_start_up(self, start_up: float) -> None:
-        """Move time from computing to starting, so that each attempt has `start_up` seconds.
+        """Count `start_up` seconds of each attempt as starting time instead of computing time.
 
         A command's output does not always show when its start-up ended.
         """
@@ -99,8 +99,8 @@ def describe_devices(
 
     Args:
         usages: The totals of each device, by name.
-        stays_loaded: Whether the worker loads once, and not for each shard.
-        start_up: A command's start-up time in seconds, if spans have revealed it.
+        stays_loaded: Whether the worker loads only once, rather than once for each shard.
+        start_up: A command's start-up time in seconds, if it has been measured.
     """
     notes = []
     if start_up is not None:
@@ -194,7 +194,7 @@ def _starting_advice(
     if worker_count == 1:
         return None
     remedy = "a lower --cpu" if CPU in usages else "fewer --gpus"
-    return f"Most of the time went to starting: for a job this short, {remedy} would do."
+    return f"Most of the time went to starting: for a job this short, {remedy} would be enough."
 
 
 def _gpu_advice(measured: Mapping[str, Usage], *, stays_loaded: bool) -> str | None:
@@ -203,7 +203,8 @@ def _gpu_advice(measured: Mapping[str, Usage], *, stays_loaded: bool) -> str | N
     if idle:
         return (
             f"warning: {', '.join(sorted(idle))} showed no work at all, so the worker may be "
-            "computing on the CPU. Check its own settings, and `gpushard gpus --check`."
+            "computing on the CPU. Check the worker's own settings, and run `gpushard gpus "
+            "--check`."
         )
     usages = measured.values()
     utilisation = sum(usage.utilisation or 0 for usage in usages) / len(usages)
@@ -211,7 +212,7 @@ def _gpu_advice(measured: Mapping[str, Usage], *, stays_loaded: bool) -> str | N
     if utilisation >= _FULL_UTILISATION:
         return f"{finding}, so only more GPUs or a cheaper model would be much faster."
     if any(_lacks_memory_for_doubling(usage) for usage in usages):
-        return f"{finding}, with no memory for twice the work: try more cores or a faster disk."
+        return f"{finding}, but have no memory for twice the work. Try more cores or a faster disk."
     flags = []
     if not any(usage.crowded for usage in usages):
         flags.append("--workers-per-gpu")
@@ -227,13 +228,13 @@ def _lacks_memory_for_doubling(usage: Usage) -> bool:
 
 
 def describe_recovered(failures: Sequence[Failure], explained: set[str]) -> list[str]:
-    """Return a sentence for each cause among failures whose shards have since succeeded.
+    """Describe the failures of shards that later succeeded, with one sentence for each cause.
 
     A cause is left out if its grouping key is in `explained`, since the user has already seen it.
     """
     sentences = [
-        f"{console.count(len(group), 'attempt')} failed and had to be repeated, as at shard "
-        f"{group[0].shard} on {group[0].device}: {group[0].cause}."
+        f"{console.count(len(group), 'attempt')} failed and had to be repeated, for example at "
+        f"shard {group[0].shard} on {group[0].device}: {group[0].cause}."
         for key, group in _group_by_cause(failures).items()
         if key not in explained
     ]
@@ -245,8 +246,8 @@ def describe_unrecovered(
 ) -> str:
     """Describe why shards are unfinished, with one paragraph for each cause.
 
-    Only the latest failure of each shard counts. Set `logs_are_kept` to False if the logs are about to
-    be deleted, so that their paths are not shown.
+    Only the latest failure of each shard is used. Set `logs_are_kept` to False if the logs are
+    about to be deleted, so that their paths are not shown.
     """
     latest = {failure.shard: failure for failure in failures}
     groups = list(_group_by_cause([latest[shard] for shard in sorted(latest)]).values())

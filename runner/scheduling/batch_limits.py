@@ -6,7 +6,7 @@ from gpushard.base import console
 class BatchLimits:
     """An upper limit on the batch size for each device.
 
-    A limit outlives the worker, so that the worker's replacement does not run out of memory again.
+    A limit is kept when a worker ends, so that the next worker does not run out of memory too.
     """
 
     def __init__(self) -> None:
@@ -18,7 +18,7 @@ class BatchLimits:
         return self._limits.get(device)
 
     def lower(self, device: str, size: int) -> None:
-        """Lower the device's limit to `size` and tell the user, unless the limit is that low."""
+        """Lower the device's limit to `size` and tell the user, unless it is already that low."""
         if device not in self._limits or size < self._limits[device]:
             self._limits[device] = size
             console.info(f"{device} seems to be out of memory: the batch size is halved to {size}.")

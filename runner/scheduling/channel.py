@@ -16,7 +16,7 @@ from gpushard.runner.messages import Busy, Exited, Launch, Reply, Request, Setup
 _WAIT_SECONDS = 10
 #: The interval at which a worker's CPU use is measured.
 _CPU_CHECK_SECONDS = 30.0
-#: A worker counts as busy above this fraction of one core. Merely watching a command takes less.
+#: A worker counts as busy above this fraction of one core. Monitoring a command takes less.
 _BUSY_FRACTION = 0.02
 _WORKER_MODULE = "gpushard.runner.workers.main"
 

@@ -16,11 +16,11 @@ from gpushard.job.span_selection import single_shard
 
 #: How many times in each lease period an idle run tries to take over other runs' claims.
 _PROBES_PER_LEASE = 6
-#: The longest time for which a run that has become idle waits before its first such try.
+#: The longest time for which a run that has become idle waits before it first tries a takeover.
 _FIRST_PROBE_SECONDS = 1.0
 #: The shortest interval at which an idle run lists the job folder.
 _MIN_LISTING_SECONDS = 0.1
-#: That interval grows by this fraction of the time for which the run has been idle.
+#: The listing interval grows by this fraction of the time for which the run has been idle.
 _LISTING_BACKOFF = 0.25
 
 
@@ -42,9 +42,10 @@ class _OtherClaim:
 class Claims:
     """This run's claims on shards, and what the run knows about the claims of other runs.
 
-    A run takes shards in the order of the plan, and lists the job folder only when it meets another
-    run's claim. The run then jumps to the middle of a long stretch of free shards. Runs therefore
-    meet rarely, and the file operations for each shard do not grow with the number of runs.
+    A run takes shards in the order of the plan. It lists the job folder only when it finds a shard
+    that another run has claimed. The run then jumps to the middle of a long stretch of free shards.
+    Runs therefore meet rarely, and the number of file operations per shard does not grow with the
+    number of runs.
 
     Attributes:
         unfinished: The shards that are not known to be done.
@@ -85,7 +86,7 @@ class Claims:
         return self._results.has(span)
 
     def take(self) -> int | None:
-        """Claim a shard and return its number. Return None if no shard is available just now."""
+        """Claim a shard and return its number. Return None if no shard is available yet."""
         while self._free:
             shard = self._free.popleft()
             if self._try_claim(shard, self._new_lease(shard)):
@@ -115,7 +116,7 @@ class Claims:
         return span
 
     def survey(self, first: int) -> tuple[int, list[int]]:
-        """Return the number of free shards, and the number that each other run's worker holds.
+        """Return the number of free shards, and a list of the lengths of other runs' spans.
 
         This method lists the job folder. Afterwards the run continues from the shard `first`.
         """
@@ -142,8 +143,8 @@ class Claims:
     def release(self, span: range, *, done: bool) -> None:
         """Release the claim on a span.
 
-        If the span is not done, a single shard is set aside, but the shards of a longer span become
-        the next to be taken.
+        If `done` is False, what happens depends on the span's length. A single shard is set aside.
+        The shards of a longer span go to the front of the queue.
         """
         self._held[span.start].release()
         for shard in span:

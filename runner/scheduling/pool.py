@@ -38,13 +38,13 @@ _FATAL_ERRORS = ("UsageError", "ChangedError", "UnexplainedChangeError", "Storag
 
 @dataclass(frozen=True)
 class Work:
-    """What a pool is to compute, and how."""
+    """A description of what a pool should compute, and how."""
 
     job: Job
     generation: Generation
     setup: Setup
     options: RunOptions
-    #: If False, the worker starts afresh for each shard, and each start has its own log.
+    #: If False, the worker is started again for each shard, and each start has its own log.
     stays_loaded: bool
     #: Whether the run may end once other live runs hold all remaining shards. An array task does
     #: so, to avoid holding its GPUs while the other tasks finish.
@@ -53,12 +53,12 @@ class Work:
     on_result: Callable[[Receipt], None] = lambda _: None
     #: With --each, returns the number of the sample that a shard belongs to.
     sample_of: Callable[[int], int] | None = None
-    #: Raises if a dependency has changed and no worker was seen to write that file.
+    #: Raises if a dependency has changed, unless a worker is known to have written that file.
     check_dependencies: Callable[[], None] = lambda: None
 
 
 class _DelayedReply(NamedTuple):
-    """A reply that is not to be handled until the time `due`."""
+    """A reply that will be handled at the time `due`."""
 
     due: float
     slot: Slot
@@ -161,7 +161,7 @@ class Pool:
             return False
         if not self._may_stop():
             return False
-        # Look again, because another run's span may have displaced a result of this run.
+        # List the folder again, because another run's span may have replaced one of our results.
         self._claims.refresh()
         return self._may_stop()
 
@@ -173,8 +173,8 @@ class Pool:
     def _resume_if_explained(self) -> None:
         """Repeat the paused attempts if a worker turns out to write the changed file itself.
 
-        The other attempts must end first, as any of them may provide that explanation. If there is
-        still no explanation then, `check_dependencies` raises.
+        Do nothing until all other attempts have ended, because any of them may reveal such a write.
+        If none has revealed one, `check_dependencies` raises.
         """
         busy = [(slot, slot.attempt) for slot in self._slots if slot.attempt]
         if any(slot.number not in self._paused for slot, _ in busy):
@@ -213,7 +213,7 @@ class Pool:
             self._claims.release(single_shard(shard), done=False)
 
     def _widen_to_span(self, slot: Slot, first: int) -> range:
-        """Claim as many shards after the claimed shard `first` as this worker should take."""
+        """Extend the claim on the shard `first` to the whole span that this worker should take."""
         span = self._spans.longest(first, slot.device)
         if len(span) > 1 and self._spans.is_adaptive:
             free_count, held_counts = self._claims.survey(first)
@@ -286,7 +286,7 @@ class Pool:
             self._handle(slot, reply)
 
     def _handle(self, slot: Slot, reply: Reply) -> None:
-        """Handle the replies that concern the worker process, and pass on the others."""
+        """Handle a reply about the worker process, or pass it to `_handle_attempt_reply`."""
         process = slot.process
         attempt = slot.attempt
         now = self._clock()
@@ -337,8 +337,8 @@ class Pool:
                 if reply.error and _ends_the_run(reply, attempt, process):
                     error_class = getattr(errors, reply.error)
                     raise error_class(reply.cause)
-                # A process is useless if it failed to load, or after an unknown exception, which
-                # may be a CUDA error.
+                # End the process if it failed to load. Also end it after an unknown exception,
+                # which may be a CUDA error that leaves the process unusable.
                 if not process.ready or reply.error is None:
                     slot.close(at_once=True)
                 self._on_failure(slot, attempt, process, reply)

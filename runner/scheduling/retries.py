@@ -51,7 +51,7 @@ class Retries:
         self.retired: list[str] = []
 
     def failed(self, shard: int, device: str, *, bad_input: bool = False) -> None:
-        """Record a failed attempt. Bad input is never retried, nor counted against the device."""
+        """Record a failed attempt. Bad input is not retried or counted against the device."""
         self.streak.append((shard, device))
         if self._sample_of:
             self._sample_streaks[self._sample_of(shard)].append((shard, device))
@@ -98,7 +98,8 @@ class Retries:
     def usable(self) -> set[str]:
         """Return the devices that may be given a shard.
 
-        A suspect device must wait while other devices try its shards, unless all are suspect.
+        A suspect device is left out while the other devices try the shards that failed there. If
+        every device is suspect, none is left out.
         """
         trusted = {
             device for device in self._active_devices if len(self._strikes[device]) < _STRIKES
@@ -106,7 +107,10 @@ class Retries:
         return trusted or self._active_devices
 
     def is_exhausted(self, shard: int) -> bool:
-        """Return whether the shard gets no further attempt. Only usable devices' failures count."""
+        """Return whether the shard gets no further attempt.
+
+        Only failures on usable devices count towards the limit on retries.
+        """
         usable = self.usable()
         failures = sum(device in usable for device in self._failed_on.get(shard, ()))
         return (

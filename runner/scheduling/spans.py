@@ -22,7 +22,7 @@ from gpushard.job import Receipt, Shard
 AUTO = "auto"
 #: The start-up is negligible if it takes this fraction of a span's computing time.
 _START_UP_FRACTION = 0.02
-#: The longest time that a span should take, and so the most work that one fault can lose.
+#: The longest time that a span should take, which limits the work that one fault can lose.
 _MAX_SPAN_SECONDS = 3600.0
 #: The length of a device's second span, as a multiple of the length of its first span.
 _FIRST_GROWTH = 8
@@ -30,9 +30,9 @@ _FIRST_GROWTH = 8
 _MAX_GROWTH = 16
 #: The relative error that a predicted time is assumed to have.
 _UNCERTAINTY = 0.15
-#: The fraction of its fair share that a worker takes if that error outweighs another start-up.
+#: The fraction of its fair share that a worker takes if that error costs more than a start-up.
 _CAUTIOUS_FRACTION = 0.7
-#: A span below this size is taken to be a single shard.
+#: A span below this size is treated as a single shard.
 _SINGLE_SHARD_SIZE = 1.5
 #: Two shards, with a margin for shards of unequal weight.
 _TWO_SHARDS = 2.1
@@ -87,7 +87,7 @@ def fit_pace(timings: Sequence[Timing]) -> Pace:
     """Fit a pace to the timings, from the slope between the smallest and the largest attempt.
 
     A first start may be slow because of a cold cache. The slope is therefore kept within bounds,
-    and the start-up is the lowest that any timing allows.
+    and the start-up is the lowest value that any timing gives with that slope.
     """
     smallest = min(timings)
     largest = max(timings)
@@ -113,7 +113,7 @@ class Spans:
         self._timings: dict[str, dict[int, Timing]] = defaultdict(dict)
         self._start_counts: Counter[str] = Counter()  # The successful starts on each device.
         self._cuts: set[int] = set()  # A span may begin at these shards, but not extend into them.
-        self._failed_spans: list[range] = []  # Failures that no single shard has explained.
+        self._failed_spans: list[range] = []  # Failed spans with no known faulty shard.
 
     @property
     def are_possible(self) -> bool:
@@ -156,7 +156,7 @@ class Spans:
             self._cuts |= {span.start, middle, span.stop}
 
     def longest(self, first: int, device: str) -> range:
-        """Return the longest span from `first` that is worth taking and is within every limit."""
+        """Return the longest useful span that begins at `first` and is within every limit."""
         rules = self._rules
         max_length = min(self._desired_length(device), self._max_length_after_failures())
         max_size = self._max_size(device) if max_length > 1 and self.is_adaptive else math.inf
@@ -213,7 +213,8 @@ class Spans:
     def _max_size(self, device: str) -> float:
         """Return the size of the largest span that fits in the time limits.
 
-        The start-up is counted as work, so that a wrong estimate of it cannot cause an overrun.
+        The start-up is counted as work, so that a wrong estimate of the start-up cannot cause an
+        overrun.
         """
         size, seconds = max(self._timings[device].values())
         max_seconds = _MAX_SPAN_SECONDS
@@ -223,9 +224,10 @@ class Spans:
         return min(max_seconds, self._rules.seconds_left()) * size / seconds
 
     def _max_length_after_failures(self) -> float:
-        """Return a limit on the length of spans, if long spans seem to fail for their length.
+        """Return a limit on the length of spans, if spans seem to fail because they are too long.
 
-        The evidence is two failures of spans that were longer than any span that has succeeded.
+        The limit applies once two spans have failed that were longer than every successful span.
+        Until then, or if the user has fixed the length, return infinity.
         """
         lengths = (length for timings in self._timings.values() for length in timings)
         longest_success = max(lengths, default=1)
@@ -297,7 +299,7 @@ def simulate(rules: SpanRules, pace: Pace, like: Receipt) -> tuple[float, int]:
 def _common_finish_time(paces: list[Pace], shards: int) -> float:
     """Return the time at which the shards are done, if the workers all finish together.
 
-    Each pace stands for one worker. A worker that would start up only after that time is left out.
+    Each pace stands for one worker. A worker is left out if its start-up would end after that time.
     """
     finish_time = math.inf
     shards_per_second = 0.0

@@ -13,17 +13,17 @@ from typing import NamedTuple
 from gpushard.base import console
 from gpushard.runner.scheduling.slots import Attempt
 
-#: The least time for which a worker may be idle.
+#: A worker may always be idle for at least this long.
 _IDLE_SECONDS = 1800.0
-#: The least time for which a worker may be idle while it loads, or before any shard is done.
+#: The same minimum for a worker that is still loading, and for the time before any shard is done.
 _LOADING_SECONDS = 3600.0
-#: The least time for which a busy worker may be silent.
+#: A busy worker may always be silent for at least this long.
 _BUSY_SECONDS = 6 * 3600.0
-#: A worker may always be silent for this many times as long as the slowest shard took.
+#: The limits are at least this multiple of the time that the slowest shard took.
 _SLOWEST_SHARD_FACTOR = 10
-#: A worker that has no results yet gets this many times longer.
+#: The time allowed for each shard is multiplied by this factor until the worker has results.
 _START_FACTOR = 5
-#: A longer gap between two readings of the clock is taken to be a suspension.
+#: A longer gap between two readings of the clock is treated as a suspension.
 _LONGEST_TICK_SECONDS = 1.0
 
 
@@ -81,26 +81,29 @@ class Stalls:
             self._stall_counts[attempt.shard] += 1
             idle_clause = ", and it was idle" if idle_seconds > limits.idle else ""
             attempt.verdict = (
-                "the worker stalled: no batch finished and neither output nor log grew for "
-                f"{console.duration(silent_seconds)}{idle_clause}. "
-                "If it is only slow, raise --stall-timeout"
+                "the worker stalled: no batch finished and neither its output nor its log grew for "
+                f"{console.duration(silent_seconds)}{idle_clause}. If the worker is only slow, "
+                "raise --stall-timeout"
             )
             return None
         if self._timeout is not None or attempt.warned:
             return None
         if idle_seconds > limits.idle / 2:
-            outlook = f"and idle. It is ended after {console.duration(limits.idle)}"
+            outlook = f"and is idle. It will be ended after {console.duration(limits.idle)}"
         elif limits.silent == math.inf and silent_seconds > _IDLE_SECONDS / 2:
-            outlook = "but busy. It is not ended, as no shard has shown how long one takes"
+            outlook = (
+                "but is busy. It will not be ended, because the time that a shard takes is not "
+                "known yet"
+            )
         elif silent_seconds > limits.silent / 2:
-            outlook = f"but busy. It is ended after {console.duration(limits.silent)}"
+            outlook = f"but is busy. It will be ended after {console.duration(limits.silent)}"
         else:
             return None
         attempt.warned = True
         return (
-            f"the worker on {console.shards(attempt.span)} has for "
-            f"{console.duration(silent_seconds)} been silent {outlook}. "
-            "--stall-timeout sets another limit."
+            f"the worker on {console.shards(attempt.span)} has been silent for "
+            f"{console.duration(silent_seconds)} {outlook}. Use --stall-timeout to set a different "
+            "limit."
         )
 
     def _limits(self, span: range, *, started: bool, loading: bool) -> _Limits:

@@ -51,7 +51,7 @@ def _attempt_in_sample(context: Context, worker: Worker, request: Request) -> Re
 
 
 def _attempt_in_dataset(context: Context, worker: Worker, request: Request) -> Receipt | None:
-    """Attempt a shard of the context's dataset. Return None if another run published it first."""
+    """Attempt a shard of one dataset. Return None if another run published the shard first."""
     results = context.results
     span = request.span
     context = replace(context, source=context.source.for_span(span))

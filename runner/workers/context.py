@@ -21,13 +21,13 @@ class Context:
     results: ResultFolder
     #: Detects changes to the worker's dependencies.
     watch: Watch
-    #: The unique name of the worker's inner guardian process, which is part of each result's name.
+    #: A unique name for the inner guardian process. It is part of the name of each result file.
     owner: str
     #: A private folder for a shard's {input}. It exists only while a shard is staged there.
     scratch: Path
     #: Sends a message to the run.
     reply: Callable[[Reply], None]
-    #: The names of the dependencies whose times the worker changes with every shard.
+    #: The names of the dependencies that the worker itself touches during every shard.
     touched_by_worker: set[str] = field(default_factory=set)
     #: With --each, the number that the sample's first shard has in the whole job.
     first_shard: int = 0

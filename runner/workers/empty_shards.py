@@ -14,8 +14,9 @@ from gpushard.runner.workers.context import Context, Worker
 def process(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:
     """Write a result without records, and return its outcome.
 
-    If the input has a header or a schema, the worker is run so that the result gets one too. Many
-    tools fail on an input without records. The result is then an empty file or folder.
+    If the input has a header or a schema, run the worker so that the result gets one too. The
+    result is an empty file or folder if the input has neither, or if the worker fails or gives
+    results. Many tools fail on an input without records.
     """
     if context.source.has_header_or_schema(request.shard):
         expect_any = WorkerSpec(context.worker.directory, (WorkerOptions(expect="any"),))

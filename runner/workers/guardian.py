@@ -116,7 +116,7 @@ def _set_up_child(guardian_pid: int, death_signal: int) -> None:
 
 
 def _open_signal_pipe(signals: set[signal.Signals]) -> int:
-    """Unblock signals, and return a pipe that receives each of `signals` as one byte."""
+    """Unblock all signals, and return a pipe that gets a byte when one of `signals` arrives."""
     read_fd, write_fd = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(write_fd, warn_on_full_buffer=False)
     for signal_number in signals:
@@ -128,7 +128,7 @@ def _open_signal_pipe(signals: set[signal.Signals]) -> int:
 def _wait_for_end(worker_pid: int, run_pid: int, request_fd: int, signal_fd: int) -> int:
     """Wait until the worker exits, and return its exit status.
 
-    If the guardian is told to stop, or the run is gone, return minus a signal's number instead.
+    If the guardian is told to stop, or the run is gone, return a negated signal number instead.
     """
     poller = select.poll()
     poller.register(request_fd, 0)  # With an empty event mask, only a hang-up is reported.

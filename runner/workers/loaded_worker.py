@@ -24,7 +24,7 @@ from gpushard.runner.workers.feeding import pipeline
 from gpushard.runner.workers.feeding.bad_records import LEFT_OUT, BadRecordFinder
 from gpushard.runner.workers.results.writer import ResultWriter
 
-#: If every record so far has failed, the worker is tried on a record from up to this many shards.
+#: If every record so far has failed, one record is tried from each of up to this many shards.
 _OTHER_SHARDS = 16
 #: How many characters of a runtime's out-of-memory message are shown.
 _MESSAGE_LENGTH = 300
@@ -123,8 +123,8 @@ class LoadedWorker:
             self._quota.take(context.results, shard, skips)
         if self._expect == "nonempty" and not writer.count and not skips:
             raise AttemptError(
-                f"the worker gave 0 results for {count(totals.records, 'record')}. "
-                "If a shard may rightly give nothing, say --expect any"
+                f"the worker gave 0 results for {count(totals.records, 'record')}. If it is normal "
+                "for a shard to have no results, use --expect any"
             )
         return Outcome(
             writer.kind,
@@ -168,18 +168,18 @@ class LoadedWorker:
     def _process_empty_shard(self, shard: int, result: Path) -> Outcome:
         """Call the worker with a batch of no rows, so that the empty result has its columns."""
         if not self._context.source.is_columnar:
-            raise AttemptError("only a typed table has columns without having rows")
+            raise AttemptError("an empty input has columns only if it is a typed table")
         with closing(ResultWriter(result)) as writer:
             try:
                 engine = self._make_engine(self._context.source)
                 for batch in engine.batches(shard, 1):
                     writer.write(engine.finish(batch, engine.compute(batch, 1)))
             except Exception as error:
-                raise AttemptError(f"the worker takes no empty batch: {error}") from error
+                raise AttemptError(f"the worker failed on an empty batch: {error}") from error
         return Outcome(writer.kind, "any", 0, writer.count, details=writer.details)
 
     def _records_of_other_shards(self, shard: int) -> Iterator[Batch[object]]:
-        """Yield the first record of some other shards, which are spread over the dataset."""
+        """Yield the first records of several other shards, spread evenly over the dataset."""
         shard_count = len(self._context.source.plan.shards)
         spread = {shard_count * step // _OTHER_SHARDS for step in range(_OTHER_SHARDS)}
         for other_shard in sorted(spread - {shard}):
@@ -205,7 +205,7 @@ class LoadedWorker:
     def _compute(
         self, batch: Batch[object], position: int
     ) -> Iterator[tuple[Batch[object], object]]:
-        """Compute a batch, and yield each part of it with that part's results or `LEFT_OUT`.
+        """Compute a batch, and yield (part, results) pairs. A skipped part has `LEFT_OUT`.
 
         There are several parts only if the batch has a bad record or is too large for one call.
         `position` is the index of the batch's first record in its shard.
@@ -256,7 +256,7 @@ class LoadedWorker:
         if not is_smallest:
             return
         if part.fit:
-            unit = "a single tile, so split with a smaller --tile"
+            unit = "a single tile (split again with a smaller --tile)"
         elif smallest_size == 1:
             unit = "a single record"
         else:

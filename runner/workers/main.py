@@ -28,7 +28,7 @@ _STDERR_FD = 2
 
 
 class _ReplySender:
-    """A thread-safe function that sends replies to the run, and limits the rate of progress."""
+    """A thread-safe function that sends replies to the run, and drops excess `Progress` replies."""
 
     def __init__(self, pipe: BinaryIO) -> None:
         self._pipe = pipe
@@ -62,7 +62,7 @@ def main() -> None:
     # kills the direct children of an actor that has ended.
     guardian.fork_guarded(request_fd, reply_fd, signal.SIGTERM, lambda: storage.remove(scratch))
     # Results are named after the inner guardian, which the worker cannot outlive. So once that
-    # guardian is dead, a result with its name and no receipt will never be published.
+    # guardian is dead, any of its results that has no receipt will never be published.
     owner = processes.owner()
     guardian.fork_guarded(request_fd, reply_fd, signal.SIGKILL, lambda: storage.remove(scratch))
     os.set_inheritable(request_fd, False)  # noqa: FBT003 (positional only)

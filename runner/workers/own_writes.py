@@ -1,4 +1,4 @@
-"""Collect evidence that a worker itself writes a file that it names, such as a log.
+"""Find out whether a watched file, such as a log, is written by the worker itself.
 
 A change to a file while the worker runs proves nothing, because someone else may be copying that
 file. There are two kinds of proof: the worker has the file open for writing, or the worker changes
@@ -113,7 +113,7 @@ def private_copies(
 
 
 def _copy(file: Dependency, prefix: str, *, padded: bool) -> Dependency:
-    """Copy a file to its name with `prefix` in front, and return the copy's state."""
+    """Copy a file within its folder, adding `prefix` to the name. Return the copy's state."""
     original = Path(file.paths[0])
     copy = original.with_name(prefix + original.name)
     if file.checksum != ABSENT and original.exists():

@@ -48,11 +48,11 @@ class Link:
             return str(ray.get(self._actor.address.remote()))
         except ray.exceptions.RayError as error:
             raise IncompleteError(
-                "A node of the Ray cluster is lost. Repeat the command."
+                "A node of the Ray cluster was lost. Run the command again."
             ) from error
 
     def call(self, method: str, *arguments: object, **keywords: object) -> None:
-        """Call a method of the actor in the background. If the call fails, the actor is lost."""
+        """Call a method of the actor in the background. If that fails, treat the actor as lost."""
 
         def call_actor() -> None:
             try:

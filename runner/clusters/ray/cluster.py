@@ -1,6 +1,6 @@
 """Provide worker slots on a Ray cluster.
 
-Ray carries only the pool's messages. All data pass through the job folder.
+Ray carries only the pool's messages. All data passes through the job folder.
 """
 
 import logging
@@ -29,7 +29,8 @@ try:
     from gpushard.runner.clusters.ray.channel import Link
 except ModuleNotFoundError as error:
     raise UsageError(
-        "--ray needs Ray. Install gpushard with its `ray` extra, in the cluster's version."
+        "--ray needs Ray. Install gpushard with its `ray` extra, and use the same version of Ray "
+        "as the cluster."
     ) from error
 
 #: How long an actor may take to get its GPUs and start.
@@ -42,7 +43,7 @@ _NODE_ID_LENGTH = 6
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """Join a running Ray cluster for the length of the `with` block. Never start a cluster."""
+    """Join a running Ray cluster during the `with` block. Never start a cluster."""
     if ray.is_initialized():
         yield
         return
@@ -67,8 +68,8 @@ def _check_reachable(address: str) -> None:
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdecimal() or int(port) > _MAX_PORT:
         raise UsageError(
-            f"--ray takes auto or the head node's HOST:PORT, not {address!r}. "
-            "Run it on a node of the cluster."
+            f"--ray takes auto or the head node's HOST:PORT, not {address!r}. Run gpushard on a "
+            "node of the cluster."
         )
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=_CONNECT_SECONDS).close()
@@ -87,9 +88,9 @@ def gpu_groups(nodes: Sequence[JsonObject], size: int) -> list[JsonObject]:
             group_count = int(node["Resources"].get("GPU", 0)) // size
             group_nodes += [node] * group_count
     if not group_nodes:
-        needed = "a GPU" if size == 1 else f"the {size} GPUs of --gpus-per-worker"
+        needed = "a GPU" if size == 1 else f"the {size} GPUs that --gpus-per-worker asks for"
         raise UsageError(
-            f"No node of the Ray cluster has {needed}. `ray status` shows what it has."
+            f"No node of the Ray cluster has {needed}. `ray status` shows the cluster's resources."
         )
     return group_nodes
 
@@ -128,10 +129,10 @@ def slots(
         reports = _collect_reports(actors, job, directory)
         late_count = len(actors) - len(reports)
         if late_count and all_or_none:
-            raise Error("Other work holds some of the Ray cluster's GPUs. See `ray status`.")
+            raise Error("Other work is using some of the Ray cluster's GPUs. See `ray status`.")
         if late_count and options.gpus_per_worker:
             busy = console.count(late_count * options.gpus_per_worker, "GPU")
-            console.warn(f"going on without {busy} that other work on the Ray cluster is holding.")
+            console.warn(f"continuing without {busy} that other work on the Ray cluster is using.")
         ray_slots: list[Slot] = []
         for index, report in reports.items():
             link = Link(actors[index])
@@ -181,7 +182,8 @@ def _collect_reports(
     An actor that does not answer in time, because other work holds its GPU, is killed and left out.
     Raise if any node cannot see the job folder or `directory`.
     """
-    # A new file tells the shared job folder from a folder of the same name on a node's own disk.
+    # Create a new file for the nodes to look for. A node's own disk may have a folder with the same
+    # path as the job folder, but that folder will not contain the file.
     probe = storage.temporary(job.root)
     probe.touch()
     try:
@@ -190,8 +192,8 @@ def _collect_reports(
         reports = {futures.index(future): ray.get(future) for future in ready}
     except ray.exceptions.RayError as error:
         raise Error(
-            "A Ray node could not start a worker. Each needs the same gpushard in Ray's Python "
-            f"environment. Ray says: {str(error).strip().splitlines()[-1]}"
+            "A Ray node could not start a worker. Every node needs the same version of gpushard in "
+            f"Ray's Python environment. Ray says: {str(error).strip().splitlines()[-1]}"
         ) from error
     finally:
         probe.unlink()
@@ -202,10 +204,13 @@ def _collect_reports(
             )
             raise UsageError(
                 f"The Ray node {report.host} cannot see {missing}. The job folder, the input and "
-                "the worker's directory must be on a file system that all nodes share, at one path."
+                "the worker's directory must be on a file system that all nodes share, and must "
+                "have the same paths on every node."
             )
     if not ready:
-        raise Error(f"No GPU of the Ray cluster came free in {_START_SECONDS} s. See `ray status`.")
+        raise Error(
+            f"No GPU of the Ray cluster became free within {_START_SECONDS} s. See `ray status`."
+        )
     for future in late:
         ray.kill(actors[futures.index(future)])
     return dict(sorted(reports.items()))

@@ -48,7 +48,7 @@ _MIN_PROBE_SECONDS = 10.0
 #: How long a command's background processes may keep running after the command has exited.
 _LEFTOVER_SECONDS = 2.0
 _LEFTOVER_POLL_SECONDS = 0.01
-#: The output must grow this many times for its first growth to count as the end of start-up.
+#: The first output marks the end of start-up only if the output grows in at least this many steps.
 _MIN_OUTPUT_GROWTHS = 3
 #: A failure is blamed on a full disk if fewer bytes than this are free.
 _FULL_DISK_BYTES = 1 << 16
@@ -65,7 +65,7 @@ def describe(worker: WorkerSpec) -> Description:
     if runs_per_record and path_placeholders.has_input(placeholders):
         raise UsageError(
             "A command can have {record} or {input}, not both. If {record} is the program's own "
-            "syntax, say --keep-braces."
+            "syntax, use --keep-braces."
         )
     identity_arguments = {"the command": shlex.join(options.command)}
     if runs_per_record:
@@ -164,7 +164,7 @@ class CommandWorker:
         """Run the shard again on private copies of the changed files, and see which copies change.
 
         If a copy was touched but kept its content, the command may have written the same content
-        again. The probe is then repeated with padded copies, which show such a write.
+        again. The probe is then repeated with padded copies, whose content changes even then.
         """
         command = self._options.command
         logs = {name: context.worker.path(name) for name in command_files.only_written(command)}
@@ -184,7 +184,7 @@ class CommandWorker:
                     return
 
     def _can_end_probe(self, elapsed_seconds: float) -> bool:
-        """Return whether a probe is running and has already explained every touched file.
+        """Return whether a running probe has shown that the command writes every touched file.
 
         A short shard is left to finish, because a command that is killed may not clean up.
         """
@@ -320,7 +320,7 @@ class CommandWorker:
             exited = threading.Event()
             threads.submit(process.wait).add_done_callback(lambda _: exited.set())
             starting_seconds = self._monitor(exited, output, log, feeder)
-            if not exited.is_set():  # This is a probe, and it has its answer already.
+            if not exited.is_set():  # This is a probe that can be ended early.
                 guardian.end_descendants()
                 process.kill()
                 exited.wait()
@@ -331,7 +331,7 @@ class CommandWorker:
         return starting_seconds
 
     def _monitor(self, exited: threading.Event, output: Path, log: Path, feeder: _Feeder) -> float:
-        """Report progress until the command exits or a probe has its answer.
+        """Report progress until the command exits, or until a probe can be ended early.
 
         Return the seconds until the first output appeared, as an estimate of the start-up time.
         Return 0 if the command writes all of its output at the end, which gives no such estimate.
@@ -364,9 +364,9 @@ class CommandWorker:
         folder = self._context.results.path
         if status and _ran_out_of_space(status, folder, log):
             raise StorageError(
-                f"The command could not write its result in {folder}: no space is left, or a "
-                "quota or file size limit is reached. Free some space, then repeat the command; "
-                "finished shards are kept."
+                f"The command could not write its result in {folder}: no space is left, or a quota "
+                "or file size limit is reached. Free some space, then run gpushard again; finished "
+                "shards are kept."
             )
         if status < 0:
             raise failures.SignalledError(-status)
@@ -374,8 +374,8 @@ class CommandWorker:
             raise AttemptError(causes.describe_exit("the command", status))
         if is_cut_short:
             raise AttemptError(
-                "the command exited while a background process was still writing its output; "
-                "make it wait for that process"
+                "the command exited while a background process was still writing its output. Make "
+                "the command wait for that process"
             )
 
 
@@ -401,15 +401,15 @@ def _start_process(
         )
     except OSError as error:
         raise AttemptError(
-            f"the command {arguments[0]} could not be started: {error.strerror}. "
-            "If it is a script, check its #! line and that its line ends are not CRLF"
+            f"the command {arguments[0]} could not be started: {error.strerror}. If it is a "
+            "script, check its #! line, and make sure that it does not have CRLF line endings"
         ) from error
 
 
 def _end_leftovers(output: Path) -> bool:
     """Wait briefly for the processes that the command left running, and then end them.
 
-    Return True if they had to be ended while they were still writing to the output.
+    Return True if any process had to be ended while the output was still growing.
     """
     deadline = time.monotonic() + _LEFTOVER_SECONDS
     size_at_exit = _size(output)

@@ -15,7 +15,7 @@ _POSITIVE_NUMBER = re.compile(r"0*[1-9][0-9]{0,8}")
 
 def _read_command(_flag: str, arguments: Iterable[object]) -> tuple[str, ...]:
     if isinstance(arguments, str):
-        raise UsageError("The command is run without a shell, so give it as a list of words.")
+        raise UsageError("The command is run without a shell, so give it as a list of arguments.")
     return tuple(map(str, arguments))
 
 
@@ -58,4 +58,6 @@ class CommandOptions(Options):
 
     def __post_init__(self) -> None:
         if self.output_suffix and os.sep in self.output_suffix:
-            raise UsageError(f"--output-suffix is like .tsv, not {self.output_suffix!r}.")
+            raise UsageError(
+                f"--output-suffix must be a suffix such as .tsv, not {self.output_suffix!r}."
+            )

@@ -1,4 +1,4 @@
-"""Check a command's output against --expect. An exit status of 0 is not taken as proof."""
+"""Check a command's output against --expect. An exit status of 0 does not prove success."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,8 +37,8 @@ def examine(
         if context.worker.common.expect != "any":
             raise AttemptError(
                 "the command exited 0 without writing {output}: 0 results for "
-                f"{count(input_counts.records, 'record')}. "
-                "If a shard may rightly give nothing, say --expect any"
+                f"{count(input_counts.records, 'record')}. If it is normal for a shard to have no "
+                "results, use --expect any"
             )
         output.touch()
     if writes_folders:
@@ -81,15 +81,15 @@ def _examine_uncountable(format: Format | None, expect: str, input_counts: Input
     """Accept a binary output whose results cannot be counted, unless --expect needs a count."""
     if format is None or format.concatenates:
         kind: str = ResultKind.BYTES
-        purpose = "To join such outputs as they are"
+        purpose = "To concatenate the outputs unchanged"
     else:
         kind = format.name
-        purpose = "To keep them, with -o FOLDER/"
+        purpose = "To keep the outputs as separate files with -o FOLDER/"
     if expect == "rows":
         format_name = format.name.upper() if format else "binary"
         raise AttemptError(
             f"the output is {format_name}, so its results for "
-            f"{count(input_counts.records, 'record')} cannot be counted. {purpose}, say --expect "
+            f"{count(input_counts.records, 'record')} cannot be counted. {purpose}, use --expect "
             "nonempty"
         )
     return Outcome(kind, expect, input_counts.records, records_out=0)
@@ -114,8 +114,8 @@ def _examine_headed(
     if survey.reads is None or expect != "rows":
         _check_counts(format.name, expect, input_counts, {"its output": survey.records}, "record")
     elif survey.reads != input_counts.records:
-        # The input may have several records for each read too. If it has no read names, compare
-        # the numbers of records instead.
+        # The input may have several records for each read too. If the input has no read names,
+        # compare the numbers of records instead.
         input_reads = context.source.count_reads(shard)
         output_count = survey.records if input_reads is None else survey.reads
         input_count = input_reads or input_counts.records
@@ -154,8 +154,8 @@ def _convert_tile(output: Path, context: Context, tiles: Tiles, shard: int) -> N
         with volume_files.open_volume(output) as volume:
             # The file's axes matter only if its channels are not last.
             axes = volume.axes if "C" in volume.axes[:-1] else ""
-        # A library that writes a file without being told the axes guesses them. So the file's axes
-        # are ignored if the array already has the tile's shape.
+        # Some libraries guess the axes when they write a file. So the file's axes are ignored if
+        # the array already has the tile's shape.
         tile_shape = tiles.grid.padded_shape(shard % len(tiles.grid))
         if volume.shape[: len(tiles.grid.shape)] == tile_shape:
             axes = ""
@@ -195,7 +195,10 @@ def _count_files(folder: Path) -> int:
     files = [path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]
     for path in [folder, *files]:
         if path.is_symlink() or (path != folder and not path.is_file()):
-            raise AttemptError(f"the command left {path.name}, a link, in {{output_dir}}; copy it")
+            raise AttemptError(
+                f"the command left a link, {path.name}, in {{output_dir}}. Make the command copy "
+                "the file instead"
+            )
     return len(files)
 
 
@@ -210,8 +213,8 @@ def _decompress(output: Path, format: Format, context: Context, shard: int, expe
     """Decompress a text output in place, and return whether that was done.
 
     Text is stored uncompressed so that its results can be counted and its header removed. The merge
-    compresses it again. An output that needs neither step stays compressed, unless it is gzip. A
-    binary output always stays compressed.
+    compresses it again. Text that needs no counting and has no header stays compressed, except that
+    gzip text is always decompressed. A binary output always stays compressed.
     """
     assert format.compression
     must_be_plain = format is format_table.GZIP or expect == "rows"

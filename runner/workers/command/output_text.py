@@ -13,7 +13,9 @@ from gpushard.job import Outcome, ResultKind
 from gpushard.runner.workers.command.options import CommandOptions
 from gpushard.runner.workers.context import Context
 
-ADVICE = "If the command does not give one result for each record, say --expect nonempty or any"
+ADVICE = (
+    "If the command does not give one result for each record, use --expect nonempty or --expect any"
+)
 #: How much of an output is read at a time.
 BLOCK_BYTES = 1 << 16
 #: The number of leading lines from which the output's kind of record is recognised.
@@ -80,7 +82,7 @@ def _has_one_result_per_read(
 ) -> bool:
     """Return whether the input is alignments, and the output has one result for each read.
 
-    A read may have several alignments, so this is as good as one result for each record.
+    A read may have several alignments, so such an output meets --expect rows too.
     """
     return (
         counts.terminated
@@ -103,7 +105,7 @@ def _count(
         all_blocks = record_blocks(file.read, framing, BLOCK_BYTES)
         for block in _skip_header(all_blocks, framing, header_lines, counts):
             if b"\0" in block:
-                raise FramingError(file.tell(), "there are zero bytes shortly before")
+                raise FramingError(file.tell(), "there are zero bytes shortly before that position")
             records, blank_lines = framing.count(block)
             counts.records += records
             counts.blank_lines += blank_lines
@@ -159,17 +161,17 @@ def _check_counts(counts: _OutputCounts, input_counts: InputCounts, expect: str)
     summary = f"{count(counts.records, 'result')} for {count(input_counts.records, 'record')}"
     if expect == "nonempty" and not counts.records:
         raise AttemptError(
-            f"the command exited 0 but wrote {summary}. "
-            "If a shard may rightly give nothing, say --expect any"
+            f"the command exited 0 but wrote {summary}. If it is normal for a shard to have no "
+            "results, use --expect any"
         )
     if expect != "rows":
         return counts.records
     if not counts.terminated and input_counts.terminated:
         raise AttemptError(
-            f"the command exited 0 but its last line is cut off, with no line end ({summary}). "
-            "If it always ends so, say --expect nonempty"
+            f"the command exited 0 but its last line is cut off, with no line end ({summary}). If "
+            "the command never ends its last line, use --expect nonempty"
         )
-    # The command may pass the input's blank lines on or drop them.
+    # The command may either keep or drop the input's blank lines.
     if counts.records == input_counts.records:
         return input_counts.records
     # A result may itself be a blank line. The total numbers of lines must then agree.
@@ -181,7 +183,7 @@ def _check_counts(counts: _OutputCounts, input_counts: InputCounts, expect: str)
     hint = ""
     if 0 <= surplus <= min(_MAX_SUGGESTED_HEADER_LINES, input_counts.records):
         hint = (
-            f"If each output begins with {count(surplus, 'header line')}, "
-            f"say --output-header {surplus}. "
+            f"If each output begins with {count(surplus, 'header line')}, use --output-header "
+            f"{surplus}. "
         )
     raise AttemptError(f"the command exited 0 but wrote {summary}. {hint}{ADVICE}")

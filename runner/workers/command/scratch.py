@@ -27,21 +27,23 @@ def stage(context: Context, shard: int, path: Path, input_counts: InputCounts) -
         needed = context.source.staged_bytes(shard)
         free = shutil.disk_usage(path.parent).free
         if needed > free:
-            raise OSError(f"{console.size(needed)} are needed, {console.size(free)} free")
+            raise OSError(
+                f"{console.size(needed)} are needed, but only {console.size(free)} are free"
+            )
         context.source.stage(shard, path, input_counts, lambda: context.reply(Progress()))
         return _list_contents(context.scratch)
     except OSError as error:
         raise StorageError(
-            f"Cannot copy a shard into {context.scratch.parent} for {{input}}: {error}. Name "
-            "a larger folder with --scratch, or split into smaller shards."
+            f"Cannot copy a shard into {context.scratch.parent} for {{input}}: {error}. Use "
+            "--scratch to choose a folder with more space, or split into smaller shards."
         ) from error
 
 
 def note_traces(context: Context, staged: Contents, result: Path) -> None:
     """Record the files that the command wrote into the scratch folder, to tell the user later.
 
-    Also record a path into the scratch folder if the result has one, because that path will not
-    stay valid. `staged` is what the folder held before the command started.
+    If the result mentions a path in the scratch folder, record that path too, because it will soon
+    be deleted. `staged` is what the folder held before the command started.
     """
     job = context.results.job
     generation = context.setup.generation

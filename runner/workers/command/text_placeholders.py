@@ -38,9 +38,9 @@ class Limit(Enum):
 
 #: The description of each limit in an error message.
 _LIMIT_DESCRIPTIONS = {
-    Limit.OPERAND: "may not begin with - + | < or >, nor end with |",
-    Limit.NO_ESCAPES: "may hold no backslash",
-    Limit.HARMLESS: "may hold only letters, digits and . , : / + = _ -",
+    Limit.OPERAND: "must not begin with - + | < or >, and must not end with |",
+    Limit.NO_ESCAPES: "must not contain a backslash",
+    Limit.HARMLESS: "may contain only letters, digits and . , : / + = _ -",
 }
 #: How many characters of a rejected text an error message shows.
 _EXCERPT_LENGTH = 200
@@ -58,8 +58,8 @@ class _Occurrence:
     #: The limits that the text must meet. Empty if the braces are the program's own syntax, in
     #: which case they are not filled in.
     limits: frozenset[Limit]
-    #: In a shell script that gets the text through a variable, the quotation mark around the
-    #: placeholder, or "" if there is none. None if the text itself is inserted.
+    #: None if the text itself is inserted. Otherwise a shell script gets the text through a
+    #: variable, and this is the quotation mark around the placeholder ("" if it is not quoted).
     quote: str | None = None
 
 
@@ -69,12 +69,13 @@ def uses_placeholder(options: CommandOptions, name: str) -> bool:
 
 
 def warn_if_left_unfilled(options: CommandOptions, names: Iterable[str]) -> None:
-    """Warn about each of these placeholders that is taken for the program's own syntax."""
+    """Warn about each of these placeholders that is treated as the program's own syntax."""
     for name in names:
         if any(not occurrence.limits for occurrence in _occurrences_of(options, name)):
             console.warn(
-                f"{{{name}}} is left as it is, as it seems to be the program's own syntax. If so, "
-                f"--keep-braces ends this warning. If not, {_safe_usage_advice(name)}."
+                f"{{{name}}} is left as it is, because it seems to be the program's own syntax. If "
+                "so, add --keep-braces to silence this warning. If not, "
+                f"{_safe_usage_advice(name)}."
             )
 
 
@@ -88,9 +89,9 @@ def check(options: CommandOptions, name: str, texts: Iterable[str]) -> None:
         for limit in limits:
             if not limit.value.fullmatch(text):
                 raise UsageError(
-                    f"The {name} {console.excerpt(text, _EXCERPT_LENGTH)} is not put into the "
-                    "command, where it could be executed or altered. At that place, "
-                    f"{{{name}}} {_LIMIT_DESCRIPTIONS[limit]}. To pass any text, "
+                    f"The {name} {console.excerpt(text, _EXCERPT_LENGTH)} cannot be put into the "
+                    "command, because it could be executed or altered. In this part of the "
+                    f"command, {{{name}}} {_LIMIT_DESCRIPTIONS[limit]}. To pass any text, "
                     f"{_safe_usage_advice(name)}."
                 )
 
@@ -104,7 +105,7 @@ def fill_command(
     """Return the command with all of its placeholders filled in.
 
     `values` has the values of the path placeholders, and `texts` has those of {record} and {name}.
-    Braces inside an inserted value or text are never taken for another placeholder.
+    Braces inside an inserted value or text are never treated as another placeholder.
     """
     for name, text in texts.items():
         check(options, name, [text])
@@ -126,8 +127,8 @@ def _variable_name(name: str) -> str:
 
 def _safe_usage_advice(name: str) -> str:
     return (
-        f"give it as a word of its own, as in sh -c 'tool \"$1\"' sh {{{name}}}, or have the "
-        f"program read the environment variable {_variable_name(name)}"
+        f"give {{{name}}} as a separate argument, as in sh -c 'tool \"$1\"' sh {{{name}}}, or "
+        f"have the program read the environment variable {_variable_name(name)}"
     )
 
 
@@ -159,8 +160,8 @@ def _fill_paths(text: str, values: Mapping[str, str]) -> str:
 def _leading_assignments(occurrences: Sequence[_Occurrence], texts: Mapping[str, str]) -> list[str]:
     """Return assignments such as "GPUSHARD_NAME=a; " to put at the start of a shell script.
 
-    The script needs them under `docker run` or `env -i`, which pass no variables on. Only a
-    harmless text can be assigned in this way.
+    The script needs these assignments under `docker run` or `env -i`, which drop environment
+    variables. Only a harmless text can be assigned in this way.
     """
     names = dict.fromkeys(
         occurrence.name for occurrence in occurrences if occurrence.quote is not None
@@ -207,7 +208,7 @@ def _find_occurrences(command: tuple[str, ...], *, keep_braces: bool) -> list[li
             occurrences = _occurrences_in_script(script, is_bash=is_bash)
         else:
             occurrences = _occurrences_in_argument(argument, use, is_program=index == 0)
-        # A command with {input} is not run for each record, so {record} in code is its own syntax.
+        # A command with {input} is not run for each record, so {record} in code is not filled in.
         if has_input and not path_placeholders.is_plain(argument):
             occurrences = [_unfilled_if_record(occurrence) for occurrence in occurrences]
         per_argument.append(occurrences)
@@ -238,7 +239,8 @@ def _occurrences_in_argument(argument: str, use: Use, *, is_program: bool) -> li
 def _occurrences_in_script(script: Script, *, is_bash: bool) -> list[_Occurrence]:
     """Return the occurrences in a parsed shell script, in order.
 
-    An occurrence has the limit of its own word, and of every word that its text may later reach.
+    The text must meet the limit of the placeholder's word, and of every word that it may later
+    reach.
     """
     occurrences = []
     for word, use in shell_flow.word_uses(script, is_bash=is_bash):

@@ -63,7 +63,7 @@ def only_written(command: Sequence[str]) -> set[str]:
 def _model_or_scripts(
     word: str, role: Role, worker: WorkerSpec, *, look_up: bool
 ) -> list[Dependency]:
-    """Return the model that a word names, or the script that it names and that script's code."""
+    """Return the model or script that a word names. For a script, include the code it calls."""
     path = worker.path(word)
     if role is Role.IDENTITY:
         model = model_table.recognise(path)
@@ -80,8 +80,8 @@ def _model_or_scripts(
 def _identity_words(command: Sequence[str]) -> list[str]:
     """Return the words that are part of the identity if they name a script or a model.
 
-    Saved jobs hold identities that were made by this rule, so the rule must not be extended. The
-    files that it misses are watched instead.
+    Saved jobs hold identities that were made by this rule, so the rule must not be extended. Files
+    that the rule misses are watched instead.
     """
     words = list(command[1:])
     for index in range(1, len(command) - 1):
@@ -136,7 +136,9 @@ def _find_program(worker: WorkerSpec, name: str) -> Path:
     if executable:
         return Path(executable)
     if not worker.path(name).is_file():
-        advice = " Give each word apart; for a pipeline, use sh -c." if " " in name else ""
+        advice = ""
+        if " " in name:
+            advice = " Give the program and each argument separately. For a pipeline, use sh -c."
         raise UsageError(f"The command {name!r} was not found.{advice}")
     advice = "" if os.sep in name else f"write ./{name} and "
     raise UsageError(f"{name} cannot be run as it is: {advice}make it executable with chmod +x.")

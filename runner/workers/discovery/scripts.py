@@ -41,7 +41,7 @@ def is_script(path: Path) -> bool:
 def found_by_search_path(
     command: Sequence[str], worker: WorkerSpec, *, look_up: bool
 ) -> Iterator[Dependency]:
-    """Yield the code that a command finds through a search path, and the code that this calls.
+    """Yield the code that a command finds through a search path, and all that this code calls.
 
     An example is the module in `python -m NAME`. PATH is searched only if `look_up` is True.
     """

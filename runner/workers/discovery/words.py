@@ -83,8 +83,8 @@ def path_candidates(word: str) -> Iterator[str]:
 def dependencies_of(discovered: Discovered, worker: WorkerSpec) -> Dependencies:
     """Return the discovered files, together with a dependency for each discovered word.
 
-    A word that names a file depends on that file's content. Any other word is recorded as absent,
-    so that a file that later appears under that name counts as a change.
+    If a word names a file, the worker depends on that file's content. Any other word is recorded as
+    absent, so that a file that later appears under that name counts as a change.
     """
     identity_files = [file for file in discovered.files if file.role is Role.IDENTITY]
     identity_names = {file.name for file in identity_files}
@@ -115,7 +115,7 @@ def _existing_paths(paths: Mapping[str, str], worker: WorkerSpec) -> dict[str, s
     index_files = AbsentNames((word, f"{path}.index") for word, path in paths.items())
     checkpoint_words = [word for word, _ in index_files.existing()]
     for word in [*existing, *checkpoint_words]:
-        if word.strip("./"):  # Words such as "." and "../" are not taken for models.
+        if word.strip("./"):  # Words such as "." and "../" are not treated as models.
             existing |= _other_files_of_model(paths[word], worker)
     return existing
 
@@ -123,7 +123,8 @@ def _existing_paths(paths: Mapping[str, str], worker: WorkerSpec) -> dict[str, s
 def unwatched_words(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[str, str]]:
     """Yield each word that names a folder or many files, with a path to suggest for --track.
 
-    Such words are not watched by default. The files may be very large, or in anyone's scratch area.
+    These files are not watched by default, because they may be very large or in a shared scratch
+    folder.
     """
     # A word without letters or digits, such as "." or "*", is seldom meant as a path.
     paths = {word: path for word, path in _absolute_paths(words, worker) if re.search(r"\w", word)}
@@ -133,7 +134,7 @@ def unwatched_words(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[
 
 
 def _folder_words(paths: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Yield each word that names a folder that is not empty. The path to track is the word."""
+    """Yield (word, path to track) for each word that names a non-empty folder."""
     for word, path in AbsentNames(paths.items()).existing():
         with suppress(OSError), os.scandir(path) as entries:
             if any(entries):
@@ -141,7 +142,10 @@ def _folder_words(paths: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def _pattern_words(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[str, str]]:
-    """Yield each word such as refs/{name}.fa or refs/*.fa that matches a file, with a path."""
+    """Yield (word, path to track) for each pattern, such as refs/*.fa, that matches a file.
+
+    A placeholder, as in refs/{name}.fa, counts as a wildcard.
+    """
     for word in words:
         pattern = _PER_SHARD.sub("*", word)
         if "*" in pattern and re.fullmatch(r"\S*\w\S*", pattern):
@@ -151,7 +155,7 @@ def _pattern_words(words: Iterable[str], worker: WorkerSpec) -> Iterator[tuple[s
 
 
 def _prefix_words(paths: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Yield "WORD.*" and the first such file, for each word that is only a prefix of several files.
+    """Yield ("WORD.*", first match) for each word that is not a file but a prefix of several.
 
     An aligner's index is named in this way. So is a checkpoint, but checkpoints are watched.
     """

@@ -56,7 +56,7 @@ class BadRecordFinder:
         self._suspects = []
 
     def note_success(self, batch: Batch[object]) -> None:
-        """Note that a batch was computed, and confirm any suspects that were waiting for that."""
+        """Note that a batch was computed, and check any suspects that are still unconfirmed."""
         # A tile is not kept, because tiles are large and are never skipped.
         if not self._good_record and not batch.fit:
             self._good_record = batch.part(0, 1)
@@ -98,8 +98,8 @@ class BadRecordFinder:
         if not any_half_failed:
             raise _explained_error(
                 error,
-                f"That was for the {count(batch.count, 'record')} from {batch.locate(0)}, and "
-                "each half of them works, so no one record is to blame",
+                f"That was for the {count(batch.count, 'record')} from {batch.locate(0)}, but "
+                "each half of that batch works on its own, so no one record is to blame",
             )
 
     def finish_shard(self, other_records: Iterable[Batch[object]]) -> None:
@@ -125,7 +125,7 @@ class BadRecordFinder:
         if not self._max_skipped:
             if batch.count > 1:
                 place = f"the group that begins at {place}"
-            advice = ". --skip-bad N would leave it out" if self._good_record else ""
+            advice = ". Use --skip-bad N to skip bad records" if self._good_record else ""
             raise _explained_error(error, f"That was for {place}{advice}")
         cause = error_text(error).rstrip(".").removeprefix(f"{place}: ")
         for offset in range(batch.count):
@@ -140,13 +140,15 @@ class BadRecordFinder:
             suspect = self._suspects.pop()
             if not self._error_for(suspect):
                 raise WorkerError(
-                    f"{self.skips[-1].cause}. That was for {suspect.locate(0)}, which then "
-                    "worked, so it is not skipped"
+                    f"{self.skips[-1].cause}. That was for {suspect.locate(0)}, which worked on a "
+                    "second try, so it is not skipped"
                 )
             if error := self._error_for(self._good_record):
                 place = self._good_record.locate(0)
                 raise _explained_error(
-                    error, f"That was for {place}, which had worked, so none is skipped"
+                    error,
+                    f"That was for {place}, which had worked before. The records are not the "
+                    "cause, so none is skipped",
                 )
 
     def _error_for(self, batch: Batch[object]) -> Exception | None:
@@ -155,7 +157,7 @@ class BadRecordFinder:
         return error
 
     def _try_compute(self, batch: Batch[object]) -> tuple[object, Exception | None]:
-        """Return (results, None) or (None, error). Raise any error that no record can cause."""
+        """Return (results, None) or (None, error). Raise if a record cannot be the cause."""
         try:
             return self._compute(batch), None
         except Exception as error:

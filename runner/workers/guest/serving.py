@@ -2,8 +2,9 @@
 
 Messages go over standard input and output, because no other pipe reaches into a container.
 
-gpushard first sends a dict of settings. After that it sends a packed batch, or None to request the
-call with the latest batch. The next batch can therefore arrive while the current one is computed.
+gpushard first sends a dict of settings. Each later message is either a packed batch, or None, which
+means "call the worker with the latest batch". The next batch can therefore arrive while the current
+one is computed.
 
 Each answer is a list `[outcome, value]`. The outcome is "done", one of the failures in `_answer`,
 or "writes", which announces a write to a watched file.
@@ -53,7 +54,7 @@ class _AnswerSender:
     def announce_write(self, path: str) -> None:
         """Tell gpushard that the worker is about to write a watched file, and wait for its reply.
 
-        Without the wait, another worker could see the write first and take it for a user's edit.
+        Without the wait, another worker could see the write first and mistake it for a user's edit.
         """
         if os.getpid() != self._pid:  # A forked child would never get the reply.
             return
@@ -156,7 +157,9 @@ def _load(
         needed_paths.append(os.path.join(directory, target))
     for path in needed_paths:
         if not os.path.exists(path):
-            raise loading.MisnamedError(f"--interpreter cannot see {path}. Mount it there.")
+            raise loading.MisnamedError(
+                f"--interpreter cannot see {path}. Mount it at the same path in the container."
+            )
     os.chdir(directory)
     loading.keep_freed_memory()
     return loading.bind(loading.import_object(target, name, directory), name, params)
@@ -168,7 +171,8 @@ def _unpack_batch(packed: object) -> object:
         return exchange.unpack(packed)
     except ImportError as error:
         return loading.MisnamedError(
-            f"This input comes as arrays, so {sys.executable} needs NumPy ({error})."
+            f"This input is passed to the worker as arrays, so {sys.executable} needs NumPy "
+            f"({error})."
         )
 
 

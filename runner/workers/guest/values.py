@@ -1,4 +1,4 @@
-"""The closed list of the types that a worker may return. docs/workers.md has it as a table.
+"""Define all of the types that a worker may return. docs/workers.md lists them in a table.
 
 `normalise` converts one object to a supported type: a built-in type, a NumPy or Arrow type, or one
 of the classes in this module.
@@ -55,7 +55,7 @@ class UnsupportedError(Exception):
 
 
 class ObjectText(str):
-    """The text of an object such as a Path. Unlike a str, it is a value and never a whole line."""
+    """The text of an object such as a Path. It is written as a value, never as a whole line."""
 
 
 class Yielded(list):  # type: ignore[type-arg]
@@ -241,7 +241,7 @@ def _from_pandas(value: Any) -> Frame | Series:
         return Series(_from_pandas_column(value), labels)
     columns = {name: _from_pandas_column(column) for name, column in value.items()}
     if len(columns) < len(value.columns):
-        raise UnsupportedError("two columns of one name")
+        raise UnsupportedError("two columns with the same name")
     return Frame(columns, labels)
 
 
@@ -285,7 +285,7 @@ def _from_arrow(value: pa.Array | pa.Table) -> object:
         try:
             value = value.to_arrow()
         except pa.ArrowException as error:
-            raise unsupported(value, f"Arrow cannot take it ({error})") from None
+            raise unsupported(value, f"Arrow cannot convert it ({error})") from None
     if isinstance(value, pa.Scalar):
         return normalise(value.as_py())
     if isinstance(value, (pa.Table, pa.Array, pa.ChunkedArray)):
@@ -305,7 +305,9 @@ def _is_sparse(value: object) -> bool:
 
 def _reject_sparse(value: object) -> NoReturn:
     raise unsupported(
-        value, "make a sparse matrix dense, or return each row's indices and values as lists"
+        value,
+        "convert a sparse matrix to a dense array, or return each row's indices and values as "
+        "lists",
     )
 
 
@@ -335,7 +337,7 @@ def _from_tensor(tensor: Any) -> object:
     try:
         array = np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
     except (TypeError, BufferError, NotImplementedError) as error:
-        raise unsupported(tensor, f"NumPy cannot take it ({error})") from None
+        raise unsupported(tensor, f"NumPy cannot convert it ({error})") from None
     return _from_numpy(array)
 
 

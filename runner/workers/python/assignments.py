@@ -94,7 +94,7 @@ def _names_modified_by(tree: ast.Module) -> set[str]:
             # This is `NAME[key] = ...`, which usually fills a cache.
             names.add(ast.unparse(node.value).rpartition(".")[2])
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            # This is `something.NAME = ...`. An assignment to `self` leaves the class alone.
+            # This is `something.NAME = ...`. Setting `self.NAME` does not change the class.
             is_on_instance = ast.unparse(node.value) == "self"
             if not is_on_instance:
                 names.add(node.attr)
@@ -104,7 +104,7 @@ def _names_modified_by(tree: ast.Module) -> set[str]:
 def _literal_assignments(
     scope: ast.Module | ast.ClassDef, scope_path: AttributePath
 ) -> Iterator[tuple[AttributePath, object]]:
-    """Yield each name that is assigned only once in a scope or its classes, if it gets a literal.
+    """Yield the names in a scope and its classes whose only assignment is a literal.
 
     The members of an enum, and names that begin with two underscores, are left out.
     """

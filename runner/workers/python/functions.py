@@ -66,8 +66,8 @@ def pickle_worker(function: object) -> PickledWorker:
             fingerprint = Fingerprint((function, reassigned))
     except Exception as error:  # An object's own pickling code may raise anything.
         raise UsageError(
-            f"python={name} cannot be sent to the workers, for something that it uses ({error}). "
-            "Give a class instead, and make that thing in its __init__."
+            f"python={name} cannot be sent to the workers, because it uses an object that cannot "
+            f"be pickled ({error}). Pass a class instead, and create that object in its __init__."
         ) from None
     metadata = {
         "python": _PYTHON_VERSION,
@@ -126,11 +126,11 @@ def state_warning(path: Path) -> str:
     names = module_state.find_differences(read_metadata(path).get("state", {}))
     if not names:
         return ""
-    differ = "has another value" if len(names) == 1 else "have other values"
+    differ = "has a different value" if len(names) == 1 else "have different values"
     return (
-        f"warning: the workers import your modules afresh, and there {', '.join(names)} "
-        f"{differ} than in the caller. If "
-        "results depend on that, pass the values in params=, or let the function capture them."
+        f"warning: {', '.join(names)} {differ} in the workers than in the caller, because the "
+        "workers import your modules again. If the results depend on this, pass the values in "
+        "params=, or let the function capture them."
     )
 
 

@@ -77,7 +77,9 @@ def command(worker: WorkerSpec, interpreter: str) -> list[str]:
     try:
         program, *arguments = [interpreter] if os.path.isfile(path) else shlex.split(interpreter)
     except ValueError:
-        raise UsageError(f"--interpreter {interpreter!r} is not a whole command line.") from None
+        raise UsageError(
+            f"--interpreter {interpreter!r} is not a whole command line. Check its quotes."
+        ) from None
     if os.sep in program:
         program = str(worker.path(os.path.expanduser(program)))
     executable = shutil.which(program)
@@ -179,8 +181,8 @@ class OtherInterpreter:
         except EOFError:
             cause = causes.describe_exit(f"--interpreter {interpreter}", self._process.wait())
             raise AttemptError(
-                f"{cause} before it answered. It must end in Python 3.7 or later, and pass "
-                "standard input on to that, as `docker run -i` does"
+                f"{cause} before it answered. The command line must end with Python 3.7 or later, "
+                "and must pass its standard input to that Python, as `docker run -i` does"
             ) from None
 
     def _request(self, messages: Iterable[object]) -> Any:

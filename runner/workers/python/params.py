@@ -63,8 +63,8 @@ def _to_json(flag: str, name: str, value: object) -> str:
         return json.dumps(_to_builtin_types(value), allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(
-            f"{flag} {name} must be what JSON can hold ({error}). For anything else, give "
-            "python= a function that captures it."
+            f"{flag} {name} must be a value that JSON can hold ({error}). To use any other value, "
+            "pass a function that captures the value as python=."
         ) from None
 
 

@@ -40,13 +40,14 @@ if TYPE_CHECKING:
 #: The default batch size for columns. It is large, because a row is small and each call has a cost.
 _COLUMN_BATCH_SIZE = 4096
 _SINGLE_RECORDS_NOTE = (
-    "The results are not counted, so for --keep-columns the worker gets one record at a time. For "
-    "whole batches, say --expect rows; or return a list for each record, and say --explode."
+    "The worker gets one record at a time, because --keep-columns must match each result to its "
+    "record and the results are not counted. To process whole batches, use --expect rows. "
+    "Alternatively, return a list for each record and use --explode."
 )
 _RECOMPUTED_WARNING = (
-    "some batches' rows seemed not to be in the order of their records, so for --keep-columns they "
-    "were computed again, one record at a time. For whole batches, return the rows in order, and "
-    "with no index of their own."
+    "the rows of some batches seemed to be in a different order from the records. --keep-columns "
+    "needs the same order, so those batches were computed again, one record at a time. To avoid "
+    "this, return the rows in order and without a custom index."
 )
 _IMMUTABLE_TYPES = values.SCALARS | {type(Path())}
 
@@ -74,12 +75,14 @@ class PythonEngine(Engine):
         self._is_counted = self._explodes or worker.common.expect in (None, "rows")
         self._allow_nan = worker.common.allow_nan
         if self._explodes and isinstance(source, Tiles):
-            raise UsageError("--explode makes rows, so it is not for a job that is cut into tiles.")
+            raise UsageError(
+                "--explode makes rows, so it cannot be used with a job that is cut into tiles."
+            )
         self._name_detector = NameDetector()
         self._read: Callable[[int, int], Iterator[Batch[Any]]] = source.batches
         self._columns = _open_columns(column_options, source)
-        # Kept columns must go beside the results of their own record. If results are not counted,
-        # that record is known only when a batch has a single record.
+        # --keep-columns must know which record each result came from. If a record may have any
+        # number of results, the only way to know is to give the worker one record at a time.
         self._uses_single_records = bool(column_options.keep_columns) and not self._is_counted
         if self._uses_single_records:
             self.note = _SINGLE_RECORDS_NOTE
@@ -102,8 +105,8 @@ class PythonEngine(Engine):
     def compute(self, batch: Batch[BatchData], size: int) -> BatchResults:
         """Call the function, and convert its results.
 
-        The conversion is not left to `finish`, because the function may reuse the results' buffer
-        in its next call.
+        The conversion cannot wait until `finish`, because the function's next call may overwrite
+        the returned arrays.
         """
         try:
             returned, worker_copy = self._call(batch)
@@ -115,15 +118,16 @@ class PythonEngine(Engine):
             raise Error(f"{self._name} returned {error}") from None
 
     def names_records(self, batch: Batch[BatchData], results: BatchResults) -> bool:
-        """Return whether the results so far name their records.
+        """Return whether every result so far contains the name of its record.
 
-        With --explode the answer is always True. Such rows never correspond to the records by
-        position, so a skipped record loses nothing.
+        If so, the results can still be matched to the records after --skip-bad has skipped some.
+        With --explode, always return True: a record then has any number of rows, so nothing relies
+        on the rows' positions.
         """
         return self._explodes or self._name_detector.update(batch, results)
 
     def _call(self, batch: Batch[BatchData]) -> tuple[object, BatchData | None]:
-        """Call the function. Return what it returned, and `worker_copy`."""
+        """Call the function, and return the pair (return value, `worker_copy`)."""
         if isinstance(self._function, OtherInterpreter):
             return self._function.call(batch), None
         worker_copy = _deep_copy(batch.data)
@@ -140,7 +144,9 @@ class PythonEngine(Engine):
         is_masked = np.ma.is_masked(returned)
         if array.dtype.kind not in "biufc" or is_masked:
             description = "masked values" if is_masked else type(returned).__name__
-            raise UnsupportedError(f"{description} for a tile. It must return an array of numbers")
+            raise UnsupportedError(
+                f"{description} for a tile. The worker must return an array of numbers"
+            )
         return engine.make_tile_result(array, batch, allow_nan=self._allow_nan)
 
     def _convert_results(
@@ -192,8 +198,9 @@ class PythonEngine(Engine):
         parts = list(batch.parts(1))
         if len(parts) < batch.count:  # A group of --group-by cannot be cut.
             raise UnsupportedError(
-                "rows that seem not to be in the order of a group's records, so --keep-columns "
-                "cannot stand beside them. Put them in order, and call reset_index(drop=True)"
+                "rows that seem to be in a different order from the group's records, so "
+                "--keep-columns cannot match them to the records. Put the rows in order, and call "
+                "reset_index(drop=True)"
             )
         first, *others = (self.compute(part, 1) for part in parts)
         assert isinstance(first, TableResults)
@@ -204,21 +211,21 @@ class PythonEngine(Engine):
         """Raise if the results cannot be matched to the batch's records as the flags require."""
         if self._uses_single_records and batch.count > 1:
             raise UsageError(
-                "A group's results are not counted, so --keep-columns could put them beside the "
-                "wrong records. Say --expect rows; or return a list for each record, and say "
-                "--explode."
+                "A group's results are not counted, so --keep-columns could match them to the "
+                "wrong records. Use --expect rows. Alternatively, return a list for each record "
+                "and use --explode."
             )
         if not self._is_counted or form.count == batch.count:
             return
         if self._explodes:
-            advice = "With --explode it must give one list for each record"
+            advice = "With --explode, the worker must return one list for each record"
         else:
             advice = (
-                "If a record has several results or none, return a list of them for each record, "
-                "and say --explode"
+                "If a record can have several results or none, return a list of results for each "
+                "record and use --explode"
             )
             if batch.kept is None:
-                advice += ". To have the results not counted, say --expect nonempty or any"
+                advice += ". To turn off this check, use --expect nonempty or --expect any"
         raise AttemptError(
             f"the worker gave {count(form.count, 'result')} for a batch of "
             f"{count(batch.count, 'record')}, from {batch.locate(0)}. {advice}"
@@ -247,8 +254,8 @@ class PythonEngine(Engine):
         if result_rows.is_row_table(table):
             assert isinstance(form, ByRecord)
             if kept is None:
-                several_lines = self._locate_multiline_result(form, batch, record_of_row)
-                return TableResults(table, _form_of_rows(form.results), several_lines)
+                multiline_location = self._locate_multiline_result(form, batch, record_of_row)
+                return TableResults(table, _classify_rows(form.results), multiline_location)
             table = result_rows.as_columns(table)
         if kept is not None and (self._explodes or self._uses_single_records):
             kept = arrow.take_rows(kept, record_of_row)
@@ -265,34 +272,38 @@ class PythonEngine(Engine):
     def _locate_multiline_result(
         self, form: ByRecord, batch: Batch[BatchData], record_of_row: Sequence[int]
     ) -> str:
-        """Return the place of the first record whose result a text output would split, or ""."""
+        """Return the location of the first record whose result has several lines.
+
+        In a text output, that result would look like several results. Return "" if there is no such
+        record, or if results are not counted.
+        """
         if not self._is_counted:
             return ""
-        row = lines.first_of_several_lines(form.results, self._source)
+        row = lines.find_multiline_result(form.results, self._source)
         if row is None:
             return ""
         return batch.locate(_record_for(row, record_of_row))
 
 
 def _open_columns(options: ColumnOptions, source: Source) -> Columns | None:
-    """Return the input as columns, or None if the worker gets whole records and none are kept."""
+    """Return the input as columns, or None if neither the flags nor the format need columns."""
     if not (options.columns or options.keep_columns or source.is_columnar):
         return None
     if isinstance(source, Files) and options.columns:
         raise UsageError(
-            "A worker gets a folder's files as paths, so --columns does not apply. For their names "
-            "in the output, say --keep-columns path."
+            "A worker gets a folder's files as paths, so --columns does not apply. To put the "
+            "paths in the output, use --keep-columns path."
         )
     columns = source.as_columns(allow_nan=True)
     if not columns:
         raise UsageError(
-            "--columns and --keep-columns need an input that is a table, arrays or a folder, "
-            "and are not for --paired."
+            "--columns and --keep-columns need an input that is a table, arrays or a folder. They "
+            "cannot be used with --paired."
         )
     if not options.columns and isinstance(source, Rows):
         raise UsageError(
-            "--keep-columns needs --columns here, to say which the worker gets in place of the "
-            "lines. For all of them, say --columns 1-."
+            "With this input, --keep-columns needs --columns too, because the worker then gets "
+            "columns instead of lines. To give the worker every column, use --columns 1-."
         )
     return columns
 
@@ -305,14 +316,15 @@ def _originals(batch: Batch[Any], worker_copy: Any) -> Originals | None:
         return Originals(batch.data, batch.originals, worker_copy or {})
     if batch.originals is None:
         return None
-    # A single unnamed array gets the name that a single returned array gets too.
+    # The input is one unnamed array. Give it the name that an unnamed returned array gets, so that
+    # the two can be matched.
     name = forms.LONE_COLUMN
     worker_copies = {} if worker_copy is None else {name: worker_copy}
     return Originals({name: batch.data}, batch.originals.rename_columns([name]), worker_copies)
 
 
-def _form_of_rows(results: Sequence[object]) -> TableForm:
-    """Return whether unnamed results are all null, all lines, or other values and tuples."""
+def _classify_rows(results: Sequence[object]) -> TableForm:
+    """Classify unnamed results as NULLS (all None), LINES (all text or bytes) or ROWS."""
     types = {type(result) for result in results if result is not None}
     if not types:
         return TableForm.NULLS
@@ -320,7 +332,11 @@ def _form_of_rows(results: Sequence[object]) -> TableForm:
 
 
 def _record_for(row: int, record_of_row: Sequence[int]) -> int:
-    """Return a row's record. Uncounted rows beyond the last record are assigned to that record."""
+    """Return the index of the record that a row belongs to.
+
+    If results are not counted, there may be more rows than records. The extra rows are assigned
+    to the last record.
+    """
     if not record_of_row:
         return 0
     return record_of_row[min(row, len(record_of_row) - 1)]
@@ -329,7 +345,7 @@ def _record_for(row: int, record_of_row: Sequence[int]) -> int:
 def _deep_copy(data: Any) -> Any:
     """Copy a batch's data at every depth.
 
-    The function may modify its batch and then fail. It is then called again with the same records.
+    The user's function may modify its batch and then fail. The retry needs the unmodified records.
     """
     if isinstance(data, dict):
         return {name: _deep_copy(column) for name, column in data.items()}

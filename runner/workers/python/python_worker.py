@@ -179,7 +179,7 @@ def _find_source_file(worker: WorkerSpec) -> Path:
     if spec is None or not spec.has_location or not spec.origin:
         raise UsageError(
             f"--python: there is no module {target} in {worker.directory} or in the environment "
-            "that gpushard is installed in. For a file, write FILE.py:NAME."
+            "that gpushard is installed in. To name a file, use FILE.py:NAME."
         )
     return Path(spec.origin)
 

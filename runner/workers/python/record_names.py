@@ -1,7 +1,7 @@
 """Detect whether each of a Python worker's results contains the name of its record.
 
-With --skip-bad, results that lack such names can no longer be matched to the records by position.
-If the evidence is weak, the answer is no.
+Once --skip-bad has skipped a record, results can be matched to records only by name, not by
+position. In case of doubt, the results are assumed to have no names.
 """
 
 import re
@@ -15,7 +15,7 @@ from gpushard.runner.workers.results.forms import BatchData
 
 #: After this many names have been found, no further results are examined.
 _ENOUGH_NAMES = 1000
-#: Numeric names count only from this many on. One or two could be among the results by chance.
+#: If all names are numbers, at least this many are needed, as one or two could match by chance.
 _MIN_NUMERIC_NAMES = 3
 #: Matches a word. The markers that begin a FASTA or FASTQ name, > and @, are not part of a word.
 _WORD = re.compile(r"""[^\s\x00-\x1f,;/"'>@]+""")

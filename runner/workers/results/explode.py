@@ -21,8 +21,8 @@ def exploded(form: Form) -> tuple[Form, list[int]]:
         if columns and column_counts != counts:
             first_name = next(iter(columns))
             raise UnsupportedError(
-                f"lists of other lengths in {name!r} than in {first_name!r}. With "
-                "--explode, each column must have one entry for each of a record's rows"
+                f"lists of different lengths in the columns {name!r} and {first_name!r}. With "
+                "--explode, a record's lists must have the same length in every column"
             )
         columns[name] = flattened
         counts = column_counts
@@ -36,8 +36,8 @@ def warnings(form: Form) -> list[str]:
     for result in form.results:
         if isinstance(result, Frame) and _loses_index(result):
             return [
-                "a record's DataFrame has an index, which is left out. To have it as a column, "
-                "call reset_index()."
+                "a record's DataFrame has an index, which is left out. To keep the index as a "
+                "column, call reset_index()."
             ]
     return []
 
@@ -97,5 +97,5 @@ def _items_of(result: object) -> Sequence[object]:
         return list(result)
     raise UnsupportedError(
         f"a {type(result).__name__} for a record. With --explode, each record's result must be a "
-        "list, of which each item becomes a row"
+        "list. Each item of the list becomes a row"
     )

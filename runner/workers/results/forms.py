@@ -74,7 +74,7 @@ def form_of(returned: object, records: int, *, is_counted: bool, explodes: bool)
     if is_table(returned):
         columns = dict(zip(returned.column_names, returned.columns, strict=True))
         if len(columns) < returned.num_columns:
-            raise UnsupportedError("two columns of one name")
+            raise UnsupportedError("two columns with the same name")
         return ByColumn(columns, len(returned), header=True, schema=returned.schema)
     if isinstance(returned, dict):
         return _by_column(returned, lists_are_arrays=True)
@@ -96,7 +96,7 @@ def form_of(returned: object, records: int, *, is_counted: bool, explodes: bool)
 
 
 def normalise_items(items: Sequence[object]) -> Sequence[object]:
-    """Convert each item to a supported type. Return `items` itself if none needs converting."""
+    """Convert each item to a supported type. Return `items` itself if nothing changes."""
     if set(map(type, items)) <= _NEED_NO_CONVERSION:
         return items
     return [values.normalise(item) for item in items]
@@ -149,14 +149,15 @@ def _by_column(
         if not _is_column(column):
             raise UnsupportedError(
                 f"a dict whose {name!r} is a single {type(column).__name__}. Each value must have "
-                "one entry for each record; or return a list with a dict for each record"
+                "one entry for each record. Alternatively, return a list with a dict for each "
+                "record"
             )
         columns[name] = column
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         raise UnsupportedError(
-            f"columns of the lengths {lengths}; each must have one entry for each record along "
-            "its first axis"
+            f"columns of different lengths: {lengths}. Each column must have one entry for each "
+            "record along its first axis"
         )
     if lengths:
         count = max(lengths.values())
@@ -183,7 +184,7 @@ def _rows_in(value: object) -> int | None:
 
 
 def _reject_columns_in_tuple(results: Sequence[object], records: int) -> None:
-    """Reject a tuple such as (classes, scores), which could pass for two records' results."""
+    """Reject a tuple such as (classes, scores), which could be mistaken for two results."""
     lengths = {_rows_in(result) for result in results} - {None}
     if records in lengths or (lengths and len(results) != records):
         raise UnsupportedError(
@@ -192,7 +193,7 @@ def _reject_columns_in_tuple(results: Sequence[object], records: int) -> None:
 
 
 def _reject_columns_in_list(results: Sequence[object], records: int) -> None:
-    """Reject a list with a whole batch's array for each output, as Keras and ONNX Runtime give."""
+    """Reject a list with one array for each model output, as Keras and ONNX Runtime return."""
     array_kinds = set()
     for result in results:
         if not is_numpy(result) or len(result) != records:
@@ -201,8 +202,8 @@ def _reject_columns_in_list(results: Sequence[object], records: int) -> None:
     could_be_records = len(results) == records and len(array_kinds) == 1
     if results and not could_be_records:
         raise UnsupportedError(
-            "a list of arrays that each have the length of the batch. If they are columns, return "
-            "a dict of them. If each is one result, stack them into one array"
+            "a list of arrays that each have the length of the batch. If the arrays are columns, "
+            "return them in a dict. If each array is one record's result, stack them into one array"
         )
 
 

@@ -9,7 +9,7 @@ _BYTE_ORDER_MARK = "\ufeff"
 
 
 def plain_text(results: Sequence[object]) -> bytes | None:
-    """Return the results as UTF-8 lines, or None if that would not preserve each one exactly."""
+    """Return the results as UTF-8 lines, or None if that would alter any result."""
     if not _are_strings(results):
         return None
     text = "\n".join([*results, ""])
@@ -27,8 +27,8 @@ def _are_strings(results: Sequence[object]) -> TypeGuard[Sequence[str]]:
     return all(type(result) is str for result in results)
 
 
-def first_of_several_lines(results: Sequence[object], source: Source) -> int | None:
-    """Return the index of the first result that a text output would hold as several records.
+def find_multiline_result(results: Sequence[object], source: Source) -> int | None:
+    """Return the index of the first result that would become several records in a text output.
 
     Return None if there is no such result. A newline does not start another record if it is inside
     the quotes of CSV, or inside a record of FASTA or FASTQ.

@@ -1,4 +1,4 @@
-"""Detect that a worker has returned rows in another order than that of the batch's records.
+"""Detect that a worker has returned rows in a different order from the batch's records.
 
 The evidence is a DataFrame's index, or a returned column that repeats a column of the input.
 """
@@ -24,8 +24,8 @@ _NUMBER_KINDS = "biuf"
 def check(form: ByColumn, data: BatchData, *, is_counted: bool, has_kept: bool) -> list[str]:
     """Raise if an index shows that the rows were reordered. Return any warnings for the user.
 
-    Reordered rows cause only a warning if one of their columns still identifies each record, and
-    --keep-columns is not used.
+    There is one exception. If a returned column still identifies each record, and --keep-columns is
+    not used, return a warning instead of raising.
 
     Args:
         form: The worker's results.
@@ -39,7 +39,7 @@ def check(form: ByColumn, data: BatchData, *, is_counted: bool, has_kept: bool) 
         if dropped_names:
             warnings.append(
                 f"the worker's results have the index {', '.join(dropped_names)}, which is left "
-                "out. To have it as a column, call reset_index()."
+                "out. To keep the index as a column, call reset_index()."
             )
         if not is_counted or not _shows_reordering(index, data, is_strict=has_kept):
             continue
@@ -53,7 +53,7 @@ def check(form: ByColumn, data: BatchData, *, is_counted: bool, has_kept: bool) 
                 "back in order, as sort_index() does. If they are in order and the index means "
                 "something else, call reset_index(drop=True)"
             )
-        warnings.append("the worker reordered each batch's rows, and the output has them so.")
+        warnings.append("the worker reordered each batch's rows, and the output keeps that order.")
     return warnings
 
 
@@ -109,8 +109,8 @@ def _is_shuffled(column: Column, input_column: NumpyArray) -> bool:
 def _shows_reordering(index: RowLabels, data: BatchData, *, is_strict: bool) -> bool:
     """Return whether an index shows that the rows are not in the order of the records.
 
-    If `is_strict`, an unnamed index of integers that match no input column also counts as
-    reordered, unless the integers count up.
+    `is_strict` decides one doubtful case: an unnamed index of integers that match no input column.
+    If `is_strict` is True, such an index counts as reordered unless the integers count up.
     """
     labels = as_list(index.labels)
     is_unnamed = not index.names
@@ -175,7 +175,7 @@ def _equals_an_input(column: Sequence[object], inputs: Sequence[Sequence[object]
 
 
 def _is_reordered_input(column: Sequence[object], inputs: Sequence[Sequence[object]]) -> bool:
-    """Return whether a column has the values of one of the inputs, but equals none of them."""
+    """Return whether a column is a reordering of one input column, and equals no input column."""
     if _equals_an_input(column, inputs):
         return False
     sorted_values = sorted(_as_text(column))

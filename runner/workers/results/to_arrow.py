@@ -33,7 +33,8 @@ class Converted:
 def to_arrow(form: Form, originals: Originals | None) -> Converted:
     """Convert a batch's results. The table shares no memory with the worker's objects.
 
-    `originals` has the batch's input columns, which replace any that the worker returns unchanged.
+    `originals` has the batch's input columns. If the worker returns one of them unchanged, the
+    table uses the original column.
     """
     try:
         if isinstance(form, ByColumn):
@@ -111,7 +112,8 @@ def _normalise_nested(value: object) -> object:
     if isinstance(value, Frame) or forms.is_table(value):
         raise UnsupportedError(
             "a DataFrame or table within one record's result. Return one table for the whole "
-            "batch, or a list of dicts; or say --explode to make rows of it"
+            "batch, or a list of dicts. Alternatively, use --explode to turn each record's table "
+            "into rows"
         )
     if isinstance(value, Series):
         labels = list(value.labels.labels)

@@ -1,11 +1,11 @@
 """Find the columns that a worker returned unchanged, so that they keep their exact Arrow types.
 
 A worker gets NumPy arrays and Python objects, which lack time zones, the item types of lists, and
-metadata. If a returned column matches an input column, the Arrow column that was read from the
-input replaces it. Columns are compared by value, because the worker may change an array in place.
+metadata. So a returned column that matches an input column is replaced by the original Arrow
+column. Columns are compared by value, because the worker may change an array in place.
 
-Columns of numbers or strings are often equal by chance. So under a new name, such a column matches
-only if it is the same array object that the worker received.
+Columns of numbers or strings are often equal by chance. If such a column comes back under a new
+name, it therefore matches only if it is the very array object that the worker received.
 """
 
 import io
@@ -31,8 +31,8 @@ class Originals:
 
     Args:
         arrays: Each input column as a NumPy array, which the worker cannot have changed.
-        table: The columns as they were read. It may omit a column that has no more information
-            than its array.
+        table: The columns as they were read. A column may be omitted if its NumPy array already has
+        all of its information.
         worker_copies: The copies of `arrays` that the worker received. Empty if the worker runs in
             another interpreter.
     """
@@ -75,7 +75,8 @@ class Originals:
     def _find_rows(self, name: str, returned: _Returned) -> NamedArray | None:
         """Return the rows of the input column `name` that hold the returned values, in that order.
 
-        Return None if a value is not in that column, or if the array has lost no information.
+        Return None if a value is not in that column. Also return None if the columns differ and the
+        Arrow column has no type or metadata worth restoring.
         """
         array = self._arrays[name]
         original = self._original(name)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class ResultWriter:
     """The writer of one shard's result.
 
-    The result is a text file as long as every batch gives plain lines. The first batch that gives a
+    The result is a text file if every batch gives plain lines. The first batch that gives a
     table turns the result into an Arrow file. A tile is stored as .npy. If a shard gives nothing,
     not even a schema, its result is an empty text file.
 
@@ -42,7 +42,7 @@ class ResultWriter:
         self._text_file: BinaryIO | None = None
         self._table_writer: TableWriter | None = None
         self._form = TableForm.NULLS
-        self._several_lines = ""  # The place of the first result that spans several lines.
+        self._multiline_location = ""  # Where the first result with several lines came from.
         self._warnings: dict[str, None] = {}  # An ordered set.
 
     def write(self, results: BatchResults) -> None:
@@ -66,7 +66,9 @@ class ResultWriter:
             if self._table_writer:
                 self._table_writer.close()
                 self.kind = ResultKind.ARROW
-                self.details = ArrowDetails(self._form, self._several_lines, tuple(self._warnings))
+                self.details = ArrowDetails(
+                    self._form, self._multiline_location, tuple(self._warnings)
+                )
             elif self._text_file:
                 self._text_file.close()
             else:
@@ -88,7 +90,7 @@ class ResultWriter:
         if results.rows or not self.count:
             self._update_form(results.form)
             self._open_table_writer().write(results.table)
-        self._several_lines = self._several_lines or results.several_lines
+        self._multiline_location = self._multiline_location or results.several_lines
         self._warnings |= dict.fromkeys(results.warnings)
 
     def _write_tile(self, result: TileResult) -> None:
@@ -104,7 +106,7 @@ class ResultWriter:
         if combined is None:
             raise AttemptError(
                 "the worker gave arrays or dicts for one batch, and lines, values or tuples for "
-                "another; it must return the same form for each"
+                "another. It must return the same form for every batch"
             )
         self._form = combined
 

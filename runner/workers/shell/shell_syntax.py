@@ -181,7 +181,7 @@ class _Parser:
     def _extend_command(self, command: list[Word], *, is_nested: bool) -> None:
         """Read a word into `command`. With its first word, the command is added to the script."""
         word = self._read_word()
-        # The bracket after a pattern of `case` could not be told from the end of the $(...).
+        # The bracket after a pattern of `case` would look like the end of the $(...).
         if is_nested and word.text == "case":
             raise _NotUnderstoodError
         if word.text == "function":
