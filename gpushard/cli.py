@@ -196,8 +196,8 @@ def _worker_command() -> list[str]:
     context = click.get_current_context()
     if context.args:
         raise UsageError(
-            f"Unexpected word {context.args[0]!r}. A command goes after --, a list has commas "
-            "and no spaces (--gpus 0,1), and each input has its own -i."
+            f"Unexpected argument {context.args[0]!r}. Put a command after --. Write a list with "
+            "commas and no spaces (--gpus 0,1). Give each input its own -i."
         )
     command: list[str] = context.obj
     return command
@@ -243,9 +243,9 @@ def _report_stop(number: int, arguments: list[str]) -> None:
     if arguments and arguments[0] == trial.name:
         console.notice(message)
     elif "--restart" in arguments:
-        console.notice(f"{message} The same command, without --restart, resumes.")
+        console.notice(f"{message} To resume, repeat the command without --restart.")
     else:
-        console.notice(f"{message} The same command resumes.")
+        console.notice(f"{message} To resume, repeat the command.")
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ class Message:
 
     level: int
     text: str
-    prefix: str = ""  # shown on standard error, but left out of other handlers' records
+    prefix: str = ""  # such as "warning: "; only `_FallbackHandler` writes it
 
     def __str__(self) -> str:
         return self.prefix + self.text
@@ -53,7 +53,7 @@ _captured_messages = ContextVar[list[Message] | None]("captured_messages", defau
 
 
 def use_standard_error() -> None:
-    """Write messages to standard error from now on, however some library configures logging."""
+    """Write messages to standard error from now on, even if a library configures logging."""
     _FALLBACK_HANDLER.always_writes = True
     LOGGER.propagate = False
 
@@ -70,7 +70,7 @@ def logging_level(level: int) -> Iterator[None]:
 
 
 def shows_progress() -> bool:
-    """Return whether progress is wanted, which it is not under --quiet."""
+    """Return whether progress should be shown. --quiet turns it off."""
     return LOGGER.isEnabledFor(logging.INFO)
 
 
@@ -105,7 +105,7 @@ def info(text: str) -> None:
 
 
 def notice(text: str) -> None:
-    """Log a fact that bears on the results, and so must be shown even with --quiet."""
+    """Log a fact that affects the results, and so must be shown even with --quiet."""
     show(Message(logging.WARNING, text))
 
 
@@ -166,7 +166,7 @@ def shards(indices: Iterable[int], limit: int = 20) -> str:
     """Format shard numbers as at most `limit` ranges, such as `shards 0-3, 7`."""
     ordered = sorted(indices)
     ranges = []
-    # Consecutive numbers have the same difference from their positions in the list.
+    # Within a run of consecutive numbers, each number minus its list index is the same.
     for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
         numbers = [number for _, number in pairs]
         if len(numbers) == 1:

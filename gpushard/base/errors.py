@@ -89,7 +89,7 @@ def reading(
     Args:
         place: The file, or the part of the file, that is being read.
         other_cause: A possible cause to mention beside damage to the file.
-        unless: Returns True for an exception that is not the file's fault, and must pass unchanged.
+        unless: Returns True if an exception is not the file's fault. It is then raised unchanged.
     """
     try:
         yield

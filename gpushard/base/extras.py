@@ -19,9 +19,11 @@ def require(extra: str | None, *modules: str) -> None:
     if not names:
         return
     if extra:
-        remedy = f"Install gpushard's `{extra}` extra: in its clone, `pip install '.[{extra}]'`."
+        remedy = (
+            f"Install gpushard's `{extra}` extra: in its clone, run `pip install '.[{extra}]'`."
+        )
     else:
-        remedy = "Install it: in gpushard's clone, `pip install .`."
+        remedy = "Install it: in gpushard's clone, run `pip install .`."
     raise UsageError(f"This needs {names}. {remedy}")
 
 

@@ -31,7 +31,7 @@ class Options:
     """The base class of every option group."""
 
     heading: ClassVar[str]  # the topic under which --help-all lists the group's flags
-    #: The names of the flags that the user gave, including those given their default values.
+    #: The names of the flags that the user gave, even if the value was the same as the default.
     given_names: frozenset[str] = field(
         default=frozenset(), compare=False, repr=False, kw_only=True
     )
@@ -43,7 +43,7 @@ Group = TypeVar("Group", bound=Options)
 class OnRepeat(Enum):
     """What to do if a flag that takes one value is given twice, with different values."""
 
-    LAST_WINS = auto()  # warn and take the last, so that a wrapper script's value can be overridden
+    LAST_WINS = auto()  # warn and use the last value, so that users can override a wrapper script
     ADDS_UP = auto()  # join the values, which are comma-separated lists
     REFUSED = auto()  # raise an error
 
@@ -55,7 +55,7 @@ def text(flag: str, value: object) -> str | None:
     if value is False:
         return None
     if value is True or not isinstance(value, str | int):
-        raise UsageError(f"{flag} takes one name or word, not {value!r}.")
+        raise UsageError(f"{flag} takes a single string, not {value!r}.")
     return str(value)
 
 
@@ -114,7 +114,8 @@ def flag(
 ) -> Any:
     """Return a dataclass field that is also a flag.
 
-    The defaults are the safe choice: a new flag invalidates results and reaches submitted jobs.
+    The defaults are the safe choice: changing the flag invalidates results, and `submit` passes the
+    flag on to its jobs.
 
     Args:
         value: The kind of value that the flag takes.
@@ -123,7 +124,8 @@ def flag(
         also: Other spellings of the flag, such as "-o".
         changes_results: If True, a new value of a worker's flag invalidates finished shards, and
             a new value of a merge's flag makes an existing output out of date.
-        submit: Whether `submit` passes the flag on to its jobs, applies it itself, or lacks it.
+        submit: What the `submit` command does with the flag. "passed on": its Slurm jobs get the
+            flag. "applied": `submit` acts on the flag itself. "not offered": it rejects the flag.
         usual: A value that means the same as the default, and so is not part of the identity.
         harmless: A value that is accepted even with a kind of worker that has no use for the flag.
         called: The flag's name on the command line, if that differs from the field's name.
@@ -181,10 +183,10 @@ def resolve_repeats(declaration: Flag, values: Sequence[object]) -> object:
     problem = f"{declaration.spelled} is given more than once ({', '.join(map(str, distinct))})"
     if declaration.value.on_repeat is OnRepeat.REFUSED:
         raise UsageError(
-            f"{problem}, and a job has one worker. For several stages, call them from one "
+            f"{problem}, but a job has one worker. To run several stages, call them from one "
             "function, or run a job for each."
         )
-    console.warn(f"{problem}. Only the last counts: {values[-1]}.")
+    console.warn(f"{problem}. Only the last value is used: {values[-1]}.")
     return values[-1]
 
 
@@ -195,6 +197,11 @@ def changed(*groups: Options) -> Iterator[tuple[Flag, Any]]:
             value = getattr(group, declaration.name)
             if value != declaration.default:
                 yield declaration, value
+
+
+def first_changed(*groups: Options) -> Flag | None:
+    """Return the first flag that differs from its default, or None if no flag does."""
+    return next((declaration for declaration, _ in changed(*groups)), None)
 
 
 def given(group: Options) -> Iterator[tuple[Flag, Any]]:
@@ -208,7 +215,10 @@ def given(group: Options) -> Iterator[tuple[Flag, Any]]:
 def find_inapplicable(
     groups: Iterable[Options], applicable: Container[type[Options]]
 ) -> tuple[Flag, type] | None:
-    """Return the first flag that is set outside the `applicable` groups, with its group's class."""
+    """Return the first flag that is set outside the `applicable` groups, with its group's class.
+
+    A flag that is set to its `harmless` value does not count. Return None if there is no such flag.
+    """
     for group in groups:
         if type(group) in applicable:
             continue
@@ -254,7 +264,7 @@ def require_local(role: str, path: str) -> str:
     is_hdf5_dataset = os.path.isfile(path.partition(":")[0])  # as in reads.h5:/signal
     if _URL.match(path) and not is_hdf5_dataset:
         raise UsageError(
-            f"{role} {path} is a URL, and gpushard takes only local paths. Mount the storage, or "
+            f"{role} {path} is a URL, but gpushard takes only local paths. Mount the storage, or "
             f"copy the files. For a local path of that name, write ./{path}"
         )
     return path
@@ -287,7 +297,7 @@ def number(minimum: int) -> Value:
 
     def read(flag: str, value: object) -> int:
         if not isinstance(value, int) or value < minimum:
-            raise UsageError(f"{flag} takes a whole number from {minimum}, not {value!r}.")
+            raise UsageError(f"{flag} must be a whole number of at least {minimum}, not {value!r}.")
         return value
 
     return Value("N", read, int)

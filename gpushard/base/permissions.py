@@ -10,7 +10,7 @@ _ACL = "system.posix_acl_access"
 
 
 def inherit(new: Path, old: Path) -> None:
-    """Give `new` the group, mode and ACL of `old`, which it replaces. Recurse into folders."""
+    """Copy the group, mode and ACL of `old` to its replacement `new`. Recurse into folders."""
     if not old.exists() or old.is_dir() != new.is_dir():
         return
     if new.is_dir():
@@ -22,7 +22,7 @@ def inherit(new: Path, old: Path) -> None:
         os.chown(new, -1, status.st_gid)
     except OSError:
         if new.stat().st_gid != status.st_gid:
-            # The new file has a different group, which may have no more rights than "others" had.
+            # The new file has a different group, so give that group at most the rights of "others".
             rights_of_others = mode & stat.S_IRWXO
             mode &= ~stat.S_IRWXG | (rights_of_others << 3)
     with suppress(OSError):  # some file systems have no permissions, and most files have no ACL
@@ -31,7 +31,10 @@ def inherit(new: Path, old: Path) -> None:
 
 
 def close_like(copy: Path, originals: Iterable[Path]) -> None:
-    """Deny the group, or others, access to `copy` if they cannot read all of the originals."""
+    """Restrict `copy`, so that only users who can read all of the originals can access it.
+
+    This removes the permissions of "others", and if necessary those of the group.
+    """
     with suppress(OSError):  # for example, if the copy belongs to another user
         status = copy.stat()
         mode = stat.S_IMODE(status.st_mode)

@@ -31,7 +31,7 @@ def unique() -> str:
 def is_orphan(name: str) -> bool:
     """Return whether a file name includes the `owner` name of a process that is certainly dead.
 
-    Return False for a process on another host or in another container, as its state is unknown.
+    Return False for a process on another host or in another container, whose state is unknown.
     """
     if not (match := re.search(OWNER, name)):
         return False
@@ -74,10 +74,10 @@ def descendants(pid: int | None = None) -> list[int]:
     for name in filter(str.isdigit, os.listdir("/proc")):
         if fields := _stat(int(name)):
             children[int(fields[_PARENT])].append(int(name))
-    found = children.pop(pid or os.getpid(), [])
-    for child in found:  # the list grows during the loop, so this reaches every generation
-        found.extend(children.pop(child, []))
-    return found
+    pids = children.pop(pid or os.getpid(), [])
+    for child in pids:  # the list grows during the loop, so this reaches every generation
+        pids.extend(children.pop(child, []))
+    return pids
 
 
 @cache

@@ -136,7 +136,7 @@ def start_writing(file: BinaryIO, just_written: int) -> None:
 def reserve(file: BinaryIO, size: int) -> bool:
     """Allocate `size` bytes for a file. Return False if the file system cannot allocate ahead.
 
-    This avoids `os.posix_fallocate`, which writes every block on such file systems, such as NFS 3.
+    This avoids `os.posix_fallocate`, which would then write every block, as it does on NFS 3.
     """
     fallocate = ctypes.CDLL(None, use_errno=True).fallocate
     fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
@@ -178,7 +178,8 @@ def create_json(path: Path, value: object, *, durable: bool = True) -> bool:
             if error.errno in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS):
                 raise StorageError(
                     f"{path.parent} is on a file system without hard links, which the job folder "
-                    "needs. Put it elsewhere with --job; the input and output can stay."
+                    "needs. Use --job to put the job folder elsewhere. The input and output can "
+                    "stay where they are."
                 ) from error
             raise
     return True
@@ -210,7 +211,7 @@ def chunks(path: Path) -> Iterator[bytes]:
 
 
 def files_under(path: Path) -> list[Path]:
-    """Return the sorted files at any depth in a folder. If `path` is a file, return only it."""
+    """Return the sorted files at any depth in a folder. For a file, return `[path]`."""
     if not path.is_dir():
         return [path]
     return sorted(Path(root, name) for root, _, files in os.walk(path) for name in files)

@@ -31,7 +31,7 @@ class Option(click.Option):
         if flag.value.word_type is bool:
             settings = {"is_flag": True, "default": flag.default}
         else:
-            # With `multiple`, click keeps every repeat. It would silently drop all but the last.
+            # Without `multiple`, click would silently keep only the last of a repeated flag.
             settings = {
                 "type": flag.value.word_type,
                 "metavar": flag.value.metavar,
@@ -49,7 +49,7 @@ class Option(click.Option):
         self.heading = heading
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        """Offer the flag's choices if it has any, nothing for a number, and otherwise files."""
+        """Complete a fixed choice or a file name. A number gets no completions."""
         value = self.flag.value
         if value.choices:
             return [CompletionItem(name) for name in value.choices if name.startswith(incomplete)]

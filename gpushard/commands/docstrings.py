@@ -20,9 +20,9 @@ def with_arguments(
     """Return a decorator that documents every parameter of a function.
 
     Args:
-        groups: The option groups whose flags' help describes the keywords of the same names.
-        **descriptions: Descriptions of the parameters that are not flags, or that take other
-            values than their flags do.
+        groups: Option groups. Each flag's help describes the parameter with the same name.
+        **descriptions: A description for each parameter that has no flag. A description given
+            here also overrides the help of a flag with the same name.
     """
     from_flags = {flag.name: _describe(flag) for group in groups for flag in flags.declared(group)}
     by_name = from_flags | descriptions

@@ -31,8 +31,9 @@ _MAX_THREADS = 4  # each thread needs its share of the memory limit
 _OUTPUT_BATCH_ROWS = 100_000
 
 # A site takes its strand and k-mer from its first call, and `n` numbers the calls in input order.
-# DuckDB cannot spill an aggregate over strings to disk. So the first query groups by those strings
-# too, and the second sums the groups of each site and looks up the strings of its first call.
+# DuckDB cannot spill an aggregate over strings to disk. So the first query also groups by the
+# strand and the k-mer. The second query sums each site's groups, and takes the strand and the k-mer
+# from the group that has the site's first call.
 _VARIANTS = """
     CREATE TEMP TABLE variants AS
     SELECT chrom, pos, strand, pos_in_strand, kmer, min(n) AS n,
@@ -71,7 +72,8 @@ def write_sites(names: Sequence[str], options: FrequencyOptions) -> None:
         )
     if ".bed" in Path(options.output.lower()).suffixes and not options.bed:
         console.warn(
-            f"{options.output} is named like BED, but without --bed it gets deepsignal's table."
+            f"{options.output} is named like a BED file, but without --bed it will contain "
+            "deepsignal's table."
         )
     if options.scratch:
         scratch = Path(options.scratch)
@@ -93,7 +95,7 @@ def write_sites(names: Sequence[str], options: FrequencyOptions) -> None:
             with destination.writing_output(path) as draft:
                 text.write_chunks(lines, draft)
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-        reason = f"{str(error).splitlines()[0]} (--scratch names another folder to spill into)"
+        reason = f"{str(error).splitlines()[0]} (use --scratch to spill into another folder)"
         raise OSError(errno.ENOSPC, reason, str(scratch)) from error
 
 
@@ -103,7 +105,7 @@ def _lines(
     """Yield the output's text, in chunks of whole lines. `spill` is DuckDB's temporary folder."""
     failures: list[BaseException] = []
     stopping = threading.Event()
-    left_out = [0]  # the reader counts the calls that have no position into this list
+    left_out = [0]  # `calls.read` adds the number of calls without a position to this counter
 
     def batches() -> Iterator[pa.RecordBatch]:
         calls_read = 0
@@ -145,7 +147,7 @@ def _lines(
             raise failures[0]
         if left_out[0]:
             console.notice(
-                f"Left out {console.count(left_out[0], 'call')} with no place on a contig."
+                f"Left out {console.count(left_out[0], 'call')} with no position on a contig."
             )
         sites = stoppable(
             lambda: database.sql(_SITES.format(line=line_sql)).to_arrow_reader(_OUTPUT_BATCH_ROWS)

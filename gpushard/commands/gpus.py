@@ -25,7 +25,10 @@ def show(selection: str | None) -> None:
     """Print the available GPUs, and those that a run would choose for a value of --gpus."""
     available = devices.available_gpus()
     if available.gpus or not available.driver.fault:
-        print(f"On offer: {console.count(len(available.gpus), 'GPU')}, {_origin(available)}.")
+        print(
+            f"Available: {console.count(len(available.gpus), 'GPU')}, "
+            f"{_describe_origin(available)}."
+        )
     for gpu in available.gpus:
         details = [gpu.entry, _name_and_memory(_describe(gpu, check=False))]
         if gpu.fault:
@@ -41,7 +44,7 @@ def show_check(selection: str | None) -> None:
     available = devices.available_gpus()
     descriptions = _describe_all(devices.select(available, selection), check=True)
     if not descriptions:
-        print(f"There is no GPU, {_origin(available)}. On the CPU:")
+        print(f"There is no GPU, {_describe_origin(available)}. On the CPU:")
         _show_runtimes(_try_runtimes(""))
     unusable = []
     for description in descriptions:
@@ -58,10 +61,10 @@ def show_check(selection: str | None) -> None:
         raise Error(f"{', '.join(unusable)} cannot be used.")
 
 
-def _origin(available: AvailableGpus) -> str:
+def _describe_origin(available: AvailableGpus) -> str:
     """Return a phrase that says where the list of GPUs came from."""
     if available.known:
-        return f"by {available.origin}"
+        return f"according to {available.origin}"
     return f"as there is {available.origin}"
 
 

@@ -94,7 +94,7 @@ class FrequencyOptions(Options):
     def __post_init__(self) -> None:
         output_names.reject_name_placeholder("-o", self.output)
         if not 0 <= self.prob_cf <= 1:
-            raise UsageError(f"--prob-cf takes a number from 0 to 1, not {self.prob_cf}.")
+            raise UsageError(f"--prob-cf must be a number from 0 to 1, not {self.prob_cf}.")
 
 
 #: The groups whose flags are keywords of `split`, `run`, `merge` and `status`, in the order in
@@ -121,9 +121,8 @@ class RunRequest:
     splitting: SplitOptions
     merging: MergeOptions
     messages: MessageOptions
-    function: functions.PickledWorker | None = (
-        None  # set if `python` was an object instead of a name
-    )
+    #: The pickled worker, if the keyword `python` was an object instead of a name.
+    function: functions.PickledWorker | None = None
 
     @classmethod
     def from_keywords(cls, keywords: Keywords) -> "RunRequest":
@@ -139,7 +138,7 @@ class RunRequest:
             tuple(flags.build(group, keywords) for group in worker_table.OPTIONS),
             flags.build(DeviceOptions, keywords),
             flags.build(RunOptions, keywords),
-            # The output may lie in an input folder, and must not be taken for an input.
+            # The output may lie in an input folder, and must not be treated as an input.
             replace(flags.build(SplitOptions, keywords), exclude=outputs),
             flags.build(MergeOptions, keywords),
             flags.build(MessageOptions, keywords),
@@ -147,6 +146,6 @@ class RunRequest:
         )
 
     def __post_init__(self) -> None:
-        if self.paths.output is None:
-            for merge_flag, _ in flags.changed(self.merging):
-                raise UsageError(f"{merge_flag.spelled} is for merging, so it needs -o.")
+        merge_flag = flags.first_changed(self.merging)
+        if merge_flag and self.paths.output is None:
+            raise UsageError(f"{merge_flag.spelled} affects only the merge, so it needs -o.")

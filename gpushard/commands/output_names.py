@@ -32,7 +32,7 @@ def options_for(options: MergeOptions, dataset: Job) -> MergeOptions:
 
 
 def check_pattern(pattern: str, options: MergeOptions, *, each: bool) -> None:
-    """Check that -o and --preview contain {name} if --each is in force, and otherwise do not."""
+    """Require {name} in -o and --preview if `each` is True. Otherwise reject {name} in them."""
     for flag, path in (("-o", pattern), ("--preview", options.preview)):
         if path is None:
             continue
@@ -40,17 +40,18 @@ def check_pattern(pattern: str, options: MergeOptions, *, each: bool) -> None:
             reject_name_placeholder(flag, path)
         elif NAME not in os.path.normpath(path):
             raise UsageError(
-                f"With --each every sample has an output of its own, so {flag} needs {NAME}, as in "
+                f"With --each every sample has its own output, so {flag} needs {NAME}, as in "
                 f"'calls/{NAME}.tsv'."
             )
 
 
 def reject_name_placeholder(flag: str, path: str | None) -> None:
-    """Raise if a path contains {name}, other than within the path of the current directory."""
+    """Raise if a path contains {name}. A {name} in the current directory's path is ignored."""
     if path and NAME in path.removeprefix(os.getcwd()):
         raise UsageError(
-            f"{flag} has {NAME}, which is filled in only for a job that was split with --each. "
-            "Give the output a plain name, or add --each for one output for each input."
+            f"{flag} contains {NAME}, which is filled in only for a job that was split with "
+            "--each. Give the output a plain name, or add --each to get a separate output for "
+            "each input."
         )
 
 
@@ -74,7 +75,9 @@ def check_sample_outputs(
         output = output_for(pattern, sample.job)
         path = destination.resolve(output)
         if str(path) in protected:
-            raise UsageError(f"The output {path} is or holds an input. Name another with -o.")
+            raise UsageError(
+                f"The output {path} is or holds an input. Choose another output with -o."
+            )
         first_name = sample_by_output.setdefault(path, sample.name)
         if first_name != sample.name:
             raise UsageError(f"{first_name} and {sample.name} would both be merged into {path}.")

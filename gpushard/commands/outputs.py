@@ -37,15 +37,15 @@ def finish(
     *,
     worker_mtime_ns: int | None,
 ) -> None:
-    """Compute and merge. If the merge finds results damaged or lost, compute those once more.
+    """Compute and merge. If the merge finds damaged or lost results, compute them once more.
 
     Args:
         origin: The job, its plan and its generation.
         pattern: The value of -o, or None to compute without merging.
         options: The options of the merge.
         compute: The function that computes the pending shards.
-        worker_mtime_ns: The latest modification time of the worker's files. If given, outputs are
-            touched so that `make` finds them newer than their inputs and their worker.
+        worker_mtime_ns: The latest modification time of the worker's files. If this is not None,
+            outputs are touched so that `make` sees them as newer than the inputs and the worker.
     """
     for is_last_round in (False, True):
         # Tidy first, or a merge could count a shard as done although its result file is gone.
@@ -66,7 +66,7 @@ def finish(
 
 
 def merge_all(origin: merging.ResultOrigin, pattern: str, options: MergeOptions) -> None:
-    """Merge every dataset that can be merged, and raise for those that cannot."""
+    """Merge every dataset that can be merged, and then raise if any dataset could not be."""
     outputs = Outputs(origin, pattern, options, None)
     for dataset in datasets.list_datasets(origin.job, origin.plan):
         outputs.try_merge(dataset)
@@ -142,10 +142,12 @@ class Outputs:
             self.faults[dataset.name] = error
             if isinstance(error, DamagedError):
                 details = str(error).rpartition("\n")[0]  # the last line advises running again
-                self.damage_warning = f"some results are damaged, and are computed again. {details}"
+                self.damage_warning = (
+                    f"some results are damaged, and will be computed again. {details}"
+                )
             elif self._is_computing and self._count_done(dataset) < len(dataset.shards):
                 self.damage_warning = (
-                    "another run found results damaged, so they are computed again."
+                    "another run found damaged results, which will be computed again."
                 )
         else:
             self._merged.add(dataset.name)
@@ -153,16 +155,16 @@ class Outputs:
     def raise_if_incomplete(self, failure: Error | None) -> None:
         """Raise if any dataset lacks its output. `failure` is the error from computing, if any."""
         if self._origin.plan.has_samples:
-            error = self._error_of_samples(failure)
+            error = self._samples_error(failure)
         else:
             error = failure or next(iter(self.faults.values()), None)
         if error:
             raise error
 
-    def _error_of_samples(self, failure: Error | None) -> Error | None:
-        """Return one error that lists every sample without an output, or else `failure`."""
-        refused = datasets.rejected_samples(self._origin.plan)
-        causes = dict(refused)
+    def _samples_error(self, failure: Error | None) -> Error | None:
+        """Return an error that lists the samples without an output. If none, return `failure`."""
+        rejected = datasets.rejected_samples(self._origin.plan)
+        causes = dict(rejected)
         errors = [failure] if failure else []
         for dataset in self._datasets:
             if fault := self.faults.get(dataset.name):
@@ -174,10 +176,12 @@ class Outputs:
                 errors.append(failure or IncompleteError())
         if not causes:
             return failure
-        lines = [_list_failed_samples(self._origin.job, causes, len(self._datasets) + len(refused))]
+        lines = [
+            _list_failed_samples(self._origin.job, causes, len(self._datasets) + len(rejected))
+        ]
         if failure:
             lines.insert(0, str(failure))
-        if refused:
+        if rejected:
             lines.append(_RERUN_ADVICE)
         if all(isinstance(error, UsageError) for error in errors):
             return InputError("\n".join(lines))
@@ -210,7 +214,9 @@ class Outputs:
         faults = list(self.faults.values())
         usage_errors = [fault for fault in faults if type(fault) is UsageError]
         if not self._merged and len(usage_errors) >= _MAX_FAILED_MERGES:
-            raise UsageError(f"The run stopped, as its first samples cannot be merged. {faults[0]}")
+            raise UsageError(
+                f"The run stopped because its first samples cannot be merged. {faults[0]}"
+            )
 
     def _merge_waiting(self) -> None:
         """Run the merging thread's loop."""
@@ -248,7 +254,7 @@ class Outputs:
         return len(self._origin.generation.results(dataset.job).list().done)
 
     def _merge(self, dataset: Dataset, output: str) -> None:
-        """Write a dataset's output, unless it is a sample whose output is known to be current."""
+        """Write a dataset's output. Skip the merge for a sample whose output is up to date."""
         job = dataset.job
         options = output_names.options_for(self._options, job)
         plan = plans.load(job) if dataset.name else self._origin.plan
@@ -282,9 +288,9 @@ class Outputs:
                 Path(place).parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise UsageError(
-                    f"The folder for {place} cannot be made: {error.strerror}."
+                    f"The folder for {place} cannot be created: {error.strerror}."
                 ) from None
-        if path.parent not in self._swept_folders:  # only once, as it may hold thousands of files
+        if path.parent not in self._swept_folders:  # only once, as a folder can be very large
             self._swept_folders.add(path.parent)
             storage.sweep(path.parent)
 
@@ -305,12 +311,14 @@ def _list_failed_samples(job: Job, causes: dict[str, str], total: int) -> str:
         hidden = len(causes) - _MAX_SAMPLES_SHOWN
         lines.append(f"  and {hidden:,} more, which `{job.command('status')}` lists.")
     has = "has" if len(causes) == 1 else "have"
-    counted = f"{len(causes):,} of {console.count(total, 'sample')} {has} no whole, new output:"
+    counted = (
+        f"{len(causes):,} of {console.count(total, 'sample')} {has} no complete, up-to-date output:"
+    )
     return "\n".join([counted, *lines])
 
 
 def _verify_array_folders(job: Job, plan: Plan) -> None:
-    """Check that every Zarr or N5 input is unchanged. Each tile has checked only a part."""
+    """Check that each Zarr or N5 input is unchanged. A worker checks only its tile's files."""
     inputs.verify(job, [entry for entry in plan.inputs if entry.kind == inputs.ARRAY_FOLDER])
 
 

@@ -58,8 +58,8 @@ def run_job(request: RunRequest) -> None:
             running.check_scratch(job, plan, worker.spec, request.running.scratch)
         # Entering a generation may discard results, so every check must come before this line.
         generation = worker_generation.enter(job, plan, worker, request)
-        # If this run has joined other runs, some of the worker's files may differ from the baseline
-        # only because those runs' workers write them. That is not known until a shard has finished.
+        # A watched file may differ from the baseline only because a worker of another live run is
+        # writing it, as happens with a log. We cannot tell until a shard has finished.
         has_changes = bool(generations.list_changes(job, generation, worker.incoming))
         finish = partial(_compute_and_merge, job, plan, worker, request, open_slots)
         try:
@@ -92,7 +92,7 @@ def _compute_and_merge(
 
         is_finished = running.run(job, plan, generation, worker, options, open_slots(), on_receipt)
         if recheck_dependencies and is_finished:
-            # The other runs may have done every shard, so that no worker of this run has checked.
+            # If other runs did every shard, this run's workers never checked the dependencies.
             running.make_work(job, generation, worker, options).check_dependencies()
         return is_finished
 
@@ -139,7 +139,7 @@ def slot_opener(job: Job, request: RunRequest, worker: IdentifiedWorker) -> Iter
 def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> IdentifiedWorker:
     """Make every check that needs no plan, and return the worker with its identity.
 
-    `elsewhere` says that the worker will run in another environment than this process.
+    Set `elsewhere` if the worker's environment will differ from this process's environment.
     """
     lease_seconds()  # raises if its environment variable is invalid
     input_paths = request.paths.input
@@ -169,7 +169,7 @@ def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> 
     reading_flags = sorted(split_options.to_json().keys() & _TILE_READING_FLAGS)
     if reading_flags and description.reads_volume:
         raise UsageError(
-            f"A command that reads its box itself would not get --{reading_flags[0]}. "
+            f"--{reading_flags[0]} would have no effect on a command that reads its box itself. "
             "Use {input}."
         )
     if split_options.paired and not is_tiled and description.missing_for_pairs:
@@ -199,14 +199,13 @@ def ensure_plan(
 ) -> tuple[Job, Plan]:
     """Make, confirm or update the job's plan, and check the request against that plan.
 
-    Return the job at its current plan version, and the plan. `elsewhere` says that the workers
+    Return the job at its current plan version, and the plan. Set `elsewhere` if the workers
     will run on other hosts, whose GPUs cannot be inspected from here.
     """
     had_plan = storage.exists(job.plan)
     job, plan = _split(job, request, worker, elsewhere=elsewhere)
-    span_rules.requested_shards_per_start(
-        plan, worker.spec
-    )  # raises if --shards-per-start does not suit the plan
+    # This call raises if --shards-per-start does not suit the plan.
+    span_rules.requested_shards_per_start(plan, worker.spec)
     sample_names = [dataset.name for dataset in datasets.list_datasets(job, plan) if dataset.name]
     text_placeholders.check(worker.spec.options(CommandOptions), "name", sample_names)
     if request.function:
@@ -218,8 +217,8 @@ def ensure_plan(
     for name, cause in rejected_samples[:_MAX_REJECTED_SAMPLES_SHOWN]:
         console.warn(f"the sample {name} is left out. {cause}")
     if had_plan and not request.running.rerun_changed:
-        # Two cases need no check of all files: `submit` has checked for its array tasks, and
-        # before the first run no shard is finished, so each shard will check its own files.
+        # Skip the check of all files in an array task, because `submit` has already made it. Skip
+        # it on a job's first run too, because every shard will then check its own files.
         if generations.latest(job) and not batch_systems.array_task():
             splitting.check_listed_files(job, plan)
         if note := splitting.describe_new_files(job, plan):
@@ -248,7 +247,7 @@ def _split(
     else:
         plan = splitting.resume(job, options, accept_input=accept_input)
     if options.allow_empty and datasets.rejected_samples(plan) and not datasets.allows_empty(plan):
-        # --allow-empty is new, so samples that were rejected as empty can be planned now.
+        # The user has just added --allow-empty, so plan the samples that were rejected as empty.
         rerun = replanning.RerunPolicy(accept_input, saves_checksums=False)
         job, plan = splitting.split_changed(job, (), options, rerun)
     return job, plan
@@ -256,7 +255,9 @@ def _split(
 
 def _check_skip_bad(plan: Plan, worker: WorkerSpec, output: str | None) -> None:
     if plan.is_tiled:
-        raise UsageError("--skip-bad would leave holes in a volume, so it is not for tiles.")
+        raise UsageError(
+            "--skip-bad would leave holes in a volume, so it cannot be used with tiles."
+        )
     if worker.common.expect in (None, "rows") and not worker.options(PythonOptions).explode:
         row_numbers.check_name(output or "")
 
@@ -282,7 +283,7 @@ def _check_output_names(
 
 
 def _is_output_lost(output: str | None, generation: Generation | None, job: Job) -> bool:
-    """Return whether --clean has removed a dataset's results, and its output is gone or changed."""
+    """Return whether a dataset's output is gone or changed after --clean removed its results."""
     if output is None or not generation or not storage.exists(job.cleaned_mark(generation.folder)):
         return False
     path = destination.resolve(output_names.output_for(output, job))

@@ -128,7 +128,7 @@ def _failed_shards(
 def _seconds_left(
     plan: Plan, runs: list[heartbeats.Heartbeat], done: set[int], running: dict[int, JsonObject]
 ) -> float | None:
-    """Estimate the time to finish at the live runs' speed. Return None if no speed is known."""
+    """Estimate the time to finish at the current speed. Return None if that is unknown."""
     weight_per_second = sum(run.weight_per_second for run in runs)
     if not weight_per_second:
         return None
@@ -190,19 +190,21 @@ def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[
 def _notes(
     job: Job, generation: generations.Generation | None, listing: Listing, receipts: list[Receipt]
 ) -> list[str]:
-    """Return the sentences that tell of anything unusual about the results."""
+    """Return a sentence for each unusual fact about the results."""
     notes = input_warnings.notes(receipts)
     if generation:
         notes += baselines.notes(job, generation.number) + side_files.notes(job, generation.number)
     if skips := skipped.list_skips(receipts):
         notes.append(f"{skipped.note(skips)}, which {job.skipped} lists.")
-    mixture = generations.kept_results_note(generation, receipts) if generation else None
-    if mixture:
-        notes.append(mixture)
+    kept_note = generations.kept_results_note(generation, receipts) if generation else None
+    if kept_note:
+        notes.append(kept_note)
     with_readable_receipt = {shard for receipt in receipts for shard in receipt.span}
     damaged = listing.damaged | (listing.done - with_readable_receipt)
     if damaged:
-        notes.append(f"damage was found in {console.shards(damaged)}, to be computed again.")
+        notes.append(
+            f"damage was found in {console.shards(damaged)}, which will be computed again."
+        )
     if storage.exists(job.accepted_inputs) and not storage.exists(job.checksums):
         notes.append("the input was accepted with --accept-input.")
     if listing.cleaned:

@@ -41,7 +41,7 @@ def submit_job(
     arguments: Sequence[str],
     on_queued: Callable[[str, str], None] | None = None,
 ) -> Submission:
-    """Check and split the job, queue its array and its merge, and with --wait await their end.
+    """Check and split the job, and queue its array and merge. With --wait, wait for both to end.
 
     Args:
         request: The options of `run`.
@@ -69,7 +69,10 @@ def submit_job(
     shards_left = len(plan.shards) - len(results.list().done)
     if shards_left < tasks:
         tasks = shards_left
-        console.info(f"{console.count(tasks, 'shard')} to do, so {console.count(tasks, 'task')}.")
+        console.info(
+            f"{console.count(tasks, 'shard')} to do, so the array has "
+            f"{console.count(tasks, 'task')}."
+        )
     array_script = array_script_for(tasks) if tasks else None
 
     queued = _queue(job, array_script, merge_script, options)
@@ -79,7 +82,7 @@ def submit_job(
             on_queued(role, job_id)
     clusters = [slurm_job.cluster for slurm_job in queued.values()]
     if clusters and clusters[0]:
-        console.info(f"They are on the cluster {clusters[0]}.")
+        console.info(f"The jobs are on the cluster {clusters[0]}.")
     if options.wait:
         slurm.wait(list(queued.values()))
         _check_outcome(job, plan, request, worker, resubmit)
@@ -90,7 +93,7 @@ def submit_job(
 
 
 def command_line_of(request: RunRequest, options: SlurmOptions) -> list[str]:
-    """Return the arguments of the `gpushard submit` command that equals a call of the API."""
+    """Return the arguments of the `gpushard submit` command that is equivalent to an API call."""
     groups = [
         options,
         request.paths,
@@ -114,9 +117,12 @@ def _check_request(job: Job, request: RunRequest, options: SlurmOptions) -> None
     if request.paths.output == destination.STDOUT:
         raise UsageError("A submitted job has no standard output to merge into. Name a file.")
     if "\\" in str(job.root):
-        raise UsageError(f"Slurm cannot write logs in {job.root}, for its backslash. Use --job.")
+        raise UsageError(
+            f"Slurm cannot write logs in {job.root}, because the path contains a backslash. "
+            "Choose another folder with --job."
+        )
     if options.merge_sbatch and request.paths.output is None:
-        raise UsageError("--merge-sbatch is for the merge, so it needs -o.")
+        raise UsageError("--merge-sbatch affects only the merge, so it needs -o.")
     if not options.dry_run:
         slurm.require()
 
@@ -131,7 +137,9 @@ def _with_gpus_per_task(options: SlurmOptions, devices: DeviceOptions) -> SlurmO
     if gpus % devices.gpus_per_worker:
         raise UsageError("--gpus-per-task must be a multiple of --gpus-per-worker.")
     if not gpus and not devices.cpu and "gpu" not in str(options.sbatch):
-        raise UsageError("With --gpus-per-task 0, say --cpu N, or ask for GPUs through --sbatch.")
+        raise UsageError(
+            "With --gpus-per-task 0, either add --cpu N or ask for GPUs through --sbatch."
+        )
     return replace(options, gpus_per_task=gpus)
 
 
@@ -141,7 +149,10 @@ def _limit_tasks(tasks: int, array_script: str) -> int:
     if limit == 0:
         raise UsageError("This cluster does not allow array jobs (its MaxArraySize is 0).")
     if limit and tasks > limit:
-        console.info(f"This cluster allows {limit:,} tasks in an array; they will do every shard.")
+        console.info(
+            f"This cluster allows {limit:,} tasks in an array. Those tasks will compute every "
+            "shard."
+        )
         return limit
     return tasks
 
@@ -154,8 +165,9 @@ def _enter_generation(
     With --restart, the old results are discarded once, here, and not by each task.
     """
     current = generations.latest(job)
-    # --setup lines can change which script a name without a path refers to, and the login node
-    # does not run those lines. If all else is unchanged, the tasks compare that script themselves.
+    # A --setup line can change PATH, and so which script a bare name such as `predict` refers to.
+    # The login node does not run those lines. So if the rest of the worker is unchanged, the tasks
+    # are left to check that script.
     script_may_differ = options.setup and worker_table.describe(worker.spec).looked_up
     is_unchanged = current and identity.generation_digest(current) == worker.digest
     if current and is_unchanged and script_may_differ and not request.running.restart:
@@ -240,8 +252,9 @@ def _check_outcome(
     job_status = status.shard_status(job)
     if job_status["shards"]["done"] < job_status["shards"]["total"]:
         raise IncompleteError(
-            f"The jobs have ended with shards missing.\n{status_text.render(job_status)}\n"
-            f"The logs are in {job.logs}. This submits only what is missing: {resubmit}"
+            "The jobs have ended with shards missing.\n"
+            f"{status_text.render(job_status)}\n"
+            f"The logs are in {job.logs}. To submit only the missing shards, run: {resubmit}"
         )
     if pattern := request.paths.output:
         for dataset in datasets.list_datasets(job, plan):

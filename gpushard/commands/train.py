@@ -37,8 +37,11 @@ def train_job(command: Sequence[str], keywords: Keywords) -> None:
     output_names.reject_name_placeholder("-o", settings.training.output)
     job = Job.at(options.job)
     if command:
-        for flag, _ in flags.changed(*settings.groups):
-            raise UsageError(f"{flag.spelled} is not for a script. Give its own flags after --.")
+        if flag := flags.first_changed(*settings.groups):
+            raise UsageError(
+                f"{flag.spelled} cannot be used with a script. Give the script's own flags after "
+                "--."
+            )
         _train_with_script(job, command, options, device_options, ray_cpus)
     else:
         _train_built_in(job, settings, options, device_options, ray_cpus)
@@ -55,7 +58,9 @@ def _train_with_script(
     scripts.check_program(command, elsewhere=device_options.ray is not None)
     with _training_lock(job), _slot_per_process(training_dir, device_options, ray_cpus) as slots:
         if len(slots) + options.parameter_servers > 1:
-            console.warn(f"if they use TensorFlow's or PyTorch's means to talk, {_OPEN_PORTS}")
+            console.warn(
+                f"if the script uses TensorFlow's or PyTorch's distributed training, {_OPEN_PORTS}"
+            )
         scripts.train(training_dir, command, slots, options)
 
 
@@ -68,7 +73,9 @@ def _train_built_in(
 ) -> None:
     is_local = device_options.ray is None
     if options.parameter_servers or device_options.gpus_per_worker > 1:
-        raise UsageError("--parameter-servers and --gpus-per-worker are for a script.")
+        raise UsageError(
+            "--parameter-servers and --gpus-per-worker can be used only with a script."
+        )
     if device_options.workers_per_gpu > 1 and is_local:
         raise UsageError("On one host the trainer is one process, so leave out --workers-per-gpu.")
     training_dir = folder.training_dir(job)
@@ -93,7 +100,7 @@ def _train_built_in(
 
 @contextmanager
 def _training_lock(job: Job) -> Iterator[None]:
-    """Allow one training at a time in a job folder, and record how it ended for `status`."""
+    """Allow one training at a time in a job folder, and record the outcome for `status`."""
     training_dir = folder.training_dir(job)
     job.create()
     training_dir.create()
@@ -154,6 +161,6 @@ def _slot_for_all_devices(placements: list[Placement], origin: str) -> Iterator[
         )
     combined = Placement(device_names if visible else devices.CPU, visible)
     with ExitStack() as stack:
-        with console.captured():  # hides a message about the worker, which the one above replaces
+        with console.captured():  # the message above replaces the usual one about workers
             slots = stack.enter_context(running.local_slots([combined], origin))
         yield slots

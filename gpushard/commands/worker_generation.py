@@ -36,8 +36,8 @@ def enter(
 ) -> Generation:
     """Join the worker's generation, or start a new one. With --restart, discard the results.
 
-    If `defers_to_peers` is True, a changed file is tolerated for now when the workers of another
-    live run may be the ones writing it.
+    With `defers_to_peers`, a changed file is tolerated for now if a worker of another live run
+    may be writing that file.
     """
     identity.check_submitted(worker.digest)
     options = request.running
@@ -86,7 +86,7 @@ def check_tracked(job: Job, worker: WorkerSpec) -> None:
 def report_files(
     job: Job, worker: IdentifiedWorker, inputs: Sequence[str], output: str | None
 ) -> None:
-    """Tell the user of the folders and patterns that the worker mentions but that are not watched.
+    """Report each folder or pattern that the worker mentions but that gpushard does not watch.
 
     Inputs, the output, and paths given to --track or --no-track need no such notice. With
     --verbose, also list the files that are watched.
@@ -107,7 +107,9 @@ def report_files(
     ]
     for argument, path in unwatched[:_MAX_UNWATCHED_SHOWN]:
         subject = f"The folder {argument} is" if argument == path else f"The files {argument} are"
-        console.notice(f"{subject} not watched. If results depend on that, add --track {path}.")
+        console.notice(
+            f"{subject} not watched. If the results depend on the content, add --track {path}."
+        )
 
 
 def _files_written_by_gpushard(

@@ -25,7 +25,7 @@ def warn_about_processing(model: Path) -> None:
                     console.warn(
                         f"{description}, the model's bioimage.io description, asks for "
                         f"preprocessing or postprocessing ({', '.join(steps)}), which gpushard "
-                        "does not apply. Without it the results may be meaningless. Give the "
-                        "same with --normalize, or use a --python worker."
+                        "does not apply. Without that processing, the results may be "
+                        "meaningless. Reproduce it with --normalize, or use a --python worker."
                     )
                     return

@@ -1,4 +1,4 @@
-"""Load a Keras model of any version. Keras 3 reads its own files, and tf-keras the older files."""
+"""Load a Keras model of any version. Keras 3 reads new files, and tf-keras reads older ones."""
 
 from __future__ import annotations
 
@@ -102,13 +102,15 @@ def _check_independent(
     for layer in keras_guard.nested_dicts(json.loads(keras_file.architecture)):
         if is_sharded and layer.get("stateful") is True:
             raise UsageError(
-                f"--model {path} has a stateful layer, which carries each record over to the next, "
-                "so it cannot be sharded. Save it without that, or split with --shards 1."
+                f"--model {path} has a stateful layer, which carries state from one record to the "
+                "next, so it cannot be sharded. Save the model without stateful layers, or split "
+                "with --shards 1."
             )
         if is_batched and _is_called_in_training_mode(layer) and _has_trainable_batch_norm(layer):
             raise UsageError(
                 f"--model {path} calls a batch norm with training=True, so each result would "
-                "depend on the rest of its batch. Save it without that, or say --batch-size 1."
+                "depend on the rest of its batch. Save the model without training=True, or use "
+                "--batch-size 1."
             )
 
 
@@ -144,8 +146,8 @@ def read(
         danger = keras_guard.find_unsafe_code(keras_file.architecture, tf_keras=is_legacy)
         if danger:
             raise UsageError(
-                f"--model {path} {danger}, so loading it could run code from the file. "
-                "If you trust where it came from, say --unsafe-model."
+                f"--model {path} {danger}, so loading it could run code from the file. If you "
+                "trust where it came from, add --unsafe-model."
             )
     keras = import_module("tf_keras" if is_legacy and not with_keras_3 else "keras")
     with tempfile.TemporaryDirectory() as folder:

@@ -94,7 +94,7 @@ def _find_lambda(part: JsonObject) -> str | None:
 
 
 def _find_forbidden_call(part: JsonObject) -> str | None:
-    """Describe any call, attribute or operation in one dict of an architecture that is unsafe."""
+    """Describe any unsafe call, attribute or operation in one dict of an architecture."""
     module = part.get("module")
     class_name = part.get("class_name")
     if module and class_name:

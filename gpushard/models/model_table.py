@@ -49,11 +49,11 @@ class ModelKind:
     runtime: Runtime | None = None
     #: The values of --precision that the kind supports.
     precisions: tuple[str, ...] = ("float32", "tf32")
-    #: If a command's argument names such a model, whether the model is part of the command's
-    #: identity. Otherwise the model is only watched. A new row must leave this False, or the
-    #: identities of existing jobs would change.
+    #: Applies when a command's argument names a model of this kind. If True, the model is part of
+    #: the command's identity. If False, the model is only watched. A new row must leave this False,
+    #: or the identities of existing jobs would change.
     identifies_commands: bool = False
-    #: Reads how a model's input must be tiled, if models of this kind say so.
+    #: Reads how a model's input must be tiled. None if models of this kind do not specify that.
     tile_requirements: Callable[[ModelFiles], TileRequirements] | None = None
     #: False for a kind that is recognised only in order to explain why it is rejected.
     is_supported: bool = True
@@ -188,17 +188,17 @@ def find(path: Path) -> tuple[ModelKind, ModelFiles]:
             raise UsageError(f"--model {model.path}: {model.fault}.")
         return kind, model
     nearby = ", ".join(model.path.name for _, model in _candidates(path.parent)[:_MAX_SUGGESTIONS])
-    hint = f" Beside it there is {nearby}." if nearby else ""
+    hint = f" Models in the same folder: {nearby}." if nearby else ""
     if not path.exists():
         raise UsageError(f"--model {path}: there is no such file, folder or checkpoint.{hint}")
     raise UsageError(
-        f"--model {path} is not {_join_titles(KINDS)}, or it is not whole.{hint} "
-        "For weights without their architecture, or another kind of model, use --python."
+        f"--model {path} is not {_join_titles(KINDS)}, or it is incomplete.{hint} For weights "
+        "without their architecture, or another kind of model, use --python."
     )
 
 
 def tile_requirements(worker: WorkerSpec) -> TileRequirements | None:
-    """Return how the worker's input must be tiled, if the worker is a model that says so."""
+    """Return how the worker's model needs its input tiled, or None if it specifies nothing."""
     if not worker.options(ModelOptions).model:
         return None
     kind, model = find(model_path(worker))
@@ -215,7 +215,9 @@ def load(worker: WorkerSpec) -> EngineFactory:
     if inapplicable := flags.find_inapplicable(map(worker.options, _KIND_OPTIONS), kind.options):
         flag, group = inapplicable
         titles = _join_titles(other for other in KINDS if group in other.options)
-        raise UsageError(f"{flag.spelled} applies only to {titles}, which {model.path} is not.")
+        raise UsageError(
+            f"{flag.spelled} applies only to {titles}, and {model.path} is another kind of model."
+        )
     if precision is not None and precision not in kind.precisions:
         titles = _join_titles(other for other in KINDS if precision in other.precisions)
         raise UsageError(f"--precision {precision} applies only to {titles}.")

@@ -44,8 +44,9 @@ class Port:
     def fit(self, array: np.ndarray, label: str) -> np.ndarray:
         """Convert a batch to this input's dtype and shape, or raise InputError.
 
-        Values are never reordered. A row may gain an axis of length 1 at either end, or lose a last
-        axis of length 1. A flat row may be reshaped. `label` names the data in error messages.
+        Values are never reordered. To fit, a row may gain an axis of length 1 at either end, or
+        lose a last axis of length 1. A flat row may be reshaped, such as 784 values to 28 x 28.
+        `label` names the data in error messages.
         """
         array = self._convert_dtype(array, label)
         if self.shape is None:
@@ -77,13 +78,13 @@ class Port:
         expects_text = self.dtype.kind == "O"
         if is_text != expects_text or array.dtype.names:
             raise InputError(
-                f"{label} is {array.dtype}, and the model's input {self} is {self.dtype}."
+                f"{label} is {array.dtype}, but the model's input {self} is {self.dtype}."
             )
         if self.dtype.kind in "iub" and array.dtype != self.dtype:
             with np.errstate(invalid="ignore"):
                 if (array.astype(self.dtype) != array).any():
                     raise InputError(
-                        f"{label} holds values that the {self.dtype} input {self} cannot."
+                        f"{label} holds values that the {self.dtype} input {self} cannot represent."
                     )
         return array.astype(self.dtype, copy=False)
 
@@ -129,7 +130,7 @@ def match_columns(
     Args:
         ports: The model's inputs.
         available: The name of each column, mapped to its description in messages.
-        picked: Whether the user chose the columns, so that all must be used and their order counts.
+        picked: Whether --columns chose the columns. All must then be used, and their order matters.
         stackable: Whether the columns may be stacked into one input without being picked.
     """
     by_name = [_columns_named(port.name, available) for port in ports]
@@ -142,8 +143,9 @@ def match_columns(
         return [[name] for name in available]
     raise UsageError(
         f"The model's inputs are {', '.join(map(str, ports))}, and the data have "
-        f"{', '.join(available.values()) or 'nothing left'}. They are matched by name; or name one "
-        "for each input, in that order, with --columns."
+        f"{', '.join(available.values()) or 'nothing left'}. Columns are matched by name to the "
+        "inputs. If the names differ, use --columns to list one column for each input, in that "
+        "order."
     )
 
 
@@ -157,7 +159,7 @@ def _columns_named(name: str, available: Mapping[str, str]) -> list[str]:
 def pad_rows(array: np.ndarray, size: int) -> np.ndarray:
     """Repeat an array's last row until the array has at least `size` rows.
 
-    A constant batch size saves time, because a runtime traces and tunes each new shape afresh.
+    A constant batch size saves time, because a runtime traces and tunes again for each new shape.
     """
     missing = size - len(array)
     if missing <= 0:

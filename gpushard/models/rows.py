@@ -21,7 +21,7 @@ from gpushard.models.ports import Graph, match_columns, pad_rows
 from gpushard.models.runtimes import faults
 from gpushard.models.tiles import TilePredictor
 
-#: The default batch size is lowered until a batch's inputs take no more than this.
+#: The default batch size is lowered until a batch's inputs fit in this many bytes.
 _MAX_BATCH_BYTES = 1 << 24
 # Differences within these tolerances may be due to a GPU's kernels or to a low precision.
 _RELATIVE_TOLERANCE = 0.01
@@ -153,7 +153,7 @@ class RowPredictor(Engine):
                 raise UsageError(
                     f"The model's {name!r} for a record depends on the record's place in its "
                     "batch. The first axis of each input and output must be the records, as with "
-                    "batch_first=True. Export it so, or use --python."
+                    "batch_first=True. Export the model that way, or use --python."
                 )
 
     def _predict(self, batch: Batch[Features], start: int, step: int) -> dict[str, np.ndarray]:
@@ -169,7 +169,8 @@ class RowPredictor(Engine):
             if array.ndim == 0 or len(array) != rows:
                 raise UsageError(
                     f"The model's output {name} has shape {list(array.shape)} for {rows} records, "
-                    "so it has no row for each. Use --python to pick what to keep."
+                    "so it does not have one row for each record. Use --python to pick what to "
+                    "keep."
                 )
         return {name: array[:count] for name, array in outputs.items()}
 
@@ -182,4 +183,8 @@ def _is_close(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _group_label(group: Sequence[str]) -> str:
-    return group[0] if len(group) == 1 else f"The group of {len(group)} columns from {group[0]}"
+    return (
+        group[0]
+        if len(group) == 1
+        else f"The group of {len(group)} columns that starts with {group[0]}"
+    )

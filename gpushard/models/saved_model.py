@@ -45,7 +45,7 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
 
 
 def _choose_signature(model: ModelFiles, worker: WorkerSpec, names: list[str]) -> str:
-    """Return the signature of --signature, or else the only signature, or else the default."""
+    """Return the signature that --signature names, or else the only one, or else the default."""
     default = names[0] if len(names) == 1 else _DEFAULT_SIGNATURE
     name = worker.options(SavedModelOptions).signature or default
     if name not in names:

@@ -47,7 +47,7 @@ class TilePredictor(Engine):
         self._ports = graph.ports
         self._source = source
         self._allow_nan = worker.common.allow_nan
-        self._spatial_axes = len(source.grid.shape)
+        self._spatial_ndim = len(source.grid.shape)
         # The next two are learned from the first tile.
         self._output_has_channels_first: dict[str, bool] = {}
         self._scale: _Scale | None = None
@@ -75,14 +75,14 @@ class TilePredictor(Engine):
                 raise
             if align := self._find_required_alignment(batch.data):
                 raise UsageError(
-                    f"The model fails on a tile of {list(self._spatial_shape(batch.data[0]))}, and "
-                    f"works on sizes that are multiples of {align}, as a network that pools does. "
-                    f"Split into a new --job with --align {align}."
+                    f"The model fails on a tile of {list(self._spatial_shape(batch.data[0]))}, "
+                    f"but works on sizes that are multiples of {align}. That is typical of a "
+                    f"network with pooling. Split into a new --job with --align {align}."
                 ) from error
             raise
 
     def finish(self, batch: Batch[list[np.ndarray]], computed: np.ndarray) -> TileResult:
-        has_one_channel = computed.shape[self._spatial_axes :] == (1,)
+        has_one_channel = computed.shape[self._spatial_ndim :] == (1,)
         if has_one_channel:
             computed = computed[..., 0]
         scale = self._scale or []
@@ -91,7 +91,7 @@ class TilePredictor(Engine):
         return make_tile_result(computed, batch, allow_nan=self._allow_nan, scale=scale)
 
     def _spatial_shape(self, tile: np.ndarray) -> tuple[int, ...]:
-        return tile.shape[: self._spatial_axes]
+        return tile.shape[: self._spatial_ndim]
 
     def _join_channels(self, tiles: list[np.ndarray]) -> np.ndarray:
         """Concatenate arrays with the same spatial shape along a single, last axis of channels."""
@@ -119,7 +119,7 @@ class TilePredictor(Engine):
         input_channels_first = self._takes_channels_first(self._ports[0], tiles[0])
         outputs = []
         for name, output in self._call_graph(inputs).items():
-            has_channel_axis = output.ndim == self._spatial_axes + 1
+            has_channel_axis = output.ndim == self._spatial_ndim + 1
             if self._graph.channels_first and has_channel_axis:
                 if name not in self._output_has_channels_first:
                     self._output_has_channels_first[name] = self._detect_channels_first(
@@ -129,14 +129,14 @@ class TilePredictor(Engine):
                     output = np.moveaxis(output, 0, -1)
             outputs.append(output)
         start = _first_spatial_axis(channels_first=input_channels_first)
-        input_shape = inputs[0].shape[start : start + self._spatial_axes]
+        input_shape = inputs[0].shape[start : start + self._spatial_ndim]
         if len(outputs) == 1:
             return outputs[0], input_shape
         if len({self._spatial_shape(output) for output in outputs}) > 1:
             shapes = ", ".join(str(list(output.shape)) for output in outputs)
             raise UsageError(
-                f"The model's outputs become the channels of one volume, but their shapes are "
-                f"{shapes}. Pick among them in a --python worker."
+                "The model's outputs become the channels of one volume, but their shapes are "
+                f"{shapes}. Use a --python worker to choose among the outputs."
             )
         return self._join_channels(outputs), input_shape
 
@@ -154,8 +154,8 @@ class TilePredictor(Engine):
     def _find_scale(
         self, tiles: list[np.ndarray], input_shape: Sequence[int], output_shape: Sequence[int]
     ) -> _Scale:
-        """Return the whole factors by which the model scales a tile, or else factors of 1."""
-        unscaled = [(1, 1)] * self._spatial_axes
+        """Return the integer factors by which the model scales a tile, or else factors of 1."""
+        unscaled = [(1, 1)] * self._spatial_ndim
         scale = _whole_factors(input_shape, output_shape)
         if not scale or scale == unscaled or not self._confirm_shrinking(tiles, scale):
             return unscaled
@@ -173,12 +173,13 @@ class TilePredictor(Engine):
     def _confirm_shrinking(self, tiles: list[np.ndarray], scale: _Scale) -> bool:
         """Return False if a larger tile shows that the model does not shrink by these factors.
 
-        A model that crops a border may happen to halve one size of tile, but not two sizes.
+        A model that crops a border can look as if it halves a tile: cropping 16 voxels from each
+        end turns 64 into 32. A second size of tile tells the two apart.
         """
         repeats = [2 if divisor > 1 else 1 for _, divisor in scale]
         if 2 not in repeats:
             return True
-        larger = [np.tile(tile, repeats + [1] * (tile.ndim - self._spatial_axes)) for tile in tiles]
+        larger = [np.tile(tile, repeats + [1] * (tile.ndim - self._spatial_ndim)) for tile in tiles]
         with suppress(Exception):  # The model may not accept a larger tile.
             output, input_shape = self._call(larger)
             return _whole_factors(input_shape, output.shape) == scale
@@ -188,13 +189,14 @@ class TilePredictor(Engine):
         """After the model has failed on a tile, find the alignment that the tile lacks.
 
         Each power of two is tested with a blank tile whose side is an odd multiple of that power.
-        Return None if no power works, or if the tile is already aligned to the first that does.
+        Return the smallest power that works. Return None if no power works, or if the failed tile
+        was already aligned to that power.
         """
         for align in _ALIGNMENTS:
             odd_factor = (_PROBE_SIDE // align) | 1
-            shape = (align * odd_factor,) * self._spatial_axes
+            shape = (align * odd_factor,) * self._spatial_ndim
             blanks = [
-                np.zeros(shape + tile.shape[self._spatial_axes :], tile.dtype) for tile in tiles
+                np.zeros(shape + tile.shape[self._spatial_ndim :], tile.dtype) for tile in tiles
             ]
             with suppress(Exception):
                 self._call(blanks)
@@ -218,7 +220,7 @@ class TilePredictor(Engine):
                 doubled = [np.concatenate([array, array], axis) for array in inputs]
                 output = self._call_graph(doubled)[name]
                 inputs = doubled
-        spatial_shape = inputs[0].shape[axis : axis + self._spatial_axes]
+        spatial_shape = inputs[0].shape[axis : axis + self._spatial_ndim]
         fits_channels_first = output.shape[1:] == spatial_shape
         fits_channels_last = output.shape[:-1] == spatial_shape
         if fits_channels_first == fits_channels_last:
@@ -228,13 +230,14 @@ class TilePredictor(Engine):
     def _takes_channels_first(self, port: Port, tile: np.ndarray) -> bool:
         """Return whether an input has its channels first.
 
-        The input's shape decides if it can. Otherwise the convention of the model's library does.
+        This is always False if the model's library puts channels last. Otherwise it is True for an
+        input with a channel axis, unless only the input's last axis fits the tile's channels.
         """
         if not self._graph.channels_first or not port.shape:
             return False
-        if len(port.shape) != self._spatial_axes + 2:  # The two are the batch and the channels.
+        if len(port.shape) != self._spatial_ndim + 2:  # 2 for the batch and channel axes
             return False
-        channels = math.prod(tile.shape[self._spatial_axes :])
+        channels = math.prod(tile.shape[self._spatial_ndim :])
         return port.shape[1] == channels or port.shape[-1] != channels
 
     def _to_input(self, port: Port, tile: np.ndarray) -> np.ndarray:
@@ -245,7 +248,7 @@ class TilePredictor(Engine):
         """
         channels_first = self._takes_channels_first(port, tile)
         start = _first_spatial_axis(channels_first=channels_first)
-        required_shape = (port.shape or ())[start : start + self._spatial_axes]
+        required_shape = (port.shape or ())[start : start + self._spatial_ndim]
         padding = [(0, 0)] * tile.ndim
         for axis, required_length in enumerate(required_shape):
             if not required_length:
@@ -268,7 +271,7 @@ def _first_spatial_axis(*, channels_first: bool) -> int:
 
 
 def _whole_factors(input_shape: Sequence[int], output_shape: Sequence[int]) -> _Scale | None:
-    """Return the scale between two shapes, or None unless each axis scales by a whole factor.
+    """Return the scale between two shapes, or None unless each factor is an integer.
 
     For example, the shapes (64, 64) and (128, 32) give [(2, 1), (1, 2)]. Any further axes of the
     output are channels, and are ignored.

@@ -71,7 +71,8 @@ def _read(path: Path, worker: WorkerSpec) -> ExportedProgram:
     if not worker.common.unsafe_model:
         raise UsageError(
             f"--model {path} is from torch.export, whose files can run code as they are loaded. "
-            "If you trust where it came from, say --unsafe-model. An ONNX file needs no trust."
+            "If you trust where it came from, add --unsafe-model. An ONNX file does not need "
+            "this flag."
         )
     logged_errors: list[BaseException] = []
     try:
@@ -135,7 +136,7 @@ def _make_port(name: str, tensor: torch.Tensor) -> Port:
 
 
 def _batch_size_bounds(program: ExportedProgram, tensor: torch.Tensor) -> tuple[int, int | None]:
-    """Return the fewest and the most rows that an input with a dynamic first axis may have.
+    """Return the minimum and maximum batch size of an input whose first axis is dynamic.
 
     Return (1, None) if there are no bounds, or if the first axis is fixed.
     """

@@ -10,7 +10,7 @@ import numpy as np
 
 
 def features(rows: list[list[str]]) -> np.ndarray:
-    """Return the mean current at each base of each row's k-mer, which is the eighth column."""
+    """Return the mean current at each base of each row's k-mer, from the eighth column."""
     return np.array([row[7].split(",") for row in rows], dtype=np.float32)
 
 

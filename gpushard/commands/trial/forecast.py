@@ -16,14 +16,14 @@ _SPAN_ADVICE_FRACTION = 0.8
 
 @dataclass(frozen=True)
 class Forecast:
-    """The estimates that `gpushard.trial` returns. docs/commands.md describes the fields."""
+    """The estimates that `gpushard.trial` returns."""
 
     workers: int
-    start_up_seconds: float
+    start_up_seconds: float  # for one start of the worker
     records_per_worker_second: float
-    seconds: float
-    result_bytes: int
-    output_bytes: int | None
+    seconds: float  # for the whole job, without the merge
+    result_bytes: int  # the size of the results in the job folder
+    output_bytes: int | None  # None if there is no output file, or if the results differed
     seconds_with_spans: float | None  # set only if --shards-per-start auto would be faster
 
     def __str__(self) -> str:
@@ -64,7 +64,7 @@ def estimate(
         plan: The plan of the whole job.
         worker: The job's worker.
         rules: The number of workers, and how many shards one start of a command may take.
-        timed: Two subsets whose shards differ in size, so that start-up can be told from work.
+        timed: Two subsets with different sizes of shard, which separates start-up from computing.
         output_ratio: The output's size divided by the results' size, or None if that is unknown.
     """
     total_weight = sum(shard.weight for shard in plan.shards)

@@ -1,8 +1,8 @@
 """Compare a trial's two outputs line by line, and guess why they differ.
 
-Lines are cut into fields at spaces and punctuation. Two floats count as equal if they differ by no
-more than the tolerance, relative to the larger of the float and ten times its column's median
-size. `_beyond_rounding` has the two refinements of that rule.
+Lines are cut into fields at spaces and punctuation. Two floats count as equal if they differ by at
+most `tolerance * max(abs(value), 10 * median)`, where `median` is the median magnitude of the
+differing values in that column. `_beyond_rounding` has two refinements of this rule.
 """
 
 import math
@@ -29,7 +29,7 @@ _NUMBER_START = re.compile(rb"[-+]?\.?\d")
 _INTEGER = re.compile(rb"-?\d{1,18}")
 #: A column with more different values than this has a meaningful range.
 _MANY_VALUES = 100
-#: The key, in place of a field's number, for lines whose separators differ.
+#: Differences are keyed by their field's number. This key is for lines whose separators differ.
 _LAYOUT = -1
 #: With at least this many decimals, printing may have rounded the last digit either way.
 _MIN_ROUNDED_DECIMALS = 3
@@ -176,7 +176,7 @@ def _compare(
 
 
 def _beyond_rounding(floats: list[_FloatDifference], tolerance: float) -> list[_FloatDifference]:
-    """Return those of one column's differences that rounding cannot explain."""
+    """Return the differences in one column that rounding cannot explain."""
     magnitudes = [difference.magnitude for difference in floats]
     column_scale = 10 * statistics.median(magnitudes)
     # Times and positions are large but close together, so a relative tolerance alone would hide
@@ -242,14 +242,14 @@ def _likely_cause(
     cut_count = len(part_counts) - 1
     if whole and len(parts) > len(whole) and extra[whole[0]] == cut_count:
         header_lines = len(list(takewhile(lambda line: extra[line] == cut_count, whole)))
-        return f"each part's output begins with a header. Say --output-header {header_lines}"
+        return f"each part's output begins with a header. Use --output-header {header_lines}"
     if not extra and not lost:
         return "the worker sorts or gathers its results, so sort the merged output again"
     if len(whole) != len(parts):
         if not extra and lost.total() == cut_count:
             return (
-                "the worker takes its first line for a header, so split with --header; or "
-                + _CUT_APART
+                "the worker treats its first line as a header, so split with --header. Another "
+                "possible cause is that " + _CUT_APART
             )
         return _CUT_APART
     header_lines = len(parts) - sum(part_counts)
@@ -270,7 +270,7 @@ def _likely_cause(
 
 
 def _quote_line(lines: list[bytes], row: int, other_lines: list[bytes]) -> str:
-    """Quote one line, starting shortly before it first differs from the same row of the others."""
+    """Quote `lines[row]`, starting shortly before its first difference from `other_lines[row]`."""
     if row >= len(lines):
         return "(the end)"
     other_line = other_lines[row] if row < len(other_lines) else b""

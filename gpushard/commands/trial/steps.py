@@ -1,4 +1,8 @@
-"""A trial from end to end: time some subsets, compare one whole and in parts, and forecast."""
+"""A trial from end to end.
+
+A trial times some subsets of the input, and computes one subset both whole and in parts. It then
+compares the two outputs, and forecasts the whole job.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -36,7 +40,7 @@ class Findings:
     forecast: Forecast | None = None  # None if the worker failed on a part
 
     def __str__(self) -> str:
-        lines = [f"Sample     {self.subset}"]
+        lines = [f"Subset     {self.subset}"]
         if self.forecast:
             lines.append(str(self.forecast))
         if not self.difference:
@@ -87,8 +91,9 @@ def _run_trial(
     except FailsInPartsError as failure:
         return Findings(
             _describe_subset(failure.whole, None),
-            "The worker succeeds on the whole sample, and fails on a part of it. The likely cause: "
-            f"records that belong together were cut apart, or a GPU is faulty.\n{failure.cause}",
+            "The worker succeeds on the whole subset, but fails on a part of it. The likely "
+            "cause: records that belong together were cut apart, or a GPU is faulty.\n"
+            f"{failure.cause}",
         )
     if plan.grid:
         difference = _compare_volumes(workspace, computed, request, worker.spec)
@@ -131,13 +136,15 @@ def _recompute_whole(workspace: Workspace, computed: Subsets, output_name: str) 
 
 def _compare_lines(workspace: Workspace, computed: Subsets, worker: WorkerSpec) -> str | None:
     """Merge the subset's two sets of results as text, and describe any difference."""
-    output_name = "sample" if worker_table.describe(worker).writes_folders else "sample.txt"
+    output_name = "subset" if worker_table.describe(worker).writes_folders else "subset.txt"
     whole = workspace.merge(computed.whole, output_name)
     in_parts = workspace.merge(computed.in_parts, output_name)
     unjoined = rows.unjoined_names(in_parts)
     if unjoined:
         names = console.excerpt(", ".join(sorted(map(str, unjoined))), 200)
-        console.warn(f"several parts wrote {names}, which only --join would have compared.")
+        console.warn(
+            f"several parts wrote {names}. Such files are compared only if --join names them."
+        )
     return rows.describe_difference(
         rows.read_lines(whole, unjoined),
         rows.read_lines(in_parts, unjoined),
@@ -155,7 +162,7 @@ def _compare_volumes(
 
     from gpushard.commands.trial import voxels
 
-    output_name = "sample.npy"
+    output_name = "subset.npy"
     whole = workspace.merge(computed.whole, output_name)
     in_parts = workspace.merge(computed.in_parts, output_name)
     grid = computed.in_parts.plan.grid
@@ -175,8 +182,9 @@ def _compare_volumes(
 
 
 def _output_ratio(workspace: Workspace, computed: Computed, output: str | None) -> float | None:
-    """Merge a subset in the requested format, and return the output's size over the results' size.
+    """Merge a subset in the requested format, and measure the output.
 
+    Return the size of the output divided by the size of the results.
     Return None if the request names no output file.
     """
     if not output or output == destination.STDOUT:

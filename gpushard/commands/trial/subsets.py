@@ -46,7 +46,7 @@ class FailsInPartsError(Exception):
 
 
 def compute_records(workspace: Workspace, source: Sampler, worker: WorkerSpec) -> Subsets:
-    """Time two subsets of an input of records, and then compute one in parts and whole."""
+    """Time two subsets of the records. Then compute a subset twice: in parts, and whole."""
     min_records = max(_PARTS, 2 * workspace.workers)
     small = _compute_in_parts(workspace, source, min_records, workspace.workers)
     large, requested = _grow(workspace, source, worker, small, min_records)
@@ -54,7 +54,7 @@ def compute_records(workspace: Workspace, source: Sampler, worker: WorkerSpec) -
     if has_idle_workers and large.records > len(large.receipts) and _reaches_end(source, large):
         # The input ended before the last cuts, so spread its records over the workers again.
         large = _compute_in_parts(workspace, source, large.records, workspace.workers)
-    if large.weight <= small.weight:  # the input is tiny, so the second size must be a smaller one
+    if large.weight <= small.weight:  # the input is tiny, so time a smaller subset instead
         small = _compute_in_parts(workspace, source, records=1, parts=1)
 
     records = _records_to_compare(source, large, requested, min_records)
@@ -69,8 +69,9 @@ def _grow(
 ) -> tuple[Computed, int]:
     """Compute ever larger subsets, until one takes long enough to time or a limit is reached.
 
-    `requested` is the number of records that was asked for in `first`. Return the last subset and
-    the number that was asked for in it. A subset can have more records, to complete a group.
+    `requested` is the number of records that was requested for the subset `first`. Return the last
+    subset and its requested number of records. A subset can have more records than were requested,
+    because a group is never cut.
     """
     start_up_seconds = forecast.typical_timing(first).seconds
     target_seconds = _RELIABLE_SECONDS
@@ -156,7 +157,7 @@ def _compute_in_parts(workspace: Workspace, source: Sampler, records: int, parts
 
 
 def _shard_ends(records: int, parts: int) -> list[int]:
-    """Return the numbers of records after which about equal parts end."""
+    """Cut `records` records into roughly equal parts, and return where each part ends."""
     cuts = [records * part // parts for part in range(1, parts)]
     if records >= 10 * parts:
         # A cut after a prime number of records separates records that come in groups of any fixed

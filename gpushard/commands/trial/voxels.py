@@ -6,7 +6,7 @@ import numpy as np
 
 from gpushard.formats.volumes.geometry import Grid
 
-#: Differences that reach further into a tile than this fraction are not put down to the halo.
+#: A small halo is not blamed for differences that reach further into a tile than this fraction.
 _MAX_SEAM_FRACTION = 0.75
 #: Stands in for the difference between a finite value and NaN or infinity.
 _HUGE = 1e30
@@ -34,7 +34,10 @@ def describe_difference(
         labels: Whether the volumes are segmentations, whose label numbers are arbitrary.
     """
     if whole.shape != parts.shape:
-        return f"The whole gives the shape {list(whole.shape)}, and the tiles {list(parts.shape)}."
+        return (
+            f"The output has the shape {list(whole.shape)} when computed whole, but "
+            f"{list(parts.shape)} when computed in tiles."
+        )
     distances = _distances(whole, parts, tolerance, labels=labels)
     if not distances.any():
         return None
@@ -79,7 +82,7 @@ def _distances(
 def _mismatched_labels(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Return a mask of the voxels at which two segmentations disagree, whatever their numbering.
 
-    Two labels match if each is the label that the other overlaps most. Background, which is 0,
+    Labels A and B match if A overlaps B most, and B overlaps A most. Background, which is 0,
     matches only background.
     """
     left_labels = np.unique(left, return_inverse=True)[1].ravel()
@@ -102,7 +105,7 @@ def _mismatched_labels(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def _likely_cause(
     whole: np.ndarray, parts: np.ndarray, differs: np.ndarray, grid: Grid, *, labels: bool
 ) -> str:
-    """Guess why the voxels in the mask `differs` differ, from their values and their places."""
+    """Guess the cause from the values and positions of the voxels that `differs` marks."""
     cores = [grid.core(index).slices for index in range(len(grid))]
     differing_cores = [core for core in cores if differs[core].any()]
     if not labels and all(_is_rescaled(whole[core], parts[core]) for core in differing_cores):
@@ -118,7 +121,7 @@ def _likely_cause(
     if farthest_from_seam > _MAX_SEAM_FRACTION * min(grid.tile[axis] for axis in cut_axes):
         return (
             "the differences fill whole tiles. Either the halo is far too small, or the worker "
-            "normalises by tile, or it pools and needs --align"
+            "normalises each tile separately, or it uses pooling and needs --align"
         )
     halos = [str(halo + farthest_from_seam) for halo in grid.halo]
     halo = halos[0] if len(set(halos)) == 1 else ",".join(halos)

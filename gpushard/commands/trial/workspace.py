@@ -56,7 +56,8 @@ class Computed:
 def temporary_job(job: Job, *, with_plan: bool) -> Iterator[Job]:
     """Yield a temporary job folder that mirrors `job`, so that a trial cannot change the real one.
 
-    The mirror has the job's generations and saved functions, and with `with_plan` its plan.
+    The mirror has the job's generations and saved functions. If `with_plan` is True, the mirror
+    also has the job's plan.
     """
     parent = next(folder for folder in job.root.parents if folder.is_dir())
     storage.sweep(parent)
@@ -81,7 +82,10 @@ def temporary_job(job: Job, *, with_plan: bool) -> Iterator[Job]:
 
 
 def _borrow(lender: Job, job: Job, *folders: str) -> None:
-    """Link the folders that these attributes of `Job` name, and copy the accepted inputs."""
+    """Link some of `lender`'s folders into `job`, and copy `lender`'s accepted inputs.
+
+    Each of `folders` is the name of an attribute of `Job`, such as "all_prepared".
+    """
     for name in folders:
         os.symlink(getattr(lender, name), getattr(job, name))
     if storage.exists(lender.accepted_inputs):
@@ -89,7 +93,7 @@ def _borrow(lender: Job, job: Job, *folders: str) -> None:
 
 
 class Workspace:
-    """Computes and merges subsets, each in a new job folder inside the temporary job."""
+    """The place where subsets are computed and merged, each in its own temporary job folder."""
 
     def __init__(
         self, job: Job, request: RunRequest, worker: IdentifiedWorker, open_slots: SlotOpener
@@ -105,7 +109,7 @@ class Workspace:
     def compute(self, plan: Plan) -> Computed:
         """Start workers, compute every shard of a subset's plan, and stop the workers."""
         self._subset_count += 1
-        job = Job(self._job.root / f"sample-{self._subset_count}", sample=self._job.sample)
+        job = Job(self._job.root / f"subset-{self._subset_count}", sample=self._job.sample)
         worker = self._worker
         job.create()
         _borrow(self._job, job, "all_prepared", "all_functions")
@@ -123,12 +127,12 @@ class Workspace:
                 failure for failure in monitor.failures if failure.shard in claims.unfinished
             ]
             text = summary.describe_unrecovered(job, plan, failures[:1], logs_are_kept=False)
-            message = f"In the sample, {text or 'No device is left.'}"
+            message = f"In the subset, {text or 'No device is left.'}"
             if failures and failures[0].bad_input:
                 raise InputError(message)
             raise IncompleteError(message)
         receipts = generation.results(job).receipts()
-        # A command's start for each shard counts as starting too, but is not part of loading.
+        # `starting_seconds` includes each shard's start of a command, which is not loading time.
         starting_seconds = sum(usage.starting_seconds for usage in monitor.usage.values())
         load_seconds = starting_seconds - sum(receipt.starting_seconds for receipt in receipts)
         workers_started = sum(len(usage.workers) for usage in monitor.usage.values())

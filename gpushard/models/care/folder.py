@@ -22,17 +22,21 @@ _WEIGHTS_SUFFIXES = (".h5", ".hdf5")
 _MAX_ARCHIVE_MEMBERS = 1000
 _MAX_UNPACKED_BYTES = 2 << 30
 _MAX_JSON_BYTES = 1 << 20
-#: A depth of this number or more is taken to be nonsense.
+#: A valid depth is below this number.
 _DEPTH_LIMIT = 10
 #: The network's peak memory, as a multiple of the first level's feature maps. This allows for the
 #: runtime's workspace.
 _MAPS_AT_ONCE = 10
 _FLOAT32_BYTES = 4
-#: Related models that cannot be run: a key that only their configuration has, and the reason.
+#: Related kinds of model that cannot be run. Each entry maps a key that only that kind's
+#: configuration has to the reason.
 _UNSUPPORTED = {
-    "n_rays": "it is StarDist's, whose labels need that package. See its recipe in docs/recipes.md",
+    "n_rays": (
+        "it is a StarDist model, which needs the stardist package to make labels. See its recipe "
+        "in docs/recipes.md"
+    ),
     "proj_axis": "it is a projection model, which gpushard cannot build. Use --python",
-    "denoiseg_alpha": "it is DenoiSeg's, which gpushard cannot build. Use --python",
+    "denoiseg_alpha": "it is a DenoiSeg model, which gpushard cannot build. Use --python",
 }
 _READ_ERRORS = (tarfile.TarError, EOFError, zlib.error, ValueError, LookupError, TypeError, OSError)
 
@@ -114,7 +118,7 @@ def find(path: Path) -> list[ModelFiles]:
     mtimes = {file.name: file.stat().st_mtime for file in folder.iterdir() if file.is_file()}
     weights_name = path.name if is_weights else _choose_weights(mtimes)
     if not fault and not weights_name:
-        fault = "it holds no weights, as .h5"
+        fault = "it holds no weights in an .h5 file"
     files = [folder / name for name in (weights_name, CONFIG, NORM) if name and name in mtimes]
     return [ModelFiles(folder, files, fault)]
 
@@ -135,7 +139,7 @@ def read(model: ModelFiles, *, with_weights: bool = True) -> CareModel:
             raise  # The file system is at fault, and not the model.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UsageError(
-            f"--model {model.path} is not a whole CARE or Noise2Void model: {cause}."
+            f"--model {model.path} is not a complete CARE or Noise2Void model: {cause}."
         ) from None
 
 
@@ -171,7 +175,7 @@ def _read_archive(path: Path) -> tuple[dict[str, bytes], bytes]:
         }
         weights_name = _choose_weights({name: member.mtime for name, member in members.items()})
         if not weights_name:
-            raise ValueError("it holds no weights, as .h5")
+            raise ValueError("it holds no weights in an .h5 file")
         contents = {}
         needed = members.keys() & {CONFIG, NORM, weights_name}
         for name in sorted(needed, key=lambda name: members[name].offset):
@@ -208,7 +212,7 @@ def _parse_config(saved: JsonObject, norm: JsonObject | None) -> Config:
     axes = saved["axes"].upper().replace("C", "").replace("S", "")  # Drop channels and samples.
     has_valid_axes = len(axes) == saved["n_dim"] and len(axes) in (2, 3)
     if not has_valid_axes or not 0 < saved["unet_n_depth"] < _DEPTH_LIMIT:
-        raise ValueError(f"its axes {saved['axes']} or its depth make no sense")
+        raise ValueError(f"its axes {saved['axes']} or its depth are invalid")
     channels: int = saved["n_channel_in"]
     statistics = norm or saved
     means = _parse_numbers(statistics.get("means", statistics.get("mean")))

@@ -23,9 +23,9 @@ from gpushard.models.tile_parts import SplittingPredictor
 #: CSBDeep's default normalisation.
 _PERCENTILES = "percentile:2,99.8"
 _LAST_CHANNEL_WARNING = (
-    "warning: Noise2Void under TensorFlow 2 gives every channel's network the last channel, in "
-    "training too. gpushard does the same, so only the last channel is truly denoised. Train with "
-    "single_net_per_channel=False, or with one channel at a time."
+    "warning: under TensorFlow 2, Noise2Void feeds the last channel to every channel's network, "
+    "during training too. gpushard does the same, so only the last channel is truly denoised. "
+    "Train with single_net_per_channel=False, or with one channel at a time."
 )
 
 
@@ -39,7 +39,7 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
         raise UsageError(
             f"--model {model.path}: its weights cannot be used: {str(error)[:300]}."
         ) from None
-    # The first network normally gets all channels (None), or else channel 0.
+    # Without Noise2Void's bug, the first network gets all channels (None) or channel 0.
     has_last_channel_bug = nets[0].channel not in (None, 0)
 
     def make_engine(source: Source) -> Engine:
@@ -54,10 +54,10 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
 class _TileInput(NamedTuple):
     """The data that is needed to restore one tile."""
 
-    images: list[
-        np.ndarray
-    ]  # The tile and its surroundings, normalised, for each group of volumes.
-    tile_slices: tuple[slice, ...]  # Where the tile lies within each image.
+    #: For each group of volumes, the normalised tile with its surroundings.
+    images: list[np.ndarray]
+    #: Where the tile lies within each image.
+    tile_slices: tuple[slice, ...]
 
 
 class Restorer(Engine):
@@ -78,7 +78,7 @@ class Restorer(Engine):
         if not isinstance(source, Tiles) or len(source.grid.shape) != len(config.axes):
             raise UsageError(
                 f"This model needs tiles with the axes {config.axes}. Use `run -i` with a new "
-                "--job, which works them out."
+                "--job, and gpushard will work out the tiles."
             )
         source.grid.check_halo(config.tile_requirements.halo)
         self._config = config
@@ -146,7 +146,7 @@ class Restorer(Engine):
     def _restore(
         self, image: np.ndarray, tile_slices: tuple[slice, ...], levels: Levels
     ) -> np.ndarray:
-        """Restore one image, and undo the normalisation if the channels correspond."""
+        """Restore one image. Undo the normalisation if the model keeps the number of channels."""
         tile = self._predict([image])[tile_slices]
         if self._config.channels_in == self._config.channels_out:
             return levels.denormalise(tile)
@@ -163,7 +163,8 @@ class Restorer(Engine):
             if sum(channel_counts[number] for number in group) != config.channels_in:
                 raise UsageError(
                     f"This model takes {console.count(config.channels_in, 'channel')}, and the "
-                    f"input has {sum(channel_counts)}. For an output of each input, say --each."
+                    f"input has {sum(channel_counts)}. To get a separate output for each input, "
+                    "add --each."
                 )
         return groups
 
@@ -176,7 +177,7 @@ class Restorer(Engine):
             method = "the volume's percentiles"
         note = f"Normalising by {method}."
         if len(self._groups) > 1:
-            note += f" The {len(self._groups)} volumes are restored apart, and averaged."
+            note += f" The {len(self._groups)} volumes are restored separately, and averaged."
         return note
 
     def _context_box(self, index: int) -> Box:

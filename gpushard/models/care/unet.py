@@ -43,7 +43,7 @@ def build(nets: Sequence[Net], config: Config) -> Callable[[np.ndarray], np.ndar
     input_spec = tf.TensorSpec((1, *any_size, config.channels_in))
     traced = tf.function(forward, autograph=False).get_concrete_function(input_spec)
     if traced.structured_outputs.shape[-1] != config.channels_out:
-        raise ValueError("its output has other channels than its configuration says")
+        raise ValueError("the number of its output channels does not match its configuration")
     return lambda image: traced(image[np.newaxis]).numpy()[0]
 
 
@@ -58,7 +58,7 @@ def _encode_and_decode(net: Net, maps: Tensor, config: Config) -> Tensor:
     for convolutions, skipped in zip(reversed(net.up), reversed(skip_connections), strict=True):
         for axis in range(1, len(config.axes) + 1):
             maps = _upsample(maps, axis)
-        # Noise2Void 2 omits one skip connection. The kernel's input channels show which.
+        # Noise2Void 2 omits one skip connection. A kernel's shape shows if it is this one.
         expected_channels = convolutions[0].kernel.shape[-2]
         if expected_channels != maps.shape[-1]:
             maps = tf.concat([maps, skipped], -1)

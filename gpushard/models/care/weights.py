@@ -90,7 +90,7 @@ def read(data: bytes, config: Config) -> list[Net]:
         raise ValueError(f"its layers are not those of a U-Net of depth {config.depth}")
     kernel_sizes = {arrays["kernel"].shape[:-2] for arrays in layers.convolutions.values()}
     if kernel_sizes != {(config.kernel,) * len(config.axes)}:
-        raise ValueError("its kernels are not of the size that its configuration says")
+        raise ValueError("the size of its kernels does not match its configuration")
     heads_per_net = len(layers.heads) // net_count
     levels = range(config.depth)
     return [
@@ -123,8 +123,8 @@ def _read_hdf5(data: bytes) -> tuple[dict[str, _Arrays], str]:
 def _classify_layers(arrays_by_layer: dict[str, _Arrays], config: Config) -> _Layers:
     """Sort the layers into convolutions, batch norms and heads. Raise for any other layer.
 
-    Only the convolutions have meaningful names. Keras numbers the other layers as they are made, so
-    those numbers give their order.
+    Only the convolutions have meaningful names. The other layers have names such as "conv2d_3",
+    in which the number gives the order of creation.
     """
     layers = _Layers()
     for name in sorted(arrays_by_layer, key=_trailing_number):
@@ -136,9 +136,9 @@ def _classify_layers(arrays_by_layer: dict[str, _Arrays], config: Config) -> _La
         elif "kernel" in arrays and set(arrays["kernel"].shape[:-2]) == {1}:
             layers.heads.append(Convolution(arrays["kernel"], arrays["bias"]))
         elif config.blurs and list(arrays) == ["blur_kernel"]:
-            continue  # This kernel is a constant, which `unet` has.
+            continue  # This kernel is a constant, and `unet` has its own copy.
         else:
-            raise ValueError(f"the layer {name} is not one of that network's")
+            raise ValueError(f"the layer {name} does not belong in such a U-Net")
     return layers
 
 

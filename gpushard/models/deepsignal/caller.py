@@ -151,8 +151,8 @@ class Caller(Engine):
         data = batch.data
         wait = self._network(data["bases"], data["events"], data["signals"], size)
         if batch.progress >= 1:
-            # Each batch normally waits for the previous batch. The shard's last batch has no
-            # successor, so wait here in order that its time is counted as computing.
+            # Normally the next batch's call waits for this batch. The shard's last batch has no
+            # next batch, so wait here. Otherwise its time would not be counted as computing.
             wait()
         return wait
 
@@ -170,14 +170,14 @@ def _check_shape(model: ModelFiles, weights: Weights, shape: Shape, place: str) 
     """Raise InputError if the rows have a different shape from the checkpoint's training rows.
 
     The weights determine the signal's length only to within 16 values, and do not determine the
-    k-mer's length at all. The checkpoint's name usually gives both lengths. `place` says in the
-    message where the rows' shape came from.
+    k-mer's length at all. The checkpoint's name usually gives both lengths. `place` is the row or
+    the flags from which `shape` was taken, and is quoted in the error.
     """
     variant = weights.variant
     if not _accepts_signal_length(weights, shape.signals):
         max_signals = variant.positions * SIGNALS_PER_POSITION
         raise InputError(
-            f"{place}: a row has {shape.signals} signals, and the model {model.path} takes "
+            f"{place}: a row has {shape.signals} signals, but the model {model.path} takes "
             f"{max_signals - SIGNALS_PER_POSITION + 1} to {max_signals}. Extract with the "
             "--cent_signals_len that it was trained with."
         )
@@ -188,15 +188,18 @@ def _check_shape(model: ModelFiles, weights: Weights, shape: Shape, place: str) 
     signals_differ = variant.positions > 0 and named.signals != shape.signals
     if bases_differ or signals_differ:
         raise InputError(
-            f"{place}: a row has {shape.bases} bases and {shape.signals} signals, but by its "
-            f"name the model {weights.checkpoint} was trained on {named.bases} and "
+            f"{place}: a row has {shape.bases} bases and {shape.signals} signals, but the name of "
+            f"the model {weights.checkpoint} says that it was trained on {named.bases} and "
             f"{named.signals}. Extract with those settings, or rename the checkpoint if its name "
             "is wrong."
         )
 
 
 def _accepts_signal_length(weights: Weights, length: int) -> bool:
-    """Return whether the weights fit a signal of this length. With no signal branch, any fits."""
+    """Return whether the weights fit a signal of this length.
+
+    A model without a signal branch accepts any length.
+    """
     positions = weights.variant.positions
     return positions == 0 or math.ceil(length / SIGNALS_PER_POSITION) == positions
 

@@ -34,7 +34,7 @@ class Read:
 
 
 def load(path: Path, group: str, subgroup: str) -> Read:
-    """Load a read from Analyses/`group`/`subgroup`. Raise UnusableError if the file lacks one."""
+    """Load a read from Analyses/`group`/`subgroup`. Raise UnusableError if that is impossible."""
     try:
         with hdf5.open_for_reading(path) as file:
             return _parse(file, group, subgroup)

@@ -29,7 +29,9 @@ _child_settings: Settings
 
 
 class ReadFeed:
-    """A `Feed` that extracts features from fast5 files, in child processes if there are cores.
+    """A `Feed` that extracts features from fast5 files.
+
+    If the worker has three or more cores, child processes do the extraction.
 
     A new feed has no source. Call `for_source` to get a feed for each dataset.
     """
@@ -39,11 +41,11 @@ class ReadFeed:
     def __init__(self, settings: Settings) -> None:
         self._extract = partial(extract, settings=settings)
         # Threads would not help, because h5py serves only one thread at a time.
-        self._processes = parallel.worker_threads() - 1
+        self._process_count = parallel.worker_threads() - 1
         self._pool = None
-        if self._processes > 1:
+        if self._process_count > 1:
             self._pool = ProcessPoolExecutor(
-                self._processes,
+                self._process_count,
                 multiprocessing.get_context("fork"),
                 initializer=_initialise_child,
                 initargs=(settings,),
@@ -64,7 +66,7 @@ class ReadFeed:
         """Yield the sites of a shard's reads. Every batch but the last has `size` sites."""
         paths = self._source.paths(index)
         extract_file = _extract_in_child if self._pool else self._extract
-        extracted = parallel.mapped(extract_file, paths, self._pool, self._processes)
+        extracted = parallel.mapped(extract_file, paths, self._pool, self._process_count)
         pending: list[SiteArrays] = []  # The sites that have not been yielded yet.
         for files_done, (path, features) in enumerate(zip(paths, extracted, strict=True), 1):
             if features.unusable:
@@ -102,7 +104,7 @@ class ReadFeed:
             f"\n  {count:,}: {reason}" for reason, count in reasons.most_common(_REASONS_SHOWN)
         )
         raise InputError(
-            f"No read can be used, of {console.count(reasons.total(), 'file')} tried in "
+            f"No read can be used. gpushard tried {console.count(reasons.total(), 'file')} in "
             f"{self._source.plan.paths[0]}:{listing}"
         )
 

@@ -97,8 +97,8 @@ def _encode_kmers(kmers: pa.Array, shape: Shape, locate: Callable[[int], str]) -
     bad_row = _first_true(lengths != shape.bases)
     if bad_row is not None:
         raise InputError(
-            f"{locate(bad_row)}: the k-mer has {lengths[bad_row]} bases, where the first row's has "
-            f"{shape.bases}. All rows must be extracted with the same settings."
+            f"{locate(bad_row)}: the k-mer has {lengths[bad_row]} bases, but the first row's "
+            f"k-mer has {shape.bases}. All rows must be extracted with the same settings."
         )
     letters = np.frombuffer(b"".join(kmers.to_pylist()), np.uint8)
     codes = _BASE_CODES[letters].reshape(-1, shape.bases)
@@ -123,8 +123,8 @@ def _parse_lists(
     bad_row = _first_true(lengths != expected_length)
     if bad_row is not None:
         raise InputError(
-            f"{locate(bad_row)}: {column_name} has {lengths[bad_row]} values, and the model is to "
-            f"be given {expected_length}. The row is damaged, or was extracted with other settings."
+            f"{locate(bad_row)}: {column_name} has {lengths[bad_row]} values, but the model needs "
+            f"{expected_length}. The row is damaged, or was extracted with other settings."
         )
     # The numbers are the items with even indices.
     items = _view_items(text, bounds, commas.reshape(len(cells), expected_length - 1))
@@ -183,5 +183,5 @@ def _first_true(mask: np.ndarray | np.bool_) -> int | None:
 def _column_count_error(place: str, count: int) -> InputError:
     return InputError(
         f"{place}: a deepsignal feature row has {_COLUMN_COUNT} tab-separated columns, and this "
-        f"one has {count}. It is cut off, or is not such a row."
+        f"one has {count}. The row is cut off, or is not a feature row."
     )

@@ -55,11 +55,15 @@ def build_settings(worker: WorkerSpec, shape: Shape) -> Settings:
     motifs = [motif.strip().upper() for motif in (options.motifs or "CG").split(",")]
     mod_loc = options.mod_loc or 0
     if not all(motif and set(motif) <= _IUPAC.keys() for motif in motifs):
-        raise UsageError(f"--motifs takes IUPAC letters, as in GATC,CCWGG; not {options.motifs!r}.")
+        raise UsageError(
+            f"--motifs takes IUPAC letters such as GATC,CCWGG, not {options.motifs!r}."
+        )
     if mod_loc >= min(map(len, motifs)):
-        raise UsageError(f"--mod-loc {mod_loc} lies beyond a motif. It counts from 0.")
+        raise UsageError(f"--mod-loc {mod_loc} lies beyond a motif. Positions count from 0.")
     if shape.bases % 2 == 0:
-        raise UsageError(f"--kmer-len must be odd, to have a middle base; not {shape.bases}.")
+        raise UsageError(
+            f"--kmer-len must be odd so that there is a middle base, but it is {shape.bases}."
+        )
     any_motif = "|".join(_motif_pattern(motif) for motif in motifs)
     contig_lengths = None
     if options.reference:

@@ -33,8 +33,8 @@ _AVERAGE_POOL_WIDTH = 7
 #: The first dense layer is multiplied in parts of this many rows. All of it would take 290 MB in
 #: float64.
 _DENSE_ROWS_AT_ONCE = 256
-#: The convolutions of an inception block. Each key is gpushard's name. Each value has the
-#: checkpoint's names for the path within the block, for the convolution and for its batch norm.
+#: The convolutions of an inception block. Each entry maps gpushard's name to three names in the
+#: checkpoint: (path within the block, convolution, batch norm).
 _BLOCK_CONVS = {
     "pooled": ("1_maxpooling", "conv1a_1x1", "bn"),
     "plain": ("2_1x1", "conv0b_1x1", "bn"),
@@ -83,7 +83,8 @@ class Weights:
     def head(self) -> Floats:
         """The matrix that gives the two logits.
 
-        Its first rows are for the sequence branch's output, and the rest for the signal branch's.
+        The first rows multiply the output of the sequence branch. The remaining rows multiply the
+        output of the signal branch.
         """
         return self.arrays["head"]
 

@@ -30,12 +30,14 @@ _CUDA_LIBRARY_FILES = ("libcudnn.so*", "libcublas.so*", "libcudart.so*")
 _REMEDIES = (
     (
         _TAKEN.pattern,
-        "The GPU is in exclusive mode, and another process holds it. nvidia-smi shows which.",
+        "The GPU is in exclusive mode, and another process holds it. nvidia-smi shows which "
+        "process.",
     ),
     (
         r"INVALID_PTX|NO_BINARY_FOR_GPU|no kernel image|NoKernelImage|UNSUPPORTED_PTX_VERSION",
-        "This build has no code for the card. For the newest cards, use PyTorch (the `torch` "
-        "extra). For a V100 or older, use a build for CUDA 12, as the `cuda` extra has.",
+        "This build has no code for this GPU. For the newest GPUs, use PyTorch (the `torch` "
+        "extra). For a V100 or older, use a build for CUDA 12, such as the one in the `cuda` "
+        "extra.",
     ),
     (
         r"driver version is insufficient|InsufficientDriver|driver on your system is too old",
@@ -47,11 +49,11 @@ _REMEDIES = (
     ),
     (
         r"ECC_UNCORRECTABLE|uncorrectable ECC",
-        "The card's memory is faulty. Leave the card out with --gpus, and report it.",
+        "The GPU's memory is faulty. Leave the GPU out with --gpus, and report it.",
     ),
     (
         r"CUDNN_STATUS_(?:\w*ARCH_MISMATCH|EXECUTION_FAILED)|No algorithm worked",
-        "If the card is a V100 or older, it needs cuDNN 9.10 or older, which the `cuda` extra "
+        "If the GPU is a V100 or older, it needs cuDNN 9.10 or older, which the `cuda` extra "
         "installs.",
     ),
 )
@@ -73,7 +75,7 @@ def is_gpu_taken(text: str) -> bool:
 
 
 def is_device_error(text: str) -> bool:
-    """Return whether an error comes from a GPU, its memory or its libraries, and not the input."""
+    """Return whether an error is caused by a GPU or its libraries, or by a lack of memory."""
     return is_out_of_memory(text) or is_gpu_taken(text) or _DEVICE_ERROR.search(text) is not None
 
 
@@ -87,8 +89,8 @@ def remedy(text: str) -> str:
     folder = _find_other_cuda() if _LIBRARY_ERROR.search(text) else None
     if folder:
         sentences.append(
-            f"LD_LIBRARY_PATH has CUDA libraries in {folder}, which outrank those that pip "
-            "installed. Try without it, or without `module load cuda`."
+            f"LD_LIBRARY_PATH has CUDA libraries in {folder}, which are loaded instead of those "
+            "that pip installed. Try without that folder, or without `module load cuda`."
         )
     return " ".join(sentences)
 

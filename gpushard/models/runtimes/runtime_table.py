@@ -55,8 +55,8 @@ class Runtime:
     cpu_lstm_batch_size: int = 256
     #: The batch size that makes the best use of a CPU's cache for convolutions.
     cpu_conv_batch_size: int = 32
-    #: Whether the runtime compiles afresh for each shape even on a CPU, so that it is faster to pad
-    #: a short batch.
+    #: Whether the runtime compiles again for each new shape, even on a CPU. If so, padding a
+    #: short batch saves time.
     compiles_each_shape: bool = False
 
     def is_installed(self) -> bool:
@@ -206,6 +206,6 @@ def no_gpu_error(faults: list[str]) -> AttemptError:
     """Return the error for a worker that cannot use its GPU, given each runtime's reason."""
     return AttemptError(
         f"the worker cannot use CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']}. "
-        f"{'. '.join(faults)}. `gpushard gpus --check` tries each GPU. To run without one, use "
+        f"{'. '.join(faults)}. `gpushard gpus --check` tries each GPU. To run without a GPU, use "
         "--cpu N"
     )

@@ -42,7 +42,9 @@ def start(precision: str) -> None:
         _keep_freed_memory()
         return
     if not torch.backends.cuda.is_built():
-        raise NoGpuError("PyTorch sees no GPU. This build has no GPU support, so install another")
+        raise NoGpuError(
+            "PyTorch sees no GPU. This build has no GPU support, so install another build"
+        )
     try:
         torch.cuda.init()  # Unlike is_available(), this call reports the cause of a failure.
     except RuntimeError as error:
@@ -194,7 +196,8 @@ class TorchOperations:
 def _pad_far_end(x: Tensor, width: int, stride: int, value: float) -> tuple[Tensor, int]:
     """Prepare a map for "SAME" padding, given that PyTorch pads both ends equally.
 
-    Return the map with any extra padding that its far end needs, and the padding for both ends.
+    "SAME" can need more padding at the far end than at the near end. Return the map with that
+    extra padding added, and the amount that PyTorch should then add at each end.
     """
     before, after = padding(x.shape[-1], width, stride)
     if after != before:
