@@ -96,7 +96,8 @@ def _detect_kind(job: Job, named: NamedInput, options: SplitOptions) -> str:
         return "arrays"
     if format and format.volume:
         raise UsageError(
-            f"{named} is an image or volume. Say how to cut it, as in --tile 128 --halo 16."
+            f"{named} is an image or volume. Choose how to cut it into tiles, for example with "
+            "--tile 128 --halo 16."
         )
     if format and format.is_one_record and job.sample:
         return "files"

@@ -61,8 +61,8 @@ def _axis_lengths(metavar: str, minimum: int) -> Value:
         items = re.split(r"\s*[,x]\s*", text.strip())
         if not all(re.fullmatch(r"[0-9]{1,9}", item) and int(item) >= minimum for item in items):
             raise UsageError(
-                f"{flag} takes one whole number from {minimum}, or one for each axis as in "
-                f"64,256,256; not {text!r}."
+                f"{flag} takes one whole number of at least {minimum}, or one for each axis (such "
+                f"as 64,256,256), not {text!r}."
             )
         return tuple(map(int, items))
 
@@ -73,7 +73,9 @@ def _parse_channels(flag: str, value: object) -> tuple[int, ...]:
     text = str(flags.LIST.read(flag, value))
     items = text.split(",")
     if not all(re.fullmatch(r"\s*[0-9]{1,9}\s*", item) for item in items):
-        raise UsageError(f"{flag} takes numbers from 0 with commas, as in 0,2; not {text!r}.")
+        raise UsageError(
+            f"{flag} takes comma-separated numbers counted from 0 (such as 0,2), not {text!r}."
+        )
     return tuple(map(int, items))
 
 
@@ -81,7 +83,7 @@ def _parse_axes(flag: str, value: object) -> str:
     axes = str(value).upper()
     has_repeats = len(set(axes)) < len(axes)
     if has_repeats or not set("YX") <= set(axes) <= set("TCZYX"):
-        raise UsageError(f"{flag} takes Y, X and any of T, C and Z, as in TZCYX; not {value!r}.")
+        raise UsageError(f"{flag} takes Y, X and any of T, C and Z (such as TZCYX), not {value!r}.")
     return axes
 
 
@@ -93,7 +95,7 @@ def _parse_normalisation(flag: str, value: object) -> str:
             return f"percentile:{low},{high}"
     if value != "zscore":
         raise UsageError(
-            f"{flag} takes zscore, or two percentiles as in percentile:1,99.8; not {value!r}."
+            f"{flag} takes zscore or two percentiles (such as percentile:1,99.8), not {value!r}."
         )
     return "zscore"
 
@@ -225,9 +227,12 @@ class SplitOptions(Options):
             raise UsageError(f"--{tile_flags[0]} applies to tiles, so it needs --tile.")
 
     def allow_only(self, input_kind: str, *allowed: str) -> None:
-        """Reject every option but the shard sizes and `allowed`. The error names `input_kind`."""
-        for name in self.to_json().keys() - {*SHARD_SIZE_OPTIONS, *allowed}:
-            raise UsageError(f"{flags.flag_name(name)} does not apply to {input_kind}.")
+        """Raise UsageError for an option that does not apply to `input_kind`.
+
+        The options in `allowed` apply, and so do the options that set the size of the shards.
+        """
+        if rejected := self.to_json().keys() - {*SHARD_SIZE_OPTIONS, *allowed}:
+            raise UsageError(f"{flags.flag_name(rejected.pop())} does not apply to {input_kind}.")
 
     def empty_shard(self, input_number: int, position: int, problem: str) -> Shard:
         """Return the only shard of a dataset that has no records.
@@ -235,7 +240,7 @@ class SplitOptions(Options):
         Without --allow-empty, raise an InputError that begins with `problem` instead.
         """
         if not self.allow_empty:
-            raise InputError(f"{problem} To get an empty output, say --allow-empty.")
+            raise InputError(f"{problem} To get an empty output, use --allow-empty.")
         return Shard(input_number, position, position, 1)
 
     def shard_count(self, total_bytes: int) -> int:
@@ -266,7 +271,7 @@ def report_empty(names: Sequence[object]) -> None:
     """Tell the user which inputs of a dataset are skipped because they have no records."""
     if names:
         listed = console.excerpt(", ".join(map(str, names)), 400)
-        console.notice(f"Passed over {console.count(len(names), 'empty input')}: {listed}.")
+        console.notice(f"Skipped {console.count(len(names), 'empty input')}: {listed}.")
 
 
 def check_shard_limit(shard_count: int) -> None:

@@ -22,7 +22,7 @@ from gpushard.job.plan_details import PackedDetails
 from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion
 
-#: Counting the records of more bytes than this takes long enough to tell the user.
+#: Counting the records in more bytes than this is slow, so the user is told about it.
 _SLOW_BYTES = 1e9
 
 
@@ -35,7 +35,7 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
     entries = tuple(inputs.fingerprint(job, named.path) for named in names)
     sizes = [entry.size for entry in entries]
     if sum(sizes) > _SLOW_BYTES:
-        console.info(f"Reading {console.size(sum(sizes))} through, to count the records.")
+        console.info(f"Reading {console.size(sum(sizes))} in full, to count the records.")
     shard_counts = apportion(options.shard_count(sum(sizes)), sizes)
     shards = []
     places = []

@@ -42,7 +42,10 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
     ]
     first, second = (input_table.open_source(job, half) for half in halves)
     if first.plan.kind != second.plan.kind:
-        raise InputError(f"{names[0]} is {first.plan.kind}, and {names[1]} {second.plan.kind}.")
+        raise InputError(
+            f"{names[0]} is {first.plan.kind}, and {names[1]} is {second.plan.kind}, so they "
+            "cannot be paired."
+        )
     has_several_files = any(shard.input > 0 for half in halves for shard in half.shards)
     if first.plan.kind == "packed" or has_several_files:
         raise UsageError(
@@ -152,7 +155,7 @@ def _text_bounds(first: TextSource, second: TextSource, *, must_end_together: bo
 
 
 class _UnmatchedBlankLines:
-    """A watch for blank lines that only one of two paired text inputs has.
+    """A check for blank lines that only one of two paired text inputs has.
 
     Blank lines are skipped. If each input has a blank line where the other has none, the record
     counts can agree although the lines between those two places get the wrong mates.
@@ -181,9 +184,9 @@ class _UnmatchedBlankLines:
         """Raise InputError if both inputs have an unmatched blank line."""
         if self._first_place and self._second_place:
             raise InputError(
-                f"Only one side has a blank line at {self._first_place}, and only the other at "
-                f"{self._second_place}. To pair them line by line, say --keep-blank-lines; "
-                "otherwise remove the blank lines."
+                f"The paired inputs have blank lines in different places: {self._first_place} and "
+                f"{self._second_place}. To pair the inputs line by line, use --keep-blank-lines. "
+                "Otherwise, remove the blank lines."
             )
 
 

@@ -1,7 +1,7 @@
 """Check by their names that the files of two lists are paired correctly.
 
-If a file is missing from one list, all later files of that list get the wrong partner. The names
-of such a wrong pair differ in another way than the names of the correct pairs.
+If a file is missing from one list, all later files of that list get the wrong partner. A wrong
+pair shows in its names: a_R1 and a_R2 differ only in the read number, but b_R1 and c_R2 do not.
 """
 
 import re
@@ -26,8 +26,8 @@ def bare_name(path: PurePath) -> str:
 def describe_mismatch(pairs: Iterable[tuple[Path, Path]]) -> str | None:
     """Return a message about the first pair whose names do not match, or None if all match.
 
-    Two names match if they differ in the same way as the names of the first pair, and if either
-    one token is replaced (a_R1 and a_R2) or tokens are only added (a and a_mask).
+    The names in every pair must differ in the same way as the names in the first pair. That
+    difference must be either one replaced token (a_R1 and a_R2) or added tokens (a and a_mask).
     """
     expected = None
     for first, second in pairs:

@@ -137,7 +137,7 @@ def check_names(job: Job, plan: Plan, names: list[NamedInput], *, accept_input: 
         first_paths = ", ".join(entry.path for entry in planned[:3])
         raise UsageError(
             f"{job.root} already holds a job for {first_paths}. Name a "
-            "new folder with --job; or, if this is the same data moved or copied, use `run -i` "
+            "new folder with --job. If the data were only moved or copied, use `run -i` "
             "with --accept-input."
         )
 
@@ -163,8 +163,8 @@ def _relocate(job: Job, named: NamedInput, entry: Input) -> Input:
 
         if gzip_copy.checksum(named) != entry.sample:
             raise ChangedError(
-                f"The piped data are not those that {job.root} was split from. Name a new folder "
-                f"with --job, or resume without an input: `{job.command('run')}`."
+                f"The piped data differ from the data that {job.root} was split from. Name a new "
+                f"folder with --job, or resume without an input: `{job.command('run')}`."
             )
     return replace(entry, path=str(named))
 
@@ -180,5 +180,5 @@ def announce(job: Job, plan: Plan, options: SplitOptions) -> None:
         console.info(f"That is fewer than the {options.shards:,} asked for, as {unit} stay whole.")
     if len(plan.shards) > options.shards:
         console.info(
-            f"That is more than the {options.shards:,} asked for, as each input has its own."
+            f"That is more than the {options.shards:,} asked for, as each input has its own shards."
         )

@@ -58,7 +58,7 @@ def replan(
     job = plan_versions.prepare_next(job)
     job.create()
     if job.plan_version:
-        console.info("The job's last plan no longer holds, so it is planned afresh.")
+        console.info("The job's last plan is out of date, so the job is being planned again.")
     options = replace(options, exclude=(*options.exclude, *planning.written_outputs(job)))
     plan = planning.make_and_save(job, names, options)
     if plan is None:  # Another process saved a plan first.
@@ -79,7 +79,7 @@ def _needs_other_tiles(plan: Plan, options: SplitOptions) -> bool:
 def _confirm_allowing_touch(
     job: Job, plan: Plan, names: list[NamedInput], options: SplitOptions, rerun: RerunPolicy
 ) -> Plan:
-    """Call `planning.confirm`, but accept inputs of which only the modification time changed."""
+    """Call `planning.confirm`, but accept an input if only its modification time changed."""
     accept_input = rerun.accept_input
     try:
         return planning.confirm(job, names, options, resuming=False, accept_input=accept_input)

@@ -58,14 +58,14 @@ class TypedColumns(Columns):
         typed = mixed_columns.typed_values(batch.data[name])
         if typed is None:
             raise InputError(
-                f"{batch.locate(0)}: in the lines from here, the values of {name} are not of one "
-                f"type. To take them as text, select the column as {name}:text."
+                f"{batch.locate(0)}: starting at this line, the values of {name} are not of one "
+                f"type. To read them as text, select the column as {name}:text."
             )
         values, shape = _flatten_lists(arrow.to_plain_array(typed), batch, name)
         has_values = values.null_count < len(values)
         if has_values and not arrow.is_number(values.type) and dtype.kind != "O":
             raise InputError(
-                f"{batch.locate(0)}: {name} is {values.type}, and the model takes numbers. Choose "
+                f"{batch.locate(0)}: {name} is {values.type}, but the model takes numbers. Choose "
                 "the features with --columns."
             )
         if values.null_count and self._allow_nan and dtype.kind == "f":

@@ -88,7 +88,10 @@ def row_bytes(array: ShapeAndDtype) -> int:
 
 
 def measure_row_bytes(rows: NumpyArray) -> int:
-    """Return the mean size of rows that were read. Unlike `row_bytes`, measure text and lists."""
+    """Return the mean size of rows that were read.
+
+    Unlike `row_bytes`, this function measures the actual size of strings and lists.
+    """
     if rows.dtype.kind != "O" or not len(rows):
         return row_bytes(rows)
     sizes = (getattr(item, "nbytes", None) or sys.getsizeof(item) for item in rows.flat)

@@ -28,7 +28,7 @@ _NUMBER_DTYPES = {
     pa.from_numpy_dtype(name): np.dtype(name)
     for name in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 }
-#: The vendor name of the opaque Arrow types that hold numbers that only NumPy has a type for.
+#: The vendor name of the opaque Arrow types that wrap NumPy-only numbers, such as complex numbers.
 _NUMPY_VENDOR = "numpy"
 _DATE_UNITS = ("Y", "M", "W", "D")
 _UNITS_COARSER_THAN_SECONDS = (*_DATE_UNITS, "h", "m")
@@ -220,7 +220,7 @@ def from_numpy(array: NumpyArray) -> Array:
     elif data.dtype.kind in "fc":  # long doubles and complex numbers
         data_type = pa.opaque(pa.binary(data.dtype.itemsize), data.dtype.str, _NUMPY_VENDOR)
     else:
-        raise TypeError(f"an array of {data.dtype} has no counterpart in a table")
+        raise TypeError(f"an array of {data.dtype} cannot be stored in a table")
     buffers = [_validity_bitmap(mask), pa.py_buffer(data.view(np.uint8))]
     return pa.Array.from_buffers(data_type, len(data), buffers)
 

@@ -65,7 +65,7 @@ def _cut_by_rows(table: Table, size: int, *, has_seam: bool) -> list[Table]:
     """Cut a table into parts whose lengths are multiples of `size`, and a final remainder.
 
     `has_seam` says that the first `size` rows came from several tables. Those rows then become a
-    separate part, so that making the other rows contiguous does not copy them.
+    separate part, so that only they have to be copied to make each part contiguous.
     """
     end = len(table) - len(table) % size
     if has_seam and end > 2 * size:

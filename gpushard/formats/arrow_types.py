@@ -72,7 +72,7 @@ def _common_struct(first: DataType, second: DataType, *, mixes_kinds: bool) -> D
 
 
 def _common_dictionary(first: DataType, second: DataType, *, mixes_kinds: bool) -> DataType:
-    """Return a type for the decoded values, which is a dictionary only if both types are."""
+    """Return a type for the decoded values. It is a dictionary type only if both types are."""
     value_type = common_type(_decoded_type(first), _decoded_type(second), mixes_kinds=mixes_kinds)
     if pa.types.is_dictionary(first) and pa.types.is_dictionary(second):
         return pa.dictionary(pa.int32(), value_type, ordered=first.ordered and second.ordered)
@@ -120,7 +120,10 @@ def promoted_type(first: DataType, second: DataType) -> DataType:
 
 
 def cast(column: Array, data_type: DataType) -> Array:
-    """Cast a column to a common type. Raise one of `arrow.CONVERSION_ERRORS` if a value would change."""
+    """Cast a column to a common type.
+
+    Raise one of `arrow.CONVERSION_ERRORS` if a value would change.
+    """
     if column.type == data_type:
         return column
     if column.null_count == len(column):

@@ -372,5 +372,5 @@ def _convert_sam_to_bam(part: Part, header_lines: list[bytes], bam_path: Path) -
             except (ValueError, IndexError) as error:
                 raise InputError(
                     f"{part.origin}: the line {line[:60]!r} cannot be written as BAM ({error}). "
-                    "The results are kept: merge them into a .sam file to look at them."
+                    "The results are kept. To inspect them, merge them into a .sam file."
                 ) from None

@@ -58,7 +58,7 @@ def read(path: Path, left_out: list[int]) -> Iterator[pa.RecordBatch]:
         if not is_valid.all():
             raise InputError(
                 f"{path}, row {rows_read + is_valid.argmin() + 1:,}: the probabilities must be "
-                "from 0 to 1, and the label 0 or 1."
+                "from 0 to 1, and the label must be 0 or 1."
             )
         rows_read += len(batch)
         has_position = pc.greater_equal(batch["pos"], 0).fill_null(fill_value=False)

@@ -21,8 +21,8 @@ _MALFORMED_ENTRY_ERRORS = (KeyError, TypeError, ValueError, AttributeError)
 _PREFIX = b"gpushard."
 #: A key in a field's metadata. The value is the attributes of the column's HDF5 dataset.
 HDF5_ATTRIBUTES_KEY = b"gpushard.attributes"
-#: A key in a field's metadata, whose value is the column's name in the input file. Also a key in a
-#: schema's metadata, whose value is a digest of the names of all of the input file's columns.
+#: A metadata key with two uses. On a field, the value is the column's name in the input file. On a
+#: schema, the value is a digest of all the column names in the input file.
 _ORIGIN = b"gpushard.origin"
 
 

@@ -106,7 +106,7 @@ class Fastq(Lines):
             ):
                 raise FramingError(
                     sum(map(len, pieces)),
-                    "this is not a FASTQ record of four lines with a quality for each base "
+                    "this is not a FASTQ record of four lines with a quality score for each base "
                     "(wrapped FASTQ must be unwrapped first)",
                 )
             pieces.append(b"".join((first_line, bases, separator, qualities)))
@@ -146,7 +146,10 @@ def count_reads(names: Iterable[str]) -> int:
 
 
 def is_fasta(head: bytes) -> bool:
-    """Return whether a text begins with ">", and has only sequence between such title lines."""
+    """Return whether a text begins like FASTA.
+
+    The first line must begin with ">". Every line that does not begin with ">" must be sequence.
+    """
     lines = head.removeprefix(BOM).lstrip()[:_FASTA_PROBE_BYTES].split(b"\n")
     sequence = b"".join(line.strip() for line in lines if not line.startswith(b">"))
     return lines[0].startswith(b">") and bool(_SEQUENCE.fullmatch(sequence))

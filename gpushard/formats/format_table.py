@@ -43,7 +43,8 @@ _INNER_HEAD_BYTES = 512  # decompressed from a gzip file to detect the format in
 _GZIP_WBITS = 31  # the value of zlib's `wbits` that selects gzip framing
 
 _PIPE_ADVICE = "Pipe its text in: `{} FILE | gpushard split -`"
-_FOLDER_ADVICE = "Put such files into a folder, and name that. Each shard is then some of the files"
+_FOLDER_ADVICE = "Put such files into a folder, and use the folder as the input"
+_UNPACK_ADVICE = "Unpack it, and use the folder as the input"
 _NEEDS_MRCFILE = ("volumes", "mrcfile")
 _NEEDS_TENSORSTORE = ("volumes", "tensorstore")
 
@@ -79,8 +80,8 @@ class Format:
     table: Callable[[], TableFormat] | None = None
     headed: Callable[[], HeadedFormat] | None = None
     packed: Callable[[], PackedFormat] | None = None
-    #: Set if a damaged file can hang or crash the format's library. Imports and returns a function
-    #: that reads a file's structure, which `inspection` runs in a helper process.
+    #: Imports and returns a function that reads a file's structure. `inspection` runs that function
+    #: in a helper process. Set only if a damaged file can hang or crash the format's library.
     structure_reader: Callable[[], Callable[[Path], None]] | None = None
 
     #: The text format that has the same records, such as SAM for BAM.
@@ -252,7 +253,7 @@ HDF5 = Format(
 )
 NPY = Format("npy", (".npy",), (b"\x93NUMPY",), arrays=_npy_arrays, volume=_npy_volume)
 ZIP = Format("zip", (".zip",), _ZIP_MAGIC, advice=_PIPE_ADVICE.format("unzip -p"))
-TAR = Format("tar", (".tar", ".tgz"), file_test=_is_tar, advice="Unpack it, and name the folder")
+TAR = Format("tar", (".tar", ".tgz"), file_test=_is_tar, advice=_UNPACK_ADVICE)
 SAM = Format("sam", (".sam",), file_test=sam.is_sam, headed=lambda: sam)
 BAM = Format(
     "bam",
@@ -328,9 +329,9 @@ FORMATS = (
     ZIP,
     Format("xlsx", (".xlsx", ".ods"), _ZIP_MAGIC, advice="Save the sheet as CSV"),
     Format("xls", (".xls",), (b"\xd0\xcf\x11\xe0",), advice="Save the sheet as CSV"),
-    Format("npz", (".npz",), _ZIP_MAGIC, advice="Unzip it, and name one of its .npy files"),
+    Format("npz", (".npz",), _ZIP_MAGIC, advice="Unzip it, and use one of its .npy files"),
     TAR,
-    Format("7z", (".7z",), (b"7z\xbc\xaf",), advice="Unpack it, and name the folder"),
+    Format("7z", (".7z",), (b"7z\xbc\xaf",), advice=_UNPACK_ADVICE),
     Format(
         "cram",
         (".cram",),
@@ -415,7 +416,7 @@ def detect_in_text(head: bytes) -> Format | None:
 def sequence_output_framing(head: bytes) -> Lines:
     """Return the framing for the output of a command whose input was sequences.
 
-    Such an output may be sequences again, or a table. `head` is the start of the output.
+    The output may hold sequences too, or it may be a table. `head` is the start of the output.
     """
     first_line, _, rest = head.removeprefix(BOM).partition(b"\n")
     is_table = b"\t" in first_line and b"\t" in rest[:200]

@@ -72,7 +72,10 @@ def datasets(
 
 
 def read_structure(path: Path) -> None:
-    """Read the attributes and the first and last value of the first datasets, to expose damage."""
+    """Expose any damage by reading each dataset's attributes, first value and last value.
+
+    Only the first `_MAX_PROBED_DATASETS` datasets are read.
+    """
     with open_for_reading(path) as file:
         with suppress(*_CONVERSION_ERRORS):
             attributes(file)
@@ -164,6 +167,6 @@ class _DeferredErrorFile(io.FileIO):
             return 0
 
     def raise_deferred_error(self) -> None:
-        """Raise the error of a write or truncation that failed, if there was such an error."""
+        """If a write or a truncation has failed, raise its error."""
         if self._error:
             raise self._error

@@ -33,9 +33,9 @@ def choose(path: Path, inner: str | None, names: Sequence[str], *, as_stored: bo
                 # If the group is a sparse matrix or a pandas table, this gives a clearer error.
                 hdf5_dialects.check(path, file, first_member)
             raise UsageError(
-                f"{path} holds several datasets: {_list_datasets(file)}. Name one as "
-                f"{path.name}:/NAME, several with --dataset, or all of a group's as "
-                f"{path.name}:/GROUP (here {path.name}:/)."
+                f"{path} holds several datasets: {_list_datasets(file)}. Select one dataset with "
+                f"{path.name}:/NAME, several with --dataset, or a whole group with "
+                f"{path.name}:/GROUP. To select the whole file, use {path.name}:/."
             )
         if not as_stored:
             for member in members.values():
@@ -98,7 +98,7 @@ def _create_datasets(file: h5py.File, columns: Mapping[str, ArraySpec]) -> None:
 
 
 def _write_attributes(file: h5py.File, contents: Contents) -> None:
-    """Write the attributes of the columns and of the file `contents.like`, and the provenance."""
+    """Write the columns' attributes, the attributes from `contents.like`, and the provenance."""
     for name, column in contents.columns.items():
         if column.attributes:
             with h5py.File(BytesIO(zlib.decompress(column.attributes))) as saved:
@@ -121,7 +121,7 @@ def _resolve_members(
         base = _look_up(file, inner or "/", path)
         if isinstance(base, h5py.Dataset):
             if names:
-                raise UsageError(f"{path}:{inner} is a dataset already, so leave out --dataset.")
+                raise UsageError(f"{path}:{inner} is already a dataset, so leave out --dataset.")
             return {str(inner).strip("/"): str(inner)}, False
 
         # The worker receives a dict if the user named several datasets, or any group.
@@ -154,7 +154,7 @@ def _linked_files(path: Path, arrays: Arrays) -> list[Path]:
         if missing := [file for file in files if not file.exists()]:
             # HDF5 would silently return the fill value in place of the missing data.
             raise InputError(
-                f"The virtual dataset {path}:/{name} needs {missing[0]}, which is gone."
+                f"The virtual dataset {path}:/{name} needs {missing[0]}, which is missing."
             )
     return [file for file in files if not os.path.samefile(file, path)]
 

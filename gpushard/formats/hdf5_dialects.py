@@ -29,7 +29,7 @@ def check(path: Path, file: h5py.File, inner: str) -> None:
         if _is_sparse_matrix(group):
             raise _not_records_error(
                 f"{path}:{group.name} is a sparse matrix, whose datasets are not rows",
-                "Save it dense, for example with scipy's `toarray`",
+                "Save it as a dense matrix, for example with scipy's `toarray`",
             )
         if "pandas_type" in group.attrs and not is_pandas_block:
             raise _not_records_error(
@@ -41,7 +41,7 @@ def check(path: Path, file: h5py.File, inner: str) -> None:
     if "LOOM_SPEC_VERSION" in file.attrs or {"row_attrs", "col_attrs", "matrix"} <= file.keys():
         raise _not_records_error(
             f"{path} is a loom file, whose matrices have a row for each gene",
-            "Save them transposed",
+            "Save the matrices transposed",
         )
     if writer := _column_major_writer(path, dataset):
         raise _not_records_error(
@@ -72,6 +72,6 @@ def _column_major_writer(path: Path, dataset: h5py.Dataset) -> str | None:
 
 def _not_records_error(problem: str, advice: str) -> InputError:
     return InputError(
-        f"{problem}. {advice}. Only if the stored first axis really is your records, and the "
-        "worker expects them as they are stored, say --as-stored."
+        f"{problem}. {advice}. Use --as-stored only if the stored first axis really is your "
+        "records and the worker expects that layout."
     )

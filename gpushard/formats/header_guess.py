@@ -57,7 +57,7 @@ class FileTop:
     data_start: int
     #: The names of the columns, if they are known.
     names: Sequence[str] = ()
-    #: False if the first row was taken as a record, but might be a header.
+    #: False if the first row was treated as a record, but might be a header.
     is_certain: bool = True
 
 
@@ -137,8 +137,8 @@ def is_header(rows: Sequence[Sequence[str]]) -> bool | None:
 def numbered_columns(rows: Sequence[Sequence[str]]) -> list[int]:
     """Return the columns whose first cell may be a numeric name, as in pandas' default 0, 1, 2.
 
-    Such a name is a whole number with only decimals below it. The names must increase from left to
-    right. A single such column is not evidence, so the result has at least two columns or none.
+    A numeric name is a whole number with only decimals below it. The names must increase from left
+    to right. One column alone is not evidence, so the result has at least two columns or none.
     """
     columns = []
     for column, cell in enumerate(_first_row(rows)):
@@ -267,8 +267,8 @@ def _locate_declared_header(
 ) -> Line:
     """Return the header line, when the user has said that there is a header.
 
-    The header is the first full row, unless that row is not clearly a header and the line above it
-    is plausible. That line may be a short row or a comment.
+    The header is usually the first full row. If that row does not clearly look like a header, the
+    short row or comment above it is chosen instead, provided that it could be a header.
     """
     table = [row.cells for row in rows]
     position = _first_full_row(table, width) if delimiter else 0

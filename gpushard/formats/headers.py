@@ -77,11 +77,10 @@ def conflict_error(earlier: str, earlier_line: bytes, later: str, later_line: by
     earlier_excerpt = ellipsis + excerpt(earlier_line[start:], _EXCERPT_BYTES)
     later_excerpt = ellipsis + excerpt(later_line[start:], _EXCERPT_BYTES)
     return Error(
-        f"The header of {later} differs from that of {earlier}:\n"
-        f"  {later}: {later_excerpt}\n"
-        f"  {earlier}: {earlier_excerpt}\n"
-        "The results are kept. If the first header is true of them all, "
-        "merge with --first-header. Otherwise -o FOLDER/ keeps each shard's result as it is."
+        f"The header of {later} differs from that of {earlier}:\n  {later}: {later_excerpt}\n  "
+        f"{earlier}: {earlier_excerpt}\nThe results are kept. If the first header is valid for all "
+        "shards, merge with --first-header. Otherwise, use -o FOLDER/ to keep each shard's result "
+        "as it is."
     )
 
 

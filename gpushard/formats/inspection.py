@@ -28,7 +28,7 @@ _BASE_CPU_SECONDS = 5
 _BYTES_PER_CPU_SECOND = 2_000_000
 # The helper may use `_BASE_MEMORY_BYTES` for a file, plus the size of the file.
 _BASE_MEMORY_BYTES = 1 << 30
-#: The helper's reply after it has read a file within the limits.
+#: The reply that the helper sends after reading a file within the limits.
 _OK_REPLY = b"fine\n"
 
 _lock = threading.Lock()
@@ -61,7 +61,9 @@ def _check_in_helper(path: str, size: int, _ctime_ns: int) -> None:
         exit_status = _stop_helper(helper)
         timed_out = exit_status == -signal.SIGXCPU
         problem = "takes too long" if timed_out else "crashes or runs out of memory"
-        raise InputError(f"{path} cannot be read (its library {problem}). It may be damaged.")
+        raise InputError(
+            f"{path} cannot be read (the library for its format {problem}). It may be damaged."
+        )
 
 
 @lru_cache(maxsize=1)

@@ -50,8 +50,8 @@ def read_cell_tables(
 def convert_like_cells(table: Table, types: Sequence[str]) -> Table:
     """Convert a row table to the shapes and types that the "cells" form would have given it.
 
-    The "cells" form loses nesting. If a job has such results, its newer results must lose their
-    nesting too, or one output column would hold values of two shapes.
+    The "cells" form loses nesting. If a job has results in that form, its newer results must be
+    flattened too. Otherwise one output column would hold values of two shapes.
     """
     has_lists = _has_list_type(types)
     last_type = types[-1] if types else ""
@@ -71,7 +71,7 @@ def _has_list_type(types: Sequence[str]) -> bool:
 
 
 def _convert_like_cell(item: object, type_name: str) -> object:
-    """Flatten a nested list, and convert to text whatever the "cells" form stored as text."""
+    """Flatten a nested list. Convert a value to text if the "cells" form would store it as text."""
     if isinstance(item, list):
         return [_convert_like_cell(leaf, type_name) for leaf in mixed_columns.leaves(item)]
     if item is None or isinstance(item, str | bytes | dict):

@@ -1,8 +1,8 @@
 """Columns whose values no single Arrow type holds exactly, such as [0, 5, "GENE"] or [1, 0.5].
 
-A mixed column stores each original value as JSON. If a wider type can hold equal values, as float64
-can for [1, 0.5], the column stores these "widened" values too. The merge chooses between the two
-forms, because only the merge sees every batch.
+A mixed column stores each original value as JSON. Sometimes the values can be converted to a
+wider type without changing them: [1, 0.5] fits float64. The column then stores these "widened"
+values too. The merge chooses between the two forms, because only the merge sees every batch.
 """
 
 import json

@@ -96,7 +96,7 @@ def check(columns: Mapping[str, ArraySpec]) -> None:
     if len(arrays) > 1 or any(column.dtype.hasobject for column in arrays.values()):
         listing = ", ".join(f"{name}: {describe_rows(column)}" for name, column in arrays.items())
         raise UsageError(
-            f"A .npy file holds one array of fixed width, and the results are {listing}. "
+            f"A .npy file holds one array of fixed width, but the results are {listing}. "
             "Merge them into a .h5 or .tsv file instead."
         )
 

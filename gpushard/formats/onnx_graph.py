@@ -1,4 +1,6 @@
-"""Find the external weight files of an ONNX model, without an ONNX library or reading the weights.
+"""Find the external weight files of an ONNX model, without using an ONNX library.
+
+The weights themselves are not read.
 
 The field numbers in this module are those of onnx.proto.
 """
@@ -59,7 +61,7 @@ def _find_locations(message: memoryview, kind: str) -> Iterator[str]:
 
 
 def _entry_locations(entry: memoryview) -> list[str]:
-    """Return the file name in an entry of `external_data_files`, if the entry's key is "location"."""
+    """Return the file name in a tensor's key-value entry, or [] unless the key is "location"."""
     keys = [bytes(key) for key in protobuf.submessages(entry, _ENTRY_KEY)]
     if b"location" not in keys:
         return []

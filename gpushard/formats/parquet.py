@@ -17,7 +17,8 @@ _READ_BYTES = 1 << 22
 _READ_BYTES_PER_COLUMN = 1 << 12
 #: The maximum number of rows in a read, if all columns have a fixed width.
 _MAX_FIXED_WIDTH_ROWS = 1 << 16
-#: The maximum otherwise. It is lower because later rows may be much larger than the measured rows.
+#: The maximum number of rows in a read, if any column has a variable width. This limit is lower
+#: because later rows may be much larger than the measured rows.
 _MAX_VARIABLE_WIDTH_ROWS = 1 << 11
 #: The number of rows that are read first, to measure their decoded size.
 _PROBE_ROWS = 8

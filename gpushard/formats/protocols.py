@@ -31,7 +31,9 @@ class Compression(Protocol):
         """
 
     def lacks_end(self, head: bytes, tail: bytes) -> bool:
-        """Return whether a file was truncated between two blocks, which decompression cannot see.
+        """Return whether a file was truncated between two blocks.
+
+        Decompression alone cannot detect such a truncation.
 
         `head` and `tail` hold at least the first and the last 16 bytes of the file.
         """

@@ -114,7 +114,7 @@ def with_text_keys(record: Mapping[_Key, _Value]) -> dict[str, _Value]:
         else:
             raise UnfitValueError(f"a key of the type {type(key).__name__}; keys must be text")
     if len(converted) < len(record):
-        raise UnfitValueError("two keys that are spelled alike")
+        raise UnfitValueError("two keys that are the same as text")
     return converted
 
 
@@ -139,8 +139,8 @@ def _to_json_value(value: Any, convert: Convert) -> object:
         try:
             return value.decode()
         except UnicodeDecodeError:
-            raise UnfitValueError("bytes among values of other types or with other keys") from None
-    raise UnfitValueError(f"a {value_type.__name__} among values of other types or with other keys")
+            raise UnfitValueError("bytes among values that differ in type or in keys") from None
+    raise UnfitValueError(f"a {value_type.__name__} among values that differ in type or in keys")
 
 
 class _ColumnBuilder:
@@ -203,7 +203,7 @@ class _ColumnBuilder:
         is_null = np.array([value is None for value in values])
         lengths = np.array([0 if value is None else len(value) for value in values])
         sequences = _without_none(values)
-        # An empty array often has NumPy's default dtype, so ignore it unless all are empty.
+        # An empty array often has NumPy's default dtype, so use empty ones only as a last resort.
         non_empty = [sequence for sequence in sequences if len(sequence)]
         if non_empty:
             sequences = non_empty

@@ -38,7 +38,7 @@ class VerbatimCell(str):
 def build_row_table(rows: Sequence[object], *convert: python_values.Convert) -> Table:
     """Build a row table. A row is a line if its type is exactly `str` or `bytes`.
 
-    `convert` is an optional single function for values of unsupported types.
+    `convert` is at most one function, which converts values of unsupported types.
     """
     row_kinds = np.fromiter(map(_kind_of, rows), np.int32, len(rows))
     values_by_position: Iterable[Sequence[object]]

@@ -20,19 +20,19 @@ from gpushard.formats import arrow, numpy_types, python_values
 from gpushard.formats.arrays import SLAB_BYTES
 from gpushard.formats.arrow import Array, Field, NamedArray, NumpyArray, Schema, Table
 
-#: The prefix of the stored name of a column of --keep-columns. The merge chooses the final name,
-#: because only the merge can tell whether a result column has the same name.
+#: The prefix under which each column of --keep-columns is stored. The merge chooses the final
+#: name, because only the merge can tell whether a result column has the same name.
 KEPT_PREFIX = "gpushard.kept."
 _MARKS_KEY = b"gpushard"
 _HEADER_KEY = b"gpushard.header"
-#: The schema metadata that says that a text output should begin with the names of the columns.
+#: Schema metadata that makes a text output begin with the names of the columns.
 HEADER_MARK = {_HEADER_KEY: b"1"}
 #: A stream is at least this large per column, so a wide table is not written a few rows at a time.
 _STREAM_BYTES_PER_COLUMN = 1 << 12
 
 
 class ValueSource(StrEnum):
-    """The origin of a column's values, which decides how differing types of batches are merged."""
+    """The origin of a column's values. It decides how batches with different types are merged."""
 
     #: A file that a command wrote, or a result from before version 5 of the job folder's format.
     UNMARKED = "unmarked"
@@ -100,7 +100,7 @@ def build_column(name: str, array: Array, source: ValueSource, **marks: str | bo
 def build_array_column(name: str, array: NumpyArray, *convert: python_values.Convert) -> NamedArray:
     """Build a result column from a NumPy array, whose memory the column may share.
 
-    `convert` is an optional single function for the objects within an array of objects.
+    `convert` is at most one function, which converts the items in an array of objects.
     """
     dtype_description = numpy_types.describe(array.dtype)
     holds_python_values = array.dtype.kind == "O" and not dtype_description

@@ -115,8 +115,9 @@ def survey_alignments(file_header: Header, alignments: Iterable[Alignment]) -> S
 def unite(file_headers: Sequence[Header], *, first_wins: bool) -> list[bytes]:
     """Return a header that has each contig, read group, program and comment once.
 
-    The lines for one contig or read group are combined. If their fields conflict, raise an error.
-    For any other kind of line, and for every line with `first_wins`, the first line is kept.
+    Several lines for one contig or read group are combined, and conflicting fields raise an error.
+    For any other kind of line, the first line is kept. If `first_wins` is set, the first line is
+    kept for contigs and read groups too.
     """
     # Maps the identity of each line to the origin of its first occurrence, and the combined text.
     united: dict[tuple[bytes, bytes], tuple[str, bytes]] = {}
@@ -226,7 +227,7 @@ def _fields(line: bytes) -> dict[bytes, bytes]:
 
 
 def _sort_keys(lines: Sequence[bytes]) -> dict[str, _SortKey]:
-    """Return the sort keys, by name, each of which would satisfy the order that a header declares.
+    """Return the possible sort keys for the order that a header declares, by name.
 
     Tools sort read names in two ways. Both are allowed, unless the header's SS field names one.
     """

@@ -31,7 +31,8 @@ def read_blocks(path: Path) -> Iterator[bytes]:
             raise format_table.unsupported_input_error(str(path), format)
         if format and not format.compression and not format.is_text:
             raise InputError(
-                f"{path} is {format.name.upper()}, not text. Such an input must be a file."
+                f"{path} is {format.name.upper()}, not text. An input in this format must be a "
+                "file."
             )
         if not format or not format.compression:
             yield from iter(partial(stream.read, CHUNK), b"")
@@ -53,7 +54,7 @@ def read_blocks(path: Path) -> Iterator[bytes]:
 
 
 def open_decompressed(path: Path) -> io.BufferedReader:
-    """Return a file object that reads the bytes of `blocks(path)`."""
+    """Return a file object that reads the bytes of `read_blocks(path)`."""
     return io.BufferedReader(_BlockStream(read_blocks(path)))
 
 

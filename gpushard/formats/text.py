@@ -68,7 +68,7 @@ class Lines:
     third_line = b""
 
     def boundary(self, block: bytes) -> int:
-        """Return the offset at which the block's last certainly complete record ends.
+        """Return the offset after the last record in the block that is known to be complete.
 
         The block must begin at the start of a record.
         """
@@ -245,7 +245,7 @@ def check_text(head: bytes, name: str) -> None:
     if b"\0" in head:
         raise InputError(
             f"{name} is a binary file (byte {head.index(0):,} is zero) of a kind that gpushard "
-            "does not read. docs/inputs.md lists those that it does."
+            "does not read. See docs/inputs.md for the supported formats."
         )
     if b"\n" not in head.rstrip() and b"\r" in head.rstrip():
         raise InputError(

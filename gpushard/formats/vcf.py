@@ -43,7 +43,7 @@ def survey(path: Path, header_override: Header | None = None) -> Survey:
         file.seek(header_size)
         for block in record_blocks(file.read, Lines()):
             if block.startswith(_COLUMNS_LINE) or b"\n" + _COLUMNS_LINE in block:
-                raise ValueError("it has a second header, in mid-file")
+                raise ValueError("it has a second header in the middle of the file")
             block_records, _ = Lines().count(block)
             records += block_records
             terminated = block.endswith(b"\n")

@@ -1,6 +1,6 @@
 """Open or create a volume in any of the supported formats.
 
-A "view" is a volume whose axes are in the standard order TZYXC. See `volumes.axes`.
+A "view" is a volume whose axes are in the standard order TZYXC. See `volumes.axis_order`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ def input_format(path: Path) -> Format:
     if not format or not format.volume:
         raise InputError(
             f"{path} is not a volume in any of the formats {_list_suffixes()}. For Zarr and N5, "
-            "name the folder of one array, or an OME-Zarr image."
+            "the input must be the folder of one array or of an OME-Zarr image."
         )
     return format
 
@@ -68,7 +68,7 @@ def open_volume(
     if format.has_series:
         inner = None if choice.series is None else str(choice.series)
     elif choice.series is not None:
-        raise UsageError(f"--series chooses one of a TIFF's images, and {path} is not a TIFF.")
+        raise UsageError(f"--series chooses one of a TIFF's images, but {path} is not a TIFF.")
     with ExitStack() as stack:
         with reading(path):
             volume = stack.enter_context(_load_module(format).opened(path, inner))
@@ -91,7 +91,7 @@ def _select_channels(path: Path, view: Volume, channels: Sequence[int]) -> Volum
     if max(channels) >= count:
         raise UsageError(
             f"--channels counts from 0, and {path} has {console.count(count, 'channel')}, so there "
-            f"is no channel {max(channels)}. If its axes are read wrongly, give --axes."
+            f"is no channel {max(channels)}. If the axes were detected wrongly, use --axes."
         )
     if count == 1:
         return view

@@ -47,7 +47,7 @@ class Columns(ABC):
     #: The names of the columns that were selected as NAME:text.
     as_text: frozenset[str] = frozenset()
     #: The advice in the error for a missing value.
-    nan_advice = "say --allow-nan to give a model that takes floats NaN"
+    nan_advice = "use --allow-nan to pass NaN to a model that takes floats"
 
     @abstractmethod
     def batches(
@@ -77,7 +77,7 @@ class Columns(ABC):
         """
 
     def has_unlisted(self, name: str) -> bool:
-        """Return whether a column of this name exists although `shown` does not list it."""
+        """Return whether a column of this name exists although `descriptions` omits it."""
         return False
 
     def select(self, selection: str | None, flag: str) -> list[str]:
@@ -121,7 +121,7 @@ class Columns(ABC):
         if len(self.descriptions) > _MAX_NAMES_SHOWN:
             listing += ", ..."
         raise UsageError(
-            f"{flag} {name}: the columns, 1 to {len(self.descriptions)}, are {listing}."
+            f"{flag} {name}: the columns, numbered 1 to {len(self.descriptions)}, are {listing}."
         )
 
 

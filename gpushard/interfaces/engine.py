@@ -35,8 +35,8 @@ class TableResults:
     table: Table
     #: What the worker returned for its records, such as lines or named columns.
     form: TableForm
-    #: The location of the first record whose result has several lines, or "" if there is none.
-    #: A text output cannot hold such a result as one record.
+    #: If any record's result has several lines, this is the input location of the first such
+    #: record. Otherwise it is "". In a text output, that result would look like several records.
     several_lines: str = ""
     warnings: Sequence[str] = ()
 
@@ -118,7 +118,7 @@ def nan_error(batch: Batch[Data], position: int) -> AttemptError:
     location = batch.locate(min(position, batch.count - 1))
     return AttemptError(
         f"the model gave NaN for {location}. Check the model, "
-        "the input and the GPU's libraries; if NaN is a valid result, say --allow-nan"
+        "the input and the GPU's libraries. If NaN is a valid result, use --allow-nan"
     )
 
 

@@ -29,7 +29,8 @@ class Reader(ABC):
     def __init__(self, job: Job, plan: Plan) -> None:
         self.job = job
         self.plan = plan
-        self._joined = 1  # the number of the job's shards that are read as one; see `over`
+        # The number of the job's shards that are read as one shard. See `for_span`.
+        self._joined = 1
 
     def for_span(self, span: range) -> Self:
         """Return a source that reads a span as one shard, numbered like the span's first shard."""

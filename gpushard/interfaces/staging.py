@@ -75,7 +75,7 @@ class Stager(Reader):
         return self.name(index)
 
     def preamble(self, index: int) -> tuple[bytes, bool]:
-        """Return the lines above the header or first record, and whether there is a header."""
+        """Return the comments and titles at the top of a file, and whether a header follows."""
         return b"", False
 
     def has_header_or_schema(self, index: int) -> bool:

@@ -53,7 +53,7 @@ class ArrayColumns(Columns):
     def _read(
         self, index: int, size: int, names: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[NamedArrays]]:
-        """Yield batches that have the columns `names` as data, and the `kept` columns apart."""
+        """Yield batches with the columns `names` in `data`, and the columns `kept` in `kept`."""
         column_names = list(dict.fromkeys([*names, *kept]))
         array_names = [self._compound] if self._compound else column_names
         attributes = self._attributes(index) if kept else {}

@@ -14,7 +14,8 @@ from gpushard.splitter.arrays.reader import array_format, read_rows
 from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion, report_empty
 
-#: Unless the user asked for more shards, this many chunks are enough to cut only between chunks.
+#: With at least this many chunks, cuts fall only between chunks. If the user gave --shards or
+#: --shard-size, the requested number of shards replaces this minimum.
 _MIN_ALIGNED_SHARDS = 4
 
 
@@ -50,7 +51,7 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
         if layouts[number] != layouts[first]:
             raise InputError(
                 f"{names[number]} and {names[first]} cannot form one dataset: the first has "
-                f"{layouts[number]}, and the second {layouts[first]}."
+                f"{layouts[number]}, and the second has {layouts[first]}."
             )
     shards = _cut(extents, options)
     if shards:
@@ -75,7 +76,7 @@ def _measure(path: Path, arrays: Arrays) -> _ArrayExtent:
         listed = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
         raise InputError(
             f"The datasets of {path} differ in their numbers of rows: {listed}. "
-            "Name those that belong together with --dataset."
+            "Use --dataset to select the datasets that belong together."
         )
     if not all(array.shape for array in arrays.values()):
         raise InputError(f"{path} is empty: its data have no rows.")

@@ -41,7 +41,7 @@ def array_format(path: Path) -> ArrayFormat:
     """Return the module that reads this file of arrays."""
     format = format_table.detect_file(path)
     if not format or not format.arrays:
-        raise InputError(f"{path} is no longer a file of arrays. Restore it, or split anew.")
+        raise InputError(f"{path} is no longer a file of arrays. Restore it, or split again.")
     format.require()
     return format.arrays()
 

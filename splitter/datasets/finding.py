@@ -51,7 +51,8 @@ def find_samples(job: Job, names: Sequence[NamedInput], options: SplitOptions) -
 def globs_within_samples(options: SplitOptions) -> tuple[str, ...] | None:
     """Return the --glob patterns that choose the files within each sample, or None.
 
-    Such patterns exist only if other patterns, which end with a slash, make folders the samples.
+    For example, with `--glob 'run*/' --glob '*.fast5'`, the folders `run*` are the samples and the
+    result is ("*.fast5",). If no pattern ends with a slash, the result is None.
     """
     globs = options.glob or ()
     file_globs = tuple(glob for glob in globs if not glob.endswith("/"))
@@ -115,9 +116,9 @@ def _pair_neighbours(names: Sequence[NamedInput]) -> list[list[NamedInput]]:
     """Pair the first file with the second, the third with the fourth, and so on."""
     if partners.are_listed_by_side([named.path for named in names]):
         raise UsageError(
-            f"--each with --paired takes each two files in a row, so {names[0]} would go with "
-            f"{names[1]}. By its name it goes with {names[len(names) // 2]}. Name the files pair "
-            "by pair, or give their folder with two --glob patterns."
+            f"--each with --paired pairs consecutive files, so {names[0]} would go with "
+            f"{names[1]}. Judging by its name, it goes with {names[len(names) // 2]}. Name the "
+            "files pair by pair, or give their folder with two --glob patterns."
         )
     return [list(pair) for pair in zip(names[::2], names[1::2], strict=True)]
 
@@ -150,12 +151,15 @@ def _pair_in_order(
     mismatch = partners.describe_mismatch((first.path, second.path) for first, second in pairs)
     if len(firsts) != len(seconds):
         unpaired = [*firsts[len(pairs) :], *seconds[len(pairs) :]]
-        counts = f"{console.count(len(firsts), 'first file')} and {len(seconds):,} second"
+        first_count = console.count(len(firsts), "first file")
+        second_count = console.count(len(seconds), "second file")
         hint = mismatch or f"{unpaired[0]} has no partner"
-        raise InputError(f"There are {counts}, so they cannot be paired. {hint}.")
+        raise InputError(
+            f"There are {first_count} and {second_count}, so they cannot be paired. {hint}."
+        )
     if mismatch:
         raise InputError(
-            f"{mismatch}. If a file is missing, add it; if not, name the files pair by pair."
+            f"{mismatch}. If a file is missing, add it. Otherwise, name the files pair by pair."
         )
     return pairs
 
@@ -168,7 +172,7 @@ def _name_samples(groups: list[list[NamedInput]]) -> list[FoundSample]:
         if name in samples:
             raise UsageError(
                 f"{samples[name].inputs[0]} and {group[0]} would both be the sample {name!r}, and "
-                "have one output. Rename one, or leave it out with --glob."
+                "would share one output. Rename one of them, or leave it out with --glob."
             )
         if not name.strip("."):
             raise UsageError(f"{group[0]} has no name but its extension. Rename it.")

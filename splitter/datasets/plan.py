@@ -19,11 +19,12 @@ from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, check_shard_limit
 from gpushard.splitter.replanning import RerunPolicy
 
-#: The average to aim for, so that the largest samples do not leave GPUs idle at the end of a run.
+#: The average number of shards per sample to aim for, so that the largest samples do not leave GPUs
+#: idle at the end of a run.
 _SHARDS_PER_SAMPLE = 8
-#: That average is given up once the samples have this many shards in total.
+#: `_SHARDS_PER_SAMPLE` never raises the total number of shards above this limit.
 _ENOUGH_SHARDS = 400
-#: Splitting a sample larger than this takes long enough to tell the user.
+#: Splitting a sample larger than this is slow, so the user is told about it.
 _SLOW_BYTES = 1e8
 _MAX_MESSAGES_SHOWN = 20
 
@@ -67,7 +68,7 @@ class _PlannerMessages:
         for pattern, message in list(self.first_by_pattern.items())[:_MAX_MESSAGES_SHOWN]:
             text = message.text
             if similar := self.count_by_pattern[pattern] - 1:
-                text += f" Much the same holds for {similar:,} more."
+                text += f" A similar message applies to {similar:,} more."
             console.show(Message(message.level, text))
 
 

@@ -105,8 +105,8 @@ def describe_new_files(job: Job, plan: Plan) -> str | None:
     if len(paths) > _MAX_NEW_FILES_SHOWN:
         listed += f" and {len(paths) - _MAX_NEW_FILES_SHOWN:,} more"
     return (
-        f"{console.count(len(paths), 'file')} came into the input after the split, and will not be "
-        f"in the output: {listed}. To include them, run with --rerun-changed."
+        f"{console.count(len(paths), 'file')} appeared in the input after the split, and will not "
+        f"be in the output: {listed}. To include them, run with --rerun-changed."
     )
 
 

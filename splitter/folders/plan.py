@@ -27,7 +27,8 @@ class _Listing:
 
     #: Where each file's entry begins in the saved list.
     offsets: "array[int]"
-    #: The total weight of the files before each file. A file weighs its size plus `FILE_OVERHEAD_BYTES`.
+    #: The total weight of the files before each file. A file's weight is its size plus
+    #: `FILE_OVERHEAD_BYTES`.
     weights: "array[int]" = field(default_factory=lambda: array("q", [0]))
     #: The positions where a cut would separate a data file from its index.
     forbidden_cuts: set[int] = field(default_factory=set)
@@ -71,7 +72,8 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
     else:
         content = f"no file that matches {' or '.join(scan.globs)}" if scan.globs else "no file"
         problem = (
-            f"The folder {names[0]} is empty: it holds {content}, or only those of another input."
+            f"The folder {names[0]} is empty: it holds {content}, or only files that belong to "
+            "another input."
         )
         shards = [options.empty_shard(0, 0, problem)]
         spans = [(0, 0, filelists.checksum(b""))]

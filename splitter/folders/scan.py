@@ -101,7 +101,7 @@ class Scan:
             if self.allows_broken_links:
                 return os.lstat(path)
             raise InputError(
-                f"{path} is a broken link. Mend it, or leave it out with --glob."
+                f"{path} is a broken link. Fix it, or leave it out with --glob."
             ) from None
 
     @cached_property

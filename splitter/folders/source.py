@@ -19,7 +19,7 @@ from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
 
 _MAX_NAME_BYTES = 255
-#: A link whose name is too long, or is taken, keeps this many of the name's last characters.
+#: If a link's name is too long or already in use, only this many final characters are kept.
 _SHORT_NAME_LENGTH = 50
 #: How far the clocks of other hosts may differ.
 _CLOCK_SLACK_SECONDS = 600
@@ -228,12 +228,15 @@ def _check_unchanged(
         if status.st_size != entry.size:
             change = f"its size was {entry.size:,} bytes and is now {status.st_size:,}. Restore it"
         elif status.st_mtime_ns != entry.mtime_ns and not allow_new_time:
-            change = "its time differs. If it was only touched or copied, use --accept-input"
+            change = (
+                "its modification time differs. If the file was only touched or copied, use "
+                "--accept-input"
+            )
         else:
             return
     raise ChangedError(
         f"The input {path} changed after it was split: {change}, or run with "
-        "--rerun-changed to compute it afresh."
+        "--rerun-changed to compute it again."
     )
 
 

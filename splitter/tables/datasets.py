@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from gpushard.base import InputError
@@ -28,8 +29,9 @@ def data_files(
 ) -> Iterator[Path]:
     """Yield the table's files. If `format` is given, reject any file that has another format.
 
-    Names that begin with an underscore, such as _SUCCESS, hold the writer's metadata and are
-    skipped.
+    Files and folders whose names begin with an underscore, such as _SUCCESS, hold the writer's
+    metadata and are skipped. A name that also contains "=", such as `_year=2024`, is a partition
+    and is not skipped.
     """
     if (folder / "_delta_log").exists() or any(folder.glob("metadata/*.metadata.json")):
         raise InputError(
@@ -49,18 +51,21 @@ def data_files(
         yield path
 
 
-def outer_partitions(
-    paths: Sequence[str], relative_paths: Sequence[str]
-) -> tuple[list[str], list[str]]:
+class OuterPartitions(NamedTuple):
+    """The partition folders at or above the inputs that the user named."""
+
+    #: For each file, the partition folders whose values differ between files: "lang=en/year=2024".
+    varying_folders: list[str]
+    #: The partition keys that have the same value for all files.
+    constant_keys: list[str]
+
+
+def outer_partitions(paths: Sequence[str], relative_paths: Sequence[str]) -> OuterPartitions:
     """Find the partition folders, such as `lang=en`, at or above the inputs that the user named.
 
     Args:
         paths: The full path of each file.
         relative_paths: Each file's path within its named folder, or "" for a named file.
-
-    Returns:
-        Two lists. The first has, for each file, the partition folders whose values differ between
-        files, joined with slashes. The second has the keys that have one value for all files.
     """
     folders_by_file = []
     for path, relative_path in zip(paths, relative_paths, strict=True):
@@ -76,7 +81,7 @@ def outer_partitions(
         "/".join(name for key, name in folders.items() if key not in constant_keys)
         for folders in folders_by_file
     ]
-    return varying_folders, constant_keys
+    return OuterPartitions(varying_folders, constant_keys)
 
 
 def parse_partitions(relative_paths: Sequence[str]) -> list[Partition]:

@@ -17,7 +17,8 @@ from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion
 from gpushard.splitter.tables import datasets, schemas
 
-#: Unless the user asked for more shards, this many row groups are enough to cut only between them.
+#: With at least this many row groups, cuts fall only between row groups. If the user gave --shards
+#: or --shard-size, the requested number of shards replaces this minimum.
 _MIN_ALIGNED_SHARDS = 8
 
 
@@ -43,12 +44,11 @@ class _TableFile:
 
 def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan table files, and folders of table files, as one dataset."""
-    format = format_table.find_by_name(options.format or "") or format_table.detect_file(
-        names[0].path
-    )
+    forced_format = format_table.find_by_name(options.format or "")
+    format = forced_format or format_table.detect_file(names[0].path)
     if not format or not format.table:
         raise InputError(
-            f"{names[0]} is a typed table, so --format {options.format} is not for it."
+            f"{names[0]} is a typed table, so --format {options.format} cannot be used with it."
         )
     allowed_options = ["format"]
     if any(named.kind == "folder" for named in names):
@@ -156,14 +156,12 @@ def _even_bounds(file: _TableFile, shard_count: int, *, aligned: bool) -> list[i
 def _find_partitions(files: Sequence[_TableFile]) -> tuple[list[datasets.Partition], list[str]]:
     """Return each file's partition columns, and the outer keys that are the same for all files."""
     relative_paths = [file.relative_path for file in files]
-    outer_folders, constant_keys = datasets.outer_partitions(
-        [file.path for file in files], relative_paths
-    )
+    outer = datasets.outer_partitions([file.path for file in files], relative_paths)
     partition_paths = [
-        os.path.join(outer, inner)
-        for outer, inner in zip(outer_folders, relative_paths, strict=True)
+        os.path.join(folders, relative_path)
+        for folders, relative_path in zip(outer.varying_folders, relative_paths, strict=True)
     ]
-    return datasets.parse_partitions(partition_paths), constant_keys
+    return datasets.parse_partitions(partition_paths), outer.constant_keys
 
 
 def _announce(
@@ -181,13 +179,14 @@ def _announce(
     if range_index := pandas_index.named_range_index(schema):
         index_name, _ = range_index
         console.notice(
-            f"pandas' index {index_name} is not stored as a column. To have it as one, name it in "
-            "--columns or --keep-columns."
+            f"pandas' index {index_name} is not stored as a column. To read it as a column, name "
+            "it in --columns or --keep-columns."
         )
     if left_out := [key for key in constant_keys if key not in schema.names]:
         console.notice(
             f"The folders above the input have one value for {', '.join(left_out)}, which is left "
-            "out. To have it as a column, name the folder that holds them, with --format parquet."
+            "out. To read it as a column, use the parent of those folders as the input, with "
+            "--format parquet."
         )
     if shadowed := sorted(set(partition_keys).intersection(schema.names)):
         console.warn(

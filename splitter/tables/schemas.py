@@ -59,13 +59,14 @@ def _check_class_labels(paths: Sequence[str], schemas: Sequence[Schema]) -> None
             other_path, other_classes = first_seen.setdefault(name, (path, classes))
             if classes != other_classes:
                 raise InputError(
-                    f"{path} and {other_path} cannot form one dataset: the numbers in {name} "
-                    "stand for other classes in each. Give them one list of names, or say --each."
+                    f"{path} and {other_path} cannot form one dataset: the numbers in {name} stand "
+                    "for different classes in the two files. Give both files the same list of "
+                    "class names, or use --each."
                 )
 
 
 def _types_by_name(path: str, schema: Schema) -> dict[str, DataType]:
     types = dict(zip(schema.names, schema.types, strict=True))
     if len(types) < len(schema):
-        raise InputError(f"{path} has two columns of one name. Rename one of them.")
+        raise InputError(f"{path} has two columns with the same name. Rename one of them.")
     return types

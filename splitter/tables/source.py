@@ -318,6 +318,7 @@ def _column_to_numpy(batch: Batch[Table], name: str) -> NumpyArray:
         return arrow.to_numpy(batch.data[name])
     except (ValueError, OverflowError) as error:
         raise InputError(
-            f"{batch.locate(0)}: in the rows from here, {name} has a value that Python cannot hold "
-            f"({error}). To carry the column past the worker, name it in --keep-columns alone."
+            f"{batch.locate(0)}: in this row or a later one, {name} has a value that Python cannot "
+            f"hold ({error}). To copy the column to the output without passing it to the worker, "
+            "name it only in --keep-columns."
         ) from None

@@ -113,8 +113,8 @@ def not_a_number_error(name: str, text: Array, locate: Locate) -> InputError:
     )
     row = next(bad_rows, 0)
     return InputError(
-        f"{locate(row)}: {name} is {excerpt(values[row])}, though elsewhere it holds numbers. "
-        f"Correct it; or if it is a column of text, select it as {name}:text."
+        f"{locate(row)}: {name} is {excerpt(values[row])}, but elsewhere the column holds numbers. "
+        f"Correct the value. If the column is text, select it as {name}:text."
     )
 
 

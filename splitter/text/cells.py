@@ -158,8 +158,8 @@ class CellReader:
         if is_malformed.any():
             bad_row = int(is_malformed.argmax())
             raise InputError(
-                f"{batch.locate(bad_row)}: the row has {cell_counts[bad_row]} cells, and the table "
-                f"has {column_count} columns. It is cut off or malformed."
+                f"{batch.locate(bad_row)}: the row has {cell_counts[bad_row]} cells, but the table "
+                f"has {column_count} columns. The row is cut off or malformed."
             )
         row_starts = np.arange(0, len(cells), column_count)
         columns = [arrow.take_values(cells, row_starts + self._positions[name]) for name in names]

@@ -193,7 +193,9 @@ class TableColumns(Columns):
             if np.isnan(values[position]):
                 advice = self.nan_advice
             else:
-                advice = "choose the features with --columns, or say --header if this row is one"
+                advice = (
+                    "choose the features with --columns, or use --header if this row is a header"
+                )
             raise InputError(
                 f"{batch.locate(row)}: {names[column]} is "
                 f"{excerpt(cells[position].as_py())}, which is not a finite number. "

@@ -1,7 +1,7 @@
 """Find where to cut a text file into shards.
 
-A target is an offset at which a cut would ideally fall. The cut is the first offset, at or after
-the target, where a record begins that is not in the same group as the record before.
+A target is an offset at which a cut would ideally fall. The cut is placed before the first record
+that begins at or after the target. If that would split a group, the cut moves to the group's end.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,14 +24,14 @@ _FIRST_READ_BYTES = 1 << 13
 _ALWAYS_SCANNED_BYTES = 256_000_000
 _PROBE_COUNT = 64
 _PROBE_BYTES = 1 << 16
-#: A target this close to the previous cut is reached by reading on, and not by searching.
+#: A target this close to the previous cut is reached by reading on from that cut, without seeking.
 _NEAR_BYTES = 1 << 16
 #: The group key of a record that belongs to no group.
 _NO_GROUP = object()
 
 
 class Cutter:
-    """A finder of cuts, which is fed a stream block by block.
+    """An object that is fed a stream block by block, and finds the cuts in it.
 
     A cut is never placed before a blank line, so every shard has at least one record.
     """
@@ -68,7 +68,7 @@ class Cutter:
             position += len(record)
 
     def _skip(self, block: bytes) -> None:
-        """Pass over a block that has no target. Its last record matters only to groups."""
+        """Skip a block that has no target, but remember its last record if records form groups."""
         if self._previous and _group_key(self._layout, self._previous) is _NO_GROUP:
             return
         framing = self._layout.framing

@@ -23,9 +23,9 @@ from gpushard.splitter.text.file import TextFile
 HEAD_BYTES = 1 << 18
 _PROBED_ROWS = 200
 _SAM_PROBE_BYTES = 1024
-#: The regularity (see `_regularity`) from which text counts as TSV.
+#: The minimum regularity (see `_regularity`) at which text counts as TSV.
 _MIN_TSV_REGULARITY = 0.5
-#: The regularity from which text counts as CSV, if the file's name does not say so.
+#: The minimum regularity at which text counts as CSV, if the file's name does not say so.
 _MIN_CSV_REGULARITY = 0.9
 
 _JSON_DOCUMENT_START = re.compile(
@@ -48,7 +48,10 @@ _JSON_LINES_START = re.compile(
 
 
 def detect_layout(head: bytes, file: TextFile, options: SplitOptions, *, is_whole: bool) -> Layout:
-    """Return the layout of a file that begins with `head`. With `is_whole`, nothing follows."""
+    """Return the layout of a file that begins with `head`.
+
+    `is_whole` says that `head` is the entire file.
+    """
     name = str(file)
     format_by_name = format_table.for_file_name(file.plain_name)
     check_text(head, name)
@@ -60,7 +63,7 @@ def detect_layout(head: bytes, file: TextFile, options: SplitOptions, *, is_whol
     if not options.format and _JSON_DOCUMENT_START.match(body):
         raise InputError(
             f"{name} is one JSON document, not a record on each line. Convert it to JSON Lines, "
-            "for example with `jq -c '.[]'`, or say --format lines."
+            "for example with `jq -c '.[]'`, or use --format lines."
         )
     if not is_whole and b"\n" in body:
         body = body[: body.rindex(b"\n") + 1]  # The last line is incomplete.
@@ -92,7 +95,7 @@ def detect_layout(head: bytes, file: TextFile, options: SplitOptions, *, is_whol
             shown = excerpt(without_line_end(head[first_row.start : first_row.stop]))
             raise InputError(
                 f"Cannot tell whether the first row of {name} is a header: {shown}. "
-                "Say --header or --no-header."
+                "Use --header or --no-header."
             )
         layout = replace(
             layout, header_start=guess.header_start, data_start=guess.data_start, names=guess.names
@@ -119,7 +122,7 @@ def may_have_numbered_header(head: bytes, layout: Layout) -> bool:
 
 
 def _declared_header(layout: Layout, options: SplitOptions) -> bool | None:
-    """Return whether the flags or the format say that there is a header, or None to guess."""
+    """Return whether there is a header, or None if neither the flags nor the format settle it."""
     if options.header is None and (options.format == "lines" or layout.format == "jsonl"):
         return False
     return options.header
@@ -184,7 +187,7 @@ def _sequence_layout(
     if options.group_by or options.header or options.keep_blank_lines:
         raise UsageError(
             f"{name} is {format.upper()}, which has no header, columns or blank records. "
-            "If it is really a table, say which with --format."
+            "If it is really a table, give its format with --format."
         )
     if not head[body_start:].removeprefix(BOM).strip():
         return Layout(format, header_start=body_start, data_start=body_start)
@@ -207,10 +210,14 @@ def _group_column(column: str, layout: Layout, column_count: int | None, name: s
     if layout.names.count(column) == 1:
         return layout.names.index(column)
     if column in layout.names:
-        raise UsageError(f"{argument}: several columns of {name} are so named. Give a number.")
+        raise UsageError(
+            f"{argument}: several columns of {name} have that name. Give the column's number."
+        )
     if layout.names:
         raise UsageError(f"{argument}: the columns of {name} are {', '.join(layout.names)}.")
-    raise UsageError(f"{argument}: {name} has no header. Give a number, or say --header.")
+    raise UsageError(
+        f"{argument}: {name} has no header. Give the column's number, or add --header."
+    )
 
 
 def _detect_dialect(body: bytes, forced_format: str | None, *, is_named_csv: bool) -> Layout:
@@ -243,7 +250,10 @@ def _detect_dialect(body: bytes, forced_format: str | None, *, is_named_csv: boo
 
 
 def _regularity(body: bytes, layout: Layout) -> float:
-    """Return the share of rows that have the most common number of cells, of the numbers over 1."""
+    """Return the fraction of rows that have the most common width (number of cells).
+
+    A width of 1 is never chosen as the most common width.
+    """
     records = layout.framing.split(body)[:_PROBED_ROWS]
     widths = [len(layout.cells(record)) for record in records if not is_blank(record)]
     rows_by_width = Counter(width for width in widths if width > 1)

@@ -38,7 +38,7 @@ class JsonColumns(TypedColumns):
         # A batch that holds a bad record has None as its data.
         batches = source.parsed(source.probe_rows(), _parse_objects)
         self._probed_rows = [row for batch in batches for row in batch.data or ()]
-        # The columns that a model gets and that are not kept, so their exact digits do not matter.
+        # The columns that go only to a model. They are not kept, so exact digits do not matter.
         self._model_only_names: set[str] = set()
         self._number_type_cache: dict[str, DataType | None] = {}
         self.descriptions = {name: name for row in self._probed_rows for name in row}
@@ -131,7 +131,7 @@ class JsonColumns(TypedColumns):
         return np.fromiter(values, object, len(values))
 
     def _probed_number_type(self, name: str) -> DataType | None:
-        """Return a column's type in the probed rows, or None if they hold more than numbers."""
+        """Return a column's type in the probed rows, or None if the column is not numeric."""
         if name not in self._number_type_cache:
             values = self._values(name, self._probed_rows)
             data_type = None

@@ -28,7 +28,7 @@ class WrittenValues:
         self._lines = lines
 
     def with_all_digits(self, name: str, column: Array) -> Array:
-        """Return the parsed column, or a mixed column of the original text if parsing rounded."""
+        """Return `column`, or a mixed column of the original text if any number was rounded."""
         if not _may_hold_floats(column.type) or not self._texts_by_line:
             return column
         texts = [line.get(name) for line in self._texts_by_line]

@@ -25,7 +25,7 @@ from gpushard.splitter.text.dialect import (
 from gpushard.splitter.text.file import TextFile
 
 _MAX_COMMENTS_SHOWN = 1000
-#: Copying a compressed input larger than this takes long enough to tell the user.
+#: Copying a compressed input larger than this is slow, so the user is told about it.
 _SLOW_BYTES = 1e8
 # To detect the layout, more of a file is read until this many rows or bytes have been seen.
 _MIN_HEAD_ROWS = 5
@@ -92,7 +92,7 @@ def _prepare(
     file = TextFile(str(named), 0, copy)
     copy.parent.mkdir(parents=True, exist_ok=True)
     if entry is None or entry.size > _SLOW_BYTES:
-        console.info(f"Reading {file} through, into a compressed copy in the job folder.")
+        console.info(f"Reading {file} in full, to make a compressed copy in the job folder.")
     size, checksum = gzip_copy.write(
         named, copy, check_head=lambda head: detect_layout(head, file, options, is_whole=False)
     )
@@ -180,13 +180,15 @@ def _count_rows(head: bytes) -> int:
 def _warn_if_header_is_doubtful(head: bytes, file: TextFile, layout: Layout) -> None:
     if layout.has_header and has_thin_header(head, layout):
         console.warn(
-            f"the first row of {file} is taken for {_describe_header(layout)} on thin evidence, "
-            "and gets no result. If it is a record, say --no-header; if not, --header."
+            f"the first row of {file} is treated as {_describe_header(layout)} on weak evidence, "
+            "and gets no result. If it is a record, use --no-header. If it is a header, use "
+            "--header."
         )
     if not layout.has_header and may_have_numbered_header(head, layout):
         console.warn(
-            f"the first row of {file} is taken for a record, though it has rising whole "
-            "numbers above decimals. If it is a header, say --header; if not, --no-header."
+            f"the first row of {file} is treated as a record, but it may be a header: it has "
+            "increasing whole numbers above columns of decimals. If it is a header, use --header. "
+            "If it is a record, use --no-header."
         )
 
 
@@ -215,8 +217,8 @@ def _report_leading_lines(file: TextFile, layout: Layout) -> None:
     if len(lines) > _MAX_COMMENTS_SHOWN:
         shown.append(f"  and {len(lines) - _MAX_COMMENTS_SHOWN:,} more")
     console.notice(
-        f"These lines at the top of {file} are taken for comments or titles, and are not records. "
-        "If they are meant to be, split with --format lines.\n" + "\n".join(shown)
+        f"These lines at the top of {file} are treated as comments or titles, not as records. If "
+        "they are records, split with --format lines.\n" + "\n".join(shown)
     )
 
 
@@ -225,7 +227,7 @@ def _describe_empty(file: TextFile, layout: Layout) -> str:
         return f"{file} is empty: it holds a header and no records."
     problem = f"{file} is empty: it holds no records."
     if layout.data_start:
-        problem += " If its lines that begin with # are records, say --format lines."
+        problem += " If its lines that begin with # are records, use --format lines."
     return problem
 
 

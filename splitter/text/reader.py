@@ -87,9 +87,10 @@ class TextReader(Source):
         return replace(self.plan, shards=shards)
 
     def _offsets_after(self, record_counts: Sequence[int]) -> list[int]:
-        """Return the offset after each of these numbers of records of the first shard.
+        """Return the offset after the first shard's Nth record, for each N in `record_counts`.
 
-        Blank lines count as records here. The shard's end stands for all counts beyond the shard.
+        Blank lines count as records here. If any numbers exceed the shard's length, they share one
+        final offset, which is the end of the shard.
         """
         shard = self.plan.shards[0]
         counts = set(record_counts)
@@ -178,7 +179,7 @@ class TextReader(Source):
                     if b"\0" in block:
                         raise FramingError(
                             offset - shard.start + block.index(b"\0"),
-                            "a zero byte, so the file is damaged or is not text",
+                            "there is a zero byte, so the file is damaged or is not text",
                         )
                     offset += len(block)
                     yield block
@@ -186,7 +187,9 @@ class TextReader(Source):
                 place = self.locate(index, shard.start + error.offset)
                 advice = ""
                 if str(error) == Csv.unfinished and "format" not in self.plan.options:
-                    advice = " If it is, further on, split into a new --job with --format csv."
+                    advice = (
+                        " If the cell is closed later on, split into a new --job with --format csv."
+                    )
                 raise InputError(f"{place}: {error}.{advice}") from None
         if offset != shard.stop:
             raise InputError(f"{self._file(index)} ends at byte {offset:,}, before its shard does.")

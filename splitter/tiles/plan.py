@@ -24,7 +24,9 @@ _MAX_CHANNELS_SHOWN = 8
 def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan one or more volumes of the same shape, which are all cut by one grid."""
     if options.to_json().keys() & SHARD_SIZE_OPTIONS:
-        raise UsageError("A volume's shards are its tiles, so give --tile and no other size.")
+        raise UsageError(
+            "A volume's shards are its tiles, so use --tile and no other flag for the shard size."
+        )
     options.allow_only("volumes", *TILE_OPTIONS, "tile", "inner", "paired")
     entries = [inputs.fingerprint(job, named.path) for named in names]
     stored_axes, volumes = zip(*(_inspect(named, options) for named in names), strict=True)
@@ -113,17 +115,18 @@ def _stored_axes(named: NamedInput, volume: Volume, options: SplitOptions) -> st
     if volume.is_stacked_from_images and not options.axes:
         raise UsageError(
             f"{named} holds {volume.shape[0]:,} separate images of one size. If they are the "
-            f"slices of one stack, say --axes {volume.axes or 'ZYX'}. Or choose one with --series."
+            f"slices of one stack, use --axes {volume.axes or 'ZYX'}. Otherwise, choose one image "
+            "with --series."
         )
     if options.channels and not axes:
         raise UsageError(
             f"{named} is {format_shape(volume.shape)}, and does not say which axis has the "
-            "channels. For --channels, name its axes with --axes, as in CYX."
+            "channels. To use --channels, name the axes, for example with --axes CYX."
         )
     if axes and (len(axes) != len(volume.shape) or not axis_order.are_valid(axes)):
         raise UsageError(
             f"The axes {axes} do not suit {named}, which is {format_shape(volume.shape)}. With "
-            "--axes, name each once as T, C, Z, Y or X."
+            "--axes, name each axis once, as T, C, Z, Y or X."
         )
     # If the flags or the model call for three axes and the file has no Z, then the file's first
     # axis is treated as Z. That does not apply to a channel axis from which --channels selects.
@@ -157,22 +160,24 @@ def _spatial_axis_count(volume: Volume, options: SplitOptions) -> int:
 def _make_grid(volume: Volume, named: NamedInput, options: SplitOptions) -> Grid:
     """Return the grid of tiles, from the flags or else from the model's requirements."""
     needs = options.needs
-    time_axes = volume.axes.count("T")
+    time_axis_count = volume.axes.count("T")
     axis_count = _spatial_axis_count(volume, options)
-    time_shape = volume.shape[:time_axes]
-    space_shape = volume.shape[time_axes : time_axes + axis_count]
-    channel_shape = volume.shape[time_axes + axis_count :]
+    time_shape = volume.shape[:time_axis_count]
+    space_shape = volume.shape[time_axis_count : time_axis_count + axis_count]
+    channel_shape = volume.shape[time_axis_count + axis_count :]
     if needs:
         _check_suits_model(needs, named, volume, space_shape, channel_shape)
     lengths_by_flag = _requested_lengths(options, space_shape, math.prod(time_shape))
     is_tileable = axis_count <= 3 and len(space_shape) == axis_count and len(channel_shape) <= 1
     for flag, lengths in lengths_by_flag.items():
         if len(lengths) not in (1, axis_count) or not is_tileable:
-            hint = " For slice by slice, name Z as T in --axes." if "Z" in volume.axes else ""
+            hint = ""
+            if "Z" in volume.axes:
+                hint = " To process each slice separately, write T instead of Z in --axes."
             raise UsageError(
                 f"--{flag} {','.join(map(str, lengths))} does not suit {named}, which is "
                 f"{_describe(volume)}. Give --tile, --halo and --align each as one number, or all "
-                f"as Z,Y,X or Y,X. Channels and time are left out.{hint}"
+                f"as Z,Y,X or Y,X. Do not include channels or time.{hint}"
             )
     tile = _for_each_axis(lengths_by_flag["tile"], axis_count)
     halo = _for_each_axis(lengths_by_flag["halo"], axis_count)
@@ -181,11 +186,12 @@ def _make_grid(volume: Volume, named: NamedInput, options: SplitOptions) -> Grid
         if step > max(volume_length, tile_length):
             raise UsageError(
                 f"--align {format_shape(align)} is larger than both the tile and the volume, "
-                f"{format_shape(space_shape)}. It is the network's pooling factor, such as 8."
+                f"{format_shape(space_shape)}. --align should be the network's pooling factor, "
+                "such as 8."
             )
     if needs:
         Grid(space_shape, tile, halo, align).check_halo(needs.halo)
-    if time_axes:  # Each time point is tiled separately.
+    if time_axis_count:  # Each time point is tiled separately.
         grid = Grid(time_shape + space_shape, (1, *tile), (0, *halo), (1, *align))
     else:
         grid = Grid(space_shape, tile, halo, align)
@@ -230,9 +236,9 @@ def _check_suits_model(
 ) -> None:
     if len(space_shape) != len(needs.axes) or needs.channels % math.prod(channel_shape) != 0:
         raise UsageError(
-            f"The model takes {needs.axes} with {console.count(needs.channels, 'channel')}, and "
-            f"{named} is {_describe(volume)}. If that is read wrongly, give --axes. For a 2-D "
-            "model slice by slice, name Z as T there."
+            f"The model takes {needs.axes} with {console.count(needs.channels, 'channel')}, but "
+            f"{named} is {_describe(volume)}. If the axes were detected wrongly, use --axes. To "
+            "run a 2-D model on each slice, write T instead of Z in --axes."
         )
 
 
@@ -241,7 +247,7 @@ def _measure_levels(named: NamedInput, axes: str, grid: Grid, options: SplitOpti
     assert options.normalize
     with volume_files.open_volume(named.path, named.inner, axes, _choice(options)) as volume:
         if volume.dtype.kind == "c":
-            raise UsageError(f"--normalize needs real numbers, and {named} holds complex ones.")
+            raise UsageError(f"--normalize needs real numbers, but {named} holds complex numbers.")
         measured = levels.measure(volume, len(grid.shape), options.normalize)
     shown = zip(measured.offset[:_MAX_CHANNELS_SHOWN], measured.scale, strict=False)
     formulas = [f"(x - {offset:g}) / {scale:g}" for offset, scale in shown]
@@ -252,22 +258,26 @@ def _measure_levels(named: NamedInput, axes: str, grid: Grid, options: SplitOpti
 def _announce(grid: Grid, volume: Volume, tile_voxels: list[int], options: SplitOptions) -> None:
     """Tell the user how the volume is tiled, and warn about settings that look like mistakes."""
     overlap_factor = sum(tile_voxels) / math.prod(grid.shape)
-    time_axes = volume.axes.count("T")
+    time_axis_count = volume.axes.count("T")
     largest_tile = grid.padded_shape(tile_voxels.index(max(tile_voxels)))
     channels = "".join(f" with {length} channels" for length in volume.shape[len(grid.shape) :])
-    time_points = f"{grid.shape[0]:,} time points of " if time_axes else ""
+    time_points = f"{grid.shape[0]:,} time points of " if time_axis_count else ""
     console.info(
-        f"Read as {time_points}{format_shape(grid.shape[time_axes:])} voxels of "
+        f"Read as {time_points}{format_shape(grid.shape[time_axis_count:])} voxels of "
         f"{volume.dtype}{channels}: {console.count(len(grid), 'tile')} "
-        f"({format_shape(grid.counts)}), the largest {format_shape(largest_tile[time_axes:])} "
-        f"with its halo. The overlap adds {overlap_factor - 1:.0%} to the voxels computed."
+        f"({format_shape(grid.counts)}), the largest "
+        f"{format_shape(largest_tile[time_axis_count:])} with its halo. The overlap adds "
+        f"{overlap_factor - 1:.0%} to the voxels computed."
     )
     if overlap_factor > _COSTLY_OVERLAP and options.tile:
-        console.warn("most of the work will go into halos. A larger --tile would save it.")
-    if math.prod(grid.counts[time_axes:]) > 1 and not any(grid.halo):
+        console.warn("most of the work will go into halos. A larger --tile would reduce that work.")
+    if math.prod(grid.counts[time_axis_count:]) > 1 and not any(grid.halo):
         console.warn("without --halo, seams may show, and labels cannot be joined across them.")
     if options.pad and max(grid.align) == 1 and not options.needs:
-        console.warn("--pad has nothing to fill, as only --align makes tiles pass the borders.")
+        console.warn(
+            "--pad has nothing to fill, because tiles extend past the volume's borders only with "
+            "--align."
+        )
 
 
 def _describe(volume: Volume) -> str:

@@ -49,12 +49,12 @@ class TileSource(Source):
         super().__init__(job, plan)
         self._details = plan.details_as(TileDetails)
         self._full_grid = self._details.grid
-        self._time_axes = self._details.time_axes  # This is 0 or 1.
+        self._time_axis_count = self._details.time_axes  # This is 0 or 1.
         self.grid = Grid(
-            self._full_grid.shape[self._time_axes :],
-            self._full_grid.tile[self._time_axes :],
-            self._full_grid.halo[self._time_axes :],
-            self._full_grid.align[self._time_axes :],
+            self._full_grid.shape[self._time_axis_count :],
+            self._full_grid.tile[self._time_axis_count :],
+            self._full_grid.halo[self._time_axis_count :],
+            self._full_grid.align[self._time_axis_count :],
         )
         self.filling = plan.options.get("pad")
         self._volume_paths = [Path(path) for path in plan.paths[: self._details.named]]
@@ -81,7 +81,7 @@ class TileSource(Source):
         self._last_read = (index, input_box)
         with self._open(number) as volume:
             array: NumpyArray = volume.get(input_box.slices)
-        if self._time_axes:
+        if self._time_axis_count:
             array = array[0]
         return array
 
@@ -132,7 +132,7 @@ class TileSource(Source):
             values[f"{axis}0"] = str(start)
             values[f"{axis}1"] = str(stop)
             values[f"n{axis}"] = str(stop - start)
-        if self._time_axes:
+        if self._time_axis_count:
             values["t0"] = str(self._box_in_input(index, self.box(index)).start[0])
         values["box"] = str(box)
         return values
@@ -159,7 +159,7 @@ class TileSource(Source):
                 f"the result for a tile is {result.dtype}; it must be one array of numbers"
             )
         crop: tuple[slice | None, ...] = tuple(slice(length) for length in box_shape)
-        if self._time_axes:
+        if self._time_axis_count:
             crop = (None, *crop)
         for shape in (padded_shape, box_shape):
             if result.shape[: len(shape)] == shape and result.ndim <= len(shape) + 1:
@@ -169,9 +169,9 @@ class TileSource(Source):
                 return result.reshape(shape)[crop]
         raise AttemptError(
             f"the result is {format_shape(result.shape)} for a tile of "
-            f"{format_shape(padded_shape)}. It must keep the tile's "
-            "shape, halo included, and may add channels after it. A network that pools needs "
-            "--align, and one that crops must be padded back"
+            f"{format_shape(padded_shape)}. It must keep the tile's shape, halo included, and may "
+            "add channels after it. If the network pools, use --align. If the network crops, pad "
+            "its result back to the tile's shape"
         )
 
     def check_untouched(self, index: int) -> None:
@@ -210,16 +210,18 @@ class TileSource(Source):
     def _box_in_input(self, index: int, box: Box) -> Box:
         """Convert a box of the grid to the input's coordinates, with the shard's time point.
 
-        The two differ in a trial, whose grid covers only a part of the input.
+        The coordinates differ in a trial, whose grid covers only a part of the input.
         """
-        time_spans = self._full_grid.core(index).spans[: self._time_axes]
+        time_spans = self._full_grid.core(index).spans[: self._time_axis_count]
         origin = self._details.origin or [0] * len(self._full_grid.shape)
         axes = zip(time_spans + box.spans, origin, strict=True)
         return Box.from_spans([(start + offset, stop + offset) for (start, stop), offset in axes])
 
     def _spatial_box_in_input(self, index: int) -> Box:
         """Return the box of the shard's tile in the input's coordinates, without the time axis."""
-        return Box.from_spans(self._box_in_input(index, self.box(index)).spans[self._time_axes :])
+        return Box.from_spans(
+            self._box_in_input(index, self.box(index)).spans[self._time_axis_count :]
+        )
 
     def _staged_format(self, number: int) -> Format:
         """Return the format of a command's {input}. A tile of a folder format is staged as .npy."""

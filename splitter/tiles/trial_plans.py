@@ -62,7 +62,7 @@ def _half_length(tile: int) -> int:
 
 
 def _most_varied_origin(plan: Plan, grid: Grid, trial_grid: Grid) -> list[int]:
-    """Try several positions for the trial's box, and return the one whose tiles differ most.
+    """Try several positions for the trial's box, and return the one with the most varied tiles.
 
     A box of empty background would pass any trial.
     """

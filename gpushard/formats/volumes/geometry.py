@@ -136,7 +136,8 @@ class Grid:
             if count > 1 and effective_halo < needed:
                 raise UsageError(
                     f"This model needs a halo of {needed}, and a halo of {halo} would leave seams. "
-                    "Leave out --halo from `run -i`, and use a new --job if this one has a plan."
+                    "Leave out --halo from `run -i`, and use a new --job if this job already has a "
+                    "plan."
                 )
 
 

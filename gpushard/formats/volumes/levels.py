@@ -40,29 +40,34 @@ class Levels:
         return restored
 
 
-def measure(volume: Volume, axes: int, method: str) -> Levels:
+def measure(volume: Volume, axis_count: int, method: str) -> Levels:
     """Measure the levels of a volume. NaN and infinite values are ignored.
 
     Args:
         volume: The volume, with any channels as its last axes.
-        axes: The number of axes before the channels.
+        axis_count: The number of axes before the channels.
         method: "zscore", or a low and a high percentile, as in "percentile:2,99.8".
     """
-    channel_count = math.prod(volume.shape[axes:])
+    channel_count = math.prod(volume.shape[axis_count:])
     if method == "zscore":
-        offset, scale = _mean_and_deviation(volume, axes, channel_count)
+        offset, scale = _mean_and_deviation(volume, axis_count, channel_count)
     else:
         _, _, percentiles = method.partition(":")
         fractions = [float(percentile) / 100 for percentile in percentiles.split(",")]
-        offset, high = _quantiles(volume, axes, channel_count, fractions).T
+        offset, high = _quantiles(volume, axis_count, channel_count, fractions).T
         scale = high - offset
     # A constant channel gets the scale 1, to avoid dividing by zero.
     return Levels(offset.tolist(), np.where(scale > 0, scale, 1.0).tolist())
 
 
-def _channel_blocks(volume: Volume, axes: int) -> Iterator[tuple[int, np.ndarray]]:
+def _channel_blocks(volume: Volume, axis_count: int) -> Iterator[tuple[int, np.ndarray]]:
     """Read a volume in blocks. Yield each channel's number and finite values, for each block."""
-    grid = Grid(volume.shape[:axes], _block_shape(volume, axes), halo=[0] * axes, align=[1] * axes)
+    grid = Grid(
+        volume.shape[:axis_count],
+        _block_shape(volume, axis_count),
+        halo=[0] * axis_count,
+        align=[1] * axis_count,
+    )
     for index in range(len(grid)):
         box = grid.core(index)
         voxels = volume.get(box.slices).reshape(math.prod(box.shape), -1)
@@ -72,15 +77,18 @@ def _channel_blocks(volume: Volume, axes: int) -> Iterator[tuple[int, np.ndarray
             yield channel, np.ascontiguousarray(values)
 
 
-def _block_shape(volume: Volume, axes: int) -> list[int]:
-    """Return the shape of the blocks to read, which are as long as possible in the last axes."""
-    channel_count = math.prod(volume.shape[axes:])
+def _block_shape(volume: Volume, axis_count: int) -> list[int]:
+    """Return the shape of the blocks to read, each of at most `_BLOCK_VOXELS` values.
+
+    The block is filled from the last axis backwards: whole rows first, and then whole planes.
+    """
+    channel_count = math.prod(volume.shape[axis_count:])
     voxels_left = max(1, _BLOCK_VOXELS // channel_count)
-    block_shape = list(volume.shape[:axes])
-    for axis in reversed(range(axes)):
+    block_shape = list(volume.shape[:axis_count])
+    for axis in reversed(range(axis_count)):
         side = min(block_shape[axis], voxels_left)
-        is_y_or_x = axis >= axes - 2
-        if volume.is_chunked and axes > 2 and is_y_or_x:
+        is_y_or_x = axis >= axis_count - 2
+        if volume.is_chunked and axis_count > 2 and is_y_or_x:
             side = min(side, _CHUNKED_BLOCK_SIDE)  # Boxes are cheaper to read than whole planes.
         block_shape[axis] = max(1, side)
         voxels_left //= block_shape[axis]
@@ -88,13 +96,13 @@ def _block_shape(volume: Volume, axes: int) -> list[int]:
 
 
 def _mean_and_deviation(
-    volume: Volume, axes: int, channel_count: int
+    volume: Volume, axis_count: int, channel_count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each channel's mean and standard deviation, by combining the blocks' statistics."""
     counts = np.zeros(channel_count)
     means = np.zeros(channel_count)
     squared_deviations = np.zeros(channel_count)
-    for channel, values in _channel_blocks(volume, axes):
+    for channel, values in _channel_blocks(volume, axis_count):
         if not values.size:
             continue
         mean_difference = values.mean(dtype=np.float64) - means[channel]
@@ -107,7 +115,9 @@ def _mean_and_deviation(
     return means, np.sqrt(squared_deviations / np.maximum(counts, 1))
 
 
-def _quantiles(volume: Volume, axes: int, channel_count: int, fractions: list[float]) -> np.ndarray:
+def _quantiles(
+    volume: Volume, axis_count: int, channel_count: int, fractions: list[float]
+) -> np.ndarray:
     """Return the same quantiles as `numpy.quantile`, with one row for each channel.
 
     A quantile is interpolated between the two values at neighbouring ranks. Those values are found
@@ -117,22 +127,27 @@ def _quantiles(volume: Volume, axes: int, channel_count: int, fractions: list[fl
     dtype = np.dtype(np.uint8) if volume.dtype == bool else volume.dtype
     key_bits = 8 * dtype.itemsize
     digit_bits = min(_DIGIT_BITS, key_bits)
-    # For each channel, the known leading digits of the lower and then the upper neighbours' keys.
+    # `prefixes[channel][neighbour]` holds the digits of one wanted key that are known so far. With
+    # two fractions, the neighbours are in the order lower 1, lower 2, upper 1, upper 2.
     prefixes = [[0] * (2 * len(fractions)) for _ in range(channel_count)]
     first_shift = key_bits - digit_bits
+    histograms = _count_digits(volume, axis_count, dtype, prefixes, first_shift, digit_bits)
+
+    # The first histograms count every value, so they give the ranks to look for.
+    last_ranks = [max(0, by_prefix[0].sum() - 1) for by_prefix in histograms]
+    exact_ranks = np.outer(last_ranks, fractions)
+    ranks = np.hstack([np.floor(exact_ranks), np.ceil(exact_ranks)]).astype(np.int64)
+
     for shift in range(first_shift, -1, -digit_bits):
-        histograms = _count_digits(volume, axes, dtype, prefixes, shift, digit_bits)
-        if shift == first_shift:
-            # The first histograms count every value, so they give the ranks to look for.
-            last_ranks = [max(0, by_prefix[0].sum() - 1) for by_prefix in histograms]
-            exact_ranks = np.outer(last_ranks, fractions)
-            ranks = np.hstack([np.floor(exact_ranks), np.ceil(exact_ranks)]).astype(np.int64)
+        if shift < first_shift:
+            histograms = _count_digits(volume, axis_count, dtype, prefixes, shift, digit_bits)
         for channel, neighbour in np.ndindex(ranks.shape):
             prefix = prefixes[channel][neighbour]
             histogram = histograms[channel][prefix]
             digit, rank = _select_digit(histogram, int(ranks[channel, neighbour]))
             prefixes[channel][neighbour] = (prefix << digit_bits) | digit
             ranks[channel, neighbour] = rank
+
     keys = np.array(prefixes, f"u{dtype.itemsize}")
     values = np.nan_to_num(_from_sort_keys(keys, dtype).astype(float))
     lower, upper = np.hsplit(values, 2)
@@ -142,7 +157,7 @@ def _quantiles(volume: Volume, axes: int, channel_count: int, fractions: list[fl
 
 def _count_digits(
     volume: Volume,
-    axes: int,
+    axis_count: int,
     dtype: np.dtype,
     prefixes: list[list[int]],
     shift: int,
@@ -158,7 +173,7 @@ def _count_digits(
         {prefix: np.zeros(radix, np.int64) for prefix in channel_prefixes}
         for channel_prefixes in prefixes
     ]
-    for channel, values in _channel_blocks(volume, axes):
+    for channel, values in _channel_blocks(volume, axis_count):
         keys = _to_sort_keys(values.view(dtype)) >> shift
         for prefix, histogram in histograms[channel].items():
             matching_keys = keys if is_leading_digit else keys[(keys >> digit_bits) == prefix]

@@ -1,6 +1,6 @@
 """Read and write volumes in MRC. This module implements `protocols.VolumeFormat`.
 
-An output does not get the input's extended header, which describes the sections as acquired.
+The input's extended header is not copied to an output, because it describes the raw sections.
 """
 
 import math
@@ -117,8 +117,8 @@ def _parse_metadata(header: np.recarray, xyz_sizes: tuple[float, ...], axis_coun
 def _has_unsigned_bytes(header: np.recarray) -> bool:
     """Return whether a file of bytes holds unsigned values.
 
-    The standard has signed bytes, but IMOD wrote unsigned bytes for a long time. The header's range
-    of values decides if it fits only one of the two types. Otherwise IMOD's flag decides.
+    The standard has signed bytes, but IMOD wrote unsigned bytes for a long time. If the header's
+    range of values fits only one of the two types, that type is used. Otherwise IMOD's flag is.
     """
     has_valid_range = header.dmin <= header.dmax
     needs_signed = header.dmin < 0
@@ -232,8 +232,14 @@ def _set_geometry(file: MrcObject, target: Target) -> None:
     unit_angstroms = units.angstroms(metadata.unit)
     if not unit_angstroms:
         if metadata.voxel_size:
-            reason = f"the unit {metadata.unit!r} is unknown" if metadata.unit else "it has no unit"
-            console.warn(f"the voxel size is left out, as MRC's is in angstroms and {reason}.")
+            reason = (
+                f"the unit {metadata.unit!r} is unknown"
+                if metadata.unit
+                else "the size has no unit"
+            )
+            console.warn(
+                f"the voxel size is left out, because MRC needs it in angstroms and {reason}."
+            )
         return
     if metadata.voxel_size:
         file.voxel_size = _to_xyz(metadata.voxel_size[: len(target.shape)], unit_angstroms)

@@ -230,8 +230,9 @@ def _inherited_attributes(
 ) -> list[JsonObject] | None:
     """Return, for each plane of a target, the attributes of the input plane that it was made from.
 
-    Return None if the target is a tile, or has another number of time points than the input. If the
-    target has another number of channels, every channel gets the first input channel's attributes.
+    Return None if the target is a tile, or if it differs from the input in its number of time
+    points. If it differs in its number of channels, every channel gets the attributes of the first
+    input channel.
     """
     if input_planes is None or target.corner:
         return None

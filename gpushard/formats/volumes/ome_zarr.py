@@ -39,8 +39,8 @@ class Level:
 def find_level(path: Path) -> Level | None:
     """Return the level that a path refers to, or None if the path is not part of an OME-Zarr image.
 
-    For the folder of an image, return the full resolution. For the folder of an array, return the
-    level that describes the array in one of the two groups above it.
+    For the folder of an image, return the full resolution. For the folder of an array, look for
+    that array's level in the metadata of the parent and the grandparent folder.
     """
     # bioformats2raw puts its images into the groups 0, 1 and so on.
     if "bioformats2raw.layout" in _read_attributes(path) and not (path / "1").exists():
@@ -66,7 +66,7 @@ def _parse_level(group: Path, image: JsonObject, level: JsonObject) -> Level:
     """Parse `level`, an entry of "datasets" within `image`, which is an entry of "multiscales"."""
     level_path = Path(level["path"])
     if level_path.is_absolute() or ".." in level_path.parts:
-        raise ValueError(f"its level {level['path']} lies outside it")
+        raise ValueError(f"its level {level['path']} lies outside the image's folder")
     # Older versions list only the names of the axes, or nothing.
     axis_entries = [
         {"name": entry} if isinstance(entry, str) else entry for entry in image.get("axes", ORDER)
@@ -114,7 +114,7 @@ def _axis_letters(axis_entries: list[JsonObject]) -> list[str]:
 def _compose_transformations(
     image: JsonObject, level: JsonObject, axis_count: int
 ) -> tuple[list[float], list[float]]:
-    """Return the scale and translation that result from the level's and the image's steps."""
+    """Apply the level's transformations and then the image's. Return the scale and translation."""
     scale = [1.0] * axis_count
     translation = [0.0] * axis_count
     for entry in (level, image):

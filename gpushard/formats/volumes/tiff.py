@@ -1,7 +1,7 @@
 """Read and write plain TIFF, ImageJ's TIFF and OME-TIFF.
 
 This module implements `protocols.VolumeFormat`. In tifffile's terms, a "series" is one image of a
-file, and the series' "keyframe" is the page that describes how all its pages are stored. tifffile
+file, and a "keyframe" is the page that describes how all pages of a series are stored. tifffile
 calls the axis of colour samples "S".
 """
 
@@ -37,7 +37,7 @@ _PHOTOMETRIC_WARNINGS = {
         "shows 0 as white. The worker gets the stored values, and the output shows 0 as black"
     ),
     tifffile.PHOTOMETRIC.PALETTE: (
-        "has a palette. The worker gets the stored numbers, not colours, and the output has none"
+        "has a palette. The worker gets the stored numbers, not colours. The output has no palette"
     ),
 }
 _IMAGEJ_AXIS_ORDER = "TZCYX"

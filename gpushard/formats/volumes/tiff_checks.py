@@ -43,7 +43,7 @@ def check_chain(file: TiffFile) -> None:
     file.filehandle.seek(pointer_position)
     pointer = file.filehandle.read(file.tiff.offsetsize)
     if len(pointer) < file.tiff.offsetsize or any(pointer):
-        raise ValueError(f"its pages break off after {page_count:,}")
+        raise ValueError(f"it ends after page {page_count:,}, although more pages should follow")
 
 
 def check_description(path: Path, file: TiffFile) -> None:
@@ -59,13 +59,13 @@ def check_description(path: Path, file: TiffFile) -> None:
     if not uses_description and "<OME" in file.pages.first.description:
         raise InputError(
             f"The OME-XML of {path} is damaged, or describes images that are not there. To read "
-            "the file's pages as a plain stack, give --series 0."
+            "the file's pages as a plain stack, use --series 0."
         )
     if lacks_planes or (not uses_description and file.is_shaped):
         raise InputError(
             f"{path} holds {console.count(plane_count, 'plane')}, which is not what its "
             "description says, so it may be cut off or damaged. If only the description is wrong, "
-            "give --series 0."
+            "use --series 0."
         )
     if len(file.pages) <= plane_count:
         return
@@ -75,6 +75,6 @@ def check_description(path: Path, file: TiffFile) -> None:
     if stored_plane_count > plane_count:
         raise InputError(
             f"{path} holds {stored_plane_count:,} planes, but its description has only "
-            f"{plane_count:,}. Save it anew as one stack, or give --series 0 to leave the others "
-            "out."
+            f"{plane_count:,}. Save the file again as one stack, or use --series 0 to ignore the "
+            "extra planes."
         )

@@ -105,7 +105,7 @@ class Target:
     """The description of a volume to be written. Any part that is never written is zero."""
 
     shape: tuple[int, ...]
-    #: A NumPy dtype. A caller may pass None, and replace it before the volume is created.
+    #: A NumPy dtype. A caller may pass None, but must set it before the volume is created.
     dtype: Any
     #: The shape of the boxes that will be written, without channels.
     block: tuple[int, ...]
