@@ -83,8 +83,8 @@ def _check_same_layout(
             raise Error(
                 f"The results disagree: in shard {result.receipt.shard}, {name} is "
                 f"{layout.get(name, 'absent')}, but in shard {first_result.receipt.shard} it is "
-                f"{first_layout.get(name, 'absent')}. Make the worker give one type and shape, "
-                "and run it with --restart."
+                f"{first_layout.get(name, 'absent')}. Make the worker return the same type and "
+                "shape for every shard, and run it again with --restart."
             )
 
 
@@ -98,7 +98,7 @@ def _describe(array: StoredArray) -> str:
     if array.shape:
         return describe_rows(array)
     if not isinstance(array, h5py.Dataset):
-        raise UsageError("A result is a single value, which has no first axis to be joined along.")
+        raise UsageError("A result is a single value, so it cannot be joined along a first axis.")
     return f"{describe_rows(array)} {array[()]!r}"
 
 

@@ -23,7 +23,7 @@ def digest(
 
 
 def possible_digests(job: Job, receipts: Sequence[Receipt], options: MergeOptions) -> set[str]:
-    """Return every digest that any release, in any generation, could give these results."""
+    """Return each digest that these results may have had, under any release or generation."""
     digests = {
         _digest(job, receipts, options, version, None) for version in range(1, _RULES_VERSION)
     }

@@ -16,7 +16,8 @@ from gpushard.formats import format_table
 from gpushard.job import Job, filelists, plan
 
 STDOUT = "-"
-#: Only this many inputs are tested for being a folder format, such as Zarr, around the output.
+#: An output must not lie inside a folder input such as a Zarr array. Only this many inputs are
+#: checked for that.
 _MAX_INPUTS_TESTED = 100
 
 
@@ -65,23 +66,27 @@ def check_location(
     """
     if output == STDOUT:
         if folder:
-            raise UsageError("The results are files, so -o must name a folder for them.")
+            raise UsageError("The results are separate files, so -o must name a folder.")
         return None
     path = resolve(output)
     for name in inputs[:_MAX_INPUTS_TESTED]:
         if format_table.detect_folder(Path(name)) and path.is_relative_to(resolve(name)):
             raise UsageError(
-                f"The output {output} is an input, or lies in one. Name another with -o."
+                f"The output {output} is an input, or is inside an input. Choose another output "
+                "with -o."
             )
     if path.exists():
         _check_holds_no_input(job, inputs, path)
     if job and path.is_relative_to(os.path.realpath(job.root)):
-        raise UsageError(f"The output {output} is inside the job folder. Name a place outside it.")
+        raise UsageError(
+            f"The output {output} is inside the job folder. Choose a path outside that folder."
+        )
     if folder:
         _check_output_folder(job, output, path)
     elif not output or output.endswith(os.sep) or (path.exists() and not path.is_file()):
         raise UsageError(
-            f"The output {output} is not a plain file. Name one, or use -o - for standard output."
+            f"The output {output} is not a plain file. Name a file, or use -o - for standard "
+            "output."
         )
     _check_writable(path.parent)
     return path
@@ -97,17 +102,24 @@ def _check_holds_no_input(job: Job | None, inputs: Sequence[str], path: Path) ->
     for name in chain(inputs, listed_files):
         with suppress(OSError):
             if os.path.samestat(status, os.stat(name)):
-                raise UsageError(f"The output {path} is an input. Name another with -o.")
+                raise UsageError(f"The output {path} is an input. Choose another output with -o.")
             if is_folder and resolve(name).is_relative_to(path):
-                raise UsageError(f"The output {path} holds the input {name}. Name another with -o.")
+                raise UsageError(
+                    f"The output {path} contains the input {name}. Choose another output with -o."
+                )
 
 
 def _check_output_folder(job: Job | None, output: str, path: Path) -> None:
     if path.exists() and not path.is_dir():
-        raise UsageError(f"The results are files, and {output} is not a folder to put them in.")
+        raise UsageError(
+            f"The results are separate files, but the output {output} is not a folder."
+        )
     holds_job = job is not None and resolve(str(job.root)).is_relative_to(path)
     if holds_job or resolve(os.curdir).is_relative_to(path):
-        raise UsageError(f"The output {output} holds the job or current folder. Name a new one.")
+        raise UsageError(
+            f"The output {output} contains the job folder or the current folder. Choose a new "
+            "folder."
+        )
 
 
 def _check_writable(folder: Path) -> None:
@@ -119,8 +131,8 @@ def _check_writable(folder: Path) -> None:
         probe.unlink()
     except OSError as error:
         raise UsageError(
-            f"The output's folder {folder} cannot be written: {error.strerror}. "
-            "Name another place with -o."
+            f"The output's folder {folder} cannot be written: {error.strerror}. Choose another "
+            "path with -o."
         ) from error
 
 
@@ -180,10 +192,10 @@ def writing_output(path: Path) -> Iterator[Path]:
 
 def not_our_output_error(job: Job | None, path: Path) -> UsageError:
     """Return the error for an existing output that this job did not write."""
-    reason = ", and this job did not write it or it has been changed since" if job else ""
-    return UsageError(
-        f"{path} exists{reason}. Replace it with --force, or name another file with -o."
-    )
+    problem = f"{path} exists."
+    if job:
+        problem += " Either this job did not write it, or it has been changed since."
+    return UsageError(f"{problem} Replace it with --force, or name another file with -o.")
 
 
 def recorded_digests(job: Job, path: Path) -> set[str]:
@@ -206,7 +218,7 @@ def record_output(job: Job, path: Path, size: int, checksum: str, content: str) 
 
 
 def _records_with_same_size(job: Job, path: Path) -> Iterator[OutputRecord]:
-    """Yield the job's records of outputs at `path` that had the size which `path` has now."""
+    """Yield each `OutputRecord` of the job that matches `path` in location and current size."""
     size = sum(file.stat().st_size for file in storage.files_under(path))
     for record in storage.read_each(job.outputs, OutputRecord):
         is_same_place = record.path == str(path) or record.relative == _relative_to_job(job, path)

@@ -19,7 +19,9 @@ def prepare(request: MergeRequest) -> Callable[[], None]:
     """Verify the results, and return a function that writes the output folder.
 
     A file that only one shard wrote keeps its name. Files of the same name are joined if --join
-    matches them, and are otherwise kept under `BY_SHARD`. An early check also tries the joins.
+    matches them, and are otherwise kept under `BY_SHARD`.
+
+    If `request.is_early_check` is set, test now that the files to be joined are compatible.
     """
     results_by_name: dict[Path, list[Result]] = defaultdict(list)
     for result in request.results:
@@ -52,9 +54,12 @@ def prepare(request: MergeRequest) -> Callable[[], None]:
 
 
 def _clashing_names(results_by_name: Mapping[Path, list[Result]], matched: set[Path]) -> set[Path]:
-    """Return the names that must go under `BY_SHARD`. `matched` are the names that --join matches.
+    """Return the names of the files that must go under `BY_SHARD`.
 
-    A name also clashes if it is a file in one shard and a folder in another.
+    `matched` holds the names that --join matches. A name clashes in two cases:
+
+    - Several shards wrote a file with that name, and --join does not match the name.
+    - The name is a file in one shard and a folder in another.
     """
     folders = {parent for name in results_by_name for parent in name.parents}
     clashing = {
@@ -68,8 +73,9 @@ def _clashing_names(results_by_name: Mapping[Path, list[Result]], matched: set[P
 
 
 def _matches(name: Path, pattern: str) -> bool:
-    """Return whether a --join pattern matches. A pattern with a slash is for the whole path.
+    """Return whether a --join pattern matches a file.
 
+    A pattern with a slash is compared with the whole path, and other patterns with the base name.
     An exact match counts too, because a name can contain wildcard characters such as brackets.
     """
     text = str(name) if "/" in pattern else name.name
@@ -87,6 +93,6 @@ def _report(request: MergeRequest, matched: Iterable[Path], clashing: set[Path])
     if len(names) > _MAX_NAMES_SHOWN:
         listed += f" and {len(names) - _MAX_NAMES_SHOWN:,} more"
     console.notice(
-        f"Several shards wrote {listed}. Each shard's is kept under "
-        f"{BY_SHARD}/, and --join NAME would join them."
+        f"Several shards wrote {listed}. Each shard's copy is kept under {BY_SHARD}/. To join the "
+        "copies, use --join NAME."
     )

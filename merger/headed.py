@@ -20,7 +20,10 @@ from gpushard.merger.results import MergeRequest, Result
 
 
 def can_write(results: Sequence[Result], format: Format) -> bool:
-    """Return whether the output's format is of the results' family, or is plain text."""
+    """Return whether the results can be written in `format`.
+
+    For example, SAM and BAM results can be written as SAM, as BAM or as plain text, but not as VCF.
+    """
     if format.headed:
         family = (format.text_form or format).name
         return all(result.family == family for result in results)
@@ -31,8 +34,9 @@ def prepare(request: MergeRequest, results: Sequence[Result], format: Format) ->
     """Unite the headers now, and return an iterator that produces the output lazily."""
     result_format = results[0].format if results else format
     assert result_format and result_format.headed
-    name_implies_format = format is not format_table.LINES or request.name.endswith(format.suffixes)
-    if result_format.packed and not name_implies_format:
+    # An output whose name has no known suffix is given the default format, which is LINES.
+    has_unknown_suffix = format is format_table.LINES and not request.name.endswith(format.suffixes)
+    if result_format.packed and has_unknown_suffix:
         format = result_format
     format.require()
     result_headers = _read_headers(results)
@@ -63,18 +67,28 @@ def with_input_header(
         return chain([head], chunks)
     input_headers = list(_input_headers(request, module))
     header_lines = module.unite(input_headers, first_wins=request.options.first_header)
-    if (first_line and not module.is_record(first_line)) or not header_lines:
-        if module.is_record(first_line):
-            problem = "have no header, nor has the input one"
-        else:
-            problem = "are not that"
+    format_name = format.name.upper()
+    if first_line and not module.is_record(first_line):
         raise UsageError(
-            f"{request.name} must be {format.name.upper()}, and results such as "
-            f"{console.excerpt(first_line)} {problem}. They are kept: merge them into .tsv."
+            f"{request.name} must be {format_name}, but results such as "
+            f"{console.excerpt(first_line)} are not {format_name} records. The results are kept: "
+            "merge them into .tsv."
+        )
+    if not header_lines:
+        example = f", such as {console.excerpt(first_line)}," if first_line else ""
+        raise UsageError(
+            f"{request.name} must be {format_name}, which needs a header. The results{example} "
+            "have no header, and neither does the input. The results are kept: merge them into "
+            ".tsv."
         )
     # Nothing is known about the order of the lines, so the header must not claim an order.
-    header_lines = module.with_true_order(header_lines, [(Header("", header_lines), dict)])
+    header_lines = module.with_true_order(header_lines, [(Header("", header_lines), _unsorted)])
     return chain([_join_lines(header_lines), head], chunks)
+
+
+def _unsorted() -> JsonObject:
+    """Return the `Survey.order` of records that are not known to be sorted in any way."""
+    return {}
 
 
 def _output_chunks(
@@ -86,10 +100,10 @@ def _output_chunks(
     format: Format,
 ) -> Iterator[bytes]:
     """Yield the united header with a corrected sort order, and then the records of all results."""
-    with_headers = list(zip(results, headers, strict=True))
+    results_and_headers = list(zip(results, headers, strict=True))
     united_header = Header("", united_lines)
     orders: list[tuple[Header, Callable[[], JsonObject]]] = []
-    for result, header in with_headers:
+    for result, header in results_and_headers:
         if not result.has_values:
             continue
         if header.lines:
@@ -98,11 +112,11 @@ def _output_chunks(
             orders.append((united_header, partial(_record_order, result, united_header)))
     header_lines = module.with_true_order(united_lines, orders)
     if format.packed:
-        parts = [_as_part(result, header) for result, header in with_headers]
+        parts = [_as_part(result, header) for result, header in results_and_headers]
         scratch = request.temp_path.parent if request.name else Path.cwd()
         yield from format.packed().joined(header_lines, parts, scratch)
     else:
-        bodies = (_records_as_text(result, header) for result, header in with_headers)
+        bodies = (_records_as_text(result, header) for result, header in results_and_headers)
         yield from text.concatenate(_join_lines(header_lines), bodies)
 
 
@@ -136,8 +150,9 @@ def _read_headers(results: Sequence[Result]) -> list[Header]:
 def _record_order(result: Result, substitute_header: Header | None) -> JsonObject:
     """Return how a result's records are sorted.
 
-    The receipt has the answer, unless the worker did not know the result's format or the result has
-    no header of its own. The result is then read in full.
+    The order is normally saved in the receipt. The whole result must be read to find the order if
+    the worker did not recognise the result's format, or if the result has no header of its own.
+    In the second case, `substitute_header` is the header to use.
     """
     if not substitute_header and result.receipt.kind not in (ResultKind.TEXT, ResultKind.BYTES):
         details = result.receipt.details
@@ -156,7 +171,7 @@ def _records_as_text(result: Result, header: Header) -> Iterator[bytes]:
 
 
 def _input_headers(request: MergeRequest, module: HeadedFormat) -> Iterator[Header]:
-    """Yield the input files' headers, for results that have none, such as a Python worker's."""
+    """Yield each input file's header. The headers are used if the results have no header."""
     for entry in request.plan.inputs:
         if entry.kind != "file":
             continue

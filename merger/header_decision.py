@@ -7,7 +7,8 @@ from enum import Enum, IntEnum, auto
 
 from gpushard.merger.options import MergeOptions
 
-#: If a line is less likely than this to come first in every result by chance, it is no accident.
+#: A line that begins every result is probably a header if the probability of that happening by
+#: chance is below this limit.
 _MAX_CHANCE = 1e-4
 
 
@@ -43,14 +44,14 @@ class FirstLines:
     has_input_name: bool
     #: Whether the line has names above columns of numbers.
     is_above_numbers: bool
-    #: Whether so few names stand above the numbers that the line could also be a result.
-    is_thin: bool
+    #: Whether the line has so few names above numbers that it could also be a result.
+    has_weak_evidence: bool
     #: Returns whether the line also occurs further down. This reads all results.
     recurs: Callable[[], bool]
 
 
 def decide(lines: FirstLines, options: MergeOptions) -> Verdict:
-    """Return the verdict on the first lines. The rules are tried from the most certain down."""
+    """Return the verdict on the first lines. The most certain rules are tried first."""
     if lines.evidence >= Evidence.COUNTED or options.first_header:
         return Verdict.HEADER
     if options.keep_first_lines:
@@ -59,7 +60,8 @@ def decide(lines: FirstLines, options: MergeOptions) -> Verdict:
     if is_single_result or lines.has_input_name:
         return Verdict.HEADER
     if lines.evidence is Evidence.EVIDENT or (lines.are_alike and lines.is_above_numbers):
-        return Verdict.PROBABLY_HEADER if lines.is_thin and lines.are_alike else Verdict.HEADER
+        is_doubtful = lines.has_weak_evidence and lines.are_alike
+        return Verdict.PROBABLY_HEADER if is_doubtful else Verdict.HEADER
     if not lines.are_alike or lines.recurs():
         return Verdict.RESULT
     # This is the chance that a result which occurs once in each shard comes first in every shard.

@@ -70,7 +70,8 @@ def _prepared_writer(
         raise
     except Error as error:
         raise type(error)(
-            f"--join cannot join {name}. {error} Without it, each shard's is kept under by-shard/."
+            f"--join cannot join {name}. {error} Without --join, each shard's copy is kept under "
+            "by-shard/."
         ) from None
 
 

@@ -62,13 +62,17 @@ def check_options(
 ) -> bool:
     """Reject merge flags that do not suit the job. Return whether the output is a folder."""
     if options.clean and (options.partial or output == destination.STDOUT):
-        raise UsageError("--clean needs a whole output in a file, so not --partial or -o -.")
+        raise UsageError(
+            "--clean needs a complete output in a file, so it cannot be used with "
+            "--partial or with -o -."
+        )
     if options.join and not writes_folders:
-        raise UsageError("--join is for a command that writes into {output_dir}.")
+        raise UsageError("--join can be used only with a command that writes into {output_dir}.")
     if not tiled:
         if options.blend or options.labels or options.preview:
             raise UsageError(
-                "--blend, --labels and --preview are for a job that was split with --tile."
+                "--blend, --labels and --preview can be used only with a job that was split with "
+                "--tile."
             )
         return writes_folders or output.endswith(os.sep)
     from gpushard.formats import volume_files
@@ -92,13 +96,13 @@ def check_name(plan: Plan, output: str, *, writes_folders: bool) -> None:
 
         assembly.check_axes(plan, Path(output).name)
     if not (plan.grid or writes_folders or output.endswith(os.sep)):
-        writer_table.check_name(Path(output).name, shards=len(plan.shards))
+        writer_table.check_name(Path(output).name, shard_count=len(plan.shards))
 
 
 def check_first_results(
     origin: ResultOrigin, receipts: Sequence[Receipt], output: str, options: MergeOptions
 ) -> None:
-    """Run the merge's checks on a run's first results, so that a doomed run can stop early.
+    """Run the merge's checks on a run's first results, to stop early if merging would fail.
 
     Damaged results and I/O errors are ignored here. The real merge deals with them.
     """
@@ -118,12 +122,15 @@ def check_first_results(
     except (Error, OSError) as error:
         if isinstance(error, Error) and not any(result.find_damage() for result in results):
             raise type(error)(
-                f"The run stopped, as its first results cannot be merged. {error}"
+                f"The run stopped because its first results cannot be merged. {error}"
             ) from None
 
 
 def merge(origin: ResultOrigin, output: str, options: MergeOptions) -> None:
-    """Write the output. With --partial, raise IncompleteError afterwards if shards are missing."""
+    """Write the output. Raise IncompleteError if any shard is missing.
+
+    With --partial, the finished shards are merged before that error is raised.
+    """
     job = origin.job
     plan = origin.plan
     is_tiled = bool(plan.grid)
@@ -195,7 +202,7 @@ def _merge_once(
     digest = contents.digest(job, origin.generation, published, options)
     acceptable_digests = {digest}
     if listing.cleaned:
-        # The output cannot be made again, so an output from an older gpushard has to do.
+        # The output cannot be made again, so accept an output from an older gpushard too.
         acceptable_digests = contents.possible_digests(job, published, options)
     if path and acceptable_digests & _check_replaceable(job, path, force=options.force):
         console.info(f"{path} already holds these results.")
@@ -203,7 +210,7 @@ def _merge_once(
     if listing.cleaned:
         raise IncompleteError(
             "The shard results were removed by `merge --clean`, so no other output can be made. "
-            f"Copy the one that was written, or start over: `{job.command('run')} --restart`."
+            f"Copy the existing output, or start again with `{job.command('run')} --restart`."
         )
     if path is None:
         check_for_damage()  # Check first, because printed output cannot be taken back.
@@ -220,13 +227,13 @@ def _merge_once(
 
 
 def _check_complete(origin: ResultOrigin, results: Sequence[Result], options: MergeOptions) -> None:
-    """Raise IncompleteError if shards are missing, unless --partial has something to merge."""
+    """Raise IncompleteError if any shard is missing or, with --partial, if all are missing."""
     missing = _missing_shards(origin.plan, results)
     if not missing or (options.partial and results):
         return
     message = f"Nothing was merged. {reporting.describe_gaps(origin.job, origin.plan, missing)}"
     if results:
-        message += " To merge the rest without them, use --partial."
+        message += " To merge only the finished shards, use --partial."
     raise IncompleteError(message)
 
 
@@ -295,7 +302,10 @@ def _make_request(
     *,
     in_parts: bool,
 ) -> MergeRequest:
-    """Return the request for a writer. Each record's result of a per-record command is separate."""
+    """Return the request for a writer.
+
+    If the command ran once for each record, the request has a separate result for each record.
+    """
     parts = [part for result in results for part in result.parts()]
     has_multiline_parts = any(part.receipt.records_out > 1 for part in parts)
     if origin.per_record and not origin.header_declared and has_multiline_parts:

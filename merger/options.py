@@ -48,11 +48,18 @@ class MergeOptions(Options):
 
     def __post_init__(self) -> None:
         if self.blend and self.labels:
-            raise UsageError("--blend averages images and --labels joins segmentations. Give one.")
+            raise UsageError(
+                "--blend averages images and --labels joins segmentations. Give one of them, not "
+                "both."
+            )
         if self.first_header and self.keep_first_lines:
-            raise UsageError("--first-header and --keep-first-lines are opposites. Give one.")
+            raise UsageError(
+                "--first-header and --keep-first-lines are opposites. Give one of them, not both."
+            )
         if self.preview and not self.preview.lower().endswith(".png"):
-            raise UsageError(f"--preview takes a name that ends in .png, not {self.preview}.")
+            raise UsageError(
+                f"--preview must be a file name that ends in .png, not {self.preview}."
+            )
 
     @property
     def output_settings(self) -> list[str]:

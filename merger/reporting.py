@@ -35,13 +35,14 @@ def report_written(plan: Plan, results: Sequence[Result], path: Path, size: int)
 def describe_gaps(job: Job, plan: Plan, missing: list[int]) -> str:
     """Return a message that says which parts of the input have no results."""
     shown = missing[:_MAX_SHARDS_SHOWN]
-    if job.sample:  # A sample's own shard numbers appear nowhere else, so they would only confuse.
+    if job.sample:  # A sample's shard numbers are shown nowhere else, so leave them out.
         places = ", ".join(map(plan.place, shown))
-        return f"Missing are {len(missing):,} of its {len(plan.shards):,} shards: {places}."
+        return f"The sample lacks {len(missing):,} of its {len(plan.shards):,} shards: {places}."
     places = "".join(f"\n  shard {shard}: {plan.place(shard)}" for shard in shown)
     return (
-        f"Missing, of {len(plan.shards):,}: {console.shards(missing)}.{places}\n"
-        f"`{job.command('run')}` computes what is missing; `{job.command('status')}` says why."
+        f"Missing from the job's {len(plan.shards):,} shards: {console.shards(missing)}.{places}\n"
+        f"`{job.command('run')}` computes what is missing, and "
+        f"`{job.command('status')}` shows why it is missing."
     )
 
 
@@ -51,12 +52,12 @@ def damage_error(job: Job, problems: Mapping[range, str]) -> DamagedError:
     damaged = console.shards(shard for span in spans for shard in span)
     lines = [f"Nothing was merged, because of damage to {damaged}:"]
     lines += [f"  {console.shards(span)}: {problems[span]}" for span in spans[:_MAX_SHARDS_SHOWN]]
-    lines.append(f"`{job.command('run')}` computes only those again.")
+    lines.append(f"`{job.command('run')}` computes only the damaged shards again.")
     return DamagedError("\n".join(lines))
 
 
 def report_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence[Result]) -> None:
-    """Report anything that weakens the promise that the output is from one input and one worker."""
+    """Report the output's caveats, such as skipped records or results from an earlier worker."""
     receipts = [result.receipt for result in results]
     if note := generations.kept_results_note(generation, receipts):
         console.warn(note)
@@ -64,11 +65,11 @@ def report_caveats(job: Job, plan: Plan, generation: Generation, results: Sequen
         for note in baselines.notes(job, generation.number):
             console.notice(f"Note that {note}")
     for note in input_warnings.notes(receipts):
-        console.notice(f"Of the input, {note}")
+        console.notice(f"In the input, {note}")
     if any(receipt.kind == ResultKind.CELLS for receipt in receipts):
         console.notice(
-            "An earlier release stored these tuples and lists without their nesting. To keep it, "
-            "run with --restart."
+            "An earlier release of gpushard stored these tuples and lists without their nesting. "
+            "To keep the nesting, run again with --restart."
         )
     input_warnings.warn_about_results(receipts)
     input_warnings.warn_if_empty(receipts)

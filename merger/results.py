@@ -38,7 +38,7 @@ class Result:
     folder: Path
     #: If the command ran once for each record, the record's number within the shard.
     record: int | None = None
-    #: Set if the worker could not recognise a header, and the merger has looked for one itself.
+    #: The start that the merger detected, if the worker could not recognise a header.
     detected_start: ResultStart | None = None
 
     @property
@@ -96,7 +96,7 @@ class Result:
         return self.receipt.records_out > 0
 
     def parts(self) -> list["Result"]:
-        """Return a result for each record if the command ran once per record, and else `[self]`."""
+        """Return `[self]`, or a result for each record if the command ran once per record."""
         if not isinstance(self.receipt.details, RecordDetails):
             return [self]
         shard_fields = self.receipt.to_json()
@@ -114,7 +114,7 @@ class Result:
             return "the result is gone"
 
     def verified_path(self) -> Path:
-        """Verify the result and return its path. This is for formats not read from start to end."""
+        """Verify the result and return its path. Use this for formats that need seeking."""
         if problem := self.find_damage():
             raise DamagedError(f"shard {self.receipt.shard}: {problem}")
         return self.path
@@ -140,7 +140,10 @@ class Result:
 
     def _compare_with_receipt(self, size: int, checksum: str) -> str | None:
         if size != self.receipt.size:
-            return f"the result has {size:,} bytes and was published with {self.receipt.size:,}"
+            return (
+                f"the result has {size:,} bytes, but had {self.receipt.size:,} when it was "
+                "published"
+            )
         if checksum != self.receipt.checksum:
             return "the result's content was altered"
         return None

@@ -1,7 +1,7 @@
-"""Add the input's row numbers to an output from which --skip-bad has left records out.
+"""Add the input's row numbers to the output, if --skip-bad has left out some records.
 
 Without the numbers, every row after a skipped record would silently line up with the wrong input
-record. The numbers start at 0, and run on through all inputs.
+record. The numbers start at 0, and continue from one input file to the next.
 """
 
 from __future__ import annotations
@@ -40,8 +40,9 @@ def check_name(output: str) -> None:
 def are_needed(request: MergeRequest) -> bool:
     """Return whether the output needs row numbers.
 
-    The numbers are needed only if records were skipped, and if the results are matched to the
-    records by position. That means one result for each record, which does not name its record.
+    The numbers are needed if records were skipped, and only a result's position shows which record
+    it belongs to. That is the case if each remaining record has exactly one result, and the results
+    do not name their records. An early check or a partial output never gets numbers.
     """
     receipts = [result.receipt for result in request.results]
     has_all_shards = sum(receipt.shards for receipt in receipts) == len(request.plan.shards)
@@ -96,7 +97,10 @@ def _choose_and_announce_name(taken: Container[str]) -> str:
     name = _COLUMN_NAME
     while name in taken:
         name += "_"
-    console.notice(f"As records were left out, the output has the input's row numbers, as {name}.")
+    console.notice(
+        "Some records were left out, so the output has the input's row numbers in the column "
+        f"{name}."
+    )
     return name
 
 
@@ -143,6 +147,7 @@ def _numbered_json_row(name: str, number: int, row: bytes) -> bytes:
 
 def _wrong_count_error() -> UsageError:
     return UsageError(
-        "Records were left out, and the results are not one row for each of the others, so they "
-        "cannot be numbered. They are kept: merge them into .parquet."
+        "Some records were left out, but the output's rows cannot be numbered, because there is "
+        "not exactly one row for each remaining record. The results are kept: merge them into "
+        ".parquet."
     )

@@ -17,7 +17,7 @@ _DESCRIPTIONS = {
 def common_form(request: MergeRequest) -> TableForm | None:
     """Return the form of all results together, and raise an error if their forms conflict.
 
-    Return None for a command's results, and if all results are empty files.
+    Return None if the results come from a command, or if all results are empty files.
     """
     receipts = [result.receipt for result in request.results if result.receipt.size]
     if request.text_form is None or not receipts:
@@ -34,9 +34,9 @@ def common_form(request: MergeRequest) -> TableForm | None:
         joined = common.joined(form)
         if joined is None:
             raise Error(
-                f"The results disagree: that of shard {receipt.shard} is {_DESCRIPTIONS[form]}, "
-                f"but that of shard {deciding_receipt.shard} is {_DESCRIPTIONS[common]}. Make the "
-                "worker return one form, and run it with --restart."
+                f"The results disagree: shard {receipt.shard} has {_DESCRIPTIONS[form]}, but shard "
+                f"{deciding_receipt.shard} has {_DESCRIPTIONS[common]}. Make the worker return the "
+                "same form for every shard, and run it again with --restart."
             )
         if common is TableForm.NULLS:
             deciding_receipt = receipt

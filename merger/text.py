@@ -74,7 +74,7 @@ def check_json(line: bytes) -> None:
 def _check_first_lines_are_json(
     preamble: bytes, results: Sequence[Result], body_starts: Sequence[int]
 ) -> None:
-    """Check each result's first line that is not blank. A preamble of # comments is skipped."""
+    """Check the first non-blank line of each result. A preamble of # comments is skipped."""
     skips_preamble = not preamble.strip() or preamble.lstrip(BOM).startswith(b"#")
     for result, body_start in zip(results, body_starts, strict=True):
         with open(result.path, "rb") as file:

@@ -48,7 +48,8 @@ def merged_preamble(request: MergeRequest, results: Sequence[Result]) -> tuple[b
     first_comments, _ = _read_preamble(results[0])
     first_comment_lines = set(first_comments.removeprefix(BOM).splitlines())
     later_comment_lines: dict[bytes, None] = {}  # This is used as an ordered set.
-    # For each distinct header, given as its lines: the first result that has it, and its bytes.
+    # Maps the lines of each distinct header to the first result with that header, and to the
+    # header's bytes.
     examples: dict[tuple[bytes, ...], tuple[Result, bytes]] = {}
     for result in results:
         comments, header = _read_preamble(result)
@@ -76,7 +77,8 @@ def merged_preamble(request: MergeRequest, results: Sequence[Result]) -> tuple[b
 def warn_of_repeated_first_line(results: Sequence[Result]) -> None:
     """Warn if every result begins with the same line, although no header was expected.
 
-    There is no warning for very few results or lines, or if the second line is the same again.
+    There is no warning if there are very few results or lines, or if a result's second line equals
+    its first.
     """
     if len(results) < 3 or results[0].start.lines_below < 2:
         return
@@ -89,14 +91,14 @@ def warn_of_repeated_first_line(results: Sequence[Result]) -> None:
             return
     assert common_line is not None
     console.warn(
-        f"every shard's result begins with {console.excerpt(common_line)}. If that is a header, "
-        "the command may have skipped a record for it: split with --header, or use "
-        "--output-header."
+        f"every shard's result begins with {console.excerpt(common_line)}. If that line is a "
+        "header, the command may have treated each shard's first record as a header and skipped "
+        "it. In that case, split with --header, or use --output-header."
     )
 
 
 def with_detected_headers(files: list[Result], options: MergeOptions) -> list[Result]:
-    """Look for comments and a possible header in results whose input gives no hint.
+    """Look for comments and a possible header in results, using only the results themselves.
 
     Return the results with `detected_start` set. Return them unchanged if they are not plain
     tables, or if they have neither a possible header nor identical comments.
@@ -163,7 +165,7 @@ def _are_headers(
     line = header.removeprefix(BOM).rstrip(b"\r\n")
 
     def recurs() -> bool:
-        if request.is_early_check:  # The first results are too few to rule that out.
+        if request.is_early_check:  # The line may recur in results that do not exist yet.
             return True
         return any(line in islice(_lines_after_comments(result), 1, None) for result in results)
 
@@ -174,23 +176,23 @@ def _are_headers(
         are_alike=are_alike,
         has_input_name=any(cell.lower() in input_names for cell in rows[0]),
         is_above_numbers=bool(header_guess.is_header(rows)),
-        is_thin=header_guess.has_weak_evidence(rows),
+        has_weak_evidence=header_guess.has_weak_evidence(rows),
         recurs=recurs,
     )
     verdict = header_decision.decide(first_lines, request.options)
     if verdict is Verdict.UNKNOWN:
         raise Error(
-            f"Every shard's result begins with {console.excerpt(line)}, and nothing shows whether "
-            "that is a header. The results are kept: merge with --first-header to have it once, or "
-            "with --keep-first-lines if it is a result."
+            f"Every shard's result begins with {console.excerpt(line)}, and it is unclear whether "
+            "that line is a header. The results are kept: merge with --first-header to write the "
+            "line once, or with --keep-first-lines if the line is a result."
         )
     if verdict is Verdict.PROBABLY_HEADER:
-        advice = "If it is a result, merge with --keep-first-lines"
+        advice = "If the line is a result, merge with --keep-first-lines."
         if evidence is Evidence.GUESSED:
-            advice += "; if the input has no header, split with --no-header"
+            advice += " If the input has no header, split with --no-header."
         console.warn(
-            f"every shard's result begins with {console.excerpt(line)}, which is taken for a "
-            f"header and written once. {advice}."
+            f"every shard's result begins with {console.excerpt(line)}, which is treated as a "
+            f"header and written once. {advice}"
         )
     return verdict is not Verdict.RESULT
 

@@ -18,7 +18,7 @@ from gpushard.merger.results import MergeRequest, Result
 #: to the request's `temp_path`.
 Writer = Iterator[bytes] | Callable[[], None]
 
-_PARTS_ADVICE = "-o FOLDER/ keeps each shard's result as a numbered part"
+_PARTS_ADVICE = "use -o FOLDER/ to save each shard's result as a numbered part"
 
 
 def format_and_compression(name: str) -> tuple[Format, Format | None]:
@@ -33,7 +33,7 @@ def format_and_compression(name: str) -> tuple[Format, Format | None]:
     return format, None
 
 
-def check_name(name: str, *, shards: int) -> None:
+def check_name(name: str, *, shard_count: int) -> None:
     """Reject, before any computing, an output name that no results could be merged into."""
     format, compression = format_and_compression(name)
     (compression or format).require()
@@ -41,12 +41,14 @@ def check_name(name: str, *, shards: int) -> None:
         raise UsageError(
             f"{name}: {format.name.upper()} cannot be compressed. Leave out the last suffix."
         )
-    if format.is_opaque and not format.concatenates and shards > 1:
-        tile_advice = " It can be made of tiles, with --tile." if format.volume else ""
+    if format.is_opaque and not format.concatenates and shard_count > 1:
+        tile_advice = ""
+        if format.volume:
+            tile_advice = " That format can be written only from tiles, with --tile."
         raise UsageError(
-            f"{name}: gpushard cannot join results into {format.name.upper()}.{tile_advice} Name a "
-            "format that it writes, such as .tsv, .parquet or .bam, and convert that. "
-            f"Or {_PARTS_ADVICE}."
+            f"{name}: gpushard cannot join results into {format.name.upper()}.{tile_advice} Choose "
+            "a format that gpushard can write, such as .tsv, .parquet or .bam, and convert the "
+            f"output afterwards. Alternatively, {_PARTS_ADVICE}."
         )
 
 
@@ -76,7 +78,7 @@ def prepare(request: MergeRequest) -> Writer:
 def _with_header_and_compression(
     request: MergeRequest, writer: Writer, *, may_lack_header: bool
 ) -> Writer:
-    """Add the header that SAM or VCF needs, and compress, if the output's name calls for these."""
+    """Add a header if the output is SAM or VCF. Compress the output if its name says so."""
     if callable(writer):
         return writer
     format, compression = format_and_compression(request.name)
@@ -178,18 +180,19 @@ def _binary_writer(request: MergeRequest, results: list[Result], format: Format)
     Files of a container format are rejected, because concatenating them would give a broken file.
     """
     result_format = format_table.detect_file(results[0].path)
-    name_implies_format = format is not format_table.LINES or request.name.endswith(format.suffixes)
+    # An output whose name has no known suffix is given the default format, which is LINES.
+    has_unknown_suffix = format is format_table.LINES and not request.name.endswith(format.suffixes)
     chunks = (chunk for result in results for chunk in result.chunks())
     if result_format and not result_format.concatenates:
         is_single_file = len(request.plan.shards) <= 1 and len(request.results) <= 1
-        suits_name = not name_implies_format or format.magic == result_format.magic
+        suits_name = has_unknown_suffix or format.magic == result_format.magic
         if is_single_file and suits_name:
             return chunks
         raise UsageError(
             f"The results are {result_format.name.upper()} files, which cannot be joined into one. "
             f"They are kept: {_PARTS_ADVICE}."
         )
-    if format is result_format or not name_implies_format:
+    if format is result_format or has_unknown_suffix:
         return chunks
     if result_format and result_format.compression and result_format is not format_table.GZIP:
         # The output's name asks for another compression or for none, so decompress the results.
@@ -212,7 +215,7 @@ def _wrong_format_error(request: MergeRequest, family: str | None, format: Forma
         needed = f"{format.name.upper()} results"
     actual = "columns" if family == ResultKind.TABLE else (family or "empty")
     return UsageError(
-        f"The results are {actual}, and a {PurePath(request.name).suffix} file needs {needed}. "
+        f"The results are {actual}, but a {PurePath(request.name).suffix} file needs {needed}. "
         "They are kept: merge them into another kind of file, such as .tsv."
     )
 
@@ -231,9 +234,9 @@ def _common_family(results: Sequence[Result]) -> tuple[str | None, list[Result]]
     for result in deciding:
         if result.family != family:
             raise Error(
-                f"The results disagree: that of shard {result.receipt.shard} is {result.family}, "
-                f"but that of shard {deciding[0].receipt.shard} is {family}. "
-                f"They are kept: {_PARTS_ADVICE}."
+                f"The results disagree: the result of shard {result.receipt.shard} is "
+                f"{result.family}, but the result of shard {deciding[0].receipt.shard} is "
+                f"{family}. They are kept: {_PARTS_ADVICE}."
             )
     to_merge = [
         result for result in non_empty if result.family == family or result.receipt.records_out

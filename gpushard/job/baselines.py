@@ -1,9 +1,9 @@
 """Save a generation's baseline, and compare the worker's dependencies with it.
 
-The baseline covers the watched files: those that results depend on, but that are not part of the
-worker's identity. The first run of a generation saves the checksum of each watched file that
-exists. A file is exempt from the comparison only once the worker has been seen to write the file,
-as with a log. The exemption ends with the generation.
+The baseline covers the watched files. These are the files that results depend on, but that are not
+part of the worker's identity. The first run of a generation saves the checksum of each watched file
+that exists. A file is exempt from the comparison only once the worker has been seen to write the
+file, as with a log. The exemption ends with the generation.
 """
 
 from collections.abc import Iterable
@@ -33,8 +33,8 @@ def load(job: Job, generation: int) -> dict[str, str] | None:
         return None
     except (ValueError, TypeError) as error:
         raise InputError(
-            f"{job.baseline(generation)} is damaged, so changed files cannot be told. If none has "
-            "changed, delete it."
+            f"{job.baseline(generation)} is damaged, so gpushard cannot tell whether the worker's "
+            "files have changed. If none of them has changed, delete the damaged file."
         ) from error
 
 
@@ -57,9 +57,9 @@ def list_changes(job: Job, generation: int, current: Dependencies) -> list[Chang
 
 
 def expected_dependencies(job: Job, generation: int, current: Dependencies) -> Dependencies:
-    """Return the current dependencies, but with the checksums that the baseline has for them.
+    """Return the current dependencies, with their checksums taken from the baseline.
 
-    A running worker compares the files on disk with these.
+    A running worker compares the files on disk with these checksums.
     """
     baseline = load(job, generation) or {}
     files = []
@@ -99,7 +99,8 @@ def notes(job: Job, generation: int) -> list[str]:
 def _load_legacy(job: Job, generation: int) -> dict[str, str]:
     """Return the baseline that job formats 1 to 4 saved, or an empty dict if there is none.
 
-    Those formats kept one list of written files for all generations. Such files are left out.
+    Those formats kept one list, for all generations, of the files that the worker writes. The files
+    on that list are left out.
     """
     with suppress(FileNotFoundError, ValueError):
         baseline = dict(storage.read_json(job.legacy_watched(generation)))

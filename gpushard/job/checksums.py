@@ -1,4 +1,4 @@
-"""Checksums of whole input files, which let --rerun-changed tell a touch from an edit."""
+"""Checksums of whole inputs, so that --rerun-changed can ignore a file that was only touched."""
 
 from contextlib import suppress
 from dataclasses import asdict

@@ -47,7 +47,7 @@ def list_datasets(job: Job, plan: Plan) -> list[Dataset]:
 
 
 def rejected_samples(plan: Plan) -> dict[str, str]:
-    """Return the reason for each sample that could not be split. Such samples have no shards."""
+    """Map each sample that could not be split, and so has no shards, to the reason."""
     return dict(plan.details.refused) if isinstance(plan.details, SampleDetails) else {}
 
 

@@ -82,12 +82,15 @@ class Dependency:
     def changed_error(self) -> ChangedError:
         """Return the error that stops a run because this dependency has changed."""
         message = (
-            f"{self.paths[0]} changed during the run, so the run stops; what is finished is kept. "
-            "Restore it, or go on with --keep-results or --restart."
+            f"{self.paths[0]} changed during the run, so the run has stopped. The finished shards "
+            "are kept. Restore the file, or continue with --keep-results or --restart."
         )
         if self.role is Role.IDENTITY:
             return ChangedError(message)
-        message += f" If results do not depend on it, as with a log, say --no-track {self.name}."
+        message += (
+            " If the results do not depend on the file, for example because it is a log, add "
+            f"--no-track {self.name}."
+        )
         if self.role is Role.DATA:
             return UnexplainedChangeError(message)
         return ChangedError(message)
@@ -98,8 +101,8 @@ class Dependencies:
     """All of a worker's dependencies."""
 
     files: Sequence[Dependency] = ()
-    #: Strings that could name a file but do not yet, each with the path that it would name. They
-    #: are kept apart from `files` because a function may capture millions of strings.
+    #: Maps each string that might be a file name to the file's path, if that file does not exist
+    #: yet. These strings are separate from `files` because a function may capture millions of them.
     absent: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -178,7 +181,7 @@ class Identity:
 def compare(old: Mapping[str, str], new: Mapping[str, str]) -> list[Change]:
     """List the differences between two mappings of names to checksums.
 
-    A file that a mapping does not list was missing or empty.
+    If a mapping lacks a name, that file was missing or empty.
     """
     changes = []
     for name in sorted(old.keys() | new.keys()):
@@ -232,8 +235,8 @@ def decide(
     if not changes:
         return Decision.RESUME
     if not has_results:
-        # The changed files may be logs that a peer's first shard is writing. Resuming is safe even
-        # if they are not, because then no worker will publish a result.
+        # The changed files may be logs that another run is writing for its first shard. Resuming is
+        # safe even if they are not logs, because then no worker will publish a result.
         may_be_logs = has_peers and all(change.role is Role.DATA for change in changes)
         return Decision.RESUME if may_be_logs else Decision.START_AFRESH
     if policy.keep_results:

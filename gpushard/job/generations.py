@@ -47,7 +47,8 @@ class IncomingWorker:
     dependencies: Dependencies = field(default_factory=Dependencies)
     #: The names of the dependencies that this run does not compare.
     ignored: frozenset[str] = frozenset()
-    #: False on a login node, if the tasks will have another environment and may find other files.
+    #: Whether this process finds the same files as the worker will. It is False on a login node if
+    #: the tasks will run in another environment.
     sees_all_files: bool = True
     #: The array job that this run is a task of, if any.
     array: str | None = None
@@ -86,8 +87,8 @@ def _load(job: Job, number: int) -> Generation:
         return Generation(folder=folder, **saved)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{path} is damaged ({error}), so the results cannot be tied to a worker. "
-            "Restore it from a copy, or split again into a new folder with --job."
+            f"{path} is damaged ({error}), so gpushard cannot tell which worker made the results. "
+            "Restore the file from a copy, or split again into a new folder with --job."
         ) from error
 
 
@@ -123,8 +124,8 @@ def check_current(job: Job, number: int) -> None:
     """Raise ChangedError if another run has opened a later generation or made a later plan."""
     if storage.exists(job.generation(number + 1)):
         raise ChangedError(
-            "Another run restarted this job or gave it a different worker, so this one stops. "
-            "To run two workers on one input, give each its own --job."
+            "Another run restarted this job or gave it a different worker, so this run has "
+            "stopped. To run two workers on one input, give each its own --job."
         )
     if storage.exists(job.next.plan):
         raise plans.replanned_error()
@@ -206,7 +207,9 @@ def _join_or_replace(
     if decision is Decision.KEEP_RESULTS:
         return _try_open(job, incoming, number=number, folder=current.folder)
     if policy.rerun_changed and not policy.restart:
-        console.info(f"Computing afresh, as {dependencies.describe_changes(differences)}.")
+        console.info(
+            f"Computing everything again, because {dependencies.describe_changes(differences)}."
+        )
     return _try_open(job, incoming, number=number, folder=number)
 
 
@@ -223,11 +226,13 @@ def _try_open(job: Job, incoming: IncomingWorker, *, number: int, folder: int) -
 def _worker_changed_error(differences: list[Change], done_count: int) -> ChangedError:
     message = (
         f"The worker is not the one that made this job's {done_count:,} finished shards: "
-        f"{dependencies.describe_changes(differences)}. Use --restart to discard those results, "
-        "--keep-results to keep them, or another --job."
+        f"{dependencies.describe_changes(differences)}. Use --restart to discard those results, or "
+        "--keep-results to keep them, or use another --job."
     )
     if all(change.role is Role.DATA for change in differences):
-        message += f" If results do not depend on that, say --no-track {differences[0].name}."
+        message += (
+            f" If the results do not depend on that file, add --no-track {differences[0].name}."
+        )
     return ChangedError(message)
 
 

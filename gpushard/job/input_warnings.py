@@ -32,7 +32,10 @@ def save(results: ResultFolder, shard: int, warnings: Sequence[InputWarning]) ->
 
 
 def notes(receipts: Iterable[Receipt]) -> list[str]:
-    """Return one sentence for each reason with the number of reads affected, commonest first."""
+    """Return a sentence for each reason that says how many reads were affected.
+
+    The most common reason comes first.
+    """
     totals: Counter[str] = Counter()
     for receipt in receipts:
         totals.update(receipt.remarks)
@@ -50,15 +53,15 @@ def warn_about_results(receipts: Iterable[Receipt]) -> None:
 
 
 def warn_if_empty(receipts: Sequence[Receipt]) -> None:
-    """Warn if the worker was given records but every result is empty, as --expect any allows."""
+    """Warn if the input had records but every result is empty. `--expect any` allows that."""
     records = sum(receipt.records_in - len(receipt.skipped) for receipt in receipts)
     if records and all(map(is_empty, receipts)):
         record_count = console.count(records, "record")
-        console.warn(f"all results are empty: the worker gave nothing for {record_count}.")
+        console.warn(f"all results are empty: the worker returned nothing for {record_count}.")
 
 
 def is_empty(receipt: Receipt) -> bool:
-    """Return whether a result has no bytes, or is text or Arrow and has no records."""
+    """Return whether a result has no bytes. A text or Arrow result with no records counts too."""
     is_counted = receipt.kind in (ResultKind.TEXT, ResultKind.ARROW)
     return not receipt.size or (is_counted and not receipt.records_out)
 

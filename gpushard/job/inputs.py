@@ -133,8 +133,8 @@ def _verify_input(job: Job, entry: Input, *, accept: bool) -> Input:
         now = fingerprint(job, Path(entry.path))
     except FileNotFoundError:
         raise ChangedError(
-            f"The input {entry.path} is gone. Put it back, or if it was moved, "
-            "run with -i NEW_PATH --accept-input."
+            f"The input {entry.path} is gone. Restore it or, if it was moved, run with -i NEW_PATH "
+            "--accept-input."
         ) from None
     if now.size != entry.size:
         change = f"its size was {entry.size:,} bytes and is now {now.size:,}"
@@ -144,13 +144,14 @@ def _verify_input(job: Job, entry: Input, *, accept: bool) -> Input:
         return now
     else:
         raise ChangedError(
-            f"The input {entry.path} was modified at {_format_mtime(now)}; the plan is for that of "
-            f"{_format_mtime(entry)}. Its size and sampled content are the same. If it was only "
-            "touched or copied, run with --accept-input; if it was edited, with --rerun-changed."
+            f"The input {entry.path} was modified at {_format_mtime(now)}, but the job was split "
+            f"from the version of {_format_mtime(entry)}. Its size and sampled content are the "
+            "same. If it was only touched or copied, run with --accept-input. If it was edited, "
+            "run with --rerun-changed."
         )
     raise ChangedError(
-        f"The input {entry.path} changed after it was split: {change}. Restore it, split it "
-        "into a new folder with --job, or run with --rerun-changed to compute it afresh."
+        f"The input {entry.path} changed after it was split: {change}. Restore it, split it into a "
+        "new folder with --job, or run with --rerun-changed to compute the results again."
     )
 
 
@@ -171,7 +172,7 @@ def check_untouched(job: Job, entry: Input) -> None:
 class ArrayFolderWatch:
     """A cheap check that a Zarr or N5 array is unchanged.
 
-    Such an array has too many files to list after each tile.
+    Listing all files of such an array after each tile would be too slow.
     """
 
     def __init__(self, job: Job, entry: Input) -> None:
@@ -188,7 +189,9 @@ class ArrayFolderWatch:
         root = Path(self._entry.path)
         # Removing or replacing a file changes the time of its folder, so check the folders too.
         paths = {root / path for file in tile_files for path in (file, *file.parents)}
-        if 0 <= _newest_ctime(paths) <= self._verified_ctime:
+        tile_ctime = _newest_ctime(paths)
+        any_path_exists = tile_ctime >= 0
+        if any_path_exists and tile_ctime <= self._verified_ctime:
             return
         newest = _newest_ctime([root, *root.rglob("*")])
         _verify_input(self._job, self._entry, accept=False)

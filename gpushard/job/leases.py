@@ -1,6 +1,7 @@
 """Leases: marker files that their holders keep renewing.
 
-Leases only save duplicate work. Nothing goes wrong if two processes hold the same lease at once.
+Leases exist only to avoid duplicate work. Nothing goes wrong if two processes hold the same lease
+at once.
 """
 
 import errno
@@ -69,8 +70,8 @@ class Lease:
             # whole period before removing it, as NFS may be slow to show what a live holder wrote.
             self._path.unlink(missing_ok=True)
             self._ownerless_since = None
-        # On a file system that cannot swap two names, breaking a lease only removes the marker.
-        # Taking the lease then needs a second try.
+        # If the file system cannot swap two files atomically, breaking a lease only removes the
+        # marker. Taking the lease then needs a second try.
         return not self._path.exists() and self._try_lock()
 
     def extend_to(self, path: Path) -> bool:
@@ -106,7 +107,8 @@ class Lease:
             if holder and holder.lease_duration:
                 self._lock = self._make_lock(holder.lease_duration)
             return False
-        # NFS holds back the marker's content. Opening the file makes NFS send it to the server.
+        # NFS delays writing the marker's content. Opening the file flushes the content to the
+        # server.
         with suppress(OSError):
             storage.fresh_stat(self._path)
         return True

@@ -86,7 +86,7 @@ class Job:
     def latest(self) -> "Job":
         """Return the same dataset at the highest plan version that has a plan.
 
-        Return this job itself if the dataset has never been planned a second time.
+        Return this job itself if the dataset has had only one plan.
         """
         if not os.path.isdir(self.plan_versions_dir):
             return self
@@ -100,7 +100,7 @@ class Job:
     def create(self) -> None:
         """Create the job folder, or adopt an empty folder. Reject a folder of unrelated files."""
         if self.root.exists() and not self.root.is_dir():
-            raise UsageError(f"{self.root} is a file, not a job folder. Name another with --job.")
+            raise UsageError(f"{self.root} is a file, not a job folder. Name a folder with --job.")
         self.root.mkdir(parents=True, exist_ok=True)
         names = storage.names(self.root)
         if names and MARKER not in names and self.plan.name not in names:

@@ -120,8 +120,8 @@ def upgrade_format(job: Job, version: int) -> None:
 def replanned_error() -> ChangedError:
     """Return the error that stops a run whose plan has been superseded."""
     return ChangedError(
-        "Another run has planned this job afresh, so this one stops. If that run was cut short, "
-        "repeat it."
+        "Another run has made a new plan for this job, so this run has stopped. If the other run "
+        "was interrupted, repeat its command."
     )
 
 
@@ -131,8 +131,8 @@ def load(job: Job) -> Plan:
         plan = _read(job)
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(
-            f"There is no job in {job.root}. Make one with `gpushard split INPUT`, "
-            "or name its folder with --job."
+            f"There is no job in {job.root}. Create a job with `gpushard split INPUT`, or name the "
+            "job's folder with --job."
         ) from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
@@ -148,8 +148,8 @@ def _read(job: Job) -> Plan:
     version = body.pop("format")
     if version > versions.NEWEST:
         raise UsageError(
-            f"{job.plan} was written by a newer gpushard (format {version}; this one reads "
-            f"up to {versions.NEWEST}). Upgrade gpushard to use this job."
+            f"{job.plan} was written by a newer gpushard (it has format {version}, and this "
+            f"release reads formats up to {versions.NEWEST}). Upgrade gpushard to use this job."
         )
     is_stub = not body
     if is_stub and storage.exists(job.next.plan):

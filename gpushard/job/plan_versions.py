@@ -1,8 +1,8 @@
-"""Plan versions, which let a job be planned afresh without ever replacing a plan.
+"""Plan versions, which let a job be planned again without ever replacing a plan.
 
 Each version has its own folder for its plan and results, so a result is never read with the wrong
-plan. The current version is the highest that has a plan. Every step in this module can safely be
-interrupted and repeated.
+plan. The current version is the highest one that has a plan. Every step in this module can safely
+be interrupted and repeated.
 """
 
 from contextlib import suppress

@@ -98,7 +98,8 @@ class ArrowDetails(ResultDetails):
 
     #: The value of a `TableForm`.
     form: str
-    #: Names the first record whose result would become several records in a text output, if any.
+    #: The location in the input of the first record whose result has several lines, or "". A text
+    #: output would turn such a result into several records. The field's name is saved in receipts.
     several_lines: str = ""
     #: Warnings about the results, to be shown to the user.
     warnings: Sequence[str] = ()

@@ -56,7 +56,8 @@ class Outcome:
     details: ResultDetails = field(default_factory=ResultDetails)
     #: The fields of a `Skip` for each skipped record. `records_in` includes these records.
     skipped: list[list[Any]] = field(default_factory=list)
-    #: Whether each remaining result says which record it is for, in a shard with skipped records.
+    #: Whether each result says which record it belongs to. This is set only if records were
+    #: skipped.
     names_records: bool = False
 
     def to_json(self) -> JsonObject:
@@ -79,7 +80,7 @@ class Receipt(Outcome):
     generation: int
     file: str  # The name of the result within the result folder.
     size: int
-    checksum: str  # Of the result, so that `merge` can verify the result.
+    checksum: str  # The result's checksum, which `merge` verifies.
     device: str
     host: str
     seconds: float
@@ -166,8 +167,8 @@ class ResultFolder:
     def has(self, span: range) -> bool:
         """Return whether every shard of the span is done.
 
-        Listing the folder is slow, so that is done only if a longer span is involved and a quick
-        look-up suggests that the first shard is done.
+        Listing the folder is slow. A single shard with its own receipt needs no listing. Otherwise
+        the folder is listed only if a quick look-up suggests that the first shard is done.
         """
         if len(span) == 1 and storage.exists(self._receipt_path(span)):
             return True
@@ -230,7 +231,7 @@ class ResultFolder:
                     storage.remove(self.job.results(int(name)))
 
     def remove_unpublished(self, span: range, files: Sequence[str]) -> None:
-        """Remove those of the span's results, named in `files`, that can never be published.
+        """Remove the span's results that can never be published. `files` names all its results.
 
         If the span has a receipt, remove every result but the published result. Otherwise remove
         the results whose writers are dead.

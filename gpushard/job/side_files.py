@@ -21,12 +21,19 @@ class Finding(StrEnum):
 
 #: The note for each finding. NAMES is replaced with the example names.
 _NOTES = {
-    Finding.BESIDE_OUTPUT: "the command also wrote NAMES beside {output}, and such files are not "
-    "kept. To keep them, write into {output_dir}, and see --join.",
-    Finding.BESIDE_INPUT: "the command wrote NAMES into the temporary folder of {input}, and such "
-    "files are not kept. To keep them, have it write or move them into {output_dir}.",
-    Finding.NAMES_SCRATCH: "the results name temporary paths, such as NAMES, which are gone once "
-    "their shard is done. For a folder's own paths, use {record} or standard input, not {input}.",
+    Finding.BESIDE_OUTPUT: (
+        "the command also wrote NAMES beside {output}, and such files are not kept. To keep them, "
+        "make the command write into {output_dir}. You can then join the files with --join."
+    ),
+    Finding.BESIDE_INPUT: (
+        "the command wrote NAMES into the temporary folder of {input}, and such files are not "
+        "kept. To keep them, make the command write or move them into {output_dir}."
+    ),
+    Finding.NAMES_SCRATCH: (
+        "the results name temporary paths, such as NAMES, which are deleted once their shard is "
+        "done. To give the command the original paths of a folder's files, use {record} or "
+        "standard input instead of {input}."
+    ),
 }
 
 

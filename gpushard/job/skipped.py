@@ -27,7 +27,7 @@ class SkipQuota:
     Each skipped record needs an entry of the quota. An entry is a numbered file, which only one
     worker can create. The file identifies the record, so a repeated attempt reuses the entry.
 
-    All samples share one quota. When a sample is planned afresh, its old entries no longer count.
+    All samples share one quota. When a sample is planned again, its old entries no longer count.
     """
 
     def __init__(self, limit: int, datasets: Iterable[Dataset]) -> None:
@@ -79,7 +79,7 @@ def check_limit(results: Results, limit: int) -> None:
         raise UsageError(
             f"The finished shards lack {console.count(len(skips), 'record')} that an earlier "
             f"--skip-bad left out, which is more than --skip-bad {limit} allows. Raise the limit, "
-            "or compute them again with --restart."
+            "or compute the shards again with --restart."
         )
 
 

@@ -1,8 +1,8 @@
 """The versions of the job folder's format, and the version that each plan or receipt needs.
 
-A job has the lowest version that can express it, so that older releases of gpushard can read as
-many jobs as possible. A release rejects a job whose version is higher than the release knows.
-docs/job-folder.md lists what each version adds.
+A job is saved with the lowest version that supports the features it uses, so that older releases of
+gpushard can read as many jobs as possible. A release rejects any job with a version above its own
+`NEWEST`. docs/job-folder.md lists what each version adds.
 """
 
 from collections.abc import Collection

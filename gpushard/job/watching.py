@@ -34,7 +34,7 @@ class Watch:
         }
 
     def check(self, *, is_loading: bool = False) -> None:
-        """Raise ChangedError if a dependency has changed, unless a worker writes that file.
+        """Raise ChangedError if a dependency has changed. Files that a worker writes are exempt.
 
         Files that the worker reads only once are checked only if `is_loading` is True.
         """

@@ -62,7 +62,7 @@ class WorkerSpec:
     job: Job | None = None  # The job folder that may hold the worker's function. Never saved.
 
     def options(self, group: type[Group]) -> Group:
-        """Return the worker's options of one group, or that group's defaults if it has none."""
+        """Return one group of the worker's options. If the group is absent, return its defaults."""
         for options in self.groups:
             if isinstance(options, group):
                 return options
@@ -84,7 +84,7 @@ class WorkerSpec:
             overrides: JsonObject = {}
             for given_flag, value in flags.given(newer.options(type(group))):
                 if given_flag.value.names_files and newer.directory != self.directory:
-                    # The copy keeps the old directory, where a relative path means another file.
+                    # The copy keeps the old directory, so relative paths must be made absolute.
                     paths = tuple(os.path.abspath(newer.path(name)) for name in flags.paths(value))
                     value = paths if given_flag.value.repeated else paths[0]
                 overrides[given_flag.name] = value
@@ -108,6 +108,7 @@ class WorkerSpec:
             known_keys.update(declared.name for declared in flags.declared(type(group)))
         if unknown := sorted(saved.keys() - known_keys):
             raise UsageError(
-                f"The job's worker was set up by a newer gpushard ({', '.join(unknown)}). Upgrade."
+                "The job's worker was set up by a newer gpushard and has unknown options "
+                f"({', '.join(unknown)}). Upgrade gpushard to use this job."
             )
         return cls(saved["directory"], options)

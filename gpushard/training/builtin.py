@@ -25,7 +25,7 @@ from gpushard.training.options import TrainerSettings
 
 
 def check(training_dir: Job, settings: TrainerSettings) -> Identity:
-    """Reject settings that are wrong whatever the data hold, and return the training's identity."""
+    """Check the settings without reading the data, and return the training's identity."""
     _check_flags(settings)
     if settings.training.preview:
         extras.require("volumes", "PIL")
@@ -38,21 +38,26 @@ def _check_flags(settings: TrainerSettings) -> None:
     training = settings.training
     model = settings.keras.model
     denoises = settings.denoising.denoise
-    if bool(model) == denoises:
-        raise UsageError("Name one thing to train: --model, --denoise, or a script after --.")
+    names_both = model and denoises
+    names_neither = not model and not denoises
+    if names_both or names_neither:
+        raise UsageError(
+            "Name exactly one thing to train: --model, --denoise, or a script after --."
+        )
     other_options = settings.keras if denoises else settings.denoising
     other_kind = "--model" if denoises else "--denoise"
-    for flag, _ in flags.changed(other_options):
-        raise UsageError(f"{flag.spelled} applies only to {other_kind}.")
+    misplaced_flags = [flag.spelled for flag, _ in flags.changed(other_options)]
+    if misplaced_flags:
+        raise UsageError(f"{misplaced_flags[0]} applies only to {other_kind}.")
     if not training.input or training.output in (None, destination.STDOUT):
-        raise UsageError("Name the data with -i, and the model to write with -o.")
+        raise UsageError("Name the training data with -i, and the output model with -o.")
     if denoises and isinstance(training.validation, str):
-        raise UsageError("With --denoise, --validation takes a share.")
+        raise UsageError("With --denoise, --validation must be a fraction such as 0.1.")
     if model:
         if not os.path.isfile(model) or not files.read_keras_metadata(Path(model)):
             raise UsageError(f"--model {model} is not a Keras model's file.")
         if not settings.keras.targets:
-            raise UsageError("Name what the model is to predict, with --targets.")
+            raise UsageError("Use --targets to name what the model should predict.")
         if not str(training.output).endswith(".keras"):
             raise UsageError(f"The model is written as .keras, so -o cannot be {training.output}.")
 
@@ -96,13 +101,25 @@ def _identity(settings: TrainerSettings) -> Identity:
 
 
 def prepare(training_dir: Job, settings: TrainerSettings, identity: Identity) -> TrainingRun:
-    """Resume or create a training run, and plan its data."""
+    """Resume or create a training run, plan its data, and delete its outdated models."""
     training_run = folder.resume_or_create(
         training_dir, identity, restart=settings.training.restart
     )
     data.plan(training_run, settings)
     folder.make_current(training_dir, training_run, identity)
+    _remove_other_models(training_run, settings)
     return training_run
+
+
+def _remove_other_models(training_run: TrainingRun, settings: TrainerSettings) -> None:
+    """Delete any model that was trained for a different number of epochs or steps.
+
+    The saved history and progress then always belong to the model that exists.
+    """
+    model = _model_path(training_run, settings)
+    for path in training_run.root.glob(training_run.model("*").name):
+        if path != model:
+            storage.remove(path)
 
 
 def train(
@@ -127,7 +144,8 @@ def train(
 
         def command_for(member: Member) -> list[str]:
             nonlocal resume_step
-            # At each start, rank 0 is asked first. All other ranks use the checkpoint chosen here.
+            # Each time the gang starts, it calls this function for rank 0 first. The checkpoint is
+            # chosen in that call, so that all ranks resume from the same checkpoint.
             if member.rank == 0:
                 resume_step = checkpoints.link_latest(training_run, checkpoint_link)
                 training_run.progress.unlink(missing_ok=True)
@@ -155,7 +173,7 @@ def train(
 
         Gang(
             training_dir,
-            gang.members_of(slots, servers=0),
+            gang.members_of(slots, server_count=0),
             command_for,
             show_progress,
             is_done=model.exists,
@@ -179,16 +197,8 @@ def _raise_reported_error(fault_file: Path) -> None:
 
 
 def is_done(training_run: TrainingRun, settings: TrainerSettings) -> bool:
-    """Return whether the model for the requested number of epochs or steps exists already.
-
-    Models for any other number are deleted, so that the saved history and progress always belong to
-    the model that exists.
-    """
-    model = _model_path(training_run, settings)
-    for path in training_run.root.glob(training_run.model("*").name):
-        if path != model:
-            storage.remove(path)
-    return model.exists()
+    """Return whether the model for the requested number of epochs or steps exists already."""
+    return _model_path(training_run, settings).exists()
 
 
 def deliver(training_dir: Job, training_run: TrainingRun, settings: TrainerSettings) -> None:
@@ -202,8 +212,8 @@ def deliver(training_dir: Job, training_run: TrainingRun, settings: TrainerSetti
     progress = training_run.read_progress()
     if progress and progress.best_step:
         chosen_step = (
-            f"step {progress.best_step:,}, whose validation loss of "
-            f"{progress.best_validation_loss:.6g} is the lowest"
+            f"step {progress.best_step:,}, which had the lowest validation loss "
+            f"({progress.best_validation_loss:.6g})"
         )
     else:
         chosen_step = "the last step"
@@ -225,8 +235,9 @@ def _model_path(training_run: TrainingRun, settings: TrainerSettings) -> Path:
 def _write_output(
     training_dir: Job, name: str, write: Callable[[Path], object], *, force: bool
 ) -> Path:
-    """Have `write` fill a temporary path, move that to the output `name`, and return its path.
+    """Write the output called `name` atomically, and return its real path.
 
+    `write` is called with a temporary path, at which it must create the file or folder.
     An existing file that this job did not write is replaced only if `force` is True.
     """
     path = destination.resolve(name)

@@ -43,7 +43,7 @@ class State:
     #: The number of the current epoch's records so far.
     records: int = 0
     history: list[Epoch] = field(default_factory=list)
-    #: The values of the model's variables, followed by those of the optimiser's variables.
+    #: The values of the model's variables, followed by the values of the optimiser's variables.
     values: list[np.ndarray] = field(default_factory=list)
     #: The values that the model's variables had at the end of the `best` epoch.
     best_values: list[np.ndarray] = field(default_factory=list)
@@ -98,7 +98,7 @@ def link_latest(training_run: TrainingRun, link: Path) -> int:
             os.link(path, link)
             if _is_intact(link):
                 return steps[-1]
-            console.warn(f"{path} is damaged, so training goes back to before it.")
+            console.warn(f"{path} is damaged, so training resumes from an earlier point.")
             path.replace(path.with_suffix(".damaged"))
     return 0
 

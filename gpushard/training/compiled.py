@@ -18,7 +18,7 @@ _REMOVED_SETTINGS = ("decay", "jit_compile", "is_legacy_optimizer")
 
 
 def read_config(path: Path, keras_file: KerasFile, *, unsafe: bool) -> JsonObject:
-    """Return the saved arguments of `compile`. There are none if the model was never compiled.
+    """Return the saved arguments of `compile`. Return {} if the model was never compiled.
 
     Unless `unsafe` is True, reject an HDF5 file whose arguments could run code.
     """
@@ -31,7 +31,7 @@ def read_config(path: Path, keras_file: KerasFile, *, unsafe: bool) -> JsonObjec
     if not unsafe:
         danger = keras_guard.find_unsafe_code(text, tf_keras=True)
         if danger:
-            raise UsageError(f"--model {path} {danger}. If you trust it, say --unsafe-model.")
+            raise UsageError(f"--model {path} {danger}. If you trust the file, add --unsafe-model.")
     config: JsonObject = json.loads(text)
     return config | {"optimizer": _upgrade_optimizer(config.get("optimizer_config"))}
 
@@ -82,8 +82,9 @@ def unreduced_loss(identifier: object) -> keras.losses.Loss:
         loss = keras.losses.get(identifier)
     except (ValueError, TypeError) as error:
         raise UsageError(
-            f"The loss {_name_of_loss(identifier)} is not one of Keras's own. Name one with "
-            "--loss, such as mse or sparse_categorical_crossentropy, or train with a script."
+            f"The loss {_name_of_loss(identifier)} is not one of Keras's built-in losses. Name a "
+            "built-in loss with --loss, such as mse or sparse_categorical_crossentropy, or train "
+            "with a script."
         ) from error
     # A plain function is wrapped, because only a Loss object ignores masked time steps.
     if not isinstance(loss, keras.losses.Loss):
@@ -95,7 +96,10 @@ def unreduced_loss(identifier: object) -> keras.losses.Loss:
 
 
 def _name_of_loss(identifier: object) -> object:
-    """Return the name of a loss. A serialised loss has the name as its config, or inside it."""
+    """Return the name of a loss.
+
+    The "config" of a serialised loss is either the name itself, or a dict with a "name" key.
+    """
     if not isinstance(identifier, dict):
         return identifier
     config = identifier.get("config")

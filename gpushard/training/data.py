@@ -40,14 +40,17 @@ def _options_for_rows(settings: TrainerSettings, names: Sequence[str]) -> SplitO
     """Return the options that split tables or arrays into small shards."""
     inputs = input_names.resolve_inputs(names)
     if any(located.kind == "pipe" for located in inputs):
-        raise UsageError("Training reads its data again on resuming, so save them into a file.")
+        raise UsageError(
+            "Training cannot read from a pipe, because it reads the data again on resuming. Save "
+            "the data into a file."
+        )
     total_bytes = sum(os.path.getsize(located.path) for located in inputs)
-    shards = min(_MAX_SHARDS, max(_MIN_SHARDS, total_bytes // _SHARD_BYTES))
+    shard_count = min(_MAX_SHARDS, max(_MIN_SHARDS, total_bytes // _SHARD_BYTES))
     format = settings.keras.format or None
     if format is None and any(located.kind == "folder" for located in inputs):
         format = "parquet"
     keywords = vars(settings.keras) | {"format": format}
-    return replace(flags.build(SplitOptions, keywords), default_shards=shards)
+    return replace(flags.build(SplitOptions, keywords), default_shards=shard_count)
 
 
 def _options_for_volumes(settings: TrainerSettings) -> SplitOptions:
@@ -56,7 +59,8 @@ def _options_for_volumes(settings: TrainerSettings) -> SplitOptions:
     options = settings.denoising
     if len(inputs) > 2:
         raise UsageError(
-            "--denoise takes one or two inputs. Put many volumes into one or two folders."
+            "--denoise takes one or two inputs. To train on more volumes, put them into one or "
+            "two folders."
         )
     # A folder is a collection of volumes, unless it is itself a volume in a format such as Zarr.
     has_many_volumes = any(
@@ -86,7 +90,8 @@ def _split(job: Job, names: Sequence[str], options: SplitOptions, *, accept_inpu
         if is_new:
             raise
         raise _changed_data_error(job, str(error)) from None
-    for name, cause in datasets.rejected_samples(job_plan).items():
+    if rejected := datasets.rejected_samples(job_plan):
+        name, cause = next(iter(rejected.items()))
         raise InputError(f"The volume {name} cannot be used. {cause}")
     # Show only the messages that say how the data were read. The others are about shards.
     for message in messages:
@@ -97,17 +102,18 @@ def _split(job: Job, names: Sequence[str], options: SplitOptions, *, accept_inpu
         new_files = planning.new_input_files(open_job(job, job_plan))
         if new_files:
             console.warn(
-                f"{new_files[0]} came after training began, and is left out until --restart."
+                f"{new_files[0]} was added after training began, so it is left out. To include it, "
+                "use --restart."
             )
 
 
 def _changed_data_error(job: Job, split_message: str) -> ChangedError:
-    """Reword the splitter's message about changed inputs, whose advice is meant for `run`."""
-    reworded = split_message.replace(f"{job.root} already holds a job", "They were")
+    """Reword the splitter's message about changed inputs, because its advice is for `run`."""
+    reworded = split_message.replace(f"{job.root} already holds a job", "The checkpoints are")
     first_sentence, _, _ = reworded.partition(". ")
-    advice = "Say --restart to begin again"
+    advice = "Use --restart to begin again"
     if "--accept-input" in split_message:
-        advice += ", or --accept-input if they were only touched or moved"
+        advice += ", or --accept-input if the data files were only touched or moved"
     return ChangedError(
         f"The data are not those that the checkpoints were trained on. {first_sentence}. {advice}."
     )

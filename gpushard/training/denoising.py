@@ -1,6 +1,6 @@
 """Train CSBDeep's U-Net to denoise volumes.
 
-With two noisy halves of each volume the method is Noise2Noise, and with one it is Noise2Void.
+The method is Noise2Noise if each volume comes as two noisy halves, and otherwise Noise2Void.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _DEFAULT_BATCH_SIZE_3D = 16
 _LEARNING_RATE = 4e-4
 #: The number of patches from which the mean and the standard deviation are estimated.
 _STATISTICS_PATCHES = 200
-#: Validation uses about this many voxels, within the two limits on the number of patches.
+#: Validation uses about this many voxels, subject to the limits on the number of patches below.
 _VALIDATION_VOXELS = 1 << 21
 _MIN_VALIDATION_PATCHES = 16
 _MAX_VALIDATION_PATCHES = 256
@@ -65,7 +65,7 @@ class Denoising:
             training_run.data,
             side=options.patch or _DEFAULT_PATCH_SIDE,
             multiple=2**self._depth,  # Each level of the U-Net halves the patch.
-            held_out_share=training.validation,
+            held_out_fraction=training.validation,
         )
         if self._sampler.ndim == 2:
             self._filters = options.filters or _DEFAULT_FILTERS_2D
@@ -182,7 +182,8 @@ class Denoising:
     def _build_network(self) -> keras.Model:
         """Build the U-Net, with the layer names that CSBDeep uses.
 
-        The network for Noise2Void is not residual, or it would pass on each voxel's noise.
+        The network for Noise2Void is not residual, because a residual connection would copy each
+        voxel's noise to the output.
         """
         ndim = self._sampler.ndim
         conv_layer = getattr(keras.layers, f"Conv{ndim}D")

@@ -1,4 +1,4 @@
-"""The files of a training, which have a subfolder of the job folder. See docs/training.md."""
+"""The files of a training, in a subfolder of the job folder. See docs/training.md."""
 
 import re
 from contextlib import suppress
@@ -112,7 +112,7 @@ def training_dir(job: Job) -> Job:
 
 
 def current_run(directory: Job) -> TrainingRun | None:
-    """Return the newest training run in a `training_dir` that has an identity, or None."""
+    """Return the newest training run that has an identity, or None if no run has one."""
     for number in sorted(_run_numbers(directory), reverse=True):
         training_run = TrainingRun(directory.root / str(number))
         if storage.exists(training_run.identity):
@@ -123,7 +123,8 @@ def current_run(directory: Job) -> TrainingRun | None:
 def resume_or_create(directory: Job, identity: Identity, *, restart: bool) -> TrainingRun:
     """Return the current training run if it can be resumed, and otherwise create a new one.
 
-    Raise ChangedError if the current run has checkpoints and another identity, unless `restart`.
+    Raise ChangedError if the current run has checkpoints but its identity differs, unless `restart`
+    is set.
     """
     current = current_run(directory)
     if current and current.checkpoints():
@@ -134,7 +135,8 @@ def resume_or_create(directory: Job, identity: Identity, *, restart: bool) -> Tr
         if decision is Decision.REFUSE:
             raise ChangedError(
                 "This is not the training that made the job's checkpoints: "
-                f"{dependencies.describe_changes(changes)}. Use --restart to discard them, or another --job."
+                f"{dependencies.describe_changes(changes)}. Use --restart to discard the "
+                "checkpoints, or use another --job."
             )
     number = max(_run_numbers(directory), default=0) + 1
     training_run = TrainingRun(directory.root / str(number))

@@ -36,12 +36,12 @@ _POLL_SECONDS = 0.1
 #: A failure is blamed on a full disk if fewer bytes than this are free.
 _FULL_DISK_BYTES = 1 << 16
 
-#: Receives the index of each member that has ended, with the message that says how.
+#: A queue that receives a member's index and its last reply when that member ends.
 _EndQueue = queue.SimpleQueue[tuple[int, Exited | Lost]]
 
 
 class _MemberFailedError(AttemptError):
-    """The failure of the first process that failed. Later failures may be only its consequences."""
+    """The first failure in a gang. Later failures may only be consequences of the first."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,11 @@ class Member:
         return f"worker {self.rank}" if self.role == WORKER else f"parameter server {self.rank}"
 
 
-def members_of(slots: Sequence[Slot], servers: int) -> list[Member]:
+def members_of(slots: Sequence[Slot], server_count: int) -> list[Member]:
     """Return a worker for each slot, followed by parameter servers that share those slots."""
     workers = [Member(WORKER, rank, slot) for rank, slot in enumerate(slots)]
-    return workers + [Member(SERVER, rank, slots[rank % len(slots)]) for rank in range(servers)]
+    servers = [Member(SERVER, rank, slots[rank % len(slots)]) for rank in range(server_count)]
+    return workers + servers
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,9 @@ class Gang:
         for file in self.files:
             if not file.has_same_content():
                 raise ChangedError(
-                    f"{file.paths[0]} changed during the training, so its processes are not "
-                    "started again. Restore it, or begin anew with the changed file."
+                    f"{file.paths[0]} changed during the training, so the processes are not "
+                    "started again. Restore the file, or begin a new training with the changed "
+                    "file."
                 )
 
     def _attempt(self, restarts: int) -> None:
@@ -158,8 +160,8 @@ class Gang:
             member = self.members[index]
             if isinstance(reply, Lost):
                 raise IncompleteError(
-                    f"The node of {member} is lost: {reply.reason}. The same "
-                    "command resumes on the devices that are left."
+                    f"The node of {member} is lost: {reply.reason}. Repeat the command to resume "
+                    "on the remaining devices."
                 )
             if reply.status and not self.is_done():
                 self._check_disk_space(reply.status)
@@ -171,9 +173,9 @@ class Gang:
         is_full = shutil.disk_usage(self.training_dir.root).free < _FULL_DISK_BYTES
         if is_full or status in (self.full_disk_status, -signal.SIGXFSZ):
             raise StorageError(
-                f"The training cannot write in {self.training_dir.root}: no space is left, or a quota or "
-                "file size limit is reached. Free some space, then repeat the command; the "
-                "checkpoints are kept."
+                f"The training cannot write in {self.training_dir.root}: no space is left, or a "
+                "quota or file size limit is reached. Free some space, then repeat the command. "
+                "The checkpoints are kept."
             )
 
     def _choose_addresses(self) -> list[str]:

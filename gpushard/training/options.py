@@ -12,19 +12,22 @@ from gpushard.job.paths import DEFAULT_JOB
 
 def _read_positive_number(flag: str, value: object) -> float:
     if not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise UsageError(f"{flag} takes a number above 0, not {value!r}.")
+        raise UsageError(f"{flag} must be a number above 0, not {value!r}.")
     return float(value)
 
 
-def _read_share_or_path(flag: str, value: object) -> float | str | None:
-    """Return a number as a share from 0 up to 1, and anything else as a path."""
+def _read_fraction_or_path(flag: str, value: object) -> float | str | None:
+    """Parse the value as a fraction if it is a number, and otherwise as a path."""
     try:
-        share = float(value)  # type: ignore[arg-type]
+        fraction = float(value)  # type: ignore[arg-type]
     except (ValueError, TypeError):
         return flags.local_path(flag, value)
-    if not 0 <= share < 1:
-        raise UsageError(f"{flag} takes a share from 0 up to 1, or an input; not {value!r}.")
-    return share
+    if not 0 <= fraction < 1:
+        raise UsageError(
+            f"{flag} must be a fraction that is at least 0 and below 1, or the path of an input, "
+            f"not {value!r}."
+        )
+    return fraction
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ class GangOptions(Options):
 class TrainOptions(Options):
     """The flags for both kinds of built-in training.
 
-    A flag without `changes_results=False` affects the model, so it cannot change on resuming.
+    A flag that affects the model cannot be changed on resuming. The flags that can be changed are
+    marked with `changes_results=False`.
     """
 
     heading = "Training"
@@ -80,7 +84,7 @@ class TrainOptions(Options):
         "The learning rate. The default is the rate of the model's optimiser.",
     )
     validation: float | str = flag(
-        Value("SHARE|PATH", _read_share_or_path),
+        Value("SHARE|PATH", _read_fraction_or_path),
         "The share of the data to hold out for validation, or a separate input to validate on.",
         default=0.1,
     )
@@ -109,7 +113,9 @@ class TrainOptions(Options):
         if self.epochs and self.steps:
             raise UsageError("Give --epochs or --steps, not both.")
         if self.preview and not self.preview.lower().endswith(".png"):
-            raise UsageError(f"--preview takes a name that ends in .png, not {self.preview}.")
+            raise UsageError(
+                f"--preview must be a file name that ends in .png, not {self.preview}."
+            )
 
 
 @dataclass(frozen=True)

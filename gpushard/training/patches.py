@@ -15,8 +15,8 @@ from gpushard.formats.volumes.geometry import Box
 from gpushard.job import Job, datasets, plan as plans
 from gpushard.splitter.tiles.source import TileSource
 
-#: The share of a patch's voxels that Noise2Void masks.
-_MASKED_SHARE = 0.015
+#: The fraction of a patch's voxels that Noise2Void masks.
+_MASKED_FRACTION = 0.015
 #: A masked voxel takes the value of a voxel that is at most this far away along each axis.
 _NEIGHBOUR_RADIUS = 5
 
@@ -30,7 +30,7 @@ class Region:
 
     @property
     def time_points(self) -> int:
-        """The number of time points. The plan has one shard for each."""
+        """The number of time points. The plan has one shard for each time point."""
         return len(self.source.plan.shards)
 
 
@@ -41,7 +41,7 @@ class PatchSampler:
         job: The job folder with the volumes' plans.
         side: The requested side of a patch. It is reduced if a volume is smaller.
         multiple: Each side of a patch is rounded down to a multiple of this number.
-        held_out_share: The share of each volume that is held out for validation.
+        held_out_fraction: The fraction of each volume that is held out for validation.
 
     Attributes:
         ndim: The number of spatial axes.
@@ -50,7 +50,7 @@ class PatchSampler:
         shape: The spatial shape of a patch.
     """
 
-    def __init__(self, job: Job, side: int, multiple: int, held_out_share: float) -> None:
+    def __init__(self, job: Job, side: int, multiple: int, held_out_fraction: float) -> None:
         jobs = [dataset.job for dataset in datasets.list_datasets(job, plans.load(job))]
         self.sources = [TileSource(volume_job, plans.load(volume_job)) for volume_job in jobs]
         self.ndim, self.channels = _common_layout(self.sources)
@@ -61,21 +61,21 @@ class PatchSampler:
         )
         if min(self.shape) == 0:
             raise UsageError(
-                f"A patch must be at least {multiple} voxels along each axis, and --patch {side} "
-                f"of a volume of {' x '.join(map(str, smallest_shape))} is not. Lower --depth. For "
-                "a stack of 2-D images, say --axes TYX."
+                f"A patch must be at least {multiple} voxels along each axis, but --patch {side} "
+                f"and a volume of {' x '.join(map(str, smallest_shape))} give a smaller patch. "
+                "Lower --depth or, if the volume is a stack of 2-D images, use --axes TYX."
             )
         self.training_regions: list[Region] = []
         self.held_out_regions: list[Region] = []
         for source in self.sources:
-            training_region, held_out_region = self._divide(source, held_out_share)
+            training_region, held_out_region = self._divide(source, held_out_fraction)
             self.training_regions.append(training_region)
             if held_out_region:
                 self.held_out_regions.append(held_out_region)
-        if held_out_share and not self.held_out_regions:
+        if held_out_fraction and not self.held_out_regions:
             raise UsageError(
-                "No volume is two patches long, so nothing can be held out. Lower --patch, or say "
-                "--validation 0."
+                "No volume is two patches long, so nothing can be held out for validation. Lower "
+                "--patch, or use --validation 0."
             )
 
     def draw(self, regions: Sequence[Region], count: int, rng: np.random.Generator) -> np.ndarray:
@@ -104,8 +104,8 @@ class PatchSampler:
         flipped_axes = np.flatnonzero(is_flipped) + 1  # Axis 0 is the half.
         return np.flip(patch, tuple(flipped_axes))
 
-    def _divide(self, source: TileSource, held_out_share: float) -> tuple[Region, Region | None]:
-        """Return a volume's training region, and its held-out region if it can have one.
+    def _divide(self, source: TileSource, held_out_fraction: float) -> tuple[Region, Region | None]:
+        """Return a volume's training region, and its held-out region or None.
 
         The volume is cut across the axis along which the most patches fit, and the end is held out.
         Each of the two regions is at least one patch long.
@@ -115,17 +115,17 @@ class PatchSampler:
         axis = int(np.argmax(np.divide(volume_shape, self.shape)))
         length = volume_shape[axis]
         side = self.shape[axis]
-        if not held_out_share or length < 2 * side:
+        if not held_out_fraction or length < 2 * side:
             return Region(source, Box.from_spans(whole_ranges)), None
-        held_out_length = max(side, round(held_out_share * length))
+        held_out_length = max(side, round(held_out_fraction * length))
         cut = max(side, length - held_out_length)
         training_ranges = whole_ranges.copy()
         training_ranges[axis] = (0, cut)
         held_out_ranges = whole_ranges.copy()
         held_out_ranges[axis] = (cut, length)
-        return Region(source, Box.from_spans(training_ranges)), Region(
-            source, Box.from_spans(held_out_ranges)
-        )
+        training_region = Region(source, Box.from_spans(training_ranges))
+        held_out_region = Region(source, Box.from_spans(held_out_ranges))
+        return training_region, held_out_region
 
 
 def mask_voxels(patches: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +135,7 @@ def mask_voxels(patches: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarr
     1 at the replaced voxels and 0 elsewhere.
     """
     shape = np.array(patches.shape[1:-1])
-    voxels_per_patch = math.ceil(_MASKED_SHARE * shape.prod())
+    voxels_per_patch = math.ceil(_MASKED_FRACTION * shape.prod())
     # The arrays of coordinates have the axes (patch, masked voxel, spatial axis).
     targets = rng.integers(shape, size=(len(patches), voxels_per_patch, len(shape)))
     low = np.maximum(0, targets - _NEIGHBOUR_RADIUS)

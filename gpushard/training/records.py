@@ -29,7 +29,7 @@ class Records:
         read: Returns the arrays of the shard with a given index.
         counts: The number of records in each shard.
         shard_bytes: The mean size of a shard in memory.
-        held_out: The share of the records that is held out for validation.
+        held_out: The fraction of the records that is held out for validation.
         batch_size: The number of records in a batch.
         seed: The seed for the division and for the shuffling.
     """
@@ -79,7 +79,10 @@ class Records:
         return self._cut_into_batches(windows)
 
     def _shuffled_windows(self, epoch: int, records_to_skip: int) -> Iterator[Arrays]:
-        """Yield an epoch's windows without its first records, reading one window ahead."""
+        """Yield an epoch's windows, skipping the first `records_to_skip` records.
+
+        The next window is read in the background.
+        """
         shards = np.flatnonzero(self._training_counts)
         shuffled_shards = self._rng(_SHARD_ORDER_STREAM, epoch).permutation(shards)
         window_count = math.ceil(len(shards) / self._shards_per_window)
@@ -100,7 +103,7 @@ class Records:
                 yield previous.result()
 
     def _load_in_order(self, shards: np.ndarray, order: np.ndarray) -> Arrays:
-        """Load the training records of some shards, and return those that `order` lists."""
+        """Load the training records of some shards, and select and arrange them by `order`."""
         return [array[order] for array in self._load(np.sort(shards), held_out=False)]
 
     def _load(self, shards: np.ndarray, *, held_out: bool) -> Arrays:

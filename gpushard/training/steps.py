@@ -24,23 +24,23 @@ if TYPE_CHECKING:
 _MESSAGE_LENGTH = 300
 
 
-def strategy_for(devices: int, *, shares_gpus: bool) -> tf.distribute.Strategy:
+def strategy_for(device_count: int, *, shares_gpus: bool) -> tf.distribute.Strategy:
     """Start TensorFlow, and return the distribution strategy for this process.
 
-    `devices` is the number of devices in this process. Without a GPU, they are logical CPUs.
+    `device_count` counts the devices in this process. Without a GPU, they are logical CPUs.
     `shares_gpus` says whether several processes use the same GPU.
     """
-    if devices > 1 and not has_gpu():
+    if device_count > 1 and not has_gpu():
         cpu = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(
-            cpu, [tf.config.LogicalDeviceConfiguration()] * devices
+            cpu, [tf.config.LogicalDeviceConfiguration()] * device_count
         )
     try:
         runtime_table.start(runtime_table.TENSORFLOW, None)
         if has_gpu():
             visible_gpus = len(tf.config.list_physical_devices("GPU"))
-            if visible_gpus != devices:
-                raise NoGpuError(f"TensorFlow sees {visible_gpus} of the {devices} GPUs")
+            if visible_gpus != device_count:
+                raise NoGpuError(f"TensorFlow sees {visible_gpus} of the {device_count} GPUs")
     except NoGpuError as error:
         raise runtime_table.no_gpu_error([str(error)]) from None
     has_peers = bool(json.loads(os.environ.get("TF_CONFIG", "{}")))
@@ -51,17 +51,18 @@ def strategy_for(devices: int, *, shares_gpus: bool) -> tf.distribute.Strategy:
             implementation=implementations.RING if shares_gpus else implementations.AUTO
         )
         return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
-    if devices == 1:
+    if device_count == 1:
         return tf.distribute.get_strategy()
     device_type = "GPU" if has_gpu() else "CPU"
-    return tf.distribute.MirroredStrategy([f"{device_type}:{number}" for number in range(devices)])
+    device_names = [f"{device_type}:{number}" for number in range(device_count)]
+    return tf.distribute.MirroredStrategy(device_names)
 
 
 class StepRunner:
     """The optimiser and the traced steps for a task. Create it within the strategy's scope.
 
     Attributes:
-        variables: The variables that a checkpoint holds: the model's, and then the optimiser's.
+        variables: The model's variables followed by the optimiser's variables, for checkpoints.
     """
 
     def __init__(
@@ -148,7 +149,10 @@ class StepRunner:
         return loss
 
     def _apply_gradients(self, all_gradients: Sequence[tf.Tensor | None]) -> None:
-        """Update the trainable variables. A variable that does not affect the loss has None."""
+        """Update the trainable variables.
+
+        A gradient is None if its variable does not affect the loss. Such a variable is skipped.
+        """
         gradients = []
         variables = []
         trainable_variables = self._task.model.trainable_variables
@@ -211,7 +215,7 @@ class StepRunner:
         return tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
 
     def _add_penalty(self, loss: tf.Tensor | list[tf.Tensor]) -> None:
-        """Replace a layer's `add_loss`, and record the penalty for the current device only."""
+        """Record a penalty for the current device only. This replaces a layer's `add_loss`."""
         self._device_state.penalties.extend(tf.nest.flatten(loss))
 
     @contextmanager
@@ -219,7 +223,7 @@ class StepRunner:
         """Override two methods of the model's layers while a step is traced.
 
         Batch norms then use the whole batch. Activity penalties are collected for each device,
-        whereas Keras would put those of all devices in one list.
+        whereas Keras would put the penalties of all devices in one list.
         """
         import keras
 
@@ -254,10 +258,13 @@ def _create_optimizer(serialised: JsonObject) -> keras.optimizers.Optimizer:
     except (ValueError, TypeError) as error:
         _, _, cause = str(error).rpartition("Exception encountered: ")
         raise UsageError(
-            f"The model's optimiser cannot be used ({cause[:_MESSAGE_LENGTH]}). Compile it anew."
+            f"The model's optimiser cannot be used ({cause[:_MESSAGE_LENGTH]}). Compile the model "
+            "again."
         ) from error
     if getattr(optimizer, "inner_optimizer", optimizer).use_ema:
-        raise UsageError("The optimiser's use_ema would have no effect. Compile without it.")
+        raise UsageError(
+            "The optimiser's use_ema would have no effect. Compile the model without use_ema."
+        )
     return optimizer
 
 
@@ -284,9 +291,9 @@ def _part_for_device(
     The weight is normally 1. A device whose slice would be empty gets one record and the weight 0.
     """
     device = context.replica_id_in_sync_group
-    devices = context.num_replicas_in_sync
-    start = batch_size * device // devices
-    stop = batch_size * (device + 1) // devices
+    device_count = context.num_replicas_in_sync
+    start = batch_size * device // device_count
+    stop = batch_size * (device + 1) // device_count
     weight = tf.cast(stop > start, tf.float32)
     slices = [array[start : tf.maximum(stop, start + 1)] for array in arrays]
     return weight, *slices

@@ -40,7 +40,9 @@ class Supervised:
         outputs = self._symbolic_outputs()
         loss_setting = options.loss or compile_config.get("loss")
         if not loss_setting:
-            raise UsageError(f"--model {path} was not compiled with a loss. Name one with --loss.")
+            raise UsageError(
+                f"--model {path} was not compiled with a loss. Name a loss with --loss."
+            )
         self.optimizer = compiled.optimizer(compile_config)
         names = list(outputs)
         # These two lists have an entry for every output. An output may have no loss.
@@ -81,11 +83,13 @@ class Supervised:
         columns_note = table.select_columns(settings.keras)
         self._tables = [table]
         if isinstance(validation, str):  # The validation data are a separate input.
-            self._training_records = table.records(0, batch_size, seed)
+            self._training_records = table.records(held_out=0, batch_size=batch_size, seed=seed)
             validation_table = TrainingTable(training_run.validation, ports, targets)
             validation_table.select_columns_like(table)
             self._tables.append(validation_table)
-            self._validation_records = validation_table.records(1, batch_size, seed)
+            self._validation_records = validation_table.records(
+                held_out=1, batch_size=batch_size, seed=seed
+            )
         else:
             self._training_records = table.records(validation, batch_size, seed)
             self._validation_records = self._training_records
@@ -93,7 +97,8 @@ class Supervised:
         validation_total = self._validation_records.held_out_total
         if not training_total or (validation and not validation_total):
             raise UsageError(
-                f"The data are too few for --validation {validation}. Give another share, or 0."
+                f"There are too few records for --validation {validation}. Use another fraction, "
+                "or 0."
             )
         self.steps_per_epoch = self._training_records.steps_per_epoch
         self.note = (
@@ -121,8 +126,9 @@ class Supervised:
             values = tf.cast(loss(target, prediction), tf.float32)
             if not values.shape.rank:
                 raise UsageError(
-                    f"The loss {loss.name} is of a whole batch, so it cannot be shared among "
-                    "devices. Give it an axis, so that it has a value for each record."
+                    f"The loss {loss.name} has one value for a whole batch, so it cannot be "
+                    "divided among devices. Give the loss an axis, so that it has a value for "
+                    "each record."
                 )
             axes_within_record = list(range(1, values.shape.rank))
             total += weight * tf.reduce_mean(values, axes_within_record)
@@ -184,7 +190,7 @@ def _target_for(name: str, output_shape: tuple[int | None, ...], loss: object) -
     loss_text = str(loss).lower().replace("_", "")
     if "categorical" in loss_text and output_shape[-1] == 1:
         raise UsageError(
-            f"The output {name} has one unit, from which a categorical loss learns nothing. Say "
+            f"The output {name} has only one unit, so a categorical loss cannot train it. Use "
             "--loss binary_crossentropy."
         )
     if "sparse" not in loss_text:

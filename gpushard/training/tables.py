@@ -42,12 +42,12 @@ class TrainingTable:
         self._source = open_source(job, plans.load(job))
         columns = self._source.as_columns(allow_nan=False)
         if not columns or isinstance(self._source, Files):
-            raise UsageError("Training needs arrays or a table. For volumes, say --denoise.")
+            raise UsageError("Training needs arrays or a table. For volumes, use --denoise.")
         columns.nan_advice = "leave out its row"
         self._columns = columns
         self._ports = ports
         self._targets = targets
-        #: The names of the columns for each port, followed by those for each target.
+        #: A list of column names for each port, followed by such a list for each target.
         self._groups: list[list[str]] = []
 
     def select_columns(self, options: KerasOptions) -> str:
@@ -66,14 +66,14 @@ class TrainingTable:
         )
         if len(self._targets) > 1 and len(target_names) != len(self._targets):
             outputs = ", ".join(map(str, self._targets))
-            raise UsageError(f"--targets needs one for each of the outputs {outputs}.")
+            raise UsageError(f"--targets must name one target for each of the outputs {outputs}.")
         target_groups = match_columns(
             self._targets, {name: name for name in target_names}, picked=True, stackable=True
         )
         self._groups = feature_groups + target_groups
         feature_list = console.excerpt(", ".join(chain.from_iterable(feature_groups)), _NOTE_LENGTH)
         target_list = console.excerpt(", ".join(target_names), _NOTE_LENGTH)
-        return f"The features are {feature_list}, and the targets {target_list}."
+        return f"The features are {feature_list}, and the targets are {target_list}."
 
     def select_columns_like(self, training_table: Self) -> None:
         """Use the columns with the same names as in the training table, for a validation input."""
@@ -83,7 +83,7 @@ class TrainingTable:
                 raise InputError(f"The --validation input has no column {name}.")
 
     def records(self, held_out: float, batch_size: int, seed: int) -> Records:
-        """Return the table's records, of which the share `held_out` is set aside for validation."""
+        """Return the table's records, with the fraction `held_out` set aside for validation."""
         counts = self._record_counts()
         first_shard = next((shard for shard, count in enumerate(counts) if count), None)
         if first_shard is None:
@@ -127,11 +127,11 @@ class TrainingTable:
         return counts
 
     def _read_shard(self, shard: int) -> Arrays:
-        """Return a whole shard's arrays. Raise if the file has changed, even if reading failed."""
+        """Return a whole shard's arrays. Raise ChangedError if its file has changed."""
         try:
             batches = list(self._read_batches(shard))
             return [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
-        finally:
+        finally:  # If reading failed, a changed file is the more useful error.
             self._source.check_untouched(shard)
 
     def _read_batches(self, shard: int) -> Iterator[Arrays]:
@@ -169,17 +169,19 @@ def _fit_target(target: TargetColumn, array: np.ndarray, label: str) -> np.ndarr
         fitted: np.ndarray = target.fit(array, label)
     except InputError:
         if target.dtype.kind == "i":
-            raise InputError(f"The target {label} must be whole numbers, for {target}.") from None
+            raise InputError(
+                f"The target {label} must hold whole numbers for the output {target}."
+            ) from None
         raise InputError(
-            f"The target {label} has rows of {array.dtype}{list(array.shape[1:])}, and the "
-            f"loss needs numbers for {target}. For the numbers of classes, use "
-            "--loss sparse_categorical_crossentropy."
+            f"The target {label} has rows of {array.dtype}{list(array.shape[1:])}, but the loss "
+            f"needs numbers for {target}. If the target holds class numbers, use --loss "
+            "sparse_categorical_crossentropy."
         ) from None
     if target.classes:
         for value in (fitted.min(), fitted.max()):
             if int(value) not in target.classes:
                 raise InputError(
-                    f"The target {label} has a {value}, and the classes are 0 to "
+                    f"The target {label} has the value {value}, but the classes are 0 to "
                     f"{target.classes[-1]}."
                 )
     return fitted

@@ -1,4 +1,4 @@
-"""The process of the built-in trainer. Of several processes, only rank 0 saves results."""
+"""The process of the built-in trainer. If there are several, only rank 0 saves results."""
 
 import json
 import math
@@ -90,7 +90,7 @@ class Trainer:
         if state.step > self._total_steps:
             raise UsageError(
                 f"The job has trained for {state.step:,} steps, which is more than the "
-                f"{self._total_steps:,} asked for. Ask for more, or say --restart."
+                f"{self._total_steps:,} asked for. Ask for more steps, or use --restart."
             )
         batches = self._task.batches(state.step)
         next_report_time = 0.0
@@ -106,7 +106,7 @@ class Trainer:
                 self._report_progress()
                 next_report_time = time.monotonic() + _PROGRESS_SECONDS
         # An incomplete last epoch is finished only after the last checkpoint. A longer training
-        # that resumes from that checkpoint then gives the same result as one that never stopped.
+        # that resumes from that checkpoint then gives the same result as an uninterrupted training.
         if state.step % steps_per_epoch != 0:
             self._finish_epoch()
         self._report_progress()
@@ -170,7 +170,7 @@ class Trainer:
             checkpoint_note = "There is no checkpoint"
         return Error(
             f"The {name} became {value} after {self._state.step:,} steps, so training stopped. "
-            f"{checkpoint_note}. Check the targets and the scale of the features, or --restart "
+            f"{checkpoint_note}. Check the targets and the scale of the features, or use --restart "
             "with a lower --learning-rate."
         )
 
@@ -215,7 +215,10 @@ class Trainer:
         storage.replace_json(self._training_run.progress, asdict(progress), durable=False)
 
     def _export(self) -> None:
-        """Write the model with the best epoch's weights, or the last ones if none was validated."""
+        """Write the model with the best epoch's weights.
+
+        If there are no validation data, the model keeps the weights of the last step.
+        """
         if not self._writes_files:
             return
         checkpoints.write_history(self._training_run, self._state.history)

@@ -1,6 +1,7 @@
 """Convert stored lines and calls to text files, for the writers that work on files.
 
-Those are the writers for a folder of parts, and for formats with a header to unite, such as BAM.
+Two kinds of output need text files: a folder of parts, and a format such as BAM whose headers must
+be united.
 """
 
 from collections.abc import Iterator
@@ -23,7 +24,8 @@ def converted(request: MergeRequest, form: TableForm, format: Format) -> Iterato
     """Provide a copy of the request in which every result is a text file, temporary if need be."""
     scratch = request.results[0].folder if request.is_early_check else request.temp_path.parent
     text_format = format_table.LINES if request.in_parts else (format.text_form or format)
-    # An early check adds no row numbers, which must not be added to each result separately.
+    # Row numbers must not be added to each result separately. Marking the request as an early check
+    # turns them off.
     unnumbered = replace(request, is_early_check=True)
     with storage.drafting(scratch) as folder:
         folder.mkdir()

@@ -32,7 +32,7 @@ class TypePolicy:
 
     #: Values from these sources are written as they were given. For example, 1 never becomes 1.0.
     never_widened: Collection[ValueSource] = ()
-    #: Whether the output holds arrays, so that lists that all have one shape become axes.
+    #: Whether the output holds arrays. If so, a column of equally shaped lists gets extra axes.
     is_arrays: bool = False
     #: Whether the format's readers fail on fixed-size lists that are null or empty.
     needs_complete_fixed_lists: bool = False
@@ -292,14 +292,17 @@ def no_type_error(name: str, survey: ColumnSurvey, policy: TypePolicy) -> Error:
     other = next((variant for variant in later if variant.field.type != first.field.type), None)
     if other is None:
         return UsageError(
-            f"The values of the result {name} have no one type, which this output needs. The "
-            "results are kept: merge them into .parquet, .jsonl or .tsv."
+            f"The values of the result {name} have several types, but this output needs a single "
+            "type. The results are kept: merge them into .parquet, .jsonl or .tsv."
         )
     error = disagreement_error(
         name, other.shard, _describe(other.field.type), first.shard, _describe(first.field.type)
     )
     if policy.is_arrays:
-        return Error(f"{error} Or merge them into .parquet, where lists may differ in length.")
+        return Error(
+            f"{error} Alternatively, merge the results into .parquet, where lists may differ in "
+            "length."
+        )
     return error
 
 
@@ -310,8 +313,8 @@ def disagreement_error(
     elsewhere = "another of its batches" if shard == other_shard else f"shard {other_shard}"
     return Error(
         f"The results disagree: in shard {shard}, {name} is {description}, but in {elsewhere} it "
-        f"is {other_description}. Make the worker give the same columns and types, and run it with "
-        "--restart."
+        f"is {other_description}. Make the worker always return the same columns and types, and "
+        "run it again with --restart."
     )
 
 

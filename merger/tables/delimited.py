@@ -18,7 +18,7 @@ TAB = b"\t"
 
 
 def chunks(schema: Schema, tables: Iterable[Table], delimiter: bytes) -> Iterator[bytes]:
-    """Yield the header, if the schema asks for one, and then the text of each table."""
+    """Yield the text of each table, after a header line if the schema asks for a header."""
     has_header = result_tables.wants_header(schema)
     field_by_position = {
         position: field for position, field in enumerate(schema) if _cell_count(field.type) > 0
@@ -111,7 +111,10 @@ def _format_cells(column: Array, field: Field, delimiter: bytes, *, has_header: 
 
 
 def _format_values(column: Array, *, is_numpy_array: bool) -> Array:
-    """Format each value for one cell. A list of numbers gives "1,2,3", and other nesting JSON."""
+    """Format each value as one cell.
+
+    A list of numbers is written as 1,2,3. Any other nested value is written as JSON.
+    """
     data_type = column.type
     if mixed_columns.is_mixed(data_type):
         texts = byte_columns.from_text(mixed_columns.json_texts(column))

@@ -23,8 +23,8 @@ _NEEDS_ESCAPE = r'["\\\x00-\x1f]'
 class _JsonStyle:
     """How to format the values at one level of nesting.
 
-    The depth matters for two types, and outputs must stay the same between releases. A float32 is
-    shortened only at the top level and directly within a list. A time has all the digits of its
+    The depth affects two types, because the output must match that of earlier releases. A float32
+    is shortened only at the top level and directly within a list. A time has all the digits of its
     unit only at the top level. Deeper down, both are formatted as Python would format them.
     """
 
@@ -163,6 +163,6 @@ def _on_one_line(text: bytes) -> bytes:
 
 def _unsupported_error(values: str, better_suffix: str = ".parquet") -> UsageError:
     return UsageError(
-        f"The results hold {values}, which JSON cannot. They are kept: merge them into "
-        f"{better_suffix}."
+        f"The results contain {values}, which JSON cannot represent. The results are kept: merge "
+        f"them into {better_suffix}."
     )

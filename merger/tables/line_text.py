@@ -26,9 +26,10 @@ def reject_multiline_results(results: Sequence[Result]) -> None:
         details = result.receipt.details
         if isinstance(details, ArrowDetails) and details.several_lines:
             raise Error(
-                f"The result for {details.several_lines} is several lines. The results are kept: "
-                "merge them into .parquet. For a text output, return it in a tuple, to have it "
-                "quoted; or if it is meant to be several results, say --expect nonempty or any."
+                f"The result for {details.several_lines} has several lines. The results are kept: "
+                "merge them into .parquet. For a text output, return the value in a tuple, so "
+                "that it is quoted. If the lines are meant to be separate results, use --expect "
+                "nonempty or --expect any."
             )
 
 
@@ -59,9 +60,10 @@ def strip_line_ends(column: Array) -> Array:
 
 
 def _placeholder_for_none(format: Format) -> bytes | None:
-    """Return the line that stands for None, or None if such results are left out.
+    """Return the line that is written for a result that is None.
 
-    Sequences, alignments and variants have no empty record, so those formats leave None out.
+    Return None for sequences, alignments and variants. Those formats have no empty record, so
+    nothing is written.
     """
     if format.text_test or format.headed:
         return None

@@ -39,7 +39,8 @@ def with_column_names(parts: Sequence[StoredTables], *, keep_times: bool) -> lis
 def _common_tuple_length(parts: Sequence[StoredTables]) -> int | None:
     """Return the length of the tuples, or None if the results are not all tuples of one length.
 
-    None is allowed among the tuples, and so are lines with that many tab-separated cells.
+    The tuples may be mixed with None, and with lines that have one tab-separated cell for each item
+    of a tuple. Raise UsageError if a result has several lines.
     """
     row_kinds: set[int] = set()
     for part in parts:
@@ -49,8 +50,8 @@ def _common_tuple_length(parts: Sequence[StoredTables]) -> int | None:
             row_count += len(table)
         if row_count > part.row_count:
             raise UsageError(
-                f"A result of shard {part.shard} is several lines, and so no row of a table. The "
-                "results are kept: merge them into a text file."
+                f"A result of shard {part.shard} has several lines, so it cannot be one row of a "
+                "table. The results are kept: merge them into a text file."
             )
     lengths = {kind for kind in row_kinds if kind >= 0}  # A tuple's kind is its length.
     if len(lengths) != 1 or RowKind.VALUE in row_kinds:
@@ -87,8 +88,8 @@ def _as_single_column(table: Table) -> Table:
             )
         except UnfitValueError as error:
             raise UsageError(
-                f"The results are tuples of several lengths that hold {error}, so they form no "
-                "column. They are kept: merge them into .tsv or .csv."
+                "The results are tuples of several lengths and cannot be stored in one column, "
+                f"because they contain {error}. The results are kept: merge them into .tsv or .csv."
             ) from None
     elif columns:
         array = columns[0].array

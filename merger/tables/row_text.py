@@ -34,7 +34,7 @@ class _ListSurvey:
     cells_by_shape: dict[Hashable, int] = field(default_factory=dict)
     #: Whether the lists differ in length within a single table.
     is_ragged: bool = False
-    #: Whether no list contains other lists.
+    #: Whether all lists are flat, meaning that they contain no other lists.
     is_flat: bool = True
     #: Whether some list contains dicts or other structures that cannot be spread.
     has_objects: bool = False
@@ -89,7 +89,7 @@ class _RowLayout:
 
 
 def chunks(parts: Sequence[StoredTables], delimiter: bytes) -> Iterator[bytes]:
-    """Yield the text of all results. They are read twice, because the layout depends on all."""
+    """Yield the text of all results. A first pass over the results chooses the layout."""
     layout = _choose_layout(parts)
     for part in parts:
         for table in part.read():
@@ -103,10 +103,8 @@ def _choose_layout(parts: Sequence[StoredTables]) -> _RowLayout:
         for table in part.read():
             for position, column in enumerate(result_rows.value_columns(table)):
                 surveys[position].add_column(column.array)
-            kinds = set(np.unique(result_rows.read_row_kinds(table)).tolist()) - {
-                RowKind.NONE,
-                RowKind.LINE,
-            }
+            kinds = set(np.unique(result_rows.read_row_kinds(table)).tolist())
+            kinds -= {RowKind.NONE, RowKind.LINE}
             tuple_lengths |= {1 if kind == RowKind.VALUE else kind for kind in kinds}
     spread_positions = set()
     flat_ragged_positions = []

@@ -12,7 +12,7 @@ from gpushard.merger.tables import byte_columns
 
 
 def is_formatted_by_python(data_type: DataType) -> bool:
-    """Return whether the type is a time, a decimal or a UUID, for which `str` gives the text."""
+    """Return whether values of this type are formatted with `str`: times, decimals and UUIDs."""
     return bool(
         pa.types.is_temporal(data_type) or pa.types.is_decimal(data_type) or data_type == pa.uuid()
     )
@@ -39,8 +39,8 @@ def format_column(column: Array, *, times_as_python: bool) -> Array:
     if isinstance(column, pa.ExtensionArray):
         return format_column(column.storage, times_as_python=times_as_python)
     raise UsageError(
-        f"The results hold values of the type {data_type}, which have no form as text. They are "
-        "kept: merge them into .parquet."
+        f"The results contain values of the type {data_type}, which cannot be written as text. The "
+        "results are kept: merge them into .parquet."
     )
 
 
@@ -60,8 +60,8 @@ def encode(text: str) -> bytes:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         raise UsageError(
-            "The results hold half of a surrogate pair, which UTF-8 cannot. They are kept: merge "
-            "them into .jsonl or .parquet."
+            "The results contain half of a surrogate pair, which UTF-8 cannot encode. The results "
+            "are kept: merge them into .jsonl or .parquet."
         ) from None
 
 

@@ -1,4 +1,8 @@
-"""Read any tabular result as Arrow tables, whichever release or command stored the result."""
+"""Read a tabular result as Arrow tables.
+
+The result may be a loaded worker's Arrow streams or text, a command's Parquet or array file, or a
+result in one of the formats that earlier releases of gpushard wrote.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +26,7 @@ class StoredTables:
     #: The number of rows according to the receipt.
     row_count: int
     read: Callable[[], Iterator[Table]]
-    #: The schema of a command's Parquet file. With this, the survey need not read the file.
+    #: If the result is a Parquet file, its schema. The survey can then skip reading the rows.
     file_schema: Schema | None = None
 
     def mapped(self, convert: Callable[[Table], Table]) -> "StoredTables":
@@ -57,7 +61,7 @@ def open_result(result: Result, form: TableForm) -> StoredTables:
 
 
 def _legacy_item_types(results: Sequence[Result]) -> Sequence[str] | None:
-    """Return the item types of the first result whose rows are stored as cells, if there is one."""
+    """Return the item types of the first result whose rows are stored as cells, or else None."""
     for result in results:
         details = result.receipt.details
         if isinstance(details, CellDetails) and not details.are_lines and details.items:
@@ -75,7 +79,8 @@ def _read_in_form(result: Result, form: TableForm) -> Iterator[Table]:
         elif is_row_table or form in (TableForm.COLUMNS, TableForm.CALLS):
             yield table
         else:
-            # Only a batch without results can have columns here. It did not affect the form.
+            # This table has named columns, although the results are lines or rows. That can happen
+            # only if the table is empty, because empty tables are ignored when the form is chosen.
             assert not len(table)
 
 
@@ -123,6 +128,7 @@ def _read_array_file(result: Result) -> Iterator[Table]:
                 ]
             except UnfitValueError as error:
                 raise UsageError(
-                    f"The results hold {error}, which a table cannot. Merge them into .h5."
+                    f"The results contain {error}, which a table cannot hold. Merge them into a "
+                    ".h5 file instead."
                 ) from None
             yield arrow.build_table(columns, 0)

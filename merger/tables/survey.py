@@ -105,10 +105,11 @@ def _non_empty_tables(parts: Sequence[StoredTables]) -> Iterator[Table]:
 
 
 def _with_types_seen_by_worker(names: set[str], table: Table) -> Table:
-    """Convert the named columns, where the worker left them unchanged, to the types that it saw.
+    """Convert unchanged columns from the input's Arrow types to the types that the worker saw.
 
-    For example, the worker sees times without their zone. The worker changed these columns in other
-    batches, and a column's type must not depend on how the input was cut into batches.
+    For example, the worker sees times without their zone. `names` are the columns that the worker
+    changed in some batches but not in others. Without this conversion, their types would depend on
+    how the input was cut into batches.
     """
     columns = []
     for column in arrow.columns_of(table):
@@ -126,7 +127,10 @@ def _uuid_to_text(value: object) -> object:
 
 
 def _check_same_columns(command_files: Sequence[StoredTables]) -> None:
-    """Reject a command's files that differ in their columns. Only a worker's dict may lack keys."""
+    """Raise an error unless all files that a command wrote have the same columns.
+
+    A loaded worker's results are not checked, because its dicts are allowed to lack keys.
+    """
     columns_by_file = [
         (file.shard, set(file.file_schema.names))
         for file in command_files
@@ -149,7 +153,8 @@ def _check_same_columns(command_files: Sequence[StoredTables]) -> None:
 def _choose_output_names(surveys: Mapping[str, ColumnSurvey]) -> dict[str, str]:
     """Map each stored name to its name in the output, in the order of the output's columns.
 
-    The kept columns come first. A kept column gets the prefix `input_` if a result has its name.
+    The columns of --keep-columns come first. Such a column gets the prefix `input_` if a result
+    column has the same name.
     """
     result_names = {name: name for name in surveys if not name.startswith(KEPT_PREFIX)}
     if result_rows.LONE_VALUE_COLUMN in result_names:
@@ -231,8 +236,9 @@ def _schema_with_metadata(
 ) -> Schema:
     """Return the output's schema, with the metadata of the results.
 
-    For a command's files, each key has its value from the first file that has the key. A loaded
-    worker's results carry the input's metadata, which is kept only if it is the same in all tables.
+    If a command wrote the results, each key takes its value from the first file with that key. A
+    loaded worker's results carry the input's metadata, which is kept only if it is the same in all
+    tables.
     """
     all_metadata = [result_tables.file_metadata(schema) for schema in table_metadata]
     if from_command:

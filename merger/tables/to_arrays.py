@@ -128,7 +128,7 @@ def _slabs(
 
 
 def _check_values(field: Field, items: Array, dtype: Dtype) -> None:
-    """Reject nulls, and text with a zero byte, at which an array would cut the text off.
+    """Reject nulls. Also reject text with a zero byte, as an array would truncate the text.
 
     Zero bytes are allowed if the worker returned the values as an array of fixed-width bytes.
     """

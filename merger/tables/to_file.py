@@ -55,8 +55,9 @@ def _file_column(field: Field, column: Array) -> Array:
         texts = json_text.format_column(column, is_strict=not is_from_json)
     except UsageError:
         raise UsageError(
-            f"The values of the result {field.name} have no one type, so they must be JSON, which "
-            "cannot hold their infinity. The results are kept: merge them into .tsv."
+            f"The values of the result {field.name} have several types, so they must be stored as "
+            "JSON. But they include infinity, which JSON cannot hold. The results are kept: merge "
+            "them into .tsv."
         ) from None
     return pa.ExtensionArray.from_storage(pa.json_(), texts.cast(pa.string()))
 

@@ -94,7 +94,7 @@ def _slices(tables: Iterable[Table]) -> Iterator[Table]:
 
 
 def _format_json_lines(table: Table) -> bytes:
-    """Format a table as JSON Lines. A value from a JSON input is written back as is, even NaN."""
+    """Format a table as JSON Lines. Values from a JSON input, including NaN, are unchanged."""
     columns = []
     for field, array in zip(table.schema, table.columns, strict=True):
         is_from_json = result_tables.marks_of(field).source == ValueSource.JSON

@@ -57,7 +57,7 @@ def prepare(request: MergeRequest) -> Callable[[], None]:
 
 
 def check_axes(plan: Plan, name: str) -> None:
-    """Reject an output whose format cannot hold this plan's axes, whatever the results will be."""
+    """Reject, before any computing, an output whose format cannot hold this plan's axes."""
     assert plan.grid
     target, axis_order = _describe_output(plan, plan.grid, name, np.dtype(np.float32), ())
     volume_files.stored_axes(volume_files.output_format(name), target, axis_order)
@@ -71,9 +71,9 @@ def output_grid(plan: Plan, results: Sequence[Result]) -> Grid:
     for result in results:
         if _tile_details(result).scale != scale:
             raise Error(
-                f"The results disagree: shards {first.receipt.shard} and {result.receipt.shard} "
-                "differ in size from their tiles by different factors. The model may be cropping "
-                "them."
+                f"The results disagree: the tiles of shards {first.receipt.shard} and "
+                f"{result.receipt.shard} were resized by different factors. The model may be "
+                "cropping the tiles."
             )
     return plan.grid.scaled(scale) if scale else plan.grid
 
@@ -159,16 +159,17 @@ def _with_space_names(target: Target, names: str) -> Target:
 
 
 def _warn_of_uneven_spacing(metadata: Metadata, name: str, *, is_ome_tiff: bool) -> None:
-    """Warn if uneven times or slices are lost. Only OME-TIFF stores them for each plane."""
+    """Warn if the output loses uneven time or slice spacing, which only OME-TIFF can store."""
     if metadata.has_uneven_times and not is_ome_tiff:
         console.warn(
             f"The input's time points are not evenly spaced, which {name} cannot record. To keep "
-            "the time of each, merge into .ome.tif."
+            "the time of each point, merge into .ome.tif."
         )
     if metadata.has_uneven_slices and not (is_ome_tiff and metadata.native_geometry):
         console.warn(
-            f"The input's slices do not rise evenly by its voxel size, but {name} will say that "
-            "they do. Only an .ome.tif of the input's size keeps the position of each."
+            f"The input's slices do not rise in even steps of one voxel, but {name} will record "
+            "them as if they did. Only an .ome.tif output of the same size as the input keeps the "
+            "position of each slice."
         )
 
 
@@ -190,9 +191,9 @@ def _common_dtype_and_channels(mosaic: Mosaic) -> tuple[np.dtype, tuple[int, ...
         dtype, channels = describe(tile)
         if dtype != first_dtype or channels != first_channels:
             raise Error(
-                f"The results disagree: {tile.name} is {dtype} with channels {list(channels)}, "
-                f"but {first_tile.name} is {first_dtype} with {list(first_channels)}. "
-                "If they are labels, merge with --labels."
+                f"The results disagree: {tile.name} is {dtype} with channels {list(channels)}, but "
+                f"{first_tile.name} is {first_dtype} with {list(first_channels)}. If the tiles "
+                "hold labels, merge with --labels."
             )
     return first_dtype, first_channels
 
@@ -216,8 +217,8 @@ def _output_metadata(plan: Plan, scale: Sequence[Sequence[int]], *, quiet: bool)
         return Metadata()
     if metadata.voxel_size:
         # The leading axes for which the input gives no size get 0, which means unknown.
-        spatial_axes = len(details.grid.shape) - details.time_axes
-        unknown_sizes = (0.0,) * (spatial_axes - len(metadata.voxel_size))
+        spatial_axis_count = len(details.grid.shape) - details.time_axes
+        unknown_sizes = (0.0,) * (spatial_axis_count - len(metadata.voxel_size))
         metadata = replace(metadata, voxel_size=unknown_sizes + metadata.voxel_size)
     return _resized_metadata(metadata, scale) if scale else metadata
 

@@ -85,7 +85,8 @@ def _find_subvolumes(folder: Path) -> dict[tuple[int, ...], Path]:
             file = Path(root, name)
             if corner in file_by_corner:
                 raise InputError(
-                    f"{file} and {file_by_corner[corner]} are the same subvolume. Remove one."
+                    f"{file} and {file_by_corner[corner]} are the same subvolume. Remove one of "
+                    "them."
                 )
             file_by_corner[corner] = file
     if not file_by_corner:
@@ -107,6 +108,6 @@ def _unpack(file: Path, start: tuple[int, ...], npy_path: Path) -> Tile:
             shutil.copyfileobj(packed, unpacked, storage.CHUNK)
         shape = NpyFile(npy_path).shape
     if len(shape) != 3 or 0 in shape:
-        raise InputError(f"{file} holds no 3-D segmentation: its shape is {shape}.")
+        raise InputError(f"{file} is not a 3-D segmentation: its shape is {shape}.")
     stop = tuple(np.add(start, shape).tolist())
     return Tile(Box(start, stop), npy_path, str(file))

@@ -28,8 +28,8 @@ def blended_blocks(mosaic: Mosaic) -> Iterator[tuple[Box, NumpyArray]]:
     """
     for block, core in cropped_blocks(mosaic):
         total = np.zeros(core.shape, np.promote_types(core.dtype, np.float64))
-        channel_axes = core.ndim - len(block.shape)
-        weight_sums = np.zeros(block.shape + (1,) * channel_axes)
+        channel_axis_count = core.ndim - len(block.shape)
+        weight_sums = np.zeros(block.shape + (1,) * channel_axis_count)
         for tile_index, overlap in mosaic.neighbours.overlapping(block):
             region = overlap.slices_within(block)
             distances = mosaic.seam_distances(tile_index, overlap)

@@ -1,11 +1,11 @@
 """Stitch tiles that were labelled independently into one segmentation.
 
-For each two overlapping tiles, both are cropped to their overlap, and each label there is divided
-into its connected components. Two labels are joined if a component of one and a component of the
-other have an intersection over union (IoU) above one half.
+Each pair of overlapping tiles is cropped to the overlap, and each label there is divided into its
+connected components. Two labels are joined if a component of one and a component of the other have
+an intersection over union (IoU) above one half.
 
-Comparing components, and not whole labels, keeps an object whole that leaves a tile and comes back.
-The threshold keeps objects apart that only touch.
+Components are compared, and not whole labels, so that an object stays in one piece even if it
+leaves a tile and comes back. The threshold prevents objects that merely touch from being joined.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ class Stitching:
         if self.touches_seam and not self.join_count:
             console.warn(
                 "seams cut through objects, but nothing was joined. The tiles must overlap "
-                "(--halo), and be labelled there too."
+                "(--halo), and the worker must label the overlaps too."
             )
 
 
@@ -135,7 +135,9 @@ def _read_labels(tile: Tile, part: Box, mask: NumpyArray | None = None) -> Numpy
         with np.errstate(invalid="ignore"):
             unsigned = labels.astype(f"u{item_bytes}")
         if labels.dtype.kind == "c" or (unsigned != labels).any():
-            raise InputError(f"{tile.name} holds negative or fractional values, so not labels.")
+            raise InputError(
+                f"{tile.name} holds negative or fractional values, which are not labels."
+            )
         labels = unsigned
     labels = labels.reshape(part.shape)
     return labels if mask is None else np.where(mask, labels, 0)

@@ -38,7 +38,8 @@ _DASH_PIXELS = 3
 _OUTLINE_COLOUR = (255, 255, 0)
 #: The percentiles of an image's values that are drawn as black and as white.
 _CONTRAST_PERCENTILES = (0.5, 99.5)
-#: For red, green and blue. Multiples of irrational numbers give consecutive labels distant colours.
+#: How much red, green and blue change from one label to the next. The steps are irrational, so that
+#: consecutive labels get very different colours.
 _COLOUR_STEPS = (0.8191725134, 0.6710436067, 0.5497004779)
 #: The lowest value of each colour component of a label, so that no label looks like background.
 _MIN_LABEL_BRIGHTNESS = 60
@@ -63,7 +64,7 @@ def save_for_job(
 def save(
     job: Job | None, output: Path, outlines: Sequence[Box], name: str, *, labels: bool, axes: str
 ) -> None:
-    """Save a preview of a volume as a PNG file. Of a time series, draw the middle time point.
+    """Save a preview of a volume as a PNG file. For a time series, draw the middle time point.
 
     Args:
         job: The job that records the preview as one of its outputs, if there is a job.
@@ -87,8 +88,8 @@ def _output_axes(details: TileDetails, output: Path) -> str:
             return volume.axes if volume_files.is_ome(output.name) else ""
         if volume.axes:
             return volume.axes
-        # The format stores no names, so use the input's. The worker may have added or removed
-        # the channel axis.
+        # The format does not name its axes, so use the names from the input. The worker may have
+        # added or removed the channel axis.
         input_axes = details.axes_of(0) or details.view
         candidates = (input_axes, input_axes.replace("C", ""), input_axes + "C", details.view)
         return next((axes for axes in candidates if len(axes) == len(volume.shape)), "")
