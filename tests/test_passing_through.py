@@ -106,7 +106,7 @@ def test_a_key_outside_the_sample_is_not_lost(kept):
     flags = f"run -i in.jsonl --shards 1 --columns id --keep-columns {kept} -o out.parquet"
     cli(flags, *python("b['id']"))
     assert table_of("out.parquet")[699:701] == [[699, None, 699], [700, "cc", 700]]
-    assert "the columns, 1 to 1" in cli("run --restart --keep-columns license", status=2)
+    assert "the columns, numbered 1 to 1" in cli("run --restart --keep-columns license", status=2)
 
 
 def test_a_kept_word_for_a_missing_number_stays_in_text():
@@ -139,7 +139,7 @@ def test_parts_whose_class_labels_differ_are_refused():
         features = {"y": {"_type": "ClassLabel", "names": classes}}
         metadata = {"huggingface": json.dumps({"info": {"features": features}})}
         pq.write_table(pa.table({"y": [0]}, metadata=metadata), f"{name}.parquet")
-    assert "other classes" in cli("split a.parquet b.parquet", status=2)
+    assert "different classes" in cli("split a.parquet b.parquet", status=2)
 
 
 def test_missing_numbers_pass_through_a_frame():

@@ -27,7 +27,7 @@ FIRST_ROWS = [
 WORDS = ["r{}", "a b {}", "x,{}", 'say "{}"', "é{}", "#{}", "00{}"]
 OUTPUTS = ["tsv", "csv", "jsonl", "parquet", "tsv.gz", "csv.zst"]
 #: The only reasons for a refusal: the first row leaves the input's layout in doubt.
-DOUBTS = ("Say --header or --no-header", "say --format lines", "holds sequences", "FASTQ", "FASTA")
+DOUBTS = ("Use --header or --no-header", "use --format lines", "holds sequences", "FASTQ", "FASTA")
 PARSE = "__import__('csv').reader(b, delimiter={delimiter!r})"
 #: Each gives a name and a number back, as (flags, what it returns, whether text has a header).
 PYTHON = {

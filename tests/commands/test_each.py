@@ -104,7 +104,7 @@ def test_samples_that_are_empty_damaged_or_failing_do_not_hold_back_the_others()
     write("in/empty.txt", ""), write("in/cut.txt.gz", gzip.compress(b"x\n" * 999)[:-9])
     write("in/b.txt", "bad\n" * 5000)
     said = cli(f"{RUN} -- sh -c", "grep -v bad | tr a-z A-Z", status=1)
-    assert outputs() == expected and "3 of 5 samples have no whole, new output" in said
+    assert outputs() == expected and "3 of 5 samples have no complete, up-to-date output" in said
     assert all(f"\n  {name}: " in said for name in ("empty", "cut", "b"))
     assert job_status()["shards"]["failed"] < 10  # of some forty
     assert sorted(states().values()) == ["done", "done", "failed", "failed", "failed"]

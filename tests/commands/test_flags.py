@@ -32,7 +32,7 @@ def test_two_workers_are_refused_and_another_repeat_is_warned_of():
     rows(4)
     assert "--python is given" in cli("run -i in.txt --python w.py:a --python w.py:b", status=2)
     assert "--model is given" in cli("run -i in.txt --model a --model b", status=2)
-    assert "last counts: 2" in cli("run -i in.txt --shards 3 --shards 2", *python("b") * 2)
+    assert "last value is used: 2" in cli("run -i in.txt --shards 3 --shards 2", *python("b") * 2)
     assert job_status()["shards"]["total"] == 2
 
 

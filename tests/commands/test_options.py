@@ -66,7 +66,7 @@ def test_a_new_flag_is_saved_watched_and_passed_on_without_further_code(monkeypa
         ("--mod-loc 0 -- cat", "--mod-loc applies only to --model"),
         ("--output-header 1 --python w.py:f", "--output-header applies only to a command"),
         ("--python w.py:f -- cat", "exactly one worker"),
-        ("--force -- cat", "--force is for merging"),
+        ("--force -- cat", "--force affects only the merge"),
         ("--restart --keep-results -- cat", "Give one"),
         ("--format xml -- cat", "--format takes lines, tsv"),
         ("--stall-timeout nan -- cat", "a number of seconds"),
@@ -103,5 +103,5 @@ def test_an_empty_flag_of_another_kind_is_no_change_of_worker():
 @pytest.mark.parametrize("output", [["out"], b"out", True, sys.stdout])
 def test_a_value_of_the_wrong_type_does_not_become_a_files_name(output):
     rows()
-    with pytest.raises(gpushard.Error, match="--output takes one name"):
+    with pytest.raises(gpushard.Error, match="--output takes a single string"):
         gpushard.run(["cat"], input="in.txt", output=output)

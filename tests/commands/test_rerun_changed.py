@@ -30,7 +30,7 @@ def test_a_touch_costs_nothing_and_leaves_the_output_newer():
 def test_a_touch_of_an_input_too_large_to_hash_is_a_change(monkeypatch):
     monkeypatch.setattr(inputs, "MAX_HASHED_BYTES", 1)
     cli(f"{RUN} --job other --force", *LOGGED), os.utime("in.txt")
-    assert "afresh" in cli(f"{RUN} --job other", *LOGGED)
+    assert "planned again" in cli(f"{RUN} --job other", *LOGGED)
 
 
 def test_an_edit_between_the_sampled_parts_is_seen():
@@ -55,7 +55,7 @@ def test_edits_replace_the_output_and_the_old_results():
 
 
 def test_other_flags_inputs_and_workers_are_changes():
-    assert "afresh" in cli(f"{RUN} --shards 2", *LOGGED) and len(lines("started")) == 2
+    assert "planned again" in cli(f"{RUN} --shards 2", *LOGGED) and len(lines("started")) == 2
     text = rows(6)
     cli("run -o out.txt --rerun-changed")  # the job's own input, flags and worker
     assert read("out.txt") == text.upper() and job_status()["shards"]["total"] == 2
@@ -94,7 +94,7 @@ def test_a_folders_files_that_come_go_or_change():
         (lambda: os.remove("in/2"), "xc"),
     ]:
         change()
-        assert "afresh" in cli(*run) and lines("in/out.txt") == list(expected)
+        assert "planned again" in cli(*run) and lines("in/out.txt") == list(expected)
     assert "Nothing to run" in cli(*run)
 
 

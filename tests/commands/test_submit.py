@@ -33,7 +33,7 @@ def test_dry_run_prints_both_scripts_and_changes_nothing():
         (["--sbatch=--comment='open"], "takes one option"),
         (["--merge-sbatch=--dependency=afterok:1"], "decides that"),
         (["--merge-sbatch=--qos=cpu"], "needs -o"),
-        (["--gpus-per-task", "0"], "say --cpu"),
+        (["--gpus-per-task", "0"], "add --cpu"),
         (["-o", "missing/out.txt"], "does not exist"),
     ],
 )

@@ -154,7 +154,7 @@ def test_only_the_start_of_a_large_compressed_input_is_read(monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        ("-i - -- cat", 2, "use the pipe up"),
+        ("-i - -- cat", 2, "consume the data in the pipe"),
         ("-i in.txt -- sh -c", 1, "| broken"),
         ("-i in.txt -o out.h5 -- cat", 2, "needs arrays"),
         ("-- cat", 2, "There is no job"),

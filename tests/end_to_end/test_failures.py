@@ -40,7 +40,7 @@ def test_one_shard_always_fails(flags, attempts):
     assert "9 of 10 shards are done" in said
     assert lines("tries").count("3") == attempts
 
-    assert "Missing, of 10: shard 3" in cli("merge -o out.txt", status=1)
+    assert "Missing from the job's 10 shards: shard 3" in cli("merge -o out.txt", status=1)
     assert not Path("out.txt").exists()
     assert "shard 3: bytes 270 to 360" in cli("merge --partial -o out.txt", status=1)
     assert read("out.txt") == data[:270] + data[360:]

@@ -135,4 +135,4 @@ sys.addaudithook(interrupt)
 """
     patch_python(monkeypatch, code)
     said = finish(start("run"), 128 + signal.SIGTERM).stderr
-    assert said == "Stopped by SIGTERM. The same command resumes.\n"
+    assert said == "Stopped by SIGTERM. To resume, repeat the command.\n"

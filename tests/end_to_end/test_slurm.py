@@ -83,7 +83,9 @@ def test_a_small_max_array_size_a_failed_shard_and_submitting_again(local):
         eval "$(sed -n 's/.*submits only those: //p' gpushard-job/logs/*merge.log)" """,
         conf="MaxArraySize=3",
     )
-    assert "allows 3 tasks" in done.stderr and "1 shard to do, so 1 task" in done.stderr
+    assert (
+        "allows 3 tasks" in done.stderr and "1 shard to do, so the array has 1 task" in done.stderr
+    )
     assert len(lines("seen")) == 1
     assert read("out.txt") == local
 

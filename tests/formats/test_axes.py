@@ -226,7 +226,7 @@ def test_every_worker_gets_normalised_tiles(worker):
     cli("run -i in.tif --tile 4 --normalize percentile:1,99.8 -o out.npy", *words)
     low, high = np.percentile(image, [1, 99.8])
     assert_allclose(load("out.npy"), (image - low) / (high - low), atol=1e-6)
-    assert "would not get" in cli("run --restart -- echo {box}", status=2)
+    assert "would have no effect" in cli("run --restart -- echo {box}", status=2)
 
 
 @pytest.mark.parametrize(("pad", "last"), [("edge", 6), ("reflect", 4), ("zero", 0)])
@@ -240,8 +240,8 @@ def test_the_filling(pad, last):
     ("flags", "message"),
     [
         ("--tile 4 --axes TZYX", "do not suit"),
-        ("--tile 4 --axes ZZX", "as in TZCYX"),
-        ("--tile 4,4 --axes ZYX", "name Z as T"),
+        ("--tile 4 --axes ZZX", "such as TZCYX"),
+        ("--tile 4,4 --axes ZYX", "write T instead of Z"),
         ("--tile 4 --normalize percentile:99,1", "two percentiles"),
         ("--normalize zscore", "needs --tile"),
     ],

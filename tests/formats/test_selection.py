@@ -64,7 +64,7 @@ def test_channels_are_chosen_in_the_given_order(axes, channels):
         ("--tile 4 --channels 3 --axes CYX", "no channel 3"),
         ("--tile 4 --series 0", "not a TIFF"),
         ("--channels 0", "needs --tile"),
-        ("--tile 4 --channels 1-2", "numbers from 0"),
+        ("--tile 4 --channels 1-2", "numbers counted from 0"),
     ],
 )
 def test_a_choice_that_does_not_suit_the_volume(flags, message):
@@ -114,7 +114,7 @@ def test_a_stack_whose_pages_break_off_is_refused():
             writer.write(plane, metadata=None, contiguous=False)
     with tifffile.TiffFile("whole.tif") as file:
         write("in.tif", Path("whole.tif").read_bytes()[: file.pages[4].offset])
-    assert "break off after 4" in cli("split in.tif --tile 4", status=2)
+    assert "ends after page 4" in cli("split in.tif --tile 4", status=2)
 
 
 def test_planes_that_the_description_leaves_out_are_not_dropped_unasked():

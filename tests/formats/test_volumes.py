@@ -173,7 +173,7 @@ def test_blending_ramps_across_the_overlap():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("split in.npy --tile 0", "whole number from 1"),
+        ("split in.npy --tile 0", "whole number of at least 1"),
         ("split in.npy --tile 4,4,4,4", "does not suit"),
         ("split in.npy --tile 4,4,4 --halo 1,1", "does not suit"),
         ("split in.npy --halo 2", "needs --tile"),

@@ -99,10 +99,10 @@ def test_no_tile_is_published_from_a_rewritten_array(driver, change):
 def test_files_that_came_later_are_named_but_the_output_is_not():
     write("d/a.fq", "a\n")
     cli("run -i d -o d/out.txt -- cat")
-    assert "came into" not in cli("run -o d/out.txt") and not job_status()["notes"]
+    assert "appeared in the input" not in cli("run -o d/out.txt") and not job_status()["notes"]
     write("d/sub/b.fq", "b\n")
     assert str(Path("d/sub/b.fq").absolute()) in cli("run")
-    assert "1 file came into the input" in job_status()["notes"][0]
+    assert "1 file appeared in the input" in job_status()["notes"][0]
 
 
 @pytest.mark.processes

@@ -68,7 +68,7 @@ def test_time_points_and_samples():
         "in/film.tif", np.stack([0 * image, image]), imagej=True, metadata={"axes": "TYX"}
     )
     save("in/stack.npy", np.stack([image] * 2))
-    assert "name Z as T" in cli("run --each -i in -o {name}.tif --model model", status=2)
+    assert "write T instead of Z" in cli("run --each -i in -o {name}.tif --model model", status=2)
     assert_predicted(load("one.tif")), assert_predicted(load("film.tif")[1])
 
 
@@ -107,7 +107,7 @@ def test_archives_that_are_damaged_or_too_large():
     as_cryocare(*map(str, range(1000)))
     assert "over the limit" in cli(f"{RUN[:-5]} denoiser.tar.gz", status=2)
     write("cut.tar.gz", Path("denoiser.tar.gz").read_bytes()[:5000])
-    assert "not a whole" in cli(f"{RUN[:-5]} cut.tar.gz", status=2)
+    assert "not a complete" in cli(f"{RUN[:-5]} cut.tar.gz", status=2)
     assert not JOB.exists()
 
 
@@ -117,7 +117,7 @@ def test_archives_that_are_damaged_or_too_large():
         ({"n_rays": 32}, "docs/recipes.md"),
         ({"unet_n_depth": 3}, "depth 3"),
         ({"unet_kern_size": 3}, "kernels"),
-        ({"n_channel_out": 2}, "other channels"),
+        ({"n_channel_out": 2}, "its output channels"),
         ({"unet_last_activation": "__class__"}, "not known"),
     ],
 )

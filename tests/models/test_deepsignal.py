@@ -80,7 +80,7 @@ def test_a_checkpoint_is_found_by_its_prefix_files_or_folder(model):
 
 def test_a_wrong_model_path(model):
     run = f"run -i {FEATURES} -o calls.tsv --model"
-    assert f"Beside it there is {NAME}" in cli(run, model.with_name("typo.ckpt"), status=2)
+    assert f"Models in the same folder: {NAME}" in cli(run, model.with_name("typo.ckpt"), status=2)
     assert "is not a" in cli(run, write("notes.txt", "text"), status=2)
     shutil.copy(f"{model}.index", "a.index")
     assert ".data file of this checkpoint is missing" in cli(run, "a", status=2)

@@ -103,7 +103,7 @@ def test_a_cut_off_file_and_flags_that_do_not_apply():
     linear()
     assert "applies only to" in cli("run -i in.npy --runtime torch --model model.onnx", status=2)
     os.truncate("model.onnx", os.path.getsize("model.onnx") - 30)
-    assert "not whole" in cli("run -i in.npy --model model.onnx", status=2)
+    assert "it is incomplete" in cli("run -i in.npy --model model.onnx", status=2)
 
 
 def test_a_model_without_an_output_is_refused():

@@ -64,7 +64,7 @@ def test_pytorchs_own_failure_to_allocate_is_recognised():
 def test_a_failed_run_gives_the_remedy_for_a_librarys_error():
     rows()
     said = cli("run -i in.txt", *sh("echo CUDA_ERROR_INVALID_PTX >&2; exit 1"), status=1)
-    assert "no code for the card" in said
+    assert "no code for this GPU" in said
 
 
 def test_the_cuda_extra_has_a_cudnn_for_the_v100():

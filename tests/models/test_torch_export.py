@@ -90,6 +90,6 @@ def test_files_that_are_not_loaded(torch, monkeypatch):
         patch.setattr(torch.export, "load", lambda _: pytest.fail("it was loaded"))
         assert "--unsafe-model" in cli("run -i in.npy --model model.pt2", status=2)
     os.truncate("model.pt2", 2000)
-    assert "not whole" in cli(RUN, status=2)
+    assert "it is incomplete" in cli(RUN, status=2)
     torch.save(torch.nn.Linear(3, 1).state_dict(), "model.pt2")
     assert "Save it with torch.export" in cli(RUN, status=2)

@@ -43,7 +43,7 @@ def test_gpus_count_within_the_inherited_list(monkeypatch, inherited, flags, exp
     ("flags", "message"),
     [
         ("--gpus 2", "0 for 2, 1 for 3"),
-        ("--gpus 0 1", "Unexpected word '1'"),
+        ("--gpus 0 1", "Unexpected argument '1'"),
         ("--gpus 0,0", "--workers-per-gpu"),
         ("--gpus 0 --cpu 2", "cannot be given with"),
         ("--gpus-per-worker 3", "does not divide"),
@@ -60,7 +60,7 @@ def test_the_drivers_gpus_are_pinned_by_uuid(monkeypatch):
     drivers.install(monkeypatch, drivers.cards(3))
     assert seen("--gpus 0,2", 2)[0] == {"GPU-0abc", "GPU-2abc"}
     listed = call("gpus --gpus 1").stdout
-    assert "3 GPUs, by the NVIDIA driver" in listed and "would use GPU-1abc." in listed
+    assert "3 GPUs, according to the NVIDIA driver" in listed and "would use GPU-1abc." in listed
 
 
 def test_without_a_driver_the_list_is_passed_on_with_a_warning(monkeypatch):

@@ -182,7 +182,7 @@ def test_the_check_gives_each_card_a_verdict(monkeypatch):
     done = call("gpus --check", status=1)
     _, works, old, crashes, falls_back, lost = f"\n{done.stdout}".split("\nGPU ")
     assert works == "0, Simulated, 16.0 GB: works\n  onnx: works"
-    assert "unusable" in old and "no kernel image" in old and "no code for the card" in old
+    assert "unusable" in old and "no kernel image" in old and "no code for this GPU" in old
     assert "SIGABRT" in crashes and "libcudnn_cnn" in crashes and "module load cuda" in crashes
     assert "sees no GPU" in falls_back and "GPU is lost" in lost
     assert "GPU 1, GPU 2, GPU 3, GPU 4 cannot be used" in done.stderr

@@ -98,7 +98,7 @@ def test_whole_numbers_above_decimals_may_be_a_header(top):
     text = top + "\n" + "".join(f"{first.format(n)},{n}.25,{n}.75\n" for n in range(5))
     write("in.csv", text), write("in.tsv", text.replace(",", "\t"))
     assert "Cannot tell" in cli("split in.csv", status=2)
-    assert "say --header" in cli("split in.tsv")
+    assert "use --header" in cli("split in.tsv")
 
 
 def test_a_row_of_zeros_above_decimals_is_a_record():

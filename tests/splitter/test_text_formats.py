@@ -87,7 +87,7 @@ def test_a_pipe_is_kept_for_resuming_and_compared_when_repeated():
     with open("in.gz") as piped:
         cli("split - --shards 4", stdin=piped)
     with open("other.txt") as piped:
-        assert "not those" in cli("run -i - -- cat", status=2, stdin=piped)
+        assert "piped data differ" in cli("run -i - -- cat", status=2, stdin=piped)
     with open("in.txt") as piped:
         cli("split - --shards 4", stdin=piped)
     cli("run -o out.txt -- cp {input} {output}")

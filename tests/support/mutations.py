@@ -35,7 +35,7 @@ SECONDS = 60
 MEMORY = 3 << 30  # beyond what the libraries have mapped
 FILE_SIZE = 1 << 30
 #: SAM and VCF reach a worker as lines, so a damaged one shows only once it is in a result.
-UNMERGEABLE = "error: The run stopped, as its first results cannot be merged."
+UNMERGEABLE = "error: The run stopped because its first results cannot be merged."
 VOLUME = np.arange(4 * 8 * 8, dtype="f4").reshape(4, 8, 8)
 ROWS = "run -i {} --shards 2 --python w.py:f -o out"
 TILES = "run -i {} --tile 64 --python w.py:f -o out.npy"

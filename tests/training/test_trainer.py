@@ -130,7 +130,7 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_checkpoint():
         ("--targets y --depth 2", "only to --denoise"),
         ("--targets y -o model.keras", "is an input"),
         ("--targets y -o out.h5", ".keras"),
-        ("-- true", "not for a script"),
+        ("-- true", "cannot be used with a script"),
     ],
 )
 def test_what_is_refused(words, message):

@@ -100,7 +100,7 @@ def test_a_bad_shard_is_isolated_and_the_rest_are_kept():
     data = rows(32)
     script = "awk '/row00021/ && system(\"test -e mended\") {exit 3} 1'"
     said = cli("run -i in.txt --shards 16 --shards-per-start 16", *sh(script), status=1)
-    assert "its halves" in said and "15 of 16 shards are done" in said
+    assert "Each half will be tried separately" in said and "15 of 16 shards are done" in said
     assert [failure["shard"] for failure in job_status()["failed"]] == [10]
     write("mended", "")
     cli("run -o out.txt")

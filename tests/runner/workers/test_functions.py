@@ -167,7 +167,7 @@ def test_what_cannot_be_sent_is_refused():
     lock = threading.Lock()
     with pytest.raises(gpushard.Error, match="cannot be sent"):
         gpushard.run(input="in.txt", python=lambda batch: lock)
-    with pytest.raises(gpushard.Error, match="what JSON can hold"):
+    with pytest.raises(gpushard.Error, match="a value that JSON can hold"):
         gpushard.run(input="in.txt", python=Repeat, params={"times": {1: 2}})
 
 
@@ -253,4 +253,6 @@ def test_module_values_that_cannot_be_carried_are_named():
     code = "import config, gpushard\nconfig.SEED = config.SCALE = 7\n"
     code += "gpushard.run(python=lambda b: [config.SEED], input='in.txt', output='out')"
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "there config.SCALE has another value" in said.stderr and read("out") == "7\n"
+    assert (
+        "config.SCALE has a different value in the workers" in said.stderr and read("out") == "7\n"
+    )

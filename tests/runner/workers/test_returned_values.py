@@ -152,7 +152,7 @@ def test_a_default_batch_is_limited_in_bytes(name, monkeypatch):
 def test_several_lines_are_a_value_in_parquet_and_refused_in_text():
     cli(f"{RUN} -o out.parquet", *python("[t + '\\n\\n!' for t in b['text']]"))
     assert table_of("out.parquet") == [["ccc\n\n!"], ["a\n\n!"], ["bb\n\n!"]]
-    assert "line 2 (byte 8) is several lines" in cli("merge -o out.txt", status=1)
+    assert "line 2 (byte 8) has several lines" in cli("merge -o out.txt", status=1)
 
 
 def test_every_line_of_json_is_checked():
