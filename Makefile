@@ -24,7 +24,8 @@ docs: $(READY)
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 quick: $(READY)
-	$(PYTEST) -m 'not tensorflow and not torch' --ignore tests/end_to_end
+	$(PYTEST) --ignore tests/end_to_end --ignore tests/models --ignore tests/training \
+		-m 'not (slow or processes or public_data or tensorflow or torch)'
 
 test: $(READY)
 	$(PYTEST)

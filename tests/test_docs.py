@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.helpers import read, write
+from support.helpers import call, read, write
 from support.places import ROOT
 
 from gpushard.cli import app
@@ -48,10 +48,16 @@ def test_the_tutorials_commands_print_what_it_shows(shell):
             continue
         for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
             command, _, shown = step.partition("\n")
-            ended = shell(command)
+            is_failure = "rror: " in shown
+            if command.startswith("gpushard "):
+                ended = call("", *shlex.split(command)[1:], status=None)
+                printed = ended.stdout + ended.stderr
+            else:
+                ended = shell(command)
+                printed = ended.stdout
             pattern = ".*".join(map(re.escape, re.split(r"\n?\.\.\.\n?", shown)))
-            assert re.fullmatch(pattern, ended.stdout, re.DOTALL), f"{command}\n{ended.stdout}"
-            assert (ended.returncode != 0) == ("rror: " in shown), f"{command}\n{ended.stdout}"
+            assert re.fullmatch(pattern, printed, re.DOTALL), f"{command}\n{printed}"
+            assert (ended.returncode != 0) == is_failure, f"{command}\n{printed}"
             commands_run += 1
     assert commands_run >= 15
 

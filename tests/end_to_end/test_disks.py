@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.helpers import cli, job_status, leftovers, read, rows, size_limit, write
+from support.helpers import PATIENCE, cli, job_status, leftovers, read, rows, size_limit, write
 from support.places import GPUSHARD
 
 
@@ -32,7 +32,7 @@ def on_small_disk(script):
     if not shutil.which("unshare") or subprocess.run([*private, mount]).returncode:
         pytest.skip("a private file system cannot be mounted here")
     command = [*private, f"{mount}\n{script}", "sh", *GPUSHARD]
-    return subprocess.run(command, capture_output=True, text=True, timeout=240)
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
 
 
 @pytest.mark.parametrize("worker", ["--python w.py:f", "-- cat"])

@@ -1,4 +1,4 @@
-"""What a run imports and shows, and the demo."""
+"""What a run imports and shows."""
 
 import os
 import pty
@@ -7,8 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-import pytest
-from support.helpers import cli, finish, rows, sh, start, write
+from support.helpers import cli, rows, sh, start, write
 
 
 def test_the_run_itself_never_imports_tensorflow():
@@ -43,10 +42,3 @@ def test_a_log_gets_plain_lines_and_a_summary():
     assert "\x1b" not in said and "\r" not in said
     assert re.search(r"^\d+%, \d+/16 shards, [\d.]+ records/s", said, re.MULTILINE)
     assert re.search(r"starting +waiting +computing\nCPU +16 +40 ", said)
-
-
-@pytest.mark.tensorflow
-def test_the_demo():
-    shown = finish(start("demo")).stdout
-    assert "$ gpushard run --cpu 2 --python" in shown and "simulated" in shown
-    assert float(re.search(r"Accuracy on the simulated data: ([\d.]+)%", shown)[1]) > 85

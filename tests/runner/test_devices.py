@@ -5,8 +5,9 @@ import pynvml
 import pytest
 from support import drivers
 from support.helpers import call, cli, lines, read, rows, sh, write
+from support.inline import InlineChannel
 
-pytestmark = pytest.mark.processes
+from gpushard.runner import run
 
 # Each worker waits for the others, so that none can take every shard.
 RECORD = (
@@ -14,7 +15,21 @@ RECORD = (
 )
 
 
+def environments(monkeypatch, flags):
+    """Run a job in this process, and return the environment that each worker would have."""
+    found = []
+
+    def launch(setup, variables, deliver):
+        found.append(variables)
+        return InlineChannel(setup, variables, deliver)
+
+    monkeypatch.setattr(run, "LocalChannel", launch)
+    rows()
+    return found, cli(f"run -i in.txt --shards 8 {flags} -- cat")
+
+
 def seen(flags, workers):
+    """Run a job with real workers, and return the GPUs that their commands saw."""
     rows()
     said = cli(f"run -i in.txt --shards 8 {flags}", *sh(RECORD % workers))
     return set(lines("seen")), said
@@ -34,8 +49,8 @@ def seen(flags, workers):
 )
 def test_gpus_count_within_the_inherited_list(monkeypatch, inherited, flags, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", inherited)
-    found, said = seen(flags, len(expected))
-    assert found == expected
+    found, said = environments(monkeypatch, flags)
+    assert {variables["CUDA_VISIBLE_DEVICES"] for variables in found} == expected
     assert ("on the CPU" if expected == {""} else "inherited") in said
 
 
@@ -56,6 +71,7 @@ def test_impossible_choices(monkeypatch, flags, message):
     assert message in cli(f"run -i in.txt {flags} -- cat", status=2)
 
 
+@pytest.mark.processes
 def test_the_drivers_gpus_are_pinned_by_uuid(monkeypatch):
     drivers.install(monkeypatch, drivers.cards(3))
     assert seen("--gpus 0,2", 2)[0] == {"GPU-0abc", "GPU-2abc"}
@@ -65,8 +81,9 @@ def test_the_drivers_gpus_are_pinned_by_uuid(monkeypatch):
 
 def test_without_a_driver_the_list_is_passed_on_with_a_warning(monkeypatch):
     drivers.install(monkeypatch, error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
-    found, said = seen("--gpus 0,1", 2)
-    assert found == {"0", "1"} and "warning: there is no NVIDIA driver" in said
+    found, said = environments(monkeypatch, "--gpus 0,1")
+    assert {variables["CUDA_VISIBLE_DEVICES"] for variables in found} == {"0", "1"}
+    assert "warning: there is no NVIDIA driver" in said
 
 
 @pytest.mark.parametrize(
@@ -86,14 +103,14 @@ def test_amd_workers_do_not_share_a_card(monkeypatch, inherited, flags, expected
     drivers.install(monkeypatch, error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
     for name, value in (word.split("=") for word in inherited.split()):
         monkeypatch.setenv(f"{name}_VISIBLE_DEVICES", value)
-    rows()
-    script = RECORD.replace(
-        "$CUDA_VISIBLE_DEVICES", "$HIP_VISIBLE_DEVICES ${ROCR_VISIBLE_DEVICES:--}"
-    )
-    cli(f"run -i in.txt --shards 4 {flags}", *sh(script % len(expected)))
-    assert set(lines("seen")) == expected
+    found, _ = environments(monkeypatch, flags)
+    assert expected == {
+        f"{variables['HIP_VISIBLE_DEVICES']} {variables.get('ROCR_VISIBLE_DEVICES') or '-'}"
+        for variables in found
+    }
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     "worker",
     [
@@ -134,6 +151,7 @@ def test_a_schedulers_job_without_gpus_must_choose(monkeypatch):
     cli("run -i in.txt --cpu 1 -- cat")
 
 
+@pytest.mark.processes
 def test_workers_share_each_gpu_evenly(two_gpus):
     rows()
     script = (
@@ -145,6 +163,7 @@ def test_workers_share_each_gpu_evenly(two_gpus):
     assert peaks == {"0": 3, "1": 3}
 
 
+@pytest.mark.processes
 def test_threads_are_divided_unless_set(monkeypatch):
     rows()
     script = sh("echo $OMP_NUM_THREADS $TF_NUM_INTRAOP_THREADS >threads; cat")

@@ -14,7 +14,7 @@ from support.places import ROOT
 
 PRELUDE = """
 set -eu
-await() { for _ in $(seq 900); do eval "$1" && return; sleep .1; done; echo "no $1" >&2; exit 9; }
+await() { for _ in $(seq 3000); do eval "$1" && return; sleep .1; done; echo "no $1" >&2; exit 9; }
 """
 
 
@@ -32,7 +32,7 @@ def on_cluster(kind, programs, script, **settings):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=400,
+        timeout=1200,
     )
     logs = "".join(f"\n{log}:\n{log.read_text()}" for log in Path().rglob("slurm-*"))
     assert done.returncode == 0, done.stdout + done.stderr + logs

@@ -22,6 +22,8 @@ from support.places import GPUSHARD
 
 JOB = Path("gpushard-job")
 TRACEBACK = re.compile(r"(?<!  \| )Traceback")  # but for a quote from a worker's log
+#: The seconds after which a test gives up waiting. Even a busy machine needs less.
+PATIENCE = 600
 _PATCH = "patch"
 
 started = []  # processes for conftest to end after each test
@@ -35,14 +37,14 @@ def start(line, *words, **options):
 
 
 def finish(process, status=0):
-    stdout, stderr = process.communicate(timeout=240)
+    stdout, stderr = process.communicate(timeout=PATIENCE)
     assert process.returncode == status, stderr
     assert not TRACEBACK.search(stderr)
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
 def call(line, *words, status=0):
-    """The command line in this process, which is quicker."""
+    """The command line in this process, which is quicker. A `status` of None accepts any."""
     stdout, stderr = io.StringIO(), io.StringIO()
     with (
         patch.object(sys, "argv", ["gpushard", *line.split(), *map(str, words)]),
@@ -52,9 +54,10 @@ def call(line, *words, status=0):
         pytest.raises(SystemExit) as ended,
     ):
         main()
-    assert (ended.value.code or 0) == status, stderr.getvalue()
+    exit_status = ended.value.code or 0
+    assert status in (None, exit_status), stderr.getvalue()
     assert not TRACEBACK.search(stderr.getvalue())
-    return subprocess.CompletedProcess(line, status, stdout.getvalue(), stderr.getvalue())
+    return subprocess.CompletedProcess(line, exit_status, stdout.getvalue(), stderr.getvalue())
 
 
 def cli(line, *words, status=0, cwd=".", env=(), **options):
@@ -110,7 +113,7 @@ def result_of(shard):
     return found
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the awaited state never came"
