@@ -41,6 +41,7 @@ def test_an_empty_input_among_others_is_passed_over(suffix):
     assert lines("out.tsv") == ["1", "1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_an_empty_input_alone_needs_the_flag(suffix):
     save(f"a{suffix}", 0)

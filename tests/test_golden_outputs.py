@@ -11,6 +11,7 @@ RELEASED = json.loads((DATA / "golden-outputs.json").read_text())
 CORRECTED = json.loads((DATA / "corrected-outputs.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", golden.CASES)
 def test_the_output_is_as_released(case):
     golden.compute(case)

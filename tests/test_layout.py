@@ -4,6 +4,7 @@ import ast
 import tomllib
 from collections import Counter
 
+import pytest
 from support.places import ROOT
 
 from gpushard.formats.format_table import FORMATS
@@ -22,6 +23,7 @@ def nodes(kind):
     ]
 
 
+@pytest.mark.slow
 def test_no_format_is_compared_by_name_outside_its_own_module():
     names = {word for format in FORMATS for word in (format.name, *format.suffixes)}
     comparing = {

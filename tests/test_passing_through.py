@@ -151,6 +151,7 @@ def test_missing_numbers_pass_through_a_frame():
     assert read("out.csv") == read("in.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", f"--interpreter {sys.executable}"])
 def test_a_result_takes_nothing_from_a_column_that_is_equal_by_chance(flags):
     columns = {"json": pa.array(["1", "null"], pa.json_()), "text": ["1", "null"]}
@@ -174,6 +175,7 @@ def test_pandas_arrays_keep_nulls_and_large_integers(array):
     assert table_of("out.parquet") == [[2**60 + 1], [None]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", f"--interpreter {sys.executable}"])
 def test_a_batch_that_is_sorted_in_place_is_computed_singly(flags):
     write("in/10", "ten"), write("in/2", "two"), write("in.csv", "id,x\na,2\nb,1\nc,\n")

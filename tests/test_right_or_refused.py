@@ -89,6 +89,7 @@ def trial(seed):
     return True
 
 
+@pytest.mark.slow
 @needs("zstd")
 @pytest.mark.parametrize("block", range(4))
 def test_the_output_is_right_or_there_is_none(block, monkeypatch, tmp_path):

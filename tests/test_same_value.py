@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from hypothesis import HealthCheck, event, given, reject, seed, settings, strategies as st
 from support import generated, read_back
 from support.helpers import write
@@ -149,6 +150,7 @@ def values_of(column):
     return narrowed(values) if kind in (pa.float16(), pa.float32()) else values
 
 
+@pytest.mark.slow
 @seed(1)
 @EXAMPLES
 @given(generated.arrow_tables(), st.sampled_from(["returned", "kept", "made"]), CUTS, st.data())
@@ -183,6 +185,7 @@ def test_arrow_columns(table, route, cut, data):
             assert found.field(0).metadata == table.field(0).metadata
 
 
+@pytest.mark.slow
 @seed(2)
 @EXAMPLES
 @given(generated.json_documents(), st.sampled_from(["returned", "kept", "parsed"]), CUTS)
@@ -204,6 +207,7 @@ def test_json_documents(documents, route, cut):
         check(cut, columns, has_header=True, input="in.jsonl", **flags)
 
 
+@pytest.mark.slow
 @seed(3)
 @EXAMPLES
 @given(

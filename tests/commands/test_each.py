@@ -29,6 +29,7 @@ def states():
     return {one["name"]: one["state"] for one in job_status()["samples"]}
 
 
+@pytest.mark.slow
 def test_each_sample_has_its_own_header_and_output_and_the_model_loads_once():
     write("in/a.csv", "id,x\n" + "".join(f"a{n},{n}\n" for n in range(50)))
     write("in/deep/b.v2.csv.gz", gzip.compress(b"x;other;id\n7;1;b0\n"))
@@ -69,6 +70,7 @@ def test_an_output_appears_while_other_samples_are_computed():
     assert outputs() == expected
 
 
+@pytest.mark.slow
 def test_arrays_and_tiles_keep_their_own_shapes():
     os.mkdir("in")
     arrays = {"a": np.arange(60.0).reshape(6, 10), "b": np.arange(143, dtype="i2").reshape(13, 11)}
@@ -99,6 +101,7 @@ def test_a_file_that_cannot_be_cut_is_given_whole():
     assert outputs() == {"a": "a", "b": "b"}
 
 
+@pytest.mark.slow
 def test_samples_that_are_empty_damaged_or_failing_do_not_hold_back_the_others():
     expected = samples(a=5, z=5)
     write("in/empty.txt", ""), write("in/cut.txt.gz", gzip.compress(b"x\n" * 999)[:-9])
@@ -127,6 +130,7 @@ def test_a_sample_that_changes_during_the_run_fails_alone():
     assert outputs() == {name: expected[name] for name in "ac"}
 
 
+@pytest.mark.slow
 def test_a_worker_that_fails_on_everything_is_not_tried_on_every_sample():
     samples(**{f"s{n}": 1 for n in range(40)})
     assert "stopped early" in cli(f"{RUN} -- false", status=1)
@@ -164,6 +168,7 @@ def test_refused_at_the_start(files, flags, message):
     assert not lines("started")
 
 
+@pytest.mark.slow
 def test_catching_up_computes_only_what_is_new_or_changed():
     expected = samples(a=1, b=1, c=1)
     cli(f"{RUN} --rerun-changed", *LOGGED)
@@ -241,6 +246,7 @@ def test_a_job_can_be_moved_with_its_inputs():
     assert read("there/out/a.txt") == expected["a"]
 
 
+@pytest.mark.slow
 def test_a_trial_takes_the_largest_sample():
     samples(a=2, b=300)
     before = set(Path().rglob("*"))

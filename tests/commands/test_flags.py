@@ -36,6 +36,7 @@ def test_two_workers_are_refused_and_another_repeat_is_warned_of():
     assert job_status()["shards"]["total"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("url", ["s3://bucket/{name}", "s3:/bucket/{name}", "zip::gs://b/{name}"])
 @pytest.mark.parametrize(
     "line",

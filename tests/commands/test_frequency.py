@@ -23,6 +23,7 @@ def test_the_published_table():
         assert ours == row
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cut_off", [0, 0.5])
 def test_it_equals_the_plain_version_with_ties_and_several_files(cut_off):
     rng = random.Random(0)

@@ -70,6 +70,7 @@ def test_completion(line, expected):
     assert completions(line) == expected
 
 
+@pytest.mark.slow
 def test_completion_in_bash_as_documented():
     script = """
         eval "$(_GPUSHARD_COMPLETE=bash_source gpushard)"

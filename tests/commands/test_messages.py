@@ -24,7 +24,7 @@ def test_quiet_does_not_hide_that_records_were_left_out():
 
 
 def test_quiet_does_not_hide_the_warnings_of_samples():
-    write("in/a.tsv", "score\n1\n2\n")
+    write("in/a.tsv", "foo\n1\n2\n")
     warnings = [
         line for line in cli("split --each in --job loud").splitlines() if "warning" in line
     ]
@@ -47,6 +47,7 @@ def test_submitted_jobs_get_the_flag_too():
     assert len(commands) == 2 and all(" --quiet " in line for line in commands)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("set_up", "stderr_starts", "stdout_starts"),
     [

@@ -55,7 +55,7 @@ def test_a_new_flag_is_saved_watched_and_passed_on_without_further_code(monkeypa
     assert identify(worker).identity.arguments["--seed"] == 0
     assert flags.to_arguments(group) == ["--seed=0", "--", "cat"]
     assert WorkerSpec.from_json(worker.to_json(), [Seeded]) == worker
-    with pytest.raises(gpushard.Error, match=r"newer gpushard \(seed\)"):
+    with pytest.raises(gpushard.Error, match=r"newer gpushard and has unknown options \(seed\)"):
         WorkerSpec.from_json(worker.to_json(), [CommandOptions])
 
 

@@ -118,6 +118,7 @@ def test_submit_takes_runs_flags_and_its_own():
         assert "\none\ntwo\n" in script and "requeues_left=$((5 - " in script
 
 
+@pytest.mark.slow
 def test_the_other_commands_flags():
     write("calls", "chr1\t5\t+\t5\tread\tt\t0.25\t0.75\t1\tACG\n")
     cli("frequency calls -o out")

@@ -33,6 +33,7 @@ def test_a_touch_of_an_input_too_large_to_hash_is_a_change(monkeypatch):
     assert "planned again" in cli(f"{RUN} --job other", *LOGGED)
 
 
+@pytest.mark.slow
 def test_an_edit_between_the_sampled_parts_is_seen():
     text = b"a" * 99 + b"\n"
     write("in.txt", text * 100_000)
@@ -43,6 +44,7 @@ def test_an_edit_between_the_sampled_parts_is_seen():
     assert read("out.txt") == read("in.txt")
 
 
+@pytest.mark.slow
 def test_edits_replace_the_output_and_the_old_results():
     for count in (5, 2, 4):
         text = rows(count)
@@ -84,6 +86,7 @@ def test_cleaned_results_are_computed_again_once_the_output_is_gone():
     assert read("out.txt") == read("in.txt").upper()
 
 
+@pytest.mark.slow
 def test_a_folders_files_that_come_go_or_change():
     write("in/1", "a"), write("in/2", "b")
     run = "run -i in -o in/out.txt --rerun-changed", *python("[p.read_text() for p in b]")
@@ -98,6 +101,7 @@ def test_a_folders_files_that_come_go_or_change():
     assert "Nothing to run" in cli(*run)
 
 
+@pytest.mark.slow
 def test_a_pipe_is_always_planned_afresh():
     with subprocess.Popen(["echo", "a"], stdout=subprocess.PIPE) as echo:
         cli("run -i - -o out.txt --rerun-changed -- cat", stdin=echo.stdout)

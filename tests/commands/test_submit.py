@@ -65,6 +65,7 @@ SITE = """#!/bin/sh
 """
 
 
+@pytest.mark.slow
 def test_a_job_on_another_cluster_is_awaited_and_cancelled_there(monkeypatch):
     rows()
     for name in ("sbatch", "squeue", "scancel", "scontrol"):

@@ -40,6 +40,7 @@ def test_a_command_that_is_safe_gets_a_forecast():
         assert line in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("expect", "script", "cause"),
     [
@@ -85,6 +86,7 @@ def test_a_worker_that_counts_across_batches_is_caught():
     assert "line 1:" in tried("-i in.txt --python w.py:f", status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("halo", "returned", "status", "message"),
     [
@@ -109,6 +111,7 @@ def test_labels_are_compared_whatever_their_numbers():
     tried("-i in.npy --tile 16 --halo 3", *worker, status=1)
 
 
+@pytest.mark.slow
 def test_groups_stay_whole_in_the_sample():
     write("in.tsv", "read\tx\n" + "".join(f"r{n // 30}\t{n}\n" for n in range(300)))
     script = "NR == 1 {print; next} {print ++seen[$1]}"
@@ -116,6 +119,7 @@ def test_groups_stay_whole_in_the_sample():
     tried("-i in.tsv --group-by read -- awk", script)
 
 
+@pytest.mark.slow
 @needs("samtools")
 def test_other_kinds_of_input():
     pd.DataFrame({"x": range(50)}).to_parquet("in.parquet"), np.save("in.npy", np.arange(50.0))
@@ -131,6 +135,7 @@ def test_other_kinds_of_input():
     assert "60 records" in tried("-i in.bam -o out.bam -- samtools view -b -o {output} {input}")
 
 
+@pytest.mark.slow
 def test_a_job_that_exists_is_used_and_not_changed():
     cli("run -i in.txt -o out.txt -- cat")
     before = {path: path.stat().st_mtime_ns for path in JOB.rglob("*")}
@@ -141,6 +146,7 @@ def test_a_job_that_exists_is_used_and_not_changed():
     assert {path: path.stat().st_mtime_ns for path in JOB.rglob("*")} == before
 
 
+@pytest.mark.slow
 def test_only_the_start_of_a_large_compressed_input_is_read(monkeypatch):
     monkeypatch.setattr(compressed_start, "_START_BYTES", 1 << 23)
     monkeypatch.setattr(subsets, "_MAX_RECORDS", 2000)

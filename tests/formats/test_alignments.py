@@ -50,6 +50,7 @@ def reads():
     write("reads.fq", "".join(pairs))
 
 
+@pytest.mark.slow
 def test_minimap2_samtools_and_bcftools_give_the_records_of_one_run(reads):
     minimap2 = "minimap2 -ax sr --secondary=yes ref.fa"
     tool(f"{minimap2} reads.fq >whole.sam")
@@ -75,6 +76,7 @@ def test_minimap2_samtools_and_bcftools_give_the_records_of_one_run(reads):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [40, 4000])
 @pytest.mark.parametrize("form", ["bam", "sam"])
 def test_tags_are_intact_and_a_read_stays_in_one_shard(form, size):
@@ -129,6 +131,7 @@ def test_a_true_conflict_is_shown_and_needs_no_recomputing():
     assert len(records("out.sam")) == 8 and read("out.sam").count("@RG") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "order"), [("", "coordinate"), ("-n", "queryname")])
 @pytest.mark.parametrize("step", [1, -1])
 def test_an_order_is_claimed_only_if_the_whole_has_it(flag, order, step):

@@ -66,6 +66,7 @@ def saved(kind, image, axes):
     return "in.tif"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "axes"),
     [("imagej", "TZCYX"), ("ome", "CZTYX"), ("zarr0.4", "TCZYX"), ("zarr0.5", "CXYZ")],
@@ -91,6 +92,7 @@ def test_axes_and_voxel_sizes_reach_every_format(kind, axes):
     assert "MRC cannot hold" in cli("merge -o out.mrc", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", list(map("".join, permutations("TCZYX")))[::17])
 def test_the_flag_names_axes_in_any_order(axes):
     save("in.npy", image := noise(*map(SIZES.get, axes)))
@@ -130,6 +132,7 @@ def test_time_points_are_apart_for_commands_labels_and_trials():
     assert "2 x 8 x 12 voxels" in cli("split in.tif --tile 2,8,8 --job deep")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"rowsperstrip": 4}, {"tile": (16, 16)}])
 @pytest.mark.parametrize("compression", [None, "lzw"])
 def test_planar_colour(options, compression):
@@ -169,6 +172,7 @@ def test_units():
     assert mrcfile.open("out.mrc").voxel_size.item() == (0, 0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limits", "imod", "expected"),
     [
@@ -219,6 +223,7 @@ def test_statistics_are_exact(monkeypatch, dtype):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("worker", ["python", "command"])
 def test_every_worker_gets_normalised_tiles(worker):
     save("in.tif", image := (noise(6, 9, 11) * 999).astype("u2"))
@@ -261,6 +266,7 @@ def test_the_origin_passes_through_every_format():
         assert (file.header.origin.item(), file.voxel_size.item()) == ((-4, 0, 20), (2, 3, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [2, 3])
 def test_a_command_whose_library_guesses_the_axes(channels):
     tifffile.imwrite("in.ome.tif", image := noise(channels, 9, 11), metadata={"axes": "CYX"})

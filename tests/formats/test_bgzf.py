@@ -11,6 +11,7 @@ from support.helpers import cli, write
 from gpushard.formats import bgzf
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("tabix"), reason="tabix is not installed")
 def test_tabix_can_index_the_output():
     write("in.bed", "".join(f"chr1\t{n}\t{n + 1}\n" for n in range(50_000)))

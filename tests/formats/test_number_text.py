@@ -6,6 +6,7 @@ import pytest
 from gpushard.formats import arrow, number_text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "bits"), [("f2", "u2"), ("f4", "u4"), ("f8", "u8")])
 def test_floats_are_spelled_as_numpy_does(dtype, bits):
     random = np.random.default_rng(0)

@@ -46,6 +46,7 @@ def test_a_stack_that_was_appended_slice_by_slice(options):
     assert_array_equal(load("out.npy"), volume)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", ["CZYX", "ZYXC", "TCYX"])
 @pytest.mark.parametrize("channels", [[2], [2, 0]])
 def test_channels_are_chosen_in_the_given_order(axes, channels):
@@ -97,6 +98,7 @@ def test_a_voxel_size_in_metres_fits_into_a_tiff():
         assert 1 / file.pages.first.resolution[0] == pytest.approx(1.5e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between", ["a.ome.zarr", "a.ome.tif", "a.h5"])
 def test_the_origin_of_time_is_kept(between):
     units = ["minute", "micrometer", "micrometer"]
@@ -143,6 +145,7 @@ def test_a_permuted_map_gets_its_true_axes_in_ome():
     assert_array_equal(tifffile.imread("out.ome.tif"), noise(2, 3, 5).transpose())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "result", "times"),
     [

@@ -25,6 +25,7 @@ def function(expression):
     return f"{write('w.py', f'{imports}f = lambda tile: {expression}')}:f"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_a_tiled_filter_equals_the_untiled_one_on_any_shape(seed):
     rng = np.random.default_rng(seed)
@@ -57,6 +58,7 @@ def test_real_volumes(name):
             assert ours.header.nxstart == original.header.nxstart
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".npy", ".h5", ".mrc", ".tif", ".zarr", ".n5"])
 def test_a_command_gets_and_gives_the_inputs_format(suffix):
     image = (noise(9, 11, 13) * 999).astype("u2")
@@ -69,6 +71,7 @@ def test_a_command_gets_and_gives_the_inputs_format(suffix):
     assert "already holds" in cli(f"merge -o out{suffix}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "options"),
     [((5, 40, 50), {"rowsperstrip": 7}), ((40, 50), {"tile": (16, 16)}), ((40, 50, 3), {})],
@@ -98,6 +101,7 @@ def test_an_mrc_headers_geometry_carries_over_and_its_statistics_are_new():
         assert file["data"].attrs["voxel_size"].tolist() == [3.5, 1.5, 2.5]
 
 
+@pytest.mark.slow
 def test_attributes_and_spacing_carry_over():
     save("in.h5", noise(6, 8, 8))
     with h5py.File("in.h5", "a") as file:
@@ -145,6 +149,7 @@ def test_two_volumes_are_tiled_together():
     assert_array_equal(load("out.npy"), odd)
 
 
+@pytest.mark.slow
 def test_a_tool_can_read_its_box_itself():
     image = noise(4, 6, 9)
     save("in.npy", image)

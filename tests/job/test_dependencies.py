@@ -50,6 +50,7 @@ def test_the_decision(changes, policy, state, decision):
     assert found is decision
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "word"),
     [
@@ -91,6 +92,7 @@ def test_a_sampled_file_counts_as_changed_when_its_time_does(monkeypatch):
     assert "too large to compare" in cli("run", status=2)
 
 
+@pytest.mark.slow
 def test_a_file_that_grows_throughout_is_not_taken_for_a_log():
     rows(2), write("ref.fa", "OLD\n")
     copying = subprocess.Popen(["sh", "-c", "while :; do echo A >>ref.fa; sleep .01; done"])
@@ -160,6 +162,7 @@ def test_a_python_worker_may_write_a_file_that_it_is_given(flags, writing):
     assert "Nothing to run" in cli("run")
 
 
+@pytest.mark.slow
 def test_another_interpreters_log_is_known_to_be_one_before_it_is_written():
     """Or else a worker that is still loading would take the first line for a user's edit."""
     rows(1)
@@ -171,6 +174,7 @@ def test_another_interpreters_log_is_known_to_be_one_before_it_is_written():
     assert lines("out") == ["True"]
 
 
+@pytest.mark.slow
 def test_the_runs_own_output_and_log_are_not_dependencies():
     rows(2)
     command = "run -i in.txt -o out -- sh -c cat sh out log"

@@ -78,6 +78,7 @@ def test_a_job_from_before_files_were_watched_goes_on():
     cli("run", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("driver", ["zarr", "zarr3", "n5"])
 @pytest.mark.parametrize("change", ["store[12:].write(2).result()", "store[12:].write(0).result()"])
 def test_no_tile_is_published_from_a_rewritten_array(driver, change):
@@ -137,6 +138,7 @@ CALLERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("called", "files", "script"), CALLERS.values(), ids=CALLERS)
 def test_code_that_is_called_in_any_usual_way_is_watched(called, files, script, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path('tools').absolute()}:{os.environ['PATH']}")
@@ -202,6 +204,7 @@ def test_a_broken_link_among_the_samples_does_not_stop_the_others():
     assert read("out/a.txt") == "1\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "worker",
     [
@@ -230,6 +233,7 @@ def test_a_module_on_the_search_path_of_another_interpreter_is_watched(monkeypat
     assert "lib/w.py differs" in cli("run", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["./launch.sh", "sh launch.sh"])
 @pytest.mark.parametrize("edited", ["launch.sh", "settings.sh"])
 def test_the_launcher_of_another_interpreter_is_watched(launcher, edited):
@@ -242,6 +246,7 @@ def test_the_launcher_of_another_interpreter_is_watched(launcher, edited):
     assert f"{edited} differs" in cli("run", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "text", "edited"),
     [

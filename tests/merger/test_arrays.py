@@ -49,6 +49,7 @@ def test_a_damaged_array_result_is_redone():
     assert load("out.h5")["output"].tolist() == list(range(9))
 
 
+@pytest.mark.slow
 def test_a_refused_write_of_hdf5_is_a_clear_error():
     np.save("in.npy", np.zeros(100_000))
     run = f"run -i in.npy --shards 2 --python {function('batch')}"

@@ -34,6 +34,7 @@ def test_a_name_that_several_shards_wrote_is_kept_for_each_until_it_is_joined(te
     assert read("out/sub/all.txt") == text and os.listdir("out/by-shard/000000") == ["log"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "script", "top"),
     [
@@ -68,6 +69,7 @@ def test_headers_that_differ_and_files_that_cannot_be_joined():
     assert "{output_dir}" in cli("run -i in.txt --job other -o x --join x -- cat", status=2)
 
 
+@pytest.mark.slow
 @needs("samtools")
 def test_bam_parquet_and_hdf5():
     code = """

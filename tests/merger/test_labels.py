@@ -110,6 +110,7 @@ def test_cells_that_touch_at_a_seam_stay_two():
     assert found[0, 0].tolist() == [1] * 11 + [2] * 9
 
 
+@pytest.mark.slow
 def test_a_thin_diagonal_process_among_empty_tiles():
     truth = np.eye(24, dtype="u1")[:, :, None] * np.eye(24, dtype="u1")
     assert_same_objects(stitched(truth, (6, 6, 6), 1)[0], truth)
@@ -125,6 +126,7 @@ def test_real_nuclei_in_two_dimensions():
     assert_same_objects(stitched(truth, (100, 70), 3)[0], truth)
 
 
+@pytest.mark.slow
 def test_more_objects_than_the_tiles_type_holds():
     dots = np.zeros((400, 800), "u1")
     dots[::2, ::2] = 1

@@ -35,6 +35,7 @@ def data():
     return text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_is_found_and_only_that_shard_is_redone(data, damage):
     DAMAGE[damage]()
@@ -58,6 +59,7 @@ def test_partial_treats_damage_as_a_gap(data):
     assert read("out.txt") == data[:180] + data[270:]
 
 
+@pytest.mark.slow
 def test_standard_output_gets_nothing_unverified(data):
     assert finish(start("merge -o -")).stdout == data
     DAMAGE["altered"]()
@@ -98,6 +100,7 @@ def test_clean_removes_the_results_and_the_job_stays_done(data):
     assert read("out.txt") == data and not lines("tries")
 
 
+@pytest.mark.slow
 def test_a_killed_merge_leaves_no_output_and_the_next_clears_up(data, monkeypatch):
     patch_python(monkeypatch, "import os\nos.fsync = lambda _: os.kill(os.getpid(), 9)\n")
     cli("merge -o out.txt", status=-9)

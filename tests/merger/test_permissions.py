@@ -19,6 +19,7 @@ def mode(path):
     return stat.S_IMODE(os.stat(path).st_mode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("output", "wanted"), [("out", 0o600), ("out", 0o664), ("out/", 0o700)])
 def test_a_replaced_output_keeps_its_permissions(output, wanted):
     for count in (4, 5):

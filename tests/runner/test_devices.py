@@ -35,6 +35,7 @@ def seen(flags, workers):
     return set(lines("seen")), said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("inherited", "flags", "expected"),
     [
@@ -62,7 +63,7 @@ def test_gpus_count_within_the_inherited_list(monkeypatch, inherited, flags, exp
         ("--gpus 0,0", "--workers-per-gpu"),
         ("--gpus 0 --cpu 2", "cannot be given with"),
         ("--gpus-per-worker 3", "does not divide"),
-        ("--cpu 0", "from 1"),
+        ("--cpu 0", "at least 1"),
     ],
 )
 def test_impossible_choices(monkeypatch, flags, message):
@@ -86,6 +87,7 @@ def test_without_a_driver_the_list_is_passed_on_with_a_warning(monkeypatch):
     assert "warning: there is no NVIDIA driver" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("inherited", "flags", "expected"),
     [

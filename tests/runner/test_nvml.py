@@ -23,6 +23,7 @@ def data():
     rows()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inherited", [None, "0"])
 @pytest.mark.parametrize(
     ("error", "bus", "remedy"),
@@ -172,6 +173,7 @@ CUDA_BUILD = """
 """
 
 
+@pytest.mark.slow
 def test_the_check_gives_each_card_a_verdict(monkeypatch):
     found = drivers.cards(5)
     found[4].error = pynvml.NVML_ERROR_GPU_IS_LOST
@@ -189,6 +191,7 @@ def test_the_check_gives_each_card_a_verdict(monkeypatch):
     call("gpus --check --gpus 0")
 
 
+@pytest.mark.slow
 def test_with_no_gpu_the_check_tries_the_cpu(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     monkeypatch.setitem(sys.modules, "torch", None)

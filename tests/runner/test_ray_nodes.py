@@ -5,6 +5,7 @@ import pytest
 import gpushard
 
 
+@pytest.mark.slow
 def test_a_cluster_without_a_live_gpu():
     pytest.importorskip("ray")
     from gpushard.runner.clusters.ray import cluster

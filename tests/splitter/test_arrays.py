@@ -35,6 +35,7 @@ def test_real_files_pass_through_unchanged(path):
                 assert_array_equal(merged.get(name, merged.get("output")), original[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("worker", ["command", "python"])
 def test_awkward_types_and_filters(worker):
     ragged = np.empty(50, h5py.vlen_dtype("i4"))
@@ -64,6 +65,7 @@ def test_awkward_types_and_filters(worker):
         assert worker == "python" or file["big"].attrs["unit"] == "pA"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("worker", [["cat"], COPY, None])
 def test_several_npy_files_are_one_dataset(worker):
     data = np.arange(2_400_000, dtype="f4").reshape(-1, 3, 4)
@@ -124,6 +126,7 @@ def test_unusable_arrays(words, message):
     assert message in cli(f"split {words}", status=2)
 
 
+@pytest.mark.slow
 def test_a_commands_arrays_are_counted():
     np.save("in.npy", np.arange(9))
     script = "import numpy as np; np.save('{output}', np.load('{input}')[1:])"
@@ -134,6 +137,7 @@ def test_a_commands_arrays_are_counted():
     assert "cut off" in cli("run --restart --retries 0 -- head -c -4", status=1)
 
 
+@pytest.mark.slow
 def test_a_batch_changed_in_place_is_fresh_after_running_out_of_memory():
     np.save("in.npy", np.arange(8))
     write(

@@ -32,6 +32,7 @@ def test_files_come_in_natural_order_fixed_at_split():
     assert lines("paths.txt") == [str(Path(name).absolute()) for name in wanted]
 
 
+@pytest.mark.slow
 def test_two_trees_with_repeated_names_lose_nothing():
     names = [f"{tree}/{sub}/{n}.fast5" for tree in "ab" for sub in range(10) for n in range(100)]
     files(*names)

@@ -10,6 +10,7 @@ def records(text, flags="", name="in.txt"):
     return lines("out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -32,6 +33,7 @@ def test_data_stay_data(text):
     assert records(text) == text.splitlines()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "top", "body"),
     [

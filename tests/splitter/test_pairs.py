@@ -22,6 +22,7 @@ def output_of(*words):
     return subprocess.run(words, check=True, capture_output=True, text=True).stdout
 
 
+@pytest.mark.slow
 @needs("minimap2", "samtools")
 @pytest.mark.parametrize("flags", ["", "--shards-per-start 3"])
 def test_minimap2_gives_the_records_of_one_run(flags):
@@ -45,6 +46,7 @@ def test_minimap2_gives_the_records_of_one_run(flags):
     assert output_of("samtools", "view", "out.bam") == output_of("samtools", "view", "once.sam")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("marks", [("", ""), ("/1", "/2"), (".1", ".2"), (" 1:N", " 2:N")])
 def test_a_python_worker_gets_pairs(marks):
     names = [[f"r{n}{mark}" for n in range(50)] for mark in marks]
@@ -93,6 +95,7 @@ def test_tables_with_headers_and_one_name():
     assert lines("out.csv") == ["id,x,long name,y", *(f"r{n},{n},{n**5},1" for n in range(30))]
 
 
+@pytest.mark.slow
 def test_arrays_tables_and_folders():
     np.save("a.npy", np.arange(20)), np.save("b.npy", np.ones((20, 3), int))
     for side in "ab":
@@ -135,6 +138,7 @@ def test_folders_of_even_and_odd_volumes():
     assert np.array_equal(np.load("t1.npy"), np.full((9, 8), 12.0))
 
 
+@pytest.mark.slow
 @needs("samtools")
 @pytest.mark.parametrize("name", ["in.txt", "in.npy", "in.parquet", "in.bam", "in"])
 def test_shard_records(name):

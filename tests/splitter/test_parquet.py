@@ -54,6 +54,7 @@ def test_real_files_come_through_cp_unchanged(path):
         same(pq.read_table(f"{shards}.parquet"), pq.read_table(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", [1, 7, 100])
 def test_types_nulls_and_nesting_are_kept_however_the_groups_lie(group):
     pq.write_table(awkward(), "in.parquet", row_group_size=group)
@@ -126,6 +127,7 @@ def test_unusable_tables(words, message):
     assert message in cli(f"split {words}", status=2)
 
 
+@pytest.mark.slow
 def test_a_commands_table_is_counted_and_must_agree():
     pq.write_table(pa.table({"n": range(9)}), "in.parquet")
     script = (

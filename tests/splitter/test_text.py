@@ -28,6 +28,7 @@ def random_text(rng):
     return end.join(body) + rng.choice([end, end, b""])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_cat_gives_back_the_input_for_any_shard_count(seed):
     rng = random.Random(seed)
@@ -37,6 +38,7 @@ def test_cat_gives_back_the_input_for_any_shard_count(seed):
     assert Path("out.txt").read_bytes() == data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_groups_are_never_cut(seed):
     rng = random.Random(seed)

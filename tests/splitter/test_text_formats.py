@@ -43,6 +43,7 @@ def test_real_tables_pass_through_unchanged(path):
         assert plain(f"out{shards}") == plain(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_gzip_in_and_out(seed):
     rng = random.Random(seed)
@@ -81,6 +82,7 @@ def test_a_damaged_copy_is_noticed():
     assert "is damaged" in cli("run -- cat", status=2)
 
 
+@pytest.mark.slow
 def test_a_pipe_is_kept_for_resuming_and_compared_when_repeated():
     data, _ = rows(), rows(41, "other.txt")
     write("in.gz", gzip.compress(data.encode()))
@@ -103,6 +105,7 @@ def test_several_inputs_form_one_dataset_with_one_header():
     assert "headers differ" in cli("split b.csv c.csv --job other", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_csv_is_cut_between_records(seed):
     rng = random.Random(seed)
@@ -138,6 +141,7 @@ def test_json_lines_have_no_header_and_no_quoted_cells():
     assert records(write("in.jsonl", "\n".join(objects))) == list(map(ascii, objects))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_sequences_are_cut_between_records(seed):
     rng = random.Random(seed)

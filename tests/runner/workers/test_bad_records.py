@@ -23,6 +23,7 @@ def test_the_record_is_named_with_the_traceback():
     assert "--skip-bad N" in said and "2 of 3 shards are done" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("returned", "output"),
     [
@@ -74,6 +75,7 @@ def test_the_limit_is_for_the_whole_job_and_a_repeated_attempt_costs_nothing():
     assert "no place" in cli("run -o out.npy", status=2) and not Path("out.npy").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "message"),
     [

@@ -31,6 +31,7 @@ def test_a_file_name_is_never_run_by_the_users_shell():
     assert not Path("owned.txt").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "message"),
     [

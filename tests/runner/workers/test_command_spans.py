@@ -49,6 +49,7 @@ def test_each_input_has_spans_of_its_own_with_its_header():
     assert read("out.csv") == "id,x\n" + "".join(texts) and len(results()) == 4
 
 
+@pytest.mark.slow
 def test_arrays_tables_and_files():
     with h5py.File("in.h5", "w") as file:
         file["x"] = np.arange(40).reshape(20, 2)
@@ -71,6 +72,7 @@ def test_bam():
     assert lines("out.sam")[-30:] == records and job_status()["records_out"] == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "word", "spanned"),
     [

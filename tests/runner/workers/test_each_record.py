@@ -12,6 +12,7 @@ ODD = ["a b", "$(touch made)", "`touch made`", "it's", '"', "*", "-n", "{output}
 CUTS = pytest.mark.parametrize("cuts", ["", "--shard-records 3"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -36,6 +37,7 @@ def test_results_have_any_length_and_lose_no_line_to_the_inputs_header(cuts):
     assert read("out.txt").split() == list("121231")
 
 
+@pytest.mark.slow
 @CUTS
 def test_headers_parts_and_folders(cuts):
     write("in.txt", "a\nb\nc\nd\n")
@@ -73,6 +75,7 @@ def test_a_programs_own_variable_is_left_alone(in_shell):
     assert read("out.txt") == "<a\n"
 
 
+@pytest.mark.slow
 @needs("bcftools", "samtools")
 @CUTS
 def test_bcftools_over_regions_gives_one_vcf_that_it_can_index(cuts):

@@ -89,6 +89,7 @@ class Repeat:
         return [line * self.times for line in batch]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("worker", "params"),
     [
@@ -107,6 +108,7 @@ def test_any_callable_is_a_worker_and_the_command_line_resumes_it(worker, params
     assert lines("out.txt") == [line * 3 for line in data.split()]
 
 
+@pytest.mark.slow
 def test_the_same_cell_resumes_in_a_new_process_and_an_edit_is_noticed():
     rows(2)
 
@@ -152,6 +154,7 @@ def test_a_captured_network_goes_by_its_weights():
     assert digest(0) == digest(0) != digest(1)
 
 
+@pytest.mark.slow
 def test_a_module_of_the_users_that_the_function_calls_is_watched(monkeypatch):
     rows(), write("lib/own_helper.py", "def up(line): return line.upper()\n")
     monkeypatch.syspath_prepend("lib")
@@ -162,6 +165,7 @@ def test_a_module_of_the_users_that_the_function_calls_is_watched(monkeypatch):
     assert "own_helper.py differs" in cli("run", status=2)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_sent_is_refused():
     rows()
     lock = threading.Lock()
@@ -212,6 +216,7 @@ def from_script(code):
     return done.stderr if done.returncode else lines("out.txt")
 
 
+@pytest.mark.slow
 def test_constants_that_were_set_on_a_module_reach_the_worker():
     write("settings.py", SETTINGS)
     code = "import settings as s\ns.OFFSET, s.Scorer.factor, s.TABLE['sign'] = 100, 7, -1\n"
@@ -220,6 +225,7 @@ def test_constants_that_were_set_on_a_module_reach_the_worker():
     assert "ChangedError" in from_script(code.replace("100", "101"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -235,6 +241,7 @@ def test_the_files_that_a_function_uses_are_watched(code):
     assert "k.py differs" in from_script(code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holder", ["'k'", "{'k'}", "[*(f'id{n}.5' for n in range(300)), 'k']"])
 def test_a_captured_file_is_watched_whatever_holds_its_name(holder):
     code = f"held = {holder}\nworker = lambda b: [open(max(held)).read()]"
@@ -244,6 +251,7 @@ def test_a_captured_file_is_watched_whatever_holds_its_name(holder):
     assert "k differs" in from_script(code)
 
 
+@pytest.mark.slow
 def test_module_values_that_cannot_be_carried_are_named():
     rows(1)
     write(

@@ -102,6 +102,7 @@ def printed(command, text):
     return subprocess.run(words, env=variables, capture_output=True, text=True, input="").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ANY_TEXT + SOME_TEXT, ids=" ".join)
 @settings(
     max_examples=int(os.environ.get("GPUSHARD_TEST_EXAMPLES", 15)),

@@ -19,6 +19,7 @@ SAVED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [1, 3])
 @pytest.mark.parametrize("name", SAVED)
 def test_columns_are_parsed_alike_however_they_were_saved(name, shards):
@@ -41,6 +42,7 @@ def test_a_column_that_turns_to_text_far_down_loses_nothing():
     assert table_of("out.parquet") == [[c] for c in chromosomes]
 
 
+@pytest.mark.slow
 def test_batches_have_their_size_across_blocks_and_a_bad_row_is_located():
     body = "".join(f'"r{n}",{n}.5\n' for n in range(150_000))
     write("in.csv", "id,x\n" + body)
@@ -60,6 +62,7 @@ def test_groups_stay_in_one_batch():
 N = "[int(x) for x in b]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("expression", "typed", "text"),
     [
@@ -152,6 +155,7 @@ def test_none_among_lines_leaves_the_others_as_they_are():
     assert read("o.fq") == "".join([reads[0], *reads[2:]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", ["x", "x,code"])
 @pytest.mark.parametrize("usual", ["2.0", "7"])
 @pytest.mark.parametrize("odd", ["250.00", "1E5", "+33", "3.2e-350"])

@@ -20,6 +20,7 @@ def texts():
     write("in.csv", TEXTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("expression", "message"),
     [
@@ -77,6 +78,7 @@ def test_a_named_index_that_is_left_out_gets_one_warning(output):
     assert cli(f"{RUN} {output}", *python(frame)).count("the index text") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "expression",
     [
@@ -120,6 +122,7 @@ def test_a_kept_column_gives_way_to_a_result_that_only_one_batch_has():
     assert lines("out.csv") == ["input_id,id", "r1,", "r2,", "r3,7"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_called_again_gets_the_records_as_they_were_read():
     write("in.jsonl", '{"chat": [{"say": "hi"}]}\n' * 4)
     write(
@@ -174,6 +177,7 @@ def test_rows_whose_order_is_in_doubt_are_computed_singly(expression):
     assert "one record at a time" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "kind"),
     [
