@@ -1,7 +1,7 @@
 """The Python API: one function for each command.
 
-Each keyword is declared as a flag in an option group, which also supplies the keyword's line in the
-docstring. Each function imports its own machinery, so that the others start quickly.
+Each keyword argument matches a flag in an option group. `with_arguments` copies the flag's help
+into the function's docstring. Imports are inside the functions, so a call loads only what it needs.
 """
 
 import inspect
@@ -207,7 +207,7 @@ def run(
 
 @with_arguments(command=_COMMAND, keywords="The keywords of `gpushard.run`.")
 def trial(command: Iterable[PathLike] | None = None, **keywords: Any) -> JsonObject:
-    """Check on a small part of the input that sharding is safe, and estimate the job's time.
+    """Use a subset of the input to check that sharding is safe, and estimate the job's time.
 
     Returns:
         The forecast, with the keys `workers`, `start_up_seconds`, `records_per_worker_second`,
@@ -255,9 +255,9 @@ def submit(
 
     Returns:
         A dictionary with the two batch scripts under `array_script` and `merge_script`, and
-        Slurm's job IDs under `array_id` and `merge_id`. The array's entries are None if every
-        shard is already done, and the merge's are None without `output`. In a dry run, both IDs
-        are None.
+        Slurm's job IDs under `array_id` and `merge_id`. `array_script` and `array_id` are None
+        if every shard is already done. `merge_script` and `merge_id` are None without `output`.
+        In a dry run, both IDs are None.
 
     Raises:
         gpushard.Error: `gpushard.run` would reject the request, Slurm rejects a job, or `wait` is
@@ -305,7 +305,8 @@ def merge(
     from gpushard.commands.merge import merge_job
 
     path = flags.require_local("--output", os.fspath(output))
-    with verbosity(keywords), storage_errors(output if ffn else job):
+    place_in_errors = output if ffn else job  # --ffn does not use a job folder
+    with verbosity(keywords), storage_errors(place_in_errors):
         merge_job(Job.at(job), path, flags.build(MergeOptions, keywords))
 
 

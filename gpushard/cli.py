@@ -1,4 +1,4 @@
-"""The command line. Each command imports its own machinery, so that the others start quickly."""
+"""The command line. Imports are inside the commands, so each loads only what it needs."""
 
 import json
 import signal

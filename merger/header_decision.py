@@ -17,8 +17,8 @@ class Evidence(IntEnum):
 
     REPEATED = auto()  # Every result begins with the line, and nothing more is known.
     GUESSED = auto()  # The input has a header, and the results were not counted.
-    EVIDENT = auto()  # In every result, the line has names above columns of numbers.
-    COUNTED = auto()  # Without the line, there is exactly one result for each record.
+    EVIDENT = auto()  # In every result, the line's fields are names, with numbers below them.
+    COUNTED = auto()  # Without the line, there is exactly one line for each record.
     DECLARED = auto()  # The user gave --output-header.
 
 
@@ -27,7 +27,7 @@ class Verdict(Enum):
 
     HEADER = auto()
     PROBABLY_HEADER = auto()  # The line is written once, with a warning.
-    RESULT = auto()
+    DATA = auto()
     UNKNOWN = auto()  # The user has to decide.
 
 
@@ -42,10 +42,10 @@ class FirstLines:
     are_alike: bool
     #: Whether the line contains the name of one of the input's columns.
     has_input_name: bool
-    #: Whether the line has names above columns of numbers.
+    #: Whether the line's fields are names, with numbers below them, in the rows that were examined.
     is_above_numbers: bool
-    #: Whether the line has so few names above numbers that it could also be a result.
-    has_weak_evidence: bool
+    #: Whether so few numeric columns have a name that the line could also be data.
+    has_few_names: bool
     #: Returns whether the line also occurs further down. This reads all results.
     recurs: Callable[[], bool]
 
@@ -55,16 +55,17 @@ def decide(lines: FirstLines, options: MergeOptions) -> Verdict:
     if lines.evidence >= Evidence.COUNTED or options.first_header:
         return Verdict.HEADER
     if options.keep_first_lines:
-        return Verdict.RESULT
+        return Verdict.DATA
     is_single_result = len(lines.lines_below) == 1
     if is_single_result or lines.has_input_name:
         return Verdict.HEADER
     if lines.evidence is Evidence.EVIDENT or (lines.are_alike and lines.is_above_numbers):
-        is_doubtful = lines.has_weak_evidence and lines.are_alike
+        is_doubtful = lines.has_few_names and lines.are_alike
         return Verdict.PROBABLY_HEADER if is_doubtful else Verdict.HEADER
     if not lines.are_alike or lines.recurs():
-        return Verdict.RESULT
-    # This is the chance that a result which occurs once in each shard comes first in every shard.
+        return Verdict.DATA
+    # This is the log of the probability that a data line, which occurs once in each result, comes
+    # first in all of them.
     log_chance = -sum(math.log(count + 1) for count in lines.lines_below)
     if lines.evidence is Evidence.GUESSED and log_chance < math.log(_MAX_CHANCE):
         return Verdict.PROBABLY_HEADER

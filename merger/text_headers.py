@@ -176,7 +176,7 @@ def _are_headers(
         are_alike=are_alike,
         has_input_name=any(cell.lower() in input_names for cell in rows[0]),
         is_above_numbers=bool(header_guess.is_header(rows)),
-        has_weak_evidence=header_guess.has_weak_evidence(rows),
+        has_few_names=header_guess.has_weak_evidence(rows),
         recurs=recurs,
     )
     verdict = header_decision.decide(first_lines, request.options)
@@ -194,7 +194,7 @@ def _are_headers(
             f"every shard's result begins with {console.excerpt(line)}, which is treated as a "
             f"header and written once. {advice}"
         )
-    return verdict is not Verdict.RESULT
+    return verdict is not Verdict.DATA
 
 
 def _read_preamble(result: Result) -> tuple[bytes, bytes]:

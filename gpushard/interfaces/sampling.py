@@ -16,8 +16,9 @@ class Sampler(Reader):
     def plan_subset(self, ends: Sequence[int]) -> Plan:
         """Return a plan for the start of the largest input.
 
-        Each number in `ends` is the count of records after which one shard ends. The plan has fewer
-        shards if the input is too short, or if a group of records extends past several ends.
+        `ends` holds each shard's end, counted in records from the start of the input. For example,
+        [10, 30] gives shards of 10 and 20 records. The plan has fewer shards if the input is too
+        short, or if a group of records extends past several ends.
         """
         whole = self._largest_input()
         stops = (min(whole.start + end, whole.stop) for end in ends)

@@ -1,6 +1,5 @@
 """Checksums of whole inputs, so that --rerun-changed can ignore a file that was only touched."""
 
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -30,7 +29,7 @@ def accept_touched(job: Job, plan: Plan) -> bool:
 
     Return whether the times were accepted.
     """
-    with suppress(FileNotFoundError, ValueError):
+    try:
         checksums = storage.read_json(job.checksums)
         current = [inputs.fingerprint(job, Path(entry.path)) for entry in plan.inputs]
         for old, new, checksum in zip(plan.inputs, current, checksums, strict=True):
@@ -40,8 +39,10 @@ def accept_touched(job: Job, plan: Plan) -> bool:
             if is_touched and (not checksum or _checksum(new) != checksum):
                 return False
         storage.replace_json(job.accepted_inputs, [asdict(entry) for entry in current])
-        return True
-    return False
+    except (FileNotFoundError, ValueError):
+        # An input is missing, or the file of checksums is missing, damaged or of another length.
+        return False
+    return True
 
 
 def _checksum(entry: Input) -> str:

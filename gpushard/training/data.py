@@ -54,7 +54,7 @@ def _options_for_rows(settings: TrainerSettings, names: Sequence[str]) -> SplitO
 
 
 def _options_for_volumes(settings: TrainerSettings) -> SplitOptions:
-    """Return the options that make a dataset of each volume, or of each pair of volumes."""
+    """Return the options that make each volume, or pair of volumes, a separate dataset."""
     inputs = input_names.resolve_inputs(settings.training.input)
     options = settings.denoising
     if len(inputs) > 2:
@@ -93,7 +93,8 @@ def _split(job: Job, names: Sequence[str], options: SplitOptions, *, accept_inpu
     if rejected := datasets.rejected_samples(job_plan):
         name, cause = next(iter(rejected.items()))
         raise InputError(f"The volume {name} cannot be used. {cause}")
-    # Show only the messages that say how the data were read. The others are about shards.
+    # Most of the splitter's messages are about shards. Show only those that say how the data were
+    # read: "Read as csv, ...", "Pair NAME: ..." and "These lines at the top ... are comments".
     for message in messages:
         is_about_format = not job_plan.is_tiled and "Read as" in message.text
         if is_about_format or message.text.startswith(("Pair ", "These lines")):
@@ -108,7 +109,11 @@ def _split(job: Job, names: Sequence[str], options: SplitOptions, *, accept_inpu
 
 
 def _changed_data_error(job: Job, split_message: str) -> ChangedError:
-    """Reword the splitter's message about changed inputs, because its advice is for `run`."""
+    """Reword the splitter's message about changed inputs, because its advice is for `run`.
+
+    For example, "JOB already holds a job for a.csv. Use another --job." becomes "... The
+    checkpoints are for a.csv. Use --restart to begin again."
+    """
     reworded = split_message.replace(f"{job.root} already holds a job", "The checkpoints are")
     first_sentence, _, _ = reworded.partition(". ")
     advice = "Use --restart to begin again"

@@ -84,8 +84,8 @@ class TrainOptions(Options):
         "The learning rate. The default is the rate of the model's optimiser.",
     )
     validation: float | str = flag(
-        Value("SHARE|PATH", _read_fraction_or_path),
-        "The share of the data to hold out for validation, or a separate input to validate on.",
+        Value("FRACTION|PATH", _read_fraction_or_path),
+        "The fraction of the data to hold out for validation, or a separate input to validate on.",
         default=0.1,
     )
     seed: int = flag(

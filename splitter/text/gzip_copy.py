@@ -47,12 +47,14 @@ def write(named: NamedInput, path: Path, check_head: Callable[[bytes], object]) 
         for block in streams.read_blocks(named.path):
             if size == 0 and len(block) == _MEMBER_BYTES:
                 check_head(block)
+            # Reject an overlong line. Only a line that continues from an earlier block can be one.
+            block_start = size
             has_line_end = b"\n" in block
-            line_end = size + (block.index(b"\n") if has_line_end else len(block))
+            line_end = block_start + (block.index(b"\n") if has_line_end else len(block))
             if line_end - line_start > framing.MAX_RECORD:
                 raise InputError(f"{named}, byte {line_start:,}: {framing.TOO_LONG_MESSAGE}.")
             if has_line_end:
-                line_start = size + block.rindex(b"\n") + 1
+                line_start = block_start + block.rindex(b"\n") + 1
             hasher.update(block)
             size += len(block)
             yield block
@@ -118,7 +120,7 @@ class CopyReader(io.RawIOBase):
             except _DAMAGE_ERRORS as error:
                 raise InputError(
                     f"The job's copy of its input, {self._path}, is damaged ({error}). "
-                    "Split into a new --job."
+                    "Split the input again, with a new --job folder."
                 ) from error
             self._cached_number = number
         return self._cached_text
@@ -129,7 +131,8 @@ class CopyReader(io.RawIOBase):
             open(self._path, "rb", buffering=0) as copy,
         ):
             index.seek(number * _OFFSET.size)
-            (start,), (stop,) = _OFFSET.iter_unpack(index.read(2 * _OFFSET.size))
+            (start,) = _OFFSET.unpack(index.read(_OFFSET.size))
+            (stop,) = _OFFSET.unpack(index.read(_OFFSET.size))
             # The limit keeps a damaged index from causing a huge read.
             member = os.pread(copy.fileno(), min(stop - start, 2 * _MEMBER_BYTES), start)
         text: bytes = igzip.decompress(member)

@@ -146,7 +146,7 @@ def describe_difference(
 def _compare(
     left_lines: list[bytes], right_lines: list[bytes], tolerance: float
 ) -> dict[int, _ColumnDifference]:
-    """Return the differences that are more than rounding, by the number of the field."""
+    """Return the differences that are more than rounding, keyed by field number."""
     differences: dict[int, _ColumnDifference] = defaultdict(_ColumnDifference)
     floats: dict[int, list[_FloatDifference]] = defaultdict(list)
     for row, (left_line, right_line) in enumerate(zip(left_lines, right_lines, strict=False)):

@@ -249,5 +249,6 @@ def _set_geometry(file: MrcObject, target: Target) -> None:
 
 def _to_xyz(values: tuple[float, ...], scale: float) -> tuple[float, ...]:
     """Scale values in the order ZYX or YX, and return them as X, Y, Z. A missing axis gets 0."""
-    x, y, z, *_ = (*reversed(values), 0, 0)
+    padded = [*reversed(values), 0, 0]
+    x, y, z = padded[:3]
     return x * scale, y * scale, z * scale

@@ -90,7 +90,7 @@ def _motif_pattern(motif: str) -> str:
 
 
 def _read_contig_lengths(path: Path) -> dict[str, int]:
-    """Return the length of each sequence in a FASTA file, by the first word of its title."""
+    """Return the length of each sequence in a FASTA file, keyed by the first word of its title."""
     lengths: dict[str, int] = {}
     name = None
     for block in _read_blocks(path):

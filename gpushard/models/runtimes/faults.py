@@ -1,4 +1,4 @@
-"""Interpret the errors of GPU libraries by their text, as they share no exception classes."""
+"""Classify GPU errors by their text, because the libraries share no exception classes."""
 
 import os
 import re
@@ -35,13 +35,15 @@ _REMEDIES = (
     ),
     (
         r"INVALID_PTX|NO_BINARY_FOR_GPU|no kernel image|NoKernelImage|UNSUPPORTED_PTX_VERSION",
-        "This build has no code for this GPU. For the newest GPUs, use PyTorch (the `torch` "
-        "extra). For a V100 or older, use a build for CUDA 12, such as the one in the `cuda` "
+        "The installed runtime has no code for this GPU. "
+        "For the newest GPUs, use PyTorch (the `torch` extra). "
+        "For a V100 or older, use a build for CUDA 12, such as the one in the `cuda` "
         "extra.",
     ),
     (
         r"driver version is insufficient|InsufficientDriver|driver on your system is too old",
-        "The NVIDIA driver is older than this build needs. Update it, or use a build for CUDA 12.",
+        "The NVIDIA driver is older than the installed runtime needs. "
+        "Update it, or use a build for CUDA 12.",
     ),
     (
         r"SYSTEM_DRIVER_MISMATCH|driver / cuda driver combination|COMPAT_NOT_SUPPORTED",

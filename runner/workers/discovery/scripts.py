@@ -41,13 +41,14 @@ def is_script(path: Path) -> bool:
 def found_by_search_path(
     command: Sequence[str], worker: WorkerSpec, *, look_up: bool
 ) -> Iterator[Dependency]:
-    """Yield the code that a command finds through a search path, and all that this code calls.
+    """Yield the code that a command finds by searching, and everything that this code calls.
 
-    An example is the module in `python -m NAME`. PATH is searched only if `look_up` is True.
+    Python's, Perl's and jq's module paths are always searched, as for `python -m NAME`. Scripts on
+    PATH are included only if `look_up` is True.
     """
     text = "\n".join(command[1:])
     words = bare_tokens(text)
-    folders = _with_named_folders([worker.path("")], words)
+    folders = _with_named_folders([Path(worker.directory)], words)
     # The caller has already found the scripts that are named relative to the working directory.
     other_folders = folders[1:]
     paths = [*_python_modules(text, folders), *_perl_and_jq_modules(text, folders)]
@@ -65,7 +66,7 @@ def found_by_search_path(
 
 
 def called_by(script: Path, worker: WorkerSpec, *, look_up: bool) -> Iterator[Dependency]:
-    """Yield the user's modules and scripts that a script imports or names, even indirectly."""
+    """Yield the user's modules and scripts that `script` imports or mentions, even indirectly."""
     scripts = [script]
     for path in scripts:  # The list grows during the loop.
         with open(path, "rb") as file:
@@ -76,7 +77,8 @@ def called_by(script: Path, worker: WorkerSpec, *, look_up: bool) -> Iterator[De
                 continue
             text = "\n".join(quoted_texts(text))  # Python names other scripts only in strings.
         for name, mentioned in _mentioned_code(text, path, worker, look_up=look_up).items():
-            if not any(map(mentioned.samefile, scripts)):
+            is_known = any(mentioned.samefile(known) for known in scripts)
+            if not is_known:
                 scripts.append(mentioned)
                 yield Dependency.from_paths(name, [mentioned], Role.CODE)
 
@@ -84,9 +86,9 @@ def called_by(script: Path, worker: WorkerSpec, *, look_up: bool) -> Iterator[De
 def _mentioned_code(
     text: str, script: Path, worker: WorkerSpec, *, look_up: bool
 ) -> dict[str, Path]:
-    """Return the scripts and modules that a script's text may refer to, by dependency name."""
+    """Return the code files that a script's text may refer to, keyed by dependency name."""
     words = list(dict.fromkeys(tokens(text)))
-    nearby_folders = [worker.path(""), script.resolve().parent]
+    nearby_folders = [Path(worker.directory), script.resolve().parent]
     all_folders = _with_named_folders(nearby_folders, words)
     paths = [*_python_modules(text, all_folders), *_perl_and_jq_modules(text, all_folders)]
     for word in words:
@@ -107,11 +109,11 @@ def _by_relative_path(paths: Iterable[Path], worker: WorkerSpec) -> dict[str, Pa
 
 
 def _with_named_folders(folders: Sequence[Path], words: Sequence[str]) -> list[Path]:
-    """Return `folders`, followed by the folders that the words name relative to them.
+    """Return `folders`, followed by each of their subfolders that appears in `words`.
 
     A script may change to such a folder, or join the folder's name to a file's name.
     """
-    values = (word.rpartition("=")[2] for word in words)
+    values = (word.rpartition("=")[2] for word in words)  # of NAME=VALUE, keep the value
     names = dict.fromkeys(map(_after_variables, values))
     named_folders = _existing_folders(folders, names)
     # Go down one more level, to cover code such as `"src" / "steps" / "a.py"`.
@@ -142,7 +144,7 @@ def _scripts_named(word: str, folders: Sequence[Path]) -> Iterator[Path]:
 
 
 def _scripts_on_path(words: Sequence[str]) -> dict[str, Path]:
-    """Return the user's scripts on PATH that these words name, by dependency name."""
+    """Return the user's scripts on PATH that appear in `words`, keyed by dependency name."""
     scripts = {}
     for word in dict.fromkeys(words):
         program = shutil.which(word) if _PROGRAM_NAME.fullmatch(word) else None

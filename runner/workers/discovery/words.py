@@ -197,7 +197,7 @@ def _expand(word: str, worker: WorkerSpec) -> str:
 
 
 def _other_files_of_model(path: str, worker: WorkerSpec) -> dict[str, str]:
-    """Return a model's further files, such as an ONNX file's external data, by dependency name."""
+    """Return a model's other files, such as ONNX's external data, keyed by dependency name."""
     with suppress(OSError, InputError):  # The command itself will report a damaged model.
         files = model_table.other_files(Path(path))
         return {os.path.relpath(file, worker.directory): str(file) for file in files}

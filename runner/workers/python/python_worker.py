@@ -69,7 +69,7 @@ def files(worker: WorkerSpec, *, look_up: bool) -> Discovered:
         dependencies += imports.user_modules(map(Path, metadata["modules"]), worker)
         words += metadata.get("files", ())
     elif options.interpreter and not loading.is_file(target):
-        sources = imports.source_files(target, imports.search_path(worker.path("")))
+        sources = imports.source_files(target, imports.search_path(Path(worker.directory)))
         dependencies += imports.user_modules(sources, worker)
     elif look_up or not describe(worker).looked_up:
         script = _find_source_file(worker)
