@@ -58,7 +58,7 @@ def replan(
     job = plan_versions.prepare_next(job)
     job.create()
     if job.plan_version:
-        console.info("The job's last plan is out of date, so the job is being planned again.")
+        console.notice("The job's last plan is out of date, so the job is being planned again.")
     options = replace(options, exclude=(*options.exclude, *planning.written_outputs(job)))
     plan = planning.make_and_save(job, names, options)
     if plan is None:  # Another process saved a plan first.

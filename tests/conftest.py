@@ -8,7 +8,6 @@ from importlib.util import find_spec
 
 import pytest
 from filelock import FileLock
-from support.places import MAKE_CHECKPOINT, PUBLIC
 
 # Some environments forbid bytecode files. Every process would then compile all that it imports.
 sys.dont_write_bytecode = False
@@ -26,6 +25,7 @@ if os.access(MEMORY, os.W_OK) and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
 pytest.register_assert_rewrite("support")
 from support import helpers, inline  # noqa: E402
 from support.deepsignal import NAME  # noqa: E402
+from support.places import MAKE_CHECKPOINT, PUBLIC  # noqa: E402
 
 from gpushard.base import console  # noqa: E402
 

@@ -48,7 +48,7 @@ class MessageOptions(Options):
     """How much a command reports."""
 
     heading = "Messages"
-    quiet: bool = flag(SWITCH, "Show only warnings and errors.", also=("-q",))
+    quiet: bool = flag(SWITCH, "Hide progress. Warnings and errors are still shown.", also=("-q",))
     verbose: bool = flag(
         SWITCH, "Also show the worker's files, and each shard as it finishes.", also=("-v",)
     )
@@ -62,7 +62,7 @@ def verbosity(keywords: Keywords) -> AbstractContextManager[None]:
     """Return a context in which the keywords `quiet` and `verbose` set the logging level."""
     options = flags.build(MessageOptions, keywords)
     if options.quiet:
-        return console.logging_level(logging.WARNING)
+        return console.logging_level(max(logging.WARNING, console.LOGGER.level))
     if options.verbose:
         return console.logging_level(logging.DEBUG)
     return nullcontext()

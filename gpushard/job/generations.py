@@ -207,7 +207,7 @@ def _join_or_replace(
     if decision is Decision.KEEP_RESULTS:
         return _try_open(job, incoming, number=number, folder=current.folder)
     if policy.rerun_changed and not policy.restart:
-        console.info(
+        console.notice(
             f"Computing everything again, because {dependencies.describe_changes(differences)}."
         )
     return _try_open(job, incoming, number=number, folder=number)

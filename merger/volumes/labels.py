@@ -51,7 +51,8 @@ class Stitching:
 
     def report(self) -> None:
         """Tell the user what was stitched. Warn if objects touch seams but none was joined."""
-        console.info(
+        show = console.notice if self.doubtful_join_count else console.info
+        show(
             f"Stitched {console.count(self.object_count, 'object')}, by "
             f"{console.count(self.join_count, 'join')} between tiles; "
             f"{self.doubtful_join_count:,} doubtful "

@@ -94,7 +94,9 @@ class Monitor(Observer):
             key = causes.grouping_key(failure.cause)
             cause = "" if key in self.explained else f": {failure.cause}"
             self.explained.add(key)
-            console.info(f"An attempt at shard {failure.shard} failed on {failure.device}{cause}.")
+            console.notice(
+                f"An attempt at shard {failure.shard} failed on {failure.device}{cause}."
+            )
 
     def retired(self, device: str, reason: str) -> None:
         self.usage[device].retired = True

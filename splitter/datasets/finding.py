@@ -95,6 +95,9 @@ def _expand(named: NamedInput, globs: Sequence[str], outputs: set[str]) -> list[
         allows_broken_links=True,
     )
     paths = [str(named.path / path) for _, path, _ in scan.files(str(named))]
+    if scan.hidden_count:
+        hidden = console.count(scan.hidden_count, "name")
+        console.notice(f"In {named}, skipped {hidden} beginning with a dot.")
     if outputs:
         paths = [path for path in paths if os.path.realpath(path) not in outputs]
     index_files = {index for path in paths for index in indexes.index_names(path)}

@@ -78,10 +78,11 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
         shards = [options.empty_shard(0, 0, problem)]
         spans = [(0, 0, filelists.checksum(b""))]
     file_count = sum(listing.file_count for listing in listings)
-    hidden_note = ""
+    found = f"Found {console.count(file_count, 'file')}"
     if scan.hidden_count:
-        hidden_note = f", leaving out {scan.hidden_count:,} whose names begin with a dot"
-    console.info(f"Found {console.count(file_count, 'file')}{hidden_note}.")
+        console.notice(f"{found}, leaving out {scan.hidden_count:,} whose names begin with a dot.")
+    else:
+        console.info(f"{found}.")
     entries = tuple(
         _input_entry(job, named, listing) for named, listing in zip(names, listings, strict=True)
     )

@@ -1,10 +1,14 @@
 """--quiet, --verbose, and messages through `logging`."""
 
+import logging
 import subprocess
 import sys
 
 import pytest
 from support.helpers import call, cli, python, read, rows, write
+
+import gpushard
+from gpushard.base import console
 
 
 def test_quiet_leaves_only_warnings_and_errors():
@@ -69,3 +73,26 @@ def test_a_program_can_silence_or_redirect_messages(set_up, stderr_starts, stdou
     )
     for shown, start in ((ended.stderr, stderr_starts), (ended.stdout, stdout_starts)):
         assert shown.startswith(start) if start else shown == ""
+
+
+@pytest.mark.parametrize("flag", ["", "--each"])
+def test_quiet_does_not_hide_that_files_were_left_out(flag):
+    rows(name="in/a.txt"), rows(name="in/.b.txt")
+    assert "with a dot" in cli(f"split -q in {flag}")
+
+
+def test_quiet_does_not_hide_that_results_are_discarded():
+    rows()
+    cli("run -i in.txt --rerun-changed -- cat")
+    assert "again" in cli("run -q -i in.txt --rerun-changed -- tr a b")
+    rows(5)
+    assert "planned again" in cli("run -q -i in.txt --rerun-changed -- tr a b")
+
+
+def test_quiet_never_shows_more_than_the_callers_level(capsys):
+    write("in.txt", "foo\n1\n2\n")
+    with console.logging_level(logging.ERROR):
+        gpushard.split("in.txt", quiet=True)
+    assert capsys.readouterr().err == ""
+    gpushard.split("in.txt", quiet=True, job="other")
+    assert capsys.readouterr().err.startswith("warning: ")
