@@ -58,9 +58,9 @@ def own_directory(request, tmp_path, monkeypatch):
         if name.startswith(FOREIGN):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    if {"models", "training"} & {
-        *request.path.parts
-    }:  # a runtime's threads would spin against the other tests
+    is_of_models = {"models", "training"}.intersection(request.path.parts)
+    if is_of_models or request.node.get_closest_marker("tensorflow"):
+        # Otherwise a runtime's idle threads would spin, and slow down the other tests.
         for name in ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
             monkeypatch.setenv(name, "1")
     yield

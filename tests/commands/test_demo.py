@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 from contextlib import chdir
+from importlib import import_module
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -27,6 +28,8 @@ def run_in_this_process(command, cwd, **_):
 
 @pytest.mark.tensorflow
 def test_the_demo(monkeypatch):
+    # The runtime must configure TensorFlow before its first import, or later tests are very slow.
+    import_module("gpushard.models.runtimes.tensorflow")
     monkeypatch.setattr(tour, "subprocess", SimpleNamespace(run=run_in_this_process, PIPE=None))
     shown = call("demo").stdout
     assert "$ gpushard run --cpu 2 --python" in shown and "simulated" in shown

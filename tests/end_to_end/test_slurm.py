@@ -151,7 +151,7 @@ def test_an_earlier_submission_never_stands_in_for_a_corrected_one():
         {submit} --sbatch=--hold --wait -- sh tool.sh >new &
         await 'grep -q merge new'
         scontrol release $(cut -d ' ' -f 2 old)
-        await 'grep -qs "since this was submitted" gpushard-job/logs/*merge.log'
+        await 'grep -qs "since this batch job was submitted" gpushard-job/logs/*merge.log'
         test ! -e out.txt
         scontrol release $(cut -d ' ' -f 2 new)
         wait $!

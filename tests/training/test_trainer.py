@@ -18,7 +18,7 @@ from support.training import make_data, make_model, weights
 from support.volumes import load, save
 
 import gpushard
-from gpushard import cli as command_line
+from gpushard import api
 from gpushard.base import flags
 from gpushard.formats import volume_files
 from gpushard.formats.volumes.geometry import Box
@@ -36,7 +36,7 @@ def history():
 def test_the_apis_keywords_are_the_flags():
     declared = {
         one.name: one.default or None
-        for group in command_line._TRAINING
+        for group in api.TRAINING_GROUPS
         for one in flags.declared(group)
     }
     keywords = inspect.signature(gpushard.train).parameters
