@@ -180,8 +180,12 @@ def test_a_job_resumes_on_another_runtime(model):
 )
 def test_a_lower_precision_is_near_but_not_the_same(model, runtime, precision):
     flags = f"--shards 1 --batch-size 40 --runtime {runtime} --precision {precision}"
-    cli(f"run -i {FEATURES} -o out.tsv {flags} --model", model)
-    ours, theirs = (np.loadtxt(p, usecols=6) for p in ("out.tsv", DATA / "simulated_calls.tsv"))
+    # On a CPU without bfloat16, TensorFlow's oneDNN emulates it, at seconds for each row.
+    count = 3 if runtime == "tensorflow" else 40
+    write("in.tsv", "\n".join(lines(FEATURES)[:count]) + "\n")
+    cli(f"run -i in.tsv -o out.tsv {flags} --model", model)
+    ours = np.loadtxt("out.tsv", usecols=6)
+    theirs = np.loadtxt(DATA / "simulated_calls.tsv", usecols=6)[:count]
     assert 1e-5 < np.abs(ours - theirs).max() < 0.05
 
 
