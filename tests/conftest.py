@@ -16,6 +16,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # With the runtimes imported, the usual threshold spends much time on collections that free nothing.
 gc.set_threshold(50_000)
 
+# On import, NumPy starts a thread for each core, and those threads spin for a while.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 # The tests sync and delete very many small files, which is much quicker in memory.
 MEMORY = "/dev/shm"
 if os.access(MEMORY, os.W_OK) and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:

@@ -40,7 +40,8 @@ def test_runs_share_a_job_and_publish_each_shard_once(monkeypatch, locks):
     script = (
         "echo $PPID >>workers; until [ $(sort -u workers | wc -l) = 3 ]; do sleep .02; done; cat"
     )
-    runs = [start("run -i in.txt --shards 30 -o out.txt", *sh(script)) for _ in range(3)]
+    line = "run -i in.txt --shards 30 -o out.txt --no-track workers"
+    runs = [start(line, *sh(script)) for _ in range(3)]
     for run in runs:
         finish(run)
     assert read("out.txt") == data

@@ -1,7 +1,7 @@
 """deepsignal checkpoints straight on real fast5 files."""
 
 import pytest
-from support.deepsignal import EXPECTED, RUNTIMES, assert_same_calls
+from support.deepsignal import EXPECTED, assert_same_calls
 from support.fast5 import simulated_read
 from support.helpers import JOB, cli, job_status, lines, write
 from support.places import NANOPORE
@@ -13,8 +13,15 @@ SHORT = (
 )
 
 
-@pytest.mark.parametrize("variant", ["", "no_base", "no_rnn", "no_cnn"])
-@pytest.mark.parametrize("runtime", RUNTIMES)
+# test_deepsignal.py crosses every variant with every runtime, on the features of these reads.
+@pytest.mark.parametrize(
+    ("runtime", "variant"),
+    [
+        ("tensorflow", ""),
+        pytest.param("torch", "", marks=pytest.mark.torch),
+        *(("onnx", variant) for variant in ("", "no_base", "no_rnn", "no_cnn")),
+    ],
+)
 def test_real_reads_give_deepsignals_calls(checkpoints, variant, runtime):
     cli("split --shards 2", NANOPORE / "reads")
     flags = f"-o calls.tsv --runtime {runtime} {SHORT if variant else ''}"

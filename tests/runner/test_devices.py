@@ -31,7 +31,7 @@ def environments(monkeypatch, flags):
 def seen(flags, workers):
     """Run a job with real workers, and return the GPUs that their commands saw."""
     rows()
-    said = cli(f"run -i in.txt --shards 8 {flags}", *sh(RECORD % workers))
+    said = cli(f"run -i in.txt --shards 8 --no-track seen {flags}", *sh(RECORD % workers))
     return set(lines("seen")), said
 
 
@@ -159,7 +159,7 @@ def test_workers_share_each_gpu_evenly(two_gpus):
     script = (
         f'echo "$CUDA_VISIBLE_DEVICES 1" >>log; {RECORD % 6}; echo "$CUDA_VISIBLE_DEVICES -1" >>log'
     )
-    cli("run -i in.txt --shards 20 --workers-per-gpu 3", *sh(script))
+    cli("run -i in.txt --shards 20 --workers-per-gpu 3 --no-track seen", *sh(script))
     steps = [line.split() for line in lines("log")]
     peaks = Counter({gpu: max(accumulate(int(n) for g, n in steps if g == gpu)) for gpu in "01"})
     assert peaks == {"0": 3, "1": 3}

@@ -262,6 +262,8 @@ ALWAYS_IMPORTED = (
     "tifffile",
     "mrcfile",
     "tensorstore",
+    "pandas",  # PyArrow imports it.
+    "pynvml",
 )
 ALWAYS_IMPORTED += ("gpushard.commands.run", "gpushard.runner.workers.python.python_worker")
 
