@@ -192,7 +192,7 @@ def demo(folder: str | None) -> None:
 
 
 def _worker_command() -> list[str]:
-    """Return the arguments after --, which `main` has put into click's context."""
+    """Return the arguments after --, and reject any stray argument that comes before --."""
     context = click.get_current_context()
     if context.args:
         raise UsageError(

@@ -21,7 +21,9 @@ def output_for(pattern: str, dataset: Job) -> str:
     if not dataset.sample:
         return pattern
     # A sample's name has no slash, so it cannot lead into another folder.
-    return os.path.join(os.getcwd(), pattern.replace(NAME, dataset.sample))
+    path = pattern.replace(NAME, dataset.sample)
+    # As a relative path, the output of a sample named "-" would mean standard output.
+    return os.path.join(os.getcwd(), path)
 
 
 def options_for(options: MergeOptions, dataset: Job) -> MergeOptions:
@@ -66,10 +68,11 @@ def check_sample_outputs(
 ) -> None:
     """Raise if a sample's output cannot be written, or would replace an input or another output."""
     samples = datasets.list_datasets(job, plan)
-    protected = {os.path.realpath(path) for path in worker_files}
+    inputs = {os.path.realpath(path) for path in worker_files}
     for sample in samples:
-        protected.update(map(os.path.realpath, plans.load(sample.job).paths))
-    protected |= {str(folder) for path in protected for folder in Path(path).parents}
+        inputs.update(map(os.path.realpath, plans.load(sample.job).paths))
+    folders_with_inputs = {str(folder) for path in inputs for folder in Path(path).parents}
+    protected = inputs | folders_with_inputs
     sample_by_output: dict[Path, str] = {}
     for sample in samples:
         output = output_for(pattern, sample.job)

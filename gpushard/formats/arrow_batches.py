@@ -64,8 +64,9 @@ def _decoded_bytes_upper_bound(table: Table) -> int:
 def _cut_by_rows(table: Table, size: int, *, has_seam: bool) -> list[Table]:
     """Cut a table into parts whose lengths are multiples of `size`, and a final remainder.
 
-    `has_seam` says that the first `size` rows came from several tables. Those rows then become a
-    separate part, so that only they have to be copied to make each part contiguous.
+    `has_seam` says that the first `size` rows came from several tables, so that the caller must
+    copy their part to make it contiguous. In a long table, those rows become a part of their own,
+    which keeps that copy small.
     """
     end = len(table) - len(table) % size
     if has_seam and end > 2 * size:

@@ -38,20 +38,20 @@ def prepare(request: MergeRequest) -> Callable[[], None]:
     scale = _tile_details(results[0]).scale
     metadata = _output_metadata(plan, scale, quiet=request.is_early_check)
     attributes = metadata.attributes | {"gpushard": json.dumps(request.provenance)}
-    target, axis_order = _describe_output(plan, mosaic.grid, request.name, dtype, channel_shape)
+    target, stored_order = _describe_output(plan, mosaic.grid, request.name, dtype, channel_shape)
     target = replace(target, metadata=replace(metadata, attributes=attributes))
     if target.is_ome and not plan.details_as(TileDetails).view:
         target = _with_space_names(target, metadata.space_names)
-    volume_files.stored_axes(format, target, axis_order)  # This rejects an unsuitable format.
+    volume_files.stored_axes(format, target, stored_order)  # This rejects an unsuitable format.
     if not request.is_early_check:
         is_ome_tiff = target.is_ome and not format.folder_test  # OME-Zarr is a folder.
         _warn_of_uneven_spacing(metadata, request.name, is_ome_tiff=is_ome_tiff)
 
     def write() -> None:
         if request.options.labels:
-            write_labels(mosaic, request.temp_path, format, target, axis_order)
+            write_labels(mosaic, request.temp_path, format, target, stored_order)
         else:
-            _write_image(request, mosaic, format, target, axis_order)
+            _write_image(request, mosaic, format, target, stored_order)
 
     return write
 
@@ -59,8 +59,8 @@ def prepare(request: MergeRequest) -> Callable[[], None]:
 def check_axes(plan: Plan, name: str) -> None:
     """Reject, before any computing, an output whose format cannot hold this plan's axes."""
     assert plan.grid
-    target, axis_order = _describe_output(plan, plan.grid, name, np.dtype(np.float32), ())
-    volume_files.stored_axes(volume_files.output_format(name), target, axis_order)
+    target, stored_order = _describe_output(plan, plan.grid, name, np.dtype(np.float32), ())
+    volume_files.stored_axes(volume_files.output_format(name), target, stored_order)
 
 
 def output_grid(plan: Plan, results: Sequence[Result]) -> Grid:
@@ -79,21 +79,21 @@ def output_grid(plan: Plan, results: Sequence[Result]) -> Grid:
 
 
 def write_labels(
-    mosaic: Mosaic, path: Path, format: Format, target: Target, axis_order: str
+    mosaic: Mosaic, path: Path, format: Format, target: Target, stored_order: str
 ) -> None:
     """Stitch the tiles' labels, and write them compressed, in a dtype that holds every label."""
     from gpushard.merger.volumes import labels
 
     stitching = labels.stitch(mosaic)
     target = replace(target, dtype=stitching.dtype, compress=True)
-    with volume_files.create_volume(path, format, target, axis_order) as put:
+    with volume_files.create_volume(path, format, target, stored_order) as put:
         for box, array in labels.relabelled_blocks(mosaic, stitching):
             put(box, array)
     stitching.report()
 
 
 def _write_image(
-    request: MergeRequest, mosaic: Mosaic, format: Format, target: Target, axis_order: str
+    request: MergeRequest, mosaic: Mosaic, format: Format, target: Target, stored_order: str
 ) -> None:
     if target.dtype.kind in "iu" and len(mosaic.tiles) > 1:
         console.notice(
@@ -104,7 +104,7 @@ def _write_image(
         console.info("This model's tiles have no seams, so they are not blended.")
         should_blend = False
     blocks = images.blended_blocks(mosaic) if should_blend else images.cropped_blocks(mosaic)
-    with volume_files.create_volume(request.temp_path, format, target, axis_order) as put:
+    with volume_files.create_volume(request.temp_path, format, target, stored_order) as put:
         for box, array in blocks:
             put(box, array)
 
@@ -135,16 +135,19 @@ def _describe_output(
         axes = "ZYX"[-len(grid.shape) :]
     if axes and channel_shape:
         axes += "C"
-    axis_order = details.axes_of(0) or axes
+    stored_order = details.axes_of(0) or axes
     input_has_channels = "C" in details.view or details.channels
-    if details.origin:  # This is a trial, which compares its outputs in the worker's order.
-        axis_order = axes
+    is_trial = bool(details.origin)  # Only a trial's plan covers a box within the volume.
+    if is_trial:  # A trial compares its outputs in the worker's order.
+        stored_order = axes
     elif input_has_channels and not channel_shape:
-        axis_order = axis_order.replace("C", "")
-    if "C" in axes and "C" not in axis_order:
-        axis_order += "C"
+        stored_order = stored_order.replace("C", "")
+    if "C" in axes and "C" not in stored_order:
+        stored_order += "C"
     shape = (*grid.shape, *channel_shape)
-    return Target(shape, dtype, tuple(grid.tile), Metadata(), axes=axes, is_ome=is_ome), axis_order
+    return Target(
+        shape, dtype, tuple(grid.tile), Metadata(), axes=axes, is_ome=is_ome
+    ), stored_order
 
 
 def _with_space_names(target: Target, names: str) -> Target:

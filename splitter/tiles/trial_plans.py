@@ -14,7 +14,7 @@ from gpushard.job import Plan
 from gpushard.job.plan_details import TileDetails
 from gpushard.splitter.tiles.plan import tile_shards
 
-#: The most voxels in a trial's box, if that box is larger than the job's own tiles.
+#: If a box of two tiles on each axis has more voxels than this, the trial uses a box of one tile.
 _MAX_BOX_VOXELS = 1 << 22
 #: The number of positions for the box that are read and compared.
 _CANDIDATE_COUNT = 8
@@ -24,8 +24,8 @@ def tiled_and_whole_plans(plan: Plan, *, small: bool) -> tuple[Plan, Plan]:
     """Return two plans for the same box of the volume: one in tiles, and one in a single piece.
 
     The box is two tiles long on each axis, and the tiles have the job's halo. If that box is too
-    large, or if `small` is set, the box is one of the job's tiles, cut in half on each axis. The
-    single piece then needs no more memory than the job does.
+    large, or if `small` is set, the box has the size of one of the job's tiles, and the trial's
+    tiles are half as long. The single piece then needs no more memory than the job does.
     """
     details = plan.details_as(TileDetails)
     grid = details.grid

@@ -127,13 +127,13 @@ def _quantiles(
     dtype = np.dtype(np.uint8) if volume.dtype == bool else volume.dtype
     key_bits = 8 * dtype.itemsize
     digit_bits = min(_DIGIT_BITS, key_bits)
-    # `prefixes[channel][neighbour]` holds the digits of one wanted key that are known so far. With
-    # two fractions, the neighbours are in the order lower 1, lower 2, upper 1, upper 2.
+    # Each quantile needs two keys: its lower and its upper neighbour. `prefixes[channel]` holds the
+    # known leading digits of each key, with all of the lower neighbours first.
     prefixes = [[0] * (2 * len(fractions)) for _ in range(channel_count)]
     first_shift = key_bits - digit_bits
     histograms = _count_digits(volume, axis_count, dtype, prefixes, first_shift, digit_bits)
 
-    # The first histograms count every value, so they give the ranks to look for.
+    # No digit is known yet, so the only prefix is 0, and its histogram counts every value.
     last_ranks = [max(0, by_prefix[0].sum() - 1) for by_prefix in histograms]
     exact_ranks = np.outer(last_ranks, fractions)
     ranks = np.hstack([np.floor(exact_ranks), np.ceil(exact_ranks)]).astype(np.int64)

@@ -41,8 +41,8 @@ if TYPE_CHECKING:
 _COLUMN_BATCH_SIZE = 4096
 _SINGLE_RECORDS_NOTE = (
     "The worker gets one record at a time, because --keep-columns must match each result to its "
-    "record and the results are not counted. To process whole batches, use --expect rows. "
-    "Alternatively, return a list for each record and use --explode."
+    "record, and this --expect lets a record give any number of results. To process whole batches, "
+    "use --expect rows. Alternatively, return a list for each record and use --explode."
 )
 _RECOMPUTED_WARNING = (
     "the rows of some batches seemed to be in a different order from the records. --keep-columns "
@@ -57,6 +57,8 @@ class PythonEngine(Engine):
 
     Several methods take `worker_copy`. That is the copy of the batch's data that the function
     received, or None if the function runs in another interpreter.
+
+    The text of an UnsupportedError completes the sentence "The worker returned ...".
     """
 
     def __init__(
@@ -131,7 +133,8 @@ class PythonEngine(Engine):
         if isinstance(self._function, OtherInterpreter):
             return self._function.call(batch), None
         worker_copy = _deep_copy(batch.data)
-        # A second dict lets the function add or replace keys without changing `worker_copy`.
+        # The function gets its own dict of the same arrays. `worker_copy` then shows any change
+        # within an array, but no key that the function adds or replaces.
         argument = dict(worker_copy) if isinstance(worker_copy, dict) else worker_copy
         return self._function(argument), worker_copy
 
@@ -177,6 +180,7 @@ class PythonEngine(Engine):
             text = lines.plain_text(form.results)
             if text is not None:
                 return TextResults(text, form.count)
+            # The results are not plain lines. They may be tuples that repeat their input lines.
             if isinstance(batch.data, list) and batch.count:
                 records = [batch.data[record] for record in record_of_row]
                 form = ByRecord(lines.split_echoed_records(form.results, records))
@@ -211,9 +215,9 @@ class PythonEngine(Engine):
         """Raise if the results cannot be matched to the batch's records as the flags require."""
         if self._uses_single_records and batch.count > 1:
             raise UsageError(
-                "A group's results are not counted, so --keep-columns could match them to the "
-                "wrong records. Use --expect rows. Alternatively, return a list for each record "
-                "and use --explode."
+                "With this --expect, a group may give any number of results, so --keep-columns "
+                "could match them to the wrong records. Use --expect rows. Alternatively, return a "
+                "list for each record and use --explode."
             )
         if not self._is_counted or form.count == batch.count:
             return
