@@ -65,7 +65,7 @@ def merge(folder: Path, output: str, options: MergeOptions) -> None:
             is_ome=is_ome,
         )
         mosaic = Mosaic(grid, tiles, cores=None)
-        assembly.write_labels(mosaic, temp_path, format, target, axis_order="")
+        assembly.write_labels(mosaic, temp_path, format, target, stored_order="")
     if options.preview:
         from gpushard.merger.volumes import preview
 
