@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo docs quick test lint bench bench-gpu gpu-wheels one-package
+.PHONY: install demo docs quick test lint bench bench-gpu gpu-wheels one-package onnx-card
 
 install: $(READY)
 
@@ -30,6 +30,11 @@ quick: $(READY)
 test: $(READY)
 	$(PYTEST)
 
+# onnxruntime-gpu has the same module as onnxruntime, so the tests keep it in a folder of its own.
+onnx-card: $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/onnxruntime-gpu \
+		$(subst onnxruntime,onnxruntime-gpu,$(shell grep '^onnxruntime==' constraints.txt))
+
 # The four top folders, as the one package that they are installed as.
 one-package:
 	rm -rf build/package && mkdir -p build/package
@@ -48,14 +53,14 @@ BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory mod
 	exported_models stitching spans interpreter forecast samples care tiff_tiles training \
 	tables table_growth bam_merge chaos chaos_samples feeding precision frequency_speed deepsignal_calls
 bench: $(READY)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torch>=2.8'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torch>=2.9'
 	@status=0; for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
 
 # For a GPU host's own Python, which has PyTorch and NumPy. Nothing is installed into it, and no
 # network is used: what else it lacks comes from wheels/, which `make gpu-wheels` fills beforehand.
-GPU_NEEDS := click filelock isal nvidia-ml-py pyarrow rich markdown-it-py mdurl pygments xxhash
+GPU_NEEDS := click filelock isal nvidia-ml-py pyarrow pysimdjson rich markdown-it-py mdurl pygments xxhash
 GPU_PYTHON ?= 3.12
 
 gpu-wheels:

@@ -19,6 +19,7 @@ from gpushard.commands.options import (
     FrequencyOptions,
     MessageOptions,
     RunRequest,
+    TrialOptions,
     verbosity,
 )
 from gpushard.job import Job
@@ -101,7 +102,9 @@ def split(
     command=_COMMAND,
     python="A function, class or callable object to call with each batch, or its name as "
     '"FILE.py:NAME" or "MODULE:NAME".',
-    params="Keyword arguments for the Python worker, as a dictionary.",
+    prepare="A function, class or callable object to call with each record, in CPU processes that "
+    "work ahead of the GPU. It can be named in the same way as `python`.",
+    params="Keyword arguments for the Python worker and the preparer, as a dictionary.",
 )
 def run(
     command: Iterable[PathLike] | None = None,
@@ -111,6 +114,10 @@ def run(
     params: Mapping[str, object] | None = None,
     interpreter: PathLike | Sequence[PathLike] | None = None,
     explode: bool = False,
+    prepare: str | Callable[..., object] | None = None,
+    prepare_workers: int | None = None,
+    batch_budget: int | None = None,
+    pad_value: float | str | Mapping[str, float] | None = None,
     input: Paths | None = None,
     output: PathLike | None = None,
     job: PathLike = DEFAULT_JOB,
@@ -205,8 +212,10 @@ def run(
     return status(job=job)
 
 
-@with_arguments(command=_COMMAND, keywords="The keywords of `gpushard.run`.")
-def trial(command: Iterable[PathLike] | None = None, **keywords: Any) -> JsonObject:
+@with_arguments([TrialOptions], command=_COMMAND, keywords="The keywords of `gpushard.run`.")
+def trial(
+    command: Iterable[PathLike] | None = None, *, tolerance: float | None = None, **keywords: Any
+) -> JsonObject:
     """Use a subset of the input to check that sharding is safe, and estimate the job's time.
 
     Returns:
@@ -221,7 +230,8 @@ def trial(command: Iterable[PathLike] | None = None, **keywords: Any) -> JsonObj
     from gpushard.commands.trial.steps import run_trial
 
     with verbosity(keywords), storage_errors(keywords.get("job", DEFAULT_JOB)):
-        findings = run_trial(RunRequest.from_keywords({**keywords, "command": command}))
+        request = RunRequest.from_keywords({**keywords, "command": command})
+        findings = run_trial(request, flags.build(TrialOptions, {"tolerance": tolerance}))
     findings.raise_if_different()
     return dict(vars(findings.forecast))
 

@@ -10,7 +10,13 @@ import click
 from gpushard import api
 from gpushard.base import Error, UsageError, console, flags, storage_errors
 from gpushard.commands.command_line import Subcommand, complete_file, options_like, options_of
-from gpushard.commands.options import FrequencyOptions, MessageOptions, RunRequest, verbosity
+from gpushard.commands.options import (
+    FrequencyOptions,
+    MessageOptions,
+    RunRequest,
+    TrialOptions,
+    verbosity,
+)
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 
@@ -55,7 +61,7 @@ def split(inputs: tuple[str, ...], **keywords: Any) -> None:
     api.split(inputs, **keywords)
 
 
-@app.command(params=options_like(api.run), **_TAKES_COMMAND)
+@app.command(params=[*options_of(TrialOptions), *options_like(api.run)], **_TAKES_COMMAND)
 def trial(**keywords: Any) -> None:
     """Check that sharding is safe, and estimate the job's time.
 
@@ -66,7 +72,7 @@ def trial(**keywords: Any) -> None:
 
     request = RunRequest.from_keywords({**keywords, "command": _worker_command()})
     with verbosity(keywords), storage_errors(request.paths.job):
-        findings = run_trial(request)
+        findings = run_trial(request, flags.build(TrialOptions, keywords))
     print(findings, flush=True)
     findings.raise_if_different()
 

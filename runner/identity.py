@@ -114,7 +114,7 @@ def _portable_digest(identity: Identity, worker: WorkerSpec) -> str:
     A file that is found through a search path is left out, as the nodes' search paths may differ.
     """
     looked_up = worker_table.describe(worker).looked_up
-    files = {name: checksum for name, checksum in identity.files.items() if name != looked_up}
+    files = {name: checksum for name, checksum in identity.files.items() if name not in looked_up}
     return storage.digest([identity.arguments, files])
 
 

@@ -20,12 +20,12 @@ class Setup:
     scratch: str | None
     plan_version: int = 0
     sample: str = ""  # Set only when a trial computes one sample on its own.
+    stall_timeout: float | None = None  # The value of --stall-timeout, which limits a preparer too.
 
     # The pool fills in the remaining fields for each worker.
     number: int = 0  # The number of the worker's slot.
     device: str = ""
     log: str = ""
-    batch_limit: int | None = None  # The largest batch size to use. Set after memory has run out.
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,10 @@ class Request:
     shard: int  # The number of the first shard.
     log: str | None  # The log for a command's attempt. Other workers use the log of their `Setup`.
     shard_count: int = 1  # Above 1 only for a command, which can take several shards at once.
+    #: The shard that a loaded worker will probably get next, and so may read ahead.
+    upcoming: int | None = None
+    #: The largest batch size or budget to use. Set after a worker has aborted for lack of memory.
+    batch_limit: int | None = None
 
     @property
     def span(self) -> range:
@@ -80,6 +84,12 @@ class BatchSize:
 
     size: int
     halved: bool  # Whether the worker has just halved the size after running out of memory.
+    is_budget: bool = False  # Whether the size is a value of --batch-budget.
+
+
+@dataclass(frozen=True)
+class Alive:
+    """A sign of life from a worker that waits for a preparer. The worker limits that wait."""
 
 
 @dataclass(frozen=True)
@@ -132,12 +142,12 @@ class Busy:
     """The channel's report that the worker's processes have recently used a CPU."""
 
 
-Reply = Ready | Progress | BatchSize | Done | Failed | Exited | Lost | GpuLoad | Busy
+Reply = Ready | Progress | BatchSize | Alive | Done | Failed | Exited | Lost | GpuLoad | Busy
 
 #: The classes of the messages that are sent through pipes, by name.
 _CLASSES = {
     message_class.__name__: message_class
-    for message_class in (Setup, Launch, Request, Ready, Progress, BatchSize, Done, Failed)
+    for message_class in (Setup, Launch, Request, Ready, Progress, BatchSize, Alive, Done, Failed)
 }
 
 

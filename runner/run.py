@@ -154,7 +154,10 @@ def run(
     if any(usage.shards for usage in monitor.usage.values()):
         console.relay(
             summary.describe_devices(
-                monitor.usage, stays_loaded=work.stays_loaded, start_up=spans.start_up
+                monitor.usage,
+                stays_loaded=work.stays_loaded,
+                could_prepare=worker_table.describe(worker.spec).could_prepare,
+                start_up=spans.start_up,
             )
         )
     _report_failures(job, plan, claims.unfinished, monitor, gave_up=pool.retries.is_hopeless())
@@ -184,6 +187,7 @@ def make_work(
         scratch=options.scratch,
         plan_version=job.plan_version,
         sample=job.sample,
+        stall_timeout=options.stall_timeout,
     )
     return Work(
         job,

@@ -179,6 +179,8 @@ class SplitOptions(Options):
     exclude: tuple[str, ...] = ()
     #: Replaces the default number of shards.
     default_shards: int | None = None
+    #: The fewest shards to aim for, if the user has not chosen their number or size.
+    min_shards: int = 1
     #: The requirements of a model that knows how its input must be tiled.
     needs: TileRequirements | None = None
 
@@ -253,6 +255,7 @@ class SplitOptions(Options):
             by_size = total_bytes // _DEFAULT_SHARD_BYTES
             default = max(_MIN_DEFAULT_SHARDS, min(_MAX_DEFAULT_SHARDS, by_size))
             count = max(self.default_shards or default, total_bytes // _MAX_DEFAULT_SHARD_BYTES)
+            count = max(count, min(self.min_shards, MAX_SHARDS))
         check_shard_limit(count)
         return max(1, count)
 

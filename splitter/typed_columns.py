@@ -94,7 +94,7 @@ def _flatten_lists(column: Array, batch: Batch[Table], name: str) -> tuple[Array
             row = int(is_irregular.argmax()) * batch.count // len(lengths)
             raise InputError(
                 f"{batch.locate(row)}: the lists of {name} are missing or differ in length, so a "
-                "model cannot take them. Pad them in a --python worker."
+                "model cannot take them. Pad them with --pad-value, or in a preparer."
             )
         column = column.flatten()
         shape.append(int(lengths[0]))

@@ -278,6 +278,14 @@ def local_path(flag: str, value: object) -> str | None:
     return require_local(flag, path)
 
 
+def check_function_name(flag: str, value: str | None) -> None:
+    """Raise UsageError unless the value is empty, or has the form TARGET:NAME."""
+    if value:
+        target, _, name = value.rpartition(":")
+        if not target or not name:
+            raise UsageError(f"{flag} takes FILE.py:NAME or MODULE:NAME, not {value!r}.")
+
+
 def one_path(metavar: str, *, names_files: bool = False) -> Value:
     """Return the kind of value for one local path."""
     return Value(metavar, local_path, names_files=names_files)
@@ -354,3 +362,5 @@ LIST = Value("LIST", _comma_separated)
 GROWING_LIST = replace(LIST, on_repeat=OnRepeat.ADDS_UP)
 #: A path that selects the worker, and so may be given only once.
 WORKER = Value("PATH", local_path, on_repeat=OnRepeat.REFUSED)
+#: The name of a Python function or class.
+FUNCTION = Value("FILE.py:NAME", on_repeat=OnRepeat.REFUSED)

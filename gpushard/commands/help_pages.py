@@ -31,7 +31,7 @@ HELP_PAGES = {
             ("Try a Python function", "gpushard trial -i texts.jsonl --python embed.py:embed"),
             ("Try a command on two GPUs", "gpushard trial -i reads.fastq --gpus 0,1 -- ./call.sh"),
         ),
-        (*_COMMON_WORKER_FLAGS, "gpus", "cpu", "batch_size", "group_by", "tile", "halo"),
+        (*_COMMON_WORKER_FLAGS, "gpus", "cpu", "batch_size", "group_by", "tile", "tolerance"),
     ),
     "run": HelpPage(
         (
@@ -44,7 +44,17 @@ HELP_PAGES = {
                 "gpushard run -i in.tsv -o out.tsv -- ./predict {input} {output}",
             ),
         ),
-        (*_COMMON_WORKER_FLAGS, "gpus", "cpu", "batch_size", "shards", "each", "job", "restart"),
+        (
+            *_COMMON_WORKER_FLAGS,
+            "prepare",
+            "gpus",
+            "cpu",
+            "batch_size",
+            "shards",
+            "each",
+            "job",
+            "restart",
+        ),
     ),
     "submit": HelpPage(
         (

@@ -68,6 +68,24 @@ def verbosity(keywords: Keywords) -> AbstractContextManager[None]:
     return nullcontext()
 
 
+def _read_tolerance(flag: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
+        raise UsageError(f"{flag} takes a number from 0 to below 1, such as 0.01, not {value!r}.")
+    return value
+
+
+@dataclass(frozen=True)
+class TrialOptions(Options):
+    """The options that `trial` takes in addition to those of `run`."""
+
+    heading = "Trial"
+    tolerance: float | None = flag(
+        Value("FRACTION", _read_tolerance, float),
+        "The relative difference between two floats that counts as rounding. The default is 1e-5, "
+        "or 0.005 for results in a lower precision than float32.",
+    )
+
+
 @dataclass(frozen=True)
 class FrequencyOptions(Options):
     """The options of `frequency`."""
@@ -121,16 +139,18 @@ class RunRequest:
     splitting: SplitOptions
     merging: MergeOptions
     messages: MessageOptions
-    #: The pickled worker, if the keyword `python` was an object instead of a name.
-    function: functions.PickledWorker | None = None
+    #: The pickle of each of the keywords `python` and `prepare` that was an object, not a name.
+    pickled: tuple[functions.PickledWorker, ...] = ()
 
     @classmethod
     def from_keywords(cls, keywords: Keywords) -> "RunRequest":
         """Check the keywords of `gpushard.run`, and sort them into their groups."""
-        function = None
-        if callable(keywords.get("python")):
-            function = functions.pickle_worker(keywords["python"])
-            keywords = {**keywords, "python": function.flag}
+        pickled = []
+        for keyword in ("python", "prepare"):
+            if callable(keywords.get(keyword)):
+                function = functions.pickle_worker(keywords[keyword], keyword)
+                pickled.append(function)
+                keywords = {**keywords, keyword: function.flag}
         paths = flags.build(PathOptions, keywords)
         outputs = () if paths.output is None else (paths.output,)
         return cls(
@@ -142,7 +162,7 @@ class RunRequest:
             replace(flags.build(SplitOptions, keywords), exclude=outputs),
             flags.build(MergeOptions, keywords),
             flags.build(MessageOptions, keywords),
-            function,
+            tuple(pickled),
         )
 
     def __post_init__(self) -> None:

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from gpushard.base import UsageError, console, storage
+from gpushard.base import UsageError, console, flags, storage
 from gpushard.base.errors import UnexplainedChangeError
 from gpushard.commands import output_names, outputs, worker_generation
 from gpushard.commands.merge import origin_of
@@ -26,8 +26,9 @@ from gpushard.job import (
 from gpushard.job.leases import lease_seconds
 from gpushard.merger import destination, merging, row_numbers
 from gpushard.models import model_table
+from gpushard.models.options import FeedingOptions
 from gpushard.runner import batch_systems, identity, run as running, span_rules
-from gpushard.runner.gpus import devices, tile_memory
+from gpushard.runner.gpus import devices, nvml, tile_memory
 from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.scheduling.slots import Slot
 from gpushard.runner.workers import worker_table
@@ -128,7 +129,8 @@ def slot_opener(job: Job, request: RunRequest, worker: IdentifiedWorker) -> Iter
     """Choose the local devices or connect to Ray, and yield a function that opens their slots."""
     options = request.devices
     if options.ray is None:
-        yield partial(running.local_slots, *devices.place_workers(options))
+        with nullcontext() if options.cpu else nvml.kept_initialised():
+            yield partial(running.local_slots, *devices.place_workers(options))
         return
     from gpushard.runner.clusters.ray import cluster
 
@@ -153,8 +155,8 @@ def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> 
     elif plan:
         protected = plan.paths
 
-    if request.function:
-        functions.save(job, request.function)
+    for function in request.pickled:
+        functions.save(job, function)
     spec = _choose_worker(job, request)
     worker_generation.check_tracked(job, spec)
     worker = identity.identify(spec, elsewhere=elsewhere)
@@ -208,10 +210,11 @@ def ensure_plan(
     span_rules.requested_shards_per_start(plan, worker.spec)
     sample_names = [dataset.name for dataset in datasets.list_datasets(job, plan) if dataset.name]
     text_placeholders.check(worker.spec.options(CommandOptions), "name", sample_names)
-    if request.function:
+    if request.pickled:
         plans.upgrade_format(job, versions.FUNCTIONS)
     if worker.spec.common.skip_bad:
         _check_skip_bad(plan, worker.spec, request.paths.output)
+    _check_feeding(plan, worker.spec)
     _check_output_names(job, plan, request, worker)
     rejected_samples = list(datasets.rejected_samples(plan).items())
     for name, cause in rejected_samples[:_MAX_REJECTED_SAMPLES_SHOWN]:
@@ -260,6 +263,25 @@ def _check_skip_bad(plan: Plan, worker: WorkerSpec, output: str | None) -> None:
         )
     if worker.common.expect in (None, "rows") and not worker.options(PythonOptions).explode:
         row_numbers.check_name(output or "")
+
+
+def _check_feeding(plan: Plan, worker: WorkerSpec) -> None:
+    options = worker.options(FeedingOptions)
+    if plan.is_tiled and (flag := flags.first_changed(options)):
+        raise UsageError(f"{flag.spelled} applies to records, so it cannot be used with tiles.")
+    if not options.batch_budget:
+        return
+    if plan.options.get("group_by") is not None:
+        raise UsageError(
+            "--batch-budget sorts records, so it would tear apart --group-by's groups."
+        )
+    python = worker.options(PythonOptions)
+    if python.python and worker.common.expect not in (None, "rows") and not python.explode:
+        raise UsageError(
+            "--batch-budget must know which record each result belongs to, so leave out --expect. "
+            "If a record can have several results or none, return a list for each record and use "
+            "--explode."
+        )
 
 
 def _check_output_names(

@@ -18,6 +18,8 @@ from gpushard.job import (
     skipped,
 )
 from gpushard.job.results import Listing, Receipt
+from gpushard.runner.progress import advice
+from gpushard.runner.progress.usage import Usage
 from gpushard.runner.workers import worker_table
 from gpushard.splitter.datasets import splitting
 from gpushard.training import folder as training_folder
@@ -88,6 +90,7 @@ def shard_status(job: Job) -> JsonObject:
         "failed": failed,
         "devices": _devices(receipts, runs),
         "notes": notes,
+        "advice": _advice(receipts),
     }
     if plan.has_samples:
         status["samples"] = _samples(job, plan, done, set(running), failed)
@@ -181,10 +184,22 @@ def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[
                 "shards": sum(receipt.shards for receipt in device_receipts),
                 "records": records,
                 "records_per_worker_second": records / (seconds or 1),
+                "seconds": seconds,
+                "preparing_seconds": sum(receipt.preparing_seconds for receipt in device_receipts),
+                "waiting_seconds": sum(receipt.waiting_seconds for receipt in device_receipts),
+                "computing_seconds": sum(receipt.computing_seconds for receipt in device_receipts),
                 "retired": (host, device) in retired,
             }
         )
     return devices
+
+
+def _advice(receipts: list[Receipt]) -> str | None:
+    """Return advice if the workers have spent much time on waiting for their records."""
+    usage = Usage()
+    for receipt in receipts:
+        usage.add(receipt)
+    return advice.on_feeding(usage.seconds) if advice.is_long_enough(usage.seconds, 1) else None
 
 
 def _notes(

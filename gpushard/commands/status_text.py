@@ -9,6 +9,7 @@ from gpushard.training.folder import TrainingProgress
 
 _MAX_INPUTS_SHOWN = 3
 _MAX_FAILURES_SHOWN = 10
+_ACTIVITIES = ("preparing", "waiting", "computing")
 
 
 def render(status: JsonObject) -> str:
@@ -61,10 +62,12 @@ def _shard_lines(status: JsonObject) -> Iterator[str]:
     for note in status["notes"]:
         yield f"Note     {note}"
     if status["devices"]:
-        header = ["device", "shards", "records", "records/s a worker", "now"]
+        header = ["device", "shards", "records", "records/s a worker", *_ACTIVITIES, "now"]
         rows = [_device_row(device, status["running"]) for device in status["devices"]]
         yield ""
         yield console.table([header, *rows])
+    if status["advice"]:
+        yield status["advice"]
     if "samples" in status:
         rows = [_sample_row(sample) for sample in status["samples"]]
         yield ""
@@ -110,5 +113,6 @@ def _device_row(device: JsonObject, running: list[JsonObject]) -> list[str]:
         f"{device['shards']:,}",
         f"{device['records']:,}",
         console.rate(device["records_per_worker_second"]),
+        *(f"{device[f'{name}_seconds'] / (device['seconds'] or 1):.0%}" for name in _ACTIVITIES),
         activity,
     ]

@@ -23,6 +23,10 @@ from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.workers import worker_table
 
 _GPUSHARD = (sys.executable, "-P", "-m", "gpushard")
+#: Slurm's default is one core for each task, which cannot keep a GPU supplied with records.
+_CORES_PER_GPU = 4
+#: With several shards for each worker, the tasks finish together even if some of them start late.
+_SHARDS_PER_WORKER = 4
 
 
 @dataclass(frozen=True)
@@ -54,14 +58,28 @@ def submit_job(
     _check_request(job, request, options)
     worker = run.check_request(job, request, elsewhere=bool(options.setup))
     resubmit = _resubmit_command(arguments)
-    array_script_for, merge_script = _make_scripts(job, request, worker, options, resubmit)
+    scripts_for = partial(_make_scripts, job, request, worker, resubmit=resubmit)
+    with_cores = _with_default_cores(options, request, worker)
+    array_script_for, merge_script = scripts_for(with_cores)
     if options.dry_run:
         return Submission(array_script_for(options.tasks), merge_script)
 
     tasks = _limit_tasks(options.tasks, array_script_for(options.tasks))
-    slurm.check(array_script_for(tasks), (), is_merge=False)
+    try:
+        slurm.check(array_script_for(tasks), (), is_merge=False)
+    except UsageError:
+        if with_cores == options:
+            raise
+        array_script_for, _ = scripts_for(options)
+        slurm.check(array_script_for(tasks), (), is_merge=False)
+        console.notice(
+            f"Slurm refuses {with_cores.cpus} cores for each task, so the tasks get the site's "
+            "default. To choose another number, use --cpus."
+        )
     if merge_script:
         slurm.check(merge_script, slurm_scripts.unset_for_merge(options), is_merge=True)
+    min_shards = _SHARDS_PER_WORKER * tasks * _workers_per_task(options, request.devices)
+    request = replace(request, splitting=replace(request.splitting, min_shards=min_shards))
     job, plan = run.ensure_plan(job, request, worker, elsewhere=True)
     generation = _enter_generation(job, plan, request, worker, options)
     results = datasets.open_results(job, plan, generation.folder)
@@ -141,6 +159,25 @@ def _with_gpus_per_task(options: SlurmOptions, devices: DeviceOptions) -> SlurmO
             "With --gpus-per-task 0, either add --cpu N or ask for GPUs through --sbatch."
         )
     return replace(options, gpus_per_task=gpus)
+
+
+def _workers_per_task(options: SlurmOptions, devices: DeviceOptions) -> int:
+    gpu_groups = max(1, (options.gpus_per_task or 0) // devices.gpus_per_worker)
+    return devices.cpu or gpu_groups * devices.workers_per_gpu
+
+
+def _with_default_cores(
+    options: SlurmOptions, request: RunRequest, worker: IdentifiedWorker
+) -> SlurmOptions:
+    """Fill in the default of --cpus, unless the user has asked for cores in any way."""
+    if options.cpus or slurm_scripts.chooses_cores(options, os.environ):
+        return options
+    cores_per_worker = 1 + (worker.spec.common.prepare_workers or 0)
+    cores = max(
+        _CORES_PER_GPU * (options.gpus_per_task or 0),
+        cores_per_worker * _workers_per_task(options, request.devices),
+    )
+    return replace(options, cpus=cores) if cores > 1 else options
 
 
 def _limit_tasks(tasks: int, array_script: str) -> int:

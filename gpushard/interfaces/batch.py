@@ -1,10 +1,10 @@
-"""A batch: the consecutive records that are passed to a loaded worker in one call."""
+"""A batch: the records that are passed to a loaded worker in one call."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from gpushard.base import InputError
 
@@ -19,9 +19,19 @@ Data = TypeVar("Data")
 Parsed = TypeVar("Parsed")
 
 
+class PreparedRecord(NamedTuple):
+    """What a preparer made of one record."""
+
+    #: For a Python worker, a pickle. For a model, a dict of arrays by their names or positions.
+    content: Any
+    size: int  # in bytes
+    #: The length for --batch-budget, or None if the record has no length.
+    length: int | None
+
+
 @dataclass(frozen=True)
 class Batch(Generic[Data]):
-    """Consecutive records of one shard."""
+    """Records of one shard. They are consecutive, unless --batch-budget has sorted them."""
 
     #: A list, an array, a table or a dict of arrays, with one entry per record.
     data: Data
@@ -44,6 +54,20 @@ class Batch(Generic[Data]):
     #: The same columns as `data`, in the types that they had when they were read.
     originals: Table | None = None
 
+    # The feed, which takes the batches from the engine, sets the remaining fields.
+    #: The fraction of the shard that precedes this batch.
+    progress_before: float | None = None
+    #: The index of each record within its shard.
+    positions: Sequence[int] | None = None
+    #: With --prepare, what the worker gets in place of `data`. None if not prepared yet.
+    prepared: Sequence[PreparedRecord] | None = None
+    #: Set only for a record or group on which the preparer failed: the error.
+    preparer_error: Exception | None = None
+    #: With --batch-budget, the length of each record. The longest record comes first.
+    lengths: Sequence[int] | None = None
+    #: What `Engine.stage` returned. It serves one call only, because that call may modify it.
+    staged: Any = None
+
     def with_data(self, data: Parsed, **changes: Any) -> Batch[Parsed]:
         """Return a batch of the same records with new data. `changes` replaces other fields."""
         return replace(cast("Batch[Parsed]", self), data=data, **changes)
@@ -63,13 +87,42 @@ class Batch(Generic[Data]):
         return Batch(
             data=_slice_records(self.data, start, stop),
             count=stop - start,
-            progress=self.progress,
+            progress=self._progress_at(stop),
+            progress_before=None if self.progress_before is None else self._progress_at(start),
             locate=lambda position: self.locate(start + position),
             group_ends=group_ends or None,
             blank_lines=self.blank_lines if start == 0 else 0,
             kept=_slice_records(self.kept, start, stop),
             originals=_slice_records(self.originals, start, stop),
+            positions=_slice_records(self.positions, start, stop),
+            prepared=_slice_records(self.prepared, start, stop),
+            lengths=_slice_records(self.lengths, start, stop),
         )
+
+    def take(self, rows: Sequence[int]) -> Batch[Data]:
+        """Return the records at the positions `rows`, in that order. Groups are not supported."""
+        return Batch(
+            data=_take_records(self.data, rows),
+            count=len(rows),
+            progress=self.progress,
+            progress_before=self.progress_before,
+            locate=lambda position: self.locate(rows[position]),
+            kept=_take_rows(self.kept, rows),
+            originals=_take_rows(self.originals, rows),
+            positions=_take_records(self.positions, rows),
+            prepared=_take_records(self.prepared, rows),
+            lengths=_take_records(self.lengths, rows),
+        )
+
+    @property
+    def cost(self) -> int:
+        """The number of records. With --batch-budget, it is multiplied by the greatest length."""
+        return self.count * self.lengths[0] if self.lengths else self.count
+
+    def part_within(self, start: int, max_cost: int) -> Batch[Data]:
+        """Return as many records from `start` as `max_cost` allows, but at least one or a group."""
+        length = self.lengths[start] if self.lengths else 1
+        return self.part(start, max(1, max_cost // length))
 
     def parts(self, size: int) -> Iterator[Batch[Data]]:
         """Cut the batch into parts of up to `size` records. A batch with a `fault` is not cut."""
@@ -86,6 +139,11 @@ class Batch(Generic[Data]):
             return []
         return [first, self.part(first.count, self.count)]
 
+    def _progress_at(self, position: int) -> float:
+        if self.progress_before is None or position == self.count:
+            return self.progress
+        return self.progress_before + (self.progress - self.progress_before) * position / self.count
+
 
 #: The records of a text input as they are stored, without their line ends.
 RawBatch = Batch[list[bytes]]
@@ -98,3 +156,22 @@ def _slice_records(data: Any, start: int, stop: int) -> Any:
     if isinstance(data, dict):
         return {name: column[start:stop] for name, column in data.items()}
     return data[start:stop]
+
+
+def _take_records(data: Any, rows: Sequence[int]) -> Any:
+    """Return some of the records in a sequence, an array or a dict of arrays."""
+    if data is None:
+        return None
+    if isinstance(data, dict):
+        return {name: _take_records(column, rows) for name, column in data.items()}
+    if isinstance(data, Sequence):
+        return [data[row] for row in rows]
+    return data[list(rows)]
+
+
+def _take_rows(table: Table | None, rows: Sequence[int]) -> Table | None:
+    if table is None:
+        return None
+    from gpushard.formats import arrow
+
+    return arrow.take_rows(table, rows).replace_schema_metadata(table.schema.metadata)

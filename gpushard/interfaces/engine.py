@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gpushard.base import AttemptError
-from gpushard.interfaces.batch import Batch, Data
+from gpushard.interfaces.batch import DEFAULT_BATCH_BYTES, Batch, Data
 from gpushard.interfaces.source import Source
 from gpushard.job import InputWarning
 from gpushard.job.result_details import TableForm
@@ -23,13 +24,15 @@ class TextResults:
 
     data: bytes
     rows: int
+    #: With --explode, the number of results of each record.
+    row_counts: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
 class TableResults:
     """A batch's results as an Arrow table.
 
-    The fields other than `table` are saved in the receipt, as `ArrowDetails`.
+    `form`, `several_lines` and `warnings` are saved in the receipt, as `ArrowDetails`.
     """
 
     table: Table
@@ -39,6 +42,8 @@ class TableResults:
     #: record. Otherwise it is "". In a text output, that result would look like several records.
     several_lines: str = ""
     warnings: Sequence[str] = ()
+    #: With --explode, the number of rows of each record.
+    row_counts: Sequence[int] | None = None
 
     @property
     def rows(self) -> int:
@@ -72,17 +77,29 @@ BatchResults = TextResults | TableResults | TileResult | SeveralResults
 class Engine(ABC):
     """The adapter through which a loaded worker turns one dataset's shards into results.
 
-    Each batch passes through `batches`, `compute` and `finish`. These three steps overlap, each in
-    its own thread. `compute` runs in the main thread.
+    Each batch passes through `batches`, `stage`, `compute` and `finish`. The first two steps run in
+    the reading thread, `compute` in the main thread, and `finish` in the writing thread. The
+    reading thread may already be at the next shard.
     """
 
     default_batch_size = 256
+    #: The most bytes in a batch as it is read, unless the user has set the batch size.
+    max_batch_bytes = DEFAULT_BATCH_BYTES
+    #: The same limit for a batch of prepared records.
+    max_prepared_bytes = 2 * DEFAULT_BATCH_BYTES
     #: A message that the run shows to the user once the worker has loaded.
     note = ""
 
     @abstractmethod
     def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
         """Read and parse shard `index`, in batches of `size` records."""
+
+    def stage(self, batch: Batch[Any]) -> object:
+        """Do any work for `compute` that can be done ahead. The result becomes `batch.staged`.
+
+        `compute` must also accept a batch that was not staged, such as one that is tried again.
+        """
+        return None
 
     @abstractmethod
     def compute(self, batch: Batch[Any], size: int) -> Any:
@@ -91,8 +108,8 @@ class Engine(ABC):
         `size` is the usual batch size, for a model that pads its batches to a fixed shape.
         """
 
-    def input_warnings(self) -> list[InputWarning]:
-        """Return the input warnings about the files of the shard that was read last."""
+    def input_warnings(self, index: int) -> list[InputWarning]:
+        """Return the input warnings about the files of a shard that has been read."""
         return []
 
     def finish(self, batch: Batch[Any], computed: Any) -> BatchResults:
@@ -106,6 +123,30 @@ class Engine(ABC):
         If not, only the order of the results shows which record each result belongs to.
         """
         return False
+
+
+#: Yields what an engine's preparer returns for each item, in order. If a preparer's process crashes
+#: or hangs on an item, an exception takes the place of that item's result.
+PrepareEach = Callable[[Iterable[Any]], Iterator[Any]]
+
+
+class PreparingEngine(Engine):
+    """An engine with a built-in preparer, which runs in the same way as that of --prepare.
+
+    The items that the preparer is called with are the engine's own choice.
+    """
+
+    #: A function that can be pickled. The engines of all datasets must have equal preparers.
+    preparer: Callable[[Any], object]
+
+    @abstractmethod
+    def prepared_batches(
+        self, index: int, size: int, prepare_each: PrepareEach
+    ) -> Iterator[Batch[Any]]:
+        """Do what `batches` does, calling the preparer only through `prepare_each`."""
+
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
+        return self.prepared_batches(index, size, partial(map, self.preparer))
 
 
 #: A loaded worker: a function that makes an engine for a dataset's source. A plain job has one

@@ -29,7 +29,13 @@ _WARNINGS_NAME = re.compile(r"(?P<shard>\d+)\.remarks")
 #: The start of a result's name: the span, and then the process that wrote the result.
 _RESULT_NAME = re.compile(rf"{_SPAN}\.{processes.OWNER}")
 #: Keys that the first job format lacks. A receipt omits such a key if it has the value given here.
-_OPTIONAL_KEYS = {"details": {}, "skipped": [], "names_records": False, "shards": 1}
+_OPTIONAL_KEYS = {
+    "details": {},
+    "skipped": [],
+    "names_records": False,
+    "shards": 1,
+    "preparing_seconds": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Outcome:
     #: How many blank lines of the input a Python or model worker ignored.
     blank_lines: int = 0
     starting_seconds: float = 0.0
+    #: The time spent waiting for preparers. `waiting_seconds` is the time spent waiting for input.
+    preparing_seconds: float = 0.0
     waiting_seconds: float = 0.0
     computing_seconds: float = 0.0
     #: The number of input warnings for each reason.
@@ -94,6 +102,8 @@ class Receipt(Outcome):
     @property
     def format(self) -> int:
         """The lowest version of the job folder's format that can hold this receipt."""
+        if self.preparing_seconds:
+            return versions.PREPARERS
         return versions.needed_by_result(
             self.kind, self.details, is_span=self.shards > 1, has_skips=bool(self.skipped)
         )

@@ -23,6 +23,8 @@ NEWEST = 5
 FUNCTIONS = 3
 #: The version that a job needs once it has samples or a second plan.
 PLAN_VERSIONS = 4
+#: The version that a receipt needs if it has the time spent waiting for preparers.
+PREPARERS = 5
 
 _VERSION_1_RESULTS = ("text", "bytes", "arrays", "tile", "folder", "hdf5", "npy")
 _VERSION_1_AXES = {"", "YX", "YXC", "ZYX", "ZYXC"}

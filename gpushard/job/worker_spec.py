@@ -21,6 +21,12 @@ class WorkerOptions(Options):
         "Number of records in each call of a model or Python worker.",
         changes_results=False,
     )
+    prepare_workers: int | None = flag(
+        flags.number(1),
+        "Number of processes that prepare records for each worker. The default is the worker's "
+        "share of the cores.",
+        changes_results=False,
+    )
     expect: str | None = flag(
         flags.choice("WHAT", "rows", "nonempty", "any"),
         "What a shard's result must contain to be accepted: rows, nonempty or any.",

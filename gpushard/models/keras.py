@@ -19,6 +19,7 @@ from gpushard.models import files, keras_guard
 from gpushard.models.files import KerasFile, ModelFiles
 from gpushard.models.ports import Graph, Port
 from gpushard.models.rows import engine_factory
+from gpushard.models.runtimes import has_gpu
 from gpushard.models.runtimes.tensorflow import tf
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     keras_file = files.read_keras_metadata(model.path)
     assert keras_file
     keras_model = read(model.path, keras_file, unsafe=worker.common.unsafe_model)
+    if has_gpu():
+        _avoid_cudnn_with_masks(keras_model)
     inputs = named_inputs(model.path, keras_model)
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()]
     output_names: list[str] = []
@@ -59,6 +62,18 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
         return make_engine(source)
 
     return make_checked_engine
+
+
+def _avoid_cudnn_with_masks(model: KerasModel) -> None:
+    """Keep the recurrent layers off cuDNN if the model makes a mask.
+
+    With cuDNN, Keras 3 fails on any record whose mask has a gap, begins with padding, or is empty.
+    """
+    layers = list(model._flatten_layers())  # No public method lists nested layers.
+    if any(getattr(layer, "mask_zero", False) or hasattr(layer, "mask_value") for layer in layers):
+        for layer in layers:
+            if hasattr(layer, "use_cudnn"):
+                layer.use_cudnn = False
 
 
 def named_inputs(path: Path, model: KerasModel) -> dict[str, KerasTensor]:

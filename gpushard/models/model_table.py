@@ -15,12 +15,21 @@ from gpushard.models.care import folder as care
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.files import ModelFiles
 from gpushard.models.loading import loading
-from gpushard.models.options import ColumnOptions, ModelOptions, RuntimeOptions, SavedModelOptions
+from gpushard.models.options import (
+    ColumnOptions,
+    FeedingOptions,
+    ModelOptions,
+    PaddingOptions,
+    RuntimeOptions,
+    SavedModelOptions,
+)
 from gpushard.models.runtimes import NoGpuError, runtime_table
 from gpushard.models.runtimes.runtime_table import ONNX, PRECISIONS, TENSORFLOW, TORCH, Runtime
 
 #: How many nearby models an error message suggests.
 _MAX_SUGGESTIONS = 5
+#: The groups of options for a model that is a function from arrays to arrays.
+_ROW_OPTIONS = (ColumnOptions, FeedingOptions, PaddingOptions)
 
 
 class ModelModule(Protocol):
@@ -101,7 +110,7 @@ KINDS = (
         "a SavedModel",
         files.saved_models,
         _saved_model,
-        options=(ColumnOptions, SavedModelOptions),
+        options=(*_ROW_OPTIONS, SavedModelOptions),
         runtime=TENSORFLOW,
         identifies_commands=True,
     ),
@@ -109,7 +118,7 @@ KINDS = (
         "a Keras model",
         files.keras_models,
         _keras,
-        options=(ColumnOptions,),
+        options=_ROW_OPTIONS,
         runtime=TENSORFLOW,
         identifies_commands=True,
     ),
@@ -136,12 +145,12 @@ KINDS = (
         options=(ReadOptions, RuntimeOptions),
         precisions=PRECISIONS,
     ),
-    ModelKind("an ONNX model", files.onnx_models, _onnx, options=(ColumnOptions,), runtime=ONNX),
+    ModelKind("an ONNX model", files.onnx_models, _onnx, options=_ROW_OPTIONS, runtime=ONNX),
     ModelKind(
         "a torch.export file",
         files.torch_exports,
         _torch_export,
-        options=(ColumnOptions,),
+        options=_ROW_OPTIONS,
         runtime=TORCH,
     ),
 )

@@ -29,9 +29,9 @@ _LOAD_ERRORS = (
 
 def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     """Load an ONNX model onto the worker's device."""
-    _reject_training_mode(model.path)
+    precision = _examine(model.path, worker.options(ModelOptions).precision)
     try:
-        session = runtime.open_session(str(model.path), worker.options(ModelOptions).precision)
+        session = runtime.open_session(str(model.path), precision)
     except _LOAD_ERRORS as error:
         if "CUDA" in str(error) or faults.is_out_of_memory(str(error)):
             raise  # The device is at fault, so another device may succeed.
@@ -50,7 +50,19 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
             columns |= _output_columns(name, value)
         return columns
 
-    return engine_factory(Graph(ports, call, channels_first=True, may_be_time_first=True), worker)
+    note = runtime.check_placement(session)
+    graph = Graph(ports, call, channels_first=True, may_be_time_first=True, note=note)
+    return engine_factory(graph, worker)
+
+
+def _examine(path: Path, precision: str | None) -> str | None:
+    """Reject a model in training mode. Return the precision that the model will compute in."""
+    graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    _reject_training_mode(path, graph)
+    weight_types = {tensor.data_type for tensor in graph.initializer if len(tensor.dims) > 1}
+    if onnx.TensorProto.FLOAT16 in weight_types and onnx.TensorProto.FLOAT not in weight_types:
+        return "float16"
+    return precision
 
 
 def _make_port(path: Path, model_input: NodeArg) -> Port:
@@ -87,9 +99,8 @@ def _output_columns(name: str, value: object) -> dict[str, np.ndarray]:
     raise UsageError(f"The model's output {name} is not an array. Use --python.")
 
 
-def _reject_training_mode(path: Path) -> None:
+def _reject_training_mode(path: Path, graph: onnx.GraphProto) -> None:
     """Raise UsageError if the model has an active dropout, or a layer in training mode."""
-    graph = onnx.load(path, format="protobuf", load_external_data=False).graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Constant":

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpushard.base import flags
 from gpushard.base.flags import Options, Value, flag
+from gpushard.models import pad_values
 from gpushard.models.runtimes.runtime_table import PRECISIONS, RUNTIMES
 
 
@@ -35,6 +36,40 @@ class ColumnOptions(Options):
     )
     keep_columns: str | None = flag(
         flags.GROWING_LIST, "Columns or datasets to copy from the input to the output."
+    )
+
+
+@dataclass(frozen=True)
+class FeedingOptions(Options):
+    """The options that say how records are prepared, and how they are put into batches."""
+
+    heading = "Feeding (for a model or Python worker)"
+    # The identity covers the preparer's name and the content of its file, but not the file's path.
+    prepare: str | None = flag(
+        flags.FUNCTION,
+        "A Python function or class to call with each record, in CPU processes that work ahead of "
+        "the GPU.",
+        changes_results=False,
+    )
+    batch_budget: int | None = flag(
+        flags.number(1),
+        "Batch records of similar length, so that their number times the longest is at most N.",
+        changes_results=False,
+    )
+
+    def __post_init__(self) -> None:
+        flags.check_function_name("--prepare", self.prepare)
+
+
+@dataclass(frozen=True)
+class PaddingOptions(Options):
+    """The option that lets a model take records of unequal lengths."""
+
+    heading = FeedingOptions.heading
+    pad_value: str | None = flag(
+        Value("VALUE", pad_values.read, on_repeat=flags.OnRepeat.ADDS_UP),
+        "Pad a --model's records to one length with this number, or with a number for each input, "
+        "as in input_ids=1,attention_mask=0.",
     )
 
 

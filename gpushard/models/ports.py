@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpushard.base import InputError, UsageError
+from gpushard.interfaces.columns import Columns
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -41,14 +42,14 @@ class Port:
         """The number of rows that the input must have, or None if any number is allowed."""
         return self.shape[0] if self.shape else None
 
-    def fit(self, array: np.ndarray, label: str) -> np.ndarray:
+    def fit(self, array: np.ndarray, label: str, advice: str = "") -> np.ndarray:
         """Convert a batch to this input's dtype and shape, or raise InputError.
 
         Values are never reordered. To fit, a row may gain an axis of length 1 at either end, or
         lose a last axis of length 1. A flat row may be reshaped, such as 784 values to 28 x 28.
-        `label` names the data in error messages.
+        `label` names the data in error messages, and `advice` replaces their usual advice.
         """
-        array = self._convert_dtype(array, label)
+        array = self.convert_dtype(array, label)
         if self.shape is None:
             return array
         expected = self.shape[1:]
@@ -64,15 +65,16 @@ class Port:
         is_fully_fixed = len(fixed_lengths) == len(expected)
         if is_fully_fixed and row_shape == (math.prod(fixed_lengths),):
             return array.reshape(len(array), *fixed_lengths)
-        advice = "For a table, choose the features with --columns."
-        if len(row_shape) > 1:
+        if not advice and len(row_shape) > 1:
             advice = "The first axis must be the records, and the others are never reordered."
+        elif not advice:
+            advice = "For a table, choose the features with --columns."
         raise InputError(
             f"{label} has rows of shape {list(row_shape)}, which do not fit the model's input "
             f"{self}. {advice}"
         )
 
-    def _convert_dtype(self, array: np.ndarray, label: str) -> np.ndarray:
+    def convert_dtype(self, array: np.ndarray, label: str) -> np.ndarray:
         """Cast the array. Never mix text with numbers, or change a value to make it an integer."""
         is_text = array.dtype.kind in "SUO"
         expects_text = self.dtype.kind == "O"
@@ -101,7 +103,8 @@ class Graph:
     """A loaded model that is a function from arrays to arrays."""
 
     ports: Sequence[Port]
-    #: Takes an array for each port, in order, and returns the outputs by name.
+    #: Takes an array for each port, in order, and returns the outputs by name. On a GPU the call
+    #: may return at once. Converting an output to a NumPy array then waits for it.
     call: Callable[[list[np.ndarray]], Mapping[str, ArrayLike]]
     #: Whether the model's library puts channels first by convention. The model's own shapes take
     #: precedence over this convention.
@@ -112,6 +115,8 @@ class Graph:
     min_rows: int = 1
     #: The most rows that the model takes in one call, or None if there is no limit.
     max_rows: int | None = None
+    #: A message for the user about how the model was loaded, or an empty string.
+    note: str = ""
 
 
 def training_mode_error(path: Path, layer: str) -> UsageError:
@@ -120,6 +125,21 @@ def training_mode_error(path: Path, layer: str) -> UsageError:
         f"--model {path} was exported in training mode, so its {layer} would make each result "
         "depend on chance or on the rest of its batch. Call eval() on it, and export it again."
     )
+
+
+def match_inputs(
+    ports: Sequence[Port], columns: Columns, picked: Sequence[str], kept: Sequence[str]
+) -> list[list[str]]:
+    """Return the columns for each input, given those of --columns and of --keep-columns."""
+    # A kept column is not a feature, unless the user picks it or an input has its name.
+    input_names = {port.name for port in ports}
+    features = picked or [
+        name
+        for name in columns.descriptions
+        if name not in kept or name.rpartition("/")[2] in input_names
+    ]
+    available = {name: columns.descriptions[name] for name in features}
+    return match_columns(ports, available, picked=bool(picked), stackable=columns.stackable)
 
 
 def match_columns(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
@@ -31,6 +32,7 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     tensors = {name: value for name, value in examples.items() if isinstance(value, torch.Tensor)}
     ports = [_make_port(name, tensor) for name, tensor in tensors.items()]
     device = runtime.device()
+    transfers = runtime.Transfers()
     # These two describe how the program's flat inputs and outputs are nested in tuples and dicts.
     input_structure = program.call_spec.in_spec
     output_structure = program.call_spec.out_spec
@@ -38,17 +40,15 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
     nested_outputs = pytree.tree_unflatten(range(output_structure.num_leaves), output_structure)
     output_names = [_output_name(keys) for keys, _ in pytree.tree_leaves_with_path(nested_outputs)]
 
-    def call(arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
+    def call(arrays: list[np.ndarray]) -> dict[str, ArrayLike]:
         inputs = dict(examples)
         for (name, example), array in zip(tensors.items(), arrays, strict=True):
-            # PyTorch can share memory only with a writable array.
-            array = np.ascontiguousarray(array) if array.flags.writeable else array.copy()
-            inputs[name] = torch.from_numpy(array).to(device, example.dtype)
+            inputs[name] = transfers.upload(array).to(example.dtype)
         arguments, keywords = input_structure.unflatten(list(inputs.values()))
         with torch.inference_mode():
             outputs = output_structure.flatten_up_to(module(*arguments, **keywords))
         return {
-            name: _to_numpy(output)
+            name: transfers.download(torch.as_tensor(output))
             for name, output in zip(output_names, outputs, strict=True)
             if output is not None
         }
@@ -131,7 +131,8 @@ def _example_arguments(program: ExportedProgram) -> dict[str, object]:
 
 def _make_port(name: str, tensor: torch.Tensor) -> Port:
     shape = tuple(length if isinstance(length, int) else None for length in tensor.shape)
-    numpy_dtype = _to_numpy(torch.zeros(0, dtype=tensor.dtype)).dtype
+    dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype  # NumPy lacks it.
+    numpy_dtype = torch.zeros(0, dtype=dtype).numpy().dtype
     return Port(name, shape or None, numpy_dtype)
 
 
@@ -157,14 +158,6 @@ def _output_name(keys: tuple[pytree.KeyEntry, ...]) -> str:
     if not parts or not isinstance(parts[0], str):
         parts.insert(0, "output")
     return "_".join(map(str, parts))
-
-
-def _to_numpy(value: object) -> np.ndarray:
-    tensor = torch.as_tensor(value)
-    if tensor.dtype == torch.bfloat16:  # NumPy has no such type.
-        tensor = tensor.float()
-    array: np.ndarray = tensor.numpy(force=True)
-    return array
 
 
 def _reject_training_mode(path: Path, program: ExportedProgram) -> None:

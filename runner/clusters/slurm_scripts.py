@@ -30,6 +30,10 @@ _CHOOSES_NODES = re.compile(
     r"(?:^|\s)(?:--constraint|-C|--prefer|--qos|-q|--nodelist|-w|--reservation)"
 )
 
+#: Finds an option that decides how many cores a task gets.
+_CHOOSES_CORES = re.compile(
+    r"(?:^|\s)(?:--cpus-per-|-c|--exclusive|--mincpus|--ntasks|-n|--tres-per-task)"
+)
 #: Finds the cluster in "--clusters=name", "--cluster name", "-M name" or "-Mname".
 _CLUSTER_OPTION = re.compile(r"(?:^| )(?:--clusters?[= ]|-M ?)(\S+)")
 #: A time limit, such as 90, 01:30:00, 2-12:00:00 or unlimited.
@@ -58,7 +62,9 @@ class SlurmOptions(Options):
     time: str | None = flag(Value("HH:MM:SS"), "Time limit for each task.")
     memory: str | None = flag(Value("SIZE"), "Memory for each task, such as 16G.", also=("--mem",))
     cpus: int | None = flag(
-        flags.number(1), "Number of cores for each task.", also=("--cpus-per-task",)
+        flags.number(1),
+        "Number of cores for each task. The default is 4 for each GPU.",
+        also=("--cpus-per-task",),
     )
     queue: str | None = flag(Value("NAME"), "The partition to submit to.", also=("--partition",))
     merge_queue: str | None = flag(
@@ -173,6 +179,12 @@ def unset_for_merge(options: SlurmOptions) -> list[str]:
     if options.merge_sbatch:
         prefixes += ["SBATCH_CONSTRAINT", "SBATCH_QOS", "SBATCH_RESERVATION"]
     return prefixes
+
+
+def chooses_cores(options: SlurmOptions, environment: Mapping[str, str]) -> bool:
+    """Return whether --sbatch or an SBATCH_* variable decides how many cores a task gets."""
+    has_variable = any(name.startswith(("SBATCH_CPUS", "SBATCH_EXCLUSIVE")) for name in environment)
+    return has_variable or any(map(_CHOOSES_CORES.search, options.sbatch))
 
 
 def directives(script: str) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,6 +75,20 @@ def initialised() -> Iterator[None]:
             pynvml.nvmlShutdown()
 
 
+@contextmanager
+def kept_initialised() -> Iterator[None]:
+    """Keep NVML initialised if it can be, so that every `initialised` block within is quick.
+
+    Without persistence mode, the driver takes seconds to start each time that its last user leaves.
+    """
+    import pynvml
+
+    with ExitStack() as stack:
+        with suppress(pynvml.NVMLError):  # `query_driver` explains the error.
+            stack.enter_context(initialised())
+        yield
+
+
 def handle(card: NvmlGpu) -> c_nvmlDevice_t:
     """Return NVML's handle for a GPU or MIG instance. NVML must be initialised."""
     import pynvml
@@ -89,7 +103,9 @@ def try_query(query: Callable[..., object], *arguments: object) -> Any:
     """Call an NVML function. Return None if the GPU, or an old driver, cannot answer."""
     import pynvml
 
-    with suppress(pynvml.NVMLError):
+    # A driver before 510 lacks functions that pynvml calls. Under WSL, driver 555 gives names that
+    # are not UTF-8. Neither error is an NVMLError.
+    with suppress(pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):
         return query(*arguments)
     return None
 
@@ -149,7 +165,7 @@ def _with_properties(card: NvmlGpu, device: c_nvmlDevice_t) -> NvmlGpu:
     return replace(
         card,
         uuid=pynvml.nvmlDeviceGetUUID(device),
-        name=pynvml.nvmlDeviceGetName(device),
+        name=try_query(pynvml.nvmlDeviceGetName, device) or "",
         memory=memory.total if memory else None,
         holders=tuple((process.pid, process.usedGpuMemory) for process in running),
     )

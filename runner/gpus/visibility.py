@@ -84,6 +84,13 @@ def device_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
+def preparer_variables(threads: int) -> dict[str, str]:
+    """Return the variables that hide every GPU from a preparer, and limit its threads."""
+    # Hugging Face's tokenizers and Polars take their number of threads from the last two.
+    names = [*_THREAD_VARIABLES, "RAYON_NUM_THREADS", "POLARS_MAX_THREADS"]
+    return {**dict.fromkeys(names, str(threads)), VISIBLE: "", HIP: "-1"}
+
+
 def _amd_variables(visible: str) -> dict[str, str]:
     """Return AMD's variables for a worker that has the GPUs in `visible`.
 

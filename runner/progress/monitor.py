@@ -9,7 +9,7 @@ from gpushard.job.heartbeats import Heartbeat
 from gpushard.runner import causes
 from gpushard.runner.messages import GpuLoad
 from gpushard.runner.progress.display import Display
-from gpushard.runner.progress.summary import Usage
+from gpushard.runner.progress.usage import Usage
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.observer import Observer
 from gpushard.runner.scheduling.slots import Slot

@@ -5,7 +5,7 @@ import os
 import random
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -94,6 +94,16 @@ class Claims:
             self.refresh()
             self.jump_to_free_stretch()
         return self._take_when_idle()
+
+    def free_shards(self) -> Iterator[int]:
+        """Yield the shards that seem to be free, in the order in which `take` would try them."""
+        return iter(self._free)
+
+    def prefer(self, shard: int) -> None:
+        """Make `take` try this shard first, if it still seems to be free."""
+        with suppress(ValueError):
+            self._free.remove(shard)
+            self._free.appendleft(shard)
 
     def retake(self, shard: int) -> bool:
         """Claim a shard that was set aside. Return False if another run has taken it since."""

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -196,7 +197,7 @@ class Pool:
             is_worth_retrying = not retries.streak or retries.is_new_to(shard, slot.device)
             if is_worth_retrying and claims.retake(shard):
                 return single_shard(shard)
-        fresh = self._claim_fresh_shard()
+        fresh = self._claim_fresh_shard(slot)
         if fresh is not None:
             return self._widen_to_span(slot, fresh)
         for shard in retryable:
@@ -204,13 +205,33 @@ class Pool:
                 return single_shard(shard)
         return None
 
-    def _claim_fresh_shard(self) -> int | None:
+    def _claim_fresh_shard(self, slot: Slot) -> int | None:
         """Claim a free shard, setting aside any shard whose sample has been abandoned."""
+        if slot.upcoming is not None:
+            self._claims.prefer(slot.upcoming)
+            slot.upcoming = None
         while True:
             shard = self._claims.take()
             if shard is None or not self.retries.is_abandoned(shard):
                 return shard
             self._claims.release(single_shard(shard), done=False)
+
+    def _choose_upcoming(self, slot: Slot) -> int | None:
+        """Return a free shard for the slot's worker to read ahead, if any is left.
+
+        The shard is not claimed, so a worker that has nothing else to do can still take it.
+        """
+        others = [other for other in self._slots if other is not slot]
+        reserved = {other.upcoming for other in others}
+        # Free slots that have reserved nothing are about to take the first shards.
+        usable_devices = self.retries.usable()
+        takers = sum(
+            other.free and other.upcoming is None and not other.given_up
+            for other in others
+            if other.device in usable_devices
+        )
+        unreserved = (shard for shard in self._claims.free_shards() if shard not in reserved)
+        return next(islice(unreserved, takers, None), None)
 
     def _widen_to_span(self, slot: Slot, first: int) -> range:
         """Extend the claim on the shard `first` to the whole span that this worker should take."""
@@ -246,7 +267,9 @@ class Pool:
         if self._work.stays_loaded:
             log = slot.process.log
             log_size = _file_size(log)
-            request = Request(span.start, None, len(span))
+            slot.upcoming = self._choose_upcoming(slot)
+            batch_limit = self._batch_limits.get(slot.device)
+            request = Request(span.start, None, len(span), slot.upcoming, batch_limit)
         else:
             log = self._work.job.shard_log(span, processes.unique())
             log_size = 0
@@ -263,7 +286,6 @@ class Pool:
             number=slot.number,
             device=slot.device,
             log=str(log),
-            batch_limit=self._batch_limits.get(slot.device),
         )
         channel = slot.launch(setup, lambda reply: self._replies.put((slot, reply)))
         return Process(channel, log, self._clock())
@@ -297,10 +319,10 @@ class Pool:
                 self._observer.loaded(slot, now - process.launched_at, note)
                 if attempt:
                     attempt.active_at = now
-            case messages.BatchSize(size, halved):
-                process.batch_size = size
-                if halved:
-                    self._batch_limits.lower(slot.device, size)
+            case messages.BatchSize():
+                process.batch_size = reply
+                if reply.halved:
+                    self._batch_limits.show_halving(slot.device, reply)
                 if attempt:
                     attempt.active_at = now
             case messages.Exited(status):
@@ -323,6 +345,8 @@ class Pool:
                 attempt.active_at = now
                 if reply.started:
                     process.has_results = True
+            case messages.Alive():
+                attempt.active_at = now
             case messages.GpuLoad():
                 self._observer.measured(slot, reply)
                 if reply.busy:
@@ -350,7 +374,7 @@ class Pool:
             return
         self._observer.finished(slot, receipt)
         self._work.on_result(receipt)
-        self._batch_limits.record_success()
+        self._batch_limits.record_success(slot.device)
         # Unlike the receipt's time, the pool's clock leaves out any time spent suspended.
         seconds = min(receipt.seconds, self._clock() - attempt.began_at)
         self._spans.finished(receipt, slot.device, seconds)
@@ -436,6 +460,8 @@ class Pool:
 
     def _end_attempt(self, slot: Slot, attempt: Attempt, *, done: bool) -> None:
         slot.attempt = None
+        if not done:
+            slot.upcoming = None
         self._claims.release(attempt.span, done=done)
 
     # Periodic checks

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpushard.base import processes
-from gpushard.runner.messages import Launch, Progress, Reply, Setup
+from gpushard.runner.messages import BatchSize, Launch, Progress, Reply, Setup
 from gpushard.runner.scheduling.channel import Channel
 
 #: Starts a worker, given the worker's first message and a function that receives its replies.
@@ -44,7 +44,7 @@ class Process:
     ready: bool = False  # Whether the worker has loaded.
     has_results: bool = False  # Whether the worker has finished a batch.
     closing: bool = False  # Whether the worker has been told to end.
-    batch_size: int | None = None  # The batch size that the worker last reported.
+    batch_size: BatchSize | None = None  # The batch size that the worker last reported.
 
 
 @dataclass(eq=False)
@@ -60,6 +60,8 @@ class Slot:
     launch: Launcher
     process: Process | None = None
     attempt: Attempt | None = None
+    #: The shard that the worker was told to read ahead. The shard is not claimed yet.
+    upcoming: int | None = None
     #: Whether the slot is no longer used, because its device had no room for one more worker.
     given_up: bool = False
     #: Returns a HOST:PORT on the slot's host that a process can listen on.

@@ -52,3 +52,6 @@ class Worker(Protocol):
 
         `result` is a path that the worker may use for a throwaway result.
         """
+
+    def close(self) -> None:
+        """End any work in the background, because no further shard will come."""

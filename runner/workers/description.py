@@ -11,8 +11,8 @@ class Description:
 
     #: Entries that this kind of worker adds to the worker's identity.
     arguments: dict[str, str] = field(default_factory=dict)
-    #: The name of the program or module that is found through a search path, if there is one.
-    looked_up: str | None = None
+    #: The names of the dependencies that are found through a search path: programs and modules.
+    looked_up: tuple[str, ...] = ()
     #: Whether each result is a folder of files.
     writes_folders: bool = False
     #: Whether the user said how many header lines a result has.
@@ -30,5 +30,7 @@ class Description:
     #: What the user must add for the worker to get both files of a paired input, as a phrase for
     #: an error message. None if the worker gets both already.
     missing_for_pairs: str | None = None
+    #: Whether the worker is Python code without a preparer, and so may do a preparer's work itself.
+    could_prepare: bool = False
     #: The form of the results that are stored as text, if it is known.
     text_form: TableForm | None = None

@@ -24,6 +24,10 @@ class WorkerError(Exception):
     """
 
 
+class PreparerError(WorkerError):
+    """The failure of a preparer on one record."""
+
+
 def describe(error: BaseException, log: Path, log_start: int) -> Failed:
     """Return the message that reports `error`, with the end of the log after byte `log_start`.
 

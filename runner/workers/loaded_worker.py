@@ -1,39 +1,45 @@
-"""Feed batches to a loaded worker: a model or a Python worker, which loads only once."""
+"""Compute shards with a loaded worker: a model or a Python worker, which loads only once."""
 
-import gc
+import pickle
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gpushard.base import AttemptError, Error, UsageError, storage_errors
+from gpushard.base import AttemptError, UsageError, parallel, storage_errors
 from gpushard.base.console import count
-from gpushard.interfaces.batch import DEFAULT_BATCH_BYTES, Batch
-from gpushard.interfaces.engine import Engine, EngineFactory
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.engine import EngineFactory, PreparingEngine
 from gpushard.interfaces.source import Source
-from gpushard.job import Outcome, WorkerSpec, datasets, input_warnings, skipped
-from gpushard.models.runtimes import faults
-from gpushard.runner.messages import BatchSize, Progress, Request
+from gpushard.job import Outcome, datasets, input_warnings, skipped
+from gpushard.models.runtimes import has_gpu
+from gpushard.runner.messages import Progress, Request
 from gpushard.runner.workers import own_writes
 from gpushard.runner.workers.context import Context
-from gpushard.runner.workers.feeding import pipeline
-from gpushard.runner.workers.feeding.bad_records import LEFT_OUT, BadRecordFinder
+from gpushard.runner.workers.feeding import input_order, pipeline
+from gpushard.runner.workers.feeding.bad_records import LEFT_OUT
+from gpushard.runner.workers.feeding.batch_size import BatchSizer
+from gpushard.runner.workers.feeding.computing import BatchComputer
+from gpushard.runner.workers.feeding.feed import Feed, Window
+from gpushard.runner.workers.feeding.preparers import Consumer, Preparers
+from gpushard.runner.workers.guest_process import GuestSpec
 from gpushard.runner.workers.results.writer import ResultWriter
 
 #: If every record so far has failed, one record is tried from each of up to this many shards.
 _OTHER_SHARDS = 16
-#: How many characters of a runtime's out-of-memory message are shown.
-_MESSAGE_LENGTH = 300
+#: On the CPU, a model needs processes for its built-in preparer only from this many cores upwards.
+_MIN_CORES_FOR_PREPARERS = 8
 
 
-def start(context: Context, load: Callable[[WorkerSpec], EngineFactory]) -> "LoadedWorker":
-    """Load a worker with `load`, and check that its files are the ones that the run identified."""
+@contextmanager
+def checking_files(context: Context) -> Iterator[None]:
+    """When the block that loads a worker ends, check that the worker's files have not changed."""
     try:
-        return LoadedWorker(context, load(context.worker))
+        yield
     finally:
         own_writes.note_open_files(context.watch)
         context.watch.check(is_loading=True)
@@ -41,85 +47,103 @@ def start(context: Context, load: Callable[[WorkerSpec], EngineFactory]) -> "Loa
 
 @dataclass
 class _ShardTotals:
-    """The counts and the waiting time for the part of a shard that has been read."""
+    """The counts and times for the part of a shard that has been read."""
 
     records: int = 0
     blank_lines: int = 0
-    #: The time that the main thread spent waiting for the next batch.
+    #: The time that the main thread spent waiting for the preparers.
+    preparing_seconds: float = 0.0
+    #: The rest of the time that the main thread spent waiting for the next batch.
     waiting_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class _OpenShard:
+    """A shard that is being read, or that will be read once the reading thread is free."""
+
+    feed: Feed
+    shard: int
+    consumer: Consumer
+    windows: pipeline.ReadAhead[Window]
+    #: The stamps of the worker's dependencies from before the shard was read.
+    stamps: dict[str, str | None]
+
+    def close(self) -> None:
+        self.consumer.abandoned.set()
+        self.windows.close()
 
 
 class LoadedWorker:
     """A worker that stays loaded, and computes each shard in batches.
 
-    Reading, computing and writing overlap in three threads. The batch size is halved whenever the
-    device runs out of memory.
+    Reading, computing and writing overlap in three threads. When the reading thread reaches the end
+    of a shard, it goes on to the shard that the run expects to send next.
+
+    Args:
+        context: The context of the whole job.
+        make_engine: The loaded worker.
+        preparers: The preparers of --prepare, which this object will close.
+        note: A message for the user about the loading.
     """
 
     writes_folders = False
-    # `_switch_to` sets these three for each dataset.
-    _engine: Engine
-    _finder: BadRecordFinder
-    _batch_size: int
+    # `_switch_to` sets these two for each dataset.
+    _feed: Feed
+    _computer: BatchComputer
 
-    def __init__(self, context: Context, loaded: EngineFactory) -> None:
-        self.note = ""
-        self._context = context
-        self._make_engine = loaded
-        self._source: Source | None = None  # The source that the current engine reads.
+    def __init__(
+        self,
+        context: Context,
+        make_engine: EngineFactory,
+        preparers: Preparers | None,
+        note: str = "",
+    ) -> None:
+        self._job_context = context
+        self._make_engine = make_engine
+        self._preparers = preparers
+        self._source: Source | None = None  # The source that `_feed` reads.
+        self._upcoming: _OpenShard | None = None
         self._expect = context.worker.common.expect or "rows"
-        self._batch_limit = context.setup.batch_limit  # Set after running out of memory.
+        self._sizer = BatchSizer()
         self._reading_thread = ThreadPoolExecutor(1)
         self._writing_thread = ThreadPoolExecutor(1)
-        self._computing_seconds = 0.0
-        self._largest_batch = 0  # The most records in any call so far.
-        self._max_skipped = context.worker.common.skip_bad
         self._quota = skipped.SkipQuota(
-            self._max_skipped, datasets.list_datasets(context.source.job, context.source.plan)
+            context.worker.common.skip_bad,
+            datasets.list_datasets(context.source.job, context.source.plan),
         )
-        self._names_records = False
+        notes = [note, preparers.note if preparers else ""]
         try:
             if not context.source.plan.shards[0].is_empty:
                 first_source, _ = context.source.dataset_of(0)
-                self._switch_to(first_source)
+                self._switch_to(self._make_feed(first_source))
+                notes.append(self._feed.engine.note)
         except UsageError:
             # With --each, an unsuitable first sample must not stop the others. The same error is
             # raised again when that sample is computed.
             if not context.source.plan.has_samples:
                 raise
-
-    def _switch_to(self, source: Source) -> None:
-        """Make the engine and choose the batch size for another dataset."""
-        requested_size = self._context.worker.common.batch_size
-        source.isolates_bad_records = self._max_skipped > 0
-        if not requested_size:
-            source.batch_bytes = DEFAULT_BATCH_BYTES
-        self._engine = self._make_engine(source)
-        self._source = source
-        self.note = self._engine.note
-        self._batch_size = requested_size or self._engine.default_batch_size
-        if self._batch_limit:
-            self._batch_size = min(self._batch_size, self._batch_limit)
-        self._finder = BadRecordFinder(self._call_engine, self._max_skipped)
+        self.note = "\n".join(dict.fromkeys(note for note in notes if note))
 
     def process(self, context: Context, request: Request, result: Path) -> Outcome:
         """Compute a shard in batches, and write its result. Raise if it does not meet --expect."""
-        self._context = context
         shard = request.shard
         if context.source.plan.shards[shard].is_empty:
-            return self._process_empty_shard(shard, result)
-        if context.source is not self._source:
-            self._switch_to(context.source)
-        self._computing_seconds = 0.0
-        self._finder.begin_shard()
-        with closing(ResultWriter(result)) as writer:
-            totals = self._run_pipeline(shard, writer)
+            self._discard_upcoming()
+            return self._process_empty_shard(context.source, shard, result)
+        with (
+            closing(self._open(context, shard)) as current,
+            closing(ResultWriter(result)) as writer,
+        ):
+            current.windows.start()
+            self._computer.begin_shard(request.batch_limit)
+            self._read_ahead(current, request.upcoming)
+            totals = self._run_pipeline(current, writer)
+        finder = self._computer.finder
         with storage_errors(result.parent):
-            warning_counts = input_warnings.save(
-                context.results, shard, self._engine.input_warnings()
-            )
-            self._finder.finish_shard(self._records_of_other_shards(shard))
-            skips = self._finder.skips
+            warnings = self._feed.engine.input_warnings(shard)
+            warning_counts = input_warnings.save(context.results, shard, warnings)
+            finder.finish_shard(self._records_of_other_shards(shard))
+            skips = sorted(finder.skips)
             self._quota.take(context.results, shard, skips)
         if self._expect == "nonempty" and not writer.count and not skips:
             raise AttemptError(
@@ -132,47 +156,131 @@ class LoadedWorker:
             totals.records,
             writer.count,
             blank_lines=totals.blank_lines,
+            preparing_seconds=totals.preparing_seconds,
             waiting_seconds=totals.waiting_seconds,
-            computing_seconds=self._computing_seconds,
+            computing_seconds=self._computer.seconds,
             remarks=warning_counts,
             details=writer.details,
             skipped=[list(skip) for skip in skips],
-            names_records=bool(skips) and self._names_records,
+            names_records=bool(skips) and self._computer.names_records,
         )
 
     def probe(self, context: Context, request: Request, result: Path) -> None:
         """Do nothing, because a loaded worker's writes are observed while it runs."""
 
-    def _run_pipeline(self, shard: int, writer: ResultWriter) -> _ShardTotals:
-        """Read, compute and write a shard's batches. Stop early if too many records are bad."""
+    def close(self) -> None:
+        """Stop reading ahead, and end the preparers."""
+        if self._upcoming:
+            self._upcoming.consumer.abandoned.set()
+        if self._preparers:
+            self._preparers.close()
+        self._discard_upcoming()
+
+    def _make_feed(self, source: Source) -> Feed:
+        feed = Feed(self._job_context.worker, source, self._make_engine, self._preparers)
+        if isinstance(feed.engine, PreparingEngine) and self._preparers is None:
+            self._preparers = _start_built_in_preparers(self._job_context, feed.engine)
+            feed.preparers = self._preparers
+        return feed
+
+    def _switch_to(self, feed: Feed) -> None:
+        context = self._job_context
+        self._feed = feed
+        self._source = feed.source
+        self._computer = BatchComputer(context.worker, feed, self._sizer, context.reply)
+
+    def _open(self, context: Context, shard: int) -> _OpenShard:
+        """Switch to the shard's dataset. Return the shard, as far as it has been read ahead."""
+        upcoming = self._upcoming
+        if context.source is not self._source:
+            if upcoming and upcoming.feed.source is context.source:
+                self._switch_to(upcoming.feed)
+            else:
+                self._discard_upcoming()
+                self._switch_to(self._make_feed(context.source))
+        if upcoming and upcoming.feed is self._feed and upcoming.shard == shard:
+            # A preparer may have read a file that was edited and then restored.
+            stamps = context.watch.stamps()
+            touched = {name for name in stamps if stamps[name] != upcoming.stamps[name]}
+            if touched <= context.touched_by_worker:
+                self._upcoming = None
+                return upcoming
+        self._discard_upcoming()
+        return self._new_open_shard(self._feed, shard)
+
+    def _new_open_shard(self, feed: Feed, shard: int) -> _OpenShard:
+        consumer = Consumer()
+        windows = pipeline.ReadAhead(feed.windows(shard, consumer), self._reading_thread)
+        return _OpenShard(feed, shard, consumer, windows, self._job_context.watch.stamps())
+
+    def _read_ahead(self, current: _OpenShard, job_shard: int | None) -> None:
+        """Arrange for a shard, given by its number in the whole job, to be read after `current`."""
+        job_source = self._job_context.source
+        if job_shard is None or job_source.plan.shards[job_shard].is_empty:
+            return
+        # Any error is raised again if the shard really is sent to this worker.
+        with suppress(Exception):
+            source, first_shard = job_source.dataset_of(job_shard)
+            feed = self._feed if source is self._source else self._make_feed(source)
+            self._upcoming = self._new_open_shard(feed, job_shard - first_shard)
+            current.windows.follow_with(self._upcoming.windows)
+
+    def _discard_upcoming(self) -> None:
+        if self._upcoming:
+            self._upcoming.close()
+            self._upcoming = None
+
+    def _run_pipeline(self, current: _OpenShard, writer: ResultWriter) -> _ShardTotals:
+        """Compute and write a shard's batches. Stop early if too many records are bad."""
         totals = _ShardTotals()
-        batches = pipeline.prefetch(self._read(shard), self._reading_thread)
-        with (
-            pipeline.background_calls(self._writing_thread) as call_in_background,
-            closing(batches),
-        ):
-            wait_start = time.perf_counter()
-            for batch in batches:
-                totals.waiting_seconds += time.perf_counter() - wait_start
-                for part, computed in self._compute(batch, totals.records):
-                    if computed is not LEFT_OUT:
+        with pipeline.background_calls(self._writing_thread) as call_in_background:
+            for window in _timing_waits(current, totals):
+                sorted_parts = []
+                for part, computed in self._compute_window(window, totals):
+                    if window.is_sorted:
+                        sorted_parts.append((part, computed))
+                    else:
                         call_in_background(self._write, writer, part, computed)
-                    totals.records += part.count
-                    self._context.reply(Progress(batch.progress, totals.records, started=True))
-                totals.blank_lines += batch.blank_lines
-                wait_start = time.perf_counter()
-                if self._finder.is_over_limit:
+                if self._computer.finder.is_over_limit:
                     break
+                if sorted_parts:
+                    call_in_background(self._write_in_input_order, writer, sorted_parts)
         return totals
 
-    def _process_empty_shard(self, shard: int, result: Path) -> Outcome:
+    def _compute_window(
+        self, window: Window, totals: _ShardTotals
+    ) -> Iterator[tuple[Batch[Any], object]]:
+        """Yield each part of a window with its computed value, apart from any skipped parts."""
+        for batch in window.batches:
+            for part, computed in self._computer.compute(batch):
+                if computed is not LEFT_OUT:
+                    yield part, computed
+                totals.records += part.count
+                self._job_context.reply(Progress(batch.progress, totals.records, started=True))
+        totals.blank_lines += window.blank_lines
+
+    def _write(self, writer: ResultWriter, batch: Batch[Any], computed: object) -> None:
+        writer.write(self._computer.finish(batch, computed))
+
+    def _write_in_input_order(
+        self, writer: ResultWriter, parts: Sequence[tuple[Batch[Any], object]]
+    ) -> None:
+        finished = [
+            (batch.positions or (), self._computer.finish(batch, computed))
+            for batch, computed in parts
+        ]
+        for results in input_order.restore(finished):
+            writer.write(results)
+
+    def _process_empty_shard(self, source: Source, shard: int, result: Path) -> Outcome:
         """Call the worker with a batch of no rows, so that the empty result has its columns."""
-        if not self._context.source.is_columnar:
+        if not source.is_columnar:
             raise AttemptError("an empty input has columns only if it is a typed table")
         with closing(ResultWriter(result)) as writer:
             try:
-                engine = self._make_engine(self._context.source)
-                for batch in engine.batches(shard, 1):
+                feed = self._make_feed(source)
+                engine = feed.engine
+                for batch in map(feed.prepare_now, engine.batches(shard, 1)):
                     writer.write(engine.finish(batch, engine.compute(batch, 1)))
             except Exception as error:
                 raise AttemptError(f"the worker failed on an empty batch: {error}") from error
@@ -180,92 +288,36 @@ class LoadedWorker:
 
     def _records_of_other_shards(self, shard: int) -> Iterator[Batch[object]]:
         """Yield the first records of several other shards, spread evenly over the dataset."""
-        shard_count = len(self._context.source.plan.shards)
+        self._discard_upcoming()  # An engine reads from only one thread at a time.
+        shard_count = len(self._feed.source.plan.shards)
         spread = {shard_count * step // _OTHER_SHARDS for step in range(_OTHER_SHARDS)}
         for other_shard in sorted(spread - {shard}):
-            for first_batch in islice(self._engine.batches(other_shard, 1), 1):
+            for first_batch in islice(self._feed.engine.batches(other_shard, 1), 1):
                 yield first_batch.part(0, 1)
 
-    def _call_engine(self, batch: Batch[object]) -> object:
-        """Compute a batch.
 
-        With --skip-bad, also run the engine's `finish` step now rather than in the writing thread,
-        because that step can show that a record is bad.
-        """
-        computed = self._engine.compute(batch, self._batch_size)
-        if self._max_skipped:
-            computed = self._engine.finish(batch, computed)
-            self._names_records = self._engine.names_records(batch, computed)
-        return computed
-
-    def _read(self, shard: int) -> Iterator[Batch[object]]:
-        with storage_errors(self._context.source.plan.place(shard)):
-            yield from self._engine.batches(shard, self._batch_size)
-
-    def _compute(
-        self, batch: Batch[object], position: int
-    ) -> Iterator[tuple[Batch[object], object]]:
-        """Compute a batch, and yield (part, results) pairs. A skipped part has `LEFT_OUT`.
-
-        There are several parts only if the batch has a bad record or is too large for one call.
-        `position` is the index of the batch's first record in its shard.
-        """
-        if batch.fault:
-            yield from self._finder.bisect(batch, position, batch.fault)
+def _timing_waits(current: _OpenShard, totals: _ShardTotals) -> Iterator[Window]:
+    """Yield a shard's windows, and add the time spent waiting for each to `totals`."""
+    preparers_clock = current.consumer.waiting
+    windows = iter(current.windows)
+    while True:
+        start_time = time.perf_counter()
+        preparing_before = preparers_clock.seconds
+        window = next(windows, None)
+        preparing = preparers_clock.seconds - preparing_before
+        totals.preparing_seconds += preparing
+        totals.waiting_seconds += max(0.0, time.perf_counter() - start_time - preparing)
+        if window is None:
             return
-        start = 0
-        while start < batch.count and not self._finder.is_over_limit:
-            part = batch.part(start, self._batch_size)
-            # The size is reported before the call, because too large a call may abort the process.
-            if part.count > self._largest_batch:
-                self._largest_batch = part.count
-                self._context.reply(BatchSize(min(part.count, self._batch_size), halved=False))
-            call_start = time.perf_counter()
-            try:
-                computed = self._call_engine(part)
-            except Exception as error:
-                failure = error
-            else:
-                self._computing_seconds += time.perf_counter() - call_start
-                self._finder.note_success(part)
-                start += part.count
-                yield part, computed
-                continue
-            if self._finder.may_blame_a_record(failure):
-                yield from self._finder.bisect(part, position + start, failure)
-                start += part.count
-                continue
-            self._raise_unless_smaller_may_fit(part, failure)
-            del failure  # The traceback keeps the failed call's tensors in memory.
-            gc.collect()
-            self._halve_batch_size(part.count)
+        yield window
 
-    def _halve_batch_size(self, failed_size: int) -> None:
-        """Use half of `failed_size` from now on, in this dataset and all later ones."""
-        self._batch_size = max(1, min(self._batch_size, failed_size) // 2)
-        self._batch_limit = self._batch_size
-        self._context.reply(BatchSize(self._batch_size, halved=True))
 
-    def _raise_unless_smaller_may_fit(self, part: Batch[object], error: Exception) -> None:
-        """Raise, unless `error` means "out of memory" and a smaller batch can still be tried."""
-        message = f"{type(error).__name__}: {error}"
-        if isinstance(error, Error) or not faults.is_out_of_memory(message):
-            raise error
-        smallest_size = part.part(0, 1).count  # Above 1 only for a group, which cannot be cut.
-        is_smallest = part.count == smallest_size and (self._batch_size == 1 or smallest_size > 1)
-        if not is_smallest:
-            return
-        if part.fit:
-            unit = "a single tile (split again with a smaller --tile)"
-        elif smallest_size == 1:
-            unit = "a single record"
-        else:
-            unit = "a single --group-by group"
-        raise AttemptError(
-            f"out of memory even with {unit}, at {part.locate(0)}: {message[:_MESSAGE_LENGTH]}"
-        ) from error
-
-    def _write(self, writer: ResultWriter, batch: Batch[object], computed: Any) -> None:
-        """Finish a batch's results, unless `_call_engine` has done so, and write them."""
-        results = computed if self._max_skipped else self._engine.finish(batch, computed)
-        writer.write(results)
+def _start_built_in_preparers(context: Context, engine: PreparingEngine) -> Preparers | None:
+    """Start an engine's own preparers. Return None if the reading thread is enough."""
+    count = context.worker.common.prepare_workers
+    if count is None:
+        count = parallel.worker_threads()
+        if count == 1 or (not has_gpu() and count < _MIN_CORES_FOR_PREPARERS):
+            return None
+    guest = GuestSpec(context.worker, settings={"built_in": pickle.dumps(engine.preparer)})
+    return Preparers(context, guest, count, as_arrays=False)

@@ -85,6 +85,9 @@ def _serve(requests: BinaryIO, reply: Callable[[Reply], None], owner: str, scrat
         if started:
             context, worker = started
             reply(answer(context, worker, messages.decode(line)))
+    if started:
+        _, worker = started
+        worker.close()
 
 
 def _execute(launch: Launch) -> NoReturn:

@@ -15,12 +15,12 @@ from gpushard.base.json_types import JsonObject
 from gpushard.job import Job, WorkerSpec
 from gpushard.job.worker_spec import WorkerOptions
 from gpushard.models import model_table
-from gpushard.models.options import ColumnOptions
+from gpushard.models.options import ColumnOptions, FeedingOptions
 from gpushard.runner.workers.command.options import CommandOptions
 from gpushard.runner.workers.context import Context, Worker
 from gpushard.runner.workers.description import Description
 from gpushard.runner.workers.discovery.words import Discovered
-from gpushard.runner.workers.python.options import PythonOptions
+from gpushard.runner.workers.python.options import CodeOptions, PythonOptions
 
 
 class WorkerModule(Protocol):
@@ -32,7 +32,7 @@ class WorkerModule(Protocol):
     def files(self, worker: WorkerSpec, *, look_up: bool) -> Discovered:
         """Return the files that the worker's results depend on. Raise if the worker cannot start.
 
-        If `look_up` is False, leave out the file that `Description.looked_up` names.
+        If `look_up` is False, leave out the files that `Description.looked_up` names.
         """
 
     def start(self, context: Context) -> Worker:
@@ -85,12 +85,12 @@ def _command() -> WorkerModule:
 KINDS = (
     WorkerKind(
         "--model",
-        model_table.OPTIONS,
+        (*model_table.OPTIONS, CodeOptions),
         _model,
         # Keras locks HDF5 files. Some shared file systems reject that, and no reader needs it.
         default_environment={"HDF5_USE_FILE_LOCKING": "FALSE"},
     ),
-    WorkerKind("--python", (PythonOptions, ColumnOptions), _python),
+    WorkerKind("--python", (PythonOptions, CodeOptions, ColumnOptions, FeedingOptions), _python),
     WorkerKind("a command", (CommandOptions,), _command, stays_loaded=False),
 )
 #: Every group of options that belongs to a worker, each listed once.
@@ -120,9 +120,13 @@ def kind_of(worker: WorkerSpec) -> WorkerKind:
     if inapplicable := flags.find_inapplicable(worker.groups, (WorkerOptions, *kind.options)):
         flag, group = inapplicable
         titles = " or ".join(other.title for other in KINDS if group in other.options)
+        if group is CodeOptions:
+            titles = "--python or --prepare"
         raise UsageError(f"{flag.spelled} applies only to {titles}.")
     if worker.common.skip_bad and not kind.stays_loaded:
         raise UsageError("--skip-bad applies only to --model or --python.")
+    if worker.common.prepare_workers and not kind.stays_loaded:
+        raise UsageError("--prepare-workers applies only to --model or --python.")
     return kind
 
 

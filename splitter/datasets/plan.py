@@ -135,6 +135,7 @@ def _replan_samples(
     total_shards = max(
         SplitOptions().shard_count(sum(sizes)),
         min(_ENOUGH_SHARDS, _SHARDS_PER_SAMPLE * len(samples)),
+        options.min_shards,
     )
     total_size = sum(sizes) or 1
     planned = {}
@@ -145,7 +146,9 @@ def _replan_samples(
         elif size > _SLOW_BYTES:
             console.info(f"Splitting {sample.inputs[0]}.")
         shard_count = options.default_shards or max(1, math.ceil(total_shards * size / total_size))
-        sample_options = replace(_options_for(sample, options), default_shards=shard_count)
+        sample_options = replace(
+            _options_for(sample, options), default_shards=shard_count, min_shards=1
+        )
         sample_job = Job(job.root, 0, sample.name).latest()
         with _recording_rejection(sample, rejected), console.captured() as messages:
             sample_job, plan = replanning.replan(sample_job, sample.inputs, sample_options, rerun)

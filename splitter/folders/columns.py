@@ -28,7 +28,9 @@ class FolderColumns(Columns):
     def batches(
         self, index: int, size: int, groups: Groups, dtypes: Sequence[np.dtype], kept: Sequence[str]
     ) -> Iterator[Batch[Features]]:
-        raise UsageError("This model needs arrays or a table. To read other files, use --python.")
+        raise UsageError(
+            "This model needs arrays or a table. To read other files, use --prepare or --python."
+        )
 
     def array_batches(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import MISSING
 
 import pytest
-from support.helpers import JOB, call, cli, lines, read, rows, write
+from support.helpers import JOB, call, cli, job_status, lines, read, rows, write
 
 import gpushard
 from gpushard.base.flags import declared
@@ -118,3 +118,37 @@ def test_the_api_refuses_what_the_command_lacks():
         gpushard.submit(["cat"], tasks=2, input="in.txt", gpus=[0], dry_run=True)
     with pytest.raises(TypeError, match="task_count"):
         gpushard.submit(["cat"], tasks=2, input="in.txt", task_count=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cores"),
+    [
+        ("", 4),
+        ("--gpus-per-task 2", 8),
+        ("--cpus 1", 1),
+        ("--cpu 3", 3),
+        ("--sbatch=--cpus-per-gpu=6", None),
+        ("--sbatch=-c6", None),
+    ],
+)
+def test_a_task_asks_for_several_cores_for_each_gpu(flags, cores):
+    rows()
+    script = call(f"submit --dry-run --tasks 2 -i in.txt -o out.txt {flags} -- cat").stdout
+    asked = [line for line in script.splitlines() if "--cpus-per-task" in line]
+    assert asked == ([f"#SBATCH --cpus-per-task={cores}"] if cores else [])
+
+
+@pytest.mark.parametrize("flags", ["-i in/a.txt", "--each -i in"])
+def test_there_are_shards_for_every_task_and_cores_that_slurm_refuses_are_dropped(
+    flags, monkeypatch
+):
+    rows(1000, "in/a.txt"), rows(1000, "in/b.txt")
+    sbatch = """\
+        #!/bin/sh
+        case "$*" in *--cpus-per-task*) exit 1;; *--test-only*) exit 0;; esac
+        echo "$@" >>calls; echo 101
+    """
+    write("bin/sbatch", sbatch).chmod(0o755), write("bin/scontrol", "#!/bin/sh\n").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{os.getcwd()}/bin:{os.environ['PATH']}")
+    assert "Slurm refuses 4 cores" in cli(f"submit --tasks 64 {flags} -- cat")
+    assert "--array=0-63" in read("calls") and job_status()["shards"]["total"] == 256

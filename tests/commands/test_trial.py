@@ -189,3 +189,27 @@ def test_what_would_stop_the_job_stops_the_trial(flags, status, message):
 def test_only_rounding_is_forgiven(one, other, same):
     found = rows.describe_difference([one, b""], [other, b""], lambda: [one, b""], [1, 1], 1e-5)
     assert (found is None) == same
+
+
+ROUNDED = """
+import numpy as np
+def f(b):
+    values = np.array([1 + len(line) * 7 % 100 / 128 for line in b], "f4")
+    values += max(map(len, b)) % 4 // 2 / 128  # One step of bfloat16, which the batch decides.
+    return {"value": values * np.float32(FACTOR)}
+"""
+
+
+@pytest.mark.slow
+def test_low_precision_rounding_is_recognised_or_else_suggested():
+    write("in.txt", "".join("a" * length + "\n" for length in range(1, 41)))
+    trial = "trial -i in.txt --format lines --python w.py:f"
+    write("w.py", ROUNDED.replace("FACTOR", "1"))
+    assert "all bfloat16 numbers" in cli(trial)
+    assert "Sharding changes" in cli(f"{trial} --tolerance 1e-5", status=1)
+    write("w.py", ROUNDED.replace("FACTOR", "0.3"))  # As if normalised in float32 afterwards.
+    assert "use --tolerance 0.005" in cli(trial, status=1)
+    cli(f"{trial} --tolerance 0.005")
+    write("w.py", ROUNDED.replace("FACTOR", "128"))  # Counts fit bfloat16 too.
+    assert "Sharding changes" in cli(trial, status=1)
+    assert "--tolerance takes" in cli(f"{trial} --tolerance nan", status=2)

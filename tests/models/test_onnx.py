@@ -1,7 +1,6 @@
 """--model with ONNX files."""
 
 import os
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,26 +8,15 @@ import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
-from onnx import numpy_helper, parser
 from support.arrays import load, save
 from support.helpers import cli, job_status, lines, write
+from support.onnx_models import model
 
 RANDOM = np.random.default_rng(0)
 
 
 def noise(*shape):
     return RANDOM.normal(size=shape).astype("f4")
-
-
-def model(text, path="model.onnx", external=None, **weights):
-    """Save a graph, and give a function that calls it unsharded."""
-    made = parser.parse_model(f'<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3]> g {text}')
-    made.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in weights.items())
-    session = onnxruntime.InferenceSession(made.SerializeToString())
-    Path(path).parent.mkdir(exist_ok=True)
-    apart = {"save_as_external_data": bool(external), "location": external, "size_threshold": 0}
-    onnx.save(made, path, "protobuf", **apart)
-    return lambda **inputs: session.run(None, inputs)
 
 
 def linear(rows="n", **options):

@@ -1,9 +1,7 @@
 """What the runtimes do only on a GPU, as far as a CPU can show it; and their errors' words."""
 
 import tomllib
-from contextlib import nullcontext
 from functools import partial
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -88,23 +86,3 @@ def test_tensorflows_fused_lstm_is_given_the_same_weights_as_the_unrolled(revers
         stack = partial(operations.lstm, layers=layers, reverse=reverse)
         found.append(tf.function(lambda x, stack=stack: stack(x), autograph=False)(steps))
     assert_allclose(*found, atol=1e-5)
-
-
-@pytest.mark.torch
-def test_pytorchs_copies_are_pinned_and_ordered_on_simulated_streams(monkeypatch):
-    import torch
-
-    from gpushard.models.runtimes import torch as runtime
-
-    cuda, empty = Mock(), torch.empty
-    cuda.stream.return_value = nullcontext()
-    monkeypatch.setattr(torch, "cuda", cuda)
-    monkeypatch.setattr(torch, "empty", lambda shape, dtype, pin_memory: empty(shape, dtype=dtype))
-    monkeypatch.setattr(torch.Tensor, "record_stream", cuda.record_stream)
-    launch = runtime.overlapped(lambda x: (cuda.compute(), 2 * x)[1])
-    waits = [launch(np.full((2, 3), n, "f4")) for n in (1, 2)]
-    order = [name.rpartition(".")[2] for name, _, _ in cuda.mock_calls]
-    one = ["current_stream", "stream", "wait_stream", "record_stream", "compute", "Event", "record"]
-    assert order == ["Stream", *one, *one]  # the second began before the first was awaited
-    assert [wait().sum() for wait in waits] == [12, 24]
-    assert cuda.Event().synchronize.call_count == 2

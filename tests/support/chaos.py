@@ -11,10 +11,12 @@ from pathlib import Path
 
 from support.places import GPUSHARD
 
+FUNCTIONS = Path(__file__).parent / "slow_upper.py"
 WORKERS = (
-    ["--python", f"{Path(__file__).parent}/slow_upper.py:slow_upper", "--batch-size", "100"],
+    ["--python", f"{FUNCTIONS}:slow_upper", "--batch-size", "100"],
     ["--", "sh", "-c", 'sleep 0.04; tr a-z A-Z <"$1" >"$2"', "sh", "{input}", "{output}"],
     ["--", "sh", "-c", "sleep 0.2; tr a-z A-Z"],
+    [f"--prepare={FUNCTIONS}:upper", f"--python={FUNCTIONS}:slow_copy", "--batch-budget=20000"],
 )
 SPANNED = WORKERS[2]
 
@@ -37,7 +39,9 @@ def kill(pid, number):
 def survive(folder, seed, kills, shards):
     """One job, with two runs on it at a time. Returns how many of each kind were killed."""
     rng = random.Random(seed)
-    text = "".join(f"row{n} {rng.randbytes(100).hex()}\n" for n in range(200 * shards))
+    text = "".join(
+        f"row{n} {rng.randbytes(rng.randrange(90, 110)).hex()}\n" for n in range(200 * shards)
+    )
     (folder / "in.txt").write_text(text)
     output = folder / "out.txt"
     worker = WORKERS[seed % len(WORKERS)]

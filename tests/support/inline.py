@@ -34,6 +34,8 @@ class InlineChannel:
                 self._deliver(main.answer(*self._started, request))
 
     def close(self, *, at_once):
+        if self._started:
+            self._started[1].close()
         writes.observe([], print)  # or the test's own writes would pass for the worker's
         self._deliver(Exited(0))
 

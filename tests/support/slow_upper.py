@@ -6,3 +6,12 @@ import time
 def slow_upper(lines):
     time.sleep(0.02)
     return [line.upper() for line in lines]
+
+
+def upper(line):
+    return line.upper()
+
+
+def slow_copy(lines):
+    time.sleep(0.02)
+    return lines

@@ -16,11 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpushard.base import console, storage
+from gpushard.commands.trial import rounding
 from gpushard.formats import format_table
 from gpushard.merger.folder import BY_SHARD
-
-#: The relative tolerance for results that were computed in float32.
-ROUNDING = 1e-5
 
 _FIELD = re.compile(rb"""[^\s,;:=|"'()\[\]{}]+""")
 #: Matches a number such as -1.25e-3. The groups are the decimals and the exponent.
@@ -90,6 +88,18 @@ def _lines_without_header(file: Path) -> list[bytes]:
     return lines
 
 
+def differing_floats(left_lines: list[bytes], right_lines: list[bytes]) -> list[float]:
+    """Return both values of each pair of floats that are printed differently."""
+    values = []
+    for left_line, right_line in zip(left_lines, right_lines, strict=False):
+        if left_line == right_line:
+            continue
+        for left, right in zip(_FIELD.findall(left_line), _FIELD.findall(right_line), strict=False):
+            if left != right and _rounding_step(left, right) is not None:
+                values += [float(left), float(right)]
+    return values
+
+
 def describe_difference(
     whole: list[bytes],
     parts: list[bytes],
@@ -129,12 +139,19 @@ def describe_difference(
     if not rows:
         return None
 
+    cause = _likely_cause(whole, parts, rows, part_counts)
+    if len(whole) == len(parts) and not _compare(whole, parts, rounding.LOW_PRECISION):
+        cause = (
+            "rounding, if the worker computes in bfloat16, float16 or TF32, as the differences are "
+            f"that small. In that case, use --tolerance {rounding.LOW_PRECISION}. Otherwise, "
+            f"{cause}"
+        )
     first = min(rows)
     text = (
         f"The first difference is at {unit} {first + 1:,}:\n"
         f"  whole:    {_quote_line(whole, first, parts)}\n"
         f"  in parts: {_quote_line(parts, first, whole)}\n"
-        f"The likely cause: {_likely_cause(whole, parts, rows, part_counts)}."
+        f"The likely cause: {cause}."
     )
     if len(whole) != len(parts):
         text += (
@@ -182,7 +199,7 @@ def _beyond_rounding(floats: list[_FloatDifference], tolerance: float) -> list[_
     # Times and positions are large but close together, so a relative tolerance alone would hide
     # real differences. The allowance is therefore capped at a fifth of the column's range.
     cap = math.inf
-    if len(set(magnitudes)) > _MANY_VALUES and tolerance <= ROUNDING:
+    if len(set(magnitudes)) > _MANY_VALUES and tolerance <= rounding.FLOAT32:
         cap = (max(magnitudes) - min(magnitudes)) / 5
     beyond = []
     for difference in floats:

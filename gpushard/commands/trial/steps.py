@@ -11,8 +11,8 @@ from pathlib import Path, PurePath
 
 from gpushard.base import Error, UsageError, console, storage
 from gpushard.commands import run
-from gpushard.commands.options import RunRequest
-from gpushard.commands.trial import compressed_start, forecast, rows, subsets
+from gpushard.commands.options import RunRequest, TrialOptions
+from gpushard.commands.trial import compressed_start, forecast, rounding, rows, subsets
 from gpushard.commands.trial.forecast import Forecast
 from gpushard.commands.trial.subsets import FailsInPartsError, Subsets
 from gpushard.commands.trial.workspace import Computed, Workspace, temporary_job
@@ -26,9 +26,6 @@ from gpushard.runner import span_rules
 from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.workers import worker_table
 from gpushard.splitter.dispatch import open_source
-
-#: The relative tolerance for a model whose --precision is below float32.
-_LOW_PRECISION_ROUNDING = 5e-3
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ class Findings:
             raise Error(f"Sharding changes the results. {self.difference}")
 
 
-def run_trial(request: RunRequest) -> Findings:
+def run_trial(request: RunRequest, options: TrialOptions) -> Findings:
     """Run a trial in a temporary job folder. The real job folder and output are not changed."""
     request = replace(
         request,
@@ -64,11 +61,15 @@ def run_trial(request: RunRequest) -> Findings:
     with temporary_job(Job.at(request.paths.job), with_plan=not request.paths.input) as job:
         worker = run.check_request(job, request)
         with run.slot_opener(job, request, worker) as open_slots:
-            return _run_trial(job, request, worker, open_slots)
+            return _run_trial(job, request, worker, open_slots, _tolerance(options, worker.spec))
 
 
 def _run_trial(
-    job: Job, request: RunRequest, worker: IdentifiedWorker, open_slots: run.SlotOpener
+    job: Job,
+    request: RunRequest,
+    worker: IdentifiedWorker,
+    open_slots: run.SlotOpener,
+    tolerance: float | None,
 ) -> Findings:
     short_request, full_size = compressed_start.shorten(job, request)
     with console.captured():
@@ -96,9 +97,9 @@ def _run_trial(
             f"{failure.cause}",
         )
     if plan.grid:
-        difference = _compare_volumes(workspace, computed, request, worker.spec)
+        difference = _compare_volumes(workspace, computed, request, tolerance)
     else:
-        difference = _compare_lines(workspace, computed, worker.spec)
+        difference = _compare_lines(workspace, computed, worker.spec, tolerance)
 
     # The forecast is for all of the job's shards, not just for the part that was planned here.
     if full_size:
@@ -123,10 +124,13 @@ def _weight(plan: Plan, sample: Dataset) -> int:
     return sum(plan.shards[index].weight for index in sample.shards)
 
 
-def _tolerance(worker: WorkerSpec) -> float:
-    if worker.options(ModelOptions).precision in (None, "float32"):
-        return rows.ROUNDING
-    return _LOW_PRECISION_ROUNDING
+def _tolerance(options: TrialOptions, worker: WorkerSpec) -> float | None:
+    """Return the tolerance that the flags set, or None if the results must show their precision."""
+    if options.tolerance is not None:
+        return options.tolerance
+    if worker.options(ModelOptions).precision not in (None, "float32"):
+        return rounding.LOW_PRECISION
+    return None
 
 
 def _recompute_whole(workspace: Workspace, computed: Subsets, output_name: str) -> Path:
@@ -134,7 +138,9 @@ def _recompute_whole(workspace: Workspace, computed: Subsets, output_name: str) 
     return workspace.merge(subsets.compute(workspace, computed.whole.plan), output_name)
 
 
-def _compare_lines(workspace: Workspace, computed: Subsets, worker: WorkerSpec) -> str | None:
+def _compare_lines(
+    workspace: Workspace, computed: Subsets, worker: WorkerSpec, tolerance: float | None
+) -> str | None:
     """Merge the subset's two sets of results as text, and describe any difference."""
     output_name = "subset" if worker_table.describe(worker).writes_folders else "subset.txt"
     whole = workspace.merge(computed.whole, output_name)
@@ -145,17 +151,21 @@ def _compare_lines(workspace: Workspace, computed: Subsets, worker: WorkerSpec) 
         console.warn(
             f"several parts wrote {names}. Such files are compared only if --join names them."
         )
+    whole_lines = rows.read_lines(whole, unjoined)
+    part_lines = rows.read_lines(in_parts, unjoined)
+    if tolerance is None:
+        tolerance = rounding.tolerance_for(rows.differing_floats(whole_lines, part_lines))
     return rows.describe_difference(
-        rows.read_lines(whole, unjoined),
-        rows.read_lines(in_parts, unjoined),
+        whole_lines,
+        part_lines,
         lambda: rows.read_lines(_recompute_whole(workspace, computed, output_name), unjoined),
         [receipt.records_out for receipt in computed.in_parts.receipts],
-        _tolerance(worker),
+        tolerance,
     )
 
 
 def _compare_volumes(
-    workspace: Workspace, computed: Subsets, request: RunRequest, worker: WorkerSpec
+    workspace: Workspace, computed: Subsets, request: RunRequest, tolerance: float | None
 ) -> str | None:
     """Merge the subset's two sets of tiles into volumes, and describe any difference."""
     import numpy as np
@@ -170,13 +180,17 @@ def _compare_volumes(
     details = computed.in_parts.receipts[0].details
     if isinstance(details, TileResultDetails) and details.scale:
         grid = grid.scaled(details.scale)
+    whole_voxels = np.load(whole)
+    part_voxels = np.load(in_parts)
+    if tolerance is None:
+        tolerance = rounding.tolerance_for(voxels.differing_floats(whole_voxels, part_voxels))
     return voxels.describe_difference(
-        np.load(whole),
-        np.load(in_parts),
+        whole_voxels,
+        part_voxels,
         lambda: np.load(_recompute_whole(workspace, computed, output_name)),
         grid,
         computed.in_parts.plan.details_as(TileDetails).origin,
-        _tolerance(worker),
+        tolerance,
         labels=request.merging.labels,
     )
 

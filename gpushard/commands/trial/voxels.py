@@ -11,6 +11,17 @@ _MAX_SEAM_FRACTION = 0.75
 #: Stands in for the difference between a finite value and NaN or infinity.
 _HUGE = 1e30
 
+#: The most differing voxels from which the precision of a result is judged.
+_COMPARED_VALUES = 100_000
+
+
+def differing_floats(left: np.ndarray, right: np.ndarray) -> list[float]:
+    """Return both values at the first voxels in which two volumes of floats differ."""
+    if left.shape != right.shape or left.dtype.kind != "f":
+        return []
+    differs = left != right
+    return [*left[differs][:_COMPARED_VALUES].tolist(), *right[differs][:_COMPARED_VALUES].tolist()]
+
 
 def describe_difference(
     whole: np.ndarray,

@@ -18,6 +18,7 @@ from gpushard.job import WorkerSpec
 from gpushard.models.care import folder, unet, weights
 from gpushard.models.care.folder import Config
 from gpushard.models.files import ModelFiles
+from gpushard.models.runtimes import has_gpu
 from gpushard.models.tile_parts import SplittingPredictor
 
 #: CSBDeep's default normalisation.
@@ -91,6 +92,8 @@ class Restorer(Engine):
         # the far end of each axis, whereas CSBDeep divides the padding between both ends.
         total_padding = [round_up(length, config.align) - length for length in source.grid.shape]
         self._leading_padding = [0 if config.averages else total // 2 for total in total_padding]
+        # On a GPU all tiles get one shape, because TensorFlow tunes each layer anew for each shape.
+        self._common_shape = self._largest_shape() if has_gpu() else None
 
         # Tiles arrive with their axes in the order TZYX, but the network may need another order.
         axis_count = len(config.axes)
@@ -185,6 +188,24 @@ class Restorer(Engine):
 
         The box may extend into the padding beyond the volume's borders.
         """
+        spans = []
+        for axis, (start, stop) in enumerate(self._needed_spans(index)):
+            if self._common_shape:
+                # Further context does not change the core, so grow the span to the common length.
+                length = self._common_shape[axis]
+                start = max(0, stop - length)
+                stop = start + length
+            offset = self._leading_padding[axis]
+            spans.append((start - offset, stop - offset))
+        return Box.from_spans(spans)
+
+    def _largest_shape(self) -> list[int]:
+        """Return, for each axis, the greatest length that any tile needs."""
+        spans_by_axis = zip(*map(self._needed_spans, range(len(self._source.grid))), strict=True)
+        return [max(stop - start for start, stop in spans) for spans in spans_by_axis]
+
+    def _needed_spans(self, index: int) -> list[tuple[int, int]]:
+        """Return the smallest span on each axis for `_context_box`, within the padded volume."""
         grid = self._source.grid
         align = self._config.align
         reach = self._config.reach
@@ -200,8 +221,8 @@ class Restorer(Engine):
             stop = max(core_stop + reach, tile.stop[axis] + offset)
             start = _round_down(max(0, start), align)
             stop = round_up(min(stop, offset + length), align)
-            spans.append((start - offset, stop - offset))
-        return Box.from_spans(spans)
+            spans.append((start, stop))
+        return spans
 
     def _levels_of(self, group: list[int]) -> Levels:
         """Return the offset and scale that normalise each channel of a group of volumes."""

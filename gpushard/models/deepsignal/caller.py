@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gpushard.base import InputError, UsageError, flags
 from gpushard.formats import call_tables
@@ -12,6 +12,8 @@ from gpushard.interfaces.engine import (
     BatchResults,
     Engine,
     EngineFactory,
+    PrepareEach,
+    PreparingEngine,
     TableResults,
     check_no_nan,
 )
@@ -31,7 +33,7 @@ from gpushard.models.runtimes import has_gpu, runtime_table
 from gpushard.models.runtimes.runtime_table import Runtime
 
 if TYPE_CHECKING:
-    from gpushard.models.deepsignal.read_feed import ReadFeed
+    from gpushard.models.deepsignal.extraction import Settings
 
 #: deepsignal's defaults for --kmer_len and --cent_signals_len.
 _DEFAULT_SHAPE = Shape(bases=17, signals=360)
@@ -41,11 +43,15 @@ _GPU_BATCH_SIZE = 1024
 _CPU_BATCH_SIZE = 256
 
 
-class Feed(Protocol):
+class SiteFeed(Protocol):
     """A reader that turns shards into the network's inputs."""
 
+    @property
+    def preparer(self) -> Callable[[Any], object]:
+        """The costly step of the reading. See `PreparingEngine`."""
+
     def batches(
-        self, index: int, size: int, warnings: list[InputWarning]
+        self, index: int, size: int, prepare_each: PrepareEach, warnings: list[InputWarning]
     ) -> Iterator[Batch[SiteArrays]]:
         """Yield a shard's sites in batches of `size`, and append to `warnings` along the way."""
 
@@ -58,8 +64,8 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
 class _LoadedModel:
     """The weights, and the state that the engines of all datasets share.
 
-    The runtime is started only after the first feed has been made, because a feed for fast5 files
-    may have to fork.
+    The runtime is started only after the first feed has been made, so that an unsuitable input is
+    reported without that delay.
     """
 
     def __init__(self, model: ModelFiles, worker: WorkerSpec) -> None:
@@ -73,7 +79,7 @@ class _LoadedModel:
             assert worker.job
             self._weights, folded_path = folded.load_or_fold(model.path, worker.job)
             self._folding_note = f" The folded model is {folded_path}."
-        self._read_feed: ReadFeed | None = None
+        self._read_settings: Settings | None = None
         self._runtime: Runtime | None = None
         self._networks: dict[Shape, CompiledNetwork] = {}
 
@@ -99,7 +105,7 @@ class _LoadedModel:
             caller.note += " On the CPU, gpushard's `onnx` extra would be faster."
         return caller
 
-    def _feed_from_reads(self, source: Files) -> tuple[Feed, Shape]:
+    def _feed_from_reads(self, source: Files) -> tuple[SiteFeed, Shape]:
         # These modules import h5py, which a job on a feature file does not need.
         from gpushard.models.deepsignal import read_feed, settings
 
@@ -108,13 +114,13 @@ class _LoadedModel:
         shape = Shape(
             options.kmer_len or default.bases, options.cent_signals_len or default.signals
         )
-        if self._read_feed is None:
-            self._read_feed = read_feed.ReadFeed(settings.build_settings(self._worker, shape))
-        feed = self._read_feed.for_source(source)
+        if self._read_settings is None:
+            self._read_settings = settings.build_settings(self._worker, shape)
+        feed = read_feed.ReadFeed(source, self._read_settings)
         _check_shape(self._model, self._weights, shape, "--kmer-len and --cent-signals-len")
         return feed, shape
 
-    def _feed_from_features(self, source: Rows) -> tuple[Feed, Shape]:
+    def _feed_from_features(self, source: Rows) -> tuple[SiteFeed, Shape]:
         read_flags = [flag.spelled for flag, _ in flags.changed(self._worker.options(ReadOptions))]
         if read_flags:
             raise UsageError(f"{', '.join(read_flags)} applies to fast5 files, not to features.")
@@ -126,23 +132,26 @@ class _LoadedModel:
         return feed, shape
 
 
-class Caller(Engine):
+class Caller(PreparingEngine):
     """The engine that turns sites into methylation calls."""
 
-    def __init__(self, network: Callable[..., Pending], feed: Feed, *, allow_nan: bool) -> None:
+    def __init__(self, network: Callable[..., Pending], feed: SiteFeed, *, allow_nan: bool) -> None:
         """`network` is called in the same way as a `CompiledNetwork`."""
         self._network = network
         self._feed = feed
         self._allow_nan = allow_nan
-        self._warnings: list[InputWarning] = []
+        self._warnings: dict[int, list[InputWarning]] = {}  # by shard
+        self.preparer = feed.preparer
         self.default_batch_size = _GPU_BATCH_SIZE if has_gpu() else _CPU_BATCH_SIZE
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[SiteArrays]]:
-        self._warnings = []
-        return self._feed.batches(index, size, self._warnings)
+    def prepared_batches(
+        self, index: int, size: int, prepare_each: PrepareEach
+    ) -> Iterator[Batch[SiteArrays]]:
+        self._warnings[index] = []
+        return self._feed.batches(index, size, prepare_each, self._warnings[index])
 
-    def input_warnings(self) -> list[InputWarning]:
-        return self._warnings
+    def input_warnings(self, index: int) -> list[InputWarning]:
+        return self._warnings.pop(index)
 
     def names_records(self, batch: Batch[SiteArrays], results: BatchResults) -> bool:
         return True  # Every call names its site and its read.

@@ -16,16 +16,15 @@ from gpushard.models.deepsignal.weights import (
     BLOCKS,
     CHANNELS,
     EVENT_FEATURES,
+    POOLED_AFTER,
     UNITS,
     Weights,
 )
 from gpushard.models.ports import pad_rows
 from gpushard.models.runtimes import has_gpu
 from gpushard.models.runtimes.operations import Compiled, Floats, Operations, Tensor
-from gpushard.models.runtimes.runtime_table import Runtime
-
-#: The inception blocks, counted from 1, after which the signal's length is halved.
-_POOLED_AFTER = (3, 8)
+from gpushard.models.runtimes.runtime_table import TORCH, Runtime
+from gpushard.models.runtimes.shortcuts import Shortcut
 
 #: A function that waits for a computation to finish, and returns the result.
 Pending = Callable[[], Floats]
@@ -47,7 +46,7 @@ def signal_branch(weights: Weights, ops: Operations, signals: Tensor) -> Tensor:
     x = ops.relu(ops.convolve(x, weights.conv("entry3"), 1))
     for number in range(1, BLOCKS + 1):
         x = _inception_block(weights, ops, x, f"block{number}")
-        if number in _POOLED_AFTER:
+        if number in POOLED_AFTER:
             x = ops.pool(x, stride=2)
     head = weights.head[-weights.variant.positions * CHANNELS :]
     return ops.project(ops.flatten(x), "head", head)
@@ -93,6 +92,11 @@ class CompiledNetwork:
             self._sequence = compile_branch(partial(sequence_branch, weights), step_shape)
         if self._variant.positions:
             self._signal = compile_branch(partial(signal_branch, weights), (shape.signals,))
+            if has_gpu() and runtime is TORCH:
+                compile_blocks = partial(_compile_torch_blocks, weights, precision)
+                self._signal = Shortcut(
+                    "The fused signal branch", self._signal, compile_blocks, precision
+                )
 
     def __call__(self, bases: np.ndarray, events: Floats, signals: Floats, size: int) -> Pending:
         """Start computing a batch, and return a function that waits for its probabilities.
@@ -132,6 +136,14 @@ class CompiledNetwork:
             part = rows[start : start + part_size]
             pending.append(branch(pad_rows(part, part_size) if self._pads_batches else part))
         return pending
+
+
+def _compile_torch_blocks(weights: Weights, precision: str) -> Compiled:
+    from gpushard.models.deepsignal.torch_blocks import SignalBranch
+    from gpushard.models.runtimes import torch as runtime
+
+    dtype = runtime.dtype_for(precision)
+    return runtime.compile_function(SignalBranch(weights, dtype), dtype)
 
 
 def _wait_for_probabilities(branches: list[list[Pending]], count: int) -> Floats:

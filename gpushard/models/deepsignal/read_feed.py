@@ -1,18 +1,16 @@
 """Feed the network directly from fast5 files, extracting the features ahead of the network."""
 
-import copy
 import math
-import multiprocessing
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from gpushard.base import InputError, console, parallel
+from gpushard.base import AttemptError, InputError, console
 from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.engine import PrepareEach
 from gpushard.interfaces.record_kinds import Files
 from gpushard.job import InputWarning
 from gpushard.models.deepsignal.extraction import Features, Settings, extract
@@ -24,51 +22,25 @@ _PROBED_SHARDS = 25
 #: How many different reasons the error shows if that search fails.
 _REASONS_SHOWN = 5
 
-#: The settings within a child process, so that they need not be sent with every file.
-_child_settings: Settings
-
 
 class ReadFeed:
-    """A `Feed` that extracts features from fast5 files.
+    """A `SiteFeed` whose preparer extracts the features of one fast5 file."""
 
-    If the worker has three or more cores, child processes do the extraction.
-
-    A new feed has no source. Call `for_source` to get a feed for each dataset.
-    """
-
-    _source: Files
-
-    def __init__(self, settings: Settings) -> None:
-        self._extract = partial(extract, settings=settings)
-        # Threads would not help, because h5py serves only one thread at a time.
-        self._process_count = parallel.worker_threads() - 1
-        self._pool = None
-        if self._process_count > 1:
-            self._pool = ProcessPoolExecutor(
-                self._process_count,
-                multiprocessing.get_context("fork"),
-                initializer=_initialise_child,
-                initargs=(settings,),
-            )
-            # A trivial task makes the pool fork now, before any runtime has started threads.
-            self._pool.submit(int).result()
-
-    def for_source(self, source: Files) -> "ReadFeed":
-        """Return a feed for the source's files, which shares this feed's child processes."""
-        feed = copy.copy(self)
-        feed._source = source
-        feed._check_any_read_is_usable()
-        return feed
+    def __init__(self, source: Files, settings: Settings) -> None:
+        self.preparer = partial(extract, settings=settings)
+        self._source = source
+        self._check_any_read_is_usable()
 
     def batches(
-        self, index: int, size: int, warnings: list[InputWarning]
+        self, index: int, size: int, prepare_each: PrepareEach, warnings: list[InputWarning]
     ) -> Iterator[Batch[SiteArrays]]:
         """Yield the sites of a shard's reads. Every batch but the last has `size` sites."""
         paths = self._source.paths(index)
-        extract_file = _extract_in_child if self._pool else self._extract
-        extracted = parallel.mapped(extract_file, paths, self._pool, self._process_count)
+        extracted = prepare_each(paths)
         pending: list[SiteArrays] = []  # The sites that have not been yielded yet.
         for files_done, (path, features) in enumerate(zip(paths, extracted, strict=True), 1):
+            if not isinstance(features, Features):
+                raise AttemptError(f"{features}. That was for {path}")
             if features.unusable:
                 warnings.append(InputWarning(str(path), f"unusable: {features.unusable}"))
             elif features.unknown_contig:
@@ -96,7 +68,7 @@ class ReadFeed:
         """Try files from all over the dataset, and raise InputError if none of them is usable."""
         reasons: Counter[str] = Counter()
         for path in self._probe_paths():
-            reason = self._extract(path).unusable
+            reason = self.preparer(path).unusable
             if not reason:
                 return
             reasons[reason] += 1
@@ -122,15 +94,6 @@ class ReadFeed:
             paths = self._source.paths(index)
             step = math.ceil(len(paths) / files_per_shard)
             yield from paths[::step]
-
-
-def _initialise_child(settings: Settings) -> None:
-    global _child_settings
-    _child_settings = settings
-
-
-def _extract_in_child(path: Path) -> Features:
-    return extract(path, _child_settings)
 
 
 def _locate(sites: np.ndarray, index: int) -> str:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from gpushard.base import InputError
 from gpushard.base.console import excerpt
+from gpushard.models.deepsignal import number_lists
 from gpushard.models.deepsignal.weights import BASES
 from gpushard.models.runtimes.operations import Floats
 
@@ -59,6 +60,43 @@ def parse(
         locate: Given a row's index, describes the row's place in the input.
         allow_nan: Whether to accept numbers that are not finite.
     """
+    return _parse_regular(rows, shape) or _parse_any(rows, shape, locate, allow_nan=allow_nan)
+
+
+def _parse_regular(rows: list[bytes], shape: Shape) -> SiteArrays | None:
+    """Parse rows quickly, if all are valid and are as deepsignal writes them. Else return None."""
+    sites = []
+    kmers = []
+    lists: list[bytes] = []
+    for row in rows:
+        # The long column of signals is not searched here. `number_lists` rejects any tab in it.
+        cells = row.split(b"\t", _SIGNALS_COLUMN)
+        signals, _, label = cells[-1].rpartition(b"\t")
+        if len(cells) <= _SIGNALS_COLUMN or not label.isdigit():
+            return None
+        sites.append(b"\t".join(cells[:_KMER_COLUMN]))
+        kmers.append(cells[_KMER_COLUMN])
+        cells[-1] = signals
+        lists += cells[_KMER_COLUMN + 1 :]
+    if set(map(len, kmers)) != {shape.bases} or b'"' in b"".join(sites):
+        return None
+    codes = _BASE_CODES[np.frombuffer(b"".join(kmers), np.uint8)]
+    arrays = number_lists.parse(lists, [shape.bases, shape.bases, shape.bases, shape.signals])
+    if arrays is None or (codes < 0).any():
+        return None
+    return {
+        "site": np.array(sites, object),
+        "kmer": np.array(kmers, object),
+        "bases": codes.reshape(len(rows), shape.bases),
+        "events": np.stack(arrays[:-1], axis=2),
+        "signals": arrays[-1],
+    }
+
+
+def _parse_any(
+    rows: list[bytes], shape: Shape, locate: Callable[[int], str], *, allow_nan: bool
+) -> SiteArrays:
+    """Parse rows in any form that another tool may have saved them in, and locate any fault."""
     cells = pc.split_pattern(pa.array(map(_clean, rows), pa.large_binary()), "\t")
     column_counts = pc.list_value_length(cells).to_numpy()
     bad_row = _first_true(column_counts != _COLUMN_COUNT)

@@ -24,6 +24,8 @@ UNITS = 256
 LAYERS = 3
 #: The number of inception blocks in the signal branch.
 BLOCKS = 11
+#: The inception blocks, counted from 1, after which the signal's length is halved.
+POOLED_AFTER = (3, 8)
 #: The number of channels of the signal branch's output.
 CHANNELS = 240
 #: How many values of the signal are reduced to one position of that output.

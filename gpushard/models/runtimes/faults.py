@@ -17,11 +17,13 @@ _TAKEN = re.compile(
     r"busy or unavailable|CUDA_ERROR_DEVICE_UNAVAILABLE|cudaErrorDevicesUnavailable"
     r"|CUDA_ERROR_DEVICE_ALREADY_IN_USE|already in use by a different thread"
 )
+#: The error of a tool that expects only numbers in CUDA_VISIBLE_DEVICES.
+_UUID_AS_NUMBER = r"invalid literal for int\(\) with base 10: '(?:GPU|MIG)-"
 #: The phrases for any other error of a GPU or its libraries, such as "CUDA error: launch failure".
 _DEVICE_ERROR = re.compile(
     r"(?:CUDA|HIP|cuDNN|NCCL) (?:runtime )?(?:error|failure)|CUDA_ERROR_|(?:cuda|hip)Error"
     r"|ECC error|(?:CUBLAS|CUDNN|CUFFT|CUSOLVER|CUSPARSE)_|AcceleratorError"
-    r"|no kernel image|DNN library"
+    r"|no kernel image|DNN library|cuDNN is unavailable|lib(?:cu|nv)\w+\.so|" + _UUID_AS_NUMBER
 )
 #: The phrases for an error that the wrong CUDA libraries could cause.
 _LIBRARY_ERROR = re.compile(r"(?i:cudnn|cublas|libcu)|DNN library|sees no GPU")
@@ -34,9 +36,25 @@ _REMEDIES = (
         "process.",
     ),
     (
+        _UUID_AS_NUMBER,
+        "The worker expects numbers in CUDA_VISIBLE_DEVICES, and gpushard gave it a UUID. Start "
+        "gpushard with CUDA_DEVICE_ORDER=PCI_BUS_ID and with the GPUs' numbers, as in "
+        "CUDA_VISIBLE_DEVICES=0,1. Each worker then gets one of those numbers.",
+    ),
+    (
+        r"cuDNN is unavailable",
+        "ONNX Runtime cannot load cuDNN. Install gpushard's `onnx-cuda` extra, and run `gpushard "
+        "gpus --check`.",
+    ),
+    (
+        r"(?i:unable to find (?:an engine|a valid cuDNN algorithm))",
+        "PyTorch gives this error when memory is short, but also when its cuDNN has no code for "
+        "this GPU or this data type. Run `gpushard gpus --check`, and try float32.",
+    ),
+    (
         r"INVALID_PTX|NO_BINARY_FOR_GPU|no kernel image|NoKernelImage|UNSUPPORTED_PTX_VERSION",
         "The installed runtime has no code for this GPU. "
-        "For the newest GPUs, use PyTorch (the `torch` extra). "
+        "For the newest GPUs, such as a B200, use PyTorch (the `torch` extra). "
         "For a V100 or older, use a build for CUDA 12, such as the one in the `cuda` "
         "extra.",
     ),

@@ -1,6 +1,7 @@
 """Run networks on ONNX Runtime. A map has the axes (rows, channels, 1, positions)."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import onnxruntime
 from numpy.typing import DTypeLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from gpushard.base import parallel
+from gpushard.base import UsageError, parallel
 from gpushard.models.runtimes import NoGpuError, has_gpu
 from gpushard.models.runtimes.operations import (
     POOL_WIDTH,
@@ -26,6 +27,10 @@ from gpushard.models.runtimes.operations import (
 _CUDA_PROVIDER = "CUDAExecutionProvider"
 _OPSET_VERSION = 17
 _IR_VERSION = 8
+#: Matches the operators that do a model's real work. Arithmetic on shapes always runs on the CPU.
+_COSTLY_OPERATOR = re.compile(
+    r"Conv|MatMul|Gemm|Pool|Attention|Norm|LSTM|GRU|RNN|Resize|Softmax|Einsum|TreeEnsemble|SVM"
+)
 
 
 def start(precision: str) -> None:
@@ -55,7 +60,10 @@ def open_session(
     # Even with a GPU, the CPU does the arithmetic on shapes.
     providers: list[str | tuple[str, dict[str, int]]] = ["CPUExecutionProvider"]
     if has_gpu():
-        providers.insert(0, (_CUDA_PROVIDER, {"use_tf32": int(precision == "tf32")}))
+        # Turning TF32 off also turns off the tensor cores for convolutions in float16.
+        use_tf32 = precision in ("tf32", "float16")
+        providers.insert(0, (_CUDA_PROVIDER, {"use_tf32": int(use_tf32)}))
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     loaded = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
     if has_gpu() and _CUDA_PROVIDER not in loaded.get_providers():
         raise NoGpuError(
@@ -63,6 +71,32 @@ def open_session(
             "extra, or a recent driver"
         )
     return loaded
+
+
+def check_placement(session: onnxruntime.InferenceSession) -> str:
+    """Return a warning if a session on a GPU runs costly operators on the CPU, or else "".
+
+    ONNX Runtime places each node by itself, and silently uses the CPU for any node that has no CUDA
+    kernel. Raise UsageError if no costly node is on the GPU.
+    """
+    if not has_gpu():
+        return ""
+    on_gpu: set[str] = set()
+    on_cpu: set[str] = set()
+    for subgraph in session.get_provider_graph_assignment_info():
+        names = (node.op_type for node in subgraph.get_nodes())
+        operators = on_gpu if subgraph.ep_name == _CUDA_PROVIDER else on_cpu
+        operators.update(filter(_COSTLY_OPERATOR.search, names))
+    if not on_cpu:
+        return ""
+    finding = (
+        f"ONNX Runtime has no GPU kernel for the model's {', '.join(sorted(on_cpu))}, with its "
+        "types and its operator set"
+    )
+    remedy = "Export the model without quantisation, or with an older operator set such as 17"
+    if not on_gpu:
+        raise UsageError(f"{finding}, so the GPU would be idle. {remedy}, or use --cpu N.")
+    return f"warning: {finding}, so that part runs on the CPU. {remedy}."
 
 
 def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compiled:

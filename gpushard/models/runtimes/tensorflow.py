@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,7 @@ from gpushard.models.runtimes.operations import (
     Network,
     fuse,
 )
+from gpushard.models.runtimes.shortcuts import Shortcut
 
 if TYPE_CHECKING:
     import keras
@@ -52,6 +54,14 @@ def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compile
     dtype = tf.as_dtype("float32" if precision == "tf32" else precision)
     # TensorFlow supports cuDNN's LSTM only for float32 and float16.
     operations = TensorFlowOperations(dtype, fused=has_gpu() and precision != "bfloat16")
+    plain = _compile_with(operations, network, dtype)
+    if not operations.fused or len(shape) == 1:  # Only an input with time steps needs an LSTM.
+        return plain
+    compile_shortcut = partial(_compile_with, CudnnOperations(dtype, fused=True), network, dtype)
+    return Shortcut("cuDNN's LSTM for inference", plain, compile_shortcut, precision)
+
+
+def _compile_with(operations: TensorFlowOperations, network: Network, dtype: DType) -> Compiled:
     function = tf.function(lambda x: network(operations, tf.cast(x, dtype)), autograph=False)
 
     def launch(batch: Floats) -> Callable[[], Floats]:
@@ -68,7 +78,7 @@ class TensorFlowOperations:
     def __init__(self, dtype: DType, *, fused: bool) -> None:
         """With `fused`, an LSTM is a Keras layer that can use cuDNN. Otherwise it is unrolled."""
         self._dtype = dtype
-        self._fused = fused
+        self.fused = fused
         # The layers are kept here because they must outlive the graph that uses them.
         self._keras_layers: dict[str, keras.layers.LSTM] = {}
 
@@ -104,7 +114,7 @@ class TensorFlowOperations:
     def lstm(self, steps: Tensor, layers: Sequence[Lstm], *, reverse: bool) -> Tensor:
         if reverse:
             steps = steps[:, ::-1]
-        if self._fused:
+        if self.fused:
             for layer in layers:
                 steps = self._keras_layer(layer)(steps)
             return steps[:, -1]
@@ -152,3 +162,29 @@ class TensorFlowOperations:
 
     def _constant(self, array: Floats) -> Tensor:
         return tf.constant(array.astype(self._dtype.as_numpy_dtype))
+
+
+class CudnnOperations(TensorFlowOperations):
+    """Operations that call cuDNN's LSTM in its mode for inference.
+
+    Keras always uses the mode for training, which keeps every step's gates for a backward pass.
+    """
+
+    def lstm(self, steps: Tensor, layers: Sequence[Lstm], *, reverse: bool) -> Tensor:
+        if reverse:
+            steps = steps[:, ::-1]
+        steps = tf.transpose(steps, [1, 0, 2])  # cuDNN expects time first.
+        for layer in layers:
+            state = tf.zeros([1, steps.shape[1], layer.units], self._dtype)
+            with tf.init_scope():
+                parameters = self._constant(_cudnn_parameters(layer))
+            steps = tf.raw_ops.CudnnRNN(
+                input=steps, input_h=state, input_c=state, params=parameters, is_training=False
+            ).output
+        return steps[-1]
+
+
+def _cudnn_parameters(layer: Lstm) -> Floats:
+    """Return a layer's weights in cuDNN's layout: two kernels, a zero bias, and the bias."""
+    kernel, recurrent, bias = layer.with_gate_order("ifco")
+    return np.concatenate([kernel.T.ravel(), recurrent.T.ravel(), np.zeros_like(bias), bias])

@@ -5,8 +5,11 @@ A map has the axes (rows, channels, 1, positions), and is stored with its channe
 
 import ctypes
 from collections.abc import Callable, Sequence
+from functools import partial
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike, DTypeLike
 from torch import Tensor
 from torch.nn import functional
 
@@ -64,53 +67,77 @@ def _keep_freed_memory() -> None:
 
 def compile(network: Network, shape: tuple[int, ...], precision: str) -> Compiled:
     """Return a function that runs the network eagerly."""
+    dtype = dtype_for(precision)
+    return compile_function(partial(network, TorchOperations(dtype)), dtype)
+
+
+def dtype_for(precision: str) -> torch.dtype:
+    """Return the type in which to compute for a value of --precision."""
+    return getattr(torch, "float32" if precision == "tf32" else precision)
+
+
+def compile_function(function: Callable[[Tensor], Tensor], dtype: torch.dtype) -> Compiled:
+    """Return a function that applies `function` to each batch, on the worker's device."""
     # Tuning cuDNN pays off, because every batch on a GPU has the same shape.
     torch.backends.cudnn.benchmark = True
-    dtype = getattr(torch, "float32" if precision == "tf32" else precision)
-    operations = TorchOperations(dtype)
-
-    def forward(x: Tensor) -> Tensor:
-        with torch.inference_mode():
-            return network(operations, x.to(dtype))
-
-    def launch_on_cpu(batch: Floats) -> Callable[[], Floats]:
-        get_result: Callable[[], Floats] = forward(torch.tensor(batch)).numpy
-        return get_result
-
-    return overlapped(forward) if has_gpu() else launch_on_cpu
-
-
-def overlapped(forward: Callable[[Tensor], Tensor]) -> Compiled:
-    """Wrap `forward`, so that each batch is copied to the GPU while the previous batch is computed.
-
-    The copies use a separate stream. They can overlap with computing only if the host memory is
-    pinned. PyTorch caches pinned buffers, and reuses a buffer only after its copy has finished.
-    """
-    copy_stream = torch.cuda.Stream()
+    transfers = Transfers()
 
     def launch(batch: Floats) -> Callable[[], Floats]:
-        compute_stream = torch.cuda.current_stream()
-        pinned_input = torch.empty(batch.shape, dtype=torch.float32, pin_memory=True)
-        pinned_input.numpy()[:] = batch
-        with torch.cuda.stream(copy_stream):
-            gpu_input = pinned_input.to(device(), non_blocking=True)
-        compute_stream.wait_stream(copy_stream)
-        # Without this, the next copy could reuse the input's memory while it is still being read.
-        gpu_input.record_stream(compute_stream)
-        gpu_output = forward(gpu_input)
-        pinned_output = torch.empty(gpu_output.shape, dtype=gpu_output.dtype, pin_memory=True)
-        pinned_output.copy_(gpu_output, non_blocking=True)
-        output_copied = torch.cuda.Event(blocking=True)
-        output_copied.record(compute_stream)
-
-        def wait() -> Floats:
-            output_copied.synchronize()
-            values: Floats = pinned_output.numpy().copy()
-            return values
-
-        return wait
+        with torch.inference_mode():
+            output = transfers.download(function(transfers.upload(batch).to(dtype)))
+        return partial(np.asarray, output)
 
     return launch
+
+
+class Transfers:
+    """The copies between NumPy and the worker's device. On a GPU, they overlap with computing.
+
+    The uploads use a separate stream. A copy can overlap only if the host memory is pinned. PyTorch
+    caches pinned buffers, and reuses a buffer only after its copy has finished.
+    """
+
+    def __init__(self) -> None:
+        self._upload_stream = torch.cuda.Stream() if has_gpu() else None
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        """Start copying an array. The tensor is ready for any operation that is launched later."""
+        if self._upload_stream is None:
+            # PyTorch can share memory only with a writable array.
+            return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+        pinned = torch.empty(array.shape, dtype=dtype, pin_memory=True)
+        pinned.numpy()[...] = array
+        compute_stream = torch.cuda.current_stream()
+        with torch.cuda.stream(self._upload_stream):
+            tensor = pinned.to(device(), non_blocking=True)
+        compute_stream.wait_stream(self._upload_stream)
+        # Without this, the next copy could reuse the tensor's memory while it is still being read.
+        tensor.record_stream(compute_stream)
+        return tensor
+
+    def download(self, tensor: Tensor) -> ArrayLike:
+        """Start copying a tensor. Converting the result with `np.asarray` waits for the copy."""
+        if tensor.dtype == torch.bfloat16:  # NumPy has no such type.
+            tensor = tensor.float()
+        if self._upload_stream is None:
+            array: np.ndarray = tensor.numpy(force=True)
+            return array
+        return _Download(tensor)
+
+
+class _Download:
+    """An array that is being copied from the GPU."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+        self._pinned.copy_(tensor, non_blocking=True)
+        self._copied = torch.cuda.Event(blocking=True)
+        self._copied.record(torch.cuda.current_stream())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:  # noqa: FBT001
+        self._copied.synchronize()
+        return np.array(self._pinned.numpy(), dtype)
 
 
 class TorchOperations:
@@ -121,6 +148,9 @@ class TorchOperations:
 
     def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype
+        # PyTorch does not pack an LSTM's weights for cuDNN in bfloat16, and so would copy them in
+        # every call. float16 is as fast, and more exact.
+        self._lstm_dtype = torch.float16 if dtype == torch.bfloat16 and has_gpu() else dtype
         self._conv_weights: dict[str, tuple[Tensor, Tensor]] = {}
         self._fused_convs: dict[str, Conv] = {}
         self._matrices: dict[str, Tensor] = {}
@@ -173,6 +203,9 @@ class TorchOperations:
         key = layers[0].name
         if key not in self._lstms:
             self._lstms[key] = self._build_lstm(layers)
+        if self._lstm_dtype != self._dtype:
+            limit = torch.finfo(self._lstm_dtype).max
+            steps = steps.float().clamp(-limit, limit).to(self._lstm_dtype)
         if reverse:
             steps = steps.flip(1)
         _, (final_outputs, _) = self._lstms[key](steps)  # One final output for each layer.
@@ -187,7 +220,7 @@ class TorchOperations:
             arrays = (kernel.T, recurrent.T, bias, recurrent_bias)
             for parameter, array in zip(parameters, arrays, strict=True):
                 parameter.copy_(torch.tensor(array))
-        return module.to(device(), self._dtype).eval()
+        return module.to(device(), self._lstm_dtype).eval()
 
     def _to_device(self, array: Floats) -> Tensor:
         return torch.tensor(array).to(device(), self._dtype)

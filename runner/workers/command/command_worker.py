@@ -76,7 +76,7 @@ def describe(worker: WorkerSpec) -> Description:
     takes_pair = {"input", "input2"} <= placeholders
     return Description(
         identity_arguments,
-        looked_up=None if os.sep in program else program,
+        looked_up=() if os.sep in program else (program,),
         writes_folders="output_dir" in placeholders,
         header_declared=options.output_header is not None,
         needs_scratch="input" in placeholders,
@@ -182,6 +182,9 @@ class CommandWorker:
                 context.watch.mark_written(private.changed())
                 if private.touched() == private.changed():
                     return
+
+    def close(self) -> None:
+        """Do nothing, because no command runs between shards."""
 
     def _can_end_probe(self, elapsed_seconds: float) -> bool:
         """Return whether a running probe has shown that the command writes every touched file.

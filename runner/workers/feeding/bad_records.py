@@ -3,13 +3,14 @@
 import errno
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from gpushard.base import AttemptError, Error, InputError
 from gpushard.base.console import count
 from gpushard.interfaces.batch import Batch
 from gpushard.job.skipped import Skip
 from gpushard.models.runtimes import faults
-from gpushard.runner.workers.failures import WorkerError, error_text
+from gpushard.runner.workers.failures import PreparerError, WorkerError, error_text
 
 #: Takes the place of the results of a skipped record.
 LEFT_OUT = object()
@@ -59,7 +60,8 @@ class BadRecordFinder:
         """Note that a batch was computed, and check any suspects that are still unconfirmed."""
         # A tile is not kept, because tiles are large and are never skipped.
         if not self._good_record and not batch.fit:
-            self._good_record = batch.part(0, 1)
+            # The record is prepared again for each use, to test the preparer too.
+            self._good_record = replace(batch.part(0, 1), prepared=None)
         self._confirm_suspects()
 
     def may_blame_a_record(self, error: Exception) -> bool:
@@ -68,19 +70,21 @@ class BadRecordFinder:
             # gpushard's own errors name their record already, so only --skip-bad needs a search.
             return bool(self._max_skipped) and isinstance(error, AttemptError | InputError)
         message = f"{type(error).__name__}: {error}"
-        return not (faults.is_device_error(message) or _HOST_FAULT.search(message))
+        if _HOST_FAULT.search(message):
+            return False
+        # A preparer has no GPU, so if it runs out of memory, its record is too large.
+        return isinstance(error, PreparerError) or not faults.is_device_error(message)
 
     def bisect(
-        self, batch: Batch[object], position: int, error: Exception
+        self, batch: Batch[object], error: Exception
     ) -> Iterator[tuple[Batch[object], object]]:
         """Halve a failed batch repeatedly, and yield each part with its results or `LEFT_OUT`.
 
-        `position` is the index of the batch's first record in its shard, and `error` is the
-        exception that the batch failed with.
+        `error` is the exception that the batch failed with.
         """
         halves = [] if batch.fault else batch.halves()
         if not halves:
-            self._skip(batch, position, error)
+            self._skip(batch, error)
             yield batch, LEFT_OUT
             return
         any_half_failed = False
@@ -90,13 +94,12 @@ class BadRecordFinder:
             computed, half_error = self._try_compute(half)
             if half_error:
                 any_half_failed = True
-                yield from self.bisect(half, position, half_error)
+                yield from self.bisect(half, half_error)
             else:
                 self.note_success(half)
                 yield half, computed
-            position += half.count
         if not any_half_failed:
-            raise _explained_error(
+            raise explained_error(
                 error,
                 f"That was for the {count(batch.count, 'record')} from {batch.locate(0)}, but "
                 "each half of that batch works on its own, so no one record is to blame",
@@ -119,17 +122,18 @@ class BadRecordFinder:
                 "so none is skipped"
             )
 
-    def _skip(self, batch: Batch[object], position: int, error: Exception) -> None:
+    def _skip(self, batch: Batch[object], error: Exception) -> None:
         """Skip a failed record or group. Without --skip-bad, raise an error that names it."""
         place = batch.locate(0)
         if not self._max_skipped:
             if batch.count > 1:
                 place = f"the group that begins at {place}"
             advice = ". Use --skip-bad N to skip bad records" if self._good_record else ""
-            raise _explained_error(error, f"That was for {place}{advice}")
+            raise explained_error(error, f"That was for {place}{advice}")
         cause = error_text(error).rstrip(".").removeprefix(f"{place}: ")
-        for offset in range(batch.count):
-            self.skips.append(Skip(position + offset, batch.locate(offset), cause))
+        assert batch.positions
+        for offset, position in enumerate(batch.positions):
+            self.skips.append(Skip(position, batch.locate(offset), cause))
         if not batch.fault:  # A record that cannot be parsed needs no confirmation.
             self._suspects.append(batch)
         self._confirm_suspects()
@@ -145,7 +149,7 @@ class BadRecordFinder:
                 )
             if error := self._error_for(self._good_record):
                 place = self._good_record.locate(0)
-                raise _explained_error(
+                raise explained_error(
                     error,
                     f"That was for {place}, which had worked before. The records are not the "
                     "cause, so none is skipped",
@@ -166,7 +170,7 @@ class BadRecordFinder:
             return None, error
 
 
-def _explained_error(error: Exception, explanation: str) -> WorkerError:
+def explained_error(error: Exception, explanation: str) -> WorkerError:
     """Return an error whose message is the text of `error`, followed by `explanation`."""
     failure = WorkerError(f"{error_text(error).rstrip('.')}. {explanation}")
     # The cause's traceback goes to the log, which helps only for an exception in the user's code.

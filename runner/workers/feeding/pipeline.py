@@ -3,31 +3,95 @@
 An exception in a background thread is raised again in the calling thread.
 """
 
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, wait
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import closing, contextmanager
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 _QUEUE_LENGTH = 3
 
 
-def prefetch(items: Iterator[T], thread: Executor) -> Generator[T, None, None]:
-    """Yield `items`, while `thread` fetches the next few in the background.
+class ReadAhead(Generic[T]):
+    """An iterator whose next few items are fetched by a background thread.
 
-    The executor must have a single thread, and no item may be None.
+    The executor must have a single thread, and no item may be None. Nothing is fetched before
+    `start` is called, or before the first item is asked for.
     """
-    pending = deque(thread.submit(next, items, None) for _ in range(_QUEUE_LENGTH))
-    try:
-        while True:
-            item = pending.popleft().result()
-            if item is None:
-                return
-            pending.append(thread.submit(next, items, None))
+
+    def __init__(self, items: Generator[T, None, None], thread: Executor) -> None:
+        self._items = items
+        self._thread = thread
+        self._lock = threading.Lock()
+        self._pending: deque[Future[T | None]] = deque()
+        self._is_started = False
+        self._is_exhausted = False
+        self._successor: ReadAhead[T] | None = None
+
+    def __iter__(self) -> Iterator[T]:
+        self.start()
+        while (item := self._pending.popleft().result()) is not None:
+            self._pending.append(self._thread.submit(self._fetch))
             yield item
-    finally:
-        _cancel_or_wait(pending)
+
+    def start(self) -> None:
+        """Begin to fetch items. A second call does nothing, and nor does a call after `close`."""
+        with self._lock:
+            if not self._is_started:
+                self._is_started = True
+                self._pending.extend(self._thread.submit(self._fetch) for _ in range(_QUEUE_LENGTH))
+
+    def follow_with(self, successor: "ReadAhead[T]") -> None:
+        """Start `successor` as soon as the last item of this iterator has been fetched."""
+        self._successor = successor
+        if self._is_exhausted:
+            successor.start()
+
+    def close(self) -> None:
+        """Stop fetching, and wait for the item that is being fetched."""
+        with self._lock:
+            self._is_started = True
+        _cancel_or_wait(self._pending)
+        self._pending.clear()
+        self._items.close()
+
+    def _fetch(self) -> T | None:
+        item = next(self._items, None)
+        if item is None:
+            self._is_exhausted = True
+            if self._successor:
+                self._successor.start()
+                self._successor = None
+        return item
+
+
+def prefetch(items: Iterator[T], thread: Executor) -> Generator[T, None, None]:
+    """Yield `items` through a `ReadAhead`."""
+    with closing(ReadAhead((item for item in items), thread)) as reading:
+        yield from reading
+
+
+class Stopwatch:
+    """A total of the time spent inside `with` blocks, which another thread may read at any time."""
+
+    def __init__(self) -> None:
+        # The total of the finished blocks, and the start of the current block if there is one.
+        self._state: tuple[float, float | None] = (0.0, None)
+
+    def __enter__(self) -> None:
+        self._state = (self.seconds, time.perf_counter())
+
+    def __exit__(self, *_: object) -> None:
+        self._state = (self.seconds, None)
+
+    @property
+    def seconds(self) -> float:
+        """The total so far, including the current block."""
+        total, start_time = self._state
+        return total if start_time is None else total + time.perf_counter() - start_time
 
 
 @contextmanager

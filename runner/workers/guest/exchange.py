@@ -33,7 +33,7 @@ MARK = b"\0gpushard\n"
 #: for a batch, because no batch is a bare boolean.
 WRITE_ACKNOWLEDGED = True
 #: The newest pickle protocol that Python 3.7 can read.
-_PICKLE_PROTOCOL = 4
+PICKLE_PROTOCOL = 4
 #: The types that are sent unchanged.
 _PLAIN_TYPES = {
     type(None),
@@ -62,7 +62,7 @@ _TEXT_TAGS = {PurePath: "path", uuid.UUID: "uuid", values.ObjectText: "text"}
 def send(pipe: IO[bytes], message: object) -> None:
     """Write one message, which must consist of built-in types."""
     pipe.write(MARK)
-    pickle.dump(message, pipe, _PICKLE_PROTOCOL)
+    pickle.dump(message, pipe, PICKLE_PROTOCOL)
     pipe.flush()
 
 

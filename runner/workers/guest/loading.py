@@ -6,12 +6,13 @@ import importlib
 import importlib.util
 import inspect
 import os
+import pickle
 import sys
 from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Callable
+from typing import Callable, Iterable
 
 #: glibc is made to reuse freed blocks of up to this size.
 _REUSED_BLOCK_BYTES = 16 << 20
@@ -36,8 +37,11 @@ def is_file(target: str) -> bool:
     return target.endswith(".py") or os.sep in target
 
 
-def import_object(target: str, name: str, directory: str) -> object:
-    """Import the file or module `target`, relative to `directory`, and return its `name`."""
+def import_object(flag: str, target: str, name: str, directory: str) -> object:
+    """Import the file or module `target`, relative to `directory`, and return its `name`.
+
+    `flag` is the flag that named the object, for error messages.
+    """
     if is_file(target):
         module = _import_file(Path(directory, target))
     else:
@@ -50,30 +54,57 @@ def import_object(target: str, name: str, directory: str) -> object:
             if callable(value) and getattr(value, "__module__", None) == module.__name__
         ]
         raise MisnamedError(
-            f"--python: {target} has no {name}. It defines {', '.join(defined) or 'no function'}."
+            f"{flag}: {target} has no {name}. It defines {', '.join(defined) or 'no function'}."
         )
     return getattr(module, name)
 
 
-def bind(worker: object, name: str, params: dict[str, object]) -> Callable[..., object]:
-    """Return a callable that takes only a batch.
+def accepted_params(worker: object, params: dict[str, object]) -> dict[str, object]:
+    """Return the parameters that a function or class has a keyword for."""
+    if not callable(worker):
+        return {}
+    try:
+        parameters = list(inspect.signature(worker).parameters.values())
+    except ValueError:  # A compiled function may have no signature.
+        return {}
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return params
+    if not isinstance(worker, type):
+        del parameters[:1]  # This parameter is for the batch or the record.
+    names = {parameter.name for parameter in parameters}
+    return {name: value for name, value in params.items() if name in names}
+
+
+def bind(flag: str, worker: object, name: str, params: dict[str, object]) -> Callable[..., object]:
+    """Return a callable that takes only a batch or a record.
 
     If `worker` is a class, it is instantiated once with `params`. If it is a function, it gets
-    `params` with every batch. `name` is used in error messages.
+    `params` with every call. `flag` and `name` are used in error messages.
     """
     if isinstance(worker, type):
         _check_signature(worker, name, [], params)
-        return _require_callable(worker(**params), name)
-    function = _require_callable(worker, name)
+        return _require_callable(flag, worker(**params), name)
+    function = _require_callable(flag, worker, name)
     if not params:
         return function
     _check_signature(function, name, [None], params)  # None takes the place of the batch.
     return partial(function, **params)
 
 
-def _require_callable(worker: object, name: str) -> Callable[..., object]:
+def unpickle_prepared(pickles: Iterable[memoryview]) -> list[object]:
+    """Return new objects for the records that a preparer has pickled."""
+    try:
+        return [pickle.loads(pickled) for pickled in pickles]
+    except Exception as error:  # An object's own unpickling code may raise anything.
+        raise MisnamedError(
+            "--prepare returned an object that cannot be rebuilt in the worker "
+            f"({type(error).__name__}: {error}). Return built-in types or arrays instead."
+        ) from None
+
+
+def _require_callable(flag: str, worker: object, name: str) -> Callable[..., object]:
     if not callable(worker):
-        raise MisnamedError(f"--python: {name} must be a function, or a class with __call__.")
+        raise MisnamedError(f"{flag}: {name} must be a function, or a class with __call__.")
     return worker
 
 

@@ -1,10 +1,10 @@
-"""The main program of the other interpreter: load the user's worker, and call it with each batch.
+"""The main program of a guest: load a worker or a preparer, and call it with each batch or chunk.
 
 Messages go over standard input and output, because no other pipe reaches into a container.
 
-gpushard first sends a dict of settings. Each later message is either a packed batch, or None, which
-means "call the worker with the latest batch". The next batch can therefore arrive while the current
-one is computed.
+gpushard first sends a dict of settings. Each later message is either a batch, or None, which means
+"call the function with the latest batch". The next batch can therefore arrive while the current one
+is computed. `_unpack_batch` describes the forms of a batch.
 
 Each answer is a list `[outcome, value]`. The outcome is "done", one of the failures in `_answer`,
 or "writes", which announces a write to a watched file.
@@ -12,16 +12,19 @@ or "writes", which announces a write to a watched file.
 
 from __future__ import annotations
 
+import importlib
 import os
+import pickle
 import queue
 import sys
 import threading
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import IO, Any, Callable
 
-from . import errors, exchange, loading, values, writes
+from . import errors, exchange, loading, preparing, shared_files, values, writes
 
 _STDIN_FD = 0
 _STDOUT_FD = 1
@@ -66,28 +69,37 @@ class _AnswerSender:
 
 
 def main() -> None:
-    """Load the worker, and answer calls until gpushard closes the pipe."""
+    """Load the function, and answer calls until gpushard closes the pipe."""
     calls, answers = _take_over_standard_streams()
     answers.send("done", None)  # This tells gpushard that the interpreter has started.
     settings = exchange.receive(calls)
-    watches_order = settings.pop("watches_order")
-    writes.observe(settings.pop("watched"), answers.announce_write)
+    has_shared_files = shared_files.are_inherited(settings["shared_files"])
+    writes.observe(settings["watched"], answers.announce_write)
     batches: queue.SimpleQueue[object] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(calls, batches, answers), daemon=True).start()
     function = None
 
-    def load() -> None:
+    def load() -> object:
         nonlocal function
-        function = _load(**settings)
+        function, param_names, note = _load(settings)
+        return {"params": param_names, "note": note, "has_shared_files": has_shared_files}
 
     _answer(answers, load)
     if function is None:
         return
+    call: Callable[..., object]
+    if settings["preparing"] is None:
+        call = partial(_call, function, watches_order=settings["watches_order"])
+    else:
+        descriptor = min(settings["shared_files"]) if has_shared_files else None
+        call = partial(
+            preparing.prepare_chunk, function, descriptor=descriptor, **settings["preparing"]
+        )
     while True:
         batch = batches.get()
         if batch is _END:
             return
-        _answer(answers, partial(_call, function, batch, watches_order=watches_order))
+        _answer(answers, partial(_call_unless_failed, call, batch))
 
 
 def _take_over_standard_streams() -> tuple[IO[bytes], _AnswerSender]:
@@ -131,8 +143,6 @@ def _listen(calls: IO[bytes], batches: queue.SimpleQueue[object], answers: _Answ
 
 def _call(function: Callable[..., object], batch: object, *, watches_order: bool) -> list[object]:
     """Call the worker. Return its packed result, and whether it reordered its batch in place."""
-    if isinstance(batch, loading.MisnamedError):  # The batch could not be unpacked.
-        raise batch
     original = _shallow_copy(batch) if watches_order else None
     returned = values.normalise_batch(function(batch))
     packed = exchange.pack_result(returned)
@@ -147,11 +157,19 @@ def _shallow_copy(batch: Any) -> object:
     return batch.copy()
 
 
-def _load(
-    target: str, name: str, directory: str, params: dict[str, object], variables: dict[str, str]
-) -> Callable[..., object]:
-    """Import the worker `target`:`name` in `directory`, and return it ready for batches."""
-    os.environ.update(variables)  # A container may not have inherited these variables.
+def _load(settings: dict[str, Any]) -> tuple[Callable[..., object], list[str], str]:
+    """Load the function that the settings name, and bind its parameters.
+
+    Return the function, the names of the parameters that it took, and any warning for the user.
+    """
+    os.environ.update(settings["variables"])  # A container may not have inherited these variables.
+    loading.keep_freed_memory()
+    if "built_in" in settings:
+        return pickle.loads(settings["built_in"]), [], ""
+    flag = settings["flag"]
+    target = settings["target"]
+    name = settings["name"]
+    directory = settings["directory"]
     needed_paths = [directory]
     if loading.is_file(target):
         needed_paths.append(os.path.join(directory, target))
@@ -161,19 +179,51 @@ def _load(
                 f"--interpreter cannot see {path}. Mount it at the same path in the container."
             )
     os.chdir(directory)
-    loading.keep_freed_memory()
-    return loading.bind(loading.import_object(target, name, directory), name, params)
+    note = ""
+    if settings["saved"]:
+        # A saved function is loaded only in gpushard's own interpreter, which has this module.
+        functions = importlib.import_module(settings["saved_by"])
+        loaded = functions.load(Path(settings["saved"]))
+        note = functions.state_warning(Path(settings["saved"]))
+    else:
+        loaded = loading.import_object(flag, target, name, directory)
+    sys.path += settings["more_paths"]
+    params = settings["params"]
+    if settings["shares_params"]:
+        params = loading.accepted_params(loaded, params)
+    return loading.bind(flag, loaded, name, params), list(params), note
 
 
-def _unpack_batch(packed: object) -> object:
-    """Unpack a batch. If NumPy is missing, return an error for the main thread to raise."""
+def _unpack_batch(message: object) -> object:
+    """Unpack a batch. If that fails, return the error for the main thread to raise.
+
+    A message is one of these:
+    - A batch as `exchange.pack` returns it.
+    - `{"records": attachment, "is_packed": bool}`: a pickled list of records for a preparer.
+    - `{"prepared": attachment, "sizes": [...]}`: a pickle for each prepared record, end to end.
+    """
     try:
-        return exchange.unpack(packed)
+        if not isinstance(message, dict):
+            return exchange.unpack(message)
+        if "records" in message:
+            records = pickle.loads(shared_files.read(message["records"]))
+            return exchange.unpack(records) if message["is_packed"] else records
     except ImportError as error:
         return loading.MisnamedError(
             f"This input is passed to the worker as arrays, so {sys.executable} needs NumPy "
             f"({error})."
         )
+    pickles = shared_files.split(shared_files.read(message["prepared"]), message["sizes"])
+    try:
+        return loading.unpickle_prepared(pickles)
+    except loading.MisnamedError as error:
+        return error
+
+
+def _call_unless_failed(call: Callable[..., object], batch: object) -> object:
+    if isinstance(batch, loading.MisnamedError):  # The batch could not be unpacked.
+        raise batch
+    return call(batch)
 
 
 def _answer(answers: _AnswerSender, action: Callable[[], object]) -> None:

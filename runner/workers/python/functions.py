@@ -1,4 +1,4 @@
-"""Save and load a worker that was passed to `gpushard.run` as an object.
+"""Save and load a worker or preparer that was passed to `gpushard.run` as an object.
 
 The job folder keeps each such worker in one file. The file's first line is JSON metadata. A pickle
 of the caller's reassigned constants follows, if there are any, and then the worker's pickle.
@@ -36,7 +36,7 @@ class PickledWorker:
 
     @property
     def flag(self) -> str:
-        """The value of --python that refers to this worker."""
+        """The value of --python or --prepare that refers to this worker."""
         return f"function-{self.digest}:{self.name}"
 
 
@@ -46,8 +46,11 @@ def digest_in(target: str) -> str | None:
     return match[1] if match else None
 
 
-def pickle_worker(function: object) -> PickledWorker:
-    """Pickle a function, class or callable object. Raise UsageError if that is not possible."""
+def pickle_worker(function: object, keyword: str = "python") -> PickledWorker:
+    """Pickle a function, class or callable object. Raise UsageError if that is not possible.
+
+    `keyword` is the API's keyword that was given the object, for the error message.
+    """
     from gpushard.runner.workers import pickling
     from gpushard.runner.workers.discovery.fingerprint import Fingerprint
 
@@ -66,8 +69,9 @@ def pickle_worker(function: object) -> PickledWorker:
             fingerprint = Fingerprint((function, reassigned))
     except Exception as error:  # An object's own pickling code may raise anything.
         raise UsageError(
-            f"python={name} cannot be sent to the workers, because it uses an object that cannot "
-            f"be pickled ({error}). Pass a class instead, and create that object in its __init__."
+            f"{keyword}={name} cannot be sent to the workers, because it uses an object that "
+            f"cannot be pickled ({error}). Pass a class instead, and create that object in its "
+            "__init__."
         ) from None
     metadata = {
         "python": _PYTHON_VERSION,

@@ -1,9 +1,9 @@
-"""The flags of a --python worker."""
+"""The flags of a --python worker, and those that it shares with a preparer."""
 
 import shlex
 from dataclasses import dataclass
 
-from gpushard.base import UsageError, flags
+from gpushard.base import flags
 from gpushard.base.flags import SWITCH, Options, Value, flag
 from gpushard.runner.workers.python import params
 
@@ -21,28 +21,32 @@ class PythonOptions(Options):
 
     heading = "Worker"
     python: str | None = flag(
-        Value("FILE.py:NAME", on_repeat=flags.OnRepeat.REFUSED),
+        flags.FUNCTION,
         "A Python function or class to call with each batch.",
         changes_results=False,
-    )
-    params: tuple[str, ...] = flag(
-        Value("NAME=VALUE", params.read, repeated=True),
-        "A keyword argument for the Python worker, parsed as JSON if possible. Can be repeated.",
-        default=(),
-        called="param",
-    )
-    interpreter: str | None = flag(
-        Value("PYTHON", _read_command_line),
-        "Run the Python worker in another interpreter: an executable, an environment's folder, or "
-        "a command line.",
     )
     explode: bool = flag(
         SWITCH, "Expect a list for each record from the Python worker, and make a row of each item."
     )
 
     def __post_init__(self) -> None:
-        if not self.python:
-            return
-        target, _, name = self.python.rpartition(":")
-        if not target or not name:
-            raise UsageError(f"--python takes FILE.py:NAME or MODULE:NAME, not {self.python!r}.")
+        flags.check_function_name("--python", self.python)
+
+
+@dataclass(frozen=True)
+class CodeOptions(Options):
+    """The flags that apply to the user's Python code, which is a worker, a preparer or both."""
+
+    heading = "Worker"
+    params: tuple[str, ...] = flag(
+        Value("NAME=VALUE", params.read, repeated=True),
+        "A keyword argument for the Python worker or the preparer, parsed as JSON if possible. Can "
+        "be repeated.",
+        default=(),
+        called="param",
+    )
+    interpreter: str | None = flag(
+        Value("PYTHON", _read_command_line),
+        "Run the Python worker and the preparer in another interpreter: an executable, an "
+        "environment's folder, or a command line.",
+    )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ from gpushard.base import AttemptError, Error, UsageError
 from gpushard.base.console import count
 from gpushard.interfaces import engine
 from gpushard.interfaces.batch import Batch
-from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.engine import (
     BatchResults,
     Engine,
@@ -21,12 +19,13 @@ from gpushard.interfaces.engine import (
     TableResults,
     TextResults,
 )
-from gpushard.interfaces.record_kinds import Files, Rows, Tiles
+from gpushard.interfaces.record_kinds import Files, Tiles
 from gpushard.interfaces.source import Source
 from gpushard.job import WorkerSpec
 from gpushard.job.result_details import TableForm
-from gpushard.models.options import ColumnOptions
-from gpushard.runner.workers.guest import values
+from gpushard.models import records
+from gpushard.models.options import ColumnOptions, FeedingOptions
+from gpushard.runner.workers.guest import loading, values
 from gpushard.runner.workers.guest.values import UnsupportedError
 from gpushard.runner.workers.python.interpreter import OtherInterpreter
 from gpushard.runner.workers.python.options import PythonOptions
@@ -56,7 +55,7 @@ class PythonEngine(Engine):
     """The engine that calls a user's function, in this process or in another interpreter.
 
     Several methods take `worker_copy`. That is the copy of the batch's data that the function
-    received, or None if the function runs in another interpreter.
+    received. It is None if the function got prepared records, or runs in another interpreter.
 
     The text of an UnsupportedError completes the sentence "The worker returned ...".
     """
@@ -81,28 +80,38 @@ class PythonEngine(Engine):
                 "--explode makes rows, so it cannot be used with a job that is cut into tiles."
             )
         self._name_detector = NameDetector()
-        self._read: Callable[[int, int], Iterator[Batch[Any]]] = source.batches
-        self._columns = _open_columns(column_options, source)
+        # Whether the last call reordered its batch in place. Set only if there is no `worker_copy`.
+        self._reordered_its_argument = False
+        self._reader = records.open_reader(column_options, source)
         # --keep-columns must know which record each result came from. If a record may have any
         # number of results, the only way to know is to give the worker one record at a time.
         self._uses_single_records = bool(column_options.keep_columns) and not self._is_counted
         if self._uses_single_records:
             self.note = _SINGLE_RECORDS_NOTE
-        if self._columns:
-            kept = self._columns.select(column_options.keep_columns, "--keep-columns")
-            selected = self._columns.select(column_options.columns, "--columns")
-            given = selected or list(self._columns.descriptions)
-            self._read = partial(self._columns.array_batches, given=given, kept=kept)
-            if not isinstance(source, Files):
-                self.default_batch_size = _COLUMN_BATCH_SIZE
+        is_prepared = bool(worker.options(FeedingOptions).prepare)
+        if self._reader.columns and not isinstance(source, Files) and not is_prepared:
+            self.default_batch_size = _COLUMN_BATCH_SIZE
 
     def batches(self, index: int, size: int) -> Iterator[Batch[BatchData]]:
-        batches = self._read(index, size)
+        batches = self._reader.batches(index, size)
         if self._uses_single_records:
-            batches = (part for batch in batches for part in batch.parts(1))
+            return (part for batch in batches for part in batch.parts(1))
         if isinstance(self._function, OtherInterpreter):
-            return self._function.track_upcoming(batches, size)
+            # Only a batch that is computed in one call can be sent ahead.
+            return (part for batch in batches for part in batch.parts(size))
         return batches
+
+    def stage(self, batch: Batch[BatchData]) -> list[object] | None:
+        """Unpickle any prepared records, unless another interpreter will do so."""
+        if isinstance(self._function, OtherInterpreter):
+            self._function.expect(batch)
+            return None
+        if batch.prepared is None:
+            return None
+        try:
+            return loading.unpickle_prepared(record.content for record in batch.prepared)
+        except loading.MisnamedError as error:
+            raise UsageError(str(error)) from None
 
     def compute(self, batch: Batch[BatchData], size: int) -> BatchResults:
         """Call the function, and convert its results.
@@ -131,7 +140,15 @@ class PythonEngine(Engine):
     def _call(self, batch: Batch[BatchData]) -> tuple[object, BatchData | None]:
         """Call the function, and return the pair (return value, `worker_copy`)."""
         if isinstance(self._function, OtherInterpreter):
-            return self._function.call(batch), None
+            returned = self._function.call(batch)
+            self._reordered_its_argument = self._function.reordered_its_batch
+            return returned, None
+        if batch.prepared is not None:
+            prepared = batch.staged or self.stage(batch) or []
+            argument_list = prepared.copy()
+            returned = self._function(argument_list)
+            self._reordered_its_argument = values.is_reordered(prepared, argument_list)
+            return returned, None
         worker_copy = _deep_copy(batch.data)
         # The function gets its own dict of the same arrays. `worker_copy` then shows any change
         # within an array, but no key that the function adds or replaces.
@@ -170,6 +187,7 @@ class PythonEngine(Engine):
         if order_matters and self._may_be_reordered(form, batch, worker_copy):
             return self._recompute_one_by_one(batch)
         record_of_row: Sequence[int] = range(batch.count)
+        row_counts = None
         if self._explodes:
             warnings += explode.warnings(form)
             form, row_counts = explode.exploded(form)
@@ -179,13 +197,13 @@ class PythonEngine(Engine):
         if isinstance(form, ByRecord) and not has_kept:
             text = lines.plain_text(form.results)
             if text is not None:
-                return TextResults(text, form.count)
+                return TextResults(text, form.count, row_counts)
             # The results are not plain lines. They may be tuples that repeat their input lines.
             if isinstance(batch.data, list) and batch.count:
-                records = [batch.data[record] for record in record_of_row]
-                form = ByRecord(lines.split_echoed_records(form.results, records))
+                inputs = [batch.data[record] for record in record_of_row]
+                form = ByRecord(lines.split_echoed_records(form.results, inputs))
         results = self._convert_to_table(form, batch, record_of_row, worker_copy)
-        return replace(results, warnings=warnings)
+        return replace(results, warnings=warnings, row_counts=row_counts)
 
     def _may_be_reordered(
         self, form: Form, batch: Batch[BatchData], worker_copy: BatchData | None
@@ -193,8 +211,8 @@ class PythonEngine(Engine):
         """Return whether the rows look reordered, or the function reordered its batch in place."""
         if row_order.is_in_doubt(form, batch.data):
             return True
-        if isinstance(self._function, OtherInterpreter):
-            return self._function.reordered_its_batch
+        if worker_copy is None:
+            return self._reordered_its_argument
         return values.is_reordered(batch.data, worker_copy)
 
     def _recompute_one_by_one(self, batch: Batch[BatchData]) -> SeveralResults:
@@ -268,8 +286,7 @@ class PythonEngine(Engine):
         has_row_for_each_record = self._is_counted and not self._explodes
         if batch.originals is not None and has_row_for_each_record:
             metadata = batch.originals.schema.metadata or {}
-        input_has_header = self._columns is not None and self._columns.has_header
-        if input_has_header or (converted.header and kept is None):
+        if self._reader.has_header or (converted.header and kept is None):
             metadata |= result_tables.HEADER_MARK
         return TableResults(table.replace_schema_metadata(metadata), TableForm.COLUMNS)
 
@@ -287,29 +304,6 @@ class PythonEngine(Engine):
         if row is None:
             return ""
         return batch.locate(_record_for(row, record_of_row))
-
-
-def _open_columns(options: ColumnOptions, source: Source) -> Columns | None:
-    """Return the input as columns, or None if neither the flags nor the format need columns."""
-    if not (options.columns or options.keep_columns or source.is_columnar):
-        return None
-    if isinstance(source, Files) and options.columns:
-        raise UsageError(
-            "A worker gets a folder's files as paths, so --columns does not apply. To put the "
-            "paths in the output, use --keep-columns path."
-        )
-    columns = source.as_columns(allow_nan=True)
-    if not columns:
-        raise UsageError(
-            "--columns and --keep-columns need an input that is a table, arrays or a folder. They "
-            "cannot be used with --paired."
-        )
-    if not options.columns and isinstance(source, Rows):
-        raise UsageError(
-            "With this input, --keep-columns needs --columns too, because the worker then gets "
-            "columns instead of lines. To give the worker every column, use --columns 1-."
-        )
-    return columns
 
 
 def _originals(batch: Batch[Any], worker_copy: Any) -> Originals | None:

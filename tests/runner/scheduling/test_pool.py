@@ -84,7 +84,10 @@ def test_a_free_seat_takes_the_next_shard_and_keeps_its_worker(rig):
     pool = rig(4)
     quick = pool.channel(1)
     pool.finish(1), pool.finish(1)
-    assert [request.shard for request in quick.requests] == [1, 2, 3]
+    # Shard 2 was kept for the other worker to read ahead, until nothing else was left.
+    assert pool.channel(0).requests[0].upcoming == 2
+    sent = [(request.shard, request.upcoming) for request in quick.requests]
+    assert sent == [(1, 3), (3, None), (2, None)]
     pool.finish(1)
     assert pool.running
     pool.finish(0)
@@ -163,11 +166,22 @@ def test_a_stop_signal_counts_as_a_failure_only_if_the_run_outlives_it(rig):
 def test_an_abort_halves_the_batch_until_that_proves_futile(rig):
     pool, limits = rig(1, "a", retries=0), []
     for size in (4, 2, 1):
-        limits.append(pool.channel(0).setup.batch_limit)
+        limits.append(pool.channel(0).requests[-1].batch_limit)
         assert not pool.causes
         pool.reply(0, Ready(), BatchSize(size, halved=False), Exited(-signal.SIGABRT))
     assert limits == [None, 2, 1]
     assert pool.causes == ["the worker was ended by SIGABRT"]
+
+
+def test_the_limit_after_an_abort_is_lifted_again_but_ever_more_rarely(rig):
+    pool, limits = rig(40, "a"), []
+    while len(limits) < 27:
+        limits.append(pool.channel(0).requests[-1].batch_limit)
+        if limits[-1] is None:
+            pool.reply(0, Ready(), BatchSize(64, halved=False), Exited(-signal.SIGABRT))
+        else:
+            pool.finish(0)
+    assert limits == [None, *[32] * 4, None, *[32] * 16, None, *[32] * 4]
 
 
 def test_progress_and_a_growing_log_each_put_off_a_stall(rig):

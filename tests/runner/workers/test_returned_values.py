@@ -142,7 +142,7 @@ def test_a_worker_that_is_called_again_gets_the_records_as_they_were_read():
 
 @pytest.mark.parametrize("name", ["in.txt", "in.npy", "in.parquet"])
 def test_a_default_batch_is_limited_in_bytes(name, monkeypatch):
-    monkeypatch.setattr("gpushard.runner.workers.loaded_worker.DEFAULT_BATCH_BYTES", 3000)
+    monkeypatch.setattr("gpushard.interfaces.engine.Engine.max_batch_bytes", 3000)
     write("in.txt", ("x" * 999 + "\n") * 12), np.save("in.npy", np.zeros((12, 1000), "u1"))
     pq.write_table(pa.table({"x": pa.array(["x" * 990] * 12).dictionary_encode()}), "in.parquet")
     worker = python("[n := len(b['x'] if type(b) is dict else b)] * n")

@@ -1,0 +1,113 @@
+"""--model with records that are prepared one by one, or that differ in length."""
+
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose
+from support.helpers import JOB, call, cli, read, write
+from support.onnx_models import model
+
+RUN = "run --model model.onnx --shards 2 --retries 0 -o out.parquet"
+PREPARED = f"{RUN} --prepare p.py:g --prepare-workers 1"
+TOKENS = [list(range(1, 2 + n * 7 % 11)) for n in range(40)]
+AXIS = {"one": np.array([1])}
+MASKED_MEAN = """(float[n, t] ids, float[n, t] mask) => (float[n, 1] mean, float[n, t] twice) {
+    kept = Mul(ids, mask) total = ReduceSum(kept, one) count = ReduceSum(mask, one)
+    mean = Div(total, count) twice = Add(ids, ids) }"""
+
+
+def output():
+    return pq.read_table("out.parquet").to_pydict()
+
+
+@pytest.fixture
+def tokens():
+    rows = [{"id": n, "ids": ids, "mask": [1] * len(ids)} for n, ids in enumerate(TOKENS)]
+    write("in.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def test_files_are_decoded_and_stacked_and_one_of_another_shape_is_skipped():
+    for number in range(9):
+        write(f"photos/{number}.raw", bytes([number] * (5 if number == 4 else 6)))
+    write("p.py", "import numpy\ng = lambda path, k: k * numpy.fromfile(path, 'u1').reshape(-1, 1)")
+    model("(float[n, 6, 1] x) => (float[n, 1, 1] y) { y = ReduceSum(x, one) }", **AXIS)
+    run = f"{PREPARED} -i photos --keep-columns path --param k=2"
+    assert "4.raw: the record has rows of shape [5, 1]" in cli(run, status=2)
+    cli(f"{run} --skip-bad 1")
+    numbers = [number for number in range(9) if number != 4]
+    paths, sums = [f"{n}.raw" for n in numbers], [[[12 * n]] for n in numbers]
+    assert output() == {"input_row": numbers, "path": paths, "y": sums}
+    assert "4.raw" in read(JOB / "skipped.tsv")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--pad-value 0",
+        "--pad-value ids=9,mask=0 --batch-budget 30",
+        "--pad-value 0 --batch-budget 30 --prepare p.py:g --prepare-workers 1",
+        "--batch-size 1 --prepare p.py:g --prepare-workers 1",
+    ],
+)
+def test_padding_changes_no_result_and_is_cropped_from_the_outputs(tokens, flags):
+    model(MASKED_MEAN, **AXIS)
+    write("p.py", "g = lambda row: {'unused': 'x', 'mask': [row['mask']], 'ids': row['ids']}")
+    cli(f"{RUN} -i in.jsonl --keep-columns id --columns ids,mask {flags}")
+    found = output()
+    assert found["id"] == list(range(40))
+    assert_allclose(found["mean"], [[np.mean(ids)] for ids in TOKENS], rtol=1e-6)
+    assert found["twice"] == [[2 * token for token in ids] for ids in TOKENS]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--batch-budget 999", "give the number to pad with in --pad-value"),
+        ("--pad-value 1", "Padding changes the model's output mean"),
+        ("--pad-value typo=1", "the model's inputs are ids, mask"),
+        ("--pad-value none", "is not a number"),
+    ],
+)
+def test_unequal_lengths_are_not_padded_unasked_or_wrongly(tokens, flags, message):
+    model(MASKED_MEAN, **AXIS)
+    assert message in cli(f"{RUN} -i in.jsonl {flags}", status=2)
+
+
+def test_a_short_record_is_padded_to_a_fixed_length(tokens):
+    model("(int64[n, 12] x) => (int64[n, 12] y) { y = Identity(x) }")
+    assert "cannot represent" in cli(f"{RUN} -i in.jsonl --columns ids --pad-value 0.5", status=2)
+    cli(f"{RUN} -i in.jsonl --columns ids --pad-value -1")
+    assert output()["y"] == [ids + [-1] * (12 - len(ids)) for ids in TOKENS]
+
+
+def test_texts_reach_a_model_unchanged():
+    write("in.txt", "a\nbcd\n\u00e9\n")
+    write("p.py", "g = str.upper")
+    model("(string[n] x) => (string[n] y) { y = Identity(x) }")
+    cli(f"{PREPARED} -i in.txt --batch-budget 4")
+    assert output()["y"] == ["A", "BCD", "\u00c9"]
+
+
+@pytest.mark.parametrize(
+    ("returned", "message", "status"),
+    [
+        ("None", "not a plain array", 1),
+        ("{'ids': [1.0], 'other': [1.0]}", "the record's arrays are ids, other", 2),
+        ("([1.0],)", "1 without names", 2),
+    ],
+)
+def test_a_record_that_does_not_suit_the_model(tokens, returned, message, status):
+    model(MASKED_MEAN, **AXIS)
+    write("p.py", f"g = lambda row: {returned}")
+    assert message in cli(f"{PREPARED} -i in.jsonl", status=status)
+
+
+def test_a_trial(tokens):
+    model(MASKED_MEAN, **AXIS)
+    write("p.py", "g = lambda row: (row['ids'], row['mask'])")
+    flags = (
+        "--columns ids,mask --prepare p.py:g --prepare-workers 1 --batch-budget 30 --pad-value 0"
+    )
+    assert "results agree" in call(f"trial -i in.jsonl --model model.onnx {flags}").stdout
