@@ -48,12 +48,14 @@ lint: $(READY) one-package
 	@if command -v actionlint >/dev/null; then actionlint .github/workflows/*.yml; \
 		else echo "actionlint is not installed, so the GitHub workflow was not checked."; fi
 
-# Needs GNU time, GNU parallel, samtools and strace. One benchmark at a time, and all of them even after a miss.
+# Needs GNU time, GNU parallel, espeak-ng, samtools and strace.
+# One benchmark at a time, and all of them even after a miss.
 BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model \
 	exported_models stitching spans interpreter forecast samples care tiff_tiles training \
-	tables table_growth bam_merge chaos chaos_samples feeding precision frequency_speed deepsignal_calls
+	tables table_growth bam_merge chaos chaos_samples feeding busy_card recipes precision frequency_speed deepsignal_calls
 bench: $(READY)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torch>=2.9'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torch>=2.9' \
+		onnxscript sentence-transformers soundfile
 	@status=0; for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status

@@ -80,6 +80,22 @@ def deepsignal_peer() -> Path:
     return folder / "bin"
 
 
+def seeded_variables():
+    """The variables of deepsignal's network, with seeded values."""
+    from support import make_checkpoint
+
+    return dict(make_checkpoint.variables(360, cnn=True, rnn=True, base=True))
+
+
+def seeded_model(path: Path) -> None:
+    """Save those variables as a folded model."""
+    from gpushard.models.deepsignal import folded, weights
+
+    variables = seeded_variables()
+    variant = weights.detect_variant({name: value.shape for name, value in variables.items()})
+    folded.save(weights.fold("seeded", variables.__getitem__, variant), path)
+
+
 def basic_pitch(folder: Path) -> Path:
     """Unpack basic-pitch's wheel (Spotify, Apache-2.0), and give the folder of its models."""
     measure(sys.executable, "-m", "pip", "download", "--no-deps", "basic-pitch==0.4.0", cwd=folder)

@@ -1,32 +1,45 @@
-"""How fast a GPU could be fed: features to calls with the network stubbed out, and extraction."""
+"""How fast a GPU could be fed: features to calls with the network stubbed out, and extraction.
+
+The features go through a real run, whose rate is taken between its first and its last receipt. On
+several cores the run has one preparer for each core, as it has by default on a GPU.
+"""
 
 import os
 import shutil
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from functools import partial
 from statistics import median
 
 import nanopore
-import numpy as np
-from common import deepsignal_peer, measure, report, workspace
+from common import (
+    deepsignal_peer,
+    gpushard as run_gpushard,
+    measure,
+    report,
+    seeded_model,
+    workspace,
+)
 
 import gpushard
 from gpushard.job import plan
 from gpushard.job.paths import Job
 from gpushard.job.worker_spec import WorkerSpec
 from gpushard.models.deepsignal import settings
-from gpushard.models.deepsignal.caller import Caller
-from gpushard.models.deepsignal.feature_feed import FeatureFeed
 from gpushard.models.deepsignal.read_feed import ReadFeed
 from gpushard.models.deepsignal.rows import Shape
-from gpushard.runner.workers.feeding import pipeline
-from gpushard.runner.workers.results.writer import ResultWriter
 from gpushard.splitter.dispatch import open_source
 
 CORES = sorted(os.sched_getaffinity(0))
-SHAPE, BATCH, COPIES = Shape(17, 360), 1024, 60
-PROBABILITIES = np.random.default_rng(0).random((BATCH, 2), "f4")
+SHAPE, BATCH, COPIES, SHARDS = Shape(17, 360), 1024, 200, 10
+STUB = """
+import sys
+if "gpushard.runner.workers.main" in sys.orig_argv:
+    import numpy
+    from gpushard.models.deepsignal import caller
+    values = numpy.random.default_rng(0).random((1024, 2), "f4")
+    caller.CompiledNetwork = lambda *_: lambda bases, *_: lambda: values[: len(bases)]
+"""
 
 
 def source(path):
@@ -35,9 +48,8 @@ def source(path):
     return open_source(job, plan.load(job))
 
 
-def rate(function, cores):
-    os.sched_setaffinity(0, CORES[:cores])
-    os.environ["OMP_NUM_THREADS"] = str(cores)
+def rate(function):
+    os.sched_setaffinity(0, CORES[:1])
     rates = []
     for _ in range(3):
         began = time.perf_counter()
@@ -45,29 +57,20 @@ def rate(function, cores):
     return median(rates)
 
 
-def stubbed(features, output):
-    """The worker's three overlapping steps."""
-    caller = Caller(
-        lambda bases, *_: lambda: PROBABILITIES[: len(bases)],
-        FeatureFeed(features, SHAPE, allow_nan=False),
-        allow_nan=False,
-    )
-    rows = 0
-    output.unlink(missing_ok=True)
-    with (
-        closing(ResultWriter(output)) as results,
-        ThreadPoolExecutor(1) as reader,
-        ThreadPoolExecutor(1) as writer,
-    ):
-        with pipeline.background_calls(writer) as later:
-            for batch in pipeline.prefetch(caller.batches(0, BATCH), reader):
-                later(
-                    lambda *both: results.write(caller.finish(*both)),
-                    batch,
-                    caller.compute(batch, BATCH),
-                )
-                rows += batch.count
-        return rows
+def stubbed_rate(folder, row_count, cores):
+    os.sched_setaffinity(0, CORES[:cores])
+    flags = f"-i features.tsv --model model.npz --cpu 1 --shards {SHARDS} --batch-size {BATCH}"
+    if cores > 1:
+        flags += f" --prepare-workers {cores}"
+    run_gpushard("run", *flags.split(), cwd=folder, env={"PYTHONPATH": str(folder / "stub")})
+    times = [path.stat().st_mtime for path in folder.glob("gpushard-job/results/1/*.json")]
+    shutil.rmtree(folder / "gpushard-job")
+    return row_count * (SHARDS - 1) / SHARDS / (max(times) - min(times))
+
+
+def extracted_sites(reads):
+    feed = ReadFeed(reads, settings.build_settings(WorkerSpec("."), SHAPE))
+    return sum(batch.count for batch in feed.batches(0, BATCH, partial(map, feed.preparer), []))
 
 
 def with_float(path):
@@ -78,24 +81,27 @@ def with_float(path):
     return rows
 
 
-def main(folder):
-    peer = deepsignal_peer()
-    table = folder / "features.tsv"
-    table.write_bytes(nanopore.features() * COPIES)
-    features = source(table)
-    plain = rate(lambda: with_float(table), 1)
-    fed = [rate(lambda: stubbed(features, folder / "calls"), n) for n in (1, len(CORES))]
-    print(f"rows/s: float() {plain:,.0f}; ours {fed[0]:,.0f} on one core, {fed[1]:,.0f} on all")
-    report("one core, times float()", fed[0] / plain, least=4)
-    report("all cores over one", fed[1] / fed[0], least=1)
+def parsing(folder):
+    features = nanopore.features()
+    (folder / "features.tsv").write_bytes(features * COPIES)
+    (folder / "some.tsv").write_bytes(features * 20)
+    (folder / "stub").mkdir()
+    (folder / "stub/sitecustomize.py").write_text(STUB)
+    seeded_model(folder / "model.npz")
+    plain = rate(lambda: with_float(folder / "some.tsv"))
+    measured = partial(stubbed_rate, folder, features.count(b"\n") * COPIES)
+    one, two = map(median, zip(*((measured(1), measured(2)) for _ in range(5)), strict=True))
+    print(f"rows/s: float() {plain:,.0f}; ours {one:,.0f} on one core, {two:,.0f} on two")
+    report("one core, times float()", one / plain, least=8.6)
+    report("two cores over one", two / one, least=1.7)
 
+
+def extraction(folder):
+    peer = deepsignal_peer()
     nanopore.reads(folder / "few")
     for copy in range(31):
         shutil.copytree(folder / "few", folder / "many" / str(copy))
-    chosen, reads = settings.build_settings(WorkerSpec("."), SHAPE), source(folder / "many")
-    ours = rate(
-        lambda: sum(b.count for b in ReadFeed(chosen).for_source(reads).batches(0, BATCH, [])), 1
-    )
+    ours = rate(partial(extracted_sites, source(folder / "many")))
     seconds, rows = [], []
     for name in ("few", "many"):  # the difference leaves out its start-up
         words = [peer / "deepsignal", "extract", "-i", name, "-o", f"{name}.tsv"]
@@ -108,4 +114,6 @@ def main(folder):
 
 if __name__ == "__main__":
     with workspace() as folder:
-        main(folder)
+        parsing(folder)
+        if sys.argv[1:] != ["parsing"]:
+            extraction(folder)

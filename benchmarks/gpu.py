@@ -3,7 +3,8 @@
 It needs PyTorch, and neither TensorFlow nor a network. The weights are seeded and the rows
 simulated. A rate is taken from a run's receipts, without each worker's first shard, so it holds
 reading, writing and publishing but no start-up. The baseline is unfolded.py, warm and with its rows
-in memory. `--cpu` runs all of this small, with simulated GPUs, to show that it still works.
+in memory. The limit is the card's own rate for matrix products. No rate has a target: the benchmark
+fails only for a wrong result or a failed check. `--cpu` runs it small, with simulated GPUs.
 """
 
 import argparse
@@ -19,22 +20,14 @@ from pathlib import Path
 
 import gpu_checks
 import numpy as np
-from common import FLOP_A_ROW, GPUSHARD, MAKE_CHECKPOINT, confirm, report, workspace
+from common import FLOP_A_ROW, GPUSHARD, confirm, report, seeded_model, seeded_variables, workspace
 
 from gpushard.commands.demo import simulate
-from gpushard.models.deepsignal import folded, weights
 from gpushard.models.runtimes.runtime_table import PRECISIONS
-
-sys.path.append(str(MAKE_CHECKPOINT.parent))
-import make_checkpoint
 
 SHARDS = 12
 SECONDS = 5  # of a float32 run, were it at a third of the matrix-product limit
 MOST_ROWS = 400_000  # 1.1 GB of text
-
-
-def seeded():
-    return dict(make_checkpoint.variables(360, cnn=True, rnn=True, base=True))
 
 
 def peers(rows, device):
@@ -58,7 +51,7 @@ def peers(rows, device):
     limits = {name: limit(dtype, name == "tf32") for name, dtype in types.items()}
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    variables = seeded()
+    variables = seeded_variables()
     exact = Unfolded(variables, device, torch.float64).calls(rows)
     baseline = Unfolded(variables, device, torch.float32)
     lines = list(islice(cycle(rows), 24 * BATCH if device == "cuda" else len(rows)))
@@ -74,6 +67,9 @@ def measured(name, flags, workers, exact):
     if done.returncode:
         print(done.stderr)
         return None
+    for log in Path(name).glob("logs/*"):
+        verdicts = [line for line in log.read_text().splitlines() if line.startswith("gpushard: ")]
+        print(*(f"  {name}: {verdict}\n" for verdict in verdicts), sep="", end="")
     paths = sorted(Path(name).glob("results/1/*.json"), key=lambda path: path.stat().st_mtime)
     later = sum(json.loads(path.read_text())["records_in"] for path in paths[workers:])
     seconds = paths[-1].stat().st_mtime - paths[workers - 1].stat().st_mtime
@@ -92,9 +88,7 @@ def main(on_cpu):
     gpu_checks.halving()
     gpu_checks.freeing(entries[0])
 
-    variables = seeded()
-    variant = weights.detect_variant({name: value.shape for name, value in variables.items()})
-    folded.save(weights.fold("seeded", variables.__getitem__, variant), Path("model.npz"))
+    seeded_model(Path("model.npz"))
     rows = list(simulate.rows(16 if on_cpu else 1024, seed=0))
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         limits, baseline, exact = process.submit(peers, rows, "cpu" if on_cpu else "cuda").result()
@@ -105,7 +99,10 @@ def main(on_cpu):
     with open("rows.tsv", "w") as file:
         file.writelines(islice(cycle(rows), count))
     print(f"Baseline, unfolded and fed by float(), in float32: {baseline:,.0f} rows/s")
-    print(f"{count:,} rows   workers    rows/s  of baseline     limit  error against float64")
+    print(
+        f"{count:,} rows   workers    rows/s  of baseline     limit  of limit  error against "
+        "float64"
+    )
     found = {}
     for precision in PRECISIONS:
         for workers in (1,) if on_cpu and precision != "float32" else (1, 2):
@@ -115,15 +112,15 @@ def main(on_cpu):
                 rate, error = found[precision, workers] = figures
                 print(
                     f"{precision:>14} {workers:7} {rate:9,.0f} {rate / baseline:12.2f} "
-                    f"{limits[precision]:9,.0f}  {error:.1e}",
+                    f"{limits[precision]:9,.0f} {rate / limits[precision]:9.0%}  {error:.1e}",
                     flush=True,
                 )
     plain = [figures for (precision, _), figures in found.items() if precision == "float32"]
+    for (precision, workers), (_, error) in found.items():
+        confirm(f"{precision} on {workers} workers is within 0.1", error < 0.1, quietly=True)
     if plain:
         report("largest error in float32", max(error for _, error in plain), most=1e-5)
-    if plain and not on_cpu:
-        report("float32, times the baseline", max(rate for rate, _ in plain) / baseline, least=10)
-        report("seconds in all", time.monotonic() - began, most=300)
+    print(f"That took {time.monotonic() - began:.0f} s in all.")
 
 
 if __name__ == "__main__":

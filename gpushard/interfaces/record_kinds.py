@@ -29,6 +29,13 @@ class Rows(Protocol):
     def table_rows(self, index: int, size: int) -> Iterator[RawBatch]:
         """Yield a shard's rows as bytes, for a model that does its own parsing."""
 
+    def pieces(self, index: int, piece_bytes: int) -> Iterator[tuple[Rows, float]]:
+        """Cut a shard between its rows, so that several processes can read it at once.
+
+        Each piece is a source with a single shard, and can be pickled. It comes with the fraction
+        of the whole shard at which the piece ends.
+        """
+
     def parsed(
         self, batches: Iterable[Batch[Data]], parse: Callable[[Batch[Data]], Parsed]
     ) -> Iterator[Batch[Parsed]]:

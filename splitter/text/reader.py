@@ -1,5 +1,6 @@
 """Read the shards of a plan for text."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -41,9 +42,9 @@ class TextReader(Source):
         details = plan.details_as(TextDetails)
         self._layouts = details.layouts
         self._files = [TextFile(entry.path, entry.size) for entry in plan.inputs]
-        for key, (copy, size) in details.packs.items():
+        for key, (copy_name, size) in details.packs.items():
             number = int(key)
-            self._files[number] = TextFile(plan.inputs[number].path, size, job.prepared(copy))
+            self._files[number] = TextFile(plan.inputs[number].path, size, job.prepared(copy_name))
 
     def name(self, index: int) -> str:
         file = self._file(index)
@@ -129,6 +130,30 @@ class TextReader(Source):
         """Yield the rows as bytes. Spreadsheets leave rows of empty cells, which count as blank."""
         is_skipped = self.layout(index).is_empty
         return self._raw_batches(index, size, is_skipped, whole_groups=whole_groups)
+
+    def pieces(self, index: int, piece_bytes: int) -> Iterator[tuple["TextReader", float]]:
+        shard = self.plan.shards[index]
+        for start, stop in pairwise(chain([shard.start], self._piece_ends(index, piece_bytes))):
+            piece = copy.copy(self)
+            piece.plan = replace(self.plan, shards=(Shard(shard.input, start, stop, stop - start),))
+            yield piece, (stop - shard.start) / (shard.stop - shard.start)
+
+    def _piece_ends(self, index: int, piece_bytes: int) -> Iterator[int]:
+        shard = self.plan.shards[index]
+        offset = shard.start
+        if self.layout(index).framing.multiline:  # Only reading can show where a record ends.
+            for block in self.blocks(index):
+                offset += len(block)
+                yield offset
+            return
+        with self._file(index).open() as file:
+            for target in range(shard.start + piece_bytes, shard.stop, piece_bytes):
+                file.seek(target)
+                # If the line is very long, the piece simply goes on to the next target.
+                line_end = file.read(min(piece_bytes, _FIRST_READ_BYTES)).find(b"\n")
+                if line_end >= 0 and target + line_end + 1 < shard.stop:
+                    yield target + line_end + 1
+        yield shard.stop
 
     def record_arguments(self, index: int) -> Iterator[str]:
         return (os.fsdecode(row.rstrip(b" ")) for row in self._rows(index))

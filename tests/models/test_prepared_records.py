@@ -64,7 +64,7 @@ def test_padding_changes_no_result_and_is_cropped_from_the_outputs(tokens, flags
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--batch-budget 999", "give the number to pad with in --pad-value"),
+        ("--pad-value ids=0", "give the number to pad with in --pad-value"),
         ("--pad-value 1", "Padding changes the model's output mean"),
         ("--pad-value typo=1", "the model's inputs are ids, mask"),
         ("--pad-value none", "is not a number"),

@@ -2,6 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from gpushard.base import InputError
@@ -9,52 +11,86 @@ from gpushard.interfaces.batch import Batch, RawBatch
 from gpushard.interfaces.engine import PrepareEach
 from gpushard.interfaces.record_kinds import Rows
 from gpushard.job import InputWarning
-from gpushard.models.deepsignal import rows
+from gpushard.models.deepsignal import rows, site_batches
 from gpushard.models.deepsignal.rows import Shape, SiteArrays
 
+#: The amount of text that the preparer reads in one call.
+_PIECE_BYTES = 1 << 22
+#: The number of rows that are parsed at once. Their text then stays in the CPU's cache.
+_ROWS_AT_ONCE = 256
 
-class _RawRows(NamedTuple):
-    """What the preparer is called with."""
 
-    rows: list[bytes]
+class _Piece(NamedTuple):
+    """A part of a shard, with all that is needed to parse that part."""
+
+    source: Rows
     shape: Shape
     allow_nan: bool
 
+    def raw_batches(self) -> Iterator[RawBatch]:
+        return self.source.table_rows(0, _ROWS_AT_ONCE)
 
-def _parse_if_valid(raw: _RawRows) -> SiteArrays | None:
+    def parse(self, batch: RawBatch) -> SiteArrays:
+        return rows.parse(batch.data, self.shape, batch.locate, allow_nan=self.allow_nan)
+
+    def locate(self, position: int) -> str:
+        """Describe the place of a row, by reading the piece again."""
+        for batch in self.raw_batches():
+            if position < batch.count:
+                return batch.locate(position)
+            position -= batch.count
+        raise IndexError(position)
+
+
+class _ParsedPiece(NamedTuple):
+    arrays: SiteArrays
+    blank_lines: int
+
+
+def _parse_if_valid(piece: _Piece) -> _ParsedPiece | None:
+    """Read and parse a piece. Return None if it has a bad row, or no row."""
+    parts = []
+    blank_lines = 0
     try:
-        return rows.parse(raw.rows, raw.shape, str, allow_nan=raw.allow_nan)
+        for batch in piece.raw_batches():
+            parts.append(piece.parse(batch))
+            blank_lines += batch.blank_lines
     except InputError:
         return None
+    return _ParsedPiece(site_batches.concatenate(parts), blank_lines) if parts else None
 
 
 class FeatureFeed:
-    """A `SiteFeed` whose preparer parses a batch of feature rows."""
+    """A `SiteFeed` whose preparer reads and parses a few megabytes of feature rows."""
 
     def __init__(self, source: Rows, shape: Shape, *, allow_nan: bool) -> None:
         self.preparer = _parse_if_valid
         self._source = source
-        self._shape = shape
-        self._allow_nan = allow_nan
+        self._make_piece = partial(_Piece, shape=shape, allow_nan=allow_nan)
 
     def batches(
         self, index: int, size: int, prepare_each: PrepareEach, warnings: list[InputWarning]
     ) -> Iterator[Batch[SiteArrays]]:
         """Yield a shard's rows as parsed batches. A feature file never gives any warnings."""
-        unanswered: deque[RawBatch] = deque()
+        return site_batches.regroup(self._parsed_pieces(index, prepare_each), size)
 
-        def items() -> Iterator[_RawRows]:
-            for batch in self._source.table_rows(index, size):
-                unanswered.append(batch)
-                yield _RawRows(batch.data, self._shape, self._allow_nan)
+    def _parsed_pieces(self, index: int, prepare_each: PrepareEach) -> Iterator[Batch[SiteArrays]]:
+        unanswered: deque[tuple[_Piece, float]] = deque()
 
-        for parsed in prepare_each(items()):
-            batch = unanswered.popleft()
-            if isinstance(parsed, dict):
-                yield batch.with_data(parsed)
-            else:
-                # Parse the batch again here, where the source can locate or isolate a bad row.
-                yield from self._source.parsed([batch], self._parse_rows)
+        def pieces() -> Iterator[_Piece]:
+            for source, progress in self._source.pieces(index, _PIECE_BYTES):
+                piece = self._make_piece(source)
+                unanswered.append((piece, progress))
+                yield piece
 
-    def _parse_rows(self, batch: RawBatch) -> SiteArrays:
-        return rows.parse(batch.data, self._shape, batch.locate, allow_nan=self._allow_nan)
+        for parsed in prepare_each(pieces()):
+            piece, progress = unanswered.popleft()
+            if isinstance(parsed, _ParsedPiece):
+                count = len(parsed.arrays["site"])
+                yield Batch(
+                    parsed.arrays, count, progress, piece.locate, blank_lines=parsed.blank_lines
+                )
+                continue
+            # Parse the piece again here, where the source can report or isolate a bad row.
+            for batch in self._source.parsed(piece.raw_batches(), piece.parse):
+                yield replace(batch, progress=progress)

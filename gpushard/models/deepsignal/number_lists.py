@@ -5,6 +5,7 @@ slower parser in `rows` accepts, so that parser remains the judge of any other t
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -14,8 +15,6 @@ from gpushard.models.runtimes.operations import Floats
 #: cannot be confused with a valid number.
 _SEPARATOR = 1e300
 _SEPARATOR_TEXT = b",1e300,"
-#: The number of lists that are parsed at once. Their text then stays in the CPU's cache.
-_LISTS_AT_ONCE = 256
 
 
 def parse(lists: list[bytes], lengths: Sequence[int]) -> list[Floats] | None:
@@ -33,27 +32,24 @@ def parse(lists: list[bytes], lengths: Sequence[int]) -> list[Floats] | None:
         import simdjson
     except ImportError:  # The library has no build for Python 3.14.
         return None
-    parser = simdjson.Parser()
-    ends = np.cumsum(np.add(lengths, 1)) - 1  # The position of each list's separator in its row.
-    row_count = len(lists) // len(lengths)
-    arrays = [np.empty((row_count, length), np.float32) for length in lengths]
-    step = _LISTS_AT_ONCE // len(lengths)
-    for start in range(0, row_count, step):
-        part = lists[start * len(lengths) : (start + step) * len(lengths)]
-        text = _SEPARATOR_TEXT.join([b"[0", *part, b"0]"])
-        # JSON would accept a nested list, and would treat a tab as a space.
-        if text.find(b"[", 1) >= 0 or b"\t" in text:
-            return None
-        try:
-            values = np.frombuffer(parser.parse(text).as_buffer(of_type="d"))[2:-1]
-        except (ValueError, TypeError, RuntimeError):
-            return None
-        if len(values) != len(part) // len(lengths) * (ends[-1] + 1):
-            return None
-        rows = values.reshape(-1, ends[-1] + 1)
-        if (rows[:, ends] != _SEPARATOR).any():
-            return None
-        with np.errstate(over="ignore"):
-            for array, end in zip(arrays, ends, strict=True):
-                array[start : start + step] = rows[:, end - array.shape[1] : end]
+    text = _SEPARATOR_TEXT.join([b"[0", *lists, b"0]"])
+    # JSON would accept a nested list, and would treat a tab as a space.
+    if text.find(b"[", 1) >= 0 or b"\t" in text:
+        return None
+    try:
+        document = simdjson.Parser().parse(text)
+        values = np.frombuffer(document.as_buffer(of_type="d"))[2:-1]
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    ends = list(accumulate(length + 1 for length in lengths))  # Each includes its separator.
+    if len(values) * len(lengths) != len(lists) * ends[-1]:
+        return None
+    rows = values.reshape(-1, ends[-1])
+    if (rows[:, np.subtract(ends, 1)] != _SEPARATOR).any():
+        return None
+    with np.errstate(over="ignore"):
+        arrays = [
+            rows[:, end - 1 - length : end - 1].astype(np.float32)
+            for length, end in zip(lengths, ends, strict=True)
+        ]
     return arrays if all(np.isfinite(array).all() for array in arrays) else None

@@ -13,6 +13,7 @@ from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import PrepareEach
 from gpushard.interfaces.record_kinds import Files
 from gpushard.job import InputWarning
+from gpushard.models.deepsignal import site_batches
 from gpushard.models.deepsignal.extraction import Features, Settings, extract
 from gpushard.models.deepsignal.rows import SiteArrays
 
@@ -35,9 +36,13 @@ class ReadFeed:
         self, index: int, size: int, prepare_each: PrepareEach, warnings: list[InputWarning]
     ) -> Iterator[Batch[SiteArrays]]:
         """Yield the sites of a shard's reads. Every batch but the last has `size` sites."""
+        return site_batches.regroup(self._reads(index, prepare_each, warnings), size)
+
+    def _reads(
+        self, index: int, prepare_each: PrepareEach, warnings: list[InputWarning]
+    ) -> Iterator[Batch[SiteArrays]]:
         paths = self._source.paths(index)
         extracted = prepare_each(paths)
-        pending: list[SiteArrays] = []  # The sites that have not been yielded yet.
         for files_done, (path, features) in enumerate(zip(paths, extracted, strict=True), 1):
             if not isinstance(features, Features):
                 raise AttemptError(f"{features}. That was for {path}")
@@ -47,22 +52,9 @@ class ReadFeed:
                 reason = "called, but with pos_in_strand -1: its contig is not in --reference"
                 warnings.append(InputWarning(str(path), reason))
             if features.columns:
-                pending.append(features.columns)
-            pending_count = sum(len(columns["site"]) for columns in pending)
-            is_last_file = files_done == len(paths)
-            ready_count = pending_count if is_last_file else pending_count // size * size
-            if not ready_count:
-                continue
-            data = {
-                name: np.concatenate([columns[name] for columns in pending]) for name in pending[0]
-            }
-            progress = files_done / len(paths)
-            combined = Batch(data, pending_count, progress, partial(_locate, data["site"]))
-            for start in range(0, ready_count, size):
-                yield combined.part(start, size)
-            pending = []
-            if ready_count < pending_count:
-                pending.append(combined.part(ready_count, size).data)
+                sites = features.columns["site"]
+                progress = files_done / len(paths)
+                yield Batch(features.columns, len(sites), progress, partial(_locate, sites))
 
     def _check_any_read_is_usable(self) -> None:
         """Try files from all over the dataset, and raise InputError if none of them is usable."""
