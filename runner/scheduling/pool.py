@@ -92,6 +92,7 @@ class Pool:
         self._batch_limits = BatchLimits()
         self._replies: queue.SimpleQueue[tuple[Slot, Reply]] = queue.SimpleQueue()
         self._delayed: deque[_DelayedReply] = deque()
+        self._unreported: deque[Receipt] = deque()
         # The numbers of the slots whose workers saw a dependency change without explanation.
         self._paused: set[int] = set()
         self._next_check = 0.0
@@ -116,8 +117,10 @@ class Pool:
         """
         if self._paused:
             self._resume_if_explained()
+            self._report_results()
         else:
             self._fill_free_slots()
+            self._report_results()
             if self._is_over():
                 return False
         # The checks update the display. They come first because a reply may empty a slot, and the
@@ -373,7 +376,9 @@ class Pool:
         if receipt is None:
             return
         self._observer.finished(slot, receipt)
-        self._work.on_result(receipt)
+        self._unreported.append(receipt)
+        if not self._work.stays_loaded:  # A command is not started if `on_result` ends the run.
+            self._report_results()
         self._batch_limits.record_success(slot.device)
         # Unlike the receipt's time, the pool's clock leaves out any time spent suspended.
         seconds = min(receipt.seconds, self._clock() - attempt.began_at)
@@ -384,6 +389,11 @@ class Pool:
             for other in self._slots:
                 if other.device == retired_device and other.free:
                     other.close(at_once=False)
+
+    def _report_results(self) -> None:
+        """Call `on_result` with the new receipts. That can be slow, so workers get shards first."""
+        while self._unreported:
+            self._work.on_result(self._unreported.popleft())
 
     def _on_worker_death(self, slot: Slot, attempt: Attempt, process: Process, status: int) -> None:
         """Handle a worker that ended during an attempt, perhaps just after publishing a result."""

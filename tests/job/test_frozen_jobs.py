@@ -233,3 +233,10 @@ def test_a_chosen_series_and_channels_with_a_watched_file():
     write("factor.txt", "2\n")
     resume(flags)
     assert_array_equal(np.load("out.npy"), 2 * np.arange(72).reshape(6, 4, 3)[..., [2, 0]])
+
+
+def test_prepared_records():
+    thaw("prepared", 5)
+    assert gpushard.status()["devices"][0]["preparing_seconds"] > 0
+    resume("-o out.txt --prepare worker.py:letters --python worker.py:count --batch-budget 8")
+    assert read("out.txt").split() == [str(len(line)) for line in read("in.txt").split()]

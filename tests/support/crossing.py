@@ -22,10 +22,17 @@ from support.places import GPUSHARD
 
 FUNCTION = """\
 import time
+def g(record, ref):
+    if "bad" in str(record):
+        raise ValueError("a bad record")
+    return ["CODE", open(ref).read().strip(), record]
 def f(batch, ref, log):
     time.sleep(0.03)
     with open(log, "a") as file:
         file.write("called\\n")
+    if type(batch) is list and type(batch[0]) is list:  # The preparer has read the reference.
+        rows = [row if isinstance(row, str) else "\\t".join(row) for _, _, row in batch]
+        return [f"{code} {word} {row}" for (code, word, _), row in zip(batch, rows)]
     if isinstance(batch, dict):
         batch = ["\\t".join(pair) for pair in zip(*batch.values())]
     batch = [row if isinstance(row, str) else "\\t".join(row) for row in batch]
@@ -51,6 +58,7 @@ SOURCES = {
     "record": ("printf '%s\\n' \"$3\"", ["{record}"]),
     "join": ('cat "$3"', ["{input}", "{output_dir}"]),
 }
+FEEDING = ["--prepare=w.py:g", "--batch-budget=20"]
 
 
 class Scenario:
@@ -68,6 +76,9 @@ class Scenario:
         self.rows, self.past_rows = {}, {name: [] for name in self.names}
         self.code = self.word = 0
         self.events = Counter()
+        self.feeding = []
+        if self.is_python:
+            self.feeding = [flag for flag in FEEDING if self.chance(0.5)]
         for name in ("in1", "in2", "out"):
             (folder / name).mkdir()
         for name in self.names:
@@ -129,7 +140,7 @@ class Scenario:
         words += [flag for flag, is_given in given.items() if is_given]
         if self.is_python:
             params = [f"--param=ref={self.reference}", "--param=log=notes"]
-            return ["run", *words, "--python=w.py:f", *params]
+            return ["run", *words, "--python=w.py:f", *params, *self.feeding]
         return ["run", *words, "--", "sh", "w.sh", self.reference, "notes", *SOURCES[self.kind][1]]
 
     def merging(self, folder):
