@@ -26,6 +26,7 @@ class Setup:
     number: int = 0  # The number of the worker's slot.
     device: str = ""
     log: str = ""
+    reloads: int = 0  # How many earlier workers of the slot have replied `Outdated`.
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,11 @@ class Failed:
 
 
 @dataclass(frozen=True)
+class Outdated:
+    """The reply of a worker that must be replaced, because it may have loaded an edited file."""
+
+
+@dataclass(frozen=True)
 class Exited:
     """The channel's report that the worker, and every process that it started, has ended."""
 
@@ -142,12 +148,25 @@ class Busy:
     """The channel's report that the worker's processes have recently used a CPU."""
 
 
-Reply = Ready | Progress | BatchSize | Alive | Done | Failed | Exited | Lost | GpuLoad | Busy
+Reply = (
+    Ready | Progress | BatchSize | Alive | Done | Failed | Outdated | Exited | Lost | GpuLoad | Busy
+)
 
 #: The classes of the messages that are sent through pipes, by name.
 _CLASSES = {
     message_class.__name__: message_class
-    for message_class in (Setup, Launch, Request, Ready, Progress, BatchSize, Alive, Done, Failed)
+    for message_class in (
+        Setup,
+        Launch,
+        Request,
+        Ready,
+        Progress,
+        BatchSize,
+        Alive,
+        Done,
+        Failed,
+        Outdated,
+    )
 }
 
 

@@ -59,23 +59,26 @@ def submit_job(
     worker = run.check_request(job, request, elsewhere=bool(options.setup))
     resubmit = _resubmit_command(arguments)
     scripts_for = partial(_make_scripts, job, request, worker, resubmit=resubmit)
-    with_cores = _with_default_cores(options, request, worker)
-    array_script_for, merge_script = scripts_for(with_cores)
     if options.dry_run:
+        with_cores = _with_default_cores(options, request, worker, _CORES_PER_GPU)
+        array_script_for, merge_script = scripts_for(with_cores)
         return Submission(array_script_for(options.tasks), merge_script)
 
+    array_script_for, merge_script = scripts_for(options)
     tasks = _limit_tasks(options.tasks, array_script_for(options.tasks))
-    try:
-        slurm.check(array_script_for(tasks), (), is_merge=False)
-    except UsageError:
-        if with_cores == options:
-            raise
-        array_script_for, _ = scripts_for(options)
-        slurm.check(array_script_for(tasks), (), is_merge=False)
-        console.notice(
-            f"Slurm refuses {with_cores.cpus} cores for each task, so the tasks get the site's "
-            "default. To choose another number, use --cpus."
-        )
+    slurm.check(array_script_for(tasks), (), is_merge=False)
+    # Asking for more than a GPU's share of its node would keep the node's other GPUs idle.
+    share = slurm.cores_per_gpu(array_script_for(tasks)) or _CORES_PER_GPU
+    with_cores = _with_default_cores(options, request, worker, min(share, _CORES_PER_GPU))
+    if with_cores != options:
+        script_with_cores_for, _ = scripts_for(with_cores)
+        if slurm.could_start(script_with_cores_for(tasks)):
+            array_script_for = script_with_cores_for
+        else:
+            console.notice(
+                f"Slurm has no node for tasks with {with_cores.cpus} cores now, so the tasks get "
+                "the site's default. To choose a number, use --cpus."
+            )
     if merge_script:
         slurm.check(merge_script, slurm_scripts.unset_for_merge(options), is_merge=True)
     min_shards = _SHARDS_PER_WORKER * tasks * _workers_per_task(options, request.devices)
@@ -167,14 +170,14 @@ def _workers_per_task(options: SlurmOptions, devices: DeviceOptions) -> int:
 
 
 def _with_default_cores(
-    options: SlurmOptions, request: RunRequest, worker: IdentifiedWorker
+    options: SlurmOptions, request: RunRequest, worker: IdentifiedWorker, cores_per_gpu: int
 ) -> SlurmOptions:
     """Fill in the default of --cpus, unless the user has asked for cores in any way."""
     if options.cpus or slurm_scripts.chooses_cores(options, os.environ):
         return options
     cores_per_worker = 1 + (worker.spec.common.prepare_workers or 0)
     cores = max(
-        _CORES_PER_GPU * (options.gpus_per_task or 0),
+        cores_per_gpu * (options.gpus_per_task or 0),
         cores_per_worker * _workers_per_task(options, request.devices),
     )
     return replace(options, cpus=cores) if cores > 1 else options

@@ -27,6 +27,13 @@ class TextResults:
     #: With --explode, the number of results of each record.
     row_counts: Sequence[int] | None = None
 
+    def as_table(self) -> TableResults:
+        """Return the same lines in the form of a table."""
+        from gpushard.formats import result_rows
+
+        table = result_rows.build_row_table(self.data.decode().split("\n")[:-1])
+        return TableResults(table, TableForm.LINES, row_counts=self.row_counts)
+
 
 @dataclass(frozen=True)
 class TableResults:

@@ -4,6 +4,8 @@ A record is padded to the longest record of its batch. If that changed the recor
 output would depend on how the records happened to be batched.
 """
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +14,9 @@ import numpy as np
 from gpushard.base import Error, UsageError
 from gpushard.models.graph_calls import GraphCaller, Outputs, is_close
 from gpushard.models.stacking import Shape, Stacked
+
+#: The most records of one batch that are tested.
+_TESTED_RECORDS = 8
 
 
 class InputAxis(NamedTuple):
@@ -26,12 +31,13 @@ FollowedAxes = dict[str, dict[int, list[InputAxis]]]
 
 
 class PaddingCheck:
-    """A test of the model, which is made whenever a new set of axes needs padding."""
+    """A test of the model, on several records of the 1st, 2nd, 4th, 8th... padded batch."""
 
     def __init__(self, caller: GraphCaller, pad_values: Sequence[np.ndarray | None]) -> None:
         self._caller = caller
         self._pad_values = pad_values
-        self._checked: dict[frozenset[InputAxis], FollowedAxes] = {}
+        self._batch_counts: Counter[frozenset[InputAxis]] = Counter()  # By their padded axes.
+        self._followed: FollowedAxes = {}
 
     def check(self, stacked: Stacked) -> FollowedAxes:
         """Raise UsageError if padding changes a result. Return the outputs' axes to be cropped."""
@@ -43,32 +49,36 @@ class PaddingCheck:
         )
         if not padded_axes:
             return {}
-        if padded_axes not in self._checked:
-            self._checked[padded_axes] = self._test(stacked, padded_axes)
-        return self._checked[padded_axes]
+        number = self._batch_counts[padded_axes] + 1
+        if number.bit_count() == 1:
+            shapes_by_record = list(zip(*stacked.record_shapes, strict=True))
+            step = math.ceil(len(shapes_by_record) / _TESTED_RECORDS)
+            for row in range(0, len(shapes_by_record), step):
+                self._test(stacked, row, shapes_by_record[row], padded_axes)
+        self._batch_counts[padded_axes] = number  # A test that has raised must be repeated.
+        return {name: dict(axes) for name, axes in self._followed.items()}
 
-    def _test(self, stacked: Stacked, padded_axes: frozenset[InputAxis]) -> FollowedAxes:
-        shapes_by_record = list(zip(*stacked.record_shapes, strict=True))
-        # An empty record would show nothing, so it counts as the longest.
-        lengths = [
-            sum(shapes[port][axis] or np.inf for port, axis in padded_axes)
-            for shapes in shapes_by_record
-        ]
-        shortest = int(np.argmin(lengths))
-        shapes = shapes_by_record[shortest]
-        # A little padding would hide a fault, so the record is cut to at most half of the length.
+    def _test(
+        self, stacked: Stacked, row: int, shapes: Sequence[Shape], padded_axes: frozenset[InputAxis]
+    ) -> None:
+        """Test one record as it is, and then cut to at most half of the padded length."""
+        self._compare(stacked, row, shapes)
+        # A little padding could hide a fault.
         halved = [list(shape) for shape in shapes]
         for port, axis in padded_axes:
             half = max(1, stacked.inputs[port].shape[axis + 1] // 2)
             halved[port][axis] = min(half, shapes[port][axis])
+        halved_shapes = [tuple(shape) for shape in halved]
+        if halved_shapes == list(shapes):
+            return
         try:
-            return self._compare(stacked, shortest, list(map(tuple, halved)))
+            self._compare(stacked, row, halved_shapes)
         except Error:
             raise
         except Exception:  # The model may need a longer input.
-            return self._compare(stacked, shortest, shapes)
+            return
 
-    def _compare(self, stacked: Stacked, row: int, shapes: Sequence[Shape]) -> FollowedAxes:
+    def _compare(self, stacked: Stacked, row: int, shapes: Sequence[Shape]) -> None:
         """Compute the part of a record that has the given shapes, with and without padding."""
         bare_inputs = []
         padded_inputs = []
@@ -82,16 +92,22 @@ class PaddingCheck:
             bare_inputs.append(bare)
             padded_inputs.append(padded)
         bare_outputs = self._caller.call(bare_inputs)
-        repeated_outputs = self._caller.call(bare_inputs)
-        followed: FollowedAxes = {}
         for name, padded in self._caller.call(padded_inputs).items():
             bare = bare_outputs[name]
-            if axes := _followed_axes(name, bare, padded, bare_inputs, padded_inputs):
-                followed[name] = axes
-            cropped = padded[tuple(map(slice, bare.shape))]
-            if _agree(bare, repeated_outputs[name]) and not _agree(bare, cropped):
+            self._narrow(name, _followed_axes(name, bare, padded, bare_inputs, padded_inputs))
+            if _agree(bare, padded[tuple(map(slice, bare.shape))]):
+                continue
+            is_deterministic = _agree(bare, self._caller.call(bare_inputs)[name])
+            if is_deterministic:
                 raise _depends_on_padding(name)
-        return followed
+
+    def _narrow(self, name: str, axes: dict[int, list[InputAxis]]) -> None:
+        """Keep only those axes of the inputs that an output has followed in every test."""
+        for axis, input_axes in axes.items():
+            known = self._followed.setdefault(name, {}).get(axis, input_axes)
+            self._followed[name][axis] = [key for key in known if key in input_axes]
+            if not self._followed[name][axis]:
+                raise _cannot_crop(name)
 
 
 def crop(outputs: Outputs, followed: FollowedAxes, shapes: Sequence[Sequence[Shape]]) -> Outputs:
@@ -107,7 +123,7 @@ def crop(outputs: Outputs, followed: FollowedAxes, shapes: Sequence[Sequence[Sha
             for output_axis, input_axes in axes.items():
                 lengths = {shapes[port][row][axis] for port, axis in input_axes}
                 if len(lengths) > 1:
-                    raise _depends_on_padding(name)
+                    raise _cannot_crop(name)
                 box[output_axis] = slice(lengths.pop())
             rows[row] = array[tuple(box)]
         cropped[name] = rows
@@ -123,7 +139,7 @@ def _followed_axes(
 ) -> dict[int, list[InputAxis]]:
     """Match each axis that padding lengthens in an output to the inputs' axes of equal lengths."""
     if bare.ndim != padded.ndim:
-        raise _depends_on_padding(name)
+        raise _cannot_crop(name)
     input_lengths = {
         InputAxis(port, axis): lengths
         for port, (short, long) in enumerate(zip(bare_inputs, padded_inputs, strict=True))
@@ -133,8 +149,6 @@ def _followed_axes(
     for axis, lengths in enumerate(zip(bare.shape[1:], padded.shape[1:], strict=True)):
         if lengths[0] != lengths[1]:
             followed[axis] = [key for key, other in input_lengths.items() if other == lengths]
-            if not followed[axis]:
-                raise _depends_on_padding(name)
     return followed
 
 
@@ -150,4 +164,12 @@ def _depends_on_padding(name: str) -> UsageError:
         "records of its batch. Check --pad-value: a mask must be padded with 0. If the model "
         "cannot ignore padding, make the preparer give every record the same length, or use "
         "--batch-size 1."
+    )
+
+
+def _cannot_crop(name: str) -> UsageError:
+    return UsageError(
+        f"The model's output {name} grows with the padding, but is not as long as one particular "
+        "input, so gpushard cannot tell which part of it is padding. Use a --python worker that "
+        "cuts each result to its length, or use --batch-size 1."
     )

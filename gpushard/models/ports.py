@@ -78,7 +78,8 @@ class Port:
         """Cast the array. Never mix text with numbers, or change a value to make it an integer."""
         is_text = array.dtype.kind in "SUO"
         expects_text = self.dtype.kind == "O"
-        if is_text != expects_text or array.dtype.names:
+        loses_imaginary_part = array.dtype.kind == "c" and self.dtype.kind != "c"
+        if is_text != expects_text or array.dtype.names or loses_imaginary_part:
             raise InputError(
                 f"{label} is {array.dtype}, but the model's input {self} is {self.dtype}."
             )
@@ -88,7 +89,13 @@ class Port:
                     raise InputError(
                         f"{label} holds values that the {self.dtype} input {self} cannot represent."
                     )
-        return array.astype(self.dtype, copy=False)
+        try:
+            with np.errstate(over="raise"):
+                return array.astype(self.dtype, copy=False)
+        except FloatingPointError:
+            raise InputError(
+                f"{label} holds values that are too large for the {self.dtype} input {self}."
+            ) from None
 
 
 def _shape_matches(shape: Sequence[int], expected: Sequence[int | None]) -> bool:

@@ -112,5 +112,5 @@ def _fit(port: Port, array: np.ndarray, pad_value: np.ndarray | None) -> np.ndar
     if pad_value is not None and array.ndim == 1 and fixed_length and len(array) < fixed_length:
         array = port.convert_dtype(array, "the record")
         array = np.pad(array, (0, fixed_length - len(array)), constant_values=pad_value)
-    advice = "Axes are never reordered, so the record must have them in the model's order."
+    advice = "Axes are never reordered. If there is a preparer, check what it returns."
     return port.fit(array[np.newaxis], "the record", advice)[0, ...]

@@ -23,6 +23,10 @@ _MAX_POLL_SECONDS = 30
 _MAX_SQUEUE_FAILURES = 20
 #: The limits in `scontrol show config`: "MaxArraySize = 1001" and "max_array_tasks=100".
 _ARRAY_LIMIT = re.compile(r"(?:^MaxArraySize\s*|\bmax_array_tasks)=\s*(\d+)", re.MULTILINE)
+#: One field of a node in `scontrol show nodes`, such as "CPUTot=64".
+_NODE_FIELD = re.compile(r"(\w+)=(\S*)")
+#: The number in a node's "gpu:4" or "gpu:a100:4(S:0-1)".
+_GPU_COUNT = re.compile(r"(?:^|,)gpu:(?:[^:,(]+:)?(\d+)(?=[,(]|$)")
 #: The answer of `sbatch --parsable`: "123" or "123;cluster". Sites may print other lines too.
 _JOB_ID_LINE = re.compile(r"^(?P<id>\d+)(?:;(?P<cluster>\S+))?$", re.MULTILINE)
 #: Variables that start with these prefixes are hidden from Slurm's programs. For example, a job
@@ -54,6 +58,30 @@ def array_limit(script: str) -> int | None:
     cluster = slurm_scripts.cluster_of(script) or os.environ.get("SBATCH_CLUSTERS")
     config = _run("scontrol", *_cluster_arguments(cluster), "show", "config").stdout
     return min(map(int, _ARRAY_LIMIT.findall(config)), default=None)
+
+
+def cores_per_gpu(script: str) -> int | None:
+    """Return the fewest cores for each GPU on any node that the script could run on, if known."""
+    if not shutil.which("scontrol"):
+        return None
+    cluster = slurm_scripts.cluster_of(script) or os.environ.get("SBATCH_CLUSTERS")
+    partitions = slurm_scripts.partitions_of(script)
+    listing = _run("scontrol", *_cluster_arguments(cluster), "--oneliner", "show", "nodes").stdout
+    shares = []
+    for line in listing.splitlines():
+        node = dict(_NODE_FIELD.findall(line))
+        gpus = sum(map(int, _GPU_COUNT.findall(node.get("Gres", ""))))
+        is_candidate = not partitions or partitions & set(node.get("Partitions", "").split(","))
+        cores = node.get("CPUEfctv") or node.get("CPUTot", "")
+        if gpus and is_candidate and cores.isdigit():
+            shares.append(max(1, int(cores) // gpus))
+    return min(shares, default=None)
+
+
+def could_start(script: str) -> bool:
+    """Return whether Slurm has a node that could run the script, now or once the node is free."""
+    arguments = slurm_scripts.directives(script)
+    return _run("sbatch", *arguments, "--test-only", script=script).returncode == 0
 
 
 def check(script: str, unset: Sequence[str], *, is_merge: bool) -> None:

@@ -36,6 +36,7 @@ _CHOOSES_CORES = re.compile(
 )
 #: Finds the cluster in "--clusters=name", "--cluster name", "-M name" or "-Mname".
 _CLUSTER_OPTION = re.compile(r"(?:^| )(?:--clusters?[= ]|-M ?)(\S+)")
+_PARTITION_OPTION = re.compile(r"(?:^| )(?:--partition[= ]|-p ?)(\S+)")
 #: A time limit, such as 90, 01:30:00, 2-12:00:00 or unlimited.
 _TIME_LIMIT = re.compile(r"(\d+-)?\d+(:\d+){0,2}|(?i:unlimited)")
 #: An amount of memory, such as 4096, 16G or 16gb.
@@ -63,7 +64,7 @@ class SlurmOptions(Options):
     memory: str | None = flag(Value("SIZE"), "Memory for each task, such as 16G.", also=("--mem",))
     cpus: int | None = flag(
         flags.number(1),
-        "Number of cores for each task. The default is 4 for each GPU.",
+        "Number of cores for each task. The default is up to 4 for each GPU.",
         also=("--cpus-per-task",),
     )
     queue: str | None = flag(Value("NAME"), "The partition to submit to.", also=("--partition",))
@@ -200,6 +201,12 @@ def cluster_of(script: str) -> str | None:
     """Return the last cluster that the script's directives name, or None if they name none."""
     clusters = _CLUSTER_OPTION.findall(" ".join(directives(script)))
     return clusters[-1] if clusters else None
+
+
+def partitions_of(script: str) -> set[str]:
+    """Return the partitions that the script's last such directive names. There may be none."""
+    lists = _PARTITION_OPTION.findall(" ".join(directives(script)))
+    return set(lists[-1].split(",")) if lists else set()
 
 
 def _split_option(option: str) -> list[str]:

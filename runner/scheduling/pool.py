@@ -289,6 +289,7 @@ class Pool:
             number=slot.number,
             device=slot.device,
             log=str(log),
+            reloads=slot.reloads,
         )
         channel = slot.launch(setup, lambda reply: self._replies.put((slot, reply)))
         return Process(channel, log, self._clock())
@@ -358,6 +359,10 @@ class Pool:
                 attempt.busy_at = now
             case messages.Done(receipt):
                 self._on_success(slot, attempt, Receipt.from_json(receipt) if receipt else None)
+            case messages.Outdated():
+                slot.reloads += 1
+                slot.close(at_once=True)
+                self._end_attempt(slot, attempt, done=False)
             case messages.Failed(error="UnexplainedChangeError") if process.ready:
                 self._paused.add(slot.number)
             case messages.Failed():

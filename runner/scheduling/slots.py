@@ -62,6 +62,8 @@ class Slot:
     attempt: Attempt | None = None
     #: The shard that the worker was told to read ahead. The shard is not claimed yet.
     upcoming: int | None = None
+    #: How many of the slot's workers have been replaced because they were outdated.
+    reloads: int = 0
     #: Whether the slot is no longer used, because its device had no room for one more worker.
     given_up: bool = False
     #: Returns a HOST:PORT on the slot's host that a process can listen on.

@@ -9,9 +9,14 @@ from pathlib import Path
 from gpushard.base import InputError, UsageError, storage, storage_errors
 from gpushard.base.errors import UnexplainedChangeError
 from gpushard.job import Outcome, Receipt, ResultFolder, generations, plan
+from gpushard.job.dependencies import Role
 from gpushard.runner.messages import Request
-from gpushard.runner.workers import empty_shards, own_writes
-from gpushard.runner.workers.context import Context, Worker
+from gpushard.runner.workers import empty_shards, own_writes, worker_table
+from gpushard.runner.workers.context import Context, Stamps, Worker
+from gpushard.runner.workers.failures import OutdatedError, WorkerError
+
+#: How often one slot's worker is replaced, at no cost in retries, because a file was touched.
+_MAX_RELOADS = 3
 
 
 def attempt(context: Context, worker: Worker, request: Request) -> Receipt | None:
@@ -98,23 +103,43 @@ def _compute_from_stable_files(
 
     A file with the right content but a new modification time may have been edited and restored
     while the worker read it. If the file is touched during the second computation too, the worker
-    is assumed to touch it every time, and the file causes no further repeats.
+    is assumed to touch it every time, and the file causes no further repeats. Otherwise someone
+    else touched the file. A loaded worker may still hold the edited content, and must be replaced.
     """
+    stays_loaded = worker_table.kind_of(context.worker).stays_loaded
     stamps = context.watch.stamps()
+    if stays_loaded:  # Its preparers may have read a file since the last attempt.
+        stamps |= context.last_stamps
     outcome = _compute(context, worker, request, result)
-    touched = _touched_since(context, stamps) - context.touched_by_worker
-    if not touched:
-        return outcome
-    storage.remove(result)
-    stamps = context.watch.stamps()
-    outcome = _compute(context, worker, request, result)
-    context.touched_by_worker.update(touched & _touched_since(context, stamps))
+    later_stamps = context.watch.stamps()
+    touched = _differing(stamps, later_stamps) - context.touched_by_worker
+    if touched:
+        storage.remove(result)
+        outcome = _compute(context, worker, request, result)
+        stamps = later_stamps
+        later_stamps = context.watch.stamps()
+        context.touched_by_worker.update(touched & _differing(stamps, later_stamps))
+        if stays_loaded:
+            _check_not_outdated(context, touched - context.touched_by_worker)
+    context.last_stamps.update(later_stamps)
     return outcome
 
 
-def _touched_since(context: Context, old_stamps: dict[str, str | None]) -> set[str]:
-    """Return the names of the dependencies whose size or times differ from `old_stamps`."""
-    return {name for name, stamp in context.watch.stamps().items() if stamp != old_stamps[name]}
+def _differing(old_stamps: Stamps, new_stamps: Stamps) -> set[str]:
+    """Return the names of the dependencies whose size or times have changed."""
+    return {name for name, stamp in new_stamps.items() if stamp != old_stamps[name]}
+
+
+def _check_not_outdated(context: Context, touched: set[str]) -> None:
+    """Raise if a loaded worker must be replaced, because these dependencies have been touched."""
+    if not touched:
+        return
+    if context.setup.reloads < _MAX_RELOADS:
+        raise OutdatedError
+    # A data file that is touched this often is probably touched by each worker as it starts.
+    for file in context.watch.expected.files:
+        if file.name in touched and file.role is not Role.DATA:
+            raise WorkerError(f"{file.name} keeps being touched while the worker may be reading it")
 
 
 def _compute(context: Context, worker: Worker, request: Request, result: Path) -> Outcome:

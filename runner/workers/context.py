@@ -10,6 +10,9 @@ from gpushard.job import Outcome, ResultFolder, WorkerSpec
 from gpushard.job.watching import Watch
 from gpushard.runner.messages import Reply, Request, Setup
 
+#: The size and times of each dependency, by name.
+Stamps = dict[str, str | None]
+
 
 @dataclass(frozen=True)
 class Context:
@@ -29,6 +32,8 @@ class Context:
     reply: Callable[[Reply], None]
     #: The names of the dependencies that the worker itself touches during every shard.
     touched_by_worker: set[str] = field(default_factory=set)
+    #: The stamps when the last attempt ended. At first, those of the code before it was loaded.
+    last_stamps: Stamps = field(default_factory=dict)
     #: With --each, the number that the sample's first shard has in the whole job.
     first_shard: int = 0
 

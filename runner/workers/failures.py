@@ -24,6 +24,10 @@ class WorkerError(Exception):
     """
 
 
+class OutdatedError(Exception):
+    """Raised if a loaded worker may hold the content of a file that was edited and restored."""
+
+
 class PreparerError(WorkerError):
     """The failure of a preparer on one record."""
 

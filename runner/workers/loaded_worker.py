@@ -19,7 +19,7 @@ from gpushard.job import Outcome, datasets, input_warnings, skipped
 from gpushard.models.runtimes import has_gpu
 from gpushard.runner.messages import Progress, Request
 from gpushard.runner.workers import own_writes
-from gpushard.runner.workers.context import Context
+from gpushard.runner.workers.context import Context, Stamps
 from gpushard.runner.workers.feeding import input_order, pipeline
 from gpushard.runner.workers.feeding.bad_records import LEFT_OUT
 from gpushard.runner.workers.feeding.batch_size import BatchSizer
@@ -66,7 +66,7 @@ class _OpenShard:
     consumer: Consumer
     windows: pipeline.ReadAhead[Window]
     #: The stamps of the worker's dependencies from before the shard was read.
-    stamps: dict[str, str | None]
+    stamps: Stamps
 
     def close(self) -> None:
         self.consumer.abandoned.set()

@@ -12,10 +12,20 @@ from typing import BinaryIO, NoReturn
 
 from gpushard.base import processes, storage, storage_errors
 from gpushard.job import Job, ResultFolder, plan
-from gpushard.job.dependencies import Dependencies
+from gpushard.job.dependencies import Dependencies, Role
 from gpushard.job.watching import Watch
 from gpushard.runner import messages
-from gpushard.runner.messages import Done, Failed, Launch, Progress, Ready, Reply, Request, Setup
+from gpushard.runner.messages import (
+    Done,
+    Failed,
+    Launch,
+    Outdated,
+    Progress,
+    Ready,
+    Reply,
+    Request,
+    Setup,
+)
 from gpushard.runner.workers import bytecode, failures, guardian, worker_table
 from gpushard.runner.workers.attempt import attempt
 from gpushard.runner.workers.context import Context, Worker
@@ -120,6 +130,8 @@ def start(
         watch = Watch(job, setup.generation, Dependencies.from_json(setup.dependencies))
         bytecode.remove_outdated(watch.expected.files)
         context = Context(setup, spec, source, results, watch, owner, scratch, reply)
+        code = (file for file in watch.expected.files if file.role is not Role.DATA)
+        context.last_stamps.update({file.name: file.current_stamp() for file in code})
         worker = kind.module().start(context)
     except (Exception, SystemExit) as error:
         reply(failures.describe(error, Path(setup.log), log_start=0))
@@ -128,7 +140,7 @@ def start(
     return context, worker
 
 
-def answer(context: Context, worker: Worker, request: Request) -> Done | Failed:
+def answer(context: Context, worker: Worker, request: Request) -> Done | Failed | Outdated:
     """Attempt the requested shard, and return the reply for the run."""
     if request.log:
         log = Path(request.log)
@@ -139,6 +151,8 @@ def answer(context: Context, worker: Worker, request: Request) -> Done | Failed:
         log_start = os.lseek(_STDERR_FD, 0, os.SEEK_END)
     try:
         receipt = attempt(context, worker, request)
+    except failures.OutdatedError:
+        return Outdated()
     except (Exception, SystemExit) as error:
         return failures.describe(error, log, log_start)
     return Done(receipt.to_json() if receipt else None)

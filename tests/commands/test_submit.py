@@ -150,5 +150,21 @@ def test_there_are_shards_for_every_task_and_cores_that_slurm_refuses_are_droppe
     """
     write("bin/sbatch", sbatch).chmod(0o755), write("bin/scontrol", "#!/bin/sh\n").chmod(0o755)
     monkeypatch.setenv("PATH", f"{os.getcwd()}/bin:{os.environ['PATH']}")
-    assert "Slurm refuses 4 cores" in cli(f"submit --tasks 64 {flags} -- cat")
+    assert "no node for tasks with 4 cores" in cli(f"submit --tasks 64 {flags} -- cat")
     assert "--array=0-63" in read("calls") and job_status()["shards"]["total"] == 256
+
+
+@pytest.mark.parametrize(("queue", "cores"), [("large", 4), ("small", 3), ("large,small", 3)])
+def test_a_task_asks_for_no_more_than_a_gpus_share_of_a_node(queue, cores, monkeypatch):
+    rows()
+    scontrol = """\
+        #!/bin/sh
+        echo 'NodeName=a CPUTot=64 Gres=gpu:a100:4(S:0-1) Partitions=large'
+        echo 'NodeName=b CPUTot=24 Gres=gpu:1080:6,gpu:t4:2,mps:100 Partitions=all,small'
+        echo 'NodeName=c CPUTot=1 Gres=(null) Partitions=large,small'
+    """
+    write("bin/scontrol", scontrol).chmod(0o755)
+    write("bin/sbatch", '#!/bin/sh\necho "$@" >calls; echo 101\n').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{os.getcwd()}/bin:{os.environ['PATH']}")
+    cli(f"submit --tasks 2 -i in.txt --queue {queue} -- cat")
+    assert f"--cpus-per-task={cores} " in read("calls")

@@ -111,3 +111,39 @@ def test_a_trial(tokens):
         "--columns ids,mask --prepare p.py:g --prepare-workers 1 --batch-budget 30 --pad-value 0"
     )
     assert "results agree" in call(f"trial -i in.jsonl --model model.onnx {flags}").stdout
+
+
+@pytest.mark.parametrize(
+    ("operator", "records"),
+    [
+        ("ReduceMean", [[0.0], [1.0, 2.0, 3.0], [6.0, 6.0]]),
+        ("ReduceMax", [[1.0], [1.0, 2.0, 3.0], [-1.0, -2.0]]),
+    ],
+)
+def test_a_record_that_padding_does_not_affect_cannot_vouch_for_the_others(operator, records):
+    write("in.jsonl", "".join(json.dumps({"x": record}) + "\n" for record in records))
+    model(f"(float[n, t] x) => (float[n, 1] y) {{ y = {operator}<axes = [1]>(x) }}")
+    assert "Padding changes" in cli(f"{RUN} --shards 1 -i in.jsonl --pad-value 0", status=2)
+
+
+def test_each_output_is_cut_to_the_input_that_it_follows():
+    records = [{"a": [1] * a, "b": [2] * b} for a, b in [(1, 1), (3, 2), (2, 3)]]
+    write("in.jsonl", "".join(json.dumps(record) + "\n" for record in records))
+    inputs = "(float[n, s] a, float[n, t] b)"
+    model(f"{inputs} => (float[n, s] c, float[n, t] d) {{ c = Identity(a) d = Identity(b) }}")
+    cli(f"{RUN} --shards 1 -i in.jsonl --pad-value 0")
+    assert output() == {"c": [row["a"] for row in records], "d": [row["b"] for row in records]}
+
+
+def test_an_output_with_a_stride_is_refused(tokens):
+    pool = "y = MaxPool<kernel_shape = [1], strides = [2]>(x)"
+    model(f"(float[n, 1, t] x) => (float[n, 1, u] y) {{ {pool} }}")
+    said = cli(f"{RUN} -i in.jsonl --columns ids --pad-value 0", status=2)
+    assert "cannot tell which part of it is padding" in said
+
+
+@pytest.mark.parametrize(("value", "message"), [("1 + 2j", "is complex128"), ("1e39", "too large")])
+def test_a_value_that_the_input_cannot_hold_is_refused(value, message):
+    write("in.txt", "a\n"), write("p.py", f"g = lambda line: [{value}]")
+    model("(float[n, 1] x) => (float[n, 1] y) { y = Identity(x) }")
+    assert message in cli(f"{PREPARED} -i in.txt", status=2)

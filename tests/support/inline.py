@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpushard.base import processes, storage
 from gpushard.runner import run
-from gpushard.runner.messages import Exited
+from gpushard.runner.messages import Exited, decode, encode
 from gpushard.runner.workers import guardian, main
 from gpushard.runner.workers.guest import writes
 from gpushard.training import gang, trainer
@@ -31,7 +31,7 @@ class InlineChannel:
     def send(self, request):
         if self._started:
             with chdir(self._directory), open(self._log, "a") as log, redirect_stderr(log):
-                self._deliver(main.answer(*self._started, request))
+                self._deliver(decode(encode(main.answer(*self._started, request))))
 
     def close(self, *, at_once):
         if self._started:

@@ -137,6 +137,10 @@ def describe_difference(
     if abs(len(whole) - len(parts)) > 3 * abs(len(whole) - len(repeat)):
         rows.add(min(len(whole), len(parts)))
     if not rows:
+        console.notice(
+            "The results vary between two identical runs. Sharding changes them by no more than "
+            "that."
+        )
         return None
 
     cause = _likely_cause(whole, parts, rows, part_counts)
@@ -261,7 +265,10 @@ def _likely_cause(
         header_lines = len(list(takewhile(lambda line: extra[line] == cut_count, whole)))
         return f"each part's output begins with a header. Use --output-header {header_lines}"
     if not extra and not lost:
-        return "the worker sorts or gathers its results, so sort the merged output again"
+        return (
+            "the worker sorts or gathers its results, so sort the merged output again. Or else the "
+            "worker or its preparer counts the records, and cannot be sharded"
+        )
     if len(whole) != len(parts):
         if not extra and lost.total() == cut_count:
             return (

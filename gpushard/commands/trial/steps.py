@@ -135,7 +135,8 @@ def _tolerance(options: TrialOptions, worker: WorkerSpec) -> float | None:
 
 def _recompute_whole(workspace: Workspace, computed: Subsets, output_name: str) -> Path:
     """Compute the whole subset once more, and return the path of its merged output."""
-    return workspace.merge(subsets.compute(workspace, computed.whole.plan), output_name)
+    repeat = subsets.compute(workspace, computed.whole.plan, is_reference=True)
+    return workspace.merge(repeat, output_name)
 
 
 def _compare_lines(

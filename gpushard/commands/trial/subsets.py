@@ -61,7 +61,8 @@ def compute_records(workspace: Workspace, source: Sampler, worker: WorkerSpec) -
     in_parts = _compute_in_parts(workspace, source, records, _PARTS)
     if len(in_parts.receipts) < 2:
         raise UsageError("The input is a single record or group, so there is nothing to cut.")
-    return Subsets((small, large), in_parts, compute(workspace, source.plan_subset([records])))
+    whole = compute(workspace, source.plan_subset([records]), is_reference=True)
+    return Subsets((small, large), in_parts, whole)
 
 
 def _grow(
@@ -134,14 +135,14 @@ def compute_tiles(workspace: Workspace, plan: Plan) -> Subsets:
     return Subsets((in_parts, whole), in_parts, whole)
 
 
-def compute(workspace: Workspace, plan: Plan) -> Computed:
+def compute(workspace: Workspace, plan: Plan, *, is_reference: bool = False) -> Computed:
     """Announce a subset, and compute it."""
     size = console.size(sum(shard.weight for shard in plan.shards))
     if len(plan.shards) > 1:
         console.info(f"Computing {size} in {len(plan.shards)} parts.")
     else:
         console.info(f"Computing {size} whole.")
-    return workspace.compute(plan)
+    return workspace.compute(plan, is_reference=is_reference)
 
 
 def _compute_in_parts(workspace: Workspace, source: Sampler, records: int, parts: int) -> Computed:

@@ -13,7 +13,9 @@ from gpushard.commands.options import RunRequest
 from gpushard.commands.run import SlotOpener
 from gpushard.job import Job, Plan, Receipt, datasets, generations, plan as plans
 from gpushard.job.dependencies import Policy
+from gpushard.job.worker_spec import WorkerOptions, WorkerSpec
 from gpushard.merger import merging
+from gpushard.models.options import FeedingOptions
 from gpushard.runner import run as running
 from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.progress import summary
@@ -106,11 +108,17 @@ class Workspace:
         with console.captured(), open_slots() as slots:
             self.workers = len(slots)
 
-    def compute(self, plan: Plan) -> Computed:
-        """Start workers, compute every shard of a subset's plan, and stop the workers."""
+    def compute(self, plan: Plan, *, is_reference: bool = False) -> Computed:
+        """Start workers, compute every shard of a subset's plan, and stop the workers.
+
+        A reference gets a single preparer, which then sees all of the records in their order.
+        """
         self._subset_count += 1
         job = Job(self._job.root / f"subset-{self._subset_count}", sample=self._job.sample)
         worker = self._worker
+        if is_reference and worker.spec.options(FeedingOptions).prepare:
+            one_preparer = WorkerSpec(worker.spec.directory, (WorkerOptions(prepare_workers=1),))
+            worker = replace(worker, spec=worker.spec.updated(one_preparer))
         job.create()
         _borrow(self._job, job, "all_prepared", "all_functions")
         plans.save(job, plan)

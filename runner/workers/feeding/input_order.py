@@ -8,7 +8,6 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpushard.interfaces.engine import BatchResults, SeveralResults, TableResults, TextResults
-from gpushard.job.result_details import TableForm
 
 _Results = TextResults | TableResults
 
@@ -96,13 +95,9 @@ def _join(members: Sequence[_Results]) -> list[bytes] | TableResults:
 def _take(joined: list[bytes] | TableResults, indices: Sequence[int]) -> _Results:
     if isinstance(joined, list):
         lines = [joined[index] for index in indices]
-        if not lines[0].startswith(codecs.BOM_UTF8):
-            return TextResults(b"\n".join([*lines, b""]), len(lines))
+        text = TextResults(b"\n".join([*lines, b""]), len(lines))
         # The merge would drop a byte order mark at the start of a text.
-        from gpushard.formats import result_rows
-
-        table = result_rows.build_row_table([line.decode() for line in lines])
-        return TableResults(table, TableForm.LINES)
+        return text.as_table() if text.data.startswith(codecs.BOM_UTF8) else text
     from gpushard.formats import arrow
 
     table = arrow.take_rows(joined.table, indices)

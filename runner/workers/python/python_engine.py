@@ -45,8 +45,8 @@ _SINGLE_RECORDS_NOTE = (
 )
 _RECOMPUTED_WARNING = (
     "the rows of some batches seemed to be in a different order from the records. --keep-columns "
-    "needs the same order, so those batches were computed again, one record at a time. To avoid "
-    "this, return the rows in order and without a custom index."
+    "and --batch-budget need the same order, so those batches were computed again, one record at a "
+    "time. To avoid this, return the rows in order and without a custom index."
 )
 _IMMUTABLE_TYPES = values.SCALARS | {type(Path())}
 
@@ -177,13 +177,16 @@ class PythonEngine(Engine):
             returned, batch.count, is_counted=self._is_counted, explodes=self._explodes
         )
         has_kept = batch.kept is not None
+        # --keep-columns and --batch-budget pair each result with the record at the same place in
+        # the batch.
+        pairs_by_place = has_kept or batch.lengths is not None
         self._check_count(form, batch)
         warnings = []
         if isinstance(form, ByColumn):
             warnings = row_order.check(
-                form, batch.data, is_counted=self._is_counted, has_kept=has_kept
+                form, batch.data, is_counted=self._is_counted, needs_order=pairs_by_place
             )
-        order_matters = has_kept and self._is_counted and batch.count > 1
+        order_matters = pairs_by_place and self._is_counted and batch.count > 1
         if order_matters and self._may_be_reordered(form, batch, worker_copy):
             return self._recompute_one_by_one(batch)
         record_of_row: Sequence[int] = range(batch.count)
@@ -225,6 +228,8 @@ class PythonEngine(Engine):
                 "reset_index(drop=True)"
             )
         first, *others = (self.compute(part, 1) for part in parts)
+        if isinstance(first, TextResults):  # Only a table can carry the warning.
+            first = first.as_table()
         assert isinstance(first, TableResults)
         first = replace(first, warnings=[*first.warnings, _RECOMPUTED_WARNING])
         return SeveralResults([first, *others])

@@ -12,7 +12,7 @@ from gpushard.base import UsageError
 from gpushard.job import WorkerSpec
 from gpushard.job.result_details import TableForm
 from gpushard.job.watching import Watch
-from gpushard.models.options import ColumnOptions
+from gpushard.models.options import ColumnOptions, FeedingOptions
 from gpushard.runner.workers import loaded_worker
 from gpushard.runner.workers.context import Context, Worker
 from gpushard.runner.workers.description import Description
@@ -77,9 +77,11 @@ def _load(worker: WorkerSpec, watch: Watch) -> _LoadedFunction:
             return _load_in_this_process(function)
         except loading.MisnamedError as error:
             raise UsageError(str(error)) from None
+    needs_order = (
+        worker.options(ColumnOptions).keep_columns or worker.options(FeedingOptions).batch_budget
+    )
     other_interpreter = OtherInterpreter(
-        user_code.guest_spec(function, watch),
-        watches_order=bool(worker.options(ColumnOptions).keep_columns),
+        user_code.guest_spec(function, watch), watches_order=bool(needs_order)
     )
     return _LoadedFunction(other_interpreter, other_interpreter.param_names)
 

@@ -21,17 +21,17 @@ if TYPE_CHECKING:
 _NUMBER_KINDS = "biuf"
 
 
-def check(form: ByColumn, data: BatchData, *, is_counted: bool, has_kept: bool) -> list[str]:
+def check(form: ByColumn, data: BatchData, *, is_counted: bool, needs_order: bool) -> list[str]:
     """Raise if an index shows that the rows were reordered. Return any warnings for the user.
 
-    There is one exception. If a returned column still identifies each record, and --keep-columns is
-    not used, return a warning instead of raising.
+    There is one exception. If a returned column still identifies each record, and `needs_order` is
+    False, return a warning instead of raising.
 
     Args:
         form: The worker's results.
         data: The batch that the worker was called with.
         is_counted: Whether there is one row for each record. If not, the order is not checked.
-        has_kept: Whether the columns of --keep-columns will be put beside the rows.
+        needs_order: Whether each row will be paired with the record at the same place.
     """
     warnings = []
     for index in form.labels:
@@ -41,13 +41,13 @@ def check(form: ByColumn, data: BatchData, *, is_counted: bool, has_kept: bool) 
                 f"the worker's results have the index {', '.join(dropped_names)}, which is left "
                 "out. To keep the index as a column, call reset_index()."
             )
-        if not is_counted or not _shows_reordering(index, data, is_strict=has_kept):
+        if not is_counted or not _shows_reordering(index, data, is_strict=needs_order):
             continue
         inputs = _input_columns(data)
         identifies_records = any(
             _is_reordered_input(as_list(column), inputs) for column in form.columns.values()
         )
-        if has_kept or not identifies_records:
+        if needs_order or not identifies_records:
             raise UnsupportedError(
                 "rows whose index shows that they are not in the order of the records. Put them "
                 "back in order, as sort_index() does. If they are in order and the index means "

@@ -150,3 +150,9 @@ def test_a_fault_of_the_host_is_not_blamed_on_a_record(error, remedy):
     write("in.txt", "a\nb\n"), write("w.py", f"def f(b): raise RuntimeError({error!r})")
     said = cli("run -i in.txt --shards 1 --retries 0 --python w.py:f", status=1)
     assert remedy in said and "That was for" not in said
+
+
+def test_a_worker_that_sorts_its_batch_cannot_scramble_the_shard():
+    data = read(write("in.txt", "1\n30\n2\n10\n3\n20\n"))
+    said = cli("run -i in.txt -o out.txt --shards 1 --batch-budget 9", *python("b.sort() or b"))
+    assert read("out.txt") == data and "one record at a time" in said

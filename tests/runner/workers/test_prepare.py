@@ -231,12 +231,15 @@ def test_records_that_were_prepared_ahead_from_a_restored_file_are_prepared_agai
     def answer_and_touch(*given):
         reply = answer(*given)
         wait_for(lambda: read("calls") != "a")
-        os.utime("ref", (1, 1))
+        if read("calls") == "ab":
+            os.utime("ref", (1, 1))
         return reply
 
     monkeypatch.setattr(main, "answer", answer_and_touch)
     cli(f"{RUN} --param ref=ref", *python("b"))
-    assert read("calls") == "abb"
+    assert (
+        read("calls") == "abbbb"
+    )  # Ahead, twice to see who touches the file, and by a new worker.
 
 
 def test_a_log_that_the_preparer_writes_is_not_an_edit():
@@ -285,3 +288,37 @@ def test_a_preparer_that_cannot_load_fails_the_run():
     write("p.py", "import missing_library")
     assert "No module named 'missing_library'" in cli(RUN, *python("b"), status=1)
     assert job_status()["shards"]["done"] == 0
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize("flags", ["--python w.py:f", "--python w.py:copy --prepare w.py:g"])
+def test_code_that_was_loaded_during_an_edit_that_is_then_undone_is_not_used(flags):
+    rows(12)
+    write("helper.py", "WORD = 'right'\n")
+    write(
+        "w.py",
+        """
+        import os, subprocess
+        def edit(old, new):
+            subprocess.run(["sed", "-i", f"s/{old}/{new}/", "helper" + ".py"], check=True)
+        def g(record):
+            is_first = not os.path.isdir("once")
+            if is_first:
+                os.mkdir("once"), edit("right", "wrong!")
+            import helper
+            if is_first:
+                edit("wrong!", "right")
+            return helper.WORD
+        f = lambda batch: list(map(g, batch))
+        copy = list.copy
+        """,
+    )
+    cli(f"run -i in.txt -o out.txt --shards 3 --retries 0 --prepare-workers 1 {flags}")
+    assert lines("out.txt") == ["right"] * 12
+
+
+def test_a_trial_finds_a_preparer_that_counts():
+    rows(60)
+    preparer("g.count = getattr(g, 'count', 0) + 1; time.sleep(0.001); return g.count")
+    said = cli("trial -i in.txt --prepare p.py:g --prepare-workers 2", *python("b"), status=1)
+    assert "Sharding changes the results" in said
