@@ -32,7 +32,7 @@ _GPU_BATCH_BYTES = 96 << 20
 _SHAPE_BITS = 4
 # Differences within these tolerances may be due to a GPU's kernels or to a low precision.
 _RELATIVE_TOLERANCE = 0.01
-_ABSOLUTE_TOLERANCE = 1e-6
+ABSOLUTE_TOLERANCE = 1e-6
 
 
 class GraphCaller:
@@ -181,5 +181,5 @@ def _concatenate(parts: Sequence[Outputs]) -> Outputs:
 def is_close(first: np.ndarray, second: np.ndarray) -> bool:
     """Return whether two arrays agree, relative to the first array's largest finite value."""
     scale = np.abs(first[np.isfinite(first)]).max(initial=0)
-    tolerance = _RELATIVE_TOLERANCE * scale + _ABSOLUTE_TOLERANCE
+    tolerance = _RELATIVE_TOLERANCE * scale + ABSOLUTE_TOLERANCE
     return np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True)

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpushard.base import Error, UsageError
-from gpushard.models.graph_calls import GraphCaller, Outputs, is_close
+from gpushard.models.graph_calls import ABSOLUTE_TOLERANCE, GraphCaller, Outputs, is_close
 from gpushard.models.stacking import Shape, Stacked
 
 #: The most records of one batch that are tested.
 _TESTED_RECORDS = 8
+#: How far each value may differ, relative to itself and to the median. float16 needs this much.
+_EACH_VALUE_TOLERANCE = 0.05
 
 
 class InputAxis(NamedTuple):
@@ -31,13 +33,17 @@ FollowedAxes = dict[str, dict[int, list[InputAxis]]]
 
 
 class PaddingCheck:
-    """A test of the model, on several records of the 1st, 2nd, 4th, 8th... padded batch."""
+    """A test of the model, on several records of each shard's 1st, 4th, 16th... padded batch."""
 
     def __init__(self, caller: GraphCaller, pad_values: Sequence[np.ndarray | None]) -> None:
         self._caller = caller
         self._pad_values = pad_values
         self._batch_counts: Counter[frozenset[InputAxis]] = Counter()  # By their padded axes.
         self._followed: FollowedAxes = {}
+
+    def begin_shard(self) -> None:
+        """Test the next padded batch, because a new shard may have other kinds of record."""
+        self._batch_counts.clear()
 
     def check(self, stacked: Stacked) -> FollowedAxes:
         """Raise UsageError if padding changes a result. Return the outputs' axes to be cropped."""
@@ -50,7 +56,8 @@ class PaddingCheck:
         if not padded_axes:
             return {}
         number = self._batch_counts[padded_axes] + 1
-        if number.bit_count() == 1:
+        is_power_of_four = number.bit_count() == 1 and number.bit_length() % 2 == 1
+        if is_power_of_four:
             shapes_by_record = list(zip(*stacked.record_shapes, strict=True))
             step = math.ceil(len(shapes_by_record) / _TESTED_RECORDS)
             for row in range(0, len(shapes_by_record), step):
@@ -155,15 +162,22 @@ def _followed_axes(
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:
     if first.shape != second.shape:
         return False
-    return is_close(first, second) if first.dtype.kind == "f" else np.array_equal(first, second)
+    if first.dtype.kind != "f":
+        return np.array_equal(first, second)
+    # `is_close` is relative to the largest value, which alone could hide errors in all the others.
+    magnitudes = np.sort(np.abs(first[np.isfinite(first) & (first != 0)]))
+    median = float(magnitudes[(len(magnitudes) - 1) // 2]) if len(magnitudes) else 0.0
+    margin = _EACH_VALUE_TOLERANCE * median + ABSOLUTE_TOLERANCE
+    is_each_close = np.allclose(first, second, _EACH_VALUE_TOLERANCE, margin, equal_nan=True)
+    return is_each_close and is_close(first, second)
 
 
 def _depends_on_padding(name: str) -> UsageError:
     return UsageError(
         f"Padding changes the model's output {name}, so each result would depend on the other "
-        "records of its batch. Check --pad-value: a mask must be padded with 0. If the model "
-        "cannot ignore padding, make the preparer give every record the same length, or use "
-        "--batch-size 1."
+        "records of its batch. Any finished shards may be wrong, so run again with --restart and "
+        "one of these remedies. Pad a mask with 0. If the model cannot ignore padding, make the "
+        "preparer give every record the same length, or use --batch-size 1."
     )
 
 

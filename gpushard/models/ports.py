@@ -122,6 +122,8 @@ class Graph:
     min_rows: int = 1
     #: The most rows that the model takes in one call, or None if there is no limit.
     max_rows: int | None = None
+    #: Whether the ports are in the order that the model's author gave them.
+    has_input_order: bool = True
     #: A message for the user about how the model was loaded, or an empty string.
     note: str = ""
 

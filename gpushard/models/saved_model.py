@@ -41,7 +41,7 @@ def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
         return dict(sorted(outputs.items()))
 
     ports = [Port.from_tensor_spec(name, spec) for name, spec in specs.items()]
-    return engine_factory(Graph(ports, call), worker)
+    return engine_factory(Graph(ports, call, has_input_order=False), worker)
 
 
 def _choose_signature(model: ModelFiles, worker: WorkerSpec, names: list[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushard.base import InputError, UsageError
+from gpushard.base import AttemptError, InputError, UsageError
 from gpushard.formats import result_tables
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import Engine, TableResults, check_no_nan, nan_error
@@ -46,17 +46,24 @@ class RecordPredictor(Engine):
         return (part for batch in self._reader.batches(index, size) for part in batch.parts(size))
 
     def stage(self, batch: Batch[Any]) -> Stacked:
+        stack = partial(stacking.stack, self._caller.graph)
         if batch.prepared is None:
-            arrays = [self._arrays_of_row(batch, row) for row in range(batch.count)]
-        else:
-            arrays = [record.content for record in batch.prepared]
-        return stacking.stack(self._ports, arrays, self._pad_values, batch.locate)
+            rows = [self._arrays_of_row(batch, row) for row in range(batch.count)]
+            return stack(rows, self._pad_values, batch.locate)
+        try:
+            return stack(
+                [record.content for record in batch.prepared], self._pad_values, batch.locate
+            )
+        except InputError as error:  # The preparer is more likely to be at fault than the input.
+            raise AttemptError(f"{error} Check what the preparer returns") from None
 
     def compute(self, batch: Batch[Any], size: int) -> Callable[[], Outputs]:
         stacked: Stacked = batch.staged or self.stage(batch)
         if not self._is_checked:
             self._caller.check_independent(stacked.inputs)
             self._is_checked = True
+        if batch.progress_before == 0:
+            self._padding_check.begin_shard()
         followed = self._padding_check.check(stacked)
         pending = self._caller.launch(stacked.inputs, size, is_last=batch.progress >= 1)
         shapes = stacked.record_shapes  # The inputs need not be kept until the batch is finished.
@@ -100,8 +107,9 @@ class RecordPredictor(Engine):
             is_missing = array.dtype.kind == "f" and not self._allow_nan and np.isnan(array).any()
             if is_missing or (array.dtype.hasobject and not is_text):
                 raise InputError(
-                    f"{batch.locate(row)}: {name} is missing, has a missing value, or has lists of "
-                    "unequal lengths. Fill it in, or use --prepare."
+                    f"{batch.locate(row)}: {name} is not a text, a number or a regular array of "
+                    "numbers. It may be null or NaN, or contain such a value. Fill it in, or "
+                    "handle it with --prepare."
                 )
             arrays[number] = array
         return arrays

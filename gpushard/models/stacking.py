@@ -7,7 +7,7 @@ import numpy as np
 
 from gpushard.base import InputError, UsageError
 from gpushard.models.pad_values import ALL_INPUTS
-from gpushard.models.ports import Port
+from gpushard.models.ports import Graph, Port
 
 #: One record's arrays, by their names or by their positions.
 RecordArrays = Mapping[str | int, np.ndarray]
@@ -42,16 +42,17 @@ def pad_values_for(ports: Sequence[Port], numbers: Mapping[str, float]) -> list[
 
 
 def stack(
-    ports: Sequence[Port],
+    graph: Graph,
     records: Sequence[RecordArrays],
     pad_values: Sequence[np.ndarray | None],
     locate: Callable[[int], str],
 ) -> Stacked:
     """Stack the records. Raise InputError for a record that does not fit the model."""
+    ports = graph.ports
     rows_by_port: list[list[np.ndarray]] = [[] for _ in ports]
     for position, record in enumerate(records):
         try:
-            arrays = _match_inputs(ports, record)
+            arrays = _match_inputs(graph, record)
             for number, port in enumerate(ports):
                 rows_by_port[number].append(_fit(port, arrays[number], pad_values[number]))
         except InputError as error:
@@ -88,12 +89,13 @@ def stack_rows(
     return stacked
 
 
-def _match_inputs(ports: Sequence[Port], record: RecordArrays) -> list[np.ndarray]:
+def _match_inputs(graph: Graph, record: RecordArrays) -> list[np.ndarray]:
     """Return the record's array for each input. Arrays that no input is named after are unused."""
+    ports = graph.ports
     if all(port.name in record for port in ports):
         return [record[port.name] for port in ports]
     is_positional = all(isinstance(key, int) for key in record)
-    if len(record) == len(ports) and (is_positional or len(ports) == 1):
+    if len(record) == len(ports) and (len(ports) == 1 or (is_positional and graph.has_input_order)):
         return list(record.values())
     given = f"{len(record)} without names" if is_positional else ", ".join(map(str, record))
     raise InputError(
@@ -112,5 +114,5 @@ def _fit(port: Port, array: np.ndarray, pad_value: np.ndarray | None) -> np.ndar
     if pad_value is not None and array.ndim == 1 and fixed_length and len(array) < fixed_length:
         array = port.convert_dtype(array, "the record")
         array = np.pad(array, (0, fixed_length - len(array)), constant_values=pad_value)
-    advice = "Axes are never reordered. If there is a preparer, check what it returns."
+    advice = "Axes are never reordered."
     return port.fit(array[np.newaxis], "the record", advice)[0, ...]

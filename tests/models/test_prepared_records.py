@@ -34,7 +34,7 @@ def test_files_are_decoded_and_stacked_and_one_of_another_shape_is_skipped():
     write("p.py", "import numpy\ng = lambda path, k: k * numpy.fromfile(path, 'u1').reshape(-1, 1)")
     model("(float[n, 6, 1] x) => (float[n, 1, 1] y) { y = ReduceSum(x, one) }", **AXIS)
     run = f"{PREPARED} -i photos --keep-columns path --param k=2"
-    assert "4.raw: the record has rows of shape [5, 1]" in cli(run, status=2)
+    assert "4.raw: the record has rows of shape [5, 1]" in cli(run, status=1)
     cli(f"{run} --skip-bad 1")
     numbers = [number for number in range(9) if number != 4]
     paths, sums = [f"{n}.raw" for n in numbers], [[[12 * n]] for n in numbers]
@@ -91,17 +91,17 @@ def test_texts_reach_a_model_unchanged():
 
 
 @pytest.mark.parametrize(
-    ("returned", "message", "status"),
+    ("returned", "message"),
     [
-        ("None", "not a plain array", 1),
-        ("{'ids': [1.0], 'other': [1.0]}", "the record's arrays are ids, other", 2),
-        ("([1.0],)", "1 without names", 2),
+        ("None", "not a plain array"),
+        ("{'ids': [1.0], 'other': [1.0]}", "the record's arrays are ids, other"),
+        ("([1.0],)", "1 without names"),
     ],
 )
-def test_a_record_that_does_not_suit_the_model(tokens, returned, message, status):
+def test_a_record_that_does_not_suit_the_model(tokens, returned, message):
     model(MASKED_MEAN, **AXIS)
     write("p.py", f"g = lambda row: {returned}")
-    assert message in cli(f"{PREPARED} -i in.jsonl", status=status)
+    assert message in cli(f"{PREPARED} -i in.jsonl", status=1)
 
 
 def test_a_trial(tokens):
@@ -146,4 +146,38 @@ def test_an_output_with_a_stride_is_refused(tokens):
 def test_a_value_that_the_input_cannot_hold_is_refused(value, message):
     write("in.txt", "a\n"), write("p.py", f"g = lambda line: [{value}]")
     model("(float[n, 1] x) => (float[n, 1] y) { y = Identity(x) }")
-    assert message in cli(f"{PREPARED} -i in.txt", status=2)
+    assert message in cli(f"{PREPARED} -i in.txt", status=1)
+
+
+def test_padding_that_matters_only_in_the_last_shard_or_for_a_small_value_is_found():
+    signs = [1] * 40 + [-1] * 2
+    rows = [json.dumps({"x": [sign] * (1 + n % 2)}) + "\n" for n, sign in enumerate(signs)]
+    write("in.jsonl", "".join(rows))
+    body = "m = ReduceMax<axes = [1]>(x) far = Add(m, large) y = Concat<axis = 1>(m, far)"
+    model(f"(float[n, t] x) => (float[n, 2] y) {{ {body} }}", large=np.array([1e4], "f4"))
+    said = cli("run --model model.onnx -i in.jsonl --shard-records 2 --pad-value 0", status=2)
+    assert "Padding changes" in said and "--restart" in said
+
+
+def test_a_named_tuple_is_matched_by_its_names():
+    write("in.txt", "a\n")
+    write("p.py", "import collections as c\ng = lambda r: c.namedtuple('R', 'z x')([1.0], [10.0])")
+    model("(float[n, 1] x, float[n, 1] z) => (float[n, 1] y) { y = Sub(x, z) }")
+    cli(f"{PREPARED} -i in.txt")
+    assert output()["y"] == [[9]]
+
+
+@pytest.mark.tensorflow
+def test_a_saved_model_needs_the_names_of_its_inputs():
+    import tensorflow as tf
+
+    subtract = tf.function(lambda z, a: {"y": z - a}, autograph=False)
+    spec = tf.TensorSpec((None, 1))
+    tf.saved_model.save(tf.Module(), "saved", subtract.get_concrete_function(spec, spec))
+    write("in.txt", "a\n")
+    run = PREPARED.replace("model.onnx", "saved -i in.txt")
+    write("p.py", "g = lambda r: ([10.0], [1.0])")
+    assert "2 without names" in cli(run, status=1)
+    write("p.py", "g = lambda r: {'z': [10.0], 'a': [1.0]}")
+    cli(run)
+    assert output()["y"] == [[9]]

@@ -100,6 +100,8 @@ def _to_arrays(prepared: Any) -> tuple[Layout, _Parts]:
     named: dict[str | int, Any]
     if isinstance(prepared, Mapping):
         named = {str(name): value for name, value in prepared.items()}
+    elif isinstance(prepared, tuple) and hasattr(prepared, "_fields"):
+        named = dict(zip(prepared._fields, prepared))
     elif isinstance(prepared, tuple):
         named = dict(enumerate(prepared))
     else:
