@@ -52,7 +52,7 @@ lint: $(READY) one-package
 # One benchmark at a time, and all of them even after a miss.
 BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model \
 	exported_models stitching spans interpreter forecast samples care tiff_tiles training \
-	tables table_growth bam_merge chaos chaos_samples feeding busy_card recipes precision frequency_speed deepsignal_calls
+	tables table_growth bam_merge chaos chaos_samples feeding busy_card recipes signal_costs precision frequency_speed deepsignal_calls
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torch>=2.9' \
 		onnxscript sentence-transformers soundfile

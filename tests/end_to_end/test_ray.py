@@ -37,13 +37,16 @@ def assert_pinned(workers, gpus):
 def test_each_worker_sees_exactly_its_own_gpu_even_if_ray_leaves_the_variable_alone():
     data = rows(100)
     other = rows(7, "other.txt")
+    write("w.py", "import os\nf = list.copy\ng = lambda r: r + os.environ['CUDA_VISIBLE_DEVICES']")
     on_ray(
         f"{RUN} -i other.txt --each -o {{name}}.out -- sh tool.sh 4 {{worker}}\n"
+        f"{RUN} --job prepared -o out.txt --prepare w.py:g --python w.py:f --batch-budget 20\n"
         "gpushard train --ray auto --workers-per-gpu 2 -- sh tool.sh 8 {rank}",
         CUDA_VISIBLE_DEVICES="GPU-aa,MIG-bb",
         RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES="1",
     )
     assert (read("in.out"), read("other.out")) == (data.upper(), other.upper())
+    assert read("out.txt") == data  # The preparers saw no GPU.
     assert_pinned(4, ["GPU-aa", "MIG-bb"]), assert_pinned(8, ["GPU-aa", "MIG-bb"])
 
 

@@ -65,8 +65,11 @@ def test_four_tasks_on_two_nodes_with_one_cancelled_and_one_requeued(local):
 
 def test_a_users_own_script_with_a_stepped_and_throttled_array():
     data = rows(100, "features.tsv")
-    write("score.py", "def score(batch):\n    return [line.upper() for line in batch]\n")
-    write("job.sh", documented("Slurm").replace("run -i", "run --shards 25 -i"))
+    write("score.py", "score = list.copy\nupper = str.upper\n")
+    write(
+        "job.sh",
+        documented("Slurm").replace("run -i", "run --shards 25 --prepare score.py:upper -i"),
+    )
     on_slurm("""sbatch --array=1-7:2%2 job.sh; await '[ -z "$(squeue -h)" ]'""")
     assert read("calls.tsv") == data.upper()
     logs = "".join(map(read, Path().glob("slurm-*.out")))
