@@ -8,7 +8,7 @@ import queue
 import threading
 
 import torch
-from make_checkpoint import BRANCHES
+from support.make_checkpoint import BRANCHES
 from torch.nn import functional
 
 BATCH = 512  # deepsignal's default

@@ -32,7 +32,7 @@ _GPU_BATCH_BYTES = 96 << 20
 _SHAPE_BITS = 4
 # Differences within these tolerances may be due to a GPU's kernels or to a low precision.
 _RELATIVE_TOLERANCE = 0.01
-ABSOLUTE_TOLERANCE = 1e-6
+_ABSOLUTE_TOLERANCE = 1e-6
 
 
 class GraphCaller:
@@ -119,8 +119,8 @@ class GraphCaller:
         for name, array in outputs.items():
             if array.dtype.kind != "f":
                 continue
-            is_deterministic = is_close(array, repeated_outputs[name])
-            if is_deterministic and not is_close(array[:1], array[1:]):
+            is_deterministic = _is_close(array, repeated_outputs[name])
+            if is_deterministic and not _is_close(array[:1], array[1:]):
                 raise UsageError(
                     f"The model's {name!r} for a record depends on the record's place in its "
                     "batch. The first axis of each input and output must be the records, as with "
@@ -178,8 +178,8 @@ def _concatenate(parts: Sequence[Outputs]) -> Outputs:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def is_close(first: np.ndarray, second: np.ndarray) -> bool:
+def _is_close(first: np.ndarray, second: np.ndarray) -> bool:
     """Return whether two arrays agree, relative to the first array's largest finite value."""
     scale = np.abs(first[np.isfinite(first)]).max(initial=0)
-    tolerance = _RELATIVE_TOLERANCE * scale + ABSOLUTE_TOLERANCE
+    tolerance = _RELATIVE_TOLERANCE * scale + _ABSOLUTE_TOLERANCE
     return np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True)

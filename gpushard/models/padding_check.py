@@ -6,17 +6,20 @@ output would depend on how the records happened to be batched.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpushard.base import Error, UsageError
-from gpushard.models.graph_calls import ABSOLUTE_TOLERANCE, GraphCaller, Outputs, is_close
+from gpushard.models.graph_calls import GraphCaller, Outputs
 from gpushard.models.stacking import Shape, Stacked
 
 #: The most records of one batch that are tested.
 _TESTED_RECORDS = 8
+#: How far a value may differ, relative to the largest value of its output.
+_LARGEST_VALUE_TOLERANCE = 0.01
 #: How far each value may differ, relative to itself and to the median. float16 needs this much.
 _EACH_VALUE_TOLERANCE = 0.05
 
@@ -57,13 +60,24 @@ class PaddingCheck:
             return {}
         number = self._batch_counts[padded_axes] + 1
         is_power_of_four = number.bit_count() == 1 and number.bit_length() % 2 == 1
+        shapes_by_record = list(zip(*stacked.record_shapes, strict=True))
         if is_power_of_four:
-            shapes_by_record = list(zip(*stacked.record_shapes, strict=True))
             step = math.ceil(len(shapes_by_record) / _TESTED_RECORDS)
             for row in range(0, len(shapes_by_record), step):
                 self._test(stacked, row, shapes_by_record[row], padded_axes)
+        for row, shapes in enumerate(shapes_by_record):
+            if self._is_ambiguous(shapes):  # This record shows which input an output follows.
+                self._compare(stacked, row, shapes)
         self._batch_counts[padded_axes] = number  # A test that has raised must be repeated.
         return {name: dict(axes) for name, axes in self._followed.items()}
+
+    def _is_ambiguous(self, shapes: Sequence[Shape]) -> bool:
+        """Return whether the inputs that an output may follow differ in length in a record."""
+        return any(
+            len({shapes[port][axis] for port, axis in input_axes}) > 1
+            for axes in self._followed.values()
+            for input_axes in axes.values()
+        )
 
     def _test(
         self, stacked: Stacked, row: int, shapes: Sequence[Shape], padded_axes: frozenset[InputAxis]
@@ -101,7 +115,9 @@ class PaddingCheck:
         bare_outputs = self._caller.call(bare_inputs)
         for name, padded in self._caller.call(padded_inputs).items():
             bare = bare_outputs[name]
-            self._narrow(name, _followed_axes(name, bare, padded, bare_inputs, padded_inputs))
+            known_axes = self._followed.get(name, {})
+            axes = _followed_axes(name, bare, padded, bare_inputs, padded_inputs, known_axes)
+            self._narrow(name, axes)
             if _agree(bare, padded[tuple(map(slice, bare.shape))]):
                 continue
             is_deterministic = _agree(bare, self._caller.call(bare_inputs)[name])
@@ -143,8 +159,12 @@ def _followed_axes(
     padded: np.ndarray,
     bare_inputs: Sequence[np.ndarray],
     padded_inputs: Sequence[np.ndarray],
+    known_axes: Container[int],
 ) -> dict[int, list[InputAxis]]:
-    """Match each axis that padding lengthens in an output to the inputs' axes of equal lengths."""
+    """Match each axis that padding lengthens in an output to the inputs' axes of equal lengths.
+
+    `known_axes` are the axes that padding has lengthened in earlier tests.
+    """
     if bare.ndim != padded.ndim:
         raise _cannot_crop(name)
     input_lengths = {
@@ -154,7 +174,7 @@ def _followed_axes(
     }
     followed = {}
     for axis, lengths in enumerate(zip(bare.shape[1:], padded.shape[1:], strict=True)):
-        if lengths[0] != lengths[1]:
+        if lengths[0] != lengths[1] or axis in known_axes:
             followed[axis] = [key for key, other in input_lengths.items() if other == lengths]
     return followed
 
@@ -164,12 +184,14 @@ def _agree(first: np.ndarray, second: np.ndarray) -> bool:
         return False
     if first.dtype.kind != "f":
         return np.array_equal(first, second)
-    # `is_close` is relative to the largest value, which alone could hide errors in all the others.
-    magnitudes = np.sort(np.abs(first[np.isfinite(first) & (first != 0)]))
-    median = float(magnitudes[(len(magnitudes) - 1) // 2]) if len(magnitudes) else 0.0
-    margin = _EACH_VALUE_TOLERANCE * median + ABSOLUTE_TOLERANCE
-    is_each_close = np.allclose(first, second, _EACH_VALUE_TOLERANCE, margin, equal_nan=True)
-    return is_each_close and is_close(first, second)
+    magnitudes = np.sort(np.abs(first[np.isfinite(first) & (first != 0)])).tolist() or [0.0]
+    largest = magnitudes[-1]
+    median = magnitudes[(len(magnitudes) - 1) // 2]
+    # The first limit alone would let one large value hide errors in all of the others.
+    is_within = partial(np.allclose, first, second, equal_nan=True)
+    if not is_within(rtol=0, atol=_LARGEST_VALUE_TOLERANCE * largest):
+        return False
+    return is_within(rtol=_EACH_VALUE_TOLERANCE, atol=_EACH_VALUE_TOLERANCE * median)
 
 
 def _depends_on_padding(name: str) -> UsageError:

@@ -42,6 +42,11 @@ class Port:
         """The number of rows that the input must have, or None if any number is allowed."""
         return self.shape[0] if self.shape else None
 
+    @property
+    def fixed_length(self) -> int | None:
+        """The length that a row must have, if rows have one axis and its length is fixed."""
+        return self.shape[1] if self.shape and len(self.shape) == 2 else None
+
     def fit(self, array: np.ndarray, label: str, advice: str = "") -> np.ndarray:
         """Convert a batch to this input's dtype and shape, or raise InputError.
 

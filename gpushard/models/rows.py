@@ -44,7 +44,7 @@ def engine_factory(graph: Graph, worker: WorkerSpec) -> EngineFactory:
 
     def make_engine(source: Source) -> Engine:
         engine = choose_engine(source)
-        engine.note = graph.note
+        engine.note = "\n".join(note for note in (graph.note, engine.note) if note)
         return engine
 
     return make_engine

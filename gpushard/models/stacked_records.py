@@ -19,6 +19,11 @@ from gpushard.models.padding_check import PaddingCheck
 from gpushard.models.ports import match_inputs
 from gpushard.models.stacking import RecordArrays, Stacked
 
+_FIXED_LENGTH_NOTE = (
+    "A short record is padded to the fixed length of the model's input. gpushard cannot check that "
+    "the model ignores this padding."
+)
+
 
 class RecordPredictor(Engine):
     """The engine for a model whose records are prepared one by one, or differ in length."""
@@ -31,6 +36,8 @@ class RecordPredictor(Engine):
         self._pad_values = stacking.pad_values_for(self._ports, numbers)
         self._padding_check = PaddingCheck(caller, self._pad_values)
         self._is_checked = False
+        if numbers and any(port.fixed_length for port in self._ports):
+            self.note = _FIXED_LENGTH_NOTE
         self.default_batch_size = caller.default_batch_size
         self.max_prepared_bytes = caller.max_input_bytes
         column_options = worker.options(ColumnOptions)
@@ -102,6 +109,9 @@ class RecordPredictor(Engine):
             is_text = isinstance(value, str | bytes)
             try:
                 array = np.array(value, object) if is_text else np.asarray(value)
+                takes_nan = self._allow_nan and self._ports[number].dtype.kind == "f"
+                if takes_nan and array.dtype.hasobject and not is_text and _has_only_numbers(array):
+                    array = array.astype(float)  # This turns each None into NaN.
             except ValueError:  # Its lists differ in length.
                 array = np.array(None)
             is_missing = array.dtype.kind == "f" and not self._allow_nan and np.isnan(array).any()
@@ -113,6 +123,11 @@ class RecordPredictor(Engine):
                 )
             arrays[number] = array
         return arrays
+
+
+def _has_only_numbers(array: np.ndarray) -> bool:
+    """Return whether an array of objects is a list of numbers, some of which may be missing."""
+    return array.ndim > 0 and all(isinstance(item, int | float | None) for item in array.flat)
 
 
 def _check_no_nan(array: np.ndarray, batch: Batch[Any]) -> None:

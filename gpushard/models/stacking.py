@@ -110,7 +110,7 @@ def _fit(port: Port, array: np.ndarray, pad_value: np.ndarray | None) -> np.ndar
         return port.convert_dtype(array, "the record")
     if array.ndim == len(port.shape) and len(array) == 1:
         array = array[0, ...]  # The array is a batch of one, as tokenizers and processors return.
-    fixed_length = port.shape[1] if len(port.shape) == 2 else None
+    fixed_length = port.fixed_length
     if pad_value is not None and array.ndim == 1 and fixed_length and len(array) < fixed_length:
         array = port.convert_dtype(array, "the record")
         array = np.pad(array, (0, fixed_length - len(array)), constant_values=pad_value)

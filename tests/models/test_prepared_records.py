@@ -126,8 +126,11 @@ def test_a_record_that_padding_does_not_affect_cannot_vouch_for_the_others(opera
     assert "Padding changes" in cli(f"{RUN} --shards 1 -i in.jsonl --pad-value 0", status=2)
 
 
-def test_each_output_is_cut_to_the_input_that_it_follows():
-    records = [{"a": [1] * a, "b": [2] * b} for a, b in [(1, 1), (3, 2), (2, 3)]]
+@pytest.mark.parametrize(
+    "lengths", [[(1, 1), (3, 2), (2, 3)], [*[(4, 4)] * 20, (6, 6), (6, 3), *[(5, 5)] * 20]]
+)
+def test_each_output_is_cut_to_the_input_that_it_follows(lengths):
+    records = [{"a": [1] * a, "b": [2] * b} for a, b in lengths]
     write("in.jsonl", "".join(json.dumps(record) + "\n" for record in records))
     inputs = "(float[n, s] a, float[n, t] b)"
     model(f"{inputs} => (float[n, s] c, float[n, t] d) {{ c = Identity(a) d = Identity(b) }}")
@@ -181,3 +184,18 @@ def test_a_saved_model_needs_the_names_of_its_inputs():
     write("p.py", "g = lambda r: {'z': [10.0], 'a': [1.0]}")
     cli(run)
     assert output()["y"] == [[9]]
+
+
+def test_padding_is_found_in_outputs_of_any_scale():
+    write("in.jsonl", '{"x": [1e-9]}\n{"x": [1e-9, 1e-9, 1e-9]}\n')
+    model("(float[n, t] x) => (float[n, 1] y) { y = ReduceMean<axes = [1]>(x) }")
+    assert "Padding changes" in cli(f"{RUN} --shards 1 -i in.jsonl --pad-value 0", status=2)
+
+
+def test_allow_nan_fills_a_null_in_a_list():
+    write("in.jsonl", '{"x": [1.5]}\n{"x": [2.5, null]}\n')
+    model("(float[n, t] x) => (float[n, t] y) { y = Identity(x) }")
+    run = f"{RUN} --shards 1 -i in.jsonl --pad-value 0"
+    assert "line 2" in cli(run, status=2)
+    cli(f"{run} --allow-nan")
+    assert str(output()["y"]) == "[[1.5], [2.5, nan]]"
