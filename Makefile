@@ -52,10 +52,11 @@ lint: $(READY) one-package
 # One benchmark at a time, and all of them even after a miss.
 BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model \
 	exported_models stitching spans interpreter forecast samples care tiff_tiles training \
-	tables table_growth bam_merge chaos chaos_samples feeding busy_card recipes signal_costs precision frequency_speed deepsignal_calls
+	tables table_growth bam_merge chaos chaos_samples feeding busy_card recipes signal_costs precision frequency_speed deepsignal_calls \
+	methylation
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torch>=2.9' \
-		onnxscript sentence-transformers soundfile
+		onnxscript sentence-transformers soundfile pytorch-lightning accelerate
 	@status=0; for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status

@@ -1,7 +1,8 @@
 """`train`, on logical CPU devices and on the two-node test cluster for Ray.
 
-The parts are `devices`, `cluster`, `denoising` and `speed`; name some to run only those. `cluster`
-needs root, and runs in private namespaces, as its processes listen on all interfaces.
+The parts are `devices`, `cluster`, `torchrun`, `denoising` and `speed`; name some to run only
+those. `cluster` and `torchrun` need root, and run in private namespaces, as their processes listen
+on all interfaces.
 """
 
 import json
@@ -17,8 +18,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 from care import peer
-from chaos import descendants, kill
 from common import GPUSHARD, HERE, PUBLIC, confirm, gpushard, measure, report, workspace
+from support.chaos import descendants, kill
 from support.training import make_data, make_model, progress, weights
 
 TRAIN = "train -i data.h5:/ --model model.keras --targets label --batch-size 50 --epochs 30".split()  # noqa: SIM905
@@ -134,6 +135,38 @@ def inside_the_cluster():
         report(f"a script {name.replace('_', ' ')}: error of its weight", error, most=0.01)
 
 
+def without_network(*words):
+    """Run a command with nothing but a private loopback interface, and return its messages."""
+    private = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    done = subprocess.run([*private, *map(str, words)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stderr
+
+
+def torchrun(_folder):
+    ours = [*GPUSHARD, "train", "--cpu", 2, "--retries", 0, "--torchrun", "--"]
+    theirs = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--no-python"]
+    save = "import json, os, sys; env = dict(os.environ); "
+    save += "json.dump(env, open(sys.argv[1] + env['RANK'], 'w'))"
+    without_network(*ours, sys.executable, "-c", save, "ours")
+    without_network(*theirs, sys.executable, "-c", save, "theirs")
+    for rank in (0, 1):
+        our_set, their_set = (
+            json.loads(Path(f"{who}{rank}").read_text()) for who in ("ours", "theirs")
+        )
+        differing = {
+            name for name in our_set | their_set if our_set.get(name) != their_set.get(name)
+        }
+        print(f"rank {rank}: variables that differ from torchrun's:", *sorted(differing))
+        confirm("none of torchrun's variables is missing", their_set.keys() <= our_set.keys())
+    for name in ("with_lightning", "with_accelerate"):
+        said = without_network(*ours, sys.executable, HERE / "training_scripts.py", name, "{rank}")
+        confirm("the two processes were seen to connect", "never connected" not in said)
+        error = max(abs(float(Path(f"{name}.{rank}").read_text()) - 3) for rank in (0, 1))
+        report(f"a script {name.replace('_', ' ')}: error of its weight", error, most=0.01)
+
+
 def denoising(folder):
     if not (PUBLIC / "volumes/em_image.h5").exists():
         print(f"Denoising is left out, as {PUBLIC} is absent.", flush=True)
@@ -210,7 +243,7 @@ if __name__ == "__main__":
     with workspace() as folder:
         if sys.argv[1:] == ["inside"]:
             inside_the_cluster()
-        for part in (devices, cluster, denoising, speed):
+        for part in (devices, cluster, torchrun, denoising, speed):
             if part.__name__ in (sys.argv[1:] or [part.__name__]):
                 with chdir(folder):
                     part(folder)

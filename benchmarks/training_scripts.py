@@ -1,4 +1,4 @@
-"""Two small training scripts of a user's, for benchmarks/training.py. Each learns y = 3x."""
+"""Small training scripts of a user's, for benchmarks/training.py. Each learns y = 3x."""
 
 import json
 import os
@@ -41,6 +41,53 @@ def with_ddp():
         ((model(x) - (3 + rank - (size - 1) / 2) * x) ** 2).mean().backward()
         optimizer.step()
     torch.distributed.destroy_process_group()
+    return model.module.weight.item()
+
+
+def with_lightning():
+    """The data are divided between the processes, and only all of them together find 3."""
+    import pytorch_lightning as lightning
+    import torch
+
+    class Slope(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(()))
+
+        def training_step(self, batch):
+            return ((self.weight - batch) ** 2).mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    model = Slope()
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(
+        accelerator="cpu", devices=2, strategy="ddp", max_epochs=60, **quiet
+    )
+    trainer.fit(model, torch.utils.data.DataLoader(torch.tensor([2.0, 4.0])))
+    assert (trainer.world_size, trainer.global_step) == (2, 60)
+    return model.weight.item()
+
+
+def with_accelerate():
+    """The same, with Accelerate."""
+    import accelerate
+    import torch
+
+    accelerator = accelerate.Accelerator(cpu=True)
+    model = torch.nn.Linear(1, 1, bias=False)
+    loader = torch.utils.data.DataLoader(torch.tensor([2.0, 4.0]))
+    model, optimizer, loader = accelerator.prepare(
+        model, torch.optim.SGD(model.parameters(), 0.1), loader
+    )
+    for _ in range(60):
+        for batch in loader:
+            optimizer.zero_grad()
+            accelerator.backward(((model(torch.ones(1)) - batch) ** 2).mean())
+            optimizer.step()
+    assert (accelerator.num_processes, len(loader)) == (2, 1)
+    accelerator.end_training()
     return model.module.weight.item()
 
 

@@ -4,11 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpushard.api import frequency, gpus, merge, run, split, status, submit, train, trial
+    from gpushard.api import (
+        evaluate,
+        extract,
+        frequency,
+        gpus,
+        merge,
+        run,
+        split,
+        status,
+        submit,
+        train,
+        trial,
+    )
     from gpushard.base import Error
 
 __all__ = [
     "Error",
+    "evaluate",
+    "extract",
     "frequency",
     "gpus",
     "merge",

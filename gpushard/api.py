@@ -14,14 +14,13 @@ from gpushard.base import UsageError, flags, storage_errors
 from gpushard.base.flags import PathLike, Paths
 from gpushard.base.json_types import JsonObject
 from gpushard.commands.docstrings import with_arguments
-from gpushard.commands.options import (
-    GROUPS,
+from gpushard.commands.methylation.options import (
+    EvaluateOptions,
+    ExtractPathOptions,
     FrequencyOptions,
-    MessageOptions,
-    RunRequest,
-    TrialOptions,
-    verbosity,
+    TableOutputOptions,
 )
+from gpushard.commands.options import GROUPS, MessageOptions, RunRequest, TrialOptions, verbosity
 from gpushard.job import Job
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.merger.options import MergeOptions
@@ -29,13 +28,20 @@ from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 from gpushard.runner.gpus.devices import DeviceOptions
 from gpushard.runner.workers.command.options import CommandOptions
 from gpushard.splitter.options import SplitOptions
-from gpushard.training.options import DenoiseOptions, GangOptions, KerasOptions, TrainOptions
+from gpushard.training.options import (
+    DeepsignalOptions,
+    DenoiseOptions,
+    GangOptions,
+    KerasOptions,
+    TrainOptions,
+)
 
 #: The option groups whose flags are the keywords of `train`.
 TRAINING_GROUPS = (
     TrainOptions,
     KerasOptions,
     DenoiseOptions,
+    DeepsignalOptions,
     DeviceOptions,
     GangOptions,
     MessageOptions,
@@ -345,10 +351,19 @@ def train(
     filters: int | None = None,
     axes: str | None = None,
     glob: str | Iterable[str] | None = None,
+    deepsignal: bool = False,
+    balance: bool = False,
+    no_cnn: bool = False,
+    no_rnn: bool = False,
+    no_base: bool = False,
+    pos_weight: float = 1,
+    keep_prob: float = 0.5,
+    decay_rate: float = 0.1,
     epochs: int | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    precision: str | None = None,
     validation: float | PathLike = 0.1,
     seed: int = 0,
     checkpoint_seconds: float = 60,
@@ -357,6 +372,8 @@ def train(
     restart: bool = False,
     accept_input: bool = False,
     retries: int = 2,
+    stall_timeout: float | None = None,
+    torchrun: bool = False,
     parameter_servers: int = 0,
     gpus: str | int | Iterable[str | int] | None = None,
     cpu: int | None = None,
@@ -366,7 +383,7 @@ def train(
     quiet: bool = False,
     verbose: bool = False,
 ) -> JsonObject:
-    """Train a Keras model or a denoiser, or run a training script, on all devices.
+    """Train a Keras model, a denoiser or deepsignal, or run a training script, on all devices.
 
     Repeat the call to resume the built-in trainer from its last checkpoint.
 
@@ -385,8 +402,57 @@ def train(
     return dict(status(job=job)["training"])
 
 
+@with_arguments([*GROUPS, ExtractPathOptions])
+def extract(
+    *,
+    input: Paths,
+    output: PathLike,
+    label: int | None = None,
+    job: PathLike | None = None,
+    cpu: int | None = None,
+    corrected_group: str | None = None,
+    basecall_subgroup: str | None = None,
+    motifs: str | Iterable[str] | None = None,
+    mod_loc: int | None = None,
+    normalize_method: str | None = None,
+    reference: PathLike | None = None,
+    positions: PathLike | None = None,
+    kmer_len: int | None = None,
+    cent_signals_len: int | None = None,
+    retries: int = 2,
+    stall_timeout: float | None = None,
+    restart: bool = False,
+    accept_input: bool = False,
+    rerun_changed: bool = False,
+    shards: int | None = None,
+    shard_size: str | int | None = None,
+    shard_records: int | None = None,
+    each: bool = False,
+    glob: str | Iterable[str] | None = None,
+    force: bool = False,
+    clean: bool = False,
+    quiet: bool = False,
+    verbose: bool = False,
+) -> JsonObject:
+    """Write deepsignal's labelled features of re-squiggled reads, using the CPU.
+
+    Repeat the call to resume an interrupted job.
+
+    Returns:
+        The job's status, as `gpushard.status` returns it.
+
+    Raises:
+        gpushard.Error: No read can be used, or `gpushard.run` would raise in the same case.
+    """
+    keywords = dict(locals())
+    from gpushard.commands.methylation.extract import extract_features
+
+    with verbosity(keywords):
+        return status(job=extract_features(keywords).root)
+
+
 @with_arguments(
-    [FrequencyOptions, MessageOptions],
+    [FrequencyOptions, TableOutputOptions, MessageOptions],
     calls="A file of calls, or a list of them.",
     more="Further files of calls.",
 )
@@ -394,7 +460,11 @@ def frequency(
     calls: Paths,
     *more: PathLike,
     output: PathLike,
+    format: str | None = None,
     bed: bool = False,
+    each: bool = False,
+    combine_strands: bool = False,
+    min_coverage: int = 1,
     prob_cf: float = 0,
     force: bool = False,
     scratch: PathLike | None = None,
@@ -407,13 +477,52 @@ def frequency(
         gpushard.Error: A file of calls is malformed, or the output cannot be written.
     """
     keywords = dict(locals())
-    from gpushard.commands.frequency import write_sites
+    from gpushard.commands.methylation.frequency import write_sites
 
     paths = flags.paths(calls) + flags.paths(more)
     for path in paths:
         flags.require_local("The input", path)
+    options = flags.build(FrequencyOptions, keywords)
     with verbosity(keywords), storage_errors(output):
-        write_sites(paths, flags.build(FrequencyOptions, keywords))
+        write_sites(paths, options, flags.build(TableOutputOptions, keywords))
+
+
+@with_arguments(
+    [EvaluateOptions, TableOutputOptions, MessageOptions],
+    calls="A file of calls that `run` has made with --keep-columns label, or a list of them.",
+)
+def evaluate(
+    calls: Paths = (),
+    *,
+    output: PathLike,
+    positive: Paths | None = None,
+    negative: Paths | None = None,
+    frequency: PathLike | None = None,
+    bisulfite: PathLike | None = None,
+    min_bisulfite_coverage: int = 1,
+    preview: PathLike | None = None,
+    force: bool = False,
+    scratch: PathLike | None = None,
+    quiet: bool = False,
+    verbose: bool = False,
+) -> list[JsonObject]:
+    """Compare calls with their true labels, or frequencies with bisulphite sequencing.
+
+    Returns:
+        The rows of the table that was written, as dictionaries. The first row is for all calls, or
+        for all shared sites.
+
+    Raises:
+        gpushard.Error: An input is malformed, the calls are of one class only, the two tables do
+            not fit each other, or an output cannot be written.
+    """
+    keywords = dict(locals())
+    from gpushard.commands.methylation import evaluate as evaluation
+
+    options = flags.build(EvaluateOptions, keywords)
+    to = flags.build(TableOutputOptions, keywords)
+    with verbosity(keywords), storage_errors(output):
+        return evaluation.evaluate(flags.paths(calls), options, to)
 
 
 @with_arguments(GROUPS)

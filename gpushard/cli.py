@@ -10,13 +10,13 @@ import click
 from gpushard import api
 from gpushard.base import Error, UsageError, console, flags, storage_errors
 from gpushard.commands.command_line import Subcommand, complete_file, options_like, options_of
-from gpushard.commands.options import (
+from gpushard.commands.methylation.options import (
+    EvaluateOptions,
+    ExtractPathOptions,
     FrequencyOptions,
-    MessageOptions,
-    RunRequest,
-    TrialOptions,
-    verbosity,
+    TableOutputOptions,
 )
+from gpushard.commands.options import MessageOptions, RunRequest, TrialOptions, verbosity
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 
@@ -145,14 +145,24 @@ def status(*, as_json: bool, **keywords: Any) -> None:
 def train(**keywords: Any) -> None:
     """Train a model on all of the GPUs.
 
-    The built-in trainer takes a Keras --model, or trains a new denoiser. To use your own training
-    script instead, give its command after --. It is started once for each GPU, with {rank} and
-    {role} filled in.
+    The built-in trainer takes a Keras --model, or trains a denoiser or deepsignal's network. To use
+    your own training script instead, give its command after --. It is started once for each GPU,
+    with {rank} and {role} filled in.
     """
     api.train(_worker_command(), **keywords)
 
 
-@app.command(params=options_of(FrequencyOptions, MessageOptions))
+@app.command(params=options_like(api.extract, ExtractPathOptions))
+def extract(**keywords: Any) -> None:
+    """Write deepsignal's features of reads, for training.
+
+    The reads are fast5 files that Tombo has re-squiggled. The job runs on the CPU. If it is
+    interrupted, repeat the command to resume it.
+    """
+    api.extract(**keywords)
+
+
+@app.command(params=options_of(FrequencyOptions, TableOutputOptions, MessageOptions))
 @click.argument("calls", nargs=-1, required=True, metavar="CALLS...", shell_complete=complete_file)
 def frequency(calls: tuple[str, ...], **keywords: Any) -> None:
     """Sum deepsignal's calls into a table of sites.
@@ -160,6 +170,17 @@ def frequency(calls: tuple[str, ...], **keywords: Any) -> None:
     The files of calls may be TSV, CSV or Parquet. Text files may be compressed.
     """
     api.frequency(calls, **keywords)
+
+
+@app.command(params=options_of(EvaluateOptions, TableOutputOptions, MessageOptions))
+@click.argument("calls", nargs=-1, metavar="[CALLS]...", shell_complete=complete_file)
+def evaluate(calls: tuple[str, ...], **keywords: Any) -> None:
+    """Measure the accuracy of methylation calls.
+
+    Give calls on known sites with --positive and --negative, or CALLS that `run` has made with
+    --keep-columns label. Alternatively, compare a table of frequencies with bisulphite sequencing.
+    """
+    api.evaluate(calls, **keywords)
 
 
 @app.command()

@@ -47,6 +47,8 @@ class ResultOrigin:
     per_record: bool = False
     #: The form of a loaded worker's results that are stored as text. None for a command.
     text_form: TableForm | None = None
+    #: A sentence that explains why the job may have no results at all, or "".
+    advice_if_empty: str = ""
     #: Whether the output is only for `trial` to compare.
     is_for_comparing: bool = False
 
@@ -151,7 +153,7 @@ def merge(origin: ResultOrigin, output: str, options: MergeOptions) -> None:
             from gpushard.merger.volumes import preview
 
             preview.save_for_job(job, plan, results, path, options)
-        reporting.report_caveats(job, plan, origin.generation, results)
+        reporting.report_caveats(job, plan, origin.generation, results, origin.advice_if_empty)
         if missing := _missing_shards(plan, results):
             gaps = reporting.describe_gaps(job, plan, missing)
             raise IncompleteError(f"The output is partial. {gaps}")

@@ -56,7 +56,9 @@ def damage_error(job: Job, problems: Mapping[range, str]) -> DamagedError:
     return DamagedError("\n".join(lines))
 
 
-def report_caveats(job: Job, plan: Plan, generation: Generation, results: Sequence[Result]) -> None:
+def report_caveats(
+    job: Job, plan: Plan, generation: Generation, results: Sequence[Result], advice_if_empty: str
+) -> None:
     """Report the output's caveats, such as skipped records or results from an earlier worker."""
     receipts = [result.receipt for result in results]
     if note := generations.kept_results_note(generation, receipts):
@@ -65,14 +67,14 @@ def report_caveats(job: Job, plan: Plan, generation: Generation, results: Sequen
         for note in baselines.notes(job, generation.number):
             console.notice(f"Note that {note}")
     for note in input_warnings.notes(receipts):
-        console.notice(f"In the input, {note}")
+        console.warn(f"in the input, {note}")
     if any(receipt.kind == ResultKind.CELLS for receipt in receipts):
         console.notice(
             "An earlier release of gpushard stored these tuples and lists without their nesting. "
             "To keep the nesting, run again with --restart."
         )
     input_warnings.warn_about_results(receipts)
-    input_warnings.warn_if_empty(receipts)
+    input_warnings.warn_if_empty(receipts, advice_if_empty)
     skipped.report(job, receipts)
     if blank_lines := sum(receipt.blank_lines for receipt in receipts):
         console.notice(f"The input's {console.count(blank_lines, 'blank line')} had no results.")

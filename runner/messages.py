@@ -38,10 +38,12 @@ class Launch:
     """
 
     words: Sequence[str]  # The program and its arguments.
-    variables: dict[str, str]  # Environment variables for the program.
+    variables: dict[str, str | None]  # Environment variables for the program. None unsets one.
     directory: str
     number: int  # The number of the slot.
     log: str
+    #: The ports that the program was told to use. If there are any, its connections are reported.
+    ports: Sequence[int] = ()
     scratch: None = None  # Present so that a channel can treat `Setup` and `Launch` alike.
 
 
@@ -148,8 +150,26 @@ class Busy:
     """The channel's report that the worker's processes have recently used a CPU."""
 
 
+@dataclass(frozen=True)
+class Connected:
+    """The channel's report of the TCP connections of a training process."""
+
+    ends: Sequence[tuple[str, str]]  # The local and the remote ADDRESS:PORT of each connection.
+
+
 Reply = (
-    Ready | Progress | BatchSize | Alive | Done | Failed | Outdated | Exited | Lost | GpuLoad | Busy
+    Ready
+    | Progress
+    | BatchSize
+    | Alive
+    | Done
+    | Failed
+    | Outdated
+    | Exited
+    | Lost
+    | GpuLoad
+    | Busy
+    | Connected
 )
 
 #: The classes of the messages that are sent through pipes, by name.

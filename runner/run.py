@@ -72,7 +72,13 @@ def local_slots(placements: list[Placement], origin: str) -> Iterator[list[Slot]
                 f"{visibility.VISIBLE}={placement.visible} ({origin})."
             )
     yield [
-        Slot(number, socket.gethostname(), placement.device, make_launcher(placement))
+        Slot(
+            number,
+            socket.gethostname(),
+            placement.device,
+            make_launcher(placement),
+            gpus=placement.visible,
+        )
         for number, placement in enumerate(placements)
     ]
 

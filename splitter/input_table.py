@@ -92,6 +92,8 @@ def _detect_kind(job: Job, named: NamedInput, options: SplitOptions) -> str:
         if is_folder
         else format_table.detect_file(named.path)
     )
+    if format is format_table.HDF5 and _holds_reads(named, options):
+        return "files"
     if format and format.arrays:
         return "arrays"
     if format and format.volume:
@@ -113,3 +115,16 @@ def _detect_kind(job: Job, named: NamedInput, options: SplitOptions) -> str:
     if format and format.packed:
         return "packed"
     return "text"
+
+
+def _holds_reads(named: NamedInput, options: SplitOptions) -> bool:
+    """Return whether an HDF5 input is a fast5 file that is to be passed on whole.
+
+    A fast5 file with only a raw signal is not, because that signal can be read as an array.
+    """
+    if named.path.suffix.lower() != ".fast5" or named.inner or options.dataset:
+        return False
+    from gpushard.formats import hdf5
+
+    with hdf5.open_for_reading(named.path) as file:
+        return "Analyses" in file

@@ -76,6 +76,9 @@ class PackedSource(Source):
         shard = self.plan.shards[index]
         path, place, record_count = self._record_range(index)
         lines = self._format.lines(path, place, record_count)
+        header = b"".join(line + b"\n" for line in self._format.header(path).lines).decode(
+            errors="replace"
+        )
         start = shard.start
         while start < shard.stop:
             records = []
@@ -88,7 +91,8 @@ class PackedSource(Source):
             if not records:
                 raise InputError(f"{path} ends before its record {shard.stop:,}. It is cut off.")
             progress = (start + len(records) - shard.start) / record_count
-            yield Batch(records, len(records), progress, partial(_locate, path, start))
+            locate = partial(_locate, path, start)
+            yield Batch(records, len(records), progress, locate, bam_header=header)
             start += len(records)
 
     def has_header_or_schema(self, index: int) -> bool:

@@ -146,13 +146,16 @@ def options_of(*groups: type[Options]) -> list[Option]:
     return [Option(flag, group.heading) for group in groups for flag in flags.declared(group)]
 
 
-def options_like(function: Callable[..., object]) -> list[Option]:
-    """Return an option for each keyword of a function of the Python API."""
+def options_like(function: Callable[..., object], *own_groups: type[Options]) -> list[Option]:
+    """Return an option for each keyword of a function of the Python API.
+
+    A flag in `own_groups` takes the place of the usual flag with the same name.
+    """
     keywords = inspect.signature(function).parameters
-    options = []
-    for group in GROUPS:
+    options: dict[str, Option] = {}
+    for group in [*own_groups, *GROUPS]:
         for flag in flags.declared(group):
             if flag.name in keywords and flag.spelled != flags.REST:
                 required = keywords[flag.name].default is inspect.Parameter.empty
-                options.append(Option(flag, group.heading, required=required))
-    return options
+                options.setdefault(flag.name, Option(flag, group.heading, required=required))
+    return list(options.values())

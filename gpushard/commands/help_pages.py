@@ -93,13 +93,39 @@ HELP_PAGES = {
                 "gpushard train --denoise -i even.mrc -i odd.mrc --steps 5000 -o denoiser",
             ),
         ),
-        ("input", "output", "model", "targets", "denoise", "epochs", "steps", "batch_size", "gpus"),
+        (
+            *("input", "output", "model", "targets", "denoise", "deepsignal"),
+            *("epochs", "steps", "batch_size", "gpus", "torchrun"),
+        ),
+    ),
+    "extract": HelpPage(
+        (
+            ("Label a control sample", "gpushard extract -i control/ --label 0 -o neg.tsv.gz"),
+            (
+                "Take each site's label from a file",
+                "gpushard extract -i reads/ --positions sites.tsv -o features.tsv.gz",
+            ),
+        ),
+        ("input", "output", "label", "positions", "motifs", "mod_loc", "reference", "cpu", "clean"),
     ),
     "frequency": HelpPage(
         (
             ("Write deepsignal's table of sites", "gpushard frequency calls.tsv -o sites.tsv"),
-            ("Write bedMethyl", "gpushard frequency calls.tsv.gz --bed -o sites.bed"),
+            ("Write bedMethyl", "gpushard frequency calls.tsv.gz -o sites.bed"),
         )
+    ),
+    "evaluate": HelpPage(
+        (
+            (
+                "Measure the accuracy on two known samples",
+                "gpushard evaluate --positive pos.tsv --negative neg.tsv -o accuracy.tsv",
+            ),
+            (
+                "Correlate with bisulphite sequencing",
+                "gpushard evaluate --frequency sites.tsv --bisulfite wgbs.bed -o r.tsv",
+            ),
+        ),
+        ("output", "positive", "negative", "frequency", "bisulfite", "preview", "force"),
     ),
     "gpus": HelpPage(
         (

@@ -51,4 +51,5 @@ def origin_of(job: Job, plan: Plan, generation: Generation) -> merging.ResultOri
         description.header_declared,
         description.runs_per_record,
         description.text_form,
+        description.advice_if_empty,
     )

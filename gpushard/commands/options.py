@@ -2,11 +2,10 @@
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import MISSING, dataclass, replace
+from dataclasses import dataclass, replace
 
 from gpushard.base import UsageError, console, flags
 from gpushard.base.flags import SWITCH, Keywords, Options, Value, flag
-from gpushard.commands import output_names
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.merger.options import MergeOptions
 from gpushard.runner.gpus.devices import DeviceOptions
@@ -84,35 +83,6 @@ class TrialOptions(Options):
         "The relative difference between two floats that counts as rounding. The default is 1e-5, "
         "or 0.005 for results in a lower precision than float32.",
     )
-
-
-@dataclass(frozen=True)
-class FrequencyOptions(Options):
-    """The options of `frequency`."""
-
-    heading = "Table of sites"
-    output: str = flag(
-        flags.one_path("PATH"),
-        "Where to write the table of sites; - is standard output.",
-        default=MISSING,
-        also=("-o",),
-    )
-    bed: bool = flag(SWITCH, "Write bedMethyl instead of deepsignal's table.")
-    prob_cf: float = flag(
-        Value("C", lambda _flag, value: value, float),
-        "Ignore ambiguous calls, for which |prob_0 - prob_1| < C.",
-        default=0,
-        also=("--prob_cf",),
-    )
-    force: bool = flag(SWITCH, "Replace the output if it exists.")
-    scratch: str | None = flag(
-        flags.one_path("DIR"), "The folder for temporary files. By default, the output's folder."
-    )
-
-    def __post_init__(self) -> None:
-        output_names.reject_name_placeholder("-o", self.output)
-        if not 0 <= self.prob_cf <= 1:
-            raise UsageError(f"--prob-cf must be a number from 0 to 1, not {self.prob_cf}.")
 
 
 #: The groups whose flags are keywords of `split`, `run`, `merge` and `status`, in the order in

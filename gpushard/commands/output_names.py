@@ -20,8 +20,13 @@ def output_for(pattern: str, dataset: Job) -> str:
     """Return a dataset's output, with {name} replaced if the dataset is a sample."""
     if not dataset.sample:
         return pattern
+    return fill_in(pattern, dataset.sample)
+
+
+def fill_in(pattern: str, sample: str) -> str:
+    """Return a sample's output, as an absolute path."""
     # A sample's name has no slash, so it cannot lead into another folder.
-    path = pattern.replace(NAME, dataset.sample)
+    path = pattern.replace(NAME, sample)
     # As a relative path, the output of a sample named "-" would mean standard output.
     return os.path.join(os.getcwd(), path)
 
@@ -38,18 +43,29 @@ def check_pattern(pattern: str, options: MergeOptions, *, each: bool) -> None:
     for flag, path in (("-o", pattern), ("--preview", options.preview)):
         if path is None:
             continue
-        if not each:
+        if each:
+            require_name_placeholder(flag, path)
+        else:
             reject_name_placeholder(flag, path)
-        elif NAME not in os.path.normpath(path):
-            raise UsageError(
-                f"With --each every sample has its own output, so {flag} needs {NAME}, as in "
-                f"'calls/{NAME}.tsv'."
-            )
+
+
+def require_name_placeholder(flag: str, path: str) -> None:
+    """Raise unless a path contains {name}."""
+    if NAME not in os.path.normpath(path):
+        raise UsageError(
+            f"With --each every sample has its own output, so {flag} needs {NAME}, as in "
+            f"'calls/{NAME}.tsv'."
+        )
+
+
+def has_name_placeholder(path: str) -> bool:
+    """Return whether a path contains {name}, other than in the current directory's own path."""
+    return NAME in path.removeprefix(os.getcwd())
 
 
 def reject_name_placeholder(flag: str, path: str | None) -> None:
-    """Raise if a path contains {name}. A {name} in the current directory's path is ignored."""
-    if path and NAME in path.removeprefix(os.getcwd()):
+    """Raise if a path contains {name}."""
+    if path and has_name_placeholder(path):
         raise UsageError(
             f"{flag} contains {NAME}, which is filled in only for a job that was split with "
             "--each. Give the output a plain name, or add --each to get a separate output for "

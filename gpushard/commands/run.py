@@ -106,7 +106,8 @@ def _compute_and_merge(
         input_warnings.warn_about_results(new_receipts)
         if new_receipts and all(map(input_warnings.is_empty, new_receipts)):
             input_warnings.warn_if_empty(
-                datasets.open_results(job, plan, generation.folder).receipts()
+                datasets.open_results(job, plan, generation.folder).receipts(),
+                origin.advice_if_empty,
             )
 
 

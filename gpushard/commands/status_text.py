@@ -30,9 +30,8 @@ def _training_lines(training: JsonObject) -> Iterator[str]:
             **{key: training[key] for key in TrainingProgress.__annotations__}
         )
         yield f"At       {progress}"
-    if training["best_step"]:
-        loss = training["best_validation_loss"]
-        yield f"Best     step {training['best_step']:,}, with a validation loss of {loss:.6g}"
+        if progress.best_step:
+            yield f"Best     step {progress.best_step:,}, with {progress.best_figures}"
     if training["checkpoint_step"]:
         yield f"Saved    step {training['checkpoint_step']:,}"
     if training["cause"]:

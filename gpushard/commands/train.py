@@ -14,7 +14,7 @@ from gpushard.runner import run as running
 from gpushard.runner.gpus import devices
 from gpushard.runner.gpus.devices import DeviceOptions, Placement
 from gpushard.runner.scheduling.slots import Slot
-from gpushard.training import builtin, folder, scripts
+from gpushard.training import builtin, folder, scripts, task_table
 from gpushard.training.options import GangOptions, TrainerSettings
 
 _OPEN_PORTS = (
@@ -44,7 +44,9 @@ def train_job(command: Sequence[str], keywords: Keywords) -> None:
             )
         _train_with_script(job, command, options, device_options, ray_cpus)
     else:
-        _train_built_in(job, settings, options, device_options, ray_cpus)
+        _train_built_in(
+            job, task_table.with_implied_flags(settings), options, device_options, ray_cpus
+        )
 
 
 def _train_with_script(
@@ -55,6 +57,12 @@ def _train_with_script(
     ray_cpus: int | None,
 ) -> None:
     training_dir = folder.training_dir(job)
+    has_one_gpu_each = device_options.gpus_per_worker == device_options.workers_per_gpu == 1
+    if options.torchrun and (options.parameter_servers or not has_one_gpu_each):
+        raise UsageError(
+            "--torchrun starts one process for each GPU, so it cannot be used with "
+            "--gpus-per-worker, --workers-per-gpu or --parameter-servers."
+        )
     scripts.check_program(command, elsewhere=device_options.ray is not None)
     with _training_lock(job), _slot_per_process(training_dir, device_options, ray_cpus) as slots:
         if len(slots) + options.parameter_servers > 1:
@@ -72,9 +80,9 @@ def _train_built_in(
     ray_cpus: int | None,
 ) -> None:
     is_local = device_options.ray is None
-    if options.parameter_servers or device_options.gpus_per_worker > 1:
+    if options.parameter_servers or options.torchrun or device_options.gpus_per_worker > 1:
         raise UsageError(
-            "--parameter-servers and --gpus-per-worker can be used only with a script."
+            "--torchrun, --parameter-servers and --gpus-per-worker can be used only with a script."
         )
     if device_options.workers_per_gpu > 1 and is_local:
         raise UsageError("On one host the trainer is one process, so leave out --workers-per-gpu.")
@@ -89,12 +97,12 @@ def _train_built_in(
             console.info("Nothing to train: the job has done all of these steps.")
         elif is_local:
             with _slot_for_all_devices(placements, origin) as slots:
-                train_on(slots, len(placements), options.retries)
+                train_on(slots, len(placements), options)
         else:
             with _slot_per_process(training_dir, device_options, ray_cpus) as slots:
                 if len(slots) > 1:
                     console.warn(_OPEN_PORTS)
-                train_on(slots, 1, options.retries)
+                train_on(slots, 1, options)
         builtin.deliver(training_dir, training_run, settings)
 
 

@@ -3,7 +3,7 @@
 When such a table is written as TSV without a header, the result is deepsignal's own output format.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -27,24 +27,36 @@ COLUMN_TYPES = {
     "label": pa.int8(),
     "kmer": pa.string(),
 }
+#: The name of an optional further column, which holds the label that the site is known to have.
+TRUE_LABEL = "true_label"
 #: The number of leading columns that identify the site.
 _SITE_COLUMNS = 6
 
 
-def from_probabilities(sites: NumpyArray, kmers: NumpyArray, probabilities: NumpyArray) -> Table:
+def from_probabilities(
+    sites: NumpyArray,
+    kmers: NumpyArray,
+    probabilities: NumpyArray,
+    true_labels: NumpyArray | None = None,
+) -> Table:
     """Build a table of calls from a model's output.
 
     Args:
         sites: For each call, the first six cells of its feature row, as tab-separated bytes.
         kmers: For each call, the bases around the site, as bytes.
         probabilities: For each call, the probabilities of label 0 and label 1.
+        true_labels: For each call, the value of the column `TRUE_LABEL`, if that is wanted.
     """
     prob_0 = probabilities[:, 0].copy()
     prob_1 = probabilities[:, 1].copy()
     labels = (prob_1 > prob_0).astype(np.int8)
     site_columns = _split_columns(sites.tolist(), _SITE_COLUMNS)
     computed_columns = [arrow.from_numpy(array) for array in (prob_0, prob_1, labels)]
-    return _build_table([*site_columns, *computed_columns, arrow.from_bytes(kmers.tolist())])
+    arrays = [*site_columns, *computed_columns, arrow.from_bytes(kmers.tolist())]
+    if true_labels is None:
+        return _build_table(COLUMN_TYPES, arrays)
+    column_types = COLUMN_TYPES | {TRUE_LABEL: pa.int8()}
+    return _build_table(column_types, [*arrays, arrow.from_numpy(true_labels)])
 
 
 def from_legacy_text(chunks: Iterator[bytes]) -> Iterator[Table]:
@@ -57,7 +69,7 @@ def from_legacy_text(chunks: Iterator[bytes]) -> Iterator[Table]:
             prob_1.cast(pa.float32()),
             label.cast(pa.int8()),
         ]
-        yield _build_table([*site_columns, *computed_columns, kmer])
+        yield _build_table(COLUMN_TYPES, [*site_columns, *computed_columns, kmer])
 
 
 def _split_columns(rows: Sequence[bytes], width: int) -> list[Array]:
@@ -68,9 +80,9 @@ def _split_columns(rows: Sequence[bytes], width: int) -> list[Array]:
     ]
 
 
-def _build_table(arrays: Sequence[Array]) -> Table:
+def _build_table(column_types: Mapping[str, DataType], arrays: Sequence[Array]) -> Table:
     columns = []
-    for (name, data_type), array in zip(COLUMN_TYPES.items(), arrays, strict=True):
+    for (name, data_type), array in zip(column_types.items(), arrays, strict=True):
         parsed = _parse_column(array, data_type)
         columns.append(
             result_tables.build_column(name, parsed, ValueSource.CELLS, is_verbatim=True)

@@ -53,6 +53,8 @@ class Batch(Generic[Data]):
     kept: Table | None = None
     #: The same columns as `data`, in the types that they had when they were read.
     originals: Table | None = None
+    #: Set only for the records of a BAM file: that file's header, as SAM text.
+    bam_header: str | None = None
 
     # The feed, which takes the batches from the engine, sets the remaining fields.
     #: The fraction of the shard that precedes this batch.
@@ -94,6 +96,7 @@ class Batch(Generic[Data]):
             blank_lines=self.blank_lines if start == 0 else 0,
             kept=_slice_records(self.kept, start, stop),
             originals=_slice_records(self.originals, start, stop),
+            bam_header=self.bam_header,
             positions=_slice_records(self.positions, start, stop),
             prepared=_slice_records(self.prepared, start, stop),
             lengths=_slice_records(self.lengths, start, stop),
@@ -109,6 +112,7 @@ class Batch(Generic[Data]):
             locate=lambda position: self.locate(rows[position]),
             kept=_take_rows(self.kept, rows),
             originals=_take_rows(self.originals, rows),
+            bam_header=self.bam_header,
             positions=_take_records(self.positions, rows),
             prepared=_take_records(self.prepared, rows),
             lengths=_take_records(self.lengths, rows),

@@ -52,10 +52,17 @@ def warn_about_results(receipts: Iterable[Receipt]) -> None:
         console.warn(warning)
 
 
-def warn_if_empty(receipts: Sequence[Receipt]) -> None:
-    """Warn if the input had records but every result is empty. `--expect any` allows that."""
+def warn_if_empty(receipts: Sequence[Receipt], advice: str) -> None:
+    """Warn if every result is empty, which `--expect any` allows.
+
+    There is no warning if the input had no records, unless there is `advice` on the cause.
+    """
+    if not all(map(is_empty, receipts)):
+        return
     records = sum(receipt.records_in - len(receipt.skipped) for receipt in receipts)
-    if records and all(map(is_empty, receipts)):
+    if advice:
+        console.warn(f"all results are empty. {advice}")
+    elif records:
         record_count = console.count(records, "record")
         console.warn(f"all results are empty: the worker returned nothing for {record_count}.")
 

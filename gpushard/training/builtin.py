@@ -1,7 +1,6 @@
 """Drive the built-in trainer: check its settings, run it in a gang, and deliver the model."""
 
 import json
-import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -13,53 +12,27 @@ from gpushard.base import UsageError, console, errors, extras, flags, processes,
 from gpushard.job import Identity, Job
 from gpushard.job.dependencies import Dependency
 from gpushard.merger import destination
-from gpushard.models import files
 from gpushard.runner.progress.display import open_display
 from gpushard.runner.scheduling.slots import Slot
 from gpushard.splitter import input_names
-from gpushard.training import checkpoints, data, folder, gang, trainer
+from gpushard.training import checkpoints, data, folder, gang, task_table, trainer
 from gpushard.training.folder import TrainingRun
-from gpushard.training.gang import Gang, Member
+from gpushard.training.gang import Gang
 from gpushard.training.logs import LogFollower
-from gpushard.training.options import TrainerSettings
+from gpushard.training.options import GangOptions, TrainerSettings
+from gpushard.training.variables import Member
 
 
 def check(training_dir: Job, settings: TrainerSettings) -> Identity:
     """Check the settings without reading the data, and return the training's identity."""
-    _check_flags(settings)
+    kind = task_table.kind_of(settings)
+    if not settings.training.input or settings.training.output in (None, destination.STDOUT):
+        raise UsageError("Name the training data with -i, and the output model with -o.")
+    kind.check_flags(settings)
     if settings.training.preview:
         extras.require("volumes", "PIL")
     _check_outputs(training_dir, settings)
     return _identity(settings)
-
-
-def _check_flags(settings: TrainerSettings) -> None:
-    """Raise UsageError if a flag is missing, or does not suit the kind of training."""
-    training = settings.training
-    model = settings.keras.model
-    denoises = settings.denoising.denoise
-    names_both = model and denoises
-    names_neither = not model and not denoises
-    if names_both or names_neither:
-        raise UsageError(
-            "Name exactly one thing to train: --model, --denoise, or a script after --."
-        )
-    other_options = settings.keras if denoises else settings.denoising
-    other_kind = "--model" if denoises else "--denoise"
-    misplaced_flags = [flag.spelled for flag, _ in flags.changed(other_options)]
-    if misplaced_flags:
-        raise UsageError(f"{misplaced_flags[0]} applies only to {other_kind}.")
-    if not training.input or training.output in (None, destination.STDOUT):
-        raise UsageError("Name the training data with -i, and the output model with -o.")
-    if denoises and isinstance(training.validation, str):
-        raise UsageError("With --denoise, --validation must be a fraction such as 0.1.")
-    if model:
-        if not os.path.isfile(model) or not files.read_keras_metadata(Path(model)):
-            raise UsageError(f"--model {model} is not a Keras model's file.")
-        if not settings.keras.targets:
-            raise UsageError("Use --targets to name what the model should predict.")
-        if not str(training.output).endswith(".keras"):
-            raise UsageError(f"The model is written as .keras, so -o cannot be {training.output}.")
 
 
 def _check_outputs(training_dir: Job, settings: TrainerSettings) -> None:
@@ -69,12 +42,11 @@ def _check_outputs(training_dir: Job, settings: TrainerSettings) -> None:
     if isinstance(training.validation, str):
         names.append(training.validation)
     inputs = [str(located) for name in names for located in input_names.resolve_inputs([name])]
-    if settings.keras.model:
-        inputs.append(settings.keras.model)
+    kind = task_table.kind_of(settings)
+    inputs += map(str, kind.model_files(settings))
     if training.output:
-        is_folder = settings.denoising.denoise
         destination.check(
-            training_dir, inputs, training.output, force=training.force, folder=is_folder
+            training_dir, inputs, training.output, force=training.force, folder=kind.writes_folder
         )
     if training.preview:
         destination.check(
@@ -87,14 +59,15 @@ def _identity(settings: TrainerSettings) -> Identity:
     arguments = {
         flag.spelled: value
         for flag, value in flags.changed(*settings.groups)
-        if flag.changes_results
+        if flag.changes_results and value != flag.usual
     }
     if isinstance(settings.training.validation, str):
         # The path is left out, because the input's plan detects any change to the data.
         arguments["--validation"] = "an input"
     checksums = {}
-    if settings.keras.model:
-        _, checksum = storage.measure(Path(settings.keras.model))
+    if model_files := task_table.kind_of(settings).model_files(settings):
+        # A checkpoint's first file is its index, which holds a checksum of every variable.
+        _, checksum = storage.measure(model_files[0])
         checksums["the model"] = checksum
     # The round trip turns tuples into lists, so that the result can equal a saved identity.
     return Identity(json.loads(json.dumps(arguments)), checksums)
@@ -105,7 +78,7 @@ def prepare(training_dir: Job, settings: TrainerSettings, identity: Identity) ->
     training_run = folder.resume_or_create(
         training_dir, identity, restart=settings.training.restart
     )
-    data.plan(training_run, settings)
+    data.plan(training_run, settings, task_table.kind_of(settings).split_options)
     folder.make_current(training_dir, training_run, identity)
     _remove_other_models(training_run, settings)
     return training_run
@@ -128,7 +101,7 @@ def train(
     settings: TrainerSettings,
     slots: Sequence[Slot],
     devices_per_slot: int,
-    retries: int,
+    options: GangOptions,
 ) -> None:
     """Run a trainer process in each slot, and show the progress until the model is written."""
     model = _model_path(training_run, settings)
@@ -136,8 +109,8 @@ def train(
     log = LogFollower()
     shares_gpus = len({slot.device for slot in slots}) < len(slots)
     dependencies = []
-    if settings.keras.model:
-        dependencies.append(Dependency.from_paths("the model", [Path(settings.keras.model)]))
+    if model_files := task_table.kind_of(settings).model_files(settings):
+        dependencies.append(Dependency.from_paths("the model", model_files))
     resume_step = 0
 
     with open_display() as display, storage.drafting(training_run.root) as checkpoint_link:
@@ -180,7 +153,9 @@ def train(
             needs_addresses=len(slots) > 1,
             files=dependencies,
             full_disk_status=trainer.CANNOT_WRITE_STATUS,
-        ).run(retries)
+            read_progress=training_run.read_progress,
+            stall_timeout=options.stall_timeout,
+        ).run(options.retries)
     if not model.exists():
         raise errors.IncompleteError(
             f"The trainer ended without a model. Its logs are in {training_dir.logs}."
@@ -211,10 +186,7 @@ def deliver(training_dir: Job, training_run: TrainingRun, settings: TrainerSetti
     )
     progress = training_run.read_progress()
     if progress and progress.best_step:
-        chosen_step = (
-            f"step {progress.best_step:,}, which had the lowest validation loss "
-            f"({progress.best_validation_loss:.6g})"
-        )
+        chosen_step = f"step {progress.best_step:,}, which had the lowest {progress.best_figures}"
     else:
         chosen_step = "the last step"
     console.info(f"Wrote {path}, from {chosen_step}. The history is in {training_run.history}.")

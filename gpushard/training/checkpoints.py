@@ -30,6 +30,14 @@ class Epoch(NamedTuple):
     loss: float
     #: None if there are no validation data.
     validation_loss: float | None
+    # Only a classifier with two classes has these two.
+    validation_accuracy: float | None = None
+    validation_auc: float | None = None
+
+    @property
+    def cells(self) -> tuple[float | None, ...]:
+        """The fields that are saved."""
+        return self if self.validation_accuracy is not None else self[:-2]
 
 
 @dataclass
@@ -57,7 +65,8 @@ class State:
 
 def save(training_run: TrainingRun, state: State) -> None:
     """Write a checkpoint atomically, and delete all but the newest few checkpoints."""
-    header = [state.step, state.loss_sum, state.records, state.history, len(state.values)]
+    history = [epoch.cells for epoch in state.history]
+    header = [state.step, state.loss_sum, state.records, history, len(state.values)]
     with storage.drafting(training_run.root) as temporary:
         with open(temporary, "xb") as file:
             np.savez(file, json.dumps(header), *state.values, *state.best_values)
@@ -114,9 +123,9 @@ def _is_intact(path: Path) -> bool:
 
 def write_history(training_run: TrainingRun, history: list[Epoch]) -> None:
     """Replace history.tsv atomically."""
-    lines = ["\t".join(Epoch._fields) + "\n"]
+    lines = ["\t".join(Epoch._fields[: len(history[0].cells)]) + "\n"]
     for epoch in history:
-        cells = ["" if value is None else str(value) for value in epoch]
+        cells = ["" if value is None else str(value) for value in epoch.cells]
         lines.append("\t".join(cells) + "\n")
     with storage.drafting(training_run.root) as temporary:
         temporary.write_text("".join(lines))

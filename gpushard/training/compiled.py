@@ -1,5 +1,6 @@
 """Read the losses and the optimiser that a saved Keras model was compiled with."""
 
+import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,10 +51,17 @@ def _upgrade_optimizer(optimizer: JsonObject | None) -> JsonObject | None:
 
 def optimizer(compile_config: JsonObject) -> JsonObject:
     """Return the model's serialised optimiser, or Adam if the model has none."""
-    saved: str | JsonObject = compile_config.get("optimizer") or _DEFAULT_OPTIMIZER
+    saved: str | JsonObject = compile_config.get("optimizer") or copy.deepcopy(_DEFAULT_OPTIMIZER)
     if isinstance(saved, str):
         return {"class_name": saved, "config": {}}
     return saved
+
+
+def inner_config(optimizer: JsonObject) -> JsonObject:
+    """Return the config of a serialised optimiser, looking inside any LossScaleOptimizer."""
+    inner = optimizer["config"].get("inner_optimizer") or optimizer
+    config: JsonObject = inner["config"]
+    return config
 
 
 def per_output(setting: object, output_names: Sequence[str], default: object) -> list[object]:

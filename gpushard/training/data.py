@@ -1,15 +1,17 @@
 """Plan a training's data in the same way as a job's inputs, so that any change is detected."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpushard.base import ChangedError, InputError, UsageError, console, flags
 from gpushard.formats import format_table
+from gpushard.interfaces.source import Source
 from gpushard.job import Job, datasets
 from gpushard.splitter import input_names, planning
 from gpushard.splitter.datasets import splitting
 from gpushard.splitter.datasets.source import open_job
+from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions
 from gpushard.training.folder import TrainingRun
 from gpushard.training.options import TrainerSettings
@@ -22,30 +24,55 @@ _MIN_SHARDS = 16
 _MAX_SHARDS = 100_000
 
 
-def plan(training_run: TrainingRun, settings: TrainerSettings) -> None:
+def plan(
+    training_run: TrainingRun,
+    settings: TrainerSettings,
+    split_options: Callable[[TrainerSettings, Sequence[str]], SplitOptions],
+) -> None:
     """Plan the training data and any validation input, or check them against their saved plans."""
     training = settings.training
-    if settings.denoising.denoise:
-        options = _options_for_volumes(settings)
-    else:
-        options = _options_for_rows(settings, training.input)
+    options = split_options(settings, training.input)
     _split(training_run.data, training.input, options, accept_input=training.accept_input)
-    if isinstance(training.validation, str) and not settings.denoising.denoise:
+    if isinstance(training.validation, str):
         names = [training.validation]
-        options = _options_for_rows(settings, names)
+        options = split_options(settings, names)
         _split(training_run.validation, names, options, accept_input=training.accept_input)
 
 
-def _options_for_rows(settings: TrainerSettings, names: Sequence[str]) -> SplitOptions:
-    """Return the options that split tables or arrays into small shards."""
+def check_untouched(source: Source) -> None:
+    """Raise if any of a source's files has changed since it was planned."""
+    # The source checks the file that a shard belongs to, so one shard of each file is enough.
+    shard_by_file = {shard.input: index for index, shard in enumerate(source.plan.shards)}
+    for index in shard_by_file.values():
+        source.check_untouched(index)
+
+
+def options_for_features(_settings: TrainerSettings, names: Sequence[str]) -> SplitOptions:
+    """Return the options that split files of deepsignal's features into small shards."""
     inputs = input_names.resolve_inputs(names)
+    for located in inputs:
+        if located.kind == "folder":
+            raise UsageError(
+                f"deepsignal is trained on files of features, and {located} is a folder. Give "
+                "each file with -i. To make features from reads, use `gpushard extract`."
+            )
+    return SplitOptions(default_shards=_count_small_shards(inputs))
+
+
+def _count_small_shards(inputs: Sequence[NamedInput]) -> int:
     if any(located.kind == "pipe" for located in inputs):
         raise UsageError(
             "Training cannot read from a pipe, because it reads the data again on resuming. Save "
             "the data into a file."
         )
     total_bytes = sum(os.path.getsize(located.path) for located in inputs)
-    shard_count = min(_MAX_SHARDS, max(_MIN_SHARDS, total_bytes // _SHARD_BYTES))
+    return min(_MAX_SHARDS, max(_MIN_SHARDS, total_bytes // _SHARD_BYTES))
+
+
+def options_for_rows(settings: TrainerSettings, names: Sequence[str]) -> SplitOptions:
+    """Return the options that split tables or arrays into small shards."""
+    inputs = input_names.resolve_inputs(names)
+    shard_count = _count_small_shards(inputs)
     format = settings.keras.format or None
     if format is None and any(located.kind == "folder" for located in inputs):
         format = "parquet"
@@ -53,9 +80,9 @@ def _options_for_rows(settings: TrainerSettings, names: Sequence[str]) -> SplitO
     return replace(flags.build(SplitOptions, keywords), default_shards=shard_count)
 
 
-def _options_for_volumes(settings: TrainerSettings) -> SplitOptions:
+def options_for_volumes(settings: TrainerSettings, names: Sequence[str]) -> SplitOptions:
     """Return the options that make each volume, or pair of volumes, a separate dataset."""
-    inputs = input_names.resolve_inputs(settings.training.input)
+    inputs = input_names.resolve_inputs(names)
     options = settings.denoising
     if len(inputs) > 2:
         raise UsageError(

@@ -20,11 +20,11 @@ from gpushard.formats import hdf5, npy
 from gpushard.models.care import folder as care
 from gpushard.models.runtimes.tensorflow import tf
 from gpushard.runner.workers.feeding import pipeline
-from gpushard.training import patches
+from gpushard.training import patches, precision
 from gpushard.training.folder import TrainingRun
 from gpushard.training.options import TrainerSettings
 from gpushard.training.patches import PatchSampler, Region
-from gpushard.training.task import Arrays
+from gpushard.training.task import Arrays, DevicePart, Evaluation
 
 _KERNEL_SIZE = 3
 _DEFAULT_DEPTH = 2
@@ -75,7 +75,9 @@ class Denoising:
             self._batch_size = training.batch_size or _DEFAULT_BATCH_SIZE_3D
         self._mean, self._deviation = self._channel_statistics()
         self.model = self._build_network()
-        self.optimizer = {"class_name": "Adam", "config": {"learning_rate": _LEARNING_RATE}}
+        precision.lower(self.model, training.precision)
+        rate = training.learning_rate or _LEARNING_RATE
+        self.optimizer = {"class_name": "Adam", "config": {"learning_rate": rate}}
         method = "Noise2Noise" if self._sampler.has_pairs else "Noise2Void"
         patch_shape = " x ".join(map(str, self._sampler.shape))
         self.note = (
@@ -102,15 +104,16 @@ class Denoising:
             size = min(self._batch_size, total - start)
             yield self._draw_batch(regions, size, self._rng(_VALIDATION_STREAM, start))
 
-    def losses(self, arrays: list[tf.Tensor], *, training: bool) -> tf.Tensor:
+    def evaluate(self, part: DevicePart, *, training: bool) -> Evaluation:
         """Return each patch's mean squared error. For Noise2Void, only masked voxels count."""
-        noisy, target = arrays[:2]
+        noisy, target = part.arrays[:2]
         squared_errors = tf.square(self.model(noisy, training=training) - target)
         patch_axes = list(range(1, squared_errors.shape.rank))
         if self._sampler.has_pairs:
-            return tf.reduce_mean(squared_errors, patch_axes)
-        mask = arrays[2]
-        return tf.reduce_sum(squared_errors * mask, patch_axes) / tf.reduce_sum(mask, patch_axes)
+            return Evaluation(tf.reduce_mean(squared_errors, patch_axes))
+        mask = part.arrays[2]
+        masked_sums = tf.reduce_sum(squared_errors * mask, patch_axes)
+        return Evaluation(masked_sums / tf.reduce_sum(mask, patch_axes))
 
     def check_untouched(self) -> None:
         """Raise if a volume has changed since it was planned."""

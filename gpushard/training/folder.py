@@ -34,6 +34,18 @@ class TrainingProgress:
     best_validation_loss: float | None
     records_per_second: float | None = None
     seconds_left: float | None = None
+    # The accuracy and the AUC in the validation at `best_step`, for deepsignal.
+    best_validation_accuracy: float | None = None
+    best_validation_auc: float | None = None
+
+    @property
+    def best_figures(self) -> str:
+        """The outcome of the validation at `best_step`, as a phrase."""
+        text = f"validation loss {self.best_validation_loss:.6g}"
+        if self.best_validation_accuracy is not None:
+            text += f", accuracy {self.best_validation_accuracy:.4f}"
+            text += f", AUC {self.best_validation_auc:.4f}"
+        return text
 
     def __str__(self) -> str:
         text = f"step {self.step:,}/{self.steps:,}, epoch {self.epoch}, loss {self.loss:.4g}"

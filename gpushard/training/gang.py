@@ -1,6 +1,6 @@
 """Start processes that work together, monitor them, and restart all of them if one fails."""
 
-import json
+import math
 import os
 import queue
 import shutil
@@ -19,43 +19,38 @@ from gpushard.base import (
     StorageError,
     console,
     processes,
+    storage,
 )
 from gpushard.job import Job, heartbeats
 from gpushard.job.dependencies import Dependency
 from gpushard.models.runtimes import faults
 from gpushard.runner import causes
-from gpushard.runner.gpus import visibility
-from gpushard.runner.messages import Exited, Launch, Lost, Reply
+from gpushard.runner.messages import Busy, Connected, Exited, Launch, Lost, Reply
+from gpushard.runner.scheduling import stalls
 from gpushard.runner.scheduling.slots import Slot
-
-# The roles of a gang's members, under the names that TF_CONFIG uses.
-WORKER = "worker"
-SERVER = "ps"
+from gpushard.training import variables
+from gpushard.training.contacts import Contacts
+from gpushard.training.hangs import HangDetector
+from gpushard.training.variables import SERVER, WORKER, MakeVariables, Member, Start
 
 _POLL_SECONDS = 0.1
 #: A failure is blamed on a full disk if fewer bytes than this are free.
 _FULL_DISK_BYTES = 1 << 16
 
-#: A queue that receives a member's index and its last reply when that member ends.
-_EndQueue = queue.SimpleQueue[tuple[int, Exited | Lost]]
+#: If a script's processes have not connected by now, the user is told without waiting for the end.
+_SECONDS_TO_CONNECT = 600
+_SEPARATE_TRAININGS = (
+    "Each is a separate training on all of the data, and they may overwrite each other's files. A "
+    "script must itself share the work, by RANK and WORLD_SIZE or by TF_CONFIG. Lightning and "
+    "Accelerate need --torchrun. If the script can use only one GPU, choose one with --gpus."
+)
+
+#: A queue that receives each reply of a member, together with the member's index.
+_Replies = queue.SimpleQueue[tuple[int, Reply]]
 
 
 class _MemberFailedError(AttemptError):
     """The first failure in a gang. Later failures may only be consequences of the first."""
-
-
-@dataclass(frozen=True)
-class Member:
-    """One process of a gang."""
-
-    #: `WORKER` or `SERVER`.
-    role: str
-    #: The member's number among the members that have the same role.
-    rank: int
-    slot: Slot
-
-    def __str__(self) -> str:
-        return f"worker {self.rank}" if self.role == WORKER else f"parameter server {self.rank}"
 
 
 def members_of(slots: Sequence[Slot], server_count: int) -> list[Member]:
@@ -84,14 +79,25 @@ class Gang:
     files: Sequence[Dependency] = ()
     #: The exit status with which a member reports that it cannot write.
     full_disk_status: int | None = None
+    #: Builds each member's environment variables.
+    make_variables: MakeVariables = variables.with_own_gpu
+    #: Returns a value that changes whenever the training advances, or None before its first step.
+    #: Without this function, only the growth of the logs shows progress.
+    read_progress: Callable[[], object] | None = None
+    #: The value of --stall-timeout.
+    stall_timeout: float | None = None
+    #: Whether to warn if the members never connect to each other.
+    expects_contact: bool = False
 
     def run(self, retries: int) -> None:
         """Run until all workers have succeeded. After a failure, restart up to `retries` times."""
+        gang_name = processes.unique()
         try:
             for restarts in range(retries + 1):
                 self._check_files()
+                addresses = self._choose_addresses() if self.needs_addresses else []
                 try:
-                    self._attempt(restarts)
+                    self._attempt(Start(self.members, addresses, restarts, retries, gang_name))
                     return
                 except _MemberFailedError as error:
                     if restarts == retries:
@@ -109,64 +115,95 @@ class Gang:
                     "file."
                 )
 
-    def _attempt(self, restarts: int) -> None:
+    def _attempt(self, start: Start) -> None:
         """Start all members, wait for the workers, and then end any remaining members."""
-        ended: _EndQueue = queue.SimpleQueue()
+        replies: _Replies = queue.SimpleQueue()
         attempt_name = processes.unique()
         logs = [
             self.training_dir.logs / f"{member.role}-{member.rank}.{attempt_name}.log"
             for member in self.members
         ]
-        addresses = self._choose_addresses() if self.needs_addresses else []
+        ports = []
+        if self.expects_contact:
+            ports = [int(address.rpartition(":")[2]) for address in start.addresses]
 
         def on_reply(index: int, reply: Reply) -> None:
-            if isinstance(reply, Exited | Lost):
-                ended.put((index, reply))
+            replies.put((index, reply))
 
         channels = []
         try:
-            for index, member in enumerate(self.members):
-                variables = self._variables(member, addresses)
-                variables["GPUSHARD_RESTARTS"] = str(restarts)
-                launch = Launch(
-                    self.command_for(member), variables, os.getcwd(), index, str(logs[index])
-                )
+            for index, (member, log) in enumerate(zip(self.members, logs, strict=True)):
+                environment = self.make_variables(start, member, log)
+                environment["GPUSHARD_RESTARTS"] = str(start.restarts)
+                command = self.command_for(member)
+                launch = Launch(command, environment, os.getcwd(), index, str(log), ports)
                 channels.append(member.slot.launch(launch, partial(on_reply, index)))
-            self._wait_for_workers(ended, logs)
+            self._wait_for_workers(replies, logs, Contacts(ports))
         finally:
             for channel in channels:
                 channel.close(at_once=True)
             for channel in channels:
                 channel.wait()
 
-    def _wait_for_workers(self, ended: _EndQueue, logs: list[Path]) -> None:
-        """Wait until every worker has succeeded, and raise as soon as any member fails.
+    def _wait_for_workers(self, replies: _Replies, logs: list[Path], contacts: Contacts) -> None:
+        """Wait until every worker has succeeded, and raise as soon as any member fails or hangs.
 
         Parameter servers are not waited for, because they never end by themselves.
         """
         running = {index for index, member in enumerate(self.members) if member.role == WORKER}
+        clock = stalls.waking_clock()
+        hangs = HangDetector(
+            self.stall_timeout, reports_steps=bool(self.read_progress), now=clock()
+        )
+        contact_deadline = clock() + _SECONDS_TO_CONNECT
+        progress = None
         next_heartbeat_time = 0.0
         while running:
             if time.monotonic() > next_heartbeat_time:
                 next_heartbeat_time = time.monotonic() + heartbeats.INTERVAL_SECONDS
                 # The heartbeat only shows that the training is alive, so its fields are empty.
                 heartbeats.write(self.training_dir, heartbeats.Heartbeat(0, [], [], 0, 0))
+            if (latest := self._progress(logs)) not in (None, progress):
+                progress = latest
+                hangs.note_progress(clock())
+            _check_for_hang(hangs, clock())
+            if clock() > contact_deadline:
+                contact_deadline = math.inf
+                self._warn_unless_met(contacts, "have not connected to each other so far")
             try:
-                index, reply = ended.get(timeout=_POLL_SECONDS)
+                index, reply = replies.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 continue
             finally:
                 self.on_poll(logs[0])
-            member = self.members[index]
-            if isinstance(reply, Lost):
-                raise IncompleteError(
-                    f"The node of {member} is lost: {reply.reason}. Repeat the command to resume "
-                    "on the remaining devices."
-                )
-            if reply.status and not self.is_done():
-                self._check_disk_space(reply.status)
-                raise _MemberFailedError(_describe_failure(member, reply.status, logs[index]))
-            running.discard(index)
+            if isinstance(reply, Busy):
+                hangs.note_busy(clock())
+            elif isinstance(reply, Connected):
+                contacts.add(index, reply)
+            elif isinstance(reply, Exited | Lost):
+                self._check_end(self.members[index], reply, logs[index])
+                running.discard(index)
+        self._warn_unless_met(contacts, "never connected to each other")
+
+    def _progress(self, logs: list[Path]) -> object:
+        if self.read_progress:
+            return self.read_progress()
+        return sum(storage.fresh_stat(log).st_size for log in logs if log.exists()) or None
+
+    def _warn_unless_met(self, contacts: Contacts, finding: str) -> None:
+        if self.expects_contact and not contacts.have_met:
+            console.warn(f"the {len(self.members)} processes {finding}. {_SEPARATE_TRAININGS}")
+
+    def _check_end(self, member: Member, reply: Exited | Lost, log: Path) -> None:
+        """Raise if a member has ended with a failure that matters."""
+        if isinstance(reply, Lost):
+            raise IncompleteError(
+                f"The node of {member} is lost: {reply.reason}. Repeat the command to resume on "
+                "the remaining devices."
+            )
+        if reply.status and not self.is_done():
+            self._check_disk_space(reply.status)
+            raise _MemberFailedError(_describe_failure(member, reply.status, log))
 
     def _check_disk_space(self, status: int) -> None:
         """Raise StorageError if a member failed for lack of space, as a restart would fail too."""
@@ -188,28 +225,12 @@ class Gang:
             addresses.append(address)
         return addresses
 
-    def _variables(self, member: Member, addresses: list[str]) -> dict[str, str]:
-        """Return the environment variables that describe the gang to TensorFlow and PyTorch."""
-        if not addresses:
-            return {"TF_CONFIG": "{}"}  # This overrides any inherited value.
-        *member_addresses, rendezvous = addresses
-        cluster: dict[str, list[str]] = {}
-        for peer, address in zip(self.members, member_addresses, strict=True):
-            cluster.setdefault(peer.role, []).append(address)
-        task = {"type": member.role, "index": member.rank}
-        variables = {"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})}
-        if member.role == SERVER:  # A parameter server gets no GPU.
-            return variables | {visibility.VISIBLE: "", visibility.HIP: "-1"}
-        host, _, port = rendezvous.rpartition(":")
-        return variables | {
-            "RANK": str(member.rank),
-            "WORLD_SIZE": str(len(cluster[WORKER])),
-            # Each worker sees only its own GPU, which therefore has the number 0.
-            "LOCAL_RANK": "0",
-            "LOCAL_WORLD_SIZE": "1",
-            "MASTER_ADDR": host.strip("[]"),
-            "MASTER_PORT": port,
-        }
+
+def _check_for_hang(hangs: HangDetector, now: float) -> None:
+    if verdict := hangs.verdict(now):
+        raise _MemberFailedError(verdict)
+    if warning := hangs.warning(now):
+        console.warn(warning)
 
 
 def _describe_failure(member: Member, status: int, log: Path) -> str:

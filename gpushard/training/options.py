@@ -8,11 +8,18 @@ from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Keywords, Options, Value, flag
 from gpushard.base.json_types import JsonObject
 from gpushard.job.paths import DEFAULT_JOB
+from gpushard.models.runtimes.runtime_table import PRECISIONS
 
 
 def _read_positive_number(flag: str, value: object) -> float:
     if not isinstance(value, int | float) or not 0 < value < math.inf:
         raise UsageError(f"{flag} must be a number above 0, not {value!r}.")
+    return float(value)
+
+
+def _read_share(flag: str, value: object) -> float:
+    if not isinstance(value, int | float) or not 0 < value <= 1:
+        raise UsageError(f"{flag} must be a number above 0 and at most 1, not {value!r}.")
     return float(value)
 
 
@@ -39,6 +46,14 @@ class GangOptions(Options):
     retries: int = flag(
         flags.number(0), "How many times to restart all processes after one fails.", default=2
     )
+    stall_timeout: float | None = flag(
+        flags.SECONDS,
+        "Restart a training that shows no progress for this long; 0 means never. By default the "
+        "limit adapts, and a silent script only gets a warning.",
+    )
+    torchrun: bool = flag(
+        SWITCH, "Give a script torchrun's variables and devices, as Lightning and Accelerate need."
+    )
     parameter_servers: int = flag(
         flags.number(0),
         "Number of extra processes of a training script to run as parameter servers, with no GPU.",
@@ -48,7 +63,7 @@ class GangOptions(Options):
 
 @dataclass(frozen=True)
 class TrainOptions(Options):
-    """The flags for both kinds of built-in training.
+    """The flags for all kinds of built-in training.
 
     A flag that affects the model cannot be changed on resuming. The flags that can be changed are
     marked with `changes_results=False`.
@@ -64,8 +79,14 @@ class TrainOptions(Options):
     )
     output: str | None = flag(
         flags.one_path("PATH"),
-        "Where to write the model: a .keras file, or a folder for a denoiser.",
+        "Where to write the model: a .keras file, or a folder for a denoiser or deepsignal.",
         also=("-o",),
+        changes_results=False,
+    )
+    # The identity covers the content of the model's files, so the path itself may change.
+    model: str | None = flag(
+        flags.WORKER,
+        "The Keras model file or deepsignal checkpoint to start from.",
         changes_results=False,
     )
     epochs: int | None = flag(
@@ -83,6 +104,11 @@ class TrainOptions(Options):
         Value("RATE", _read_positive_number, float),
         "The learning rate. The default is the rate of the model's optimiser.",
     )
+    precision: str | None = flag(
+        flags.choice("TYPE", *PRECISIONS, "float64"),
+        "Compute in float32 (default), tf32, float16 or bfloat16. The weights stay in float32.",
+        usual="float32",
+    )
     validation: float | str = flag(
         Value("FRACTION|PATH", _read_fraction_or_path),
         "The fraction of the data to hold out for validation, or a separate input to validate on.",
@@ -90,7 +116,7 @@ class TrainOptions(Options):
     )
     seed: int = flag(
         flags.number(0),
-        "Random seed for shuffling, and for a denoiser's initial weights.",
+        "Random seed for shuffling and dropout, and for any new weights.",
         default=0,
     )
     checkpoint_seconds: float = flag(
@@ -123,9 +149,6 @@ class KerasOptions(Options):
     """The flags for training a user's Keras model."""
 
     heading = "A Keras model"
-    model: str | None = flag(
-        flags.WORKER, "The Keras model file to start from.", changes_results=False
-    )
     targets: str | None = flag(
         flags.GROWING_LIST, "The columns or datasets that the model should predict."
     )
@@ -170,17 +193,48 @@ class DenoiseOptions(Options):
 
 
 @dataclass(frozen=True)
+class DeepsignalOptions(Options):
+    """The flags for training deepsignal's network. The defaults are deepsignal's."""
+
+    heading = "deepsignal"
+    deepsignal: bool = flag(SWITCH, "Train deepsignal's network on the rows that `extract` writes.")
+    balance: bool = flag(SWITCH, "Leave out negatives until their k-mers match the positives'.")
+    no_cnn: bool = flag(SWITCH, "Leave out the convolutions over the raw signal.")
+    no_rnn: bool = flag(SWITCH, "Leave out the LSTM over the bases.")
+    no_base: bool = flag(SWITCH, "Give the LSTM only the signal's statistics, and not the bases.")
+    pos_weight: float = flag(
+        Value("WEIGHT", _read_positive_number, float),
+        "The weight of a positive in the loss. Use negatives / positives for uneven labels.",
+        default=1,
+        also=("--pos_weight",),
+    )
+    keep_prob: float = flag(
+        Value("SHARE", _read_share, float),
+        "The chance that dropout keeps a value. 1 turns dropout off.",
+        default=0.5,
+        also=("--keep_prob",),
+    )
+    decay_rate: float = flag(
+        Value("FACTOR", _read_share, float),
+        "The learning rate is multiplied by this factor once, after two epochs.",
+        default=0.1,
+        also=("--decay_rate",),
+    )
+
+
+@dataclass(frozen=True)
 class TrainerSettings:
     """All of the built-in trainer's options."""
 
     training: TrainOptions
     keras: KerasOptions
     denoising: DenoiseOptions
+    deepsignal: DeepsignalOptions
 
     @property
     def groups(self) -> tuple[Options, ...]:
-        """The three groups of options."""
-        return self.training, self.keras, self.denoising
+        """The groups of options."""
+        return self.training, self.keras, self.denoising, self.deepsignal
 
     @classmethod
     def from_keywords(cls, keywords: Keywords) -> Self:
@@ -189,6 +243,7 @@ class TrainerSettings:
             flags.build(TrainOptions, keywords),
             flags.build(KerasOptions, keywords),
             flags.build(DenoiseOptions, keywords),
+            flags.build(DeepsignalOptions, keywords),
         )
 
     def to_json(self) -> JsonObject:

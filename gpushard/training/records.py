@@ -7,7 +7,9 @@ then shuffled within each window.
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import accumulate, count
+from typing import Protocol
 
 import numpy as np
 
@@ -22,37 +24,64 @@ _RECORD_ORDER_STREAM = 1
 _HOLD_OUT_STREAM = 2
 
 
+class Select(Protocol):
+    """A function that says which records of a shard belong to one part of a `Division`."""
+
+    def __call__(self, shard: int, *, held_out: bool) -> np.ndarray:
+        """Return a mask of the shard's held-out records, or of its training records."""
+
+
+@dataclass(frozen=True)
+class Division:
+    """Which records are trained on, and which are held out. A record may be in neither part."""
+
+    # The size of each part in each shard.
+    training_counts: np.ndarray
+    held_out_counts: np.ndarray
+    select: Select
+
+
+def divide_at_random(counts: Sequence[int], held_out: float, seed: int) -> Division:
+    """Hold out a random fraction of the records. `counts` gives the size of each shard."""
+    # Running totals are rounded, so that the rounding errors of the shards do not add up.
+    held_out_totals = [round(total * held_out) for total in accumulate(counts)]
+    held_out_counts = np.diff([0, *held_out_totals])
+
+    def select(shard: int, *, held_out: bool) -> np.ndarray:
+        rng = np.random.default_rng([seed, _HOLD_OUT_STREAM, shard])
+        is_held_out: np.ndarray = rng.permutation(counts[shard]) < held_out_counts[shard]
+        return is_held_out if held_out else ~is_held_out
+
+    return Division(counts - held_out_counts, held_out_counts, select)
+
+
 class Records:
-    """A dataset's records, divided at random into training records and held-out records.
+    """A dataset's training records and held-out records, in batches.
 
     Args:
         read: Returns the arrays of the shard with a given index.
-        counts: The number of records in each shard.
+        division: Which records are in each of the two parts.
         shard_bytes: The mean size of a shard in memory.
-        held_out: The fraction of the records that is held out for validation.
         batch_size: The number of records in a batch.
-        seed: The seed for the division and for the shuffling.
+        seed: The seed for the shuffling.
     """
 
     def __init__(
         self,
         read: Callable[[int], Arrays],
-        counts: Sequence[int],
+        division: Division,
         shard_bytes: float,
         *,
-        held_out: float,
         batch_size: int,
         seed: int,
     ) -> None:
         self._read = read
-        self._counts = counts
+        self._select = division.select
         self._batch_size = batch_size
         self._seed = seed
         self._shards_per_window = max(_MIN_SHARDS_PER_WINDOW, int(_WINDOW_BYTES / shard_bytes))
-        # Running totals are rounded, so that the rounding errors of the shards do not add up.
-        held_out_totals = [round(total * held_out) for total in accumulate(counts)]
-        self._held_out_counts = np.diff([0, *held_out_totals])
-        self._training_counts = counts - self._held_out_counts
+        self._held_out_counts = division.held_out_counts
+        self._training_counts = division.training_counts
         # If all training records or all held-out records fit in one window, they are read only
         # once. The key says whether the records are the held-out ones.
         self._cache: dict[bool, Arrays] = {}
@@ -112,9 +141,7 @@ class Records:
             return self._cache[held_out]
         parts = []
         for shard in map(int, shards):
-            ranks = self._rng(_HOLD_OUT_STREAM, shard).permutation(self._counts[shard])
-            is_held_out = ranks < self._held_out_counts[shard]
-            is_selected = is_held_out if held_out else ~is_held_out
+            is_selected = self._select(shard, held_out=held_out)
             parts.append([array[is_selected] for array in self._read(shard)])
         arrays = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
         counts = self._held_out_counts if held_out else self._training_counts

@@ -11,10 +11,11 @@ from gpushard.job import Job, WorkerSpec
 from gpushard.runner.scheduling.slots import Slot
 from gpushard.runner.workers.discovery import command_files
 from gpushard.runner.workers.discovery.scripts import is_script
-from gpushard.training import gang
-from gpushard.training.gang import Gang, Member
+from gpushard.training import gang, variables
+from gpushard.training.gang import Gang
 from gpushard.training.logs import LogFollower
 from gpushard.training.options import GangOptions
+from gpushard.training.variables import Member
 
 #: Matches {rank} or {role}, but not the shell variable ${rank}.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(rank|role)\}")
@@ -51,6 +52,29 @@ def train(
     # A script manages its own data and checkpoints, so only its code must stay unchanged.
     discovered = command_files.find(WorkerSpec(os.getcwd()), command, look_up=False)
     code_files = [file for file in discovered.files if is_script(Path(file.paths[0]))]
+    if options.torchrun:
+        slots = _in_torchruns_order(slots)
     members = gang.members_of(slots, options.parameter_servers)
-    Gang(training_dir, members, command_for, print_log, files=code_files).run(options.retries)
+    Gang(
+        training_dir,
+        members,
+        command_for,
+        print_log,
+        files=code_files,
+        make_variables=variables.like_torchrun if options.torchrun else variables.with_own_gpu,
+        stall_timeout=options.stall_timeout,
+        expects_contact=len(members) > 1,
+    ).run(options.retries)
     console.info(f"Done. The logs are in {training_dir.logs}.")
+
+
+def _in_torchruns_order(slots: Sequence[Slot]) -> list[Slot]:
+    """Return the slots of each node together, as torchrun numbers its ranks."""
+    if len(slots) > 1 and any("MIG-" in slot.gpus for slot in slots):
+        raise UsageError(
+            "With --torchrun each process sees all GPUs, but a process can use only one MIG "
+            "instance. Leave out --torchrun, or choose one instance with --gpus."
+        )
+    nodes = [slot.node for slot in slots]
+    console.info("As under torchrun, each process sees the GPUs of all processes on its node.")
+    return sorted(slots, key=lambda slot: nodes.index(slot.node))

@@ -9,13 +9,16 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from gpushard.base import UsageError
 from gpushard.base.json_types import JsonObject
 from gpushard.models.runtimes import NoGpuError, has_gpu, runtime_table
 from gpushard.models.runtimes.tensorflow import tf
-from gpushard.training.task import Arrays, Task
+from gpushard.training import compiled, moments
+from gpushard.training.task import Arrays, DevicePart, Task
 
 if TYPE_CHECKING:
     import keras
@@ -24,7 +27,18 @@ if TYPE_CHECKING:
 _MESSAGE_LENGTH = 300
 
 
-def strategy_for(device_count: int, *, shares_gpus: bool) -> tf.distribute.Strategy:
+class StepResult(NamedTuple):
+    """The outcome of a step on a global batch."""
+
+    mean_loss: float
+    #: In the validation of a classifier, a row for each record with its log odds and its true
+    #: class. Otherwise it has no rows.
+    predictions: np.ndarray
+
+
+def strategy_for(
+    device_count: int, precision: str | None, *, shares_gpus: bool
+) -> tf.distribute.Strategy:
     """Start TensorFlow, and return the distribution strategy for this process.
 
     `device_count` counts the devices in this process. Without a GPU, they are logical CPUs.
@@ -36,7 +50,7 @@ def strategy_for(device_count: int, *, shares_gpus: bool) -> tf.distribute.Strat
             cpu, [tf.config.LogicalDeviceConfiguration()] * device_count
         )
     try:
-        runtime_table.start(runtime_table.TENSORFLOW, None)
+        runtime_table.start(runtime_table.TENSORFLOW, precision)
         if has_gpu():
             visible_gpus = len(tf.config.list_physical_devices("GPU"))
             if visible_gpus != device_count:
@@ -65,19 +79,15 @@ class StepRunner:
         variables: The model's variables followed by the optimiser's variables, for checkpoints.
     """
 
-    def __init__(
-        self, strategy: tf.distribute.Strategy, task: Task, learning_rate: float | None
-    ) -> None:
+    def __init__(self, strategy: tf.distribute.Strategy, task: Task) -> None:
         import keras
 
         self._strategy = strategy
         self._task = task
-        if learning_rate:
-            _inner_config(task.optimizer)["learning_rate"] = learning_rate
         # Keras would clip each device's part of a gradient instead of the sum. So the clipping is
         # taken out of the optimiser, and done in `_clip_summed`.
         unclipped = copy.deepcopy(task.optimizer)
-        config = _inner_config(unclipped)
+        config = compiled.inner_config(unclipped)
         self._clip_norm = config.pop("clipnorm", None)
         self._global_clip_norm = config.pop("global_clipnorm", None)
         self._clip_value = config.pop("clipvalue", None)
@@ -98,8 +108,8 @@ class StepRunner:
         #: The current device's `weight` and `penalties`. Each device is traced in its own thread.
         self._device_state = threading.local()
 
-    def run(self, arrays: Arrays, *, training: bool) -> float:
-        """Return the mean loss of a global batch. If `training`, also update the weights."""
+    def run(self, arrays: Arrays, *, training: bool) -> StepResult:
+        """Call the model on a global batch. If `training`, also update the weights."""
         if training not in self._traced_steps:
             # The step is traced only once, for any batch size. Processes that traced it again at
             # different steps would hang.
@@ -108,37 +118,46 @@ class StepRunner:
                 step = tf.function(self._make_step(training=training), autograph=False)
                 self._traced_steps[training] = step.get_concrete_function(*specs)
         traced_step = self._traced_steps[training]
-        return float(traced_step(*map(tf.constant, arrays)))
+        loss, predictions = traced_step(*map(tf.constant, arrays))
+        return StepResult(float(loss), predictions.numpy())
 
     def wait_for_all(self) -> None:
         """Block until every process has called this method."""
         self._strategy.reduce("SUM", self._strategy.run(lambda: tf.constant(0.0)), None)
 
     def _make_step(self, *, training: bool) -> Callable[..., tf.Tensor]:
-        """Return a function that divides a batch among the devices, and sums their losses."""
+        """Return a function that divides a batch among the devices, and sums their results."""
 
-        def step(*arrays: tf.Tensor) -> tf.Tensor:
+        def step(*arrays: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             batch_size = tf.shape(arrays[0])[0]
             parts = self._strategy.experimental_distribute_values_from_function(
                 partial(_part_for_device, arrays, batch_size)
             )
-            losses = self._strategy.run(
+            losses, predictions = self._strategy.run(
                 self._step_on_device, args=(parts, batch_size), kwargs={"training": training}
             )
-            return self._strategy.reduce("SUM", losses, None)
+            loss = self._strategy.reduce("SUM", losses, None)
+            if predictions is None:
+                return loss, tf.zeros([0, 2])
+            return loss, self._strategy.reduce("SUM", predictions, None)
 
         return step
 
     def _step_on_device(
         self, part: tuple[tf.Tensor, ...], batch_size: tf.Tensor, *, training: bool
-    ) -> tf.Tensor:
-        """Compute one device's part of a batch, and return that part's share of the mean loss."""
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Compute one device's part of a batch.
+
+        Return that part's share of the mean loss, and any predictions. Those have a row for each
+        record of the whole batch, with zeros for the records of other devices.
+        """
         model = self._task.model
-        weight, *arrays = part
+        weight, start, *arrays = part
         self._device_state.weight = weight
         self._device_state.penalties = []
         with tf.GradientTape() as tape:
-            losses = self._task.losses(arrays, training=training)
+            evaluation = self._task.evaluate(DevicePart(arrays, weight), training=training)
+            losses = tf.cast(evaluation.losses, tf.float32)
             for penalty in [*model.losses, *self._device_state.penalties]:
                 losses += tf.reduce_sum(tf.cast(penalty, tf.float32))
             loss = weight * tf.reduce_sum(losses) / tf.cast(batch_size, tf.float32)
@@ -146,7 +165,10 @@ class StepRunner:
             scaled_loss = self._optimizer.scale_loss(loss)
         if training:
             self._apply_gradients(tape.gradient(scaled_loss, model.trainable_variables))
-        return loss
+        if training or evaluation.log_odds is None:
+            return loss, None
+        own = tf.cast(tf.stack([evaluation.log_odds, evaluation.classes], axis=1), tf.float32)
+        return loss, tf.pad(weight * own, [[start, batch_size - start - tf.shape(own)[0]], [0, 0]])
 
     def _apply_gradients(self, all_gradients: Sequence[tf.Tensor | None]) -> None:
         """Update the trainable variables.
@@ -205,14 +227,16 @@ class StepRunner:
         if mask is not None:
             weights = weights * tf.cast(mask, inputs.dtype)[..., None]
 
-        def global_sum(values: tf.Tensor) -> tf.Tensor:
-            local_sum = tf.reduce_sum(values, layer._reduction_axes, keepdims=True)
-            return tf.distribute.get_replica_context().all_reduce("SUM", local_sum)
-
-        count = tf.maximum(global_sum(weights), 1)
-        mean = global_sum(weights * inputs) / count
-        variance = global_sum(weights * tf.square(inputs - mean)) / count
-        return tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
+        axes = layer._reduction_axes
+        count = tf.reduce_sum(weights, axes, keepdims=True)
+        mean = tf.reduce_sum(weights * inputs, axes, keepdims=True) / tf.maximum(count, 1)
+        squared_errors = weights * tf.square(inputs - mean)
+        variance = tf.reduce_sum(squared_errors, axes, keepdims=True) / tf.maximum(count, 1)
+        local = moments.Moments(
+            *(tf.reshape(x, layer.moving_mean.shape) for x in (count, mean, variance))
+        )
+        (combined,) = moments.over_all_devices([local])
+        return combined.mean, combined.variance
 
     def _add_penalty(self, loss: tf.Tensor | list[tf.Tensor]) -> None:
         """Record a penalty for the current device only. This replaces a layer's `add_loss`."""
@@ -240,13 +264,6 @@ class StepRunner:
             for layer in layers:
                 del vars(layer)["add_loss"]
                 vars(layer).pop("_moments", None)
-
-
-def _inner_config(optimizer: JsonObject) -> JsonObject:
-    """Return the config of a serialised optimiser, looking inside any LossScaleOptimizer."""
-    inner = optimizer["config"].get("inner_optimizer") or optimizer
-    config: JsonObject = inner["config"]
-    return config
 
 
 def _create_optimizer(serialised: JsonObject) -> keras.optimizers.Optimizer:
@@ -286,14 +303,11 @@ def _part_for_device(
     batch_size: tf.Tensor,
     context: tf.distribute.experimental.ValueContext,
 ) -> tuple[tf.Tensor, ...]:
-    """Return a weight, followed by one device's slice of each array of a global batch.
-
-    The weight is normally 1. A device whose slice would be empty gets one record and the weight 0.
-    """
+    """Return a `DevicePart`'s weight, the index of its first record, and then its arrays."""
     device = context.replica_id_in_sync_group
     device_count = context.num_replicas_in_sync
     start = batch_size * device // device_count
     stop = batch_size * (device + 1) // device_count
     weight = tf.cast(stop > start, tf.float32)
     slices = [array[start : tf.maximum(stop, start + 1)] for array in arrays]
-    return weight, *slices
+    return weight, start, *slices

@@ -13,11 +13,11 @@ from gpushard.models import files, keras as keras_models
 from gpushard.models.loading import loading
 from gpushard.models.ports import Port
 from gpushard.models.runtimes.tensorflow import tf
-from gpushard.training import compiled
+from gpushard.training import compiled, precision
 from gpushard.training.folder import TrainingRun
 from gpushard.training.options import TrainerSettings
 from gpushard.training.tables import TargetColumn, TrainingTable
-from gpushard.training.task import Arrays
+from gpushard.training.task import Arrays, DevicePart, Evaluation
 
 if TYPE_CHECKING:
     import keras
@@ -34,7 +34,7 @@ class Supervised:
 
     def __init__(self, training_run: TrainingRun, settings: TrainerSettings) -> None:
         options = settings.keras
-        path = Path(options.model or "").absolute()
+        path = Path(settings.training.model or "").absolute()
         self.model, compile_config = _load_model(path, unsafe=options.unsafe_model)
         self._inputs = keras_models.named_inputs(path, self.model)
         outputs = self._symbolic_outputs()
@@ -44,6 +44,8 @@ class Supervised:
                 f"--model {path} was not compiled with a loss. Name a loss with --loss."
             )
         self.optimizer = compiled.optimizer(compile_config)
+        if rate := settings.training.learning_rate:
+            compiled.inner_config(self.optimizer)["learning_rate"] = rate
         names = list(outputs)
         # These two lists have an entry for every output. An output may have no loss.
         self._loss_identifiers = compiled.per_output(loss_setting, names, default=None)
@@ -67,6 +69,7 @@ class Supervised:
             for name in trained_names
         ]
         self._open_data(training_run, settings, ports, targets)
+        self._lowered_layers = precision.lower(self.model, settings.training.precision)
 
     def _open_data(
         self,
@@ -114,10 +117,10 @@ class Supervised:
         """Yield the batches of the held-out records, or of the --validation input."""
         return self._validation_records.validation()
 
-    def losses(self, arrays: list[tf.Tensor], *, training: bool) -> tf.Tensor:
+    def evaluate(self, part: DevicePart, *, training: bool) -> Evaluation:
         """Return the weighted sum of the outputs' losses for each record."""
-        inputs = arrays[: len(self._inputs)]
-        targets = arrays[len(self._inputs) :]
+        inputs = part.arrays[: len(self._inputs)]
+        targets = part.arrays[len(self._inputs) :]
         outputs = self._call_model(inputs, training=training)
         total = 0.0
         for name, target in zip(self._losses, targets, strict=True):
@@ -132,7 +135,7 @@ class Supervised:
                 )
             axes_within_record = list(range(1, values.shape.rank))
             total += weight * tf.reduce_mean(values, axes_within_record)
-        return total
+        return Evaluation(total)
 
     def check_untouched(self) -> None:
         """Raise if the training or validation input has changed since it was planned."""
@@ -143,6 +146,7 @@ class Supervised:
         """Save the model, compiled with a fresh optimiser so that it can be trained further."""
         import keras
 
+        precision.restore(self._lowered_layers)
         losses = [
             keras.losses.get(identifier) if identifier else identifier
             for identifier in self._loss_identifiers

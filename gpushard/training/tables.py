@@ -13,8 +13,9 @@ from gpushard.interfaces.record_kinds import Files
 from gpushard.job import Job, plan as plans
 from gpushard.models.ports import Port, match_columns
 from gpushard.splitter.dispatch import open_source
+from gpushard.training import data
 from gpushard.training.options import KerasOptions
-from gpushard.training.records import Records
+from gpushard.training.records import Records, divide_at_random
 from gpushard.training.task import Arrays
 
 _RECORDS_PER_READ = 8192
@@ -91,21 +92,14 @@ class TrainingTable:
         first_shard_bytes = sum(array.nbytes for array in self._read_shard(first_shard))
         record_bytes = first_shard_bytes / counts[first_shard]
         mean_shard_bytes = record_bytes * sum(counts) / len(self._source.plan.shards)
+        division = divide_at_random(counts, held_out, seed)
         return Records(
-            self._read_shard,
-            counts,
-            mean_shard_bytes,
-            held_out=held_out,
-            batch_size=batch_size,
-            seed=seed,
+            self._read_shard, division, mean_shard_bytes, batch_size=batch_size, seed=seed
         )
 
     def check_untouched(self) -> None:
         """Raise if any of the table's files has changed since it was planned."""
-        # The source checks the file that a shard belongs to, so one shard of each file is enough.
-        shard_by_file = {shard.input: index for index, shard in enumerate(self._source.plan.shards)}
-        for index in shard_by_file.values():
-            self._source.check_untouched(index)
+        data.check_untouched(self._source)
 
     def _record_counts(self) -> list[int]:
         """Return the number of records in each shard.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -18,6 +19,25 @@ if TYPE_CHECKING:
 Arrays = list[np.ndarray]
 
 
+@dataclass(frozen=True)
+class DevicePart:
+    """One device's part of a batch."""
+
+    arrays: list[tf.Tensor]
+    #: Normally 1. A device whose part would be empty gets one record and the weight 0.
+    weight: tf.Tensor
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The outcome of calling a model. Each tensor has one value for each record."""
+
+    losses: tf.Tensor
+    #: Set only by a classifier with two classes: the log odds of class 1, and the true class.
+    log_odds: tf.Tensor | None = None
+    classes: tf.Tensor | None = None
+
+
 class Task(Protocol):
     """A model with its data and its loss.
 
@@ -25,7 +45,7 @@ class Task(Protocol):
     """
 
     model: keras.Model
-    #: The optimiser, in the form in which Keras serialises it.
+    #: The optimiser with any --learning-rate, in the form in which Keras serialises it.
     optimizer: JsonObject
     steps_per_epoch: int
     #: The number of epochs if neither --epochs nor --steps is given.
@@ -39,8 +59,8 @@ class Task(Protocol):
     def validation_batches(self) -> Iterator[Arrays]:
         """Yield the batches of the validation data, if there are any."""
 
-    def losses(self, arrays: list[tf.Tensor], *, training: bool) -> tf.Tensor:
-        """Call the model on one device's part of a batch, and return a loss for each record."""
+    def evaluate(self, part: DevicePart, *, training: bool) -> Evaluation:
+        """Call the model on one device's part of a batch."""
 
     def check_untouched(self) -> None:
         """Raise if an input has changed since it was planned."""

@@ -13,7 +13,8 @@ import numpy as np
 
 from gpushard.base import Error, UsageError, storage, storage_errors
 from gpushard.base.json_types import JsonObject
-from gpushard.training import checkpoints
+from gpushard.base.roc import AreaUnderCurve
+from gpushard.training import checkpoints, task_table
 from gpushard.training.checkpoints import Epoch, State
 from gpushard.training.folder import TrainingProgress, TrainingRun
 from gpushard.training.options import TrainerSettings
@@ -65,15 +66,16 @@ class Trainer:
     def __init__(self, config: TrainerConfig) -> None:
         from gpushard.training.steps import StepRunner, strategy_for
 
-        strategy = strategy_for(config.devices, shares_gpus=config.shared)
         settings = TrainerSettings.from_keywords(config.recipe)
+        precision = settings.training.precision
+        strategy = strategy_for(config.devices, precision, shares_gpus=config.shared)
         self._config = config
         self._options = settings.training
         self._training_run = TrainingRun(Path(config.training_run))
         self._writes_files = config.rank == 0
         with strategy.scope():
             self._task = _create_task(self._training_run, settings)
-            self._runner = StepRunner(strategy, self._task, self._options.learning_rate)
+            self._runner = StepRunner(strategy, self._task)
         self._state = checkpoints.load(Path(config.checkpoint)) if config.checkpoint else State()
         for variable, value in zip(self._runner.variables, self._state.values, strict=False):
             variable.assign(value)
@@ -81,6 +83,7 @@ class Trainer:
         self._total_steps = self._options.steps or epochs * self._task.steps_per_epoch
         self._checkpoint_step = self._state.step
         self._throughput: _Throughput | None = None
+        self._next_report_time = 0.0
         print(f"{NOTE_PREFIX}{self._task.note}", flush=True)
 
     def run(self) -> None:
@@ -93,7 +96,6 @@ class Trainer:
                 f"{self._total_steps:,} asked for. Ask for more steps, or use --restart."
             )
         batches = self._task.batches(state.step)
-        next_report_time = 0.0
         next_save_time = time.monotonic() + self._options.checkpoint_seconds
         while state.step < self._total_steps:
             self._train_on(next(batches))
@@ -102,9 +104,7 @@ class Trainer:
             if time.monotonic() >= next_save_time or state.step == self._total_steps:
                 self._save_checkpoint()
                 next_save_time = time.monotonic() + self._options.checkpoint_seconds
-            if time.monotonic() >= next_report_time:
-                self._report_progress()
-                next_report_time = time.monotonic() + _PROGRESS_SECONDS
+            self._report_progress_if_due()
         # An incomplete last epoch is finished only after the last checkpoint. A longer training
         # that resumes from that checkpoint then gives the same result as an uninterrupted training.
         if state.step % steps_per_epoch != 0:
@@ -122,7 +122,7 @@ class Trainer:
         """Take one training step, and add it to the counters."""
         state = self._state
         records = len(batch[0])
-        loss = self._runner.run(batch, training=True)
+        loss = self._runner.run(batch, training=True).mean_loss
         self._check_finite(loss, "loss")
         state.step += 1
         state.records += records
@@ -135,9 +135,15 @@ class Trainer:
     def _finish_epoch(self) -> None:
         """Validate, add the epoch to the history, and keep the weights if they are the best yet."""
         state = self._state
-        validation_loss = self._validate()
-        mean_loss = state.loss_sum / state.records
-        state.history.append(Epoch(self._epoch, state.step, mean_loss, validation_loss))
+        epoch = Epoch(self._epoch, state.step, state.loss_sum / state.records, *self._validate())
+        state.history.append(epoch)
+        if epoch.validation_accuracy is not None:
+            print(
+                f"{NOTE_PREFIX}Epoch {epoch.epoch}: loss {epoch.loss:.4g}, validation loss "
+                f"{epoch.validation_loss:.4g}, accuracy {epoch.validation_accuracy:.4f}, AUC "
+                f"{epoch.validation_auc:.4f}.",
+                flush=True,
+            )
         state.loss_sum = 0.0
         state.records = 0
         if self._writes_files:
@@ -145,18 +151,27 @@ class Trainer:
             if state.best is state.history[-1]:
                 state.best_values = [variable.numpy() for variable in self._task.model.variables]
 
-    def _validate(self) -> float | None:
-        """Return the mean loss on the validation data, or None if there are no such data."""
+    def _validate(self) -> tuple[float | None, float | None, float | None]:
+        """Return the loss, accuracy and AUC on the validation data. Any of them may be None."""
         loss_sum = 0.0
         records = 0
+        predictions = []
         for batch in self._task.validation_batches():
-            loss_sum += self._runner.run(batch, training=False) * len(batch[0])
+            result = self._runner.run(batch, training=False)
+            loss_sum += result.mean_loss * len(batch[0])
             records += len(batch[0])
+            predictions.append(result.predictions)
+            self._report_progress_if_due()
         if not records:
-            return None
+            return None, None, None
         mean_loss = loss_sum / records
         self._check_finite(mean_loss, "validation loss")
-        return mean_loss
+        log_odds, classes = np.concatenate(predictions).T
+        if not len(classes):
+            return mean_loss, None, None
+        area = AreaUnderCurve()
+        area.add(log_odds, classes == 1, classes == 0)
+        return mean_loss, float(np.mean((log_odds > 0) == classes)), area.value
 
     def _check_finite(self, value: float, name: str) -> None:
         if not math.isfinite(value):
@@ -186,8 +201,13 @@ class Trainer:
             checkpoints.save(self._training_run, state)
         self._checkpoint_step = state.step
 
+    def _report_progress_if_due(self) -> None:
+        if time.monotonic() >= self._next_report_time:
+            self._report_progress()
+            self._next_report_time = time.monotonic() + _PROGRESS_SECONDS
+
     def _report_progress(self) -> None:
-        """Write progress.json."""
+        """Write progress.json, whose changes also show that the trainer does not hang."""
         if not self._writes_files:
             return
         state = self._state
@@ -211,6 +231,8 @@ class Trainer:
             best_validation_loss=best.validation_loss if best else None,
             records_per_second=records_per_second,
             seconds_left=seconds_left,
+            best_validation_accuracy=best.validation_accuracy if best else None,
+            best_validation_auc=best.validation_auc if best else None,
         )
         storage.replace_json(self._training_run.progress, asdict(progress), durable=False)
 
@@ -236,13 +258,7 @@ def _create_task(training_run: TrainingRun, settings: TrainerSettings) -> Task:
     import keras
 
     keras.utils.set_random_seed(settings.training.seed % _SEED_LIMIT)
-    if settings.denoising.denoise:
-        from gpushard.training.denoising import Denoising
-
-        return Denoising(training_run, settings)
-    from gpushard.training.supervised import Supervised
-
-    return Supervised(training_run, settings)
+    return task_table.kind_of(settings).create(training_run, settings)
 
 
 def main(config: TrainerConfig) -> int:

@@ -24,6 +24,8 @@ _THREAD_VARIABLES = (
     "OPENBLAS_NUM_THREADS",
     "TF_NUM_INTRAOP_THREADS",
 )
+#: The variables to which `worker_environment` gives a default.
+WORKER_DEFAULTS = (*_THREAD_VARIABLES, "TF_NUM_INTEROP_THREADS", "TF_FORCE_GPU_ALLOW_GROWTH")
 
 
 def inherited_variable(*, has_nvidia: bool) -> str | None:
@@ -66,15 +68,18 @@ def worker_environment(visible: str, cores: int) -> dict[str, str]:
     defaults = dict.fromkeys(_THREAD_VARIABLES, str(max(1, threads)))
     defaults["TF_NUM_INTEROP_THREADS"] = "2" if threads > 1 else "1"
     defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    return {**defaults, **os.environ, **_amd_variables(visible), VISIBLE: visible}
+    return {**defaults, **os.environ, **variables_for(visible)}
+
+
+def variables_for(visible: str) -> dict[str, str]:
+    """Return the variables that limit a process to the GPUs in `visible`."""
+    return {**_amd_variables(visible), VISIBLE: visible}
 
 
 def device_variables() -> dict[str, str]:
     """Return the variables of this worker process that control its GPUs and threads."""
     names = [
-        *_THREAD_VARIABLES,
-        "TF_NUM_INTEROP_THREADS",
-        "TF_FORCE_GPU_ALLOW_GROWTH",
+        *WORKER_DEFAULTS,
         "CUDA_DEVICE_ORDER",
         VISIBLE,
         HIP,

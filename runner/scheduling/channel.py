@@ -11,6 +11,7 @@ from typing import Protocol
 from gpushard.base import processes
 from gpushard.runner import messages
 from gpushard.runner.messages import Busy, Exited, Launch, Reply, Request, Setup
+from gpushard.runner.scheduling import connections
 
 #: How long to wait for a worker to end.
 _WAIT_SECONDS = 10
@@ -75,6 +76,14 @@ class LocalChannel:
             target=self._read_replies, args=(reply_read_end, deliver), daemon=True
         )
         self._watcher = threading.Thread(target=self._watch_process, args=(deliver,), daemon=True)
+        self._ended = threading.Event()
+        self._observer = None
+        if isinstance(setup, Launch) and setup.ports:
+            arguments = (self._process.pid, setup.ports, self._ended, deliver)
+            self._observer = threading.Thread(
+                target=connections.report, args=arguments, daemon=True
+            )
+            self._observer.start()
         self._reader.start()
         self._watcher.start()
         self.send(setup)
@@ -114,4 +123,7 @@ class LocalChannel:
             self._reader.join(_CPU_CHECK_SECONDS)
         status = self._process.wait()
         self._reader.join(timeout=1)  # Let the worker's last replies be delivered first.
+        self._ended.set()
+        if self._observer:
+            self._observer.join()
         deliver(Exited(status))

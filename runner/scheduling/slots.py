@@ -68,6 +68,10 @@ class Slot:
     given_up: bool = False
     #: Returns a HOST:PORT on the slot's host that a process can listen on.
     address: Callable[[], str] = processes.free_address
+    #: The value of the worker's CUDA_VISIBLE_DEVICES.
+    gpus: str = ""
+    #: A name that differs for each node of a cluster, even if the nodes' host names do not.
+    node: str = ""
 
     @property
     def free(self) -> bool:

@@ -34,3 +34,5 @@ class Description:
     could_prepare: bool = False
     #: The form of the results that are stored as text, if it is known.
     text_form: TableForm | None = None
+    #: A sentence that explains why the job may have no results at all, or "".
+    advice_if_empty: str = ""

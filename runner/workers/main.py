@@ -107,7 +107,8 @@ def _execute(launch: Launch) -> NoReturn:
         signal.signal(signal_number, signal.SIG_DFL)
     try:
         os.chdir(launch.directory)
-        environment = {"PYTHONUNBUFFERED": "1", **os.environ, **launch.variables}
+        variables = {"PYTHONUNBUFFERED": "1", **os.environ, **launch.variables}
+        environment = {name: value for name, value in variables.items() if value is not None}
         os.execvpe(launch.words[0], list(launch.words), environment)
     except OSError as error:
         sys.exit(f"{launch.words[0]} could not be started: {error.strerror}")

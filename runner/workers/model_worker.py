@@ -10,6 +10,7 @@ from gpushard.job import WorkerSpec
 from gpushard.job.dependencies import Dependency
 from gpushard.job.result_details import TableForm
 from gpushard.models import bioimage_io, model_table
+from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.options import FeedingOptions
 from gpushard.runner.workers import loaded_worker
 from gpushard.runner.workers.context import Context, Worker
@@ -22,8 +23,12 @@ from gpushard.runner.workers.python.options import CodeOptions
 
 
 def describe(worker: WorkerSpec) -> Description:
-    """Return the description, which depends only on the preparer."""
-    description = replace(user_code.describe(worker), text_form=TableForm.CALLS)
+    """Return the description, which does not depend on the kind of model."""
+    description = replace(
+        user_code.describe(worker),
+        text_form=TableForm.CALLS,
+        advice_if_empty=worker.options(ReadOptions).advice_if_empty,
+    )
     if worker.options(FeedingOptions).prepare:
         return description
     if flag := flags.first_changed(worker.options(CodeOptions)):

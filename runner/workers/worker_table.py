@@ -15,6 +15,7 @@ from gpushard.base.json_types import JsonObject
 from gpushard.job import Job, WorkerSpec
 from gpushard.job.worker_spec import WorkerOptions
 from gpushard.models import model_table
+from gpushard.models.deepsignal.options import ExtractOptions, ReadOptions
 from gpushard.models.options import ColumnOptions, FeedingOptions
 from gpushard.runner.workers.command.options import CommandOptions
 from gpushard.runner.workers.context import Context, Worker
@@ -53,6 +54,8 @@ class WorkerKind:
     stays_loaded: bool = True
     #: Environment variables to set in the worker's process, unless the user has set them.
     default_environment: Mapping[str, str] = field(default_factory=dict)
+    #: True if a command of its own selects the kind, so that `run` does not offer the flag.
+    has_own_command: bool = False
 
     @property
     def selector(self) -> Flag:
@@ -82,6 +85,12 @@ def _command() -> WorkerModule:
     return command_worker
 
 
+def _extract() -> WorkerModule:
+    from gpushard.runner.workers import extract_worker
+
+    return extract_worker
+
+
 KINDS = (
     WorkerKind(
         "--model",
@@ -92,6 +101,7 @@ KINDS = (
     ),
     WorkerKind("--python", (PythonOptions, CodeOptions, ColumnOptions, FeedingOptions), _python),
     WorkerKind("a command", (CommandOptions,), _command, stays_loaded=False),
+    WorkerKind("`extract`", (ExtractOptions, ReadOptions), _extract, has_own_command=True),
 )
 #: Every group of options that belongs to a worker, each listed once.
 OPTIONS: tuple[type[Options], ...] = (
@@ -114,7 +124,8 @@ def kind_of(worker: WorkerSpec) -> WorkerKind:
         kind for kind in KINDS if kind.selector_value(worker) not in (kind.selector.default, "")
     ]
     if len(selected) != 1:
-        usages = [f"{kind.selector.spelled} {kind.selector.value.metavar}" for kind in KINDS]
+        selectors = [kind.selector for kind in KINDS if not kind.has_own_command]
+        usages = [f"{selector.spelled} {selector.value.metavar}" for selector in selectors]
         raise UsageError(f"Name exactly one worker: {', '.join(usages[:-1])}, or {usages[-1]}.")
     kind = selected[0]
     if inapplicable := flags.find_inapplicable(worker.groups, (WorkerOptions, *kind.options)):
@@ -138,6 +149,8 @@ def describe(worker: WorkerSpec) -> Description:
 def label(worker: WorkerSpec) -> str:
     """Return the arguments that name the worker on a command line, such as "--model net.onnx"."""
     kind = kind_of(worker)
+    if kind.has_own_command:
+        return kind.selector.name
     value = kind.selector_value(worker)
     arguments = value if isinstance(value, tuple) else [str(value)]
     return shlex.join([kind.selector.spelled, *arguments])

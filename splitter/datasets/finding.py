@@ -45,7 +45,7 @@ def find_samples(job: Job, names: Sequence[NamedInput], options: SplitOptions) -
         groups = _pair_neighbours(names)
     else:
         groups = _pair_folders(names, globs, outputs)
-    return _name_samples(groups)
+    return name_samples(groups)
 
 
 def globs_within_samples(options: SplitOptions) -> tuple[str, ...] | None:
@@ -167,7 +167,7 @@ def _pair_in_order(
     return pairs
 
 
-def _name_samples(groups: list[list[NamedInput]]) -> list[FoundSample]:
+def name_samples(groups: list[list[NamedInput]]) -> list[FoundSample]:
     """Name each group of inputs after its first input. Reject empty and repeated names."""
     samples: dict[str, FoundSample] = {}
     for group in groups:

@@ -77,11 +77,11 @@ def test_an_existing_output_needs_force():
 def test_dots_are_kept_and_unplaced_calls_are_counted(capsys):
     dotted = CALL.replace("+\t5\tread\tt", "-\t.\tread\t.")
     unplaced = CALL.replace("\t5\t+", "\t-1\t+") + CALL.replace("chr1\t5", ".\t.")
-    gpushard.frequency(write("calls", dotted * 1200 + unplaced), output=Path("out.bed"))
+    gpushard.frequency(write("calls", dotted * 1200 + unplaced), output=Path("out.tsv"))
     said = capsys.readouterr().err
-    assert "Left out 2 calls" in said and "without --bed" in said
-    assert lines("out.bed") == ["chr1\t5\t-\t.\t300.000\t900.000\t1200\t0\t1200\t1.0000\tACG"]
-    gpushard.frequency(["calls"], output="out.bed", bed=True, force=True)
+    assert "Left out 2 calls" in said
+    assert lines("out.tsv") == ["chr1\t5\t-\t.\t300.000\t900.000\t1200\t0\t1200\t1.0000\tACG"]
+    gpushard.frequency(["calls"], output="out.bed")
     assert lines("out.bed")[0].split("\t")[4::5] == ["1000", "1200"]
     assert "tab-separated" in cli("frequency calls -o out.parquet", status=2)
 
@@ -90,3 +90,73 @@ def test_dots_are_kept_and_unplaced_calls_are_counted(capsys):
 def test_a_last_line_that_is_cut_off_in_its_kmer(compress):
     write("calls", compress((CALL * 2)[:-2].encode()))
     assert "cut off" in cli("frequency calls -o out.tsv", status=2)
+
+
+def cpg_calls(name="calls.tsv"):
+    """A CpG with two calls on its plus strand and three on its minus strand, and a lone one."""
+    rows = [("10\t+\t10", 0.875), ("10\t+\t10", 0.125), *[("11\t-\t88", 0.75)] * 3]
+    rows.append(("31\t-\t68", 0.4375))
+    text = "".join(
+        f"chr1\t{place}\t{name}{number}\tt\t{1 - p}\t{p}\t{int(p > 0.5)}\tACG\n"
+        for number, (place, p) in enumerate(rows)
+    )
+    return write(name, text)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (
+            "-o out.bedGraph",
+            ["chr1 10 11 50.00", "chr1 11 12 100.00", "chr1 31 32 0.00"],
+        ),
+        ("-o out.bedgraph --combine-strands --min-coverage 4", ["chr1 10 11 80.00"]),
+        ("-o out.dss", ["chr pos N X", "chr1 11 5 4", "chr1 31 1 0"]),
+        (
+            "-o out.tsv --combine-strands",
+            [
+                "chr1 10 + 10 1.750 3.250 4 1 5 0.8000 ACG",
+                "chr1 30 + 30 0.562 0.438 0 1 1 0.0000 ACG",
+            ],
+        ),
+        (
+            "-o out.bed --format modkit --combine-strands --prob-cf 0.6",
+            ["chr1 10 11 m 2 . 10 11 255,0,0 2 50.00 1 1 0 0 3 0 0"],
+        ),
+    ],
+)
+def test_the_formats(flags, expected):
+    cli(f"frequency {cpg_calls()} {flags}")
+    assert lines(flags.split()[1]) == [line.replace(" ", "\t") for line in expected]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-o out.wig", "does not write .wig"),
+        ("-o out.bedgraph.gz --bed", "named like a bedgraph file"),
+        ("-o {name}.tsv", "Add --each"),
+        ("-o out.tsv --each", "{name}"),
+    ],
+)
+def test_a_name_that_would_mislead_is_refused(flags, message):
+    assert message in cli(f"frequency {cpg_calls()} {flags}", status=2)
+
+
+def test_each_file_gets_its_own_table():
+    cpg_calls("a.tsv"), write("b.tsv", CALL)
+    cli("frequency a.tsv b.tsv --each -o sites/{name}.bedgraph")
+    assert len(lines("sites/a.bedgraph")) == 3
+    assert lines("sites/b.bedgraph") == ["chr1\t5\t6\t100.00"]
+
+
+def test_only_a_cpg_is_combined():
+    write("calls", CALL.replace("+", "-").replace("ACG", "GAT"))
+    assert "not combined" in cli("frequency calls -o out.bedgraph --combine-strands")
+    assert lines("out.bedgraph") == ["chr1\t5\t6\t100.00"]
+
+
+def test_calls_that_are_given_twice_get_a_warning():
+    write("copy.gz", gzip.compress(cpg_calls("a.tsv").read_bytes())), cpg_calls("b.tsv")
+    assert "twice" not in cli("frequency a.tsv b.tsv -o pooled.tsv")
+    assert "given twice" in cli("frequency a.tsv b.tsv copy.gz -o out.tsv")

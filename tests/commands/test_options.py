@@ -30,7 +30,7 @@ def test_the_apis_keywords_are_the_declared_flags_with_their_defaults():
             if parameter.default is not parameter.empty:
                 assert parameter.default in (None, declared[name])  # None stands for the default
                 seen.add(name)
-    assert seen == declared.keys()
+    assert declared.keys() - seen == {"extract", "label"}  # Only `extract` sets these two.
 
 
 def test_submit_passes_each_flag_to_the_job_that_needs_it():

@@ -20,5 +20,6 @@ def test_simulated_reads_with_deepsignals_spellings_and_extracting_processes(mod
     )
     said = cli(f"run -i reads --shards 2 -o calls.tsv {flags} --model", model)
     assert [line.split("\t")[4] for line in lines("calls.tsv")] == [str(n // 7) for n in range(84)]
-    assert "no deviation" in said and "not a fast5 file" in said and "13 reads called, but" in said
+    assert "no deviation" in said and "not a fast5 file" in said
+    assert "13 reads with pos_in_strand -1" in said
     assert "--precision was None" in cli("run --precision bfloat16", status=2)

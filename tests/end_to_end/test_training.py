@@ -1,7 +1,8 @@
-"""`train` with real processes. The GPUs are simulated, and none of these scripts listens."""
+"""`train` with real processes. The GPUs are simulated, and no script listens beyond loopback."""
 
 import json
 import signal
+import sys
 
 import pytest
 from numpy.testing import assert_allclose
@@ -88,3 +89,33 @@ def test_a_script_that_was_edited_is_not_started_again():
     write("train.sh", "echo >>starts; echo 'exit 0' >train.sh; exit 1\n")
     assert "train.sh changed during" in cli("train --cpu 1 -- sh train.sh", status=2)
     assert len(lines("starts")) == 1
+
+
+def test_processes_that_never_connect_get_a_warning(two_gpus):
+    assert "2 processes never connected" in cli("train -- true")
+    assert "never connected" not in cli("train --gpus 0 -- true")
+
+
+def test_processes_that_connect_get_none(two_gpus):
+    script = """
+import os, socket, time
+address = "127.0.0.1", int(os.environ["MASTER_PORT"])
+if os.environ["RANK"] == "0":
+    socket.create_server(address).accept()
+else:
+    while socket.socket().connect_ex(address):
+        time.sleep(0.02)
+"""
+    assert "never connected" not in cli("train --", sys.executable, "-c", script)
+
+
+def test_a_script_that_hangs_is_started_again():
+    script = "echo $$ >>pids; echo began; [ $GPUSHARD_RESTARTS = 1 ] || sleep 999"
+    assert "The training hangs" in cli("train --cpu 1 --stall-timeout 2 -- sh -c", script)
+    assert len(lines("pids")) == 2 and not any(map(alive, lines("pids")))
+
+
+def test_with_torchrun_each_process_sees_all_gpus(two_gpus):
+    script = 'echo "$CUDA_VISIBLE_DEVICES $LOCAL_RANK $LOCAL_WORLD_SIZE ${TF_CONFIG-none}" >$RANK'
+    cli("train --torchrun -- sh -c", script)
+    assert [read("0"), read("1")] == ["0,1 0 2 none\n", "0,1 1 2 none\n"]

@@ -24,3 +24,18 @@ def simulated_read(path, bases="ACGT" * 10, lengths=5, group="RawGenomeCorrected
         place = {"mapped_chrom": "chr1", "mapped_strand": "-", "mapped_start": 100}
         aligned.create_group("Alignment").attrs.update(place)
     return Path(path)
+
+
+def simulated_sample(folder, read_count, shift, seed, length=400):
+    """Write reads whose current is `shift` pA higher at the C of a CG, and half that beside it."""
+    rng = np.random.default_rng(seed)
+    for number in range(read_count):
+        codes = rng.integers(4, size=length)
+        is_site = np.append((codes[:-1] == 1) & (codes[1:] == 2), False)
+        currents = np.array([75.0, 87, 98, 107])[codes] + rng.normal(0, 2, length)
+        currents += shift * np.convolve(is_site, [0.5, 1, 0.5], "same")
+        lengths = 3 + rng.geometric(0.15, length)
+        picoamperes = rng.normal(np.repeat(currents, lengths), 2.5)
+        signal = np.concatenate([[500] * 3, picoamperes * 8192 / 1400]).astype("i2")
+        bases = "".join("ACGT"[code] for code in codes)
+        simulated_read(Path(folder, f"{seed}-{number}.fast5"), bases, lengths, signal=signal)

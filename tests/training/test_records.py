@@ -15,8 +15,9 @@ def test_each_record_comes_once_an_epoch_from_whichever_step(seed):
     shards = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
 
     def stream():
-        settings = {"held_out": 0.2, "batch_size": size, "seed": seed}
-        return records.Records(lambda at: [shards[at], -shards[at]], counts, 1e9, **settings)
+        division = records.divide_at_random(counts, 0.2, seed)
+        settings = {"batch_size": size, "seed": seed}
+        return records.Records(lambda at: [shards[at], -shards[at]], division, 1e9, **settings)
 
     steps = stream().steps_per_epoch
     batches = list(islice(stream().batches(0), 3 * steps))

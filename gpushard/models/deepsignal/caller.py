@@ -1,11 +1,9 @@
 """The engine that applies a deepsignal checkpoint to a job's feature rows or fast5 reads."""
 
-import math
-import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
-from gpushard.base import InputError, UsageError, flags
+from gpushard.base import UsageError, flags
 from gpushard.formats import call_tables
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import (
@@ -21,24 +19,21 @@ from gpushard.interfaces.record_kinds import Files, Rows, first_rows
 from gpushard.interfaces.source import Source
 from gpushard.job import InputWarning, WorkerSpec
 from gpushard.job.result_details import TableForm
-from gpushard.models.deepsignal import folded, rows
+from gpushard.models.deepsignal import folded, rows, shapes
 from gpushard.models.deepsignal.feature_feed import FeatureFeed
 from gpushard.models.deepsignal.network import CompiledNetwork, Pending
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.deepsignal.rows import Shape, SiteArrays
-from gpushard.models.deepsignal.weights import SIGNALS_PER_POSITION, Weights
 from gpushard.models.files import ModelFiles
-from gpushard.models.options import ModelOptions, RuntimeOptions
+from gpushard.models.options import ColumnOptions, ModelOptions, RuntimeOptions
 from gpushard.models.runtimes import has_gpu, runtime_table
 from gpushard.models.runtimes.runtime_table import Runtime
 
 if TYPE_CHECKING:
     from gpushard.models.deepsignal.extraction import Settings
 
-#: deepsignal's defaults for --kmer_len and --cent_signals_len.
-_DEFAULT_SHAPE = Shape(bases=17, signals=360)
-#: The shape in the name that deepsignal gives a checkpoint, as in "bn_17.sn_360.epoch_9.ckpt".
-_SHAPE_IN_NAME = re.compile(r"bn_(?P<bases>\d+)\.sn_(?P<signals>\d+)")
+#: The ways to name the label with --keep-columns. It is the twelfth column of a feature row.
+_LABEL_NAMES = {"label", "12"}
 _GPU_BATCH_SIZE = 1024
 _CPU_BATCH_SIZE = 256
 
@@ -71,6 +66,7 @@ class _LoadedModel:
     def __init__(self, model: ModelFiles, worker: WorkerSpec) -> None:
         self._model = model
         self._worker = worker
+        self._keeps_label = _keeps_label(worker.options(ColumnOptions))
         self._folding_note = ""
         is_folded = model.files == [model.path]  # A checkpoint has several files.
         if is_folded:
@@ -99,7 +95,12 @@ class _LoadedModel:
             self._runtime = runtime_table.choose(runtime_name, precision)
         if shape not in self._networks:
             self._networks[shape] = CompiledNetwork(self._weights, shape, self._runtime, precision)
-        caller = Caller(self._networks[shape], feed, allow_nan=self._worker.common.allow_nan)
+        caller = Caller(
+            self._networks[shape],
+            feed,
+            allow_nan=self._worker.common.allow_nan,
+            keeps_label=self._keeps_label,
+        )
         caller.note = f"Computing with {self._runtime.title}, in {precision}.{self._folding_note}"
         if not runtime_name and not has_gpu() and not runtime_table.ONNX.is_installed():
             caller.note += " On the CPU, gpushard's `onnx` extra would be faster."
@@ -107,17 +108,28 @@ class _LoadedModel:
 
     def _feed_from_reads(self, source: Files) -> tuple[SiteFeed, Shape]:
         # These modules import h5py, which a job on a feature file does not need.
-        from gpushard.models.deepsignal import read_feed, settings
+        from gpushard.models.deepsignal import extraction, read_feed, settings
+        from gpushard.models.deepsignal.positions import LabelUse
 
         options = self._worker.options(ReadOptions)
-        default = _shape_from_name(self._weights) or _DEFAULT_SHAPE
-        shape = Shape(
-            options.kmer_len or default.bases, options.cent_signals_len or default.signals
-        )
+        if self._keeps_label and not options.positions:
+            raise UsageError(
+                "Reads have no labels, so --keep-columns needs a --positions file that has a label "
+                "as the fourth field of each line."
+            )
+        default = shapes.from_name(self._weights.checkpoint) or rows.DEFAULT_SHAPE
+        shape = rows.requested_shape(options, default)
         if self._read_settings is None:
-            self._read_settings = settings.build_settings(self._worker, shape)
-        feed = read_feed.ReadFeed(source, self._read_settings)
-        _check_shape(self._model, self._weights, shape, "--kmer-len and --cent-signals-len")
+            label_use = LabelUse.REQUIRED if self._keeps_label else LabelUse.IGNORED
+            self._read_settings = settings.build_settings(self._worker, shape, label_use)
+        feed = read_feed.ReadFeed(source, self._read_settings, extraction.to_arrays)
+        shapes.check(
+            self._model,
+            self._weights.variant,
+            self._weights.checkpoint,
+            shape,
+            "--kmer-len and --cent-signals-len",
+        )
         return feed, shape
 
     def _feed_from_features(self, source: Rows) -> tuple[SiteFeed, Shape]:
@@ -127,19 +139,29 @@ class _LoadedModel:
         _, first_batch = first_rows(source, 1)
         place = first_batch.locate(0)
         shape = rows.detect_shape(first_batch.data[0], place)
-        feed = FeatureFeed(source, shape, allow_nan=self._worker.common.allow_nan)
-        _check_shape(self._model, self._weights, shape, place)
+        feed = FeatureFeed(
+            source, shape, allow_nan=self._worker.common.allow_nan, with_labels=self._keeps_label
+        )
+        shapes.check(self._model, self._weights.variant, self._weights.checkpoint, shape, place)
         return feed, shape
 
 
 class Caller(PreparingEngine):
     """The engine that turns sites into methylation calls."""
 
-    def __init__(self, network: Callable[..., Pending], feed: SiteFeed, *, allow_nan: bool) -> None:
+    def __init__(
+        self,
+        network: Callable[..., Pending],
+        feed: SiteFeed,
+        *,
+        allow_nan: bool,
+        keeps_label: bool = False,
+    ) -> None:
         """`network` is called in the same way as a `CompiledNetwork`."""
         self._network = network
         self._feed = feed
         self._allow_nan = allow_nan
+        self._keeps_label = keeps_label
         self._warnings: dict[int, list[InputWarning]] = {}  # by shard
         self.preparer = feed.preparer
         self.default_batch_size = _GPU_BATCH_SIZE if has_gpu() else _CPU_BATCH_SIZE
@@ -169,50 +191,22 @@ class Caller(PreparingEngine):
         probabilities = computed()
         if not self._allow_nan:
             check_no_nan(probabilities, batch)
+        true_labels = batch.data["label"] if self._keeps_label else None
         table = call_tables.from_probabilities(
-            batch.data["site"], batch.data["kmer"], probabilities
+            batch.data["site"], batch.data["kmer"], probabilities, true_labels
         )
         return TableResults(table, TableForm.CALLS)
 
 
-def _check_shape(model: ModelFiles, weights: Weights, shape: Shape, place: str) -> None:
-    """Raise InputError if the rows have a different shape from the checkpoint's training rows.
-
-    The weights determine the signal's length only to within 16 values, and do not determine the
-    k-mer's length at all. The checkpoint's name usually gives both lengths. `place` is the row or
-    the flags from which `shape` was taken, and is quoted in the error.
-    """
-    variant = weights.variant
-    if not _accepts_signal_length(weights, shape.signals):
-        max_signals = variant.positions * SIGNALS_PER_POSITION
-        raise InputError(
-            f"{place}: a row has {shape.signals} signals, but the model {model.path} takes "
-            f"{max_signals - SIGNALS_PER_POSITION + 1} to {max_signals}. Extract with the "
-            "--cent_signals_len that it was trained with."
+def _keeps_label(options: ColumnOptions) -> bool:
+    """Return whether --keep-columns asks for the label. Reject any other choice of columns."""
+    if options.columns:
+        raise UsageError("A deepsignal model takes whole feature rows, so leave out --columns.")
+    if not options.keep_columns:
+        return False
+    if not _LABEL_NAMES.issuperset(name.strip() for name in options.keep_columns.split(",")):
+        raise UsageError(
+            "With a deepsignal model, --keep-columns takes only label, not "
+            f"{options.keep_columns}. Every call has the site, the read and the k-mer already."
         )
-    named = _shape_from_name(weights)
-    if named is None or not _accepts_signal_length(weights, named.signals):
-        return  # A name that contradicts the weights cannot be trusted.
-    bases_differ = variant.sequence and named.bases != shape.bases
-    signals_differ = variant.positions > 0 and named.signals != shape.signals
-    if bases_differ or signals_differ:
-        raise InputError(
-            f"{place}: a row has {shape.bases} bases and {shape.signals} signals, but the name of "
-            f"the model {weights.checkpoint} says that it was trained on {named.bases} and "
-            f"{named.signals}. Extract with those settings, or rename the checkpoint if its name "
-            "is wrong."
-        )
-
-
-def _accepts_signal_length(weights: Weights, length: int) -> bool:
-    """Return whether the weights fit a signal of this length.
-
-    A model without a signal branch accepts any length.
-    """
-    positions = weights.variant.positions
-    return positions == 0 or math.ceil(length / SIGNALS_PER_POSITION) == positions
-
-
-def _shape_from_name(weights: Weights) -> Shape | None:
-    match = _SHAPE_IN_NAME.search(weights.checkpoint)
-    return Shape(int(match["bases"]), int(match["signals"])) if match else None
+    return True

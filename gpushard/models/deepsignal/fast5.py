@@ -7,7 +7,10 @@ import h5py
 import numpy as np
 import vbz_h5py_plugin  # noqa: F401  (importing it registers the VBZ filter)
 
-from gpushard.formats import hdf5
+from gpushard.formats import format_table, hdf5
+
+#: The formats that have replaced fast5, by their names in `format_table`.
+_NEWER_FORMATS = ("pod5", "blow5")
 
 
 class UnusableError(Exception):
@@ -41,9 +44,19 @@ def load(path: Path, group: str, subgroup: str) -> Read:
     except (OSError, RuntimeError) as error:
         if getattr(error, "errno", None):
             raise  # The file system is at fault, and not the read.
-        raise UnusableError("damaged, or not a fast5 file") from None
+        raise UnusableError(_explain_unreadable(path)) from None
     except (KeyError, ValueError, TypeError, StopIteration):
         raise UnusableError("its signal, events or alignment are incomplete") from None
+
+
+def _explain_unreadable(path: Path) -> str:
+    format = format_table.detect_file(path)
+    if format and format.name in _NEWER_FORMATS:
+        return (
+            f"a {format.name.upper()} file, but deepsignal needs fast5 files that Tombo has "
+            "re-squiggled (docs/recipes.md has recipes for current nanopore data)"
+        )
+    return "damaged, or not a fast5 file"
 
 
 def _parse(file: h5py.File, group: str, subgroup: str) -> Read:

@@ -1,4 +1,4 @@
-"""Feed the network from a file of features that `deepsignal extract` wrote."""
+"""Feed the network from a file of features that `extract` wrote."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -26,12 +26,16 @@ class _Piece(NamedTuple):
     source: Rows
     shape: Shape
     allow_nan: bool
+    with_labels: bool
 
     def raw_batches(self) -> Iterator[RawBatch]:
         return self.source.table_rows(0, _ROWS_AT_ONCE)
 
     def parse(self, batch: RawBatch) -> SiteArrays:
-        return rows.parse(batch.data, self.shape, batch.locate, allow_nan=self.allow_nan)
+        arrays = rows.parse(batch.data, self.shape, batch.locate, allow_nan=self.allow_nan)
+        if self.with_labels:
+            arrays["label"] = rows.parse_labels(batch.data, batch.locate)
+        return arrays
 
     def locate(self, position: int) -> str:
         """Describe the place of a row, by reading the piece again."""
@@ -63,10 +67,12 @@ def _parse_if_valid(piece: _Piece) -> _ParsedPiece | None:
 class FeatureFeed:
     """A `SiteFeed` whose preparer reads and parses a few megabytes of feature rows."""
 
-    def __init__(self, source: Rows, shape: Shape, *, allow_nan: bool) -> None:
+    def __init__(self, source: Rows, shape: Shape, *, allow_nan: bool, with_labels: bool) -> None:
         self.preparer = _parse_if_valid
         self._source = source
-        self._make_piece = partial(_Piece, shape=shape, allow_nan=allow_nan)
+        self._make_piece = partial(
+            _Piece, shape=shape, allow_nan=allow_nan, with_labels=with_labels
+        )
 
     def batches(
         self, index: int, size: int, prepare_each: PrepareEach, warnings: list[InputWarning]

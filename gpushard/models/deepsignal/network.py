@@ -149,8 +149,10 @@ def _compile_torch_blocks(weights: Weights, precision: str) -> Compiled:
 def _wait_for_probabilities(branches: list[list[Pending]], count: int) -> Floats:
     """Wait for all parts of each branch. Return the probabilities of the first `count` rows."""
     branch_logits = [np.concatenate([wait() for wait in parts])[:count] for parts in branches]
-    # Use float64, because in float32 both of a row's sigmoids could underflow to zero.
+    # Work with logarithms, because both of a row's sigmoids could underflow to zero.
     logits = np.asarray(sum(branch_logits), np.float64)
-    scores = 1 / (1 + np.exp(-logits))
+    with np.errstate(invalid="ignore"):  # The caller reports NaN.
+        log_scores = -np.logaddexp(0, -logits)
+        scores = np.exp(log_scores - log_scores.max(axis=1, keepdims=True))
     probabilities: Floats = (scores / scores.sum(axis=1, keepdims=True)).astype(np.float32)
     return probabilities

@@ -1,4 +1,4 @@
-"""Feed the network directly from fast5 files, extracting the features ahead of the network."""
+"""Read batches of sites from fast5 files, for the network or for `extract`."""
 
 import math
 from collections import Counter
@@ -14,7 +14,7 @@ from gpushard.interfaces.engine import PrepareEach
 from gpushard.interfaces.record_kinds import Files
 from gpushard.job import InputWarning
 from gpushard.models.deepsignal import site_batches
-from gpushard.models.deepsignal.extraction import Features, Settings, extract
+from gpushard.models.deepsignal.extraction import Features, MakeColumns, Settings, extract
 from gpushard.models.deepsignal.rows import SiteArrays
 
 # The search for one usable read tries at most this many files, from at most this many shards.
@@ -27,8 +27,8 @@ _REASONS_SHOWN = 5
 class ReadFeed:
     """A `SiteFeed` whose preparer extracts the features of one fast5 file."""
 
-    def __init__(self, source: Files, settings: Settings) -> None:
-        self.preparer = partial(extract, settings=settings)
+    def __init__(self, source: Files, settings: Settings, make_columns: MakeColumns) -> None:
+        self.preparer = partial(extract, settings=settings, make_columns=make_columns)
         self._source = source
         self._check_any_read_is_usable()
 
@@ -48,9 +48,7 @@ class ReadFeed:
                 raise AttemptError(f"{features}. That was for {path}")
             if features.unusable:
                 warnings.append(InputWarning(str(path), f"unusable: {features.unusable}"))
-            elif features.unknown_contig:
-                reason = "called, but with pos_in_strand -1: its contig is not in --reference"
-                warnings.append(InputWarning(str(path), reason))
+            warnings.extend(InputWarning(str(path), remark) for remark in features.remarks)
             if features.columns:
                 sites = features.columns["site"]
                 progress = files_done / len(paths)

@@ -1,7 +1,8 @@
 """Parse deepsignal's feature rows into arrays, a whole batch at a time.
 
 A row has twelve tab-separated columns. The first six describe the site, and the seventh is the
-k-mer. The next four are comma-separated lists of numbers. The last is a label, which is ignored.
+k-mer. The next four are comma-separated lists of numbers. The last is a label, which only
+some callers need.
 """
 
 from collections.abc import Callable
@@ -14,12 +15,15 @@ import pyarrow.compute as pc
 from gpushard.base import InputError
 from gpushard.base.console import excerpt
 from gpushard.models.deepsignal import number_lists
+from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.deepsignal.weights import BASES
 from gpushard.models.runtimes.operations import Floats
 
 _COLUMN_COUNT = 12
 _KMER_COLUMN = 6
 _SIGNALS_COLUMN = 10
+#: pandas writes 0.0 and 1.0 if a column once had a missing value.
+_LABELS = {b"0": 0, b"1": 1, b"0.0": 0, b"1.0": 1}
 #: The columns that hold lists of numbers, with their names in messages.
 _LIST_COLUMNS = {7: "means", 8: "deviations", 9: "lengths", _SIGNALS_COLUMN: "signals"}
 #: The code of each byte, or -1 if the byte is not a base.
@@ -27,7 +31,8 @@ _BASE_CODES = np.full(256, -1, np.int32)
 _BASE_CODES[list(BASES.encode())] = range(len(BASES))
 
 #: Arrays with one row for each site. "bases", "events" and "signals" are the network's inputs.
-#: "site" (the first six columns) and "kmer" are text that is copied into the calls.
+#: "site" (the first six columns) and "kmer" are text that is copied into the calls. "label" is
+#: present only if it was asked for.
 SiteArrays = dict[str, np.ndarray]
 
 
@@ -37,6 +42,15 @@ class Shape:
 
     bases: int  # The length of the k-mer.
     signals: int  # The number of values of the signal.
+
+
+#: deepsignal's defaults for --kmer_len and --cent_signals_len.
+DEFAULT_SHAPE = Shape(bases=17, signals=360)
+
+
+def requested_shape(options: ReadOptions, default: Shape) -> Shape:
+    """Return the shape in which features are to be extracted from reads."""
+    return Shape(options.kmer_len or default.bases, options.cent_signals_len or default.signals)
 
 
 def detect_shape(row: bytes, place: str) -> Shape:
@@ -61,6 +75,21 @@ def parse(
         allow_nan: Whether to accept numbers that are not finite.
     """
     return _parse_regular(rows, shape) or _parse_any(rows, shape, locate, allow_nan=allow_nan)
+
+
+def parse_labels(rows: list[bytes], locate: Callable[[int], str]) -> np.ndarray:
+    """Return the labels of rows that `parse` has accepted. Raise unless each label is 0 or 1."""
+    labels = np.empty(len(rows), np.int8)
+    for index, row in enumerate(rows):
+        _, _, cell = row.rstrip().rpartition(b"\t")
+        label = _LABELS.get(_unquote(cell).strip())
+        if label is None:
+            raise InputError(
+                f"{locate(index)}: the label in column {_COLUMN_COUNT} is {excerpt(cell)}, but it "
+                "must be 0 (unmodified) or 1 (modified)."
+            )
+        labels[index] = label
+    return labels
 
 
 def _parse_regular(rows: list[bytes], shape: Shape) -> SiteArrays | None:

@@ -30,8 +30,11 @@ POOLED_AFTER = (3, 8)
 CHANNELS = 240
 #: How many values of the signal are reduced to one position of that output.
 SIGNALS_PER_POSITION = 16
-_BATCH_NORM_EPSILON = 0.001
-_AVERAGE_POOL_WIDTH = 7
+BATCH_NORM_EPSILON = 0.001
+AVERAGE_POOL_WIDTH = 7
+# The names of variables in a checkpoint.
+EMBEDDING = "modelembedding"
+DENSE_KERNELS = ("dense/kernel", "dense_1/kernel")
 #: The first dense layer is multiplied in parts of this many rows. All of it would take 290 MB in
 #: float64.
 _DENSE_ROWS_AT_ONCE = 256
@@ -49,6 +52,29 @@ _BLOCK_CONVS = {
     "chain2": ("5_residual_1x3", "conv1e_1x3", "bn2"),
     "chain3": ("5_residual_1x3", "conv2e_1x1", "bn3"),
 }
+
+
+@dataclass(frozen=True)
+class ConvNames:
+    """The names that one convolution has in a checkpoint."""
+
+    kernel: str
+    batch_norm: str  # The scope of gamma, beta, moving_mean and moving_variance.
+
+
+def _conv_names() -> Iterator[tuple[str, ConvNames]]:
+    for number in (1, 2, 3):
+        scope = f"modelsignalmconv_layer{number}"
+        yield f"entry{number}", ConvNames(f"{scope}/conv/kernel", f"{scope}/bn")
+    for number in range(1, BLOCKS + 1):
+        for name, (path, conv, batch_norm) in _BLOCK_CONVS.items():
+            scope = f"modelsignalmincp_layer{number}/modelsignalm{number}branch{path}"
+            names = ConvNames(f"{scope}/{conv}/kernel", f"{scope}/{batch_norm}")
+            yield f"block{number}.{name}", names
+
+
+#: Every convolution of the signal branch, by gpushard's name, such as "entry1" or "block3.stem".
+CONVS = dict(_conv_names())
 
 
 @dataclass(frozen=True)
@@ -96,12 +122,12 @@ def detect_variant(shapes: Mapping[str, Sequence[int]]) -> Variant | None:
 
     Return None if the checkpoint is not from deepsignal 0.1.7 or later.
     """
-    if "dense/kernel" not in shapes or "modelsignalmconv_layer1/conv/kernel" not in shapes:
+    if DENSE_KERNELS[0] not in shapes or CONVS["entry1"].kernel not in shapes:
         return None
-    signal_features = shapes["dense/kernel"][0]
+    signal_features = shapes[DENSE_KERNELS[0]][0]
     has_sequence = False
     has_bases = False
-    if lstm_shape := shapes.get(_cell_scope("fw", 0) + "kernel"):
+    if lstm_shape := shapes.get(cell_scope("fw", 0) + "kernel"):
         has_sequence = True
         has_bases = lstm_shape[0] != UNITS + EVENT_FEATURES
         signal_features -= 2 * UNITS
@@ -115,7 +141,8 @@ def fold(checkpoint: str, read: ReadVariable, variant: Variant) -> Weights:
     """Read a checkpoint's variables and fold them. `checkpoint` is the checkpoint's name."""
     arrays = {}
     if variant.positions:
-        for conv in _fold_convs(read):
+        for name in CONVS:
+            conv = _fold_conv(read, name)
             arrays[f"{conv.name}.kernel"] = conv.kernel
             arrays[f"{conv.name}.bias"] = conv.bias
     if variant.sequence:
@@ -129,19 +156,20 @@ def fold(checkpoint: str, read: ReadVariable, variant: Variant) -> Weights:
     return Weights(checkpoint, variant, arrays)
 
 
-def _cell_scope(direction: str, layer: int) -> str:
+def cell_scope(direction: str, layer: int) -> str:
+    """Return the start of the names of an LSTM layer's variables. `direction` is "fw" or "bw"."""
     return f"modelem/{direction}/multi_rnn_cell/cell_{layer}/lstm_cell/"
 
 
 def _fold_lstm(read: ReadVariable, direction: str, layer: int, *, has_bases: bool) -> Lstm:
-    scope = _cell_scope(direction, layer)
+    scope = cell_scope(direction, layer)
     kernel = read(scope + "kernel")
     bias = read(scope + "bias")
     input_kernel = kernel[:-UNITS]
     recurrent_kernel = kernel[-UNITS:]
     if layer == 0 and has_bases:
         # Multiply the embedding by its part of the kernel, so that the layer takes one-hot bases.
-        embedding = read("modelembedding")[: len(BASES)].astype(np.float64)
+        embedding = read(EMBEDDING)[: len(BASES)].astype(np.float64)
         base_kernel = (embedding @ input_kernel[:-EVENT_FEATURES]).astype(np.float32)
         input_kernel = np.concatenate([base_kernel, input_kernel[-EVENT_FEATURES:]])
     # TensorFlow's LSTM cell adds 1 to the forget gate, which is the third of the four gates.
@@ -149,32 +177,22 @@ def _fold_lstm(read: ReadVariable, direction: str, layer: int, *, has_bases: boo
     return Lstm(f"{direction}{layer}", input_kernel, recurrent_kernel, bias + forget_bias)
 
 
-def _fold_convs(read: ReadVariable) -> Iterator[Conv]:
-    """Yield every convolution of the signal branch."""
-    for number in (1, 2, 3):
-        yield _fold_conv(read, f"entry{number}", f"modelsignalmconv_layer{number}", "conv", "bn")
-    for number in range(1, BLOCKS + 1):
-        for name, (path, conv, batch_norm) in _BLOCK_CONVS.items():
-            scope = f"modelsignalmincp_layer{number}/modelsignalm{number}branch{path}"
-            yield _fold_conv(read, f"block{number}.{name}", scope, conv, batch_norm)
-
-
-def _fold_conv(read: ReadVariable, name: str, scope: str, conv: str, batch_norm: str) -> Conv:
-    """Fold the layers `scope/conv` and `scope/batch_norm` into one convolution called `name`."""
+def _fold_conv(read: ReadVariable, name: str) -> Conv:
+    """Fold a convolution and its batch norm into one convolution."""
     gamma, beta, mean, variance = (
-        read(f"{scope}/{batch_norm}/{part}").astype(np.float64)
+        read(f"{CONVS[name].batch_norm}/{part}").astype(np.float64)
         for part in ("gamma", "beta", "moving_mean", "moving_variance")
     )
-    scale = gamma / np.sqrt(variance + _BATCH_NORM_EPSILON)
-    kernel = read(f"{scope}/{conv}/kernel")[0] * scale  # The stored kernel has a height of 1.
+    scale = gamma / np.sqrt(variance + BATCH_NORM_EPSILON)
+    kernel = read(CONVS[name].kernel)[0] * scale  # The stored kernel has a height of 1.
     bias = beta - mean * scale
     return Conv(name, kernel.astype(np.float32), bias.astype(np.float32))
 
 
 def _fold_head(read: ReadVariable, variant: Variant) -> Floats:
     """Combine the average pool and both dense layers, which are all linear, into one matrix."""
-    first_dense = read("dense/kernel")
-    second_dense = read("dense_1/kernel").astype(np.float64)
+    first_dense = read(DENSE_KERNELS[0])
+    second_dense = read(DENSE_KERNELS[1]).astype(np.float64)
     parts = [
         first_dense[start : start + _DENSE_ROWS_AT_ONCE] @ second_dense
         for start in range(0, len(first_dense), _DENSE_ROWS_AT_ONCE)
@@ -183,7 +201,7 @@ def _fold_head(read: ReadVariable, variant: Variant) -> Floats:
     if variant.positions:
         # Express the average pool as a matrix, and apply that to the signal branch's rows.
         positions = np.arange(variant.positions)
-        in_window = np.abs(positions[:, None] - positions) <= _AVERAGE_POOL_WIDTH // 2
+        in_window = np.abs(positions[:, None] - positions) <= AVERAGE_POOL_WIDTH // 2
         average = in_window / in_window.sum(axis=1, keepdims=True)
         signal_rows = head[-variant.positions * CHANNELS :]
         signal_rows[:] = (average.T @ signal_rows.reshape(variant.positions, -1)).reshape(-1, 2)

@@ -143,7 +143,15 @@ def slots(
                 number = len(ray_slots)
                 console.info(f"Worker {number}: {device}, with {VISIBLE}={report.gpus} (from Ray).")
                 ray_slots.append(
-                    Slot(number, report.host, device, link.launch, address=link.address)
+                    Slot(
+                        number,
+                        report.host,
+                        device,
+                        link.launch,
+                        address=link.address,
+                        gpus=report.gpus,
+                        node=node_name,
+                    )
                 )
         yield ray_slots
 

@@ -16,6 +16,8 @@ from typing import Callable, Iterable
 
 #: glibc is made to reuse freed blocks of up to this size.
 _REUSED_BLOCK_BYTES = 16 << 20
+#: A worker asks for its input's header by having a parameter of this name, without a default.
+_HEADER_PARAMETER = "bam_header"
 
 
 class MisnamedError(Exception):
@@ -87,8 +89,46 @@ def bind(flag: str, worker: object, name: str, params: dict[str, object]) -> Cal
     function = _require_callable(flag, worker, name)
     if not params:
         return function
-    _check_signature(function, name, [None], params)  # None takes the place of the batch.
+    later_params = {_HEADER_PARAMETER: None} if wants_header(function) else {}
+    # None takes the place of the batch.
+    _check_signature(function, name, [None], {**later_params, **params})
     return partial(function, **params)
+
+
+def wants_header(function: Callable[..., object]) -> bool:
+    """Return whether a worker asks for the header of its BAM file."""
+    try:
+        _, *parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # A compiled function may have no signature.
+        return False
+    return any(
+        parameter.name == _HEADER_PARAMETER and parameter.default is parameter.empty
+        for parameter in parameters
+    )
+
+
+def passing_header(function: Callable[..., object]) -> Callable[[object, str | None], object]:
+    """Return a callable that takes a batch and its header, and passes on what the worker wants."""
+    if not wants_header(function):
+        return lambda batch, _header: function(batch)
+
+    def call(batch: object, header: str | None) -> object:
+        if header is None:
+            raise MisnamedError(
+                f"The worker has a parameter {_HEADER_PARAMETER}, but the input is not a BAM file."
+            )
+        return function(batch, **{_HEADER_PARAMETER: header})
+
+    return call
+
+
+def check_preparer(function: Callable[..., object]) -> None:
+    """Raise MisnamedError if a preparer asks for what only a worker can get."""
+    if wants_header(function):
+        raise MisnamedError(
+            f"--prepare cannot have a parameter {_HEADER_PARAMETER}. Only the --python worker gets "
+            "the header."
+        )
 
 
 def unpickle_prepared(pickles: Iterable[memoryview]) -> list[object]:

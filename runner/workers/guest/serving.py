@@ -4,7 +4,8 @@ Messages go over standard input and output, because no other pipe reaches into a
 
 gpushard first sends a dict of settings. Each later message is either a batch, or None, which means
 "call the function with the latest batch". The next batch can therefore arrive while the current one
-is computed. `_unpack_batch` describes the forms of a batch.
+is computed. `_unpack_batch` describes the forms of a batch. A message `{"bam_header": text}` sets
+the header for all calls after it.
 
 Each answer is a list `[outcome, value]`. The outcome is "done", one of the failures in `_answer`,
 or "writes", which announces a write to a watched file.
@@ -22,7 +23,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Callable
+from typing import IO, Any, Callable, NamedTuple
 
 from . import errors, exchange, loading, preparing, shared_files, values, writes
 
@@ -33,8 +34,14 @@ _STDERR_FD = 2
 _GRACE_SECONDS = 1.0
 #: How long to wait for a write to be acknowledged. Between calls, gpushard is not listening.
 _ACKNOWLEDGEMENT_SECONDS = 10.0
-#: Put into the queue of batches when no further batch will come.
-_END = object()
+
+
+class _Request(NamedTuple):
+    """A call that gpushard has asked for."""
+
+    #: The batch, or the error that unpacking it has raised.
+    batch: object
+    bam_header: str | None
 
 
 class _AnswerSender:
@@ -75,31 +82,30 @@ def main() -> None:
     settings = exchange.receive(calls)
     has_shared_files = shared_files.are_inherited(settings["shared_files"])
     writes.observe(settings["watched"], answers.announce_write)
-    batches: queue.SimpleQueue[object] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(calls, batches, answers), daemon=True).start()
+    requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()  # None is the end.
+    threading.Thread(target=_listen, args=(calls, requests, answers), daemon=True).start()
     function = None
 
     def load() -> object:
         nonlocal function
-        function, param_names, note = _load(settings)
+        loaded, param_names, note = _load(settings)
+        if settings["preparing"] is not None:
+            loading.check_preparer(loaded)
+        function = loaded
         return {"params": param_names, "note": note, "has_shared_files": has_shared_files}
 
     _answer(answers, load)
     if function is None:
         return
-    call: Callable[..., object]
+    call: Callable[[_Request], object]
     if settings["preparing"] is None:
-        call = partial(_call, function, watches_order=settings["watches_order"])
+        worker = loading.passing_header(function)
+        call = partial(_call, worker, watches_order=settings["watches_order"])
     else:
         descriptor = min(settings["shared_files"]) if has_shared_files else None
-        call = partial(
-            preparing.prepare_chunk, function, descriptor=descriptor, **settings["preparing"]
-        )
-    while True:
-        batch = batches.get()
-        if batch is _END:
-            return
-        _answer(answers, partial(_call_unless_failed, call, batch))
+        call = partial(_prepare, function, descriptor=descriptor, **settings["preparing"])
+    for request in iter(requests.get, None):
+        _answer(answers, partial(_call_unless_failed, call, request))
 
 
 def _take_over_standard_streams() -> tuple[IO[bytes], _AnswerSender]:
@@ -114,20 +120,25 @@ def _take_over_standard_streams() -> tuple[IO[bytes], _AnswerSender]:
     return calls, answers
 
 
-def _listen(calls: IO[bytes], batches: queue.SimpleQueue[object], answers: _AnswerSender) -> None:
+def _listen(
+    calls: IO[bytes], requests: queue.SimpleQueue[_Request | None], answers: _AnswerSender
+) -> None:
     """Unpack each batch as it arrives, and queue it when its call is requested.
 
     This function runs in a background thread, and ends the process when the pipe is closed.
     """
     batch = None
+    bam_header = None
     try:
         while True:
             message = exchange.receive(calls)
             if message is exchange.WRITE_ACKNOWLEDGED:
                 answers.acknowledged.release()
             elif message is None:
-                batches.put(batch)
+                requests.put(_Request(batch, bam_header))
                 batch = None
+            elif isinstance(message, dict) and "bam_header" in message:
+                bam_header = message["bam_header"]
             else:
                 batch = _unpack_batch(message)
     except EOFError:
@@ -135,16 +146,22 @@ def _listen(calls: IO[bytes], batches: queue.SimpleQueue[object], answers: _Answ
     except Exception as error:
         errors.log(error)
     # In a container, this process may not descend from a guardian. So it must end by itself.
-    batches.put(_END)
+    requests.put(None)
     answers.acknowledged.release()
     time.sleep(_GRACE_SECONDS)
     os._exit(1)
 
 
-def _call(function: Callable[..., object], batch: object, *, watches_order: bool) -> list[object]:
+def _prepare(preparer: Callable[..., object], request: _Request, **options: Any) -> object:
+    assert isinstance(request.batch, list)
+    return preparing.prepare_chunk(preparer, request.batch, **options)
+
+
+def _call(worker: Callable[..., object], request: _Request, *, watches_order: bool) -> list[object]:
     """Call the worker. Return its packed result, and whether it reordered its batch in place."""
+    batch = request.batch
     original = _shallow_copy(batch) if watches_order else None
-    returned = values.normalise_batch(function(batch))
+    returned = values.normalise_batch(worker(batch, request.bam_header))
     packed = exchange.pack_result(returned)
     is_reordered = watches_order and values.is_reordered(original, batch)
     return [packed, is_reordered]
@@ -220,10 +237,10 @@ def _unpack_batch(message: object) -> object:
         return error
 
 
-def _call_unless_failed(call: Callable[..., object], batch: object) -> object:
-    if isinstance(batch, loading.MisnamedError):  # The batch could not be unpacked.
-        raise batch
-    return call(batch)
+def _call_unless_failed(call: Callable[[_Request], object], request: _Request) -> object:
+    if isinstance(request.batch, loading.MisnamedError):
+        raise request.batch
+    return call(request)
 
 
 def _answer(answers: _AnswerSender, action: Callable[[], object]) -> None:

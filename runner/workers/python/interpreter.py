@@ -31,6 +31,7 @@ class OtherInterpreter:
         self.reordered_its_batch = False
         self._upcoming: deque[Batch[BatchData]] = deque(maxlen=_LOOK_AHEAD)
         self._sent_ahead: Batch[BatchData] | None = None
+        self._sent_header: str | None = None
         self._guest = Guest(spec, visibility.device_variables(), _SHARED_FILES)
         with _exiting_with_guest():
             self.param_names, _ = self._guest.load(watches_order=watches_order)
@@ -48,6 +49,9 @@ class OtherInterpreter:
 
     def _messages_for(self, batch: Batch[BatchData]) -> Iterator[object]:
         """Yield the batch (unless it was sent ahead), the call request, and the next batch."""
+        if batch.bam_header != self._sent_header:
+            self._sent_header = batch.bam_header
+            yield {"bam_header": batch.bam_header}
         if self._sent_ahead is None or self._sent_ahead.data is not batch.data:
             yield self._pack(batch)
         yield None

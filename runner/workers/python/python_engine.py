@@ -68,7 +68,9 @@ class PythonEngine(Engine):
     ) -> None:
         python_options = worker.options(PythonOptions)
         column_options = worker.options(ColumnOptions)
-        self._function = function
+        self._function = (
+            function if isinstance(function, OtherInterpreter) else loading.passing_header(function)
+        )
         self._source = source
         self._name = python_options.python
         self._explodes = python_options.explode
@@ -127,6 +129,8 @@ class PythonEngine(Engine):
         except UnsupportedError as error:
             # An AttemptError would be wrong here, because --skip-bad would blame a record for it.
             raise Error(f"{self._name} returned {error}") from None
+        except loading.MisnamedError as error:
+            raise UsageError(str(error)) from None
 
     def names_records(self, batch: Batch[BatchData], results: BatchResults) -> bool:
         """Return whether every result so far contains the name of its record.
@@ -146,14 +150,14 @@ class PythonEngine(Engine):
         if batch.prepared is not None:
             prepared = batch.staged or self.stage(batch) or []
             argument_list = prepared.copy()
-            returned = self._function(argument_list)
+            returned = self._function(argument_list, batch.bam_header)
             self._reordered_its_argument = values.is_reordered(prepared, argument_list)
             return returned, None
         worker_copy = _deep_copy(batch.data)
         # The function gets its own dict of the same arrays. `worker_copy` then shows any change
         # within an array, but no key that the function adds or replaces.
         argument = dict(worker_copy) if isinstance(worker_copy, dict) else worker_copy
-        return self._function(argument), worker_copy
+        return self._function(argument, batch.bam_header), worker_copy
 
     def _convert_tile(self, returned: object, batch: Batch[BatchData]) -> BatchResults:
         """Check that the function returned an array of numbers, and crop it to the tile."""

@@ -1,0 +1,210 @@
+"""`extract` and `train --deepsignal`, against deepsignal 0.2.0 on the same cores.
+
+The parts are `extracting`, `gradients`, `loading`, `speed`, `memory`, `devices` and `study`. Name
+some to run only those.
+"""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import chdir
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median
+
+import nanopore
+import numpy as np
+from common import GPUSHARD, HERE, confirm, deepsignal_peer, gpushard, measure, report, workspace
+from deepsignal_calls import largest_difference as largest_difference_in_calls
+from support.chaos import descendants, kill
+from support.deepsignal_training import first_step, largest_difference
+from support.fast5 import simulated_sample
+from support.training import progress
+
+import gpushard as api
+
+CORES = len(os.sched_getaffinity(0))
+TRAIN = ["train", "--deepsignal", "--validation", 0]
+CHECKPOINT = "bn_17.sn_360.ckpt"
+PEERS_CHECKPOINT = "bn_17.sn_360.epoch_0.ckpt"
+
+
+def write_features(name, count, stride=1):
+    """Write rows with alternating labels, and a new read name for every hundred."""
+    rows = islice(cycle(nanopore.features().splitlines()[::stride]), count)
+    with open(name, "wb") as file:
+        for number, row in enumerate(rows):
+            cells = row.split(b"\t")
+            cells[4], cells[-1] = b"read%d" % (number // 100), b"%d\n" % (number % 2)
+            file.write(b"\t".join(cells))
+
+
+def peer_training(features, output, *flags):
+    words = [deepsignal_peer() / "deepsignal", "train", "--train_file", features, "-o", output]
+    return [*words, "--max_epoch_num", 1, "--min_epoch_num", 1, "--display_step", 1, *flags]
+
+
+def extracting(folder):
+    nanopore.reads(folder / "few")
+    for copy in range(200):
+        shutil.copytree("few", f"reads/{copy}")
+    # One of deepsignal's processes only writes, so it gets one more than there are cores.
+    peer = [deepsignal_peer() / "deepsignal", "extract", "-i", "reads", "-p", CORES + 1]
+    theirs = measure(*peer, "-o", "theirs.tsv").seconds
+    ours = {
+        name: median(
+            gpushard("extract", "-i", "reads", "-o", name, "--restart", cwd=folder).seconds
+            for _ in range(3)
+        )
+        for name in ("ours.tsv", "ours.tsv.gz")
+    }
+    our_rows, their_rows = (
+        sorted(Path(name).read_bytes().splitlines()) for name in ("ours.tsv", "theirs.tsv")
+    )
+    confirm(f"all {len(our_rows):,} rows are the same, byte for byte", our_rows == their_rows)
+    for name, seconds in {"deepsignal": theirs, **ours}.items():
+        print(f"{name}: {len(our_rows) / seconds:,.0f} rows/s")
+    report("rate of the whole command, times deepsignal's", theirs / ours["ours.tsv"], least=10)
+
+
+def gradients(folder):
+    write_features("batch.tsv", 64, stride=17)
+    variants = {
+        "full": ([], {}),
+        "no-cnn": (["--is_cnn", "no", "--pos_weight", 3], {"pos_weight": 3}),
+    }
+    for name, (peers_flags, keywords) in variants.items():
+        measure(*peer_training("batch.tsv", name, "--valid_file", "batch.tsv", *peers_flags))
+        model = f"{name}/{PEERS_CHECKPOINT}"
+        flags = ["-i", "batch.tsv", "--model", model, "--steps", 1, "--job", f"{name}.job"]
+        gpushard(*TRAIN, *flags, "-o", f"{name}.tuned", cwd=folder)
+        batch, ours = first_step(f"{name}.job", model=model, keep_prob=1, **keywords)
+        os.environ.pop("TF2_BEHAVIOR", None)  # TensorFlow 2 has set this, and the peer obeys it.
+        np.savez("batch.npz", **batch)
+        script = [deepsignal_peer() / "python", HERE / "deepsignal_gradients.py"]
+        measure(*script, f"{model}.meta", model, "batch.npz", "theirs.npz")
+        with np.load("theirs.npz") as theirs:
+            apart = {key: np.abs(value - theirs[key]).max() for key, value in ours.items()}
+            largest = max(np.abs(theirs[key]).max() for key in ours if key.endswith("kernel"))
+        report(
+            f"{name}: difference in the loss of {ours['loss']:.3g}", apart.pop("loss"), most=1e-4
+        )
+        averages = [apart.pop(key) for key in list(apart) if "moving_" in key]
+        print(f"{name}: largest difference in a moving average: {max(averages, default=0):.3g}")
+        what = f"{name}: largest difference in {len(apart)} gradients of up to {largest:.3g}"
+        report(what, max(apart.values()), most=1e-4)
+
+
+def loading(folder):
+    write_features("rows.tsv", 256, stride=4)
+    variants = {
+        "full": (["--learning-rate", 1e-5], []),
+        "no-cnn": (["--no-cnn", "--pos-weight", 2], ["--is_cnn", "no"]),
+    }
+    for name, (flags, peers_flags) in variants.items():
+        job = ["--job", f"loading-{name}"]
+        length = ["--batch-size", 16, "--steps", 48]
+        gpushard(*TRAIN, "-i", "rows.tsv", *flags, *length, *job, "-o", f"{name}.ours", cwd=folder)
+        run = ["run", "-i", "rows.tsv", "--model", f"{name}.ours", *job]
+        gpushard(*run, "-o", f"{name}.ours.tsv", cwd=folder)
+        call = [deepsignal_peer() / "deepsignal", "call_mods", "-i", "rows.tsv", "--is_gpu", "yes"]
+        measure(*call, "-m", f"{name}.ours/{CHECKPOINT}", "-o", f"{name}.theirs.tsv", *peers_flags)
+        difference = largest_difference_in_calls(
+            Path(f"{name}.ours.tsv"), Path(f"{name}.theirs.tsv")
+        )
+        report(f"{name}: `call_mods` on our checkpoint against `run`", difference, most=1e-5)
+
+
+def speed(folder):
+    steps = 6
+    write_features("steps.tsv", 512 * steps)
+    write_features("two.tsv", 2)
+    # The rate that deepsignal prints includes its validation, which is therefore of two rows.
+    peer = peer_training("steps.tsv", "timed", "--valid_file", "two.tsv")
+    said = subprocess.run(list(map(str, peer)), capture_output=True, text=True, check=True).stdout
+    theirs = min(map(float, re.findall(r"time_cost: ([\d.]+)s", said)[1:]))
+    gpushard(*TRAIN, "-i", "steps.tsv", "--steps", steps, "--job", "speed", "-o", "m", cwd=folder)
+    saved = json.loads(Path("speed/training/1/progress.json").read_text())
+    ours = 512 / saved["records_per_second"]
+    print(f"a step of 512 rows: {ours:.2f} s, and {theirs:.2f} s in deepsignal's fastest")
+    report("speed, times deepsignal's", theirs / ours, least=2)
+
+
+def memory(folder):
+    peaks = []
+    for count in (150_000, 1_500_000):
+        write_features("many.tsv", count)
+        flags = ["--deepsignal", "--no-cnn", "--balance", "--validation", 0.001, "--steps", 200]
+        job = ["--job", f"memory{count}", "-o", f"model{count}"]
+        peaks.append(gpushard("train", "-i", "many.tsv", *flags, *job, cwd=folder).peak_mb)
+    os.remove("many.tsv")
+    report(f"memory at ten times the rows, over {peaks[0]:.0f} MB", peaks[1] / peaks[0], most=1.1)
+
+
+def devices(folder):
+    write_features("hundred.tsv", 100, stride=11)
+    variants = {
+        "no-cnn": ["--no-cnn"],
+        "full": [],
+        "full-float64": ["--precision", "float64"],
+    }
+    for name, flags in variants.items():
+        words = [*TRAIN, "-i", "hundred.tsv", "--keep-prob", 1, "--batch-size", 20, *flags]
+        words += ["--steps", 10]
+        for count in (1, 2, 3):
+            output = f"{name}{count}"
+            gpushard(*words, "--cpu", count, "--job", f"{output}.job", "-o", output, cwd=folder)
+        for count in (2, 3):
+            apart = largest_difference(f"{name}1", f"{name}{count}")
+            report(f"{name}: weights on {count} devices against one", apart, most=1e-4)
+        words += ["--cpu", 1, "--job", f"{name}.job", "-o", f"{name}.killed"]
+        for step in (2, 6):
+            kill_after(step, [*words, "--checkpoint-seconds", 0], Path(f"{name}.job"))
+        gpushard(*words, cwd=folder)
+        apart = largest_difference(f"{name}1", f"{name}.killed")
+        report(f"{name}: weights after two kills", apart, most=1e-4)
+        for path in folder.glob(f"{name}[123.]*"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def kill_after(step, words, job):
+    run = subprocess.Popen([*GPUSHARD, *map(str, words)], stderr=subprocess.DEVNULL)
+    while progress(job) < step and run.poll() is None:
+        time.sleep(0.01)
+    for pid in [run.pid, *descendants(run.pid)]:
+        kill(pid, signal.SIGKILL)
+    confirm("it was still training when it was killed", run.wait() == -9, quietly=True)
+
+
+def study(folder):
+    """The five commands of the manual, with every default, on reads with a planted shift."""
+    for seed, (name, shift) in enumerate([("treated", 6), ("control", 0)]):
+        simulated_sample(name, 200, shift, seed)
+        simulated_sample(f"new-{name}", 40, shift, seed + 2)
+    gpushard("extract", "-i", "treated", "--label", 1, "-o", "pos.tsv.gz", cwd=folder)
+    gpushard("extract", "-i", "control", "--label", 0, "-o", "neg.tsv.gz", cwd=folder)
+    inputs = ["-i", "pos.tsv.gz", "-i", "neg.tsv.gz"]
+    cost = gpushard(
+        "train", "--cpu", 2, "--deepsignal", *inputs, "--balance", "-o", "model", cwd=folder
+    )
+    print(Path("gpushard-job/training/history.tsv").read_text(), f"in {cost.seconds:.0f} s")
+    for name in ("treated", "control"):
+        flags = ["-i", f"new-{name}", "--job", f"{name}.job", "-o", f"{name}.calls.tsv"]
+        gpushard("run", "--model", "model", *flags, cwd=folder)
+    calls = {"positive": "treated.calls.tsv", "negative": "control.calls.tsv"}
+    everything, *_ = api.evaluate(**calls, output="accuracy.tsv")
+    print(f"accuracy on {everything['calls']:,} calls: {everything['accuracy']:.3f}")
+    report("AUC on new reads", everything["auc"], least=0.95)
+
+
+if __name__ == "__main__":
+    parts = [extracting, gradients, loading, speed, memory, devices, study]
+    with workspace() as folder, chdir(folder):
+        for part in parts:
+            if part.__name__ in (sys.argv[1:] or [part.__name__]):
+                part(folder)

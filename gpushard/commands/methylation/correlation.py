@@ -1,0 +1,159 @@
+"""Compare the frequencies of sites with those from bisulphite sequencing."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gpushard.base import InputError, console
+from gpushard.formats import site_tables
+from gpushard.formats.database import Database
+
+_MIN_COVERAGES = (1, 2, 3, 4, 5, 10, 15, 20, 25, 30, 40, 50, 75, 100)
+#: The number of steps along each axis of the picture of all sites.
+_DENSITY_BINS = 25
+#: modkit has a row for each kind of modification. m is 5mC, which is what bisulphite measures.
+_LOAD = """
+    CREATE TEMP TABLE {table} AS SELECT * EXCLUDE (code) FROM incoming
+    WHERE code IN ('', 'm', 'C') AND coverage >= ?
+"""
+_REPEATED_SITE = "SELECT chrom, pos FROM {table} GROUP BY ALL HAVING count(*) > 1 LIMIT 1"
+# A site whose strands are combined, which bedMethyl marks with a dot, lies on the plus strand.
+_SAME_SITE = """
+    nanopore.chrom = bisulfite.chrom AND nanopore.pos = bisulfite.pos - {shift:d}
+    AND (nanopore.strand = '-') = (bisulfite.strand = '-')
+"""
+_COUNT_SHARED = f"SELECT count(*) FROM nanopore JOIN bisulfite ON {_SAME_SITE}"
+_PAIRS = f"""
+    CREATE TEMP TABLE pairs AS
+    SELECT nanopore.coverage, nanopore.frequency AS x, bisulfite.frequency AS y, count(*) AS sites
+    FROM nanopore JOIN bisulfite ON {_SAME_SITE.format(shift=0)} GROUP BY ALL
+"""
+_STRAND_COUNTS = "SELECT count(*), count(*) FILTER (strand = '-') FROM {table}"
+#: In a table of this many sites, the lack of any on the minus strand is no accident.
+_MIN_SITES_TO_JUDGE_STRANDS = 20
+
+
+@dataclass(frozen=True)
+class CoverageRow:
+    """One row of the output. A correlation is None if either side has only one value."""
+
+    min_coverage: int
+    sites: int
+    pearson: float | None
+    spearman: float | None
+    #: The root of the mean squared difference between the frequencies, which are from 0 to 1.
+    rmse: float
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """The outcome of the comparison."""
+
+    rows: list[CoverageRow]
+    #: The number of sites in each square of a grid. The first axis is the nanopore frequency.
+    density: np.ndarray
+
+
+def measure(
+    database: Database, nanopore: Path, bisulfite: Path, min_bisulfite_coverage: int
+) -> Correlation:
+    """Read both tables, and compare the sites that they share."""
+    _load(database, "nanopore", nanopore, 1)
+    _load(database, "bisulfite", bisulfite, min_bisulfite_coverage)
+    _check_tables_fit(database, nanopore, bisulfite)
+    database.rows(_PAIRS)
+    # Frequencies are ratios of small counts, so even a whole genome has few distinct pairs.
+    batches = list(database.batches("SELECT coverage, x, y, sites FROM pairs"))
+    coverage, x, y, sites = (
+        np.concatenate([batch[name].to_numpy() for batch in batches])
+        for name in ("coverage", "x", "y", "sites")
+    )
+    rows = []
+    for min_coverage in _MIN_COVERAGES:
+        kept = coverage >= min_coverage
+        if kept.any():
+            rows.append(_row(min_coverage, x[kept], y[kept], sites[kept]))
+    density, _, _ = np.histogram2d(x, y, _DENSITY_BINS, [(0, 1), (0, 1)], weights=sites)
+    return Correlation(rows, density)
+
+
+def _load(database: Database, table: str, path: Path, min_coverage: int) -> None:
+    database.consume(
+        site_tables.read(path), site_tables.SCHEMA, _LOAD.format(table=table), [min_coverage]
+    )
+    if not database.rows(f"SELECT 1 FROM {table} LIMIT 1"):
+        raise InputError(f"{path} has no site of 5mC with a coverage of at least {min_coverage}.")
+    for chrom, position in database.rows(_REPEATED_SITE.format(table=table)):
+        raise InputError(
+            f"{path} has more than one row for {chrom} {position}. Give a table of one sample."
+        )
+
+
+def _check_tables_fit(database: Database, nanopore: Path, bisulfite: Path) -> None:
+    """Raise InputError if the two tables name, number or combine their sites differently."""
+    [(shared,)] = database.rows(_COUNT_SHARED.format(shift=0))
+    for shift in (1, -1):
+        [(shared_if_shifted,)] = database.rows(_COUNT_SHARED.format(shift=shift))
+        if shared_if_shifted > shared:
+            late = bisulfite if shift == 1 else nanopore
+            raise InputError(
+                f"The positions in {late} seem to count from 1: {shared:,} sites are in both "
+                f"tables, but {shared_if_shifted:,} would be if they were one lower. Both tables "
+                "must count from 0."
+            )
+    if not shared:
+        [(ours,)] = database.rows("SELECT min(chrom) FROM nanopore")
+        [(theirs,)] = database.rows("SELECT min(chrom) FROM bisulfite")
+        raise InputError(
+            f"{nanopore} and {bisulfite} have no site in common. They must be of the same "
+            f"assembly, and name its contigs alike. Their first contigs are {ours} and {theirs}."
+        )
+    [(our_sites, our_minus)] = database.rows(_STRAND_COUNTS.format(table="nanopore"))
+    [(their_sites, their_minus)] = database.rows(_STRAND_COUNTS.format(table="bisulfite"))
+    if our_minus and _is_combined(database, "bisulfite", their_sites, their_minus):
+        raise InputError(
+            f"{bisulfite} has the two strands of each CpG combined, but {nanopore} has them "
+            "apart. Make that table with `frequency --combine-strands`."
+        )
+    if their_minus and _is_combined(database, "nanopore", our_sites, our_minus):
+        raise InputError(
+            f"{nanopore} has no site on the minus strand, but {bisulfite} has the two strands "
+            "apart. Make the table of frequencies without --combine-strands."
+        )
+    console.info(
+        f"The tables have {our_sites:,} and {their_sites:,} sites, and share {shared:,} of them."
+    )
+
+
+def _is_combined(database: Database, table: str, site_count: int, minus_count: int) -> bool:
+    if database.rows(f"SELECT 1 FROM {table} WHERE strand = '.' LIMIT 1"):
+        return not minus_count
+    return not minus_count and site_count >= _MIN_SITES_TO_JUDGE_STRANDS
+
+
+def _row(min_coverage: int, x: np.ndarray, y: np.ndarray, sites: np.ndarray) -> CoverageRow:
+    """Compare two frequencies. `sites` is the number of sites that have each pair of values."""
+    return CoverageRow(
+        min_coverage=min_coverage,
+        sites=int(sites.sum()),
+        pearson=_pearson(x, y, sites),
+        spearman=_pearson(_mean_ranks(x, sites), _mean_ranks(y, sites), sites),
+        rmse=math.sqrt(np.average((x - y) ** 2, weights=sites)),
+    )
+
+
+def _pearson(x: np.ndarray, y: np.ndarray, sites: np.ndarray) -> float | None:
+    if not np.ptp(x) or not np.ptp(y):
+        return None
+    covariance = np.cov(x, y, fweights=sites)
+    return float(covariance[0, 1] / math.sqrt(covariance[0, 0] * covariance[1, 1]))
+
+
+def _mean_ranks(values: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """Return the rank of each value among all sites. Equal values share the mean of their ranks."""
+    _, groups = np.unique(values, return_inverse=True)
+    sizes = np.bincount(groups, sites)
+    ranks: np.ndarray = (np.cumsum(sizes) - sizes / 2)[groups]
+    return ranks

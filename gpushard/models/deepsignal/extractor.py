@@ -1,0 +1,64 @@
+"""The engine of `extract`, which turns fast5 files into deepsignal's feature rows."""
+
+from collections.abc import Iterator
+
+from gpushard.base import UsageError
+from gpushard.interfaces.batch import Batch
+from gpushard.interfaces.engine import (
+    Engine,
+    EngineFactory,
+    PrepareEach,
+    PreparingEngine,
+    TextResults,
+)
+from gpushard.interfaces.record_kinds import Files
+from gpushard.interfaces.source import Source
+from gpushard.job import InputWarning, WorkerSpec
+from gpushard.models.deepsignal import feature_text, rows, settings
+from gpushard.models.deepsignal.options import ReadOptions
+from gpushard.models.deepsignal.read_feed import ReadFeed
+from gpushard.models.deepsignal.rows import SiteArrays
+
+
+def load(worker: WorkerSpec) -> EngineFactory:
+    """Read the files that the worker's flags name, and return a maker of engines."""
+    shape = rows.requested_shape(worker.options(ReadOptions), rows.DEFAULT_SHAPE)
+    read_settings = settings.for_extracting(worker, shape)
+
+    def make_engine(source: Source) -> Engine:
+        if not isinstance(source, Files):
+            raise UsageError(
+                f"`extract` needs fast5 files or folders of them, and {source.plan.paths[0]} is "
+                "not a re-squiggled read."
+            )
+        extractor = Extractor(ReadFeed(source, read_settings, feature_text.to_rows))
+        if read_settings.label is None:
+            extractor.note = "Each site gets its label from --positions."
+        else:
+            extractor.note = f"Every site gets the label {read_settings.label}."
+        return extractor
+
+    return make_engine
+
+
+class Extractor(PreparingEngine):
+    """An engine whose feed does all of the work."""
+
+    default_batch_size = 1024
+
+    def __init__(self, feed: ReadFeed) -> None:
+        self._feed = feed
+        self._warnings: dict[int, list[InputWarning]] = {}  # by shard
+        self.preparer = feed.preparer
+
+    def prepared_batches(
+        self, index: int, size: int, prepare_each: PrepareEach
+    ) -> Iterator[Batch[SiteArrays]]:
+        self._warnings[index] = []
+        return self._feed.batches(index, size, prepare_each, self._warnings[index])
+
+    def input_warnings(self, index: int) -> list[InputWarning]:
+        return self._warnings.pop(index)
+
+    def compute(self, batch: Batch[SiteArrays], size: int) -> TextResults:
+        return TextResults(b"".join(batch.data["row"]), batch.count)
