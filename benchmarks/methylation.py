@@ -73,31 +73,48 @@ def extracting(folder):
 
 
 def gradients(folder):
+    """In float32, rounding flips some ReLUs. deepsignal against itself shows how much that does."""
     write_features("batch.tsv", 64, stride=17)
     variants = {
         "full": ([], {}),
         "no-cnn": (["--is_cnn", "no", "--pos_weight", 3], {"pos_weight": 3}),
     }
     for name, (peers_flags, keywords) in variants.items():
-        measure(*peer_training("batch.tsv", name, "--valid_file", "batch.tsv", *peers_flags))
+        peers_flags += ["--valid_file", "batch.tsv", "--learning_rate", 1e-6]
+        measure(*peer_training("batch.tsv", name, *peers_flags))
         model = f"{name}/{PEERS_CHECKPOINT}"
         flags = ["-i", "batch.tsv", "--model", model, "--steps", 1, "--job", f"{name}.job"]
         gpushard(*TRAIN, *flags, "-o", f"{name}.tuned", cwd=folder)
-        batch, ours = first_step(f"{name}.job", model=model, keep_prob=1, **keywords)
-        os.environ.pop("TF2_BEHAVIOR", None)  # TensorFlow 2 has set this, and the peer obeys it.
-        np.savez("batch.npz", **batch)
-        script = [deepsignal_peer() / "python", HERE / "deepsignal_gradients.py"]
-        measure(*script, f"{model}.meta", model, "batch.npz", "theirs.npz")
-        with np.load("theirs.npz") as theirs:
-            apart = {key: np.abs(value - theirs[key]).max() for key, value in ours.items()}
-            largest = max(np.abs(theirs[key]).max() for key in ours if key.endswith("kernel"))
-        report(
-            f"{name}: difference in the loss of {ours['loss']:.3g}", apart.pop("loss"), most=1e-4
-        )
-        averages = [apart.pop(key) for key in list(apart) if "moving_" in key]
-        print(f"{name}: largest difference in a moving average: {max(averages, default=0):.3g}")
-        what = f"{name}: largest difference in {len(apart)} gradients of up to {largest:.3g}"
-        report(what, max(apart.values()), most=1e-4)
+        for precision in ("float64", "float32"):
+            batch, ours = first_step(
+                f"{name}.job", model=model, keep_prob=1, precision=precision, **keywords
+            )
+            theirs = peers_first_step(model, batch, precision)
+            loss, averages, gradient = largest_differences(ours, theirs, ours)
+            report(f"{name}, {precision}: difference in the loss", loss, most=1e-4)
+            report(f"{name}, {precision}: in a moving average", averages, most=1e-4)
+            report(f"{name}, {precision}: in a gradient", gradient, most=1e-4)
+        reversed_batch = {key: array[::-1] for key, array in batch.items()}
+        again = peers_first_step(model, reversed_batch, "float32")
+        *_, gradient = largest_differences(again, theirs, ours)
+        print(f"{name}, float32: deepsignal against itself with the rows reversed: {gradient:.3g}")
+
+
+def peers_first_step(model, batch, precision):
+    os.environ.pop("TF2_BEHAVIOR", None)  # TensorFlow 2 has set this, and the peer obeys it.
+    np.savez("batch.npz", **batch)
+    script = [deepsignal_peer() / "python", HERE / "deepsignal_gradients.py"]
+    measure(*script, model, "batch.npz", precision, "theirs.npz")
+    with np.load("theirs.npz") as theirs:
+        return dict(theirs)
+
+
+def largest_differences(one, other, names):
+    """Return the difference in the loss, and the largest in a moving average and in a gradient."""
+    apart = {name: np.abs(one[name] - other[name]).max() for name in names}
+    loss = apart.pop("loss")
+    averages = [apart.pop(name) for name in list(apart) if "moving_" in name]
+    return loss, max(averages, default=0), max(apart.values())
 
 
 def loading(folder):
@@ -128,10 +145,17 @@ def speed(folder):
     peer = peer_training("steps.tsv", "timed", "--valid_file", "two.tsv")
     said = subprocess.run(list(map(str, peer)), capture_output=True, text=True, check=True).stdout
     theirs = min(map(float, re.findall(r"time_cost: ([\d.]+)s", said)[1:]))
-    gpushard(*TRAIN, "-i", "steps.tsv", "--steps", steps, "--job", "speed", "-o", "m", cwd=folder)
-    saved = json.loads(Path("speed/training/1/progress.json").read_text())
-    ours = 512 / saved["records_per_second"]
-    print(f"a step of 512 rows: {ours:.2f} s, and {theirs:.2f} s in deepsignal's fastest")
+    flags = ["-i", "steps.tsv", "--steps", steps + 1, "--job", "speed", "-o", "m"]
+    run = subprocess.Popen([*GPUSHARD, *map(str, TRAIN + flags)], stderr=subprocess.DEVNULL)
+    finished_at = {}
+    saved = Path("speed/training/1/progress.json")
+    while run.poll() is None:
+        if saved.exists():
+            finished_at.setdefault(json.loads(saved.read_text())["step"], time.monotonic())
+        time.sleep(0.02)
+    confirm("the training succeeded", run.returncode == 0, quietly=True)
+    ours = np.diff(list(finished_at.values())).min()
+    print(f"the fastest step of 512 rows: {ours:.2f} s, and {theirs:.2f} s in deepsignal")
     report("speed, times deepsignal's", theirs / ours, least=2)
 
 

@@ -106,7 +106,7 @@ class TrainOptions(Options):
     )
     precision: str | None = flag(
         flags.choice("TYPE", *PRECISIONS, "float64"),
-        "Compute in float32 (default), tf32, float16 or bfloat16. The weights stay in float32.",
+        "Compute in float32 (default), tf32, float16 or bfloat16. deepsignal also has float64.",
         usual="float32",
     )
     validation: float | str = flag(

@@ -37,6 +37,8 @@ class TaskKind:
     create: Callable[[TrainingRun, TrainerSettings], Task]
     #: Whether the trained model is a folder.
     writes_folder: bool
+    #: Whether the task can build its model with float64 weights.
+    has_float64: bool = False
 
 
 def _check_keras_flags(settings: TrainerSettings) -> None:
@@ -113,6 +115,7 @@ DEEPSIGNAL = TaskKind(
     model_files=_deepsignal_files,
     create=_deepsignal_task,
     writes_folder=True,
+    has_float64=True,
 )
 KINDS = (KERAS, DENOISER, DEEPSIGNAL)
 
@@ -149,4 +152,6 @@ def kind_of(settings: TrainerSettings) -> TaskKind:
         flag, group = inapplicable
         (other,) = (other for other in KINDS if other.options is group)
         raise UsageError(f"{flag.spelled} applies only to {other.title}.")
+    if settings.training.precision == "float64" and not kind.has_float64:
+        raise UsageError(f"--precision float64 cannot be used with {kind.title}.")
     return kind

@@ -25,7 +25,7 @@ def with_label(row, label):
 
 @pytest.mark.parametrize("pos_weight", [1, 2])
 def test_run_calls_what_the_training_has_validated(pos_weight):
-    rows = [with_label(row, int(row.split()[6][0] in "AC")) for row in ROWS]  # An easy rule.
+    rows = [with_label(row, int(row.split()[6][-1] in "AC")) for row in ROWS]  # An easy rule.
     write("rows.tsv", "".join(rows[:200])), write("other.tsv", "".join(rows[200:]))
     found = gpushard.train(
         input="rows.tsv",
@@ -37,6 +37,7 @@ def test_run_calls_what_the_training_has_validated(pos_weight):
         batch_size=20,
         epochs=3,
         keep_prob=1,
+        learning_rate=0.003,
     )
     cli("run -i other.tsv --model model --keep-columns label -o calls.parquet")
     calls = pd.read_parquet("calls.parquet")

@@ -76,7 +76,10 @@ class Network(keras.Model):
         if self._variant.positions:
             features.append(self._signal_branch.apply(signals, update))
         first_dense, second_dense = (self._plain[name] for name in DENSE_KERNELS)
-        hidden = dropout(tf.concat(features, 1) @ tf.cast(first_dense, self.compute_dtype))
+        # This is `features @ kernel`. In this form, its gradient needs no transposed kernel.
+        kernel = tf.cast(first_dense, self.compute_dtype)
+        columns = tf.matmul(kernel, tf.transpose(tf.concat(features, 1)), transpose_a=True)
+        hidden = dropout(tf.transpose(columns))
         return dropout(tf.cast(hidden, self.variable_dtype) @ second_dense.value)
 
     def values(self) -> Values:

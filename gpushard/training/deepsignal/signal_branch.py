@@ -4,7 +4,7 @@ A map has the axes (rows, 1, positions, channels). Convolutions that read the sa
 kernel, and the batch norms at the same depth of a block share one all-reduce.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import keras
@@ -100,7 +100,7 @@ def _apply(
         return [conv.normalise(x, *conv.parts[-2:]) for conv, x in zip(convs, maps, strict=True)]
     local = []
     for x in maps:
-        mean, variance = tf.nn.moments(x, _MAP_AXES)
+        mean, variance = _mean_and_variance(x)
         count = tf.cast(tf.shape(x)[0] * x.shape[2], x.dtype) * tf.cast(update.weight, x.dtype)
         local.append(Moments(tf.fill(mean.shape, count), mean, variance))
     results = []
@@ -108,6 +108,24 @@ def _apply(
         conv.update_averages(batch, update.step)
         results.append(conv.normalise(x, batch.mean, batch.variance))
     return results
+
+
+@tf.custom_gradient
+def _mean_and_variance(
+    x: tf.Tensor,
+) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., tf.Tensor]]:
+    """Return each channel's statistics, with a gradient that takes two passes over the map.
+
+    The gradient that TensorFlow derives by itself takes eight.
+    """
+    mean, variance = tf.nn.moments(x, _MAP_AXES)
+
+    def gradient(by_mean: tf.Tensor, by_variance: tf.Tensor) -> tf.Tensor:
+        count = tf.cast(tf.shape(x)[0] * x.shape[2], x.dtype)
+        slope = 2 * by_variance / count
+        return x * slope + (by_mean / count - mean * slope)
+
+    return (mean, variance), gradient
 
 
 def _max_pool(x: tf.Tensor, stride: int) -> tf.Tensor:

@@ -13,6 +13,7 @@ from gpushard.models.deepsignal.weights import DENSE_KERNELS, SIGNALS_PER_POSITI
 from gpushard.models.runtimes.tensorflow import tf
 from gpushard.training import precision
 from gpushard.training.deepsignal import checkpoint, setup
+from gpushard.training.deepsignal.adam import FusedAdam
 from gpushard.training.deepsignal.dropout import Dropout
 from gpushard.training.deepsignal.features import FeatureRows
 from gpushard.training.deepsignal.network import Network
@@ -60,13 +61,7 @@ class Deepsignal:
             [_EPOCHS_BEFORE_DECAY * self.steps_per_epoch - 1],  # The last step at the first rate.
             [rate, rate * self._options.decay_rate],
         )
-        self.optimizer = {
-            "class_name": "Adam",
-            "config": {
-                "learning_rate": keras.optimizers.schedules.serialize(schedule),
-                "epsilon": _ADAM_EPSILON,
-            },
-        }
+        self.optimizer = keras.optimizers.serialize(FusedAdam(schedule, epsilon=_ADAM_EPSILON))
 
     def _requested_variant(self) -> Variant:
         options = self._options
