@@ -110,7 +110,7 @@ def _apply(
     return results
 
 
-@tf.custom_gradient
+@tf.custom_gradient  # type: ignore[untyped-decorator]
 def _mean_and_variance(
     x: tf.Tensor,
 ) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., tf.Tensor]]:
