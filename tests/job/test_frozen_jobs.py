@@ -13,6 +13,7 @@ import pyarrow.parquet
 import pysam
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support.deepsignal_training import saved_weights
 from support.helpers import JOB, call, cli, read, write
 from support.places import DATA
 from support.training import weights
@@ -203,6 +204,19 @@ def test_a_training(inline_trainer):
     assert "Resuming from step 6" in cli(f"{train} -o out.keras")
     cli(f"{train} --job again -o again.keras")
     assert_allclose(weights("out.keras"), weights("again.keras"), atol=1e-5)
+
+
+@pytest.mark.tensorflow
+def test_a_deepsignal_training(inline_trainer):
+    """Each array in the checkpoint is a different constant, so a mix-up changes a mean."""
+    thaw("deepsignal", 5)
+    flags = "-i rows.tsv --validation other.tsv --balance --batch-size 8 --steps 2"
+    assert "Resuming from step 2" in cli(f"train --deepsignal {flags} -o model")
+    found = saved_weights("model")
+    with np.load("means.npz") as frozen:
+        assert set(found) == set(frozen["names"])
+        means = [found[name].mean(dtype="f8") for name in frozen["names"]]
+        assert_allclose(means, frozen["means"], atol=1e-6)
 
 
 def test_cells_and_later_results_have_one_form():

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
 from support.deepsignal_training import largest_difference, saved_weights
-from support.helpers import JOB, cli, write
+from support.helpers import JOB, cli, finish, start, write
 from support.places import DATA
 
 import gpushard
@@ -56,6 +56,14 @@ def test_a_resumed_training_has_the_same_dropout_and_weights():
     assert "Resuming from step 2" in cli(f"{TRAIN} --validation 0 --steps 8")
     assert largest_difference("model", "once") == 0
     assert "--keep-prob" in cli(f"{TRAIN} --validation 0 --keep-prob 1", status=2)
+
+
+def test_dropout_and_weights_are_the_same_on_two_devices():
+    write("rows.tsv", "".join(ROWS[:65]))  # One device has no row in the last batch.
+    train = f"{TRAIN} --validation 0 --steps 4"
+    cli(f"{train} --job one -o one.model")
+    assert "2 logical devices" in finish(start(f"{train} --cpu 2")).stderr
+    assert largest_difference("model", "one.model") < 1e-4
 
 
 def test_the_trained_network_is_the_one_that_run_computes(model):

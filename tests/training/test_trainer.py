@@ -184,6 +184,20 @@ def test_a_denoiser_denoises(halves):
     assert json.loads(Path("net/norm.json").read_text())["mean"] == pytest.approx(100, abs=2)
 
 
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_lower_precision_is_near_float32_and_is_not_saved(precision):
+    import keras
+
+    make_data(rows=50), make_model()
+    train = f"{TRAIN} --validation 0 --steps 3 --learning-rate 0.001"
+    cli(f"{train} --job full -o full.keras")
+    cli(f"{train} --precision {precision}")
+    assert 0 < np.abs(weights("out.keras") - weights("full.keras")).mean() < 5e-4
+    layers = keras.models.load_model("out.keras").layers
+    assert {layer.dtype_policy.name for layer in layers} == {"float32"}
+    assert "cannot be used" in cli(f"{train} --precision float64 --restart", status=2)
+
+
 def test_volumes_that_cannot_be_trained_on():
     save("flat.npy", np.zeros((2, 40, 40))), save("same.npy", np.zeros((140, 40)))
     assert "--axes TYX" in cli("train -i flat.npy --denoise -o net", status=2)
