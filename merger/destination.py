@@ -195,7 +195,7 @@ def not_our_output_error(job: Job | None, path: Path) -> UsageError:
     problem = f"{path} exists."
     if job:
         problem += " Either this job did not write it, or it has been changed since."
-    return UsageError(f"{problem} Replace it with --force, or name another file with -o.")
+    return UsageError(f"{problem} Replace it with --force, or choose another name.")
 
 
 def recorded_digests(job: Job, path: Path) -> set[str]:

@@ -61,6 +61,8 @@ def read(path: Path) -> Iterator[pa.RecordBatch]:
             f"{path} is {format.name.upper()}, not a table of deepsignal's calls. To count the "
             "modifications in its MM and ML tags, use `modkit pileup`."
         )
+    if format and not (format.table or format.compression or format.is_text):
+        raise _wrong_format_error(path, format.name.upper())
     batches = _read_table(path, format) if format and format.table else _read_text(path)
     rows_read = 0
     for batch in batches:
@@ -72,6 +74,13 @@ def read(path: Path) -> Iterator[pa.RecordBatch]:
             )
         rows_read += len(batch)
         yield batch
+
+
+def _wrong_format_error(path: Path, format_name: str) -> InputError:
+    return InputError(
+        f"{path} is {format_name}, but calls are read only from TSV, CSV and Parquet. Merge the "
+        "job into one of those."
+    )
 
 
 def without_unplaced(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -131,6 +140,8 @@ def _read_text(path: Path) -> Iterator[pa.RecordBatch]:
     check_text(head, str(path))
     if not head.strip():
         raise InputError(f"{path} is empty: it holds no calls.")
+    if head.startswith(b'{"'):
+        raise _wrong_format_error(path, "JSON")
     tracked_stream = _LastByteStream(stream)
     is_uncompressed_file = path.is_file() and not format_table.detect_file(path)
     if is_uncompressed_file:

@@ -72,6 +72,12 @@ def read(path: Path) -> Iterator[pa.RecordBatch]:
     layout = _detect_layout(path, first_block.lstrip().partition(b"\n")[0])
     rows_read = 0
     for block in chain([first_block], blocks):
+        reads_last_column = layout.width - 1 in layout.indices.values()
+        if reads_last_column and not block.endswith(b"\n"):
+            raise InputError(
+                f"{path} may be cut off within its last number, because its last row has no line "
+                "end. If the file is complete, add the line end."
+            )
         table = _parse(path, block, layout)
         yield from _to_sites(path, table, rows_read).to_batches()
         rows_read += len(table)
@@ -98,7 +104,7 @@ def _with_tabs(block: bytes) -> bytes:
     """Separate all cells by single tabs, and remove any blanks at the ends of lines."""
     if b" " not in block and b"\t\n" not in block and b"\t\r" not in block:
         return block
-    return b"\n".join(_SEPARATOR.sub(b"\t", line.strip()) for line in block.splitlines())
+    return b"\n".join(_SEPARATOR.sub(b"\t", line.strip()) for line in block.split(b"\n"))
 
 
 def _detect_layout(path: Path, first_line: bytes) -> _Layout:

@@ -18,6 +18,8 @@ from gpushard.job.worker_spec import WorkerSpec
 
 #: The JSON key under which `Generation.folder` is saved, as it was in job format 1.
 _FOLDER_KEY = "store"
+#: A part of the error for a changed worker. A command that lacks the flag removes this part.
+KEEP_RESULTS_ADVICE = "or --keep-results to keep them, "
 
 
 @dataclass(frozen=True)
@@ -226,8 +228,8 @@ def _try_open(job: Job, incoming: IncomingWorker, *, number: int, folder: int) -
 def _worker_changed_error(differences: list[Change], done_count: int) -> ChangedError:
     message = (
         f"The worker is not the one that made this job's {done_count:,} finished shards: "
-        f"{dependencies.describe_changes(differences)}. Use --restart to discard those results, or "
-        "--keep-results to keep them, or use another --job."
+        f"{dependencies.describe_changes(differences)}. Use --restart to discard those results, "
+        f"{KEEP_RESULTS_ADVICE}or use another --job."
     )
     if all(change.role is Role.DATA for change in differences):
         message += (

@@ -140,6 +140,8 @@ def train(
             for line in log.new_lines(log_path):
                 if line.startswith(trainer.NOTE_PREFIX):
                     console.info(line.removeprefix(trainer.NOTE_PREFIX))
+                elif line.startswith(trainer.WARNING_PREFIX):
+                    console.warn(line.removeprefix(trainer.WARNING_PREFIX))
             _raise_reported_error(fault_file)
             if progress := training_run.read_progress():
                 display(progress.step / progress.steps, str(progress))

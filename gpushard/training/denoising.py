@@ -6,7 +6,7 @@ The method is Noise2Noise if each volume comes as two noisy halves, and otherwis
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
@@ -53,6 +53,7 @@ class Denoising:
 
     steps_per_epoch = 100
     default_epochs = 100
+    warnings: Sequence[str] = ()
 
     def __init__(self, training_run: TrainingRun, settings: TrainerSettings) -> None:
         options = settings.denoising

@@ -40,9 +40,10 @@ _FULL_DISK_BYTES = 1 << 16
 #: If a script's processes have not connected by now, the user is told without waiting for the end.
 _SECONDS_TO_CONNECT = 600
 _SEPARATE_TRAININGS = (
-    "Each is a separate training on all of the data, and they may overwrite each other's files. A "
-    "script must itself share the work, by RANK and WORLD_SIZE or by TF_CONFIG. Lightning and "
-    "Accelerate need --torchrun. If the script can use only one GPU, choose one with --gpus."
+    "Each is then a separate training on all of the data, and they may overwrite each other's "
+    "files. A script must itself share the work, by RANK and WORLD_SIZE or by TF_CONFIG. Lightning "
+    "and Accelerate do so only under --torchrun, and if they are set to use all devices. If the "
+    "script can use only one GPU, choose one with --gpus."
 )
 
 #: A queue that receives each reply of a member, together with the member's index.
@@ -183,7 +184,7 @@ class Gang:
             elif isinstance(reply, Exited | Lost):
                 self._check_end(self.members[index], reply, logs[index])
                 running.discard(index)
-        self._warn_unless_met(contacts, "never connected to each other")
+        self._warn_unless_met(contacts, "never connected to each other, as far as could be seen")
 
     def _progress(self, logs: list[Path]) -> object:
         if self.read_progress:

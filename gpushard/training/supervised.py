@@ -31,6 +31,7 @@ class Supervised:
     """The `Task` for --model."""
 
     default_epochs = 10
+    warnings: Sequence[str] = ()
 
     def __init__(self, training_run: TrainingRun, settings: TrainerSettings) -> None:
         options = settings.keras

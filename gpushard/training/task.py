@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -52,6 +52,8 @@ class Task(Protocol):
     default_epochs: int
     #: A description of the training for the user.
     note: str
+    #: Doubts about the data, to be shown to the user.
+    warnings: Sequence[str]
 
     def batches(self, first_step: int) -> Iterator[Arrays]:
         """Yield the training batches from `first_step` on, without end."""

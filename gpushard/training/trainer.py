@@ -28,6 +28,7 @@ _SEED_LIMIT = 2**32
 CANNOT_WRITE_STATUS = os.EX_IOERR
 #: The start of each line in the log that is to be shown to the user.
 NOTE_PREFIX = "gpushard: "
+WARNING_PREFIX = "gpushard warns: "
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Trainer:
         self._throughput: _Throughput | None = None
         self._next_report_time = 0.0
         print(f"{NOTE_PREFIX}{self._task.note}", flush=True)
+        for warning in self._task.warnings:
+            print(f"{WARNING_PREFIX}{warning}", flush=True)
 
     def run(self) -> None:
         """Train up to the requested step, and export the model."""

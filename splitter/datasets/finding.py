@@ -175,7 +175,7 @@ def name_samples(groups: list[list[NamedInput]]) -> list[FoundSample]:
         if name in samples:
             raise UsageError(
                 f"{samples[name].inputs[0]} and {group[0]} would both be the sample {name!r}, and "
-                "would share one output. Rename one of them, or leave it out with --glob."
+                "would share one output. Rename one of them, or leave it out."
             )
         if not name.strip("."):
             raise UsageError(f"{group[0]} has no name but its extension. Rename it.")

@@ -58,7 +58,9 @@ class _NameHashes:
 def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Scan the input folders, save the list of their files in `folder`, and cut that list."""
     options.allow_only("folders", "glob")
-    scan = Scan(options.glob or (), [os.path.realpath(path) for path in options.exclude])
+    # A file that is named by itself must not be found again in a named folder.
+    excluded = [*options.exclude, *(str(named) for named in names if named.kind == "file")]
+    scan = Scan(options.glob or (), list(map(os.path.realpath, excluded)))
     folder.mkdir(parents=True)
     base_names = _NameHashes()
     with open(folder / "files", "x+b") as list_file:

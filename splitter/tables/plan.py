@@ -2,12 +2,13 @@
 
 import os
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from gpushard.base import InputError, console
+from gpushard.base import InputError, UsageError, console
 from gpushard.formats import format_table, pandas_index
 from gpushard.formats.arrow import Schema
 from gpushard.formats.format_table import Format
@@ -113,6 +114,10 @@ def _list_inputs(
         for path in paths:
             relative_paths[len(entries)] = str(path.relative_to(named.path))
             entries.append(inputs.fingerprint(job, path))
+    counts = Counter(os.path.normpath(entry.path) for entry in entries)
+    for name, count in counts.most_common(1):
+        if count > 1:
+            raise UsageError(f"The inputs include {name} twice, which would repeat its rows.")
     return entries, relative_paths
 
 

@@ -121,6 +121,9 @@ def test_the_correlations_are_scipys(sites, format):
         (lambda sites: bedmethyl(sites) * 2, "more than one row"),
         (lambda sites: bedmethyl(sites.assign(percent=101)), "row 1"),
         (lambda sites: bedmethyl(sites)[:-12], "cut off"),
+        (lambda sites: bedmethyl(sites)[:-2], "no line end"),
+        (lambda sites: bedmethyl(sites.assign(percent=sites.percent / 100)), "fractions"),
+        (lambda sites: bedmethyl(sites.assign(strand=".")), "give each row its strand"),
         (lambda sites: "chr1\t1\t1\t50\t1\t1\n", "neither"),
     ],
 )
@@ -129,3 +132,11 @@ def test_tables_that_do_not_fit_are_refused(sites, make_table, message):
     write("theirs.bed", make_table(sites))
     said = cli("evaluate --frequency ours.tsv --bisulfite theirs.bed -o out.tsv", status=2)
     assert message in said and not Path("out.tsv").exists()
+
+
+@pytest.mark.slow
+def test_modkits_codes_may_name_a_motif(sites):
+    cli("frequency calls.tsv --format modkit -o ours.bed")
+    write("theirs.bed", Path("ours.bed").read_text().replace("\tm\t", "\tm,CG,0\t", 50))
+    rows = gpushard.evaluate(frequency="ours.bed", bisulfite="theirs.bed", output="out.tsv")
+    assert (rows[0]["sites"], rows[0]["rmse"]) == (120, 0)

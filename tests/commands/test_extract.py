@@ -120,3 +120,9 @@ def test_a_reference_of_another_assembly_gets_a_warning(read):
 def test_pod5_files_are_named_as_the_cause():
     write("reads/a.pod5", b"\x8bPOD\r\n\x1a\n" + bytes(100))
     assert "POD5" in cli(EXTRACT, status=2)
+
+
+def test_a_file_that_is_also_in_a_named_folder_is_read_once(read):
+    cli(EXTRACT)
+    cli(f"{EXTRACT} -i", next(Path("reads").iterdir()), "-o", "both.tsv")
+    assert sorted(lines("both.tsv")) == sorted(lines("out.tsv"))

@@ -113,6 +113,13 @@ def test_bad_rows_are_refused_before_any_step(rows, message):
     assert not Path("model").exists() and not list(JOB.rglob("checkpoint-*"))
 
 
+def test_overlapping_inputs_get_warnings():
+    flipped = [with_label(row, 1 - int(row[-2])) for row in ROWS[:5]]
+    write("rows.tsv", "".join(ROWS[:32] + flipped)), write("other.tsv", "".join(ROWS[20:50]))
+    said = cli(f"{TRAIN} --no-base --validation other.tsv --steps 1 --quiet")
+    assert "with both labels" in said and "also trained on" in said and "given twice" not in said
+
+
 def test_dropout_does_not_depend_on_how_a_batch_is_divided():
     from gpushard.models.runtimes.tensorflow import tf
     from gpushard.training.deepsignal.dropout import Dropout

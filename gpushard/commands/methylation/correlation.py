@@ -14,11 +14,20 @@ _MIN_COVERAGES = (1, 2, 3, 4, 5, 10, 15, 20, 25, 30, 40, 50, 75, 100)
 #: The number of steps along each axis of the picture of all sites.
 _DENSITY_BINS = 25
 #: modkit has a row for each kind of modification. m is 5mC, which is what bisulphite measures.
+#: A motif may follow the code, as in m,CG,0.
 _LOAD = """
     CREATE TEMP TABLE {table} AS SELECT * EXCLUDE (code) FROM incoming
-    WHERE code IN ('', 'm', 'C') AND coverage >= ?
+    WHERE split_part(code, ',', 1) IN ('', 'm', 'C') AND coverage >= ?
 """
 _REPEATED_SITE = "SELECT chrom, pos FROM {table} GROUP BY ALL HAVING count(*) > 1 LIMIT 1"
+#: Fractions that were read as percentages are at most 1%, and most amount to less than one read.
+_HAS_FRACTIONS = """
+    SELECT max(frequency) <= 0.01 AND bool_or(frequency > 0 AND frequency * coverage < 0.25)
+    FROM {table}
+"""
+_SITES_ON_OTHER_CONTIGS = """
+    SELECT count(*), min(chrom) FROM nanopore ANTI JOIN bisulfite USING (chrom)
+"""
 # A site whose strands are combined, which bedMethyl marks with a dot, lies on the plus strand.
 _SAME_SITE = """
     nanopore.chrom = bisulfite.chrom AND nanopore.pos = bisulfite.pos - {shift:d}
@@ -89,10 +98,29 @@ def _load(database: Database, table: str, path: Path, min_coverage: int) -> None
         raise InputError(
             f"{path} has more than one row for {chrom} {position}. Give a table of one sample."
         )
+    [(has_fractions,)] = database.rows(_HAS_FRACTIONS.format(table=table))
+    if has_fractions:
+        raise InputError(
+            f"{path} seems to have fractions in column 11, where bedMethyl has percentages. "
+            "Multiply that column by 100."
+        )
 
 
 def _check_tables_fit(database: Database, nanopore: Path, bisulfite: Path) -> None:
     """Raise InputError if the two tables name, number or combine their sites differently."""
+    [(our_sites, our_minus)] = database.rows(_STRAND_COUNTS.format(table="nanopore"))
+    [(their_sites, their_minus)] = database.rows(_STRAND_COUNTS.format(table="bisulfite"))
+    if our_minus and _is_combined(database, "bisulfite", their_sites, their_minus):
+        raise InputError(
+            f"{bisulfite} has no site on the minus strand, but {nanopore} has the two strands "
+            "apart. If the first has one row for each CpG, make the second with `frequency "
+            "--combine-strands`. Otherwise, give each row its strand."
+        )
+    if their_minus and _is_combined(database, "nanopore", our_sites, our_minus):
+        raise InputError(
+            f"{nanopore} has no site on the minus strand, but {bisulfite} has the two strands "
+            "apart. Make the table of frequencies without --combine-strands."
+        )
     [(shared,)] = database.rows(_COUNT_SHARED.format(shift=0))
     for shift in (1, -1):
         [(shared_if_shifted,)] = database.rows(_COUNT_SHARED.format(shift=shift))
@@ -110,21 +138,15 @@ def _check_tables_fit(database: Database, nanopore: Path, bisulfite: Path) -> No
             f"{nanopore} and {bisulfite} have no site in common. They must be of the same "
             f"assembly, and name its contigs alike. Their first contigs are {ours} and {theirs}."
         )
-    [(our_sites, our_minus)] = database.rows(_STRAND_COUNTS.format(table="nanopore"))
-    [(their_sites, their_minus)] = database.rows(_STRAND_COUNTS.format(table="bisulfite"))
-    if our_minus and _is_combined(database, "bisulfite", their_sites, their_minus):
-        raise InputError(
-            f"{bisulfite} has the two strands of each CpG combined, but {nanopore} has them "
-            "apart. Make that table with `frequency --combine-strands`."
-        )
-    if their_minus and _is_combined(database, "nanopore", our_sites, our_minus):
-        raise InputError(
-            f"{nanopore} has no site on the minus strand, but {bisulfite} has the two strands "
-            "apart. Make the table of frequencies without --combine-strands."
-        )
     console.info(
         f"The tables have {our_sites:,} and {their_sites:,} sites, and share {shared:,} of them."
     )
+    [(unmatched, contig)] = database.rows(_SITES_ON_OTHER_CONTIGS)
+    if unmatched > shared:
+        console.warn(
+            f"{unmatched:,} sites of {nanopore} are on contigs that {bisulfite} does not name, "
+            f"such as {contig}. Check that the two tables spell their contigs alike."
+        )
 
 
 def _is_combined(database: Database, table: str, site_count: int, minus_count: int) -> bool:

@@ -1,13 +1,13 @@
 """`extract`: write deepsignal's features of reads, as a job on the CPU."""
 
-from gpushard.base import UsageError, flags, parallel, storage_errors
+from gpushard.base import ChangedError, UsageError, flags, parallel, storage_errors
 from gpushard.base.flags import Keywords
 from gpushard.commands import output_names
 from gpushard.commands.methylation import tables
 from gpushard.commands.methylation.options import ExtractPathOptions
 from gpushard.commands.options import RunRequest
 from gpushard.commands.run import run_job
-from gpushard.job import Job
+from gpushard.job import Job, generations
 from gpushard.merger import destination
 
 #: The default job folder if the output is not one file.
@@ -22,8 +22,11 @@ def extract_features(keywords: Keywords) -> Job:
     tables.check_name("extract", paths.output)
     job = paths.job or _default_job(paths.output)
     overrides = {"extract": True, "job": job, "cpu": paths.cpu or parallel.cores()}
-    with storage_errors(job):
-        run_job(RunRequest.from_keywords({**keywords, **overrides}))
+    try:
+        with storage_errors(job):
+            run_job(RunRequest.from_keywords({**keywords, **overrides}))
+    except ChangedError as error:
+        raise ChangedError(str(error).replace(generations.KEEP_RESULTS_ADVICE, "")) from None
     return Job.at(job)
 
 

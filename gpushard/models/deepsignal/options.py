@@ -77,7 +77,7 @@ class ReadOptions(Options):
     def advice_if_empty(self) -> str:
         """A sentence for the case that no read gives a row, or "" if no flag explains that."""
         if not self.positions:
-            return ""
+            return f"The reads have no site of --motifs {self.motifs}." if self.motifs else ""
         return (
             f"No site in the reads is among --positions {self.positions}. That file must name the "
             "contigs as the reads do, count positions from 0, and agree with --motifs."

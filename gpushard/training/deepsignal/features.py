@@ -1,6 +1,6 @@
 """Read labelled feature rows for training. Every row is checked before the first step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import accumulate
@@ -58,11 +58,16 @@ class FeatureRows:
         self._counts = np.zeros((0, len(RowRole), 2), np.int64)
         self._first_rows: list[int] = []  # For each shard, the number of rows before it.
 
-    def survey(self, *, held_out: float, balance: bool, seed: int) -> None:
-        """Check every row and give it a role, unless the job folder has the outcome already."""
+    def survey(
+        self, observe: Callable[[SiteArrays], None], *, held_out: float, balance: bool, seed: int
+    ) -> None:
+        """Check every row and give it a role, unless the job folder has the outcome already.
+
+        `observe` is called with all rows that are checked.
+        """
         survey = self._saved_survey()
         if survey is None:
-            survey = self._make_survey(held_out=held_out, balance=balance, seed=seed)
+            survey = self._make_survey(observe, held_out=held_out, balance=balance, seed=seed)
             self.check_untouched()
             storage.replace_json(self._job.root / "survey.json", asdict(survey))
         self._counts = np.array(survey.counts)
@@ -116,7 +121,9 @@ class FeatureRows:
                 return survey
         return None
 
-    def _make_survey(self, *, held_out: float, balance: bool, seed: int) -> _Survey:
+    def _make_survey(
+        self, observe: Callable[[SiteArrays], None], *, held_out: float, balance: bool, seed: int
+    ) -> _Survey:
         packed_labels = []  # For each shard, its number of rows and a bit for each row.
 
         def shards() -> Iterator[SiteArrays]:
@@ -125,6 +132,7 @@ class FeatureRows:
                 labels = arrays.get("label", np.empty(0, np.int8))
                 packed_labels.append((len(labels), np.packbits(labels)))
                 if arrays:
+                    observe(arrays)
                     yield arrays
 
         parts = selection.assign_roles(

@@ -1,7 +1,8 @@
 """The `Task` for --deepsignal."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -17,6 +18,7 @@ from gpushard.training.deepsignal.adam import FusedAdam
 from gpushard.training.deepsignal.dropout import Dropout
 from gpushard.training.deepsignal.features import FeatureRows
 from gpushard.training.deepsignal.network import Network
+from gpushard.training.deepsignal.overlaps import Overlaps
 from gpushard.training.deepsignal.selection import RowRole
 from gpushard.training.folder import TrainingRun
 from gpushard.training.options import TrainerSettings
@@ -38,6 +40,7 @@ class Deepsignal:
     """
 
     default_epochs = 10
+    warnings: Sequence[str]
 
     def __init__(self, training_run: TrainingRun, settings: TrainerSettings) -> None:
         training = settings.training
@@ -75,9 +78,11 @@ class Deepsignal:
     def _open_data(
         self, training_run: TrainingRun, features: FeatureRows, validation: float | str
     ) -> None:
-        """Check all rows and divide them. Set `steps_per_epoch` and `note`."""
+        """Check all rows and divide them. Set `steps_per_epoch`, `note` and `warnings`."""
         held_out = 0 if isinstance(validation, str) else validation
-        features.survey(held_out=held_out, balance=self._options.balance, seed=self._seed)
+        overlaps = Overlaps()
+        observe = partial(overlaps.add, is_validation=False)
+        features.survey(observe, held_out=held_out, balance=self._options.balance, seed=self._seed)
         features.check_has_both_labels()
         self._inputs = [features]
         self._training_records = features.records(
@@ -87,7 +92,8 @@ class Deepsignal:
         validation_counts = features.label_counts(RowRole.VALIDATION)
         if isinstance(validation, str):
             other = FeatureRows(training_run.validation, features.shape)
-            other.survey(held_out=0, balance=False, seed=self._seed)
+            observe = partial(overlaps.add, is_validation=True)
+            other.survey(observe, held_out=0, balance=False, seed=self._seed)
             other.check_has_both_labels()
             self._inputs.append(other)
             self._validation_records = other.records(
@@ -101,6 +107,7 @@ class Deepsignal:
             )
         self.steps_per_epoch = self._training_records.steps_per_epoch
         self.note = self._describe(features, validation_counts)
+        self.warnings = overlaps.warnings()
 
     def _describe(self, features: FeatureRows, validation_counts: tuple[int, int]) -> str:
         negatives, positives = features.label_counts(RowRole.TRAINING)
