@@ -1,7 +1,7 @@
 """`extract` and `train --deepsignal`, against deepsignal 0.2.0 on the same cores.
 
-The parts are `extracting`, `gradients`, `loading`, `speed`, `memory`, `devices` and `study`. Name
-some to run only those.
+The parts are `extracting`, `gradients`, `loading`, `speed`, `memory`, `devices`, `rounding` and
+`study`. Name some to run only those.
 """
 
 import json
@@ -27,6 +27,7 @@ from support.fast5 import simulated_sample
 from support.training import progress
 
 import gpushard as api
+from gpushard.training import checkpoints
 
 CORES = len(os.sched_getaffinity(0))
 TRAIN = ["train", "--deepsignal", "--validation", 0]
@@ -172,12 +173,7 @@ def memory(folder):
 
 def devices(folder):
     write_features("hundred.tsv", 100, stride=11)
-    variants = {
-        "no-cnn": ["--no-cnn"],
-        "full": [],
-        "full-float64": ["--precision", "float64"],
-    }
-    for name, flags in variants.items():
+    for name, flags in {"no-cnn": ["--no-cnn"], "full": []}.items():
         words = [*TRAIN, "-i", "hundred.tsv", "--keep-prob", 1, "--batch-size", 20, *flags]
         words += ["--steps", 10]
         for count in (1, 2, 3):
@@ -196,6 +192,22 @@ def devices(folder):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
+def rounding(folder):
+    """Show how the full network amplifies a difference in rounding, step by step."""
+    write_features("hundred.tsv", 100, stride=11)
+    words = [*TRAIN, "-i", "hundred.tsv", "--keep-prob", 1, "--batch-size", 20]
+    for steps in (1, 4, 7, 10):
+        for count in (1, 2):
+            flags = ["--precision", "float64", "--steps", steps, "--cpu", count]
+            gpushard(*words, *flags, "--job", f"wide{count}.job", "-o", f"wide{count}", cwd=folder)
+        one, two = (
+            checkpoints.load(Path(f"wide{count}.job/training/1/checkpoint-{steps}.npz")).values
+            for count in (1, 2)
+        )
+        apart = max(np.abs(first - second).max() for first, second in zip(one, two, strict=True))
+        print(f"float64, two devices against one, after step {steps}: {apart:.2g}")
+
+
 def kill_after(step, words, job):
     run = subprocess.Popen([*GPUSHARD, *map(str, words)], stderr=subprocess.DEVNULL)
     while progress(job) < step and run.poll() is None:
@@ -208,7 +220,7 @@ def kill_after(step, words, job):
 def study(folder):
     """The five commands of the manual, with every default, on reads with a planted shift."""
     for seed, (name, shift) in enumerate([("treated", 6), ("control", 0)]):
-        simulated_sample(name, 200, shift, seed)
+        simulated_sample(name, 1000, shift, seed)
         simulated_sample(f"new-{name}", 40, shift, seed + 2)
     gpushard("extract", "-i", "treated", "--label", 1, "-o", "pos.tsv.gz", cwd=folder)
     gpushard("extract", "-i", "control", "--label", 0, "-o", "neg.tsv.gz", cwd=folder)
@@ -227,7 +239,7 @@ def study(folder):
 
 
 if __name__ == "__main__":
-    parts = [extracting, gradients, loading, speed, memory, devices, study]
+    parts = [extracting, gradients, loading, speed, memory, devices, rounding, study]
     with workspace() as folder, chdir(folder):
         for part in parts:
             if part.__name__ in (sys.argv[1:] or [part.__name__]):

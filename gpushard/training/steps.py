@@ -121,6 +121,11 @@ class StepRunner:
         loss, predictions = traced_step(*map(tf.constant, arrays))
         return StepResult(float(loss), predictions.numpy())
 
+    @property
+    def updates(self) -> int:
+        """The number of steps that changed the weights. Loss scaling skips any that overflow."""
+        return int(getattr(self._optimizer, "inner_optimizer", self._optimizer).iterations.numpy())
+
     def wait_for_all(self) -> None:
         """Block until every process has called this method."""
         self._strategy.reduce("SUM", self._strategy.run(lambda: tf.constant(0.0)), None)

@@ -113,6 +113,7 @@ class Trainer:
         if state.step % steps_per_epoch != 0:
             self._finish_epoch()
         self._report_progress()
+        self._check_updates()
         self._export()
         self._runner.wait_for_all()
 
@@ -120,6 +121,20 @@ class Trainer:
     def _epoch(self) -> int:
         """The epoch of the last finished step, counted from 1."""
         return math.ceil(self._state.step / self._task.steps_per_epoch)
+
+    def _check_updates(self) -> None:
+        """Raise if float16 overflowed in every step, and warn if it did in most."""
+        steps = self._state.step
+        skipped = steps - self._runner.updates
+        problem = (
+            f"{skipped:,} of the {steps:,} steps did not change the weights, because their "
+            "gradients overflowed in float16. Train for longer, scale the targets down, or use "
+            "--precision bfloat16."
+        )
+        if skipped == steps:
+            raise UsageError(problem)
+        if skipped > steps / 2:
+            print(f"{WARNING_PREFIX}{problem}", flush=True)
 
     def _train_on(self, batch: Arrays) -> None:
         """Take one training step, and add it to the counters."""

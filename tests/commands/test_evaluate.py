@@ -123,7 +123,7 @@ def test_the_correlations_are_scipys(sites, format):
         (lambda sites: bedmethyl(sites)[:-12], "cut off"),
         (lambda sites: bedmethyl(sites)[:-2], "no line end"),
         (lambda sites: bedmethyl(sites.assign(percent=sites.percent / 100)), "fractions"),
-        (lambda sites: bedmethyl(sites.assign(strand=".")), "give each row its strand"),
+        (lambda sites: bedmethyl(sites[::2].assign(strand=".")), "--combine-strands"),
         (lambda sites: "chr1\t1\t1\t50\t1\t1\n", "neither"),
     ],
 )
@@ -140,3 +140,16 @@ def test_modkits_codes_may_name_a_motif(sites):
     write("theirs.bed", Path("ours.bed").read_text().replace("\tm\t", "\tm,CG,0\t", 50))
     rows = gpushard.evaluate(frequency="ours.bed", bisulfite="theirs.bed", output="out.tsv")
     assert (rows[0]["sites"], rows[0]["rmse"]) == (120, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_strands", [True, False])
+def test_combined_strands_are_noticed_beside_other_motifs(sites, has_strands):
+    with open("calls.tsv", "a") as file:
+        file.write("chr1\t905\t-\t-1\tr\tt\t1\t0\t0\tACA\n")
+    sites.loc[120] = {"pos": 905, "strand": "-", "percent": 0, "coverage": 1, "modified": 0}
+    write("theirs.bed", bedmethyl(sites if has_strands else sites.assign(strand=".")))
+    cli("frequency calls.tsv -o apart.tsv"), cli("frequency calls.tsv --combine-strands -o one.tsv")
+    assert "share 121" in cli("evaluate --frequency apart.tsv --bisulfite theirs.bed -o out.tsv")
+    said = cli("evaluate --frequency one.tsv --bisulfite theirs.bed -o other.tsv", status=2)
+    assert "without --combine-strands" in said

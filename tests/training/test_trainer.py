@@ -198,6 +198,17 @@ def test_a_lower_precision_is_near_float32_and_is_not_saved(precision):
     assert "cannot be used" in cli(f"{train} --precision float64 --restart", status=2)
 
 
+def test_a_training_whose_every_step_overflows_gives_no_model():
+    import keras
+
+    layers = [keras.Input((1,)), keras.layers.Dense(4), keras.layers.Dense(1)]
+    keras.Sequential(layers).save("model.keras")
+    write("in.csv", "a,y\n1,3e7\n2,4e7\n")
+    train = "train -i in.csv --model model.keras --targets y --loss mse --validation 0 --steps 3"
+    assert "3 of the 3 steps" in cli(f"{train} --precision float16 -o out.keras", status=2)
+    assert not Path("out.keras").exists()
+
+
 def test_volumes_that_cannot_be_trained_on():
     save("flat.npy", np.zeros((2, 40, 40))), save("same.npy", np.zeros((140, 40)))
     assert "--axes TYX" in cli("train -i flat.npy --denoise -o net", status=2)

@@ -28,10 +28,10 @@ _HAS_FRACTIONS = """
 _SITES_ON_OTHER_CONTIGS = """
     SELECT count(*), min(chrom) FROM nanopore ANTI JOIN bisulfite USING (chrom)
 """
-# A site whose strands are combined, which bedMethyl marks with a dot, lies on the plus strand.
+# A dot for the strand means either that a CpG's strands are combined, or that it is not known.
 _SAME_SITE = """
     nanopore.chrom = bisulfite.chrom AND nanopore.pos = bisulfite.pos - {shift:d}
-    AND (nanopore.strand = '-') = (bisulfite.strand = '-')
+    AND (nanopore.strand = bisulfite.strand OR '.' IN (nanopore.strand, bisulfite.strand))
 """
 _COUNT_SHARED = f"SELECT count(*) FROM nanopore JOIN bisulfite ON {_SAME_SITE}"
 _PAIRS = f"""
@@ -39,9 +39,21 @@ _PAIRS = f"""
     SELECT nanopore.coverage, nanopore.frequency AS x, bisulfite.frequency AS y, count(*) AS sites
     FROM nanopore JOIN bisulfite ON {_SAME_SITE.format(shift=0)} GROUP BY ALL
 """
-_STRAND_COUNTS = "SELECT count(*), count(*) FILTER (strand = '-') FROM {table}"
-#: In a table of this many sites, the lack of any on the minus strand is no accident.
-_MIN_SITES_TO_JUDGE_STRANDS = 20
+# This finds the CpGs whose second C is in the table `apart`, and whose first C is in `other`. It
+# returns their number, how many have their second C in `other` too, and whether `other` has a dot.
+_SHARED_CPGS = """
+    SELECT count(*), count(other_second.pos), bool_or(other_first.strand = '.')
+    FROM {apart} AS second
+    JOIN {other} AS other_first
+        ON other_first.chrom = second.chrom AND other_first.pos = second.pos - 1
+    LEFT JOIN {apart} AS first ON first.chrom = second.chrom AND first.pos = second.pos - 1
+    LEFT JOIN {other} AS other_second
+        ON other_second.chrom = second.chrom AND other_second.pos = second.pos
+    WHERE other_first.strand != '-'
+        AND (second.strand = '-' OR (second.strand = '.' AND first.strand = '.'))
+"""
+#: If this many CpGs all lack their second C, that is no accident.
+_MIN_CPGS_TO_JUDGE_STRANDS = 10
 
 
 @dataclass(frozen=True)
@@ -108,17 +120,14 @@ def _load(database: Database, table: str, path: Path, min_coverage: int) -> None
 
 def _check_tables_fit(database: Database, nanopore: Path, bisulfite: Path) -> None:
     """Raise InputError if the two tables name, number or combine their sites differently."""
-    [(our_sites, our_minus)] = database.rows(_STRAND_COUNTS.format(table="nanopore"))
-    [(their_sites, their_minus)] = database.rows(_STRAND_COUNTS.format(table="bisulfite"))
-    if our_minus and _is_combined(database, "bisulfite", their_sites, their_minus):
+    if _is_combined(database, "bisulfite", "nanopore", bisulfite):
         raise InputError(
-            f"{bisulfite} has no site on the minus strand, but {nanopore} has the two strands "
-            "apart. If the first has one row for each CpG, make the second with `frequency "
-            "--combine-strands`. Otherwise, give each row its strand."
+            f"{bisulfite} has the two strands of each CpG combined, but {nanopore} has them "
+            "apart. Make that table with `frequency --combine-strands`."
         )
-    if their_minus and _is_combined(database, "nanopore", our_sites, our_minus):
+    if _is_combined(database, "nanopore", "bisulfite", nanopore):
         raise InputError(
-            f"{nanopore} has no site on the minus strand, but {bisulfite} has the two strands "
+            f"{nanopore} has the two strands of each CpG combined, but {bisulfite} has them "
             "apart. Make the table of frequencies without --combine-strands."
         )
     [(shared,)] = database.rows(_COUNT_SHARED.format(shift=0))
@@ -138,6 +147,8 @@ def _check_tables_fit(database: Database, nanopore: Path, bisulfite: Path) -> No
             f"{nanopore} and {bisulfite} have no site in common. They must be of the same "
             f"assembly, and name its contigs alike. Their first contigs are {ours} and {theirs}."
         )
+    [(our_sites,)] = database.rows("SELECT count(*) FROM nanopore")
+    [(their_sites,)] = database.rows("SELECT count(*) FROM bisulfite")
     console.info(
         f"The tables have {our_sites:,} and {their_sites:,} sites, and share {shared:,} of them."
     )
@@ -149,10 +160,19 @@ def _check_tables_fit(database: Database, nanopore: Path, bisulfite: Path) -> No
         )
 
 
-def _is_combined(database: Database, table: str, site_count: int, minus_count: int) -> bool:
-    if database.rows(f"SELECT 1 FROM {table} WHERE strand = '.' LIMIT 1"):
-        return not minus_count
-    return not minus_count and site_count >= _MIN_SITES_TO_JUDGE_STRANDS
+def _is_combined(database: Database, table: str, other_table: str, path: Path) -> bool:
+    """Return whether `table` has one row for each CpG, where `other_table` has two.
+
+    If there are too few CpGs to be sure, give a warning and return False.
+    """
+    query = _SHARED_CPGS.format(apart=other_table, other=table)
+    [(cpg_count, second_count, has_dots)] = database.rows(query)
+    if not cpg_count or second_count:
+        return False
+    if has_dots or cpg_count >= _MIN_CPGS_TO_JUDGE_STRANDS:
+        return True
+    console.warn(f"{path} may have the strands of each CpG combined, unlike the other table.")
+    return False
 
 
 def _row(min_coverage: int, x: np.ndarray, y: np.ndarray, sites: np.ndarray) -> CoverageRow:

@@ -34,6 +34,8 @@ _VARIANTS = """
     FROM (SELECT *, abs(prob_0 - prob_1) >= ? AS is_clear FROM incoming) GROUP BY ALL
 """
 _IS_CPG = "upper(substr(kmer, length(kmer) // 2 + 1, 2)) = 'CG' AND strand IN ('+', '-')"
+#: On a circular contig, the other C of the first base's CpG is the last base. It is not combined.
+_CAN_COMBINE = f"{_IS_CPG} AND NOT (strand = '-' AND pos = 0)"
 _AS_CALLED = "CREATE TEMP VIEW placed AS SELECT *, false AS is_combined FROM variants"
 # The C on the minus strand of a CpG is moved to the C on the plus strand. It counts as later than
 # any call, so that the site takes its k-mer from the plus strand if that has a call.
@@ -45,7 +47,9 @@ _COMBINED = f"""
         if(moves AND pos_in_strand >= 0, pos - 1, pos_in_strand) AS pos_in_strand,
         if(moves, n + {2**62}, n) AS n
     )
-    FROM (SELECT *, {_IS_CPG} AS is_combined, is_combined AND strand = '-' AS moves FROM variants)
+    FROM (
+        SELECT *, {_CAN_COMBINE} AS is_combined, is_combined AND strand = '-' AS moves FROM variants
+    )
 """
 _SITES = """
     SELECT {line} FROM (
