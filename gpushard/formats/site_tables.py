@@ -17,7 +17,7 @@ from gpushard.base.console import excerpt
 from gpushard.formats import streams
 from gpushard.formats.text import BOM, FramingError, Lines, check_text, record_blocks
 
-#: `frequency` is a fraction. `code` is the kind of modification in modkit's tables, and else "".
+#: `frequency` is a fraction. `code` is the kind of modification, or "" if none is named.
 SCHEMA = pa.schema(
     {
         "chrom": pa.string(),
@@ -28,6 +28,8 @@ SCHEMA = pa.schema(
         "frequency": pa.float64(),
     }
 )
+#: bedMethyl's column of names is free text, but some tools name another modification there.
+_OTHER_MODIFICATIONS = pa.array(["5hmC", "5fC", "5caC", "4mC", "6mA", "5hmU", "h", "a"])
 _STRANDS = ("+", "-", ".")
 #: Blank lines, comments, the lines for a genome browser, and the header of `modkit --header`.
 _NOT_A_SITE = re.compile(rb"[\s,]*$|#|(?:track|browser|chrom)\s")
@@ -39,6 +41,7 @@ _TYPES = {
     "end": pa.int64(),
     "strand": pa.string(),
     "code": pa.string(),
+    "name": pa.string(),
     "coverage": pa.int64(),
     "modified": pa.int64(),
     "percent": pa.float64(),
@@ -57,7 +60,7 @@ class _Layout:
 _BED_COLUMNS = {"chrom": 0, "pos": 1, "end": 2, "strand": 5, "coverage": 9}
 _LAYOUTS = (
     _Layout(11, {"chrom": 0, "pos": 1, "strand": 2, "modified": 6, "coverage": 8}),  # deepsignal
-    _Layout(11, _BED_COLUMNS | {"percent": 10}),  # bedMethyl
+    _Layout(11, _BED_COLUMNS | {"name": 3, "percent": 10}),  # bedMethyl
     _Layout(14, _BED_COLUMNS | {"percent": 10}),  # ENCODE's bedMethyl, with genotypes
     _Layout(18, _BED_COLUMNS | {"code": 3, "modified": 11}),  # modkit
 )
@@ -152,5 +155,7 @@ def _to_sites(path: Path, table: pa.Table, rows_before: int) -> pa.Table:
             "one CpG, with a strand of +, - or ., a coverage, and a frequency from 0 to 100%."
         )
     codes = table["code"] if "code" in table.column_names else pa.repeat("", len(table))
+    if "name" in table.column_names:
+        codes = pc.if_else(pc.is_in(table["name"], _OTHER_MODIFICATIONS), table["name"], "")
     columns = [table["chrom"], table["pos"], table["strand"], codes, table["coverage"], frequency]
     return pa.table(columns, schema=SCHEMA).filter(pa.array(coverage > 0))

@@ -124,6 +124,8 @@ def test_the_correlations_are_scipys(sites, format):
         (lambda sites: bedmethyl(sites)[:-2], "no line end"),
         (lambda sites: bedmethyl(sites.assign(percent=sites.percent / 100)), "fractions"),
         (lambda sites: bedmethyl(sites[::2].assign(strand=".")), "--combine-strands"),
+        (lambda sites: bedmethyl(sites.assign(strand="+")), "opposite strands"),
+        (lambda sites: bedmethyl(sites).replace("\t.\t", "\t5hmC\t"), "no site of 5mC"),
         (lambda sites: "chr1\t1\t1\t50\t1\t1\n", "neither"),
     ],
 )
@@ -144,12 +146,15 @@ def test_modkits_codes_may_name_a_motif(sites):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("has_strands", [True, False])
-def test_combined_strands_are_noticed_beside_other_motifs(sites, has_strands):
+@pytest.mark.parametrize("step", [1, 5])  # With 5, no CpG has both of its strands.
+def test_combined_strands_are_noticed_beside_other_motifs(sites, has_strands, step):
     with open("calls.tsv", "a") as file:
         file.write("chr1\t905\t-\t-1\tr\tt\t1\t0\t0\tACA\n")
     sites.loc[120] = {"pos": 905, "strand": "-", "percent": 0, "coverage": 1, "modified": 0}
+    sites = sites[::step]
     write("theirs.bed", bedmethyl(sites if has_strands else sites.assign(strand=".")))
     cli("frequency calls.tsv -o apart.tsv"), cli("frequency calls.tsv --combine-strands -o one.tsv")
-    assert "share 121" in cli("evaluate --frequency apart.tsv --bisulfite theirs.bed -o out.tsv")
+    said = cli("evaluate --frequency apart.tsv --bisulfite theirs.bed -o out.tsv")
+    assert f"share {len(sites)} " in said
     said = cli("evaluate --frequency one.tsv --bisulfite theirs.bed -o other.tsv", status=2)
     assert "without --combine-strands" in said

@@ -17,7 +17,7 @@ _DENSITY_BINS = 25
 #: A motif may follow the code, as in m,CG,0.
 _LOAD = """
     CREATE TEMP TABLE {table} AS SELECT * EXCLUDE (code) FROM incoming
-    WHERE split_part(code, ',', 1) IN ('', 'm', 'C') AND coverage >= ?
+    WHERE split_part(code, ',', 1) IN ('', 'm', 'C')
 """
 _REPEATED_SITE = "SELECT chrom, pos FROM {table} GROUP BY ALL HAVING count(*) > 1 LIMIT 1"
 #: Fractions that were read as percentages are at most 1%, and most amount to less than one read.
@@ -39,20 +39,28 @@ _PAIRS = f"""
     SELECT nanopore.coverage, nanopore.frequency AS x, bisulfite.frequency AS y, count(*) AS sites
     FROM nanopore JOIN bisulfite ON {_SAME_SITE.format(shift=0)} GROUP BY ALL
 """
-# This finds the CpGs whose second C is in the table `apart`, and whose first C is in `other`. It
-# returns their number, how many have their second C in `other` too, and whether `other` has a dot.
+# A row of the table `apart` is the second C of a CpG if either table has a row just before it.
+# This returns the number of such CpGs for which `other` has the first C and for which it has the
+# second, and whether any of the first has a dot.
 _SHARED_CPGS = """
-    SELECT count(*), count(other_second.pos), bool_or(other_first.strand = '.')
+    SELECT count(other_first.pos), count(other_second.pos), bool_or(other_first.strand = '.')
     FROM {apart} AS second
-    JOIN {other} AS other_first
-        ON other_first.chrom = second.chrom AND other_first.pos = second.pos - 1
     LEFT JOIN {apart} AS first ON first.chrom = second.chrom AND first.pos = second.pos - 1
+    LEFT JOIN {other} AS other_first
+        ON other_first.chrom = second.chrom AND other_first.pos = second.pos - 1
     LEFT JOIN {other} AS other_second
         ON other_second.chrom = second.chrom AND other_second.pos = second.pos
-    WHERE other_first.strand != '-'
-        AND (second.strand = '-' OR (second.strand = '.' AND first.strand = '.'))
+    WHERE coalesce(other_first.strand, first.strand) != '-'
+        AND other_second.strand IS DISTINCT FROM '+'
 """
-#: If this many CpGs all lack their second C, that is no accident.
+_OPPOSITE_STRANDS = """
+    SELECT chrom, pos FROM nanopore JOIN bisulfite USING (chrom, pos)
+    WHERE nanopore.strand || bisulfite.strand IN ('+-', '-+') LIMIT 1
+"""
+#: Positions count from 1 if shifting them multiplies the shared sites by more than this. A table
+#: of combined strands fits one of separate strands about equally well either way.
+_MIN_GAIN_FROM_SHIFT = 1.5
+#: If this many CpGs all lack the same one of their two Cs, that is no accident.
 _MIN_CPGS_TO_JUDGE_STRANDS = 10
 
 
@@ -81,10 +89,15 @@ def measure(
     database: Database, nanopore: Path, bisulfite: Path, min_bisulfite_coverage: int
 ) -> Correlation:
     """Read both tables, and compare the sites that they share."""
-    _load(database, "nanopore", nanopore, 1)
-    _load(database, "bisulfite", bisulfite, min_bisulfite_coverage)
+    _load(database, "nanopore", nanopore)
+    _load(database, "bisulfite", bisulfite)
     _check_tables_fit(database, nanopore, bisulfite)
+    database.rows("DELETE FROM bisulfite WHERE coverage < ?", [min_bisulfite_coverage])
     database.rows(_PAIRS)
+    if not database.rows("SELECT 1 FROM pairs LIMIT 1"):
+        raise InputError(
+            f"No shared site has a coverage of at least {min_bisulfite_coverage} in {bisulfite}."
+        )
     # Frequencies are ratios of small counts, so even a whole genome has few distinct pairs.
     batches = list(database.batches("SELECT coverage, x, y, sites FROM pairs"))
     coverage, x, y, sites = (
@@ -100,12 +113,10 @@ def measure(
     return Correlation(rows, density)
 
 
-def _load(database: Database, table: str, path: Path, min_coverage: int) -> None:
-    database.consume(
-        site_tables.read(path), site_tables.SCHEMA, _LOAD.format(table=table), [min_coverage]
-    )
+def _load(database: Database, table: str, path: Path) -> None:
+    database.consume(site_tables.read(path), site_tables.SCHEMA, _LOAD.format(table=table))
     if not database.rows(f"SELECT 1 FROM {table} LIMIT 1"):
-        raise InputError(f"{path} has no site of 5mC with a coverage of at least {min_coverage}.")
+        raise InputError(f"{path} has no site of 5mC with any coverage.")
     for chrom, position in database.rows(_REPEATED_SITE.format(table=table)):
         raise InputError(
             f"{path} has more than one row for {chrom} {position}. Give a table of one sample."
@@ -120,26 +131,32 @@ def _load(database: Database, table: str, path: Path, min_coverage: int) -> None
 
 def _check_tables_fit(database: Database, nanopore: Path, bisulfite: Path) -> None:
     """Raise InputError if the two tables name, number or combine their sites differently."""
-    if _is_combined(database, "bisulfite", "nanopore", bisulfite):
-        raise InputError(
-            f"{bisulfite} has the two strands of each CpG combined, but {nanopore} has them "
-            "apart. Make that table with `frequency --combine-strands`."
-        )
-    if _is_combined(database, "nanopore", "bisulfite", nanopore):
-        raise InputError(
-            f"{nanopore} has the two strands of each CpG combined, but {bisulfite} has them "
-            "apart. Make the table of frequencies without --combine-strands."
-        )
     [(shared,)] = database.rows(_COUNT_SHARED.format(shift=0))
     for shift in (1, -1):
         [(shared_if_shifted,)] = database.rows(_COUNT_SHARED.format(shift=shift))
-        if shared_if_shifted > shared:
+        if shared_if_shifted > _MIN_GAIN_FROM_SHIFT * shared:
             late = bisulfite if shift == 1 else nanopore
             raise InputError(
                 f"The positions in {late} seem to count from 1: {shared:,} sites are in both "
                 f"tables, but {shared_if_shifted:,} would be if they were one lower. Both tables "
                 "must count from 0."
             )
+    if _is_combined(database, "nanopore", "bisulfite", nanopore):
+        raise InputError(
+            f"{nanopore} seems to have the strands of each CpG combined, but {bisulfite} has "
+            "them apart. Make the table of frequencies without --combine-strands. If it covers "
+            "only one strand, remove the other strand from the bisulphite table."
+        )
+    if _is_combined(database, "bisulfite", "nanopore", bisulfite):
+        raise InputError(
+            f"{bisulfite} seems to have the strands of each CpG combined, but {nanopore} has "
+            "them apart. Make that table with `frequency --combine-strands`."
+        )
+    for chrom, position in database.rows(_OPPOSITE_STRANDS):
+        raise InputError(
+            f"{nanopore} and {bisulfite} have {chrom} {position} on opposite strands. If a table's "
+            "strands are not known, write a dot for them."
+        )
     if not shared:
         [(ours,)] = database.rows("SELECT min(chrom) FROM nanopore")
         [(theirs,)] = database.rows("SELECT min(chrom) FROM bisulfite")
@@ -166,10 +183,10 @@ def _is_combined(database: Database, table: str, other_table: str, path: Path) -
     If there are too few CpGs to be sure, give a warning and return False.
     """
     query = _SHARED_CPGS.format(apart=other_table, other=table)
-    [(cpg_count, second_count, has_dots)] = database.rows(query)
-    if not cpg_count or second_count:
+    [(first_count, second_count, has_dots)] = database.rows(query)
+    if bool(first_count) == bool(second_count):
         return False
-    if has_dots or cpg_count >= _MIN_CPGS_TO_JUDGE_STRANDS:
+    if has_dots or first_count + second_count >= _MIN_CPGS_TO_JUDGE_STRANDS:
         return True
     console.warn(f"{path} may have the strands of each CpG combined, unlike the other table.")
     return False
