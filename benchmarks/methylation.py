@@ -219,8 +219,8 @@ def kill_after(step, words, job):
 
 def study(folder):
     """The five commands of the manual, with every default, on reads with a planted shift."""
-    for seed, (name, shift) in enumerate([("treated", 6), ("control", 0)]):
-        simulated_sample(name, 1000, shift, seed)
+    for seed, (name, shift) in enumerate([("treated", 20), ("control", 0)]):
+        simulated_sample(name, 800, shift, seed)
         simulated_sample(f"new-{name}", 40, shift, seed + 2)
     gpushard("extract", "-i", "treated", "--label", 1, "-o", "pos.tsv.gz", cwd=folder)
     gpushard("extract", "-i", "control", "--label", 0, "-o", "neg.tsv.gz", cwd=folder)
