@@ -126,6 +126,7 @@ def test_the_correlations_are_scipys(sites, format):
         (lambda sites: bedmethyl(sites[::2].assign(strand=".")), "--combine-strands"),
         (lambda sites: bedmethyl(sites.assign(strand="+")), "opposite strands"),
         (lambda sites: bedmethyl(sites).replace("\t.\t", "\t5hmC\t"), "no site of 5mC"),
+        (lambda sites: bedmethyl(sites[::2].assign(strand="."), shift=1), "combined"),
         (lambda sites: "chr1\t1\t1\t50\t1\t1\n", "neither"),
     ],
 )

@@ -52,6 +52,7 @@ _SHARED_CPGS = """
         ON other_second.chrom = second.chrom AND other_second.pos = second.pos
     WHERE coalesce(other_first.strand, first.strand) != '-'
         AND other_second.strand IS DISTINCT FROM '+'
+        AND (second.strand != '+' OR first.strand = '+')
 """
 _OPPOSITE_STRANDS = """
     SELECT chrom, pos FROM nanopore JOIN bisulfite USING (chrom, pos)
