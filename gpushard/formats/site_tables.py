@@ -14,8 +14,7 @@ import pyarrow.csv
 
 from gpushard.base import InputError
 from gpushard.base.console import excerpt
-from gpushard.formats import streams
-from gpushard.formats.text import BOM, FramingError, Lines, check_text, record_blocks
+from gpushard.formats import text_files
 
 #: `frequency` is a fraction. `code` is the kind of modification, or "" if none is named.
 SCHEMA = pa.schema(
@@ -73,9 +72,9 @@ def read(path: Path) -> Iterator[pa.RecordBatch]:
     if first_block is None:
         raise InputError(f"{path} is empty: it holds no sites.")
     layout = _detect_layout(path, first_block.lstrip().partition(b"\n")[0])
+    reads_last_column = layout.width - 1 in layout.indices.values()
     rows_read = 0
     for block in chain([first_block], blocks):
-        reads_last_column = layout.width - 1 in layout.indices.values()
         if reads_last_column and not block.endswith(b"\n"):
             raise InputError(
                 f"{path} may be cut off within its last number, because its last row has no line "
@@ -88,19 +87,14 @@ def read(path: Path) -> Iterator[pa.RecordBatch]:
 
 def _blocks_of_sites(path: Path) -> Iterator[bytes]:
     """Yield the text in blocks of whole lines, from the first line that describes a site."""
-    stream = streams.open_decompressed(path)
-    check_text(stream.peek(), str(path))
     has_begun = False
-    try:
-        for block in record_blocks(stream.read, Lines()):
-            if not has_begun:
-                lines = block.removeprefix(BOM).splitlines(keepends=True)
-                block = b"".join(line for line in lines if not _NOT_A_SITE.match(line))
-            if block.strip():
-                has_begun = True
-                yield _with_tabs(block)
-    except FramingError as error:
-        raise InputError(f"{path}, byte {error.offset:,}: {error}.") from None
+    for block in text_files.read_blocks(path):
+        if not has_begun:
+            lines = block.splitlines(keepends=True)
+            block = b"".join(line for line in lines if not _NOT_A_SITE.match(line))
+        if block.strip():
+            has_begun = True
+            yield _with_tabs(block)
 
 
 def _with_tabs(block: bytes) -> bytes:

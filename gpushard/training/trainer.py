@@ -28,6 +28,7 @@ _SEED_LIMIT = 2**32
 CANNOT_WRITE_STATUS = os.EX_IOERR
 #: The start of each line in the log that is to be shown to the user.
 NOTE_PREFIX = "gpushard: "
+#: The same for a warning, which --quiet does not hide.
 WARNING_PREFIX = "gpushard warns: "
 
 

@@ -1,7 +1,7 @@
 """The engine that applies a deepsignal checkpoint to a job's feature rows or fast5 reads."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from gpushard.base import UsageError, flags
 from gpushard.formats import call_tables
@@ -10,20 +10,19 @@ from gpushard.interfaces.engine import (
     BatchResults,
     Engine,
     EngineFactory,
-    PrepareEach,
-    PreparingEngine,
     TableResults,
     check_no_nan,
 )
 from gpushard.interfaces.record_kinds import Files, Rows, first_rows
 from gpushard.interfaces.source import Source
-from gpushard.job import InputWarning, WorkerSpec
+from gpushard.job import WorkerSpec
 from gpushard.job.result_details import TableForm
 from gpushard.models.deepsignal import folded, rows, shapes
 from gpushard.models.deepsignal.feature_feed import FeatureFeed
 from gpushard.models.deepsignal.network import CompiledNetwork, Pending
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.deepsignal.rows import Shape, SiteArrays
+from gpushard.models.deepsignal.site_engine import SiteEngine, SiteFeed
 from gpushard.models.files import ModelFiles
 from gpushard.models.options import ColumnOptions, ModelOptions, RuntimeOptions
 from gpushard.models.runtimes import has_gpu, runtime_table
@@ -36,19 +35,6 @@ if TYPE_CHECKING:
 _LABEL_NAMES = {"label", "12"}
 _GPU_BATCH_SIZE = 1024
 _CPU_BATCH_SIZE = 256
-
-
-class SiteFeed(Protocol):
-    """A reader that turns shards into the network's inputs."""
-
-    @property
-    def preparer(self) -> Callable[[Any], object]:
-        """The costly step of the reading. See `PreparingEngine`."""
-
-    def batches(
-        self, index: int, size: int, prepare_each: PrepareEach, warnings: list[InputWarning]
-    ) -> Iterator[Batch[SiteArrays]]:
-        """Yield a shard's sites in batches of `size`, and append to `warnings` along the way."""
 
 
 def load(model: ModelFiles, worker: WorkerSpec) -> EngineFactory:
@@ -146,7 +132,7 @@ class _LoadedModel:
         return feed, shape
 
 
-class Caller(PreparingEngine):
+class Caller(SiteEngine):
     """The engine that turns sites into methylation calls."""
 
     def __init__(
@@ -158,22 +144,11 @@ class Caller(PreparingEngine):
         keeps_label: bool = False,
     ) -> None:
         """`network` is called in the same way as a `CompiledNetwork`."""
+        super().__init__(feed)
         self._network = network
-        self._feed = feed
         self._allow_nan = allow_nan
         self._keeps_label = keeps_label
-        self._warnings: dict[int, list[InputWarning]] = {}  # by shard
-        self.preparer = feed.preparer
         self.default_batch_size = _GPU_BATCH_SIZE if has_gpu() else _CPU_BATCH_SIZE
-
-    def prepared_batches(
-        self, index: int, size: int, prepare_each: PrepareEach
-    ) -> Iterator[Batch[SiteArrays]]:
-        self._warnings[index] = []
-        return self._feed.batches(index, size, prepare_each, self._warnings[index])
-
-    def input_warnings(self, index: int) -> list[InputWarning]:
-        return self._warnings.pop(index)
 
     def names_records(self, batch: Batch[SiteArrays], results: BatchResults) -> bool:
         return True  # Every call names its site and its read.

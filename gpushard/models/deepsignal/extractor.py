@@ -1,23 +1,16 @@
 """The engine of `extract`, which turns fast5 files into deepsignal's feature rows."""
 
-from collections.abc import Iterator
-
 from gpushard.base import UsageError
 from gpushard.interfaces.batch import Batch
-from gpushard.interfaces.engine import (
-    Engine,
-    EngineFactory,
-    PrepareEach,
-    PreparingEngine,
-    TextResults,
-)
+from gpushard.interfaces.engine import Engine, EngineFactory, TextResults
 from gpushard.interfaces.record_kinds import Files
 from gpushard.interfaces.source import Source
-from gpushard.job import InputWarning, WorkerSpec
+from gpushard.job import WorkerSpec
 from gpushard.models.deepsignal import feature_text, rows, settings
 from gpushard.models.deepsignal.options import ReadOptions
 from gpushard.models.deepsignal.read_feed import ReadFeed
 from gpushard.models.deepsignal.rows import SiteArrays
+from gpushard.models.deepsignal.site_engine import SiteEngine
 
 
 def load(worker: WorkerSpec) -> EngineFactory:
@@ -41,24 +34,10 @@ def load(worker: WorkerSpec) -> EngineFactory:
     return make_engine
 
 
-class Extractor(PreparingEngine):
+class Extractor(SiteEngine):
     """An engine whose feed does all of the work."""
 
     default_batch_size = 1024
-
-    def __init__(self, feed: ReadFeed) -> None:
-        self._feed = feed
-        self._warnings: dict[int, list[InputWarning]] = {}  # by shard
-        self.preparer = feed.preparer
-
-    def prepared_batches(
-        self, index: int, size: int, prepare_each: PrepareEach
-    ) -> Iterator[Batch[SiteArrays]]:
-        self._warnings[index] = []
-        return self._feed.batches(index, size, prepare_each, self._warnings[index])
-
-    def input_warnings(self, index: int) -> list[InputWarning]:
-        return self._warnings.pop(index)
 
     def compute(self, batch: Batch[SiteArrays], size: int) -> TextResults:
         return TextResults(b"".join(batch.data["row"]), batch.count)

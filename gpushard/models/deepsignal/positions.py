@@ -13,9 +13,10 @@ import numpy as np
 
 from gpushard.base import InputError
 from gpushard.base.console import excerpt
+from gpushard.formats import text_files
 from gpushard.formats.text import Lines
-from gpushard.models.deepsignal import text_files
 from gpushard.models.deepsignal.fast5 import Read
+from gpushard.models.deepsignal.rows import LABELS
 
 #: A line such as `chr1 1000 +`, or `chr1 1000 + 1` with a label. The fields may be quoted, and may
 #: be separated by whitespace, commas or semicolons. Any further fields are ignored.
@@ -28,8 +29,6 @@ _LINE = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
-#: pandas writes 0.0 and 1.0 if a column once had a missing value.
-_LABELS = {b"0": 0, b"1": 1, b"0.0": 0, b"1.0": 1}
 _NO_LABEL = -1
 
 
@@ -118,7 +117,7 @@ def load(path: Path, label_use: LabelUse) -> Positions:
     first_unlabelled = None
     for number, match in _matching_lines(path):
         contig, position, strand, fourth = match.groups()
-        label = _LABELS.get(fourth, _NO_LABEL)
+        label = LABELS.get(fourth, _NO_LABEL)
         positions[contig, strand].append(int(position))
         labels[contig, strand].append(label)
         has_fourth_field = has_fourth_field or bool(fourth)

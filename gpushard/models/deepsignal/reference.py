@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gpushard.base import InputError
-from gpushard.models.deepsignal import text_files
+from gpushard.formats import text_files
 from gpushard.models.deepsignal.fast5 import Read
 
 #: One base is kept for each this many bytes of the file, which keeps the sample about this small.

@@ -22,8 +22,8 @@ from gpushard.models.runtimes.operations import Floats
 _COLUMN_COUNT = 12
 _KMER_COLUMN = 6
 _SIGNALS_COLUMN = 10
-#: pandas writes 0.0 and 1.0 if a column once had a missing value.
-_LABELS = {b"0": 0, b"1": 1, b"0.0": 0, b"1.0": 1}
+#: The ways to write a label. pandas writes 0.0 and 1.0 if a column once had a missing value.
+LABELS = {b"0": 0, b"1": 1, b"0.0": 0, b"1.0": 1}
 #: The columns that hold lists of numbers, with their names in messages.
 _LIST_COLUMNS = {7: "means", 8: "deviations", 9: "lengths", _SIGNALS_COLUMN: "signals"}
 #: The code of each byte, or -1 if the byte is not a base.
@@ -82,7 +82,7 @@ def parse_labels(rows: list[bytes], locate: Callable[[int], str]) -> np.ndarray:
     labels = np.empty(len(rows), np.int8)
     for index, row in enumerate(rows):
         _, _, cell = row.rstrip().rpartition(b"\t")
-        label = _LABELS.get(_unquote(cell).strip())
+        label = LABELS.get(_unquote(cell).strip())
         if label is None:
             raise InputError(
                 f"{locate(index)}: the label in column {_COLUMN_COUNT} is {excerpt(cell)}, but it "

@@ -1,4 +1,4 @@
-"""Read the text files that the flags for reads name: --reference and --positions."""
+"""Read a text file that is not split into shards, such as a reference or a table of sites."""
 
 from collections.abc import Iterator
 from pathlib import Path
