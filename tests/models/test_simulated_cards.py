@@ -35,7 +35,7 @@ def shortcut_is_faster(monkeypatch):
 def test_deepsignal_on_pytorch_with_preparers_and_a_halving(model, monkeypatch, shortcut_is_faster):
     from support.cards import torch_card
 
-    with torch_card.installed(monkeypatch, max_bytes=1_200_000) as card:
+    with torch_card.installed(monkeypatch, max_bytes=1_200_000, is_slow=True) as card:
         flags = "--runtime torch --batch-size 64 --shards 1 --prepare-workers 2"
         said = cli(f"run -i {FEATURES} -o calls.tsv {flags} --model", model)
     assert_same_calls("calls.tsv", CALLS)
@@ -112,7 +112,7 @@ def test_an_exported_model_gets_large_batches_of_one_shape_that_overlap(monkeypa
     torch.export.save(program, "model.pt2")
     x = torch.randn(4500, 3)
     np.save("in.npy", x.numpy())
-    with torch_card.installed(monkeypatch) as card:
+    with torch_card.installed(monkeypatch, is_slow=True) as card:
         cli("run -i in.npy -o out.npy --shards 2 --unsafe-model --model model.pt2")
     assert_allclose(np.load("out.npy"), module(x).detach(), atol=1e-5)
     assert card.uploads == [(2, 3)] * 2 + [(1024, 3)] * 6  # The first two are a check.

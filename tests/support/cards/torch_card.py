@@ -6,7 +6,9 @@ The numbers are real. A tensor "on the card" is marked, and these rules are enfo
 - The target of a non-blocking copy holds NaN until the copy's event has been awaited.
 """
 
+import threading
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -33,13 +35,15 @@ class Stream:
 
 
 class Event:
-    def __init__(self, **_options):
+    def __init__(self, card, **_options):
+        self._card = card
         self.copies = []
 
     def record(self, stream):
         self.copies = stream.copies = [copy for copy in stream.copies if not copy.is_done]
 
     def synchronize(self):
+        self._card.finish_computing()
         for copy in list(self.copies):
             copy.complete()
 
@@ -69,12 +73,23 @@ class Card(TorchFunctionMode):
     """`uploads` has the shape of each asynchronous upload, and `overlaps` counts those uploads that
     began before the previous batch's result had been awaited."""
 
-    def __init__(self, max_bytes):
+    def __init__(self, max_bytes, is_slow):
         super().__init__()
         self.max_bytes = max_bytes
         self.streams = [Stream()]
         self.uploads = []
         self.overlaps = 0
+        self._is_slow = is_slow
+        self._uploading_thread = threading.current_thread()
+        self._has_overlapped = threading.Event()
+
+    def finish_computing(self):
+        """Keep a slow card busy until another upload begins, or for a few seconds at most.
+
+        Otherwise the order of the threads would decide whether any upload overlaps.
+        """
+        if self._is_slow and threading.current_thread() is not self._uploading_thread:
+            self._has_overlapped.wait(timeout=5)
 
     @contextmanager
     def using(self, stream):
@@ -145,7 +160,9 @@ class Card(TorchFunctionMode):
     def _note_upload(self, tensor, *, non_blocking=False, **_options):
         if non_blocking and vars(tensor).get("is_simulated_pinned"):
             self.uploads.append(tuple(tensor.shape))
-            self.overlaps += any(not copy.is_done for copy in self.streams[0].copies)
+            if any(not copy.is_done for copy in self.streams[0].copies):
+                self.overlaps += 1
+                self._has_overlapped.set()
 
     def _download(self, target, source, *, non_blocking=False):
         copy = DelayedCopy(target, source)
@@ -157,14 +174,14 @@ class Card(TorchFunctionMode):
 
 
 @contextmanager
-def installed(monkeypatch, max_bytes=1 << 60):
+def installed(monkeypatch, max_bytes=1 << 60, is_slow=False):
     """Provide the card. A tensor with more than `max_bytes` runs it out of memory."""
-    card = Card(max_bytes)
+    card = Card(max_bytes, is_slow)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
     monkeypatch.setattr(torch.cuda, "init", lambda: None)
     monkeypatch.setattr(torch.cuda, "Stream", Stream)
-    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "Event", partial(Event, card))
     monkeypatch.setattr(torch.cuda, "stream", card.using)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: card.streams[-1])
     with card:
