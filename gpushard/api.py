@@ -20,14 +20,21 @@ from gpushard.commands.methylation.options import (
     FrequencyOptions,
     TableOutputOptions,
 )
-from gpushard.commands.options import GROUPS, MessageOptions, RunRequest, TrialOptions, verbosity
+from gpushard.commands.options import (
+    GROUPS,
+    MessageOptions,
+    PathOptions,
+    RunRequest,
+    TrialOptions,
+    split_options,
+    verbosity,
+)
 from gpushard.job import Job
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.merger.options import MergeOptions
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 from gpushard.runner.gpus.devices import DeviceOptions
 from gpushard.runner.workers.command.options import CommandOptions
-from gpushard.splitter.options import SplitOptions
 from gpushard.training.options import (
     DeepsignalOptions,
     DenoiseOptions,
@@ -49,10 +56,13 @@ TRAINING_GROUPS = (
 _COMMAND = "A program to use as the worker, as a list of arguments. No shell is involved."
 
 
-@with_arguments(GROUPS, inputs="A file or folder, or a list of them.", more="Further inputs.")
+@with_arguments(
+    GROUPS, inputs="A file, folder, URL or pattern, or a list of them.", more="Further inputs."
+)
 def split(
-    inputs: Paths,
+    inputs: Paths | None = None,
     *more: PathLike,
+    sheet: PathLike | None = None,
     job: PathLike = DEFAULT_JOB,
     shards: int | None = None,
     shard_size: str | int | None = None,
@@ -93,7 +103,8 @@ def split(
     paths = flags.paths(more)
     if inputs is not None:
         paths = flags.paths(inputs) + paths
-    options = flags.build(SplitOptions, keywords)
+    paths = flags.build(PathOptions, {"input": paths, "sheet": sheet}).named
+    options = split_options(keywords)
     with verbosity(keywords), storage_errors(job):
         plan = splitting.split(Job.at(job), paths, options)
     if plan.has_samples:
@@ -120,11 +131,13 @@ def run(
     params: Mapping[str, object] | None = None,
     interpreter: PathLike | Sequence[PathLike] | None = None,
     explode: bool = False,
+    files: bool = False,
     prepare: str | Callable[..., object] | None = None,
     prepare_workers: int | None = None,
     batch_budget: int | None = None,
     pad_value: float | str | Mapping[str, float] | None = None,
     input: Paths | None = None,
+    sheet: PathLike | None = None,
     output: PathLike | None = None,
     job: PathLike = DEFAULT_JOB,
     gpus: str | int | Iterable[str | int] | None = None,
@@ -190,6 +203,7 @@ def run(
     first_header: bool = False,
     keep_first_lines: bool = False,
     join: Paths | None = None,
+    part_size: str | int | None = None,
     blend: bool = False,
     labels: bool = False,
     preview: PathLike | None = None,
@@ -301,6 +315,7 @@ def merge(
     first_header: bool = False,
     keep_first_lines: bool = False,
     join: Paths | None = None,
+    part_size: str | int | None = None,
     blend: bool = False,
     labels: bool = False,
     preview: PathLike | None = None,
@@ -320,7 +335,8 @@ def merge(
     keywords = dict(locals())
     from gpushard.commands.merge import merge_job
 
-    path = flags.require_local("--output", os.fspath(output))
+    check = flags.require_local if ffn else flags.check_location
+    path = check("--output", os.fspath(output))
     place_in_errors = output if ffn else job  # --ffn does not use a job folder
     with verbosity(keywords), storage_errors(place_in_errors):
         merge_job(Job.at(job), path, flags.build(MergeOptions, keywords))

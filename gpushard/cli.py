@@ -52,7 +52,7 @@ def app() -> None:
 
 
 @app.command(params=options_like(api.split))
-@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...", shell_complete=complete_file)
+@click.argument("inputs", nargs=-1, metavar="INPUT...", shell_complete=complete_file)
 def split(inputs: tuple[str, ...], **keywords: Any) -> None:
     """Plan the shards of a dataset.
 

@@ -12,13 +12,17 @@ from itertools import chain
 from pathlib import Path
 
 from gpushard.base import UsageError, console, permissions, storage
+from gpushard.base.remote import urls
 from gpushard.formats import format_table
 from gpushard.job import Job, filelists, plan
+from gpushard.merger import uploads
 
 STDOUT = "-"
 #: An output must not lie inside a folder input such as a Zarr array. Only this many inputs are
 #: checked for that.
 _MAX_INPUTS_TESTED = 100
+#: What an output holds: its size, its checksum, and the digest of what it was made from.
+Content = tuple[int, str, str]
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,14 @@ def check(
 ) -> Path | None:
     """Reject, before any computing, an output that `merge` would reject.
 
-    Return the output's real path, or None for standard output. `folder` says whether the output
-    will be a folder.
+    Return the output's real path, or None for standard output or a URL. `folder` says whether the
+    output will be a folder.
     """
     path = check_location(job, inputs, output, folder=folder)
+    if urls.is_url(output):
+        assert job
+        uploads.RemoteTarget(job, output).check_replaceable(force=force)
+        uploads.check_writable(output, folder=folder)
     if path and is_taken(path) and not force:
         # Compare only sizes, because every task of a job array gets here. `merge` compares
         # checksums before it replaces the file.
@@ -62,8 +70,11 @@ def check_location(
 ) -> Path | None:
     """Reject an output that would overwrite an input or the job, or that cannot be created.
 
-    Return the output's real path, or None for standard output.
+    Return the output's real path, or None for standard output or a URL.
     """
+    if urls.is_url(output):
+        uploads.check_location(job, inputs, output, folder=folder)
+        return None
     if output == STDOUT:
         if folder:
             raise UsageError("The results are separate files, so -o must name a folder.")

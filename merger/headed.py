@@ -175,12 +175,11 @@ def _input_headers(request: MergeRequest, module: HeadedFormat) -> Iterator[Head
     for entry in request.plan.inputs:
         if entry.kind != "file":
             continue
-        path = Path(entry.path)
-        format = format_table.detect_file(path)
+        format = format_table.detect_file(entry.file)
         if format and format.packed and module is sam:
             inputs.check_untouched(request.job, entry)
-            yield format.packed().header(path)
+            yield format.packed().header(Path(entry.path))
         elif not format or format.is_text or format.compression:
             inputs.check_untouched(request.job, entry)
-            lines = takewhile(module.HEADER_LINE.match, streams.open_decompressed(path))
-            yield Header(entry.path, [line.rstrip(b"\r\n") for line in lines])
+            lines = takewhile(module.HEADER_LINE.match, streams.open_decompressed(entry.file))
+            yield Header(entry.name, [line.rstrip(b"\r\n") for line in lines])

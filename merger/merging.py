@@ -5,11 +5,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from gpushard.base import console, extras, storage, storage_errors
 from gpushard.base.errors import DamagedError, Error, IncompleteError, UsageError
+from gpushard.base.remote import urls
+from gpushard.formats import format_table
 from gpushard.job import Generation, Job, Plan, Receipt, ResultFolder, ResultKind, generations
 from gpushard.job.leases import hold_lease
 from gpushard.job.plan_details import TileDetails
@@ -19,12 +22,14 @@ from gpushard.merger import (
     destination,
     folder as folder_results,
     reporting,
+    targets,
     text,
     text_headers,
     writer_table,
 )
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import MergeRequest, Result
+from gpushard.merger.targets import Target
 
 #: How many chunks of text `check_first_results` produces.
 _CHECKED_CHUNKS = 4
@@ -39,7 +44,7 @@ class ResultOrigin:
     generation: Generation
     #: The worker as it was named on the command line.
     worker: str
-    #: Whether each result is a folder of files.
+    #: Whether the results are files, so that the output must be a folder.
     writes_folders: bool
     #: Whether the user said how many header lines a result has.
     header_declared: bool = False
@@ -70,13 +75,17 @@ def check_options(
         )
     if options.join and not writes_folders:
         raise UsageError("--join can be used only with a command that writes into {output_dir}.")
+    if options.part_size and (tiled or writes_folders or not is_folder_name(output)):
+        raise UsageError("--part-size applies to columns that go to -o FOLDER/ or -o NAME.hf.")
     if not tiled:
         if options.blend or options.labels or options.preview:
             raise UsageError(
                 "--blend, --labels and --preview can be used only with a job that was split with "
                 "--tile."
             )
-        return writes_folders or output.endswith(os.sep)
+        return writes_folders or is_folder_name(output)
+    if options.preview and urls.is_url(output):
+        raise UsageError("--preview needs an output on a disk.")
     from gpushard.formats import volume_files
 
     format = volume_files.output_format(output)
@@ -91,13 +100,18 @@ def check_options(
     return bool(format.folder_test)
 
 
+def is_folder_name(output: str) -> bool:
+    """Return whether an output's name asks for a folder of parts."""
+    return output.endswith(os.sep) or bool(format_table.for_file_name(output).part_format)
+
+
 def check_name(plan: Plan, output: str, *, writes_folders: bool) -> None:
     """Reject an output whose name asks for a format that cannot be made from this plan."""
     if isinstance(plan.details, TileDetails) and plan.details.time_axes:
         from gpushard.merger.volumes import assembly
 
         assembly.check_axes(plan, Path(output).name)
-    if not (plan.grid or writes_folders or output.endswith(os.sep)):
+    if not (plan.grid or writes_folders or is_folder_name(output)):
         writer_table.check_name(Path(output).name, shard_count=len(plan.shards))
 
 
@@ -113,7 +127,7 @@ def check_first_results(
     results = [Result(receipt, folder) for receipt in in_order]
     name = "" if output == destination.STDOUT else Path(output).name
     request = _make_request(
-        origin, results, Path(os.devnull), name, options, in_parts=output.endswith(os.sep)
+        origin, results, Path(os.devnull), name, options, in_parts=is_folder_name(output)
     )
     try:
         writer = _prepare_writer(replace(request, is_early_check=True))
@@ -140,15 +154,16 @@ def merge(origin: ResultOrigin, output: str, options: MergeOptions) -> None:
         job, plan.paths, output, options, tiled=is_tiled, writes_folders=origin.writes_folders
     )
     path = destination.check_location(job, plan.paths, output, folder=is_folder)
+    target = None if output == destination.STDOUT else targets.open_target(job, output)
     check_name(plan, output, writes_folders=origin.writes_folders)
     with hold_lease(job.lock("merge"), "merging"):
         try:
-            results = _merge_once(origin, path, options, in_parts=is_folder)
+            results = _merge_once(origin, target, options, in_parts=is_folder)
         except DamagedError:
             if not options.partial or not os.access(job.root, os.W_OK):
                 raise
             # The damaged shards have now been marked, so a second try treats them as missing.
-            results = _merge_once(origin, path, options, in_parts=is_folder)
+            results = _merge_once(origin, target, options, in_parts=is_folder)
         if path and is_tiled and options.preview:
             from gpushard.merger.volumes import preview
 
@@ -161,22 +176,22 @@ def merge(origin: ResultOrigin, output: str, options: MergeOptions) -> None:
             _remove_results(origin.generation.results(job))
 
 
-def is_merged(job: Job, path: Path, options: MergeOptions) -> bool:
-    """Return whether `path` is the output that this job made from its current results."""
+def is_merged(job: Job, output: str, options: MergeOptions) -> bool:
+    """Return whether `output` is what this job made from its current results."""
     generation = generations.latest(job)
-    if generation is None or not path.exists():
+    if generation is None:
         return False
     receipts = generation.results(job).receipts()
-    existing_digests = destination.recorded_digests(job, destination.resolve(str(path)))
+    existing_digests = targets.open_target(job, output).recorded_digests()
     return not existing_digests.isdisjoint(contents.possible_digests(job, receipts, options))
 
 
 def _merge_once(
-    origin: ResultOrigin, path: Path | None, options: MergeOptions, *, in_parts: bool
+    origin: ResultOrigin, target: Target | None, options: MergeOptions, *, in_parts: bool
 ) -> list[Result]:
     """Write the output unless it is up to date, and return the results that it holds.
 
-    If `path` is None, write to standard output. Damaged results are marked, and raise DamagedError.
+    Without a target, write to standard output. Damaged results are marked, and raise DamagedError.
     """
     job = origin.job
     generations.check_current(job, origin.generation.number)
@@ -206,20 +221,20 @@ def _merge_once(
     if listing.cleaned:
         # The output cannot be made again, so accept an output from an older gpushard too.
         acceptable_digests = contents.possible_digests(job, published, options)
-    if path and acceptable_digests & _check_replaceable(job, path, force=options.force):
-        console.info(f"{path} already holds these results.")
+    if target and acceptable_digests & target.check_replaceable(force=options.force):
+        console.info(f"{target} already holds these results.")
         return results
     if listing.cleaned:
         raise IncompleteError(
             "The shard results were removed by `merge --clean`, so no other output can be made. "
             f"Copy the existing output, or start again with `{job.command('run')} --restart`."
         )
-    if path is None:
+    if target is None:
         check_for_damage()  # Check first, because printed output cannot be taken back.
         _write_to_stdout(origin, results, options)
         return results
     try:
-        _write_to_path(origin, results, path, digest, options, in_parts=in_parts)
+        _write_to_target(origin, results, target, digest, options, in_parts=in_parts)
     except Exception:
         # If damage caused the failure, then reporting the damage is more useful. This also marks
         # every damaged result, and not only the first.
@@ -239,19 +254,6 @@ def _check_complete(origin: ResultOrigin, results: Sequence[Result], options: Me
     raise IncompleteError(message)
 
 
-def _check_replaceable(job: Job, path: Path, *, force: bool) -> set[str]:
-    """Reject an existing file at `path` that this job did not write, unless `force` is set.
-
-    Return the digests of the results from which this job wrote the file, or an empty set.
-    """
-    if not destination.is_taken(path):
-        return set()
-    digests = destination.recorded_digests(job, path)
-    if not digests and not force:
-        raise destination.not_our_output_error(job, path)
-    return digests
-
-
 def _write_to_stdout(origin: ResultOrigin, results: list[Result], options: MergeOptions) -> None:
     request = _make_request(origin, results, Path(os.devnull), "", options, in_parts=False)
     chunks = _prepare_writer(request)
@@ -262,37 +264,34 @@ def _write_to_stdout(origin: ResultOrigin, results: list[Result], options: Merge
         sys.stdout.buffer.flush()
 
 
-def _write_to_path(
+def _write_to_target(
     origin: ResultOrigin,
     results: list[Result],
-    path: Path,
+    target: Target,
     digest: str,
     options: MergeOptions,
     *,
     in_parts: bool,
 ) -> None:
-    """Write the output under a temporary name, record it with `digest`, and rename it to `path`."""
-    job = origin.job
-    if not job.sample:  # With --each, the folder may hold thousands of outputs, and is swept once.
-        storage.sweep(path.parent)
-    version_before = _file_version(path)
-    with storage_errors(path), destination.temporary_output(path) as temp_path:
-        request = _make_request(origin, results, temp_path, path.name, options, in_parts=in_parts)
+    """Write the output under a temporary name, and publish it as made from `digest`."""
+    check_current = partial(generations.check_current, origin.job, origin.generation.number)
+    with storage_errors(target), target.drafting() as temp_path:
+        request = _make_request(origin, results, temp_path, target.name, options, in_parts=in_parts)
         writer = _prepare_writer(request)
         if callable(writer):
             writer()
             size, checksum = storage.measure(temp_path)
         else:
             size, checksum = text.write_chunks(writer, temp_path)
-        storage.sync_contents(temp_path)
-        generations.check_current(job, origin.generation.number)
-        if os.access(job.root, os.W_OK):
-            destination.record_output(job, path, size, checksum, digest)
-        if _file_version(path) != version_before:  # Another process has written there meanwhile.
-            _check_replaceable(job, path, force=options.force)
-        destination.put_in_place(job, temp_path, path)
-        storage.sync(path.parent)
-    reporting.report_written(origin.plan, results, path, size)
+        content = (size, checksum, digest)
+        target.publish(
+            temp_path,
+            content,
+            force=options.force,
+            is_complete=request.has_all_shards,
+            check_current=check_current,
+        )
+    reporting.report_written(origin.plan, results, str(target), size)
 
 
 def _make_request(
@@ -329,6 +328,10 @@ def _make_request(
 
 def _prepare_writer(request: MergeRequest) -> writer_table.Writer:
     """Check that the results can be merged, and return the writer of the output."""
+    if request.text_form is TableForm.FILES:
+        from gpushard.merger import returned_files
+
+        return returned_files.prepare(request)
     if request.results[0].receipt.kind == ResultKind.FOLDER and not request.plan.grid:
         return folder_results.prepare(request)
     return writer_table.prepare(request)
@@ -340,7 +343,7 @@ def _provenance(origin: ResultOrigin, results: Sequence[Result]) -> dict[str, ob
     receipts = [result.receipt for result in results]
     return {
         "inputs": [
-            {"path": entry.path, "size": entry.size, "sample": entry.sample}
+            {"path": entry.name, "size": entry.size, "sample": entry.version or entry.sample}
             for entry in plan.inputs
         ],
         "worker": origin.worker,
@@ -349,14 +352,6 @@ def _provenance(origin: ResultOrigin, results: Sequence[Result]) -> dict[str, ob
         "missing_shards": _missing_shards(plan, results),
         "kept_shards": generations.kept_shards(origin.generation, receipts),
     }
-
-
-def _file_version(path: Path) -> tuple[int, int] | None:
-    """Return a file's inode and modification time, or None if the file does not exist."""
-    with suppress(FileNotFoundError):
-        status = path.stat()
-        return status.st_ino, status.st_mtime_ns
-    return None
 
 
 def _mark_damaged(

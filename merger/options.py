@@ -31,6 +31,10 @@ class MergeOptions(Options):
         "Join the files that match PATTERN in every {output_dir} into one file for each name.",
         default=(),
     )
+    part_size: int | None = flag(
+        flags.SIZE,
+        "Size of each Parquet file, if columns are merged into -o FOLDER/. The default is 512MB.",
+    )
     blend: bool = flag(
         SWITCH, "Take a weighted average where tiles overlap, instead of cropping the tiles."
     )
@@ -63,6 +67,7 @@ class MergeOptions(Options):
 
     @property
     def output_settings(self) -> list[str]:
-        """The names of the given flags that change the output, followed by the --join patterns."""
+        """The names of the given flags that change the output, followed by their values."""
         names = [option.name for option, _ in flags.changed(self) if option.changes_results]
-        return [*names, *self.join]
+        sizes = [str(self.part_size)] if self.part_size else []
+        return [*names, *self.join, *sizes]

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from gpushard.base import console
-from gpushard.base.errors import ChangedError, DamagedError
+from gpushard.base.errors import ChangedError, DamagedError, Error
 from gpushard.job import (
     Generation,
     Job,
@@ -22,14 +21,14 @@ from gpushard.merger.results import Result
 _MAX_SHARDS_SHOWN = 10
 
 
-def report_written(plan: Plan, results: Sequence[Result], path: Path, size: int) -> None:
+def report_written(plan: Plan, results: Sequence[Result], output: str, size: int) -> None:
     """Tell the user that an output of `size` bytes has been written."""
     record_count = sum(result.receipt.records_out for result in results)
     # If the output has bytes but no records, then the results are of a kind that is not counted.
     is_counted = not plan.grid and (record_count > 0 or size == 0)
     records = f"{console.count(record_count, 'result')}, " if is_counted else ""
     shards = console.count(sum(result.receipt.shards for result in results), "shard")
-    console.info(f"Wrote {path}: {records}{console.size(size)}, from {shards}.")
+    console.info(f"Wrote {output}: {records}{console.size(size)}, from {shards}.")
 
 
 def describe_gaps(job: Job, plan: Plan, missing: list[int]) -> str:
@@ -83,7 +82,15 @@ def report_caveats(
 
 def _warn_if_input_changed(job: Job, plan: Plan) -> None:
     """Warn about the first input that has changed, unless that input has been deleted."""
+    try:
+        inputs.check_remote(plan.inputs, allow_missing=True)
+    except ChangedError as error:
+        console.warn(f"these results are those of an earlier version. {error}")
+    except Error:
+        pass  # A merge does not need the input's storage.
     for entry in plan.inputs:
+        if entry.url:
+            continue
         try:
             inputs.check_untouched(job, entry)
         except ChangedError:

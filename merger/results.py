@@ -93,7 +93,15 @@ class Result:
         """Whether the result has records, or is of a kind whose records cannot be counted."""
         if self.receipt.kind == ResultKind.BYTES or (self.format and self.format.is_opaque):
             return True
-        return self.receipt.records_out > 0
+        return self.row_count > 0
+
+    @property
+    def row_count(self) -> int:
+        """The number of records. Earlier releases did not count the rows of an Arrow file."""
+        if self.receipt.records_out or not (self.format and self.format.table):
+            return self.receipt.records_out
+        _, groups = self.format.table().describe(self.verified_path())
+        return sum(rows for rows, _ in groups)
 
     def parts(self) -> list["Result"]:
         """Return `[self]`, or a result for each record if the command ran once per record."""
@@ -163,7 +171,7 @@ class MergeRequest:
     options: MergeOptions
     #: How the output was made, for the formats that can store such metadata.
     provenance: Mapping[str, object]
-    #: Whether the output is a folder with one file for each shard.
+    #: Whether the output is a folder of parts.
     in_parts: bool = False
     #: Whether the user said how many header lines a result has.
     header_declared: bool = False
@@ -173,3 +181,8 @@ class MergeRequest:
     text_form: TableForm | None = None
     #: Whether the output is only for `trial` to compare.
     is_for_comparing: bool = False
+
+    @property
+    def has_all_shards(self) -> bool:
+        """Whether no shard is missing, as some are with --partial."""
+        return not self.provenance["missing_shards"]

@@ -33,7 +33,8 @@ def check_name(output: str) -> None:
     ):
         raise UsageError(
             f"{output} has no place for the input's row numbers, so its rows would shift after "
-            "each record that --skip-bad leaves out. Merge into a .h5, .parquet or .tsv file."
+            "each record that --skip-bad leaves out. Merge into a .h5, .parquet or .tsv file. For "
+            "a folder of Parquet files, add --part-size."
         )
 
 

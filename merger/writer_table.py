@@ -18,6 +18,8 @@ from gpushard.merger.results import MergeRequest, Result
 #: to the request's `temp_path`.
 Writer = Iterator[bytes] | Callable[[], None]
 
+#: The forms that make a Parquet dataset of -o FOLDER/. Lines stay one text file for each shard.
+_TABLE_FORMS = (TableForm.COLUMNS, TableForm.ROWS)
 _PARTS_ADVICE = "use -o FOLDER/ to save each shard's result as a numbered part"
 
 
@@ -58,14 +60,20 @@ def prepare(request: MergeRequest) -> Writer:
         from gpushard.merger.volumes import assembly
 
         return assembly.prepare(request)
-    if row_numbers.are_needed(request):
-        row_numbers.check_name(f"{request.name}/" if request.in_parts else request.name)
     format, compression = format_and_compression(request.name)
     form = table_forms.common_form(request)
+    if request.in_parts and (
+        form in _TABLE_FORMS or request.options.part_size or format.part_format
+    ):
+        return _dataset_writer(request, form, format)
+    if row_numbers.are_needed(request):
+        row_numbers.check_name(f"{request.name}/" if request.in_parts else request.name)
     if form and not table_forms.are_final_text(request, form, format):
         return _loaded_worker_writer(request, form)
     if request.in_parts:
         return parts.prepare(request.results, request.temp_path)
+    if _are_streams_to_concatenate(request, format):
+        return _binary_writer(request, list(request.results), format)
     family, results = _common_family(request.results)
     first_format = results[0].format if results else None
     if family == ResultKind.BYTES or (first_format and first_format.is_opaque):
@@ -73,6 +81,35 @@ def prepare(request: MergeRequest) -> Writer:
     writer = _file_writer(request, family, results, format)
     may_lack_header = family in (ResultKind.TEXT, ResultKind.TABLE)
     return _with_header_and_compression(request, writer, may_lack_header=may_lack_header)
+
+
+def _dataset_writer(request: MergeRequest, form: TableForm | None, named_format: Format) -> Writer:
+    """Return the writer of a folder of tables. Its name may choose a format other than Parquet."""
+    from gpushard.merger.tables import writers
+
+    format = named_format if named_format.table else format_table.PARQUET
+    if form:
+        non_empty = [result for result in request.results if result.receipt.size]
+        return writers.prepare(request, non_empty, form, format)
+    family, results = _common_family(request.results)
+    if family not in (None, ResultKind.TABLE):
+        raise UsageError(
+            f"The results are {family}, but a folder of tables needs columns. They are kept: merge "
+            "them into a file, or into -o FOLDER/ without --part-size."
+        )
+    return _table_file_writer(request, results, format)
+
+
+def _are_streams_to_concatenate(request: MergeRequest, format: Format) -> bool:
+    """Return whether a command's Arrow streams go, unchanged, to an output of no known format."""
+    formats = [result.format for result in request.results]
+    are_streams = any(each and each.table and each.concatenates for each in formats)
+    return are_streams and bool(request.name) and _has_unknown_suffix(request, format)
+
+
+def _has_unknown_suffix(request: MergeRequest, format: Format) -> bool:
+    # An output whose name has no known suffix is given the default format, which is LINES.
+    return format is format_table.LINES and not request.name.endswith(format.suffixes)
 
 
 def _with_header_and_compression(
@@ -101,10 +138,6 @@ def _loaded_worker_writer(request: MergeRequest, form: TableForm) -> Writer:
             return _writer_via_text_files(request, TableForm.LINES, format)
         if form is TableForm.CALLS:
             return _writer_via_text_files(request, form, format)
-    if request.in_parts:
-        raise UsageError(
-            "These results are columns, not files, so -o must name a file, such as out.parquet."
-        )
     if not (format.is_text or format.arrays or format.table):
         raise _wrong_format_error(request, ResultKind.TABLE, format)
     non_empty = [result for result in request.results if result.receipt.size]
@@ -180,8 +213,7 @@ def _binary_writer(request: MergeRequest, results: list[Result], format: Format)
     Files of a container format are rejected, because concatenating them would give a broken file.
     """
     result_format = format_table.detect_file(results[0].path)
-    # An output whose name has no known suffix is given the default format, which is LINES.
-    has_unknown_suffix = format is format_table.LINES and not request.name.endswith(format.suffixes)
+    has_unknown_suffix = _has_unknown_suffix(request, format)
     chunks = (chunk for result in results for chunk in result.chunks())
     if result_format and not result_format.concatenates:
         is_single_file = len(request.plan.shards) <= 1 and len(request.results) <= 1

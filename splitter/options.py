@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,10 +12,13 @@ from gpushard.base.json_types import JsonObject
 from gpushard.formats import format_table
 from gpushard.formats.volumes.geometry import TileRequirements
 from gpushard.job import Shard
+from gpushard.job.sheet_rows import Row
 
 MAX_SHARDS = 1_000_000
 #: The options that set the size of the shards. At most one of them may be given.
 SHARD_SIZE_OPTIONS = frozenset(("shards", "shard_size", "shard_records"))
+#: The saved options that come from --sheet.
+SHEET_OPTIONS = ("from_sheet", "row", "row_files")
 #: The options that apply only to an input that is cut into tiles.
 TILE_OPTIONS = frozenset(("halo", "align", "axes", "normalize", "pad", "series", "channels"))
 
@@ -26,31 +29,19 @@ _MIN_DEFAULT_SHARDS = 16
 _MAX_DEFAULT_SHARDS = 400
 _MAX_DEFAULT_SHARD_BYTES = 4_000_000_000
 
-#: A size in lower case, such as "512mb", "2 gib", "1.5k" or "100".
-_SIZE = re.compile(
-    r"""
-    \s* (?P<number> \d+\.?\d* | \.\d+ ) \s*
-    (?: (?P<prefix> [kmgt] ) (?P<binary> i? ) )? b? \s*
-    """,
-    re.VERBOSE,
-)
-_PREFIX_EXPONENTS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-_FORMATS = [format.name for format in format_table.FORMATS if format.framing or format.table]
+#: The value of --format for tars of samples. It is no format of its own, as any tar could be one.
+WEBDATASET = "webdataset"
+_FORMATS = [
+    *(
+        format.name
+        for format in format_table.FORMATS
+        if (format.framing or format.table) and not (format.folder_test or format.variant_of)
+    ),
+    WEBDATASET,
+]
 
 # `submit` splits the input on the login node, so it does not pass these flags on to its tasks.
 flag = partial(flags.flag, submit="applied")
-
-
-def parse_size(text: str | int) -> int:
-    """Return the bytes in a size such as 512MB (powers of 1000) or 2GiB (powers of 1024)."""
-    size = 0
-    if match := _SIZE.fullmatch(str(text).lower()):
-        base = 1024 if match["binary"] else 1000
-        exponent = _PREFIX_EXPONENTS[match["prefix"] or ""]
-        size = int(float(match["number"]) * base**exponent)
-    if size < 1:
-        raise UsageError(f"--shard-size takes a size such as 512MB or 2GiB, not {text!r}.")
-    return size
 
 
 def _axis_lengths(metavar: str, minimum: int) -> Value:
@@ -109,7 +100,7 @@ class SplitOptions(Options):
         flags.number(1), "Number of shards. The default is from 16 to a few hundred."
     )
     shard_size: int | None = flag(
-        Value("SIZE", lambda _, value: parse_size(value)),
+        flags.SIZE,
         "Size of each shard, such as 512MB or 2GiB.",
     )
     shard_records: int | None = flag(flags.number(1), "Number of records in each shard.")
@@ -120,7 +111,9 @@ class SplitOptions(Options):
         flags.SWITCH, "Cut two inputs at the same records, such as R1 and R2 reads."
     )
     group_by: str | None = flag(
-        Value("COLUMN"), "Keep consecutive rows together if they have the same value in COLUMN."
+        Value("COLUMN"),
+        "Keep consecutive rows together if they have the same value in COLUMN. For a folder, "
+        "`stem` makes one record of the files that differ only in their extension.",
     )
     header: bool | None = flag(
         flags.YES_OR_NO, "Treat the input's first row as a header, or as a record."
@@ -174,6 +167,13 @@ class SplitOptions(Options):
     #: For each input, the path within the file (see `NamedInput.inner`). None if no input has one.
     inner: tuple[str | None, ...] | None = None
 
+    #: Whether the only input is a sample sheet.
+    from_sheet: bool = False
+    #: For a sample from a sheet: its row.
+    row: Row | None = None
+    #: For such a sample: the size and modification time of each file that another cell names.
+    row_files: Mapping[str, Sequence[int]] | None = None
+
     # The remaining fields are not saved in the plan, so they never make two splits differ.
     #: Paths to leave out when a folder is scanned.
     exclude: tuple[str, ...] = ()
@@ -203,8 +203,9 @@ class SplitOptions(Options):
             for option, value in flags.changed(self)
             if option.name != "allow_empty"
         }
-        if self.inner:
-            values["inner"] = self.inner
+        for name in ("inner", *SHEET_OPTIONS):
+            if value := getattr(self, name):
+                values[name] = value
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in values.items()
@@ -233,7 +234,7 @@ class SplitOptions(Options):
 
         The options in `allowed` apply, and so do the options that set the size of the shards.
         """
-        if rejected := self.to_json().keys() - {*SHARD_SIZE_OPTIONS, *allowed}:
+        if rejected := self.to_json().keys() - {*SHARD_SIZE_OPTIONS, *SHEET_OPTIONS, *allowed}:
             raise UsageError(f"{flags.flag_name(rejected.pop())} does not apply to {input_kind}.")
 
     def empty_shard(self, input_number: int, position: int, problem: str) -> Shard:

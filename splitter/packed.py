@@ -107,7 +107,7 @@ class PackedSource(Source):
 
     def plan_subset(self, ends: Sequence[int]) -> Plan:
         whole_input = self._largest_input()
-        cuts = self._format.first_cuts(Path(self.plan.paths[whole_input.input]), ends)
+        cuts = self._format.first_cuts(Path(self.plan.inputs[whole_input.input].path), ends)
         plan = super().plan_subset([record_number for record_number, _ in cuts[1:]])
         places = list(pairwise(place for _, place in cuts))
         return replace(plan, details=replace(self._details, places=places))

@@ -34,6 +34,8 @@ _MATE_NAMES = re.compile(r"(.*)([./_:-])1 \1\2[23]")
 
 def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Cut the first input as the options say, and the second input at the same records."""
+    if options.group_by and any(named.kind == "folder" for named in names):
+        raise UsageError("For folders, --group-by cannot be used with --paired.")
     first_inner, second_inner = options.inner or (None, None)
     one_shard = replace(options, shards=1, shard_size=None, shard_records=None, group_by=None)
     halves = [
@@ -47,7 +49,7 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
             "cannot be paired."
         )
     has_several_files = any(shard.input > 0 for half in halves for shard in half.shards)
-    if first.plan.kind == "packed" or has_several_files:
+    if first.plan.kind in ("packed", "webdataset") or has_several_files:
         raise UsageError(
             "--paired takes two text, array or Parquet files, or two folders of files."
         )
@@ -110,7 +112,7 @@ def _cut_like_first(first: Source, second: Source, *, must_end_together: bool) -
 
 def _all_paths(source: Files) -> Iterator[Path]:
     for index in range(len(source.plan.shards)):
-        yield from source.paths(index)
+        yield from source.listed_paths(index)
 
 
 def _text_bounds(first: TextSource, second: TextSource, *, must_end_together: bool) -> list[int]:
@@ -278,6 +280,10 @@ class PairSource(Source):
 
     def preamble(self, index: int) -> tuple[bytes, bool]:
         return self._first.preamble(index)
+
+    def release(self, index: int) -> None:
+        self._first.release(index)
+        self._second.release(index)
 
     def check_untouched(self, index: int) -> None:
         self._first.check_untouched(index)

@@ -1,12 +1,12 @@
 """Make one dataset's plan, or confirm that its saved plan matches the inputs and flags."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from gpushard.base import ChangedError, UsageError, console, flags, permissions, processes, storage
 from gpushard.base.errors import reading
+from gpushard.base.remote import urls
 from gpushard.formats import inspection
 from gpushard.interfaces.source import Source
 from gpushard.job import Input, Job, Plan, inputs, plan as plans
@@ -15,14 +15,17 @@ from gpushard.job.plan_details import (
     PairDetails,
     SampleDetails,
     TableDetails,
+    TarDetails,
     TileDetails,
 )
 from gpushard.splitter import dispatch
-from gpushard.splitter.input_names import NamedInput
+from gpushard.splitter.input_names import NamedInput, real_name
 from gpushard.splitter.options import SplitOptions, check_shard_limit
 
 #: The most inputs to list in an error that could be about any of them.
 _MAX_INPUTS_SHOWN = 10
+#: What messages call the saved options that are not flags of the same name.
+_OPTION_NAMES = {"inner": "the dataset", "from_sheet": "--sheet"}
 
 
 def with_inner_paths(options: SplitOptions, names: Sequence[NamedInput]) -> SplitOptions:
@@ -34,26 +37,32 @@ def with_inner_paths(options: SplitOptions, names: Sequence[NamedInput]) -> Spli
 def named_inputs(plan: Plan) -> tuple[Input, ...]:
     """Return the inputs that the user named, without the files that they contain or link to."""
     if isinstance(
-        plan.details, ArrayDetails | TableDetails | PairDetails | SampleDetails | TileDetails
+        plan.details,
+        ArrayDetails | TableDetails | TarDetails | PairDetails | SampleDetails | TileDetails,
     ):
         return plan.inputs[: plan.details.named]
     return plan.inputs
 
 
 def written_outputs(job: Job) -> list[str]:
-    """Return the paths of the outputs that the job has written."""
+    """Return the paths and URLs of the outputs that the job has written."""
     return list(storage.read_each(job.outputs, lambda path, **_: str(path)))
+
+
+def can_grow(plan: Plan) -> bool:
+    """Return whether files can be added to a plan's inputs, because they are folders or a sheet."""
+    return "from_sheet" in plan.options or any(entry.kind == "folder" for entry in plan.inputs)
 
 
 def new_input_files(source: Source) -> list[str]:
     """Return the files added to an input folder since the split, except for the job's outputs."""
-    if not any(entry.kind == "folder" for entry in source.plan.inputs):
+    if not can_grow(source.plan):
         return []
     outputs = written_outputs(source.job)
 
     def is_output(path: str) -> bool:
-        real_path = Path(path).resolve()
-        return any(real_path.is_relative_to(output) for output in outputs)
+        real_path = real_name(path)
+        return any(urls.is_within(real_path, output) for output in outputs)
 
     return [path for path in source.new_files() if not is_output(path)]
 
@@ -66,7 +75,7 @@ def check_options(job: Job, plan: Plan, options: SplitOptions, *, resuming: bool
         names.update(plan.options)
     for name in sorted(names):
         if requested.get(name) != plan.options.get(name):
-            flag = "the dataset" if name == "inner" else flags.flag_name(name)
+            flag = _OPTION_NAMES.get(name) or flags.flag_name(name)
             raise UsageError(
                 f"{job.root} already holds a different split: {flag} was "
                 f"{plan.options.get(name, 'not given')}. Name a new folder with --job."
@@ -80,17 +89,18 @@ def make_and_save(job: Job, names: list[NamedInput], options: SplitOptions) -> P
     folder = job.prepared(processes.unique())
     # The job folder will hold results and perhaps a copy of the input, so it must be as private as
     # the input.
-    originals = [named.path for named in names if named.kind != "pipe"]
+    originals = [named.path for named in names if named.kind != "pipe" and not named.remote]
     permissions.close_like(job.root, originals)
     try:
         for named in names:
-            if named.kind == "file":
+            if named.kind == "file" and not named.remote:
                 inspection.check(named.path)
         with reading(" or ".join(map(str, names[:_MAX_INPUTS_SHOWN]))):
             plan = dispatch.make_plan(job, names, options, folder)
         check_shard_limit(len(plan.shards))
         inputs.verify(job, plan.inputs)  # This rejects an input that is still being written.
-        permissions.close_like(job.root, [Path(entry.path) for entry in plan.inputs if entry.size])
+        local_files = [Path(entry.path) for entry in plan.inputs if entry.size and not entry.url]
+        permissions.close_like(job.root, local_files)
         if folder.exists():
             for path in [folder, *storage.files_under(folder)]:
                 permissions.close_like(path, originals)
@@ -130,11 +140,13 @@ def check_names(job: Job, plan: Plan, names: list[NamedInput], *, accept_input: 
     def matches(named: NamedInput, entry: Input) -> bool:
         if named.kind != entry.kind.replace(inputs.ARRAY_FOLDER, "folder"):
             return False
-        return accept_input or os.path.realpath(str(named)) == os.path.realpath(entry.path)
+        if bool(named.remote) != bool(entry.url):
+            return False
+        return accept_input or real_name(str(named)) == real_name(entry.name)
 
     planned = named_inputs(plan)
     if len(names) != len(planned) or not all(map(matches, names, planned)):
-        first_paths = ", ".join(entry.path for entry in planned[:3])
+        first_paths = ", ".join(entry.name for entry in planned[:3])
         raise UsageError(
             f"{job.root} already holds a job for {first_paths}. Name a "
             "new folder with --job. If the data were only moved or copied, use `run -i` "
@@ -166,6 +178,9 @@ def _relocate(job: Job, named: NamedInput, entry: Input) -> Input:
                 f"The piped data differ from the data that {job.root} was split from. Name a new "
                 f"folder with --job, or resume without an input: `{job.command('run')}`."
             )
+    if entry.url:
+        path = str(named) if entry.is_read_remotely else entry.path
+        return replace(entry, path=path, url=str(named))
     return replace(entry, path=str(named))
 
 

@@ -101,9 +101,11 @@ def _with_planned_folder(named: NamedInput, plan: Plan) -> NamedInput:
 
     Workflow managers stage a new folder of links for each attempt, which is not a real change.
     """
-    if named.kind != "folder" or str(named) in plan.paths:
+    if named.kind != "folder" or named.remote or str(named) in plan.paths:
         return named
     for entry in planning.named_inputs(plan):
+        if entry.url:
+            continue
         if entry.kind == "folder" and _real_files(Path(entry.path)) == _real_files(named.path):
             return replace(named, path=Path(entry.path))
     return named

@@ -19,6 +19,9 @@ gc.set_threshold(50_000)
 # On import, NumPy starts a thread for each core, and those threads spin for a while.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+# Hugging Face's libraries must neither download nor report anything.
+os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+
 # The tests sync and delete very many small files, which is much quicker in memory.
 MEMORY = "/dev/shm"
 if os.access(MEMORY, os.W_OK) and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
@@ -26,17 +29,18 @@ if os.access(MEMORY, os.W_OK) and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY if roomy else tempfile.gettempdir())
 
 pytest.register_assert_rewrite("support")
-from support import helpers, inline  # noqa: E402
+from support import helpers, inline, s3  # noqa: E402
 from support.deepsignal import NAME  # noqa: E402
 from support.places import MAKE_CHECKPOINT, PUBLIC  # noqa: E402
 
 from gpushard.base import console  # noqa: E402
+from gpushard.base.remote import stores  # noqa: E402
 
 # Otherwise pytest's own logging handlers would take the messages of the Python API.
 console.use_standard_error()
 
 FOREIGN = ("CUDA_", "SLURM_", "PBS_", "LSB_", "SGE_", "GPUSHARD_", "OMP_", "TF_NUM_")
-FOREIGN += ("HIP_", "ROCR_", "SBATCH_", "HDF5_USE_")
+FOREIGN += ("HIP_", "ROCR_", "SBATCH_", "HDF5_USE_", "AWS_", "FSSPEC_")
 SLOW = ("cluster", "tensorflow", "torch")
 
 
@@ -61,6 +65,10 @@ def own_directory(request, tmp_path, monkeypatch):
         if name.startswith(FOREIGN):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    # Even a test without a server must not reach a real store. Nothing listens on port 1.
+    for name, value in s3.client_environment("http://127.0.0.1:1").items():
+        monkeypatch.setenv(name, value)
+    stores.disconnect()
     is_of_models = {"models", "training"}.intersection(request.path.parts)
     if is_of_models or request.node.get_closest_marker("tensorflow"):
         # Otherwise a runtime's idle threads would spin, and slow down the other tests.
@@ -88,6 +96,23 @@ def inline_trainer(monkeypatch):
 def two_gpus(monkeypatch):
     """Simulated: only the variable says that they exist."""
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    if not s3.WEED:
+        pytest.skip("SeaweedFS is not installed (see docs/development.md)")
+    server = s3.Server(tmp_path_factory.mktemp("s3")).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """An empty folder in the S3 server, which gpushard is set up to reach."""
+    for name, value in s3.client_environment(s3_server.endpoint).items():
+        monkeypatch.setenv(name, value)
+    return s3.Bucket(s3_server)
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from gpushard.base import console
 from gpushard.base.errors import UsageError
+from gpushard.base.remote import urls
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -24,6 +25,15 @@ Keywords = Mapping[str, Any]
 REST = "--"
 #: Matches s3://bucket and zip::gs://bucket. It also matches s3:/bucket, as pathlib spells it.
 _URL = re.compile(r"[A-Za-z][\w+.:-]*://|[A-Za-z][\w+-]*:/")
+#: A size in lower case, such as "512mb", "2 gib", "1.5k" or "100".
+_SIZE = re.compile(
+    r"""
+    \s* (?P<number> \d+\.?\d* | \.\d+ ) \s*
+    (?: (?P<prefix> [kmgt] ) (?P<binary> i? ) )? b? \s*
+    """,
+    re.VERBOSE,
+)
+_PREFIX_EXPONENTS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 @dataclass(frozen=True)
@@ -263,11 +273,24 @@ def require_local(role: str, path: str) -> str:
     """Return `path`, or raise if it is a URL. `role` names the flag or argument in the error."""
     is_hdf5_dataset = os.path.isfile(path.partition(":")[0])  # as in reads.h5:/signal
     if _URL.match(path) and not is_hdf5_dataset:
+        shown = urls.without_credentials(path)
         raise UsageError(
-            f"{role} {path} is a URL, but gpushard takes only local paths. Mount the storage, or "
-            f"copy the files. For a local path of that name, write ./{path}"
+            f"{role} {shown} is a URL, but must be a path on a disk. For a local path of that "
+            f"name, write ./{shown}"
         )
     return path
+
+
+def check_location(role: str, name: str) -> str:
+    """Return `name`, which is a local path or a URL that may be saved in a job."""
+    if urls.is_url(name):
+        return urls.check(role, name)
+    if _URL.match(name) and not os.path.isfile(name.partition(":")[0]):
+        raise UsageError(
+            f"{role} {name} looks like a URL that has lost a slash, as it does in pathlib. Give "
+            f"the URL as a string. For a local path of that name, write ./{name}"
+        )
+    return name
 
 
 def local_path(flag: str, value: object) -> str | None:
@@ -298,6 +321,37 @@ def several_paths(metavar: str, *, names_files: bool = False) -> Value:
         return tuple(require_local(flag, path) for path in paths(value))
 
     return Value(metavar, read, repeated=True, names_files=names_files)
+
+
+def one_location(metavar: str) -> Value:
+    """Return the kind of value for one local path or URL."""
+
+    def read(flag: str, value: object) -> str | None:
+        name = text(flag, value)
+        return check_location(flag, name) if name else name
+
+    return Value(metavar, read)
+
+
+def several_locations(metavar: str) -> Value:
+    """Return the kind of value for a repeatable flag that takes local paths or URLs."""
+
+    def read(flag: str, value: Paths) -> tuple[str, ...]:
+        return tuple(check_location(flag, name) for name in paths(value))
+
+    return Value(metavar, read, repeated=True)
+
+
+def parse_size(flag: str, value: object) -> int:
+    """Return the bytes in a size such as 512MB (powers of 1000) or 2GiB (powers of 1024)."""
+    size = 0
+    if match := _SIZE.fullmatch(str(value).lower()):
+        base = 1024 if match["binary"] else 1000
+        exponent = _PREFIX_EXPONENTS[match["prefix"] or ""]
+        size = int(float(match["number"]) * base**exponent)
+    if size < 1:
+        raise UsageError(f"{flag} takes a size such as 512MB or 2GiB, not {value!r}.")
+    return size
 
 
 def number(minimum: int) -> Value:
@@ -356,6 +410,7 @@ SWITCH = Value("", lambda _flag, value: bool(value), bool)
 #: A pair of switches with no default, such as --header and --no-header.
 YES_OR_NO = replace(SWITCH, metavar="yes or no")
 SECONDS = Value("SECONDS", _seconds, float)
+SIZE = Value("SIZE", parse_size)
 #: A comma-separated list.
 LIST = Value("LIST", _comma_separated)
 #: A comma-separated list that grows when its flag is repeated.

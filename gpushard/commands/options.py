@@ -21,15 +21,20 @@ class PathOptions(Options):
 
     heading = "Job"
     input: tuple[str, ...] = flag(
-        flags.several_paths("PATH"),
-        "A file or folder to process. Repeat for more.",
+        flags.several_locations("PATH"),
+        "A file, folder, URL or quoted pattern to process. Repeat for more.",
         default=(),
         also=("-i",),
         submit="applied",
     )
+    sheet: str | None = flag(
+        flags.one_path("CSV"),
+        "A sample sheet with the name and path of each sample, in place of -i. It implies --each.",
+        submit="applied",
+    )
     output: str | None = flag(
-        flags.one_path("PATH"),
-        "Where to write the merged results. The suffix chooses the format, and - is standard "
+        flags.one_location("PATH"),
+        "The path or URL for the merged results. The suffix chooses the format, and - is standard "
         "output.",
         also=("-o",),
         submit="applied",
@@ -40,6 +45,21 @@ class PathOptions(Options):
         default=DEFAULT_JOB,
         submit="applied",
     )
+
+    def __post_init__(self) -> None:
+        if self.sheet and self.input:
+            raise UsageError("--sheet names the inputs, so leave out the other inputs.")
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """What the splitter gets as its inputs, which may be the sheet."""
+        return (self.sheet,) if self.sheet else self.input
+
+
+def split_options(keywords: Keywords) -> SplitOptions:
+    """Build the options for splitting from a command's keywords, including what --sheet implies."""
+    options = flags.build(SplitOptions, keywords)
+    return replace(options, each=True, from_sheet=True) if keywords.get("sheet") else options
 
 
 @dataclass(frozen=True)
@@ -129,7 +149,7 @@ class RunRequest:
             flags.build(DeviceOptions, keywords),
             flags.build(RunOptions, keywords),
             # The output may lie in an input folder, and must not be treated as an input.
-            replace(flags.build(SplitOptions, keywords), exclude=outputs),
+            replace(split_options(keywords), exclude=outputs),
             flags.build(MergeOptions, keywords),
             flags.build(MessageOptions, keywords),
             tuple(pickled),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpushard.base import console, storage, storage_errors
 from gpushard.base.errors import DamagedError, Error, IncompleteError, InputError, UsageError
+from gpushard.base.remote import urls
 from gpushard.commands import output_names
 from gpushard.job import Job, Plan, Receipt, datasets, inputs, plan as plans
 from gpushard.job.datasets import Dataset
@@ -259,6 +260,11 @@ class Outputs:
         options = output_names.options_for(self._options, job)
         plan = plans.load(job) if dataset.name else self._origin.plan
         origin = replace(self._origin, job=job, plan=plan)
+        if urls.is_url(output):
+            if self._is_computing:
+                _verify_array_folders(job, plan)
+            merging.merge(origin, output, options)
+            return
         path = destination.resolve(output)
         content_digest = None
         if dataset.name:

@@ -21,10 +21,11 @@ from gpushard.job import (
     generations,
     input_warnings,
     plan as plans,
+    sheet_rows,
     versions,
 )
 from gpushard.job.leases import lease_seconds
-from gpushard.merger import destination, merging, row_numbers
+from gpushard.merger import destination, merging, row_numbers, targets
 from gpushard.models import model_table
 from gpushard.models.options import FeedingOptions
 from gpushard.runner import batch_systems, identity, run as running, span_rules
@@ -34,8 +35,8 @@ from gpushard.runner.scheduling.slots import Slot
 from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.command import text_placeholders
 from gpushard.runner.workers.command.options import CommandOptions
-from gpushard.runner.workers.python import functions
-from gpushard.runner.workers.python.options import PythonOptions
+from gpushard.runner.workers.python import functions, params
+from gpushard.runner.workers.python.options import CodeOptions, PythonOptions
 from gpushard.splitter import input_names, replanning
 from gpushard.splitter.datasets import splitting
 
@@ -145,7 +146,7 @@ def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> 
     Set `elsewhere` if the worker's environment will differ from this process's environment.
     """
     lease_seconds()  # raises if its environment variable is invalid
-    input_paths = request.paths.input
+    input_paths = request.paths.named
     output = request.paths.output
     plan = None
     if storage.exists(job.plan) or not input_paths:
@@ -211,10 +212,11 @@ def ensure_plan(
     span_rules.requested_shards_per_start(plan, worker.spec)
     sample_names = [dataset.name for dataset in datasets.list_datasets(job, plan) if dataset.name]
     text_placeholders.check(worker.spec.options(CommandOptions), "name", sample_names)
+    _check_sheet_placeholders(job, plan, worker.spec)
     if request.pickled:
         plans.upgrade_format(job, versions.FUNCTIONS)
     if worker.spec.common.skip_bad:
-        _check_skip_bad(plan, worker.spec, request.paths.output)
+        _check_skip_bad(plan, worker.spec, request)
     _check_feeding(plan, worker.spec)
     _check_output_names(job, plan, request, worker)
     rejected_samples = list(datasets.rejected_samples(plan).items())
@@ -240,7 +242,7 @@ def _split(
     if needs := model_table.tile_requirements(worker.spec):
         needs = tile_memory.fit_to_devices(needs, request.devices, elsewhere=elsewhere)
         options = replace(options, needs=needs)
-    input_paths = request.paths.input
+    input_paths = request.paths.named
     accept_input = request.running.accept_input
     if request.running.rerun_changed:
         is_lost = partial(_is_output_lost, request.paths.output, generations.latest(job))
@@ -257,13 +259,30 @@ def _split(
     return job, plan
 
 
-def _check_skip_bad(plan: Plan, worker: WorkerSpec, output: str | None) -> None:
+def _check_sheet_placeholders(job: Job, plan: Plan, worker: WorkerSpec) -> None:
+    """Reject a placeholder for a missing column, or for a cell that a command might execute."""
+    rows: list[sheet_rows.Row | None] = [None]
+    if plan.options.get("from_sheet"):
+        samples = datasets.list_datasets(job, plan)
+        rows = [sheet_rows.row_of(plans.load(sample.job)) for sample in samples]
+    command = worker.options(CommandOptions)
+    for row in rows:
+        params.sample_keywords(worker.options(CodeOptions).params, row)
+        for name, text in text_placeholders.sheet_texts(command, row).items():
+            text_placeholders.check(command, name, [text])
+
+
+def _check_skip_bad(plan: Plan, worker: WorkerSpec, request: RunRequest) -> None:
     if plan.is_tiled:
         raise UsageError(
             "--skip-bad would leave holes in a volume, so it cannot be used with tiles."
         )
-    if worker.common.expect in (None, "rows") and not worker.options(PythonOptions).explode:
-        row_numbers.check_name(output or "")
+    python = worker.options(PythonOptions)
+    needs_row_numbers = worker.common.expect in (None, "rows") and not (
+        python.explode or python.files
+    )
+    if needs_row_numbers and not request.merging.part_size:
+        row_numbers.check_name(request.paths.output or "")
 
 
 def _check_feeding(plan: Plan, worker: WorkerSpec) -> None:
@@ -309,8 +328,7 @@ def _is_output_lost(output: str | None, generation: Generation | None, job: Job)
     """Return whether a dataset's output is gone or changed after --clean removed its results."""
     if output is None or not generation or not storage.exists(job.cleaned_mark(generation.folder)):
         return False
-    path = destination.resolve(output_names.output_for(output, job))
-    return not (path.exists() and destination.recorded_digests(job, path))
+    return not targets.open_target(job, output_names.output_for(output, job)).recorded_digests()
 
 
 def _choose_worker(job: Job, request: RunRequest) -> WorkerSpec:

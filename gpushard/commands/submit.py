@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from gpushard.base import ChangedError, IncompleteError, UsageError, console, flags, storage
+from gpushard.base.remote import urls
 from gpushard.commands import output_names, outputs, run, status, status_text, worker_generation
 from gpushard.commands.options import RunRequest
 from gpushard.job import Generation, Job, Plan, datasets, generations
@@ -234,9 +235,10 @@ def _make_scripts(
     array_script_for = partial(slurm_scripts.array_script, options, name, directory, run_command)
     if request.paths.output is None:
         return array_script_for, None
-    output = os.path.abspath(request.paths.output)
-    if request.paths.output.endswith(os.sep):
-        output += os.sep  # abspath has removed the final slash, which asks for a folder of parts
+    output = request.paths.output
+    if not urls.is_url(output):
+        # abspath removes a final slash, which asks for a folder of parts.
+        output = os.path.abspath(output) + (os.sep if output.endswith(os.sep) else "")
     merge_flags = flags.to_arguments(request.merging, request.messages)
     merge_command = [*_GPUSHARD, "merge", job_flag, *merge_flags, f"--output={output}"]
     return array_script_for, slurm_scripts.merge_script(
@@ -299,7 +301,7 @@ def _check_outcome(
     if pattern := request.paths.output:
         for dataset in datasets.list_datasets(job, plan):
             path = output_names.output_for(pattern, dataset.job)
-            if not merging.is_merged(dataset.job, Path(path), request.merging):
+            if not merging.is_merged(dataset.job, path, request.merging):
                 raise IncompleteError(
                     f"Every shard is done, but the merge job did not write {path}. Its log is in "
                     f"{job.logs}. Try `{job.command('merge')} -o {shlex.quote(pattern)}`."

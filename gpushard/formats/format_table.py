@@ -6,15 +6,19 @@ such as `format.table`, and never compares its name.
 
 from __future__ import annotations
 
+import io
 import os
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from gpushard.base import InputError, extras
-from gpushard.formats import sam, vcf
+from gpushard.base.remote import files
+from gpushard.base.remote.files import File, Folder, RemoteFile
+from gpushard.formats import arrow_layout, sam, saved_datasets, vcf
 from gpushard.formats.array_folders import is_n5, is_zarr
 from gpushard.formats.fasta_fastq import Fasta, Fastq, is_fasta, is_fastq
 from gpushard.formats.text import BOM, Csv, Lines
@@ -40,6 +44,7 @@ _MRC_MAGIC_OFFSET = 208
 
 _HEAD_BYTES = 4096  # read from a file to detect its format
 _INNER_HEAD_BYTES = 512  # decompressed from a gzip file to detect the format inside
+_REMEMBERED_REMOTE_FILES = 100_000  # whose format need not be fetched again
 _GZIP_WBITS = 31  # the value of zlib's `wbits` that selects gzip framing
 
 _PIPE_ADVICE = "Pipe its text in: `{} FILE | gpushard split -`"
@@ -61,10 +66,10 @@ class Format:
     # The ways to recognise the format.
     #: Byte strings with which a file may begin.
     magic: tuple[bytes, ...] = ()
-    #: A test of an open file, given its descriptor.
-    file_test: Callable[[int], bool] | None = None
+    #: A test of an open file, which may be at any position.
+    file_test: Callable[[BinaryIO], bool] | None = None
     #: A test of a folder, for a format that is stored as a folder.
-    folder_test: Callable[[Path], bool] | None = None
+    folder_test: Callable[[Folder], bool] | None = None
     #: A test of the start of a text.
     text_test: Callable[[bytes], bool] | None = None
     #: Byte strings with which a gzip file's decompressed data may begin.
@@ -86,6 +91,10 @@ class Format:
 
     #: The text format that has the same records, such as SAM for BAM.
     text_form: Format | None = None
+    #: Another format whose name, given to --format, covers this format too.
+    variant_of: Format | None = None
+    #: For a folder that is one table: the format of its files.
+    part_format: Format | None = None
     #: Whether each line of an output in this format is a JSON value.
     json_rows: bool = False
     #: Whether concatenating the bytes of several files gives a valid file.
@@ -139,6 +148,18 @@ def _parquet() -> TableFormat:
     from gpushard.formats import parquet
 
     return parquet
+
+
+def _arrow_file() -> TableFormat:
+    from gpushard.formats import arrow_file
+
+    return arrow_file
+
+
+def _arrow_stream() -> TableFormat:
+    from gpushard.formats import arrow_stream
+
+    return arrow_stream
 
 
 def _bam() -> PackedFormat:
@@ -201,40 +222,42 @@ def _zarr_n5() -> VolumeFormat:
     return zarr_n5
 
 
-def _is_mrc(descriptor: int) -> bool:
+def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)
+
+
+def _is_mrc(file: BinaryIO) -> bool:
     """Test for MRC's magic bytes, and for a zero byte in the first fields to rule out text."""
-    head = os.pread(descriptor, _MRC_MAGIC_OFFSET + len(b"MAP"), 0)
+    head = _read_at(file, 0, _MRC_MAGIC_OFFSET + len(b"MAP"))
     return head[_MRC_MAGIC_OFFSET:] == b"MAP" and b"\0" in head[:16]
 
 
-def _is_hdf5_after_user_block(descriptor: int) -> bool:
+def _is_hdf5_after_user_block(file: BinaryIO) -> bool:
     """Test for HDF5 that begins after a block of other bytes, as in MATLAB's files."""
     block_sizes = (512 * 2**power for power in range(8))
-    return any(os.pread(descriptor, len(_HDF5_MAGIC), size) == _HDF5_MAGIC for size in block_sizes)
+    return any(_read_at(file, size, len(_HDF5_MAGIC)) == _HDF5_MAGIC for size in block_sizes)
 
 
-def _is_parquet(descriptor: int) -> bool:
+def _is_parquet(file: BinaryIO) -> bool:
     """Test both ends of the file, because a line of text can also begin with PAR1."""
     head = b"PAR1"
     tail = b"\0PAR1"
-    tail_offset = max(0, os.fstat(descriptor).st_size - len(tail))
-    return (
-        os.pread(descriptor, len(head), 0) == head
-        and os.pread(descriptor, len(tail), tail_offset) == tail
-    )
+    tail_offset = max(0, file.seek(0, os.SEEK_END) - len(tail))
+    return _read_at(file, 0, len(head)) == head and _read_at(file, tail_offset, len(tail)) == tail
 
 
-def _is_tar(descriptor: int) -> bool:
-    return os.pread(descriptor, 8, _TAR_MAGIC_OFFSET) in (b"ustar\x0000", b"ustar  \0")
+def _is_tar(file: BinaryIO) -> bool:
+    return _read_at(file, _TAR_MAGIC_OFFSET, 8) in (b"ustar\x0000", b"ustar  \0")
 
 
-def _is_riff(descriptor: int) -> bool:
-    head = os.pread(descriptor, 12, 0)
+def _is_riff(file: BinaryIO) -> bool:
+    head = _read_at(file, 0, 12)
     return head[:4] == b"RIFF" and head[8:] in (b"WAVE", b"WEBP", b"AVI ")
 
 
-def _is_mp4(descriptor: int) -> bool:
-    head = os.pread(descriptor, 8, 0)
+def _is_mp4(file: BinaryIO) -> bool:
+    head = _read_at(file, 0, 8)
     return head[:2] == b"\0\0" and head[4:] == b"ftyp"
 
 
@@ -253,7 +276,31 @@ HDF5 = Format(
 )
 NPY = Format("npy", (".npy",), (b"\x93NUMPY",), arrays=_npy_arrays, volume=_npy_volume)
 ZIP = Format("zip", (".zip",), _ZIP_MAGIC, advice=_PIPE_ADVICE.format("unzip -p"))
-TAR = Format("tar", (".tar", ".tgz"), file_test=_is_tar, advice=_UNPACK_ADVICE)
+TAR = Format(
+    "tar",
+    (".tar", ".tgz"),
+    file_test=_is_tar,
+    advice=f"If it is a WebDataset, add --format webdataset. Otherwise: {_UNPACK_ADVICE}",
+)
+PARQUET = Format(
+    "parquet", (".parquet", ".pq", ".parq"), (b"PAR1\x15",), file_test=_is_parquet, table=_parquet
+)
+ARROW = Format("arrow", (".arrow", ".feather", ".ipc"), (b"ARROW1\0",), table=_arrow_file)
+ARROW_STREAM = Format(
+    "arrows",
+    (".arrows",),
+    file_test=arrow_layout.is_stream,
+    table=_arrow_stream,
+    variant_of=ARROW,
+    concatenates=True,
+)
+SAVED_DATASET = Format(
+    "saved dataset",
+    (".hf",),
+    folder_test=saved_datasets.is_dataset,
+    table=_arrow_stream,
+    part_format=ARROW_STREAM,
+)
 SAM = Format("sam", (".sam",), file_test=sam.is_sam, headed=lambda: sam)
 BAM = Format(
     "bam",
@@ -301,13 +348,10 @@ FORMATS = (
     Format("zarr", (".zarr",), folder_test=is_zarr, volume=_zarr_n5, needs=_NEEDS_TENSORSTORE),
     Format("n5", (".n5",), folder_test=is_n5, volume=_zarr_n5, needs=_NEEDS_TENSORSTORE),
     Format("zstd", (".zst", ".zstd"), _ZSTD_MAGIC, compression=_zstd, concatenates=True),
-    Format(
-        "parquet",
-        (".parquet", ".pq", ".parq"),
-        (b"PAR1\x15",),
-        file_test=_is_parquet,
-        table=_parquet,
-    ),
+    PARQUET,
+    ARROW,
+    ARROW_STREAM,
+    SAVED_DATASET,
     SAM,
     BAM,
     Format("vcf", (".vcf", ".gvcf"), (vcf.MAGIC,), headed=lambda: vcf),
@@ -353,7 +397,12 @@ FORMATS = (
         advice=_FOLDER_ADVICE + " (`pod5 subset` makes more files)",
     ),
     Format("blow5", (".blow5",), (b"BLOW5\1",), is_one_record=True, advice=_FOLDER_ADVICE),
-    Format("arrow", (".arrow", ".feather"), (b"ARROW1\0", b"FEA1\0"), advice="Save it as Parquet"),
+    Format("feather 1", magic=(b"FEA1\0",), advice="Save it as Parquet, or as Feather 2"),
+    Format(
+        "a DatasetDict",
+        folder_test=saved_datasets.is_dataset_dict,
+        advice="Name one split's folder, or all of them with --each -i 'FOLDER/*/'",
+    ),
     Format("sqlite", (".sqlite", ".sqlite3"), (b"SQLite format 3\0",), advice="Export it as CSV"),
     Format("netcdf", (".nc",), (b"CDF\1", b"CDF\2", b"CDF\5")),
     Format("bigwig", (".bw", ".bigwig"), (b"\x26\xfc\x8f\x88",)),
@@ -408,6 +457,11 @@ def _format_inside_gzip(head: bytes) -> Format | None:
     return _first_format(lambda format: inner.startswith(format.inner_magic))
 
 
+def detect_compression(head: bytes) -> Format | None:
+    """Detect a compression that gpushard can undo, whatever format lies inside it."""
+    return _first_format(lambda format: bool(format.compression) and head.startswith(format.magic))
+
+
 def detect_in_text(head: bytes) -> Format | None:
     """Detect a text format, such as FASTQ, from its first records. Return None if none matches."""
     return _first_format(lambda format: format.text_test is not None and format.text_test(head))
@@ -428,32 +482,38 @@ def sequence_output_framing(head: bytes) -> Lines:
     return Lines()
 
 
-def detect_file(path: Path) -> Format | None:
+def detect_file(file: File) -> Format | None:
     """Detect a file's format from its content. Return None for plain text or an unknown format."""
-    with open(path, "rb", buffering=0) as file:
-        format = detect_in_bytes(file.read(_HEAD_BYTES))
+    return _detect_remote_file(file) if isinstance(file, RemoteFile) else _detect_file(file)
+
+
+@lru_cache(_REMEMBERED_REMOTE_FILES)
+def _detect_remote_file(file: RemoteFile) -> Format | None:
+    return _detect_file(file)
+
+
+def _detect_file(file: File) -> Format | None:
+    with io.BufferedReader(cast(io.RawIOBase, files.open_file(file))) as stream:
+        format = detect_in_bytes(stream.read(_HEAD_BYTES))
         if format is None:
-            format = _first_format(
-                lambda row: row.file_test is not None and row.file_test(file.fileno())
-            )
+            format = _first_format(lambda row: row.file_test is not None and row.file_test(stream))
     if format is ZIP:
         # Only the suffix distinguishes the formats that are zip files, such as .xlsx and .npz.
-        format_by_suffix = for_file_name(path.name)
+        format_by_suffix = for_file_name(file.name)
         if format_by_suffix.magic == ZIP.magic:
             return format_by_suffix
     return format
 
 
-def detect_folder(path: Path) -> Format | None:
+def detect_folder(path: Folder) -> Format | None:
     """Detect a format that is stored as a folder, such as Zarr. Return None for a plain folder."""
     return _first_format(lambda format: format.folder_test is not None and format.folder_test(path))
 
 
 def unsupported_input_error(name: str, format: Format) -> InputError:
     """Return the error for an input in a format that gpushard recognises but does not read."""
-    return InputError(
-        f"{name} is {format.name.upper()}, which gpushard does not read. {format.advice}."
-    )
+    shown = format.name if format.folder_test else format.name.upper()
+    return InputError(f"{name} is {shown}, which gpushard does not read. {format.advice}.")
 
 
 def _first_format(matches: Callable[[Format], bool]) -> Format | None:

@@ -13,12 +13,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from gpushard.base.json_types import JsonObject
+from gpushard.base.remote.files import File
 from gpushard.formats.arrays import Arrays, ArraySpec, Contents, Members, Selection, StoredArray
 from gpushard.formats.headers import Header, Part, Survey
 from gpushard.formats.volumes.volume import Put, Target, Volume
 
 if TYPE_CHECKING:
     from gpushard.formats.arrow import Field, Schema, Table
+
+#: Where a table file's groups of rows lie, in a form that JSON can hold and the format defines.
+TableIndex = Sequence[Sequence[int]]
 
 
 class Compression(Protocol):
@@ -89,11 +93,20 @@ class VolumeFormat(Protocol):
 class TableFormat(Protocol):
     """A format that holds typed columns in groups of rows, such as Parquet."""
 
-    def describe(self, path: Path) -> tuple[Schema, list[tuple[int, int]]]:
+    def build_index(self, file: File) -> TableIndex:
+        """Return what `describe` and `read` would need many reads to find. It may be empty."""
+
+    def describe(
+        self, file: File, index: TableIndex | None = None
+    ) -> tuple[Schema, list[tuple[int, int]]]:
         """Return the file's schema, and the numbers of rows and bytes in each row group."""
 
     def read(
-        self, path: Path, groups: Sequence[int] | None, columns: Sequence[str] | None
+        self,
+        file: File,
+        groups: Sequence[int] | None,
+        columns: Sequence[str] | None,
+        index: TableIndex | None = None,
     ) -> Iterator[Table]:
         """Yield the selected row groups and columns as tables of a few MB. None selects all."""
 

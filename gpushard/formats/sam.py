@@ -3,7 +3,6 @@
 This module implements `protocols.HeadedFormat`. BAM shares the functions that work on headers.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -44,14 +43,14 @@ def is_record(line: bytes) -> bool:
     return _RECORD.match(line) is not None
 
 
-def is_sam(descriptor: int) -> bool:
+def is_sam(file: BinaryIO) -> bool:
     """Return whether an open file holds a SAM header, SAM records, or both."""
-    head = os.pread(descriptor, _PROBE_BYTES, 0)
+    file.seek(0)
+    head = file.read(_PROBE_BYTES)
     if not HEADER_LINE.match(head):
         return is_record(head)
-    with open(os.dup(descriptor), "rb") as file:
-        file.seek(0)
-        first_record = next((line for line in file if not line.startswith(b"@")), None)
+    file.seek(0)
+    first_record = next((line for line in file if not line.startswith(b"@")), None)
     return first_record is None or is_record(first_record)
 
 

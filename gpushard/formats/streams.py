@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpushard.base import InputError
+from gpushard.base.remote.files import File, open_whole
 from gpushard.base.storage import CHUNK, PIPE
 from gpushard.formats import format_table
 
@@ -16,14 +17,14 @@ _HEAD_BYTES = 4096
 _TAIL_BYTES = 16
 
 
-def read_blocks(path: Path) -> Iterator[bytes]:
+def read_blocks(path: File) -> Iterator[bytes]:
     """Yield the decompressed bytes of a text file, or of standard input if `path` is "-".
 
     Every block except the last has `CHUNK` bytes. Raise InputError if the data are in a binary
     format, or if compressed data are truncated or damaged.
     """
     with ExitStack() as stack:
-        file = sys.stdin.buffer if path == Path(PIPE) else stack.enter_context(open(path, "rb"))
+        file = sys.stdin.buffer if path == Path(PIPE) else stack.enter_context(open_whole(path))
         raw = _HeadAndTailStream(file)
         stream = io.BufferedReader(raw)
         format = format_table.detect_in_bytes(raw.head)
@@ -53,9 +54,9 @@ def read_blocks(path: Path) -> Iterator[bytes]:
             ) from None
 
 
-def open_decompressed(path: Path) -> io.BufferedReader:
+def open_decompressed(path: File) -> io.BufferedReader:
     """Return a file object that reads the bytes of `read_blocks(path)`."""
-    return io.BufferedReader(_BlockStream(read_blocks(path)))
+    return io.BufferedReader(BlockStream(read_blocks(path)))
 
 
 class _HeadAndTailStream(io.RawIOBase):
@@ -82,7 +83,7 @@ class _HeadAndTailStream(io.RawIOBase):
         return len(data)
 
 
-class _BlockStream(io.RawIOBase):
+class BlockStream(io.RawIOBase):
     """A readable stream over an iterator of byte blocks."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:

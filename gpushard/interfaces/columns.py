@@ -42,6 +42,8 @@ class Columns(ABC):
     #: Whether all columns together are the model's features, unless the user selects some.
     stackable = False
     has_header = False
+    #: Whether the columns serve only --keep-columns, because a worker gets whole records.
+    are_only_kept = False
     #: The number of the first shard that has a record.
     first_shard = 0
     #: The names of the columns that were selected as NAME:text.

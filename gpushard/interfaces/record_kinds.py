@@ -57,7 +57,18 @@ class Files(Protocol):
     plan: Plan
 
     def paths(self, index: int) -> list[Path]:
-        """Return the files of a shard."""
+        """Return the files of a shard. Remote files are downloaded."""
+
+    def listed_paths(self, index: int) -> list[Path]:
+        """Return the files of a shard for their names only. They are not checked or fetched."""
+
+
+@runtime_checkable
+class Tree(Protocol):
+    """An input whose records have places in a tree of folders: files, or samples with keys."""
+
+    def tree_path(self, record: Any) -> str:
+        """Return the path of a record's file, or the record's key, from the top of the tree."""
 
 
 @runtime_checkable

@@ -34,6 +34,10 @@ class Source(Stager, Sampler):
         """Return whether the input has changed in a way that its fingerprints do not show."""
         return False
 
+    def release(self, index: int) -> None:
+        """Remove whatever was downloaded for a shard, once the attempt at that shard has ended."""
+        return
+
     def check_untouched(self, index: int) -> None:
         """Raise an error if a shard's input has changed since the split."""
         shard = self.plan.shards[index]

@@ -1,6 +1,5 @@
 """Checksums of whole inputs, so that --rerun-changed can ignore a file that was only touched."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 from gpushard.base import storage
@@ -13,9 +12,10 @@ from gpushard.job.plan import Plan
 def save_if_missing(job: Job, plan: Plan) -> None:
     """Save the checksum of each input, or None for an input that is too large to hash.
 
-    Do nothing if the checksums are already saved, or if any input is not a plain file.
+    Do nothing if the checksums are already saved, or if any input is not a local file.
     """
-    if storage.exists(job.checksums) or any(entry.kind != "file" for entry in plan.inputs):
+    are_local_files = all(entry.kind == "file" and not entry.url for entry in plan.inputs)
+    if storage.exists(job.checksums) or not are_local_files:
         return
     checksums = [
         _checksum(entry) if entry.size <= inputs.MAX_HASHED_BYTES else None for entry in plan.inputs
@@ -38,7 +38,7 @@ def accept_touched(job: Job, plan: Plan) -> bool:
             is_touched = old.mtime_ns != new.mtime_ns
             if is_touched and (not checksum or _checksum(new) != checksum):
                 return False
-        storage.replace_json(job.accepted_inputs, [asdict(entry) for entry in current])
+        storage.replace_json(job.accepted_inputs, [entry.to_json() for entry in current])
     except (FileNotFoundError, ValueError):
         # An input is missing, or the file of checksums is missing, damaged or of another length.
         return False

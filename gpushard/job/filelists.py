@@ -1,11 +1,12 @@
 """The list of an input folder's files, which `split` saves in the job folder.
 
-Each entry is `SIZE MODIFICATION_TIME PATH`, followed by a NUL byte.
+Each entry is `SIZE VERSION PATH`, followed by a NUL byte.
 """
 
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 import xxhash
 
@@ -22,13 +23,14 @@ class Entry(NamedTuple):
     """One file of the list."""
 
     size: int
-    mtime_ns: int
+    #: The modification time in nanoseconds, or the ETag of a remote file.
+    version: str
     path: str  # Relative to the input folder. Empty if the input is this file itself.
 
 
-def encode(size: int, mtime_ns: int, path: str) -> bytes:
+def encode(size: int, version: str, path: str) -> bytes:
     """Return the bytes of one entry of the list."""
-    return b"%d %d %b\0" % (size, mtime_ns, os.fsencode(path))
+    return b"%d %b %b\0" % (size, quote(version).encode(), os.fsencode(path))
 
 
 def checksum(data: bytes) -> str:
@@ -51,7 +53,7 @@ def read_shard_entries(job: Job, plan: Plan, index: int) -> list[Entry]:
         raise InputError(f"The job's list of files, {path}, is damaged. Split into a new --job.")
     encoded_entries = data.split(b"\0")[:-1]  # Nothing follows the last NUL.
     fields = (entry.split(b" ", 2) for entry in encoded_entries)
-    return [Entry(int(size), int(mtime_ns), os.fsdecode(name)) for size, mtime_ns, name in fields]
+    return [Entry(int(size), unquote(version), os.fsdecode(name)) for size, version, name in fields]
 
 
 def paths(job: Job, plan: Plan) -> Iterator[str]:

@@ -11,6 +11,10 @@ from pathlib import Path
 import xxhash
 
 from gpushard.base import ChangedError, InputError, storage
+from gpushard.base.json_types import JsonObject
+from gpushard.base.remote import files, stores
+from gpushard.base.remote.files import File, Folder, RemoteFile, RemoteFolder
+from gpushard.base.remote.stores import Stamp
 from gpushard.job.paths import Job
 
 #: The `kind` of an input that is a folder holding one array, such as a Zarr or N5 array.
@@ -26,6 +30,7 @@ _PROBE_BYTES = 1 << 16
 class Input:
     """The fingerprint of one input, as the plan saves it."""
 
+    #: What is read: a local path, a URL, or the path of the job's copy of a remote input.
     path: str
     #: The path relative to the job folder, which still holds if the two are moved together.
     relative: str
@@ -35,10 +40,51 @@ class Input:
     sample: str
     #: "file", "pipe", "folder" or ARRAY_FOLDER. A folder's files are checked with their shards.
     kind: str = "file"
+    #: For a remote input, its URL and the version that was split. See `version_of`.
+    url: str = ""
+    version: str = ""
+
+    @property
+    def name(self) -> str:
+        """The path or URL that the user knows."""
+        return self.url or self.path
+
+    @property
+    def is_read_remotely(self) -> bool:
+        """Whether the input is remote, and the job has no copy of it."""
+        return self.path == self.url
+
+    @property
+    def file(self) -> File:
+        """The file to read."""
+        if self.is_read_remotely:
+            return RemoteFile(self.url, Stamp(self.size, self.version))
+        return Path(self.path)
+
+    @property
+    def folder(self) -> Folder:
+        """The folder to read."""
+        return RemoteFolder(self.url) if self.is_read_remotely else Path(self.path)
+
+    def to_json(self) -> JsonObject:
+        """Return the fields. A local input has only those that every job format knows."""
+        fields = asdict(self)
+        if not self.url:
+            del fields["url"], fields["version"]
+        return fields
 
 
-def fingerprint(job: Job, path: Path) -> Input:
+def version_of(remote: RemoteFile | RemoteFolder) -> str:
+    """Return an object's ETag, or a digest of the ETags of a folder's objects."""
+    if isinstance(remote, RemoteFile):
+        return remote.stamp.version
+    return storage.digest(dict(remote.objects))
+
+
+def fingerprint(job: Job, path: File) -> Input:
     """Describe a file or an array folder as it is now."""
+    if isinstance(path, RemoteFile):
+        return Input(path.url, "", path.stamp.size, 0, "", "file", path.url, path.stamp.version)
     if path.is_dir():
         return _fingerprint_array_folder(job, path)
     stat, digest = hash_probes(path)
@@ -60,8 +106,10 @@ def hash_probes(path: Path) -> tuple[os.stat_result, str]:
     return stat, hasher.hexdigest()
 
 
-def describe_folder(job: Job, path: Path, size: int = 0) -> Input:
+def describe_folder(job: Job, path: Folder, size: int = 0) -> Input:
     """Describe a folder of files. The files themselves are checked with their shards."""
+    if isinstance(path, RemoteFolder):
+        return Input(path.url, "", size, mtime_ns=0, sample="", kind="folder", url=path.url)
     relative = os.path.relpath(path, job.root)
     return Input(str(path), relative, size, mtime_ns=0, sample="", kind="folder")
 
@@ -72,12 +120,12 @@ def _fingerprint_array_folder(job: Job, path: Path) -> Input:
     The fingerprint covers the name and size of every file, the newest modification time, and the
     first bytes of some of the files.
     """
-    files = storage.files_under(path)
-    probe_interval = math.ceil(len(files) / _PROBE_COUNT)
+    members = storage.files_under(path)
+    probe_interval = math.ceil(len(members) / _PROBE_COUNT)
     hasher = xxhash.xxh3_128()
     total_size = 0
     newest_mtime = 0
-    for number, file in enumerate(files):
+    for number, file in enumerate(members):
         stat = file.stat()
         total_size += stat.st_size
         newest_mtime = max(newest_mtime, stat.st_mtime_ns)
@@ -106,6 +154,8 @@ def current_inputs(job: Job, planned: Sequence[Input]) -> tuple[Input, ...]:
 
 def _relocate(job: Job, entry: Input) -> Input:
     """Return the entry, with a new path if the input was moved together with the job folder."""
+    if entry.is_read_remotely:
+        return entry
     moved_path = os.path.normpath(job.root / entry.relative)
     if entry.kind == "pipe" or os.path.exists(entry.path) or not os.path.exists(moved_path):
         return entry
@@ -117,15 +167,37 @@ def verify(job: Job, expected: Sequence[Input], *, accept: bool = False) -> tupl
 
     With `accept`, allow inputs that differ only in modification time, and save the new times.
     """
+    check_remote(expected)
     verified = tuple(_verify_input(job, entry, accept=accept) for entry in expected)
     if accept:
-        storage.replace_json(job.accepted_inputs, [asdict(entry) for entry in verified])
+        storage.replace_json(job.accepted_inputs, [entry.to_json() for entry in verified])
     return verified
+
+
+def check_remote(entries: Sequence[Input], *, allow_missing: bool = False) -> None:
+    """Raise ChangedError if any remote file or array is no longer the version that was split."""
+
+    def check(entry: Input) -> None:
+        if entry.kind == "file":
+            current = stores.look_up(entry.url)
+            if current or not allow_missing:
+                RemoteFile(entry.url, Stamp(entry.size, entry.version)).compare_with(current)
+            return
+        folder = RemoteFolder(entry.url)
+        if version_of(folder) != entry.version and (folder.objects or not allow_missing):
+            raise ChangedError(
+                f"The input {entry.url} changed after it was split. Restore it, split it into a "
+                "new folder with --job, or run with --rerun-changed to compute the results again."
+            )
+
+    versioned = [entry for entry in entries if entry.version]
+    for _ in files.map_files(check, versioned, are_remote=True):
+        pass
 
 
 def _verify_input(job: Job, entry: Input, *, accept: bool) -> Input:
     """Return one input's current fingerprint, or raise ChangedError if the input has changed."""
-    if entry.kind == "pipe":
+    if entry.kind == "pipe" or entry.is_read_remotely:
         return entry
     if entry.kind == "folder" and os.path.isdir(entry.path):
         return replace(entry, relative=os.path.relpath(entry.path, job.root))
@@ -136,6 +208,7 @@ def _verify_input(job: Job, entry: Input, *, accept: bool) -> Input:
             f"The input {entry.path} is gone. Restore it or, if it was moved, run with -i NEW_PATH "
             "--accept-input."
         ) from None
+    now = replace(now, url=entry.url, version=entry.version)
     if now.size != entry.size:
         change = f"its size was {entry.size:,} bytes and is now {now.size:,}"
     elif now.sample != entry.sample:
@@ -161,6 +234,10 @@ def check_untouched(job: Job, entry: Input) -> None:
     This check is cheap. It is made after a shard has been read and before its result is published.
     """
     if entry.kind != "file":
+        return
+    if entry.is_read_remotely:
+        if not stores.pins_reads(entry.url):
+            check_remote([entry])
         return
     with suppress(FileNotFoundError):
         stat = storage.fresh_stat(entry.path)

@@ -3,7 +3,7 @@
 A plan is written once. After that, only its format version ever changes.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from gpushard.base import ChangedError, InputError, UsageError, storage
@@ -45,7 +45,7 @@ class Plan:
         return {
             "kind": self.kind,
             "unit": self.unit,
-            "inputs": [asdict(entry) for entry in self.inputs],
+            "inputs": [entry.to_json() for entry in self.inputs],
             "options": self.options,
             "details": self.details.to_json(),
             "shards": self.shards,
@@ -53,8 +53,8 @@ class Plan:
 
     @property
     def paths(self) -> list[str]:
-        """The path of each input."""
-        return [entry.path for entry in self.inputs]
+        """The path or URL of each input, as the user knows it."""
+        return [entry.name for entry in self.inputs]
 
     @property
     def grid(self) -> Grid | None:
@@ -85,7 +85,7 @@ class Plan:
     def place(self, index: int) -> str:
         """Describe where a shard lies in the input, as in "bytes 630 to 720 of reads.tsv"."""
         shard = self.shards[index]
-        path = self.inputs[shard.input].path
+        path = self.inputs[shard.input].name
         if grid := self.grid:
             return f"the tile {grid.box(index)} of {path}"
         unit = self.unit
@@ -99,6 +99,8 @@ def save(job: Job, plan: Plan) -> bool:
     body = plan.to_json()
     has_empty_shard = any(shard.is_empty for shard in plan.shards)
     version = versions.needed_by_plan(plan.details, plan.options, has_empty_shard=has_empty_shard)
+    if any(entry.url for entry in plan.inputs):
+        version = max(version, versions.REMOTE_INPUTS)
     if job.plan_dir != job.root:
         version = max(version, versions.PLAN_VERSIONS)
     return storage.create_json(

@@ -83,6 +83,25 @@ class FolderDetails(PlanDetails):
 
 
 @dataclass(frozen=True)
+class ObjectDetails(FolderDetails):
+    """The details of a plan in which each record is a remote file."""
+
+    kind = "objects"
+
+
+@dataclass(frozen=True)
+class TarDetails(PlanDetails):
+    """The details of a plan for WebDataset tars."""
+
+    kind = "webdataset"
+
+    #: How many of the plan's inputs the user named. The others were found in the named folders.
+    named: int
+    #: For each compressed tar, keyed by input number: the name of its plain copy in prepared/.
+    copies: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class TableDetails(PlanDetails):
     """The details of a plan for table files, such as Parquet."""
 
@@ -97,6 +116,8 @@ class TableDetails(PlanDetails):
     partitions: Mapping[str, Mapping[str, str | int | None]]
     #: The common Arrow schema in base64, if the files differ in their column types.
     schema: str = ""
+    #: The folder in prepared/ with the `TableIndex` of each remote file, if the format has one.
+    indexes: str = ""
 
 
 @dataclass(frozen=True)
@@ -228,6 +249,8 @@ BY_KIND: dict[str, type[PlanDetails]] = {
         TextDetails,
         ArrayDetails,
         FolderDetails,
+        ObjectDetails,
+        TarDetails,
         TableDetails,
         PackedDetails,
         TileDetails,

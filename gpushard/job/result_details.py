@@ -35,6 +35,7 @@ class TableForm(StrEnum):
     ROWS = "rows"  # Single values or tuples, possibly mixed with lines.
     COLUMNS = "columns"  # Arrays, dicts or tables.
     CALLS = "calls"  # The ten columns of deepsignal's calls.
+    FILES = "files"  # With --files: the name and the content of each file.
 
     def joined(self, other: "TableForm") -> "TableForm | None":
         """Return the form of two results together, or None if the results cannot be joined."""

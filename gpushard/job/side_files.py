@@ -17,6 +17,7 @@ class Finding(StrEnum):
     BESIDE_OUTPUT = "beside"  # The command wrote further files beside {output}.
     BESIDE_INPUT = "beside-input"  # The command wrote files beside {input}.
     NAMES_SCRATCH = "names-scratch"  # The command's result mentions a temporary path.
+    NAMES_DOWNLOADS = "names-downloads"  # A result mentions the temporary copy of an object.
 
 
 #: The note for each finding. NAMES is replaced with the example names.
@@ -33,6 +34,10 @@ _NOTES = {
         "the results name temporary paths, such as NAMES, which are deleted once their shard is "
         "done. To give the command the original paths of a folder's files, use {record} or "
         "standard input instead of {input}."
+    ),
+    Finding.NAMES_DOWNLOADS: (
+        "the results name the temporary copies of objects, such as NAMES, which are deleted once "
+        "their shard is done. Write only a file's own name, or use --keep-columns path."
     ),
 }
 

@@ -8,11 +8,13 @@ gpushard can read as many jobs as possible. A release rejects any job with a ver
 from collections.abc import Collection
 
 from gpushard.job.plan_details import (
+    FolderDetails,
     PackedDetails,
     PairDetails,
     PlanDetails,
     SampleDetails,
     TableDetails,
+    TarDetails,
     TileDetails,
 )
 from gpushard.job.result_details import ResultDetails, ResultKind, TileResultDetails
@@ -23,10 +25,13 @@ NEWEST = 5
 FUNCTIONS = 3
 #: The version that a job needs once it has samples or a second plan.
 PLAN_VERSIONS = 4
+#: The version that a plan needs if an input is named by URL.
+REMOTE_INPUTS = 5
 #: The version that a receipt needs if it has the time spent waiting for preparers.
 PREPARERS = 5
 
 _VERSION_1_RESULTS = ("text", "bytes", "arrays", "tile", "folder", "hdf5", "npy")
+_VERSION_5_TABLES = ("arrow", "arrows")
 _VERSION_1_AXES = {"", "YX", "YXC", "ZYX", "ZYXC"}
 #: The flags of `split` that need a version above 1.
 _OPTION_VERSIONS = {
@@ -36,6 +41,8 @@ _OPTION_VERSIONS = {
     "pad": 4,
     "series": 5,
     "channels": 5,
+    "from_sheet": 5,
+    "row": 5,
 }
 
 
@@ -43,14 +50,23 @@ def needed_by_plan(details: PlanDetails, options: Collection[str], *, has_empty_
     """Return the version that a plan needs. `options` names the flags that `split` was given."""
     if has_empty_shard:
         return 5
-    if isinstance(details, TableDetails) and details.schema:
+    if isinstance(details, TarDetails):
         return 5
+    if isinstance(details, FolderDetails) and "group_by" in options:
+        return 5
+    if isinstance(details, TableDetails) and (
+        details.schema or details.format in _VERSION_5_TABLES
+    ):
+        return 5
+    if isinstance(details, PairDetails):
+        halves = (half.details for half in details.halves)
+        return max(4, *(needed_by_plan(half, options, has_empty_shard=False) for half in halves))
     if isinstance(details, SampleDetails) and details.allow_empty:
         return 5
     version = 1
     if isinstance(details, TableDetails | PackedDetails):
         version = 2
-    if isinstance(details, PairDetails | SampleDetails):
+    if isinstance(details, SampleDetails):
         version = 4
     if isinstance(details, TileDetails) and not _VERSION_1_AXES.issuperset(details.axes):
         version = 4
@@ -61,7 +77,7 @@ def needed_by_plan(details: PlanDetails, options: Collection[str], *, has_empty_
 
 def needed_by_result(kind: str, details: ResultDetails, *, is_span: bool, has_skips: bool) -> int:
     """Return the version that a receipt needs. `is_span` is True if it covers several shards."""
-    if kind == ResultKind.ARROW:
+    if kind == ResultKind.ARROW or kind in _VERSION_5_TABLES:
         return 5
     if kind == ResultKind.RECORDS:
         return 4

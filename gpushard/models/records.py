@@ -8,7 +8,7 @@ from typing import Any
 from gpushard.base import UsageError
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns
-from gpushard.interfaces.record_kinds import Files, Rows
+from gpushard.interfaces.record_kinds import Rows
 from gpushard.interfaces.source import Source
 from gpushard.models.options import ColumnOptions
 
@@ -60,16 +60,16 @@ def _open_columns(options: ColumnOptions, source: Source) -> Columns | None:
     """Return the input as columns, or None if neither the flags nor the format need columns."""
     if not (options.columns or options.keep_columns or source.is_columnar):
         return None
-    if isinstance(source, Files) and options.columns:
-        raise UsageError(
-            "A worker gets a folder's files as paths, so --columns does not apply. To put the "
-            "paths in the output, use --keep-columns path."
-        )
     columns = source.as_columns(allow_nan=True)
     if not columns:
         raise UsageError(
             "--columns and --keep-columns need an input that is a table, arrays or a folder. They "
             "cannot be used with --paired."
+        )
+    if options.columns and columns.are_only_kept:
+        raise UsageError(
+            "A worker gets this input as paths or as whole files, so --columns does not apply. To "
+            f"put their names in the output, use --keep-columns {next(iter(columns.descriptions))}."
         )
     if not options.columns and isinstance(source, Rows):
         raise UsageError(

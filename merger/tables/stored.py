@@ -23,7 +23,6 @@ class StoredTables:
     """The tables of one result, which can be read several times."""
 
     shard: int
-    #: The number of rows according to the receipt.
     row_count: int
     read: Callable[[], Iterator[Table]]
     #: If the result is a Parquet file, its schema. The survey can then skip reading the rows.
@@ -57,7 +56,7 @@ def open_result(result: Result, form: TableForm) -> StoredTables:
     if result.format and result.format.table:
         file_schema, _ = result.format.table().describe(path)
     read = partial(_read_in_form, result, form)
-    return StoredTables(result.receipt.shard, result.receipt.records_out, read, file_schema)
+    return StoredTables(result.receipt.shard, result.row_count, read, file_schema)
 
 
 def _legacy_item_types(results: Sequence[Result]) -> Sequence[str] | None:

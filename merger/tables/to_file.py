@@ -12,17 +12,19 @@ from gpushard.formats.format_table import Format
 from gpushard.formats.result_tables import ValueSource
 from gpushard.merger import row_numbers
 from gpushard.merger.results import MergeRequest
-from gpushard.merger.tables import json_text
+from gpushard.merger.tables import json_text, to_folder
 from gpushard.merger.tables.survey import UnifiedTables
 
 
 def prepare(request: MergeRequest, unified: UnifiedTables, format: Format) -> Callable[[], None]:
-    """Check that the format can hold each column, and return a function that writes the file."""
+    """Check that the format can hold each column, and return a function that writes them."""
     assert format.table
     schema, tables = row_numbers.add_to_tables(request, unified.schema, unified.read())
     fields = [_file_field(field) for field in schema]
     for field in fields:
-        if _contains_numpy_only_type(field.type) or not format.table().can_hold(field):
+        is_loadable = not format.part_format or to_folder.is_loadable(field.type)
+        can_hold = is_loadable and format.table().can_hold(field)
+        if _contains_numpy_only_type(field.type) or not can_hold:
             shown_type = arrow.numpy_only_dtype(arrow.leaf_type(field.type)) or field.type
             raise UsageError(
                 f"The result {field.name} is {shown_type}, which {format.name.title()} cannot "
@@ -30,6 +32,8 @@ def prepare(request: MergeRequest, unified: UnifiedTables, format: Format) -> Ca
             )
     file_schema = column_metadata.detach(pa.schema(fields, result_tables.file_metadata(schema)))
     file_tables = (_file_table(table, file_schema) for table in tables)
+    if request.in_parts:
+        return partial(to_folder.write, request, file_schema, file_tables, format)
     return partial(format.table().write, request.temp_path, file_schema, file_tables)
 
 

@@ -207,7 +207,7 @@ def _output_metadata(plan: Plan, scale: Sequence[Sequence[int]], *, quiet: bool)
     If the input cannot be read, return empty metadata, with a warning unless `quiet` is set.
     """
     details = plan.details_as(TileDetails)
-    path = Path(plan.paths[0])
+    path = Path(plan.inputs[0].path)
     choice = Choice(details.series, details.channels)
     try:
         with volume_files.open_volume(

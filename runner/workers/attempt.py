@@ -12,6 +12,7 @@ from gpushard.job import Outcome, Receipt, ResultFolder, generations, plan
 from gpushard.job.dependencies import Role
 from gpushard.runner.messages import Request
 from gpushard.runner.workers import empty_shards, own_writes, worker_table
+from gpushard.runner.workers.command import scratch
 from gpushard.runner.workers.context import Context, Stamps, Worker
 from gpushard.runner.workers.failures import OutdatedError, WorkerError
 
@@ -66,6 +67,7 @@ def _attempt_in_dataset(context: Context, worker: Worker, request: Request) -> R
     try:
         outcome = _compute_from_stable_files(context, worker, request, result)
         with storage_errors(results.path):
+            scratch.note_downloads_named(context, result)
             storage.sync_contents(result)
             size, checksum = storage.measure(result)
             _check_job_and_input_unchanged(context, request.shard)
@@ -92,6 +94,8 @@ def _attempt_in_dataset(context: Context, worker: Worker, request: Request) -> R
         if results.has(span):
             return None
         raise
+    finally:
+        context.source.release(request.shard)
     storage.remove(result)
     return None
 

@@ -13,7 +13,7 @@ class Description:
     arguments: dict[str, str] = field(default_factory=dict)
     #: The names of the dependencies that are found through a search path: programs and modules.
     looked_up: tuple[str, ...] = ()
-    #: Whether each result is a folder of files.
+    #: Whether the results are files, so that the output must be a folder.
     writes_folders: bool = False
     #: Whether the user said how many header lines a result has.
     header_declared: bool = False

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from gpushard.base import processes, storage, storage_errors
+from gpushard.base.remote import downloads
 from gpushard.job import Job, ResultFolder, plan
 from gpushard.job.dependencies import Dependencies, Role
 from gpushard.job.watching import Watch
@@ -68,13 +69,18 @@ def main() -> None:
     reply_fd = int(sys.argv[2])
     scratch_parent = Path(sys.argv[3] or tempfile.gettempdir()).absolute()
     scratch = storage.temporary(scratch_parent)
+
+    def clean_up() -> None:
+        storage.remove(scratch)
+        storage.remove(downloads.folder_beside(scratch))
+
     # There are two guardians, so that one still cleans up if the other is killed. Ray, for example,
     # kills the direct children of an actor that has ended.
-    guardian.fork_guarded(request_fd, reply_fd, signal.SIGTERM, lambda: storage.remove(scratch))
+    guardian.fork_guarded(request_fd, reply_fd, signal.SIGTERM, clean_up)
     # Results are named after the inner guardian, which the worker cannot outlive. So once that
     # guardian is dead, any of its results that has no receipt will never be published.
     owner = processes.owner()
-    guardian.fork_guarded(request_fd, reply_fd, signal.SIGKILL, lambda: storage.remove(scratch))
+    guardian.fork_guarded(request_fd, reply_fd, signal.SIGKILL, clean_up)
     os.set_inheritable(request_fd, False)  # noqa: FBT003 (positional only)
     os.set_inheritable(reply_fd, False)  # noqa: FBT003
     with open(request_fd, "rb") as requests, open(reply_fd, "wb") as replies:
@@ -118,6 +124,7 @@ def start(
     setup: Setup, owner: str, scratch: Path, reply: Callable[[Reply], None]
 ) -> tuple[Context, Worker] | None:
     """Load the worker, and reply with `Ready` or `Failed`. Return None if loading failed."""
+    downloads.use_folder(downloads.folder_beside(scratch))
     try:
         job = Job(Path(setup.job), setup.plan_version, setup.sample)
         spec = worker_table.restore(setup.worker, job)

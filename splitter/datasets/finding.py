@@ -1,17 +1,19 @@
 """Find the samples of --each among the inputs, and give each sample a name."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from gpushard.base import InputError, UsageError, console, storage
 from gpushard.formats import format_table
 from gpushard.job import Job
+from gpushard.job.sheet_rows import Row
 from gpushard.splitter import partners, planning
+from gpushard.splitter.datasets import sheets
 from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.scan import Scan
-from gpushard.splitter.input_names import NamedInput
+from gpushard.splitter.input_names import NamedInput, real_name
 from gpushard.splitter.options import SplitOptions
 
 
@@ -20,8 +22,11 @@ class FoundSample:
     """A sample that was found among the inputs."""
 
     name: str
-    #: One input, or two with --paired.
+    #: One input, or two with --paired. A pattern in a sheet may give any number.
     inputs: list[NamedInput]
+    #: With --sheet, the values for `SplitOptions.row` and `SplitOptions.row_files`.
+    row: Row | None = None
+    row_files: Mapping[str, Sequence[int]] | None = None
 
 
 def find_samples(job: Job, names: Sequence[NamedInput], options: SplitOptions) -> list[FoundSample]:
@@ -30,6 +35,8 @@ def find_samples(job: Job, names: Sequence[NamedInput], options: SplitOptions) -
     A named file is one sample, and a named folder gives one sample for each file in it. If a --glob
     pattern ends with a slash, the matching subfolders are the samples instead.
     """
+    if options.from_sheet:
+        return _samples_of_sheet(job, names[0], options)
     if any(named.kind == "pipe" for named in names):
         raise UsageError("--each names its outputs after files, so it cannot read a pipe.")
     all_globs = options.glob or ()
@@ -45,7 +52,9 @@ def find_samples(job: Job, names: Sequence[NamedInput], options: SplitOptions) -
         groups = _pair_neighbours(names)
     else:
         groups = _pair_folders(names, globs, outputs)
-    return name_samples(groups)
+    # With --paired, the samples are named after the members of the first folder.
+    searched = filter(_is_folder_of_samples, names[:1] if options.paired else names)
+    return name_samples(groups, list(searched))
 
 
 def globs_within_samples(options: SplitOptions) -> tuple[str, ...] | None:
@@ -54,6 +63,8 @@ def globs_within_samples(options: SplitOptions) -> tuple[str, ...] | None:
     For example, with `--glob 'run*/' --glob '*.fast5'`, the folders `run*` are the samples and the
     result is ("*.fast5",). If no pattern ends with a slash, the result is None.
     """
+    if options.from_sheet:
+        return options.glob
     globs = options.glob or ()
     file_globs = tuple(glob for glob in globs if not glob.endswith("/"))
     has_folder_globs = len(file_globs) < len(globs)
@@ -67,7 +78,7 @@ def _sample_name(named: NamedInput) -> str:
 
 def _is_folder_of_samples(named: NamedInput) -> bool:
     """Return whether an input is an ordinary folder, and not a folder format such as Zarr."""
-    return named.kind == "folder" and not format_table.detect_folder(named.path)
+    return named.kind == "folder" and not format_table.detect_folder(named.folder)
 
 
 def _job_outputs(job: Job) -> set[str]:
@@ -90,25 +101,22 @@ def _expand(named: NamedInput, globs: Sequence[str], outputs: set[str]) -> list[
     scan = Scan(
         [glob.rstrip("/") for glob in globs],
         excluded=[],
-        counts_as_file=lambda path: wants_folders or format_table.detect_folder(Path(path)),
+        counts_as_file=lambda folder: wants_folders or format_table.detect_folder(folder),
         # A broken link becomes a sample that is rejected later, so the other samples still run.
         allows_broken_links=True,
     )
-    paths = [str(named.path / path) for _, path, _ in scan.files(str(named))]
+    candidates = [NamedInput.at(found.place) for found in scan.files(named.folder)]
     if scan.hidden_count:
         hidden = console.count(scan.hidden_count, "name")
         console.notice(f"In {named}, skipped {hidden} beginning with a dot.")
     if outputs:
-        paths = [path for path in paths if os.path.realpath(path) not in outputs]
-    index_files = {index for path in paths for index in indexes.index_names(path)}
-    members = []
-    for path in paths:
-        if path in index_files:
-            continue
-        if os.path.isdir(path):
-            members.append(NamedInput(Path(path), "folder"))
-        elif not wants_folders:
-            members.append(NamedInput(Path(path), "file"))
+        candidates = [member for member in candidates if real_name(str(member)) not in outputs]
+    index_files = {index for member in candidates for index in indexes.index_names(str(member))}
+    members = [
+        member
+        for member in candidates
+        if str(member) not in index_files and (member.kind == "folder" or not wants_folders)
+    ]
     if not members:
         content = f"nothing that matches {' or '.join(globs)}" if globs else "no file"
         raise InputError(f"The folder {named} is empty: it holds {content}.")
@@ -167,17 +175,65 @@ def _pair_in_order(
     return pairs
 
 
-def name_samples(groups: list[list[NamedInput]]) -> list[FoundSample]:
-    """Name each group of inputs after its first input. Reject empty and repeated names."""
+def name_samples(
+    groups: list[list[NamedInput]], searched: Sequence[NamedInput] = ()
+) -> list[FoundSample]:
+    """Name each group of inputs after its first input. Reject empty and repeated names.
+
+    If any names are the same, all samples are named by their folders. `searched` holds the folders
+    in which the inputs were found.
+    """
+    firsts = [group[0] for group in groups]
+    names = list(map(_sample_name, firsts))
+    if len(set(names)) < len(names):
+        names = _names_by_folders(firsts, names, searched)
     samples: dict[str, FoundSample] = {}
-    for group in groups:
-        name = _sample_name(group[0])
+    for name, group in zip(names, groups, strict=True):
         if name in samples:
             raise UsageError(
                 f"{samples[name].inputs[0]} and {group[0]} would both be the sample {name!r}, and "
-                "would share one output. Rename one of them, or leave it out."
+                "would share one output. Rename one of them, or name the samples with --sheet."
             )
         if not name.strip("."):
             raise UsageError(f"{group[0]} has no name but its extension. Rename it.")
         samples[name] = FoundSample(name, group)
     return list(samples.values())
+
+
+def _names_by_folders(
+    inputs: Sequence[NamedInput], own_names: Sequence[str], searched: Sequence[NamedInput]
+) -> list[str]:
+    """Join each input's folders and own name, without what all inputs begin or end with.
+
+    So run/liver/pass/reads.fq and run/brain/pass/reads.fq are liver and brain. The folders below a
+    searched folder are kept even if all inputs share them, so that new samples rename no others.
+    """
+    folders = [PurePath(os.path.abspath(named.path)).parent for named in inputs]
+    top = os.path.commonpath([*folders, *(os.path.abspath(named.path) for named in searched)])
+    all_parts = [
+        [*folder.relative_to(top).parts, name]
+        for folder, name in zip(folders, own_names, strict=True)
+    ]
+    while min(map(len, all_parts)) > 1 and len({parts[-1] for parts in all_parts}) == 1:
+        for parts in all_parts:
+            parts.pop()
+    return ["_".join(parts) for parts in all_parts]
+
+
+def _samples_of_sheet(job: Job, sheet: NamedInput, options: SplitOptions) -> list[FoundSample]:
+    outputs = _job_outputs(job)
+    samples = []
+    for sample in sheets.read(sheet, paired=options.paired):
+        paths = (os.path.realpath(cell) for cell in sample.other_cells if os.path.isfile(cell))
+        row_files = {path: file_stamp(path) for path in paths if path not in outputs}
+        samples.append(FoundSample(sample.name, sample.inputs, sample.row, row_files))
+    return samples
+
+
+def file_stamp(path: str) -> list[int]:
+    """Return the size and modification time of a file that a cell names, or [] if it is gone."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return []
+    return [status.st_size, status.st_mtime_ns]

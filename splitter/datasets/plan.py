@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from gpushard.base import InputError, UsageError, console, storage
+from gpushard.base import ChangedError, InputError, UsageError, console, storage
 from gpushard.base.console import Message
-from gpushard.job import Input, Job, Plan, Shard, datasets, plan as plans
+from gpushard.base.remote.files import RemoteFolder
+from gpushard.job import Input, Job, Plan, Shard, datasets, plan as plans, sheet_rows
 from gpushard.job.plan_details import SampleDetails
 from gpushard.splitter import planning, replanning
 from gpushard.splitter.datasets import finding
 from gpushard.splitter.datasets.finding import FoundSample
-from gpushard.splitter.input_names import NamedInput
+from gpushard.splitter.input_names import NamedInput, real_name, resolve_inputs
 from gpushard.splitter.options import SplitOptions, check_shard_limit
 from gpushard.splitter.replanning import RerunPolicy
 
@@ -105,19 +106,45 @@ def verify_samples(
 ) -> None:
     """Reject samples that have changed. `names`, if given, says where the inputs are now."""
     options = SplitOptions().with_defaults_from(plan.options)
+    if options.from_sheet and not names:
+        names = resolve_inputs(plan.paths[:1])
     current = finding.find_samples(job, names, options) if names else []
     current_by_name = {sample.name: sample for sample in current}
     for sample in datasets.list_datasets(job, plan):
         if storage.exists(sample.job.next.plan):
             raise plans.replanned_error()
+        if options.from_sheet:
+            found = current_by_name.get(sample.name)
+            _check_row(plan.paths[0], sample.job, found, accept_input=accept_input)
         if moved := current_by_name.get(sample.name):
-            sample_options = _options_for(moved, options)
+            sample_options = replace(_options_for(moved, options), row=None, row_files=None)
             planning.confirm(
                 sample.job, moved.inputs, sample_options, resuming=True, accept_input=accept_input
             )
         else:
             sample_plan = plans.load(sample.job)
             planning.verify_inputs(sample.job, sample_plan, None, accept_input=accept_input)
+
+
+def _check_row(sheet: str, sample: Job, found: FoundSample | None, *, accept_input: bool) -> None:
+    """Reject a sample whose row has changed, or whose row names a file that has changed."""
+    plan = plans.load(sample)
+    remedy = "Restore it, or run with --rerun-changed to compute the changed samples again."
+    planned_inputs = [real_name(entry.name) for entry in planning.named_inputs(plan)]
+    if found is None or found.row != sheet_rows.row_of(plan):
+        raise ChangedError(
+            f"The row of the sample {sample.sample} in {sheet} has changed. {remedy}"
+        )
+    if not accept_input and planned_inputs != [real_name(str(named)) for named in found.inputs]:
+        raise ChangedError(
+            f"The row of the sample {sample.sample} in {sheet} now leads to other files. If they "
+            "were only moved, run with --accept-input. Otherwise run with --rerun-changed."
+        )
+    for path, stamp in plan.options.get("row_files", {}).items():
+        if finding.file_stamp(path) != stamp:
+            raise ChangedError(
+                f"{path}, which the row of the sample {sample.sample} names, has changed. {remedy}"
+            )
 
 
 def _replan_samples(
@@ -160,11 +187,17 @@ def _replan_samples(
 
 def _options_for(sample: FoundSample, options: SplitOptions) -> SplitOptions:
     """Return the job's options as they apply to one sample."""
-    options = replace(options, each=False, glob=finding.globs_within_samples(options), exclude=())
+    globs = finding.globs_within_samples(options)
+    options = replace(options, each=False, from_sheet=False, glob=globs, exclude=())
+    options = replace(options, row=sample.row, row_files=sample.row_files)
     return planning.with_inner_paths(options, sample.inputs)
 
 
 def _size_on_disk(named: NamedInput) -> int:
+    if isinstance(named.remote, RemoteFolder):
+        return sum(stamp.size for stamp in named.remote.objects.values())
+    if named.remote:
+        return named.remote.stamp.size
     total = 0
     for file in storage.files_under(named.path):
         with suppress(OSError):
@@ -200,6 +233,8 @@ def _job_plan(
     """
 
     def entry_for(named: NamedInput, size: int) -> Input:
+        if named.remote:
+            return Input(str(named), "", size, 0, "", named.kind, url=str(named))
         return Input(str(named), os.path.relpath(named.path, job.root), size, 0, "", named.kind)
 
     entries = [entry_for(named, 0) for named in names]

@@ -41,7 +41,7 @@ class SampleSource(Source):
 
     def new_files(self) -> list[str]:
         """Return the inputs of new samples, and the new files within samples that are folders."""
-        names = resolve_inputs([entry.path for entry in planning.named_inputs(self.plan)])
+        names = resolve_inputs([entry.name for entry in planning.named_inputs(self.plan)])
         known_names = {sample.name for sample in self._samples}
         known_names.update(datasets.rejected_samples(self.plan))
         options = SplitOptions().with_defaults_from(self.plan.options)

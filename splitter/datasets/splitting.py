@@ -92,8 +92,8 @@ def check_listed_files(job: Job, plan: Plan) -> None:
 
 
 def describe_new_files(job: Job, plan: Plan) -> str | None:
-    """Return a note about the files added to an input folder since the split, or None."""
-    if not any(entry.kind == "folder" for entry in plan.inputs):
+    """Return a note about the files added to a folder or a sheet since the split, or None."""
+    if not planning.can_grow(plan):
         return None
     try:
         paths = planning.new_input_files(open_job(job, plan))
@@ -112,7 +112,7 @@ def describe_new_files(job: Job, plan: Plan) -> str | None:
 
 def _input_arguments(plan: Plan, options: SplitOptions) -> list[str]:
     """Return the plan's named inputs as a user would write them, such as `reads.h5:/signals`."""
-    paths = [entry.path for entry in planning.named_inputs(plan)]
+    paths = [entry.name for entry in planning.named_inputs(plan)]
     if not options.inner:
         return paths
     return [

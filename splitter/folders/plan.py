@@ -1,21 +1,23 @@
 """Plan folders of files. The split saves a list of the files, and each shard is a range of it."""
 
-import os
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
+from os.path import splitext
 from pathlib import Path
 from typing import BinaryIO
 
-from gpushard.base import console, permissions
+from gpushard.base import UsageError, console, permissions
+from gpushard.base.remote import files, urls
+from gpushard.base.remote.files import RemoteFile
 from gpushard.job import Input, Job, Plan, Shard, filelists, inputs
 from gpushard.job.filelists import FILE_OVERHEAD_BYTES
-from gpushard.job.plan_details import FolderDetails
-from gpushard.splitter.folders import indexes
-from gpushard.splitter.folders.scan import Scan
-from gpushard.splitter.input_names import NamedInput
+from gpushard.job.plan_details import FolderDetails, ObjectDetails
+from gpushard.splitter.folders import indexes, stems
+from gpushard.splitter.folders.scan import Found, Scan
+from gpushard.splitter.input_names import NamedInput, any_remote, real_name
 from gpushard.splitter.options import SplitOptions, apportion, report_empty
 
 _HASH_BUCKETS = 256
@@ -30,8 +32,10 @@ class _Listing:
     #: The total weight of the files before each file. A file's weight is its size plus
     #: `FILE_OVERHEAD_BYTES`.
     weights: "array[int]" = field(default_factory=lambda: array("q", [0]))
-    #: The positions where a cut would separate a data file from its index.
-    forbidden_cuts: set[int] = field(default_factory=set)
+    #: For each file, whether it must stay with the file before it. That holds for an index and its
+    #: data file, and with --group-by stem for the files of one stem.
+    stays_with_previous: bytearray = field(default_factory=bytearray)
+    has_indexes: bool = False
 
     @property
     def file_count(self) -> int:
@@ -57,19 +61,23 @@ class _NameHashes:
 
 def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Scan the input folders, save the list of their files in `folder`, and cut that list."""
-    options.allow_only("folders", "glob")
+    options.allow_only("folders", "glob", "group_by")
+    by_stem = stems.are_grouped(options.to_json())
+    if by_stem and any(named.kind != "folder" for named in names):
+        raise UsageError("--group-by stem applies to the files of a folder, not to a named file.")
     # A file that is named by itself must not be found again in a named folder.
     excluded = [*options.exclude, *(str(named) for named in names if named.kind == "file")]
-    scan = Scan(options.glob or (), list(map(os.path.realpath, excluded)))
+    scan = Scan(options.glob or (), list(map(real_name, excluded)), by_stem=by_stem)
+    _check_not_nested(names)
     folder.mkdir(parents=True)
     base_names = _NameHashes()
     with open(folder / "files", "x+b") as list_file:
         listings = [_write_listing(scan, named, list_file, base_names) for named in names]
         permissions.close_like(job.root, map(Path, scan.example_by_access.values()))
-        shards, spans = _cut(listings, list_file, options)
+        shards, spans = _cut(listings, list_file, options, by_stem=by_stem)
     if shards:
         report_empty(
-            [named for named, files in zip(names, listings, strict=True) if not files.file_count]
+            [named for named, found in zip(names, listings, strict=True) if not found.file_count]
         )
     else:
         content = f"no file that matches {' or '.join(scan.globs)}" if scan.globs else "no file"
@@ -88,19 +96,48 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
     entries = tuple(
         _input_entry(job, named, listing) for named, listing in zip(names, listings, strict=True)
     )
-    details = FolderDetails(
+    details_class = ObjectDetails if any_remote(names) else FolderDetails
+    details = details_class(
         list=f"{folder.relative_to(job.all_prepared)}/files",
         spans=spans,
         unique=base_names.are_unique(),
-        indexes=any(listing.forbidden_cuts for listing in listings),
+        indexes=any(listing.has_indexes for listing in listings),
     )
-    return Plan("files", entries, options.to_json(), details, tuple(shards))
+    plan = Plan("files", entries, options.to_json(), details, tuple(shards))
+    if not by_stem:
+        _warn_if_stems_are_cut(job, plan)
+    return plan
+
+
+def _check_not_nested(names: Sequence[NamedInput]) -> None:
+    """Reject a remote folder within another. On a disk, the scan visits each folder only once."""
+    folders = sorted(f"{named}/" for named in names if named.remote and named.kind == "folder")
+    for outer, inner in pairwise(folders):
+        if urls.is_within(inner, outer):
+            raise UsageError(f"The input {inner} lies in {outer}, which would repeat its files.")
+
+
+def _warn_if_stems_are_cut(job: Job, plan: Plan) -> None:
+    """Warn about the first two files, such as 1.jpg and 1.txt, that a cut has separated."""
+    last_path = ""
+    for index, shard in enumerate(plan.shards):
+        entries = filelists.read_shard_entries(job, plan, index)
+        if not entries:
+            continue
+        first_path = entries[0].path
+        if shard.start and splitext(first_path)[0] == splitext(last_path)[0]:
+            console.warn(
+                f"{last_path} and {first_path} have the same stem, but lie in different shards. If "
+                "such files belong together, split into a new --job with --group-by stem."
+            )
+            return
+        last_path = entries[-1].path
 
 
 def _input_entry(job: Job, named: NamedInput, listing: _Listing) -> Input:
     if named.kind == "file":
-        return inputs.fingerprint(job, named.path)
-    return inputs.describe_folder(job, named.path, listing.total_bytes)
+        return inputs.fingerprint(job, named.file)
+    return inputs.describe_folder(job, named.folder, listing.total_bytes)
 
 
 def _write_listing(
@@ -108,25 +145,39 @@ def _write_listing(
 ) -> _Listing:
     """Append one input's files to `list_file`, and add their names to `base_names`."""
     listing = _Listing(array("q", [list_file.tell()]))
-    files: Iterable[tuple[str, str, os.stat_result]]
-    if named.kind == "file":
-        files = [(named.path.name, "", named.path.stat())]
-    else:
-        files = scan.files(str(named))
     previous_path = ""
-    for name, path, status in files:
-        if indexes.belong_together(previous_path, path):
-            listing.forbidden_cuts.add(listing.file_count)
+    for found in _files_of(scan, named):
+        path = found.path
+        if named.remote and path:
+            files.local_path_for(Path(), named, path)  # This rejects a name such as ../a.
+        is_index = indexes.belong_together(previous_path, path)
+        shares_stem = scan.by_stem and previous_path and _same_key(previous_path, path)
+        listing.has_indexes |= is_index
+        listing.stays_with_previous.append(bool(is_index or shares_stem))
         previous_path = path
-        written = list_file.write(filelists.encode(status.st_size, status.st_mtime_ns, path))
+        written = list_file.write(filelists.encode(found.size, found.version, path))
         listing.offsets.append(listing.offsets[-1] + written)
-        listing.weights.append(listing.weights[-1] + status.st_size + FILE_OVERHEAD_BYTES)
-        base_names.add(name)
+        listing.weights.append(listing.weights[-1] + found.size + FILE_OVERHEAD_BYTES)
+        base_names.add(found.name or named.path.name)
     return listing
 
 
+def _files_of(scan: Scan, named: NamedInput) -> Iterable[Found]:
+    """Return a folder's files. A named file is its own only member, with an empty path."""
+    if named.kind != "file":
+        return scan.files(named.folder)
+    if isinstance(named.file, RemoteFile):
+        return [Found("", *named.file.stamp, named.path)]
+    status = named.path.stat()
+    return [Found("", status.st_size, str(status.st_mtime_ns), named.path)]
+
+
+def _same_key(first_path: str, second_path: str) -> bool:
+    return stems.key_of(first_path) == stems.key_of(second_path)
+
+
 def _cut(
-    listings: Sequence[_Listing], list_file: BinaryIO, options: SplitOptions
+    listings: Sequence[_Listing], list_file: BinaryIO, options: SplitOptions, *, by_stem: bool
 ) -> tuple[list[Shard], list[tuple[int, int, str]]]:
     """Return the shards, and for each shard the start, end and checksum of its part of the list."""
     total_shards = options.shard_count(sum(listing.total_bytes for listing in listings))
@@ -137,7 +188,11 @@ def _cut(
     for number, (listing, shard_count) in enumerate(zip(listings, shard_counts, strict=True)):
         if not listing.file_count:
             continue
-        bounds = options.record_bounds(listing.file_count) or _even_bounds(listing, shard_count)
+        if by_stem and options.shard_records:
+            starts = (start for start, stays in enumerate(listing.stays_with_previous) if not stays)
+            bounds = [*islice(starts, 0, None, options.shard_records), listing.file_count]
+        else:
+            bounds = options.record_bounds(listing.file_count) or _even_bounds(listing, shard_count)
         for start, stop in pairwise(_avoid_forbidden_cuts(listing, bounds)):
             weight = listing.weights[stop] - listing.weights[start]
             shards.append(Shard(number, start, stop, weight))
@@ -149,10 +204,10 @@ def _cut(
 
 
 def _avoid_forbidden_cuts(listing: _Listing, bounds: list[int]) -> list[int]:
-    """Move each cut that lies between a data file and its index to after both files."""
+    """Move each cut that lies between files that belong together to after those files."""
     allowed = set()
     for cut in bounds:
-        while cut in listing.forbidden_cuts:
+        while cut < listing.file_count and listing.stays_with_previous[cut]:
             cut += 1
         allowed.add(cut)
     return sorted(allowed)

@@ -4,19 +4,24 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from gpushard.base import ChangedError, InputError, storage
+from gpushard.base import ChangedError, InputError, UsageError, storage
+from gpushard.base.remote.files import Folder
+from gpushard.formats.webdataset import KEY
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns
 from gpushard.interfaces.source import Source
 from gpushard.interfaces.staging import InputCounts
-from gpushard.job import Job, Plan, filelists
+from gpushard.job import Input, Job, Plan, filelists
 from gpushard.job.plan_details import FolderDetails
-from gpushard.splitter.folders import indexes
+from gpushard.splitter import keyed_batches
+from gpushard.splitter.folders import indexes, stems
 from gpushard.splitter.folders.scan import Scan
+from gpushard.splitter.keyed_batches import Keyed, KeyedRecord
 
 _MAX_NAME_BYTES = 255
 #: If a link's name is too long or already in use, only this many final characters are kept.
@@ -33,36 +38,38 @@ class FilesSource(Source):
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
         self._details = plan.details_as(FolderDetails)
+        self._by_stem = stems.are_grouped(plan.options)
 
-    def paths(self, index: int, *, allow_missing: bool = False) -> list[Path]:
+    def paths(self, index: int) -> list[Path]:
         """Return the shard's files. Raise ChangedError if a file has changed since the split."""
-        folder = self._path(index)
-        accepts_new_times = storage.exists(self.job.accepted_inputs)
-        paths = []
-        for entry in self._list_entries(range(index, index + self._joined)):
-            path = folder / entry.path
-            _check_unchanged(
-                path, entry, allow_missing=allow_missing, allow_new_time=accepts_new_times
-            )
-            paths.append(path)
-        return paths
+        return list(self._local_paths(index))
+
+    def listed_paths(self, index: int) -> list[Path]:
+        """Implement `record_kinds.Files`."""
+        return [self._path(index) / entry.path for entry in self._entries(index)]
+
+    def tree_path(self, record: Path | KeyedRecord) -> str:
+        """Implement `record_kinds.Tree`. The top of the tree is the folder with all inputs."""
+        if not isinstance(record, Path):
+            return keyed_batches.key_of(record)
+        return os.path.relpath(self._original_path(record), self._top_folder)
 
     def as_columns(self, *, allow_nan: bool) -> Columns:
-        from gpushard.splitter.folders.columns import FolderColumns
+        from gpushard.splitter.name_columns import NameColumns
 
-        return FolderColumns(self)
+        if self._by_stem:
+            return NameColumns(self, KEY, lambda _, record: keyed_batches.key_of(record))
+        return NameColumns(self, "path", self._path_within_input)
 
-    def batches(self, index: int, size: int) -> Iterator[Batch[list[Path]]]:
-        paths = self.paths(index)
-        for start in range(0, len(paths), size):
-            batch_paths = paths[start : start + size]
-            progress = (start + len(batch_paths)) / len(paths)
-            yield Batch(batch_paths, len(batch_paths), progress, partial(_locate, batch_paths))
+    def batches(self, index: int, size: int) -> Iterator[Batch[Any]]:
+        if self._by_stem:
+            return keyed_batches.in_batches(self._keyed_records(index), size, self.batch_bytes)
+        return self._path_batches(index, size)
 
     def stream(self, index: int, tally: InputCounts) -> Iterator[bytes]:
         """Yield the shard's paths, one on each line."""
         paths = self.paths(index)
-        tally.records = len(paths)
+        tally.records = self._count_records(index)
         for path in paths:
             if "\n" in str(path):
                 raise InputError(f"The name {str(path)!r} has a line end in it, so use {{input}}.")
@@ -70,8 +77,11 @@ class FilesSource(Source):
 
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         """Make one flat folder of links, because many tools do not look into subfolders."""
-        targets = self.paths(index)
-        tally.records = len(targets)
+        targets = []
+        for target in self._local_paths(index):
+            targets.append(target)
+            alive()
+        tally.records = self._count_records(index)
         if self._is_single_file(index):
             self._make_links({path: targets[0]}, alive)
             return
@@ -86,9 +96,13 @@ class FilesSource(Source):
         self._make_links(links, alive)
 
     def record_arguments(self, index: int) -> Iterator[str]:
+        if self._by_stem:
+            raise UsageError("{record} is one file, so with --group-by stem use {input}.")
         return map(str, self.paths(index))
 
     def plan_subset(self, ends: Sequence[int]) -> Plan:
+        if self._by_stem:
+            ends = self._files_in_groups(ends)
         plan = super().plan_subset(ends)
         shard_inputs = [shard.input for shard in self.plan.shards]
         first_shard = shard_inputs.index(plan.shards[0].input)
@@ -129,18 +143,14 @@ class FilesSource(Source):
         return False
 
     def new_files(self) -> list[str]:
-        split_time = self.job.prepared(self._details.list).parent.stat().st_mtime
-        folders = (folder for root in self.plan.paths for folder, _, _ in os.walk(root))
-        # Adding a file updates its folder's change time, so old folders need no scan.
-        cutoff = split_time - _CLOCK_SLACK_SECONDS
-        if not any(os.stat(folder).st_ctime > cutoff for folder in folders):
+        if not self._may_have_new_files():
             return []
         listed_hashes = set(map(hash, filelists.paths(self.job, self.plan)))
         scan = self._new_scan()
         new_paths = []
-        for root in self.plan.paths:
-            for _, relative_path, _ in scan.files(root):
-                path = os.path.join(root, relative_path)
+        for folder in self._current_folders():
+            for found in scan.files(folder):
+                path = os.path.join(str(folder), found.path)
                 if hash(path) not in listed_hashes:
                     new_paths.append(path)
         return new_paths
@@ -149,11 +159,104 @@ class FilesSource(Source):
         for index in range(len(self.plan.shards)):
             # Users delete files that are done, so a missing file is an error only when its shard
             # is computed.
-            self.paths(index, allow_missing=True)
+            self._checked_paths(index, allow_missing=True)
 
     def check_untouched(self, index: int) -> None:
         super().check_untouched(index)
         self.paths(index)
+
+    # `ObjectSource` replaces the methods from here to `_locate`.
+
+    def _may_have_new_files(self) -> bool:
+        split_time = self.job.prepared(self._details.list).parent.stat().st_mtime
+        folders = (folder for root in self.plan.paths for folder, _, _ in os.walk(root))
+        # Adding a file updates its folder's change time, so old folders need no scan.
+        cutoff = split_time - _CLOCK_SLACK_SECONDS
+        return any(os.stat(folder).st_ctime > cutoff for folder in folders)
+
+    def _current_folders(self) -> Sequence[Folder]:
+        return [entry.folder for entry in self.plan.inputs if entry.kind == "folder"]
+
+    def _root(self, index: int) -> Path:
+        """Return the local path that the paths in a shard's entries are relative to."""
+        return self._path(index)
+
+    def _original_path(self, path: Path) -> Path:
+        """Return where a file that a worker gets lies in relation to `_original_roots`."""
+        return path
+
+    def _original_roots(self) -> list[Path]:
+        return [Path(os.path.normpath(path)) for path in self.plan.paths]
+
+    def _local_paths(self, index: int) -> Iterator[Path]:
+        """Yield a path at which each of the shard's files can be read."""
+        return iter(self._checked_paths(index, allow_missing=False))
+
+    def _contents(self, index: int) -> Iterator[bytes]:
+        """Yield the bytes of each of the shard's files."""
+        return map(Path.read_bytes, self._local_paths(index))
+
+    def _locate(self, index: int, paths: Sequence[Path], position: int) -> str:
+        return str(paths[position])
+
+    def _checked_paths(self, index: int, *, allow_missing: bool) -> list[Path]:
+        folder = self._path(index)
+        accepts_new_times = storage.exists(self.job.accepted_inputs)
+        paths = []
+        for entry in self._entries(index):
+            path = folder / entry.path
+            _check_unchanged(
+                path, entry, allow_missing=allow_missing, allow_new_time=accepts_new_times
+            )
+            paths.append(path)
+        return paths
+
+    def _path_batches(self, index: int, size: int) -> Iterator[Batch[list[Path]]]:
+        shard = self.plan.shards[index]
+        paths = self._local_paths(index)
+        done = 0
+        while batch_paths := list(islice(paths, size)):
+            done += len(batch_paths)
+            locate = partial(self._locate, index, batch_paths)
+            yield Batch(batch_paths, len(batch_paths), done / (shard.stop - shard.start), locate)
+
+    def _keyed_records(self, index: int) -> Iterator[Keyed]:
+        root = self._original_roots()[self.plan.shards[index].input]
+        key_prefix = "".join(f"{part}/" for part in root.relative_to(self._top_folder).parts)
+        paths = [entry.path for entry in self._entries(index)]
+        return stems.records(self._entry(index).name, key_prefix, paths, self._contents(index))
+
+    def _count_records(self, index: int) -> int:
+        paths = [entry.path for entry in self._entries(index)]
+        return len(list(stems.group_ends(paths))) if self._by_stem else len(paths)
+
+    def _files_in_groups(self, group_counts: Sequence[int]) -> list[int]:
+        """Return how many files the first N groups of the largest input have, for each N."""
+        input_number = self._largest_input().input
+        ends: list[int] = []
+        for index, shard in enumerate(self.plan.shards):
+            if shard.input == input_number and len(ends) < max(group_counts):
+                paths = [entry.path for entry in self._entries(index)]
+                ends += [shard.start + end for end in stems.group_ends(paths)]
+        return [ends[min(count, len(ends)) - 1] for count in group_counts]
+
+    def _path_within_input(self, index: int, path: Path) -> str:
+        if self._is_single_file(index):
+            return path.name
+        return str(path.relative_to(self._root(index)))
+
+    @cached_property
+    def _top_folder(self) -> Path:
+        """The innermost folder that is or holds every input."""
+        roots = zip(self._original_roots(), self.plan.inputs, strict=True)
+        folders = [root if entry.kind == "folder" else root.parent for root, entry in roots]
+        return Path(os.path.commonpath(folders))
+
+    def _entry(self, index: int) -> Input:
+        return self.plan.inputs[self.plan.shards[index].input]
+
+    def _entries(self, index: int) -> list[filelists.Entry]:
+        return list(self._list_entries(range(index, index + self._joined)))
 
     def _list_entries(self, shard_numbers: range) -> Iterator[filelists.Entry]:
         """Yield the entries that the saved list of files has for these shards."""
@@ -195,7 +298,7 @@ class FilesSource(Source):
         """
         if self._details.unique:
             return target.name
-        parts = list(target.relative_to(self._path(index)).parts)
+        parts = list(target.relative_to(self._root(index)).parts)
         if len(self.plan.inputs) > 1:
             parts.insert(0, str(self.plan.shards[index].input + 1))
         return "__".join(parts)
@@ -211,7 +314,7 @@ class FilesSource(Source):
 
     def _is_single_file(self, index: int) -> bool:
         """Return whether the input is a file and not a folder, as a sample of --each may be."""
-        return self.plan.inputs[self.plan.shards[index].input].kind == "file"
+        return self._entry(index).kind == "file"
 
 
 def _check_unchanged(
@@ -227,7 +330,7 @@ def _check_unchanged(
     else:
         if status.st_size != entry.size:
             change = f"its size was {entry.size:,} bytes and is now {status.st_size:,}. Restore it"
-        elif status.st_mtime_ns != entry.mtime_ns and not allow_new_time:
+        elif str(status.st_mtime_ns) != entry.version and not allow_new_time:
             change = (
                 "its modification time differs. If the file was only touched or copied, use "
                 "--accept-input"
@@ -238,7 +341,3 @@ def _check_unchanged(
         f"The input {path} changed after it was split: {change}, or run with "
         "--rerun-changed to compute it again."
     )
-
-
-def _locate(paths: list[Path], position: int) -> str:
-    return str(paths[position])

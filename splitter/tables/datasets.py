@@ -3,17 +3,11 @@
 A subfolder named like `year=2024` is a partition. It gives the column `year` to the files in it.
 """
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
-
-from gpushard.base import InputError
-from gpushard.formats import format_table
-from gpushard.formats.format_table import Format
-from gpushard.splitter.folders.scan import Scan
 
 #: The columns that a file gets from its partition folders, with their values.
 Partition = dict[str, str | int | None]
@@ -22,33 +16,6 @@ Partition = dict[str, str | int | None]
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 #: An integer that has no leading zeros, and is short enough for an int64.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-
-
-def data_files(
-    folder: Path, format: Format | None, globs: Sequence[str], excluded: Sequence[str]
-) -> Iterator[Path]:
-    """Yield the table's files. If `format` is given, reject any file that has another format.
-
-    Files and folders whose names begin with an underscore, such as _SUCCESS, hold the writer's
-    metadata and are skipped. A name that also contains "=", such as `_year=2024`, is a partition
-    and is not skipped.
-    """
-    if (folder / "_delta_log").exists() or any(folder.glob("metadata/*.metadata.json")):
-        raise InputError(
-            f"{folder} is a Delta or Iceberg table, whose folder also holds rows that were "
-            "deleted. Export the table as plain Parquet."
-        )
-    scan = Scan(globs, [os.path.realpath(path) for path in excluded])
-    for _, relative_path, _ in scan.files(str(folder)):
-        if any(name.startswith("_") and "=" not in name for name in relative_path.split("/")):
-            continue
-        path = folder / relative_path
-        if format and format_table.detect_file(path) is not format:
-            raise InputError(
-                f"{path} is not {format.name}, or is cut off. If it does not belong to "
-                f"the dataset, choose the files with --glob '*{format.suffixes[0]}'."
-            )
-        yield path
 
 
 class OuterPartitions(NamedTuple):

@@ -2,18 +2,21 @@
 
 import os
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from gpushard.base import InputError, UsageError, console
+from gpushard.base import InputError, console, storage
+from gpushard.base.remote.files import map_files
 from gpushard.formats import format_table, pandas_index
 from gpushard.formats.arrow import Schema
 from gpushard.formats.format_table import Format
-from gpushard.job import Input, Job, Plan, Shard, inputs
+from gpushard.job import Job, Plan, Shard
 from gpushard.job.plan_details import TableDetails
+from gpushard.splitter import file_sets
+from gpushard.splitter.file_sets import Member
 from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion
 from gpushard.splitter.tables import datasets, schemas
@@ -45,29 +48,20 @@ class _TableFile:
 
 def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: Path) -> Plan:
     """Plan table files, and folders of table files, as one dataset."""
-    forced_format = format_table.find_by_name(options.format or "")
-    format = forced_format or format_table.detect_file(names[0].path)
-    if not format or not format.table:
-        raise InputError(
-            f"{names[0]} is a typed table, so --format {options.format} cannot be used with it."
-        )
-    allowed_options = ["format"]
-    if any(named.kind == "folder" for named in names):
-        allowed_options.append("glob")
-    options.allow_only(format.name, *allowed_options)
+    has_folders = any(named.kind == "folder" for named in names)
+    entries, members = file_sets.list_inputs(job, names, options)
+    format = _common_format(names, members, options)
+    options.allow_only(format.name, "format", *(["glob"] if has_folders else []))
     format.require()
-    entries, relative_paths = _list_inputs(job, names, format, options)
-    if not relative_paths:
+    if not members:
         problem = f"The folder {names[0]} is empty: it holds no {format.name} file."
         empty_shard = options.empty_shard(0, 0, problem)
         details = TableDetails(format.name, len(names), {})
         return Plan("rows", tuple(entries), options.to_json(), details, (empty_shard,))
 
-    files = [
-        _describe(format, number, entries[number].path, relative_path)
-        for number, relative_path in relative_paths.items()
-    ]
-    lowest_number = min(relative_paths)
+    describe = partial(_describe, format, folder)
+    files = list(map_files(describe, members, are_remote=file_sets.any_remote(members)))
+    lowest_number = min(member.number for member in members)
     # The schemas of files without rows are ignored, unless no file has rows.
     schema_by_path = {file.path: file.schema for file in files if file.row_count}
     if not schema_by_path:
@@ -85,48 +79,45 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
         for file, partition in zip(files, partitions, strict=True)
         if partition
     }
-    details = TableDetails(format.name, len(names), partition_by_number, common_schema)
+    indexes = str(folder.relative_to(job.all_prepared)) if folder.exists() else ""
+    details = TableDetails(format.name, len(names), partition_by_number, common_schema, indexes)
     return Plan("rows", tuple(entries), options.to_json(), details, tuple(shards))
 
 
-def _list_inputs(
-    job: Job, names: list[NamedInput], format: Format, options: SplitOptions
-) -> tuple[list[Input], dict[int, str]]:
-    """Return the plan's inputs, and the relative path of each table file among them.
-
-    The named inputs come first, and then the files within the named folders. The dict maps a file's
-    position in that list to the path within its folder, or to "" if the user named the file itself.
-    """
-    entries = []
-    for named in names:
-        if named.kind == "folder":
-            entries.append(inputs.describe_folder(job, named.path))
-        else:
-            entries.append(inputs.fingerprint(job, named.path))
-    relative_paths = {}
-    for number, named in enumerate(names):
-        if named.kind != "folder":
-            if format_table.detect_file(named.path) is not format:
-                raise InputError(f"{named} is not {format.name}, or it is cut off.")
-            relative_paths[number] = ""
-            continue
-        paths = list(datasets.data_files(named.path, format, options.glob or (), options.exclude))
-        for path in paths:
-            relative_paths[len(entries)] = str(path.relative_to(named.path))
-            entries.append(inputs.fingerprint(job, path))
-    counts = Counter(os.path.normpath(entry.path) for entry in entries)
-    for name, count in counts.most_common(1):
-        if count > 1:
-            raise UsageError(f"The inputs include {name} twice, which would repeat its rows.")
-    return entries, relative_paths
+def _common_format(
+    names: Sequence[NamedInput], members: Sequence[Member], options: SplitOptions
+) -> Format:
+    """Return the format of the dataset's files. Raise InputError unless all files have it."""
+    forced = format_table.find_by_name(options.format or "")
+    if forced and not forced.table:
+        raise InputError(
+            f"{names[0]} is a typed table, so --format {options.format} cannot be used with it."
+        )
+    files = [member.file for member in members]
+    are_remote = file_sets.any_remote(members)
+    formats = list(map_files(format_table.detect_file, files, are_remote=are_remote))
+    # Without --format, an input is a table by itself, or is a saved dataset of Arrow streams.
+    expected = forced or next(filter(None, formats), None) or format_table.ARROW_STREAM
+    if formats and formats[0] and formats[0].variant_of is expected:
+        expected = formats[0]
+    for member, format in zip(members, formats, strict=True):
+        if format is not expected or not format.table:
+            raise file_sets.wrong_format_error(member, expected.name, expected.suffixes[0])
+    return expected
 
 
-def _describe(format: Format, number: int, path: str, relative_path: str) -> _TableFile:
+def _describe(format: Format, folder: Path, member: Member) -> _TableFile:
+    """Read a file's metadata. Save a remote file's index in `folder`, for the workers."""
     assert format.table
-    schema, groups = format.table().describe(Path(path))
+    index = format.table().build_index(member.file)
+    if index and not isinstance(member.file, Path):
+        folder.mkdir(parents=True, exist_ok=True)
+        storage.create_json(folder / f"{member.number}.json", index, durable=False)
+    schema, groups = format.table().describe(member.file, index)
     group_edges = [0, *accumulate(rows for rows, _ in groups)]
     size = sum(group_size for _, group_size in groups)
-    return _TableFile(number, path, relative_path, schema, group_edges, size)
+    path = str(member.file)
+    return _TableFile(member.number, path, member.relative_path, schema, group_edges, size)
 
 
 def _cut(files: Sequence[_TableFile], options: SplitOptions) -> list[Shard]:
@@ -191,7 +182,7 @@ def _announce(
         console.notice(
             f"The folders above the input have one value for {', '.join(left_out)}, which is left "
             "out. To read it as a column, use the parent of those folders as the input, with "
-            "--format parquet."
+            f"--format {(format.variant_of or format).name}."
         )
     if shadowed := sorted(set(partition_keys).intersection(schema.names)):
         console.warn(

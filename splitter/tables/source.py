@@ -1,6 +1,6 @@
 """Read the shards of a plan for typed tables."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gpushard.base import InputError
+from gpushard.base import InputError, storage
+from gpushard.base.remote.files import File
 from gpushard.formats import (
     arrow,
     arrow_batches,
@@ -21,6 +22,7 @@ from gpushard.formats import (
     result_tables,
 )
 from gpushard.formats.arrow import Array, DataType, Field, NumpyArray, Schema, Table
+from gpushard.formats.protocols import TableIndex
 from gpushard.formats.result_tables import ValueSource
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, NamedArrays
@@ -28,7 +30,8 @@ from gpushard.interfaces.source import Source
 from gpushard.interfaces.staging import InputCounts
 from gpushard.job import Job, Plan
 from gpushard.job.plan_details import TableDetails
-from gpushard.splitter.tables import datasets, schemas
+from gpushard.splitter import file_sets
+from gpushard.splitter.tables import schemas
 from gpushard.splitter.typed_columns import TypedColumns
 
 
@@ -36,12 +39,15 @@ from gpushard.splitter.typed_columns import TypedColumns
 class _Cursor:
     """A reading position in an open file."""
 
-    path: Path
+    file: File
     #: The columns that are being read, or None for all columns.
     columns: tuple[str, ...] | None
     #: The number of the next row.
     row: int
+    #: The rest of the row groups that are being read.
     tables: Iterator[Table]
+    #: The row group after those.
+    next_group: int
     #: The unread part of the table in which the previous shard ended.
     leftover: Table | None = None
 
@@ -55,6 +61,7 @@ class _FileInfo:
     schema: Schema
     #: The row at which each row group begins, followed by the number of rows.
     group_edges: Sequence[int]
+    index: TableIndex
 
 
 class TableSource(Source):
@@ -72,7 +79,7 @@ class TableSource(Source):
         self._format = format.table()
         self._cursor: _Cursor | None = None
         # Only the latest file is cached, because there may be thousands.
-        self._info_cache: dict[Path, _FileInfo] = {}
+        self._info_cache: dict[File, _FileInfo] = {}
         self._partition_types = _partition_types(self._details)
 
     def as_columns(self, *, allow_nan: bool) -> Columns:
@@ -99,14 +106,7 @@ class TableSource(Source):
         return path.name if path.suffix else path.name + self._suffix
 
     def new_files(self) -> list[str]:
-        planned_paths = set(self.plan.paths)
-        globs = self.plan.options.get("glob", ())
-        current_paths: list[str] = []
-        for entry in self.plan.inputs:
-            if entry.kind == "folder":
-                files = datasets.data_files(Path(entry.path), None, globs, excluded=())
-                current_paths += map(str, files)
-        return [path for path in current_paths if path not in planned_paths]
+        return file_sets.new_files(self.plan)
 
     def has_header_or_schema(self, index: int) -> bool:
         return self.plan.inputs[self.plan.shards[index].input].kind == "file"
@@ -144,12 +144,13 @@ class TableSource(Source):
     def locate(self, index: int, rows_before: int, position: int) -> str:
         """Describe, for a message, a row of a batch that begins `rows_before` into the shard."""
         row = self.plan.shards[index].start + rows_before + position
-        return f"{self._path(index)}, row {row:,} (from 0)"
+        return f"{self._file(index)}, row {row:,} (from 0)"
 
     def _file_info(self, index: int) -> _FileInfo:
-        path = self._path(index)
-        if path not in self._info_cache:
-            stored_schema, groups = self._format.describe(path)
+        file = self._file(index)
+        if file not in self._info_cache:
+            table_index = self._table_index(index)
+            stored_schema, groups = self._format.describe(file, table_index)
             common_schema = schemas.with_common_types(stored_schema, self._details.schema)
             stored_names = set(stored_schema.names)
             partition_fields = [
@@ -159,15 +160,30 @@ class TableSource(Source):
             ]
             schema = pa.schema([*common_schema, *partition_fields], common_schema.metadata)
             group_edges = [0, *accumulate(rows for rows, _ in groups)]
-            self._info_cache = {path: _FileInfo(stored_schema, schema, group_edges)}
-        return self._info_cache[path]
+            self._info_cache = {file: _FileInfo(stored_schema, schema, group_edges, table_index)}
+        return self._info_cache[file]
+
+    def _file(self, index: int) -> File:
+        return self.plan.inputs[self.plan.shards[index].input].file
+
+    def _table_index(self, index: int) -> TableIndex:
+        """Return the index of a shard's file. For a remote file, the split has saved it."""
+        file = self._file(index)
+        if isinstance(file, Path) or not self._details.indexes:
+            return self._format.build_index(file)
+        path = self.job.prepared(f"{self._details.indexes}/{self.plan.shards[index].input}.json")
+        try:
+            saved: TableIndex = storage.read_json(path)
+        except (FileNotFoundError, ValueError):
+            return self._format.build_index(file)
+        return saved
 
     def _cast(self, column: Array, field: Field, index: int) -> Array:
         try:
             return arrow_types.cast(column, field.type)
         except arrow.CONVERSION_ERRORS as error:
             raise InputError(
-                f"{self._path(index)}: the column {field.name} does not fit {field.type}, which "
+                f"{self._file(index)}: the column {field.name} does not fit {field.type}, which "
                 f"the dataset's other files need ({error})."
             ) from None
 
@@ -176,7 +192,7 @@ class TableSource(Source):
         info = self._file_info(index)
         range_index = pandas_index.named_range_index(info.stored_schema)
         if range_index is None or len(range_index[1]) != info.group_edges[-1]:
-            raise InputError(f"{self._path(index)} does not have pandas' index for its rows.")
+            raise InputError(f"{self._file(index)} does not have pandas' index for its rows.")
         _, all_labels = range_index
         labels = all_labels[start:stop]
         return arrow.from_numpy(np.arange(labels.start, labels.stop, labels.step))
@@ -189,10 +205,10 @@ class TableSource(Source):
         shard = self.plan.shards[index]
         cursor = self._take_cursor(index, columns)
         while cursor.row < shard.stop:
-            table = next(cursor.tables, None) if cursor.leftover is None else cursor.leftover
+            table = self._next_table(index, cursor)
             if table is None:
                 raise InputError(
-                    f"{cursor.path} ends at row {cursor.row:,}, before its shard does."
+                    f"{cursor.file} ends at row {cursor.row:,}, before its shard does."
                 )
             start = max(0, shard.start - cursor.row)
             stop = min(len(table), shard.stop - cursor.row)
@@ -202,6 +218,24 @@ class TableSource(Source):
                 yield table.slice(start, stop - start)
         self._cursor = cursor
 
+    def _next_table(self, index: int, cursor: _Cursor) -> Table | None:
+        """Return the rows at the cursor. Only the shard's own row groups are ever opened."""
+        if cursor.leftover is not None:
+            return cursor.leftover
+        table = next(cursor.tables, None)
+        info = self._file_info(index)
+        groups_end = bisect_left(info.group_edges, self.plan.shards[index].stop)
+        if table is not None or cursor.next_group >= groups_end:
+            return table
+        names = None
+        if cursor.columns is not None:
+            # If no stored column is needed, one is still read to count the rows.
+            names = list(cursor.columns) or info.stored_schema.names[:1]
+        groups = range(cursor.next_group, groups_end)
+        cursor.tables = self._format.read(cursor.file, groups, names, info.index)
+        cursor.next_group = groups_end
+        return next(cursor.tables, None)
+
     def _take_cursor(self, index: int, columns: tuple[str, ...] | None) -> _Cursor:
         """Return a cursor in the shard's first row group, at or before the shard's first row.
 
@@ -209,7 +243,7 @@ class TableSource(Source):
         abandoned halfway leaves no cursor behind.
         """
         shard = self.plan.shards[index]
-        path = self._path(index)
+        file = self._file(index)
         info = self._file_info(index)
         saved = self._cursor
         self._cursor = None
@@ -217,16 +251,11 @@ class TableSource(Source):
         group_start = info.group_edges[first_group]
         if (
             saved
-            and (saved.path, saved.columns) == (path, columns)
+            and (saved.file, saved.columns) == (file, columns)
             and group_start <= saved.row <= shard.start
         ):
             return saved
-        names = None
-        if columns is not None:
-            # If no stored column is needed, one is still read to count the rows.
-            names = list(columns) or info.stored_schema.names[:1]
-        groups = range(first_group, len(info.group_edges) - 1)
-        return _Cursor(path, columns, group_start, self._format.read(path, groups, names))
+        return _Cursor(file, columns, group_start, iter(()), first_group)
 
 
 def _partition_types(details: TableDetails) -> dict[str, DataType]:

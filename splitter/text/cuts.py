@@ -20,8 +20,6 @@ from gpushard.formats.text_layout import Layout
 from gpushard.splitter.options import check_shard_limit
 
 _FIRST_READ_BYTES = 1 << 13
-#: A CSV file up to this size is always read in full. A larger file is first probed for quotes.
-_ALWAYS_SCANNED_BYTES = 256_000_000
 _PROBE_COUNT = 64
 _PROBE_BYTES = 1 << 16
 #: A target this close to the previous cut is reached by reading on from that cut, without seeking.
@@ -154,11 +152,9 @@ def bounds_by_size(
 def _may_have_quotes(file: BinaryIO, start: int, size: int) -> bool:
     """Return whether a CSV file should be read in full, because its rows may contain quotes.
 
-    A large file is only probed. If a cut then falls inside a quoted cell that the probes missed,
+    The file is only probed. If a cut then falls inside a quoted cell that the probes missed,
     the shard's reader reports the problem.
     """
-    if size <= _ALWAYS_SCANNED_BYTES:
-        return True
     probe_offsets = (size * step // _PROBE_COUNT for step in range(_PROBE_COUNT))
     if not any(b'"' in _read_at(file, offset, _PROBE_BYTES) for offset in probe_offsets):
         return False

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import BinaryIO, cast
 
+from gpushard.base.remote.files import RemoteFile, open_file
 from gpushard.base.storage import PIPE
 from gpushard.formats import format_table
 from gpushard.formats.text import BLOCK_BYTES
+from gpushard.job import Input
 
 #: Beyond this offset, counting lines for an error message would take too long.
 _MAX_BYTES_TO_COUNT_LINES = 1 << 29
+_MAX_REMOTE_BYTES_TO_COUNT_LINES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class TextFile:
     size: int
     #: The job's seekable copy of a compressed or piped input. See `gzip_copy`.
     copy: Path | None = None
+    #: The object to read, if the input is named by URL and there is no copy.
+    remote: RemoteFile | None = None
 
     def __str__(self) -> str:
         return "the piped input" if self.origin == PIPE else self.origin
@@ -33,10 +38,16 @@ class TextFile:
         path = PurePath(self.origin)
         return path.stem if format_table.for_file_name(path.name).compression else path.name
 
-    def open(self) -> BinaryIO:
-        """Open the uncompressed text as a seekable binary file."""
+    @classmethod
+    def of(cls, entry: Input) -> "TextFile":
+        """Return the text of an input that is read directly."""
+        remote = entry.file if isinstance(entry.file, RemoteFile) else None
+        return cls(entry.path, entry.size, remote=remote)
+
+    def open(self, will_read: range = range(0)) -> BinaryIO:
+        """Open the uncompressed text as a seekable binary file. `will_read` is fetched ahead."""
         if self.copy is None:
-            return open(self.origin, "rb", buffering=0)
+            return open_file(self.remote or Path(self.origin), [[will_read]])
         from gpushard.splitter.text.gzip_copy import CopyReader
 
         return cast(BinaryIO, CopyReader(self.copy, self.size))
@@ -46,7 +57,9 @@ class TextFile:
         byte = f"byte {offset:,}"
         if self.copy:
             byte += " of the text"
-        if offset > _MAX_BYTES_TO_COUNT_LINES:
+        if offset > (
+            _MAX_REMOTE_BYTES_TO_COUNT_LINES if self.remote else _MAX_BYTES_TO_COUNT_LINES
+        ):
             return f"{self}, {byte}"
         line_number = 1
         with self.open() as file:

@@ -44,7 +44,7 @@ def write(named: NamedInput, path: Path, check_head: Callable[[bytes], object]) 
     def checked_blocks() -> Iterator[bytes]:
         nonlocal size
         line_start = 0
-        for block in streams.read_blocks(named.path):
+        for block in streams.read_blocks(named.file):
             if size == 0 and len(block) == _MEMBER_BYTES:
                 check_head(block)
             # Reject an overlong line. Only a line that continues from an earlier block can be one.
@@ -71,7 +71,7 @@ def write(named: NamedInput, path: Path, check_head: Callable[[bytes], object]) 
 def checksum(named: NamedInput) -> str:
     """Read an input in full, and return the checksum that `write` would return."""
     hasher = xxhash.xxh3_128()
-    for block in streams.read_blocks(named.path):
+    for block in streams.read_blocks(named.file):
         hasher.update(block)
     return hasher.hexdigest()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from gpushard.base import InputError, console
+from gpushard.base.remote.files import map_files
 from gpushard.base.storage import PIPE
 from gpushard.formats import format_table, sam, vcf
 from gpushard.formats.text import BOM, FramingError
@@ -27,6 +28,9 @@ from gpushard.splitter.text.file import TextFile
 _MAX_COMMENTS_SHOWN = 1000
 #: Copying a compressed input larger than this is slow, so the user is told about it.
 _SLOW_BYTES = 1e8
+#: A CSV file up to this size is always read in full. A larger file is first probed for quotes.
+_ALWAYS_SCANNED_BYTES = 256_000_000
+_ALWAYS_SCANNED_REMOTE_BYTES = 16_000_000
 # To detect the layout, more of a file is read until this many rows or bytes have been seen.
 _MIN_HEAD_ROWS = 5
 _MAX_HEAD_BYTES = 1 << 26
@@ -83,15 +87,17 @@ def _prepare(
     """Return an input's entry for the plan, and its text. Copy text that is not seekable."""
     entry = None
     if named.kind == "file":
-        entry = inputs.fingerprint(job, named.path)
-        format = format_table.detect_file(named.path)
+        entry = inputs.fingerprint(job, named.file)
+        format = format_table.detect_file(named.file)
         if not format or not format.compression:
-            return entry, TextFile(entry.path, entry.size)
+            return entry, TextFile.of(entry)
     from gpushard.splitter.text import gzip_copy
 
     file = TextFile(str(named), 0, copy)
     copy.parent.mkdir(parents=True, exist_ok=True)
-    if entry is None or entry.size > _SLOW_BYTES:
+    if named.remote:
+        console.notice(f"Copying {file} into the job folder, once, because it is compressed.")
+    elif entry is None or entry.size > _SLOW_BYTES:
         console.info(f"Reading {file} in full, to make a compressed copy in the job folder.")
     size, checksum = gzip_copy.write(
         named, copy, check_head=lambda head: detect_layout(head, file, options, is_whole=False)
@@ -109,12 +115,14 @@ def _cut_all(
     A file with a single line gives no evidence on whether that line is a header. Such files are
     cut last, and count as empty if their line is the header of the other files.
     """
-    single_lines = [_single_line(file) for file in files]
-    by_number = {
-        number: _cut(files[number], shard_counts[number], options)
-        for number, line in enumerate(single_lines)
-        if line is None
-    }
+    are_remote = any(file.remote for file in files)
+    single_lines = list(map_files(_single_line, files, are_remote=are_remote))
+    numbers = [number for number, line in enumerate(single_lines) if line is None]
+
+    def cut(number: int) -> _CutFile:
+        return _cut(files[number], shard_counts[number], options)
+
+    by_number = dict(zip(numbers, map_files(cut, numbers, are_remote=are_remote), strict=True))
     layouts = (cut_file.layout for cut_file in by_number.values())
     with_header = next((layout for layout in layouts if layout.has_header), None)
     for number, line in enumerate(single_lines):
@@ -125,7 +133,7 @@ def _cut_all(
             layout = replace(with_header, header_start=0, data_start=file.size)
             by_number[number] = _CutFile(file, layout, [])
         else:
-            by_number[number] = _cut(file, shard_counts[number], options)
+            by_number[number] = cut(number)
     return [by_number[number] for number in range(len(files))]
 
 
@@ -155,8 +163,10 @@ def _cut(file: TextFile, shard_count: int, options: SplitOptions) -> _CutFile:
             if options.shard_records:
                 bounds = cuts.bounds_by_records(stream, layout, file.size, options.shard_records)
             else:
+                max_scanned = _ALWAYS_SCANNED_REMOTE_BYTES if file.remote else _ALWAYS_SCANNED_BYTES
+                always_scan = bool(options.format) or file.size <= max_scanned
                 bounds = cuts.bounds_by_size(
-                    stream, layout, file.size, shard_count, always_scan=bool(options.format)
+                    stream, layout, file.size, shard_count, always_scan=always_scan
                 )
         except FramingError as error:
             raise InputError(f"{file.locate(error.offset)}: {error}.") from None

@@ -41,7 +41,7 @@ class TextReader(Source):
         super().__init__(job, plan)
         details = plan.details_as(TextDetails)
         self._layouts = details.layouts
-        self._files = [TextFile(entry.path, entry.size) for entry in plan.inputs]
+        self._files = [TextFile.of(entry) for entry in plan.inputs]
         for key, (copy_name, size) in details.packs.items():
             number = int(key)
             self._files[number] = TextFile(plan.inputs[number].path, size, job.prepared(copy_name))
@@ -192,7 +192,7 @@ class TextReader(Source):
     def blocks(self, index: int) -> Iterator[bytes]:
         """Yield the shard's bytes in blocks of whole records. Raise InputError for damaged text."""
         shard = self.plan.shards[index]
-        with self._file(index).open() as file:
+        with self._file(index).open(range(shard.start, shard.stop)) as file:
 
             def read_within_shard(size: int) -> bytes:
                 return file.read(min(size, shard.stop - file.tell()))
@@ -294,7 +294,7 @@ class TextReader(Source):
         size = self.layout(index).data_start
         if not size:
             return b""
-        with self._file(index).open() as file:
+        with self._file(index).open(range(size)) as file:
             return file.read(size)
 
 

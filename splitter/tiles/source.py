@@ -57,7 +57,7 @@ class TileSource(Source):
             self._full_grid.align[self._time_axis_count :],
         )
         self.filling = plan.options.get("pad")
-        self._volume_paths = [Path(path) for path in plan.paths[: self._details.named]]
+        self._volume_paths = [Path(entry.path) for entry in plan.inputs[: self._details.named]]
         self._watched_folders: dict[int, _WatchedFolder] = {}
         # The shard that was read last, and the box of the input that was read for that shard.
         self._last_read: tuple[int, Box] | None = None

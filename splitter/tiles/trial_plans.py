@@ -68,7 +68,7 @@ def _most_varied_origin(plan: Plan, grid: Grid, trial_grid: Grid) -> list[int]:
     """
     details = plan.details_as(TileDetails)
     choice = Choice(details.series, details.channels)
-    path = Path(plan.paths[0])
+    path = Path(plan.inputs[0].path)
     with volume_files.open_volume(path, details.inner[0], details.axes_of(0), choice) as volume:
 
         def variety(origin: tuple[int, ...]) -> tuple[int, float]:

@@ -6,10 +6,10 @@ import pytest
 from support.helpers import JOB, cli, read, rows, write
 
 import gpushard
+from gpushard.base.flags import parse_size
 from gpushard.formats import text as framing
 from gpushard.job import plan
 from gpushard.job.paths import Job
-from gpushard.splitter.options import parse_size
 from gpushard.splitter.text import cuts
 
 
@@ -63,7 +63,12 @@ def test_a_large_file_is_not_read_through():
 
 
 def test_shard_sizes():
-    assert [parse_size(size) for size in ("512MB", "2MiB", "1.5k", 7)] == [512e6, 2 << 20, 1500, 7]
+    assert [parse_size("--shard-size", size) for size in ("512MB", "2MiB", "1.5k", 7)] == [
+        512e6,
+        2 << 20,
+        1500,
+        7,
+    ]
     rows(1000)
     assert gpushard.split("in.txt", shard_size="900B") == 10
     assert gpushard.split("in.txt", job="default") == 16

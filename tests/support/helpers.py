@@ -83,6 +83,12 @@ def read(name):
     return Path(name).read_bytes().decode()
 
 
+def tree(folder):
+    """The content of each file in a folder, by its path within that folder."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(files)}
+
+
 def rows(count=40, name="in.txt"):
     """Rows of one length, so that the shards are equal."""
     return read(write(name, "".join(f"row{number:05}\n" for number in range(count))))

@@ -22,14 +22,16 @@ def shorten(job: Job, request: RunRequest) -> tuple[RunRequest, int | None]:
     """If the inputs are large and compressed, replace them by the start of the largest input.
 
     Return the new request, and an estimate of the decompressed size of all inputs. Return
-    `(request, None)` if the inputs are small, if any is uncompressed, or with --each or --paired.
+    `(request, None)` if the inputs are small, uncompressed or remote, or with --each or --paired.
     """
-    inputs = input_names.resolve_inputs(request.paths.input) if request.paths.input else []
+    inputs = input_names.resolve_inputs(request.paths.named) if request.paths.named else []
     if any(named.kind == "pipe" for named in inputs):
         raise UsageError(
             "A trial would consume the data in the pipe. Split it first, and then run the trial "
             "without -i."
         )
+    if input_names.any_remote(inputs):
+        return request, None
     are_compressed = [_is_compressed(named) for named in inputs]
     compressed_bytes = sum(os.path.getsize(named.path) for named in inputs)
     if request.splitting.each or request.splitting.paired:

@@ -58,7 +58,7 @@ def run_trial(request: RunRequest, options: TrialOptions) -> Findings:
         merging=replace(request.merging, force=bool(request.paths.output)),
         running=replace(request.running, rerun_changed=False),
     )
-    with temporary_job(Job.at(request.paths.job), with_plan=not request.paths.input) as job:
+    with temporary_job(Job.at(request.paths.job), with_plan=not request.paths.named) as job:
         worker = run.check_request(job, request)
         with run.slot_opener(job, request, worker) as open_slots:
             return _run_trial(job, request, worker, open_slots, _tolerance(options, worker.spec))

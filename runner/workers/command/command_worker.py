@@ -21,7 +21,7 @@ from typing import IO, NamedTuple
 
 from gpushard.base import AttemptError, Error, StorageError, UsageError, storage, storage_errors
 from gpushard.interfaces.staging import InputCounts
-from gpushard.job import Outcome, WorkerSpec, side_files
+from gpushard.job import Outcome, WorkerSpec, sheet_rows, side_files
 from gpushard.job.side_files import Finding
 from gpushard.runner import causes
 from gpushard.runner.messages import Progress, Request
@@ -212,7 +212,7 @@ class CommandWorker:
             "output": str(output),
             "output_dir": str(output),
         }
-        texts = {}
+        texts = text_placeholders.sheet_texts(self._options, sheet_rows.row_of(context.source.plan))
         input_counts = InputCounts()
         if record is not None:
             texts["record"] = record

@@ -32,7 +32,7 @@ def has_input(names: Iterable[str]) -> bool:
 
 def is_plain(argument: str) -> bool:
     """Return whether an argument, apart from its placeholders, has no spaces and no syntax."""
-    without_placeholders = re.sub(r"\{\w+\}", "", argument)
+    without_placeholders = re.sub(r"\{(?:sheet\.)?\w+\}", "", argument)
     return bool(_PLAIN_TEXT.fullmatch(without_placeholders))
 
 

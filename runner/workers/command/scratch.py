@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpushard.base import StorageError, console, storage
+from gpushard.base.remote import downloads
 from gpushard.interfaces.staging import InputCounts
 from gpushard.job import side_files
 from gpushard.job.side_files import Finding
@@ -16,6 +17,7 @@ from gpushard.runner.workers.context import Context
 #: The inode, size and modification time of each file and link in a folder, by path.
 Contents = Mapping[str, tuple[int, int, int]]
 
+_MAX_PATH_SHOWN = 200
 #: Many tools record their command line, with its paths, in a header line that begins like this.
 _HEADER_PREFIXES = (b"##", b"# ", b"@PG", b"@CO")
 
@@ -50,11 +52,23 @@ def note_traces(context: Context, staged: Contents, result: Path) -> None:
     current = _list_contents(context.scratch)
     written = [os.path.basename(path) for path in current if current[path] != staged.get(path)]
     side_files.save_finding(job, generation, Finding.BESIDE_INPUT, written)
-    if side_files.is_saved(job, generation, Finding.NAMES_SCRATCH):
+    _note_path_into(context, context.scratch, result, Finding.NAMES_SCRATCH)
+
+
+def note_downloads_named(context: Context, result: Path) -> None:
+    """If the result mentions the temporary copy of an object, record that to tell the user."""
+    if downloads.folder().exists():
+        _note_path_into(context, downloads.folder(), result, Finding.NAMES_DOWNLOADS)
+
+
+def _note_path_into(context: Context, folder: Path, result: Path, finding: Finding) -> None:
+    job = context.results.job
+    generation = context.setup.generation
+    if side_files.is_saved(job, generation, finding):
         return
     for file in storage.files_under(result):
-        if path := _find_path_into(context.scratch, file):
-            side_files.save_finding(job, generation, Finding.NAMES_SCRATCH, [path])
+        if path := _find_path_into(folder, file):
+            side_files.save_finding(job, generation, finding, [path])
             return
 
 
@@ -79,5 +93,5 @@ def _find_path_into(folder: Path, file: Path) -> str | None:
                 _, _, rest_of_line = line.partition(folder_name)
                 rest_of_path = re.match(rb"[\w./+-]*", rest_of_line)
                 assert rest_of_path  # The pattern also matches an empty text.
-                return str(folder) + rest_of_path[0].decode()
+                return str(folder) + rest_of_path[0].decode()[:_MAX_PATH_SHOWN]
     return None

@@ -1,4 +1,4 @@
-"""Fill in {record} and {name}, whose values are arbitrary text that must never be executed.
+"""Fill in {record}, {name} and {sheet.COLUMN}: arbitrary text that must never be executed.
 
 Any text may be put into a plain argument. Any text may also be passed by a variable into a shell
 script that is fully understood. In all other places, the text may contain only harmless characters.
@@ -15,6 +15,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from gpushard.base import UsageError, console
+from gpushard.job import sheet_rows
 from gpushard.runner.workers.command import path_placeholders
 from gpushard.runner.workers.shell import programs, shell_flow, shell_syntax
 from gpushard.runner.workers.shell.programs import Use
@@ -50,7 +51,7 @@ _EXCERPT_LENGTH = 200
 class _Occurrence:
     """One occurrence of {record} or {name} in an argument of the command."""
 
-    #: "record" or "name".
+    #: "record", "name", or "sheet." and a column.
     name: str
     #: `start` and `end` are the offsets of the placeholder, with its braces, in the argument.
     start: int
@@ -77,6 +78,19 @@ def warn_if_left_unfilled(options: CommandOptions, names: Iterable[str]) -> None
                 "so, add --keep-braces to silence this warning. If not, "
                 f"{_safe_usage_advice(name)}."
             )
+
+
+def sheet_texts(options: CommandOptions, row: sheet_rows.Row | None) -> dict[str, str]:
+    """Return the cell for each {sheet.COLUMN} in the command. Without a sheet, return none."""
+    if row is None:
+        return {}
+    texts = {}
+    for in_argument in _find_occurrences(options.command, keep_braces=options.keep_braces):
+        for occurrence in in_argument:
+            if occurrence.limits and occurrence.name.startswith(sheet_rows.PREFIX):
+                column = occurrence.name.removeprefix(sheet_rows.PREFIX)
+                texts[occurrence.name] = sheet_rows.cell(row, column)
+    return texts
 
 
 def check(options: CommandOptions, name: str, texts: Iterable[str]) -> None:
@@ -122,7 +136,7 @@ def environment_variables(texts: Mapping[str, str]) -> dict[str, str]:
 
 
 def _variable_name(name: str) -> str:
-    return f"GPUSHARD_{name.upper()}"
+    return f"GPUSHARD_{name.upper().replace('.', '_')}"
 
 
 def _safe_usage_advice(name: str) -> str:
@@ -260,6 +274,8 @@ def _occurrences_in_script(script: Script, *, is_bash: bool) -> list[_Occurrence
 
 def _is_own_syntax(argument: str, name: str, offset: int, use: Use) -> bool:
     """Return whether the braces at `offset` are the program's syntax, and not a placeholder."""
+    if name.startswith(sheet_rows.PREFIX):
+        return False
     if use is Use.JQ_FILTER:
         is_outside_string = argument.count('"', 0, offset) % 2 == 0
         if is_outside_string:

@@ -12,7 +12,7 @@ from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Callable, Iterable
+from typing import Callable, Iterable, Sequence
 
 #: glibc is made to reuse freed blocks of up to this size.
 _REUSED_BLOCK_BYTES = 16 << 20
@@ -77,22 +77,41 @@ def accepted_params(worker: object, params: dict[str, object]) -> dict[str, obje
     return {name: value for name, value in params.items() if name in names}
 
 
-def bind(flag: str, worker: object, name: str, params: dict[str, object]) -> Callable[..., object]:
-    """Return a callable that takes only a batch or a record.
+def bind(
+    flag: str, worker: object, name: str, params: dict[str, object], per_call: Sequence[str] = ()
+) -> Callable[..., object]:
+    """Return a callable that takes only a batch or a record, and the keywords in `per_call`.
 
     If `worker` is a class, it is instantiated once with `params`. If it is a function, it gets
     `params` with every call. `flag` and `name` are used in error messages.
     """
     if isinstance(worker, type):
+        _reject_sheet_params(worker, per_call, f"{name} is made only once. Give it to __call__")
         _check_signature(worker, name, [], params)
-        return _require_callable(flag, worker(**params), name)
+        worker = worker(**params)
+        params = {}
     function = _require_callable(flag, worker, name)
-    if not params:
+    if not params and not per_call:
         return function
-    later_params = {_HEADER_PARAMETER: None} if wants_header(function) else {}
+    later_params = dict.fromkeys(per_call)
+    if wants_header(function):
+        later_params[_HEADER_PARAMETER] = None
     # None takes the place of the batch.
     _check_signature(function, name, [None], {**later_params, **params})
     return partial(function, **params)
+
+
+def _reject_sheet_params(function: Callable[..., object], names: Sequence[str], why: str) -> None:
+    """Raise MisnamedError if a function that cannot get a sheet's cells has a parameter for one."""
+    if not names:
+        return
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # A compiled function may have no signature.
+        return
+    for name in names:
+        if name in parameters:
+            raise MisnamedError(f"--param {name} differs from sample to sample, but {why}.")
 
 
 def wants_header(function: Callable[..., object]) -> bool:
@@ -107,28 +126,37 @@ def wants_header(function: Callable[..., object]) -> bool:
     )
 
 
-def passing_header(function: Callable[..., object]) -> Callable[[object, str | None], object]:
-    """Return a callable that takes a batch and its header, and passes on what the worker wants."""
-    if not wants_header(function):
-        return lambda batch, _header: function(batch)
+def passing_header(function: Callable[..., object]) -> Callable[..., object]:
+    """Return a callable that passes on to the worker what the worker wants.
 
-    def call(batch: object, header: str | None) -> object:
+    The callable takes a batch, the batch's header, and the sample's keyword arguments.
+    """
+    if not wants_header(function):
+        return lambda batch, _header, params: function(batch, **params)
+
+    def call(batch: object, header: str | None, params: dict[str, object]) -> object:
         if header is None:
             raise MisnamedError(
                 f"The worker has a parameter {_HEADER_PARAMETER}, but the input is not a BAM file."
             )
-        return function(batch, **{_HEADER_PARAMETER: header})
+        return function(batch, **{_HEADER_PARAMETER: header}, **params)
 
     return call
 
 
 def check_preparer(function: Callable[..., object]) -> None:
-    """Raise MisnamedError if a preparer asks for what only a worker can get."""
+    """Raise MisnamedError if a preparer asks for the header, which only a worker can get."""
     if wants_header(function):
         raise MisnamedError(
             f"--prepare cannot have a parameter {_HEADER_PARAMETER}. Only the --python worker gets "
             "the header."
         )
+
+
+def check_preparer_params(preparer: object, per_call: Sequence[str]) -> None:
+    """Raise MisnamedError if a preparer asks for a sheet's cells, which only a worker can get."""
+    if callable(preparer):
+        _reject_sheet_params(preparer, per_call, "only the --python worker can get such a value")
 
 
 def unpickle_prepared(pickles: Iterable[memoryview]) -> list[object]:

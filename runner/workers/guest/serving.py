@@ -4,8 +4,8 @@ Messages go over standard input and output, because no other pipe reaches into a
 
 gpushard first sends a dict of settings. Each later message is either a batch, or None, which means
 "call the function with the latest batch". The next batch can therefore arrive while the current one
-is computed. `_unpack_batch` describes the forms of a batch. A message `{"bam_header": text}` sets
-the header for all calls after it.
+is computed. `_unpack_batch` describes the forms of a batch. A message with the keys `bam_header`
+and `params` sets the header and the sample's keyword arguments for all calls after it.
 
 Each answer is a list `[outcome, value]`. The outcome is "done", one of the failures in `_answer`,
 or "writes", which announces a write to a watched file.
@@ -42,6 +42,7 @@ class _Request(NamedTuple):
     #: The batch, or the error that unpacking it has raised.
     batch: object
     bam_header: str | None
+    params: dict[str, object]
 
 
 class _AnswerSender:
@@ -129,16 +130,18 @@ def _listen(
     """
     batch = None
     bam_header = None
+    params: dict[str, object] = {}
     try:
         while True:
             message = exchange.receive(calls)
             if message is exchange.WRITE_ACKNOWLEDGED:
                 answers.acknowledged.release()
             elif message is None:
-                requests.put(_Request(batch, bam_header))
+                requests.put(_Request(batch, bam_header, params))
                 batch = None
             elif isinstance(message, dict) and "bam_header" in message:
                 bam_header = message["bam_header"]
+                params = message["params"]
             else:
                 batch = _unpack_batch(message)
     except EOFError:
@@ -161,7 +164,7 @@ def _call(worker: Callable[..., object], request: _Request, *, watches_order: bo
     """Call the worker. Return its packed result, and whether it reordered its batch in place."""
     batch = request.batch
     original = _shallow_copy(batch) if watches_order else None
-    returned = values.normalise_batch(worker(batch, request.bam_header))
+    returned = values.normalise_batch(worker(batch, request.bam_header, request.params))
     packed = exchange.pack_result(returned)
     is_reordered = watches_order and values.is_reordered(original, batch)
     return [packed, is_reordered]
@@ -208,7 +211,11 @@ def _load(settings: dict[str, Any]) -> tuple[Callable[..., object], list[str], s
     params = settings["params"]
     if settings["shares_params"]:
         params = loading.accepted_params(loaded, params)
-    return loading.bind(flag, loaded, name, params), list(params), note
+    per_call = settings["params_from_sheet"]
+    if settings["preparing"] is not None:
+        loading.check_preparer_params(loaded, per_call)
+        per_call = []
+    return loading.bind(flag, loaded, name, params, per_call), list(params), note
 
 
 def _unpack_batch(message: object) -> object:

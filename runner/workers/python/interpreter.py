@@ -31,7 +31,7 @@ class OtherInterpreter:
         self.reordered_its_batch = False
         self._upcoming: deque[Batch[BatchData]] = deque(maxlen=_LOOK_AHEAD)
         self._sent_ahead: Batch[BatchData] | None = None
-        self._sent_header: str | None = None
+        self._sent_context: dict[str, object] = {"bam_header": None, "params": {}}
         self._guest = Guest(spec, visibility.device_variables(), _SHARED_FILES)
         with _exiting_with_guest():
             self.param_names, _ = self._guest.load(watches_order=watches_order)
@@ -40,18 +40,20 @@ class OtherInterpreter:
         """Note a batch that will be computed soon, so that an earlier call can send it."""
         self._upcoming.append(batch)
 
-    def call(self, batch: Batch[BatchData]) -> object:
-        """Call the worker with a batch, and return what the worker returned."""
+    def call(self, batch: Batch[BatchData], params: dict[str, object]) -> object:
+        """Call the worker with a batch and its sample's keywords, and return what it returned."""
         with _exiting_with_guest():
-            packed, is_reordered = self._guest.request(self._messages_for(batch))
+            packed, is_reordered = self._guest.request(self._messages_for(batch, params))
         self.reordered_its_batch = is_reordered
         return exchange.unpack(packed)
 
-    def _messages_for(self, batch: Batch[BatchData]) -> Iterator[object]:
+    def _messages_for(self, batch: Batch[BatchData], params: dict[str, object]) -> Iterator[object]:
         """Yield the batch (unless it was sent ahead), the call request, and the next batch."""
-        if batch.bam_header != self._sent_header:
-            self._sent_header = batch.bam_header
-            yield {"bam_header": batch.bam_header}
+        # Comparing `params` by value would miss that 1 and 1.0 differ.
+        sent = self._sent_context
+        if batch.bam_header != sent["bam_header"] or params is not sent["params"]:
+            self._sent_context = {"bam_header": batch.bam_header, "params": params}
+            yield self._sent_context
         if self._sent_ahead is None or self._sent_ahead.data is not batch.data:
             yield self._pack(batch)
         yield None

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
-from gpushard.base import flags
+from gpushard.base import UsageError, flags
 from gpushard.base.flags import SWITCH, Options, Value, flag
 from gpushard.runner.workers.python import params
 
@@ -29,7 +29,13 @@ class PythonOptions(Options):
         SWITCH, "Expect a list for each record from the Python worker, and make a row of each item."
     )
 
+    files: bool = flag(
+        SWITCH, "Expect files for each record from the Python worker, and merge them into a folder."
+    )
+
     def __post_init__(self) -> None:
+        if self.files and self.explode:
+            raise UsageError("--files takes any number of files for a record. Leave out --explode.")
         flags.check_function_name("--python", self.python)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from gpushard.base import UsageError, console
+from gpushard.job import sheet_rows
 
 
 def read(flag: str, params: Mapping[str, object] | Iterable[str]) -> tuple[str, ...]:
@@ -30,8 +31,39 @@ def read(flag: str, params: Mapping[str, object] | Iterable[str]) -> tuple[str, 
 
 
 def to_keywords(params: Iterable[str]) -> dict[str, object]:
-    """Convert the stored form to keyword arguments."""
-    return dict(_parse("--param", param) for param in params)
+    """Convert the stored form to keyword arguments, apart from those that come from a sheet."""
+    return dict(_parse("--param", param) for param in params if not _is_from_sheet(param))
+
+
+def names_from_sheet(params: Iterable[str]) -> list[str]:
+    """Return the names of the parameters whose values have a placeholder such as {sheet.dose}."""
+    return [param.partition("=")[0] for param in params if _is_from_sheet(param)]
+
+
+def sample_keywords(params: Iterable[str], row: sheet_rows.Row | None) -> dict[str, object]:
+    """Return the keyword arguments that come from a sample's row of the sheet."""
+    pairs = (_parse("--param", param) for param in params if _is_from_sheet(param))
+    return {name: _filled_in(value, row) for name, value in pairs}
+
+
+def _is_from_sheet(param: str) -> bool:
+    return sheet_rows.PLACEHOLDER.search(param) is not None
+
+
+def _filled_in(value: object, row: sheet_rows.Row | None) -> object:
+    """Fill in a value at any depth. A lone placeholder's cell is parsed as any --param would be."""
+    if isinstance(value, list):
+        return [_filled_in(item, row) for item in value]
+    if isinstance(value, dict):
+        return {sheet_rows.fill_in(key, row): _filled_in(item, row) for key, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    text = sheet_rows.fill_in(value, row)
+    match = sheet_rows.PLACEHOLDER.fullmatch(value)
+    if not match or match["as_text"]:
+        return text
+    _, parsed = _parse("--param", f"cell={text}")
+    return parsed
 
 
 def _parse(flag: str, param: str) -> tuple[str, object]:

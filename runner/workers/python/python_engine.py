@@ -19,16 +19,17 @@ from gpushard.interfaces.engine import (
     TableResults,
     TextResults,
 )
-from gpushard.interfaces.record_kinds import Files, Tiles
+from gpushard.interfaces.record_kinds import Tiles
 from gpushard.interfaces.source import Source
-from gpushard.job import WorkerSpec
+from gpushard.job import WorkerSpec, sheet_rows
 from gpushard.job.result_details import TableForm
 from gpushard.models import records
 from gpushard.models.options import ColumnOptions, FeedingOptions
 from gpushard.runner.workers.guest import loading, values
 from gpushard.runner.workers.guest.values import UnsupportedError
+from gpushard.runner.workers.python import params
 from gpushard.runner.workers.python.interpreter import OtherInterpreter
-from gpushard.runner.workers.python.options import PythonOptions
+from gpushard.runner.workers.python.options import CodeOptions, PythonOptions
 from gpushard.runner.workers.python.record_names import NameDetector
 from gpushard.runner.workers.results import explode, forms, lines, row_order
 from gpushard.runner.workers.results.forms import BatchData, ByColumn, ByRecord, Form
@@ -74,13 +75,17 @@ class PythonEngine(Engine):
         self._source = source
         self._name = python_options.python
         self._explodes = python_options.explode
+        self._returns_files = python_options.files
+        #: Whether a record's result may become any number of rows.
+        self._expands = self._explodes or self._returns_files
+        row = sheet_rows.row_of(source.plan)
+        self._params = params.sample_keywords(worker.options(CodeOptions).params, row)
         #: Whether the worker must return exactly one result for each record.
-        self._is_counted = self._explodes or worker.common.expect in (None, "rows")
+        self._is_counted = self._expands or worker.common.expect in (None, "rows")
         self._allow_nan = worker.common.allow_nan
-        if self._explodes and isinstance(source, Tiles):
-            raise UsageError(
-                "--explode makes rows, so it cannot be used with a job that is cut into tiles."
-            )
+        if self._expands and isinstance(source, Tiles):
+            flag = "--explode makes rows" if self._explodes else "--files makes separate files"
+            raise UsageError(f"{flag}, so it cannot be used with a job that is cut into tiles.")
         self._name_detector = NameDetector()
         # Whether the last call reordered its batch in place. Set only if there is no `worker_copy`.
         self._reordered_its_argument = False
@@ -91,7 +96,8 @@ class PythonEngine(Engine):
         if self._uses_single_records:
             self.note = _SINGLE_RECORDS_NOTE
         is_prepared = bool(worker.options(FeedingOptions).prepare)
-        if self._reader.columns and not isinstance(source, Files) and not is_prepared:
+        columns = self._reader.columns
+        if columns and not columns.are_only_kept and not is_prepared:
             self.default_batch_size = _COLUMN_BATCH_SIZE
 
     def batches(self, index: int, size: int) -> Iterator[Batch[BatchData]]:
@@ -136,28 +142,28 @@ class PythonEngine(Engine):
         """Return whether every result so far contains the name of its record.
 
         If so, the results can still be matched to the records after --skip-bad has skipped some.
-        With --explode, always return True: a record then has any number of rows, so nothing relies
-        on the rows' positions.
+        With --explode or --files, always return True: a record then has any number of rows, so
+        nothing relies on the rows' positions.
         """
-        return self._explodes or self._name_detector.update(batch, results)
+        return self._expands or self._name_detector.update(batch, results)
 
     def _call(self, batch: Batch[BatchData]) -> tuple[object, BatchData | None]:
         """Call the function, and return the pair (return value, `worker_copy`)."""
         if isinstance(self._function, OtherInterpreter):
-            returned = self._function.call(batch)
+            returned = self._function.call(batch, self._params)
             self._reordered_its_argument = self._function.reordered_its_batch
             return returned, None
         if batch.prepared is not None:
             prepared = batch.staged or self.stage(batch) or []
             argument_list = prepared.copy()
-            returned = self._function(argument_list, batch.bam_header)
+            returned = self._function(argument_list, batch.bam_header, self._params)
             self._reordered_its_argument = values.is_reordered(prepared, argument_list)
             return returned, None
         worker_copy = _deep_copy(batch.data)
         # The function gets its own dict of the same arrays. `worker_copy` then shows any change
         # within an array, but no key that the function adds or replaces.
         argument = dict(worker_copy) if isinstance(worker_copy, dict) else worker_copy
-        return self._function(argument, batch.bam_header), worker_copy
+        return self._function(argument, batch.bam_header, self._params), worker_copy
 
     def _convert_tile(self, returned: object, batch: Batch[BatchData]) -> BatchResults:
         """Check that the function returned an array of numbers, and crop it to the tile."""
@@ -181,9 +187,9 @@ class PythonEngine(Engine):
             returned, batch.count, is_counted=self._is_counted, explodes=self._explodes
         )
         has_kept = batch.kept is not None
-        # --keep-columns and --batch-budget pair each result with the record at the same place in
-        # the batch.
-        pairs_by_place = has_kept or batch.lengths is not None
+        # --keep-columns, --batch-budget and --files pair each result with the record at the same
+        # place in the batch.
+        pairs_by_place = has_kept or batch.lengths is not None or self._returns_files
         self._check_count(form, batch)
         warnings = []
         if isinstance(form, ByColumn):
@@ -193,6 +199,10 @@ class PythonEngine(Engine):
         order_matters = pairs_by_place and self._is_counted and batch.count > 1
         if order_matters and self._may_be_reordered(form, batch, worker_copy):
             return self._recompute_one_by_one(batch)
+        if self._returns_files:
+            from gpushard.runner.workers.results import returned_files
+
+            return returned_files.to_table(form, batch, self._source)
         record_of_row: Sequence[int] = range(batch.count)
         row_counts = None
         if self._explodes:
@@ -250,6 +260,8 @@ class PythonEngine(Engine):
             return
         if self._explodes:
             advice = "With --explode, the worker must return one list for each record"
+        elif self._returns_files:
+            advice = "With --files, return {} for a record that has no file"
         else:
             advice = (
                 "If a record can have several results or none, return a list of results for each "

@@ -21,7 +21,7 @@ from gpushard.runner.workers.feeding.preparers import start_preparers
 from gpushard.runner.workers.guest import loading, writes
 from gpushard.runner.workers.python import functions, params, user_code
 from gpushard.runner.workers.python.interpreter import OtherInterpreter
-from gpushard.runner.workers.python.options import CodeOptions
+from gpushard.runner.workers.python.options import CodeOptions, PythonOptions
 from gpushard.runner.workers.python.python_engine import PythonEngine
 from gpushard.runner.workers.python.user_code import UserFunction
 
@@ -40,8 +40,14 @@ class _LoadedFunction:
 def describe(worker: WorkerSpec) -> Description:
     """Return the worker's description."""
     could_prepare = user_code.find(worker, user_code.PREPARER) is None
+    returns_files = worker.options(PythonOptions).files
+    if returns_files and worker.options(ColumnOptions).keep_columns:
+        raise UsageError("--files makes no table, so it cannot be used with --keep-columns.")
     return replace(
-        user_code.describe(worker), could_prepare=could_prepare, text_form=TableForm.LINES
+        user_code.describe(worker),
+        could_prepare=could_prepare,
+        text_form=TableForm.FILES if returns_files else TableForm.LINES,
+        writes_folders=returns_files,
     )
 
 
@@ -78,7 +84,9 @@ def _load(worker: WorkerSpec, watch: Watch) -> _LoadedFunction:
         except loading.MisnamedError as error:
             raise UsageError(str(error)) from None
     needs_order = (
-        worker.options(ColumnOptions).keep_columns or worker.options(FeedingOptions).batch_budget
+        worker.options(ColumnOptions).keep_columns
+        or worker.options(FeedingOptions).batch_budget
+        or worker.options(PythonOptions).files
     )
     other_interpreter = OtherInterpreter(
         user_code.guest_spec(function, watch), watches_order=bool(needs_order)
@@ -100,6 +108,6 @@ def _load_in_this_process(function: UserFunction) -> _LoadedFunction:
     keywords = params.to_keywords(worker.options(CodeOptions).params)
     if user_code.shares_params(worker):
         keywords = loading.accepted_params(loaded, keywords)
-    return _LoadedFunction(
-        loading.bind(flag, loaded, function.name, keywords), list(keywords), note
-    )
+    per_call = params.names_from_sheet(worker.options(CodeOptions).params)
+    bound = loading.bind(flag, loaded, function.name, keywords, per_call)
+    return _LoadedFunction(bound, list(keywords), note)

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from gpushard.formats.text import NUMBER
+from gpushard.formats.webdataset import KEY
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import BatchResults, TableResults, TextResults
 from gpushard.job.result_details import TableForm
@@ -48,6 +49,8 @@ class NameDetector:
         """Return whether a result's line has the record's name, and that name is unique."""
         if isinstance(record, tuple):  # A pair is named after its first half.
             return isinstance(record[0], str | Path) and self._contains_name(line, record[0])
+        if isinstance(record, dict):  # A sample of a WebDataset is named after its key.
+            record = Path(record[KEY])
         if isinstance(record, Path):
             possible_names = [_words(str(record)), _words(record.name), _words(record.stem)]
         else:

@@ -107,6 +107,9 @@ def _find_all(worker: WorkerSpec) -> list[UserFunction]:
 
 def describe(worker: WorkerSpec) -> Description:
     """Return a description that has the identity's entries for the worker's Python functions."""
+    from_sheet = params.names_from_sheet(worker.options(CodeOptions).params)
+    if from_sheet and not find(worker, WORKER):
+        raise UsageError(f"--param {from_sheet[0]} comes from the sheet, so it needs --python.")
     arguments = {}
     looked_up = []
     for function in _find_all(worker):
@@ -157,6 +160,7 @@ def guest_spec(function: UserFunction, watch: Watch) -> GuestSpec:
         "saved": str(saved_path or ""),
         "saved_by": functions.__name__,
         "params": params.to_keywords(worker.options(CodeOptions).params),
+        "params_from_sheet": params.names_from_sheet(worker.options(CodeOptions).params),
         "shares_params": shares_params(worker),
         "more_paths": preparer_paths(worker),
     }

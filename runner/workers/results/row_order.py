@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import TYPE_CHECKING, TypeGuard
 
+from gpushard.formats.webdataset import KEY
 from gpushard.runner.workers.guest.values import RowLabels, UnsupportedError
 from gpushard.runner.workers.results import forms
 from gpushard.runner.workers.results.forms import BatchData, ByColumn, Column, Form, as_list
@@ -166,6 +167,9 @@ def _input_columns(data: BatchData) -> list[list[object]]:
     paths = [record for record in records if isinstance(record, PurePath)]
     if paths:  # A file may be identified by its path, its name or its stem.
         return [records, [path.name for path in paths], [path.stem for path in paths]]
+    samples = [record for record in records if isinstance(record, dict) and KEY in record]
+    if samples:  # A sample of a WebDataset is identified by its key.
+        return [[sample[KEY] for sample in samples]]
     return [records]
 
 

@@ -7,8 +7,8 @@ commands. A script with anything else, such as a here-document or backticks, is 
 import re
 from dataclasses import dataclass, field
 
-#: Matches {record} or {name}, but not the shell variable ${name}.
-TEXT_PLACEHOLDER = re.compile(r"(?<!\$)\{(record|name)\}")
+#: Matches {record}, {name} or {sheet.COLUMN}, but not the shell variable ${name}.
+TEXT_PLACEHOLDER = re.compile(r"(?<!\$)\{(record|name|sheet\.\w+)\}")
 
 #: Matches spaces, tabs and line continuations, or a comment.
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)+|#[^\n]*")

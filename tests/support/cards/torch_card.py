@@ -174,7 +174,7 @@ class Card(TorchFunctionMode):
 
 
 @contextmanager
-def installed(monkeypatch, max_bytes=1 << 60, is_slow=False):
+def installed(monkeypatch, max_bytes=1 << 60, *, is_slow=False):
     """Provide the card. A tensor with more than `max_bytes` runs it out of memory."""
     card = Card(max_bytes, is_slow)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")

@@ -1,6 +1,6 @@
-"""The only column of a folder input, for --keep-columns: each file's path within the folder."""
+"""The only column of files and of WebDataset samples, for --keep-columns: each record's name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,17 +13,24 @@ from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.columns import Columns, Features, Groups
 from gpushard.interfaces.source import Source
 
-_PATH = "path"
 
+class NameColumns(Columns):
+    """A view of records as a table with a single column.
 
-class FolderColumns(Columns):
-    """A view of a folder's files as a table with the single column `path`."""
+    Args:
+        source: The source of the records.
+        column: The name of the column.
+        name_of: Given a shard's number and one of its records, returns the column's value.
+    """
 
     has_header = True
+    are_only_kept = True
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, column: str, name_of: Callable[[int, Any], str]) -> None:
         self._source = source
-        self.descriptions = {_PATH: _PATH}
+        self._column = column
+        self._name_of = name_of
+        self.descriptions = {column: column}
 
     def batches(
         self, index: int, size: int, groups: Groups, dtypes: Sequence[np.dtype], kept: Sequence[str]
@@ -35,14 +42,9 @@ class FolderColumns(Columns):
     def array_batches(
         self, index: int, size: int, given: Sequence[str], kept: Sequence[str]
     ) -> Iterator[Batch[Any]]:
-        """Yield batches with the `path` column kept. The worker still gets a list of paths."""
-        plan = self._source.plan
-        entry = plan.inputs[plan.shards[index].input]
+        """Yield batches with the column kept. The worker still gets a list of records."""
         for batch in self._source.batches(index, size):
-            relative_paths = [
-                path.name if entry.kind == "file" else str(path.relative_to(entry.path))
-                for path in batch.data
-            ]
-            values = python_values.column_from_values(relative_paths)
-            column = result_tables.build_column(_PATH, values, ValueSource.VALUES)
+            names = [self._name_of(index, record) for record in batch.data]
+            values = python_values.column_from_values(names)
+            column = result_tables.build_column(self._column, values, ValueSource.VALUES)
             yield replace(batch, kept=arrow.build_table([column], batch.count))

@@ -1,0 +1,76 @@
+"""Patterns for inputs, which gpushard expands itself if the shell has not, and natural order."""
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import PurePosixPath
+
+from gpushard.base import UsageError, storage
+from gpushard.base.remote import urls
+from gpushard.job.paths import MARKER
+
+_MAX_EXPANSIONS = 1_000_000
+_WILDCARD = re.compile(r"[*?\[]")
+_DIGITS = re.compile(r"[0-9]+")
+#: Numbers are padded to this many digits for sorting.
+_SORTED_DIGITS = 20
+
+
+def natural_key(name: str) -> str:
+    """Return a sort key that puts 2 before 10. The name itself breaks ties, such as 1 and 01."""
+    padded = _DIGITS.sub(lambda digits: digits[0].zfill(_SORTED_DIGITS), name)
+    return padded + "\0" + name
+
+
+def has_wildcards(name: str) -> bool:
+    """Return whether a name has *, ? or [."""
+    return _WILDCARD.search(name) is not None
+
+
+def expand_braces(name: str) -> list[str]:
+    """Return the names that `train-{000..099}.tar` or `{a,b}.csv` stands for."""
+    if "{" not in name:
+        return [name]
+    import braceexpand
+
+    try:
+        names = list(islice(braceexpand.braceexpand(name, escape=False), _MAX_EXPANSIONS + 1))
+    except braceexpand.UnbalancedBracesError:
+        return [name]
+    if len(names) > _MAX_EXPANSIONS:
+        raise UsageError(f"{name} stands for more than {_MAX_EXPANSIONS:,} inputs.")
+    return names
+
+
+def in_order(pattern: str, matches: Iterable[str]) -> list[str]:
+    """Sort a pattern's matches naturally. Leave out hidden files, and the files of a job folder."""
+    wanted_hidden = _hidden_count(pattern)
+    kept = {
+        match.rstrip("/")
+        for match in matches
+        if _hidden_count(match) <= wanted_hidden
+        and storage.TEMPORARY not in match
+        and not _is_in_job_folder(pattern, match)
+    }
+    ordered = sorted(kept, key=lambda match: list(map(natural_key, match.split("/"))))
+    for match in ordered:
+        if (folder := match.rpartition("/")[0]) in kept:
+            raise UsageError(
+                f"{pattern} matches both {folder} and what is in it, which would repeat records. "
+                "Name the folder, or end the pattern with the files' suffix."
+            )
+    return ordered
+
+
+def _hidden_count(name: str) -> int:
+    return sum(part.startswith(".") for part in name.split("/"))
+
+
+def _is_in_job_folder(pattern: str, match: str) -> bool:
+    """Return whether a wildcard has led into a job folder."""
+    if urls.is_url(match):
+        return False
+    path = PurePosixPath(match)
+    folders = (folder for folder in (path, *path.parents) if not pattern.startswith(f"{folder}/"))
+    return any(folder.name and os.path.exists(folder / MARKER) for folder in folders)
