@@ -12,9 +12,10 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from gpushard.base import reading, storage
+from gpushard.base.block_stream import BlockStream
 from gpushard.base.remote import files
 from gpushard.base.remote.files import File
-from gpushard.formats import arrow_layout, streams
+from gpushard.formats import arrow_layout
 from gpushard.formats.arrow import Field, Schema, Table
 from gpushard.formats.arrow_layout import BATCH, Message
 from gpushard.formats.protocols import TableIndex
@@ -57,7 +58,7 @@ def read(
     with (
         reading(file),
         files.open_file(file, [[byte_range] for byte_range in ranges]) as stream,
-        closing(io.BufferedReader(streams.BlockStream(_read_ranges(stream, ranges)))) as selected,
+        closing(io.BufferedReader(BlockStream(_read_ranges(stream, ranges)))) as selected,
     ):
         for batch in pa.ipc.open_stream(selected):
             yield from checked_slices(batch, columns)

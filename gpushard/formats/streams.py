@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpushard.base import InputError
+from gpushard.base.block_stream import BlockStream
 from gpushard.base.remote.files import File, open_whole
 from gpushard.base.storage import CHUNK, PIPE
 from gpushard.formats import format_table
@@ -81,22 +82,3 @@ class _HeadAndTailStream(io.RawIOBase):
         buffer[: len(data)] = data
         self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         return len(data)
-
-
-class BlockStream(io.RawIOBase):
-    """A readable stream over an iterator of byte blocks."""
-
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks = blocks
-        self._unread = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
-        if not self._unread:
-            self._unread = memoryview(next(self._blocks, b""))
-        size = min(len(buffer), len(self._unread))
-        buffer[:size] = self._unread[:size]
-        self._unread = self._unread[size:]
-        return size

@@ -14,7 +14,20 @@ import pyarrow.parquet as pq
 import pytest
 import tensorstore
 from support import s3
-from support.helpers import JOB, cli, finish, leftovers, lines, python, rows, sh, start, tree, write
+from support.helpers import (
+    JOB,
+    cli,
+    finish,
+    leftovers,
+    lines,
+    python,
+    rows,
+    sh,
+    start,
+    tree,
+    wait_for,
+    write,
+)
 from support.tars import samples, write_samples
 
 from gpushard.base.remote import stores, streams
@@ -277,8 +290,7 @@ def test_a_server_that_is_killed_and_comes_back(s3_server, tmp_path, monkeypatch
         gate = "cat; touch at-$1; while [ $1 = 2 ] && [ ! -e killed ]; do sleep 0.05; done"
         line = f"run --cpu 1 -i {url} -o out.txt --shards 8 --shards-per-start 1"
         run = start(line, *sh(gate))
-        while not Path("at-2").exists():
-            assert run.poll() is None
+        wait_for(Path("at-2").exists)
         server.kill()
         Path("killed").touch()
         assert f"The storage of {url} failed" in finish(run, 1).stderr
