@@ -4,6 +4,7 @@ As a script, this file runs a peer: `image_pipelines.py PEER FOLDER`. It is also
 and worker. The card sleeps for 3 ms an image, and logs when it was busy.
 """
 
+import io
 import os
 import sys
 import time
@@ -19,6 +20,10 @@ PEER_BATCH = 64
 def decode(path):
     image = Image.open(path).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR)
     return np.asarray(image, np.float32).transpose(2, 0, 1) / 255
+
+
+def decode_sample(sample):
+    return decode(io.BytesIO(sample["jpg"]))
 
 
 def pretend_to_decode(_path):

@@ -29,7 +29,7 @@ from gpushard.merger import (
 )
 from gpushard.merger.options import MergeOptions
 from gpushard.merger.results import MergeRequest, Result
-from gpushard.merger.targets import Target
+from gpushard.merger.targets import OutputTarget
 
 #: How many chunks of text `check_first_results` produces.
 _CHECKED_CHUNKS = 4
@@ -187,7 +187,7 @@ def is_merged(job: Job, output: str, options: MergeOptions) -> bool:
 
 
 def _merge_once(
-    origin: ResultOrigin, target: Target | None, options: MergeOptions, *, in_parts: bool
+    origin: ResultOrigin, target: OutputTarget | None, options: MergeOptions, *, in_parts: bool
 ) -> list[Result]:
     """Write the output unless it is up to date, and return the results that it holds.
 
@@ -267,7 +267,7 @@ def _write_to_stdout(origin: ResultOrigin, results: list[Result], options: Merge
 def _write_to_target(
     origin: ResultOrigin,
     results: list[Result],
-    target: Target,
+    target: OutputTarget,
     digest: str,
     options: MergeOptions,
     *,

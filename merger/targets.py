@@ -13,7 +13,7 @@ from gpushard.merger import destination
 from gpushard.merger.uploads import RemoteTarget
 
 
-class Target(Protocol):
+class OutputTarget(Protocol):
     """An output of one dataset. As a string, it is the output's path or URL."""
 
     #: The name of the file or folder, which chooses the format.
@@ -51,7 +51,7 @@ class Target(Protocol):
         """
 
 
-def open_target(job: Job, output: str) -> Target:
+def open_target(job: Job, output: str) -> OutputTarget:
     """Return the target for an output that is not standard output."""
     if urls.is_url(output):
         return RemoteTarget(job, output)

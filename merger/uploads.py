@@ -82,7 +82,7 @@ def check_writable(output: str, *, folder: bool) -> None:
 
 
 class RemoteTarget:
-    """An output at a URL. It implements `targets.Target`."""
+    """An output at a URL. It implements `targets.OutputTarget`."""
 
     def __init__(self, job: Job, output: str) -> None:
         self._job = job

@@ -16,7 +16,7 @@ from gpushard.splitter.options import SplitOptions
 
 
 @dataclass(frozen=True)
-class Member:
+class ListedFile:
     """One file of the dataset."""
 
     #: The file's position in the plan's inputs.
@@ -28,7 +28,7 @@ class Member:
 
 def list_inputs(
     job: Job, names: Sequence[NamedInput], options: SplitOptions
-) -> tuple[list[Input], list[Member]]:
+) -> tuple[list[Input], list[ListedFile]]:
     """Return the plan's inputs, and the dataset's files among them.
 
     The named inputs come first, and then the files within the named folders.
@@ -42,10 +42,10 @@ def list_inputs(
     members = []
     for number, named in enumerate(names):
         if named.kind != "folder":
-            members.append(Member(number, named.file, ""))
+            members.append(ListedFile(number, named.file, ""))
             continue
         for relative_path, file in _data_files(named.folder, options.glob or (), options.exclude):
-            members.append(Member(len(entries), file, relative_path))
+            members.append(ListedFile(len(entries), file, relative_path))
             entries.append(inputs.fingerprint(job, file))
         if _is_saved_dataset(named.folder, options.glob or ()):
             # A later save may list other files, and leave these files as they are.
@@ -70,12 +70,12 @@ def new_files(plan: Plan) -> list[str]:
     return [path for path in current_paths if path not in planned_paths]
 
 
-def any_remote(members: Sequence[Member]) -> bool:
+def any_remote(members: Sequence[ListedFile]) -> bool:
     """Return whether any of the files is named by URL."""
     return any(not isinstance(member.file, Path) for member in members)
 
 
-def wrong_format_error(member: Member, format_name: str, suffix: str) -> InputError:
+def wrong_format_error(member: ListedFile, format_name: str, suffix: str) -> InputError:
     """Return the error for a file that does not have the dataset's format."""
     problem = f"{member.file} is not {format_name}, or is cut off."
     if member.relative_path:

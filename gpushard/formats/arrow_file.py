@@ -14,14 +14,14 @@ from gpushard.base.remote import files
 from gpushard.base.remote.files import File
 from gpushard.formats import arrow_layout, arrow_stream
 from gpushard.formats.arrow import Array, DataType, Field, Schema, Table
-from gpushard.formats.arrow_layout import BATCH, Message
+from gpushard.formats.arrow_layout import BATCH, IpcMessage
 from gpushard.formats.protocols import TableIndex
 
 
 def build_index(file: File) -> TableIndex:
     """Return the message of each batch. This takes one read for each batch."""
 
-    def read_batch_message(offset: int) -> Message:
+    def read_batch_message(offset: int) -> IpcMessage:
         with files.open_file(file) as stream:
             message = arrow_layout.read_message(stream, offset)
         if message is None or message.kind != BATCH:
@@ -37,7 +37,7 @@ def build_index(file: File) -> TableIndex:
 
 def describe(file: File, index: TableIndex | None = None) -> tuple[Schema, list[tuple[int, int]]]:
     """Return the file's schema, and the numbers of rows and bytes in each batch."""
-    messages = [Message(*fields) for fields in index or build_index(file)]
+    messages = [IpcMessage(*fields) for fields in index or build_index(file)]
     with reading(file), files.open_file(file) as stream:
         return _open(stream).schema, arrow_stream.batch_sizes(messages)
 
@@ -51,7 +51,7 @@ def read(
     """Yield the selected batches and columns as tables of a few MB. None selects all."""
     order = []
     if index and groups is not None:
-        batches = (Message(*index[number]) for number in groups)
+        batches = (IpcMessage(*index[number]) for number in groups)
         order = [[range(batch.start, batch.stop)] for batch in batches]
     with reading(file), files.open_file(file, order) as stream:
         reader = _open(stream)

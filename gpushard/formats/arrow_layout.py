@@ -28,7 +28,7 @@ _BLOCK = struct.Struct("<qi4xq")
 _PREFIX_BYTES = 8
 
 
-class Message(NamedTuple):
+class IpcMessage(NamedTuple):
     """One message of a file or stream."""
 
     #: SCHEMA, DICTIONARY or BATCH.
@@ -51,7 +51,7 @@ def is_stream(file: BinaryIO) -> bool:
     return first is not None and first.kind == SCHEMA
 
 
-def stream_messages(file: BinaryIO, size: int) -> Iterator[Message]:
+def stream_messages(file: BinaryIO, size: int) -> Iterator[IpcMessage]:
     """Yield the messages of a stream. Raise ValueError unless the stream is complete."""
     offset = 0
     while offset < size:
@@ -85,7 +85,7 @@ def batch_offsets(file: BinaryIO, size: int) -> list[int]:
     return [offset for offset, _, _ in _BLOCK.iter_unpack(blocks)]
 
 
-def read_message(file: BinaryIO, offset: int) -> Message | None:
+def read_message(file: BinaryIO, offset: int) -> IpcMessage | None:
     """Describe the message at an offset. Return None for the end marker of a stream."""
     file.seek(offset)
     prefix = file.read(_PREFIX_BYTES)
@@ -107,7 +107,7 @@ def read_message(file: BinaryIO, offset: int) -> Message | None:
     rows = 0
     if kind == BATCH:
         rows = _read_field("<q", metadata, _follow(metadata, header_field), _ROWS_FIELD)
-    return Message(kind, offset, metadata_start + length + body_length, rows)
+    return IpcMessage(kind, offset, metadata_start + length + body_length, rows)
 
 
 def _unpack(layout: str, data: bytes, offset: int) -> int:

@@ -17,7 +17,7 @@ from gpushard.base.remote import files
 from gpushard.base.remote.files import File
 from gpushard.formats import arrow_layout
 from gpushard.formats.arrow import Field, Schema, Table
-from gpushard.formats.arrow_layout import BATCH, Message
+from gpushard.formats.arrow_layout import BATCH, IpcMessage
 from gpushard.formats.protocols import TableIndex
 
 #: A batch is passed on in slices of about this size, because one batch may be a whole file.
@@ -32,13 +32,13 @@ def build_index(file: File) -> TableIndex:
 
 def describe(file: File, index: TableIndex | None = None) -> tuple[Schema, list[tuple[int, int]]]:
     """Return the stream's schema, and the numbers of rows and bytes in each batch."""
-    messages = [Message(*fields) for fields in index or build_index(file)]
+    messages = [IpcMessage(*fields) for fields in index or build_index(file)]
     with reading(file), files.open_file(file) as stream:
         schema = pa.ipc.read_schema(pa.py_buffer(stream.read(messages[0].stop)))
     return schema, batch_sizes(messages)
 
 
-def batch_sizes(messages: Iterable[Message]) -> list[tuple[int, int]]:
+def batch_sizes(messages: Iterable[IpcMessage]) -> list[tuple[int, int]]:
     """Return the numbers of rows and bytes in each batch among the messages."""
     batches = (message for message in messages if message.kind == BATCH)
     return [(batch.rows, batch.stop - batch.start) for batch in batches]
@@ -51,7 +51,7 @@ def read(
     index: TableIndex | None = None,
 ) -> Iterator[Table]:
     """Yield the selected batches and columns as tables of a few MB. None selects all."""
-    messages = [Message(*fields) for fields in index or build_index(file)]
+    messages = [IpcMessage(*fields) for fields in index or build_index(file)]
     if groups is not None:
         messages = _needed_for(messages, groups)
     ranges = [range(message.start, message.stop) for message in messages]
@@ -64,7 +64,7 @@ def read(
             yield from checked_slices(batch, columns)
 
 
-def _needed_for(messages: Sequence[Message], groups: Sequence[int]) -> list[Message]:
+def _needed_for(messages: Sequence[IpcMessage], groups: Sequence[int]) -> list[IpcMessage]:
     """Return the selected batches, with the schema and every dictionary that precedes them."""
     batches = [message for message in messages if message.kind == BATCH]
     selected = {batches[number] for number in groups}

@@ -16,7 +16,7 @@ from gpushard.formats.format_table import Format
 from gpushard.job import Job, Plan, Shard
 from gpushard.job.plan_details import TableDetails
 from gpushard.splitter import file_sets
-from gpushard.splitter.file_sets import Member
+from gpushard.splitter.file_sets import ListedFile
 from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion
 from gpushard.splitter.tables import datasets, schemas
@@ -85,7 +85,7 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
 
 
 def _common_format(
-    names: Sequence[NamedInput], members: Sequence[Member], options: SplitOptions
+    names: Sequence[NamedInput], members: Sequence[ListedFile], options: SplitOptions
 ) -> Format:
     """Return the format of the dataset's files. Raise InputError unless all files have it."""
     forced = format_table.find_by_name(options.format or "")
@@ -106,7 +106,7 @@ def _common_format(
     return expected
 
 
-def _describe(format: Format, folder: Path, member: Member) -> _TableFile:
+def _describe(format: Format, folder: Path, member: ListedFile) -> _TableFile:
     """Read a file's metadata. Save a remote file's index in `folder`, for the workers."""
     assert format.table
     index = format.table().build_index(member.file)

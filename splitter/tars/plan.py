@@ -17,7 +17,7 @@ from gpushard.formats.format_table import Format
 from gpushard.job import Job, Plan, Shard
 from gpushard.job.plan_details import TarDetails
 from gpushard.splitter import file_sets
-from gpushard.splitter.file_sets import Member
+from gpushard.splitter.file_sets import ListedFile
 from gpushard.splitter.input_names import NamedInput
 from gpushard.splitter.options import SplitOptions, apportion, report_empty
 
@@ -73,7 +73,7 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
     return Plan("bytes", tuple(entries), options.to_json(), details, tuple(shards))
 
 
-def _plain_tar(member: Member, folder: Path) -> File:
+def _plain_tar(member: ListedFile, folder: Path) -> File:
     """Return a member itself or, if it is compressed, a decompressed copy in `folder`."""
     tar = member.file
     with files.open_file(tar) as stream:

@@ -151,7 +151,7 @@ def test_names_stay_names():
 @pytest.mark.parametrize(
     ("files", "flags", "message"),
     [
-        (["in/a.txt", "in/b/a.txt.gz"], "-i in -o {name}.out", "both be the sample 'a'"),
+        (["in/a.txt", "in/a.txt.gz"], "-i in -o {name}.out", "both be the sample 'a'"),
         (["in/...txt"], "-i in/...txt -o out/{name}/x", "no name but"),
         (["in/a.txt"], "-i in -o out.txt", "needs {name}"),
         (["in/a.txt"], "-i in -o {name}/../out.txt", "needs {name}"),

@@ -41,12 +41,9 @@ def test_two_workers_are_refused_and_another_repeat_is_warned_of():
 @pytest.mark.parametrize(
     "line",
     [
-        "run --each -i in.txt -o URL -- cat",
-        "run -i URL -- cat",
         "run -i in.txt --job URL -- cat",
         "run -i in.txt --scratch URL -- cat",
         "split in.txt --job URL",
-        "merge -o URL",
         "frequency in.txt -o URL",
         "train -i in.txt --denoise -o URL",
     ],
@@ -54,6 +51,15 @@ def test_two_workers_are_refused_and_another_repeat_is_warned_of():
 def test_a_url_is_never_a_local_path(line, url):
     rows()
     assert "is a URL" in cli(line.replace("URL", url), status=2)
+    assert sorted(os.listdir()) == ["in.txt", "tmp"]
+
+
+@pytest.mark.parametrize(
+    "line", ["run -i in.txt -o URL -- cat", "run -i URL -- cat", "merge -o URL"]
+)
+def test_a_url_that_has_lost_a_slash_is_no_local_path(line):
+    rows()
+    assert "lost a slash" in cli(line.replace("URL", "s3:/bucket/key"), status=2)
     assert sorted(os.listdir()) == ["in.txt", "tmp"]
 
 

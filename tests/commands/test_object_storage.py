@@ -119,9 +119,7 @@ def test_a_remote_run_equals_a_local_run(bucket, name):
     if Path(output).is_file():
         assert bucket.get(output) == Path(output).read_bytes()
     elif name == "in.zarr":  # Its attributes name the input.
-        assert (
-            bucket.tree(output)["zarr.json"] and bucket.tree(output).keys() == tree(output).keys()
-        )
+        assert bucket.tree(output) | {".zattrs": b""} == tree(output) | {".zattrs": b""}
     else:
         assert {"_SUCCESS": b""} | bucket.tree(output) == {"_SUCCESS": b""} | tree(output)
     assert "already holds" in cli(line, *worker)

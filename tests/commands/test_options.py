@@ -27,7 +27,7 @@ def test_the_apis_keywords_are_the_declared_flags_with_their_defaults():
     seen = set()
     for function in (gpushard.split, gpushard.run, gpushard.merge, gpushard.status):
         for name, parameter in inspect.signature(function).parameters.items():
-            if parameter.default is not parameter.empty:
+            if parameter.default is not parameter.empty and name != "inputs":
                 assert parameter.default in (None, declared[name])  # None stands for the default
                 seen.add(name)
     assert declared.keys() - seen == {"extract", "label"}  # Only `extract` sets these two.

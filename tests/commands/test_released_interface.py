@@ -155,6 +155,8 @@ def test_5df1534s_functions_keep_their_parameters_and_defaults(name):
         # The default 0 meant "as in the job's last run". None now means that, and 0 turns it off.
         assert released["skip_bad"] == ["KEYWORD_ONLY", 0]
         released["skip_bad"] = ["KEYWORD_ONLY", None]
+    if name == "split":
+        released["inputs"] = [*released["inputs"], None]  # `sheet` can take its place.
     positional = [key for key, (kind, *_) in released.items() if "POSITIONAL" in kind]
     assert list(parameters)[: len(positional)] == positional
     for key, (kind, *default) in released.items():

@@ -28,7 +28,7 @@ _KEPT_BLOCKS = 2
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _RangePiece:
     """The bytes of one request."""
 
     start: int
@@ -165,7 +165,7 @@ def _request_pool(_owner_pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(stores.CONCURRENT_REQUESTS)
 
 
-def _is_left_behind(piece: _Piece, current: _Piece) -> bool:
+def _is_left_behind(piece: _RangePiece, current: _RangePiece) -> bool:
     """Return whether a reader that has reached `current` has no more use for `piece`.
 
     The piece just before `current` in the same range is kept, because readers step back a little.
@@ -175,9 +175,9 @@ def _is_left_behind(piece: _Piece, current: _Piece) -> bool:
     return piece.range_start == current.range_start and piece.stop < current.start
 
 
-def _plan_pieces(order: ReadingOrder) -> list[_Piece]:
+def _plan_pieces(order: ReadingOrder) -> list[_RangePiece]:
     """Cut large ranges and join small ones. Return the pieces in the order of their use."""
-    pieces: list[_Piece] = []
+    pieces: list[_RangePiece] = []
     for step, ranges in enumerate(order):
         for byte_range in sorted(ranges, key=lambda byte_range: byte_range.start):
             first_size = _MAX_PIECE_BYTES if step else _FIRST_PIECE_BYTES
@@ -189,17 +189,17 @@ def _plan_pieces(order: ReadingOrder) -> list[_Piece]:
     return sorted(pieces, key=lambda piece: (piece.first_step, piece.progress))
 
 
-def _cut(byte_range: range, step: int, size: int) -> Iterator[_Piece]:
+def _cut(byte_range: range, step: int, size: int) -> Iterator[_RangePiece]:
     start = byte_range.start
     while start < byte_range.stop:
         stop = min(start + size, byte_range.stop)
         progress = (start - byte_range.start) / len(byte_range)
-        yield _Piece(start, stop, step, step, byte_range.start, progress)
+        yield _RangePiece(start, stop, step, step, byte_range.start, progress)
         start = stop
         size = min(2 * size, _MAX_PIECE_BYTES)
 
 
-def _can_join(earlier: _Piece, later: _Piece) -> bool:
+def _can_join(earlier: _RangePiece, later: _RangePiece) -> bool:
     """Return whether a small range can be added to the request for the small range before it."""
     is_near = 0 <= later.start - earlier.stop <= _MAX_GAP_BYTES
     is_small = later.stop - earlier.start <= _MAX_PIECE_BYTES
