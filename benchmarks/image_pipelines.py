@@ -26,6 +26,10 @@ def decode_sample(sample):
     return decode(io.BytesIO(sample["jpg"]))
 
 
+def read_without_decoding(path):
+    return np.frombuffer(path.read_bytes()[-192:], np.uint8).reshape(3, 8, 8)
+
+
 def pretend_to_decode(_path):
     """Eight of these can just supply one card, with a sixth of their time to spare."""
     time.sleep(0.02)

@@ -34,6 +34,10 @@ class Source(Stager, Sampler):
         """Return whether the input has changed in a way that its fingerprints do not show."""
         return False
 
+    def announce(self, index: int) -> None:
+        """Note that a shard will probably be read next, so that its downloads can begin."""
+        return
+
     def release(self, index: int) -> None:
         """Remove whatever was downloaded for a shard, once the attempt at that shard has ended."""
         return

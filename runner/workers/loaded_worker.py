@@ -222,6 +222,7 @@ class LoadedWorker:
         with suppress(Exception):
             source, first_shard = job_source.dataset_of(job_shard)
             feed = self._feed if source is self._source else self._make_feed(source)
+            source.announce(job_shard - first_shard)
             self._upcoming = self._new_open_shard(feed, job_shard - first_shard)
             current.windows.follow_with(self._upcoming.windows)
 

@@ -15,6 +15,9 @@ from gpushard.splitter.folders.source import FilesSource
 class ObjectSource(FilesSource):
     """The source for remote folders. A worker gets the paths of temporary copies."""
 
+    def announce(self, index: int) -> None:
+        downloads.announce(self._object(index, entry) for entry in self._entries(index))
+
     def release(self, index: int) -> None:
         storage.remove(self._shard_folder(index))
 
@@ -65,7 +68,7 @@ class ObjectSource(FilesSource):
         return stores.concurrently(download, self._entries(index))
 
     def _contents(self, index: int) -> Iterator[bytes]:
-        return stores.concurrently(RemoteFile.read_bytes, self._objects(index))
+        return stores.concurrently(downloads.read_bytes, self._objects(index))
 
     def _locate(self, index: int, paths: Sequence[Path], position: int) -> str:
         relative_path = paths[position].relative_to(self._root(index))

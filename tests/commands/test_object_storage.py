@@ -135,6 +135,27 @@ def test_a_listing_of_more_than_a_thousand_objects(bucket):
     assert "1,100 shards" in cli(f"split {bucket}/in/*.txt --job j --shards 1100")
 
 
+def test_each_byte_is_fetched_about_once(bucket, monkeypatch):
+    images = [random.Random(number).randbytes(50_000) for number in range(400)]
+    pq.write_table(pa.table({"jpg": images}), "in.parquet", row_group_size=100)
+    bucket.upload("in.parquet")
+    bucket.client.pipe({f"{bucket}/in/{n}.jpg": image for n, image in enumerate(images[:80])})
+    for name, count in (("in.parquet", 400), ("in", 80)):
+        with closing(s3.Proxy(bucket.server.port)) as proxy:
+            for variable, value in s3.client_environment(proxy.endpoint).items():
+                monkeypatch.setenv(variable, value)
+            stores.disconnect()
+            line = f"run --cpu 1 -i {bucket}/{name} -o {count}.txt --job {count} --shards 4"
+            cli(line, *python("[1] * len(b['jpg'] if isinstance(b, dict) else b)"))
+        assert 1 < proxy.fetched / (count * 50_000) < 1.1
+
+
+def test_threads_share_one_connection(bucket):
+    assert (
+        len(set(stores.concurrently(lambda _: id(stores.connect(str(bucket))[0]), range(64)))) == 1
+    )
+
+
 def test_patterns_samples_sheets_and_trials(bucket):
     for name in ("liver", "brain"):
         bucket.put(f"in/{name}/reads.txt", f"{name}\n")
@@ -314,6 +335,7 @@ def test_a_stream_gives_the_right_bytes_and_fetches_announced_ones_once(seed, mo
     monkeypatch.setattr(streams, "_FIRST_PIECE_BYTES", 10)
     monkeypatch.setattr(streams, "_MAX_PIECE_BYTES", 40)
     monkeypatch.setattr(streams, "_MAX_AHEAD_BYTES", 200)
+    monkeypatch.setattr(streams, "_REREAD_BYTES", 50)
     chance = random.Random(seed)
     data = chance.randbytes(5000)
     edges = sorted(chance.sample(range(5000), 40))

@@ -5,8 +5,9 @@ fsspec and the package for each scheme find the credentials, and retry failed re
 
 import contextvars
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +25,9 @@ _S3_SCHEMES = ("s3", "s3a")
 #: The keys under which fsspec's file systems report what changes with an object's content.
 _VERSION_KEYS = ("ETag", "etag", "generation", "Content-MD5", "Digest", "mtime", "last_modified")
 
+#: A lock for each process. Connecting takes a third of a second, so only one thread should do it.
+_connecting: dict[int, threading.Lock] = {}
+
 
 class Stamp(NamedTuple):
     """What identifies one version of an object."""
@@ -36,7 +40,8 @@ class Stamp(NamedTuple):
 def connect(url: str) -> tuple[Any, str]:
     """Return the fsspec file system for a URL, and the URL's path within that file system."""
     scheme, _, rest = url.partition("://")
-    filesystem = _open_filesystem(f"{scheme}://{rest.partition('/')[0]}", os.getpid())
+    with _connecting.setdefault(os.getpid(), threading.Lock()):
+        filesystem = _open_filesystem(f"{scheme}://{rest.partition('/')[0]}", os.getpid())
     return filesystem, filesystem._strip_protocol(url)
 
 
@@ -167,6 +172,17 @@ def concurrently(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from parallel.mapped(call, items, pool, CONCURRENT_REQUESTS)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_background(request: Callable[..., R], *arguments: object) -> Future[R]:
+    """Start a call that makes a single request, and return at once."""
+    return _request_pool(os.getpid()).submit(request, *arguments)
+
+
+@cache
+def _request_pool(_owner_pid: int) -> ThreadPoolExecutor:
+    """Return this process's threads. `_owner_pid` is a cache key, so a fork gets its own."""
+    return ThreadPoolExecutor(CONCURRENT_REQUESTS)
 
 
 def _is_folder(name: str, info: dict[str, Any]) -> bool:

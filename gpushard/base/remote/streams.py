@@ -4,9 +4,8 @@ import io
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cache
 
 from gpushard.base.remote import stores
 
@@ -19,6 +18,8 @@ _FIRST_PIECE_BYTES = 1 << 18
 _MAX_PIECE_BYTES = 1 << 21
 #: The most bytes that are fetched ahead of the reader.
 _MAX_AHEAD_BYTES = 1 << 25
+#: A reader may measure its first records and then begin again, so this much of a start is kept.
+_REREAD_BYTES = 1 << 23
 #: Small ranges are fetched with one request if they are at most this far apart.
 _MAX_GAP_BYTES = 1 << 12
 #: An unannounced read fetches at least this much. It covers the detection of any format.
@@ -143,7 +144,7 @@ class RangeStream(io.RawIOBase):
 
     def _request(self, number: int) -> None:
         piece = self._pieces[number]
-        self._held[number] = _request_pool(os.getpid()).submit(self._fetch, piece.start, piece.stop)
+        self._held[number] = stores.in_background(self._fetch, piece.start, piece.stop)
 
     def _unannounced_block(self, size: int) -> tuple[int, bytes]:
         """Return a block that holds the current position. Blocks grow while reading goes on."""
@@ -159,12 +160,6 @@ class RangeStream(io.RawIOBase):
         return block
 
 
-@cache
-def _request_pool(_owner_pid: int) -> ThreadPoolExecutor:
-    """Return the threads that fetch pieces. `_owner_pid` is a cache key, so a fork gets its own."""
-    return ThreadPoolExecutor(stores.CONCURRENT_REQUESTS)
-
-
 def _is_left_behind(piece: _RangePiece, current: _RangePiece) -> bool:
     """Return whether a reader that has reached `current` has no more use for `piece`.
 
@@ -172,6 +167,8 @@ def _is_left_behind(piece: _RangePiece, current: _RangePiece) -> bool:
     """
     if piece.last_step < current.first_step:
         return True
+    if current.first_step == 0 and piece.stop - piece.range_start <= _REREAD_BYTES:
+        return False
     return piece.range_start == current.range_start and piece.stop < current.start
 
 
