@@ -14,7 +14,7 @@ import pysam
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support.deepsignal_training import saved_weights
-from support.helpers import JOB, call, cli, read, write
+from support.helpers import JOB, call, cli, read, tree, write
 from support.places import DATA
 from support.training import weights
 
@@ -254,3 +254,24 @@ def test_prepared_records():
     assert gpushard.status()["devices"][0]["preparing_seconds"] > 0
     resume("-o out.txt --prepare worker.py:letters --python worker.py:count --batch-budget 8")
     assert read("out.txt").split() == [str(len(line)) for line in read("in.txt").split()]
+
+
+def test_tars_with_a_file_for_each_sample():
+    thaw("tars", 5)
+    resume("-o out --files --python worker.py:upper")
+    assert tree("out") == {f"a/{n}.up": b"CAT %d" % n for n in range(6)}
+
+
+def test_a_sheet_of_folders_that_are_grouped_by_stem():
+    thaw("sheet", 5)
+    worker = "--python worker.py:repeat --param times={sheet.times}"
+    assert "Resuming: 3 of 6" in cli(f"run -o {{name}}.txt {worker}")
+    assert (read("x.txt"), read("y.txt")) == ("a00\na11\na22\n", "b00b00\nb11b11\nb22b22\n")
+
+
+@pytest.mark.slow
+def test_an_arrow_stream_by_url(bucket):
+    thaw("remote", 5)
+    bucket.client.put_file("in.arrows", "ready/frozen/in.arrows")
+    resume("-o out.csv --python worker.py:double")
+    assert read("out.csv").split() == ["twice", *(str(2 * n) for n in range(12))]

@@ -1,0 +1,2 @@
+def double(columns):
+    return {"twice": 2 * columns["id"]}

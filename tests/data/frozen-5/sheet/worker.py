@@ -1,0 +1,2 @@
+def repeat(samples, times):
+    return [(sample["txt"] + sample["cls"]).decode() * times for sample in samples]

@@ -1,0 +1,2 @@
+def upper(samples):
+    return [{"up": sample["txt"].upper()} for sample in samples]
