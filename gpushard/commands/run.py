@@ -266,8 +266,8 @@ def _check_sheet_placeholders(job: Job, plan: Plan, worker: WorkerSpec) -> None:
         samples = datasets.list_datasets(job, plan)
         rows = [sheet_rows.row_of(plans.load(sample.job)) for sample in samples]
     command = worker.options(CommandOptions)
+    params.check_sheet_types(worker.options(CodeOptions).params, rows)
     for row in rows:
-        params.sample_keywords(worker.options(CodeOptions).params, row)
         for name, text in text_placeholders.sheet_texts(command, row).items():
             text_placeholders.check(command, name, [text])
 

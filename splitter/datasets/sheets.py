@@ -23,6 +23,8 @@ _SECOND_PATH_TITLES = ("path2", "input2", "file2")
 _DELIMITERS = ",;\t"
 #: The first line with which Excel can be told the delimiter.
 _DELIMITER_LINE = re.compile(r'"?sep=(?P<delimiter>[,;\t])"?\r?\n')
+#: Where spreadsheets separate cells with semicolons, 1.200 usually means 1200.
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _MAX_BYTES = 1 << 27
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
@@ -112,6 +114,11 @@ def _lines_of_cells(sheet: NamedInput) -> Iterator[tuple[int, list[str]]]:
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
+            if delimiter == ";" and (doubtful := next(filter(_THOUSANDS.fullmatch, cells), None)):
+                console.warn(
+                    f"{sheet}, line {skipped_lines + reader.line_num:,}: {doubtful} is passed on "
+                    "as it is. If the point separates thousands, remove it."
+                )
             if any(cells):
                 yield skipped_lines + reader.line_num, cells
     except csv.Error as error:
@@ -178,6 +185,10 @@ def _check_name(place: str, name: str) -> None:
             f"{place}: {console.excerpt(name)} cannot be a sample's name, which must be one line "
             "of text without a slash."
         )
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError:
+        raise InputError(f"{place}: {name!a} needs a UTF-8 locale, such as LANG=C.UTF-8.") from None
     if name.startswith("#"):
         raise InputError(f"{place}: a sheet has no comments, so remove the row or the #.")
 

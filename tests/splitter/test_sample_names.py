@@ -173,3 +173,22 @@ def test_pairs_and_the_api():
     cli("run --cpu 1 -o {name}.txt", *python("['+'.join(pair) for pair in b]"))
     assert lines("s.txt") == ["b1+b2"] and job_status()["shards"]["done"] == 1
     assert "leave out" in cli("split lab --sheet pairs.tsv", status=2)
+
+
+@pytest.mark.parametrize(
+    "doses", [("0,5", "1,5"), ("1 200", "3"), ("1.200.000", "3"), ("n/a", "3"), ("", "3")]
+)
+def test_a_doubtful_number_is_a_parameter_only_as_text(doses):
+    write("a.txt", "a\n")
+    write("s.csv", f"name;path;dose\nx;a.txt;{doses[0]}\ny;a.txt;{doses[1]}\n")
+    write("w.py", "def f(batch, dose):\n    return [repr(dose)]\n")
+    line = "run --sheet s.csv -o {name}.out --python w.py:f --param"
+    assert ":text" in cli(line, "dose={sheet.dose}", status=2)
+    cli(line, "dose={sheet.dose:text}")
+    assert lines("x.out") == [repr(doses[0])]
+
+
+def test_a_point_that_may_separate_thousands_gets_a_warning():
+    write("a.txt", "a\n")
+    write("s.csv", "name;path;dose\nx;a.txt;1.200\n")
+    assert "separates thousands" in cli("split --sheet s.csv")

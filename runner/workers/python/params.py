@@ -3,11 +3,15 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from gpushard.base import UsageError, console
 from gpushard.job import sheet_rows
+
+#: A number as a spreadsheet may write it, but JSON does not: 0,5 or 1,200.5 or 1 200 or 1.200.000.
+_LOCAL_NUMBER = re.compile(r"[-+]?\d[\d.]*(?:[,'\s][\d.]+)+|[-+]?\d{1,3}(?:\.\d{3}){2,}")
 
 
 def read(flag: str, params: Mapping[str, object] | Iterable[str]) -> tuple[str, ...]:
@@ -46,6 +50,25 @@ def sample_keywords(params: Iterable[str], row: sheet_rows.Row | None) -> dict[s
     return {name: _filled_in(value, row) for name, value in pairs}
 
 
+def check_sheet_types(params: Sequence[str], rows: Sequence[sheet_rows.Row | None]) -> None:
+    """Reject a parameter that would be a number for some samples, but text for others."""
+    first_numbers: dict[str, object] = {}
+    first_texts: dict[str, str] = {}
+    for row in rows:
+        for name, value in sample_keywords(params, row).items():
+            if isinstance(value, str):
+                first_texts.setdefault(name, value)
+            elif isinstance(value, int | float):
+                first_numbers.setdefault(name, value)
+    for name, text in first_texts.items():
+        if name in first_numbers:
+            raise UsageError(
+                f"--param {name} would be {first_numbers[name]} for one sample, but the text "
+                f"{text!r} for another. Correct the sheet, or add :text to the placeholder to pass "
+                "every cell as text."
+            )
+
+
 def _is_from_sheet(param: str) -> bool:
     return sheet_rows.PLACEHOLDER.search(param) is not None
 
@@ -62,6 +85,11 @@ def _filled_in(value: object, row: sheet_rows.Row | None) -> object:
     match = sheet_rows.PLACEHOLDER.fullmatch(value)
     if not match or match["as_text"]:
         return text
+    if _LOCAL_NUMBER.fullmatch(text):
+        raise UsageError(
+            f"{value} is {text!r} for a sample, which may be a number with a decimal comma or with "
+            f"separators. Write it as in 1234.5, or use {value[:-1]}:text}} to pass it as text."
+        )
     _, parsed = _parse("--param", f"cell={text}")
     return parsed
 
