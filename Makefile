@@ -53,7 +53,7 @@ lint: $(READY) one-package
 BENCHMARKS := overhead scaling many_runs merge_time split_time inputs memory model_rate published_model \
 	exported_models stitching spans interpreter forecast samples care tiff_tiles training \
 	tables table_growth bam_merge chaos chaos_samples feeding busy_card recipes signal_costs precision frequency_speed deepsignal_calls \
-	methylation object_storage
+	methylation object_storage report_costs
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torch>=2.9' \
 		onnxscript sentence-transformers soundfile pytorch-lightning accelerate

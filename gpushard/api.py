@@ -8,6 +8,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from gpushard.base import UsageError, flags, storage_errors
@@ -29,6 +30,7 @@ from gpushard.commands.options import (
     split_options,
     verbosity,
 )
+from gpushard.commands.report.options import ReportOptions
 from gpushard.job import Job
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.merger.options import MergeOptions
@@ -177,6 +179,8 @@ def run(
     keep_results: bool = False,
     accept_input: bool = False,
     rerun_changed: bool = False,
+    limit: int | None = None,
+    debug: bool = False,
     shards: int | None = None,
     shard_size: str | int | None = None,
     shard_records: int | None = None,
@@ -217,7 +221,8 @@ def run(
     to reuse the job's last worker. Repeat the call to resume an interrupted job.
 
     Returns:
-        The job's status, as `gpushard.status` returns it.
+        The job's status, as `gpushard.status` returns it. With `debug` there is no job, and the
+        dictionary is empty.
 
     Raises:
         gpushard.Error: An option or input is invalid, the input or the worker has changed since
@@ -228,8 +233,14 @@ def run(
     from gpushard.commands.run import run_job
 
     with verbosity(keywords), storage_errors(job):
-        run_job(RunRequest.from_keywords(keywords))
-    return status(job=job)
+        request = RunRequest.from_keywords(keywords)
+        if request.trying.debug:
+            from gpushard.commands.debug import debug_job
+
+            debug_job(request)
+            return {}
+        finished_job = run_job(request)
+    return status(job=finished_job.root)
 
 
 @with_arguments([TrialOptions], command=_COMMAND, keywords="The keywords of `gpushard.run`.")
@@ -555,6 +566,30 @@ def status(*, job: PathLike = DEFAULT_JOB) -> JsonObject:
 
     with storage_errors(job):
         return job_status(Job.at(job))
+
+
+@with_arguments([PathOptions, MessageOptions, ReportOptions])
+def report(
+    *,
+    output: PathLike = "report.html",
+    job: PathLike = DEFAULT_JOB,
+    force: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Write one self-contained HTML page about a job. This is safe while the job runs.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        gpushard.Error: The folder holds no job, the extra `plots` is missing, or the output is
+            some other file and `force` is not set.
+    """
+    keywords = dict(locals())
+    from gpushard.commands.report.writing import write_report
+
+    with verbosity(keywords), storage_errors(job):
+        return write_report(Job.at(job), flags.build(ReportOptions, keywords))
 
 
 @with_arguments([DeviceOptions], check="Run a small convolution on each GPU, with each runtime.")

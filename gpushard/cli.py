@@ -16,7 +16,14 @@ from gpushard.commands.methylation.options import (
     FrequencyOptions,
     TableOutputOptions,
 )
-from gpushard.commands.options import MessageOptions, RunRequest, TrialOptions, verbosity
+from gpushard.commands.options import (
+    MessageOptions,
+    RunRequest,
+    TrialOptions,
+    TryingOptions,
+    verbosity,
+)
+from gpushard.commands.report.options import ReportOptions
 from gpushard.job.paths import DEFAULT_JOB
 from gpushard.runner.clusters.slurm_scripts import SlurmOptions
 
@@ -61,7 +68,13 @@ def split(inputs: tuple[str, ...], **keywords: Any) -> None:
     api.split(inputs, **keywords)
 
 
-@app.command(params=[*options_of(TrialOptions), *options_like(api.run)], **_TAKES_COMMAND)
+@app.command(
+    params=[
+        *options_of(TrialOptions),
+        *(option for option in options_like(api.run) if option.heading != TryingOptions.heading),
+    ],
+    **_TAKES_COMMAND,
+)
 def trial(**keywords: Any) -> None:
     """Check that sharding is safe, and estimate the job's time.
 
@@ -92,7 +105,13 @@ def run(**keywords: Any) -> None:
 
     # This does not call `api.run`, which would also take the time to gather the job's status.
     with verbosity(keywords), storage_errors(keywords.get("job", DEFAULT_JOB)):
-        run_job(RunRequest.from_keywords({**keywords, "command": _worker_command()}))
+        request = RunRequest.from_keywords({**keywords, "command": _worker_command()})
+        if request.trying.debug:
+            from gpushard.commands.debug import debug_job
+
+            debug_job(request)
+        else:
+            run_job(request)
 
 
 @app.command(
@@ -139,6 +158,15 @@ def status(*, as_json: bool, **keywords: Any) -> None:
         print(json.dumps(job_status, indent=2))
     else:
         print(render(job_status))
+
+
+@app.command(params=options_like(api.report, ReportOptions))
+def report(**keywords: Any) -> None:
+    """Write an HTML page with a job's timeline and provenance.
+
+    The page says what limited the speed. The job may be finished, failed or still running.
+    """
+    api.report(**keywords)
 
 
 @app.command(params=options_of(*api.TRAINING_GROUPS), **_TAKES_COMMAND)

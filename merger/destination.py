@@ -59,8 +59,8 @@ def check(
     if path and is_taken(path) and not force:
         # Compare only sizes, because every task of a job array gets here. `merge` compares
         # checksums before it replaces the file.
-        may_be_ours = job is not None and any(_records_with_same_size(job, path))
-        if not may_be_ours:
+        is_ours = job is not None and may_be_ours(job, path)
+        if not is_ours:
             raise not_our_output_error(job, path)
     return path
 
@@ -73,6 +73,8 @@ def check_location(
     Return the output's real path, or None for standard output or a URL.
     """
     if urls.is_url(output):
+        if os.path.exists(urls.as_path(output)):
+            _check_holds_no_input(job, inputs, resolve(urls.as_path(output)))
         uploads.check_location(job, inputs, output, folder=folder)
         return None
     if output == STDOUT:
@@ -110,7 +112,7 @@ def _check_holds_no_input(job: Job | None, inputs: Sequence[str], path: Path) ->
         listed_files = filelists.paths(job, plan.load(job))
     status = path.stat()
     is_folder = path.is_dir()
-    for name in chain(inputs, listed_files):
+    for name in map(urls.as_path, chain(inputs, listed_files)):
         with suppress(OSError):
             if os.path.samestat(status, os.stat(name)):
                 raise UsageError(f"The output {path} is an input. Choose another output with -o.")
@@ -226,6 +228,11 @@ def record_output(job: Job, path: Path, size: int, checksum: str, content: str) 
     record = asdict(OutputRecord(str(path), _relative_to_job(job, path), size, checksum, content))
     job.outputs.mkdir(exist_ok=True)
     storage.replace_json(job.output(storage.digest(record)), record)
+
+
+def may_be_ours(job: Job, path: Path) -> bool:
+    """Return whether the job has written an output of the same size at a path."""
+    return path.exists() and any(_records_with_same_size(job, path))
 
 
 def _records_with_same_size(job: Job, path: Path) -> Iterator[OutputRecord]:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -140,6 +140,14 @@ def check_first_results(
             raise type(error)(
                 f"The run stopped because its first results cannot be merged. {error}"
             ) from None
+
+
+def as_text(origin: ResultOrigin, result: Result) -> Iterable[bytes]:
+    """Return the chunks of a TSV output with only one result, or none if it cannot be streamed."""
+    options = MergeOptions(partial=True, keep_first_lines=True)
+    request = _make_request(origin, [result], Path(os.devnull), "", options, in_parts=False)
+    writer = _prepare_writer(replace(request, is_early_check=True))
+    return () if callable(writer) else writer
 
 
 def merge(origin: ResultOrigin, output: str, options: MergeOptions) -> None:

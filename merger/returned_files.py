@@ -14,17 +14,17 @@ def prepare(request: MergeRequest) -> Callable[[], None]:
     if request.options.join:
         raise UsageError("--join can be used only with a command that writes into {output_dir}.")
     if request.is_early_check:
-        _check_names([name for name, _ in _stored_files(request.results)])
+        _check_names([name for name, _ in stored_files(request.results)])
 
     def write() -> None:
         request.temp_path.mkdir()
-        for name, content in _stored_files(request.results):
+        for name, content in stored_files(request.results):
             _write_file(request.temp_path, name, content)
 
     return write
 
 
-def _stored_files(results: Sequence[Result]) -> Iterator[tuple[str, bytes]]:
+def stored_files(results: Sequence[Result]) -> Iterator[tuple[str, bytes]]:
     """Yield the name and the content of each file."""
     for result in results:
         if result.receipt.size:

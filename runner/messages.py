@@ -73,6 +73,14 @@ class Ready:
 
 
 @dataclass(frozen=True)
+class Libraries:
+    """The versions of Python and of the packages that a worker has imported so far."""
+
+    own: dict[str, str]  # In gpushard's environment.
+    other: dict[str, str]  # In the environment of --interpreter.
+
+
+@dataclass(frozen=True)
 class Progress:
     """A sign of life during an attempt."""
 
@@ -159,6 +167,7 @@ class Connected:
 
 Reply = (
     Ready
+    | Libraries
     | Progress
     | BatchSize
     | Alive
@@ -180,6 +189,7 @@ _CLASSES = {
         Launch,
         Request,
         Ready,
+        Libraries,
         Progress,
         BatchSize,
         Alive,

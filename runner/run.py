@@ -36,6 +36,7 @@ from gpushard.runner.options import RunOptions
 from gpushard.runner.progress import summary
 from gpushard.runner.progress.display import open_display
 from gpushard.runner.progress.monitor import Monitor
+from gpushard.runner.progress.recorder import Recorder
 from gpushard.runner.scheduling.channel import LocalChannel
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.pool import Pool, Work
@@ -78,6 +79,7 @@ def local_slots(placements: list[Placement], origin: str) -> Iterator[list[Slot]
             placement.device,
             make_launcher(placement),
             gpus=placement.visible,
+            cards=gpu_meter.describe(find_gpus(placement.visible)),
         )
         for number, placement in enumerate(placements)
     ]
@@ -109,6 +111,7 @@ def run(
     options: RunOptions,
     slot_provider: AbstractContextManager[list[Slot]],
     on_result: Callable[[Receipt], None],
+    recorder: Recorder,
 ) -> bool:
     """Compute the job's unfinished shards. Raise if any shard still fails after its retries.
 
@@ -120,6 +123,7 @@ def run(
         options: How to deal with faults.
         slot_provider: A context manager for the slots. It is entered only if there is work to do.
         on_result: Called with each receipt that this run publishes.
+        recorder: The history of this invocation.
 
     Returns:
         True if every shard is done, or False if this array task left the rest to other tasks.
@@ -141,13 +145,14 @@ def run(
     if plan.has_samples:
         work = replace(work, sample_of=lambda shard: plan.shards[shard].input)
     try:
-        with slot_provider as slots, open_display() as display:
-            monitor = Monitor(job, generation.number, plan, claims, display)
+        with slot_provider as slots, open_display() as display, recorder.computing(slots):
+            monitor = Monitor(job, generation.number, plan, claims, display, recorder)
             spans = Spans(
                 span_rules.make_rules(job, plan, worker.spec, options.scratch, len(slots))
             )
             pool = Pool(work, slots, claims, spans, monitor)
             pool.run()
+            recorder.note(start_up_seconds=spans.start_up)
     finally:
         heartbeats.remove(job)
         with suppress(OSError):

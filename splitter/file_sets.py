@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpushard.base import InputError, UsageError
+from gpushard.base.json_types import JsonObject
 from gpushard.base.remote import files
 from gpushard.base.remote.files import File, Folder, RemoteFolder
 from gpushard.formats import format_table, saved_datasets
@@ -24,6 +25,8 @@ class ListedFile:
     file: File
     #: The path within the named folder, or "" if the user named the file itself.
     relative_path: str
+    #: For a file of a saved dataset, the features that the dataset's folder gives.
+    features: JsonObject | None = None
 
 
 def list_inputs(
@@ -44,14 +47,16 @@ def list_inputs(
         if named.kind != "folder":
             members.append(ListedFile(number, named.file, ""))
             continue
+        is_saved_dataset = _is_saved_dataset(named.folder, options.glob or ())
+        features = saved_datasets.features(named.folder) if is_saved_dataset else None
         for relative_path, file in _data_files(named.folder, options.glob or (), options.exclude):
-            members.append(ListedFile(len(entries), file, relative_path))
+            members.append(ListedFile(len(entries), file, relative_path, features))
             entries.append(inputs.fingerprint(job, file))
-        if _is_saved_dataset(named.folder, options.glob or ()):
-            # A later save may list other files, and leave these files as they are.
-            state = files.find_in(named.folder, saved_datasets.STATE)
-            assert state
-            entries.append(inputs.fingerprint(job, state))
+        # A later save may list other files or features, and leave the data files as they are.
+        for name in (saved_datasets.STATE, saved_datasets.INFO) if is_saved_dataset else ():
+            description = files.find_in(named.folder, name)
+            assert description
+            entries.append(inputs.fingerprint(job, description))
     counts = Counter(entry.path for entry in entries)
     for name, count in counts.most_common(1):
         if count > 1:
@@ -109,7 +114,19 @@ def _data_files(
     for found in Scan(globs, list(map(real_name, excluded))).files(folder):
         if not any(name.startswith("_") and "=" not in name for name in found.path.split("/")):
             assert not isinstance(found.place, RemoteFolder)
+            _check_not_of_saved_dataset(folder, found.path)
             yield found.path, found.place
+
+
+def _check_not_of_saved_dataset(folder: Folder, relative_path: str) -> None:
+    """Reject a saved dataset's description, or a cache that `Dataset.map` has left beside it."""
+    subfolder, slash, name = relative_path.rpartition("/")
+    is_suspect = name.startswith("cache-") or name in (saved_datasets.STATE, saved_datasets.INFO)
+    if is_suspect and files.find_in(folder, f"{subfolder}{slash}{saved_datasets.STATE}"):
+        raise InputError(
+            f"{folder}/{relative_path} lies in a saved dataset, but holds none of its rows. Name "
+            "each dataset's own folder, without --glob, as in -i 'datasets/*/'."
+        )
 
 
 def _is_delta_or_iceberg(folder: Folder) -> bool:

@@ -3,11 +3,11 @@
 A name may be a path or a URL, and either may be a pattern.
 """
 
-import glob
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from gpushard.base import InputError, UsageError, flags
@@ -67,30 +67,40 @@ def any_remote(names: Sequence[NamedInput]) -> bool:
     return any(named.remote for named in names)
 
 
-def resolve_inputs(names: Sequence[str]) -> list[NamedInput]:
-    """Resolve the input arguments. Reject an input that is missing, unreadable or repeated."""
+def resolve_inputs(names: Sequence[str], base: str = "") -> list[NamedInput]:
+    """Resolve the input arguments. Reject an input that is missing, unreadable or repeated.
+
+    A relative name begins at the folder `base`, whose own name is never taken for a pattern.
+    """
     if not names:
         raise UsageError("Name an input to split.")
     spelled_out = []
     for name in names:
         flags.check_location("The input", name)
-        spelled_out += [name] if os.path.exists(name) else patterns.expand_braces(name)
+        spelled_out += (
+            [name] if os.path.exists(os.path.join(base, name)) else patterns.expand_braces(name)
+        )
     are_remote = any(map(urls.is_url, spelled_out))
-    groups = files.map_files(_resolve, spelled_out, are_remote=are_remote)
+    groups = files.map_files(partial(_resolve, base), spelled_out, are_remote=are_remote)
     resolved = [named for group in groups for named in group]
-    distinct = {(real_name(str(named)), named.inner) for named in resolved}
-    if len(distinct) < len(resolved):
-        raise UsageError("An input is named twice, which would repeat its records.")
+    first_by_key: dict[tuple[str, str | None], NamedInput] = {}
+    for named in resolved:
+        first = first_by_key.setdefault((real_name(str(named)), named.inner), named)
+        if first is not named:
+            raise UsageError(
+                f"An input is named twice, as {first} and as {named}, which would repeat its "
+                "records."
+            )
     return resolved
 
 
-def _resolve(name: str) -> list[NamedInput]:
+def _resolve(base: str, name: str) -> list[NamedInput]:
     """Return the input that has this name or, if there is none, the inputs that match it."""
     if name == PIPE:
         if os.isatty(0):
             raise UsageError("The input - is standard input, but nothing is piped into it.")
         return [NamedInput(Path(PIPE), "pipe")]
-    find = _find_remote if urls.is_url(name) else _find_local
+    find = _find_remote if urls.is_url(name) else partial(_find_local, base)
     if found := find(name):
         return found
     if match := _WITH_INNER_PATH.fullmatch(name):
@@ -104,16 +114,17 @@ def _resolve(name: str) -> list[NamedInput]:
     raise InputError(f"The input {name} does not exist.")
 
 
-def _find_local(name: str) -> list[NamedInput]:
+def _find_local(base: str, written_name: str) -> list[NamedInput]:
+    name = written_name and os.path.join(base, written_name)
     if name and os.path.exists(name):
         return [_local_input(name)]
     # A name such as `reads.h5:/signals` is split at the first colon that follows an existing file.
     for colon in re.finditer(":", name):
         if os.path.isfile(file_name := name[: colon.start()]):
             return [_local_input(file_name, "/" + name[colon.end() :].strip("/"))]
-    if not patterns.has_wildcards(name):
+    if not patterns.has_wildcards(written_name):
         return []
-    matches = set(glob.glob(name, recursive=True))
+    matches = patterns.match_locally(base, written_name)
     return [_local_input(path) for path in patterns.in_order(name, matches)]
 
 

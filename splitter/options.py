@@ -167,6 +167,9 @@ class SplitOptions(Options):
     #: For each input, the path within the file (see `NamedInput.inner`). None if no input has one.
     inner: tuple[str | None, ...] | None = None
 
+    #: The value of --limit, which only `run` offers.
+    limit: int | None = None
+
     #: Whether the only input is a sample sheet.
     from_sheet: bool = False
     #: For a sample from a sheet: its row.
@@ -177,6 +180,8 @@ class SplitOptions(Options):
     # The remaining fields are not saved in the plan, so they never make two splits differ.
     #: Paths to leave out when a folder is scanned.
     exclude: tuple[str, ...] = ()
+    #: If set, only about this many bytes of a compressed text are copied and planned.
+    head_bytes: int | None = None
     #: Replaces the default number of shards.
     default_shards: int | None = None
     #: The fewest shards to aim for, if the user has not chosen their number or size.
@@ -203,7 +208,7 @@ class SplitOptions(Options):
             for option, value in flags.changed(self)
             if option.name != "allow_empty"
         }
-        for name in ("inner", *SHEET_OPTIONS):
+        for name in ("inner", "limit", *SHEET_OPTIONS):
             if value := getattr(self, name):
                 values[name] = value
         return {

@@ -105,10 +105,10 @@ class PackedSource(Source):
         tally.records = record_count
         self._format.copy(original, start_place, stop_place, path, alive)
 
-    def plan_subset(self, ends: Sequence[int]) -> Plan:
-        whole_input = self._largest_input()
+    def plan_subset(self, ends: Sequence[int], input_number: int | None = None) -> Plan:
+        whole_input = self._whole_input(input_number)
         cuts = self._format.first_cuts(Path(self.plan.inputs[whole_input.input].path), ends)
-        plan = super().plan_subset([record_number for record_number, _ in cuts[1:]])
+        plan = super().plan_subset([record_number for record_number, _ in cuts[1:]], input_number)
         places = list(pairwise(place for _, place in cuts))
         return replace(plan, details=replace(self._details, places=places))
 

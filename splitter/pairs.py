@@ -237,10 +237,13 @@ class PairSource(Source):
                 start += part.count
                 yield part.with_data(pairs, originals=None)
 
-    def plan_subset(self, ends: Sequence[int]) -> Plan:
+    def plan_subset(self, ends: Sequence[int], input_number: int | None = None) -> Plan:
         first = input_table.open_source(self.job, self._first.plan_subset(ends))
         second_plan = _cut_like_first(first, self._second, must_end_together=False)
         return _join_halves(first.plan, second_plan, self.plan.options)
+
+    def count_records(self, index: int) -> int:
+        return self._first.count_records(index)
 
     def stage(self, index: int, path: Path, tally: InputCounts, alive: Callable[[], None]) -> None:
         self._first.stage(index, path, tally, alive)

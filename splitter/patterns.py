@@ -1,5 +1,6 @@
 """Patterns for inputs, which gpushard expands itself if the shell has not, and natural order."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable
@@ -41,6 +42,31 @@ def expand_braces(name: str) -> list[str]:
     if len(names) > _MAX_EXPANSIONS:
         raise UsageError(f"{name} stands for more than {_MAX_EXPANSIONS:,} inputs.")
     return names
+
+
+def match_locally(base: str, pattern: str) -> set[str]:
+    """Return the paths that match a pattern. A relative pattern begins at the folder `base`."""
+    parts = PurePosixPath(pattern).parts
+    if "**" in parts:
+        above = os.path.join(*parts[: parts.index("**")] or ".")
+        for folder in glob.glob(above, root_dir=base or None):
+            _check_no_loop(pattern, os.path.join(base, folder))
+    matches = glob.glob(pattern, root_dir=base or None, recursive=True)
+    return {os.path.join(base, match) for match in matches}
+
+
+def _check_no_loop(pattern: str, folder: str, above: frozenset[str] = frozenset()) -> None:
+    """Reject a link that leads back to a folder above it, where ** would go round and round."""
+    real_path = os.path.realpath(folder)
+    if real_path in above:
+        raise UsageError(
+            f"{pattern} leads through {folder}, which links back to a folder above it. Name the "
+            "folder instead, and choose its files with --glob."
+        )
+    _, subfolders, _ = next(os.walk(folder), ("", [], []))
+    for name in subfolders:
+        if not name.startswith("."):
+            _check_no_loop(pattern, os.path.join(folder, name), above | {real_path})
 
 
 def in_order(pattern: str, matches: Iterable[str]) -> list[str]:

@@ -18,7 +18,7 @@ from gpushard.job.plan_details import (
     TarDetails,
     TileDetails,
 )
-from gpushard.splitter import dispatch
+from gpushard.splitter import dispatch, limits
 from gpushard.splitter.input_names import NamedInput, real_name
 from gpushard.splitter.options import SplitOptions, check_shard_limit
 
@@ -47,6 +47,15 @@ def named_inputs(plan: Plan) -> tuple[Input, ...]:
 def written_outputs(job: Job) -> list[str]:
     """Return the paths and URLs of the outputs that the job has written."""
     return list(storage.read_each(job.outputs, lambda path, **_: str(path)))
+
+
+def all_written_outputs(job: Job) -> set[str]:
+    """Return the outputs of the job and of all its samples. They may lie in an input folder."""
+    outputs = set(written_outputs(job))
+    for name in storage.names(job.all_samples):
+        output_records = job.all_samples / name / job.outputs.name
+        outputs.update(storage.read_each(output_records, lambda path, **_: str(path)))
+    return outputs
 
 
 def can_grow(plan: Plan) -> bool:
@@ -96,7 +105,8 @@ def make_and_save(job: Job, names: list[NamedInput], options: SplitOptions) -> P
             if named.kind == "file" and not named.remote:
                 inspection.check(named.path)
         with reading(" or ".join(map(str, names[:_MAX_INPUTS_SHOWN]))):
-            plan = dispatch.make_plan(job, names, options, folder)
+            make_plan = limits.make_plan if options.limit else dispatch.make_plan
+            plan = make_plan(job, names, options, folder)
         check_shard_limit(len(plan.shards))
         inputs.verify(job, plan.inputs)  # This rejects an input that is still being written.
         local_files = [Path(entry.path) for entry in plan.inputs if entry.size and not entry.url]
@@ -186,6 +196,8 @@ def _relocate(job: Job, named: NamedInput, entry: Input) -> Input:
 
 def announce(job: Job, plan: Plan, options: SplitOptions) -> None:
     """Tell the user how many shards were made, and explain any difference from --shards."""
+    if options.limit:
+        return
     total = console.size(sum(entry.size for entry in plan.inputs))
     console.info(f"Split {total} into {console.count(len(plan.shards), 'shard')} in {job.root}.")
     if plan.has_samples or not options.shards:

@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
-from gpushard.base import flags
+from gpushard.base import UsageError, flags
 from gpushard.base.flags import Flag, Options
 from gpushard.commands.help_pages import HELP_PAGES, HelpPage
 from gpushard.commands.options import GROUPS
@@ -79,9 +79,46 @@ class Subcommand(click.Command):
             callback=_show_all_flags,
             help="Show every flag, by topic, and exit.",
         )
+        self._config = click.Option(
+            ["--config"],
+            metavar="FILE",
+            multiple=True,
+            expose_value=False,
+            shell_complete=complete_file,
+            help="Take flags from a TOML file. The command line wins.",
+        )
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        return [*super().get_params(ctx), self._help_all]
+        return [*super().get_params(ctx), self._config, self._help_all]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Parse the command line, together with the arguments of any --config file."""
+        if not ctx.resilient_parsing:
+            values, _, _ = self.make_parser(ctx).parse_args(list(args))
+            if "config" in values:
+                args = self._with_config(ctx, args, values)
+        return super().parse_args(ctx, args)
+
+    def _with_config(
+        self, ctx: click.Context, args: list[str], values: dict[str, Any]
+    ) -> list[str]:
+        """Add the file's arguments. `values` has the unconverted values of the command line."""
+        from gpushard.commands import config
+
+        path, *more_paths = values["config"]
+        if more_paths:
+            raise UsageError("--config is given more than once. Put all keys into one file.")
+        given = {}
+        for key, parameter in config.keys_of(self).items():
+            value = values.get(str(parameter.name)) if parameter else ctx.obj
+            if isinstance(value, bool) or (isinstance(value, list | tuple | str) and value):
+                given[key] = value
+        app = ctx.find_root().command
+        assert isinstance(app, click.Group)
+        added = config.read(path, str(self.name), app.commands, given)
+        ctx.obj = ctx.obj or added.command
+        positionals = [flags.REST, *added.positionals] if added.positionals else []
+        return [*added.options, *args, *positionals]
 
     def invoke(self, ctx: click.Context) -> object:
         """Call the command's function with only the flags that the user gave."""

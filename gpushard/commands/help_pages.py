@@ -54,6 +54,8 @@ HELP_PAGES = {
             "each",
             "job",
             "restart",
+            "limit",
+            "debug",
         ),
     ),
     "submit": HelpPage(
@@ -80,6 +82,12 @@ HELP_PAGES = {
         (
             ("Show the job in the current folder", "gpushard status"),
             ("Get another job's state for a script", "gpushard status --job run2 --json"),
+        )
+    ),
+    "report": HelpPage(
+        (
+            ("Report on the job in this directory", "gpushard report -o report.html"),
+            ("Report on another job", "gpushard report --job /scratch/calls-job -o calls.html"),
         )
     ),
     "train": HelpPage(

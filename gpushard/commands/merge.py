@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
-from gpushard.base import IncompleteError, console
-from gpushard.commands import output_names, outputs
+from gpushard.base import IncompleteError, console, flags, storage
+from gpushard.commands import limited, output_names, outputs
+from gpushard.commands.options import PathOptions
 from gpushard.job import Generation, Job, Plan, datasets, generations, plan as plans, side_files
 from gpushard.merger import merging
 from gpushard.merger.options import MergeOptions
 from gpushard.runner import identity
+from gpushard.runner.progress.recorder import Recorder
 from gpushard.runner.workers import worker_table
+from gpushard.splitter.datasets import splitting
 
 
 def merge_job(job: Job, output: str, options: MergeOptions) -> None:
@@ -20,6 +23,7 @@ def merge_job(job: Job, output: str, options: MergeOptions) -> None:
         ffn.merge(Path(options.ffn), output, options)
         return
     plan = plans.load(job)
+    output = limited.output_for(plan, output)
     generation = generations.latest(job)
     if generation is None:
         raise IncompleteError(f"No shard is done yet. Start with `{job.command('run')}`.")
@@ -30,11 +34,18 @@ def merge_job(job: Job, output: str, options: MergeOptions) -> None:
         output_names.check_sample_outputs(
             job, plan, output, options, writes_folders=origin.writes_folders, worker_files=()
         )
-    outputs.merge_all(origin, output, options)
-    if plan.has_samples:
+    paths = PathOptions(output=output, job=str(job.root))
+    recorder = Recorder(["merge", *flags.to_arguments(paths, options, include_applied=True)])
+    recorder.note(result_folder=generation.folder, plan_version=job.plan_version)
+    with recorder.saving(job):
+        outputs.merge_all(origin, output, options)
+    notes = [splitting.describe_edited_rows(job, plan)]
+    if plan.options.get("from_sheet") or storage.exists(job.patterns):
+        notes.append(splitting.describe_new_files(job, plan))
+    if plan.has_samples and not any(notes):
         samples = console.count(len(datasets.list_datasets(job, plan)), "sample")
         console.info(f"Every output is up to date: {samples}.")
-    for note in side_files.notes(job, generation.number):
+    for note in filter(None, [*notes, *side_files.notes(job, generation.number)]):
         console.warn(note)
 
 

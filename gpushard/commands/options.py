@@ -105,6 +105,30 @@ class TrialOptions(Options):
     )
 
 
+@dataclass(frozen=True)
+class TryingOptions(Options):
+    """The options with which `run` tries a worker on the start of the input."""
+
+    heading = "Trying a worker"
+    limit: int | None = flag(
+        flags.number(1),
+        "Run only the first N records, as a job of their own. Its folder and its output get "
+        "first-N in their names.",
+        submit="not offered",
+    )
+    debug: bool = flag(
+        SWITCH,
+        "Run the worker on the first shard in this terminal, where print, breakpoint() and "
+        "tracebacks show. Nothing is kept.",
+        submit="not offered",
+    )
+
+    def reject(self, subcommand: str) -> None:
+        """Raise UsageError if any of the flags is set, for a command that does not have them."""
+        if given := flags.first_changed(self):
+            raise UsageError(f"{given.spelled} belongs to `run`, and not to `{subcommand}`.")
+
+
 #: The groups whose flags are keywords of `split`, `run`, `merge` and `status`, in the order in
 #: which --help-all lists them.
 GROUPS: list[type[Options]] = [
@@ -112,6 +136,7 @@ GROUPS: list[type[Options]] = [
     DeviceOptions,
     *worker_table.OPTIONS,
     RunOptions,
+    TryingOptions,
     SplitOptions,
     MergeOptions,
     MessageOptions,
@@ -129,6 +154,7 @@ class RunRequest:
     splitting: SplitOptions
     merging: MergeOptions
     messages: MessageOptions
+    trying: TryingOptions
     #: The pickle of each of the keywords `python` and `prepare` that was an object, not a name.
     pickled: tuple[functions.PickledWorker, ...] = ()
 
@@ -152,7 +178,15 @@ class RunRequest:
             replace(split_options(keywords), exclude=outputs),
             flags.build(MergeOptions, keywords),
             flags.build(MessageOptions, keywords),
+            flags.build(TryingOptions, keywords),
             tuple(pickled),
+        )
+
+    def to_arguments(self, *more_groups: Options) -> list[str]:
+        """Return the flags of a command line that makes the same request."""
+        groups = (self.paths, self.devices, self.running, self.trying, self.splitting, self.merging)
+        return flags.to_arguments(
+            *more_groups, *groups, self.messages, *self.worker, include_applied=True
         )
 
     def __post_init__(self) -> None:

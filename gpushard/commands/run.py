@@ -1,14 +1,15 @@
 """`run` from end to end: check the request, then split, compute and merge."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from gpushard.base import UsageError, console, flags, storage
+from gpushard.base import UsageError, console, flags, redaction, storage
 from gpushard.base.errors import UnexplainedChangeError
-from gpushard.commands import output_names, outputs, worker_generation
+from gpushard.commands import limited, output_names, outputs, worker_generation
 from gpushard.commands.merge import origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.job import (
@@ -31,11 +32,12 @@ from gpushard.models.options import FeedingOptions
 from gpushard.runner import batch_systems, identity, run as running, span_rules
 from gpushard.runner.gpus import devices, nvml, tile_memory
 from gpushard.runner.identity import IdentifiedWorker
+from gpushard.runner.progress.recorder import Recorder
 from gpushard.runner.scheduling.slots import Slot
 from gpushard.runner.workers import worker_table
 from gpushard.runner.workers.command import text_placeholders
 from gpushard.runner.workers.command.options import CommandOptions
-from gpushard.runner.workers.python import functions, params
+from gpushard.runner.workers.python import functions, params, user_code
 from gpushard.runner.workers.python.options import CodeOptions, PythonOptions
 from gpushard.splitter import input_names, replanning
 from gpushard.splitter.datasets import splitting
@@ -50,9 +52,17 @@ _SHARDS_FOR_PER_RECORD_COMMAND = 10_000
 _TILE_READING_FLAGS = {"normalize", "series", "channels"}
 
 
-def run_job(request: RunRequest) -> None:
-    """Split the input if need be, compute the unfinished shards, and merge if -o is given."""
+def run_job(request: RunRequest, subcommand: str = "run") -> Job:
+    """Split the input if need be, compute the unfinished shards, and merge if -o is given.
+
+    Return the job, whose folder differs from --job if --limit is given.
+    """
+    arguments = [argument for argument in request.to_arguments() if argument != f"--{subcommand}"]
+    recorder = Recorder([subcommand, *arguments])
+    request = limited.apply(request)
     job = Job.at(request.paths.job)
+    if storage.exists(job.plan):
+        request = limited.follow_plan(request, plans.load(job))
     worker = check_request(job, request)
     with slot_opener(job, request, worker) as open_slots:
         job, plan = ensure_plan(job, request, worker)
@@ -63,14 +73,18 @@ def run_job(request: RunRequest) -> None:
         # A watched file may differ from the baseline only because a worker of another live run is
         # writing it, as happens with a log. We cannot tell until a shard has finished.
         has_changes = bool(generations.list_changes(job, generation, worker.incoming))
-        finish = partial(_compute_and_merge, job, plan, worker, request, open_slots)
-        try:
-            finish(generation, recheck_dependencies=has_changes)
-        except UnexplainedChangeError:
-            if not has_changes:
-                raise
-            generation = worker_generation.enter(job, plan, worker, request, defers_to_peers=False)
-            finish(generation, recheck_dependencies=False)
+        finish = partial(_compute_and_merge, job, plan, worker, request, open_slots, recorder)
+        with recorder.saving(job, [*worker.files, *user_code.saved_functions(worker.spec)]):
+            try:
+                finish(generation, recheck_dependencies=has_changes)
+            except UnexplainedChangeError:
+                if not has_changes:
+                    raise
+                generation = worker_generation.enter(
+                    job, plan, worker, request, defers_to_peers=False
+                )
+                finish(generation, recheck_dependencies=False)
+    return job
 
 
 def _compute_and_merge(
@@ -79,12 +93,15 @@ def _compute_and_merge(
     worker: IdentifiedWorker,
     request: RunRequest,
     open_slots: SlotOpener,
+    recorder: Recorder,
     generation: Generation,
     *,
     recheck_dependencies: bool,
 ) -> None:
     options = request.running
     new_receipts: list[Receipt] = []
+    label = redaction.redact_command(shlex.split(worker_table.label(worker.spec)))
+    recorder.note(worker=label, result_folder=generation.folder, plan_version=job.plan_version)
 
     def compute(on_result: Callable[[Receipt], None]) -> bool:
         def on_receipt(receipt: Receipt) -> None:
@@ -92,7 +109,9 @@ def _compute_and_merge(
             new_receipts.append(receipt)
             on_result(receipt)
 
-        is_finished = running.run(job, plan, generation, worker, options, open_slots(), on_receipt)
+        is_finished = running.run(
+            job, plan, generation, worker, options, open_slots(), on_receipt, recorder
+        )
         if recheck_dependencies and is_finished:
             # If other runs did every shard, this run's workers never checked the dependencies.
             running.make_work(job, generation, worker, options).check_dependencies()

@@ -1,9 +1,12 @@
 """`status`: gather the state of a job, from its folder alone."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from gpushard.base import console, storage
 from gpushard.base.json_types import JsonObject
+from gpushard.commands import limited
+from gpushard.commands.snapshots import Snapshot, take_snapshot
 from gpushard.job import (
     Job,
     Plan,
@@ -11,8 +14,8 @@ from gpushard.job import (
     datasets,
     generations,
     heartbeats,
+    history,
     input_warnings,
-    plan as plans,
     results,
     side_files,
     skipped,
@@ -22,7 +25,6 @@ from gpushard.runner.progress import advice
 from gpushard.runner.progress.usage import Usage
 from gpushard.runner.workers import worker_table
 from gpushard.splitter.datasets import splitting
-from gpushard.training import folder as training_folder
 
 
 def job_status(job: Job) -> JsonObject:
@@ -30,22 +32,30 @@ def job_status(job: Job) -> JsonObject:
 
     docs/commands.md describes the keys.
     """
-    training = training_folder.status(job)
-    if not training:
-        return shard_status(job)
-    if storage.exists(job.plan):
-        return {**shard_status(job), "training": training}
-    return {"job": str(job.root), "state": training["state"], "training": training}
+    return describe(take_snapshot(job))
 
 
-def shard_status(job: Job) -> JsonObject:
+def describe(snapshot: Snapshot) -> JsonObject:
+    """Return the status that a snapshot shows."""
+    status: JsonObject = {"job": str(snapshot.job.root)}
+    if snapshot.plan:
+        status |= _shard_status(snapshot, snapshot.plan)
+    if snapshot.training:
+        status.setdefault("state", snapshot.training["state"])
+        status["training"] = snapshot.training
+    status["provenance"] = [
+        history.describe(record) | {"is_current": snapshot.is_current(record)}
+        for record in snapshot.records
+    ]
+    return status
+
+
+def _shard_status(snapshot: Snapshot, plan: Plan) -> JsonObject:
     """Return the part of the status that describes the plan's shards."""
-    plan = plans.load(job)
-    generation = generations.latest(job)
+    job = snapshot.job
+    generation = snapshot.generation
     generation_number = generation.number if generation else 0
-    result_folder = datasets.open_results(job, plan, generation.folder if generation else 0)
-    listing = result_folder.list()
-    receipts = result_folder.receipts(listing)
+    receipts = snapshot.receipts
     runs = heartbeats.read_live(job, generation_number)
     done = {shard for receipt in receipts for shard in receipt.span}
     running = _running_shards(runs, done)
@@ -61,15 +71,21 @@ def shard_status(job: Job) -> JsonObject:
         state = "stopped"
     else:
         state = "new"
-    notes = _notes(job, generation, listing, receipts)
+    notes = _notes(job, generation, snapshot.listing, receipts)
+    if limit_note := limited.note(plan):
+        notes.insert(0, limit_note)
     if new_files_note := splitting.describe_new_files(job, plan):
         notes.append(new_files_note)
+    if sheet_note := splitting.describe_edited_rows(job, plan):
+        notes.append(sheet_note)
+    usage = Usage()
+    for receipt in receipts:
+        usage.add(receipt)
     worker = None
     if generation:
         worker = worker_table.label(worker_table.restore(generations.last_worker(job, generation)))
 
     status = {
-        "job": str(job.root),
         "state": state,
         "inputs": plan.paths,
         "worker": worker,
@@ -90,7 +106,8 @@ def shard_status(job: Job) -> JsonObject:
         "failed": failed,
         "devices": _devices(receipts, runs),
         "notes": notes,
-        "advice": _advice(receipts),
+        "advice": _advice(usage),
+        "time_shares": _time_shares(usage, snapshot.current_records),
     }
     if plan.has_samples:
         status["samples"] = _samples(job, plan, done, set(running), failed)
@@ -194,11 +211,21 @@ def _devices(receipts: list[Receipt], runs: list[heartbeats.Heartbeat]) -> list[
     return devices
 
 
-def _advice(receipts: list[Receipt]) -> str | None:
+def _time_shares(usage: Usage, records: list[history.RunRecord]) -> dict[str, float] | None:
+    """Return each activity's share of the workers' time, or None if no shard is done."""
+    if not usage.shards:
+        return None
+    usage = replace(usage)
+    start_ups = [record.start_up_seconds for record in records if record.start_up_seconds]
+    if start_ups:
+        usage.account_for_start_up(start_ups[-1])
+    usage.starting_seconds += sum(record.loading_seconds for record in records)
+    total = sum(usage.seconds) or 1
+    return {name: seconds / total for name, seconds in usage.seconds._asdict().items()}
+
+
+def _advice(usage: Usage) -> str | None:
     """Return advice if the workers have spent much time on waiting for their records."""
-    usage = Usage()
-    for receipt in receipts:
-        usage.add(receipt)
     return advice.on_feeding(usage.seconds) if advice.is_long_enough(usage.seconds, 1) else None
 
 

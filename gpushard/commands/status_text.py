@@ -58,6 +58,12 @@ def _shard_lines(status: JsonObject) -> Iterator[str]:
             f"{console.count(status['runs'], 'run')}, "
             f"{console.duration(status['seconds_left'])} left"
         )
+    if status["provenance"]:
+        last_run = status["provenance"][-1]
+        yield (
+            f"Last     `{last_run['subcommand']}` of gpushard {last_run['version']}, started "
+            f"{last_run['started']} ({last_run['state']})"
+        )
     for note in status["notes"]:
         yield f"Note     {note}"
     if status["devices"]:

@@ -11,9 +11,17 @@ from pathlib import Path
 
 from gpushard.base import ChangedError, IncompleteError, UsageError, console, flags, storage
 from gpushard.base.remote import urls
-from gpushard.commands import output_names, outputs, run, status, status_text, worker_generation
+from gpushard.commands import (
+    limited,
+    output_names,
+    outputs,
+    run,
+    status,
+    status_text,
+    worker_generation,
+)
 from gpushard.commands.options import RunRequest
-from gpushard.job import Generation, Job, Plan, datasets, generations
+from gpushard.job import Generation, Job, Plan, datasets, generations, plan as plans
 from gpushard.merger import destination, merging
 from gpushard.runner import identity
 from gpushard.runner.clusters import slurm, slurm_scripts
@@ -54,7 +62,10 @@ def submit_job(
         arguments: The command line after `gpushard`. Messages quote it as the way to resubmit.
         on_queued: Called with "array" or "merge" and Slurm's job ID, before any waiting.
     """
+    request.trying.reject("submit")
     job = Job.at(request.paths.job)
+    if storage.exists(job.plan):
+        request = limited.follow_plan(request, plans.load(job))
     options = _with_gpus_per_task(options, request.devices)
     _check_request(job, request, options)
     worker = run.check_request(job, request, elsewhere=bool(options.setup))
@@ -116,17 +127,7 @@ def submit_job(
 
 def command_line_of(request: RunRequest, options: SlurmOptions) -> list[str]:
     """Return the arguments of the `gpushard submit` command that is equivalent to an API call."""
-    groups = [
-        options,
-        request.paths,
-        request.devices,
-        request.running,
-        request.splitting,
-        request.merging,
-        request.messages,
-        *request.worker,
-    ]
-    return ["submit", *flags.to_arguments(*groups, include_applied=True)]
+    return ["submit", *request.to_arguments(options)]
 
 
 def _check_request(job: Job, request: RunRequest, options: SlurmOptions) -> None:
@@ -291,7 +292,7 @@ def _check_outcome(
     current = generations.latest(job)
     if not current or identity.generation_digest(current) != worker.digest:
         raise ChangedError("A later run or submission gave this job another worker.")
-    job_status = status.shard_status(job)
+    job_status = status.job_status(job)
     if job_status["shards"]["done"] < job_status["shards"]["total"]:
         raise IncompleteError(
             "The jobs have ended with shards missing.\n"

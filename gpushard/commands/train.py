@@ -8,12 +8,15 @@ from functools import partial
 from gpushard.base import Error, UsageError, console, flags
 from gpushard.base.flags import Keywords
 from gpushard.commands import output_names
-from gpushard.job import Job
+from gpushard.job import Job, WorkerSpec
+from gpushard.job.dependencies import Dependency
 from gpushard.job.leases import hold_lease
 from gpushard.runner import run as running
 from gpushard.runner.gpus import devices
 from gpushard.runner.gpus.devices import DeviceOptions, Placement
+from gpushard.runner.progress.recorder import Recorder
 from gpushard.runner.scheduling.slots import Slot
+from gpushard.runner.workers.discovery import command_files
 from gpushard.training import builtin, folder, scripts, task_table
 from gpushard.training.options import GangOptions, TrainerSettings
 
@@ -36,17 +39,21 @@ def train_job(command: Sequence[str], keywords: Keywords) -> None:
     device_options = flags.build(DeviceOptions, keywords)
     output_names.reject_name_placeholder("-o", settings.training.output)
     job = Job.at(options.job)
+    groups = (options, device_options, *settings.groups)
+    arguments = ["train", *flags.to_arguments(*groups, include_applied=True)]
+    if ray_cpus:
+        arguments.append(f"--cpu={ray_cpus}")
     if command:
+        recorder = Recorder([*arguments, flags.REST, *command])
         if flag := flags.first_changed(*settings.groups):
             raise UsageError(
                 f"{flag.spelled} cannot be used with a script. Give the script's own flags after "
                 "--."
             )
-        _train_with_script(job, command, options, device_options, ray_cpus)
+        _train_with_script(job, command, options, device_options, ray_cpus, recorder)
     else:
-        _train_built_in(
-            job, task_table.with_implied_flags(settings), options, device_options, ray_cpus
-        )
+        settings = task_table.with_implied_flags(settings)
+        _train_built_in(job, settings, options, device_options, ray_cpus, Recorder(arguments))
 
 
 def _train_with_script(
@@ -55,6 +62,7 @@ def _train_with_script(
     options: GangOptions,
     device_options: DeviceOptions,
     ray_cpus: int | None,
+    recorder: Recorder,
 ) -> None:
     training_dir = folder.training_dir(job)
     has_one_gpu_each = device_options.gpus_per_worker == device_options.workers_per_gpu == 1
@@ -64,7 +72,14 @@ def _train_with_script(
             "--gpus-per-worker, --workers-per-gpu or --parameter-servers."
         )
     scripts.check_program(command, elsewhere=device_options.ray is not None)
-    with _training_lock(job), _slot_per_process(training_dir, device_options, ray_cpus) as slots:
+    is_local = device_options.ray is None
+    script_files = command_files.find(WorkerSpec(os.getcwd()), command, look_up=is_local).files
+    with (
+        _training_lock(job),
+        recorder.saving(job, script_files),
+        _slot_per_process(training_dir, device_options, ray_cpus) as slots,
+        recorder.computing(slots),
+    ):
         if len(slots) + options.parameter_servers > 1:
             console.warn(
                 f"if the script uses TensorFlow's or PyTorch's distributed training, {_OPEN_PORTS}"
@@ -78,6 +93,7 @@ def _train_built_in(
     options: GangOptions,
     device_options: DeviceOptions,
     ray_cpus: int | None,
+    recorder: Recorder,
 ) -> None:
     is_local = device_options.ray is None
     if options.parameter_servers or options.torchrun or device_options.gpus_per_worker > 1:
@@ -90,16 +106,25 @@ def _train_built_in(
     identity = builtin.check(training_dir, settings)
     if is_local:  # before the lock, so that a wrong --gpus leaves no job folder behind
         placements, origin = devices.place_workers(device_options)
-    with _training_lock(job):
+    model_files = task_table.kind_of(settings).model_files(settings)
+    recorder.note(libraries=builtin.library_versions())
+    with (
+        _training_lock(job),
+        recorder.saving(job, [Dependency.from_paths("the model", model_files)]),
+    ):
         training_run = builtin.prepare(training_dir, settings, identity)
+        recorder.note(training_run=training_run.root.name)
         train_on = partial(builtin.train, training_dir, training_run, settings)
         if builtin.is_done(training_run, settings):
             console.info("Nothing to train: the job has done all of these steps.")
         elif is_local:
-            with _slot_for_all_devices(placements, origin) as slots:
+            with _slot_for_all_devices(placements, origin) as slots, recorder.computing(slots):
                 train_on(slots, len(placements), options)
         else:
-            with _slot_per_process(training_dir, device_options, ray_cpus) as slots:
+            with (
+                _slot_per_process(training_dir, device_options, ray_cpus) as slots,
+                recorder.computing(slots),
+            ):
                 if len(slots) > 1:
                     console.warn(_OPEN_PORTS)
                 train_on(slots, 1, options)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpushard.formats import arrow
+from gpushard.formats import arrow, categories
 from gpushard.formats.arrow import Array, DataType, NumpyArray, Table
 
 _POINTER_BYTES = 8
@@ -16,14 +16,15 @@ _POINTER_BYTES = 8
 def regroup(tables: Iterable[Table], size: int, max_bytes: int | None) -> Iterator[Table]:
     """Yield the same rows, in tables whose lengths are multiples of `size` wherever possible.
 
-    A table is cut short at a change of schema, and where its decoded size would exceed `max_bytes`.
+    A table is cut short at a change of schema, where its categories would become too many, and
+    where its decoded size would exceed `max_bytes`.
     A single row may exceed `max_bytes`.
     """
     pending: list[Table] = []
     pending_rows = 0
     pending_bytes = 0
     for table in tables:
-        if pending and table.schema != pending[0].schema:
+        if pending and not _can_join(pending, table):
             yield pa.concat_tables(pending)
             pending = []
             pending_rows = 0
@@ -45,6 +46,16 @@ def regroup(tables: Iterable[Table], size: int, max_bytes: int | None) -> Iterat
         pending_bytes = _decoded_bytes_upper_bound(remainder) if max_bytes and pending else 0
     if pending_rows:
         yield pa.concat_tables(pending)
+
+
+def _can_join(earlier: list[Table], table: Table) -> bool:
+    """Return whether tables have one schema, whose codes can number all of their categories."""
+    if table.schema != earlier[0].schema:
+        return False
+    if not any(map(_stores_repeats_once, table.schema.types)):
+        return True
+    names = categories.narrow_columns(table.schema)
+    return not categories.overflowing_columns(names, [pa.concat_tables([*earlier, table])])
 
 
 def decoded_bytes(table: Table) -> int:

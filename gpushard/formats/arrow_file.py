@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpushard.base import UsageError, reading
+from gpushard.base import reading
 from gpushard.base.remote import files
 from gpushard.base.remote.files import File
 from gpushard.formats import arrow_layout, arrow_stream
@@ -116,13 +116,7 @@ def _recoded(batch: pa.RecordBatch, dictionaries: dict[str, Array]) -> pa.Record
         if field.name in dictionaries:
             dictionary = dictionaries[field.name]
             indices = pc.index_in(column.dictionary, dictionary).take(column.indices)
-            try:
-                indices = indices.cast(field.type.index_type)
-            except pa.ArrowInvalid:
-                raise UsageError(
-                    f"The column {field.name} has more categories than its {field.type.index_type} "
-                    "codes can number in one Arrow file. Merge into .arrows or .parquet instead."
-                ) from None
+            indices = indices.cast(field.type.index_type)
             column = pa.DictionaryArray.from_arrays(indices, dictionary, ordered=field.type.ordered)
         columns.append(column)
     return pa.RecordBatch.from_arrays(columns, schema=batch.schema)

@@ -120,6 +120,12 @@ def class_names(schema: Schema) -> dict[str, list[object]]:
     return {column: names for column, names in names_by_column.items() if names}
 
 
+def with_features(schema: Schema, features: JsonObject) -> Schema:
+    """Return the schema with other Hugging Face features."""
+    entry = json.dumps(_join_hugging_face(features))
+    return schema.with_metadata((schema.metadata or {}) | {b"huggingface": entry})
+
+
 def _find_class_names(feature: object) -> list[object]:
     """Return the list of names of each `ClassLabel` within a feature's description."""
     if isinstance(feature, dict):

@@ -1,7 +1,7 @@
 """The folders that Hugging Face's `Dataset.save_to_disk` writes and `load_from_disk` reads.
 
 Such a folder holds Arrow streams, which state.json lists in order. The columns' features are in
-the metadata of each stream's schema.
+the metadata of each stream's schema, and in dataset_info.json, which wins if the two differ.
 """
 
 import json
@@ -9,17 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpushard.base import InputError, reading, storage
+from gpushard.base.json_types import JsonObject
 from gpushard.base.remote import files
 from gpushard.base.remote.files import File, Folder
 
 STATE = "state.json"
-_INFO = "dataset_info.json"
+INFO = "dataset_info.json"
 _FINGERPRINT_LENGTH = 16
 
 
 def is_dataset(folder: Folder) -> bool:
     """Return whether a folder is one saved dataset."""
-    return all(files.find_in(folder, name) for name in (STATE, _INFO))
+    return all(files.find_in(folder, name) for name in (STATE, INFO))
 
 
 def is_dataset_dict(folder: Folder) -> bool:
@@ -42,6 +43,14 @@ def data_files(folder: Folder) -> dict[str, File]:
     return found
 
 
+def features(folder: Folder) -> JsonObject:
+    """Return the features that the folder's dataset_info.json gives, which may be none."""
+    info = files.find_in(folder, INFO)
+    assert info
+    with reading(info):
+        return dict(json.loads(info.read_bytes()).get("features") or {})
+
+
 def finish(folder: Path, parts: Sequence[Path]) -> None:
     """Make a dataset of the Arrow streams in a folder, by naming and listing them."""
     names = [f"data-{number:05}-of-{len(parts):05}.arrow" for number in range(len(parts))]
@@ -59,5 +68,5 @@ def finish(folder: Path, parts: Sequence[Path]) -> None:
         "_split": None,
     }
     info = {"citation": "", "description": "", "homepage": "", "license": ""}
-    (folder / _INFO).write_text(json.dumps(info, indent=2))
+    (folder / INFO).write_text(json.dumps(info, indent=2))
     (folder / STATE).write_text(json.dumps(state, indent=2))

@@ -135,7 +135,9 @@ def _files(stream: BinaryIO, start: int, stop: int) -> Iterator[tuple[range, tar
         is_hidden = name.rpartition("/")[2].startswith(".")
         if member.isdir() or is_hidden or _METADATA_NAME.match(name):
             continue
-        if not member.isreg() or member.issparse():
+        if member.issparse():
+            raise TarError(f"has {member.name} as a sparse file. Make the tar without --sparse")
+        if not member.isreg():
             raise TarError(
                 f"has {member.name}, which is a link or a special file. Make the tar with "
                 "`tar --dereference --hard-dereference`"

@@ -1,4 +1,4 @@
-"""The interface through which a trial plans its subset of an input."""
+"""The interface through which a trial and --limit plan a subset of an input."""
 
 import math
 from collections import Counter
@@ -11,16 +11,16 @@ from gpushard.job import Plan, Shard
 
 
 class Sampler(Reader):
-    """A reader that can plan the subset of its input that a trial computes."""
+    """A reader that can plan a subset from the start of its input."""
 
-    def plan_subset(self, ends: Sequence[int]) -> Plan:
-        """Return a plan for the start of the largest input.
+    def plan_subset(self, ends: Sequence[int], input_number: int | None = None) -> Plan:
+        """Return a plan for the start of one input, by default the largest.
 
         `ends` holds each shard's end, counted in records from the start of the input. For example,
         [10, 30] gives shards of 10 and 20 records. The plan has fewer shards if the input is too
         short, or if a group of records extends past several ends.
         """
-        whole = self._largest_input()
+        whole = self._whole_input(input_number)
         stops = (min(whole.start + end, whole.stop) for end in ends)
         bounds = sorted({whole.start, *stops})
         record_weight = whole.weight / (whole.stop - whole.start)
@@ -30,11 +30,17 @@ class Sampler(Reader):
         )
         return replace(self.plan, shards=shards)
 
-    def _largest_input(self) -> Shard:
-        """Return one shard that covers the whole of the largest input."""
+    def count_records(self, index: int) -> int:
+        """Return the number of records in a shard."""
+        shard = self.plan.shards[index]
+        return shard.stop - shard.start
+
+    def _whole_input(self, input_number: int | None) -> Shard:
+        """Return one shard that covers the whole of an input. None stands for the largest."""
         input_weights: Counter[int] = Counter()
         for shard in self.plan.shards:
             input_weights[shard.input] += shard.weight
-        input_number, weight = input_weights.most_common(1)[0]
+        if input_number is None:
+            input_number, _ = input_weights.most_common(1)[0]
         shards = [shard for shard in self.plan.shards if shard.input == input_number]
-        return Shard(input_number, shards[0].start, shards[-1].stop, weight)
+        return Shard(input_number, shards[0].start, shards[-1].stop, input_weights[input_number])

@@ -10,7 +10,7 @@ from gpushard.job.paths import Job
 #: How often a run rewrites its heartbeat.
 INTERVAL_SECONDS = 10.0
 #: An older heartbeat is ignored. The limit is generous because two hosts' clocks may disagree.
-_MAX_AGE_SECONDS = 120.0
+MAX_AGE_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def read_live(job: Job, generation: int) -> list[Heartbeat]:
         path = job.runs / name
         with suppress(OSError, ValueError, TypeError):
             heartbeat = Heartbeat(**storage.read_json(path))
-            is_recent = time.time() - path.stat().st_mtime < _MAX_AGE_SECONDS
+            is_recent = time.time() - path.stat().st_mtime < MAX_AGE_SECONDS
             if is_recent and heartbeat.generation == generation and not processes.is_orphan(name):
                 heartbeats.append(heartbeat)
     return heartbeats

@@ -59,6 +59,8 @@ class Job:
     locks = _FixedPath("claims")
     logs = _FixedPath("logs")
     runs = _FixedPath("runs")
+    patterns = _FixedPath("patterns.json")
+    history = _FixedPath("history")
 
     @classmethod
     def at(cls, folder: str | os.PathLike[str]) -> "Job":
@@ -227,6 +229,18 @@ class Job:
     def run(self, name: str) -> Path:
         """Return the heartbeat file of a run."""
         return self.runs / f"{name}.json"
+
+    def run_record(self, name: str) -> Path:
+        """Return the file with a run's provenance."""
+        return self.history / f"{name}.json"
+
+    def run_events(self, name: str) -> Path:
+        """Return the file with a run's events."""
+        return self.history / f"{name}.events"
+
+    def hashes(self, digest: str) -> Path:
+        """Return the file that caches the SHA-256 of one version of a dependency."""
+        return self.history / "sha256" / f"{digest}.json"
 
     def script(self, name: str) -> Path:
         """Return the path of a batch script that `submit` writes."""

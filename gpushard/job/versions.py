@@ -43,6 +43,7 @@ _OPTION_VERSIONS = {
     "channels": 5,
     "from_sheet": 5,
     "row": 5,
+    "limit": 5,
 }
 
 

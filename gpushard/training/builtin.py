@@ -1,11 +1,14 @@
 """Drive the built-in trainer: check its settings, run it in a gang, and deliver the model."""
 
 import json
+import platform
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 
 from gpushard.base import UsageError, console, errors, extras, flags, processes, storage
@@ -33,6 +36,15 @@ def check(training_dir: Job, settings: TrainerSettings) -> Identity:
         extras.require("volumes", "PIL")
     _check_outputs(training_dir, settings)
     return _identity(settings)
+
+
+def library_versions() -> dict[str, str]:
+    """Return the installed versions of Python and of the libraries that the trainer uses."""
+    versions = {"python": platform.python_version()}
+    for name in ("keras", "numpy", "tensorflow"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
 def _check_outputs(training_dir: Job, settings: TrainerSettings) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from gpushard.base import UsageError
-from gpushard.formats import arrow, column_metadata, mixed_columns, result_tables
+from gpushard.formats import arrow, categories, column_metadata, mixed_columns, result_tables
 from gpushard.formats.arrow import Array, DataType, Field, Schema, Table
 from gpushard.formats.format_table import Format
 from gpushard.formats.result_tables import ValueSource
@@ -20,7 +20,14 @@ def prepare(request: MergeRequest, unified: UnifiedTables, format: Format) -> Ca
     """Check that the format can hold each column, and return a function that writes them."""
     assert format.table
     schema, tables = row_numbers.add_to_tables(request, unified.schema, unified.read())
-    fields = [_file_field(field) for field in schema]
+    narrow_names = [] if request.is_early_check else categories.narrow_columns(unified.schema)
+    overflowing = categories.overflowing_columns(narrow_names, unified.read())
+    fields = [
+        _file_field(
+            field.with_type(categories.widened(field.type)) if field.name in overflowing else field
+        )
+        for field in schema
+    ]
     for field in fields:
         is_loadable = not format.part_format or to_folder.is_loadable(field.type)
         can_hold = is_loadable and format.table().can_hold(field)

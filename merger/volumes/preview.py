@@ -48,8 +48,26 @@ _MIN_LABEL_BRIGHTNESS = 60
 def save_for_job(
     job: Job, plan: Plan, results: Sequence[Result], output: Path, options: MergeOptions
 ) -> None:
-    """Save the --preview of a job's output, with the cores of the job's tiles outlined."""
+    """Save the --preview of a job's output."""
     assert options.preview
+    picture = draw_output(plan, results, output, labels=options.labels)
+    _write(job, picture, destination.resolve(options.preview))
+
+
+def draw_tile(plan: Plan, result: Result) -> Image.Image:
+    """Draw the middle slices of one tile's result, in its first time point and channel."""
+    assert plan.grid
+    time_axes = plan.details_as(TileDetails).time_axes
+    array = np.load(result.verified_path(), mmap_mode="r")[(0,) * time_axes]
+    shape = array.shape[: len(plan.grid.shape) - time_axes]
+    volume = Volume(array.shape, array.dtype, get=lambda slices: np.array(array[tuple(slices)]))
+    return _draw(volume, [Box.from_spans([(0, length) for length in shape])], labels=False)
+
+
+def draw_output(
+    plan: Plan, results: Sequence[Result], output: Path, *, labels: bool
+) -> Image.Image:
+    """Draw the middle slices of a job's output, with the cores of the job's tiles outlined."""
     details = plan.details_as(TileDetails)
     grid = assembly.output_grid(plan, results)
     axes = _output_axes(details, output)
@@ -58,7 +76,7 @@ def save_for_job(
         Box.from_spans(grid.core(index).spans[details.time_axes :])
         for index in range(tiles_per_time_point)
     ]
-    save(job, output, outlines, options.preview, labels=options.labels, axes=axes)
+    return _draw_file(output, outlines, labels=labels, axes=axes)
 
 
 def save(
@@ -74,11 +92,15 @@ def save(
         labels: Whether to draw the values as coloured labels, and not as grey levels.
         axes: The names of the volume's stored axes, or "" if they are unnamed.
     """
-    with volume_files.open_volume(output, None, axes) as volume:
+    picture = _draw_file(output, outlines, labels=labels, axes=axes)
+    _write(job, picture, destination.resolve(name))
+
+
+def _draw_file(path: Path, outlines: Sequence[Box], *, labels: bool, axes: str) -> Image.Image:
+    with volume_files.open_volume(path, None, axes) as volume:
         if axes and "T" in volume.axes:
             volume = _middle_time_point(volume)
-        picture = _draw(volume, outlines, labels=labels)
-    _write(job, picture, destination.resolve(name))
+        return _draw(volume, outlines, labels=labels)
 
 
 def _output_axes(details: TileDetails, output: Path) -> str:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from gpushard.base.json_types import JsonObject
 from gpushard.runner.gpus import nvml
 from gpushard.runner.gpus.nvml import NvmlGpu
 from gpushard.runner.messages import Exited, GpuLoad, Ready, Reply
@@ -31,6 +32,14 @@ def visible_gpus(visible: str) -> list[NvmlGpu]:
             return []
         cards.append(card)
     return cards
+
+
+def describe(cards: Sequence[NvmlGpu]) -> list[JsonObject]:
+    """Describe GPUs for the record of a run."""
+    return [
+        {"name": card.name, "uuid": card.uuid, "bytes": card.memory, "driver": card.driver_version}
+        for card in cards
+    ]
 
 
 def with_gpu_load(

@@ -27,6 +27,7 @@ class NvmlGpu:
     name: str = ""
     #: The total memory in bytes, if NVML reports it.
     memory: int | None = None
+    driver_version: str = ""
     #: The index of the MIG instance, or None for a whole GPU.
     instance: int | None = None
     #: The reason why the GPU cannot be used, if there is any.
@@ -166,6 +167,7 @@ def _with_properties(card: NvmlGpu, device: c_nvmlDevice_t) -> NvmlGpu:
         card,
         uuid=pynvml.nvmlDeviceGetUUID(device),
         name=try_query(pynvml.nvmlDeviceGetName, device) or "",
+        driver_version=try_query(pynvml.nvmlSystemGetDriverVersion) or "",
         memory=memory.total if memory else None,
         holders=tuple((process.pid, process.usedGpuMemory) for process in running),
     )

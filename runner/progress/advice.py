@@ -8,11 +8,11 @@ from gpushard.runner.progress.usage import Activities, Usage
 #: An activity dominates a run if the activity takes more than this fraction of the time.
 _DOMINANT_FRACTION = 0.6
 #: A run gets no advice if its workers were active for less than this time each.
-_MIN_SECONDS_FOR_ADVICE = 2.0
+MIN_SECONDS_FOR_ADVICE = 2.0
 #: More preparers are advised if the workers wait for them for this fraction of the time.
 _PREPARING_FRACTION = 0.1
 #: From this utilisation upwards, a GPU counts as fully used.
-_FULL_UTILISATION = 0.8
+FULL_UTILISATION = 0.8
 #: Above this fraction of a GPU's memory, there is no room for twice the work.
 _MAX_MEMORY_FOR_DOUBLING = 0.45
 #: The fewest measurements of a GPU's utilisation on which advice is based.
@@ -62,7 +62,7 @@ def suggest(usages: Mapping[str, Usage], *, stays_loaded: bool, could_prepare: b
 
 def is_long_enough(totals: Activities, worker_count: int) -> bool:
     """Return whether the workers have been active for long enough to base advice on."""
-    return sum(totals) >= _MIN_SECONDS_FOR_ADVICE * worker_count
+    return sum(totals) >= MIN_SECONDS_FOR_ADVICE * worker_count
 
 
 def on_feeding(totals: Activities) -> str | None:
@@ -109,7 +109,7 @@ def _gpu_advice(
     usages = measured.values()
     utilisation = sum(usage.utilisation or 0 for usage in usages) / len(usages)
     finding = f"The GPUs were busy {utilisation:.0%} of the time"
-    if utilisation >= _FULL_UTILISATION:
+    if utilisation >= FULL_UTILISATION:
         return f"{finding}, so only more GPUs or a cheaper model would be much faster."
     if blames_python:
         return (

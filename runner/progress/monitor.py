@@ -7,8 +7,9 @@ from gpushard.base import console
 from gpushard.job import Failure, Job, Plan, Receipt, heartbeats
 from gpushard.job.heartbeats import Heartbeat
 from gpushard.runner import causes
-from gpushard.runner.messages import GpuLoad
+from gpushard.runner.messages import GpuLoad, Libraries
 from gpushard.runner.progress.display import Display
+from gpushard.runner.progress.recorder import Recorder
 from gpushard.runner.progress.usage import Usage
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.observer import Observer
@@ -19,7 +20,7 @@ _UPDATE_SECONDS = 0.5
 
 
 class Monitor(Observer):
-    """The observer that prints a run's events, shows its progress and writes its heartbeat.
+    """The observer that prints and records a run's events, shows progress and writes a heartbeat.
 
     Attributes:
         usage: The totals of each device, for the summary.
@@ -28,13 +29,20 @@ class Monitor(Observer):
     """
 
     def __init__(
-        self, job: Job, generation: int, plan: Plan, claims: Claims, display: Display
+        self,
+        job: Job,
+        generation: int,
+        plan: Plan,
+        claims: Claims,
+        display: Display,
+        recorder: Recorder,
     ) -> None:
         self._job = job
         self._generation = generation
         self._plan = plan
         self._claims = claims
         self._display = display
+        self._recorder = recorder
         self._total_weight = sum(shard.weight for shard in plan.shards)
         # These two count only the shards that this run has finished.
         self._finished_weight = 0
@@ -56,9 +64,14 @@ class Monitor(Observer):
         self._working_since = self._working_since or time.monotonic()
         self.usage[slot.device].starting_seconds += seconds
         self.usage[slot.device].workers.add(slot.number)
+        self._recorder.loaded(slot, seconds)
+
+    def imported(self, libraries: Libraries) -> None:
+        self._recorder.imported(libraries)
 
     def measured(self, slot: Slot, load: GpuLoad) -> None:
         self.usage[slot.device].sample(load)
+        self._recorder.measured(slot, load)
 
     def crowded_out(self, slot: Slot) -> None:
         self.usage[slot.device].workers.discard(slot.number)
@@ -70,9 +83,14 @@ class Monitor(Observer):
         )
 
     def finished(self, slot: Slot, receipt: Receipt) -> None:
-        self._finished_weight += sum(self._plan.shards[shard].weight for shard in receipt.span)
+        weight = sum(self._plan.shards[shard].weight for shard in receipt.span)
+        self._finished_weight += weight
         self._finished_records += receipt.records_in
         self.usage[slot.device].add(receipt)
+        self._recorder.finished(slot, receipt, weight)
+
+    def wasted(self, slot: Slot, span: range, seconds: float, cause: str) -> None:
+        self._recorder.failed(slot, span.start, seconds, cause)
 
     def halved(self, slot: Slot, span: range, cause: str) -> None:
         self.usage[slot.device].failures += 1
@@ -100,6 +118,7 @@ class Monitor(Observer):
 
     def retired(self, device: str, reason: str) -> None:
         self.usage[device].retired = True
+        self._recorder.retired(device, reason)
         console.warn(f"{device} is retired for this run: {reason}.")
 
     def update(self, slots: list[Slot]) -> None:

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from gpushard.job import Failure, Receipt
-from gpushard.runner.messages import GpuLoad
+from gpushard.runner.messages import GpuLoad, Libraries
 from gpushard.runner.scheduling.slots import Slot
 
 
@@ -13,11 +13,17 @@ class Observer(Protocol):
     def loaded(self, slot: Slot, seconds: float, note: str) -> None:
         """Report that a worker is ready after `seconds`. `note` is for the user, or is empty."""
 
+    def imported(self, libraries: Libraries) -> None:
+        """Report the versions of a worker's libraries."""
+
     def measured(self, slot: Slot, load: GpuLoad) -> None:
         """Report a measurement of a busy worker's GPUs."""
 
     def finished(self, slot: Slot, receipt: Receipt) -> None:
         """Report that a worker has published a result."""
+
+    def wasted(self, slot: Slot, span: range, seconds: float, cause: str) -> None:
+        """Report the time of any failed attempt, before the pool decides what is to blame."""
 
     def failed(self, failure: Failure, *, explain: bool) -> None:
         """Report a failed attempt at one shard. If `explain` is False, do not show it yet."""

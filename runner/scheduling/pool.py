@@ -323,6 +323,8 @@ class Pool:
                 self._observer.loaded(slot, now - process.launched_at, note)
                 if attempt:
                     attempt.active_at = now
+            case messages.Libraries():
+                self._observer.imported(reply)
             case messages.BatchSize():
                 process.batch_size = reply
                 if reply.halved:
@@ -424,6 +426,7 @@ class Pool:
 
     def _on_failure(self, slot: Slot, attempt: Attempt, process: Process, failed: Failed) -> None:
         """Handle a failed attempt by giving up the slot, halving the span or blaming the shard."""
+        self._observer.wasted(slot, attempt.span, self._clock() - attempt.began_at, failed.cause)
         if causes.is_crowded_out(failed, loaded=process.ready) and self._shares_device(slot):
             slot.given_up = True
             slot.close(at_once=True)

@@ -1,11 +1,13 @@
 """The pool's state for each worker: the slot, the process in the slot, and the running attempt."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpushard.base import processes
+from gpushard.base.json_types import JsonObject
 from gpushard.runner.messages import BatchSize, Launch, Progress, Reply, Setup
 from gpushard.runner.scheduling.channel import Channel
 
@@ -27,6 +29,8 @@ class Attempt:
     warned: bool = False  # Whether the user has been warned that the worker is silent.
     progress: Progress = field(default_factory=Progress)
     verdict: str | None = None  # Why the pool is ending the attempt, if the attempt has stalled.
+    #: `began_at` by the host's monotonic clock, which unlike the pool's clock counts a suspension.
+    sent_at: float = field(default_factory=time.monotonic)
 
     @property
     def shard(self) -> int:
@@ -72,6 +76,8 @@ class Slot:
     gpus: str = ""
     #: A name that differs for each node of a cluster, even if the nodes' host names do not.
     node: str = ""
+    #: A description of each of the slot's GPUs, if NVML knows them.
+    cards: Sequence[JsonObject] = ()
 
     @property
     def free(self) -> bool:

@@ -26,13 +26,14 @@ from typing import Any
 from gpushard.base import AttemptError, UsageError
 from gpushard.job import WorkerSpec
 from gpushard.runner import causes
-from gpushard.runner.workers import failures, guest
+from gpushard.runner.workers import failures, guest, terminal, versions
 from gpushard.runner.workers.guest import exchange, shared_files
 from gpushard.runner.workers.guest.values import UnsupportedError
 
 #: The modules of `guest` that are sent to the guest. Each may import earlier ones.
 _GUEST_MODULES = (
     "errors",
+    "libraries",
     "values",
     "exchange",
     "shared_files",
@@ -168,6 +169,9 @@ class Guest:
             "watched": list(self._spec.watched),
             "shared_files": {number: shared_files.identity(number) for number in self._descriptors},
             "preparing": None,
+            "terminal": {
+                number: shared_files.identity(number) for number in terminal.input_descriptors()
+            },
             **self._spec.settings,
             **more_settings,
         }
@@ -195,9 +199,12 @@ class Guest:
             for message in messages:
                 exchange.send(self._calls, message)
             outcome, value = self._receive(tick_seconds, on_tick)
-            while outcome == "writes":
-                self._spec.on_write(value)
-                exchange.send(self._calls, exchange.WRITE_ACKNOWLEDGED)
+            while outcome in ("writes", "libraries"):
+                if outcome == "writes":
+                    self._spec.on_write(value)
+                    exchange.send(self._calls, exchange.WRITE_ACKNOWLEDGED)
+                else:
+                    versions.note_guest(value, is_other=bool(self._spec.interpreter))
                 outcome, value = self._receive(tick_seconds, on_tick)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             with suppress(subprocess.TimeoutExpired):
@@ -213,6 +220,7 @@ class Guest:
         if self._process.poll() is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
 
     def close(self, grace_seconds: float = 0.0) -> None:
         """Close the pipes, so that the guest exits. Kill it if that takes over `grace_seconds`."""
@@ -290,8 +298,10 @@ def _start_process(
             stdout=subprocess.PIPE,
             cwd=spec.worker.directory,
             env=environment,
-            pass_fds=descriptors,
-            process_group=0,  # This lets `kill` reach the guest's children too.
+            pass_fds=[*descriptors, *terminal.input_descriptors()],
+            # A group of its own lets `kill` reach the guest's children too. But only a member of
+            # the terminal's foreground group may read from the terminal.
+            process_group=None if terminal.is_attached() else 0,
         )
     except OSError as error:
         if not spec.interpreter:

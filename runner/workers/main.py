@@ -27,7 +27,7 @@ from gpushard.runner.messages import (
     Request,
     Setup,
 )
-from gpushard.runner.workers import bytecode, failures, guardian, worker_table
+from gpushard.runner.workers import bytecode, failures, guardian, versions, worker_table
 from gpushard.runner.workers.attempt import attempt
 from gpushard.runner.workers.context import Context, Worker
 from gpushard.splitter.datasets.source import open_job
@@ -144,6 +144,7 @@ def start(
     except (Exception, SystemExit) as error:
         reply(failures.describe(error, Path(setup.log), log_start=0))
         return None
+    reply(versions.collect())
     reply(Ready(worker.note))
     return context, worker
 
@@ -157,12 +158,17 @@ def answer(context: Context, worker: Worker, request: Request) -> Done | Failed 
         # The log also has the output of earlier shards, which a failure should not show.
         log = Path(context.setup.log)
         log_start = os.lseek(_STDERR_FD, 0, os.SEEK_END)
+    module_count = len(sys.modules)
     try:
         receipt = attempt(context, worker, request)
     except failures.OutdatedError:
         return Outdated()
     except (Exception, SystemExit) as error:
         return failures.describe(error, log, log_start)
+    finally:
+        # A worker may import its libraries only when it is called.
+        if len(sys.modules) != module_count or versions.have_guests_imported():
+            context.reply(versions.collect())
     return Done(receipt.to_json() if receipt else None)
 
 

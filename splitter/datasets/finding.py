@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from gpushard.base import InputError, UsageError, console, storage
+from gpushard.base import InputError, UsageError, console
 from gpushard.formats import format_table
 from gpushard.job import Job
 from gpushard.job.sheet_rows import Row
@@ -45,7 +45,7 @@ def find_samples(job: Job, names: Sequence[NamedInput], options: SplitOptions) -
     has_folders = any(map(_is_folder_of_samples, names))
     if globs and not has_folders:
         raise UsageError("--glob applies only to folders.")
-    outputs = _job_outputs(job) if has_folders else set()
+    outputs = planning.all_written_outputs(job) if has_folders else set()
     if not options.paired:
         groups = [[member] for named in names for member in _expand(named, globs, outputs)]
     elif not has_folders and len(names) % 2 == 0:
@@ -79,15 +79,6 @@ def _sample_name(named: NamedInput) -> str:
 def _is_folder_of_samples(named: NamedInput) -> bool:
     """Return whether an input is an ordinary folder, and not a folder format such as Zarr."""
     return named.kind == "folder" and not format_table.detect_folder(named.folder)
-
-
-def _job_outputs(job: Job) -> set[str]:
-    """Return the outputs of the job and of all its samples. They may lie in an input folder."""
-    outputs = set(planning.written_outputs(job))
-    for name in storage.names(job.all_samples):
-        output_records = job.all_samples / name / job.outputs.name
-        outputs.update(storage.read_each(output_records, lambda path, **_: str(path)))
-    return outputs
 
 
 def _expand(named: NamedInput, globs: Sequence[str], outputs: set[str]) -> list[NamedInput]:
@@ -221,7 +212,7 @@ def _names_by_folders(
 
 
 def _samples_of_sheet(job: Job, sheet: NamedInput, options: SplitOptions) -> list[FoundSample]:
-    outputs = _job_outputs(job)
+    outputs = planning.all_written_outputs(job)
     samples = []
     for sample in sheets.read(sheet, paired=options.paired):
         paths = (os.path.realpath(cell) for cell in sample.other_cells if os.path.isfile(cell))

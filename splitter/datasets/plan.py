@@ -126,6 +126,17 @@ def verify_samples(
             planning.verify_inputs(sample.job, sample_plan, None, accept_input=accept_input)
 
 
+def verify_rows(job: Job, plan: Plan) -> None:
+    """Reject samples whose rows have changed, if the job was split from a sheet."""
+    options = SplitOptions().with_defaults_from(plan.options)
+    if not options.from_sheet:
+        return
+    samples = finding.find_samples(job, resolve_inputs(plan.paths[:1]), options)
+    current_by_name = {sample.name: sample for sample in samples}
+    for sample in datasets.list_datasets(job, plan):
+        _check_row(plan.paths[0], sample.job, current_by_name.get(sample.name), accept_input=True)
+
+
 def _check_row(sheet: str, sample: Job, found: FoundSample | None, *, accept_input: bool) -> None:
     """Reject a sample whose row has changed, or whose row names a file that has changed."""
     plan = plans.load(sample)

@@ -197,11 +197,8 @@ def _resolve(sheet: NamedInput, place: str, column: str, cell: str) -> list[Name
     """Return the inputs that a cell names. A relative path begins at the sheet's folder."""
     if not cell:
         raise InputError(f"{place}: the cell for {column} is empty.")
-    name = cell
-    if not urls.is_url(cell):
-        name = os.path.join(sheet.path.parent, os.path.expanduser(cell))
     try:
-        inputs = resolve_inputs([name])
+        inputs = resolve_inputs([os.path.expanduser(cell)], str(sheet.path.parent))
     except UsageError as error:
         raise InputError(f"{place}: {error}") from None
     if any(named.kind == "pipe" for named in inputs):

@@ -48,7 +48,8 @@ class SampleSource(Source):
         paths = []
         for sample in finding.find_samples(self.job, names, options):
             if sample.name not in known_names:
-                paths += [str(named) for named in sample.inputs]
+                inputs = list(map(str, sample.inputs))
+                paths += [f"{inputs[0]} (the sample {sample.name})"] if sample.row else inputs
         for source in self._folder_samples():
             paths += planning.new_input_files(source)
         return paths

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpushard.base import Error, console, storage
+from gpushard.base import ChangedError, Error, console, storage
 from gpushard.job import Job, Plan, datasets, plan as plans, plan_versions
 from gpushard.job.leases import hold_lease
-from gpushard.splitter import planning, replanning
+from gpushard.job.plan_details import SampleDetails
+from gpushard.splitter import planning, replanning, saved_patterns
 from gpushard.splitter.datasets import plan as sample_plans
 from gpushard.splitter.datasets.source import open_job
 from gpushard.splitter.input_names import NamedInput, resolve_inputs
@@ -39,6 +40,7 @@ def split(
         job.create()
         with hold_lease(job.lock("split"), "splitting"):
             if plan := _make_first_plan(job, named_inputs, options):
+                saved_patterns.save(job, names)
                 planning.announce(job, plan, options)
                 return plan
     plan = plans.load(job)
@@ -65,15 +67,19 @@ def split_changed(
 
     If `names` is empty, the inputs of the saved plan are used.
     """
-    if not names:
+    if names:
+        named_inputs = resolve_inputs(names)
+        job.create()
+        saved_patterns.save(job, names)
+    else:
         plan = plans.load(job)
         if any(entry.kind == "pipe" for entry in plan.inputs):
             return job, resume(job, options, accept_input=rerun.accept_input)
         options = options.with_defaults_from(plan.options)
-        names = _input_arguments(plan, options)
-    named_inputs = resolve_inputs(names)
+        matches = saved_patterns.current_matches(job, plan)
+        named_inputs = matches or resolve_inputs(_input_arguments(plan, options))
+        job.create()
     options = planning.with_inner_paths(options, named_inputs)
-    job.create()
     with hold_lease(job.lock("split"), "splitting"):
         job = job.latest()
         if options.each:
@@ -92,11 +98,11 @@ def check_listed_files(job: Job, plan: Plan) -> None:
 
 
 def describe_new_files(job: Job, plan: Plan) -> str | None:
-    """Return a note about the files added to a folder or a sheet since the split, or None."""
-    if not planning.can_grow(plan):
-        return None
+    """Return a note about the files that a folder, pattern or sheet has gained, or None."""
     try:
-        paths = planning.new_input_files(open_job(job, plan))
+        paths = saved_patterns.new_matches(job, plan)
+        if planning.can_grow(plan):
+            paths += planning.new_input_files(open_job(job, plan))
     except (OSError, Error):  # The folder is not accessible from this host.
         return None
     if not paths:
@@ -108,6 +114,17 @@ def describe_new_files(job: Job, plan: Plan) -> str | None:
         f"{console.count(len(paths), 'file')} appeared in the input after the split, and will not "
         f"be in the output: {listed}. To include them, run with --rerun-changed."
     )
+
+
+def describe_edited_rows(job: Job, plan: Plan) -> str | None:
+    """Return a note if a sample's row of the sheet has changed since the split, or None."""
+    try:
+        sample_plans.verify_rows(job, plan)
+    except ChangedError as error:
+        return f"the results are those of an earlier sheet. {error}"
+    except (OSError, Error):  # The sheet or an input is not accessible from this host.
+        pass
+    return None
 
 
 def _input_arguments(plan: Plan, options: SplitOptions) -> list[str]:
@@ -151,6 +168,8 @@ def _replan_changed_samples(
         options = replace(options, allow_empty=True)
     plan = sample_plans.plan_all(job, names, options, rerun)
     if not storage.exists(job.plan) or not _is_saved(job, plan):
+        if storage.exists(job.plan):
+            _warn_of_renamed_samples(plans.load(job), plan)
         job = plan_versions.prepare_next(job)
         job.create()
         if not plans.save(job, plan) and not _is_saved(job, plan):
@@ -158,6 +177,31 @@ def _replan_changed_samples(
         planning.announce(job, plan, options)
     plan_versions.discard_earlier(job)
     return job, plan
+
+
+def _warn_of_renamed_samples(old_plan: Plan, new_plan: Plan) -> None:
+    """Warn if an input has a new name, because its earlier output would then repeat its records."""
+    old_names, new_names = _sample_names(old_plan), _sample_names(new_plan)
+    renames = [
+        f"{old_names[path]} is now {name}"
+        for path, name in new_names.items()
+        if path in old_names and old_names[path] not in new_names.values()
+    ]
+    if renames:
+        console.warn(
+            "some samples have new names, and are computed again: "
+            f"{console.excerpt(', '.join(renames), 400)}. Delete the outputs that have the old "
+            "names. To fix the names, use --sheet."
+        )
+
+
+def _sample_names(plan: Plan) -> dict[str, str]:
+    """Return the name of each sample, by the sample's first input."""
+    if not isinstance(plan.details, SampleDetails):
+        return {}
+    numbers = dict.fromkeys(shard.input for shard in plan.shards)
+    pairs = zip(numbers, plan.details.samples, strict=True)
+    return {plan.inputs[number].name: name for number, (name, _) in pairs}
 
 
 def _is_saved(job: Job, plan: Plan) -> bool:

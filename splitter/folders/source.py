@@ -69,7 +69,7 @@ class FilesSource(Source):
     def stream(self, index: int, tally: InputCounts) -> Iterator[bytes]:
         """Yield the shard's paths, one on each line."""
         paths = self.paths(index)
-        tally.records = self._count_records(index)
+        tally.records = self.count_records(index)
         for path in paths:
             if "\n" in str(path):
                 raise InputError(f"The name {str(path)!r} has a line end in it, so use {{input}}.")
@@ -81,7 +81,7 @@ class FilesSource(Source):
         for target in self._local_paths(index):
             targets.append(target)
             alive()
-        tally.records = self._count_records(index)
+        tally.records = self.count_records(index)
         if self._is_single_file(index):
             self._make_links({path: targets[0]}, alive)
             return
@@ -100,10 +100,10 @@ class FilesSource(Source):
             raise UsageError("{record} is one file, so with --group-by stem use {input}.")
         return map(str, self.paths(index))
 
-    def plan_subset(self, ends: Sequence[int]) -> Plan:
+    def plan_subset(self, ends: Sequence[int], input_number: int | None = None) -> Plan:
         if self._by_stem:
-            ends = self._files_in_groups(ends)
-        plan = super().plan_subset(ends)
+            ends = self._files_in_groups(ends, self._whole_input(input_number).input)
+        plan = super().plan_subset(ends, input_number)
         shard_inputs = [shard.input for shard in self.plan.shards]
         first_shard = shard_inputs.index(plan.shards[0].input)
         entries = self._list_entries(range(first_shard, len(self.plan.shards)))
@@ -147,13 +147,15 @@ class FilesSource(Source):
             return []
         listed_hashes = set(map(hash, filelists.paths(self.job, self.plan)))
         scan = self._new_scan()
-        new_paths = []
-        for folder in self._current_folders():
-            for found in scan.files(folder):
-                path = os.path.join(str(folder), found.path)
-                if hash(path) not in listed_hashes:
-                    new_paths.append(path)
-        return new_paths
+        paths: Iterator[str] = (
+            os.path.join(str(folder), found.path)
+            for folder in self._current_folders()
+            for found in scan.files(folder)
+        )
+        limit = self.plan.options.get("limit")
+        if limit and sum(map(self.count_records, range(len(self.plan.shards)))) >= limit:
+            paths = islice(paths, len(listed_hashes))  # The later files were left out on purpose.
+        return [path for path in paths if hash(path) not in listed_hashes]
 
     def check_listed_files(self) -> None:
         for index in range(len(self.plan.shards)):
@@ -226,13 +228,12 @@ class FilesSource(Source):
         paths = [entry.path for entry in self._entries(index)]
         return stems.records(self._entry(index).name, key_prefix, paths, self._contents(index))
 
-    def _count_records(self, index: int) -> int:
+    def count_records(self, index: int) -> int:
         paths = [entry.path for entry in self._entries(index)]
         return len(list(stems.group_ends(paths))) if self._by_stem else len(paths)
 
-    def _files_in_groups(self, group_counts: Sequence[int]) -> list[int]:
-        """Return how many files the first N groups of the largest input have, for each N."""
-        input_number = self._largest_input().input
+    def _files_in_groups(self, group_counts: Sequence[int], input_number: int) -> list[int]:
+        """Return how many files the first N groups of an input have, for each N."""
         ends: list[int] = []
         for index, shard in enumerate(self.plan.shards):
             if shard.input == input_number and len(ends) < max(group_counts):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpushard.base import InputError, console, storage
 from gpushard.base.remote.files import map_files
-from gpushard.formats import format_table, pandas_index
+from gpushard.formats import column_metadata, format_table, pandas_index
 from gpushard.formats.arrow import Schema
 from gpushard.formats.format_table import Format
 from gpushard.job import Job, Plan, Shard
@@ -40,6 +40,8 @@ class _TableFile:
     group_edges: list[int]
     #: The bytes in all row groups.
     size: int
+    #: Whether `schema` has a saved dataset's class names in place of the file's own.
+    is_relabelled: bool
 
     @property
     def row_count(self) -> int:
@@ -66,7 +68,11 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
     schema_by_path = {file.path: file.schema for file in files if file.row_count}
     if not schema_by_path:
         schema_by_path = {entries[lowest_number].path: files[0].schema}
-    common_schema = schemas.encode_common(list(schema_by_path), list(schema_by_path.values()))
+    common_schema = schemas.encode_common(
+        list(schema_by_path),
+        list(schema_by_path.values()),
+        with_metadata=any(file.is_relabelled for file in files),
+    )
     shards = _cut(files, options)
     if not shards:
         shards = [options.empty_shard(lowest_number, 0, f"{names[0]} is empty: it holds no rows.")]
@@ -117,7 +123,16 @@ def _describe(format: Format, folder: Path, member: ListedFile) -> _TableFile:
     group_edges = [0, *accumulate(rows for rows, _ in groups)]
     size = sum(group_size for _, group_size in groups)
     path = str(member.file)
-    return _TableFile(member.number, path, member.relative_path, schema, group_edges, size)
+    is_relabelled = False
+    if member.features:
+        described = column_metadata.with_features(schema, member.features)
+        is_relabelled = column_metadata.class_names(described) != column_metadata.class_names(
+            schema
+        )
+        schema = described if is_relabelled else schema
+    return _TableFile(
+        member.number, path, member.relative_path, schema, group_edges, size, is_relabelled
+    )
 
 
 def _cut(files: Sequence[_TableFile], options: SplitOptions) -> list[Shard]:

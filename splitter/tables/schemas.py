@@ -11,9 +11,10 @@ from gpushard.formats.arrow import DataType, Schema
 from gpushard.formats.arrow_types import NoCommonTypeError
 
 
-def encode_common(paths: Sequence[str], schemas: Sequence[Schema]) -> str:
+def encode_common(paths: Sequence[str], schemas: Sequence[Schema], *, with_metadata: bool) -> str:
     """Return the files' common schema in base64, for the plan. Return "" if no file differs.
 
+    With `with_metadata`, the first schema's metadata will take the place of each file's own.
     Raise InputError if the files have different columns, or types that cannot be reconciled.
     """
     _check_class_labels(paths, schemas)
@@ -34,9 +35,10 @@ def encode_common(paths: Sequence[str], schemas: Sequence[Schema]) -> str:
                     f"{types.get(name, 'absent')} in the first, and {common.get(name, 'absent')} "
                     "in the second."
                 ) from None
-    if not any_file_differs:
+    if not any_file_differs and not with_metadata:
         return ""
-    return base64.b64encode(pa.schema(common).serialize()).decode()
+    metadata = schemas[0].metadata if with_metadata else None
+    return base64.b64encode(pa.schema(common, metadata).serialize()).decode()
 
 
 def with_common_types(schema: Schema, encoded: str) -> Schema:
@@ -45,7 +47,7 @@ def with_common_types(schema: Schema, encoded: str) -> Schema:
         return schema
     common = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))
     fields = [schema.field(field.name).with_type(field.type) for field in common]
-    return pa.schema(fields, schema.metadata)
+    return pa.schema(fields, common.metadata or schema.metadata)
 
 
 def _check_class_labels(paths: Sequence[str], schemas: Sequence[Schema]) -> None:

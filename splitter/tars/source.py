@@ -53,8 +53,8 @@ class TarSource(Source):
                         yield stream.read(min(storage.CHUNK, member_range.stop - start))
         yield webdataset.END
 
-    def plan_subset(self, ends: Sequence[int]) -> Plan:
-        whole = self._largest_input()
+    def plan_subset(self, ends: Sequence[int], input_number: int | None = None) -> Plan:
+        whole = self._whole_input(input_number)
         with self._open(whole) as stream:
             samples = webdataset.samples(stream, whole.start, whole.stop)
             starts = [sample.start for sample in islice(samples, max(ends) + 1)]
@@ -62,6 +62,11 @@ class TarSource(Source):
         bounds = sorted({whole.start, *stops})
         shards = (Shard(whole.input, start, stop, stop - start) for start, stop in pairwise(bounds))
         return replace(self.plan, shards=tuple(shards))
+
+    def count_records(self, index: int) -> int:
+        shard = self.plan.shards[index]
+        with self._open(shard) as stream:
+            return sum(1 for _ in webdataset.samples(stream, shard.start, shard.stop))
 
     def name(self, index: int) -> str:
         return f"{PurePath(self._path(index).stem).stem}.tar"

@@ -32,11 +32,14 @@ _DAMAGE_ERRORS = (
 )
 
 
-def write(named: NamedInput, path: Path, check_head: Callable[[bytes], object]) -> tuple[int, str]:
+def write(
+    named: NamedInput, path: Path, check_head: Callable[[bytes], object], max_bytes: int | None
+) -> tuple[int, str]:
     """Copy an input to `path`, and return the size and the checksum of the text.
 
     If the text is a MiB or longer, `check_head` is called with the first MiB. That function can
-    raise an error, to reject the input before all of it is copied.
+    raise an error, to reject the input before all of it is copied. If the text has more than
+    `max_bytes`, the copy ends at a line end near that size.
     """
     hasher = xxhash.xxh3_128()
     size = 0
@@ -55,9 +58,14 @@ def write(named: NamedInput, path: Path, check_head: Callable[[bytes], object]) 
                 raise InputError(f"{named}, byte {line_start:,}: {framing.TOO_LONG_MESSAGE}.")
             if has_line_end:
                 line_start = block_start + block.rindex(b"\n") + 1
+            is_last = has_line_end and max_bytes is not None and size + len(block) >= max_bytes
+            if is_last:
+                block = block[: line_start - block_start]
             hasher.update(block)
             size += len(block)
             yield block
+            if is_last:
+                return
 
     with open(path, "xb") as copy, open(_index_path(path), "xb") as index:
         for member in parallel.ordered(_compress, checked_blocks()):

@@ -95,12 +95,17 @@ def _prepare(
 
     file = TextFile(str(named), 0, copy)
     copy.parent.mkdir(parents=True, exist_ok=True)
-    if named.remote:
+    if options.head_bytes:
+        console.debug(f"Copying the start of {file} into the job folder.")
+    elif named.remote:
         console.notice(f"Copying {file} into the job folder, once, because it is compressed.")
     elif entry is None or entry.size > _SLOW_BYTES:
         console.info(f"Reading {file} in full, to make a compressed copy in the job folder.")
     size, checksum = gzip_copy.write(
-        named, copy, check_head=lambda head: detect_layout(head, file, options, is_whole=False)
+        named,
+        copy,
+        check_head=lambda head: detect_layout(head, file, options, is_whole=False),
+        max_bytes=options.head_bytes,
     )
     if entry is None:
         entry = Input(PIPE, PIPE, size, 0, checksum, "pipe")

@@ -68,8 +68,8 @@ class TextReader(Source):
     def has_header_or_schema(self, index: int) -> bool:
         return self.layout(index).data_start > 0
 
-    def plan_subset(self, ends: Sequence[int]) -> Plan:
-        whole_input = self._largest_input()
+    def plan_subset(self, ends: Sequence[int], input_number: int | None = None) -> Plan:
+        whole_input = self._whole_input(input_number)
         source = TextReader(self.job, replace(self.plan, shards=(whole_input,)))
         targets = source._offsets_after(ends)
         cutter = Cutter(source.layout(0), targets, whole_input.start)
@@ -86,6 +86,10 @@ class TextReader(Source):
             Shard(whole_input.input, start, stop, stop - start) for start, stop in pairwise(bounds)
         )
         return replace(self.plan, shards=shards)
+
+    def count_records(self, index: int) -> int:
+        framing = self.layout(index).framing
+        return sum(framing.count(block)[0] for block in self.blocks(index))
 
     def _offsets_after(self, record_counts: Sequence[int]) -> list[int]:
         """Return the offset after the first shard's Nth record, for each N in `record_counts`.

@@ -359,3 +359,12 @@ def test_a_stream_gives_the_right_bytes_and_fetches_announced_ones_once(seed, mo
     for offset in chance.sample(range(5000), 20):
         stream.seek(offset)
         assert stream.read(300) == data[offset : offset + 300]
+
+
+@pytest.mark.parametrize(
+    "flags", ["-i in.txt -o file://{0}/in.txt", "-i file://{0}/in.txt -o in.txt"]
+)
+def test_an_input_is_not_replaced_under_another_spelling(flags):
+    rows()
+    line = f"run {flags.format(Path.cwd())} --force -- tr a-z A-Z"
+    assert "is an input" in cli(line, status=2) and lines("in.txt")[0] == "row00000"

@@ -173,3 +173,34 @@ def test_a_saved_dataset_is_loadable_or_refused():
             assert (
                 datasets.load_from_disk(f"{number}.hf").data["x"].to_pylist() == array.to_pylist()
             )
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_more_categories_than_their_codes_can_number(shards, is_nested):
+    batches = []
+    for letter in "ab":
+        names = [f"{letter}{number}" for number in range(100)]
+        column = pa.DictionaryArray.from_arrays(pa.array(range(100), pa.int8()), names)
+        column = pa.ListArray.from_arrays(list(range(101)), column) if is_nested else column
+        batches.append(pa.record_batch({"c": column}))
+    with pa.ipc.new_stream("in.arrows", batches[0].schema) as writer:
+        writer.write_table(pa.Table.from_batches(batches))
+    cli(f"run -i in.arrows -o out.parquet --shards {shards}", *python("b"))
+    assert pq.read_table("out.parquet").to_pylist() == pa.Table.from_batches(batches).to_pylist()
+
+
+@pytest.mark.slow
+def test_a_saved_datasets_description_wins_and_its_caches_are_no_rows():
+    import datasets
+
+    dataset = datasets.Dataset.from_dict({"label": [0, 1], "image": [{"bytes": b"\xff"}] * 2})
+    dataset.cast_column("label", datasets.ClassLabel(names=["a", "b"])).save_to_disk("all/one")
+    info = Path("all/one/dataset_info.json")
+    info.write_text(info.read_text().replace('"a"', '"cat"'))
+    datasets.load_from_disk("all/one").map(lambda row: row)
+    cli("trial -i all/one", *python("b"))
+    cli("run -i all/one -o out.hf", *python("b"))
+    assert datasets.load_from_disk("out.hf").features["label"].names == ["cat", "b"]
+    for flags in ("", "--glob *.arrow"):
+        assert "own folder" in cli(f"split all --format arrow --job j {flags}", status=2)

@@ -1,5 +1,6 @@
 """Samples that are named by their folders or by a sheet, and patterns for inputs."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -192,3 +193,43 @@ def test_a_point_that_may_separate_thousands_gets_a_warning():
     write("a.txt", "a\n")
     write("s.csv", "name;path;dose\nx;a.txt;1.200\n")
     assert "separates thousands" in cli("split --sheet s.csv")
+
+
+def test_the_name_of_a_sheets_folder_is_no_pattern():
+    write("run[1]{a,b}/x.txt", "right\n"), write("run1a/x.txt", "wrong\n")
+    write("run[1]{a,b}/s.csv", "name,path\nx,*.txt\n")
+    cli("run --sheet run[1]{a,b}/s.csv -o {name}.out -- cat")
+    assert lines("x.out") == ["right"]
+
+
+def test_merge_and_status_tell_of_an_edited_sheet():
+    write("a.txt", "a\n"), write("s.csv", "name,path,dose\nx,a.txt,1\n")
+    cli("run --sheet s.csv -- cat")
+    write("s.csv", "name,path,dose\nx,a.txt,2\ny,a.txt,3\n")
+    said = cli("merge -o {name}.out")
+    assert "an earlier sheet" in said and "the sample y" in said and "up to date" not in said
+    assert len(job_status()["notes"]) == 2
+
+
+@pytest.mark.parametrize("flags", ["-o all.out", "--each -o {name}.out"])
+def test_a_pattern_is_expanded_again_even_after_a_move(flags, monkeypatch):
+    write("old/p1.txt", "1\n")
+    monkeypatch.chdir("old")
+    cli(f"run -i p*.txt {flags} -- cat")
+    monkeypatch.chdir("..")
+    os.rename("old", "new")
+    write("new/p2.txt", "2\n")
+    monkeypatch.chdir("new")
+    assert "p2.txt" in job_status()["notes"][0]
+    cli(f"run --rerun-changed {flags} -- cat")
+    assert [line for name in sorted(Path().glob("*.out")) for line in lines(name)] == ["1", "2"]
+
+
+def test_a_loop_of_links_is_refused_and_a_renamed_sample_gets_a_warning():
+    write("in/b1/r.txt", "1\n")
+    line = "run --each -i in -o {name}.out --rerun-changed -- cat"
+    cli(line)
+    write("in/b2/r.txt", "2\n")
+    assert "r is now b1" in cli(line)
+    os.symlink("..", "in/b1/up")
+    assert "links back" in cli("split in/**/*.txt --job j", status=2)

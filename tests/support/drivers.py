@@ -55,6 +55,10 @@ class FakeNvml:
         self.reach()
         self.users -= 1
 
+    def nvmlSystemGetDriverVersion(self):
+        self.reach()
+        return "550.54.15"
+
     def nvmlDeviceGetCount(self):
         self.reach()
         return len(self.cards)

@@ -45,7 +45,10 @@ def finish(process, status=0):
 
 def call(line, *words, status=0):
     """The command line in this process, which is quicker. A `status` of None accepts any."""
-    stdout, stderr = io.StringIO(), io.StringIO()
+    stdout, stderr = (
+        io.TextIOWrapper(io.BytesIO(), "utf-8", "surrogateescape", write_through=True),
+        io.StringIO(),
+    )
     with (
         patch.object(sys, "argv", ["gpushard", *line.split(), *map(str, words)]),
         patch.object(signal, "signal"),
@@ -57,7 +60,8 @@ def call(line, *words, status=0):
     exit_status = ended.value.code or 0
     assert status in (None, exit_status), stderr.getvalue()
     assert not TRACEBACK.search(stderr.getvalue())
-    return subprocess.CompletedProcess(line, exit_status, stdout.getvalue(), stderr.getvalue())
+    printed = stdout.buffer.getvalue().decode(errors="surrogateescape")
+    return subprocess.CompletedProcess(line, exit_status, printed, stderr.getvalue())
 
 
 def cli(line, *words, status=0, cwd=".", env=(), **options):

@@ -23,6 +23,12 @@ def scheme_of(url: str) -> str:
     return url.partition("://")[0]
 
 
+def as_path(name: str) -> str:
+    """Return the path that a file:// URL stands for. Return any other name as it is."""
+    scheme, separator, path = name.partition("://")
+    return path if separator and scheme in ("file", "local") else name
+
+
 def without_credentials(text: str) -> str:
     """Return a text in which no URL has a password, a token or a query."""
     text = _WEB_USER.sub("***@", _PASSWORD.sub("***@", text))

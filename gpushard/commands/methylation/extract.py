@@ -24,7 +24,7 @@ def extract_features(keywords: Keywords) -> Job:
     overrides = {"extract": True, "job": job, "cpu": paths.cpu or parallel.cores()}
     try:
         with storage_errors(job):
-            run_job(RunRequest.from_keywords({**keywords, **overrides}))
+            run_job(RunRequest.from_keywords({**keywords, **overrides}), "extract")
     except ChangedError as error:
         raise ChangedError(str(error).replace(generations.KEEP_RESULTS_ADVICE, "")) from None
     return Job.at(job)

@@ -20,6 +20,8 @@ from gpushard.commands.trial import rounding
 from gpushard.formats import format_table
 from gpushard.merger.folder import BY_SHARD
 
+#: The output for results that text cannot hold. Each of its rows is read as a line.
+TABLE_NAME = "subset.parquet"
 _FIELD = re.compile(rb"""[^\s,;:=|"'()\[\]{}]+""")
 #: Matches a number such as -1.25e-3. The groups are the decimals and the exponent.
 _NUMBER = re.compile(rb"(?i)[-+]?\d*(?:\.(\d*))?(?:e([-+]?\d{1,3}))?")
@@ -56,6 +58,10 @@ def read_lines(path: Path, excluded: Container[Path] = ()) -> list[bytes]:
 
     Files whose names are in `excluded` are left out.
     """
+    if path.name == TABLE_NAME:
+        import pyarrow.parquet as pq
+
+        return [repr(row).encode() for row in pq.read_table(path).to_pylist()]
     lines = []
     for file in sorted(storage.files_under(path), key=lambda file: _natural_key(str(file))):
         if _name_as_written(file, path) not in excluded:

@@ -52,6 +52,7 @@ class Findings:
 
 def run_trial(request: RunRequest, options: TrialOptions) -> Findings:
     """Run a trial in a temporary job folder. The real job folder and output are not changed."""
+    request.trying.reject("trial")
     request = replace(
         request,
         # The output is never written, so an existing file of that name is no obstacle.
@@ -144,8 +145,15 @@ def _compare_lines(
 ) -> str | None:
     """Merge the subset's two sets of results as text, and describe any difference."""
     output_name = "subset" if worker_table.describe(worker).writes_folders else "subset.txt"
-    whole = workspace.merge(computed.whole, output_name)
-    in_parts = workspace.merge(computed.in_parts, output_name)
+    try:
+        whole = workspace.merge(computed.whole, output_name)
+        in_parts = workspace.merge(computed.in_parts, output_name)
+    except UsageError:
+        if not worker_table.kind_of(worker).stays_loaded or output_name == "subset":
+            raise
+        output_name = rows.TABLE_NAME
+        whole = workspace.merge(computed.whole, output_name)
+        in_parts = workspace.merge(computed.in_parts, output_name)
     unjoined = rows.unjoined_names(in_parts)
     if unjoined:
         names = console.excerpt(", ".join(sorted(map(str, unjoined))), 200)

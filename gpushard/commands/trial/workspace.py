@@ -20,6 +20,7 @@ from gpushard.runner import run as running
 from gpushard.runner.identity import IdentifiedWorker
 from gpushard.runner.progress import summary
 from gpushard.runner.progress.monitor import Monitor
+from gpushard.runner.progress.recorder import Recorder
 from gpushard.runner.scheduling.claims import Claims
 from gpushard.runner.scheduling.pool import Pool
 from gpushard.runner.scheduling.spans import SpanRules, Spans
@@ -83,6 +84,15 @@ def temporary_job(job: Job, *, with_plan: bool) -> Iterator[Job]:
             raise
 
 
+def isolate(parent: Job, plan: Plan, name: str) -> Job:
+    """Make a job for one dataset's plan, in a subfolder of a temporary job."""
+    job = Job(parent.root / name, sample=parent.sample)
+    job.create()
+    _borrow(parent, job, "all_prepared", "all_functions")
+    plans.save(job, plan)
+    return job
+
+
 def _borrow(lender: Job, job: Job, *folders: str) -> None:
     """Link some of `lender`'s folders into `job`, and copy `lender`'s accepted inputs.
 
@@ -114,21 +124,19 @@ class Workspace:
         A reference gets a single preparer, which then sees all of the records in their order.
         """
         self._subset_count += 1
-        job = Job(self._job.root / f"subset-{self._subset_count}", sample=self._job.sample)
+        job = isolate(self._job, plan, f"subset-{self._subset_count}")
         worker = self._worker
         if is_reference and worker.spec.options(FeedingOptions).prepare:
             one_preparer = WorkerSpec(worker.spec.directory, (WorkerOptions(prepare_workers=1),))
             worker = replace(worker, spec=worker.spec.updated(one_preparer))
-        job.create()
-        _borrow(self._job, job, "all_prepared", "all_functions")
-        plans.save(job, plan)
         generation = generations.enter(job, plan, worker.incoming, Policy())
         work = running.make_work(job, generation, worker, replace(self._request.running, retries=0))
         # Start in the middle. If the shards came in order, a worker that carries state from one
         # shard to the next would give the right results by luck.
         claims = Claims(datasets.open_results(job, plan, generation.folder), generation.number, 0.5)
-        monitor = Monitor(job, generation.number, plan, claims, lambda *_: None)
-        with console.captured(), self._open_slots() as slots:
+        recorder = Recorder(["trial"])  # It is never saved.
+        monitor = Monitor(job, generation.number, plan, claims, lambda *_: None, recorder)
+        with console.captured(), self._open_slots() as slots, recorder.computing(slots):
             Pool(work, slots, claims, Spans(SpanRules()), monitor).run()
         if claims.unfinished:
             failures = [

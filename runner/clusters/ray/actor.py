@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpushard.base import processes
+from gpushard.base.json_types import JsonObject
 from gpushard.runner.gpus import gpu_meter, visibility
 from gpushard.runner.messages import Launch, Reply, Request, Setup
 from gpushard.runner.scheduling.channel import LocalChannel
@@ -26,6 +27,7 @@ class NodeReport:
     host: str
     gpus: str  # The actor's GPUs, as a value for CUDA_VISIBLE_DEVICES.
     missing_path: str | None  # A path that the node should share with the run, but cannot see.
+    cards: list[JsonObject]
 
 
 class Host:
@@ -55,7 +57,8 @@ class Host:
         while True:
             missing_path = next((path for path in paths if not os.path.exists(path)), None)
             if missing_path is None or time.monotonic() > deadline:
-                return NodeReport(socket.gethostname(), self._gpus, missing_path)
+                cards = gpu_meter.describe(gpu_meter.visible_gpus(self._gpus))
+                return NodeReport(socket.gethostname(), self._gpus, missing_path, cards)
             time.sleep(_RECHECK_SECONDS)
 
     def address(self) -> str:

@@ -151,6 +151,7 @@ def slots(
                         address=link.address,
                         gpus=report.gpus,
                         node=node_name,
+                        cards=report.cards,
                     )
                 )
         yield ray_slots

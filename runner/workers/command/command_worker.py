@@ -25,7 +25,7 @@ from gpushard.job import Outcome, WorkerSpec, sheet_rows, side_files
 from gpushard.job.side_files import Finding
 from gpushard.runner import causes
 from gpushard.runner.messages import Progress, Request
-from gpushard.runner.workers import failures, guardian, own_writes
+from gpushard.runner.workers import failures, guardian, own_writes, terminal
 from gpushard.runner.workers.command import (
     each_record,
     output_checks,
@@ -302,14 +302,14 @@ class CommandWorker:
         command = self._probe_copies.command if self._probe_copies else self._options.command
         arguments = text_placeholders.fill_command(command, self._options, values, texts)
         with ExitStack() as stack:
-            stderr = stack.enter_context(open(log, "ab"))
+            stderr = None if terminal.is_attached() else stack.enter_context(open(log, "ab"))
             if self._placeholders & {"output", "output_dir"}:
                 stdout = stderr
             else:
                 stdout = stack.enter_context(open(output, "wb"))
-            stdin: int | IO[bytes]
+            stdin: int | IO[bytes] | None
             if stream is None:
-                stdin = subprocess.DEVNULL
+                stdin = None if terminal.is_attached() else subprocess.DEVNULL
             elif "input" in values:
                 stdin = stack.enter_context(open(values["input"], "rb"))
             else:
@@ -385,9 +385,9 @@ class CommandWorker:
 def _start_process(
     arguments: list[str],
     texts: dict[str, str],
-    stdin: int | IO[bytes],
-    stdout: IO[bytes],
-    stderr: IO[bytes],
+    stdin: int | IO[bytes] | None,
+    stdout: IO[bytes] | None,
+    stderr: IO[bytes] | None,
 ) -> subprocess.Popen[bytes]:
     """Start the command, with the values of {record} and {name} in its environment."""
     environment = None

@@ -10,6 +10,7 @@ from gpushard.base.console import count
 from gpushard.interfaces.batch import Batch
 from gpushard.job.skipped import Skip
 from gpushard.models.runtimes import faults
+from gpushard.runner.workers import terminal
 from gpushard.runner.workers.failures import PreparerError, WorkerError, error_text
 
 #: Takes the place of the results of a skipped record.
@@ -66,6 +67,8 @@ class BadRecordFinder:
 
     def may_blame_a_record(self, error: Exception) -> bool:
         """Return whether a batch that failed with `error` should be searched for a bad record."""
+        if terminal.is_attached() and not self._max_skipped:
+            return False  # The search would repeat the user's prints and breakpoints.
         if isinstance(error, Error):
             # gpushard's own errors name their record already, so only --skip-bad needs a search.
             return bool(self._max_skipped) and isinstance(error, AttemptError | InputError)

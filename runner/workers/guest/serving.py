@@ -8,7 +8,8 @@ is computed. `_unpack_batch` describes the forms of a batch. A message with the 
 and `params` sets the header and the sample's keyword arguments for all calls after it.
 
 Each answer is a list `[outcome, value]`. The outcome is "done", one of the failures in `_answer`,
-or "writes", which announces a write to a watched file.
+"writes", which announces a write to a watched file, or "libraries", which gives the versions of the
+imported packages. Another answer follows each of the last two.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, Callable, NamedTuple
 
-from . import errors, exchange, loading, preparing, shared_files, values, writes
+from . import errors, exchange, libraries, loading, preparing, shared_files, values, writes
 
 _STDIN_FD = 0
 _STDOUT_FD = 1
@@ -56,11 +57,18 @@ class _AnswerSender:
         self._send_lock = threading.Lock()
         self._announce_lock = threading.Lock()
         self._announced_paths: set[str] = set()
+        self._module_count = 0
 
     def send(self, outcome: str, value: object) -> None:
         """Send one answer."""
         with self._send_lock:
             exchange.send(self._pipe, [outcome, value])
+
+    def announce_libraries(self) -> None:
+        """Send the versions of the imported packages, if any were imported since the last time."""
+        if len(sys.modules) != self._module_count:
+            self.send("libraries", libraries.imported())
+            self._module_count = len(sys.modules)
 
     def announce_write(self, path: str) -> None:
         """Tell gpushard that the worker is about to write a watched file, and wait for its reply.
@@ -82,6 +90,8 @@ def main() -> None:
     answers.send("done", None)  # This tells gpushard that the interpreter has started.
     settings = exchange.receive(calls)
     has_shared_files = shared_files.are_inherited(settings["shared_files"])
+    if settings["terminal"] and shared_files.are_inherited(settings["terminal"]):
+        os.dup2(min(settings["terminal"]), _STDIN_FD)
     writes.observe(settings["watched"], answers.announce_write)
     requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()  # None is the end.
     threading.Thread(target=_listen, args=(calls, requests, answers), daemon=True).start()
@@ -263,4 +273,5 @@ def _answer(answers: _AnswerSender, action: Callable[[], object]) -> None:
         errors.log(error)
         outcome = "exited" if isinstance(error, SystemExit) else "raised"
         answer = (outcome, errors.summary(error))
+    answers.announce_libraries()
     answers.send(*answer)

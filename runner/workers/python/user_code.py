@@ -149,6 +149,12 @@ def files(worker: WorkerSpec, *, look_up: bool) -> Discovered:
     return Discovered(dependencies, words)
 
 
+def saved_functions(worker: WorkerSpec) -> list[Dependency]:
+    """Return the pickles of the functions that were given as objects."""
+    paths = (function.saved_path for function in _find_all(worker))
+    return [Dependency.from_paths(path.name, [path]) for path in paths if path]
+
+
 def guest_spec(function: UserFunction, watch: Watch) -> GuestSpec:
     """Describe a guest that loads the function."""
     worker = function.worker

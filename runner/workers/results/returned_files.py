@@ -76,7 +76,9 @@ def _files_of(
     for extension, content in result.items():
         if extension != KEY:
             key = _key_of(result, tree_path, is_file=is_file)
-            yield f"{key}.{_checked_extension(extension)}", _as_bytes(content, extension)
+            # A sample has the extension "" for a file without one, such as README.
+            name = key if extension == "" else f"{key}.{_checked_extension(extension)}"
+            yield name, _as_bytes(content, extension)
 
 
 def _key_of(result: dict[object, object], tree_path: str | None, *, is_file: bool) -> str:

@@ -1,0 +1,103 @@
+"""Name the job folder and the outputs of --limit, so that neither can pass for the whole."""
+
+import os
+from dataclasses import replace
+
+from gpushard.base import UsageError, console
+from gpushard.base.remote import urls
+from gpushard.commands.options import RunRequest
+from gpushard.formats import format_table
+from gpushard.job import Plan
+from gpushard.merger import destination
+from gpushard.splitter import input_names
+
+
+def apply(request: RunRequest) -> RunRequest:
+    """Return the request for the job of --limit. Return any other request as it is."""
+    limit = request.trying.limit
+    paths = request.paths
+    if limit is None:
+        return request
+    if not paths.named:
+        raise UsageError("--limit makes a job of its own, so name the input with -i.")
+    job = os.path.abspath(paths.job)
+    if not job.endswith(_mark("-", limit)):
+        job += _mark("-", limit)
+    output = paths.output and output_name(paths.output, limit)
+    if output:
+        _check_outside_inputs(output, paths.named)
+    console.notice(f"This job has only {_describe(limit)}. Its folder is {job}.")
+    excluded = (*request.splitting.exclude, *([output] if output else []))
+    return replace(
+        request,
+        paths=replace(paths, job=job, output=output),
+        splitting=replace(request.splitting, limit=limit, exclude=excluded),
+        # Someone who is trying a worker edits it between the runs.
+        running=replace(request.running, rerun_changed=True),
+    )
+
+
+def follow_plan(request: RunRequest, plan: Plan) -> RunRequest:
+    """Adapt a request without --limit to the job's saved plan, which may be limited."""
+    limit = plan.options.get("limit")
+    if limit is None or request.splitting.limit:
+        return request
+    if request.paths.named:
+        raise UsageError(
+            f"The job in {request.paths.job} has only {_describe(limit)}. For the whole input, "
+            "name another folder with --job."
+        )
+    output = request.paths.output and output_for(plan, request.paths.output)
+    return replace(request, paths=replace(request.paths, output=output))
+
+
+def output_for(plan: Plan, output: str) -> str:
+    """Return the name that an output of this plan gets."""
+    limit = plan.options.get("limit")
+    if limit is None:
+        return output
+    console.notice(f"This job has only {_describe(limit)}.")
+    return output_name(output, limit)
+
+
+def note(plan: Plan) -> str | None:
+    """Return a note for `status` if the plan is limited."""
+    limit = plan.options.get("limit")
+    return f"this job has only {_describe(limit)}." if limit else None
+
+
+def output_name(output: str, limit: int) -> str:
+    """Mark an output's name before its format's suffixes: out.first-100.tsv.gz for out.tsv.gz."""
+    mark = _mark(".", limit)
+    folder, slash, name = output.rstrip("/").rpartition("/")
+    if output == destination.STDOUT or f"{mark}." in f"{name}.":
+        return output
+    stem, suffix = os.path.splitext(name)
+    if format_table.for_file_name(name).compression:
+        stem, inner_suffix = os.path.splitext(stem)
+        suffix = inner_suffix + suffix
+    if "}" in suffix:  # The dot belongs to a placeholder, such as {sheet.tissue}.
+        stem, suffix = name, ""
+    ending = "/" if output.endswith("/") else ""
+    return f"{folder}{slash}{stem}{mark}{suffix}{ending}"
+
+
+def _mark(separator: str, limit: int) -> str:
+    return f"{separator}first-{limit}"
+
+
+def _describe(limit: int) -> str:
+    return f"the first {console.count(limit, 'record')} (--limit)"
+
+
+def _check_outside_inputs(output: str, names: tuple[str, ...]) -> None:
+    """Reject an output that the whole job would later take for one of its input files."""
+    real_output = input_names.real_name(output)
+    for named in input_names.resolve_inputs(names):
+        if named.kind == "folder" and urls.is_within(
+            real_output, input_names.real_name(str(named))
+        ):
+            raise UsageError(
+                f"{output} would lie in the input folder {named}, where the whole job would read "
+                "it. With --limit, choose an output outside that folder."
+            )

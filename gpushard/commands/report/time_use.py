@@ -1,0 +1,72 @@
+"""Add up how the workers of a timeline have spent their time."""
+
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum
+
+from gpushard.commands.report.timeline import Lane, Timeline, Track
+
+
+class Use(StrEnum):
+    """A way to spend a worker's time. The value is its name on the page."""
+
+    COMPUTING = "computing"
+    STARTING = "starting"
+    PREPARING = "waiting for preparers"
+    WAITING = "waiting for input"
+    STORING = "storing and scheduling"
+    FAILING = "failed attempts"
+    IDLE = "idle"
+    SPLITTING = "checking and splitting"
+    MERGING = "merging"
+
+
+Seconds = dict[Use, float]
+
+
+def of_lane(lane: Lane) -> Seconds:
+    """Return the seconds that a device's workers have spent on each use."""
+    return added(map(_of_track, lane.tracks))
+
+
+def of_runs(timeline: Timeline) -> Seconds:
+    """Return the time for which the runs had their devices before and after computing."""
+    splitting = 0.0
+    merging = 0.0
+    for run in timeline.runs:
+        if run.computing_from is None:
+            merging += run.seconds * len(timeline.lanes)
+            continue
+        splitting += run.computing_from * len(run.workers)
+        merging += (run.seconds - (run.computing_until or run.seconds)) * len(run.workers)
+    return {Use.SPLITTING: splitting, Use.MERGING: merging}
+
+
+def added(parts: Iterable[Seconds]) -> Seconds:
+    """Return the sum for each use."""
+    total: Counter[Use] = Counter()
+    for part in parts:
+        total.update(part)
+    return {use: total[use] for use in Use}
+
+
+def _of_track(track: Track) -> Seconds:
+    successes = track.successes
+    seconds = {
+        Use.COMPUTING: sum(success.computing for success in successes),
+        Use.STARTING: sum(success.starting for success in successes),
+        Use.PREPARING: sum(success.preparing for success in successes),
+        Use.WAITING: sum(success.waiting for success in successes),
+    }
+    if track.start is None or track.end is None:
+        busy = sum(success.end - success.start for success in successes)
+    else:
+        seconds[Use.STARTING] += sum(loading.end - loading.start for loading in track.loadings)
+        seconds[Use.FAILING] = sum(failure.end - failure.start for failure in track.failures)
+        last_end = max(track.start, track.last_end)
+        busy = last_end - track.start
+        if track.unfinished_since is None:
+            seconds[Use.IDLE] = track.end - last_end
+            busy += seconds[Use.IDLE]
+    seconds[Use.STORING] = max(0.0, busy - sum(seconds.values()))
+    return seconds
