@@ -25,6 +25,7 @@ FUNCTIONS = (
     "submit",
     "merge",
     "status",
+    "report",
     "train",
     "extract",
     "frequency",
@@ -67,7 +68,8 @@ def describe_flags_shared_with_run(command: click.Command) -> str:
     missing = sorted(flag_names(app.commands["run"]) - flag_names(command))
     if not missing:
         return "All [flags of `run`](#run) apply."
-    exceptions = " and ".join(f"`{flag}`" for flag in missing)
+    *others, last = (f"`{flag}`" for flag in missing)
+    exceptions = f"{', '.join(others)} and {last}" if others else last
     return f"All [flags of `run`](#run) apply, except {exceptions}."
 
 

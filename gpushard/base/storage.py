@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -26,6 +27,8 @@ _SYNC_THREADS = 32
 _SYNC_BATCH_FILES = 1000
 _STALE_WAITS = (0, 0.01, 0.1, 0.5, 2)  # in seconds
 TEMPORARY = ".gpushard-tmp-"
+_JSON_READ_BYTES = 1 << 16
+_SORTING_ENCODER = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
 def temporary(folder: Path, suffix: str = "") -> Path:
@@ -149,9 +152,18 @@ def reserve(file: BinaryIO, size: int) -> bool:
     return True
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path | str) -> Any:
     """Parse a JSON file, retrying after ESTALE."""
-    return json.loads(retry_if_stale(path.read_bytes))
+
+    def read() -> bytes:
+        # A file object would cost more than the reading, and a job may have a million receipts.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return b"".join(iter(partial(os.read, descriptor, _JSON_READ_BYTES), b""))
+        finally:
+            os.close(descriptor)
+
+    return json.loads(retry_if_stale(read))
 
 
 def read_each(folder: Path, make: Callable[..., T]) -> Iterator[T]:
@@ -232,7 +244,7 @@ def measure(path: Path) -> tuple[int, str]:
 
 def digest(value: object) -> str:
     """Return a checksum of any value that can be written as JSON."""
-    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+    return xxhash.xxh3_128_hexdigest(_SORTING_ENCODER.encode(value).encode())
 
 
 def rechunked(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:

@@ -8,6 +8,7 @@ of the datasets.
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -80,7 +81,7 @@ class Results:
 
     def folders(self) -> Iterator[ResultFolder]:
         """Yield the result folder of each dataset."""
-        return (ResultFolder(dataset.job, self.number) for dataset in self.datasets)
+        return iter(self._folder_by_name.values())
 
     def receipts(self, listing: Listing | None = None) -> list[Receipt]:
         """Return the readable receipts of the selected spans, in order."""
@@ -122,10 +123,14 @@ class Results:
             if storage.exists(folder.path):
                 folder.tidy()
 
+    @cached_property
+    def _folder_by_name(self) -> dict[str, ResultFolder]:
+        return {dataset.name: ResultFolder(dataset.job, self.number) for dataset in self.datasets}
+
     def _locate(self, span: range) -> tuple[ResultFolder, range]:
         """Return the span's result folder, and the span in the numbering of that folder."""
         dataset = dataset_containing(self.datasets, span.start)
-        return ResultFolder(dataset.job, self.number), _shifted(span, -dataset.shards.start)
+        return self._folder_by_name[dataset.name], _shifted(span, -dataset.shards.start)
 
 
 def open_results(job: Job, plan: Plan, folder: int) -> Results:

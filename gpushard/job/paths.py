@@ -170,7 +170,7 @@ class Job:
 
     def receipt(self, folder: int, span: range, number: int) -> Path:
         """Return the path of a span's receipt. `number` rises each time a receipt is voided."""
-        return self.results(folder) / f"{_span_name(span)}.{number}.json"
+        return self.results(folder) / receipt_name(span, number)
 
     def damage_mark(self, folder: int, span: range, number: int) -> Path:
         """Return the mark that voids the span's receipt with the same number."""
@@ -249,6 +249,11 @@ class Job:
     def output(self, name: str) -> Path:
         """Return the file that records the size and checksum of one of the job's outputs."""
         return self.outputs / f"{name}.json"
+
+
+def receipt_name(span: range, number: int) -> str:
+    """Return the name of a span's receipt within its result folder."""
+    return f"{_span_name(span)}.{number}.json"
 
 
 def _span_name(span: range) -> str:

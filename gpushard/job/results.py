@@ -12,13 +12,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from gpushard.base import processes, storage
 from gpushard.base.json_types import JsonObject
 from gpushard.job import result_details, span_selection, versions
-from gpushard.job.paths import Job
+from gpushard.job.paths import Job, receipt_name
 from gpushard.job.result_details import ResultDetails
 
 _SPAN = r"(?P<first>\d+)(?:-(?P<last>\d+))?"  # 000007, or 000007-000009
@@ -136,7 +137,7 @@ class ResultFolder:
     job: Job
     number: int
 
-    @property
+    @cached_property
     def path(self) -> Path:
         """The location of the folder."""
         return self.job.results(self.number)
@@ -191,7 +192,8 @@ class ResultFolder:
     def read(self, span: range, number: int) -> Receipt | None:
         """Read the span's numbered receipt. Return None if the file is missing or corrupt."""
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-            saved = storage.read_json(self.job.receipt(self.number, span, number))
+            # Making a Path would take as long as reading the file, and a job may have a million.
+            saved = storage.read_json(f"{self.path}/{receipt_name(span, number)}")
             seal = saved.pop("seal")
             if seal == storage.digest(saved):
                 receipt = Receipt.from_json(saved)

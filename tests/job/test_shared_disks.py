@@ -56,7 +56,7 @@ def test_a_stale_handle_is_looked_up_again(monkeypatch):
 
         return look
 
-    for module, name in ((io, "open"), (builtins, "open"), (os, "stat")):
+    for module, name in ((io, "open"), (builtins, "open"), (os, "open"), (os, "stat")):
         monkeypatch.setattr(module, name, stale_once(getattr(module, name)))
     assert "2 of 3 shards are done" in cli("run -o out.txt")
     assert read("out.txt") == data and job_status()["state"] == "done"

@@ -18,6 +18,11 @@ _LINE_CHART_INCHES = 2.2
 _DOTS_PER_INCH = 150
 #: With more lines than this, a legend would be larger than its chart.
 _MAX_NAMED_LINES = 8
+_MAX_POINTS = 20_000
+#: The space around the axes, in inches. Every chart has the same, so that their times line up.
+_BOTTOM_INCHES, _TOP_INCHES, _RIGHT_INCHES = 0.47, 0.1, 0.15
+_MIN_LEFT_INCHES = 0.8
+_CHARACTER_INCHES = 0.068
 _STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -57,31 +62,37 @@ def data_url(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def draw(paint: Callable[[Axes], None], height_inches: float) -> Chart:
-    """Return the chart that `paint` draws."""
+def draw(paint: Callable[[Axes], None], height_inches: float, name_length: int) -> Chart:
+    """Return the chart that `paint` draws, with room on the left for names of `name_length`."""
     with _styled():
         wide, narrow = (
-            _render(paint, (width, height_inches)) for width in (_WIDE_INCHES, _NARROW_INCHES)
+            _render(paint, (width, height_inches), name_length)
+            for width in (_WIDE_INCHES, _NARROW_INCHES)
         )
     return Chart(wide, narrow)
 
 
 def draw_lines(
-    lines: Mapping[str, Line], x_label: str, y_label: str, *, x_max: float | None = None
+    lines: Mapping[str, Line],
+    x_label: str,
+    y_label: str,
+    *,
+    x_max: float | None = None,
+    name_length: int = 0,
 ) -> Chart:
     """Return a chart with a line for each name. With `x_max`, both axes begin at 0."""
 
     def paint(axes: Axes) -> None:
         are_named = 1 < len(lines) <= _MAX_NAMED_LINES
         for name, (x_values, y_values) in lines.items():
+            step = 1 + len(x_values) * len(lines) // _MAX_POINTS
             axes.plot(
-                x_values,
-                y_values,
+                x_values[::step],
+                y_values[::step],
                 label=name,
                 marker="." if len(x_values) < 30 else "",
                 color=None if are_named else "#2b6cb0",
                 alpha=1 if len(lines) <= _MAX_NAMED_LINES else 0.3,
-                rasterized=len(lines) > _MAX_NAMED_LINES,
             )
         axes.set(xlabel=x_label, ylabel=y_label)
         if x_max:
@@ -91,7 +102,7 @@ def draw_lines(
         if are_named:
             axes.legend(frameon=False, fontsize=8, ncols=2)
 
-    return draw(paint, _LINE_CHART_INCHES)
+    return draw(paint, _LINE_CHART_INCHES, name_length)
 
 
 @contextmanager
@@ -104,9 +115,17 @@ def _styled() -> Iterator[None]:
         yield
 
 
-def _render(paint: Callable[[Axes], None], size_inches: tuple[float, float]) -> str:
-    figure = Figure(size_inches, _DOTS_PER_INCH, layout="constrained")
-    paint(figure.subplots())
+def _render(
+    paint: Callable[[Axes], None], size_inches: tuple[float, float], name_length: int
+) -> str:
+    width, height = size_inches
+    figure = Figure(size_inches, _DOTS_PER_INCH)
+    left = max(_MIN_LEFT_INCHES, _CHARACTER_INCHES * (name_length + 2))
+    axes_size = (
+        (width - left - _RIGHT_INCHES) / width,
+        1 - (_BOTTOM_INCHES + _TOP_INCHES) / height,
+    )
+    paint(figure.add_axes((left / width, _BOTTOM_INCHES / height, *axes_size)))
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None})
     return data_url(buffer.getvalue(), "image/svg+xml")

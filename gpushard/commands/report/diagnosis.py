@@ -150,12 +150,12 @@ def _describe_slow(lane: Lane, lanes: Sequence[Lane], factor: float, attempts: i
         )
     if lane.card and all(other.card != lane.card for other in lanes if other is not lane):
         return (
-            f"One slow GPU limited the speed: {slowness}, and is the only {lane.card}, so leave it "
-            "out of --gpus or raise --shards."
+            f"One slow GPU limited the speed: {slowness}, and is the only {lane.card}, so raise "
+            "--shards, to keep the others from waiting for it."
         )
     return (
-        f"One slow GPU limited the speed: {slowness}, so look for throttling or other users with "
-        "`nvidia-smi -q`, or leave it out of --gpus."
+        f"One slow GPU limited the speed: {slowness}, so check it for throttling or other users "
+        "with `nvidia-smi -q`."
     )
 
 

@@ -71,7 +71,8 @@ def _describe_hardware(runs: Sequence[RunRecord]) -> str:
         parts.append("the CPU")
     hosts = console.count(len({worker["host"] for worker in workers}), "host")
     drivers = _listed(card["driver"] for card in cards.values() if card["driver"])
-    return f"It ran on {_listed(parts)} of {hosts}{f', with driver {drivers}' if drivers else ''}."
+    with_driver = f" (driver {drivers})" if drivers else ""
+    return f"It ran on {hosts}, with {_listed(parts)}{with_driver}."
 
 
 def _describe_software(runs: Sequence[RunRecord]) -> str:

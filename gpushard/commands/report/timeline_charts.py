@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ _COLUMNS = 1200
 _LANE_ROWS = 14
 _GAP_ROWS = 2
 #: A shard that is at least this many columns wide gets a line at its end.
-_MIN_OUTLINED_COLUMNS = 6
+_MIN_OUTLINED_COLUMNS = 8
+_OUTLINE_COLUMNS = 2
 _LANE_INCHES = 0.3
 _MIN_LANE_INCHES = 0.14
 _MAX_LANES_INCHES = 9.0
@@ -98,7 +100,9 @@ def draw_lanes(timeline: Timeline) -> Lanes:
         resumes = [time / unit.seconds for time in resume_positions(timeline)]
         axes.vlines(resumes, 0, len(names), color="black", linestyle="--", linewidth=1)
 
-    chart = charts.draw(paint, _AXIS_INCHES + lane_inches * len(names) / named_step)
+    chart = charts.draw(
+        paint, _AXIS_INCHES + lane_inches * len(names) / named_step, _name_length(timeline)
+    )
     present = np.bincount(shades.ravel(), minlength=len(Shade))
     return Lanes(chart, [entry for shade, entry in SHADES.items() if present[shade]])
 
@@ -126,9 +130,7 @@ def draw_rate(timeline: Timeline) -> Chart:
     unit = charts.time_unit(timeline.seconds)
     rates = np.diff(done) / np.diff(edges)
     line = (np.repeat(edges / unit.seconds, 2)[1:-1].tolist(), np.repeat(rates, 2).tolist())
-    return charts.draw_lines(
-        {"": line}, unit.label, "records a second", x_max=timeline.seconds / unit.seconds
-    )
+    return _draw_over_time(timeline, {"": line}, "records a second")
 
 
 def draw_utilisation(timeline: Timeline) -> Chart | None:
@@ -163,7 +165,19 @@ def _draw_samples(
             lines[lane.name] = ([time for time, _ in points], [value for _, value in points])
     if not lines:
         return None
-    return charts.draw_lines(lines, unit.label, label, x_max=timeline.seconds / unit.seconds)
+    return _draw_over_time(timeline, lines, label)
+
+
+def _draw_over_time(timeline: Timeline, lines: dict[str, Line], label: str) -> Chart:
+    unit = charts.time_unit(timeline.seconds)
+    x_max = timeline.seconds / unit.seconds
+    return charts.draw_lines(
+        lines, unit.label, label, x_max=x_max, name_length=_name_length(timeline)
+    )
+
+
+def _name_length(timeline: Timeline) -> int:
+    return min(_MAX_NAME_LENGTH, max(len(lane.name) for lane in timeline.lanes))
 
 
 def _paint_lane(timeline: Timeline, lane: Lane) -> NDArray[np.uint8]:
@@ -196,7 +210,7 @@ def _paint_row(timeline: Timeline, tracks: Sequence[Track]) -> NDArray[np.uint8]
     for track in tracks:
         if not (bars := list(_bars_of(track))):
             continue
-        starts, ends, shades = np.array(bars).T
+        starts, ends, shades = np.fromiter(chain.from_iterable(bars), float).reshape(-1, 3).T
         firsts, stops = (_columns(timeline, track.origin + times) for times in (starts, ends))
         is_failure = shades == Shade.FAILED
         firsts[is_failure] = np.minimum(firsts[is_failure], stops[is_failure] - 3).clip(0)
@@ -204,7 +218,7 @@ def _paint_row(timeline: Timeline, tracks: Sequence[Track]) -> NDArray[np.uint8]
             row[firsts[index] : stops[index]] = shades[index]
             is_wide = stops[index] - firsts[index] >= _MIN_OUTLINED_COLUMNS
             if is_wide and shades[index] in (Shade.COMPUTING, Shade.FAILED):
-                row[stops[index] - 1] = Shade.NOTHING
+                row[stops[index] - _OUTLINE_COLUMNS : stops[index]] = Shade.NOTHING
     return row
 
 
@@ -221,8 +235,10 @@ def _bars_of(track: Track) -> Iterator[_Bar]:
         # A shard's waits lie between its batches. Their sum is drawn at the shard's start.
         started = success.start + success.starting
         waited = started + success.preparing + success.waiting
-        yield _Bar(success.start, started, Shade.STARTING)
-        yield _Bar(started, waited, Shade.WAITING)
+        if started > success.start:
+            yield _Bar(success.start, started, Shade.STARTING)
+        if waited > started:
+            yield _Bar(started, waited, Shade.WAITING)
         yield _Bar(waited, success.end, Shade.COMPUTING)
     for failure in track.failures:
         yield _Bar(failure.start, failure.end, Shade.FAILED)

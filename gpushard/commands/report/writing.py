@@ -1,5 +1,8 @@
 """`report` from end to end: check the output's name, make the page, and put it in place."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gpushard.base import UsageError, console, extras, permissions, storage, storage_errors
@@ -13,6 +16,19 @@ _MARK = b'<meta name="generator" content="gpushard report">'
 _MARK_BYTES = 1024
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Pause the search for cycles, which would go over a large job's receipts again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def write_report(job: Job, options: ReportOptions) -> Path:
     """Write the page, and return its path. The job folder is only read."""
     extras.require("plots", "jinja2", "matplotlib")
