@@ -106,7 +106,7 @@ def run(**keywords: Any) -> None:
     # This does not call `api.run`, which would also take the time to gather the job's status.
     with verbosity(keywords), storage_errors(keywords.get("job", DEFAULT_JOB)):
         request = RunRequest.from_keywords({**keywords, "command": _worker_command()})
-        if request.trying.debug:
+        if keywords.get("debug"):
             from gpushard.commands.debug import debug_job
 
             debug_job(request)

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from gpushard.base import console, extras, storage, storage_errors
+from gpushard.base import console, extras, redaction, storage, storage_errors
 from gpushard.base.errors import DamagedError, Error, IncompleteError, UsageError
 from gpushard.base.remote import urls
 from gpushard.formats import format_table
@@ -349,17 +349,25 @@ def _provenance(origin: ResultOrigin, results: Sequence[Result]) -> dict[str, ob
     """Describe how the output was made, for the formats that can store such metadata."""
     plan = origin.plan
     receipts = [result.receipt for result in results]
+    identity = origin.generation.identity
+    arguments = {name: _without_secrets(value) for name, value in identity.arguments.items()}
     return {
         "inputs": [
             {"path": entry.name, "size": entry.size, "sample": entry.version or entry.sample}
             for entry in plan.inputs
         ],
-        "worker": origin.worker,
-        "identity": asdict(origin.generation.identity),
+        "worker": redaction.redact(origin.worker),
+        "identity": asdict(replace(identity, arguments=arguments)),
         "shards": len(plan.shards),
         "missing_shards": _missing_shards(plan, results),
         "kept_shards": generations.kept_shards(origin.generation, receipts),
     }
+
+
+def _without_secrets(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_without_secrets, value))
+    return redaction.redact(value) if isinstance(value, str) else value
 
 
 def _mark_damaged(

@@ -8,11 +8,15 @@ from gpushard.base.remote import files
 from gpushard.formats import result_tables
 from gpushard.merger.results import MergeRequest, Result
 
+_ARCHIVE_SUFFIXES = (".tar", ".tgz", ".gz", ".zst", ".zip")
+
 
 def prepare(request: MergeRequest) -> Callable[[], None]:
     """Return a function that writes the output folder. An early check compares the names now."""
     if request.options.join:
         raise UsageError("--join can be used only with a command that writes into {output_dir}.")
+    if Path(request.name).suffix.lower() in _ARCHIVE_SUFFIXES:
+        raise UsageError(f"--files makes a folder, and not an archive such as {request.name}.")
     if request.is_early_check:
         _check_names([name for name, _ in stored_files(request.results)])
 

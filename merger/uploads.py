@@ -19,11 +19,11 @@ from gpushard.base.remote import files, stores, urls, writing
 from gpushard.base.remote.files import RemoteFile
 from gpushard.base.remote.stores import Stamp
 from gpushard.base.remote.writing import Upload
+from gpushard.base.storage import SUCCESS
 from gpushard.job import Job, filelists, plan as plans
 
 T = TypeVar("T")
 
-SUCCESS = "_SUCCESS"
 #: The files without which a folder is no Parquet dataset, saved dataset, Zarr or N5 array.
 _MARKERS = (SUCCESS, "state.json", "zarr.json", ".zarray", ".zattrs", "attributes.json")
 #: In a folder with more files than this, each file appears as soon as it has been uploaded.

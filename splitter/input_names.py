@@ -5,7 +5,7 @@ A name may be a path or a URL, and either may be a pattern.
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -67,10 +67,13 @@ def any_remote(names: Sequence[NamedInput]) -> bool:
     return any(named.remote for named in names)
 
 
-def resolve_inputs(names: Sequence[str], base: str = "") -> list[NamedInput]:
+def resolve_inputs(
+    names: Sequence[str], base: str = "", outputs: Collection[str] = ()
+) -> list[NamedInput]:
     """Resolve the input arguments. Reject an input that is missing, unreadable or repeated.
 
-    A relative name begins at the folder `base`, whose own name is never taken for a pattern.
+    A relative name begins at the folder `base`, whose own name is never taken for a pattern. A
+    pattern does not match `outputs`, which are the real names of the job's outputs.
     """
     if not names:
         raise UsageError("Name an input to split.")
@@ -81,7 +84,7 @@ def resolve_inputs(names: Sequence[str], base: str = "") -> list[NamedInput]:
             [name] if os.path.exists(os.path.join(base, name)) else patterns.expand_braces(name)
         )
     are_remote = any(map(urls.is_url, spelled_out))
-    groups = files.map_files(partial(_resolve, base), spelled_out, are_remote=are_remote)
+    groups = files.map_files(partial(_resolve, base, outputs), spelled_out, are_remote=are_remote)
     resolved = [named for group in groups for named in group]
     first_by_key: dict[tuple[str, str | None], NamedInput] = {}
     for named in resolved:
@@ -94,13 +97,13 @@ def resolve_inputs(names: Sequence[str], base: str = "") -> list[NamedInput]:
     return resolved
 
 
-def _resolve(base: str, name: str) -> list[NamedInput]:
+def _resolve(base: str, outputs: Collection[str], name: str) -> list[NamedInput]:
     """Return the input that has this name or, if there is none, the inputs that match it."""
     if name == PIPE:
         if os.isatty(0):
             raise UsageError("The input - is standard input, but nothing is piped into it.")
         return [NamedInput(Path(PIPE), "pipe")]
-    find = _find_remote if urls.is_url(name) else partial(_find_local, base)
+    find = partial(_find_remote if urls.is_url(name) else partial(_find_local, base), outputs)
     if found := find(name):
         return found
     if match := _WITH_INNER_PATH.fullmatch(name):
@@ -114,7 +117,7 @@ def _resolve(base: str, name: str) -> list[NamedInput]:
     raise InputError(f"The input {name} does not exist.")
 
 
-def _find_local(base: str, written_name: str) -> list[NamedInput]:
+def _find_local(base: str, outputs: Collection[str], written_name: str) -> list[NamedInput]:
     name = written_name and os.path.join(base, written_name)
     if name and os.path.exists(name):
         return [_local_input(name)]
@@ -125,7 +128,17 @@ def _find_local(base: str, written_name: str) -> list[NamedInput]:
     if not patterns.has_wildcards(written_name):
         return []
     matches = patterns.match_locally(base, written_name)
-    return [_local_input(path) for path in patterns.in_order(name, matches)]
+    return [_local_input(path) for path in patterns.in_order(name, _without(outputs, matches))]
+
+
+def _without(outputs: Collection[str], matches: Iterable[str]) -> Iterator[str]:
+    """Yield the matches that are not among the outputs, and do not lie within any."""
+    for match in matches:
+        name = real_name(match) if outputs else ""
+        while name and name not in outputs:
+            name = name.rpartition("/")[0]
+        if not name:
+            yield match
 
 
 def _local_input(name: str, inner: str | None = None) -> NamedInput:
@@ -139,7 +152,7 @@ def _local_input(name: str, inner: str | None = None) -> NamedInput:
     return NamedInput(path, "folder" if path.is_dir() else "file", inner)
 
 
-def _find_remote(url: str) -> list[NamedInput]:
+def _find_remote(outputs: Collection[str], url: str) -> list[NamedInput]:
     wants_folders = url.endswith("/")
     plain_url = url.rstrip("/")
     if found := stores.look_up(plain_url):
@@ -153,7 +166,7 @@ def _find_remote(url: str) -> list[NamedInput]:
     if wants_folders:
         stamps = {match: stamp for match, stamp in stamps.items() if stamp is None}
     inputs = []
-    for match in patterns.in_order(url, stamps):
+    for match in patterns.in_order(url, _without(outputs, stamps)):
         stamp = stamps[match]
         inputs.append(NamedInput.at(RemoteFile(match, stamp) if stamp else RemoteFolder(match)))
     return inputs

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import PurePosixPath
 
@@ -69,14 +70,26 @@ def _check_no_loop(pattern: str, folder: str, above: frozenset[str] = frozenset(
             _check_no_loop(pattern, os.path.join(folder, name), above | {real_path})
 
 
+def would_match(pattern: str, name: str) -> bool:
+    """Return whether a pattern would match a file or folder, or anything within that folder."""
+    wanted, parts = pattern.rstrip("/").split("/"), name.rstrip("/").split("/")
+    if "**" in wanted:
+        fixed = wanted[: wanted.index("**")]
+        is_below = len(parts) > len(fixed) and all(map(fnmatchcase, parts, fixed))
+        return is_below and (name.endswith("/") or fnmatchcase(parts[-1], wanted[-1]))
+    has_room = len(parts) == len(wanted) or (name.endswith("/") and len(parts) < len(wanted))
+    return has_room and all(map(fnmatchcase, parts, wanted))
+
+
 def in_order(pattern: str, matches: Iterable[str]) -> list[str]:
-    """Sort a pattern's matches naturally. Leave out hidden files, and the files of a job folder."""
+    """Sort a pattern's matches naturally. Leave out hidden files, marks and job folders."""
     wanted_hidden = _hidden_count(pattern)
     kept = {
         match.rstrip("/")
         for match in matches
         if _hidden_count(match) <= wanted_hidden
         and storage.TEMPORARY not in match
+        and (os.path.basename(match) != storage.SUCCESS or pattern.endswith(storage.SUCCESS))
         and not _is_in_job_folder(pattern, match)
     }
     ordered = sorted(kept, key=lambda match: list(map(natural_key, match.split("/"))))

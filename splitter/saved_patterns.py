@@ -34,9 +34,9 @@ def current_matches(job: Job, plan: Plan) -> list[NamedInput] | None:
     for directory in saved["directories"]:
         with suppress(UsageError):
             base = os.path.normpath(job.root / directory)
-            matches = resolve_inputs(saved["names"], base)
+            matches = resolve_inputs(saved["names"], base, outputs)
             if any(real_name(str(named)) in planned for named in matches):
-                return [named for named in matches if real_name(str(named)) not in outputs]
+                return matches
     return None
 
 

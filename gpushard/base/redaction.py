@@ -1,4 +1,4 @@
-"""Remove secrets from a text before it is recorded in a job's history, or shown in a report."""
+"""Remove secrets from a text before it is recorded in a job's history, a report or an output."""
 
 import os
 import re
@@ -8,37 +8,52 @@ from collections.abc import Iterable
 from gpushard.base.remote import urls
 
 _MASK = "***"
-_SECRET_NAME = r"(?i:token|secret|passw(?:or)?d|credentials?|(?:api|access|secret)[_-]?key(?:_id)?)"
-_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s;&|"']+)"""
-#: A secret that is given by name, as in api_key=abc or --token abc.
-_NAMED_SECRET = re.compile(rf"({_SECRET_NAME}=|--[\w-]*{_SECRET_NAME} ){_VALUE}")
+#: The end of a secret's name. The plural "tokens" is left out, because it is nearly always a count.
+_SECRET_NAME = (
+    r"(?i:token|(?:secret|passw(?:or)?d|credential|(?:api|access|secret|private)[_-]?key)s?"
+    r"|key_id|authorization)"
+)
+_QUOTED = "|".join([r'"[^"]*"', r"'[^']*'"])
+_VALUE = rf"""(?:{_QUOTED}|\[[^\]]*\]|\{{[^}}]*\}}|(?:(?:Bearer|Basic) )?[^\s,;&|"'}}]+)"""
+#: A secret that is given by name, as in api_key=abc, "password": "abc" or --token abc.
+_NAMED_SECRET = re.compile(
+    rf"""(?P<name>{_SECRET_NAME}["']? ?[=:] ?|--[\w-]*{_SECRET_NAME} )(?P<value>{_VALUE})"""
+)
 _SECRET_FLAG = re.compile(rf"--[\w-]*{_SECRET_NAME}")
 _VARIABLE = r"(?:--env=)?[A-Z_][A-Z0-9_]{2,}="
 #: An argument that sets an environment variable, as for `env` or `docker run -e`.
 _VARIABLE_ARGUMENT = re.compile(_VARIABLE)
-_VARIABLE_IN_SCRIPT = re.compile(rf"(?<![^\s;&|(])({_VARIABLE}){_VALUE}")
-_SECRET_VARIABLE_NAME = re.compile(rf"{_SECRET_NAME}|_KEY$")
+_VARIABLE_IN_SCRIPT = re.compile(rf"""(?<![^\s;&|(])({_VARIABLE})(?:{_QUOTED}|[^\s;&|]+)""")
+_SECRET_VARIABLE_NAME = re.compile(rf"{_SECRET_NAME}(?:$|_)|_KEY$")
 #: A shorter value is too likely to occur in a text by chance.
 _MIN_SECRET_LENGTH = 8
 
 
-def redact(text: str) -> str:
-    """Mask the credentials of URLs, named secrets, and the values of secret variables."""
-    for name, value in os.environ.items():
-        if len(value) >= _MIN_SECRET_LENGTH and _SECRET_VARIABLE_NAME.search(name):
-            text = text.replace(value, _MASK)
-    return _NAMED_SECRET.sub(rf"\1{_MASK}", urls.without_credentials(text))
+def known_secrets(arguments: Iterable[str] = ()) -> list[str]:
+    """Return the secrets that this process's variables, or a command's arguments, give by name."""
+    values = [value for name, value in os.environ.items() if _SECRET_VARIABLE_NAME.search(name)]
+    for match in _NAMED_SECRET.finditer(" ".join(arguments)):
+        values += re.findall(r"""[^\s,:"'\[\]{}]+""", match["value"])
+    return [value for value in values if len(value) >= _MIN_SECRET_LENGTH]
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Mask the credentials of URLs, the secrets that the text names, and the given `secrets`."""
+    for secret in secrets:
+        text = text.replace(secret, _MASK)
+    return _NAMED_SECRET.sub(rf"\g<name>{_MASK}", urls.without_credentials(text))
 
 
 def redact_command(arguments: Iterable[str]) -> str:
     """Return a command line without secrets, and without the values of the variables it sets."""
+    secrets = known_secrets()
     shown: list[str] = []
     for argument in arguments:
         if shown and _SECRET_FLAG.fullmatch(shown[-1]):
             argument = _MASK
         elif not _is_script(shown) and (match := _VARIABLE_ARGUMENT.match(argument)):
             argument = match[0] + _MASK
-        shown.append(redact(_VARIABLE_IN_SCRIPT.sub(rf"\1{_MASK}", argument)))
+        shown.append(redact(_VARIABLE_IN_SCRIPT.sub(rf"\1{_MASK}", argument), secrets))
     return shlex.join(shown)
 
 

@@ -27,6 +27,8 @@ _SYNC_THREADS = 32
 _SYNC_BATCH_FILES = 1000
 _STALE_WAITS = (0, 0.01, 0.1, 0.5, 2)  # in seconds
 TEMPORARY = ".gpushard-tmp-"
+#: The empty file with which gpushard, Spark and others mark a folder as complete.
+SUCCESS = "_SUCCESS"
 _JSON_READ_BYTES = 1 << 16
 _SORTING_ENCODER = json.JSONEncoder(sort_keys=True, check_circular=False)
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import click
 
 from gpushard.base import UsageError, console, flags
+from gpushard.commands import limited
+from gpushard.job.paths import DEFAULT_JOB
 
 #: The key for the worker's command, which follows -- on a command line.
 COMMAND = "command"
@@ -19,6 +21,8 @@ _POSITIONAL_KEYS = {"inputs": "input", "calls": "calls"}
 _ALTERNATIVES = (
     {"gpus", "cpu"},
     {"gpus", "ray"},
+    {"cpu", "workers-per-gpu"},
+    {"cpu", "gpus-per-worker"},
     {"model", "python", COMMAND},
     {"input", "sheet"},
     {"shards", "shard-size", "shard-records"},
@@ -31,6 +35,8 @@ _ALTERNATIVES = (
 _OWN_TABLE_KEYS = {"report": {"output", "force"}}
 #: A command must not ignore these keys, because it would then start a job that was not meant.
 _REFUSED_KEYS = {"submit": {"limit", "debug"}}
+#: These commands look at the job that `run` makes from the same file, even if that has a limit.
+_FOLLOW_LIMIT = ("merge", "status", "report")
 _PARAM = "param"
 
 
@@ -123,7 +129,14 @@ def _settings_for(
         )
     own = tables.get(name, {})
     replaced = set().union(*(group for group in _ALTERNATIVES if group & own.keys()))
-    return {key: value for key, value in shared.items() if key in applicable - replaced} | own
+    settings = {key: value for key, value in shared.items() if key in applicable - replaced} | own
+    if _PARAM in own and _PARAM in shared:
+        own_params = list(_params(f"{path}: {_PARAM}", own[_PARAM], given=None))
+        settings[_PARAM] = [*_params(f"{path}: {_PARAM}", shared[_PARAM], own_params), *own_params]
+    limit = (shared | tables.get("run", {})).get("limit")
+    if name in _FOLLOW_LIMIT and type(limit) is int:
+        settings["job"] = limited.job_folder(str(settings.get("job", DEFAULT_JOB)), limit)
+    return settings
 
 
 def _checked(
@@ -140,6 +153,8 @@ def _checked(
         if key in settings:
             raise UsageError(f"{place}: {key} is set twice. Remove one of its spellings.")
         settings[key] = value
+    if {"header", "no-header"} <= settings.keys():
+        raise UsageError(f"{place}: set only one of header and no-header.")
     return settings
 
 
@@ -149,13 +164,14 @@ def _option_arguments(place: str, key: str, option: click.Option, value: object)
             raise UsageError(f"{place} must be true or false, without quotes, not {value!r}.")
         if value:
             return [f"--{key}"]
-        # Only a pair such as --header and --no-header has a flag that says "false".
-        pair = [*option.opts, *option.secondary_opts] if option.secondary_opts else []
-        return [spelling for spelling in pair if spelling != f"--{key}"][:1]
+        # `header = false` means --no-header, but `no-header = false` only leaves that flag out.
+        return option.secondary_opts[:1] if f"--{key}" in option.opts else []
     words = _words(place, value)
     declaration = getattr(option, "flag", None)
     if isinstance(value, list) and not (declaration and declaration.value.repeated):
-        if not words or not any(mark in str(option.metavar) for mark in ("LIST", ",")):
+        if not words:
+            raise UsageError(f"{place} is an empty list. Remove the key.")
+        if not any(mark in str(option.metavar) for mark in ("LIST", ",")):
             raise UsageError(f"{place} takes a single value, not the list {value!r}.")
         words = [",".join(words)]
     return [f"--{key}={word}" for word in words]

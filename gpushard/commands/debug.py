@@ -14,7 +14,7 @@ from gpushard.commands.merge import origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.commands.trial import compressed_start
 from gpushard.commands.trial.workspace import isolate, temporary_job
-from gpushard.job import Job, Receipt, datasets, generations, plan as plans
+from gpushard.job import Job, Receipt, datasets, generations, plan as plans, skipped
 from gpushard.job.dependencies import Policy
 from gpushard.job.worker_spec import WorkerOptions, WorkerSpec
 from gpushard.merger import excerpts
@@ -63,6 +63,8 @@ def debug_job(request: RunRequest) -> None:
             f"The shard succeeded in {console.duration(receipt.seconds)}: "
             f"{console.count(receipt.records_in, 'record')} in, {receipt.records_out:,} out."
         )
+        for skip in skipped.list_skips([receipt]):
+            console.warn(f"--skip-bad left out {skip.place}: {skip.cause}")
         if lines := excerpts.first_lines(origin_of(job, plan, generation), receipt, _LINES_SHOWN):
             console.info("Its result begins:\n" + "\n".join(f"  {line}" for line in lines))
 

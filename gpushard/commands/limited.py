@@ -9,7 +9,7 @@ from gpushard.commands.options import RunRequest
 from gpushard.formats import format_table
 from gpushard.job import Plan
 from gpushard.merger import destination
-from gpushard.splitter import input_names
+from gpushard.splitter import input_names, patterns
 
 
 def apply(request: RunRequest) -> RunRequest:
@@ -20,13 +20,12 @@ def apply(request: RunRequest) -> RunRequest:
         return request
     if not paths.named:
         raise UsageError("--limit makes a job of its own, so name the input with -i.")
-    job = os.path.abspath(paths.job)
-    if not job.endswith(_mark("-", limit)):
-        job += _mark("-", limit)
+    job = job_folder(paths.job, limit)
     output = paths.output and output_name(paths.output, limit)
     if output:
         _check_outside_inputs(output, paths.named)
-    console.notice(f"This job has only {_describe(limit)}. Its folder is {job}.")
+    records = _describe(limit, each=request.splitting.each)
+    console.notice(f"This job has only {records}. Its folder is {job}.")
     excluded = (*request.splitting.exclude, *([output] if output else []))
     return replace(
         request,
@@ -37,6 +36,12 @@ def apply(request: RunRequest) -> RunRequest:
     )
 
 
+def job_folder(job: str, limit: int) -> str:
+    """Return the folder that takes the place of --job."""
+    folder = os.path.abspath(job)
+    return folder if folder.endswith(_mark("-", limit)) else folder + _mark("-", limit)
+
+
 def follow_plan(request: RunRequest, plan: Plan) -> RunRequest:
     """Adapt a request without --limit to the job's saved plan, which may be limited."""
     limit = plan.options.get("limit")
@@ -44,8 +49,8 @@ def follow_plan(request: RunRequest, plan: Plan) -> RunRequest:
         return request
     if request.paths.named:
         raise UsageError(
-            f"The job in {request.paths.job} has only {_describe(limit)}. For the whole input, "
-            "name another folder with --job."
+            f"The job in {request.paths.job} has only {_describe(limit, each=plan.has_samples)}. "
+            "For the whole input, name another folder with --job."
         )
     output = request.paths.output and output_for(plan, request.paths.output)
     return replace(request, paths=replace(request.paths, output=output))
@@ -56,14 +61,14 @@ def output_for(plan: Plan, output: str) -> str:
     limit = plan.options.get("limit")
     if limit is None:
         return output
-    console.notice(f"This job has only {_describe(limit)}.")
+    console.notice(f"This job has only {_describe(limit, each=plan.has_samples)}.")
     return output_name(output, limit)
 
 
 def note(plan: Plan) -> str | None:
     """Return a note for `status` if the plan is limited."""
     limit = plan.options.get("limit")
-    return f"this job has only {_describe(limit)}." if limit else None
+    return f"this job has only {_describe(limit, each=plan.has_samples)}." if limit else None
 
 
 def output_name(output: str, limit: int) -> str:
@@ -72,6 +77,8 @@ def output_name(output: str, limit: int) -> str:
     folder, slash, name = output.rstrip("/").rpartition("/")
     if output == destination.STDOUT or f"{mark}." in f"{name}.":
         return output
+    if os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output):
+        raise UsageError(f"The output {output} is not a plain file. For standard output, use -o -.")
     stem, suffix = os.path.splitext(name)
     if format_table.for_file_name(name).compression:
         stem, inner_suffix = os.path.splitext(stem)
@@ -86,12 +93,22 @@ def _mark(separator: str, limit: int) -> str:
     return f"{separator}first-{limit}"
 
 
-def _describe(limit: int) -> str:
-    return f"the first {console.count(limit, 'record')} (--limit)"
+def _describe(limit: int, *, each: bool) -> str:
+    of_each = " of each sample" if each else ""
+    return f"the first {console.count(limit, 'record')}{of_each} at most (--limit)"
 
 
 def _check_outside_inputs(output: str, names: tuple[str, ...]) -> None:
     """Reject an output that the whole job would later take for one of its input files."""
+    if output == destination.STDOUT:
+        return
+    absolute_output = _absolute(output) + ("/" if output.endswith("/") else "")
+    for name in filter(patterns.has_wildcards, names):
+        if patterns.would_match(_absolute(name), absolute_output):
+            raise UsageError(
+                f"{output} would match the input {name}, so the whole job would read it. With "
+                "--limit, choose an output that does not match."
+            )
     real_output = input_names.real_name(output)
     for named in input_names.resolve_inputs(names):
         if named.kind == "folder" and urls.is_within(
@@ -101,3 +118,7 @@ def _check_outside_inputs(output: str, names: tuple[str, ...]) -> None:
                 f"{output} would lie in the input folder {named}, where the whole job would read "
                 "it. With --limit, choose an output outside that folder."
             )
+
+
+def _absolute(name: str) -> str:
+    return name.rstrip("/") if urls.is_url(name) else os.path.abspath(name)

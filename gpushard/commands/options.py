@@ -123,6 +123,10 @@ class TryingOptions(Options):
         submit="not offered",
     )
 
+    def __post_init__(self) -> None:
+        if isinstance(self.limit, bool):
+            raise UsageError("--limit takes a number of records, not True.")
+
     def reject(self, subcommand: str) -> None:
         """Raise UsageError if any of the flags is set, for a command that does not have them."""
         if given := flags.first_changed(self):

@@ -3,11 +3,12 @@
 import os
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-from gpushard.base import UsageError, console, flags, redaction, storage
+from gpushard.base import Error, UsageError, console, flags, redaction, storage
 from gpushard.base.errors import UnexplainedChangeError
 from gpushard.commands import limited, output_names, outputs, worker_generation
 from gpushard.commands.merge import origin_of
@@ -25,6 +26,7 @@ from gpushard.job import (
     sheet_rows,
     versions,
 )
+from gpushard.job.dependencies import Dependency, Role
 from gpushard.job.leases import lease_seconds
 from gpushard.merger import destination, merging, row_numbers, targets
 from gpushard.models import model_table
@@ -39,7 +41,7 @@ from gpushard.runner.workers.command import text_placeholders
 from gpushard.runner.workers.command.options import CommandOptions
 from gpushard.runner.workers.python import functions, params, user_code
 from gpushard.runner.workers.python.options import CodeOptions, PythonOptions
-from gpushard.splitter import input_names, replanning
+from gpushard.splitter import replanning
 from gpushard.splitter.datasets import splitting
 
 #: Opens the worker slots for one pass over the shards.
@@ -74,7 +76,7 @@ def run_job(request: RunRequest, subcommand: str = "run") -> Job:
         # writing it, as happens with a log. We cannot tell until a shard has finished.
         has_changes = bool(generations.list_changes(job, generation, worker.incoming))
         finish = partial(_compute_and_merge, job, plan, worker, request, open_slots, recorder)
-        with recorder.saving(job, [*worker.files, *user_code.saved_functions(worker.spec)]):
+        with recorder.saving(job, _files_to_hash(job, plan, worker)):
             try:
                 finish(generation, recheck_dependencies=has_changes)
             except UnexplainedChangeError:
@@ -85,6 +87,18 @@ def run_job(request: RunRequest, subcommand: str = "run") -> Job:
                 )
                 finish(generation, recheck_dependencies=False)
     return job
+
+
+def _files_to_hash(job: Job, plan: Plan, worker: IdentifiedWorker) -> Iterator[Dependency]:
+    """Yield the worker's files, and the files that the cells of a sheet name."""
+    yield from worker.files
+    with suppress(OSError, Error):  # The run itself reports a file that has gone.
+        yield from user_code.saved_functions(worker.spec)
+        if plan.options.get("from_sheet"):
+            samples = (plans.load(sample.job) for sample in datasets.list_datasets(job, plan))
+            paths = {path for sample in samples for path in sample.options.get("row_files", ())}
+            for path in sorted(paths):
+                yield Dependency.from_paths(path, [Path(path)], Role.DATA)
 
 
 def _compute_and_merge(
@@ -101,6 +115,7 @@ def _compute_and_merge(
     options = request.running
     new_receipts: list[Receipt] = []
     label = redaction.redact_command(shlex.split(worker_table.label(worker.spec)))
+    recorder.hide_secrets_of(flags.to_arguments(*worker.spec.groups))
     recorder.note(worker=label, result_folder=generation.folder, plan_version=job.plan_version)
 
     def compute(on_result: Callable[[Receipt], None]) -> bool:
@@ -172,7 +187,7 @@ def check_request(job: Job, request: RunRequest, *, elsewhere: bool = False) -> 
         plan = plans.load(job)
     protected = []  # the paths that the output must not replace
     if input_paths:
-        protected = [str(named) for named in input_names.resolve_inputs(input_paths)]
+        protected = [str(named) for named in splitting.resolve(job, input_paths)]
     elif plan:
         protected = plan.paths
 

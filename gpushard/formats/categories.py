@@ -34,7 +34,7 @@ def overflowing_columns(names: Iterable[str], tables: Iterable[Table]) -> set[st
     seen: dict[str, list[Array]] = {
         name: [] for name in names
     }  # Arrays with all categories so far.
-    overflowing = set()
+    overflowing: set[str] = set()
     for table in tables if seen else ():
         for name in seen.keys() - overflowing:
             # Taking no row keeps the categories, and frees the rest.

@@ -11,7 +11,6 @@ from gpushard.formats.arrow import Schema, Table
 from gpushard.formats.format_table import Format
 from gpushard.formats.protocols import TableFormat
 from gpushard.merger.results import MergeRequest
-from gpushard.merger.uploads import SUCCESS
 
 _DEFAULT_PART_BYTES = 512_000_000
 #: Readers sort the parts by name, so all numbers must have the same number of digits.
@@ -42,7 +41,7 @@ def write(request: MergeRequest, schema: Schema, tables: Iterable[Table], format
     if format.part_format:
         saved_datasets.finish(folder, parts)
     elif request.has_all_shards:
-        (folder / SUCCESS).touch()
+        (folder / storage.SUCCESS).touch()
 
 
 class _Rows:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from gpushard.job import Job, inputs
 from gpushard.job.dependencies import ABSENT, Dependency, Role
 
 
-def describe(job: Job, files: Sequence[Dependency]) -> Iterator[JsonObject]:
+def describe(job: Job, files: Iterable[Dependency]) -> Iterator[JsonObject]:
     """Yield each file's path, size and SHA-256. The job caches them, so a resume hashes nothing."""
     for file in files:
         if file.checksum == ABSENT:

@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -47,6 +47,7 @@ class Recorder:
             host=socket.gethostname(),
             started=time.time(),
         )
+        self._secrets = redaction.known_secrets(arguments)
         self._lock = threading.Lock()
         self._saved_record: RunRecord | None = None
         self._saved_at = 0.0
@@ -57,7 +58,7 @@ class Recorder:
         self._next_sample: dict[int, float] = defaultdict(float)
 
     @contextmanager
-    def saving(self, job: Job, files: Sequence[Dependency] = ()) -> Iterator[None]:
+    def saving(self, job: Job, files: Iterable[Dependency] = ()) -> Iterator[None]:
         """Save the history during the block, and how the block ended. `files` are hashed."""
         has_ended = threading.Event()
         saver = threading.Thread(target=self._keep_saving, args=(job, has_ended), daemon=True)
@@ -69,10 +70,12 @@ class Recorder:
             hasher.join()
         except Error as error:
             hasher.join(_SAVE_SECONDS)
-            self.note(state=RunState.FAILED, cause=_shortened(str(error).partition("\n")[0]))
+            self.note(state=RunState.FAILED, cause=self._shortened(str(error).partition("\n")[0]))
             raise
         except Exception as error:
-            self.note(state=RunState.FAILED, cause=_shortened(f"{type(error).__name__}: {error}"))
+            self.note(
+                state=RunState.FAILED, cause=self._shortened(f"{type(error).__name__}: {error}")
+            )
             raise
         except BaseException:
             self.note(state=RunState.STOPPED)
@@ -82,6 +85,10 @@ class Recorder:
         finally:
             has_ended.set()
             saver.join()
+
+    def hide_secrets_of(self, arguments: Iterable[str]) -> None:
+        """Keep the secrets that these arguments name out of every cause that is recorded."""
+        self._secrets += redaction.known_secrets(arguments)
 
     def note(self, **values: Any) -> None:
         """Set fields of the run's record."""
@@ -135,13 +142,13 @@ class Recorder:
     def failed(self, slot: Slot, shard: int, seconds: float, cause: str) -> None:
         """Record an attempt that has failed after `seconds`."""
         times = self._ending_now(slot, seconds)
-        self._events.append(history.FailedAttempt(*times, shard, _shortened(cause)))
+        self._events.append(history.FailedAttempt(*times, shard, self._shortened(cause)))
 
     def retired(self, device: str, reason: str) -> None:
         """Record that a device gets no more work."""
         for (_, lane_device), lane in self._lanes.items():
             if lane_device == device:
-                self._events.append(history.Retirement(lane, self._now(), _shortened(reason)))
+                self._events.append(history.Retirement(lane, self._now(), self._shortened(reason)))
 
     def measured(self, slot: Slot, load: GpuLoad) -> None:
         """Collect a measurement of a GPU, and record the mean of such measurements at times."""
@@ -157,6 +164,9 @@ class Recorder:
         peak_bytes = max(each.used_bytes for each in loads)
         self._events.append(history.GpuSample(lane, now, busy, peak_bytes, load.total_bytes))
 
+    def _shortened(self, cause: str) -> str:
+        return redaction.redact(cause, self._secrets)[:_MAX_CAUSE_LENGTH].rstrip(":")
+
     def _now(self) -> float:
         return round(time.monotonic() - self._origin, _DIGITS)
 
@@ -165,7 +175,7 @@ class Recorder:
         now = self._now()
         return self._lanes[slot.number, slot.device], round(now - seconds, _DIGITS), now
 
-    def _hash(self, job: Job, files: Sequence[Dependency]) -> None:
+    def _hash(self, job: Job, files: Iterable[Dependency]) -> None:
         by_path = {entry["path"]: entry for entry in file_hashes.describe(job, files)}
         self.note(files=list(by_path.values()))
 
@@ -212,7 +222,3 @@ def _combined(known: Mapping[str, str], reported: Mapping[str, str]) -> dict[str
         versions = combined[name].split(", ") if name in combined else []
         combined[name] = ", ".join(dict.fromkeys([*versions, version]))
     return combined
-
-
-def _shortened(cause: str) -> str:
-    return redaction.redact(cause)[:_MAX_CAUSE_LENGTH]

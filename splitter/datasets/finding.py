@@ -214,7 +214,7 @@ def _names_by_folders(
 def _samples_of_sheet(job: Job, sheet: NamedInput, options: SplitOptions) -> list[FoundSample]:
     outputs = planning.all_written_outputs(job)
     samples = []
-    for sample in sheets.read(sheet, paired=options.paired):
+    for sample in sheets.read(sheet, outputs, paired=options.paired):
         paths = (os.path.realpath(cell) for cell in sample.other_cells if os.path.isfile(cell))
         row_files = {path: file_stamp(path) for path in paths if path not in outputs}
         samples.append(FoundSample(sample.name, sample.inputs, sample.row, row_files))

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +25,7 @@ _DELIMITERS = ",;\t"
 _DELIMITER_LINE = re.compile(r'"?sep=(?P<delimiter>[,;\t])"?\r?\n')
 #: Where spreadsheets separate cells with semicolons, 1.200 usually means 1200.
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+_LINE_END = re.compile(r"[\r\n]")
 _MAX_BYTES = 1 << 27
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
@@ -40,8 +41,11 @@ class SheetSample:
     other_cells: Sequence[str]
 
 
-def read(sheet: NamedInput, *, paired: bool) -> list[SheetSample]:
-    """Return a sheet's samples in order. Raise InputError, with the line, for any doubtful row."""
+def read(sheet: NamedInput, outputs: Collection[str], *, paired: bool) -> list[SheetSample]:
+    """Return a sheet's samples in order. Raise InputError, with the line, for any doubtful row.
+
+    A pattern in a cell does not match `outputs`.
+    """
     rows = dict(_rows(sheet))
     if not rows:
         raise InputError(f"The sheet {sheet} is empty: it has no row below its titles.")
@@ -50,6 +54,10 @@ def read(sheet: NamedInput, *, paired: bool) -> list[SheetSample]:
     path_columns = [_choose_column(sheet, columns, _PATH_TITLES)]
     if paired:
         path_columns.append(_choose_column(sheet, columns, _SECOND_PATH_TITLES))
+    elif unused := set(columns).intersection(_SECOND_PATH_TITLES):
+        console.warn(
+            f"the files in the column {min(unused)} of {sheet} are no inputs without --paired."
+        )
     line_by_name: dict[str, int] = {}
     for line, row in rows.items():
         _check_name(f"{sheet}, line {line:,}", row[name_column])
@@ -63,7 +71,7 @@ def read(sheet: NamedInput, *, paired: bool) -> list[SheetSample]:
         row = rows[line]
         inputs = []
         for column in path_columns:
-            found = _resolve(sheet, f"{sheet}, line {line:,}", column, row[column])
+            found = _resolve(sheet, f"{sheet}, line {line:,}", column, row[column], outputs)
             if paired and len(found) > 1:
                 raise InputError(
                     f"{sheet}, line {line:,}: with --paired, {column} must be one input."
@@ -93,12 +101,30 @@ def _rows(sheet: NamedInput) -> Iterator[tuple[int, Row]]:
                 f"has {console.count(titled_count, 'column')}. Put a cell that holds the delimiter "
                 "in quotes."
             )
+        if any(_holds_a_row(cell, columns) for cell in cells):
+            raise InputError(
+                f"{sheet}, line {line:,} ends a quoted cell that seems to hold another row. Remove "
+                "any stray quotes, such as ditto marks."
+            )
         if any(urls.without_credentials(cell) != cell for cell in cells):
             raise InputError(
                 f"{sheet}, line {line:,} has a URL with a password or a query, which would be "
                 "saved in the job. Leave that out."
             )
-        yield line, {column: cell for column, cell in zip(columns, cells, strict=False) if column}
+        pairs = zip(columns, cells, strict=False)
+        yield line, {column: cell.strip() for column, cell in pairs if column}
+
+
+def _holds_a_row(cell: str, columns: Sequence[str]) -> bool:
+    """Return whether a line of a cell has the sheet's columns, with a path that has no spaces."""
+    position = next((n for n, column in enumerate(columns) if column in _PATH_TITLES), 0)
+    lines = cell.splitlines()
+    for line in lines if len(lines) > 1 else ():
+        for delimiter in _DELIMITERS:
+            cells = line.split(delimiter)
+            if len(cells) > max(1, position) and re.fullmatch(r"\S+", cells[position]):
+                return True
+    return False
 
 
 def _lines_of_cells(sheet: NamedInput) -> Iterator[tuple[int, list[str]]]:
@@ -113,7 +139,8 @@ def _lines_of_cells(sheet: NamedInput) -> Iterator[tuple[int, list[str]]]:
     reader = _open_reader(text, delimiter)
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
+            # A cell of several lines stays whole, for `_holds_a_row`.
+            cells = [cell if _LINE_END.search(cell) else cell.strip() for cell in cells]
             if delimiter == ";" and (doubtful := next(filter(_THOUSANDS.fullmatch, cells), None)):
                 console.warn(
                     f"{sheet}, line {skipped_lines + reader.line_num:,}: {doubtful} is passed on "
@@ -193,12 +220,14 @@ def _check_name(place: str, name: str) -> None:
         raise InputError(f"{place}: a sheet has no comments, so remove the row or the #.")
 
 
-def _resolve(sheet: NamedInput, place: str, column: str, cell: str) -> list[NamedInput]:
+def _resolve(
+    sheet: NamedInput, place: str, column: str, cell: str, outputs: Collection[str]
+) -> list[NamedInput]:
     """Return the inputs that a cell names. A relative path begins at the sheet's folder."""
     if not cell:
         raise InputError(f"{place}: the cell for {column} is empty.")
     try:
-        inputs = resolve_inputs([os.path.expanduser(cell)], str(sheet.path.parent))
+        inputs = resolve_inputs([os.path.expanduser(cell)], str(sheet.path.parent), outputs)
     except UsageError as error:
         raise InputError(f"{place}: {error}") from None
     if any(named.kind == "pipe" for named in inputs):

@@ -7,7 +7,7 @@ from gpushard.base import ChangedError, Error, console, storage
 from gpushard.job import Job, Plan, datasets, plan as plans, plan_versions
 from gpushard.job.leases import hold_lease
 from gpushard.job.plan_details import SampleDetails
-from gpushard.splitter import planning, replanning, saved_patterns
+from gpushard.splitter import patterns, planning, replanning, saved_patterns
 from gpushard.splitter.datasets import plan as sample_plans
 from gpushard.splitter.datasets.source import open_job
 from gpushard.splitter.input_names import NamedInput, resolve_inputs
@@ -15,6 +15,12 @@ from gpushard.splitter.options import SplitOptions
 from gpushard.splitter.replanning import RerunPolicy
 
 _MAX_NEW_FILES_SHOWN = 10
+
+
+def resolve(job: Job, names: Sequence[str]) -> list[NamedInput]:
+    """Resolve the inputs that the user named. A pattern does not match the job's own outputs."""
+    has_patterns = any(map(patterns.has_wildcards, names))
+    return resolve_inputs(names, outputs=planning.all_written_outputs(job) if has_patterns else ())
 
 
 def split(
@@ -34,7 +40,7 @@ def split(
         resuming: If True, as for `run -i`, flags that are left out need not match the saved plan.
         accept_input: Whether --accept-input was given, so that inputs may have moved.
     """
-    named_inputs = resolve_inputs(names)
+    named_inputs = resolve(job, names)
     options = planning.with_inner_paths(options, named_inputs)
     if not storage.exists(job.plan):
         job.create()
@@ -68,7 +74,7 @@ def split_changed(
     If `names` is empty, the inputs of the saved plan are used.
     """
     if names:
-        named_inputs = resolve_inputs(names)
+        named_inputs = resolve(job, names)
         job.create()
         saved_patterns.save(job, names)
     else:
@@ -102,7 +108,8 @@ def describe_new_files(job: Job, plan: Plan) -> str | None:
     try:
         paths = saved_patterns.new_matches(job, plan)
         if planning.can_grow(plan):
-            paths += planning.new_input_files(open_job(job, plan))
+            with console.captured():  # The split has already given any warnings about the inputs.
+                paths += planning.new_input_files(open_job(job, plan))
     except (OSError, Error):  # The folder is not accessible from this host.
         return None
     if not paths:
@@ -119,7 +126,8 @@ def describe_new_files(job: Job, plan: Plan) -> str | None:
 def describe_edited_rows(job: Job, plan: Plan) -> str | None:
     """Return a note if a sample's row of the sheet has changed since the split, or None."""
     try:
-        sample_plans.verify_rows(job, plan)
+        with console.captured():
+            sample_plans.verify_rows(job, plan)
     except ChangedError as error:
         return f"the results are those of an earlier sheet. {error}"
     except (OSError, Error):  # The sheet or an input is not accessible from this host.

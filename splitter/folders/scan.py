@@ -65,10 +65,14 @@ class Scan:
     _visited: set[tuple[int, int]] = field(default_factory=set)
 
     def files(self, root: Folder) -> Iterator[Found]:
-        """Yield each matching file."""
+        """Yield each matching file. The mark of a complete folder must be asked for by name."""
         if isinstance(root, Path):
-            return self._local_files(root, "")
-        return self._remote_files(root, root, "")
+            all_found = self._local_files(root, "")
+        else:
+            all_found = self._remote_files(root, root, "")
+        if storage.SUCCESS in self.globs:
+            return all_found
+        return (found for found in all_found if found.size or found.name != storage.SUCCESS)
 
     def _local_files(self, root: Path, prefix: str) -> Iterator[Found]:
         """Yield the files of the subfolder `prefix`, which is empty or ends with a slash."""

@@ -89,3 +89,11 @@ def test_every_command_takes_a_file(name):
     write("job.toml", "jop = 1")
     assert "The nearest key is job" in cli(f"{name} --config job.toml", status=2)
     assert config.keys_of(command_line.app.commands[name])
+
+
+def test_parameters_are_overridden_one_by_one_and_a_limit_is_followed():
+    write("job.toml", "limit = 2\nno-header = false\n" + read("job.toml") + "[run.param]\nmore = 1")
+    cli("run --config job.toml")
+    assert lines("out.first-2.txt") == ["['007', 1]"] * 2
+    status = json.loads(call("status --json --config job.toml").stdout)
+    assert status["records_in"] == 2 and "header" not in status["provenance"][0]["command"]

@@ -148,6 +148,9 @@ def test_what_is_refused():
     assert "-i" in cli("run --limit 1 -- cat", status=2)
     assert "holes" in cli("run -i v.npy --tile 2 --limit 1", *python("b"), status=2)
     assert "input folder" in cli("run -i in -o in/out.txt --limit 1 -- cat", status=2)
+    assert "would match" in cli("run -i in/*.txt -o in/out.txt --limit 1 -- cat", status=2)
+    os.mkfifo("pipe")
+    assert "plain file" in cli("run -i in -o pipe --limit 1 -- cat", status=2)
     for function, keywords in ((gpushard.trial, {}), (gpushard.submit, {"tasks": 1})):
         with pytest.raises(gpushard.Error, match="--limit belongs to `run`"):
             function(["cat"], input="in", limit=1, **keywords)

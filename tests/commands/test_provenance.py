@@ -37,7 +37,7 @@ def test_a_run_records_its_version_times_cards_libraries_and_files(monkeypatch):
     assert run["command"].startswith("gpushard run --input=in.txt --output=out.txt")
     assert [worker["cards"][0]["driver"] for worker in run["workers"]] == ["550.54.15"] * 2
     assert run["libraries"]["numpy"] == np.__version__
-    recipe = "cd weights; find . -type f | LC_ALL=C sort | xargs sha256sum | sha256sum"
+    recipe = "cd weights; find . -xtype f | LC_ALL=C sort | xargs sha256sum | sha256sum"
     of_folder = subprocess.check_output(recipe, shell=True, text=True).split()[0]
     assert [file["sha256"] for file in run["files"]] == [sha256("w.py"), of_folder]
     assert read("out.txt") == read("in.txt")
@@ -85,11 +85,34 @@ def test_no_variable_or_credential_is_recorded_or_reported(monkeypatch):
         (["env", "MODE=a b", "tool"], "env 'MODE=***' tool"),
         (["sh", "-c", "MODE='a b' tool; export KEY=c"], "sh -c 'MODE=*** tool; export KEY=***'"),
         (["tool", "--hf-token", "a", "--api-key=b"], "tool --hf-token '***' '--api-key=***'"),
+        (['cfg={"api_key": "a", "n": 1}'], """'cfg={"api_key": ***, "n": 1}'"""),
+        (['api_keys=["a", "b"]'], "'api_keys=***'"),
+        (["-H", "Authorization: Bearer a"], "-H 'Authorization: ***'"),
         (["--param=max_tokens=5", "--param=K=3", "-v"], "--param=max_tokens=5 --param=K=3 -v"),
     ],
 )
 def test_a_command_loses_only_its_secrets(arguments, expected):
     assert redaction.redact_command(arguments) == expected
+
+
+def test_a_workers_secret_reaches_no_cause_page_or_attribute():
+    rows()
+    write(
+        "w.py",
+        "def f(b, auth):\n    assert len(b) > 1, auth['password']\n    return [1] * len(b)\n",
+    )
+    worker = ["--python", "w.py:f", "--param", 'auth={"password": "hush-hush-hush"}']
+    cli("run -i in.txt -o out.h5 --shards 1 --batch-size 1", *worker, status=1)
+    cli("run --batch-size 1", status=1)
+    assert "hush" not in gpushard.report().read_text() + json.dumps(provenance())
+    cli("run -o out.h5 --batch-size 40")
+    assert b"hush" not in tree(".")["out.h5"]
+
+
+def test_the_files_that_a_sheet_names_are_hashed():
+    rows(), write("ref.fa", "ref"), write("s.csv", "name,path,ref\nx,in.txt,ref.fa\n")
+    cli("run --sheet s.csv -- cat")
+    assert [file["sha256"] for file in provenance()[0]["files"]] == [sha256("ref.fa")]
 
 
 def test_a_history_that_cannot_be_written_does_not_stop_a_run():

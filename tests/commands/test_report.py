@@ -109,3 +109,24 @@ def test_a_damaged_history_does_no_harm():
         file.write_bytes(file.read_bytes()[:50])
     write(JOB / "history/x.json", "[1]")
     assert "No run has recorded 4 results" in gpushard.report().read_text()
+
+
+def test_a_killed_run_gets_the_results_that_it_did_not_record():
+    rows()
+    cli("run -i in.txt --shards 4 -- cat")
+    (record,) = JOB.glob("history/*.json")
+    write(record, read(record).replace('"done"', '"killed"'))
+    record.with_suffix(".events").unlink()
+    page = gpushard.report().read_text()
+    assert "earlier release" not in page and "not recorded" not in page and "under gpushard" in page
+
+
+def test_the_methods_name_a_failed_sample_and_a_device_counts_only_kept_shards():
+    write("in/a.txt", "1\n"), write("in/empty.txt", "")
+    line = "run --each -i in --rerun-changed -- cat"
+    cli(line, status=2)
+    write("in/a.txt", "22\n")
+    cli(line, status=2)
+    page = gpushard.report().read_text()
+    assert "Of 2 samples, 1 failed" in page
+    assert re.search(r'CPU</td>\s*<td.*?</td>\s*<td class="number">(\d+)', page)[1] == "1"

@@ -275,3 +275,10 @@ def test_an_arrow_stream_by_url(bucket):
     bucket.client.put_file("in.arrows", "ready/frozen/in.arrows")
     resume("-o out.csv --python worker.py:double")
     assert read("out.csv").split() == ["twice", *(str(2 * n) for n in range(12))]
+
+
+def test_a_limited_job_with_its_history():
+    thaw("limit", 5)
+    resume("-o out.txt -- tr a-z A-Z")
+    assert read("out.first-6.txt") == "".join(f"ROW {n}\n" for n in range(6))
+    assert [run["is_current"] for run in gpushard.status()["provenance"]] == [True, True]

@@ -233,3 +233,26 @@ def test_a_loop_of_links_is_refused_and_a_renamed_sample_gets_a_warning():
     assert "r is now b1" in cli(line)
     os.symlink("..", "in/b1/up")
     assert "links back" in cli("split in/**/*.txt --job j", status=2)
+
+
+@pytest.mark.parametrize("flags", ["-i *.txt -o o.txt", "--each -i **/z*.txt -o o/{name}.txt"])
+def test_a_pattern_does_not_match_the_jobs_own_output(flags):
+    write("z.txt", "a\n")
+    for more in ("", "", "--rerun-changed"):
+        cli(f"run {flags} {more} -- cat")
+    assert job_status()["records_in"] == 1 and not job_status()["notes"]
+
+
+def test_the_mark_of_a_complete_folder_is_no_record():
+    write("in/a.txt", "a\n"), write("in/_SUCCESS", "")
+    cli("run -i in -o names.out", *python("[p.name for p in b]"))
+    cli("run -i in/* -o lines.out --job j -- cat")
+    assert (lines("names.out"), lines("lines.out")) == (["a.txt"], ["a"])
+
+
+def test_ditto_marks_do_not_swallow_a_row_and_a_second_path_is_not_forgotten():
+    write("a.txt", "a\n")
+    write("s.tsv", 'name\tpath\tnote\nx\ta.txt\t"\ny\ta.txt\t"\nz\ta.txt\t\n')
+    assert "stray quotes" in cli("split --sheet s.tsv", status=2)
+    write("s.csv", 'name,path,path2,note\nx,a.txt,a.txt,"two lines,\nwith a comma, too"\n')
+    assert "--paired" in cli("split --sheet s.csv --job j")

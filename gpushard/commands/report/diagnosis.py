@@ -9,7 +9,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from gpushard.base import console
-from gpushard.commands.report.time_use import Seconds, Use
+from gpushard.commands.report.time_use import Seconds, TimeUse
 from gpushard.commands.report.timeline import Lane, Timeline
 from gpushard.runner.gpus.devices import CPU
 from gpushard.runner.progress import advice
@@ -51,7 +51,7 @@ def explain(timeline: Timeline, seconds: Seconds, worker: WorkerTraits) -> str:
     causes += [each for each in _bad_gpus(timeline, shares) if each.share >= _MIN_SHARE_OF_BAD_GPU]
     if causes:
         return max(causes).sentence
-    return _explain_computing(timeline.lanes, shares[Use.COMPUTING], worker)
+    return _explain_computing(timeline.lanes, shares[TimeUse.COMPUTING], worker)
 
 
 def _lost_time(shares: Seconds, worker: WorkerTraits) -> Iterator[_Cause]:
@@ -61,34 +61,34 @@ def _lost_time(shares: Seconds, worker: WorkerTraits) -> Iterator[_Cause]:
         start_up_remedy = "load the model faster, or give each worker more records, as with --each"
     # For each use: what limited the speed, what took the time, and the remedy.
     texts = {
-        Use.STARTING: ("Start-up", "starting the worker took", start_up_remedy),
-        Use.PREPARING: (
+        TimeUse.STARTING: ("Start-up", "starting the worker took", start_up_remedy),
+        TimeUse.PREPARING: (
             "Decoding",
             "waiting for the preparers took",
             "give the job more cores, or raise --prepare-workers if they mostly wait for a disk",
         ),
-        Use.WAITING: (
+        TimeUse.WAITING: (
             "Reading",
             "waiting for input took",
             "use a faster disk, or a higher --workers-per-gpu",
         ),
-        Use.STORING: (
+        TimeUse.STORING: (
             "The cost of each shard",
             "storing results and scheduling took",
             "raise --shard-size, or put the job folder on a faster disk",
         ),
-        Use.FAILING: ("Failures", "failed attempts took", "fix their causes, which are below"),
-        Use.IDLE: (
+        TimeUse.FAILING: ("Failures", "failed attempts took", "fix their causes, which are below"),
+        TimeUse.IDLE: (
             "Too few or uneven shards",
             "waiting for the last shards took",
             "raise --shards, or use fewer GPUs",
         ),
-        Use.SPLITTING: (
+        TimeUse.SPLITTING: (
             "Splitting",
             "checking and splitting the input took",
             "run `gpushard split` before you take the GPUs",
         ),
-        Use.MERGING: (
+        TimeUse.MERGING: (
             "Merging",
             "writing the output took",
             "leave out -o, and run `gpushard merge` without holding the GPUs",
@@ -110,7 +110,7 @@ def _bad_gpus(timeline: Timeline, shares: Seconds) -> Iterator[_Cause]:
     for lane in lanes:
         if any(track.retirement for track in lane.tracks):
             yield _Cause(
-                1 / len(lanes) + shares[Use.IDLE] + shares[Use.FAILING],
+                1 / len(lanes) + shares[TimeUse.IDLE] + shares[TimeUse.FAILING],
                 f"One bad GPU limited the speed: {lane.name} failed and was retired, so check it "
                 "with `gpushard gpus --check`, or leave it out of --gpus.",
             )
@@ -125,9 +125,9 @@ def _bad_gpus(timeline: Timeline, shares: Seconds) -> Iterator[_Cause]:
         factor = typical[lane.name] / median(others)
         if factor < _SLOW_FACTOR:
             continue
-        share = shares[Use.COMPUTING] * (1 - 1 / factor) / len(lanes)
+        share = shares[TimeUse.COMPUTING] * (1 - 1 / factor) / len(lanes)
         if lane is last_lane:  # The other devices had to wait for this one.
-            share += shares[Use.IDLE]
+            share += shares[TimeUse.IDLE]
         yield _Cause(share, _describe_slow(lane, lanes, factor, len(paces[lane.name])))
 
 

@@ -29,6 +29,11 @@ def paragraph(status: JsonObject, runs: Sequence[RunRecord], worker: str | None)
     sentences = [_describe_work(status, runs, worker)]
     if runs:
         sentences += [_describe_hardware(runs), _describe_software(runs), _describe_files(runs)]
+    failed = [sample["name"] for sample in status.get("samples", ()) if sample["state"] == "failed"]
+    if failed:
+        names = console.excerpt(", ".join(failed), 200)
+        total = console.count(len(status["samples"]), "sample")
+        sentences.append(f"Of {total}, {len(failed):,} failed: {names}.")
     sentences += [f"Note: {note}" for note in status.get("notes", ())]
     return " ".join(filter(None, sentences))
 

@@ -4,12 +4,13 @@ import shlex
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from importlib import metadata, resources
 from statistics import fmean
 
 import jinja2
 
-from gpushard.base import console, redaction
+from gpushard.base import console, flags, redaction
 from gpushard.base.json_types import JsonObject
 from gpushard.commands import status as statuses
 from gpushard.commands.report import (
@@ -20,7 +21,7 @@ from gpushard.commands.report import (
     timeline as timelines,
     timeline_charts,
 )
-from gpushard.commands.report.time_use import Seconds, Use
+from gpushard.commands.report.time_use import Seconds, TimeUse
 from gpushard.commands.report.timeline import Lane, Timeline
 from gpushard.commands.snapshots import Snapshot
 from gpushard.job import generations, history, skipped
@@ -50,13 +51,15 @@ def render(snapshot: Snapshot) -> str:
     }
     if snapshot.training:
         trainings = [run for run in snapshot.current_records if run.subcommand == "train"]
+        # A script may have been edited since an earlier training, which gpushard cannot judge.
         with_workers = [run for run in trainings if run.workers]
+        with_workers = [run for run in with_workers if run.files == with_workers[-1].files]
         summary = {"training": snapshot.training}
         values["paragraphs"] = [methods.paragraph(summary, with_workers, None)]
     if snapshot.plan:
         shard_values = _shard_values(snapshot, status)
         values |= shard_values | {"paragraphs": values["paragraphs"] + shard_values["paragraphs"]}
-    return _template().render(values)
+    return _template(_secrets(snapshot)).render(values)
 
 
 def _shard_values(snapshot: Snapshot, status: JsonObject) -> JsonObject:
@@ -64,13 +67,14 @@ def _shard_values(snapshot: Snapshot, status: JsonObject) -> JsonObject:
     timeline = timelines.build(snapshot)
     by_lane = [time_use.of_lane(lane) for lane in timeline.lanes]
     seconds = time_use.added([*by_lane, time_use.of_runs(timeline)])
+    kept_tokens = {history.token_of(receipt.file) for receipt in snapshot.receipts}
     worker = _worker_label(snapshot, status)
     values: JsonObject = {
         "worker": worker,
         "verdict": diagnosis.explain(timeline, seconds, _worker_traits(snapshot)),
         "timeline": timeline,
         "shares": _shares(seconds),
-        "devices": list(map(_device_row, timeline.lanes, by_lane)),
+        "devices": list(map(partial(_device_row, kept_tokens), timeline.lanes, by_lane)),
         "failed": _grouped_by_cause(status["failed"]),
         "retried": _retried(timeline, status),
         "skips": skipped.list_skips(snapshot.receipts),
@@ -138,7 +142,7 @@ def _shares(seconds: Seconds) -> list[tuple[str, float]]:
     return sorted(shares, key=lambda share: -share[1])
 
 
-def _device_row(lane: Lane, seconds: Seconds) -> JsonObject:
+def _device_row(kept_tokens: set[str], lane: Lane, seconds: Seconds) -> JsonObject:
     samples = [sample for track in lane.tracks for sample in track.samples]
     busy_shares = [sample.busy for sample in samples if sample.busy is not None]
     records = sum(success.records for success in lane.successes())
@@ -146,9 +150,9 @@ def _device_row(lane: Lane, seconds: Seconds) -> JsonObject:
     return {
         "name": lane.name,
         "card": lane.card,
-        "shards": sum(success.shards for success in lane.successes()),
+        "shards": sum(each.shards for each in lane.successes() if each.token in kept_tokens),
         "rate": records / (busy_seconds or 1),
-        "computing": seconds[Use.COMPUTING] / (sum(seconds.values()) or 1),
+        "computing": seconds[TimeUse.COMPUTING] / (sum(seconds.values()) or 1),
         "busy": fmean(busy_shares) if busy_shares else None,
         "peak_bytes": max((sample.used_bytes for sample in samples), default=0),
         "failures": sum(len(track.failures) for track in lane.tracks),
@@ -200,7 +204,15 @@ def _provenance(snapshot: Snapshot) -> JsonObject:
     }
 
 
-def _template() -> jinja2.Template:
+def _secrets(snapshot: Snapshot) -> list[str]:
+    """Return the secrets that the worker was given, and so may have printed."""
+    if snapshot.generation is None:
+        return redaction.known_secrets()
+    worker = worker_table.restore(snapshot.generation.worker)
+    return redaction.known_secrets(flags.to_arguments(*worker.groups))
+
+
+def _template(secrets: Sequence[str]) -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "number": "{:,}".format,
@@ -210,7 +222,7 @@ def _template() -> jinja2.Template:
         "duration": console.duration,
         "rate": console.rate,
         "utc": lambda unix_time: history.iso_time(unix_time).replace("T", " ").replace("Z", " UTC"),
-        "redacted": redaction.redact,
+        "redacted": partial(redaction.redact, secrets=secrets),
     }
     return environment.from_string(
         (resources.files(__package__) / "page.html").read_text(encoding="utf-8")

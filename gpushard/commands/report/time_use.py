@@ -7,7 +7,7 @@ from enum import StrEnum
 from gpushard.commands.report.timeline import Lane, Timeline, Track
 
 
-class Use(StrEnum):
+class TimeUse(StrEnum):
     """A way to spend a worker's time. The value is its name on the page."""
 
     COMPUTING = "computing"
@@ -21,7 +21,7 @@ class Use(StrEnum):
     MERGING = "merging"
 
 
-Seconds = dict[Use, float]
+Seconds = dict[TimeUse, float]
 
 
 def of_lane(lane: Lane) -> Seconds:
@@ -39,34 +39,34 @@ def of_runs(timeline: Timeline) -> Seconds:
             continue
         splitting += run.computing_from * len(run.workers)
         merging += (run.seconds - (run.computing_until or run.seconds)) * len(run.workers)
-    return {Use.SPLITTING: splitting, Use.MERGING: merging}
+    return {TimeUse.SPLITTING: splitting, TimeUse.MERGING: merging}
 
 
 def added(parts: Iterable[Seconds]) -> Seconds:
     """Return the sum for each use."""
-    total: Counter[Use] = Counter()
+    total: Counter[TimeUse] = Counter()
     for part in parts:
         total.update(part)
-    return {use: total[use] for use in Use}
+    return {use: total[use] for use in TimeUse}
 
 
 def _of_track(track: Track) -> Seconds:
     successes = track.successes
     seconds = {
-        Use.COMPUTING: sum(success.computing for success in successes),
-        Use.STARTING: sum(success.starting for success in successes),
-        Use.PREPARING: sum(success.preparing for success in successes),
-        Use.WAITING: sum(success.waiting for success in successes),
+        TimeUse.COMPUTING: sum(success.computing for success in successes),
+        TimeUse.STARTING: sum(success.starting for success in successes),
+        TimeUse.PREPARING: sum(success.preparing for success in successes),
+        TimeUse.WAITING: sum(success.waiting for success in successes),
     }
     if track.start is None or track.end is None:
         busy = sum(success.end - success.start for success in successes)
     else:
-        seconds[Use.STARTING] += sum(loading.end - loading.start for loading in track.loadings)
-        seconds[Use.FAILING] = sum(failure.end - failure.start for failure in track.failures)
+        seconds[TimeUse.STARTING] += sum(loading.end - loading.start for loading in track.loadings)
+        seconds[TimeUse.FAILING] = sum(failure.end - failure.start for failure in track.failures)
         last_end = max(track.start, track.last_end)
         busy = last_end - track.start
         if track.unfinished_since is None:
-            seconds[Use.IDLE] = track.end - last_end
-            busy += seconds[Use.IDLE]
-    seconds[Use.STORING] = max(0.0, busy - sum(seconds.values()))
+            seconds[TimeUse.IDLE] = track.end - last_end
+            busy += seconds[TimeUse.IDLE]
+    seconds[TimeUse.STORING] = max(0.0, busy - sum(seconds.values()))
     return seconds

@@ -23,6 +23,8 @@ from gpushard.splitter.patterns import natural_key
 
 #: A run without workers is shown only if it took this long, as a real merge may.
 _MIN_SHOWN_SECONDS = 1.0
+#: A run that is killed, or still running, may have gone on for this long since its last save.
+_UNSAVED_SECONDS = 15.0
 #: Receipts that are further apart than this are taken to come from separate runs.
 _RECEIPT_GAP_SECONDS = 60.0
 
@@ -121,11 +123,36 @@ def build(snapshot: Snapshot) -> Timeline:
 
     recorded = {success.token for lane in lanes.values() for success in lane.successes()}
     unrecorded = [each for each in snapshot.receipts if history.token_of(each.file) not in recorded]
+    unended = {run.started for run in runs if run.state in (RunState.RUNNING, RunState.KILLED)}
+    estimated_count = 0
     for (host, device), successes in _estimate(snapshot, unrecorded).items():
         key = next((key for key in lanes if key[:2] == (host, device)), (host, device, ()))
-        lanes.setdefault(key, Lane("", "")).tracks.append(Track(0.0, successes=successes))
-        intervals += _joined([(each.start, each.end) for each in successes], _RECEIPT_GAP_SECONDS)
-    return Timeline(_named(lanes), runs, _periods(intervals), len(unrecorded))
+        lane = lanes.setdefault(key, Lane("", ""))
+        for track in lane.tracks:
+            if track.origin in unended:
+                successes = _adopt_last_results(track, successes)
+                intervals.append((track.origin, track.origin + (track.end or 0)))
+        if successes:
+            lane.tracks.append(Track(0.0, successes=successes))
+            intervals += _joined([(one.start, one.end) for one in successes], _RECEIPT_GAP_SECONDS)
+            estimated_count += len(successes)
+    return Timeline(_named(lanes), runs, _periods(intervals), estimated_count)
+
+
+def _adopt_last_results(track: Track, successes: Sequence[Success]) -> list[Success]:
+    """Add the results that a run published after it last saved its events. Return the others."""
+    others = []
+    last_save = track.end or 0
+    for success in sorted(successes, key=lambda success: success.end):
+        start, end = success.start - track.origin, success.end - track.origin
+        if 0 <= end <= last_save + _UNSAVED_SECONDS:
+            track.successes.append(success._replace(start=max(0.0, start), end=end))
+            track.end = max(track.end or 0, end)
+            track.unfinished_since = None
+        else:
+            others.append(success)
+    track.successes.sort(key=lambda success: success.end)
+    return others
 
 
 def _read_tracks(snapshot: Snapshot, run: RunRecord) -> list[Track]:

@@ -90,8 +90,8 @@ def _key_of(result: dict[object, object], tree_path: str | None, *, is_file: boo
         return key.removeprefix("./")
     if tree_path is None:
         raise UnsupportedError(
-            f'a dict without "{KEY}". The records of this input have no names, so each needs one, '
-            f'as in {{"{KEY}": "cats/17", "png": data}}'
+            f'a dict without "{KEY}". The records of this input have no single name, so each '
+            f'needs one, as in {{"{KEY}": "cats/17", "png": data}}'
         )
     return os.path.splitext(tree_path)[0] if is_file else tree_path
 
