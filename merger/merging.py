@@ -1,6 +1,7 @@
 """Verify one generation's results and merge them. The output appears whole or not at all."""
 
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -356,7 +357,7 @@ def _provenance(origin: ResultOrigin, results: Sequence[Result]) -> dict[str, ob
             {"path": entry.name, "size": entry.size, "sample": entry.version or entry.sample}
             for entry in plan.inputs
         ],
-        "worker": redaction.redact(origin.worker),
+        "worker": _without_secrets(origin.worker),
         "identity": asdict(replace(identity, arguments=arguments)),
         "shards": len(plan.shards),
         "missing_shards": _missing_shards(plan, results),
@@ -365,9 +366,16 @@ def _provenance(origin: ResultOrigin, results: Sequence[Result]) -> dict[str, ob
 
 
 def _without_secrets(value: object) -> object:
-    if isinstance(value, list):
-        return list(map(_without_secrets, value))
-    return redaction.redact(value) if isinstance(value, str) else value
+    """Mask the secrets in the value of a worker's flag, which may be a list or a command line."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return redaction.redact_arguments(value)
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):  # The text has an unmatched quote, so it is no command line.
+        arguments = shlex.split(value)
+        masked = redaction.redact_arguments(arguments)
+        return value if masked == arguments else shlex.join(masked)
+    return redaction.redact(value)
 
 
 def _mark_damaged(

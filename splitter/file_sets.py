@@ -1,13 +1,15 @@
 """List the files of a dataset that is given as files, or as folders of such files."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpushard.base import InputError, UsageError
+from gpushard.base import Error, InputError, UsageError, console
 from gpushard.base.json_types import JsonObject
-from gpushard.base.remote import files
+from gpushard.base.remote import files, stores
 from gpushard.base.remote.files import File, Folder, RemoteFolder
 from gpushard.formats import format_table, saved_datasets
 from gpushard.job import Input, Job, Plan, inputs
@@ -42,6 +44,8 @@ def list_inputs(
             entries.append(inputs.describe_folder(job, named.folder))
         else:
             entries.append(inputs.fingerprint(job, named.file))
+    if names[0].kind == "file":
+        _warn_if_in_delta_table(names[0])
     members = []
     for number, named in enumerate(names):
         if named.kind != "folder":
@@ -127,6 +131,20 @@ def _check_not_of_saved_dataset(folder: Folder, relative_path: str) -> None:
             f"{folder}/{relative_path} lies in a saved dataset, but holds none of its rows. Name "
             "each dataset's own folder, without --glob, as in -i 'datasets/*/'."
         )
+
+
+def _warn_if_in_delta_table(named: NamedInput) -> None:
+    """Warn if a file that was named, or that a pattern matched, belongs to a Delta table."""
+    folder = str(named).rpartition("/")[0]
+    while "=" in folder.rpartition("/")[2]:  # This is a partition.
+        folder = folder.rpartition("/")[0]
+    log = f"{folder}/_delta_log"
+    with suppress(Error):  # The user may have the right to read only the file itself.
+        if stores.look_up(log) if named.remote else os.path.exists(log):
+            console.warn(
+                f"{named} lies in a Delta table, whose files also hold rows that were deleted. "
+                "Export the table as plain Parquet."
+            )
 
 
 def _is_delta_or_iceberg(folder: Folder) -> bool:

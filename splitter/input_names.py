@@ -79,7 +79,7 @@ def resolve_inputs(
         raise UsageError("Name an input to split.")
     spelled_out = []
     for name in names:
-        flags.check_location("The input", name)
+        name = flags.check_location("The input", name)
         spelled_out += (
             [name] if os.path.exists(os.path.join(base, name)) else patterns.expand_braces(name)
         )
@@ -159,7 +159,8 @@ def _find_remote(outputs: Collection[str], url: str) -> list[NamedInput]:
         # An object and a folder can have the same name. A final slash then means the folder.
         if isinstance(found, Stamp) and not wants_folders:
             return [NamedInput.at(RemoteFile(plain_url, found))]
-        return [NamedInput.at(RemoteFolder(plain_url))]
+        folder = RemoteFolder(plain_url)
+        return [NamedInput.at(folder)] if found == "folder" or folder.objects else []
     if not patterns.has_wildcards(url):
         return []
     stamps = stores.match(plain_url)

@@ -47,5 +47,15 @@ def new_matches(job: Job, plan: Plan) -> list[str]:
     return [name for name in names if real_name(name) not in planned]
 
 
+def without_new_matches(
+    job: Job, plan: Plan, names: Sequence[str], inputs: list[NamedInput]
+) -> list[NamedInput]:
+    """Leave the later matches out of `inputs`, if `names` are the patterns of the split."""
+    if not storage.exists(job.patterns) or storage.read_json(job.patterns)["names"] != list(names):
+        return inputs
+    later = set(map(real_name, new_matches(job, plan)))
+    return [named for named in inputs if real_name(str(named)) not in later]
+
+
 def _planned_names(plan: Plan) -> set[str]:
     return {real_name(entry.name) for entry in planning.named_inputs(plan)}

@@ -14,12 +14,15 @@ from gpushard.base import UsageError, flags
 from gpushard.base.flags import Flag, Options
 from gpushard.commands.help_pages import HELP_PAGES, HelpPage
 from gpushard.commands.options import GROUPS
+from gpushard.job.paths import DEFAULT_JOB
 
 _FLAG_COLUMN_WIDTH = 24
 #: The heading of the options that are not declared flags, such as --help.
 _GENERAL_HEADING = "Options"
 #: The key in `Context.meta` that is set while --help-all is being shown.
 _SHOWS_ALL_FLAGS = "gpushard.shows_all_flags"
+#: The key in `Context.meta` for `config.Arguments.job_limit`.
+_JOB_LIMIT = "gpushard.job_limit"
 
 
 class Option(click.Option):
@@ -117,6 +120,7 @@ class Subcommand(click.Command):
         assert isinstance(app, click.Group)
         added = config.read(path, str(self.name), app.commands, given)
         ctx.obj = ctx.obj or added.command
+        ctx.meta[_JOB_LIMIT] = added.job_limit
         positionals = [flags.REST, *added.positionals] if added.positionals else []
         return [*added.options, *args, *positionals]
 
@@ -130,6 +134,10 @@ class Subcommand(click.Command):
                 del ctx.params[name]
             elif option.multiple and not option.flag.value.repeated:
                 ctx.params[name] = flags.resolve_repeats(option.flag, ctx.params[name])
+        if limit := ctx.meta.get(_JOB_LIMIT):
+            from gpushard.commands import limited
+
+            ctx.params["job"] = limited.job_folder(ctx.params.get("job", DEFAULT_JOB), limit)
         return super().invoke(ctx)
 
     def options_by_topic(self, ctx: click.Context) -> dict[str, list[click.Option]]:

@@ -10,8 +10,6 @@ from pathlib import Path
 import click
 
 from gpushard.base import UsageError, console, flags
-from gpushard.commands import limited
-from gpushard.job.paths import DEFAULT_JOB
 
 #: The key for the worker's command, which follows -- on a command line.
 COMMAND = "command"
@@ -31,12 +29,15 @@ _ALTERNATIVES = (
     {"quiet", "verbose"},
     {"restart", "keep-results"},
 )
-#: A command takes these keys only from its own table, since they mean something else to the others.
-_OWN_TABLE_KEYS = {"report": {"output", "force"}}
+#: The commands that work towards one output. Any other command makes an output of its own, and so
+#: must not take `_OUTPUT_KEYS` that were meant for these.
+_JOB_STEPS = ("split", "trial", "run", "submit", "merge")
+_OUTPUT_KEYS = {"output", "force"}
 #: A command must not ignore these keys, because it would then start a job that was not meant.
-_REFUSED_KEYS = {"submit": {"limit", "debug"}}
+_REFUSED_KEYS = dict.fromkeys(("submit", "extract", "train"), ("limit", "debug"))
 #: These commands look at the job that `run` makes from the same file, even if that has a limit.
 _FOLLOW_LIMIT = ("merge", "status", "report")
+_LIMIT = "limit"
 _PARAM = "param"
 
 
@@ -47,6 +48,8 @@ class Arguments:
     options: list[str]
     positionals: list[str]
     command: list[str]
+    #: For a command of `_FOLLOW_LIMIT`, the --limit of the job that it should use.
+    job_limit: int | None
 
 
 def keys_of(command: click.Command) -> dict[str, click.Parameter | None]:
@@ -57,10 +60,14 @@ def keys_of(command: click.Command) -> dict[str, click.Parameter | None]:
             keys[_POSITIONAL_KEYS[str(parameter.name)]] = parameter
         for spelling in (*parameter.opts, *parameter.secondary_opts):
             if spelling.startswith("--") and spelling != "--config":
-                keys[spelling.removeprefix("--")] = parameter
+                keys[_key_for(spelling)] = parameter
     if command.context_settings.get("allow_extra_args"):
         keys[COMMAND] = None
     return keys
+
+
+def _key_for(spelling: str) -> str:
+    return spelling.removeprefix("--").replace("_", "-")
 
 
 def read(
@@ -77,7 +84,10 @@ def read(
     keys = keys_of(commands[name])
     settings = _settings_for(path, _load(path), name, commands)
     overruled = set(given).union(*(group for group in _ALTERNATIVES if group & given.keys()))
-    arguments = Arguments([], [], [])
+    job_limit = settings.pop(_LIMIT, None) if name in _FOLLOW_LIMIT else None
+    if job_limit is not None and type(job_limit) is not int:
+        raise UsageError(f"{path}: {_LIMIT} must be a whole number, without quotes.")
+    arguments = Arguments([], [], [], job_limit)
     for key, value in settings.items():
         place = f"{path}: {key}"
         parameter = keys[key]
@@ -122,7 +132,11 @@ def _settings_for(
     shared = _checked(path, top_level, set().union(*keys.values()), titles=commands.keys())
     if refused := sorted(key for key in _REFUSED_KEYS.get(name, ()) if shared.get(key)):
         raise UsageError(f"{path}: `{name}` has no --{refused[0]}. Move the key into [run].")
-    applicable = keys[name] - _OWN_TABLE_KEYS.get(name, set())
+    applicable = set(keys[name])
+    if name == "report" or (name not in _JOB_STEPS and not applicable.issuperset(shared)):
+        applicable -= _OUTPUT_KEYS
+    if name in _FOLLOW_LIMIT:
+        applicable.add(_LIMIT)
     if ignored := [key for key in shared if key not in applicable]:
         console.info(
             f"`{name}` leaves these keys of {path} to other commands: {', '.join(ignored)}."
@@ -133,9 +147,8 @@ def _settings_for(
     if _PARAM in own and _PARAM in shared:
         own_params = list(_params(f"{path}: {_PARAM}", own[_PARAM], given=None))
         settings[_PARAM] = [*_params(f"{path}: {_PARAM}", shared[_PARAM], own_params), *own_params]
-    limit = (shared | tables.get("run", {})).get("limit")
-    if name in _FOLLOW_LIMIT and type(limit) is int:
-        settings["job"] = limited.job_folder(str(settings.get("job", DEFAULT_JOB)), limit)
+    if name in _FOLLOW_LIMIT and _LIMIT in tables.get("run", {}):
+        settings[_LIMIT] = tables["run"][_LIMIT]
     return settings
 
 
@@ -159,13 +172,16 @@ def _checked(
 
 
 def _option_arguments(place: str, key: str, option: click.Option, value: object) -> list[str]:
+    spelling = next(
+        each for each in (*option.opts, *option.secondary_opts) if _key_for(each) == key
+    )
     if option.is_flag:
         if not isinstance(value, bool):
             raise UsageError(f"{place} must be true or false, without quotes, not {value!r}.")
         if value:
-            return [f"--{key}"]
+            return [spelling]
         # `header = false` means --no-header, but `no-header = false` only leaves that flag out.
-        return option.secondary_opts[:1] if f"--{key}" in option.opts else []
+        return option.secondary_opts[:1] if spelling in option.opts else []
     words = _words(place, value)
     declaration = getattr(option, "flag", None)
     if isinstance(value, list) and not (declaration and declaration.value.repeated):
@@ -174,7 +190,7 @@ def _option_arguments(place: str, key: str, option: click.Option, value: object)
         if not any(mark in str(option.metavar) for mark in ("LIST", ",")):
             raise UsageError(f"{place} takes a single value, not the list {value!r}.")
         words = [",".join(words)]
-    return [f"--{key}={word}" for word in words]
+    return [f"{spelling}={word}" for word in words]
 
 
 def _words(place: str, value: object) -> list[str]:

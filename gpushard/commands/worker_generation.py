@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpushard.base import UsageError, console, storage
+from gpushard.base import UsageError, console, flags, storage
+from gpushard.base.remote import urls
 from gpushard.commands import output_names
 from gpushard.commands.options import RunRequest
 from gpushard.job import (
@@ -110,6 +111,9 @@ def report_files(
         console.notice(
             f"{subject} not watched. If the results depend on the content, add --track {path}."
         )
+    named_urls = urls.storage_urls_in(" ".join(flags.to_arguments(*worker.spec.groups)))
+    for url in list(dict.fromkeys(named_urls))[:_MAX_UNWATCHED_SHOWN]:
+        console.warn(f"{url} is not watched. If it changes, use --restart.")
 
 
 def _files_written_by_gpushard(

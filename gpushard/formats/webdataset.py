@@ -89,7 +89,8 @@ def _check_not_scattered(sample: Sample, extensions_by_key: dict[str, frozenset[
     if extensions.isdisjoint(extensions_by_key.get(sample.key, extensions)):
         raise TarError(
             f"has the files of the sample {sample.key} in different places, so they would become "
-            "separate samples. Make the tar with `tar --sort=name`"
+            "separate samples. Make the tar with `tar --sort=name`, and give every file an "
+            "extension"
         )
     extensions_by_key[sample.key] = extensions
 

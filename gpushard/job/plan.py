@@ -3,6 +3,7 @@
 A plan is written once. After that, only its format version ever changes.
 """
 
+import glob
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -132,9 +133,11 @@ def load(job: Job) -> Plan:
     try:
         plan = _read(job)
     except (FileNotFoundError, NotADirectoryError):
+        limited = sorted(glob.glob(f"{glob.escape(str(job.root))}-first-*"))
+        hint = f" --limit has made {limited[0]}." if limited else ""
         raise UsageError(
             f"There is no job in {job.root}. Create a job with `gpushard split INPUT`, or name the "
-            "job's folder with --job."
+            f"job's folder with --job.{hint}"
         ) from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(

@@ -1,9 +1,11 @@
 """A sample's row of a sample sheet, and the placeholders such as {sheet.tissue} that it fills."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from gpushard.base import UsageError
+from gpushard.job import datasets, plan as plans
+from gpushard.job.paths import Job
 from gpushard.job.plan import Plan
 
 #: The cells of one row, by the normalised names of their columns.
@@ -23,6 +25,14 @@ def row_of(plan: Plan) -> Row | None:
     """Return the row that a sample's plan was made from, or None if there is no sheet."""
     row: Row | None = plan.options.get("row")
     return row
+
+
+def all_cells(job: Job, plan: Plan) -> Iterator[str]:
+    """Yield COLUMN=CELL for every cell of a job's sheet. Yield nothing if there is no sheet."""
+    if plan.options.get("from_sheet"):
+        for sample in datasets.list_datasets(job, plan):
+            row = row_of(plans.load(sample.job)) or {}
+            yield from (f"{column}={text}" for column, text in row.items())
 
 
 def cell(row: Row | None, column: str) -> str:

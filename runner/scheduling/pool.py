@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from gpushard.base import errors, processes, storage
+from gpushard.base import errors, processes, redaction, storage
 from gpushard.job import Failure, Generation, Job, Receipt, generations
 from gpushard.job.span_selection import single_shard
 from gpushard.runner import causes, messages
@@ -450,12 +450,13 @@ class Pool:
         generation = self._work.generation.number
         generations.check_current(job, generation)
         log = attempt.log if process.ready else process.log
+        secrets = redaction.known_secrets()  # Whoever reports on the job will not know them.
         failure = Failure(
             attempt.shard,
             slot.device,
-            failed.cause,
+            redaction.mask(failed.cause, secrets),
             log=log.name if _file_size(log) else None,
-            log_tail=failed.log_tail,
+            log_tail=redaction.mask(failed.log_tail, secrets),
             bad_input=failed.error == "InputError",
         )
         failure.save(job, generation)

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gpushard.base import AttemptError, UsageError, parallel, storage_errors
+from gpushard.base import AttemptError, UsageError, parallel, redaction, storage_errors
 from gpushard.base.console import count
 from gpushard.interfaces.batch import Batch
 from gpushard.interfaces.engine import EngineFactory, PreparingEngine
@@ -143,7 +143,10 @@ class LoadedWorker:
             warnings = self._feed.engine.input_warnings(shard)
             warning_counts = input_warnings.save(context.results, shard, warnings)
             finder.finish_shard(self._records_of_other_shards(shard))
-            skips = sorted(finder.skips)
+            skips = [
+                skip._replace(cause=redaction.mask(skip.cause, redaction.known_secrets()))
+                for skip in sorted(finder.skips)
+            ]
             self._quota.take(context.results, shard, skips)
         if self._expect == "nonempty" and not writer.count and not skips:
             raise AttemptError(

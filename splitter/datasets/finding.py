@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from gpushard.base import InputError, UsageError, console
+from gpushard.base.remote import urls
 from gpushard.formats import format_table
 from gpushard.job import Job
 from gpushard.job.sheet_rows import Row
@@ -214,10 +215,17 @@ def _names_by_folders(
 def _samples_of_sheet(job: Job, sheet: NamedInput, options: SplitOptions) -> list[FoundSample]:
     outputs = planning.all_written_outputs(job)
     samples = []
+    named_urls = []
     for sample in sheets.read(sheet, outputs, paired=options.paired):
         paths = (os.path.realpath(cell) for cell in sample.other_cells if os.path.isfile(cell))
         row_files = {path: file_stamp(path) for path in paths if path not in outputs}
         samples.append(FoundSample(sample.name, sample.inputs, sample.row, row_files))
+        named_urls += urls.storage_urls_in(" ".join(sample.other_cells))
+    if named_urls:
+        console.warn(
+            f"objects that the other cells of {sheet} name, such as {named_urls[0]}, are not "
+            "watched. If one changes, use --restart."
+        )
     return samples
 
 

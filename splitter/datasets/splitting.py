@@ -50,6 +50,9 @@ def split(
                 planning.announce(job, plan, options)
                 return plan
     plan = plans.load(job)
+    if resuming:  # As with a folder, `run` goes on without the later files, and reports them.
+        named_inputs = saved_patterns.without_new_matches(job, plan, names, named_inputs)
+        options = planning.with_inner_paths(options, named_inputs)
     planning.check_names(job, plan, named_inputs, accept_input=accept_input)
     planning.check_options(job, plan, options, resuming=resuming)
     plan = _verify_inputs(job, plan, named_inputs, accept_input=accept_input)

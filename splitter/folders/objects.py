@@ -9,6 +9,7 @@ from gpushard.base.remote import downloads, files, stores
 from gpushard.base.remote.files import RemoteFile, RemoteFolder
 from gpushard.base.remote.stores import Stamp
 from gpushard.job import filelists
+from gpushard.splitter.folders import indexes
 from gpushard.splitter.folders.source import FilesSource
 
 
@@ -63,9 +64,21 @@ class ObjectSource(FilesSource):
         def download(entry: filelists.Entry) -> Path:
             path = root / entry.path
             downloads.fetch(self._object(index, entry), path)
+            for index_path, index_file in self._unlisted_indexes(index, entry):
+                downloads.fetch(index_file, root / index_path)
             return path
 
         return stores.concurrently(download, self._entries(index))
+
+    def _unlisted_indexes(
+        self, index: int, entry: filelists.Entry
+    ) -> Iterator[tuple[str, RemoteFile]]:
+        """Yield the path and the object of each index of a file that --glob has left out."""
+        folder = self._listed_folders.get(self.plan.shards[index].input)
+        for path in indexes.index_names(entry.path):
+            is_record = self._new_scan().matches(path.rpartition("/")[2], path)
+            if folder and not is_record and path in folder.objects:
+                yield path, folder.file(path)
 
     def _contents(self, index: int) -> Iterator[bytes]:
         return stores.concurrently(downloads.read_bytes, self._objects(index))

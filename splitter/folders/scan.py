@@ -65,11 +65,10 @@ class Scan:
     _visited: set[tuple[int, int]] = field(default_factory=set)
 
     def files(self, root: Folder) -> Iterator[Found]:
-        """Yield each matching file. The mark of a complete folder must be asked for by name."""
+        """Yield each matching file. A remote folder's mark of completeness is left out."""
         if isinstance(root, Path):
-            all_found = self._local_files(root, "")
-        else:
-            all_found = self._remote_files(root, root, "")
+            return self._local_files(root, "")
+        all_found = self._remote_files(root, root, "")
         if storage.SUCCESS in self.globs:
             return all_found
         return (found for found in all_found if found.size or found.name != storage.SUCCESS)

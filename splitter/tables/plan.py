@@ -107,6 +107,12 @@ def _common_format(
     if formats and formats[0] and formats[0].variant_of is expected:
         expected = formats[0]
     for member, format in zip(members, formats, strict=True):
+        if format and format.table and expected.table and format is not expected:
+            raise InputError(
+                f"{member.file} is {format.name}, and not {expected.name} as the dataset is. One "
+                "dataset cannot mix formats, or Arrow's files and streams. Convert it, choose the "
+                "files with --glob, or use --each."
+            )
         if format is not expected or not format.table:
             raise file_sets.wrong_format_error(member, expected.name, expected.suffixes[0])
     return expected

@@ -97,3 +97,15 @@ def test_parameters_are_overridden_one_by_one_and_a_limit_is_followed():
     assert lines("out.first-2.txt") == ["['007', 1]"] * 2
     status = json.loads(call("status --json --config job.toml").stdout)
     assert status["records_in"] == 2 and "header" not in status["provenance"][0]["command"]
+
+
+def test_another_command_does_not_take_the_runs_output():
+    write("job.toml", "force = true\n" + read("job.toml")), write("out.txt", "calls")
+    assert "--output" in cli("frequency --config job.toml in.txt", status=2)
+    assert read("out.txt") == "calls"
+
+
+def test_a_limit_is_followed_for_any_job_and_an_underscored_flag_is_a_key():
+    write("job.toml", "limit = 2\nmethy_label = 1\n" + read("job.toml"))
+    cli("run --config job.toml --job w")
+    assert json.loads(call("status --json --config job.toml --job w").stdout)["records_in"] == 2

@@ -368,3 +368,20 @@ def test_an_input_is_not_replaced_under_another_spelling(flags):
     rows()
     line = f"run {flags.format(Path.cwd())} --force -- tr a-z A-Z"
     assert "is an input" in cli(line, status=2) and lines("in.txt")[0] == "row00000"
+
+
+def test_another_name_for_the_scheme_a_final_slash_and_an_unwatched_object(bucket):
+    url = bucket.put("in.txt", "abc\n")
+    line = f"run --cpu 1 -i {url} -o {url.replace('s3:', 's3a:')} --force -- cat"
+    assert "holds the input" in cli(line, status=2)
+    assert "does not exist" in cli(f"split {url}/ --allow-empty", status=2)
+    assert f"{url} is not watched" in cli(f"run --cpu 1 -i {url} -- sh -c cat {url}")
+
+
+def test_an_index_is_downloaded_beside_its_file_and_a_folders_marker_is_no_record(bucket):
+    for name in ("a.bam", "a.bam.bai", "b.bam"):
+        bucket.put(f"in/{name}", name)
+    bucket.put("in/sub_$folder$", "")
+    cli(f"run --cpu 1 -i {bucket}/in --glob *.bam -o out.txt", *sh("cat {input}/*; echo"))
+    assert lines("out.txt") == ["a.bama.bam.bai", "b.bam"]
+    assert "Found 3 files" in cli(f"split {bucket}/in --job j")

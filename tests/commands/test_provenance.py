@@ -76,6 +76,7 @@ def test_no_variable_or_credential_is_recorded_or_reported(monkeypatch):
     script = sh("echo $HUB_TOKEN https://me:hush@host/a?sig=hush >&2; exit 1")[1:]
     cli("run -i in.txt -- env MODE=hush", *script, "hush-from-the-shell", status=1)
     assert not any(b"hush" in content for content in tree(JOB / "history").values())
+    monkeypatch.delenv("HUB_TOKEN")  # The report is made in another shell.
     assert "hush" not in gpushard.report().read_text()
 
 
@@ -87,6 +88,7 @@ def test_no_variable_or_credential_is_recorded_or_reported(monkeypatch):
         (["tool", "--hf-token", "a", "--api-key=b"], "tool --hf-token '***' '--api-key=***'"),
         (['cfg={"api_key": "a", "n": 1}'], """'cfg={"api_key": ***, "n": 1}'"""),
         (['api_keys=["a", "b"]'], "'api_keys=***'"),
+        (["--password=a b&c", "-token", "d"], "'--password=***' -token '***'"),
         (["-H", "Authorization: Bearer a"], "-H 'Authorization: ***'"),
         (["--param=max_tokens=5", "--param=K=3", "-v"], "--param=max_tokens=5 --param=K=3 -v"),
     ],

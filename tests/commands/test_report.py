@@ -29,6 +29,7 @@ def verdict():
         (Simulation(waiting=30), "Reading limited"),
         (Simulation(storing=30), "The cost of each shard limited"),
         (Simulation(loading=900), "Start-up limited"),
+        (Simulation(last_load_delay=900), "Start-up on one GPU limited the speed: GPU 3"),
         (Simulation(merging=900), "Merging limited"),
         (Simulation(gpus=30), "Too few or uneven shards limited"),
         (Simulation(slowness={2: 3}), "One slow GPU limited the speed: GPU 2 took"),
@@ -72,6 +73,13 @@ def test_the_cause_of_a_real_run_on_simulated_gpus(two_gpus, flags, words, expec
     write("w.py", WORKERS)
     cli(f"run -i in.txt --shards 4 {flags}", *words)
     assert re.match(expected, verdict())
+
+
+@pytest.mark.processes
+def test_a_gpu_with_a_shorter_span_is_not_taken_for_a_slow_one(two_gpus):
+    rows()
+    cli("run -i in.txt --shards 10 --shards-per-start 8", *sh("sleep 3; cat"))
+    assert "slow GPU" not in verdict()
 
 
 @pytest.mark.parametrize("job", sorted(DATA.glob("frozen-*/*")), ids=lambda path: path.name)

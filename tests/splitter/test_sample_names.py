@@ -245,7 +245,7 @@ def test_a_pattern_does_not_match_the_jobs_own_output(flags):
 
 def test_the_mark_of_a_complete_folder_is_no_record():
     write("in/a.txt", "a\n"), write("in/_SUCCESS", "")
-    cli("run -i in -o names.out", *python("[p.name for p in b]"))
+    cli(f"run -i file://{Path.cwd()}/in -o names.out", *python("[p.name for p in b]"))
     cli("run -i in/* -o lines.out --job j -- cat")
     assert (lines("names.out"), lines("lines.out")) == (["a.txt"], ["a"])
 
@@ -256,3 +256,10 @@ def test_ditto_marks_do_not_swallow_a_row_and_a_second_path_is_not_forgotten():
     assert "stray quotes" in cli("split --sheet s.tsv", status=2)
     write("s.csv", 'name,path,path2,note\nx,a.txt,a.txt,"two lines,\nwith a comma, too"\n')
     assert "--paired" in cli("split --sheet s.csv --job j")
+
+
+def test_a_later_match_is_reported_by_the_same_command():
+    write("p1.txt", "1\n")
+    cli("run -i p*.txt -o out -- cat")
+    write("p2.txt", "2\n")
+    assert "1 file appeared" in cli("run -i p*.txt -o out -- cat") and lines("out") == ["1"]

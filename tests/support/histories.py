@@ -1,6 +1,5 @@
 """A job whose history is simulated, so that its times are exact and cost no waiting."""
 
-import heapq
 import random
 import time
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ class Simulation:
 
     gpus: int = 4
     loading: float = 8
+    last_load_delay: float = 0
     computing: float = 20
     preparing: float = 0
     waiting: float = 0
@@ -35,18 +35,19 @@ def simulate(folder, simulation):
     storage.remove(results.path)
     results.path.mkdir()
     chance = random.Random(0)
-    loaded = 1 + simulation.loading
-    events = [history.Loading(lane, 1, loaded) for lane in range(simulation.gpus)]
-    free = [(loaded, lane) for lane in range(simulation.gpus)]
+    free = [(1 + simulation.loading, lane) for lane in range(simulation.gpus)]
+    free[-1] = (free[-1][0] + simulation.last_load_delay, simulation.gpus - 1)
+    events = [history.Loading(lane, 1, loaded) for loaded, lane in free]
     next_samples = [0] * simulation.gpus
     waits = (0, simulation.preparing, simulation.waiting)
     for number, shard in enumerate(plan.shards):
-        start, lane = heapq.heappop(free)
+        # As in a real run, each worker gets a shard before it has loaded.
+        start, lane = free[number] if number < len(free) else min(free)
         computing = (
             simulation.computing * simulation.slowness.get(lane, 1) * chance.uniform(0.9, 1.1)
         )
         end = start + sum(waits) + computing + simulation.storing
-        heapq.heappush(free, (end, lane))
+        free[lane] = (end, lane)
         token = f"{number:08x}"
         receipt = Receipt(
             "text", "rows", 1000, 1000, 0, 0, 0, *waits, computing,

@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 #: The number of requests that one process has under way at once.
 CONCURRENT_REQUESTS = 32
-_S3_SCHEMES = ("s3", "s3a")
+_S3_SCHEMES = ("s3",)
 #: The keys under which fsspec's file systems report what changes with an object's content.
 _VERSION_KEYS = ("ETag", "etag", "generation", "Content-MD5", "Digest", "mtime", "last_modified")
 
@@ -187,10 +187,14 @@ def _request_pool(_owner_pid: int) -> ThreadPoolExecutor:
 
 def _is_folder(name: str, info: dict[str, Any]) -> bool:
     """Return whether an entry is a folder, or the empty object that some tools make for one."""
-    return bool(info["type"] == "directory" or (name.endswith("/") and not info["size"]))
+    return bool(
+        info["type"] == "directory" or (name.endswith(("/", "_$folder$")) and not info["size"])
+    )
 
 
 def _stamp_of(url: str, info: dict[str, Any]) -> Stamp:
+    if "?versionId=" in url:
+        raise InputError(f"{url} cannot be read, because its name looks like a query. Rename it.")
     version = next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
     if version is None or info["size"] is None:
         raise InputError(

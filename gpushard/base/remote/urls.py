@@ -11,6 +11,8 @@ _PASSWORD = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*@")
 _WEB_USER = re.compile(r"(?:(?<=http://)|(?<=https://))[^/@\s]+@")
 #: A query such as ?X-Amz-Signature=..., which often is a credential. A lone ? is a wildcard.
 _QUERY = re.compile(r"\?[\w.-]+=[^\s\"']*")
+#: fsspec's other names for a scheme. With two names, an output could replace an input unnoticed.
+_USUAL_SCHEMES = {"s3a": "s3", "gcs": "gs", "abfs": "az", "local": "file"}
 
 
 def is_url(name: str) -> bool:
@@ -23,10 +25,15 @@ def scheme_of(url: str) -> str:
     return url.partition("://")[0]
 
 
+def storage_urls_in(text: str) -> list[str]:
+    """Return the URLs of objects that a text mentions. A web address is more often a service's."""
+    return re.findall(r"\b(?:s3a?|gcs|gs|abfs|az|file)://[^\s\"',]+", without_credentials(text))
+
+
 def as_path(name: str) -> str:
     """Return the path that a file:// URL stands for. Return any other name as it is."""
     scheme, separator, path = name.partition("://")
-    return path if separator and scheme in ("file", "local") else name
+    return path if separator and scheme == "file" else name
 
 
 def without_credentials(text: str) -> str:
@@ -36,7 +43,10 @@ def without_credentials(text: str) -> str:
 
 
 def check(role: str, url: str) -> str:
-    """Return `url`, or raise if it must not be saved in a job. `role` names the flag."""
+    """Return a URL with the usual name of its scheme, or raise if it must not be saved in a job.
+
+    `role` names the flag.
+    """
     shown = without_credentials(url)
     if shown != url:
         raise UsageError(
@@ -47,7 +57,8 @@ def check(role: str, url: str) -> str:
         raise UsageError(f"{role} {url} is a chain of URLs. Give the URL of the data themselves.")
     if not url.partition("://")[2].strip("/"):
         raise UsageError(f"{role} {url} names no bucket or host.")
-    return url
+    scheme, _, rest = url.partition("://")
+    return f"{_USUAL_SCHEMES.get(scheme, scheme)}://{rest}"
 
 
 def is_within(url: str, folder: str) -> bool:

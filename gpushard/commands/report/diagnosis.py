@@ -47,16 +47,22 @@ def explain(timeline: Timeline, seconds: Seconds, worker: WorkerTraits) -> str:
         duration = console.duration(timeline.seconds)
         return f"The job has run for only {duration}, which is too short to judge its speed."
     shares = {use: amount / total for use, amount in seconds.items()}
-    causes = [each for each in _lost_time(shares, worker) if each.share >= _MIN_SHARE]
-    causes += [each for each in _bad_gpus(timeline, shares) if each.share >= _MIN_SHARE_OF_BAD_GPU]
+    used_spans = any(each.shards > 1 for lane in timeline.lanes for each in lane.successes())
+    losses = [*_lost_time(shares, worker, used_spans=used_spans), *_slow_loads(timeline, seconds)]
+    causes = [each for each in losses if each.share >= _MIN_SHARE]
+    causes += [
+        each for each in _bad_gpus(timeline, shares, worker) if each.share >= _MIN_SHARE_OF_BAD_GPU
+    ]
     if causes:
         return max(causes).sentence
     return _explain_computing(timeline.lanes, shares[TimeUse.COMPUTING], worker)
 
 
-def _lost_time(shares: Seconds, worker: WorkerTraits) -> Iterator[_Cause]:
+def _lost_time(shares: Seconds, worker: WorkerTraits, *, used_spans: bool) -> Iterator[_Cause]:
     """Yield a cause for each use of time other than computing."""
     start_up_remedy = "use --shards-per-start auto, or load the model once with --python"
+    if used_spans:
+        start_up_remedy = "load the model once, with --python"
     if worker.stays_loaded:
         start_up_remedy = "load the model faster, or give each worker more records, as with --each"
     # For each use: what limited the speed, what took the time, and the remedy.
@@ -102,7 +108,29 @@ def _lost_time(shares: Seconds, worker: WorkerTraits) -> Iterator[_Cause]:
         )
 
 
-def _bad_gpus(timeline: Timeline, shares: Seconds) -> Iterator[_Cause]:
+def _slow_loads(timeline: Timeline, seconds: Seconds) -> Iterator[_Cause]:
+    """Yield a cause if the other devices were idle because one worker was slow to load."""
+    last_lane = max(timeline.lanes, key=_last_end)
+    others = [_longest_load(lane) for lane in timeline.lanes if lane is not last_lane]
+    if not others:
+        return
+    loading = _longest_load(last_lane)
+    delay = loading - median(others)
+    if loading > _SLOW_FACTOR * median(others) and delay > seconds[TimeUse.IDLE] / len(others) / 2:
+        yield _Cause(
+            (seconds[TimeUse.IDLE] + delay) / sum(seconds.values()),
+            f"Start-up on one GPU limited the speed: {last_lane.name} took "
+            f"{console.duration(loading)} to load, against {console.duration(median(others))} for "
+            "the others, so check that GPU and the disk that its worker loads from.",
+        )
+
+
+def _longest_load(lane: Lane) -> float:
+    loadings = (loading for track in lane.tracks for loading in track.loadings)
+    return max((loading.end - loading.start for loading in loadings), default=0.0)
+
+
+def _bad_gpus(timeline: Timeline, shares: Seconds, worker: WorkerTraits) -> Iterator[_Cause]:
     """Yield a cause for each device that was retired, or was much slower than the others."""
     lanes = timeline.lanes
     if len(lanes) < 2:
@@ -117,18 +145,27 @@ def _bad_gpus(timeline: Timeline, shares: Seconds) -> Iterator[_Cause]:
     paces = {lane.name: _paces(lane) for lane in lanes}
     typical = {name: median(values) for name, values in paces.items() if values}
     last_lane = max(lanes, key=_last_end)
+    is_measured = any(run.start_up_seconds is not None for run in timeline.runs)
+    hides_start_up = not worker.stays_loaded and not is_measured
     for lane in lanes:
         others = [pace for name, pace in typical.items() if name != lane.name]
         computing = sum(success.computing for success in lane.successes())
         if not others or not median(others) or computing < _MIN_COMPARED_SECONDS:
             continue
         factor = typical[lane.name] / median(others)
+        if hides_start_up:  # A short span would look slow, so its whole time must be longer too.
+            times = [
+                _median_computing(other)
+                for other in lanes
+                if other.name in typical and other is not lane
+            ]
+            factor = min(factor, _median_computing(lane) / median(times))
         if factor < _SLOW_FACTOR:
             continue
         share = shares[TimeUse.COMPUTING] * (1 - 1 / factor) / len(lanes)
         if lane is last_lane:  # The other devices had to wait for this one.
             share += shares[TimeUse.IDLE]
-        yield _Cause(share, _describe_slow(lane, lanes, factor, len(paces[lane.name])))
+        yield _Cause(share, _describe_slow(lane, lanes, factor))
 
 
 def _paces(lane: Lane) -> list[float]:
@@ -136,14 +173,18 @@ def _paces(lane: Lane) -> list[float]:
     return [success.computing / max(1, success.weight) for success in lane.successes()]
 
 
+def _median_computing(lane: Lane) -> float:
+    return median(success.computing for success in lane.successes())
+
+
 def _last_end(lane: Lane) -> float:
     ends = (track.origin + each.end for track in lane.tracks for each in track.successes[-1:])
     return max(ends, default=0.0)
 
 
-def _describe_slow(lane: Lane, lanes: Sequence[Lane], factor: float, attempts: int) -> str:
+def _describe_slow(lane: Lane, lanes: Sequence[Lane], factor: float) -> str:
     slowness = f"{lane.name} took {factor:.1f} times as long as the others for the same work"
-    if attempts == 1:
+    if sum(success.shards for success in lane.successes()) == 1:
         return (
             f"One slow GPU or one slow shard limited the speed: {slowness} in its only shard, so "
             "check that GPU with `nvidia-smi -q`, and raise --shards."
@@ -170,7 +211,7 @@ def _explain_computing(lanes: Sequence[Lane], share: float, worker: WorkerTraits
     if worker.could_prepare:
         remedy = "move any decoding or tokenising to --prepare"
     elif not worker.stays_loaded:
-        remedy = "raise --workers-per-gpu, or use --shards-per-start if the command starts slowly"
+        remedy = "raise --workers-per-gpu, or load a slow-starting model once, with --python"
     if not busy_shares:
         subject = "The worker's own code"
         if not worker.stays_loaded:

@@ -24,7 +24,7 @@ from gpushard.commands.report import (
 from gpushard.commands.report.time_use import Seconds, TimeUse
 from gpushard.commands.report.timeline import Lane, Timeline
 from gpushard.commands.snapshots import Snapshot
-from gpushard.job import generations, history, skipped
+from gpushard.job import generations, history, sheet_rows, skipped
 from gpushard.job.history import RunRecord, RunState
 from gpushard.runner import causes
 from gpushard.runner.workers import worker_table
@@ -206,10 +206,11 @@ def _provenance(snapshot: Snapshot) -> JsonObject:
 
 def _secrets(snapshot: Snapshot) -> list[str]:
     """Return the secrets that the worker was given, and so may have printed."""
-    if snapshot.generation is None:
+    if snapshot.plan is None or snapshot.generation is None:
         return redaction.known_secrets()
     worker = worker_table.restore(snapshot.generation.worker)
-    return redaction.known_secrets(flags.to_arguments(*worker.groups))
+    cells = sheet_rows.all_cells(snapshot.job, snapshot.plan)
+    return redaction.known_secrets([*cells, *flags.to_arguments(*worker.groups)])
 
 
 def _template(secrets: Sequence[str]) -> jinja2.Template:

@@ -181,8 +181,8 @@ def _read_tracks(snapshot: Snapshot, run: RunRecord) -> list[Track]:
 
 
 def _with_start_up(success: Success, start_up: float | None) -> Success:
-    """Count a command's measured start-up as such, even if its output did not reveal it."""
-    if start_up is None or start_up <= success.starting:
+    """Prefer a command's start-up as spans have measured it to what its output suggested."""
+    if start_up is None:
         return success
     moved = min(start_up - success.starting, success.computing)
     return success._replace(starting=success.starting + moved, computing=success.computing - moved)
