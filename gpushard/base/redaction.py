@@ -1,9 +1,11 @@
 """Remove secrets from a text before it is recorded in a job's history, a report or an output."""
 
+import json
 import os
 import re
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import pairwise
 
 from gpushard.base.remote import urls
@@ -40,6 +42,9 @@ def known_secrets(arguments: Iterable[str] = ()) -> list[str]:
     values += [match["value"] for match in map(_SECRET_ARGUMENT.fullmatch, arguments) if match]
     for match in _NAMED_SECRET.finditer(" ".join(arguments)):
         values += re.findall(r"""[^\s,:"'\[\]{}]+""", match["value"])
+    for value in list(values):  # A parameter is saved as JSON, which escapes such letters as ö.
+        with suppress(ValueError):
+            values.append(json.loads(f'"{value}"'))
     long_values = {value for value in values if len(value) >= _MIN_SECRET_LENGTH}
     return sorted(long_values, key=len, reverse=True)  # One secret may be a part of another.
 

@@ -25,7 +25,7 @@ def apply(request: RunRequest) -> RunRequest:
     if output:
         _check_outside_inputs(output, paths.named)
     records = _describe(limit, each=request.splitting.each)
-    console.notice(f"This job has only {records}. Its folder is {job}.")
+    console.notice(f"This job is limited to {records}. Its folder is {job}.")
     excluded = (*request.splitting.exclude, *([output] if output else []))
     return replace(
         request,
@@ -48,9 +48,10 @@ def follow_plan(request: RunRequest, plan: Plan) -> RunRequest:
     if limit is None or request.splitting.limit:
         return request
     if request.paths.named:
+        records = _describe(limit, each=plan.has_samples)
         raise UsageError(
-            f"The job in {request.paths.job} has only {_describe(limit, each=plan.has_samples)}. "
-            "For the whole input, name another folder with --job."
+            f"The job in {request.paths.job} is limited to {records}. For the whole input, name "
+            "another folder with --job."
         )
     output = request.paths.output and output_for(plan, request.paths.output)
     return replace(request, paths=replace(request.paths, output=output))
@@ -61,14 +62,14 @@ def output_for(plan: Plan, output: str) -> str:
     limit = plan.options.get("limit")
     if limit is None:
         return output
-    console.notice(f"This job has only {_describe(limit, each=plan.has_samples)}.")
+    console.notice(f"This job is limited to {_describe(limit, each=plan.has_samples)}.")
     return output_name(output, limit)
 
 
 def note(plan: Plan) -> str | None:
     """Return a note for `status` if the plan is limited."""
     limit = plan.options.get("limit")
-    return f"this job has only {_describe(limit, each=plan.has_samples)}." if limit else None
+    return f"this job is limited to {_describe(limit, each=plan.has_samples)}." if limit else None
 
 
 def output_name(output: str, limit: int) -> str:
@@ -83,7 +84,10 @@ def output_name(output: str, limit: int) -> str:
     if format_table.for_file_name(name).compression:
         stem, inner_suffix = os.path.splitext(stem)
         suffix = inner_suffix + suffix
-    if "}" in suffix:  # The dot belongs to a placeholder, such as {sheet.tissue}.
+    is_plain_folder = (
+        output.endswith("/") and format_table.for_file_name(name) is format_table.LINES
+    )
+    if is_plain_folder or "}" in suffix:  # The dot of {sheet.tissue} begins no suffix either.
         stem, suffix = name, ""
     ending = "/" if output.endswith("/") else ""
     return f"{folder}{slash}{stem}{mark}{suffix}{ending}"
@@ -95,7 +99,7 @@ def _mark(separator: str, limit: int) -> str:
 
 def _describe(limit: int, *, each: bool) -> str:
     of_each = " of each sample" if each else ""
-    return f"the first {console.count(limit, 'record')}{of_each} at most (--limit)"
+    return f"the first {console.count(limit, 'record')}{of_each} (--limit)"
 
 
 def _check_outside_inputs(output: str, names: tuple[str, ...]) -> None:

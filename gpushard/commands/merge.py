@@ -36,7 +36,7 @@ def merge_job(job: Job, output: str, options: MergeOptions) -> None:
         )
     paths = PathOptions(output=output, job=str(job.root))
     recorder = Recorder(["merge", *flags.to_arguments(paths, options, include_applied=True)])
-    recorder.note(result_folder=generation.folder, plan_version=job.plan_version)
+    recorder.note(output=output, result_folder=generation.folder, plan_version=job.plan_version)
     with recorder.saving(job):
         outputs.merge_all(origin, output, options)
     notes = [splitting.describe_edited_rows(job, plan)]

@@ -117,7 +117,12 @@ def _compute_and_merge(
     label = redaction.redact_command(shlex.split(worker_table.label(worker.spec)))
     recorder.hide_secrets_of(flags.to_arguments(*worker.spec.groups))
     recorder.hide_secrets_of(sheet_rows.all_cells(job, plan))
-    recorder.note(worker=label, result_folder=generation.folder, plan_version=job.plan_version)
+    recorder.note(
+        worker=label,
+        output=request.paths.output,
+        result_folder=generation.folder,
+        plan_version=job.plan_version,
+    )
 
     def compute(on_result: Callable[[Receipt], None]) -> bool:
         def on_receipt(receipt: Receipt) -> None:

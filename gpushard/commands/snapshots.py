@@ -1,6 +1,7 @@
 """Read a job's folder once, for `status` and for `report`."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpushard.base import storage
 from gpushard.base.json_types import JsonObject
@@ -23,6 +24,10 @@ class Snapshot:
     receipts: list[Receipt] = field(default_factory=list)
 
     def is_current(self, record: RunRecord) -> bool:
+        """Return whether a record is among `current_records`."""
+        return any(current is record for current in self.current_records)
+
+    def _is_current(self, record: RunRecord) -> bool:
         """Return whether a run worked on what the job has now, and not on what was discarded."""
         if record.training_run:
             current = training_folder.current_run(training_folder.training_dir(self.job))
@@ -31,13 +36,23 @@ class Snapshot:
             return True
         if not self.plan or not self.generation or record.result_folder != self.generation.folder:
             return False
+        if record.plan_version == self.job.plan_version:
+            return True
         # With --each, a new plan keeps the results of the samples that have not changed.
-        return self.plan.has_samples or record.plan_version == self.job.plan_version
+        return self.plan.has_samples and any(
+            isinstance(event, history.Success) and event.token in self.tokens
+            for event in history.read_events(self.job, record)
+        )
 
-    @property
+    @cached_property
+    def tokens(self) -> set[str]:
+        """The `history.Success.token` of each result that the job has now."""
+        return {history.token_of(receipt.file) for receipt in self.receipts}
+
+    @cached_property
     def current_records(self) -> list[RunRecord]:
         """The records of the runs that worked on what the job has now."""
-        return list(filter(self.is_current, self.records))
+        return list(filter(self._is_current, self.records))
 
 
 def take_snapshot(job: Job) -> Snapshot:

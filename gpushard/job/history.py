@@ -60,7 +60,12 @@ class RunRecord:
     #: The name of the built-in trainer's training run.
     training_run: str | None = None
     computing_from: float | None = None
+    #: When the workers were told to end.
+    closing_from: float | None = None
     computing_until: float | None = None
+    #: The value of -o, and when the work on that output ended.
+    output: str | None = None
+    merging_until: float | None = None
     #: The sum of the times that the workers took to load.
     loading_seconds: float = 0.0
     #: A command's start-up time, if spans have revealed it.

@@ -121,6 +121,9 @@ class Monitor(Observer):
         self._recorder.retired(device, reason)
         console.warn(f"{device} is retired for this run: {reason}.")
 
+    def closing(self) -> None:
+        self._recorder.closing()
+
     def update(self, slots: list[Slot]) -> None:
         now = time.monotonic()
         if now < self._next_update:

@@ -67,6 +67,7 @@ class Recorder:
         hasher.start()
         try:
             yield
+            self.note(merging_until=self._now())
             hasher.join()
         except Error as error:
             hasher.join(_SAVE_SECONDS)
@@ -103,12 +104,16 @@ class Recorder:
             if self._lanes.setdefault((slot.number, slot.device), len(workers)) == len(workers):
                 workers.append({"host": slot.host, "device": slot.device, "cards": slot.cards})
         since = self._record.computing_from or self._now()
-        self.note(workers=workers, computing_from=since, computing_until=None)
+        self.note(workers=workers, computing_from=since, closing_from=None, computing_until=None)
         self._slots = slots
         try:
             yield
         finally:
             self.note(computing_until=self._now())
+
+    def closing(self) -> None:
+        """Record that the workers are being ended."""
+        self.note(closing_from=self._now())
 
     def loaded(self, slot: Slot, seconds: float) -> None:
         """Record that a worker is ready after `seconds`."""

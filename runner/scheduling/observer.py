@@ -40,5 +40,8 @@ class Observer(Protocol):
     def crowded_out(self, slot: Slot) -> None:
         """Report that a slot is no longer used, because its device has no room for the worker."""
 
+    def closing(self) -> None:
+        """Report that the pool is about to end its workers."""
+
     def update(self, slots: list[Slot]) -> None:
         """Show the current state of the slots. The pool calls this several times a second."""

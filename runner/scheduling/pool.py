@@ -133,6 +133,7 @@ class Pool:
 
     def shut_down(self) -> None:
         """End every worker, and release the claims on their shards."""
+        self._observer.closing()
         running = [slot.process for slot in self._slots if slot.process]
         for slot in self._slots:
             slot.close(at_once=slot.attempt is not None)

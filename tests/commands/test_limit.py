@@ -90,7 +90,7 @@ def test_it_is_never_taken_for_the_whole():
     cli("run -i in.txt -o out.txt -- cat")
     whole = tree(JOB)
     status = gpushard.run(["cat"], input="in.txt", output="out.txt", limit=3)
-    assert "only the first 3 records" in status["notes"][0] and status["records_in"] == 3
+    assert "limited to the first 3 records" in status["notes"][0] and status["records_in"] == 3
     job = "--job gpushard-job-first-3"
     cli(f"merge {job} -o merged.txt"), cli(f"run {job} -o again.txt")
     assert {name for name in os.listdir() if name.endswith(".txt")} == {
@@ -134,6 +134,8 @@ def test_only_as_much_of_a_compressed_input_is_copied_as_is_needed(limit, monkey
     [
         ("a.b/out.tsv.gz", "a.b/out.first-5.tsv.gz"),
         ("s3://b/out/", "s3://b/out.first-5/"),
+        ("v1.2/", "v1.2.first-5/"),
+        ("out.hf/", "out.first-5.hf/"),
         ("{name}_{sheet.x}", "{name}_{sheet.x}.first-5"),
         ("out.first-5.csv", "out.first-5.csv"),
         ("out.first-50.csv", "out.first-50.first-5.csv"),

@@ -89,6 +89,7 @@ def test_no_variable_or_credential_is_recorded_or_reported(monkeypatch):
         (['cfg={"api_key": "a", "n": 1}'], """'cfg={"api_key": ***, "n": 1}'"""),
         (['api_keys=["a", "b"]'], "'api_keys=***'"),
         (["--password=a b&c", "-token", "d"], "'--password=***' -token '***'"),
+        (["db://me:a@b@host/c@d"], "'db://***@host/c@d'"),
         (["-H", "Authorization: Bearer a"], "-H 'Authorization: ***'"),
         (["--param=max_tokens=5", "--param=K=3", "-v"], "--param=max_tokens=5 --param=K=3 -v"),
     ],
@@ -103,7 +104,7 @@ def test_a_workers_secret_reaches_no_cause_page_or_attribute():
         "w.py",
         "def f(b, auth):\n    assert len(b) > 1, auth['password']\n    return [1] * len(b)\n",
     )
-    worker = ["--python", "w.py:f", "--param", 'auth={"password": "hush-hush-hush"}']
+    worker = ["--python", "w.py:f", "--param", 'auth={"password": "hush-h\u00fcsh"}']
     cli("run -i in.txt -o out.h5 --shards 1 --batch-size 1", *worker, status=1)
     cli("run --batch-size 1", status=1)
     assert "hush" not in gpushard.report().read_text() + json.dumps(provenance())
@@ -115,6 +116,14 @@ def test_the_files_that_a_sheet_names_are_hashed():
     rows(), write("ref.fa", "ref"), write("s.csv", "name,path,ref\nx,in.txt,ref.fa\n")
     cli("run --sheet s.csv -- cat")
     assert [file["sha256"] for file in provenance()[0]["files"]] == [sha256("ref.fa")]
+
+
+def test_a_run_is_current_while_any_of_its_samples_is_kept():
+    line = "run --each -i in --rerun-changed -- cat"
+    for name, text in (("a", "1\n"), ("b", "2\n"), ("b", "33\n")):
+        write(f"in/{name}.txt", text)
+        cli(line)
+    assert [run["is_current"] for run in provenance()] == [True, False, True]
 
 
 def test_a_history_that_cannot_be_written_does_not_stop_a_run():

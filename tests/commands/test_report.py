@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from support.helpers import JOB, cli, python, read, rows, sh, write
+from support.helpers import JOB, cli, python, read, result_of, rows, sh, write
 from support.histories import Simulation, simulate
 from support.places import DATA
 
@@ -44,7 +44,7 @@ def test_the_first_sentence_names_the_cause(simulation, expected):
 
 
 WORKERS = """
-    import os, time
+    import atexit, time
     def decode(line):
         time.sleep(0.2)
         return line
@@ -55,6 +55,10 @@ WORKERS = """
             time.sleep(4)
         def __call__(self, batch):
             return batch
+    def lingers(batch):
+        atexit.unregister(time.sleep)
+        atexit.register(time.sleep, 4)
+        return batch
 """
 ONE_BAD_GPU = sh("cat; if [ $CUDA_VISIBLE_DEVICES = 1 ]; then sleep 8; else sleep 0.2; fi")
 
@@ -82,6 +86,14 @@ def test_a_gpu_with_a_shorter_span_is_not_taken_for_a_slow_one(two_gpus):
     assert "slow GPU" not in verdict()
 
 
+@pytest.mark.processes
+def test_a_worker_that_is_slow_to_end_is_not_idle():
+    rows(), write("w.py", WORKERS)
+    cli("run -i in.txt --python w.py:lingers")
+    idle = re.search(r"<dt>(\d+)% idle", gpushard.report().read_text())
+    assert not idle or int(idle[1]) < 15
+
+
 @pytest.mark.parametrize("job", sorted(DATA.glob("frozen-*/*")), ids=lambda path: path.name)
 def test_every_frozen_job_gets_a_report(job):
     shutil.copytree(job, ".", dirs_exist_ok=True)
@@ -92,6 +104,7 @@ def test_a_failed_merge_is_not_reported_as_done():
     rows()
     cli("run -i in.txt", *python("[{'x': float('inf')}] * len(b)"))
     cli("merge -o out.jsonl", status=None)
+    cli("run")
     assert not os.path.exists("out.jsonl")
     assert 'class="state failed"' in gpushard.report().read_text()
 
@@ -117,6 +130,8 @@ def test_a_damaged_history_does_no_harm():
         file.write_bytes(file.read_bytes()[:50])
     write(JOB / "history/x.json", "[1]")
     assert "No run has recorded 4 results" in gpushard.report().read_text()
+    result_of(0).write_text(result_of(0).read_text().upper())
+    assert "shard 0 is damaged" in gpushard.report().read_text()
 
 
 def test_a_killed_run_gets_the_results_that_it_did_not_record():

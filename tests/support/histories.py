@@ -67,7 +67,8 @@ def simulate(folder, simulation):
         "simulated", version("gpushard"), "run", "gpushard run", ".", "node0",
         time.time() - end - simulation.merging, end + simulation.merging, "done",
         workers=list(map(_worker, range(simulation.gpus))), result_folder=results.number,
-        computing_from=1, computing_until=end, loading_seconds=simulation.loading * simulation.gpus,
+        output="out", computing_from=1, computing_until=end,
+        loading_seconds=simulation.loading * simulation.gpus,
     )  # fmt: skip
     history.save(job, record)
     for first in range(0, len(events), 100):

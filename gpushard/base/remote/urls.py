@@ -6,7 +6,7 @@ from gpushard.base.errors import UsageError
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.:-]*://")
 #: A user and password, as in ftp://user:password@host. Azure's container@account has no colon.
-_PASSWORD = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*@")
+_PASSWORD = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*@(?:[^/@\s]*@)*")
 #: The token of https://token@host.
 _WEB_USER = re.compile(r"(?:(?<=http://)|(?<=https://))[^/@\s]+@")
 #: A query such as ?X-Amz-Signature=..., which often is a credential. A lone ? is a wildcard.

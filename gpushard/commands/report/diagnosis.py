@@ -67,7 +67,7 @@ def _lost_time(shares: Seconds, worker: WorkerTraits, *, used_spans: bool) -> It
         start_up_remedy = "load the model faster, or give each worker more records, as with --each"
     # For each use: what limited the speed, what took the time, and the remedy.
     texts = {
-        TimeUse.STARTING: ("Start-up", "starting the worker took", start_up_remedy),
+        TimeUse.STARTING: ("Start-up", "starting and ending the worker took", start_up_remedy),
         TimeUse.PREPARING: (
             "Decoding",
             "waiting for the preparers took",
@@ -90,9 +90,9 @@ def _lost_time(shares: Seconds, worker: WorkerTraits, *, used_spans: bool) -> It
             "raise --shards, or use fewer GPUs",
         ),
         TimeUse.SPLITTING: (
-            "Splitting",
-            "checking and splitting the input took",
-            "run `gpushard split` before you take the GPUs",
+            "The work before the first shard",
+            "checking the input and the worker's files, and any splitting, took",
+            "split beforehand with `gpushard split`, and watch no large file without need",
         ),
         TimeUse.MERGING: (
             "Merging",

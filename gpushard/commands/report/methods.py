@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from gpushard.base import console
 from gpushard.base.json_types import JsonObject
@@ -49,13 +49,14 @@ def _describe_work(status: JsonObject, runs: Sequence[RunRecord], worker: str | 
         steps = f" for {console.count(training['step'], 'step')}" if training["step"] else ""
         unfinished = "" if training["state"] == "done" else " The training did not finish."
         return f"The model was trained{steps} with {program}.{unfinished}"
+    workers = _listed(f"`{label}`" for label in [*(run.worker for run in runs), worker] if label)
     shards = status["shards"]
     part = console.count(shards["total"], "shard")
     if shards["done"] < shards["total"]:
         part = f"only {shards['done']:,} of the input's {part}"
     return (
         f"{console.count(status['records_in'], 'record')}, in {part}, were processed by "
-        f"`{worker}` under {program}, and gave {console.count(status['records_out'], 'result')}."
+        f"{workers} under {program}, and gave {console.count(status['records_out'], 'result')}."
     )
 
 
@@ -95,18 +96,24 @@ def _describe_software(runs: Sequence[RunRecord]) -> str:
 
 
 def _describe_files(runs: Sequence[RunRecord]) -> str:
-    files = list(dict.fromkeys(_hashed_files(runs)))
-    parts = [f"{name} has the SHA-256 {sha256}" for name, sha256 in files[:_MAX_FILES]]
+    files = list(_hashes_by_path(runs).items())
+    parts = [
+        f"{os.path.basename(path)} had the SHA-256 {', and later '.join(hashes)}"
+        for path, hashes in files[:_MAX_FILES]
+    ]
     if len(files) > _MAX_FILES:
         parts.append(f"the report lists {len(files) - _MAX_FILES:,} more")
     return f"Of its files, {_listed(parts)}." if parts else ""
 
 
-def _hashed_files(runs: Sequence[RunRecord]) -> Iterator[tuple[str, str]]:
+def _hashes_by_path(runs: Sequence[RunRecord]) -> dict[str, list[str]]:
+    """Return the successive checksums of each file."""
+    hashes: dict[str, list[str]] = {}
     for run in runs:
         for file in run.files:
-            if file["sha256"]:
-                yield os.path.basename(file["path"]), file["sha256"]
+            if file["sha256"] and file["sha256"] not in hashes.setdefault(file["path"], []):
+                hashes[file["path"]].append(file["sha256"])
+    return hashes
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -26,6 +26,7 @@ from gpushard.commands.report.timeline import Lane, Timeline
 from gpushard.commands.snapshots import Snapshot
 from gpushard.job import generations, history, sheet_rows, skipped
 from gpushard.job.history import RunRecord, RunState
+from gpushard.merger import destination
 from gpushard.runner import causes
 from gpushard.runner.workers import worker_table
 
@@ -67,14 +68,13 @@ def _shard_values(snapshot: Snapshot, status: JsonObject) -> JsonObject:
     timeline = timelines.build(snapshot)
     by_lane = [time_use.of_lane(lane) for lane in timeline.lanes]
     seconds = time_use.added([*by_lane, time_use.of_runs(timeline)])
-    kept_tokens = {history.token_of(receipt.file) for receipt in snapshot.receipts}
     worker = _worker_label(snapshot, status)
     values: JsonObject = {
         "worker": worker,
         "verdict": diagnosis.explain(timeline, seconds, _worker_traits(snapshot)),
         "timeline": timeline,
         "shares": _shares(seconds),
-        "devices": list(map(partial(_device_row, kept_tokens), timeline.lanes, by_lane)),
+        "devices": list(map(partial(_device_row, snapshot.tokens), timeline.lanes, by_lane)),
         "failed": _grouped_by_cause(status["failed"]),
         "retried": _retried(timeline, status),
         "skips": skipped.list_skips(snapshot.receipts),
@@ -105,6 +105,8 @@ def _state(status: JsonObject, snapshot: Snapshot) -> JsonObject:
     runs = [run for run in snapshot.current_records if run.subcommand != "train"]
     if any(run.state == RunState.RUNNING for run in runs):
         return {"name": "running", "cause": None}
+    # A command that neither computes nor writes a file leaves the job as it was.
+    runs = [run for run in runs if run.workers or run.output not in (None, destination.STDOUT)]
     last_run = max(runs, key=lambda run: run.started + run.seconds, default=None)
     if last_run is None or last_run.state == RunState.DONE:
         return {"name": state, "cause": None}

@@ -21,6 +21,8 @@ from gpushard.merger.results import Result
 from gpushard.training import folder as training_folder
 
 _LINES = 10
+#: A larger result is quoted without being verified, which would take too long.
+_MAX_VERIFIED_BYTES = 1 << 30
 #: The charts of a training: the label of each, and the columns of history.tsv that it draws.
 _CURVES = {
     "loss": ("loss", "validation_loss"),
@@ -54,6 +56,9 @@ def of_results(snapshot: Snapshot) -> Preview | None:
         dataset.job.cleaned_mark(origin.generation.folder)
     ):
         return Preview("The shards' results were removed by `merge --clean`.")
+    result = Result(receipt, origin.generation.results(origin.job).path)
+    if receipt.size <= _MAX_VERIFIED_BYTES and (problem := result.find_damage()):
+        return Preview(f"The result of shard {shard:,}{of_sample} is damaged: {problem}.")
     lines = excerpts.first_lines(origin, replace(receipt, shard=shard), _LINES)
     if not lines:
         return Preview("The results cannot be shown as text.")

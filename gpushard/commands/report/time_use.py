@@ -11,7 +11,7 @@ class TimeUse(StrEnum):
     """A way to spend a worker's time. The value is its name on the page."""
 
     COMPUTING = "computing"
-    STARTING = "starting"
+    STARTING = "starting and ending"
     PREPARING = "waiting for preparers"
     WAITING = "waiting for input"
     STORING = "storing and scheduling"
@@ -34,11 +34,9 @@ def of_runs(timeline: Timeline) -> Seconds:
     splitting = 0.0
     merging = 0.0
     for run in timeline.runs:
-        if run.computing_from is None:
-            merging += run.seconds * len(timeline.lanes)
-            continue
-        splitting += run.computing_from * len(run.workers)
-        merging += (run.seconds - (run.computing_until or run.seconds)) * len(run.workers)
+        splitting += (run.computing_from or 0) * len(run.workers)
+        if run.output and run.computing_until:
+            merging += ((run.merging_until or run.seconds) - run.computing_until) * len(run.workers)
     return {TimeUse.SPLITTING: splitting, TimeUse.MERGING: merging}
 
 
@@ -66,7 +64,9 @@ def _of_track(track: Track) -> Seconds:
         last_end = max(track.start, track.last_end)
         busy = last_end - track.start
         if track.unfinished_since is None:
-            seconds[TimeUse.IDLE] = track.end - last_end
-            busy += seconds[TimeUse.IDLE]
+            closing = min(track.closing_seconds, track.end - last_end)
+            seconds[TimeUse.STARTING] += closing
+            seconds[TimeUse.IDLE] = track.end - last_end - closing
+            busy += track.end - last_end
     seconds[TimeUse.STORING] = max(0.0, busy - sum(seconds.values()))
     return seconds

@@ -37,6 +37,8 @@ class Track:
     #: When the worker was available. Both are None if the track is made from receipts alone.
     start: float | None = None
     end: float | None = None
+    #: How much of that time went to ending the workers.
+    closing_seconds: float = 0.0
     loadings: list[Loading] = field(default_factory=list)
     successes: list[Success] = field(default_factory=list)
     failures: list[FailedAttempt] = field(default_factory=list)
@@ -157,7 +159,8 @@ def _adopt_last_results(track: Track, successes: Sequence[Success]) -> list[Succ
 
 def _read_tracks(snapshot: Snapshot, run: RunRecord) -> list[Track]:
     end = run.computing_until or run.seconds
-    tracks = [Track(run.started, run.computing_from or 0.0, end) for _ in run.workers]
+    closing = end - (run.closing_from or end)
+    tracks = [Track(run.started, run.computing_from or 0.0, end, closing) for _ in run.workers]
     for event in history.read_events(snapshot.job, run):
         track = tracks[event.lane]
         track.end = max(track.end or 0, event.end)  # Events are saved more often than the record.
