@@ -92,7 +92,7 @@ INPUTS = {
     "hive": (make_hive, "--format parquet", "b", "out.parquet", False),
     "saved": (make_saved_dataset, "", "b", "out.hf", False),
     "in.tar": (
-        lambda n: write_samples(n, samples(400)),
+        lambda n: write_samples(n, samples(40, size=9000)),
         "--format webdataset --files",
         "b",
         "o",
