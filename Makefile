@@ -39,6 +39,10 @@ onnx-card: $(READY)
 one-package:
 	rm -rf build/package && mkdir -p build/package
 	cp -r gpushard build/package && cp -r splitter runner merger build/package/gpushard
+	@# A run records gpushard's version, which it reads from the package's metadata.
+	mkdir build/package/gpushard.dist-info
+	{ echo 'Name: gpushard'; sed -n 's/^version = "\(.*\)"$$/Version: \1/p' pyproject.toml; } \
+		> build/package/gpushard.dist-info/METADATA
 
 lint: $(READY) one-package
 	$(BIN)/ruff check .
