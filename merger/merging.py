@@ -1,7 +1,6 @@
 """Verify one generation's results and merge them. The output appears whole or not at all."""
 
 import os
-import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -351,31 +350,20 @@ def _provenance(origin: ResultOrigin, results: Sequence[Result]) -> dict[str, ob
     plan = origin.plan
     receipts = [result.receipt for result in results]
     identity = origin.generation.identity
-    arguments = {name: _without_secrets(value) for name, value in identity.arguments.items()}
+    arguments = {
+        name: redaction.redact_flag_value(value) for name, value in identity.arguments.items()
+    }
     return {
         "inputs": [
             {"path": entry.name, "size": entry.size, "sample": entry.version or entry.sample}
             for entry in plan.inputs
         ],
-        "worker": _without_secrets(origin.worker),
+        "worker": redaction.redact_flag_value(origin.worker),
         "identity": asdict(replace(identity, arguments=arguments)),
         "shards": len(plan.shards),
         "missing_shards": _missing_shards(plan, results),
         "kept_shards": generations.kept_shards(origin.generation, receipts),
     }
-
-
-def _without_secrets(value: object) -> object:
-    """Mask the secrets in the value of a worker's flag, which may be a list or a command line."""
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return redaction.redact_arguments(value)
-    if not isinstance(value, str):
-        return value
-    with suppress(ValueError):  # The text has an unmatched quote, so it is no command line.
-        arguments = shlex.split(value)
-        masked = redaction.redact_arguments(arguments)
-        return value if masked == arguments else shlex.join(masked)
-    return redaction.redact(value)
 
 
 def _mark_damaged(

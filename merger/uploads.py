@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import xxhash
 
@@ -21,8 +20,6 @@ from gpushard.base.remote.stores import Stamp
 from gpushard.base.remote.writing import Upload
 from gpushard.base.storage import SUCCESS
 from gpushard.job import Job, filelists, plan as plans
-
-T = TypeVar("T")
 
 #: The files without which a folder is no Parquet dataset, saved dataset, Zarr or N5 array.
 _MARKERS = (SUCCESS, "state.json", "zarr.json", ".zarray", ".zattrs", "attributes.json")
@@ -138,11 +135,11 @@ class RemoteTarget:
                     writing.put(local_files[name], self._url_of(name))
 
             if len(local_files) <= _MAX_UNCOMMITTED:
-                _for_each(upload, local_files)
+                stores.for_each(upload, local_files)
             check_current()
             self._make_room(force=force)
-            _for_each(commit, [name for name in local_files if name not in _MARKERS])
-            _for_each(commit, [name for name in local_files if name in _MARKERS])
+            stores.for_each(commit, [name for name in local_files if name not in _MARKERS])
+            stores.for_each(commit, [name for name in local_files if name in _MARKERS])
         versions = {name: stamp.version for name, stamp in self._existing().items()}
         versions = {name: versions.get(name, "") for name in local_files}
         storage.replace_json(record_path, asdict(replace(upload_record, versions=versions)))
@@ -157,11 +154,13 @@ class RemoteTarget:
         others = [name for name in existing if name and name not in _MARKERS]
         if are_ours:
             for names in (markers, others):
-                _for_each(lambda name: writing.delete(self._url_of(name)), names)
+                stores.for_each(lambda name: writing.delete(self._url_of(name)), names)
         elif markers or others:
             old_url = f"{self._url}.old-{secrets.token_hex(3)}"
             for names in (markers, others):
-                _for_each(lambda name: writing.move(self._url_of(name), f"{old_url}/{name}"), names)
+                stores.for_each(
+                    lambda name: writing.move(self._url_of(name), f"{old_url}/{name}"), names
+                )
             console.notice(f"The folder that was at {self._url} is now {old_url}.")
 
     def _existing(self) -> dict[str, Stamp]:
@@ -212,11 +211,6 @@ class RemoteTarget:
 
 def _name_within(draft: Path, file: Path) -> str:
     return "" if file == draft else str(file.relative_to(draft))
-
-
-def _for_each(function: Callable[[T], object], items: Iterable[T]) -> None:
-    for _ in stores.concurrently(function, items):
-        pass
 
 
 def _checksum(file: RemoteFile) -> str:

@@ -36,8 +36,7 @@ def fetch(names: Sequence[NamedInput], folder: Path) -> list[NamedInput]:
         f"Copying {remote_names} ({console.size(size)}) into the job folder, once, because this "
         "format cannot be read by range."
     )
-    for _ in stores.concurrently(lambda download: download[0].download(download[1]), downloads):
-        pass
+    stores.for_each(lambda download: download[0].download(download[1]), downloads)
     for named in local_names:
         inspection.check(named.path)
     return local_names

@@ -57,10 +57,11 @@ def list_inputs(
             members.append(ListedFile(len(entries), file, relative_path, features))
             entries.append(inputs.fingerprint(job, file))
         # A later save may list other files or features, and leave the data files as they are.
-        for name in (saved_datasets.STATE, saved_datasets.INFO) if is_saved_dataset else ():
-            description = files.find_in(named.folder, name)
-            assert description
-            entries.append(inputs.fingerprint(job, description))
+        if is_saved_dataset:
+            for name in (saved_datasets.STATE, saved_datasets.INFO):
+                description = files.find_in(named.folder, name)
+                assert description
+                entries.append(inputs.fingerprint(job, description))
     counts = Counter(entry.path for entry in entries)
     for name, count in counts.most_common(1):
         if count > 1:

@@ -73,6 +73,19 @@ def redact_arguments(arguments: Iterable[str]) -> list[str]:
     return shown
 
 
+def redact_flag_value(value: object) -> object:
+    """Mask the secrets in the value of a worker's flag, which may be a list or a command line."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return redact_arguments(value)
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):  # The text has an unmatched quote, so it is no command line.
+        arguments = shlex.split(value)
+        masked = redact_arguments(arguments)
+        return value if masked == arguments else shlex.join(masked)
+    return redact(value)
+
+
 def redact_command(arguments: Iterable[str]) -> str:
     """Return a command line without secrets, and without the values of the variables it sets."""
     secrets = known_secrets()

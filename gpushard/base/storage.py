@@ -224,6 +224,14 @@ def chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
+def read_ranges(stream: BinaryIO, ranges: Iterable[range]) -> Iterator[bytes]:
+    """Yield the given byte ranges of a stream in pieces of up to `CHUNK` bytes."""
+    for byte_range in ranges:
+        stream.seek(byte_range.start)
+        for start in byte_range[::CHUNK]:
+            yield stream.read(min(CHUNK, byte_range.stop - start))
+
+
 def files_under(path: Path) -> list[Path]:
     """Return the sorted files at any depth in a folder. For a file, return `[path]`."""
     if not path.is_dir():

@@ -59,7 +59,7 @@ def keys_of(command: click.Command) -> dict[str, click.Parameter | None]:
         if isinstance(parameter, click.Argument):
             keys[_POSITIONAL_KEYS[str(parameter.name)]] = parameter
         for spelling in (*parameter.opts, *parameter.secondary_opts):
-            if spelling.startswith("--") and spelling != "--config":
+            if spelling.startswith("--"):
                 keys[_key_for(spelling)] = parameter
     if command.context_settings.get("allow_extra_args"):
         keys[COMMAND] = None
@@ -83,7 +83,7 @@ def read(
     """
     keys = keys_of(commands[name])
     settings = _settings_for(path, _load(path), name, commands)
-    overruled = set(given).union(*(group for group in _ALTERNATIVES if group & given.keys()))
+    overruled = set(given) | _alternatives_to(given)
     job_limit = settings.pop(_LIMIT, None) if name in _FOLLOW_LIMIT else None
     if job_limit is not None and type(job_limit) is not int:
         raise UsageError(f"{path}: {_LIMIT} must be a whole number, without quotes.")
@@ -105,6 +105,11 @@ def read(
         else:
             arguments.positionals.extend(_words(place, value))
     return arguments
+
+
+def _alternatives_to(settings: Mapping[str, object]) -> set[str]:
+    """Return all keys of each set in `_ALTERNATIVES` from which `settings` have a key."""
+    return set().union(*(group for group in _ALTERNATIVES if group & settings.keys()))
 
 
 def _load(path: str) -> dict[str, object]:
@@ -142,7 +147,7 @@ def _settings_for(
             f"`{name}` leaves these keys of {path} to other commands: {', '.join(ignored)}."
         )
     own = tables.get(name, {})
-    replaced = set().union(*(group for group in _ALTERNATIVES if group & own.keys()))
+    replaced = _alternatives_to(own)
     settings = {key: value for key, value in shared.items() if key in applicable - replaced} | own
     if _PARAM in own and _PARAM in shared:
         own_params = list(_params(f"{path}: {_PARAM}", own[_PARAM], given=None))

@@ -3,11 +3,11 @@
 import os
 from dataclasses import replace
 
-from gpushard.base import UsageError, console
+from gpushard.base import UsageError, console, storage
 from gpushard.base.remote import urls
 from gpushard.commands.options import RunRequest
 from gpushard.formats import format_table
-from gpushard.job import Plan
+from gpushard.job import Job, Plan, plan as plans
 from gpushard.merger import destination
 from gpushard.splitter import input_names, patterns
 
@@ -42,8 +42,11 @@ def job_folder(job: str, limit: int) -> str:
     return folder if folder.endswith(_mark("-", limit)) else folder + _mark("-", limit)
 
 
-def follow_plan(request: RunRequest, plan: Plan) -> RunRequest:
+def follow_plan(request: RunRequest, job: Job) -> RunRequest:
     """Adapt a request without --limit to the job's saved plan, which may be limited."""
+    if not storage.exists(job.plan):
+        return request
+    plan = plans.load(job)
     limit = plan.options.get("limit")
     if limit is None or request.splitting.limit:
         return request
@@ -81,12 +84,11 @@ def output_name(output: str, limit: int) -> str:
     if os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output):
         raise UsageError(f"The output {output} is not a plain file. For standard output, use -o -.")
     stem, suffix = os.path.splitext(name)
-    if format_table.for_file_name(name).compression:
+    format = format_table.for_file_name(name)
+    if format.compression:
         stem, inner_suffix = os.path.splitext(stem)
         suffix = inner_suffix + suffix
-    is_plain_folder = (
-        output.endswith("/") and format_table.for_file_name(name) is format_table.LINES
-    )
+    is_plain_folder = output.endswith("/") and format is format_table.LINES
     if is_plain_folder or "}" in suffix:  # The dot of {sheet.tissue} begins no suffix either.
         stem, suffix = name, ""
     ending = "/" if output.endswith("/") else ""

@@ -63,8 +63,7 @@ def run_job(request: RunRequest, subcommand: str = "run") -> Job:
     recorder = Recorder([subcommand, *arguments])
     request = limited.apply(request)
     job = Job.at(request.paths.job)
-    if storage.exists(job.plan):
-        request = limited.follow_plan(request, plans.load(job))
+    request = limited.follow_plan(request, job)
     worker = check_request(job, request)
     with slot_opener(job, request, worker) as open_slots:
         job, plan = ensure_plan(job, request, worker)
@@ -94,11 +93,10 @@ def _files_to_hash(job: Job, plan: Plan, worker: IdentifiedWorker) -> Iterator[D
     yield from worker.files
     with suppress(OSError, Error):  # The run itself reports a file that has gone.
         yield from user_code.saved_functions(worker.spec)
-        if plan.options.get("from_sheet"):
-            samples = (plans.load(sample.job) for sample in datasets.list_datasets(job, plan))
-            paths = {path for sample in samples for path in sample.options.get("row_files", ())}
-            for path in sorted(paths):
-                yield Dependency.from_paths(path, [Path(path)], Role.DATA)
+        samples = sheet_rows.sample_plans(job, plan)
+        paths = {path for sample in samples for path in sample.options.get("row_files", ())}
+        for path in sorted(paths):
+            yield Dependency.from_paths(path, [Path(path)], Role.DATA)
 
 
 def _compute_and_merge(
@@ -303,8 +301,7 @@ def _check_sheet_placeholders(job: Job, plan: Plan, worker: WorkerSpec) -> None:
     """Reject a placeholder for a missing column, or for a cell that a command might execute."""
     rows: list[sheet_rows.Row | None] = [None]
     if plan.options.get("from_sheet"):
-        samples = datasets.list_datasets(job, plan)
-        rows = [sheet_rows.row_of(plans.load(sample.job)) for sample in samples]
+        rows = [sheet_rows.row_of(sample) for sample in sheet_rows.sample_plans(job, plan)]
     command = worker.options(CommandOptions)
     params.check_sheet_types(worker.options(CodeOptions).params, rows)
     for row in rows:

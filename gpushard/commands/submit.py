@@ -21,7 +21,7 @@ from gpushard.commands import (
     worker_generation,
 )
 from gpushard.commands.options import RunRequest
-from gpushard.job import Generation, Job, Plan, datasets, generations, plan as plans
+from gpushard.job import Generation, Job, Plan, datasets, generations
 from gpushard.merger import destination, merging
 from gpushard.runner import identity
 from gpushard.runner.clusters import slurm, slurm_scripts
@@ -64,8 +64,7 @@ def submit_job(
     """
     request.trying.reject("submit")
     job = Job.at(request.paths.job)
-    if storage.exists(job.plan):
-        request = limited.follow_plan(request, plans.load(job))
+    request = limited.follow_plan(request, job)
     options = _with_gpus_per_task(options, request.devices)
     _check_request(job, request, options)
     worker = run.check_request(job, request, elsewhere=bool(options.setup))

@@ -7,7 +7,6 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -58,7 +57,7 @@ def read(
     with (
         reading(file),
         files.open_file(file, [[byte_range] for byte_range in ranges]) as stream,
-        closing(io.BufferedReader(BlockStream(_read_ranges(stream, ranges)))) as selected,
+        closing(io.BufferedReader(BlockStream(storage.read_ranges(stream, ranges)))) as selected,
     ):
         for batch in pa.ipc.open_stream(selected):
             yield from checked_slices(batch, columns)
@@ -74,13 +73,6 @@ def _needed_for(messages: Sequence[IpcMessage], groups: Sequence[int]) -> list[I
         for message in messages
         if message in selected or (message.kind != BATCH and message.stop <= end)
     ]
-
-
-def _read_ranges(stream: BinaryIO, ranges: Iterable[range]) -> Iterator[bytes]:
-    for byte_range in ranges:
-        stream.seek(byte_range.start)
-        for start in byte_range[:: storage.CHUNK]:
-            yield stream.read(min(storage.CHUNK, byte_range.stop - start))
 
 
 def checked_slices(batch: pa.RecordBatch, columns: Sequence[str] | None) -> Iterator[Table]:

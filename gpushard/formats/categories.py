@@ -31,11 +31,12 @@ def narrow_columns(schema: Schema) -> list[str]:
 
 def overflowing_columns(names: Iterable[str], tables: Iterable[Table]) -> set[str]:
     """Return those of the named columns whose codes cannot number all of the tables' categories."""
-    seen: dict[str, list[Array]] = {
-        name: [] for name in names
-    }  # Arrays with all categories so far.
+    # For each column, arrays that hold all of its categories so far.
+    seen: dict[str, list[Array]] = {name: [] for name in names}
+    if not seen:
+        return set()
     overflowing: set[str] = set()
-    for table in tables if seen else ():
+    for table in tables:
         for name in seen.keys() - overflowing:
             # Taking no row keeps the categories, and frees the rest.
             chunks = [chunk.take(pa.array([], pa.int32())) for chunk in table[name].chunks]

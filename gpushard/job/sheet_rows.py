@@ -27,12 +27,18 @@ def row_of(plan: Plan) -> Row | None:
     return row
 
 
-def all_cells(job: Job, plan: Plan) -> Iterator[str]:
-    """Yield COLUMN=CELL for every cell of a job's sheet. Yield nothing if there is no sheet."""
+def sample_plans(job: Job, plan: Plan) -> Iterator[Plan]:
+    """Yield the plan of each sample of a job's sheet. Yield nothing if there is no sheet."""
     if plan.options.get("from_sheet"):
         for sample in datasets.list_datasets(job, plan):
-            row = row_of(plans.load(sample.job)) or {}
-            yield from (f"{column}={text}" for column, text in row.items())
+            yield plans.load(sample.job)
+
+
+def all_cells(job: Job, plan: Plan) -> Iterator[str]:
+    """Yield COLUMN=CELL for every cell of a job's sheet. Yield nothing if there is no sheet."""
+    for sample_plan in sample_plans(job, plan):
+        row = row_of(sample_plan) or {}
+        yield from (f"{column}={text}" for column, text in row.items())
 
 
 def cell(row: Row | None, column: str) -> str:

@@ -198,7 +198,7 @@ def _names_by_folders(
     """Join each input's folders and own name, without what all inputs begin or end with.
 
     So run/liver/pass/reads.fq and run/brain/pass/reads.fq are liver and brain. The folders below a
-    searched folder are kept even if all inputs share them, so that new samples rename no others.
+    searched folder are kept even if all inputs share them, which makes later renames rarer.
     """
     folders = [PurePath(os.path.abspath(named.path)).parent for named in inputs]
     top = os.path.commonpath([*folders, *(os.path.abspath(named.path) for named in searched)])

@@ -119,7 +119,9 @@ def _holds_a_row(cell: str, columns: Sequence[str]) -> bool:
     """Return whether a line of a cell has the sheet's columns, with a path that has no spaces."""
     position = next((n for n, column in enumerate(columns) if column in _PATH_TITLES), 0)
     lines = cell.splitlines()
-    for line in lines if len(lines) > 1 else ():
+    if len(lines) < 2:
+        return False
+    for line in lines:
         for delimiter in _DELIMITERS:
             cells = line.split(delimiter)
             if len(cells) > max(1, position) and re.fullmatch(r"\S+", cells[position]):

@@ -193,10 +193,11 @@ def _replan_changed_samples(
 def _warn_of_renamed_samples(old_plan: Plan, new_plan: Plan) -> None:
     """Warn if an input has a new name, because its earlier output would then repeat its records."""
     old_names, new_names = _sample_names(old_plan), _sample_names(new_plan)
+    names_in_use = set(new_names.values())
     renames = [
         f"{old_names[path]} is now {name}"
         for path, name in new_names.items()
-        if path in old_names and old_names[path] not in new_names.values()
+        if path in old_names and old_names[path] not in names_in_use
     ]
     if renames:
         console.warn(

@@ -40,8 +40,7 @@ class ObjectSource(FilesSource):
 
     def check_untouched(self, index: int) -> None:
         if not stores.pins_reads(self._entry(index).url):
-            for _ in stores.concurrently(RemoteFile.check_unchanged, self._objects(index)):
-                pass
+            stores.for_each(RemoteFile.check_unchanged, self._objects(index))
 
     def _may_have_new_files(self) -> bool:
         return True
@@ -75,9 +74,13 @@ class ObjectSource(FilesSource):
     ) -> Iterator[tuple[str, RemoteFile]]:
         """Yield the path and the object of each index of a file that --glob has left out."""
         folder = self._listed_folders.get(self.plan.shards[index].input)
+        if not folder:
+            return
         for path in indexes.index_names(entry.path):
+            if path not in folder.objects:
+                continue
             is_record = self._new_scan().matches(path.rpartition("/")[2], path)
-            if folder and not is_record and path in folder.objects:
+            if not is_record:
                 yield path, folder.file(path)
 
     def _contents(self, index: int) -> Iterator[bytes]:

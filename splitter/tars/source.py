@@ -47,10 +47,7 @@ class TarSource(Source):
             for sample in webdataset.samples(stream, shard.start, shard.stop):
                 tally.records += 1
                 # Only members are sent. Most programs would stop at empty blocks between them.
-                for member_range in sample.ranges:
-                    stream.seek(member_range.start)
-                    for start in member_range[:: storage.CHUNK]:
-                        yield stream.read(min(storage.CHUNK, member_range.stop - start))
+                yield from storage.read_ranges(stream, sample.ranges)
         yield webdataset.END
 
     def plan_subset(self, ends: Sequence[int], input_number: int | None = None) -> Plan:

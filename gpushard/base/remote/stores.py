@@ -21,7 +21,6 @@ R = TypeVar("R")
 
 #: The number of requests that one process has under way at once.
 CONCURRENT_REQUESTS = 32
-_S3_SCHEMES = ("s3",)
 #: The keys under which fsspec's file systems report what changes with an object's content.
 _VERSION_KEYS = ("ETag", "etag", "generation", "Content-MD5", "Digest", "mtime", "last_modified")
 
@@ -49,12 +48,12 @@ def connect(url: str) -> tuple[Any, str]:
 def _open_filesystem(root: str, _owner_pid: int) -> Any:
     """Connect to a bucket or host. `_owner_pid` is a cache key, so a fork gets its own."""
     scheme = urls.scheme_of(root)
-    extras.require("cloud", "fsspec", *(["s3fs"] if scheme in _S3_SCHEMES else []))
+    extras.require("cloud", "fsspec", *(["s3fs"] if scheme == "s3" else []))
     import fsspec
 
     # A cached listing would hide that an object has changed.
     options: dict[str, object] = {"use_listings_cache": False, "skip_instance_cache": True}
-    if scheme in _S3_SCHEMES:
+    if scheme == "s3":
         configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
         options["config_kwargs"] = {"max_pool_connections": 2 * CONCURRENT_REQUESTS, **configured}
         options["local_expiry_check"] = True  # See `read_range`.
@@ -110,7 +109,7 @@ def check_bucket(url: str) -> None:
     """Raise an error if a URL's bucket does not exist."""
     scheme, _, path = url.partition("://")
     bucket = path.partition("/")[0]
-    if scheme in _S3_SCHEMES and look_up(f"{scheme}://{bucket}") is None:
+    if scheme == "s3" and look_up(f"{scheme}://{bucket}") is None:
         raise InputError(f"The bucket {bucket} of {url} does not exist.")
 
 
@@ -143,7 +142,7 @@ def match(pattern: str) -> dict[str, Stamp | None]:
 
 def pins_reads(url: str) -> bool:
     """Return whether `read_range` fails for an object that is no longer the expected version."""
-    return urls.scheme_of(url) in _S3_SCHEMES
+    return urls.scheme_of(url) == "s3"
 
 
 def read_range(url: str, stamp: Stamp, start: int, stop: int) -> bytes:
@@ -172,6 +171,12 @@ def concurrently(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from parallel.mapped(call, items, pool, CONCURRENT_REQUESTS)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def for_each(function: Callable[[T], object], items: Iterable[T]) -> None:
+    """Call `function` for the items concurrently, and return when every call has ended."""
+    for _ in concurrently(function, items):
+        pass
 
 
 def in_background(request: Callable[..., R], *arguments: object) -> Future[R]:

@@ -56,8 +56,7 @@ def discarding_on_failure() -> Iterator[list[Upload]]:
     try:
         yield uploads
     except Exception:
-        for _ in stores.concurrently(Upload.discard, uploads):
-            pass
+        stores.for_each(Upload.discard, uploads)
         raise
 
 
