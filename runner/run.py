@@ -207,6 +207,7 @@ def make_work(
         options,
         stays_loaded=worker_table.kind_of(worker.spec).stays_loaded,
         may_leave=False,
+        is_in_batch_job=batch_systems.enclosing_scheduler() is not None,
         check_dependencies=lambda: Watch(job, generation.number, expected).check(),
     )
 

@@ -50,6 +50,8 @@ class Work:
     #: Whether the run may end once other live runs hold all remaining shards. An array task does
     #: so, to avoid holding its GPUs while the other tasks finish.
     may_leave: bool
+    #: Whether the run is inside a batch scheduler's job, which may be cancelled or pre-empted.
+    is_in_batch_job: bool = False
     #: Called with each new receipt. It may end the run by raising.
     on_result: Callable[[Receipt], None] = lambda _: None
     #: With --each, returns the number of the sample that a shard belongs to.
@@ -298,19 +300,28 @@ class Pool:
     # Handling replies
 
     def _receive(self, slot: Slot, reply: Reply) -> None:
-        """Handle a reply, but delay it for a moment if it reports an unexpected stop signal.
+        """Handle a reply, but delay it for a moment if a stop signal may be its cause.
 
-        A batch scheduler signals all of a job's processes at once. If the run is about to get the
-        same signal, the worker has not failed.
+        If the run is about to get the same signal, the worker has not failed.
         """
         should_be_running = slot.process is not None and not slot.process.closing
-        if should_be_running and _reports_stop_signal(reply):
+        if should_be_running and self._may_follow_stop_signal(reply):
             due = self._clock() + _SHARED_SIGNAL_SECONDS
             self._delayed.append(_DelayedReply(due, slot, slot.attempt, reply))
             if isinstance(reply, Exited):
                 slot.close(at_once=False)
         else:
             self._handle(slot, reply)
+
+    def _may_follow_stop_signal(self, reply: Reply) -> bool:
+        """Return whether the reply may be the effect of a signal that is on its way to the run.
+
+        A batch scheduler signals a job's processes one by one, and Slurm can signal the run last.
+        A script whose child was ended in that way may fail with any status or any output.
+        """
+        if self._work.is_in_batch_job:
+            return isinstance(reply, Failed | Exited)
+        return _reports_stop_signal(reply)
 
     def _handle(self, slot: Slot, reply: Reply) -> None:
         """Handle a reply about the worker process, or pass it to `_handle_attempt_reply`."""

@@ -78,6 +78,24 @@ def test_workers_that_get_sigterm_along_with_the_run_have_not_failed():
     assert not list(JOB.glob("failures/*/*"))
 
 
+@pytest.mark.parametrize("ending", ["exit 1", "exit 143", "head -n 1"])
+def test_a_script_whose_child_the_scheduler_signals_first_has_not_failed(monkeypatch, ending):
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setenv("SLURM_JOB_END_TIME", str(int(time.time()) + 3600))
+    rows()
+    script = f"sleep 999 & echo $$ $! >>pids; wait; {ending}"
+    run = start("run -i in.txt --shards 2 -o out.txt -- sh -c", script)
+    wait_for(lambda: lines("pids"))
+    script_pid, child_pid = read("pids").split()
+    os.kill(int(child_pid), signal.SIGTERM)
+    wait_for(lambda: not alive(script_pid))
+    time.sleep(0.1)
+    run.terminate()
+    assert "failed" not in finish(run, 128 + signal.SIGTERM).stderr
+    assert not list(JOB.glob("failures/*/*"))
+    assert len(lines("pids")) == 1
+
+
 @pytest.mark.parametrize("depth", [0, 1, 2], ids=["outer guardian", "inner guardian", "worker"])
 def test_any_one_of_a_workers_processes_may_be_killed(depth):
     data = rows()

@@ -23,16 +23,24 @@ class FakeChannel:
     """Remembers what the pool asks of a worker. The test replies for it, through `deliver`."""
 
     def __init__(self, setup, deliver):
-        self.setup, self.deliver = setup, deliver
+        self.setup = setup
+        self._deliver = deliver
         self.requests = []
         self.closed = None
+        self.has_exited = False
+
+    def deliver(self, reply):
+        if isinstance(reply, Exited):
+            self.has_exited = True
+        self._deliver(reply)
 
     def send(self, request):
         self.requests.append(request)
 
     def close(self, *, at_once):
         self.closed = "at once" if at_once else "gently"
-        self.deliver(Exited(-15 if at_once else 0))
+        if not self.has_exited:
+            self.deliver(Exited(-15 if at_once else 0))
 
     def wait(self):
         pass

@@ -30,14 +30,22 @@ from gpushard.runner.scheduling.spans import SpanRules, Spans
 class Rig:
     """A pool with a seat on each device. Seats go by their numbers."""
 
-    def __init__(self, shards, devices="ab", *, stays_loaded=True, per_start=1, **options):
+    def __init__(
+        self, shards, devices="ab", *, stays_loaded=True, per_start=1, batch_job=False, **options
+    ):
         self.job, self.generation = new_job()
         self.clock, self.observer = Clock(), Mock(Observer)
         self.slots = [Slot(n, "host", device, FakeChannel) for n, device in enumerate(devices)]
         self.claims = new_claims(self.job, self.generation, shards, None, self.clock)
         setup = Setup("job", 1, 1, {}, [], None)
         work = Work(
-            self.job, self.generation, setup, RunOptions(**options), stays_loaded, may_leave=False
+            self.job,
+            self.generation,
+            setup,
+            RunOptions(**options),
+            stays_loaded,
+            may_leave=False,
+            is_in_batch_job=batch_job,
         )
         spans = Spans(SpanRules([Shard(0, n, n + 1, 1) for n in range(shards)], per_start))
         self.pool = Pool(work, self.slots, self.claims, spans, self.observer, self.clock)
@@ -161,6 +169,25 @@ def test_a_stop_signal_counts_as_a_failure_only_if_the_run_outlives_it(rig):
     assert not pool.causes
     pool.wait(0.2)
     assert pool.causes == ["ended"]
+
+
+@pytest.mark.parametrize(
+    ("replies", "cause"),
+    [
+        ([Failed("too few rows", "AttemptError")], "too few rows"),
+        ([Failed("a child was killed"), Exited(1)], "a child was killed"),
+        ([Exited(1)], "the worker exited with status 1"),
+    ],
+)
+def test_in_a_batch_job_any_failure_counts_only_if_the_run_outlives_it(rig, replies, cause):
+    pool = rig(3, retries=0, batch_job=True)
+    pool.reply(0, Ready(), *replies)
+    pool.finish(1)
+    pool.wait(0.9)
+    assert not pool.causes
+    assert pool.shards == [0, 2]
+    pool.wait(0.2)
+    assert pool.causes == [cause]
 
 
 def test_an_abort_halves_the_batch_until_that_proves_futile(rig):
