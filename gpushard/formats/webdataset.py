@@ -40,6 +40,12 @@ class Sample:
         """The offset of the sample's first header."""
         return self.ranges[0].start
 
+    @property
+    def smallest_extension(self) -> str:
+        """The extension of the smallest file, or of the last one among files of similar size."""
+        sizes = dict(zip(self.contents, map(len, self.ranges), strict=True))
+        return min(reversed(sizes), key=sizes.__getitem__)
+
 
 def split_name(path: str) -> tuple[str, str]:
     """Return the key and the lower-case extension of a path: ("a/1", "seg.png") for a/1.seg.PNG."""
@@ -81,6 +87,12 @@ def samples(
     if sample:
         _check_not_scattered(sample, extensions_by_key)
         yield sample
+
+
+def check_no_sample_is_scattered(stream: BinaryIO, size: int) -> None:
+    """Read every header of a tar. Raise TarError if a sample's files lie in different places."""
+    for _ in samples(stream, 0, size):
+        pass
 
 
 def _check_not_scattered(sample: Sample, extensions_by_key: dict[str, frozenset[str]]) -> None:

@@ -99,6 +99,9 @@ class TarDetails(PlanDetails):
     named: int
     #: For each compressed tar, keyed by input number: the name of its plain copy in prepared/.
     copies: Mapping[str, str]
+    #: For each tar that was cut without reading all of its headers, keyed by input number: an
+    #: extension that its samples are expected to share. See `TarSource._samples`.
+    expected_extensions: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from gpushard.base import InputError, console, reading, storage
 from gpushard.base.remote import files
@@ -24,6 +24,15 @@ from gpushard.splitter.options import SplitOptions, apportion, report_empty
 #: Tars up to this size are cut by reading all of their headers. Larger tars are cut by seeking.
 _MAX_WALKED_LOCAL_BYTES = 1 << 27
 _MAX_WALKED_REMOTE_BYTES = 1 << 18
+
+
+class _CutTar(NamedTuple):
+    """How one tar is cut into shards."""
+
+    #: The offset of each shard, followed by the tar's size. It is empty if the tar has no samples.
+    bounds: list[int]
+    #: The tar's entry in `TarDetails.expected_extensions`, if it needs one.
+    expected_extension: str | None = None
 
 
 @contextmanager
@@ -48,20 +57,20 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
     sizes = list(map(files.size_of, tars))
     shard_counts = apportion(options.shard_count(sum(sizes)), sizes)
 
-    def cut(position: int) -> list[int]:
+    def cut(position: int) -> _CutTar:
         name = str(members[position].file)
-        return _bounds(tars[position], name, shard_counts[position], options)
+        return _cut(tars[position], name, shard_counts[position], options)
 
-    all_bounds = list(files.map_files(cut, range(len(tars)), are_remote=are_remote))
+    all_cuts = files.map_files(cut, range(len(tars)), are_remote=are_remote)
+    cut_members = list(zip(members, all_cuts, strict=True))
     shards = [
         Shard(member.number, start, stop, stop - start)
-        for member, bounds in zip(members, all_bounds, strict=True)
-        for start, stop in pairwise(bounds)
+        for member, cut_tar in cut_members
+        for start, stop in pairwise(cut_tar.bounds)
     ]
     if shards:
         console.info(f"Read as a WebDataset of {console.count(len(tars), 'tar')}.")
-        pairs = zip(members, all_bounds, strict=True)
-        report_empty([member.file for member, bounds in pairs if not bounds])
+        report_empty([member.file for member, cut_tar in cut_members if not cut_tar.bounds])
     else:
         shards = [options.empty_shard(0, 0, f"{names[0]} is empty: it holds no samples.")]
     copies = {
@@ -69,7 +78,12 @@ def make_plan(job: Job, names: list[NamedInput], options: SplitOptions, folder: 
         for member, tar in zip(members, tars, strict=True)
         if tar != member.file
     }
-    details = TarDetails(len(names), copies)
+    expected_extensions = {
+        str(member.number): cut_tar.expected_extension
+        for member, cut_tar in cut_members
+        if cut_tar.expected_extension is not None
+    }
+    details = TarDetails(len(names), copies, expected_extensions or None)
     return Plan("bytes", tuple(entries), options.to_json(), details, tuple(shards))
 
 
@@ -97,23 +111,29 @@ def _decompress(file: File, format: Format, copy: Path) -> None:
         plain.writelines(format.compression().decompressed(compressed, storage.CHUNK))
 
 
-def _bounds(tar: File, name: str, shard_count: int, options: SplitOptions) -> list[int]:
-    """Return the offset of each shard, followed by the tar's size. Return [] for an empty tar."""
+def _cut(tar: File, name: str, shard_count: int, options: SplitOptions) -> _CutTar:
+    """Cut a tar between samples, into about `shard_count` shards or by --shard-records."""
     size = files.size_of(tar)
     targets = [size * step // shard_count for step in range(1, shard_count)]
     max_walked = _MAX_WALKED_LOCAL_BYTES if isinstance(tar, Path) else _MAX_WALKED_REMOTE_BYTES
     with opened(tar, name) as stream:
         webdataset.check_end(stream, size)
-        starts = (sample.start for sample in webdataset.samples(stream, 0, size))
-        if next(starts, None) is None:
-            return []
+        samples = webdataset.samples(stream, 0, size)
+        first_sample = next(samples, None)
+        if first_sample is None:
+            return _CutTar(bounds=[])
+        starts = (sample.start for sample in samples)
+        expected_extension = None
         if options.shard_records:
             cuts = list(islice(starts, options.shard_records - 1, None, options.shard_records))
         elif size <= max_walked:
             cuts = _first_after_each(targets, list(starts))
         else:
             cuts = list(_cuts_by_seeking(stream, targets, size))
-    return [0, *cuts, size]
+            if cuts:
+                # A label or a caption varies less in its extension than an image does.
+                expected_extension = first_sample.smallest_extension
+    return _CutTar([0, *cuts, size], expected_extension)
 
 
 def _first_after_each(targets: list[int], starts: list[int]) -> list[int]:

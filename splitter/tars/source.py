@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import BinaryIO
 
 from gpushard.base import storage
+from gpushard.base.remote import files
 from gpushard.base.remote.streams import ReadingOrder
 from gpushard.formats import webdataset
 from gpushard.interfaces.batch import Batch
@@ -26,7 +27,10 @@ class TarSource(Source):
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, plan)
-        self._copies = plan.details_as(TarDetails).copies
+        details = plan.details_as(TarDetails)
+        self._copies = details.copies
+        # A tar leaves this dict once all of its headers have been checked.
+        self._expected_extensions = dict(details.expected_extensions or {})
 
     def batches(self, index: int, size: int) -> Iterator[Batch[list[KeyedRecord]]]:
         return keyed_batches.in_batches(self._records(index), size, self.batch_bytes)
@@ -44,7 +48,7 @@ class TarSource(Source):
         """Yield the shard as a complete tar."""
         shard = self.plan.shards[index]
         with self._open(shard, [[range(shard.start, shard.stop)]]) as stream:
-            for sample in webdataset.samples(stream, shard.start, shard.stop):
+            for sample in self._samples(stream, shard):
                 tally.records += 1
                 # Only members are sent. Most programs would stop at empty blocks between them.
                 yield from storage.read_ranges(stream, sample.ranges)
@@ -78,11 +82,36 @@ class TarSource(Source):
         shard = self.plan.shards[index]
         name = self.plan.inputs[shard.input].path
         with self._open(shard, [[range(shard.start, shard.stop)]]) as stream:
-            for sample in webdataset.samples(stream, shard.start, shard.stop, with_contents=True):
+            for sample in self._samples(stream, shard, with_contents=True):
                 progress = (sample.ranges[-1].stop - shard.start) / (shard.stop - shard.start)
                 yield Keyed(sample.key, sample.contents, f"{name}, sample {sample.key}", progress)
 
+    def _samples(
+        self, stream: BinaryIO, shard: Shard, *, with_contents: bool = False
+    ) -> Iterator[webdataset.Sample]:
+        """Yield a shard's samples. Raise an error if one of them has files elsewhere in the tar.
+
+        The parts of a scattered sample share no extension, so at least one part lacks the tar's
+        expected extension. Only such a sample makes it necessary to read all of the tar's headers.
+        """
+        input_key = str(shard.input)
+        samples = webdataset.samples(stream, shard.start, shard.stop, with_contents=with_contents)
+        for sample in samples:
+            expected = self._expected_extensions.get(input_key)
+            if expected is not None and expected not in sample.contents:
+                self._check_whole_tar(shard)
+                self._expected_extensions.pop(input_key, None)
+            yield sample
+
+    def _check_whole_tar(self, shard: Shard) -> None:
+        size = files.size_of(self._tar(shard))
+        with self._open(shard, [[range(size)]]) as stream:
+            webdataset.check_no_sample_is_scattered(stream, size)
+
     def _open(self, shard: Shard, order: ReadingOrder = ()) -> AbstractContextManager[BinaryIO]:
-        entry = self.plan.inputs[shard.input]
+        return opened(self._tar(shard), self.plan.inputs[shard.input].path, order)
+
+    def _tar(self, shard: Shard) -> files.File:
+        """Return the shard's tar or, if that is compressed, its plain copy."""
         copy = self._copies.get(str(shard.input))
-        return opened(self.job.prepared(copy) if copy else entry.file, entry.path, order)
+        return self.job.prepared(copy) if copy else self.plan.inputs[shard.input].file

@@ -3,12 +3,14 @@
 import gzip
 import tarfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow.parquet as pq
 import pytest
 from support.helpers import cli, lines, python, sh, tree, write
 from support.tars import samples, tar_of, write_samples
 
+from gpushard.formats import webdataset as webdataset_format
 from gpushard.splitter.tars import plan
 
 RUN = "run --cpu 1 --format webdataset"
@@ -100,6 +102,45 @@ WHOLE = tar_of(("1.jpg", b"a"), ("2.jpg", b"b"), ("3.jpg", b"c"))
 def test_a_doubtful_tar_is_refused(content, problem):
     write("in.tar", content)
     assert problem in cli(f"{RUN} -i in.tar -o out.parquet", *python("b"), status=2)
+
+
+IMAGES = [(f"{number}.jpg", b"image") for number in range(40)]
+CAPTIONS = [(f"{number}.txt", b"a") for number in range(40)]
+PAIRED = [member for pair in zip(IMAGES, CAPTIONS, strict=True) for member in pair]
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        IMAGES + CAPTIONS,
+        [*PAIRED, ("3.cls", b"1")],
+        PAIRED[:7] + PAIRED[8:] + PAIRED[7:8],
+        [*PAIRED[:60], *PAIRED[61:], PAIRED[60]],
+    ],
+    ids=["by extension", "appended", "a late caption", "a late image"],
+)
+@pytest.mark.parametrize("is_command", [False, True])
+def test_a_sample_whose_files_lie_in_different_shards_is_refused(
+    both_ways_of_cutting, members, is_command
+):
+    write("in.tar", tar_of(*members))
+    worker = sh("tar t | cut -d. -f1 | uniq") if is_command else python("[1] * len(b)")
+    said = cli(f"{RUN} -i in.tar -o out.txt --shards 8", *worker, status=2)
+    assert "in different places" in said
+    assert not Path("out.txt").exists()
+
+
+@pytest.mark.parametrize(("missing", "expected_walks"), [((), 0), ((21, 61), 1)])
+def test_a_large_tar_is_walked_only_if_a_sample_lacks_a_file(monkeypatch, missing, expected_walks):
+    monkeypatch.setattr(plan, "_MAX_WALKED_LOCAL_BYTES", 0)
+    check = Mock(wraps=webdataset_format.check_no_sample_is_scattered)
+    monkeypatch.setattr(webdataset_format, "check_no_sample_is_scattered", check)
+    members = [*PAIRED[:40], ("20.png", b"another kind of image"), *PAIRED[41:]]
+    members = [member for place, member in enumerate(members) if place not in missing]
+    write("in.tar", tar_of(*members))
+    cli(f"{RUN} -i in.tar -o out.txt --shards 8", *python("[s['__key__'] for s in b]"))
+    assert lines("out.txt") == list(map(str, range(40)))
+    assert check.call_count == expected_walks
 
 
 def test_a_tar_within_a_tar_cannot_mislead_the_cuts(monkeypatch):
