@@ -297,6 +297,7 @@ def _write_to_target(
             content,
             force=options.force,
             is_complete=request.has_all_shards,
+            has_workers_files=request.text_form is TableForm.FILES or _are_folders(request),
             check_current=check_current,
         )
     reporting.report_written(origin.plan, results, str(target), size)
@@ -340,9 +341,14 @@ def _prepare_writer(request: MergeRequest) -> writer_table.Writer:
         from gpushard.merger import returned_files
 
         return returned_files.prepare(request)
-    if request.results[0].receipt.kind == ResultKind.FOLDER and not request.plan.grid:
+    if _are_folders(request):
         return folder_results.prepare(request)
     return writer_table.prepare(request)
+
+
+def _are_folders(request: MergeRequest) -> bool:
+    """Return whether the results are folders whose files go into the output as they are."""
+    return request.results[0].receipt.kind == ResultKind.FOLDER and not request.plan.grid
 
 
 def _provenance(origin: ResultOrigin, results: Sequence[Result]) -> dict[str, object]:

@@ -38,6 +38,7 @@ class OutputTarget(Protocol):
         *,
         force: bool,
         is_complete: bool,
+        has_workers_files: bool,
         check_current: Callable[[], None],
     ) -> None:
         """Make a finished draft the output.
@@ -47,6 +48,7 @@ class OutputTarget(Protocol):
             record: What the draft holds.
             force: Whether to replace what someone else has put there.
             is_complete: Whether the draft has the results of all shards.
+            has_workers_files: Whether the draft is a folder of files that the worker named.
             check_current: Raises an error if those results are out of date.
         """
 
@@ -97,6 +99,7 @@ class _LocalTarget:
         *,
         force: bool,
         is_complete: bool,
+        has_workers_files: bool,
         check_current: Callable[[], None],
     ) -> None:
         storage.sync_contents(draft)

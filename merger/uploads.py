@@ -6,7 +6,7 @@ and the object that marks the folder as complete is removed first and committed 
 
 import io
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,8 +21,8 @@ from gpushard.base.remote.writing import Upload
 from gpushard.base.storage import SUCCESS
 from gpushard.job import Job, filelists, plan as plans
 
-#: The files without which a folder is no Parquet dataset, saved dataset, Zarr or N5 array.
-_MARKERS = (SUCCESS, "state.json", "zarr.json", ".zarray", ".zattrs", "attributes.json")
+#: The files without which a folder is no saved dataset, Zarr or N5 array.
+_FORMAT_MARKERS = ("state.json", "zarr.json", ".zarray", ".zattrs", "attributes.json")
 #: In a folder with more files than this, each file appears as soon as it has been uploaded.
 _MAX_UNCOMMITTED = 10_000
 #: The size and checksum of each file of an output, by the file's path within the output. The path
@@ -109,9 +109,13 @@ class RemoteTarget:
         *,
         force: bool,
         is_complete: bool,
+        has_workers_files: bool,
         check_current: Callable[[], None],
     ) -> None:
-        has_marker = any((draft / name).exists() for name in _MARKERS)
+        # A worker's file may have any name, so it says nothing about the rest of the folder.
+        has_marker = not has_workers_files and any(
+            (draft / name).exists() for name in _FORMAT_MARKERS
+        )
         if draft.is_dir() and is_complete and not has_marker:
             (draft / SUCCESS).touch()
         local_files = {_name_within(draft, file): file for file in storage.files_under(draft)}
@@ -138,8 +142,8 @@ class RemoteTarget:
                 stores.for_each(upload, local_files)
             check_current()
             self._make_room(force=force)
-            stores.for_each(commit, [name for name in local_files if name not in _MARKERS])
-            stores.for_each(commit, [name for name in local_files if name in _MARKERS])
+            for names in _commit_stages(local_files):
+                stores.for_each(commit, names)
         versions = {name: stamp.version for name, stamp in self._existing().items()}
         versions = {name: versions.get(name, "") for name in local_files}
         storage.replace_json(record_path, asdict(replace(upload_record, versions=versions)))
@@ -150,14 +154,13 @@ class RemoteTarget:
         are_ours = self._are_ours(existing)
         if not are_ours and not force:
             raise self._foreign_error()
-        markers = [name for name in existing if name in _MARKERS]
-        others = [name for name in existing if name and name not in _MARKERS]
+        stages = _commit_stages([name for name in existing if name])
         if are_ours:
-            for names in (markers, others):
+            for names in reversed(stages):
                 stores.for_each(lambda name: writing.delete(self._url_of(name)), names)
-        elif markers or others:
+        elif any(stages):
             old_url = f"{self._url}.old-{secrets.token_hex(3)}"
-            for names in (markers, others):
+            for names in reversed(stages):
                 stores.for_each(
                     lambda name: writing.move(self._url_of(name), f"{old_url}/{name}"), names
                 )
@@ -207,6 +210,15 @@ class RemoteTarget:
             f"{self._url} exists. Either this job did not write it, or it has been changed since. "
             "Replace it with --force, or choose another name."
         )
+
+
+def _commit_stages(names: Collection[str]) -> list[list[str]]:
+    """Group an output's files in the order of their commits. The markers come last."""
+    return [
+        [name for name in names if name != SUCCESS and name not in _FORMAT_MARKERS],
+        [name for name in names if name in _FORMAT_MARKERS],
+        [name for name in names if name == SUCCESS],
+    ]
 
 
 def _name_within(draft: Path, file: Path) -> str:

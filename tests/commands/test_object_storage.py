@@ -299,6 +299,26 @@ def test_a_merge_that_stops_between_its_commits_is_unmarked_and_is_resumed(bucke
     assert bucket.tree("out") == tree("out")
 
 
+@pytest.mark.parametrize("name", ["state.json", "attributes.json"])
+def test_a_workers_file_is_not_taken_for_the_mark_of_completion(monkeypatch, name):
+    from gpushard.base.remote.writing import Upload
+
+    write(f"in/{name}", "{}")
+    write("in/other.txt", "text")
+    committed = []
+    commit = Upload.commit
+
+    def record_commit(upload):
+        commit(upload)
+        committed.append(sorted(tree("out")))
+
+    monkeypatch.setattr(Upload, "commit", record_commit)
+    line = f"run --cpu 1 -i in --files -o file://{Path.cwd()}/out"
+    cli(line, *python("[p.read_bytes() for p in b]"))
+    assert tree("out") == tree("in") | {"_SUCCESS": b""}
+    assert ["_SUCCESS" in names for names in committed] == [False, False, True]
+
+
 @pytest.mark.processes
 def test_a_server_that_is_killed_and_comes_back(s3_server, tmp_path, monkeypatch):
     server = s3.Server(tmp_path / "server").start()
