@@ -97,7 +97,10 @@ class Server:
                 socket.create_connection(("127.0.0.1", self.port)).close()
                 client = self.client()
                 client.makedirs("ready", exist_ok=True)
-                client.pipe("ready/object", os.urandom(4096))
+                # A new server accepts one write, and then warms up for about 15 seconds. During
+                # that time a single write waits, but concurrent writes fail.
+                for name in ("first", "second"):
+                    client.pipe(f"ready/{name}", os.urandom(4096))
                 return
             except OSError:
                 has_failed = self._process.poll() is not None or time.monotonic() > deadline
