@@ -25,7 +25,7 @@ class Snapshot:
 
     def is_current(self, record: RunRecord) -> bool:
         """Return whether a record is among `current_records`."""
-        return any(current is record for current in self.current_records)
+        return id(record) in self._current_record_ids
 
     def _is_current(self, record: RunRecord) -> bool:
         """Return whether a run worked on what the job has now, and not on what was discarded."""
@@ -53,6 +53,10 @@ class Snapshot:
     def current_records(self) -> list[RunRecord]:
         """The records of the runs that worked on what the job has now."""
         return list(filter(self._is_current, self.records))
+
+    @cached_property
+    def _current_record_ids(self) -> set[int]:
+        return {id(record) for record in self.current_records}
 
 
 def take_snapshot(job: Job) -> Snapshot:

@@ -17,6 +17,10 @@ from gpushard.base import processes, storage
 from gpushard.base.json_types import JsonObject
 from gpushard.job import heartbeats
 from gpushard.job.paths import Job
+from gpushard.job.results import Receipt
+
+#: The decimal places of an event's numbers. Times are thus saved to a tenth of a millisecond.
+DIGITS = 4
 
 
 class RunState(StrEnum):
@@ -98,6 +102,26 @@ class Success(NamedTuple):
     preparing: float
     waiting: float
     computing: float
+
+    @classmethod
+    def from_receipt(
+        cls, lane: int, start: float, end: float, receipt: Receipt, weight: int
+    ) -> "Success":
+        """Describe the attempt that published a receipt, whose shards have `weight` in all."""
+        return cls(
+            lane,
+            start,
+            end,
+            receipt.shard,
+            receipt.shards,
+            token_of(receipt.file),
+            receipt.records_in,
+            weight,
+            round(receipt.starting_seconds, DIGITS),
+            round(receipt.preparing_seconds, DIGITS),
+            round(receipt.waiting_seconds, DIGITS),
+            round(receipt.computing_seconds, DIGITS),
+        )
 
 
 class FailedAttempt(NamedTuple):

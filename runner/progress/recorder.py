@@ -28,8 +28,6 @@ _MAX_CAUSE_LENGTH = 700
 #: only a few times as many samples as a run of minutes.
 _SAMPLE_SHARE = 0.01
 _MIN_SAMPLE_SECONDS = 0.5
-#: Times are saved to a tenth of a millisecond.
-_DIGITS = 4
 
 
 class Recorder:
@@ -129,20 +127,8 @@ class Recorder:
 
     def finished(self, slot: Slot, receipt: Receipt, weight: int) -> None:
         """Record a published result, whose shards have `weight` in all."""
-        self._events.append(
-            history.Success(
-                *self._ending_now(slot, receipt.seconds),
-                receipt.shard,
-                receipt.shards,
-                history.token_of(receipt.file),
-                receipt.records_in,
-                weight,
-                round(receipt.starting_seconds, _DIGITS),
-                round(receipt.preparing_seconds, _DIGITS),
-                round(receipt.waiting_seconds, _DIGITS),
-                round(receipt.computing_seconds, _DIGITS),
-            )
-        )
+        lane, start, end = self._ending_now(slot, receipt.seconds)
+        self._events.append(history.Success.from_receipt(lane, start, end, receipt, weight))
 
     def failed(self, slot: Slot, shard: int, seconds: float, cause: str) -> None:
         """Record an attempt that has failed after `seconds`."""
@@ -165,7 +151,7 @@ class Recorder:
         self._next_sample[lane] = now + max(_MIN_SAMPLE_SECONDS, _SAMPLE_SHARE * now)
         loads = self._loads.pop(lane)
         shares = [each.busy for each in loads if each.busy is not None]
-        busy = round(sum(shares) / len(shares), _DIGITS) if shares else None
+        busy = round(sum(shares) / len(shares), history.DIGITS) if shares else None
         peak_bytes = max(each.used_bytes for each in loads)
         self._events.append(history.GpuSample(lane, now, busy, peak_bytes, load.total_bytes))
 
@@ -173,12 +159,12 @@ class Recorder:
         return redaction.redact(cause, self._secrets)[:_MAX_CAUSE_LENGTH].rstrip(":")
 
     def _now(self) -> float:
-        return round(time.monotonic() - self._origin, _DIGITS)
+        return round(time.monotonic() - self._origin, history.DIGITS)
 
     def _ending_now(self, slot: Slot, seconds: float) -> tuple[int, float, float]:
         """Return the lane, the start and the end of something that took `seconds` until now."""
         now = self._now()
-        return self._lanes[slot.number, slot.device], round(now - seconds, _DIGITS), now
+        return self._lanes[slot.number, slot.device], round(now - seconds, history.DIGITS), now
 
     def _hash(self, job: Job, files: Iterable[Dependency]) -> None:
         by_path = {entry["path"]: entry for entry in file_hashes.describe(job, files)}

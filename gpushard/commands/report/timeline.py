@@ -209,22 +209,9 @@ def _estimate(
         )
         with suppress(FileNotFoundError):  # The job has just been restarted.
             end = storage.retry_if_stale(path.stat).st_mtime
-            by_device[receipt.host, receipt.device].append(
-                Success(
-                    0,
-                    end - receipt.seconds,
-                    end,
-                    receipt.shard,
-                    receipt.shards,
-                    history.token_of(receipt.file),
-                    receipt.records_in,
-                    sum(snapshot.plan.shards[shard].weight for shard in receipt.span),
-                    receipt.starting_seconds,
-                    receipt.preparing_seconds,
-                    receipt.waiting_seconds,
-                    receipt.computing_seconds,
-                )
-            )
+            weight = sum(snapshot.plan.shards[shard].weight for shard in receipt.span)
+            success = Success.from_receipt(0, end - receipt.seconds, end, receipt, weight)
+            by_device[receipt.host, receipt.device].append(success)
     return by_device
 
 
