@@ -55,6 +55,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="PyTorch is not installed (the torch extra)"))
 
 
+def pytest_sessionfinish():
+    # pytest and Python both collect garbage as they exit, which is slow with the runtimes imported.
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def own_directory(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
