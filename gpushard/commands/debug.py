@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gpushard.base import IncompleteError, UsageError, console, errors, parallel
-from gpushard.commands import run
+from gpushard.commands import limited, run
 from gpushard.commands.merge import origin_of
 from gpushard.commands.options import RunRequest
 from gpushard.commands.trial import compressed_start
-from gpushard.commands.trial.workspace import isolate, temporary_job
+from gpushard.commands.trial.workspace import isolate, temporary_job, with_one_preparer
 from gpushard.job import Job, Receipt, datasets, generations, plan as plans, skipped
 from gpushard.job.dependencies import Policy
-from gpushard.job.worker_spec import WorkerOptions, WorkerSpec
 from gpushard.merger import excerpts
 from gpushard.runner import causes, messages, run as running
 from gpushard.runner.gpus import devices, visibility
@@ -37,14 +36,12 @@ def debug_job(request: RunRequest) -> None:
         running=replace(request.running, rerun_changed=False, stall_timeout=0),
         splitting=replace(request.splitting, limit=request.trying.limit),
     )
-    if request.trying.limit and not request.paths.named:
-        raise UsageError("--limit makes a job of its own, so name the input with -i.")
+    limited.check_input_is_named(request)
     (placement, *_), _ = devices.place_workers(request.devices)
     with temporary_job(Job.at(request.paths.job), with_plan=not request.paths.named) as mirror:
         worker = run.check_request(mirror, request)
         if worker_table.kind_of(worker.spec).stays_loaded:  # Preparers would share the terminal.
-            one_preparer = WorkerSpec(worker.spec.directory, (WorkerOptions(prepare_workers=1),))
-            worker = replace(worker, spec=worker.spec.updated(one_preparer))
+            worker = with_one_preparer(worker)
         if not request.trying.limit:
             request, _ = compressed_start.shorten(mirror, request)
         with console.captured():

@@ -18,8 +18,7 @@ def apply(request: RunRequest) -> RunRequest:
     paths = request.paths
     if limit is None:
         return request
-    if not paths.named:
-        raise UsageError("--limit makes a job of its own, so name the input with -i.")
+    check_input_is_named(request)
     job = job_folder(paths.job, limit)
     output = paths.output and output_name(paths.output, limit)
     if output:
@@ -34,6 +33,12 @@ def apply(request: RunRequest) -> RunRequest:
         # Someone who is trying a worker edits it between the runs.
         running=replace(request.running, rerun_changed=True),
     )
+
+
+def check_input_is_named(request: RunRequest) -> None:
+    """Reject --limit without -i, because the limited job cannot use the whole job's plan."""
+    if request.trying.limit and not request.paths.named:
+        raise UsageError("--limit makes a job of its own, so name the input with -i.")
 
 
 def job_folder(job: str, limit: int) -> str:

@@ -27,7 +27,7 @@ class Snapshot:
         """Return whether a record is among `current_records`."""
         return id(record) in self._current_record_ids
 
-    def _is_current(self, record: RunRecord) -> bool:
+    def _worked_on_current_state(self, record: RunRecord) -> bool:
         """Return whether a run worked on what the job has now, and not on what was discarded."""
         if record.training_run:
             current = training_folder.current_run(training_folder.training_dir(self.job))
@@ -52,7 +52,7 @@ class Snapshot:
     @cached_property
     def current_records(self) -> list[RunRecord]:
         """The records of the runs that worked on what the job has now."""
-        return list(filter(self._is_current, self.records))
+        return list(filter(self._worked_on_current_state, self.records))
 
     @cached_property
     def _current_record_ids(self) -> set[int]:

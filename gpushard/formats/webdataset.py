@@ -41,8 +41,8 @@ class Sample:
         return self.ranges[0].start
 
     @property
-    def smallest_extension(self) -> str:
-        """The extension of the smallest file, or of the last one among files of similar size."""
+    def extension_of_smallest_file(self) -> str:
+        """The extension of the file that has the fewest blocks. In a tie, the last file wins."""
         sizes = dict(zip(self.contents, map(len, self.ranges), strict=True))
         return min(reversed(sizes), key=sizes.__getitem__)
 

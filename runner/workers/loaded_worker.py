@@ -143,8 +143,9 @@ class LoadedWorker:
             warnings = self._feed.engine.input_warnings(shard)
             warning_counts = input_warnings.save(context.results, shard, warnings)
             finder.finish_shard(self._records_of_other_shards(shard))
+            secrets = redaction.known_secrets() if finder.skips else []
             skips = [
-                skip._replace(cause=redaction.mask(skip.cause, redaction.known_secrets()))
+                skip._replace(cause=redaction.mask(skip.cause, secrets))
                 for skip in sorted(finder.skips)
             ]
             self._quota.take(context.results, shard, skips)

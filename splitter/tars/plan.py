@@ -132,7 +132,7 @@ def _cut(tar: File, name: str, shard_count: int, options: SplitOptions) -> _CutT
             cuts = list(_cuts_by_seeking(stream, targets, size))
             if cuts:
                 # A label or a caption varies less in its extension than an image does.
-                expected_extension = first_sample.smallest_extension
+                expected_extension = first_sample.extension_of_smallest_file
     return _CutTar([0, *cuts, size], expected_extension)
 
 

@@ -56,8 +56,7 @@ def simulate(folder, simulation):
         )  # fmt: skip
         Path(results.path, receipt.file).touch()
         results.publish(receipt)
-        counts = (number, 1, token, 1000, shard.weight)
-        events.append(history.Success(lane, start, end, *counts, *waits, computing))
+        events.append(history.Success.from_receipt(lane, start, end, receipt, shard.weight))
         if end >= next_samples[lane]:
             next_samples[lane] = 1.01 * end
             busy = simulation.busy * chance.uniform(0.96, 1.04)

@@ -5,12 +5,12 @@ Each possible cause is given the share of the workers' time that it cost. The la
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
 from gpushard.base import console
 from gpushard.commands.report.time_use import Seconds, TimeUse
-from gpushard.commands.report.timeline import Lane, Timeline
+from gpushard.commands.report.timeline import Lane, Timeline, mean_utilisation
 from gpushard.runner.gpus.devices import CPU
 from gpushard.runner.progress import advice
 
@@ -202,8 +202,6 @@ def _describe_slow(lane: Lane, lanes: Sequence[Lane], factor: float) -> str:
 
 def _explain_computing(lanes: Sequence[Lane], share: float, worker: WorkerTraits) -> str:
     """Return the sentence for a job that has spent its time in the worker's own code."""
-    samples = (sample for lane in lanes for track in lane.tracks for sample in track.samples)
-    busy_shares = [sample.busy for sample in samples if sample.busy is not None]
     took = f"it took {share:.0%} of the time"
     if all(lane.name.startswith(CPU) for lane in lanes) and worker.stays_loaded:
         return f"Computing on the CPU limited the speed: {took}, so a GPU (--gpus) may be faster."
@@ -212,12 +210,12 @@ def _explain_computing(lanes: Sequence[Lane], share: float, worker: WorkerTraits
         remedy = "move any decoding or tokenising to --prepare"
     elif not worker.stays_loaded:
         remedy = "raise --workers-per-gpu, or load a slow-starting model once, with --python"
-    if not busy_shares:
+    busy = mean_utilisation(lanes)
+    if busy is None:
         subject = "The worker's own code"
         if not worker.stays_loaded:
             subject = "The command, with its start-up for each shard,"
         return f"{subject} limited the speed: {took}, so if a GPU was not kept busy, {remedy}."
-    busy = fmean(busy_shares)
     if busy >= advice.FULL_UTILISATION:
         return (
             f"The GPUs limited the speed: they were busy {busy:.0%} of the time, so only more GPUs "

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from importlib import metadata, resources
-from statistics import fmean
 
 import jinja2
 
@@ -89,8 +88,9 @@ def _shard_values(snapshot: Snapshot, status: JsonObject) -> JsonObject:
         values["utilisation"] = timeline_charts.draw_utilisation(timeline)
         values["memory"] = timeline_charts.draw_memory(timeline)
     if snapshot.receipts and worker:
-        paragraph = methods.paragraph(status, _producing_runs(timeline), worker)
-        if timeline.estimated_count and _producing_runs(timeline):
+        producing_runs = _producing_runs(timeline)
+        paragraph = methods.paragraph(status, producing_runs, worker)
+        if timeline.estimated_count and producing_runs:
             unrecorded = console.count(timeline.estimated_count, "shard result")
             paragraph += f" For {unrecorded}, the run that made them is not recorded."
         values["paragraphs"] = [paragraph]
@@ -145,8 +145,6 @@ def _shares(seconds: Seconds) -> list[tuple[str, float]]:
 
 
 def _device_row(kept_tokens: set[str], lane: Lane, seconds: Seconds) -> JsonObject:
-    samples = [sample for track in lane.tracks for sample in track.samples]
-    busy_shares = [sample.busy for sample in samples if sample.busy is not None]
     records = sum(success.records for success in lane.successes())
     busy_seconds = sum(success.end - success.start for success in lane.successes())
     return {
@@ -155,8 +153,8 @@ def _device_row(kept_tokens: set[str], lane: Lane, seconds: Seconds) -> JsonObje
         "shards": sum(each.shards for each in lane.successes() if each.token in kept_tokens),
         "rate": records / (busy_seconds or 1),
         "computing": seconds[TimeUse.COMPUTING] / (sum(seconds.values()) or 1),
-        "busy": fmean(busy_shares) if busy_shares else None,
-        "peak_bytes": max((sample.used_bytes for sample in samples), default=0),
+        "busy": timelines.mean_utilisation([lane]),
+        "peak_bytes": max((sample.used_bytes for sample in lane.samples()), default=0),
         "failures": sum(len(track.failures) for track in lane.tracks),
         "is_retired": any(track.retirement for track in lane.tracks),
     }

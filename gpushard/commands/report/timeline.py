@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import NamedTuple
 
 from gpushard.base import storage
@@ -67,6 +68,16 @@ class Lane:
     def successes(self) -> Iterator[Success]:
         """Yield the successful attempts of all tracks."""
         return (success for track in self.tracks for success in track.successes)
+
+    def samples(self) -> Iterator[GpuSample]:
+        """Yield the GPU's measurements from all tracks."""
+        return (sample for track in self.tracks for sample in track.samples)
+
+
+def mean_utilisation(lanes: Sequence[Lane]) -> float | None:
+    """Return the share of the time for which the GPUs were busy, or None if it was not measured."""
+    shares = [sample.busy for lane in lanes for sample in lane.samples() if sample.busy is not None]
+    return fmean(shares) if shares else None
 
 
 class Period(NamedTuple):

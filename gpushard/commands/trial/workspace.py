@@ -93,6 +93,12 @@ def isolate(parent: Job, plan: Plan, name: str) -> Job:
     return job
 
 
+def with_one_preparer(worker: IdentifiedWorker) -> IdentifiedWorker:
+    """Return the worker as it would be with --prepare-workers 1."""
+    one_preparer = WorkerSpec(worker.spec.directory, (WorkerOptions(prepare_workers=1),))
+    return replace(worker, spec=worker.spec.updated(one_preparer))
+
+
 def _borrow(lender: Job, job: Job, *folders: str) -> None:
     """Link some of `lender`'s folders into `job`, and copy `lender`'s accepted inputs.
 
@@ -127,8 +133,7 @@ class Workspace:
         job = isolate(self._job, plan, f"subset-{self._subset_count}")
         worker = self._worker
         if is_reference and worker.spec.options(FeedingOptions).prepare:
-            one_preparer = WorkerSpec(worker.spec.directory, (WorkerOptions(prepare_workers=1),))
-            worker = replace(worker, spec=worker.spec.updated(one_preparer))
+            worker = with_one_preparer(worker)
         generation = generations.enter(job, plan, worker.incoming, Policy())
         work = running.make_work(job, generation, worker, replace(self._request.running, retries=0))
         # Start in the middle. If the shards came in order, a worker that carries state from one
